@@ -1,0 +1,24 @@
+"""What is wrong, where, and what to change: one record type and its renderings."""
+
+from shapewright.diagnostics.record import (
+    CODES,
+    Code,
+    Diagnostic,
+    Fault,
+    Origin,
+    Severity,
+    Size,
+)
+from shapewright.diagnostics.wording import listing, offer
+
+__all__ = [
+    "CODES",
+    "Code",
+    "Diagnostic",
+    "Fault",
+    "Origin",
+    "Severity",
+    "Size",
+    "listing",
+    "offer",
+]

@@ -1,0 +1,107 @@
+"""The diagnostic record, its codes, and the exception that carries it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning"]
+
+CODES: dict[str, "Code"] = {}
+"""Every code defined so far, by id. A code is defined beside the rule that reports it."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a config value was set: a span of a file's line, or an override."""
+
+    text: str
+    """The whole line, or the override as it was typed."""
+    file: str | None = None
+    line: int | None = None
+    column: int = 1
+    width: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else f"the override `{self.text}`"
+
+
+class Size(NamedTuple):
+    """A size that a diagnostic mentions, such as `agent=1`, and the config key that set it."""
+
+    text: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One cause, one place, one fix."""
+
+    code: str
+    severity: Severity
+    message: str
+    keys: tuple[str, ...] = ()
+    """The config keys that together cause it. Once located, the one set last comes first."""
+    label: str | None = None
+    """Shown under the offending text."""
+    sizes: tuple[Size, ...] = ()
+    notes: tuple[str, ...] = ()
+    help: str | None = None
+    origin: Origin | None = None
+
+    @property
+    def key(self) -> str | None:
+        return self.keys[0] if self.keys else None
+
+    @property
+    def file(self) -> str | None:
+        return self.origin.file if self.origin else None
+
+    @property
+    def line(self) -> int | None:
+        return self.origin.line if self.origin else None
+
+    def within(self, section: str) -> "Diagnostic":
+        """Anchors keys written as `.option` to the section that holds the component."""
+        keys = tuple(section + key if key.startswith(".") else key for key in self.keys)
+        return replace(self, keys=keys or (section,))
+
+
+@dataclass(frozen=True)
+class Code:
+    """A kind of fault, with a stable id. Calling it makes a diagnostic."""
+
+    id: str
+    title: str
+    explanation: str
+    severity: Severity = "error"
+
+    def __post_init__(self) -> None:
+        if CODES.setdefault(self.id, self) != self:
+            raise ValueError(f"the diagnostic code {self.id} is already taken")
+
+    def __call__(
+        self,
+        message: str,
+        *keys: str,
+        label: str | None = None,
+        sizes: Iterable[Size] = (),
+        notes: Iterable[str] = (),
+        help: str | None = None,
+        origin: Origin | None = None,
+    ) -> Diagnostic:
+        return Diagnostic(
+            self.id, self.severity, message, keys, label, tuple(sizes), tuple(notes), help, origin
+        )
+
+
+class Fault(Exception):
+    """A mistake in a config, an env or a batch. The command line shows it without a traceback."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        from shapewright.diagnostics.render import as_text
+
+        return "\n\n".join(as_text(diagnostic).plain for diagnostic in self.diagnostics)

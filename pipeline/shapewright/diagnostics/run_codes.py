@@ -1,0 +1,54 @@
+"""Codes for what only a run can find. They live here so that `explain CODE` needs no torch."""
+
+from shapewright.diagnostics.record import Code
+
+CANNOT_BUILD = Code(
+    "S501",
+    "the env or a transform cannot be built",
+    "`check` imports nothing that a config names, so a wrong `env.id`, a `target` that does not "
+    "import and an argument that is refused all show when the run starts.",
+)
+ENV_DIFFERS = Code(
+    "S502",
+    "the env is not what the config declares",
+    "The live env's agents and spaces are compared with the Plan at start-up, and what it returns "
+    "is compared at every reset and step, before it is copied. Mend the declaration or the env.",
+)
+TRACE_DIFFERS = Code(
+    "S503",
+    "a tensor differs from the Plan",
+    "At each stage the real tensors are compared with the predicted shapes. After a `torchrl` "
+    "transform, a mismatch means that its `output` is declared wrongly. Anywhere else it is a bug "
+    "in the component of that stage. `trace.jsonl` holds every comparison.",
+)
+WRITE_REFUSED = Code(
+    "S504",
+    "the buffer refuses a write",
+    "Every write must be an `[env, time]` batch with exactly the keys, shapes and dtypes that the "
+    "buffer was allocated for, and must fit in it. A refused write changes nothing.",
+)
+NOT_FINITE = Code(
+    "S505",
+    "a value is NaN or infinite",
+    "The run stops at the first observation, reward or loss that is not finite, since every later "
+    "update would be meaningless.",
+)
+MACHINE_LACKS = Code(
+    "S506",
+    "this machine cannot run the config",
+    "The config is consistent, but the run needs a package, a CUDA device or an amount of memory "
+    "that is not here.",
+)
+FOLDER_UNUSABLE = Code(
+    "S507",
+    "the run's folder cannot be used",
+    "A run never overwrites another run's results. Name a new, writable folder with "
+    "`hydra.run.dir=` or, for a sweep, `hydra.sweep.dir=`.",
+)
+LOGGING_FAILED = Code(
+    "S508",
+    "logging failed",
+    "A log that cannot be written never stops a run. The other logs go on. If W&B cannot be "
+    "reached at the start, the run is logged offline, and `wandb sync` can upload it later.",
+    "warning",
+)

@@ -1,0 +1,38 @@
+"""Phrases that many messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def listing(names: Iterable[object], joiner: str = "and") -> str:
+    """Names in backticks, as in "`a`, `b` and `c`"."""
+    quoted = [f"`{name}`" for name in names]
+    if len(quoted) < 2:
+        return quoted[0] if quoted else "none"
+    return f"{', '.join(quoted[:-1])} {joiner} {quoted[-1]}"
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that `word` most likely misspells or abbreviates."""
+    names = sorted(known)
+    lower = word.lower()
+    close = get_close_matches(lower, names, n=1, cutoff=0.7)
+    containing = [name for name in names if len(lower) > 3 and (lower in name or name in lower)]
+    return next(iter(close or get_close_matches(lower, containing, n=1, cutoff=0)), None)
+
+
+def offer(word: str, known: Iterable[str]) -> str:
+    """Help for an unknown name: the nearest right one, or else all of them."""
+    names = list(known)
+    if match := nearest(word, names):
+        return f"did you mean `{match}`?"
+    return f"use {listing(names, 'or')}" if names else "there is none to choose from"
+
+
+def in_bytes(count: float) -> str:
+    """As in `1.5 GiB`."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"

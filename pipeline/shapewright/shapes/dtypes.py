@@ -1,0 +1,36 @@
+"""Element types, under the names that numpy and torch share."""
+
+from typing import Final, Literal, NamedTuple
+
+DType = Literal[
+    "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
+]
+
+
+class Limits(NamedTuple):
+    bytes: int
+    lowest: int
+    highest: int
+    """Every whole number from `lowest` to `highest` is held exactly."""
+
+
+DTYPES: Final[dict[DType, Limits]] = {
+    "bool": Limits(1, 0, 1),
+    "uint8": Limits(1, 0, 255),
+    "int8": Limits(1, -(2**7), 2**7 - 1),
+    "int16": Limits(2, -(2**15), 2**15 - 1),
+    "int32": Limits(4, -(2**31), 2**31 - 1),
+    "int64": Limits(8, -(2**63), 2**63 - 1),
+    "float16": Limits(2, -(2**11), 2**11),
+    "float32": Limits(4, -(2**24), 2**24),
+    "float64": Limits(8, -(2**53), 2**53),
+}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.startswith("float")
+
+
+def holds(dtype: DType, lowest: float, highest: float) -> bool:
+    """Whether every whole number of the range is held exactly."""
+    return DTYPES[dtype].lowest <= lowest and highest <= DTYPES[dtype].highest

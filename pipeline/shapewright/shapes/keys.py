@@ -1,0 +1,41 @@
+"""Keys name tensors as TorchRL does, written with dots: `next.archers.reward`."""
+
+from typing import Final
+
+NEXT: Final = "next"
+STATE: Final = "state"
+FLAGS: Final = ("done", "terminated", "truncated")
+RESERVED: Final = (NEXT, STATE, "collector", *FLAGS)
+"""Names at the top of a batch, which a group cannot have."""
+
+
+def nested(key: str) -> tuple[str, ...]:
+    """The key as a TensorDict takes it."""
+    return tuple(key.split("."))
+
+
+def following(key: str) -> str:
+    """The key of the same thing after the step."""
+    return f"{NEXT}.{key}"
+
+
+def group_of(key: str) -> str | None:
+    """The group that a key belongs to. None for a key that all agents share."""
+    first, _, rest = key.removeprefix(f"{NEXT}.").partition(".")
+    return first if rest and first not in RESERVED else None
+
+
+def under(key: str, prefix: str) -> bool:
+    """Whether `key` is `prefix` or lies inside it."""
+    return key == prefix or key.startswith(f"{prefix}.")
+
+
+def is_observation(key: str) -> bool:
+    """Whether a key is a leaf of an agent's observation or of the global state."""
+    return under(key, STATE) or under(key, f"{group_of(key)}.observation")
+
+
+def is_carried(key: str) -> bool:
+    """Whether a key describes the moment before a step, and so has a `next` twin."""
+    group = group_of(key)
+    return is_observation(key) or key in (f"{group}.mask", f"{group}.action_mask")

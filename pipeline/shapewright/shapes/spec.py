@@ -1,0 +1,112 @@
+"""A spec says what one tensor is: its kind, its dtype, and its batch and feature axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Literal, Self
+
+from shapewright.diagnostics import Size
+from shapewright.shapes.axis import SCALAR, Axis, describe
+from shapewright.shapes.dtypes import DTYPES, DType
+
+Kind = Literal[
+    "continuous", "categorical", "multi_categorical", "one_hot", "multi_one_hot", "binary"
+]
+Bound = float | tuple[float, ...] | None
+"""One limit for all elements, one for each along the last axis, or none."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: Kind
+    dtype: DType
+    features: tuple[Axis, ...] = ()
+    """The axes of one agent's value at one step."""
+    batch: tuple[Axis, ...] = ()
+    """The axes that count such values. They come first in the tensor."""
+    classes: tuple[int, ...] = ()
+    """How many classes each choice along the last axis has. A `categorical` has one entry."""
+    start: int = 0
+    """The value of a `categorical`'s first class."""
+    low: Bound = None
+    high: Bound = None
+    byte_scale: int | None = None
+    """Set on floats that are a uint8 divided by this number: the buffer keeps the uint8."""
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.batch + self.features
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.features)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.features)
+
+    @property
+    def bytes(self) -> int:
+        return prod(self.shape) * DTYPES[self.dtype].bytes
+
+    @property
+    def is_index(self) -> bool:
+        """Whether the values name classes, and so mean nothing as numbers."""
+        return self.kind in ("categorical", "multi_categorical")
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """The number of classes of every choice in one value, in row-major order."""
+        if not self.classes:
+            return ()
+        shape = self.feature_shape
+        return self.classes * prod(shape if self.kind == "categorical" else shape[:-1])
+
+    @property
+    def width(self) -> int:
+        """How many numbers one value is to a network: an index counts as its one-hot."""
+        return sum(self.choices) if self.is_index else prod(self.feature_shape)
+
+    @property
+    def sizes(self) -> list[Size]:
+        """The sizes that a config key set, for a diagnostic to trace."""
+        return [Size(str(axis), axis.source) for axis in self.axes if axis.source]
+
+    def dim(self, name: str) -> int:
+        """Where a named axis is, counted from the end so that batch axes do not move it."""
+        return self.names.index(name) - len(self.axes)
+
+    def over(self, *batch: Axis) -> Self:
+        """The same values under other batch axes."""
+        return replace(self, batch=batch)
+
+    def stored(self) -> Self:
+        """The spec as a buffer holds it."""
+        if self.byte_scale is None:
+            return self
+        return replace(self, dtype="uint8", low=0, high=255, byte_scale=None)
+
+    def __str__(self) -> str:
+        return describe(self.axes)
+
+    @classmethod
+    def number(cls, *batch: Axis) -> Self:
+        """A reward, a value or an advantage."""
+        return cls("continuous", "float32", (SCALAR,), batch)
+
+    @classmethod
+    def flag(cls, *batch: Axis) -> Self:
+        """A done flag."""
+        return cls("binary", "bool", (SCALAR,), batch)
+
+
+Specs = Mapping[str, Spec]
+"""Specs by dotted key."""
