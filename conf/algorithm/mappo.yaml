@@ -1,0 +1,3 @@
+# PPO, with a critic that also sees the global state, or else every agent's observation.
+type: ppo
+critic: centralised

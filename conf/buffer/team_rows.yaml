@@ -1,0 +1,2 @@
+# A row is the whole team's step.
+layout: [env, time]

@@ -1,0 +1,7 @@
+# @package _global_
+# Empty, for an experiment file to fill in.
+agents: {}
+env: {}
+dims: {}
+specs: {}
+transforms: []

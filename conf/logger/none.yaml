@@ -1,0 +1,2 @@
+# Only metrics.jsonl and trace.jsonl.
+mode: disabled

@@ -1,0 +1,2 @@
+# No account, prompt or network. `wandb sync` uploads the run later.
+mode: offline

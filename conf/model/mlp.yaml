@@ -1,0 +1,2 @@
+# Flattens every input, whatever its axes.
+type: mlp

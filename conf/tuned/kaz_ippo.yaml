@@ -1,0 +1,3 @@
+# @package _global_
+algorithm:
+  lr: 3e-3

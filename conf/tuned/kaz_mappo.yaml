@@ -1,0 +1,2 @@
+defaults:
+  - kaz_ippo

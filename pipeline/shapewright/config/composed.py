@@ -1,0 +1,74 @@
+"""A composed config, and the way from a key back to the line or override that set it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shapewright.config.merging import ALIAS, Setting, Written, select, walk
+from shapewright.config.resolving import Resolved, references
+from shapewright.diagnostics import Diagnostic, Origin, Size
+
+
+@dataclass(frozen=True)
+class Config:
+    written: Written
+    resolved: Resolved
+    beside: str | None = None
+    """The folder of the experiment file, if one was given."""
+
+    def value(self, key: str) -> Any:
+        """The resolved value, or MISSING."""
+        return select(self.resolved.values, key)
+
+    def shown(self, key: str) -> Any:
+        """The value as a message may quote it: what came from the environment stays there."""
+        return select(self.resolved.public, key)
+
+    def history(self, key: str) -> tuple[Setting, ...]:
+        """Every setting of a key, oldest first."""
+        return self.written.history.get(key, ())
+
+    def locate(self, diagnostic: Diagnostic) -> Diagnostic:
+        """Points a diagnostic at whichever of its keys was set last, and traces its sizes."""
+        keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self._layer, reverse=True))
+        origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
+        traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
+        notes = (*filter(None, traced), *diagnostic.notes)
+        return replace(diagnostic, keys=keys, origin=origin, sizes=(), notes=notes)
+
+    def canonical(self, key: str) -> str:
+        """The key under which a value is really written, when `key` passes through aliases."""
+        parts = key.split(".")
+        for stop in range(1, len(parts) + 1):
+            prefix = ".".join(parts[:stop])
+            value = select(self.written.tree, prefix)
+            if prefix in self.resolved.broken:
+                break
+            if isinstance(value, str) and (alias := ALIAS.fullmatch(value)):
+                return self.canonical(".".join([alias[1], *parts[stop:]]))
+        return key
+
+    def sources(self, key: str) -> list[str]:
+        """The key, and every key that its value is made from."""
+        found = [key]
+        for each in found:
+            for inner, value in walk(select(self.written.tree, each), each):
+                found += [name for name in references(inner, value) if name not in found]
+        return found
+
+    def _layer(self, key: str) -> int:
+        settings = self.history(key)
+        return settings[-1].layer if settings else -1
+
+    def _origin(self, key: str) -> Origin | None:
+        while key and not self.history(key):
+            key = key.rpartition(".")[0]
+        return self.history(key)[-1].origin if key else None
+
+    def _trace(self, size: Size) -> str | None:
+        key = self.canonical(size.key)
+        if not self.history(key):
+            return None
+        note = f"{size.text} comes from {self._origin(key)}"
+        later = [each for each in self.sources(key) if self._layer(each) > self._layer(key)]
+        origins = dict.fromkeys(str(self._origin(each)) for each in later)
+        return f"{note}, with {' and '.join(origins)}" if origins else note

@@ -1,0 +1,223 @@
+"""Reads one YAML file into plain values, and keeps the place of each."""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shapewright.config import limits
+from shapewright.config.scalars import AMBIGUOUS, ODD_SPACE, read_name, read_scalar
+from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
+
+UNREADABLE = Code(
+    "S101",
+    "a file or an override cannot be read",
+    "A config file is one YAML mapping in UTF-8 or UTF-16, with each key once and no `!tags`. An "
+    "override is `key=value` in Hydra's grammar.",
+)
+
+_PLAIN = "plain"
+_PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
+_PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
+_LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_VERBATIM = ("defaults.", "env.args.", "hydra.")
+"""Below these, a dot in a key is part of the key."""
+
+
+@dataclass(frozen=True)
+class Document:
+    values: dict[str, Any]
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """By dotted key, with list items numbered from 0."""
+    package: str | None = None
+
+
+def read_document(path: Path) -> Document:
+    """The result is shared between callers, who must not change it."""
+    here = Path.cwd()
+    name = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    whole = Origin("", name)
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise Fault(UNREADABLE(f"cannot read `{name}`: {error.strerror}", origin=whole)) from None
+    if len(data) > limits.FILE_BYTES:
+        message = f"`{name}` is larger than the limit of {limits.FILE_BYTES // 1024} KiB"
+        raise Fault(limits.TOO_LARGE(message, origin=whole))
+    return _parse(data, name)
+
+
+@lru_cache(maxsize=256)
+def _parse(data: bytes, name: str) -> Document:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        origin = Origin("", name, data.count(b"\n", 0, error.start) + 1)
+        message = f"`{name}` is not UTF-8 text"
+        raise Fault(UNREADABLE(message, help="save it as UTF-8", origin=origin)) from None
+    return _Reader(text, name).document()
+
+
+class _Composer(yaml.BaseLoader):
+    """Leaves unquoted scalars untyped, and stops before it can recurse too deep."""
+
+    depth = 0
+    nodes = 0
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and implicit[0]:
+            return _PLAIN
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        self.nodes += 1
+        if self.depth > limits.DEPTH or self.nodes > 2 * limits.VALUES:
+            raise _TooLargeError(self.peek_event().start_mark)  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+class _TooLargeError(Exception):
+    """Its argument is the mark where the limit was passed."""
+
+
+class _Reader:
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text
+        self.name = name
+        self.lines = _LINE_END.split(text)
+        self.origins: dict[str, Origin] = {}
+        self.problems: list[Diagnostic] = []
+        self.count = 0
+
+    def document(self) -> Document:
+        try:
+            roots = [root for root in yaml.compose_all(self.text, _Composer) if root.value != ""]
+            for place, root in enumerate(roots):
+                if place or not isinstance(root, yaml.MappingNode):
+                    message = "a config is one mapping of `key: value` lines, and this is not it"
+                    raise Fault(UNREADABLE(message, origin=self._at(root.start_mark)))
+            values = self._value(roots[0], "", 1) if roots else {}
+        except _TooLargeError as error:
+            message = (
+                f"`{self.name}` exceeds the limit of {limits.DEPTH} levels of nesting "
+                f"or of {limits.VALUES:,} values, with its aliases expanded"
+            )
+            raise Fault(limits.TOO_LARGE(message, origin=self._at(error.args[0]))) from None
+        except yaml.YAMLError as error:
+            raise Fault(self._syntax_error(error)) from None
+        if self.problems:
+            raise Fault(*dict.fromkeys(self.problems))
+        return Document(values, self.origins, self._package())
+
+    def _package(self) -> str | None:
+        for line in self.lines:
+            if match := _PACKAGE.match(line):
+                return match[1]
+            if not _PREAMBLE.fullmatch(line):
+                break
+        return None
+
+    def _value(self, node: yaml.Node, prefix: str, depth: int) -> Any:
+        self.count += 1
+        if depth > limits.DEPTH or self.count > limits.VALUES:
+            raise _TooLargeError(node.start_mark)
+        origin = self._at(node.start_mark, node.end_mark)
+        try:
+            if node.tag == _PLAIN:
+                return read_scalar(node.value, origin)
+            if node.tag == _Composer.DEFAULT_SCALAR_TAG and isinstance(node, yaml.ScalarNode):
+                return node.value
+            if node.tag == _Composer.DEFAULT_MAPPING_TAG and isinstance(node, yaml.MappingNode):
+                return self._mapping(node, prefix, depth)
+            if node.tag == _Composer.DEFAULT_SEQUENCE_TAG and isinstance(node, yaml.SequenceNode):
+                for place, item in enumerate(node.value):
+                    self.origins[f"{prefix}{place}"] = self._at(item.start_mark, item.end_mark)
+                return [self._value(v, f"{prefix}{i}.", depth + 1) for i, v in enumerate(node.value)]
+            raise Fault(UNREADABLE(f"the tag `{node.tag}` is not read", origin=origin))
+        except Fault as fault:
+            self.problems += fault.diagnostics
+            return None
+
+    def _mapping(self, node: yaml.MappingNode, prefix: str, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        values: dict[str, Any] = {}
+        for key, item in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+            end = item.end_mark if item.end_mark.line == key.start_mark.line else key.end_mark
+            origin = self._at(key.start_mark, end)
+            name = self._name(key, item, origin)
+            if name == "<<":
+                bases = item.value if isinstance(item, yaml.SequenceNode) else [item]
+                for base in reversed(bases):
+                    if not isinstance(base, yaml.MappingNode):
+                        raise Fault(UNREADABLE("`<<` merges only mappings", origin=origin))
+                    inherited |= self._value(base, prefix, depth + 1) or {}
+                continue
+            parts = [name] if prefix.startswith(_VERBATIM) else name.split(".")
+            for stop in range(len(parts)):
+                self.origins[prefix + ".".join(parts[: stop + 1])] = origin
+            value = self._value(item, f"{prefix}{name}.", depth + len(parts))
+            for part in reversed(parts[1:]):
+                value = {part: value}
+            repeated = sum(other.value == name for other, _ in node.value) if name in values else 1
+            if repeated > 1 or not _join(values, parts[0], value):
+                message = f"`{prefix}{name}` is set twice"
+                self.problems.append(UNREADABLE(message, help="keep one", origin=origin))
+        return inherited | values
+
+    def _name(self, key: yaml.Node, item: yaml.Node, origin: Origin) -> str:
+        if not isinstance(key, yaml.ScalarNode):
+            raise Fault(UNREADABLE("a key must be a plain name", origin=origin))
+        if key.tag != _PLAIN:
+            return str(key.value)
+        if key.value.isdigit() and item.value == "":
+            raise Fault(
+                AMBIGUOUS(
+                    f"the comma before `{key.value}` splits a number in two",
+                    help="write thousands as `1000` or `1_000`, and a fraction as `0.99`",
+                    origin=origin,
+                )
+            )
+        return read_name(key.value, origin)
+
+    def _syntax_error(self, error: yaml.YAMLError) -> Diagnostic:
+        if isinstance(error, yaml.reader.ReaderError):
+            origin = Origin("", self.name, self.text.count("\n", 0, error.position) + 1)
+            message = f"`{self.name}` holds a control character"
+            return UNREADABLE(message, help="save it as UTF-8 text", origin=origin)
+        assert isinstance(error, yaml.MarkedYAMLError)
+        origin = self._at(error.problem_mark)
+        opened = self._at(error.context_mark) if error.context_mark else origin
+        fix = None
+        for suspect in (opened, origin):
+            if ODD_SPACE.search(suspect.text):
+                origin, fix = suspect, "this line has a non-breaking space: use ordinary ones"
+            elif "\t" in suspect.text:
+                origin, fix = suspect, "this line has a tab: use spaces"
+            elif re.search(r"[\[{].*[^\"']\$\{", suspect.text):
+                origin, fix = suspect, 'inside `[ ]` or `{ }`, quote an interpolation: "${key}"'
+        notes = [f"{error.context}, from line {opened.line}"] if opened.line != origin.line else []
+        return UNREADABLE(f"invalid YAML: {error.problem}", notes=notes, help=fix, origin=origin)
+
+    def _at(self, start: Any, end: Any = None) -> Origin:
+        line = min(start.line, len(self.lines) - 1)
+        text = self.lines[line]
+        stop = end.column if end and end.line == start.line else len(text)
+        return Origin(text, self.name, line + 1, start.column + 1, max(1, stop - start.column))
+
+
+def _join(values: dict[str, Any], name: str, value: Any) -> bool:
+    """Sets a key, joining mappings that dotted keys share. False if a value is set twice."""
+    if name not in values:
+        values[name] = value
+        return True
+    both = isinstance(value, dict) and isinstance(values[name], dict)
+    return both and all(_join(values[name], key, item) for key, item in value.items())

@@ -1,0 +1,105 @@
+"""Hands a config to Hydra, which makes the run's folder and starts the job or the sweep."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from shapewright.config.composed import Config
+from shapewright.config.loader import CANNOT_COMPOSE, Loader
+from shapewright.diagnostics import Fault
+
+T = TypeVar("T")
+
+
+def hydra_flags() -> ArgumentParser:
+    """A parser of Hydra's own flags, such as `-m` and `--cfg`."""
+    return get_args_parser()
+
+
+@dataclass(frozen=True)
+class _Task(Generic[T]):
+    """What launchers pickle. Hydra's copy of the config has no origins, so it composes anew."""
+
+    loader: Loader
+    job: Callable[[Config, Path], T]
+
+    def __call__(self, _: DictConfig) -> T:
+        hydra = HydraConfig.get()
+        overrides: Any = OmegaConf.to_container(hydra.overrides)  # type: ignore[arg-type]
+        config = self.loader.compose([*overrides["hydra"], *overrides["task"]])
+        return self.job(config, Path(hydra.runtime.output_dir))
+
+
+class Launch:
+    """One command line, as Hydra sees it."""
+
+    def __init__(self, loader: Loader, overrides: Sequence[str], *, multirun: bool = False) -> None:
+        self._loader = loader
+        self._name = loader.config_name
+        self._overrides = list(overrides)
+        self._settings = loader.load_configuration(
+            self._name, self._overrides, RunMode.MULTIRUN, validate_sweep_overrides=False
+        ).hydra
+        self.is_sweep = multirun or self._settings.mode == RunMode.MULTIRUN
+
+    @property
+    def swept(self) -> list[str]:
+        """The overrides of a sweep, with those that a file lists in `hydra.sweeper.params`."""
+        params = self._settings.sweeper.get("params") or {}
+        return [*(f"{key}={value}" for key, value in params.items()), *self._overrides]
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the results will go. None if Hydra can tell only once it has started."""
+        section = self._settings.sweep if self.is_sweep else self._settings.run
+        try:
+            return Path(str(section.dir))
+        except OmegaConfBaseException:
+            return None
+
+    def run(self, job: Callable[[Config, Path], T]) -> T:
+        overrides = [*self._overrides, "hydra.mode=RUN"]
+        with self._hydra() as hydra:
+            result: T = hydra.run(self._name, _Task(self._loader, job), overrides).return_value
+        return result
+
+    def sweep(self, job: Callable[[Config, Path], object]) -> None:
+        overrides = [*self._overrides, "hydra.mode=MULTIRUN"]
+        with self._hydra() as hydra:
+            hydra.multirun(self._name, _Task(self._loader, job), overrides)
+
+    def show_config(self, part: str, package: str | None, *, resolve: bool) -> None:
+        with self._hydra() as hydra:
+            hydra.show_cfg(self._name, self._overrides, part, package, resolve)
+
+    def show_info(self, topic: str) -> None:
+        with self._hydra() as hydra:
+            hydra.show_info(topic, self._name, self._overrides)
+
+    def complete(self) -> None:
+        with self._hydra() as hydra:
+            hydra.shell_completion(self._name, self._overrides)
+
+    @contextmanager
+    def _hydra(self) -> Iterator[Hydra]:
+        outer = GlobalHydra.instance().hydra
+        hydra = GlobalHydra.instance().hydra = Hydra("shapewright", self._loader)
+        try:
+            yield hydra
+        except (HydraException, OmegaConfBaseException) as error:
+            reason = str(error).partition("\n")[0]
+            raise Fault(CANNOT_COMPOSE(f"Hydra cannot start the job: {reason}")) from error
+        finally:
+            GlobalHydra.instance().hydra = outer

@@ -1,0 +1,243 @@
+"""The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.config_repository import ConfigRepository, IConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from shapewright.config.composed import Config
+from shapewright.config.document import Document
+from shapewright.config.merging import Written, walk
+from shapewright.config.overrides import as_document, origin_of, parse
+from shapewright.config.resolving import Resolved, resolve
+from shapewright.config.source import FILE_GROUP, GROUPS, GivenFile, YamlSource, shipped_configs
+from shapewright.diagnostics import Code, Diagnostic, Fault, Origin, offer
+
+CANNOT_COMPOSE = Code(
+    "S104",
+    "a preset does not exist, or the presets cannot be composed",
+    f"The groups are {', '.join(f'`{group}`' for group in GROUPS)}. Choose a preset with "
+    "`env=kaz` on the command line, or with `- override /env: kaz` under `defaults` in a file. "
+    "`--config-dir` adds a folder of your own presets.",
+)
+UNWANTED_SWEEP = Code(
+    "S107",
+    "an override has several values where one is needed",
+    "Commas outside brackets make a sweep. `check` takes sweeps, and `run` takes them with `-m`.",
+)
+
+
+class _Repository(ConfigRepository):
+    """Hydra's search path, with every folder on it read through YamlSource."""
+
+    def __init__(self, search_path: ConfigSearchPath, file: Path | None) -> None:
+        self.file = file
+        super().__init__(search_path)
+
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        super().initialize_sources(config_search_path)
+        for place, source in enumerate(self.sources):
+            if source.scheme() == "file":
+                self.sources[place] = YamlSource(source.provider, source.full_path())
+            elif source.scheme() == "pkg" and source.provider != "hydra" and source.available():
+                folder = files(source.path.replace("/", "."))
+                self.sources[place] = YamlSource(source.provider, f"file://{folder}")
+        if self.file:
+            self.sources.insert(-1, GivenFile("FILE", f"file://{self.file}"))
+
+
+class Loader(ConfigLoaderImpl):
+    """Composes the shipped configs, a folder of the user's own, and an experiment file."""
+
+    def __init__(
+        self, file: Path | None = None, config_dir: Path | None = None, config_name: str = "config"
+    ) -> None:
+        version.setbase("1.3")
+        setup_globals()
+        search_path = create_config_search_path(f"file://{shipped_configs()}")
+        if config_dir:
+            # Ahead of the shipped folder, or a user's `env/kaz.yaml` would be ignored silently.
+            anchor = SearchPathQuery(provider="main")
+            search_path.prepend("command-line", f"file://{config_dir.absolute()}", anchor)
+        super().__init__(search_path)
+        self.file = file.absolute() if file else None
+        self.config_name = config_name
+        self.repository = _Repository(search_path, self.file)
+        self._merged: dict[tuple[str, ...], Written] = {}
+
+    def compose(self, overrides: Sequence[str]) -> Config:
+        """One experiment's config. Raises a Fault where there is nothing to check further."""
+        written = self._written(_parse_all(overrides))
+        try:
+            resolved = resolve(written.tree)
+        except Fault as fault:
+            broken = {key for each in fault.diagnostics for key in each.keys}
+            unresolved = Config(written, Resolved({}, {}, broken=broken))
+            raise Fault(*map(unresolved.locate, fault.diagnostics)) from None
+        return Config(written, resolved, str(self.file.parent) if self.file else None)
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        from_shell: bool = True,
+        validate_sweep_overrides: bool = True,
+    ) -> DictConfig:
+        """Hydra's own settings, composed by Hydra, beside the experiment as `compose` has it."""
+        parsed = _parse_all(overrides)
+        hydras = [each for each in parsed if self._is_for_hydra(each)]
+        with self._reporting(hydras, self.repository):
+            config = super().load_configuration(
+                config_name, _lines(hydras), run_mode, from_shell, validate_sweep_overrides
+            )
+        if run_mode == RunMode.RUN or not any(each.is_sweep_override() for each in hydras):
+            single = [e for e in parsed if run_mode == RunMode.RUN or not e.is_sweep_override()]
+            with open_dict(config):
+                config.merge_with(self._written(single).tree)
+        task = [each for each in parsed if not each.is_hydra_override()]
+        naming = config.hydra.job.config.override_dirname
+        config.hydra.overrides.task = _lines(task)
+        config.hydra.job.override_dirname = get_overrides_dirname(
+            task, naming.exclude_keys, naming.item_sep, naming.kv_sep
+        )
+        return config
+
+    def presets(self, group: str) -> list[str]:
+        return self.repository.get_group_options(group)
+
+    def _is_for_hydra(self, override: Override) -> bool:
+        """Whether an override chooses a preset or sets one of Hydra's own keys."""
+        name = override.key_or_group
+        is_group = bool(name) and "." not in name and self.repository.group_exists(name)
+        return override.is_hydra_override() or (is_group and not isinstance(override._value, dict))
+
+    def _written(self, overrides: list[Override]) -> Written:
+        for override in overrides:
+            if override.is_sweep_override():
+                raise Fault(
+                    UNWANTED_SWEEP(
+                        f"`{override.key_or_group}` is given several values",
+                        override.key_or_group,
+                        help="add `-m` to run each; write a number without commas, a list as `[a,b]`",
+                        origin=origin_of(override.input_line or ""),
+                    )
+                )
+        hydras = [each for each in overrides if self._is_for_hydra(each)]
+        choices = tuple(_lines(hydras))
+        if choices not in self._merged:
+            self._merged[choices] = self._merge_files(hydras)
+        written = self._merged[choices].next_layer()
+        problems: list[Diagnostic] = []
+        for override in overrides:
+            try:
+                if override in hydras:
+                    continue
+                if override.is_delete():
+                    written.delete(override.key_or_group, origin_of(override.input_line or ""))
+                else:
+                    written.merge(as_document(override))
+            except Fault as fault:
+                problems += fault.diagnostics
+        if problems:
+            raise Fault(*problems)
+        return written
+
+    def _merge_files(self, choices: list[Override]) -> Written:
+        with self._reporting(choices, self.repository):
+            _, repository = self._parse_overrides_and_create_caching_repo(
+                self.config_name, _lines(choices)
+            )
+        with self._reporting(choices, repository):
+            defaults = create_defaults_list(repository, self.config_name, choices, True, False)
+        documents = dict(_opened(repository))
+        written = Written()
+        for default in defaults.defaults:
+            path, package = default.config_path or "", default.package or ""
+            if path in documents and not package.startswith("hydra"):
+                written = written.next_layer()
+                written.merge(_placed(documents[path], package))
+        return written
+
+    @contextmanager
+    def _reporting(self, overrides: list[Override], repo: IConfigRepository) -> Iterator[None]:
+        """Turns Hydra's complaints into diagnostics at the choice that they are about."""
+        try:
+            yield
+        except MissingConfigException as error:
+            group, _, name = (error.missing_cfg_file or "").rpartition("/")
+            beside = group in ("", FILE_GROUP)
+            message = f"there is no config `{name}`" if beside else f"`{group}` has no preset `{name}`"
+            fix = offer(name, repo.get_group_options(group))
+            origin = _mention(name, overrides, repo)
+            keys = [] if beside else [group]
+            raise Fault(CANNOT_COMPOSE(message, *keys, help=fix, origin=origin)) from None
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
+            text = str(error) or str(error.__cause__)
+            reason = text.partition("\n")[0].split("': ", 1)[-1].replace(f"{FILE_GROUP}/", "")
+            word = reason.split("'")[1].partition("@")[0] if "'" in reason else ""
+            fix = offer(word, GROUPS) if "No match in the defaults" in reason else None
+            raise Fault(
+                CANNOT_COMPOSE(reason.rstrip("."), help=fix, origin=_mention(word, overrides, repo))
+            ) from None
+
+
+def _parse_all(overrides: Sequence[str]) -> list[Override]:
+    parsed: list[Override] = []
+    problems: list[Diagnostic] = []
+    for text in overrides:
+        try:
+            parsed.append(parse(text))
+        except Fault as fault:
+            problems += fault.diagnostics
+    if problems:
+        raise Fault(*problems)
+    return parsed
+
+
+def _lines(overrides: list[Override]) -> list[str]:
+    return [override.input_line or "" for override in overrides]
+
+
+def _opened(repository: IConfigRepository) -> Iterator[tuple[str, Document]]:
+    for source in repository.get_sources():
+        if isinstance(source, YamlSource):
+            yield from source.opened.items()
+
+
+def _placed(document: Document, package: str) -> Document:
+    """A file's values under the key where its package puts them."""
+    values: dict[str, Any] = {
+        key: value for key, value in document.values.items() if key not in ("defaults", "hydra")
+    }
+    if not package:
+        return Document(values, document.origins)
+    for part in reversed(package.split(".")):
+        values = {part: values}
+    origins = {f"{package}.{key}": origin for key, origin in document.origins.items()}
+    first = next(iter(origins.values()), None)
+    return Document(values, {package: first, **origins} if first else {})
+
+
+def _mention(word: str, overrides: list[Override], repo: IConfigRepository) -> Origin | None:
+    """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
+    places = [(line, origin_of(line)) for line in _lines(overrides)]
+    for path, document in _opened(repo):
+        entries = walk(document.values.get("defaults"), "defaults") if "/" in path else ()
+        places += [(str(entry), document.origins[k]) for k, entry in entries if k.count(".") == 1]
+    holding = [origin for text, origin in places if word and word in text]
+    return next(iter(holding or [origin for _, origin in places[-1:]]), None)

@@ -1,0 +1,150 @@
+"""Lays files and overrides over each other, leaving no stale keys and remembering who set what."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shapewright.component.frozen import thaw
+from shapewright.config.document import Document
+from shapewright.diagnostics import Code, Fault, Origin
+from shapewright.shapes.keys import under
+
+NO_SUCH_ITEM = Code(
+    "S105",
+    "an override changes something that is not there",
+    "`~key` removes a key that is set, and `list.N` changes an item that the list has, counted "
+    "from 0. To add an item, give the whole list.",
+)
+
+MISSING: Any = object()
+ALIAS = re.compile(r"\$\{\s*(\w[\w.-]*)\s*\}")
+_RIVALS = {"env.id": "target", "env.target": "id"}
+
+
+class Setting(NamedTuple):
+    layer: int
+    origin: Origin
+    value: Any
+
+
+def select(tree: Any, key: str) -> Any:
+    """The value at a dotted key, or MISSING."""
+    for part in key.split("."):
+        if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
+            tree = tree[int(part)]
+        elif isinstance(tree, dict) and part in tree:
+            tree = tree[part]
+        else:
+            return MISSING
+    return tree
+
+
+def children(value: Any) -> Iterator[tuple[Any, Any]]:
+    """The items of a mapping or a list."""
+    if isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list):
+        yield from enumerate(value)
+
+
+def walk(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """A value and all inside it, by dotted key."""
+    yield key, value
+    for name, item in children(value):
+        yield from walk(item, f"{key}.{name}" if key else str(name))
+
+
+@dataclass
+class Written:
+    """The config as written: merged, with its interpolations unresolved."""
+
+    tree: dict[str, Any] = field(default_factory=dict)
+    history: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
+    """Every setting of each key, oldest first."""
+    layer: int = 0
+    """Each file is a layer. All the overrides together are the last."""
+
+    def next_layer(self) -> "Written":
+        return Written(thaw(self.tree), dict(self.history), self.layer + 1)
+
+    def merge(self, document: Document) -> None:
+        for name, value in document.values.items():
+            self._merge(self.tree, name, name, value, document.origins)
+
+    def delete(self, key: str, origin: Origin) -> None:
+        holder, _, name = key.rpartition(".")
+        parent = select(self.tree, holder) if holder else self.tree
+        if select(self.tree, key) is MISSING:
+            raise Fault(NO_SUCH_ITEM(f"there is no `{key}` to remove", key, origin=origin))
+        if isinstance(parent, list):
+            self._shift_items(holder, int(name))
+            del parent[int(name)]
+        else:
+            del parent[name]
+            self._forget(key)
+        self.history[key] = self.history.get(key) or (Setting(self.layer, origin, None),)
+
+    def _merge(self, parent: Any, name: Any, key: str, new: Any, origins: dict[str, Origin]) -> None:
+        old = parent[name] if isinstance(parent, list) else parent.get(name, MISSING)
+        if new is None and isinstance(old, dict) and "." not in key:
+            return  # a section's heading with nothing under it
+        if isinstance(new, dict) and isinstance(old, str) and (alias := ALIAS.fullmatch(old)):
+            old = parent[name] = self._copy(alias[1], key)
+        if not isinstance(new, dict) or not isinstance(old, dict | list):
+            if isinstance(old, dict | list):
+                self._forget(key)
+            parent[name] = thaw(new)
+            for inner, value in walk(new, key):
+                self._record(inner, value, origins)
+            if new is not None and key in _RIVALS:
+                self._drop_earlier(parent, "env", [_RIVALS[key]])
+            return
+        self._record(key, new, origins)
+        if isinstance(old, dict) and _starts_afresh(key, old, new):
+            self._drop_earlier(old, key, list(old))
+        for child, value in new.items():
+            inner = f"{key}.{child}"
+            if isinstance(old, list) and select(old, child) is MISSING:
+                message = f"`{key}` is a list of {len(old)}, with no item `{child}`"
+                fix = f"give the whole list: `{key}=[...]`"
+                raise Fault(NO_SUCH_ITEM(message, inner, help=fix, origin=origins[inner]))
+            self._merge(old, int(child) if isinstance(old, list) else child, inner, value, origins)
+
+    def _record(self, key: str, value: Any, origins: dict[str, Origin]) -> None:
+        if key in origins:
+            setting = Setting(self.layer, origins[key], value)
+            self.history[key] = (*self.history.get(key, ()), setting)
+
+    def _copy(self, source: str, key: str) -> Any:
+        """Gives an alias a value of its own, so that changing it leaves the original alone."""
+        for inner in [inner for inner in self.history if inner.startswith(f"{source}.")]:
+            self.history[key + inner.removeprefix(source)] = self.history[inner]
+        return thaw(select(self.tree, source))
+
+    def _drop_earlier(self, mapping: dict[str, Any], key: str, names: list[str]) -> None:
+        for name in names:
+            settings = self.history.get(f"{key}.{name}")
+            if name in mapping and not (settings and settings[-1].layer == self.layer):
+                del mapping[name]
+                self._forget(f"{key}.{name}")
+
+    def _forget(self, key: str) -> None:
+        self.history = {k: settings for k, settings in self.history.items() if not under(k, key)}
+
+    def _shift_items(self, holder: str, removed: int) -> None:
+        self._forget(f"{holder}.{removed}")
+
+        def renumbered(match: re.Match[str]) -> str:
+            return f"{holder}.{int(match[1]) - (int(match[1]) > removed)}"
+
+        item = re.compile(rf"^{re.escape(holder)}\.(\d+)")
+        self.history = {item.sub(renumbered, k): settings for k, settings in self.history.items()}
+
+
+def _starts_afresh(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether the old keys belong to another kind of thing than the new ones describe."""
+    if under(key, "specs"):
+        now_has_leaves = any(isinstance(value, dict) for value in new.values())
+        return "kind" in new or ("kind" in old and now_has_leaves)
+    return not under(key, "env") and "type" in new and new["type"] != old.get("type")

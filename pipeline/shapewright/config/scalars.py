@@ -1,0 +1,96 @@
+"""What unquoted text means. A file and the command line read it the same way."""
+
+import re
+from typing import Any
+
+from shapewright.diagnostics import Code, Fault, Origin
+
+AMBIGUOUS = Code(
+    "S102",
+    "a value can be read in more than one way",
+    "`1,000`, `0,99`, `010`, `[8 8 13]`, curly quotes and non-breaking spaces would all be read "
+    "as something other than what they look like. Write the plain form, or put the text in "
+    "straight quotes if text is what you mean.",
+)
+
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL", "None"]),
+    **{
+        spelling: value
+        for value, words in [(True, "true yes on"), (False, "false no off")]
+        for word in words.split()
+        for spelling in (word, word.title(), word.upper())
+    },
+}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?[0-9]*|\.[0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?")
+_SPECIAL_FLOAT = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
+_TUPLE = re.compile(r"\((?P<items>[-+\w\s.]+(?:,[-+\w\s.]*)+)\)")
+_LONGEST_NUMBER = 100
+
+ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u200b\u202f\ufeff]")
+_LOOKALIKES = [
+    (ODD_SPACE, "holds a non-breaking or invisible space", "retype it with ordinary spaces"),
+    (
+        re.compile("^[\u2018\u2019\u201c\u201d\u201e]"),
+        "is in curly quotes, which would stay in the value",
+        'use straight quotes: "..."',
+    ),
+    (re.compile("^[\u2212\u2013][0-9.]"), "has a dash for its minus sign", "type `-`"),
+]
+_MISREAD_NUMBERS = [
+    (
+        re.compile(r"^[-+]?[0-9][0-9.]*(?:,[0-9.]+)+$"),
+        "has a comma, so it is not one number",
+        "write thousands as `1000` or `1_000`, a fraction as `0.99`, a list as `[8, 8]`",
+    ),
+    (
+        re.compile(r"^[-+]?0[0-9]+$"),
+        "starts with a zero, so it could be octal, or the end of a number with a comma",
+        "write the number without leading zeros or commas, or quote it as text",
+    ),
+    (
+        re.compile(r"^[-+]?[0-9.]+(?: +[-+]?[0-9.]+)+$"),
+        "is several numbers with only spaces between them",
+        "put commas between the items of a list, and no spaces inside a number",
+    ),
+    (
+        re.compile(r"^\([\w.]+$"),
+        "opens a tuple, which YAML does not have",
+        "write a list in square brackets: `[8, 8, 13]`",
+    ),
+]
+
+
+def read_name(text: str, origin: Origin) -> str:
+    """A key of a mapping, which is always text."""
+    _refuse(text, origin, _LOOKALIKES)
+    return text
+
+
+def read_scalar(text: str, origin: Origin) -> Any:
+    """`no` is false, `None` is null, `2e6` is a whole number and `(8, 8)` is a list."""
+    if text in _WORDS:
+        return _WORDS[text]
+    _refuse(text, origin, _LOOKALIKES + _MISREAD_NUMBERS)
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if match := _FLOAT.fullmatch(text):
+        number = float(text)
+        whole = match["exponent"] and number.is_integer() and 1 <= abs(number) < 2**53
+        return int(number) if whole else number
+    if _SPECIAL_FLOAT.fullmatch(text):
+        return float(text.replace(".", ""))
+    if match := _TUPLE.fullmatch(text):
+        items = match["items"].split(",")
+        return [read_scalar(item.strip(), origin) for item in items if item.strip()]
+    return text
+
+
+def _refuse(text: str, origin: Origin, forms: list[tuple[re.Pattern[str], str, str]]) -> None:
+    for pattern, cause, fix in forms:
+        if pattern.search(text):
+            raise Fault(AMBIGUOUS(f"`{text}` {cause}", help=fix, origin=origin))

@@ -1,0 +1,123 @@
+"""The Hydra config source through which all YAML is read, presets and FILE alike."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+
+from shapewright.config.document import UNREADABLE, Document, read_document
+from shapewright.diagnostics import Fault
+
+GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
+SUFFIXES = (".yaml", ".yml")
+FILE_GROUP = "_file_"
+"""FILE's folder appears as this group, so that FILE's `defaults` can name its neighbours."""
+
+_GIVEN = f"{FILE_GROUP}/given"
+_EXPERIMENTS = ("experiment", FILE_GROUP)
+_OVERLAYS = ("env", "tuned", *_EXPERIMENTS)
+"""A file of these groups is laid over the whole config, with or without a `@package` line."""
+
+
+def shipped_configs() -> Path:
+    """`conf/` lies inside the installed package, or at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "conf" if (package / "conf/config.yaml").exists() else package.parents[1] / "conf"
+
+
+class YamlSource(ConfigSource):
+    """A folder of configs. Hydra is given only their `defaults` and its own settings."""
+
+    def __init__(self, provider: str, path: str) -> None:
+        super().__init__(provider, path)
+        self.opened: dict[str, Document] = {}
+
+    @staticmethod
+    def scheme() -> str:
+        return "file"
+
+    def entry(self, config_path: str) -> Path | None:
+        return Path(self.path, config_path).absolute()
+
+    def file(self, config_path: str) -> Path | None:
+        entry = self.entry(config_path)
+        endings = ("",) if config_path.endswith(SUFFIXES) else SUFFIXES
+        candidates = [Path(f"{entry}{ending}") for ending in endings if entry]
+        return next((path for path in candidates if path.is_file()), None)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self.file(config_path)
+        assert path is not None
+        document = self.opened[config_path] = read_document(path)
+        group = config_path.partition("/")[0]
+        values = document.values
+        if group != "hydra":
+            values = {"hydra": values["hydra"]} if "hydra" in values else {}
+            values["defaults"] = _defaults(document, group)
+        package = document.package or ("_global_" if group in _OVERLAYS else None)
+        return ConfigResult(
+            self.provider, self.full_path(), OmegaConf.create(values), {"package": package}
+        )
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        entry = self.entry(config_path)
+        return entry is not None and entry.is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return self.file(config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        entry = self.entry(config_path)
+        found = {
+            path.stem: ObjectType.GROUP if path.is_dir() else ObjectType.CONFIG
+            for path in (entry.iterdir() if entry else ())
+            if path.is_dir() or path.suffix in SUFFIXES
+        }
+        return sorted(name for name, kind in found.items() if results_filter in (None, kind))
+
+
+class GivenFile(YamlSource):
+    """The experiment file named on the command line."""
+
+    def available(self) -> bool:
+        return True
+
+    def entry(self, config_path: str) -> Path | None:
+        group, _, rest = config_path.partition("/")
+        return Path(self.path).parent / rest if group == FILE_GROUP else None
+
+    def file(self, config_path: str) -> Path | None:
+        return Path(self.path) if config_path == _GIVEN else super().file(config_path)
+
+
+def _defaults(document: Document, group: str) -> list[Any]:
+    """An experiment's choice of a preset is an override of the base's, however it is spelt."""
+    entries = document.values.get("defaults") or []
+    if not isinstance(entries, list):
+        raise Fault(
+            UNREADABLE(
+                "`defaults` is not a list",
+                help="write each item as `- override /env: kaz`",
+                origin=document.origins["defaults"],
+            )
+        )
+    if group not in _EXPERIMENTS:
+        return entries
+    included: list[Any] = []
+    chosen: dict[str, Any] = {}
+    for entry in entries:
+        key = next(iter(entry)) if isinstance(entry, dict) and len(entry) == 1 else ""
+        name = key.removeprefix("override ").strip().removeprefix("/")
+        if name in GROUPS or key.startswith("override "):
+            chosen[name] = entry[key]
+        else:
+            included.append(entry)
+    env = document.values.get("env")
+    if isinstance(env, dict) and (env.get("id") or env.get("target")):
+        chosen.setdefault("env", "custom")
+    return included + [{f"override /{name}": choice} for name, choice in chosen.items()]
