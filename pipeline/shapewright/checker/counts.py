@@ -1,0 +1,139 @@
+"""The arithmetic of frames and rows, between the collector and the buffer."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shapewright.checker.findings import Findings
+from shapewright.checker.sections import BufferSection, CollectorSection
+from shapewright.diagnostics import Code, Size, listing
+from shapewright.diagnostics.wording import in_bytes
+from shapewright.shapes import BATCH, ENV, TIME, Axis
+
+UNEVEN = Code(
+    "S401",
+    "the frames of a batch do not divide among the envs",
+    "Every env takes the same number of steps in a batch. TorchRL would round the batch up "
+    "without a word, and every count of frames would then be off.",
+)
+TOO_SMALL = Code(
+    "S402",
+    "the buffer or the batch is too small",
+    "The buffer must hold a whole batch, and a sample must not have more rows than there are to "
+    "draw from. `capacity` counts frames. `batch_size` counts rows of the layout.",
+)
+UNUSED = Code(
+    "S403",
+    "a setting has no effect",
+    "An on-policy algorithm learns from the newest batch only, so more capacity is wasted memory. "
+    "Envs are stepped in the training process, whatever `collector.workers` says.",
+    "warning",
+)
+TOO_BIG = Code(
+    "S404",
+    "the buffer does not fit in this machine's memory",
+    "`check` only warns, since the run may be meant for another machine. `run` refuses.",
+    "warning",
+)
+
+_ENVS, _FRAMES = "collector.num_envs", "collector.frames_per_batch"
+_CAPACITY, _BATCH_SIZE = "buffer.capacity", "buffer.batch_size"
+_DEFAULT_BATCH_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The batch axes of the stages."""
+
+    envs: Axis
+    steps: Axis
+    """The `time` of one collected batch."""
+    held: Axis
+    """The `time` of the buffer."""
+    rows: Axis
+    iterations: int
+
+
+def check_counts(
+    findings: Findings,
+    collector: CollectorSection,
+    buffer: BufferSection,
+    roster: dict[str, Axis],
+    *,
+    on_policy: bool,
+) -> Counts:
+    envs, frames = collector.num_envs, collector.frames_per_batch
+    frames_size = Size(f"{frames} frames a batch", _FRAMES)
+    if frames % envs:
+        below = frames - frames % envs
+        findings.add(
+            UNEVEN(
+                f"{frames} frames a batch do not divide among {envs} envs",
+                _FRAMES,
+                _ENVS,
+                sizes=[frames_size, Size(f"env={envs}", _ENVS)],
+                help=f"set `{_FRAMES}` to {listing(filter(None, (below, below + envs)), 'or')}",
+            )
+        )
+    if collector.workers not in ("auto", 0, 1):
+        message = "envs are stepped in the training process, not by workers"
+        findings.add(UNUSED(message, "collector.workers", help="use `workers: auto`"))
+
+    capacity = buffer.capacity or frames
+    fix = f"set `{_CAPACITY}` to {frames}, or leave it out"
+    if capacity < frames:
+        message = f"a capacity of {capacity} frames cannot hold one batch of {frames}"
+        findings.reject(TOO_SMALL(message, _CAPACITY, _FRAMES, sizes=[frames_size], help=fix))
+    elif on_policy and capacity > frames:
+        message = f"an on-policy algorithm uses only the newest {frames} of {capacity} frames"
+        findings.add(UNUSED(message, _CAPACITY, _FRAMES, help=fix))
+
+    fewest = min(roster.values(), key=lambda axis: axis.size, default=None)
+    agents = fewest if buffer.agent_rows else None
+    usable = frames if on_policy else max(frames, capacity - capacity % envs)
+    rows = usable * (agents.size if agents else 1)
+    batch_size = buffer.batch_size or min(_DEFAULT_BATCH_SIZE, rows)
+    if batch_size > rows and findings.is_sound("buffer.layout") and findings.is_sound("agents"):
+        whole, limit = ("a batch", _FRAMES) if on_policy else ("the buffer", _CAPACITY)
+        findings.add(
+            TOO_SMALL(
+                f"a sample of {batch_size} rows is larger than {whole}, which has {rows}",
+                _BATCH_SIZE,
+                limit,
+                sizes=[Size(f"{usable} frames", limit), *([Size(str(agents), agents.source or "")] if agents else [])],
+                help=f"set `{_BATCH_SIZE}` to {rows} or less",
+            )
+        )
+    return Counts(
+        envs=Axis(ENV, envs, _ENVS),
+        steps=Axis(TIME, max(1, frames // envs), _FRAMES),
+        held=Axis(TIME, max(1, capacity // envs), _CAPACITY),
+        rows=Axis(BATCH, batch_size, _BATCH_SIZE),
+        iterations=-(-collector.total_frames // frames),
+    )
+
+
+def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> None:
+    memory = machine_memory()
+    if memory and buffer_bytes + batch_bytes > memory:
+        findings.add(
+            TOO_BIG(
+                f"the buffer needs {in_bytes(buffer_bytes)} and a batch {in_bytes(batch_bytes)}, "
+                f"but this machine has {in_bytes(memory)}",
+                _CAPACITY,
+                _FRAMES,
+                help=f"lower `{_CAPACITY}` or `{_FRAMES}`, or make the observations smaller",
+            )
+        )
+
+
+def machine_memory() -> int | None:
+    """Physical memory, or the container's limit if that is lower."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(ValueError, OSError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits, default=None)

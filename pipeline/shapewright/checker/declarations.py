@@ -1,0 +1,115 @@
+"""Reads `specs`: what one agent of each group sees and does, and the global state."""
+
+from collections.abc import Iterable
+from math import prod
+
+from shapewright.checker.dims import BAD_SIZE, Dims, UnknownSizeError
+from shapewright.checker.findings import Findings
+from shapewright.checker.kinds import KINDS
+from shapewright.checker.reading import (
+    missing_key,
+    read_chosen,
+    read_mapping,
+    unknown_key,
+    wrong_value,
+)
+from shapewright.diagnostics import Code
+from shapewright.shapes import Spec, is_float
+from shapewright.shapes.arithmetic import LARGEST
+from shapewright.shapes.keys import STATE
+
+BAD_ACTION = Code(
+    "S208",
+    "an action or its mask cannot work",
+    "An action is one spec. A continuous one has a float `dtype` and room between its bounds. An "
+    "`action_mask` is `binary`, goes with an action that chooses among classes, and has one "
+    "element for each class of each choice.",
+)
+
+_PARTS = ("observation", "action_mask", "action")
+_MOST_CHOICES = 2**20
+
+
+def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dict[str, Spec]:
+    """The specs that are sound, by key and without batch axes."""
+    specs: dict[str, Spec] = {}
+    for group in groups:
+        section = f"specs.{group}"
+        given = read_mapping(findings, section)
+        if given is None:
+            continue
+        for name in given:
+            if name not in _PARTS:
+                unknown_key(findings, section, name, _PARTS)
+        for part in _PARTS:
+            if given.get(part) is not None:
+                specs |= _leaves(findings, dims, f"{group}.{part}", nests=part == "observation")
+            elif part != "action_mask":
+                missing_key(findings, section, part, "give it a `kind` and that kind's options")
+        _check_action(findings, group, specs)
+    if (read_mapping(findings, "specs") or {}).get(STATE) is not None:
+        specs |= _leaves(findings, dims, STATE, nests=True)
+    return specs
+
+
+def read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
+    """The one spec that is written at a key. None if it is at fault."""
+    declared = read_chosen(findings, KINDS, section, by="kind")
+    with findings.catching(section):
+        try:
+            spec = declared.spec(dims, section) if declared else None
+        except UnknownSizeError:
+            spec = None
+        if spec and prod(spec.feature_shape) > (_MOST_CHOICES if spec.is_index else LARGEST):
+            findings.reject(BAD_SIZE(f"{spec} is too large", f"{section}.shape", sizes=spec.sizes))
+        if spec and findings.is_sound(section):
+            return spec
+    findings.forget(section)
+    return None
+
+
+def _leaves(findings: Findings, dims: Dims, key: str, *, nests: bool) -> dict[str, Spec]:
+    section = f"specs.{key}"
+    given = findings.config.value(section)
+    if isinstance(given, dict) and given and all(isinstance(v, dict) for v in given.values()):
+        if not nests:
+            message = f"`{key}` is a mapping of specs, which only an observation may be"
+            fix = "declare one spec; several choices are a `multi_categorical`"
+            findings.reject(BAD_ACTION(message, section, help=fix))
+            return {}
+        found: dict[str, Spec] = {}
+        for name in given:
+            if name and "." not in name and not name.startswith("_"):
+                found |= _leaves(findings, dims, f"{key}.{name}", nests=True)
+            else:
+                wrong_value(findings, section, "a leaf's name has no dot and no leading `_`")
+        return found
+    spec = read_spec(findings, dims, section)
+    return {key: spec} if spec else {}
+
+
+def _check_action(findings: Findings, group: str, specs: dict[str, Spec]) -> None:
+    action, mask = specs.get(f"{group}.action"), specs.get(f"{group}.action_mask")
+    at, mask_at = f"specs.{group}.action", f"specs.{group}.action_mask"
+    if action is None:
+        return
+    if action.kind == "continuous" and not is_float(action.dtype):
+        message = f"a continuous action cannot be {action.dtype}"
+        fix = "use a float `dtype`, or `kind: categorical` for whole numbers"
+        findings.reject(BAD_ACTION(message, f"{at}.dtype", help=fix))
+    if mask is None:
+        return
+    classes = sum(action.choices)
+    if not classes:
+        message = f"a {action.kind} action has no classes for a mask to rule out"
+        findings.add(BAD_ACTION(message, mask_at, f"{at}.kind", help="remove `action_mask`"))
+    elif mask.kind != "binary" or mask.width != classes:
+        findings.add(
+            BAD_ACTION(
+                f"the mask of `{group}` is {mask.kind} {mask}, but its action has {classes} classes",
+                mask_at,
+                at,
+                sizes=mask.sizes,
+                help=f"use `action_mask: {{kind: binary, shape: [{classes}]}}`",
+            )
+        )

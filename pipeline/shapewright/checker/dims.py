@@ -1,0 +1,164 @@
+"""Named sizes, and the shapes that are written with them."""
+
+import re
+from collections.abc import Sequence
+
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import read_mapping, read_options, unknown_key, wrong_value
+from shapewright.component import Options
+from shapewright.config.merging import MISSING, walk
+from shapewright.diagnostics import Code, Diagnostic, Size, listing, offer
+from shapewright.diagnostics.wording import nearest
+from shapewright.shapes import BATCH_AXES, Axis
+from shapewright.shapes.arithmetic import FormulaError, evaluate
+
+BAD_SIZE = Code(
+    "S205",
+    "a size cannot be worked out",
+    "A size is a whole number of 1 or more, a name from `dims`, or a formula of those under "
+    "`+ - * // ( )`. A dim written as `{by: ARG, sizes: {...}}` needs an entry for the value that "
+    "the env argument has.",
+)
+BAD_AXIS = Code(
+    "S206",
+    "a shape has a batch axis, or the same axis twice",
+    "A spec describes what one agent sees or does at one step. The pipeline adds `env`, `time`, "
+    "`agent` and `batch`. Transforms find axes by name, so each name may stand once in a shape.",
+)
+
+SizeText = int | str
+ShapeItem = SizeText | dict[str, SizeText]
+_DEEPEST = 32
+
+
+class Lookup(Options):
+    """A dim that depends on an env argument."""
+
+    by: str
+    """The name of the argument in `env.args`."""
+    sizes: dict[str, SizeText]
+    """The size for each value that it may have."""
+
+
+class UnknownSizeError(Exception):
+    """A size is at fault, and that has been reported."""
+
+
+class Dims:
+    """Works out each dim when a spec first uses it, so that an unused one cannot fail."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._given = read_mapping(findings, "dims")
+        self._sizes: dict[str, int] = {}
+        self._open: list[str] = []
+        self._refuse_typos()
+
+    def size(self, text: object, key: str) -> int:
+        """The value of the size that is written at `key`."""
+        if isinstance(text, float) and text.is_integer():
+            text = int(text)
+        if isinstance(text, bool) or not isinstance(text, int | str):
+            wrong_value(self._findings, key, "should be a whole number or a formula")
+            raise UnknownSizeError
+        shown = self._findings.config.shown(key)
+        try:
+            size = evaluate(str(text), lambda name: self._named(name, key))
+        except FormulaError as error:
+            fix = "use whole numbers, names from `dims`, and `+ - * // ( )`"
+            raise self._reject(BAD_SIZE(f"`{shown}` {error}", key, help=fix)) from None
+        if size < 1:
+            message = f"`{key}` comes to {size}, but a size is 1 or more"
+            sizes = [] if text == size else [Size(str(shown), key)]
+            raise self._reject(BAD_SIZE(message, key, sizes=sizes))
+        return size
+
+    def shape(self, items: Sequence[ShapeItem], key: str) -> tuple[Axis, ...]:
+        """An item with no name of its own is called `dim0`, `dim1`, ... after its place."""
+        axes: list[Axis] = []
+        for place, item in enumerate(items):
+            try:
+                axes.append(self._axis(item, place, f"{key}.{place}", [a.name for a in axes]))
+            except UnknownSizeError:
+                continue
+        if len(axes) < len(items):
+            raise UnknownSizeError
+        return tuple(axes)
+
+    def _axis(self, item: ShapeItem, place: int, key: str, taken: list[str]) -> Axis:
+        name, size_key, source = f"dim{place}", key, key
+        if isinstance(item, dict):
+            if len(item) != 1 or not next(iter(item)).isidentifier():
+                wrong_value(self._findings, key, "should be one name with its size: `{entity: 21}`")
+                raise UnknownSizeError
+            ((name, item),) = item.items()
+            size_key = source = f"{key}.{name}"
+        elif isinstance(item, str) and item.isidentifier():
+            name, source = item, f"dims.{item}"
+        if name in BATCH_AXES:
+            message = f"`{name}` is a batch axis, which a spec does not list"
+            fix = "leave it out: a spec is one agent's value at one step"
+            raise self._reject(BAD_AXIS(message, key, help=fix))
+        if name in taken:
+            fix = f"give this one a name of its own: `{{{name}2: {item}}}`"
+            raise self._reject(BAD_AXIS(f"this shape has two `{name}` axes", key, help=fix))
+        return Axis(name, self.size(item, size_key), source)
+
+    def _named(self, name: str, user: str) -> int:
+        key = f"dims.{name}"
+        if self._given is None or self._findings.is_unknown(key):
+            raise UnknownSizeError
+        if name not in self._given:
+            fix = offer(name, self._given) if self._given else f"declare it: `dims: {{{name}: 8}}`"
+            self._findings.add(BAD_SIZE(f"`dims` has no `{name}`", user, help=fix))
+            self._findings.forget(key)
+            raise UnknownSizeError
+        if name in self._open or len(self._open) > _DEEPEST:
+            message = f"`{key}` is defined by itself, or through more than {_DEEPEST} dims"
+            raise self._reject(BAD_SIZE(message, key, label=" -> ".join([*self._open, name])))
+        if name not in self._sizes:
+            self._open.append(name)
+            try:
+                text = self._given[name]
+                entry = self._look_up(key) if isinstance(text, dict) else (text, key)
+                self._sizes[name] = self.size(*entry)
+            finally:
+                self._open.pop()
+        return self._sizes[name]
+
+    def _look_up(self, key: str) -> tuple[SizeText, str]:
+        lookup = read_options(self._findings, Lookup, key)
+        if lookup is None:
+            raise UnknownSizeError
+        argument = f"env.args.{lookup.by}"
+        value = self._findings.config.value(argument)
+        entry = str(value).lower() if isinstance(value, bool) else str(value)
+        if entry not in lookup.sizes:
+            shown = "not set" if value is MISSING else f"`{self._findings.config.shown(argument)}`"
+            raise self._reject(
+                BAD_SIZE(
+                    f"`{key}` has no size for when `{lookup.by}` is {shown}",
+                    argument,
+                    f"{key}.sizes",
+                    help=f"use {listing(lookup.sizes, 'or')}, or declare the specs for this value",
+                )
+            )
+        return lookup.sizes[entry], f"{key}.sizes.{entry}"
+
+    def _refuse_typos(self) -> None:
+        """A dim that nothing uses, added over a config that declares its own, is a typo."""
+        config = self._findings.config
+        texts = [value for _, value in walk(config.written.tree, "") if isinstance(value, str)]
+        words = set(re.findall(r"\w+", " ".join(texts)))
+        used = [name for name in self._given or () if name in words]
+        for name in self._given or ():
+            settings = config.history(f"dims.{name}")
+            if name in used or not settings:
+                continue
+            twin = config.history(f"dims.{nearest(name, used)}")
+            if settings[0].origin.file is None or (twin and twin[0].layer < settings[0].layer):
+                unknown_key(self._findings, "dims", name, used)
+
+    def _reject(self, diagnostic: Diagnostic) -> UnknownSizeError:
+        self._findings.reject(diagnostic)
+        return UnknownSizeError()

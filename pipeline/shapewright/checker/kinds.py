@@ -1,0 +1,167 @@
+"""How each kind of spec is written, and the Spec that it stands for."""
+
+from abc import abstractmethod
+from math import inf, isnan
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from shapewright.checker.dims import Dims, ShapeItem, SizeText
+from shapewright.component import Options
+from shapewright.diagnostics import Code, Fault
+from shapewright.shapes import Axis, DType, Spec, is_float
+from shapewright.shapes.dtypes import holds
+from shapewright.shapes.rearranging import value_range
+from shapewright.shapes.spec import Bound
+
+INCONSISTENT = Code(
+    "S207",
+    "a spec contradicts itself",
+    "`low` must not exceed `high`. A list of bounds has one for each element of the last axis. "
+    "An index must fit in its `dtype`.",
+)
+
+_Limit = Annotated[float, Field(allow_inf_nan=True)]
+_Sizes = Annotated[tuple[SizeText, ...], Field(min_length=1)]
+
+
+class Declared(Options):
+    @abstractmethod
+    def spec(self, dims: Dims, key: str) -> Spec:
+        """The spec that is written at `key`."""
+
+
+class Continuous(Declared):
+    """A Box."""
+
+    shape: tuple[ShapeItem, ...]
+    """Dim names, integers, or a name with a size of its own."""
+    dtype: DType = "float32"
+    """The element type."""
+    low: _Limit | tuple[_Limit, ...] | None = None
+    """The least value: one for all, or one for each element of the last axis."""
+    high: _Limit | tuple[_Limit, ...] | None = None
+    """The greatest value, likewise."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        features = dims.shape(self.shape, f"{key}.shape")
+        last = features[-1].size if features else 1
+        for name, bound in (("low", self.low), ("high", self.high)):
+            if isinstance(bound, tuple) and (len(bound) != last or not features):
+                message = f"`{name}` has {len(bound)} values, but the last axis has {last}"
+                raise Fault(INCONSISTENT(message, f".{name}", ".shape"))
+        count = last if tuple in (type(self.low), type(self.high)) else 1
+        lows, highs = _spread(self.low, -inf, count), _spread(self.high, inf, count)
+        for low, high in zip(lows, highs, strict=True):
+            if isnan(low) or isnan(high) or low > high or low == inf or high == -inf:
+                message = f"no value lies between `low` {low:g} and `high` {high:g}"
+                raise Fault(INCONSISTENT(message, ".low", ".high"))
+        finite = [bound for bound in (*lows, *highs) if abs(bound) != inf]
+        if finite and not is_float(self.dtype) and not holds(self.dtype, min(finite), max(finite)):
+            raise Fault(INCONSISTENT(f"{self.dtype} cannot hold these bounds", ".dtype", ".low", ".high"))
+        return Spec("continuous", self.dtype, features, low=_bound(lows), high=_bound(highs))
+
+
+class Categorical(Declared):
+    """A Discrete: the index of one class."""
+
+    n: SizeText
+    """How many classes there are."""
+    start: Annotated[int, Field(ge=-(2**31), le=2**31)] = 0
+    """The value of the first."""
+    shape: tuple[ShapeItem, ...] = ()
+    """For an array of such indices."""
+    dtype: DType = "int64"
+    """The element type."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        classes = (dims.size(self.n, f"{key}.n"),)
+        features = dims.shape(self.shape, f"{key}.shape")
+        return _indices(Spec("categorical", self.dtype, features, (), classes, self.start), ".n")
+
+
+class MultiCategorical(Declared):
+    """A MultiDiscrete: several indices."""
+
+    nvec: _Sizes
+    """How many classes each has."""
+    dtype: DType = "int64"
+    """The element type."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        classes = _classes(self.nvec, dims, key)
+        features = (Axis("choice", len(classes), f"{key}.nvec"),)
+        return _indices(Spec("multi_categorical", self.dtype, features, (), classes), ".nvec")
+
+
+class OneHot(Declared):
+    """Zeros with a single 1 along the last axis."""
+
+    shape: Annotated[tuple[ShapeItem, ...], Field(min_length=1)]
+    """The classes come last."""
+    dtype: DType = "bool"
+    """The element type."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        features = dims.shape(self.shape, f"{key}.shape")
+        return Spec("one_hot", self.dtype, features, classes=(features[-1].size,))
+
+
+class MultiOneHot(Declared):
+    """Several one-hots, joined."""
+
+    nvec: _Sizes
+    """The width of each."""
+    dtype: DType = "bool"
+    """The element type."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        classes = _classes(self.nvec, dims, key)
+        features = (Axis("class", sum(classes), f"{key}.nvec"),)
+        return Spec("multi_one_hot", self.dtype, features, classes=classes)
+
+
+class Binary(Declared):
+    """A MultiBinary, or a mask."""
+
+    shape: tuple[ShapeItem, ...]
+    """Dim names, integers, or a name with a size of its own."""
+    dtype: DType = "int8"
+    """The element type."""
+
+    def spec(self, dims: Dims, key: str) -> Spec:
+        return Spec("binary", self.dtype, dims.shape(self.shape, f"{key}.shape"))
+
+
+KINDS: dict[str, type[Declared]] = {
+    "continuous": Continuous,
+    "categorical": Categorical,
+    "multi_categorical": MultiCategorical,
+    "one_hot": OneHot,
+    "multi_one_hot": MultiOneHot,
+    "binary": Binary,
+}
+
+
+def _classes(nvec: tuple[SizeText, ...], dims: Dims, key: str) -> tuple[int, ...]:
+    return tuple(dims.size(n, f"{key}.nvec.{place}") for place, n in enumerate(nvec))
+
+
+def _indices(spec: Spec, option: str) -> Spec:
+    lowest: Any
+    highest: Any
+    lowest, highest = value_range(spec)
+    if not holds(spec.dtype, lowest, highest):
+        message = f"{spec.dtype} cannot hold every index from {lowest} to {highest}"
+        raise Fault(INCONSISTENT(message, ".dtype", option, help="use `dtype: int64`"))
+    return spec
+
+
+def _spread(bound: Bound, unset: float, count: int) -> tuple[float, ...]:
+    return bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count
+
+
+def _bound(values: tuple[float, ...]) -> Bound:
+    if len(set(values)) > 1:
+        return values
+    return None if abs(values[0]) == inf else values[0]

@@ -1,0 +1,146 @@
+"""Checks every section, then the rules across them, and writes the Plan."""
+
+from dataclasses import dataclass
+
+from shapewright.checker.chain import Chain
+from shapewright.checker.counts import check_counts, check_memory
+from shapewright.checker.declarations import declared_specs
+from shapewright.checker.dims import Dims
+from shapewright.checker.env_rules import check_env
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import read_chosen, read_options
+from shapewright.checker.roster import patterns, read_roster
+from shapewright.checker.sections import (
+    SECTIONS,
+    BufferSection,
+    CollectorSection,
+    EnvSection,
+    TopLevel,
+)
+from shapewright.checker.stages import Flow
+from shapewright.component import Algorithm, EnvAdapter, EnvSource, Group, Learning, Model, recipe
+from shapewright.component.algorithm import UNFIT
+from shapewright.config import Config
+from shapewright.diagnostics import Diagnostic, listing
+from shapewright.plan import EnvPlan, Plan
+from shapewright.registry import components
+from shapewright.shapes import Axis, Specs
+from shapewright.shapes.batches import one_step
+from shapewright.shapes.keys import STATE
+from shapewright.tracking.settings import LoggerSection
+
+
+@dataclass(frozen=True)
+class Verdict:
+    diagnostics: tuple[Diagnostic, ...]
+    plan: Plan | None = None
+    """None if any diagnostic is an error."""
+    logger: LoggerSection | None = None
+    """Apart from the Plan, which is saved and logged: these may hold values from the environment."""
+
+
+def check_config(config: Config) -> Verdict:
+    findings = Findings(config)
+    top = read_options(findings, TopLevel, "", besides=SECTIONS) or TopLevel()
+    env = read_options(findings, EnvSection, "env")
+    roster = read_roster(findings, env)
+    adapter = check_env(findings, env, roster) if env else None
+    declared = declared_specs(findings, roster, Dims(findings))
+
+    algorithm = read_chosen(findings, components(Algorithm), "algorithm")
+    model = read_chosen(findings, components(Model), "model")
+    collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
+    buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
+    buffer = buffer or BufferSection()
+    logger = read_options(findings, LoggerSection, "logger")
+    on_policy = algorithm is not None and algorithm.on_policy
+    counts = check_counts(findings, collector, buffer, roster, on_policy=on_policy)
+
+    step = one_step(declared, counts.envs, roster) if declared else {}
+    whole = bool(declared) and findings.is_sound("specs") and findings.is_sound("agents")
+    chain = Chain(findings, step, complete=whole)
+    transforms = chain.follow("transforms")
+    sample_transforms = chain.follow("buffer.transforms", on_samples=True)
+
+    learning: dict[str, Learning] = {}
+    if algorithm and _fits(findings, algorithm, declared, roster, buffer) and model and chain.complete:
+        for name, agents in roster.items():
+            with findings.catching("model"):
+                group = Group(name, agents, chain.specs, buffer.agent_rows, model)
+                learning[name] = algorithm.learning(group)
+    if findings.failed or env is None or adapter is None:
+        return Verdict(tuple(findings.diagnostics))
+
+    flow = Flow(step, transforms, sample_transforms, roster, learning, counts, buffer.agent_rows)
+    buffers = flow.buffers()
+    plan = Plan(
+        seed=top.seed,
+        device=top.device,
+        frames_per_batch=collector.frames_per_batch,
+        iterations=counts.iterations,
+        stages=tuple(flow.stages()),
+        env=_env_plan(config, env, adapter, roster),
+        transforms=tuple(link.step for link in transforms),
+        collector=recipe(
+            "torchrl.collectors.Collector",
+            frames_per_batch=collector.frames_per_batch,
+            total_frames=counts.iterations * collector.frames_per_batch,
+            track_traj_ids=False,
+        ),
+        buffers=tuple(buffers),
+        buffer_bytes=sum(map(flow.bytes_of, buffers)),
+        sample_transforms=tuple(link.step for link in sample_transforms),
+        learning=learning,
+        config=config.resolved.public,
+    )
+    batch_bytes = sum(spec.bytes for spec in plan.specs("collector").values())
+    check_memory(findings, plan.buffer_bytes, batch_bytes)
+    return Verdict(tuple(findings.diagnostics), plan, logger)
+
+
+def _fits(
+    findings: Findings,
+    algorithm: Algorithm,
+    declared: Specs,
+    roster: dict[str, Axis],
+    buffer: BufferSection,
+) -> bool:
+    """The algorithm against the action kinds and the layout, which no transform changes."""
+    problems = []
+    for group in roster:
+        action = declared.get(f"{group}.action")
+        if action and action.kind not in algorithm.action_kinds:
+            fitting = [n for n, a in components(Algorithm).items() if action.kind in a.action_kinds]
+            problems.append(
+                UNFIT(
+                    f"{algorithm.name} cannot learn the {action.kind} action of `{group}`",
+                    "algorithm.type",
+                    f"specs.{group}.action.kind",
+                    help=f"use an algorithm of type {listing(fitting, 'or')}",
+                )
+            )
+    has_state = isinstance(findings.config.value(f"specs.{STATE}"), dict)
+    if buffer.agent_rows and (reason := algorithm.needs_team_rows(has_state=has_state)):
+        message = f"{algorithm.name} cannot learn from rows of one agent: {reason}"
+        fix = "use `buffer.layout: [env, time]`"
+        problems.append(UNFIT(message, "buffer.layout", "algorithm.type", help=fix))
+    for problem in problems:
+        findings.add(problem)
+    return not problems
+
+
+def _env_plan(
+    config: Config, env: EnvSection, adapter: EnvAdapter, roster: dict[str, Axis]
+) -> EnvPlan:
+    public = config.shown("env")
+    return EnvPlan(
+        source=EnvSource(
+            id=str(public["id"]) if env.id else None,
+            target=public["target"] if env.target else None,
+            args=public.get("args") or {},
+            beside=config.beside,
+        ),
+        patterns=patterns(env, roster),
+        simulator=adapter.recipe(),
+        recipe=recipe("shapewright.runtime.BatchedEnv"),
+    )

@@ -1,0 +1,107 @@
+"""Agents against groups and specs: the three sections must name the same groups."""
+
+import re
+
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import missing_key, read_mapping, wrong_value
+from shapewright.checker.sections import EnvSection
+from shapewright.diagnostics import Code, listing, offer
+from shapewright.diagnostics.wording import nearest
+from shapewright.shapes import AGENT, Axis
+from shapewright.shapes.keys import RESERVED, STATE
+
+UNKNOWN_GROUP = Code(
+    "S113",
+    "`agents`, `specs` and `env.groups` name different groups",
+    "A group has a count in `agents` and an entry in `specs`. With several groups, each also has "
+    "a pattern of its own in `env.groups`. To drop a group, set its count to 0.",
+)
+NO_AGENTS = Code(
+    "S114",
+    "the env cannot have this many agents",
+    "At least one group must have an agent. A single-agent library has one group of one agent, "
+    "and no global state.",
+)
+
+_NAME = re.compile(r"[^\W\d_][\w-]*")
+_MOST_AGENTS = 100_000
+
+
+def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
+    """The agent axis of every group that has agents."""
+    counts, specs = read_mapping(findings, "agents"), read_mapping(findings, "specs")
+    if counts is None or specs is None:
+        return {}
+    declared = [name for name in specs if name != STATE]
+    uncounted = [name for name in declared if name not in counts]
+    roster: dict[str, Axis] = {}
+    for name, count in counts.items():
+        key = f"agents.{name}"
+        if name in RESERVED or not _NAME.fullmatch(name):
+            fix = f"use letters, digits and `_`, and none of {listing(RESERVED)}"
+            findings.reject(UNKNOWN_GROUP(f"a group cannot be called `{name}`", key, help=fix))
+        elif name not in declared:
+            meant = nearest(name, declared)
+            uncounted = [other for other in uncounted if other != meant]
+            fix = offer(name, declared) if meant else f"declare `specs.{name}`"
+            findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
+        elif (size := _whole(count)) is None or not 0 <= size <= _MOST_AGENTS:
+            wrong_value(findings, key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
+        elif size:
+            roster[name] = Axis(AGENT, size, key)
+    for name in uncounted:
+        close = nearest(name, [*counts, STATE])
+        fix = f"did you mean `{close}`?" if close else f"add `agents: {{{name}: 1}}`"
+        findings.reject(UNKNOWN_GROUP(f"`agents` has no group `{name}`", f"specs.{name}", help=fix))
+    if not roster and not uncounted and findings.is_sound("agents"):
+        keys = [f"agents.{name}" for name in counts] or ["agents"]
+        findings.reject(NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more"))
+    if env and findings.is_sound("env.groups"):
+        _check_patterns(findings, patterns(env, roster), env, [*counts, *declared])
+    return roster
+
+
+def patterns(env: EnvSection, roster: dict[str, Axis]) -> dict[str, tuple[str, ...]]:
+    """Each group's globs. A group on its own needs none, and takes every agent."""
+    given = [(env.groups or {}).get(name, "*" if len(roster) == 1 else ()) for name in roster]
+    return {
+        name: (globs,) if isinstance(globs, str) else globs
+        for name, globs in zip(roster, given, strict=True)
+    }
+
+
+def check_single_agent(findings: Findings, library: str, roster: dict[str, Axis]) -> None:
+    if (total := sum(axis.size for axis in roster.values())) > 1:
+        keys = [f"agents.{name}" for name in roster]
+        findings.add(NO_AGENTS(f"a {library} env has one agent, not {total}", *keys, "env.library"))
+    if isinstance(findings.config.value(f"specs.{STATE}"), dict):
+        message = f"a {library} env has no global state"
+        findings.add(NO_AGENTS(message, f"specs.{STATE}", "env.library", help="remove `specs.state`"))
+
+
+def _check_patterns(
+    findings: Findings, globs: dict[str, tuple[str, ...]], env: EnvSection, known: list[str]
+) -> None:
+    for name in env.groups or {}:
+        if name not in known:
+            message, fix = f"`agents` has no group `{name}`", offer(name, dict.fromkeys(known))
+            findings.reject(UNKNOWN_GROUP(message, f"env.groups.{name}", help=fix))
+            findings.forget(f"env.groups.{nearest(name, known)}")
+    bare = [name for name, own in globs.items() if not own]
+    bare = [name for name in bare if not findings.is_unknown(f"env.groups.{name}")]
+    if bare:
+        example = ", ".join(f'{name}: "{name.removesuffix("s")}_*"' for name in bare)
+        section, name = ("env.groups", bare[0]) if env.groups else ("env", "groups")
+        missing_key(findings, section, name, f"say which agents each group has: `{{{example}}}`")
+    owners: dict[str, str] = {}
+    for name, own in globs.items():
+        for glob in own:
+            if (owner := owners.setdefault(glob, name)) != name:
+                message = f"`{owner}` and `{name}` both take the agents `{glob}`"
+                findings.add(UNKNOWN_GROUP(message, f"env.groups.{name}", f"env.groups.{owner}"))
+
+
+def _whole(count: object) -> int | None:
+    """A count may be text, as `${oc.env:...}` gives it."""
+    text = str(count).removesuffix(".0")
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None

@@ -1,0 +1,77 @@
+"""The schema of the sections that are not components."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from shapewright.component import Count, Options
+from shapewright.plan import Device
+from shapewright.shapes import AGENT, ENV, TIME
+
+SECTIONS = (
+    "agents",
+    "env",
+    "dims",
+    "specs",
+    "transforms",
+    "algorithm",
+    "model",
+    "collector",
+    "buffer",
+    "logger",
+)
+
+
+class TopLevel(Options):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Seeds the envs, the networks and the sampling."""
+    device: Device = "auto"
+    """Where the networks are. `auto` takes CUDA if there is one. Envs and buffers stay on the CPU."""
+
+
+class EnvSection(Options):
+    library: str
+    """Which adapter steps the env."""
+    id: str | None = None
+    """The env's id in that library's registry."""
+    target: str | None = None
+    """`module.callable` that returns an env, in place of `id`. It may lie beside the file."""
+    args: dict[str, Any] | None = None
+    """Passed to the env."""
+    shape_free_args: tuple[str, ...] = ()
+    """Arguments that change no shape, and so can be overridden without a warning."""
+    groups: dict[str, str | tuple[str, ...]] | None = None
+    """Each group's agents, as a glob over their names or a list. Not needed for one group."""
+
+
+class CollectorSection(Options):
+    num_envs: Count = 16
+    """Envs that are stepped together."""
+    frames_per_batch: Count = 2048
+    """Frames in each iteration. A frame is one step of one env, all agents together."""
+    total_frames: Count = 122880
+    """Frames in the whole run, rounded up to whole batches."""
+    workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
+    """Processes that step envs. The training process does so itself, and more than 1 is warned of."""
+
+
+class BufferSection(Options):
+    layout: tuple[Literal["env", "time", "agent"], ...] = (ENV, TIME)
+    """`[env, time]`: a row is a team's step. `[env, time, agent]`: a row is one agent's step."""
+    capacity: Count | None = None
+    """Frames held, rounded down to whole steps of all envs. By default, `frames_per_batch`."""
+    batch_size: Count | None = None
+    """Rows in a sample. By default 256, or all the rows of a batch if they are fewer."""
+    sampler: Literal["uniform"] = "uniform"
+    """How rows are drawn."""
+
+    @field_validator("layout")
+    @classmethod
+    def _is_a_layout(cls, layout: tuple[str, ...]) -> tuple[str, ...]:
+        if layout not in ((ENV, TIME), (ENV, TIME, AGENT)):
+            raise ValueError("should be `[env, time]` or `[env, time, agent]`")
+        return layout
+
+    @property
+    def agent_rows(self) -> bool:
+        return AGENT in self.layout

@@ -1,0 +1,108 @@
+"""Carries the specs on from the transforms, through policy, collector, buffer, sample and loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shapewright.checker.chain import Link
+from shapewright.checker.counts import Counts
+from shapewright.component import Learning, recipe
+from shapewright.plan import BufferPlan, Stage
+from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
+from shapewright.shapes.batches import along, sampled, with_next
+from shapewright.shapes.keys import group_of, is_observation, under
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A checked experiment's tensors. Every spec here is of one step: `[env]` or `[env, agent]`."""
+
+    declared: Specs
+    transforms: list[Link]
+    sample_transforms: list[Link]
+    roster: dict[str, Axis]
+    learning: dict[str, Learning]
+    counts: Counts
+    agent_rows: bool
+
+    @property
+    def collected(self) -> Specs:
+        return self.transforms[-1].specs if self.transforms else self.declared
+
+    @property
+    def seen(self) -> Specs:
+        """What networks read."""
+        return self.sample_transforms[-1].specs if self.sample_transforms else self.collected
+
+    def stages(self) -> list[Stage]:
+        acts, stores = self._added(lambda each: each.acts), self._added(lambda each: each.stores)
+        read = {
+            key: spec
+            for key, spec in self.seen.items()
+            if (group := group_of(key))
+            and (is_observation(key) or key in (f"{group}.action_mask", f"{group}.action"))
+        }
+        actions = {key: read.pop(key) for key in [f"{group}.action" for group in self.roster]}
+        stored = {key: spec.stored() for key, spec in {**self.collected, **stores}.items()}
+        terms = self._added(lambda each: each.terms)
+        losses = [key for each in self.learning.values() for key in each.losses]
+        stages: list[tuple[str, str, Specs]] = [
+            ("env", "one step of all envs, as declared", self.declared),
+            *((link.step.stage, link.about, link.specs) for link in self.transforms),
+            ("policy", "what it reads and writes at one step", read | acts | actions),
+            (
+                "collector",
+                "one batch: steps stacked along time",
+                along(with_next({**self.collected, **acts}), self.counts.steps),
+            ),
+            ("buffer", "what is held; each observation once", along(stored, self.counts.held)),
+            *(
+                (link.step.stage, link.about, self._sampled(with_next({**link.specs, **stores})))
+                for link in self.sample_transforms
+            ),
+            (
+                "sample",
+                f"a row is {'one agent' if self.agent_rows else 'the whole team'} at one step",
+                self._sampled(with_next({**self.seen, **stores})),
+            ),
+            (
+                "loss",
+                "a term for each agent and step, then means over the living",
+                {key: spec for key, spec in self._sampled(terms).items() if key in terms}
+                | dict.fromkeys(losses, Spec("continuous", "float32")),
+            ),
+        ]
+        return [Stage(name=name, about=about, keys=dict(keys)) for name, about, keys in stages]
+
+    def buffers(self) -> list[BufferPlan]:
+        """One for all groups, or one for each when a row is one agent's step."""
+        written = {**self.collected, **self._added(lambda each: each.stores)}
+        teams = [(name,) for name in self.roster] if self.agent_rows else [tuple(self.roster)]
+        return [
+            BufferPlan(
+                groups=team,
+                specs={k: spec for k, spec in written.items() if group_of(k) in (None, *team)},
+                recipe=recipe(
+                    "shapewright.runtime.ShapeSafeBuffer",
+                    layout=[ENV, TIME, AGENT] if self.agent_rows else [ENV, TIME],
+                    capacity=self.counts.held.size * self.counts.envs.size,
+                    batch_size=self.counts.rows.size,
+                ),
+            )
+            for team in teams
+        ]
+
+    def bytes_of(self, buffer: BufferPlan) -> int:
+        held = along(buffer.specs, self.counts.held).values()
+        bookkeeping = 2 * 8 * self.counts.envs.size * self.counts.held.size
+        return sum(spec.stored().bytes for spec in held) + bookkeeping
+
+    def _added(self, part: Callable[[Learning], Specs]) -> dict[str, Spec]:
+        return {
+            key: spec.over(self.counts.envs, self.roster[group])
+            for group, learning in self.learning.items()
+            for key, spec in part(learning).items()
+            if under(key, group)
+        }
+
+    def _sampled(self, specs: Specs) -> dict[str, Spec]:
+        return sampled(specs, self.counts.rows, agent_rows=self.agent_rows)
