@@ -1,0 +1,75 @@
+"""The interface of a log, and the guard that keeps a failing log from stopping a run."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.run_codes import LOGGING_FAILED
+from shapewright.plan import Plan
+
+Metrics = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One line of the trace. `observed` is None where the tensor was missing."""
+
+    stage: str
+    key: str
+    axes: tuple[str, ...]
+    predicted: tuple[int, ...]
+    observed: tuple[int, ...] | None
+    predicted_dtype: str
+    observed_dtype: str | None
+    ok: bool
+
+
+class Sink:
+    """Is told what happens in a run. A subclass overrides what it cares for."""
+
+    name = "a log"
+
+    def open(self, plan: Plan) -> None:
+        """The run is about to be built."""
+
+    def trace(self, comparisons: Sequence[Comparison]) -> None:
+        """The whole trace so far: once after the first update, and again after a mismatch."""
+
+    def metrics(self, metrics: Metrics) -> None:
+        """An iteration has ended."""
+
+    def close(self, *, failed: bool) -> None:
+        """The run has ended."""
+
+
+class Tracker(Sink):
+    """Tells several sinks. One that fails is reported once, and then only closed."""
+
+    def __init__(self, sinks: Iterable[Sink], warn: Callable[[Diagnostic], None]) -> None:
+        self._sinks = list(sinks)
+        self._warn = warn
+        self.broken: list[Sink] = []
+
+    def open(self, plan: Plan) -> None:
+        self._tell(lambda sink: sink.open(plan))
+
+    def trace(self, comparisons: Sequence[Comparison]) -> None:
+        self._tell(lambda sink: sink.trace(comparisons))
+
+    def metrics(self, metrics: Metrics) -> None:
+        self._tell(lambda sink: sink.metrics(metrics))
+
+    def close(self, *, failed: bool) -> None:
+        self._tell(lambda sink: sink.close(failed=failed), even_broken=True)
+
+    def _tell(self, news: Callable[[Sink], None], *, even_broken: bool = False) -> None:
+        for sink in self._sinks:
+            if sink in self.broken and not even_broken:
+                continue
+            try:
+                news(sink)
+            except Exception as error:
+                if sink not in self.broken:
+                    self.broken.append(sink)
+                    message = f"logging to {sink.name} failed, and the run goes on without it"
+                    self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))
