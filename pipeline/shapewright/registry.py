@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from shapewright.component import Component
-from shapewright.diagnostics import Code, Fault
+from shapewright.diagnostics import CODES, Code, Fault
 
 BROKEN_PLUGIN = Code(
     "S112",
@@ -35,6 +35,12 @@ def components(family: type[C]) -> dict[str, type[C]]:
                 both = f"{first.__module__} and {component.__module__}"
                 raise Fault(BROKEN_PLUGIN(f"{both} both offer `{component.name}`"))
     return dict(sorted(found.items()))
+
+
+def all_codes() -> dict[str, Code]:
+    """Every code that is defined once the plugins are imported, in order."""
+    _installed()
+    return dict(sorted(CODES.items()))
 
 
 @cache

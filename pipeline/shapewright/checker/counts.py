@@ -101,7 +101,10 @@ def check_counts(
                 f"a sample of {batch_size} rows is larger than {whole}, which has {rows}",
                 _BATCH_SIZE,
                 limit,
-                sizes=[Size(f"{usable} frames", limit), *([Size(str(agents), agents.source or "")] if agents else [])],
+                sizes=[
+                    Size(f"{usable} frames", limit),
+                    *([Size(str(agents), agents.source or "")] if agents else []),
+                ],
                 help=f"set `{_BATCH_SIZE}` to {rows} or less",
             )
         )

@@ -106,7 +106,7 @@ def _check_action(findings: Findings, group: str, specs: dict[str, Spec]) -> Non
     elif mask.kind != "binary" or mask.width != classes:
         findings.add(
             BAD_ACTION(
-                f"the mask of `{group}` is {mask.kind} {mask}, but its action has {classes} classes",
+                f"the mask of `{group}` is {mask.kind} {mask}, for an action of {classes} classes",
                 mask_at,
                 at,
                 sizes=mask.sizes,

@@ -7,7 +7,8 @@ from shapewright.checker.reading import MISSING_KEY, choose, missing_key, wrong_
 from shapewright.checker.roster import check_single_agent
 from shapewright.checker.sections import EnvSection
 from shapewright.component import EnvAdapter
-from shapewright.config.merging import ALIAS
+from shapewright.config import Config
+from shapewright.config.merging import ALIAS, children
 from shapewright.diagnostics import Code, Size
 from shapewright.registry import components
 from shapewright.shapes import Axis
@@ -44,52 +45,65 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
         missing_key(findings, "env", "target", f"{env.library} envs have no ids")
     if adapter and adapter.single_agent:
         check_single_agent(findings, env.library, roster)
-    _check_changes(findings, env, roster)
+    if roster:
+        _check_changes(findings, env, roster)
     return adapter() if adapter else None
 
 
+class _Edits:
+    """What was set in a later layer than the one that declared the shapes."""
+
+    def __init__(self, config: Config, roster: dict[str, Axis]) -> None:
+        self._config = config
+        firsts = [setting for name in roster for setting in config.history(f"specs.{name}")[:1]]
+        self._declared = min((setting.layer for setting in firsts), default=0)
+
+    def was_declared(self, key: str) -> bool:
+        return any(setting.layer <= self._declared for setting in self._config.history(key))
+
+    def is_changed(self, key: str) -> bool:
+        settings = self._config.history(key)
+        earlier = [setting.value for setting in settings if setting.layer <= self._declared]
+        return bool(settings) and earlier[-1:] != [settings[-1].value]
+
+    def is_followed(self, key: str, *sections: str) -> bool:
+        """Whether one of the sections was set along with the key, or after it."""
+        layer = self._config.history(key)[-1].layer
+        return any(s.layer >= layer for each in sections for s in self._config.history(each))
+
+
 def _check_changes(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> None:
-    config = findings.config
-    # A change counts when it comes from a later layer than the one that declared the shapes.
-    declared = min((config.history(f"specs.{name}") or [None])[0] or (0,) for name in roster or [""])[0]
-
-    def changed(key: str) -> bool:
-        settings = config.history(key)
-        earlier = [setting.value for setting in settings if setting.layer <= declared]
-        return bool(settings) and settings[-1].layer > declared and earlier[-1:] != [settings[-1].value]
-
-    def redeclared(key: str) -> bool:
-        shapes = (*config.history("specs"), *config.history("dims"))
-        return any(setting.layer >= config.history(key)[-1].layer for setting in shapes)
-
-    dims = config.value("dims")
-    lookups = [dim.get("by") for dim in dims.values() if isinstance(dim, dict)] if isinstance(dims, dict) else []
-    used = {key for section in ("dims", "specs", "agents") for key in config.sources(section)}
-    used |= {f"env.args.{name}" for name in (*env.shape_free_args, *lookups)}
-    args = env.args or {}
-    settled = [name for name in args if config.history(f"env.args.{name}")[:1] and config.history(f"env.args.{name}")[0].layer <= declared]
-    for name in args:
-        key = f"env.args.{name}"
-        if not changed(key) or _check_tie(findings, key) or key in used:
-            continue
-        known = [other for other in (*settled, *env.shape_free_args) if other != name]
-        if name not in settled and (meant := get_close_matches(name, known, 1, 0.85)):
-            message = f"this env's declaration has no argument `{name}`"
-            findings.reject(UNTIED(message, key, help=f"did you mean `{meant[0]}`?"))
-        elif not redeclared(key):
-            message = f"the declared shapes do not account for the argument `{name}`"
-            fix = "use it in `dims`, or list it in `env.shape_free_args` if it changes no shape"
-            findings.add(UNACCOUNTED(message, key, help=fix))
+    config, edits = findings.config, _Edits(findings.config, roster)
+    _check_arguments(findings, env, edits)
     for key in ("env.id", "env.target"):
-        if roster and changed(key) and not redeclared(key):
+        if edits.is_changed(key) and not edits.is_followed(key, "specs", "dims"):
             fix = "declare this env in a file of its own, which starts from `custom`"
             findings.add(UNACCOUNTED("`specs` still describes another env", key, help=fix))
     passed = config.sources("env.args")
     for key in (f"agents.{name}" for name in roster):
-        edits = [setting.layer for setting in config.history("env")]
-        if changed(key) and key not in passed and max(edits, default=0) < config.history(key)[-1].layer:
+        if edits.is_changed(key) and key not in passed and not edits.is_followed(key, "env"):
             fix = f"pass the count on in `env.args`, as `${{{key}}}`"
             findings.add(UNACCOUNTED(f"the env is not told of the new `{key}`", key, help=fix))
+
+
+def _check_arguments(findings: Findings, env: EnvSection, edits: _Edits) -> None:
+    config = findings.config
+    lookups = [dim.get("by") for _, dim in children(config.value("dims")) if isinstance(dim, dict)]
+    accounted = {key for each in ("dims", "specs", "agents") for key in config.sources(each)}
+    accounted |= {f"env.args.{name}" for name in (*env.shape_free_args, *lookups)}
+    known = [name for name in env.args or () if edits.was_declared(f"env.args.{name}")]
+    known += env.shape_free_args
+    for name in env.args or ():
+        key = f"env.args.{name}"
+        if not edits.is_changed(key) or _check_tie(findings, key) or key in accounted:
+            continue
+        if name not in known and (meant := get_close_matches(name, known, 1, 0.85)):
+            message = f"this env's declaration has no argument `{name}`"
+            findings.reject(UNTIED(message, key, help=f"did you mean `{meant[0]}`?"))
+        elif not edits.is_followed(key, "specs", "dims"):
+            message = f"the declared shapes do not account for the argument `{name}`"
+            fix = "use it in `dims`, or list it in `env.shape_free_args` if it changes no shape"
+            findings.add(UNACCOUNTED(message, key, help=fix))
 
 
 def _check_tie(findings: Findings, key: str) -> bool:

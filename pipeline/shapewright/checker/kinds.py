@@ -12,7 +12,7 @@ from shapewright.diagnostics import Code, Fault
 from shapewright.shapes import Axis, DType, Spec, is_float
 from shapewright.shapes.dtypes import holds
 from shapewright.shapes.rearranging import value_range
-from shapewright.shapes.spec import Bound
+from shapewright.shapes.spec import Bound, compact_bound
 
 INCONSISTENT = Code(
     "S207",
@@ -58,8 +58,12 @@ class Continuous(Declared):
                 raise Fault(INCONSISTENT(message, ".low", ".high"))
         finite = [bound for bound in (*lows, *highs) if abs(bound) != inf]
         if finite and not is_float(self.dtype) and not holds(self.dtype, min(finite), max(finite)):
-            raise Fault(INCONSISTENT(f"{self.dtype} cannot hold these bounds", ".dtype", ".low", ".high"))
-        return Spec("continuous", self.dtype, features, low=_bound(lows), high=_bound(highs))
+            raise Fault(
+                INCONSISTENT(f"{self.dtype} cannot hold these bounds", ".dtype", ".low", ".high")
+            )
+        return Spec(
+            "continuous", self.dtype, features, low=compact_bound(lows), high=compact_bound(highs)
+        )
 
 
 class Categorical(Declared):
@@ -159,9 +163,3 @@ def _indices(spec: Spec, option: str) -> Spec:
 
 def _spread(bound: Bound, unset: float, count: int) -> tuple[float, ...]:
     return bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count
-
-
-def _bound(values: tuple[float, ...]) -> Bound:
-    if len(set(values)) > 1:
-        return values
-    return None if abs(values[0]) == inf else values[0]

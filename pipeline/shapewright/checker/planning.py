@@ -36,7 +36,7 @@ class Verdict:
     plan: Plan | None = None
     """None if any diagnostic is an error."""
     logger: LoggerSection | None = None
-    """Apart from the Plan, which is saved and logged: these may hold values from the environment."""
+    """Apart from the Plan, which is logged, as it may hold values from the environment."""
 
 
 def check_config(config: Config) -> Verdict:
@@ -63,7 +63,12 @@ def check_config(config: Config) -> Verdict:
     sample_transforms = chain.follow("buffer.transforms", on_samples=True)
 
     learning: dict[str, Learning] = {}
-    if algorithm and _fits(findings, algorithm, declared, roster, buffer) and model and chain.complete:
+    if (
+        algorithm
+        and _fits(findings, algorithm, declared, roster, buffer)
+        and model
+        and chain.complete
+    ):
         for name, agents in roster.items():
             with findings.catching("model"):
                 group = Group(name, agents, chain.specs, buffer.agent_rows, model)
@@ -86,6 +91,7 @@ def check_config(config: Config) -> Verdict:
             frames_per_batch=collector.frames_per_batch,
             total_frames=counts.iterations * collector.frames_per_batch,
             track_traj_ids=False,
+            auto_register_policy_transforms=False,
         ),
         buffers=tuple(buffers),
         buffer_bytes=sum(map(flow.bytes_of, buffers)),

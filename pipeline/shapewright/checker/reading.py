@@ -140,7 +140,9 @@ def _report(findings: Findings, section: str, given: Any, errors: list[ErrorDeta
             text = " or ".join([first, *(other.removeprefix("should be ") for other in others)])
             shown = findings.config.shown(key.rstrip("."))
             meant = isinstance(shown, str) and nearest(shown, re.findall("`(.*?)`", text))
-            wrong_value(findings, key.rstrip("."), text, f"did you mean `{meant}`?" if meant else None)
+            wrong_value(
+                findings, key.rstrip("."), text, f"did you mean `{meant}`?" if meant else None
+            )
 
 
 def _wanted(error: ErrorDetails) -> str:
@@ -156,4 +158,6 @@ def _wanted(error: ErrorDetails) -> str:
         if re.search(ending, error["type"]):
             return text
     text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").replace("'", "`")
-    return text.replace("greater than or equal to", "at least").replace("less than or equal to", "at most")
+    return text.replace("greater than or equal to", "at least").replace(
+        "less than or equal to", "at most"
+    )

@@ -55,7 +55,9 @@ def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
         findings.reject(UNKNOWN_GROUP(f"`agents` has no group `{name}`", f"specs.{name}", help=fix))
     if not roster and not uncounted and findings.is_sound("agents"):
         keys = [f"agents.{name}" for name in counts] or ["agents"]
-        findings.reject(NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more"))
+        findings.reject(
+            NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more")
+        )
     if env and findings.is_sound("env.groups"):
         _check_patterns(findings, patterns(env, roster), env, [*counts, *declared])
     return roster
@@ -76,7 +78,9 @@ def check_single_agent(findings: Findings, library: str, roster: dict[str, Axis]
         findings.add(NO_AGENTS(f"a {library} env has one agent, not {total}", *keys, "env.library"))
     if isinstance(findings.config.value(f"specs.{STATE}"), dict):
         message = f"a {library} env has no global state"
-        findings.add(NO_AGENTS(message, f"specs.{STATE}", "env.library", help="remove `specs.state`"))
+        findings.add(
+            NO_AGENTS(message, f"specs.{STATE}", "env.library", help="remove `specs.state`")
+        )
 
 
 def _check_patterns(

@@ -26,7 +26,7 @@ class TopLevel(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
-    """Where the networks are. `auto` takes CUDA if there is one. Envs and buffers stay on the CPU."""
+    """Where the networks are. `auto` takes CUDA if it can. Envs and buffers stay on the CPU."""
 
 
 class EnvSection(Options):
@@ -52,7 +52,7 @@ class CollectorSection(Options):
     total_frames: Count = 122880
     """Frames in the whole run, rounded up to whole batches."""
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
-    """Processes that step envs. The training process does so itself, and more than 1 is warned of."""
+    """The training process steps the envs itself, so more than 1 only brings a warning."""
 
 
 class BufferSection(Options):

@@ -1,7 +1,7 @@
 """An algorithm plans how one group of agents acts and learns."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, get_args
 
 from shapewright.component.base import Component
@@ -35,13 +35,25 @@ class Group:
     def key(self, name: str) -> str:
         return f"{self.name}.{name}"
 
+    def keyed(self, specs: Specs) -> dict[str, Spec]:
+        """Puts specs that are named within the group under their whole keys."""
+        return {self.key(name): spec for name, spec in specs.items()}
+
     @property
     def action(self) -> Spec:
-        return self.specs[self.key("action")]
+        return self.specs[self.key("action")].over()
 
     def under(self, prefix: str) -> dict[str, Spec]:
         """The leaves under a key, as one agent has them: without batch axes."""
         return {key: spec.over() for key, spec in self.specs.items() if keys.under(key, prefix)}
+
+    def everything(self) -> dict[str, Spec]:
+        """The global state or, without one, the observations of all agents of all groups."""
+        return self.under(keys.STATE) or {
+            key + keys.WHOLE_TEAM: replace(spec, batch=(), features=spec.axes[1:])
+            for key, spec in self.specs.items()
+            if keys.is_observation(key)
+        }
 
 
 class Learning(Frozen):

@@ -141,7 +141,9 @@ class _Reader:
             if node.tag == _Composer.DEFAULT_SEQUENCE_TAG and isinstance(node, yaml.SequenceNode):
                 for place, item in enumerate(node.value):
                     self.origins[f"{prefix}{place}"] = self._at(item.start_mark, item.end_mark)
-                return [self._value(v, f"{prefix}{i}.", depth + 1) for i, v in enumerate(node.value)]
+                return [
+                    self._value(v, f"{prefix}{i}.", depth + 1) for i, v in enumerate(node.value)
+                ]
             raise Fault(UNREADABLE(f"the tag `{node.tag}` is not read", origin=origin))
         except Fault as fault:
             self.problems += fault.diagnostics

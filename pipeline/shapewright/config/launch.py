@@ -37,7 +37,7 @@ class _Task(Generic[T]):
 
     def __call__(self, _: DictConfig) -> T:
         hydra = HydraConfig.get()
-        overrides: Any = OmegaConf.to_container(hydra.overrides)  # type: ignore[arg-type]
+        overrides: Any = OmegaConf.to_container(hydra.overrides)
         config = self.loader.compose([*overrides["hydra"], *overrides["task"]])
         return self.job(config, Path(hydra.runtime.output_dir))
 
@@ -55,12 +55,6 @@ class Launch:
         self.is_sweep = multirun or self._settings.mode == RunMode.MULTIRUN
 
     @property
-    def swept(self) -> list[str]:
-        """The overrides of a sweep, with those that a file lists in `hydra.sweeper.params`."""
-        params = self._settings.sweeper.get("params") or {}
-        return [*(f"{key}={value}" for key, value in params.items()), *self._overrides]
-
-    @property
     def folder(self) -> Path | None:
         """Where the results will go. None if Hydra can tell only once it has started."""
         section = self._settings.sweep if self.is_sweep else self._settings.run
@@ -75,10 +69,12 @@ class Launch:
             result: T = hydra.run(self._name, _Task(self._loader, job), overrides).return_value
         return result
 
-    def sweep(self, job: Callable[[Config, Path], object]) -> None:
+    def sweep(self, job: Callable[[Config, Path], T]) -> list[T]:
+        """What each job returned, in the order of their numbers."""
         overrides = [*self._overrides, "hydra.mode=MULTIRUN"]
         with self._hydra() as hydra:
-            hydra.multirun(self._name, _Task(self._loader, job), overrides)
+            batches = hydra.multirun(self._name, _Task(self._loader, job), overrides)
+        return [returned.return_value for batch in batches or () for returned in batch]
 
     def show_config(self, part: str, package: str | None, *, resolve: bool) -> None:
         with self._hydra() as hydra:

@@ -20,8 +20,8 @@ from omegaconf import DictConfig, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.composed import Config
-from shapewright.config.document import Document
-from shapewright.config.merging import Written, walk
+from shapewright.config.document import Document, read_document
+from shapewright.config.merging import Written, select, walk
 from shapewright.config.overrides import as_document, origin_of, parse
 from shapewright.config.resolving import Resolved, resolve
 from shapewright.config.source import FILE_GROUP, GROUPS, GivenFile, YamlSource, shipped_configs
@@ -117,6 +117,13 @@ class Loader(ConfigLoaderImpl):
         )
         return config
 
+    def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
+        """The overrides that FILE lists in `hydra.sweeper.params`, then the given ones."""
+        values = read_document(self.file).values if self.file else {}
+        params = select(values, "hydra.sweeper.params")
+        listed = params.items() if isinstance(params, dict) else ()
+        return [*(f"{key}={value}" for key, value in listed), *overrides]
+
     def presets(self, group: str) -> list[str]:
         return self.repository.get_group_options(group)
 
@@ -133,7 +140,7 @@ class Loader(ConfigLoaderImpl):
                     UNWANTED_SWEEP(
                         f"`{override.key_or_group}` is given several values",
                         override.key_or_group,
-                        help="add `-m` to run each; write a number without commas, a list as `[a,b]`",
+                        help="add `-m` to run each; a number has no commas, and a list is `[a,b]`",
                         origin=origin_of(override.input_line or ""),
                     )
                 )
@@ -181,8 +188,10 @@ class Loader(ConfigLoaderImpl):
         except MissingConfigException as error:
             group, _, name = (error.missing_cfg_file or "").rpartition("/")
             beside = group in ("", FILE_GROUP)
-            message = f"there is no config `{name}`" if beside else f"`{group}` has no preset `{name}`"
-            fix = offer(name, repo.get_group_options(group))
+            message = (
+                f"there is no config `{name}`" if beside else f"`{group}` has no preset `{name}`"
+            )
+            fix: str | None = offer(name, repo.get_group_options(group))
             origin = _mention(name, overrides, repo)
             keys = [] if beside else [group]
             raise Fault(CANNOT_COMPOSE(message, *keys, help=fix, origin=origin)) from None

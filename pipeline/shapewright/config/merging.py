@@ -85,7 +85,9 @@ class Written:
             self._forget(key)
         self.history[key] = self.history.get(key) or (Setting(self.layer, origin, None),)
 
-    def _merge(self, parent: Any, name: Any, key: str, new: Any, origins: dict[str, Origin]) -> None:
+    def _merge(
+        self, parent: Any, name: Any, key: str, new: Any, origins: dict[str, Origin]
+    ) -> None:
         old = parent[name] if isinstance(parent, list) else parent.get(name, MISSING)
         if new is None and isinstance(old, dict) and "." not in key:
             return  # a section's heading with nothing under it

@@ -21,7 +21,10 @@ _FIXES = [
     (re.compile(r"=\(.*,"), "write a list in square brackets: `[8,8,13]`"),
     (re.compile(r"^[^=]*$"), "write `key=value`, with no spaces around `=`"),
     (re.compile(r"\[[^\]]*$|\{[^}]*$"), "a bracket is left open: quote an override with spaces"),
-    (re.compile(""), "write `key=value`, and quote text with special characters: `key=\"'a (b)'\"`"),
+    (
+        re.compile(""),
+        "write `key=value`, and quote text with special characters: `key=\"'a (b)'\"`",
+    ),
 ]
 
 

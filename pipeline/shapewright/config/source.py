@@ -24,7 +24,9 @@ _OVERLAYS = ("env", "tuned", *_EXPERIMENTS)
 def shipped_configs() -> Path:
     """`conf/` lies inside the installed package, or at the top of a checkout."""
     package = Path(__file__).parents[1]
-    return package / "conf" if (package / "conf/config.yaml").exists() else package.parents[1] / "conf"
+    return (
+        package / "conf" if (package / "conf/config.yaml").exists() else package.parents[1] / "conf"
+    )
 
 
 class YamlSource(ConfigSource):

@@ -1,5 +1,6 @@
 """What is wrong, where, and what to change: one record type and its renderings."""
 
+from shapewright.diagnostics import run_codes
 from shapewright.diagnostics.record import (
     CODES,
     Code,
@@ -21,4 +22,5 @@ __all__ = [
     "Size",
     "listing",
     "offer",
+    "run_codes",
 ]

@@ -34,3 +34,8 @@ SCALAR: Final = Axis("scalar", 1)
 def describe(axes: Iterable[Axis]) -> str:
     """As in `[env=16, agent=1]`."""
     return f"[{', '.join(map(str, axes))}]"
+
+
+def unnamed(sizes: Iterable[int]) -> tuple[Axis, ...]:
+    """Axes for a shape that comes with no names."""
+    return tuple(Axis(f"dim{place}", int(size)) for place, size in enumerate(sizes))

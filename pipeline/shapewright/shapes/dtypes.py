@@ -2,9 +2,7 @@
 
 from typing import Final, Literal, NamedTuple
 
-DType = Literal[
-    "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
-]
+DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
 class Limits(NamedTuple):

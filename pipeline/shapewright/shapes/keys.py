@@ -1,16 +1,18 @@
 """Keys name tensors as TorchRL does, written with dots: `next.archers.reward`."""
 
-from typing import Final
+from typing import Any, Final
 
 NEXT: Final = "next"
 STATE: Final = "state"
 FLAGS: Final = ("done", "terminated", "truncated")
 RESERVED: Final = (NEXT, STATE, "collector", *FLAGS)
 """Names at the top of a batch, which a group cannot have."""
+WHOLE_TEAM: Final = "[*]"
+"""After a key among a network's inputs: all agents' values, with `agent` as a feature axis."""
 
 
-def nested(key: str) -> tuple[str, ...]:
-    """The key as a TensorDict takes it."""
+def nested(key: str) -> Any:
+    """The key as a tuple, which a TensorDict takes though its annotations say otherwise."""
     return tuple(key.split("."))
 
 

@@ -1,8 +1,8 @@
 """A spec says what one tensor is: its kind, its dtype, and its batch and feature axes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from typing import Literal, Self
 
 from shapewright.diagnostics import Size
@@ -14,6 +14,13 @@ Kind = Literal[
 ]
 Bound = float | tuple[float, ...] | None
 """One limit for all elements, one for each along the last axis, or none."""
+
+
+def compact_bound(values: Sequence[float]) -> Bound:
+    """The simplest Bound for the limits along a last axis."""
+    if len(set(values)) > 1:
+        return tuple(values)
+    return None if abs(values[0]) == inf else values[0]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,22 @@
+"""Builds what a Plan describes, and trains it. The only part of the core that imports torch.
+
+Recipes name these classes, and plugins' torch code builds on them.
+"""
+
+from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.env import BatchedEnv, Outcome, Simulator, make_env, require_api
+from shapewright.runtime.learner import Feed, Learner, Setup
+from shapewright.runtime.transforms import MapKeys
+
+__all__ = [
+    "BatchedEnv",
+    "Feed",
+    "Learner",
+    "MapKeys",
+    "Outcome",
+    "Setup",
+    "ShapeSafeBuffer",
+    "Simulator",
+    "make_env",
+    "require_api",
+]

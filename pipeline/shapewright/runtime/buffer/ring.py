@@ -1,0 +1,195 @@
+"""An `[env, time]` ring that holds each observation once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shapewright.runtime.tensors import torch_dtype
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.keys import following
+
+_DONE = following("done")
+
+
+class Ring:
+    """Steps of several envs. A frame's number is `step * envs + env`, so a write is contiguous.
+
+    A key that has a `next` twin is carried: its twin is not stored, but found at the frame's
+    successor. Where no frame follows (at an episode's end, at a gap between writes, and at the
+    newest step) the twin is kept in a side table.
+    """
+
+    def __init__(self, specs: Specs, envs: int, steps: int, device: torch.device) -> None:
+        self.envs, self.steps, self.device = envs, steps, device
+        self.specs: dict[str, Spec] = {}
+        self.carried = [key for key in specs if following(key) in specs]
+        self.columns: dict[str, Tensor] = {}
+        """Each stored key, as `[frame, ...]`."""
+        for key, spec in specs.items():
+            self.allocate(key, spec)
+        self._side = {key: self._zeros(specs[key], envs) for key in self.carried}
+        self.successor = torch.zeros(steps * envs, dtype=torch.int64, device=device)
+        """The next frame of the same episode, or else `-1 - slot` in the side table."""
+        self.episode = torch.zeros_like(self.successor)
+        """A number that the frames of one unbroken run of one env share, and no others."""
+        self.clear()
+
+    def allocate(self, key: str, spec: Spec) -> None:
+        self.specs[key] = spec
+        if key not in map(following, self.carried):
+            self.columns[key] = self._zeros(spec, self.steps * self.envs)
+
+    def clear(self) -> None:
+        self.written = 0
+        """Steps written since the start, of which the last `steps` are held."""
+        self._episodes = 0
+        self._slots = min(map(len, self._side.values()), default=self.envs)
+        self._free = list(range(self._slots))
+
+    def __len__(self) -> int:
+        """Frames held."""
+        return min(self.written, self.steps) * self.envs
+
+    def frames(self, count: int) -> Tensor:
+        """The numbers of the newest `count` steps' frames, as `[time, env]`, oldest first."""
+        steps = torch.arange(self.written - count, self.written, device=self.device) % self.steps
+        return steps[:, None] * self.envs + torch.arange(self.envs, device=self.device)
+
+    def append(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Writes `[env, time, ...]` tensors that are known to fit. Returns their frames."""
+        data = {key: self._packed(key, batch[key].detach()).transpose(0, 1) for key in self.specs}
+        count = len(next(iter(data.values())))
+        goes_on = torch.ones(count, self.envs, dtype=torch.bool, device=self.device)
+        goes_on[-1] = False
+        goes_on[:-1] &= self._continues(
+            {key: tensor[:-1] for key, tensor in data.items()},
+            {key: data[key][1:] for key in self.carried},
+            (count - 1, self.envs),
+        )
+        resumed, earlier = self._join_newest({key: data[key][0] for key in self.carried})
+
+        overwritten = max(0, self.written + count - max(self.steps, self.written))
+        self.written += count
+        frames = self.frames(count)
+        old = self.successor[frames[count - overwritten :]]
+        self._free += (-1 - old[old < 0]).tolist()
+
+        slots = self._take_slots(int((~goes_on).sum()))
+        successors = (frames + self.envs) % len(self.successor)
+        successors[~goes_on] = -1 - slots
+        self.successor[frames] = successors
+        self.episode[frames] = self._number_episodes(goes_on, resumed, earlier)
+        for key, column in self.columns.items():
+            column[frames] = data[key]
+        for key, side in self._side.items():
+            side[slots] = data[following(key)][~goes_on]
+        return frames
+
+    def read(self, frames: Tensor, agents: Tensor | None = None) -> dict[str, Tensor]:
+        """Every key at the given frames, and of the given agents where it has an agent axis."""
+
+        def take(source: Tensor, key: str, at: Tensor, of: Tensor | None) -> Tensor:
+            if of is None or len(self.specs[key].batch) == 1:
+                return source.index_select(0, at)
+            return source.flatten(0, 1).index_select(0, at * source.shape[1] + of)
+
+        found = {key: take(column, key, frames, agents) for key, column in self.columns.items()}
+        successors = self.successor[frames]
+        (last,) = (successors < 0).nonzero(as_tuple=True)
+        slots, their_agents = -1 - successors[last], None if agents is None else agents[last]
+        successors = successors.clamp(min=0)
+        for key, side in self._side.items():
+            after = found[following(key)] = take(self.columns[key], key, successors, agents)
+            after[last] = take(side, key, slots, their_agents)
+        return {key: self._unpacked(key, found[key]) for key in self.specs}
+
+    @property
+    def bytes(self) -> int:
+        held = [*self.columns.values(), *self._side.values(), self.successor, self.episode]
+        return sum(tensor.nbytes for tensor in held)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "columns": self.columns,
+            "side": self._side,
+            "successor": self.successor,
+            "episode": self.episode,
+            "counts": [self.written, self._episodes, self._slots],
+            "free": list(self._free),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        def forms(columns: Mapping[str, Tensor]) -> dict[str, Any]:
+            return {key: (list(each.shape), each.dtype) for key, each in columns.items()}
+
+        if forms(state["columns"]) != forms(self.columns):
+            raise ValueError(
+                f"the state holds {forms(state['columns'])}, not {forms(self.columns)}"
+            )
+        for key, column in self.columns.items():
+            column.copy_(state["columns"][key])
+        self._side = {key: side.to(self.device, copy=True) for key, side in state["side"].items()}
+        self.successor.copy_(state["successor"])
+        self.episode.copy_(state["episode"])
+        self.written, self._episodes, self._slots = state["counts"]
+        self._free = list(state["free"])
+
+    def _continues(
+        self, step: Mapping[str, Tensor], then: Mapping[str, Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        """Whether `then` starts just where `step` ended. Nothing is taken on trust."""
+        checks = [step[following(key)] == then[key] for key in self.carried]
+        checks += [~step[_DONE].bool()] if _DONE in step else []
+        result = torch.ones(shape, dtype=torch.bool, device=self.device)
+        for check in checks:
+            result &= check.unsqueeze(-1).flatten(len(shape)).all(-1)
+        return result
+
+    def _join_newest(self, first: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Links the newest step to the next write. Returns for which envs, and their episodes."""
+        (newest,) = self.frames(1)
+        if not self.written:
+            return torch.zeros_like(newest, dtype=torch.bool), torch.zeros_like(newest)
+        slots = -1 - self.successor[newest]
+        step = {following(key): side[slots] for key, side in self._side.items()}
+        step |= {_DONE: self.columns[_DONE][newest]} if _DONE in self.columns else {}
+        resumed = self._continues(step, first, (self.envs,))
+        self._free += slots[resumed].tolist()
+        self.successor[newest[resumed]] = (newest[resumed] + self.envs) % len(self.successor)
+        return resumed, self.episode[newest]
+
+    def _number_episodes(self, goes_on: Tensor, resumed: Tensor, earlier: Tensor) -> Tensor:
+        starts = ~torch.cat([resumed[None], goes_on[:-1]])
+        fresh = self._episodes + starts.flatten().cumsum(0).view_as(starts)
+        self._episodes = int(fresh[-1, -1])
+        # Fresh numbers exceed all earlier ones, so a running maximum carries each to its end.
+        return torch.where(starts, fresh, earlier).cummax(0).values
+
+    def _take_slots(self, count: int) -> Tensor:
+        if (missing := count - len(self._free)) > 0:
+            more = min(max(missing, self._slots), len(self.successor) - self._slots)
+            self._side = {
+                key: torch.cat([side, self._zeros(self.specs[key], more)])
+                for key, side in self._side.items()
+            }
+            self._free += range(self._slots, self._slots + more)
+            self._slots += more
+        taken = self._free[-count:]
+        del self._free[-count:]
+        return torch.tensor(taken, device=self.device)
+
+    def _zeros(self, spec: Spec, count: int) -> Tensor:
+        stored = spec.stored()
+        dtype = torch_dtype(stored.dtype)
+        return torch.zeros(count, *stored.shape[1:], dtype=dtype, device=self.device)
+
+    def _packed(self, key: str, tensor: Tensor) -> Tensor:
+        if scale := self.specs[key].byte_scale:
+            tensor = (tensor * scale).round().to(torch.uint8)
+        return tensor.to(self.device)
+
+    def _unpacked(self, key: str, tensor: Tensor) -> Tensor:
+        spec = self.specs[key]
+        return tensor.to(torch_dtype(spec.dtype)) / spec.byte_scale if spec.byte_scale else tensor

@@ -1,0 +1,34 @@
+"""Turns recipes into objects, through Hydra."""
+
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from shapewright.component import Recipe
+from shapewright.component.frozen import thaw
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
+
+
+def build(recipe: Recipe, /, **live: Any) -> Any:
+    """`live` holds what no recipe can: other built objects.
+
+    The call is made here and not by Hydra, which would copy those objects and wrap exceptions.
+    """
+    try:
+        bound = instantiate(thaw(recipe), _partial_=True, _convert_="all")
+    except InstantiationException as error:
+        raise _explained(error, recipe["_target_"]) from error
+    return bound(**live)
+
+
+def _explained(error: BaseException, target: str) -> Fault:
+    while error.__cause__ and not isinstance(error, Fault):
+        error = error.__cause__
+    if isinstance(error, Fault):
+        return error
+    if isinstance(error, ModuleNotFoundError) and not target.startswith(f"{error.name}."):
+        message = f"`{target}` needs the package `{error.name}`, which is not installed"
+        return Fault(MACHINE_LACKS(message, help=f"run `pip install {error.name}`"))
+    return Fault(CANNOT_BUILD(f"`{target}` cannot be built: {type(error).__name__}: {error}"))

@@ -1,0 +1,121 @@
+"""Checks what an env returns, so that nothing is reshaped, broadcast or rounded into place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapewright.shapes import Spec, is_float
+from shapewright.shapes.keys import is_observation
+
+Array = NDArray[Any]
+
+
+class WrongValueError(Exception):
+    """What was returned in place of a declared value."""
+
+    def __init__(self, found: str, array: Array | None = None) -> None:
+        super().__init__(found)
+        self.array = array
+        """Set where the shape or the dtype is what is wrong."""
+
+
+class Column:
+    """One key of one step, for all envs and agents."""
+
+    def __init__(self, key: str, spec: Spec) -> None:
+        self.key = key
+        self.spec = spec
+        self._shape = spec.feature_shape
+        self._dtype = np.dtype(spec.dtype)
+        self._is_strict = spec.kind == "continuous" and is_observation(key)
+        self._offsets = np.cumsum([0, *spec.classes[:-1]])
+        self._low, self._high = _limits(spec)
+        self.blank = np.broadcast_to(self._blank(), spec.shape).copy()
+        """What stands for absent agents: zeros, or the nearest value that the spec allows."""
+
+    def checked(self, value: Any) -> Array:
+        """One agent's value. Only a conversion that loses nothing is left to the copy."""
+        if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
+            return value
+        array = as_array(value)
+        has_dtype = hasattr(value, "dtype")
+        if array.shape != self._shape or (
+            self._is_strict and has_dtype and array.dtype != self._dtype
+        ):
+            raise WrongValueError(f"{list(array.shape)} {array.dtype}", array)
+        if not is_float(self.spec.dtype):
+            with np.errstate(invalid="ignore"):
+                if (changed := array.astype(self._dtype) != array).any():
+                    raise WrongValueError(f"the value {array[changed].flat[0]}")
+        return array
+
+    def first_outside(self, values: Array) -> tuple[tuple[int, ...], str] | None:
+        """The batch index of the first value that the spec does not contain, and what it is."""
+        spec = self.spec
+        wrong = ~np.isfinite(values) if is_float(spec.dtype) else np.False_
+        if self._low is not None:
+            wrong = wrong | (values < self._low)
+        if self._high is not None:
+            wrong = wrong | (values > self._high)
+        if spec.kind != "continuous" and is_float(spec.dtype):
+            wrong = wrong | (values != np.floor(values))
+        if wrong.any():
+            index = tuple(np.argwhere(wrong)[0])
+            return index[: len(spec.batch)], f"the value {values[index]}"
+        if spec.kind in ("one_hot", "multi_one_hot"):
+            ones = np.add.reduceat(values, self._offsets, axis=-1, dtype=np.int64)
+            if (ones != 1).any():
+                index = tuple(np.argwhere(ones != 1)[0])
+                return index[: len(spec.batch)], f"a row with {ones[index]} ones"
+        return None
+
+    def _blank(self) -> Array:
+        blank = np.full(self._shape, self.key.endswith(".action_mask"), self._dtype)
+        if self.spec.kind in ("one_hot", "multi_one_hot"):
+            blank[..., self._offsets] = 1
+        clipped: Array = np.clip(blank, self._low, self._high).astype(self._dtype)
+        return clipped
+
+
+def as_array(value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise WrongValueError(_named(value))
+    return array
+
+
+def pick(value: Any, path: tuple[str, ...]) -> Any:
+    """The leaf of a nested observation."""
+    for depth, name in enumerate(path):
+        if isinstance(value, tuple) and name.isdecimal() and int(name) < len(value):
+            value = value[int(name)]
+        elif isinstance(value, Mapping) and name in value:
+            value = value[name]
+        else:
+            raise WrongValueError(f"{_named(value)}, with no `{name}`" if depth else "none")
+    return value
+
+
+def _named(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"a mapping of {list(value)}"
+    if isinstance(value, np.ndarray):
+        return f"{list(value.shape)} {value.dtype}"
+    return "none" if value is None else f"a {type(value).__name__} that is no array of numbers"
+
+
+def _limits(spec: Spec) -> tuple[Any, Any]:
+    if spec.is_index:
+        classes = np.asarray(spec.classes if spec.kind == "multi_categorical" else spec.classes[0])
+        return spec.start, spec.start + classes - 1
+    if spec.kind != "continuous":
+        return 0, 1
+    # A bound is rounded as the values are: float32(0.1) is more than 0.1.
+    dtype = spec.dtype if is_float(spec.dtype) else None
+    low, high = (None if b is None else np.asarray(b, dtype) for b in (spec.low, spec.high))
+    return low, high

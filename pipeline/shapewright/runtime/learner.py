@@ -1,0 +1,93 @@
+"""What an algorithm's torch code implements, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.component import Learning
+from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.networks import GroupNetwork
+from shapewright.runtime.trace import Trace
+from shapewright.runtime.transforms import Reader
+from shapewright.shapes import Spec
+from shapewright.shapes.keys import group_of, nested
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One group's part of the Plan, made live."""
+
+    group: str
+    agents: int
+    action: Spec
+    """One agent's action, without batch axes."""
+    learning: Learning
+    device: torch.device
+    read: Callable[[TensorDictBase], TensorDictBase]
+    """Gives collected data as the networks read it. Samples and the policy's input already are."""
+    trace: Trace
+
+    def key(self, name: str) -> Any:
+        return nested(f"{self.group}.{name}")
+
+    def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
+        """Builds a planned network: one for all agents if `shared`, or else one for each."""
+        copies = 1 if shared else self.agents
+        network = GroupNetwork(self.group, self.learning.networks[name], writes, copies)
+        return network.to(self.device)
+
+    def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
+        """Reports the planned `terms` and `losses` of an update, by name within the group."""
+        named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
+        self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
+
+
+class Feed:
+    """A buffer's samples, ready for the networks."""
+
+    def __init__(
+        self, buffer: ShapeSafeBuffer, groups: Collection[str], read: Reader, trace: Trace
+    ) -> None:
+        self._buffer = buffer
+        self._groups = groups
+        self._read = read
+        self._trace = trace
+        self._is_traced = False
+
+    def epoch(self) -> Iterator[TensorDictBase]:
+        """Covers the newest batch once."""
+        return map(self._ready, self._buffer.epoch())
+
+    def _ready(self, sample: TensorDictBase) -> TensorDictBase:
+        if self._is_traced:
+            return self._read(sample)
+        self._is_traced = True
+        sample = self._read(sample, self._observe)
+        self._observe("sample", sample)
+        return sample
+
+    def _observe(self, stage: str, sample: TensorDictBase) -> None:
+        # Other groups may have buffers of their own.
+        due = [key for key in self._trace.keys(stage) if group_of(key) in (None, *self._groups)]
+        self._trace.observe(stage, sample, due)
+
+
+class Learner(ABC):
+    """How one group acts and learns."""
+
+    @abstractmethod
+    def act(self, seen: TensorDictBase) -> Mapping[str, Tensor]:
+        """The `action` and the planned `acts` for one step, by name within the group."""
+
+    def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
+        """The planned `stores` that are not in a collected `[env, time]` batch yet."""
+        return {}
+
+    @abstractmethod
+    def learn(self, feed: Feed) -> Mapping[str, float]:
+        """Updates the networks after a batch has been stored. Returns metrics by name."""

@@ -1,0 +1,39 @@
+"""The collector's policy: every group's learner, acting on what it reads."""
+
+from collections.abc import Mapping
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+
+from shapewright.plan import Plan
+from shapewright.runtime.learner import Learner
+from shapewright.runtime.tensors import leaves
+from shapewright.runtime.trace import Trace
+from shapewright.runtime.transforms import Reader
+from shapewright.shapes.keys import is_carried, nested
+
+
+class Policy(TensorDictModuleBase):
+    """It takes and gives CPU tensors, wherever the networks are."""
+
+    def __init__(
+        self, plan: Plan, learners: Mapping[str, Learner], read: Reader, trace: Trace
+    ) -> None:
+        super().__init__()
+        collected = plan.specs("collector")
+        self.in_keys = [nested(k) for k in collected if is_carried(k) and not k.startswith("next.")]
+        self.out_keys = [nested(key) for key in plan.specs("policy") if not is_carried(key)]
+        self._learners = learners
+        self._read = read
+        self._trace = trace
+        self._is_traced = False
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        seen = self._read(tensordict)
+        for group, learner in self._learners.items():
+            for name, tensor in learner.act(seen).items():
+                tensordict.set((group, name), tensor.cpu())
+        if not self._is_traced:
+            self._is_traced = True
+            self._trace.observe("policy", leaves(tensordict) | leaves(seen))
+        return tensordict

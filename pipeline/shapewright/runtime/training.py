@@ -1,0 +1,132 @@
+"""Builds everything that a Plan names, and runs its iterations."""
+
+import math
+import random
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torchrl.envs import EnvBase
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import MACHINE_LACKS, NOT_FINITE
+from shapewright.plan import Device, Plan
+from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.building import build
+from shapewright.runtime.learner import Feed, Learner, Setup
+from shapewright.runtime.policy import Policy
+from shapewright.runtime.returns import Returns
+from shapewright.runtime.trace import Trace
+from shapewright.runtime.transforms import Reader, transformed
+from shapewright.shapes.batches import agent_axes, with_next
+from shapewright.shapes.keys import following, nested
+from shapewright.tracking import Sink
+
+
+class Training:
+    """One run. Inside `with`, iterating it trains, and gives each iteration's metrics."""
+
+    def __init__(self, plan: Plan, sink: Sink) -> None:
+        self._plan = plan
+        self.trace = Trace(plan, sink)
+        self.device = _device(plan.device)
+        self.learners: dict[str, Learner] = {}
+        self.buffers: list[ShapeSafeBuffer] = []
+        self._feeds: dict[str, Feed] = {}
+        self._returns: dict[str, Returns] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            cleanup.callback(self.trace.flush)
+            self._build(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def __iter__(self) -> Iterator[dict[str, float]]:
+        frames = self._plan.frames_per_batch
+        started = time.perf_counter()
+        for iteration, batch in enumerate(self.collector, 1):
+            speed = frames / (time.perf_counter() - started)
+            metrics = {"frames": iteration * frames, "collect/fps": speed} | self._learn(batch)
+            self.trace.flush()
+            for name, value in metrics.items():
+                if not math.isfinite(value):
+                    message = f"`{name}` is {value} after {iteration * frames:,} frames"
+                    fix = "lower `algorithm.lr`, or scale very large observations and rewards"
+                    raise Fault(NOT_FINITE(message, "algorithm.lr", help=fix))
+            yield metrics
+            started = time.perf_counter()
+
+    def _build(self, cleanup: ExitStack) -> None:
+        plan = self._plan
+        _seed(plan.seed)
+        self.env = batched_env(plan, self.trace)
+        cleanup.callback(self.env.close, raise_if_closed=False)
+        read = Reader(plan, self.device)
+        step = plan.specs("env")
+        for group, agents in agent_axes(step).items():
+            learning, action = plan.learning[group], step[f"{group}.action"].over()
+            setup = Setup(group, agents.size, action, learning, self.device, read, self.trace)
+            self.learners[group] = build(learning.recipe, setup=setup)
+            self._returns[group] = Returns(group, step[following("done")].shape[0], agents.size)
+        for each in plan.buffers:
+            buffer = build(each.recipe, specs=with_next(each.specs))
+            self.buffers.append(buffer)
+            self._feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
+        policy = Policy(plan, self.learners, read, self.trace)
+        self.collector = build(plan.collector, create_env_fn=self.env, policy=policy)
+
+    def _learn(self, batch: TensorDictBase) -> dict[str, float]:
+        self.trace.observe("collector", batch)
+        for group, learner in self.learners.items():
+            for name, tensor in learner.prepare(batch).items():
+                batch.set((group, name), tensor.cpu())
+        for each, buffer in zip(self._plan.buffers, self.buffers, strict=True):
+            buffer.extend(batch.select(*map(nested, with_next(each.specs)), strict=False))
+            self.trace.observe("buffer", buffer.allocated(), each.specs)
+        metrics: dict[str, float] = {}
+        for group, learner in self.learners.items():
+            if (score := self._returns[group].of(batch)) is not None:
+                metrics[f"{group}/return"] = score
+            metrics |= {f"{group}/{k}": v for k, v in learner.learn(self._feeds[group]).items()}
+        return metrics
+
+
+def batched_env(plan: Plan, trace: Trace) -> EnvBase:
+    """The batched env, seeded, under the Plan's transforms."""
+    env = build(
+        plan.env.recipe,
+        make=partial(build, plan.env.simulator, source=plan.env.source),
+        specs=plan.specs("env"),
+        patterns=plan.env.patterns,
+        mismatch=partial(trace.record, "env"),
+    )
+    with ExitStack() as cleanup:
+        cleanup.callback(env.close)
+        env.set_seed(plan.seed)
+        result = transformed(env, plan, trace)
+        cleanup.pop_all()
+    return result
+
+
+def _seed(seed: int) -> None:
+    """The global generators too, since many envs draw from them."""
+    random.seed(seed)
+    np.random.seed(np.random.SeedSequence(seed).generate_state(1))
+    torch.manual_seed(seed)
+
+
+def _device(wanted: Device) -> torch.device:
+    has_cuda = wanted != "cpu" and torch.cuda.is_available()
+    if wanted == "cuda" and not has_cuda:
+        message = f"`device` is `cuda`, but torch {torch.__version__} finds no CUDA device"
+        raise Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
+    return torch.device("cuda" if has_cuda else "cpu")

@@ -1,0 +1,130 @@
+"""Puts the Plan's transforms on an env, and on samples."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Composite
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+
+from shapewright.diagnostics import Fault
+from shapewright.plan import Plan, Step
+from shapewright.runtime.building import build
+from shapewright.runtime.tensors import leaves
+from shapewright.runtime.torch_specs import composite
+from shapewright.runtime.trace import Trace
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import NEXT, following, is_carried, nested
+
+
+class Stateless(Transform):
+    """A transform that does the same to a reset, a step and a sample: `forward`."""
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        result: TensorDictBase = self.forward(next_tensordict)
+        return result
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._call(tensordict_reset)
+
+
+class MapKeys(Stateless):
+    """Replaces each key's tensor by a function of it. A sample of one group lacks the others."""
+
+    def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
+        super().__init__()
+        self.functions = {nested(key): function for key, function in functions.items()}
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for key, function in self.functions.items():
+            if (tensor := tensordict.get(key, None)) is not None:
+                tensordict.set(key, function(tensor))
+        return tensordict
+
+
+class Tap(Transform):
+    """Follows each stage. It gives TorchRL that stage's specs, and the trace its tensors."""
+
+    def __init__(self, stage: str, before: Specs, after: Specs, trace: Trace) -> None:
+        super().__init__()
+        self._stage = stage
+        self._seen = {key: spec for key, spec in after.items() if is_carried(key)}
+        self._gone = [key for key in before if key not in after]
+        self._trace = trace
+        self._has_stepped = False
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        for key in self._gone:
+            observation_spec.pop(nested(key), None)
+        planned = composite(self._seen)
+        if planned.ndim > observation_spec.ndim:
+            planned = Composite(dict(planned.items()), shape=observation_spec.shape)
+        _overlay(observation_spec, planned)
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self._trace.observe(self._stage, tensordict_reset, self._seen)
+        return tensordict_reset
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        if not self._has_stepped:
+            self._has_stepped = True
+            after = {following(key): tensor for key, tensor in leaves(next_tensordict).items()}
+            self._trace.observe(self._stage, leaves(tensordict) | after)
+        return next_tensordict
+
+
+def _overlay(spec: Composite, planned: Composite) -> None:
+    """Unlike `Composite.update`, lets a leaf take the place of a node, or a node that of a leaf."""
+    for name, new in planned.items():
+        old = spec.get(name, None)
+        if isinstance(old, Composite) and isinstance(new, Composite):
+            _overlay(old, new)
+        else:
+            spec[name] = new
+
+
+def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
+    before = plan.specs("env")
+    chain: list[Transform] = [Tap("env", before, before, trace)]
+    for step in plan.transforms:
+        after = plan.specs(step.stage)
+        chain += [_built(step), Tap(step.stage, before, after, trace)]
+        before = after
+    return TransformedEnv(env, Compose(chain))
+
+
+class Reader:
+    """Makes data ready for the networks: on their device, and through `buffer.transforms`."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._device = device
+        self._chain = {step.stage: _built(step).to(device) for step in plan.sample_transforms}
+
+    def __call__(
+        self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
+    ) -> TensorDictBase:
+        """`data` is left as it is. `report` is given each stage's name and result."""
+        data = data.copy() if self._device.type == "cpu" else data.to(self._device).copy()
+        for stage, transform in self._chain.items():
+            after = data.pop(NEXT, None)
+            data = transform(data)
+            if after is not None:
+                data.set(NEXT, transform(after))
+            if report:
+                report(stage, data)
+        return data
+
+
+def _built(step: Step) -> Transform:
+    try:
+        transform: Transform = build(step.recipe)
+    except Fault as fault:
+        raise Fault(*(each.within(step.stage) for each in fault.diagnostics)) from fault
+    return transform
