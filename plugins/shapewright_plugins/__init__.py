@@ -1,0 +1,1 @@
+"""The built-in components. They join by the same entry point as an outside package."""

@@ -1,0 +1,1 @@
+"""Algorithms: a few families with options, not copies."""

@@ -1,0 +1,81 @@
+"""PPO. IPPO and MAPPO differ only in what the critic reads."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shapewright.component import Algorithm, Count, Fraction, Group, Learning, Positive, recipe
+from shapewright.component.recipe import deferred
+from shapewright.shapes import Spec
+from shapewright_plugins.algorithms.heads import head_for
+
+_Weight = Annotated[float, Field(ge=0)]
+_TERMS = ("ratio", "term_objective", "term_entropy", "term_critic")
+_LOSSES = ("loss_objective", "loss_entropy", "loss_critic")
+
+
+class Ppo(Algorithm):
+    """Proximal policy optimisation with a clipped objective and GAE."""
+
+    name = "ppo"
+    on_policy = True
+    examples = ({}, {"critic": "centralised", "share_parameters": False})
+
+    critic: Literal["independent", "centralised"] = "independent"
+    """A `centralised` critic also reads the global state or, without one, every observation."""
+    share_parameters: bool = True
+    """Whether the agents of a group have one actor and one critic between them."""
+    lr: Positive = 3e-4
+    """Adam's learning rate."""
+    epochs: Count = 4
+    """Passes over each batch, in samples of `buffer.batch_size` rows."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    gae_lambda: Fraction = 0.95
+    """0 gives one-step advantages, and 1 Monte Carlo ones."""
+    clip_epsilon: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """How far the probability ratio may move from 1 before it earns nothing more."""
+    entropy_coeff: _Weight = 0.01
+    """The weight of the entropy bonus."""
+    critic_coeff: Positive = 0.5
+    """The weight of the critic's squared error."""
+    max_grad_norm: Positive = 0.5
+    """The actor's and the critic's gradients are each clipped to this norm."""
+
+    def needs_team_rows(self, *, has_state: bool) -> str | None:
+        if self.critic == "centralised" and not has_state:
+            return "with no `specs.state`, its centralised critic reads every agent's observation"
+        return None
+
+    def learning(self, group: Group) -> Learning:
+        head = head_for(group.action)
+        own = group.under(group.key("observation"))
+        known = own | group.everything() if self.critic == "centralised" else own
+        number, single = Spec.number(), Spec("continuous", "float32")
+        drawn = {"raw_action": head.draw, "log_prob": single}
+        return Learning(
+            networks={
+                "actor": group.model.network(own, head.output.width),
+                "critic": group.model.network(known, 1),
+            },
+            acts=group.keyed({head.name: head.output, **drawn}),
+            stores=group.keyed({**drawn, "advantage": number, "value_target": number}),
+            terms=group.keyed(dict.fromkeys(_TERMS, single)),
+            losses=tuple(map(group.key, _LOSSES)),
+            recipe=recipe(
+                "shapewright_plugins.algorithms.ppo_impl.PpoLearner",
+                loss=deferred(
+                    "shapewright_plugins.algorithms.ppo_impl.PpoTerms",
+                    clip_epsilon=self.clip_epsilon,
+                    entropy_coeff=self.entropy_coeff,
+                    critic_coeff=self.critic_coeff,
+                ),
+                optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
+                output=head.name,
+                share_parameters=self.share_parameters,
+                epochs=self.epochs,
+                gamma=self.gamma,
+                gae_lambda=self.gae_lambda,
+                max_grad_norm=self.max_grad_norm,
+            ),
+        )

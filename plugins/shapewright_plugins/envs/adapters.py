@@ -1,0 +1,22 @@
+"""The env libraries that `env.library` can name."""
+
+from shapewright.component import EnvAdapter, Recipe, recipe
+
+
+class PettingZoo(EnvAdapter):
+    """An env of PettingZoo's parallel API."""
+
+    name = "pettingzoo"
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.pettingzoo_impl.ParallelSimulator")
+
+
+class Gymnasium(EnvAdapter):
+    """A Gymnasium env: one group of one agent."""
+
+    name = "gymnasium"
+    single_agent = True
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.gymnasium_impl.GymnasiumSimulator")

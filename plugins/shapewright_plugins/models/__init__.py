@@ -1,0 +1,1 @@
+"""Models: from the specs that a network reads to its layers."""

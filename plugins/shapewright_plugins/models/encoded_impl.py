@@ -1,0 +1,90 @@
+"""The layers of the built-in models. Each takes any number of leading axes."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+
+
+class EncodedNetwork(nn.Module):
+    def __init__(
+        self, encoders: Sequence[Sequence[nn.Module]], widths: Sequence[int], activation: str
+    ) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
+        # Small first outputs give a nearly uniform policy and values near zero.
+        head = _initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
+        self.trunk = nn.Sequential(*_layers(widths[:-1], _ACTIVATIONS[activation]), head)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        encoded = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
+        outputs: Tensor = self.trunk(torch.cat(encoded, -1))
+        return outputs
+
+
+class Arrange(nn.Module):
+    """Gives float32 `[..., *kept, rest]`: indices become one-hots, and other axes are merged."""
+
+    def __init__(
+        self, rank: int, kept: Sequence[int], classes: Sequence[int], start: int, divisor: float = 1
+    ) -> None:
+        super().__init__()
+        self.rank, self.kept, self.classes = rank, list(kept), list(classes)
+        self.start, self.divisor = start, divisor
+
+    def forward(self, values: Tensor) -> Tensor:
+        leading = values.ndim - self.rank
+        if len(self.classes) > 1:
+            choices = zip((values.long() - self.start).unbind(-1), self.classes, strict=True)
+            values = torch.cat([nn.functional.one_hot(*choice) for choice in choices], -1)
+        elif self.classes:
+            values = nn.functional.one_hot(values.long() - self.start, self.classes[0])
+        places = [leading + place for place in range(len(self.kept))]
+        values = values.movedim([leading + place for place in self.kept], places)
+        values = values.unsqueeze(-1).flatten(leading + len(self.kept)).float()
+        return values if self.divisor == 1 else values / self.divisor
+
+
+class EntityEncoder(nn.Module):
+    """Reads each row beside row 0, and takes the max over the rows that are not all zeros."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.rows = nn.Sequential(*_layers(widths, nn.ReLU))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        pairs = torch.cat([rows, rows[..., :1, :].expand_as(rows)], -1)
+        # After a ReLU nothing is below zero, so a zeroed row never wins.
+        present: Tensor = self.rows(pairs) * rows.any(-1, keepdim=True)
+        return present.max(-2).values
+
+
+class ImageEncoder(nn.Module):
+    """Takes `[..., height, width, planes]`."""
+
+    def __init__(self, channels: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for (before, after), (down, across) in zip(pairwise(channels), strides, strict=True):
+            convolution = nn.Conv2d(before, after, 3, (down, across), padding=1)
+            self.layers.extend([_initialised(convolution), nn.ReLU()])
+
+    def forward(self, images: Tensor) -> Tensor:
+        flat = images.reshape(-1, *images.shape[-3:]).permute(0, 3, 1, 2)
+        features: Tensor = self.layers(flat).flatten(1)
+        return features.reshape(*images.shape[:-3], features.shape[-1])
+
+
+def _layers(widths: Sequence[int], activation: type[nn.Module]) -> list[nn.Module]:
+    pairs = [(_initialised(nn.Linear(*pair)), activation()) for pair in pairwise(widths)]
+    return [layer for pair in pairs for layer in pair]
+
+
+def _initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,1 @@
+"""Transforms: a shape rule in each module, and their torch code in `*_impl`."""
