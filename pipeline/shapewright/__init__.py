@@ -1,0 +1,24 @@
+"""Multi-agent RL from YAML, with every tensor shape checked before anything is built.
+
+Each name is imported when it is first used, so that `import shapewright` loads no torch.
+"""
+
+import time
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shapewright.api import check, run
+    from shapewright.diagnostics import Fault
+    from shapewright.runtime import ShapeSafeBuffer
+
+__all__ = ["Fault", "ShapeSafeBuffer", "check", "run"]
+
+_IMPORTED = time.monotonic()
+_HOMES = {"check": "api", "run": "api", "Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shapewright' has no attribute {name!r}")
+    return getattr(import_module(f"shapewright.{_HOMES[name]}"), name)

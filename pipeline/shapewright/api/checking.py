@@ -1,0 +1,165 @@
+"""Checks one config, a sweep, or many files, and reports each cause once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from shapewright.checker import Verdict, check_config
+from shapewright.config import GROUPS, Loader
+from shapewright.config.source import SUFFIXES
+from shapewright.config.sweeps import points
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.plan import Plan
+
+Argument = str | Path | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `check` found."""
+
+    configs: int
+    diagnostics: tuple[Diagnostic, ...]
+    plan: Plan | None = None
+    """Set where one config was checked and it has no error."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no error. There may be warnings."""
+        return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class Subject(NamedTuple):
+    """A config to check, or a sweep of them."""
+
+    loader: Loader
+    overrides: Sequence[str]
+    name: str = ""
+    """How it is told apart from the others."""
+
+
+def check(*arguments: Argument, config_dir: str | Path | None = None) -> Report:
+    """Checks what `shapewright check` would: experiment files, folders, overrides and sweeps."""
+    paths, overrides = split(arguments)
+    return check_all(subjects(paths, overrides, Path(config_dir) if config_dir else None))
+
+
+def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
+    """Tells files from overrides. A name with a `=` in it is a file only if there is one."""
+    paths, overrides = [], []
+    for argument in arguments:
+        for each in [argument] if isinstance(argument, str | Path) else argument:
+            is_override = isinstance(each, str) and ("=" in each or each.startswith(("~", "+")))
+            if is_override and not (str(each).endswith(SUFFIXES) and _exists(Path(each))):
+                overrides.append(str(each))
+            else:
+                paths.append(Path(each))
+    return paths, overrides
+
+
+def subjects(
+    paths: Sequence[Path], overrides: Sequence[str], config_dir: Path | None
+) -> Iterator[Subject]:
+    """A file is an experiment, unless a folder has it in a subfolder named after a group."""
+    if not paths:
+        yield Subject(Loader(None, config_dir), overrides)
+    for path in paths:
+        for file in config_files(path) if path.is_dir() else [path]:
+            group = file.absolute().parent.name
+            if path.is_dir() and group in (*GROUPS, "tuned") and group != "experiment":
+                loader = Loader(None, file.absolute().parents[1])
+                choices = _choosing(loader, group, file.stem)
+                yield Subject(loader, [*choices, *overrides], str(file))
+            elif path.is_dir() and group == "experiment":
+                yield Subject(
+                    Loader(file, config_dir or file.absolute().parents[1]), overrides, str(file)
+                )
+            else:
+                yield Subject(Loader(file, config_dir), overrides, str(file))
+
+
+def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
+    """Every preset of every group, with the defaults for the other groups."""
+    loader = Loader(None, config_dir)
+    for group in (*GROUPS, "tuned"):
+        for name in loader.presets(group):
+            if (group, name) != ("env", "custom"):
+                choices = _choosing(loader, group, name)
+                yield Subject(loader, [*choices, *overrides], " ".join(choices))
+
+
+def config_files(folder: Path) -> list[Path]:
+    """Hidden folders are left out: Hydra keeps copies of configs in `.hydra`."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix in SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.parts[-2:] != ("env", "custom.yaml")
+    )
+
+
+def check_all(subjects: Iterable[Subject]) -> Report:
+    found: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
+    configs, last = 0, None
+    for subject in subjects:
+        for name, last in _verdicts(subject):
+            configs += 1
+            for diagnostic in last.diagnostics:
+                place = diagnostic.origin if diagnostic.file or not diagnostic.keys else None
+                cause = (diagnostic.code, diagnostic.keys or diagnostic.message, place)
+                found.setdefault(cause, (diagnostic, []))[1].append(name)
+    diagnostics = tuple(_counted(first, names, configs) for first, names in found.values())
+    return Report(configs, diagnostics, last.plan if last and configs == 1 else None)
+
+
+def verdict_on(loader: Loader, overrides: Sequence[str]) -> Verdict:
+    try:
+        return check_config(loader.compose(overrides))
+    except Fault as fault:
+        return Verdict(fault.diagnostics)
+
+
+def _verdicts(subject: Subject) -> Iterator[tuple[str, Verdict]]:
+    loader, overrides, name = subject
+    try:
+        swept = points(loader, loader.listed_sweeps(overrides))
+    except Fault as fault:
+        yield name, Verdict(fault.diagnostics)
+        return
+    for point in swept:
+        varied = [text for text in point if text not in overrides]
+        yield " ".join(filter(None, [name, *varied])), verdict_on(loader, point)
+
+
+def _counted(diagnostic: Diagnostic, names: list[str], configs: int) -> Diagnostic:
+    if configs == 1 or (len(names) == 1 and names[0] in ("", diagnostic.file)):
+        return diagnostic
+    first = f"`{names[0]}`"
+    note = (
+        f"in {first}"
+        if len(names) == 1
+        else f"in {len(names):,} of {configs:,} configs, first in {first}"
+    )
+    return replace(diagnostic, notes=(*diagnostic.notes, note))
+
+
+def _choosing(loader: Loader, group: str, name: str) -> list[str]:
+    """The overrides that bring a preset in. A tuning is named after its env and algorithm."""
+    if group == "tuned":
+        for algorithm in loader.presets("algorithm"):
+            if name.endswith(f"_{algorithm}"):
+                return [f"env={name.removesuffix(f'_{algorithm}')}", f"algorithm={algorithm}"]
+    return [f"{group}={name}"]
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,34 @@
+"""The command line: `shapewright ARGS`, or `python run.py ARGS`."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from shapewright.cli import check, explain, run
+from shapewright.cli.output import show_diagnostics
+from shapewright.diagnostics import Fault
+
+_COMMANDS = {"run": run.main, "check": check.main, "explain": explain.main}
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 if all is fine, 1 if the config or the run failed, and 2 for wrong usage."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    command = _COMMANDS[words.pop(0) if words and words[0] in _COMMANDS else "run"]
+    try:
+        return command(words)
+    except SystemExit as stop:
+        if not isinstance(stop.code, int | None):
+            raise
+        return stop.code or 0
+    except Fault as fault:
+        show_diagnostics(fault.diagnostics, stderr=True)
+        return 1
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Whoever reads the output has had enough. Python would complain of it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

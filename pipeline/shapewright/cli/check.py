@@ -1,0 +1,44 @@
+"""`shapewright check`"""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+from shapewright.api.checking import Report, check_all, config_files, presets, subjects
+from shapewright.cli.output import counted, show_diagnostics
+from shapewright.cli.usage import files_and_overrides, parser_for
+from shapewright.diagnostics.render import as_annotation, as_json
+
+
+def main(words: Sequence[str]) -> int:
+    parser = parser_for("check", "Checks configs and sweeps, and builds nothing.", "FILE or DIR")
+    parser.add_argument("--all", action="store_true", help="check every preset too")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument("--format", choices=["text", "json", "github"], default="text")
+    parser.add_argument("--multirun", "-m", action="store_true", help="as for `run`; not needed")
+    given = parser.parse_intermixed_args(words)
+    paths, overrides = files_and_overrides(parser, given.words, given.config_dir, many=True)
+    for path in paths:
+        if path.is_dir() and not config_files(path):
+            parser.error(f"`{path}` holds no .yaml or .yml file")
+
+    named = subjects(paths, overrides, given.config_dir) if paths or not given.all else ()
+    report = check_all(chain(presets(overrides, given.config_dir) if given.all else (), named))
+    show_report(report, given.format)
+    return int(not report.ok or (given.strict and bool(report.diagnostics)))
+
+
+def show_report(report: Report, form: str) -> None:
+    if form == "json":
+        diagnostics = [as_json(diagnostic) for diagnostic in report.diagnostics]
+        print(json.dumps({"configs": report.configs, "diagnostics": diagnostics}, indent=1))
+        return
+    if form == "github":
+        for diagnostic in report.diagnostics:
+            print(as_annotation(diagnostic))
+    else:
+        show_diagnostics(report.diagnostics, stderr=False)
+    severities = Counter(diagnostic.severity for diagnostic in report.diagnostics)
+    found = ", ".join(counted(count, name) for name, count in sorted(severities.items()))
+    print(f"{counted(report.configs, 'config')} checked: {found or 'no faults'}")

@@ -1,0 +1,80 @@
+"""`shapewright explain`"""
+
+import json
+import re
+from collections.abc import Sequence
+from textwrap import fill
+from typing import Any
+
+from shapewright.api.checking import Report, verdict_on
+from shapewright.cli.check import show_report
+from shapewright.cli.lesson import lesson
+from shapewright.cli.output import console, show_diagnostics
+from shapewright.cli.usage import files_and_overrides, parser_for
+from shapewright.config import Loader
+from shapewright.diagnostics.render import as_json
+from shapewright.plan import Plan
+from shapewright.registry import all_codes
+from shapewright.shapes import Spec
+
+_CODE = re.compile(r"[A-Za-z]+\d+")
+
+
+def main(words: Sequence[str]) -> int:
+    description = "Shows every key's shape at every stage, or what a diagnostic's code means."
+    parser = parser_for("explain", description, "FILE or CODE")
+    parser.add_argument("--format", choices=["text", "json"], default="text")
+    given = parser.parse_intermixed_args(words)
+    if len(given.words) == 1 and _CODE.fullmatch(given.words[0]):
+        codes = all_codes()
+        if not (code := codes.get(given.words[0].upper())):
+            parser.error(f"there is no code `{given.words[0]}`: there are {', '.join(codes)}")
+        if given.format == "json":
+            print(json.dumps({"code": code.id, **vars(code)}, indent=1))
+        else:
+            print(f"{code.severity}[{code.id}]: {code.title}\n\n{fill(code.explanation, 88)}")
+        return 0
+
+    paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
+    verdict = verdict_on(Loader(paths[0] if paths else None, given.config_dir), overrides)
+    if verdict.plan is None:
+        show_report(Report(1, verdict.diagnostics), given.format)
+        return 1
+    if given.format == "json":
+        diagnostics = [as_json(diagnostic) for diagnostic in verdict.diagnostics]
+        print(json.dumps({**_as_json(verdict.plan), "diagnostics": diagnostics}, indent=1))
+    else:
+        show_diagnostics(verdict.diagnostics, stderr=True)
+        console().print(*lesson(verdict.plan), sep="\n")
+    return 0
+
+
+def _as_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "stages": [
+            {"name": stage.name, "keys": {key: _spec(spec) for key, spec in stage.keys.items()}}
+            for stage in plan.stages
+        ],
+        "networks": {
+            f"{group}.{name}": {
+                "encoders": network.encoders,
+                "inputs": network.input_width,
+                "outputs": network.outputs,
+            }
+            for group, learning in plan.learning.items()
+            for name, network in learning.networks.items()
+        },
+        "buffer_bytes": plan.buffer_bytes,
+    }
+
+
+def _spec(spec: Spec) -> dict[str, Any]:
+    classes = {"classes": spec.classes} if spec.classes else {}
+    return {
+        "axes": spec.names,
+        "shape": spec.shape,
+        "batch_axes": len(spec.batch),
+        "dtype": spec.dtype,
+        "kind": spec.kind,
+        **classes,
+    }

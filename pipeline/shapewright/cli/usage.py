@@ -1,0 +1,60 @@
+"""What the commands' argument parsers share."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from shapewright.api.checking import split
+from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import nearest
+
+OVERVIEW = """\
+usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
+       shapewright check [FILE or DIR ...] [key=value ...]
+       shapewright explain [FILE] [key=value ...]       every key's shape at every stage
+       shapewright explain CODE                         what a diagnostic means
+
+FILE is an experiment, laid over the base config. For example:
+
+  shapewright env=kaz agents.archers=1
+  shapewright -m agents.archers=1,2,3 algorithm=ippo,mappo
+  shapewright check 'agents.archers=range(1,9)'
+
+Hydra's flags work as usual: -m, --cfg job, --config-dir DIR, hydra.run.dir=DIR, --hydra-help.
+`shapewright check --help` and `shapewright explain --help` list their own.
+"""
+
+
+def parser_for(command: str, description: str, words: str) -> ArgumentParser:
+    parser = ArgumentParser(f"shapewright {command}", description=description, allow_abbrev=False)
+    parser.add_argument("words", nargs="*", metavar=words, help="and any `key=value` overrides")
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
+    return parser
+
+
+def files_and_overrides(
+    parser: ArgumentParser, words: Sequence[str], config_dir: Path | None, *, many: bool = False
+) -> tuple[list[Path], list[str]]:
+    """Ends the program with status 2 unless the words make sense."""
+    paths, overrides = split(words)
+    if config_dir and not config_dir.is_dir():
+        parser.error(printable(f"there is no folder `{config_dir}`"))
+    for path in paths:
+        if not path.exists():
+            command = nearest(str(path), ["run", "check", "explain"])
+            hint = (
+                f"did you mean `{command}`, as the first word?"
+                if command
+                else "an override is `key=value`"
+            )
+            parser.error(
+                printable(
+                    f"there is no file `{path}`"
+                    + ("" if path.suffix in (".yaml", ".yml") else f"; {hint}")
+                )
+            )
+        if path.is_dir() and not many:
+            parser.error(printable(f"`{path}` is a folder, not an experiment file"))
+    if len(paths) > 1 and not many:
+        parser.error(f"give one experiment file, not {len(paths)}")
+    return paths, overrides
