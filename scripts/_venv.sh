@@ -1,0 +1,33 @@
+# Sourced by the other scripts, with $root set to the checkout.
+
+# Prints the first Python that the project supports. $PYTHON overrides the search.
+find_python() {
+    for python in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do
+        if "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+            echo "$python"
+            return
+        fi
+    done
+    echo "Shapewright needs Python 3.11, 3.12 or 3.13: install one, or name it in \$PYTHON" >&2
+    return 1
+}
+
+# install VENV PIP_ARGUMENTS...
+install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --constraint "$root/constraints.txt" "${@:2}" >&2
+}
+
+# ensure VENV FUNCTION: makes the venv and fills it, unless that was done for these requirements.
+ensure() {
+    local stamp
+    stamp=$({ echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum)
+    if [ "$(cat "$1/.stamp" 2>/dev/null)" != "$stamp" ]; then
+        echo "Installing into $1 ..." >&2
+        local python
+        python=$(find_python)
+        "$1/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$1"
+        "$2" "$1"
+        echo "$stamp" >"$1/.stamp"
+    fi
+}
