@@ -82,11 +82,11 @@ def claim(folder: Path | None) -> None:
         ):
             message = f"`{folder}` holds the results of another run"
             raise Fault(FOLDER_UNUSABLE(message, help="name a new folder, or remove this one"))
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise Fault(FOLDER_UNUSABLE(f"`{folder}` is not writable"))
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be made: {error.strerror}")) from None
+        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise Fault(FOLDER_UNUSABLE(f"`{nearest}` is not a folder that can be written to"))
 
 
 def job(config: Config, folder: Path, *, warn: Warn, watchers: Sequence[Sink] = ()) -> Result:

@@ -66,7 +66,11 @@ class Launch:
     def run(self, job: Callable[[Config, Path], T]) -> T:
         overrides = [*self._overrides, "hydra.mode=RUN"]
         with self._hydra() as hydra:
-            result: T = hydra.run(self._name, _Task(self._loader, job), overrides).return_value
+            returned = hydra.run(self._name, _Task(self._loader, job), overrides)
+        # `return_value` would raise too, but only after printing a line of its own.
+        result: T | Exception = returned._return_value
+        if isinstance(result, Exception):
+            raise result
         return result
 
     def sweep(self, job: Callable[[Config, Path], T]) -> list[T]:

@@ -14,11 +14,12 @@ def listing(names: Iterable[object], joiner: str = "and") -> str:
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known name that `word` most likely misspells or abbreviates."""
-    names = sorted(known)
+    names = {name.lower(): name for name in sorted(known)}
     lower = word.lower()
     close = get_close_matches(lower, names, n=1, cutoff=0.7)
     containing = [name for name in names if len(lower) > 3 and (lower in name or name in lower)]
-    return next(iter(close or get_close_matches(lower, containing, n=1, cutoff=0)), None)
+    found = close or get_close_matches(lower, containing, n=1, cutoff=0)
+    return names[found[0]] if found else None
 
 
 def offer(word: str, known: Iterable[str]) -> str:

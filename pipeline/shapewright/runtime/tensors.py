@@ -7,7 +7,8 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from shapewright.shapes import DType, Specs
+from shapewright.shapes import AGENT, DType, Specs
+from shapewright.shapes.keys import NEXT, under
 
 Leaf = TypeVar("Leaf")
 Node = TypeVar("Node")
@@ -32,7 +33,7 @@ def leaves(data: TensorDictBase) -> dict[str, Tensor]:
 
 
 class Tree:
-    """How keys nest. A node has the batch axes that all its leaves share, as TorchRL expects."""
+    """How keys nest. Within a group, `agent` is a batch axis of the nodes too, as in TorchRL."""
 
     def __init__(self, specs: Specs, depth: int = 0) -> None:
         self._leaves: dict[str, str] = {}
@@ -44,8 +45,9 @@ class Tree:
             else:
                 self._leaves[name] = key
         self._nodes = {name: Tree(own, depth + 1) for name, own in inner.items()}
-        shortest = min((spec.batch for spec in specs.values()), key=len, default=())
-        self._sizes = tuple(axis.size for axis in shortest)
+        key, spec = next(iter(specs.items()))
+        is_in_group = depth > under(key, NEXT)
+        self._sizes = tuple(a.size for a in spec.batch if is_in_group or a.name != AGENT)
 
     def fold(
         self, values: Mapping[str, Leaf], node: Callable[[dict[str, Any], tuple[int, ...]], Node]

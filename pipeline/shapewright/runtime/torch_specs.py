@@ -14,13 +14,10 @@ from shapewright.shapes.axis import unnamed
 from shapewright.shapes.spec import compact_bound
 
 
-def composite(specs: Specs, *, batch: tuple[Axis, ...] | None = None) -> data.Composite:
+def composite(specs: Specs) -> data.Composite:
     """The specs as one nested Composite, each group with its agent axis as a batch axis."""
     built = {key: tensor_spec(spec) for key, spec in specs.items()}
-    result = Tree(specs).fold(built, lambda children, sizes: data.Composite(children, shape=sizes))
-    if batch is None:
-        return result
-    return data.Composite(dict(result.items()), shape=tuple(axis.size for axis in batch))
+    return Tree(specs).fold(built, lambda children, sizes: data.Composite(children, shape=sizes))
 
 
 def tensor_spec(spec: Spec) -> data.TensorSpec:

@@ -60,10 +60,7 @@ class Tap(Transform):
     def transform_observation_spec(self, observation_spec: Any) -> Any:
         for key in self._gone:
             observation_spec.pop(nested(key), None)
-        planned = composite(self._seen)
-        if planned.ndim > observation_spec.ndim:
-            planned = Composite(dict(planned.items()), shape=observation_spec.shape)
-        _overlay(observation_spec, planned)
+        _overlay(observation_spec, composite(self._seen))
         return observation_spec
 
     def _reset(

@@ -33,7 +33,7 @@ class BatchedEnv(EnvBase):
         patterns: Mapping[str, Sequence[str]],
         mismatch: Mismatch = lambda key, shape, dtype: None,
     ) -> None:
-        (envs,) = batch = specs[following("done")].batch
+        (envs,) = specs[following("done")].batch
         super().__init__(batch_size=torch.Size([envs.size]))
         roster = agent_axes(specs)
         self._planned = specs
@@ -58,14 +58,14 @@ class BatchedEnv(EnvBase):
             k.removeprefix(f"{NEXT}."): s for k, s in specs.items() if k.startswith(f"{NEXT}.")
         }
         flags = {key: spec for key, spec in after.items() if key.rpartition(".")[2] in FLAGS}
-        self.observation_spec = composite(seen, batch=batch)
+        self.observation_spec = composite(seen)
         self.full_action_spec = composite(
-            {f"{group}.action": specs[f"{group}.action"] for group in roster}, batch=batch
+            {f"{group}.action": specs[f"{group}.action"] for group in roster}
         )
         self.full_reward_spec = composite(
-            {key: spec for key, spec in after.items() if key not in flags}, batch=batch
+            {key: spec for key, spec in after.items() if key not in flags}
         )
-        self.full_done_spec = composite(flags, batch=batch)
+        self.full_done_spec = composite(flags)
         self._groups = list(roster)
         self._intake = Intake(seen, after, self._seats, mismatch)
         self._reset_tree, self._step_tree = Tree(seen | flags), Tree(seen | after)

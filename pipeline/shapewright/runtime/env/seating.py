@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from shapewright.diagnostics import Fault, Size, listing
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.runtime.env.simulator import Simulator
-from shapewright.shapes import Axis, Spec, Specs
+from shapewright.shapes import Axis, Spec, Specs, is_float
+from shapewright.shapes.rearranging import value_range
 from shapewright.shapes.spec import Bound
 
 Array = NDArray[Any]
@@ -88,17 +89,26 @@ def _shows(live: Spec, declared: Spec) -> bool:
 
 def _takes(live: Spec, declared: Spec) -> bool:
     """Whether every declared action is, or can be encoded as, one that the space contains."""
-    if live.choices or declared.choices:
+    if live.choices:
         same_start = live.start == declared.start or not (live.is_index and declared.is_index)
         return live.choices == declared.choices and same_start
-    if live.feature_shape != declared.feature_shape or live.kind != declared.kind:
+    if live.feature_shape != declared.feature_shape:
+        return False
+    low: Bound
+    high: Bound
+    if declared.kind != "continuous":
+        low, high = value_range(declared)
+    elif live.kind == "continuous" and is_float(live.dtype):
+        low, high = declared.low, declared.high
+    else:
         return False
 
     def rounded(bound: Bound, unset: float) -> Array:
         return np.asarray(unset if bound is None else bound, np.float32)
 
-    above = rounded(declared.low, -inf) >= rounded(live.low, -inf)
-    return bool(above.all() and (rounded(declared.high, inf) <= rounded(live.high, inf)).all())
+    lowest, highest = (0, 1) if live.kind == "binary" else (live.low, live.high)
+    above = rounded(low, -inf) >= rounded(lowest, -inf)
+    return bool(above.all() and (rounded(high, inf) <= rounded(highest, inf)).all())
 
 
 def _same_classes(live: Spec, declared: Spec) -> bool:
@@ -107,13 +117,13 @@ def _same_classes(live: Spec, declared: Spec) -> bool:
 
 def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
     """Turns one agent's action from its declared form into the form that the env takes."""
-    if not declared.choices and live.kind == "continuous":
+    if declared.kind == "continuous":
         # The declared bounds fit within the space only up to rounding.
         low, high = (
             None if b is None else np.asarray(b, live.dtype) for b in (live.low, live.high)
         )
         return lambda action: np.clip(np.array(action, live.dtype), low, high)
-    if declared.is_index == live.is_index:
+    if declared.is_index == live.is_index or not live.choices:
         return lambda action: np.array(action, live.dtype).reshape(live.feature_shape)
     offsets = np.cumsum([0, *live.choices[:-1]])
 

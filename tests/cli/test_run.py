@@ -1,0 +1,118 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from experiments import ROOT, clock, in_a_new_process, lines, written
+
+RUN = ROOT / "run.py"
+SHORT = ["collector.num_envs=2", "collector.frames_per_batch=32"]
+
+
+def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
+    done = in_a_new_process(RUN, "env=kaz", "agents.archers=1", *SHORT, "collector.total_frames=40")
+    (folder,) = Path("outputs").glob("*/*")
+    assert (done.returncode, done.stderr) == (0, "")
+    printed = done.stdout.splitlines()
+    assert printed[0].split() == ["stage", "key", "predicted", "observed"]
+    assert "[env=2, agent=1 | entity=22, feature=11]" in printed[1]
+    assert [line.split()[0] for line in printed if "frames/s" in line] == ["32/64", "64/64"]
+    assert f"  results: {folder.absolute()}" in printed
+    assert len(printed) < 20
+    assert {"plan.json", "trace.jsonl", "metrics.jsonl", "wandb"} <= {
+        p.name for p in folder.iterdir()
+    }
+    assert {"frames", "seconds", "collect/fps"} <= set(lines(folder / "metrics.jsonl")[0])
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_ends_it_cleanly():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, RUN, *SHORT, "hydra.run.dir=out"]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs}
+    with subprocess.Popen(command, env={**os.environ, "TERM": "xterm"}, **streams) as process:
+        os.close(theirs)
+        shown = b""
+        while b"frames/s" not in shown:
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        while b"interrupted" not in shown:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    assert process.returncode == 130
+    assert "━" in shown.decode(errors="replace")
+    assert b"Traceback" not in shown
+    assert lines("out/metrics.jsonl")
+
+
+def test_without_the_dependencies_it_says_so_in_one_line():
+    done = in_a_new_process("-S", RUN)
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1
+    assert "scripts/run" in done.stderr
+
+
+def test_a_mistake_stops_the_run_before_any_folder_is_made(cli):
+    status, printed = cli("agents.archer=1")
+    assert status == 1
+    assert "did you mean `archers`?" in printed
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["chek"], "did you mean `check`"),
+        (["missing.yaml"], "there is no file `missing.yaml`"),
+        (["--bogus"], "unrecognized arguments"),
+        (["."], "is a folder"),
+        (["check", "--format", "xml"], "invalid choice"),
+        (["explain", "S999"], "there is no code `S999`"),
+        (["--config-dir", "nowhere"], "there is no folder `nowhere`"),
+    ],
+)
+def test_wrong_usage_has_status_two(cli, words, message):
+    status, printed = cli(*words)
+    assert status == 2
+    assert message in printed
+
+
+def test_another_runs_results_are_never_overwritten(cli):
+    assert cli(written(clock()), "hydra.run.dir=out")[0] == 0
+    before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+    status, printed = cli("exp.yaml", "hydra.run.dir=out", "seed=1")
+    assert status == 1
+    assert "holds the results of another run" in printed
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_a_target_is_found_beside_the_file(cli):
+    written("from toy_envs import Clock as Mine", "elsewhere/my_own_env.py")
+    file = written(clock(), "elsewhere/exp.yaml")
+    assert cli("run", file, "env.target=my_own_env.Mine")[0] == 0
+
+
+def test_hydras_own_flags_work(cli):
+    status, printed = cli("--cfg", "job", "--resolve", "agents.archers=3")
+    assert status == 0
+    assert "num_archers: 3" in printed
+    assert "env: custom, kaz" in cli("--help")[1]
+
+
+def test_one_bad_point_stops_a_sweep_before_its_first_job(cli):
+    status, printed = cli("-m", "collector.num_envs=16,7", "seed=range(50)")
+    assert status == 1
+    assert printed.count("error[") == 1
+    assert "in 50 of 100 configs, first in `collector.num_envs=7 seed=0`" in printed
+    assert list(Path().iterdir()) == []
+
+
+def test_a_job_that_fails_stops_no_other(cli):
+    status, printed = cli("-m", written(clock()), "env.args.agents=3,2,4", "hydra.sweep.dir=out")
+    assert status == 1
+    assert printed.count("error[S502]") == 2
+    assert "1 of 3 jobs finished; failed: #0, #2" in printed
+    assert lines("out/1/metrics.jsonl")

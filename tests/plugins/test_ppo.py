@@ -1,0 +1,135 @@
+import pytest
+import torch
+from tensordict import TensorDict
+
+from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training
+from shapewright_plugins.algorithms.ppo_impl import advantages
+
+
+def ending(flag, steps=3, agents=2):
+    last = (torch.arange(steps) == steps - 1).view(1, steps, 1, 1).expand(1, steps, agents, 1)
+    after = {"reward": torch.ones(1, steps, agents, 1), "done": last}
+    return TensorDict({**after, "terminated": last & (flag == "terminated")}, [1, steps, agents])
+
+
+@pytest.mark.parametrize("agents", [1, 2, 3])
+def test_gae_runs_along_time(agents):
+    zeros = torch.zeros(1, 3, agents, 1)
+    advantage, target = advantages(zeros, zeros, ending("terminated", agents=agents), 1.0, 1.0)
+    assert advantage[0, :, :, 0].T.tolist() == target[0, :, :, 0].T.tolist() == [[3, 2, 1]] * agents
+
+
+@pytest.mark.parametrize(
+    ("flag", "targets"), [("terminated", [3, 2, 1]), ("truncated", [103, 102, 101])]
+)
+def test_only_a_truncated_step_is_bootstrapped(flag, targets):
+    values = torch.full((1, 3, 2, 1), 100.0)
+    assert advantages(values, values, ending(flag), 1.0, 1.0)[1][0, :, 0, 0].tolist() == targets
+
+
+def test_the_bootstrap_is_from_the_true_last_observation():
+    config = clock(envs=1, agents=1, steps=4, length=3, ending="truncated")
+    with training(config, "algorithm.gamma=1", "algorithm.gae_lambda=1") as run:
+        learner = run.learners["team"]
+        learner.critic.outputs = lambda seen: 10 * seen["team", "observation"][..., 1:2]
+        targets = learner.prepare(next(iter(run.collector)))["value_target"]
+    assert targets.flatten().tolist() == [33, 32, 31, 11]
+
+
+def test_dead_rows_enter_no_loss_and_no_statistic():
+    def learnt(junk):
+        with training(clock(dies={"1": 2})) as run:
+            learner, batch = run.learners["team"], next(iter(run.collector))
+            dead = ~batch["team", "mask"]
+            for key in [("team", "observation"), ("team", "log_prob"), ("next", "team", "reward")]:
+                batch[key][dead] += junk
+            batch["team"].update(dict(learner.prepare(batch)))
+            metrics = learner.update(batch.flatten(0, 1))
+            networks = (learner.actor, learner.critic)
+            return metrics, torch.cat([p.flatten() for net in networks for p in net.parameters()])
+
+    torch.testing.assert_close(learnt(0), learnt(5))
+
+
+def test_one_agent_with_five_actions_has_five_logits():
+    plan = plan_of(clock(agents=1))
+    run_and_compare(plan)
+    assert plan.specs("policy")["team.logits"].shape == (2, 1, 5)
+
+
+def test_a_gaussian_over_two_axes_has_one_ratio_per_agent_and_step():
+    plan = plan_of(echo({"observation": box(3), "action": box(2, 2, low=0, high=1)}))
+    run_and_compare(plan)
+    assert plan.specs("loss")["team.ratio"].shape == (10, 2)
+
+
+def test_the_first_ratio_is_one_even_where_the_action_was_clipped():
+    with training(echo({"observation": box(3), "action": box(4, low=0, high=1)})) as run:
+        learner, batch = run.learners["team"], next(iter(run.collector))
+        batch["team"].update(dict(learner.prepare(batch)))
+        assert (batch["team", "action"] == 1).any()
+        assert learner.update(batch.flatten(0, 1))["kl"] < 1e-7
+
+
+def test_a_centralised_critic_without_a_state_reads_every_agent():
+    plan = plan_of(clock(agents=3), "algorithm=mappo")
+    run_and_compare(plan)
+    assert plan.learning["team"].networks["critic"].input_width == 3 + 3 * 3
+
+
+def final_return(action, *overrides, observation=None, iterations=12, **args):
+    specs = {"observation": observation or discrete(2), "action": action}
+    if mask := args.pop("action_mask", None):
+        specs["action_mask"] = mask
+    config = echo(specs, envs=4, steps=32)
+    config["env"] |= {"target": "toy_envs.Signal"}
+    config["env"]["args"] |= args
+    tuning = [
+        "algorithm.lr=3e-3",
+        "buffer.batch_size=64",
+        f"collector.total_frames={128 * iterations}",
+    ]
+    with training(config, *tuning, *overrides) as run:
+        return list(run)[-1]["team/return"]
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        discrete(3, start=5),
+        {"kind": "multi_categorical", "nvec": [3, 4]},
+        {"kind": "one_hot", "shape": [2, 3]},
+        {"kind": "multi_one_hot", "nvec": [2, 3]},
+        {"kind": "binary", "shape": [3]},
+        box(2, 2, low=10, high=20),
+    ],
+    ids=lambda action: action["kind"],
+)
+def test_it_learns_every_kind_of_action(action):
+    assert final_return(action) > 0.85
+
+
+def test_it_learns_under_an_action_mask():
+    assert final_return(discrete(6), action_mask={"kind": "binary", "shape": [6]}) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("shown", "observation"),
+    [
+        ("entity", box({"entity": 5}, 3)),
+        ("image", box({"height": 12}, {"width": 16}, {"channel": 2}, dtype="uint8")),
+        ("leaf", {"cue": discrete(2), "noise": box(2)}),
+    ],
+)
+def test_it_learns_through_every_encoder(shown, observation):
+    assert final_return(discrete(2), observation=observation, shown=shown) > 0.85
+
+
+@pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
+def test_agents_act_unlike_each_other_only_with_parameters_of_their_own(buffer):
+    def score(shared):
+        overrides = [f"buffer={buffer}", f"algorithm.share_parameters={shared}"]
+        return final_return(discrete(2), *overrides, differ=True)
+
+    assert score(shared=False) > 0.85
+    assert score(shared=True) < 0.65

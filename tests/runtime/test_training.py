@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+import shapewright
+from experiments import clock, only, plan_of, run_and_compare, written
+from shapewright import Fault
+from shapewright.plan import Plan
+
+SHORT = ["collector.num_envs=2", "collector.frames_per_batch=64", "collector.total_frames=128"]
+
+
+@pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
+@pytest.mark.parametrize("algorithm", ["ippo", "mappo"])
+@pytest.mark.parametrize("mix", [["agents.archers=1"], ["agents.archers=2", "agents.knights=1"]])
+def test_kaz_trains_with_a_trace_equal_to_its_plan(mix, algorithm, buffer):
+    plan = plan_of(None, *mix, f"algorithm={algorithm}", f"buffer={buffer}", *SHORT)
+    run, metrics = run_and_compare(plan)
+    assert [each["frames"] for each in metrics] == [64, 128]
+    assert all(metrics[-1][f"{group}/loss_critic"] > 0 for group in run.learners)
+
+
+def test_one_archer_in_one_env_for_one_step():
+    ones = [f"collector.{name}=1" for name in ("num_envs", "frames_per_batch", "total_frames")]
+    run, _ = run_and_compare(plan_of(None, "experiment=one_archer", *ones))
+    assert run.buffers[0].shape == (1, 1, 1)
+
+
+def test_a_plan_runs_after_a_trip_through_json():
+    plan = plan_of(clock())
+    restored = Plan.model_validate_json(plan.model_dump_json())
+    assert restored == plan
+    run_and_compare(restored)
+
+
+def test_the_same_seed_gives_the_same_metrics():
+    def metrics(seed):
+        overrides = ["collector.total_frames=512", "env.args.max_cycles=60", "logger=none"]
+        result = shapewright.run(SHORT, overrides, f"seed={seed}")
+        timed = ("seconds", "collect/fps")
+        return [{k: v for k, v in each.items() if k not in timed} for each in result.metrics]
+
+    first = metrics(1)
+    assert any("archers/return" in each for each in first)
+    assert first == metrics(1)
+    assert first != metrics(2)
+
+
+def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):
+    monkeypatch.setattr(
+        "shapewright_plugins.transforms.axes_impl.cast", lambda x, dtype: x[..., :2]
+    )
+    config = clock(sections={"transforms": [{"type": "cast", "dtype": "float32"}]})
+    with pytest.raises(Fault) as stop:
+        shapewright.run(written(config))
+    diagnostic = only(stop.value)
+    assert (diagnostic.code, diagnostic.key) == ("S503", "transforms.0")
+    assert "is [2, 2, 2] float32, but the Plan has [env=2, agent=2, dim0=3]" in diagnostic.message
+
+
+def test_a_loss_that_is_not_finite_stops_the_run():
+    with pytest.raises(Fault) as stop:
+        shapewright.run(written(clock(rewards=[1e30])))
+    assert only(stop.value).code == "S505"
+    assert "team/loss_" in only(stop.value).message
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
+def test_cuda_is_refused_where_there_is_none():
+    with pytest.raises(Fault, match="finds no CUDA device"):
+        shapewright.run(written(clock()), "device=cuda")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_on_cuda_the_networks_move_and_the_buffer_stays(device):
+    run, _ = run_and_compare(plan_of(None, f"device={device}", "algorithm=mappo", *SHORT))
+    assert all(each.is_cuda for each in run.learners["archers"].actor.parameters())
+    assert not any(each.is_cuda for each in run.buffers[0].allocated().values())

@@ -1,0 +1,125 @@
+"""Short ways to write, check and train an experiment."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import yaml
+
+import shapewright
+from shapewright.tracking import Sink
+
+ROOT = Path(__file__).parents[2]
+
+
+def written(content, name="exp.yaml"):
+    """Saves YAML text, bytes, or a mapping in the working directory."""
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, dict):
+        content = yaml.safe_dump(content, sort_keys=False)
+    path.write_bytes(content if isinstance(content, bytes) else dedent(content).lstrip().encode())
+    return path
+
+
+def box(*shape, **options):
+    return {"kind": "continuous", "shape": list(shape), **options}
+
+
+def discrete(n, **options):
+    return {"kind": "categorical", "n": n, **options}
+
+
+def experiment(target, specs, *, agents=2, args=None, envs=2, steps=5, **sections):
+    """One group, `team`, in an env of `toy_envs`."""
+    state = {"state": specs["state"]} if "state" in specs else {}
+    return {
+        "agents": {"team": agents},
+        "env": {"library": "pettingzoo", "target": f"toy_envs.{target}", "args": args or {}},
+        "specs": {"team": {k: v for k, v in specs.items() if k != "state"}, **state},
+        "collector": {
+            "num_envs": envs,
+            "frames_per_batch": envs * steps,
+            "total_frames": envs * steps,
+        },
+        "logger": {"mode": "disabled"},
+        **sections,
+    }
+
+
+def clock(*, agents=2, envs=2, steps=5, sections=None, **args):
+    specs = {"observation": box(3), "action": discrete(5)}
+    args = {"agents": agents, **args}
+    return experiment(
+        "Clock", specs, agents=agents, args=args, envs=envs, steps=steps, **sections or {}
+    )
+
+
+def echo(specs, *, agents=2, **options):
+    """An env that emits whatever is declared. Shapes name their axes as `{name: size}`."""
+    groups = {"team": {"agents": agents, **{k: v for k, v in specs.items() if k != "state"}}}
+    args = {"groups": groups, "state": specs.get("state")}
+    return experiment("Echo", specs, agents=agents, args=args, **options)
+
+
+def checked(content=None, *overrides):
+    return shapewright.check(*([] if content is None else [written(content)]), *overrides)
+
+
+def plan_of(content=None, *overrides):
+    report = checked(content, *overrides)
+    assert report.ok, shapewright.Fault(*report.diagnostics)
+    return report.plan
+
+
+def only(report):
+    """The one diagnostic of a report or a Fault."""
+    assert len(report.diagnostics) == 1, shapewright.Fault(*report.diagnostics)
+    return report.diagnostics[0]
+
+
+class Recorder(Sink):
+    rows = ()
+
+    def trace(self, comparisons):
+        self.rows = comparisons
+
+
+def training(content=None, *overrides):
+    from shapewright.runtime.training import Training
+
+    return Training(plan_of(content, *overrides), Sink())
+
+
+def first_batch(content=None, *overrides):
+    with training(content, *overrides) as run:
+        return next(iter(run.collector))
+
+
+def run_and_compare(plan):
+    """Trains, and demands that every key of every stage was seen, and was as predicted."""
+    from shapewright.runtime.training import Training
+
+    recorder = Recorder()
+    with Training(plan, recorder) as run:
+        metrics = list(run)
+    observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
+    assert observed == {
+        (stage.name, key): (spec.shape, spec.dtype)
+        for stage in plan.stages
+        for key, spec in stage.keys.items()
+    }
+    return run, metrics
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def in_a_new_process(*words, env=None):
+    variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})}
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=variables, check=False)

@@ -1,0 +1,262 @@
+"""Small real envs whose right data can be worked out on paper."""
+
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+
+class Toy(ParallelEnv):
+    """Agent `i` terminates at step `dies[i]`. At step `length`, `ending` ends the rest."""
+
+    metadata: ClassVar = {"name": "toy"}
+
+    def __init__(self, names, length, dies=None, ending="terminated"):
+        self.possible_agents = list(names)
+        self.length, self.ending = length, ending
+        self.dies = {names[int(place)]: step for place, step in (dies or {}).items()}
+        self.rng = np.random.default_rng(0)
+        self.episode = 0
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.agents = list(self.possible_agents)
+        self.t = 0
+        self.episode += 1
+        return {a: self.observe(a) for a in self.agents}, {a: {} for a in self.agents}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents), "exactly the living agents must act"
+        for agent, action in actions.items():
+            assert self.action_space(agent).contains(action), f"{action!r} is not in the space"
+        rewards = {agent: self.reward(agent, action) for agent, action in actions.items()}
+        self.t += 1
+        over = self.t >= self.length
+        ends = {
+            a: self.dies.get(a) == self.t or (over and self.ending == "terminated") for a in actions
+        }
+        cuts = {a: over and not ends[a] for a in actions}
+        self.agents = [a for a in self.agents if not (ends[a] or cuts[a])]
+        return {a: self.observe(a) for a in actions}, rewards, ends, cuts, {a: {} for a in actions}
+
+    def reward(self, agent, action):
+        return 1.0
+
+
+class Clock(Toy):
+    """Each agent sees `[episode, step, 1 + its number]`, and gets `rewards` in turn."""
+
+    def __init__(self, agents=2, length=5, rewards=(1.0,), **options):
+        super().__init__([f"agent_{i}" for i in range(agents)], length, **options)
+        self.rewards = rewards
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (3,), np.float32)
+
+    def action_space(self, agent):
+        return spaces.Discrete(5)
+
+    def observe(self, agent):
+        return np.array([self.episode, self.t, 1 + self.possible_agents.index(agent)], np.float32)
+
+    def reward(self, agent, action):
+        return self.rewards[self.t % len(self.rewards)]
+
+
+class Liar(Clock):
+    """From step `at` on, `agent_1` is given something that its spaces rule out."""
+
+    LIES: ClassVar = {
+        "wider": lambda value: np.append(value, np.float32(0)),
+        "scalar": lambda value: value[0],
+        "row": lambda value: value[None],
+        "float64": lambda value: value.astype(np.float64),
+        "nan": lambda value: value * np.float32("nan"),
+        "mapping": lambda value: {"inner": value},
+        "ragged": lambda value: [[1.0], [1.0, 2.0]],
+        "none": lambda value: None,
+    }
+
+    def __init__(self, lie, at=0, **options):
+        super().__init__(**options)
+        self.lie, self.at = lie, at
+
+    def observe(self, agent):
+        value = super().observe(agent)
+        is_due = agent == "agent_1" and self.t >= self.at and self.lie in self.LIES
+        return self.LIES[self.lie](value) if is_due else value
+
+    def reward(self, agent, action):
+        if self.lie == "raises":
+            raise ZeroDivisionError("the env's own bug")
+        return {"two_rewards": [1.0, 2.0], "inf_reward": np.inf}.get(self.lie, 1.0)
+
+
+def space_of(spec):
+    """The Gymnasium space that a user with this declaration would have."""
+    if "kind" not in spec:
+        return spaces.Dict({name: space_of(leaf) for name, leaf in spec.items()})
+    shape = tuple(
+        next(iter(a.values())) if isinstance(a, dict) else a for a in spec.get("shape", ())
+    )
+    match spec["kind"]:
+        case "continuous":
+            dtype = np.dtype(spec.get("dtype", "float32"))
+            widest = (-np.inf, np.inf) if dtype.kind == "f" else (0, np.iinfo(dtype).max)
+            bounds = [
+                spec.get(name, unset) for name, unset in zip(("low", "high"), widest, strict=True)
+            ]
+            return spaces.Box(*(np.full(shape, bound, dtype) for bound in bounds), dtype=dtype)
+        case "categorical" if shape:
+            return spaces.MultiDiscrete(
+                np.full(shape, spec["n"]), start=np.full(shape, spec.get("start", 0))
+            )
+        case "categorical":
+            return spaces.Discrete(spec["n"], start=spec.get("start", 0))
+        case "multi_categorical":
+            return spaces.MultiDiscrete(spec["nvec"])
+        case "multi_one_hot":
+            return spaces.MultiBinary([sum(spec["nvec"])])
+    return spaces.MultiBinary(list(shape))
+
+
+def classes_of(spec):
+    """The number of classes of each choice, and the shape of the whole."""
+    shape = space_of(spec).shape
+    match spec["kind"]:
+        case "categorical":
+            return [spec["n"]] * int(np.prod(shape)), shape
+        case "one_hot":
+            return [shape[-1]] * int(np.prod(shape[:-1])), shape
+    return list(spec.get("nvec", ())), shape
+
+
+def drawn(spec, rng):
+    if "kind" not in spec:
+        return {name: drawn(leaf, rng) for name, leaf in spec.items()}
+    space = space_of(spec)
+    classes, shape = classes_of(spec)
+    if spec["kind"].endswith("one_hot"):
+        hot = np.concatenate([np.eye(n)[rng.integers(n)] for n in classes])
+        return hot.reshape(shape).astype(spec.get("dtype", "bool"))
+    space.seed(int(rng.integers(2**31)))
+    return np.asarray(space.sample()).astype(spec.get("dtype", space.dtype))
+
+
+def indices_of(spec, action):
+    """Each choice of an action, counted from 0."""
+    classes, _ = classes_of(spec)
+    if not spec["kind"].endswith("one_hot"):
+        return (np.ravel(action) - spec.get("start", 0)).tolist()
+    parts = np.split(np.ravel(action), np.cumsum(classes)[:-1])
+    assert all(part.sum() == 1 for part in parts), f"{action} is not one-hot"
+    return [int(part.argmax()) for part in parts]
+
+
+class Echo(Toy):
+    """Emits whatever is declared, and refuses an action that its space or its mask rules out."""
+
+    def __init__(self, groups, state=None, length=3, **options):
+        self.specs = {
+            f"{name}_{i}": own for name, own in groups.items() for i in range(own["agents"])
+        }
+        super().__init__(list(self.specs), length, **options)
+        self.state_spec = state
+        self.masks = {}
+        self._actions = {agent: space_of(own["action"]) for agent, own in self.specs.items()}
+
+    def observation_space(self, agent):
+        own = self.specs[agent]
+        if "action_mask" in own:
+            return space_of({name: own[name] for name in ("observation", "action_mask")})
+        return space_of(own["observation"])
+
+    def action_space(self, agent):
+        return self._actions[agent]
+
+    def observe(self, agent):
+        own = self.specs[agent]
+        observation = drawn(own["observation"], self.rng)
+        if "action_mask" not in own:
+            return observation
+        classes, _ = classes_of(own["action"])
+        self.masks[agent] = [
+            (self.rng.random(n) < 0.4) | (np.arange(n) == self.rng.integers(n)) for n in classes
+        ]
+        mask = np.concatenate(self.masks[agent]).reshape(space_of(own["action_mask"]).shape)
+        return {"observation": observation, "action_mask": mask.astype(np.int8)}
+
+    def state(self):
+        return drawn(self.state_spec, self.rng)
+
+    def reward(self, agent, action):
+        spec = self.specs[agent]["action"]
+        if classes_of(spec)[0]:
+            chosen = indices_of(spec, action)
+            for index, legal in zip(chosen, self.masks.get(agent, ()), strict=False):
+                assert legal[index], f"{action} is illegal"
+        return float(self.rng.random())
+
+
+class Signal(Echo):
+    """One-step episodes that pay up to 1 for the action that goes with a cue of 0 or 1.
+
+    The cue is the observation, or lies in it as `shown` says. A blind policy gets half at most.
+    """
+
+    def __init__(self, groups, state=None, shown="index", differ=False):
+        super().__init__(groups, state, length=1)
+        self.shown, self.differ = shown, differ
+        self.cues = {}
+
+    def observe(self, agent):
+        seen = super().observe(agent)
+        cue = self.cues[agent] = int(self.rng.integers(2))
+        own = self.specs[agent]
+        observation = np.int64(cue)
+        if self.shown != "index":
+            observation = drawn(own["observation"], self.rng)
+        if self.shown == "image":
+            observation //= 4
+            observation[:, 8 * cue : 8 * cue + 8] += 128
+        elif self.shown == "entity":
+            observation[:] = 0
+            observation[0, 0] = observation[self.rng.integers(1, len(observation)), 1 + cue] = 1
+        elif self.shown == "leaf":
+            observation["cue"] = np.int64(cue)
+        if "action_mask" not in own:
+            return observation
+        for legal in self.masks[agent]:
+            legal[cue] = True
+        return {
+            **seen,
+            "observation": observation,
+            "action_mask": np.concatenate(self.masks[agent]),
+        }
+
+    def reward(self, agent, action):
+        super().reward(agent, action)
+        spec = self.specs[agent]["action"]
+        wanted = self.cues[agent] ^ (self.differ and self.possible_agents.index(agent) % 2)
+        if spec["kind"] == "continuous":
+            place = (action - spec["low"]) / (spec["high"] - spec["low"])
+            return float(np.mean(1 - np.abs(place - wanted)))
+        chosen = np.ravel(action) if spec["kind"] == "binary" else indices_of(spec, action)
+        return float(np.mean(np.equal(chosen, wanted)))
+
+
+class Corridor(gymnasium.Env):
+    """13 cells. Action `a` goes to cell `a + 1`, and the last cell ends the episode."""
+
+    observation_space = spaces.Discrete(13)
+    action_space = spaces.Discrete(12)
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        assert type(action) is int
+        return action + 1, float(action == 11), action == 11, False, {}
