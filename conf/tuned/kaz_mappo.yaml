@@ -1,2 +1,3 @@
+# @package _global_
 defaults:
   - kaz_ippo

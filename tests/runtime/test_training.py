@@ -47,7 +47,7 @@ def test_the_same_seed_gives_the_same_metrics():
 
 def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):
     monkeypatch.setattr(
-        "shapewright_plugins.transforms.axes_impl.cast", lambda x, dtype: x[..., :2]
+        "shapewright_plugins.transforms.values_impl.cast", lambda x, dtype: x[..., :2]
     )
     config = clock(sections={"transforms": [{"type": "cast", "dtype": "float32"}]})
     with pytest.raises(Fault) as stop:

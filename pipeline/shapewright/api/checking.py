@@ -13,6 +13,7 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.plan import Plan
 
 Argument = str | Path | Sequence[str]
+_FOLDERS = (*GROUPS, "tuned")
 
 
 @dataclass(frozen=True)
@@ -64,20 +65,18 @@ def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
 def subjects(
     paths: Sequence[Path], overrides: Sequence[str], config_dir: Path | None
 ) -> Iterator[Subject]:
-    """A file is an experiment, unless a folder has it in a subfolder named after a group."""
+    """A file is an experiment, unless it is part of a folder of presets."""
     if not paths:
         yield Subject(Loader(None, config_dir), overrides)
     for path in paths:
         for file in config_files(path) if path.is_dir() else [path]:
-            group = file.absolute().parent.name
-            if path.is_dir() and group in (*GROUPS, "tuned") and group != "experiment":
-                loader = Loader(None, file.absolute().parents[1])
-                choices = _choosing(loader, group, file.stem)
-                yield Subject(loader, [*choices, *overrides], str(file))
-            elif path.is_dir() and group == "experiment":
-                yield Subject(
-                    Loader(file, config_dir or file.absolute().parents[1]), overrides, str(file)
-                )
+            folder = file.absolute().parent
+            if folder.name in _FOLDERS:
+                loader = Loader(None, folder.parent)
+                for choices in _choosing(loader, folder.name, file.stem):
+                    yield Subject(loader, [*choices, *overrides], str(file))
+            elif file.stem == "config" and any((folder / group).is_dir() for group in _FOLDERS):
+                yield Subject(Loader(None, folder), overrides, str(file))
             else:
                 yield Subject(Loader(file, config_dir), overrides, str(file))
 
@@ -85,10 +84,9 @@ def subjects(
 def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
     """Every preset of every group, with the defaults for the other groups."""
     loader = Loader(None, config_dir)
-    for group in (*GROUPS, "tuned"):
+    for group in _FOLDERS:
         for name in loader.presets(group):
-            if (group, name) != ("env", "custom"):
-                choices = _choosing(loader, group, name)
+            for choices in _choosing(loader, group, name):
                 yield Subject(loader, [*choices, *overrides], " ".join(choices))
 
 
@@ -100,7 +98,6 @@ def config_files(folder: Path) -> list[Path]:
         if path.suffix in SUFFIXES
         and path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.parts[-2:] != ("env", "custom.yaml")
     )
 
 
@@ -149,13 +146,13 @@ def _counted(diagnostic: Diagnostic, names: list[str], configs: int) -> Diagnost
     return replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
-def _choosing(loader: Loader, group: str, name: str) -> list[str]:
-    """The overrides that bring a preset in. A tuning is named after its env and algorithm."""
+def _choosing(loader: Loader, group: str, name: str) -> list[list[str]]:
+    """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check."""
     if group == "tuned":
         for algorithm in loader.presets("algorithm"):
             if name.endswith(f"_{algorithm}"):
-                return [f"env={name.removesuffix(f'_{algorithm}')}", f"algorithm={algorithm}"]
-    return [f"{group}={name}"]
+                return [[f"env={name.removesuffix(f'_{algorithm}')}", f"algorithm={algorithm}"]]
+    return [] if (group, name) == ("env", "custom") else [[f"{group}={name}"]]
 
 
 def _exists(path: Path) -> bool:

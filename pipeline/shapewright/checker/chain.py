@@ -1,17 +1,20 @@
 """Runs the shape rules of a list of transforms, each on what the one before it gives."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from shapewright.checker.declarations import declared_observations
+from shapewright.checker.dims import Dims
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_chosen, wrong_value
 from shapewright.component import Transform
 from shapewright.component.transform import BATCH_AXIS
 from shapewright.config.merging import MISSING
-from shapewright.diagnostics import Code, Fault
+from shapewright.diagnostics import Code, Diagnostic, Fault
 from shapewright.plan import Step
 from shapewright.registry import components
 from shapewright.shapes import Specs
-from shapewright.shapes.keys import under
+from shapewright.shapes.keys import is_observation, under
 
 NEEDS_EPISODES = Code(
     "S209",
@@ -32,11 +35,29 @@ class Link:
     specs: Specs
 
 
+@dataclass(frozen=True)
+class _Section:
+    findings: Findings
+    dims: Dims
+    key: str
+
+    def specs(self, option: str) -> Specs:
+        return declared_observations(self.findings, self.dims, f"{self.key}.{option}")
+
+    def unresolved(self, option: str) -> Any:
+        value = self.findings.config.shown(f"{self.key}.{option}")
+        return None if value is MISSING else value
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        self.findings.add(diagnostic.within(self.key))
+
+
 class Chain:
     """Follows specs through transforms. What a faulty one would have changed becomes unknown."""
 
-    def __init__(self, findings: Findings, specs: Specs, *, complete: bool) -> None:
+    def __init__(self, findings: Findings, dims: Dims, specs: Specs, *, complete: bool) -> None:
         self._findings = findings
+        self._dims = dims
         self.specs = specs
         self._unknown: set[str] = set() if complete else {_EVERYTHING}
 
@@ -58,6 +79,8 @@ class Chain:
 
     def _link(self, key: str, on_samples: bool) -> Link | None:
         transform = read_chosen(self._findings, components(Transform), key)
+        if transform:
+            transform = transform.informed(_Section(self._findings, self._dims, key))
         if transform is None or not self._findings.is_sound(key):
             self._unknown.add(_EVERYTHING)
             return None
@@ -68,7 +91,7 @@ class Chain:
         certain = not any(_overlap(name, unknown) for name in touched for unknown in self._unknown)
         before = self.specs
         try:
-            self.specs = transform.rule(before) if before else before
+            self.specs = transform.rule(before) if any(map(is_observation, before)) else before
         except Fault as fault:
             for diagnostic in fault.diagnostics:
                 if certain or diagnostic.code == BATCH_AXIS.id:

@@ -16,7 +16,7 @@ from shapewright.checker.reading import (
 from shapewright.diagnostics import Code
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.arithmetic import LARGEST
-from shapewright.shapes.keys import STATE
+from shapewright.shapes.keys import STATE, is_plain_name
 
 BAD_ACTION = Code(
     "S208",
@@ -52,7 +52,15 @@ def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dic
     return specs
 
 
-def read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
+def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[str, Spec]:
+    """The specs under a section other than `specs`, by their keys within it."""
+    found: dict[str, Spec] = {}
+    for name in read_mapping(findings, section) or ():
+        found |= _leaves(findings, dims, name, nests=True, root=section)
+    return found
+
+
+def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
     """The one spec that is written at a key. None if it is at fault."""
     declared = read_chosen(findings, KINDS, section, by="kind")
     with findings.catching(section):
@@ -68,8 +76,10 @@ def read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
     return None
 
 
-def _leaves(findings: Findings, dims: Dims, key: str, *, nests: bool) -> dict[str, Spec]:
-    section = f"specs.{key}"
+def _leaves(
+    findings: Findings, dims: Dims, key: str, *, nests: bool, root: str = "specs"
+) -> dict[str, Spec]:
+    section = f"{root}.{key}"
     given = findings.config.value(section)
     if isinstance(given, dict) and given and all(isinstance(v, dict) for v in given.values()):
         if not nests:
@@ -79,12 +89,12 @@ def _leaves(findings: Findings, dims: Dims, key: str, *, nests: bool) -> dict[st
             return {}
         found: dict[str, Spec] = {}
         for name in given:
-            if name and "." not in name and not name.startswith("_"):
-                found |= _leaves(findings, dims, f"{key}.{name}", nests=True)
+            if is_plain_name(name):
+                found |= _leaves(findings, dims, f"{key}.{name}", nests=True, root=root)
             else:
                 wrong_value(findings, section, "a leaf's name has no dot and no leading `_`")
         return found
-    spec = read_spec(findings, dims, section)
+    spec = _read_spec(findings, dims, section)
     return {key: spec} if spec else {}
 
 

@@ -110,7 +110,9 @@ class Dims:
             raise UnknownSizeError
         if name not in self._given:
             fix = offer(name, self._given) if self._given else f"declare it: `dims: {{{name}: 8}}`"
-            self._findings.add(BAD_SIZE(f"`dims` has no `{name}`", user, help=fix))
+            shown = str(self._findings.config.shown(user))
+            message = f"`dims` has no `{name if name in shown else shown}`"
+            self._findings.add(BAD_SIZE(message, user, help=fix))
             self._findings.forget(key)
             raise UnknownSizeError
         if name in self._open or len(self._open) > _DEEPEST:

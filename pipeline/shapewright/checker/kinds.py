@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from math import inf, isnan
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,8 +11,7 @@ from shapewright.component import Options
 from shapewright.diagnostics import Code, Fault
 from shapewright.shapes import Axis, DType, Spec, is_float
 from shapewright.shapes.dtypes import holds
-from shapewright.shapes.rearranging import value_range
-from shapewright.shapes.spec import Bound, compact_bound
+from shapewright.shapes.spec import compact_bound, paired_bounds
 
 INCONSISTENT = Code(
     "S207",
@@ -50,8 +49,7 @@ class Continuous(Declared):
             if isinstance(bound, tuple) and (len(bound) != last or not features):
                 message = f"`{name}` has {len(bound)} values, but the last axis has {last}"
                 raise Fault(INCONSISTENT(message, f".{name}", ".shape"))
-        count = last if tuple in (type(self.low), type(self.high)) else 1
-        lows, highs = _spread(self.low, -inf, count), _spread(self.high, inf, count)
+        lows, highs = zip(*paired_bounds(self.low, self.high), strict=True)
         for low, high in zip(lows, highs, strict=True):
             if isnan(low) or isnan(high) or low > high or low == inf or high == -inf:
                 message = f"no value lies between `low` {low:g} and `high` {high:g}"
@@ -152,14 +150,8 @@ def _classes(nvec: tuple[SizeText, ...], dims: Dims, key: str) -> tuple[int, ...
 
 
 def _indices(spec: Spec, option: str) -> Spec:
-    lowest: Any
-    highest: Any
-    lowest, highest = value_range(spec)
+    lowest, highest = spec.start, spec.start + max(spec.classes) - 1
     if not holds(spec.dtype, lowest, highest):
         message = f"{spec.dtype} cannot hold every index from {lowest} to {highest}"
         raise Fault(INCONSISTENT(message, ".dtype", option, help="use `dtype: int64`"))
     return spec
-
-
-def _spread(bound: Bound, unset: float, count: int) -> tuple[float, ...]:
-    return bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count

@@ -45,7 +45,8 @@ def check_config(config: Config) -> Verdict:
     env = read_options(findings, EnvSection, "env")
     roster = read_roster(findings, env)
     adapter = check_env(findings, env, roster) if env else None
-    declared = declared_specs(findings, roster, Dims(findings))
+    dims = Dims(findings)
+    declared = declared_specs(findings, roster, dims)
 
     algorithm = read_chosen(findings, components(Algorithm), "algorithm")
     model = read_chosen(findings, components(Model), "model")
@@ -58,7 +59,7 @@ def check_config(config: Config) -> Verdict:
 
     step = one_step(declared, counts.envs, roster) if declared else {}
     whole = bool(declared) and findings.is_sound("specs") and findings.is_sound("agents")
-    chain = Chain(findings, step, complete=whole)
+    chain = Chain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
     sample_transforms = chain.follow("buffer.transforms", on_samples=True)
 
@@ -73,6 +74,9 @@ def check_config(config: Config) -> Verdict:
             with findings.catching("model"):
                 group = Group(name, agents, chain.specs, buffer.agent_rows, model)
                 learning[name] = algorithm.learning(group)
+                for network in learning[name].networks.values():
+                    for diagnostic in model.review(network.inputs):
+                        findings.add(diagnostic.within("model"))
     if findings.failed or env is None or adapter is None:
         return Verdict(tuple(findings.diagnostics))
 

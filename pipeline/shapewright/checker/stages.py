@@ -9,7 +9,7 @@ from shapewright.component import Learning, recipe
 from shapewright.plan import BufferPlan, Stage
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
 from shapewright.shapes.batches import along, sampled, with_next
-from shapewright.shapes.keys import group_of, is_observation, under
+from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class Flow:
     def bytes_of(self, buffer: BufferPlan) -> int:
         held = along(buffer.specs, self.counts.held).values()
         bookkeeping = 2 * 8 * self.counts.envs.size * self.counts.held.size
-        return sum(spec.stored().bytes for spec in held) + bookkeeping
+        newest = [spec for key, spec in buffer.specs.items() if is_carried(key)]
+        return sum(spec.stored().bytes for spec in [*held, *newest]) + bookkeeping
 
     def _added(self, part: Callable[[Learning], Specs]) -> dict[str, Spec]:
         return {

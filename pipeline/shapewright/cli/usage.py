@@ -13,6 +13,7 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright check [FILE or DIR ...] [key=value ...]
        shapewright explain [FILE] [key=value ...]       every key's shape at every stage
        shapewright explain CODE                         what a diagnostic means
+       shapewright schema                               a JSON Schema, for editors
 
 FILE is an experiment, laid over the base config. For example:
 

@@ -43,13 +43,14 @@ class Group:
     def action(self) -> Spec:
         return self.specs[self.key("action")].over()
 
-    def under(self, prefix: str) -> dict[str, Spec]:
-        """The leaves under a key, as one agent has them: without batch axes."""
-        return {key: spec.over() for key, spec in self.specs.items() if keys.under(key, prefix)}
+    def observations(self, owner: str) -> dict[str, Spec]:
+        """The leaves of a group's observation, or of `state`, without batch axes."""
+        own = [key for key in self.specs if keys.is_observation(key) and keys.under(key, owner)]
+        return {key: self.specs[key].over() for key in own}
 
     def everything(self) -> dict[str, Spec]:
         """The global state or, without one, the observations of all agents of all groups."""
-        return self.under(keys.STATE) or {
+        return self.observations(keys.STATE) or {
             key + keys.WHOLE_TEAM: replace(spec, batch=(), features=spec.axes[1:])
             for key, spec in self.specs.items()
             if keys.is_observation(key)

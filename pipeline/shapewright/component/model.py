@@ -1,10 +1,12 @@
 """A model turns the specs that a network reads into a recipe for it."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 
 from shapewright.component.base import Component
 from shapewright.component.frozen import Frozen
 from shapewright.component.recipe import Recipe
+from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import Spec, Specs
 
 
@@ -25,6 +27,10 @@ class Network(Frozen):
 
 class Model(Component):
     """Chosen by `model.type`."""
+
+    def review(self, inputs: Specs) -> Iterable[Diagnostic]:
+        """Errors and warnings about what one of its networks is to read."""
+        return ()
 
     @abstractmethod
     def network(self, inputs: Specs, outputs: int) -> Network:

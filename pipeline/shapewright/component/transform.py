@@ -1,14 +1,14 @@
 """A transform maps specs to specs, and names the TorchRL transform that does so to tensors."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import Annotated, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
 from pydantic import Field
 
 from shapewright.component.base import Component
 from shapewright.component.recipe import Recipe, recipe
-from shapewright.diagnostics import Code, Fault, listing, offer
+from shapewright.diagnostics import Code, Diagnostic, Fault, listing, offer
 from shapewright.shapes import BATCH_AXES, Spec, Specs
 from shapewright.shapes.keys import is_observation, under
 
@@ -43,6 +43,21 @@ class UnfitError(Exception):
         self.option = option
 
 
+class Section(Protocol):
+    """A transform's place in the config."""
+
+    @property
+    def key(self) -> str: ...
+
+    def specs(self, option: str) -> Specs:
+        """The observations that an option declares, written as in the `specs` section."""
+
+    def unresolved(self, option: str) -> Any:
+        """An option's value for a recipe, with `${oc.env:...}` left unread."""
+
+    def report(self, diagnostic: Diagnostic) -> None: ...
+
+
 class Transform(Component):
     """Chosen by the `type` of an item of `transforms` or `buffer.transforms`."""
 
@@ -54,6 +69,10 @@ class Transform(Component):
 
     in_place: ClassVar[bool] = False
     """Whether it changes only its own keys, so that a fault in it leaves the others known."""
+
+    def informed(self, section: Section) -> Self:
+        """The transform, completed with what only the checker can read. Few need anything."""
+        return self
 
     @abstractmethod
     def rule(self, specs: Specs) -> Specs:
@@ -75,6 +94,37 @@ class Transform(Component):
             leaves += found
         return list(dict.fromkeys(leaves)) or observations
 
+    def refusal(self, unfit: Mapping[str, UnfitError], specs: Specs) -> Fault:
+        """Says why it cannot apply to these keys, first to the one that it came closest to."""
+        (key, first), *others = sorted(unfit.items(), key=lambda item: not item[1].option)
+        return Fault(
+            CANNOT_APPLY(
+                f"{self.name} cannot apply to `{key}`: {first.reason}",
+                *([f".{first.option}"] if first.option else []),
+                label=f"here it is {specs[key]}, {specs[key].kind}, {specs[key].dtype}",
+                notes=[f"nor to `{other}`: {error.reason}" for other, error in others],
+                help=first.help or "remove this transform, or name other `keys`",
+            )
+        )
+
+    def refuse_batch_axes(self, key: str, spec: Spec) -> None:
+        """Looks at the options that are called `axis` or `axes`."""
+        axes = getattr(self, "axes", None) or ()
+        named = {f"axes.{place}": name for place, name in enumerate(axes)}
+        for option, name in {**named, "axis": getattr(self, "axis", None)}.items():
+            if name in BATCH_AXES:
+                kept = [each for each in axes if each not in BATCH_AXES] or spec.feature_names
+                fix = f"use `axes: [{', '.join(kept)}]`" if axes else f"use {listing(kept, 'or')}"
+                raise Fault(
+                    BATCH_AXIS(
+                        f"{self.name} would mix the {name} axis of `{key}` with its features",
+                        f".{option}",
+                        label=f"here it is {spec}",
+                        sizes=[size for size in spec.sizes if size.text.startswith(f"{name}=")],
+                        help=fix if kept else "name only feature axes",
+                    )
+                )
+
 
 class KeywiseTransform(Transform):
     """A transform that changes each of its keys on its own."""
@@ -89,10 +139,6 @@ class KeywiseTransform(Transform):
     def function(self, before: Spec, after: Spec) -> Recipe:
         """Builds a callable from tensor to tensor, for any number of batch axes."""
 
-    def named_axes(self) -> Iterable[tuple[str, str]]:
-        """Each option that names an axis, with that name."""
-        return ()
-
     def rule(self, specs: Specs) -> Specs:
         return {**specs, **self.changes(specs)}
 
@@ -103,7 +149,7 @@ class KeywiseTransform(Transform):
     def changes(self, specs: Specs) -> dict[str, Spec]:
         """The new spec of every key that it applies to."""
         chosen = self.chosen(specs)
-        self._refuse_batch_axes(chosen[0], specs[chosen[0]])
+        self.refuse_batch_axes(chosen[0], specs[chosen[0]])
         changed: dict[str, Spec] = {}
         unfit: dict[str, UnfitError] = {}
         for key in chosen:
@@ -112,38 +158,27 @@ class KeywiseTransform(Transform):
             except UnfitError as error:
                 unfit[key] = error
         if unfit and (self.keys or not changed):
-            key, first = next(iter(unfit.items()))
-            raise Fault(
-                CANNOT_APPLY(
-                    f"{self.name} cannot apply to `{key}`: {first.reason}",
-                    *([f".{first.option}"] if first.option else []),
-                    label=f"here it is {specs[key]}, {specs[key].kind}, {specs[key].dtype}",
-                    notes=[f"nor to `{k}`: {error.reason}" for k, error in [*unfit.items()][1:]],
-                    help=first.help or "remove this transform, or name other `keys`",
-                )
-            )
+            raise self.refusal(unfit, specs)
         return changed
 
-    def _refuse_batch_axes(self, key: str, spec: Spec) -> None:
-        for option, name in self.named_axes():
-            if name in BATCH_AXES:
-                raise Fault(
-                    BATCH_AXIS(
-                        f"{self.name} would mix the {name} axis of `{key}` with its features",
-                        f".{option}",
-                        label=f"here it is {spec}",
-                        sizes=[size for size in spec.sizes if size.text.startswith(f"{name}=")],
-                        help=f"name only feature axes: {listing(spec.feature_names)}",
-                    )
-                )
 
-
-def require_axes(spec: Spec, names: Iterable[str], option: str | None = None) -> None:
-    """Raises UnfitError unless the spec has all these feature axes."""
+def require_axes(spec: Spec, *names: str, option: str | None = None) -> None:
+    """Raises UnfitError unless the spec has these feature axes, which `option` may have named."""
     for place, name in enumerate(names):
         if name not in spec.feature_names:
             raise UnfitError(
                 f"it has no `{name}` axis",
                 offer(name, spec.feature_names) if option else "name its axes in `shape`",
-                f"{option}.{place}" if option else None,
+                f"{option}.{place}" if option == "axes" else option,
             )
+
+
+def require_free(spec: Spec, name: str) -> None:
+    """Raises UnfitError if the name for a new axis is taken."""
+    if name in spec.feature_names:
+        raise UnfitError(f"it has a `{name}` axis already", "rename that axis, or flatten it")
+
+
+def require_numbers(spec: Spec) -> None:
+    if spec.kind != "continuous":
+        raise UnfitError(f"it is {spec.kind}, so its values are classes and not amounts")

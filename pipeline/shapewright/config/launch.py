@@ -64,12 +64,16 @@ class Launch:
             return None
 
     def run(self, job: Callable[[Config, Path], T]) -> T:
-        overrides = [*self._overrides, "hydra.mode=RUN"]
+        def guarded(config: Config, folder: Path) -> T | Fault:
+            try:
+                return job(config, folder)
+            except Fault as fault:
+                return fault  # of a raised one, Hydra would print a line of its own
+
+        task, overrides = _Task(self._loader, guarded), [*self._overrides, "hydra.mode=RUN"]
         with self._hydra() as hydra:
-            returned = hydra.run(self._name, _Task(self._loader, job), overrides)
-        # `return_value` would raise too, but only after printing a line of its own.
-        result: T | Exception = returned._return_value
-        if isinstance(result, Exception):
+            result: T | Fault = hydra.run(self._name, task, overrides).return_value
+        if isinstance(result, Fault):
             raise result
         return result
 

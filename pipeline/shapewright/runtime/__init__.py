@@ -6,7 +6,8 @@ Recipes name these classes, and plugins' torch code builds on them.
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.env import BatchedEnv, Outcome, Simulator, make_env, require_api
 from shapewright.runtime.learner import Feed, Learner, Setup
-from shapewright.runtime.transforms import MapKeys
+from shapewright.runtime.tensors import envs_to_reset
+from shapewright.runtime.transforms import MapKeys, Stateless
 
 __all__ = [
     "BatchedEnv",
@@ -17,6 +18,8 @@ __all__ = [
     "Setup",
     "ShapeSafeBuffer",
     "Simulator",
+    "Stateless",
+    "envs_to_reset",
     "make_env",
     "require_api",
 ]

@@ -32,6 +32,26 @@ def leaves(data: TensorDictBase) -> dict[str, Tensor]:
     return {dotted(key): tensor for key, tensor in found}
 
 
+def envs_to_reset(data: TensorDictBase | None) -> Tensor | slice:
+    """Indexes the envs that a call of `_reset` is for."""
+    chosen = None if data is None else data.get("_reset", None)
+    return slice(None) if chosen is None else chosen[:, 0]
+
+
+def discard(data: Any, key: str) -> None:
+    """Removes a leaf from a TensorDict or a Composite, and the nodes that it leaves empty."""
+    name, _, rest = key.partition(".")
+    if name not in data.keys():  # noqa: SIM118 - a Composite's `in` tests values
+        return
+    if rest and hasattr(data[name], "keys"):
+        discard(data[name], rest)
+        if list(data[name].keys()):
+            return
+    elif rest:
+        return
+    del data[name]
+
+
 class Tree:
     """How keys nest. Within a group, `agent` is a batch axis of the nodes too, as in TorchRL."""
 

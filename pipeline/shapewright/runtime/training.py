@@ -37,7 +37,7 @@ class Training:
         self.device = _device(plan.device)
         self.learners: dict[str, Learner] = {}
         self.buffers: list[ShapeSafeBuffer] = []
-        self._feeds: dict[str, Feed] = {}
+        self.feeds: dict[str, Feed] = {}
         self._returns: dict[str, Returns] = {}
 
     def __enter__(self) -> Self:
@@ -54,6 +54,7 @@ class Training:
         frames = self._plan.frames_per_batch
         started = time.perf_counter()
         for iteration, batch in enumerate(self.collector, 1):
+            self.batch = batch
             speed = frames / (time.perf_counter() - started)
             metrics = {"frames": iteration * frames, "collect/fps": speed} | self._learn(batch)
             self.trace.flush()
@@ -80,7 +81,7 @@ class Training:
         for each in plan.buffers:
             buffer = build(each.recipe, specs=with_next(each.specs))
             self.buffers.append(buffer)
-            self._feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
+            self.feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
         policy = Policy(plan, self.learners, read, self.trace)
         self.collector = build(plan.collector, create_env_fn=self.env, policy=policy)
 
@@ -96,7 +97,7 @@ class Training:
         for group, learner in self.learners.items():
             if (score := self._returns[group].of(batch)) is not None:
                 metrics[f"{group}/return"] = score
-            metrics |= {f"{group}/{k}": v for k, v in learner.learn(self._feeds[group]).items()}
+            metrics |= {f"{group}/{k}": v for k, v in learner.learn(self.feeds[group]).items()}
         return metrics
 
 

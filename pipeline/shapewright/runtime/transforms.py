@@ -12,7 +12,7 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
 from shapewright.runtime.building import build
-from shapewright.runtime.tensors import leaves
+from shapewright.runtime.tensors import discard, leaves
 from shapewright.runtime.torch_specs import composite
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
@@ -59,7 +59,7 @@ class Tap(Transform):
 
     def transform_observation_spec(self, observation_spec: Any) -> Any:
         for key in self._gone:
-            observation_spec.pop(nested(key), None)
+            discard(observation_spec, key)
         _overlay(observation_spec, composite(self._seen))
         return observation_spec
 
@@ -103,6 +103,8 @@ class Reader:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self._device = device
         self._chain = {step.stage: _built(step).to(device) for step in plan.sample_transforms}
+        for transform in self._chain.values():
+            transform.set_missing_tolerance(True)  # a sample of one group lacks the others' keys
 
     def __call__(
         self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None

@@ -1,5 +1,6 @@
 """Element types, under the names that numpy and torch share."""
 
+from collections.abc import Collection
 from typing import Final, Literal, NamedTuple
 
 DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -27,6 +28,15 @@ DTYPES: Final[dict[DType, Limits]] = {
 
 def is_float(dtype: DType) -> bool:
     return dtype.startswith("float")
+
+
+def common_dtype(dtypes: Collection[DType]) -> DType:
+    """One that can take the values of them all."""
+    if len(set(dtypes)) == 1:
+        return next(iter(dtypes))
+    if any(map(is_float, dtypes)):
+        return "float64" if "float64" in dtypes else "float32"
+    return "int64"
 
 
 def holds(dtype: DType, lowest: float, highest: float) -> bool:

@@ -16,6 +16,11 @@ def nested(key: str) -> Any:
     return tuple(key.split("."))
 
 
+def is_plain_name(name: str) -> bool:
+    """Whether a leaf of an observation may be called so."""
+    return bool(name) and "." not in name and not name.startswith("_")
+
+
 def following(key: str) -> str:
     """The key of the same thing after the step."""
     return f"{NEXT}.{key}"
@@ -33,8 +38,9 @@ def under(key: str, prefix: str) -> bool:
 
 
 def is_observation(key: str) -> bool:
-    """Whether a key is a leaf of an agent's observation or of the global state."""
-    return under(key, STATE) or under(key, f"{group_of(key)}.observation")
+    """Whether a key is a leaf of the global state, or of what an agent observes."""
+    group = group_of(key)
+    return under(key, STATE) or under(key, f"{group}.observation") or key == f"{group}.agent_id"
 
 
 def is_carried(key: str) -> bool:

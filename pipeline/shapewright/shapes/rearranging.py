@@ -1,12 +1,13 @@
-"""What is left of a spec's kind when its feature axes are merged or reordered."""
+"""What is left of a spec's kind when its feature axes are merged, reordered or joined."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 from shapewright.shapes.axis import Axis
-from shapewright.shapes.spec import Bound, Spec
+from shapewright.shapes.dtypes import common_dtype
+from shapewright.shapes.spec import Bound, Spec, compact_bound, paired_bounds
 
 
 def merge(spec: Spec, start: int, stop: int, name: str) -> Spec:
@@ -31,6 +32,41 @@ def reorder(spec: Spec, names: tuple[str, ...]) -> Spec:
     if names[-1:] == spec.feature_names[-1:] or spec.kind == "categorical":
         return result
     return unclassed(result)
+
+
+def joined(parts: Sequence[Spec], dim: int) -> Spec:
+    """Lays specs end to end along a feature axis, counted from the end.
+
+    Their other axes must agree, and indices must go only with indices of the same start.
+    """
+    first = parts[0]
+    name = first.features[dim].name
+    result = replace(
+        first.resized(**{name: sum(part.shape[dim] for part in parts)}),
+        dtype=common_dtype([part.dtype for part in parts]),
+    )
+    if len({(part.dtype, part.byte_scale) for part in parts}) > 1:
+        result = replace(result, byte_scale=None)
+    is_alike = len({(part.kind, part.classes) for part in parts}) == 1
+    if len(parts) == 1 or (
+        is_alike and first.classes and (dim != -1 or first.kind == "categorical")
+    ):
+        return result
+    if dim == -1 and first.is_index:
+        rows = [p.classes * (p.shape[-1] if p.kind == "categorical" else 1) for p in parts]
+        return replace(result, kind="multi_categorical", classes=sum(rows, ()))
+    if dim == -1 and all(part.classes for part in parts):
+        return replace(result, kind="multi_one_hot", classes=sum((p.classes for p in parts), ()))
+    if first.is_index:
+        return replace(result, kind="categorical", classes=(max(max(p.classes) for p in parts),))
+    if all(part.kind != "continuous" for part in parts):
+        return replace(result, kind="binary", classes=())
+    ranges = [pair for part in parts for pair in paired_bounds(*value_range(part))]
+    low, high = (
+        compact_bound([min(r[0] for r in ranges)]),
+        compact_bound([max(r[1] for r in ranges)]),
+    )
+    return replace(result, kind="continuous", classes=(), low=low, high=high)
 
 
 def unclassed(spec: Spec) -> Spec:

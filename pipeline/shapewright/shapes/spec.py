@@ -16,6 +16,16 @@ Bound = float | tuple[float, ...] | None
 """One limit for all elements, one for each along the last axis, or none."""
 
 
+def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:
+    """One pair for all elements, or one for each along the last axis. No limit is infinite."""
+    count = max((len(bound) for bound in (low, high) if isinstance(bound, tuple)), default=1)
+    lows, highs = (
+        bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count
+        for bound, unset in ((low, -inf), (high, inf))
+    )
+    return list(zip(lows, highs, strict=True))
+
+
 def compact_bound(values: Sequence[float]) -> Bound:
     """The simplest Bound for the limits along a last axis."""
     if len(set(values)) > 1:
@@ -90,6 +100,14 @@ class Spec:
     def dim(self, name: str) -> int:
         """Where a named axis is, counted from the end so that batch axes do not move it."""
         return self.names.index(name) - len(self.axes)
+
+    def size(self, name: str) -> int:
+        return self.shape[self.dim(name)]
+
+    def resized(self, **sizes: int) -> Self:
+        """The spec with other sizes for some of its feature axes."""
+        axes = [Axis(a.name, sizes[a.name]) if a.name in sizes else a for a in self.features]
+        return replace(self, features=tuple(axes))
 
     def over(self, *batch: Axis) -> Self:
         """The same values under other batch axes."""

@@ -49,7 +49,7 @@ class Ppo(Algorithm):
 
     def learning(self, group: Group) -> Learning:
         head = head_for(group.action)
-        own = group.under(group.key("observation"))
+        own = group.observations(group.name)
         known = own | group.everything() if self.critic == "centralised" else own
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}

@@ -12,6 +12,16 @@ class PettingZoo(EnvAdapter):
         return recipe("shapewright_plugins.envs.pettingzoo_impl.ParallelSimulator")
 
 
+class TorchRl(EnvAdapter):
+    """A TorchRL `EnvBase` with no batch axes. The agents of a group `g` are `g_0`, `g_1`, ..."""
+
+    name = "torchrl"
+    has_registry = False
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.torchrl_impl.TorchRlSimulator")
+
+
 class Gymnasium(EnvAdapter):
     """A Gymnasium env: one group of one agent."""
 

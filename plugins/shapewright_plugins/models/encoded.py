@@ -1,19 +1,40 @@
 """The built-in models: an encoder for each input, then an MLP over what they give."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from shapewright.component import Count, Model, Network, Recipe, recipe
+from shapewright.diagnostics import Code, Diagnostic
 from shapewright.shapes import AGENT, Spec, Specs
+from shapewright.shapes.keys import WHOLE_TEAM
 from shapewright.shapes.rearranging import value_range
 
 _IMPL = "shapewright_plugins.models.encoded_impl"
 _ENTITY, _HEIGHT, _WIDTH = "entity", "height", "width"
+_LARGE = 4096
+_MOST_WEIGHTS = 2**28
 _Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
+
+
+MISFIT = Code(
+    "S302",
+    "the model does not fit the observation",
+    "A CNN needs axes named `height` and `width`, since a role is never guessed from a size. No "
+    f"network's first layer may have more than {_MOST_WEIGHTS:,} weights.",
+)
+FLATTENED = Code(
+    "S303",
+    "a large observation of several axes is flattened",
+    f"`model=auto` picks an encoder by the names of axes. An input of over {_LARGE:,} numbers "
+    "along several axes without such names is most often a picture, from which an MLP learns "
+    "little. Name its axes, or say that you mean it with `flatten` or `model=mlp`.",
+    "warning",
+)
 
 
 class Encoder(NamedTuple):
@@ -26,12 +47,24 @@ class Encoder(NamedTuple):
 class Encoded(Model):
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
-    activation: Literal["tanh", "relu", "elu"] = "tanh"
+    activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each of them."""
 
     @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
         """Reads one agent's value of one input."""
+
+    def review(self, inputs: Specs) -> Iterator[Diagnostic]:
+        widths = {key: self._for_each_agent(spec).width for key, spec in inputs.items()}
+        if (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MOST_WEIGHTS:
+            key = max(widths, key=widths.__getitem__)
+            yield MISFIT(
+                f"{self.name} would need {weights:,} weights in one layer to read `{key}`",
+                ".type",
+                _declared_at(key),
+                label=f"it is {inputs[key]}",
+                help="make it smaller with `resize`, or name its axes and use `model=auto`",
+            )
 
     def network(self, inputs: Specs, outputs: int) -> Network:
         encoders = {key: self._for_each_agent(spec) for key, spec in inputs.items()}
@@ -60,7 +93,7 @@ class Mlp(Encoded):
     """Flattens every input, whatever its axes."""
 
     name = "mlp"
-    examples = ({}, {"hidden": [], "activation": "relu"})
+    examples = ({}, {"hidden": [], "activation": "tanh"})
 
     def encoder(self, spec: Spec) -> Encoder:
         return _flat(spec)
@@ -77,21 +110,28 @@ class Auto(Encoded):
     channels: _Widths = (16, 32, 32)
     """For `height` and `width` axes: the channels of each 3x3 convolution."""
 
+    def review(self, inputs: Specs) -> Iterator[Diagnostic]:
+        yield from super().review(inputs)
+        for key, spec in inputs.items():
+            is_large = len(spec.features) > 1 and spec.width > _LARGE and AGENT not in spec.names
+            if is_large and not _is_image(spec) and _ENTITY not in spec.names:
+                message = f"`{key}` is {spec}, which will be read as {spec.width:,} flat numbers"
+                fix = "name its axes `height`, `width` and `channel`, or `entity`, in `shape`"
+                yield FLATTENED(message, _declared_at(key), help=fix)
+
     def encoder(self, spec: Spec) -> Encoder:
-        # The last axis of a multi_categorical holds choices of unlike widths, so it cannot be kept.
-        names = spec.feature_names[: -1 if spec.kind == "multi_categorical" else None]
-        if _HEIGHT in names and _WIDTH in names:
+        if _is_image(spec):
             return self._image(spec)
-        return self._entities(spec) if _ENTITY in names else _flat(spec)
+        return self._entities(spec) if _ENTITY in _separable(spec) else _flat(spec)
 
     def _entities(self, spec: Spec) -> Encoder:
-        row = spec.width // _size(spec, _ENTITY)
+        row = spec.width // spec.size(_ENTITY)
         encoder = recipe(f"{_IMPL}.EntityEncoder", widths=[2 * row, *self.entity_hidden])
-        about = f"entity encoder over {_size(spec, _ENTITY)} rows of {row}"
+        about = f"entity encoder over {spec.size(_ENTITY)} rows of {row}"
         return Encoder(about, self.entity_hidden[-1], [_arranged(spec, _ENTITY), encoder])
 
     def _image(self, spec: Spec) -> Encoder:
-        sides = [_size(spec, _HEIGHT), _size(spec, _WIDTH)]
+        sides = [spec.size(_HEIGHT), spec.size(_WIDTH)]
         planes = spec.width // prod(sides)
         about = f"CNN over {planes} planes of {sides[0]}x{sides[1]}"
         strides = []
@@ -102,27 +142,53 @@ class Auto(Encoded):
         encoder = recipe(
             f"{_IMPL}.ImageEncoder", channels=[planes, *self.channels], strides=strides
         )
-        is_bytes = spec.kind == "continuous" and spec.dtype == "uint8"
-        arranged = _arranged(
-            spec, _HEIGHT, _WIDTH, divisor=(value_range(spec)[1] or 255) if is_bytes else 1
+        layers = [_arranged(spec, _HEIGHT, _WIDTH), encoder]
+        return Encoder(about, self.channels[-1] * prod(sides), layers)
+
+
+class Cnn(Auto):
+    """As `auto`, but it refuses a config that has no picture for it."""
+
+    name = "cnn"
+
+    def review(self, inputs: Specs) -> Iterator[Diagnostic]:
+        if any(map(_is_image, inputs.values())):
+            yield from super().review(inputs)
+            return
+        key, spec = next(iter(inputs.items()))
+        yield MISFIT(
+            f"cnn needs `height` and `width` axes, but `{key}` is {spec}",
+            ".type",
+            _declared_at(key),
+            help="name the axes in `shape` and do not flatten them, or use `model=auto`",
         )
-        return Encoder(about, self.channels[-1] * prod(sides), [arranged, encoder])
+
+
+def _separable(spec: Spec) -> tuple[str, ...]:
+    """The last axis of a multi_categorical is not: its choices have unlike widths."""
+    return spec.feature_names[: -1 if spec.kind == "multi_categorical" else None]
+
+
+def _is_image(spec: Spec) -> bool:
+    return {_HEIGHT, _WIDTH} <= set(_separable(spec))
+
+
+def _declared_at(key: str) -> str:
+    return f"specs.{key.removesuffix(WHOLE_TEAM)}"
 
 
 def _flat(spec: Spec) -> Encoder:
     return Encoder("one-hot" if spec.is_index else "flat", spec.width, [_arranged(spec)])
 
 
-def _arranged(spec: Spec, *kept: str, **options: Any) -> Recipe:
+def _arranged(spec: Spec, *kept: str) -> Recipe:
+    """Bytes are brought to the range from 0 to 1, in which a network learns."""
+    is_bytes = spec.kind == "continuous" and spec.dtype == "uint8"
     return recipe(
         f"{_IMPL}.Arrange",
         rank=len(spec.features),
         kept=[spec.feature_names.index(name) for name in kept],
         classes=list(spec.classes) if spec.is_index else [],
         start=spec.start,
-        **options,
+        divisor=(value_range(spec)[1] or 255) if is_bytes else 1,
     )
-
-
-def _size(spec: Spec, name: str) -> int:
-    return spec.shape[spec.dim(name)]

@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from shapewright_plugins.transforms.values_impl import one_hot
+
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
@@ -37,11 +39,9 @@ class Arrange(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         leading = values.ndim - self.rank
-        if len(self.classes) > 1:
-            choices = zip((values.long() - self.start).unbind(-1), self.classes, strict=True)
-            values = torch.cat([nn.functional.one_hot(*choice) for choice in choices], -1)
-        elif self.classes:
-            values = nn.functional.one_hot(values.long() - self.start, self.classes[0])
+        if self.classes:
+            classes = self.classes if len(self.classes) > 1 else self.classes[0]
+            values = one_hot(values, classes, self.start, "float32")
         places = [leading + place for place in range(len(self.kept))]
         values = values.movedim([leading + place for place in self.kept], places)
         values = values.unsqueeze(-1).flatten(leading + len(self.kept)).float()

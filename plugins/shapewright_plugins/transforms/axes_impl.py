@@ -1,10 +1,13 @@
-"""Functions of one tensor. They count axes from the end, so any batch axes pass through."""
+"""Axes are counted from the end, so that any batch axes pass through."""
 
-from torch import Tensor
+from collections.abc import Sequence
 
-from shapewright.runtime.tensors import torch_dtype
-from shapewright.shapes import DType
+from torch import Tensor, nn
 
 
-def cast(tensor: Tensor, dtype: DType) -> Tensor:
-    return tensor.to(torch_dtype(dtype))
+def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    return tensor.movedim(list(dims), list(range(-len(dims), 0))).contiguous()
+
+
+def pad(tensor: Tensor, dim: int, added: int, value: int) -> Tensor:
+    return nn.functional.pad(tensor, [0, 0] * (-dim - 1) + [0, added], value=value)

@@ -9,10 +9,12 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.runtime.env.intake import Intake, Mismatch
 from shapewright.runtime.env.seating import compare_spaces, encoder, seat_agents
 from shapewright.runtime.env.simulator import Simulator
-from shapewright.runtime.tensors import Tree, nest
+from shapewright.runtime.tensors import Tree, envs_to_reset, nest
 from shapewright.runtime.torch_specs import composite
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
@@ -75,10 +77,8 @@ class BatchedEnv(EnvBase):
         self.seeds = np.random.SeedSequence(seed).generate_state(len(self.seeds)).tolist()
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
-        chosen = None if tensordict is None else tensordict.get("_reset", None)
-        envs = range(len(self.seeds)) if chosen is None else chosen.nonzero()[:, 0].tolist()
         self._intake.begin(keep=True)
-        for env in envs:
+        for env in torch.arange(len(self.seeds))[envs_to_reset(tensordict)].tolist():
             seed, self.seeds[env] = self.seeds[env], None
             simulator = self.simulators[env]
             self._intake.take_reset(env, simulator.reset(seed), simulator)
@@ -89,6 +89,10 @@ class BatchedEnv(EnvBase):
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         actions = {g: tensordict.get((g, "action")).numpy(force=True) for g in self._groups}
+        for group, action in actions.items():
+            if action.shape != (spec := self._planned[f"{group}.action"]).shape:
+                message = f"the env is sent `{group}.action` {list(action.shape)}, not {spec}"
+                raise Fault(TRACE_DIFFERS(message, "transforms"))
         self._intake.begin(keep=False)
         for env, simulator in enumerate(self.simulators):
             playing = {}

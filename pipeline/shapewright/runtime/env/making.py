@@ -21,7 +21,7 @@ def make_env(source: EnvSource, registry: Callable[..., Any] | None = None) -> A
 
     An exception from inside the user's own code keeps its traceback.
     """
-    given = resolved({"id": source.id, "target": source.target, "args": source.args})
+    given = _resolved({"id": source.id, "target": source.target, "args": source.args})
     args = given["args"]
     if registry and given["id"]:
         try:
@@ -37,7 +37,7 @@ def make_env(source: EnvSource, registry: Callable[..., Any] | None = None) -> A
         return factory(**args)
 
 
-def require_api(env: Any, api: str, attribute: str, *, without: str) -> None:
+def require_api(env: Any, api: str, attribute: str, *, without: str = "") -> None:
     """Refuses an env of another library than `env.library` names."""
     if not hasattr(env, attribute) or hasattr(env, without):
         has = f"has `{without}`" if hasattr(env, without) else f"has no `{attribute}`"
@@ -46,7 +46,7 @@ def require_api(env: Any, api: str, attribute: str, *, without: str) -> None:
         raise Fault(CANNOT_BUILD(message, "env.library", "env.target", help=fix))
 
 
-def resolved(values: dict[str, Any]) -> Any:
+def _resolved(values: dict[str, Any]) -> Any:
     """Reads the environment variables that the Plan leaves unread."""
     return OmegaConf.to_container(OmegaConf.create(thaw(values)), resolve=True)
 

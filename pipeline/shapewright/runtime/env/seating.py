@@ -83,7 +83,10 @@ def _shows(live: Spec, declared: Spec) -> bool:
     if live.feature_shape != declared.feature_shape:
         return False
     if live.is_index and declared.kind != "binary":
-        return declared.is_index and _same_classes(live, declared)
+        return declared.is_index and (live.choices, live.start) == (
+            declared.choices,
+            declared.start,
+        )
     return True
 
 
@@ -111,10 +114,6 @@ def _takes(live: Spec, declared: Spec) -> bool:
     return bool(above.all() and (rounded(high, inf) <= rounded(highest, inf)).all())
 
 
-def _same_classes(live: Spec, declared: Spec) -> bool:
-    return (live.choices, live.start) == (declared.choices, declared.start)
-
-
 def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
     """Turns one agent's action from its declared form into the form that the env takes."""
     if declared.kind == "continuous":
@@ -122,7 +121,7 @@ def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
         low, high = (
             None if b is None else np.asarray(b, live.dtype) for b in (live.low, live.high)
         )
-        return lambda action: np.clip(np.array(action, live.dtype), low, high)
+        return lambda action: np.asarray(np.clip(np.array(action, live.dtype), low, high))
     if declared.is_index == live.is_index or not live.choices:
         return lambda action: np.array(action, live.dtype).reshape(live.feature_shape)
     offsets = np.cumsum([0, *live.choices[:-1]])

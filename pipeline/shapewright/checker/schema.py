@@ -1,0 +1,134 @@
+"""A JSON Schema of an experiment file, for editors. It knows keys and types, and no shapes."""
+
+import ast
+import inspect
+from collections.abc import Mapping
+from itertools import pairwise
+from textwrap import dedent
+from typing import Any
+
+from shapewright.checker.dims import Lookup
+from shapewright.checker.kinds import KINDS
+from shapewright.checker.sections import BufferSection, CollectorSection, EnvSection, TopLevel
+from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
+from shapewright.registry import components
+from shapewright.tracking.settings import LoggerSection
+
+Schema = dict[str, Any]
+
+
+def experiment_schema() -> Schema:
+    """Nothing is required, since a file is laid over presets."""
+    env, buffer = _options(EnvSection), _options(BufferSection)
+    env["properties"]["library"] |= _or_unresolved({"enum": list(components(EnvAdapter))})
+    buffer["properties"]["transforms"] = _ref("transforms", "They run on samples.")
+    group = _object(
+        observation=_ref("observation", "What one agent sees: a spec, or a mapping of them."),
+        action=_ref("spec", "What one agent does."),
+        action_mask=_ref("spec", "Which classes of the action are legal."),
+    )
+    root = _options(TopLevel)
+    root["properties"] |= {
+        "defaults": {"type": "array", "description": "Presets, as in `- override /env: kaz`."},
+        "hydra": {"type": "object", "description": "Hydra's own settings."},
+        "agents": _mapping({"type": "integer", "minimum": 0}, "How many agents each group has."),
+        "env": _or_unresolved(env),
+        "dims": _mapping(
+            {"anyOf": [{"type": ["integer", "string"]}, _options(Lookup)]},
+            "Named sizes: whole numbers, or formulas under `+ - * // ( )`.",
+        ),
+        "specs": _mapping(group, "What one agent of each group sees and does, and `state`.")
+        | {"properties": {"state": _ref("observation", "The global state.")}},
+        "transforms": _ref("transforms", "They run on the env, in order."),
+        "algorithm": _chosen(components(Algorithm), "type"),
+        "model": _chosen(components(Model), "type"),
+        "collector": _or_unresolved(_options(CollectorSection)),
+        "buffer": _or_unresolved(buffer),
+        "logger": _or_unresolved(_options(LoggerSection)),
+    }
+    leaves = {"additionalProperties": _ref("observation", "A leaf.")}
+    has_leaves = {"type": "object", "additionalProperties": {"type": "object"}}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A Shapewright experiment",
+        **root,
+        "definitions": {
+            "unresolved": {"type": ["string", "null"], "pattern": r"\$\{"},
+            "spec": _chosen(KINDS, "kind"),
+            "observation": {
+                "if": has_leaves,
+                "then": leaves,
+                "else": {"$ref": "#/definitions/spec"},
+            },
+            "transforms": _or_unresolved(
+                {"type": "array", "items": _chosen(components(Transform), "type")}
+            ),
+        },
+    }
+
+
+def documentation(model: type[Options]) -> dict[str, str]:
+    """The text under each field. pydantic could read it too, but would at every start-up."""
+    found: dict[str, str] = {}
+    for base in reversed(model.__mro__):
+        if issubclass(base, Options):
+            (definition,) = ast.parse(dedent(inspect.getsource(base))).body
+            for pair in pairwise(getattr(definition, "body", ())):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = " ".join(text.split())
+    return {name: found.get(name, "") for name in model.model_fields}
+
+
+def _options(model: type[Options]) -> Schema:
+    texts, properties = documentation(model), {}
+    for name, given in model.model_json_schema()["properties"].items():
+        default = {"default": given["default"]} if "default" in given else {}
+        own = {key: value for key, value in given.items() if key not in ("title", "default")}
+        if own.get("type") == "array":
+            own["items"] = _or_unresolved(own["items"])
+        properties[name] = {"description": texts[name], **default, **_or_unresolved(own)}
+    return _object(**properties)
+
+
+def _chosen(choices: Mapping[str, type[Options]], by: str) -> Schema:
+    """Without its `type` or `kind`, a section changes a preset's, and may have anyone's options."""
+    each = {name: _options(model) for name, model in choices.items()}
+    names = [
+        {"const": name, "description": " ".join((model.__doc__ or "").split())}
+        for name, model in choices.items()
+    ]
+    anyones = {option: True for schema in each.values() for option in schema["properties"]}
+    branches = [
+        {
+            "if": {"properties": {by: {"const": name}}, "required": [by]},
+            "then": _object(**{by: True}, **schema["properties"]),
+        }
+        for name, schema in each.items()
+    ]
+    return _or_unresolved(_object(**{by: {"anyOf": names}}, **anyones) | {"allOf": branches})
+
+
+def _object(**properties: Any) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "patternProperties": {r"\.": True},  # `collector.num_envs: 8`
+        "additionalProperties": False,
+    }
+
+
+def _mapping(values: Schema, description: str) -> Schema:
+    return {
+        "type": ["object", "null"],
+        "description": description,
+        "additionalProperties": _or_unresolved(values),
+    }
+
+
+def _or_unresolved(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"$ref": "#/definitions/unresolved"}]}
+
+
+def _ref(name: str, description: str) -> Schema:
+    return {"description": description, "allOf": [{"$ref": f"#/definitions/{name}"}]}

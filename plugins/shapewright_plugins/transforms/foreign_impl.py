@@ -1,0 +1,62 @@
+"""Builds the TorchRL transform that a config names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torchrl.envs import Compose, Transform
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime.env.making import imported
+from shapewright.shapes.keys import nested
+
+
+def built(target: str, args: dict[str, Any], key: str) -> Transform:
+    """The user's own class keeps its tracebacks. One of TorchRL's fails by a config's mistake."""
+    found = imported(target, ".target")
+    if not (isinstance(found, type) and issubclass(found, Transform)):
+        raise Fault(CANNOT_BUILD(f"`{target}` is not a TorchRL transform", ".target"))
+    with _blaming(f"{key}.args", target):
+        made = found(
+            **{name: _keys(each) if "key" in name else each for name, each in args.items()}
+        )
+    return _Blamed(made, key) if found.__module__.startswith("torchrl.") else made
+
+
+@contextmanager
+def _blaming(key: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Fault(
+            CANNOT_BUILD(f"`{name}` fails: {type(error).__name__}: {error}", key)
+        ) from error
+
+
+def _guarded(method: str) -> Any:
+    def call(self: "_Blamed", *arguments: Any) -> Any:
+        with _blaming(self.key, type(self[0]).__name__):
+            return getattr(Compose, method)(self, *arguments)
+
+    return call
+
+
+class _Blamed(Compose):
+    def __init__(self, transform: Transform, key: str = "transforms") -> None:
+        super().__init__([transform])
+        self.key = key
+
+    forward = _guarded("forward")
+    transform_input_spec = _guarded("transform_input_spec")
+    transform_output_spec = _guarded("transform_output_spec")
+    _inv_call = _guarded("_inv_call")
+    _reset = _guarded("_reset")
+    _step = _guarded("_step")
+
+
+def _keys(value: Any) -> Any:
+    """TorchRL takes a nested key only as a tuple, which YAML cannot write."""
+    if isinstance(value, list):
+        return [tuple(key) if isinstance(key, list) else _keys(key) for key in value]
+    return nested(value) if isinstance(value, str) and "." in value else value

@@ -1,0 +1,55 @@
+"""Functions of pictures, for any batch axes and any order of the feature axes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shapewright.shapes import DType
+from shapewright_plugins.transforms.axes_impl import permute
+from shapewright_plugins.transforms.values_impl import Limit, bounded, cast
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def to_image(
+    tensor: Tensor, dims: Sequence[int], adds_channel: bool, divisor: int, dtype: DType
+) -> Tensor:
+    image = cast(permute(tensor, dims), dtype) / divisor
+    return image.unsqueeze(-3) if adds_channel else image
+
+
+def resize(
+    tensor: Tensor,
+    dims: Sequence[int],
+    size: Sequence[int],
+    steps: int | None,
+    low: Limit,
+    high: Limit,
+) -> Tensor:
+    planes = _precise(tensor).movedim(list(dims), [-2, -1])
+    flat = planes.reshape(-1, 1, *planes.shape[-2:])
+    resized = nn.functional.interpolate(flat, list(size), mode="bilinear", antialias=True)
+    result = resized.reshape(*planes.shape[:-2], *size).movedim([-2, -1], list(dims))
+    return _like(result, tensor, steps, low, high)
+
+
+def grayscale(tensor: Tensor, dim: int, steps: int | None, low: Limit, high: Limit) -> Tensor:
+    colours = _precise(tensor).movedim(dim, -1)
+    return _like((colours @ colours.new_tensor(_LUMA)).unsqueeze(dim), tensor, steps, low, high)
+
+
+def _precise(tensor: Tensor) -> Tensor:
+    return (
+        tensor.double()
+        if tensor.element_size() >= 4 and tensor.dtype != torch.float32
+        else tensor.float()
+    )
+
+
+def _like(result: Tensor, original: Tensor, steps: int | None, low: Limit, high: Limit) -> Tensor:
+    """What was on a grid of `steps` to the unit goes back on it, so a buffer can keep bytes."""
+    if steps:
+        result = (result * steps).round().to(original.dtype)
+        result = result / steps if steps > 1 else result
+    return bounded(result.to(original.dtype), low, high).contiguous()

@@ -1,0 +1,97 @@
+"""Functions of one tensor's values, and the running statistics of `normalize`."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+from torchrl.envs import Transform
+
+from shapewright.runtime import envs_to_reset
+from shapewright.runtime.tensors import torch_dtype
+from shapewright.shapes import DType
+from shapewright.shapes.keys import group_of, nested
+
+Limit = float | Sequence[float] | None
+
+
+def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    return tensor.to(torch_dtype(dtype))
+
+
+def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DType) -> Tensor:
+    """One number of `classes` adds an axis. Several replace the last, which has one choice each."""
+    indices = tensor.long() - start
+    if isinstance(classes, int):
+        return cast(nn.functional.one_hot(indices, classes), dtype)
+    choices = zip(indices.unbind(-1), classes, strict=True)
+    return cast(torch.cat([nn.functional.one_hot(*choice) for choice in choices], -1), dtype)
+
+
+def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
+    if low is None and high is None:
+        return tensor
+    least, greatest = (None if limit is None else tensor.new_tensor(limit) for limit in (low, high))
+    return tensor.clamp(least, greatest)
+
+
+def scale(
+    tensor: Tensor, factor: float, offset: float, dtype: DType, low: Limit, high: Limit
+) -> Tensor:
+    """The bounds only undo rounding, which could otherwise leave the spec by a hair."""
+    return bounded(cast(tensor, dtype) * factor + offset, low, high)
+
+
+class Standardiser(nn.Module):
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+    """The sum of squared differences from the mean."""
+
+    def __init__(self, shape: Sequence[int], clip: float, dtype: DType) -> None:
+        super().__init__()
+        self.clip, self.dtype = clip, dtype
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("squares", torch.zeros(shape, dtype=torch.float64))
+
+    def update(self, values: Tensor) -> None:
+        """Takes in `[n, ...]` values."""
+        if len(values):
+            self.count += len(values)
+            difference = values.double() - self.mean
+            self.mean += difference.sum(0) / self.count
+            self.squares += (difference * (values - self.mean)).sum(0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        deviation = (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
+        return bounded(cast((values - self.mean) / deviation, self.dtype), -self.clip, self.clip)
+
+
+class Normalize(Transform):
+    """While it is `frozen`, its statistics stand still."""
+
+    frozen = False
+
+    def __init__(self, functions: Mapping[str, Standardiser]) -> None:
+        super().__init__()
+        self.keys = list(functions)
+        self.standardisers = nn.ModuleList(functions.values())
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self._standardised(next_tensordict, slice(None))
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._standardised(tensordict_reset, envs_to_reset(tensordict))
+
+    def _standardised(self, data: TensorDictBase, envs: Tensor | slice) -> TensorDictBase:
+        new = data[envs]
+        for key, standardiser in zip(self.keys, self.standardisers, strict=True):
+            assert isinstance(standardiser, Standardiser)
+            if not self.frozen:
+                values, group = new.get(nested(key)), group_of(key)
+                standardiser.update(values[new.get((group, "mask"))] if group else values)
+            data.set(nested(key), standardiser(data.get(nested(key))))
+        return data

@@ -1,0 +1,135 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+import shapewright
+from experiments import checked, only, plan_of, written
+
+CLEAN = """\
+# @package _global_
+agents: {archers: 3}
+algorithm: {share_parameters: false, lr: 0.0001}
+collector: {total_frames: 2000000}
+buffer: {batch_size: null}
+model: {hidden: [8, 8, 13]}
+logger: {name: café}
+"""
+
+
+def changed(old, new):
+    assert old in CLEAN
+    return CLEAN.replace(old, new).encode()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        b"# a comment\n\n" + CLEAN.encode(),
+        b"---\n" + CLEAN.encode(),
+        CLEAN.encode("utf-16"),
+        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
+        changed("\n", "\r\n"),
+        changed("# @package _global_\n", ""),
+        changed("false", "no"),
+        changed("false", "off"),
+        changed("0.0001", "1e-4"),
+        changed("2000000", "2e6"),
+        changed("2000000", "2_000_000"),
+        changed("null", "None"),
+        changed("model: {hidden: [8, 8, 13]}", "model:\n  hidden: (8,8,13)"),
+        changed("agents: {archers: 3}", "agents.archers: 3"),
+        CLEAN.encode() + b"env:\n",
+    ],
+    ids=range(16),
+)
+def test_another_spelling_gives_the_clean_files_plan(content):
+    assert plan_of(content) == plan_of(CLEAN)
+
+
+@pytest.mark.parametrize("word", ["no", "off", "false", "False"])
+def test_the_command_line_reads_words_as_a_file_does(word):
+    overrides = [
+        f"algorithm.share_parameters={word}",
+        "collector.total_frames=2e6",
+        "buffer.batch_size=None",
+    ]
+    assert plan_of(CLEAN, *overrides) == plan_of(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        (changed("[8, 8, 13]", "[8 8 13]"), 6, "only spaces between"),
+        (changed("[8, 8, 13]", "(8,8,13)"), 6, "opens a tuple"),
+        (changed("archers: 3", "archers: 010"), 2, "starts with a zero"),
+        (changed("2000000", "1,000"), 4, "comma"),
+        (
+            changed("collector: {total_frames: 2000000}", "collector.total_frames: 1,000"),
+            4,
+            "has a comma",
+        ),
+        (changed("0.0001", "0,99"), 3, "comma"),
+        (changed("archers: 3", "archers:\u00a03"), 2, "non-breaking"),
+        (changed("café", "\u201ccafé\u201d"), 7, "curly quotes"),
+        (CLEAN.encode("cp1252"), 7, "not UTF-8"),
+        (changed("model:", "\tmodel:"), 6, "tab"),
+        (CLEAN.encode() + b"agents: {archers: 4}\n", 8, "set twice"),
+        (changed("café", "!!python/name:os.system ''"), 7, "tag"),
+        (b"- a list\n", 1, "one mapping"),
+    ],
+    ids=range(13),
+)
+def test_an_ambiguous_spelling_is_refused_at_its_line(content, line, cause):
+    diagnostic = checked(content).diagnostics[0]
+    assert (diagnostic.file, diagnostic.line) == ("exp.yaml", line)
+    assert cause in f"{diagnostic.message} {diagnostic.help}"
+
+
+def test_a_yml_preset_is_found():
+    written("type: mlp\n", "mine/model/plain.yml")
+    assert shapewright.check("model=plain", config_dir="mine").plan.config["model"] == {
+        "type": "mlp"
+    }
+
+
+def doubling(first, then):
+    return "\n".join([first, *(then.format(i=i, j=i - 1) for i in range(1, 28))])
+
+
+@pytest.mark.parametrize(
+    ("content", "code"),
+    [
+        ("# " + "x" * 300_000, "S103"),
+        ("a: " + "[" * 500 + "]" * 500, "S103"),
+        (doubling("a0: &a0 [1, 1]", "a{i}: &a{i} [*a{j}, *a{j}]"), "S103"),
+        ("a: &a [*a]", "S103"),
+        (doubling("a0: xx", "a{i}: ${{a{j}}}${{a{j}}}"), "S103"),
+        ("seed: ${device}\ndevice: ${seed}", "S106"),
+        ("dims: {feature: 999999 * 999999 * 999999}", "S205"),
+        ("dims: {feature: entity, entity: feature}", "S205"),
+    ],
+    ids=["bytes", "depth", "aliases", "alias loop", "interpolations", "loop", "size", "dims loop"],
+)
+def test_a_runaway_config_is_refused(content, code):
+    diagnostic = only(checked(content))
+    assert (diagnostic.code, diagnostic.file) == (code, "exp.yaml")
+
+
+def test_checking_imports_and_runs_nothing_that_a_config_names():
+    written("open('was_imported', 'w')", "trap.py")
+    report = checked(
+        """
+        agents: {one: 1}
+        env: {library: gymnasium, target: trap.Env, args: {_target_: trap.Env}}
+        specs:
+          one: {observation: {kind: binary, shape: [1]}, action: {kind: binary, shape: [1]}}
+        transforms: [{type: torchrl, target: trap.Transform, output: {}}]
+        hydra:
+          searchpath: [pkg://trap]
+          callbacks: {trap: {_target_: trap.Callback}}
+        """
+    )
+    assert report.configs == 1
+    assert not Path("was_imported").exists()

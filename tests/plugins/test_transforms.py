@@ -1,0 +1,168 @@
+"""Values worked out on paper. Shapes and kinds are the conformance test's business."""
+
+import pytest
+import torch
+
+import shapewright
+from experiments import box, clock, discrete, echo, first_batch, only, training, written
+
+PICTURE = box({"channel": 3}, {"height": 8}, {"width": 8}, dtype="uint8")
+
+
+def on_the_clock(*transforms, **options):
+    return first_batch(clock(sections={"transforms": list(transforms)}, **options))
+
+
+def with_and_without(observation, *transforms):
+    specs = {"observation": observation, "action": discrete(2)}
+    return [first_batch(echo(specs, transforms=list(chain)))["team"] for chain in (transforms, ())]
+
+
+def test_stacked_frames_are_consecutive_and_cleared_at_a_reset():
+    batch = on_the_clock({"type": "stack_frames", "n": 3}, length=3)[0]
+    assert batch["team", "observation"][:, 0, :, 1].tolist() == [
+        [0, 0, 0],
+        [0, 0, 1],
+        [0, 1, 2],
+        [0, 0, 0],
+        [0, 0, 1],
+    ]
+    assert batch["next", "team", "observation"][2, 0, :, 1].tolist() == [1, 2, 3]
+    assert batch["team", "observation"][3, 0, :, 0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(None, (4, 3, 8, 8)), ("channel", (12, 8, 8))])
+def test_frames_are_stacked_along_the_named_axis(axis, shape):
+    stacked, plain = with_and_without(PICTURE, {"type": "stack_frames", "n": 4, "axis": axis})
+    assert stacked["observation"].shape[3:] == shape
+    frames = stacked["observation"][:, 2].reshape(2, 2, 4, 3, 8, 8)
+    assert torch.equal(frames, plain["observation"][:, [0, 0, 1, 2]].transpose(1, 2))
+
+
+def test_one_envs_reset_leaves_the_others_memory_alone():
+    transforms = [{"type": "stack_frames", "n": 2}, {"type": "step_limit", "steps": 4}]
+    with training(clock(steps=6, length=9, sections={"transforms": transforms})) as run:
+        run.env.base_env.simulators[0].env.length = 3
+        batch = next(iter(run.collector))
+    assert batch["team", "observation"][:, :, 0, 0, 1].tolist() == [
+        [0, 0, 1, 0, 0, 1],
+        [0, 0, 1, 2, 0, 0],
+    ]
+    assert batch["next", "truncated"][..., 0].tolist() == [[0] * 6, [0, 0, 0, 1, 0, 0]]
+
+
+def test_a_step_limit_truncates_the_living_only():
+    after = on_the_clock({"type": "step_limit", "steps": 2}, dies={"1": 1})[0]["next"]
+    assert after["done"].flatten().tolist() == [0, 1, 0, 1, 0]
+    assert after["team", "truncated"][1].flatten().tolist() == [1, 0]
+    assert after["team", "terminated"][1].flatten().tolist() == [0, 1]
+    assert after["team", "observation"][1, 0].tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        ({"type": "scale", "factor": -2, "offset": 1}, [-1, -7, -3]),
+        ({"type": "clip", "low": 1.5, "high": 3}, [1.5, 3, 2]),
+        ({"type": "pad", "axis": "dim0", "size": 5}, [1, 4, 2, 0, 0]),
+        ({"type": "torchrl", "target": "ObservationNorm", "keys": ["team"], "output": {},
+          "args": {"loc": 1, "scale": 2}}, [3, 9, 5]),
+    ],
+)  # fmt: skip
+def test_the_second_agents_view_of_step_four(transform, expected):
+    assert on_the_clock(transform)["team", "observation"][0, 4, 1].tolist() == expected
+
+
+def test_agent_ids_are_joined_to_the_observation():
+    batch = on_the_clock({"type": "agent_id"}, {"type": "concat"})
+    assert batch["team", "observation"][0, 4].tolist() == [[1, 4, 1, 1, 0], [1, 4, 2, 0, 1]]
+
+
+def test_normalize_counts_each_living_observation_once():
+    transforms = [{"type": "normalize"}]
+    with training(clock(steps=4, dies={"1": 2}, sections={"transforms": transforms})) as run:
+        batch = next(iter(run.collector))
+        (standardiser,) = run.env.transform[1].standardisers
+    steps = torch.tensor([0, 1, 2, 3, 4, 0, 1], dtype=torch.float64)
+    assert standardiser.count == 2 * len(steps)
+    expected = (4 - steps.mean()) / steps.std(correction=0)
+    assert batch["next", "team", "observation"][0, 3, 0, 1] == pytest.approx(expected.item())
+
+
+def test_one_hot_counts_from_the_first_class():
+    hot, plain = with_and_without(discrete(3, start=-1), {"type": "one_hot"})
+    assert torch.equal(hot["observation"], torch.eye(3)[plain["observation"] + 1])
+
+
+@pytest.mark.parametrize("before", [[], [{"type": "cast", "dtype": "float32"}]])
+def test_to_image_moves_the_channels_though_all_sizes_coincide(before):
+    picture = box({"height": 3}, {"width": 3}, {"channel": 3}, dtype="uint8")
+    image, plain = with_and_without(picture, *before, {"type": "to_image"})
+    assert torch.equal(image["observation"], plain["observation"].movedim(-1, -3) / 255)
+
+
+def test_grayscale_and_resize_are_weighted_means():
+    gray, plain = with_and_without(PICTURE, {"type": "grayscale"})
+    red, green, blue = plain["observation"].double().unbind(-3)
+    assert (
+        gray["observation"][..., 0, :, :] - (0.299 * red + 0.587 * green + 0.114 * blue)
+    ).abs().max() < 0.501
+    small = box({"height": 2}, {"channel": 2}, {"width": 2})
+    dot, plain = with_and_without(small, {"type": "resize", "height": 1, "width": 1})
+    torch.testing.assert_close(
+        dot["observation"], plain["observation"].mean((-3, -1), keepdim=True)
+    )
+
+
+def test_images_are_held_as_bytes_and_sampled_as_the_very_floats_that_were_written():
+    chain = [
+        {"type": "to_image"},
+        {"type": "resize", "height": 5, "width": 3},
+        {"type": "grayscale"},
+    ]
+    with training(echo({"observation": PICTURE, "action": discrete(2)}, transforms=chain)) as run:
+        list(run)
+    (buffer,) = run.buffers
+    assert buffer.allocated()["team.observation"].dtype == torch.uint8
+    for key in [("team", "observation"), ("next", "team", "observation")]:
+        assert torch.equal(buffer.contents()[key], run.batch[key])
+
+
+def test_the_policy_reads_what_samples_are_turned_into():
+    buffer = {"transforms": [{"type": "scale", "factor": 100}]}
+    with training(clock(sections={"buffer": buffer}), "algorithm.epochs=1") as run:
+        (metrics,) = run
+    assert run.buffers[0].contents()["team", "observation"].max() == 4
+    assert next(run.feeds["team"].epoch())["next", "team", "observation"].max() == 500
+    assert metrics["team/kl"] < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "text"),
+    [
+        (
+            {"target": "UnsqueezeTransform", "keys": ["team"], "args": {"dim": -1}},
+            "S503",
+            "is [2, 2, 3, 1] float32",
+        ),
+        ({"target": "UnsqueezeTransfrom"}, "S501", "did you mean `UnsqueezeTransform`?"),
+        (
+            {"target": "UnsqueezeTransform", "args": {"dims": -1}},
+            "S501",
+            "unexpected keyword argument",
+        ),
+        ({"target": "os.mkdir", "args": {"path": "made"}}, "S501", "is not a TorchRL transform"),
+        (
+            {"target": "ObservationNorm", "keys": ["team"]},
+            "S501",
+            "Loc/Scale have not been initialized",
+        ),
+    ],
+)
+def test_a_torchrl_transform_that_is_not_as_declared_stops_the_run(options, code, text):
+    config = clock(sections={"transforms": [{"type": "torchrl", "output": {}, **options}]})
+    with pytest.raises(shapewright.Fault) as stop:
+        shapewright.run(written(config))
+    assert only(stop.value).code == code
+    assert only(stop.value).key.startswith("transforms.0")
+    assert text in str(stop.value)

@@ -1,0 +1,212 @@
+"""Holds the checker to its promise on generated configs. `scripts/soundness` runs thousands."""
+
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import chdir
+from copy import deepcopy
+from random import Random
+
+import torch
+
+from experiments import checked, run_and_compare
+from generator import Generator
+from shapewright import Fault
+from shapewright.runtime.tensors import leaves
+from shapewright.runtime.torch_specs import tensor_spec
+
+
+def _appended(**transform):
+    return lambda config, case: config["transforms"].append(transform)
+
+
+def _set(key, value):
+    def plant(config, case):
+        *path, name = key.split(".")
+        section = config
+        for part in path:
+            section = section[part]
+        section[name] = value(config) if callable(value) else value
+
+    return plant
+
+
+def _on_a_leaf(make):
+    """Appends to the samples' transforms one that is wrong for some leaf, if there is such."""
+
+    def plant(config, case):
+        wrong = [(key, made) for key, leaf in case.leaves.items() if (made := make(leaf))]
+        if not wrong:
+            return False
+        config["buffer"]["transforms"].append({**wrong[0][1], "keys": [wrong[0][0]]})
+        return True
+
+    return plant
+
+
+def _frames(config):
+    return config["collector"]["frames_per_batch"]
+
+
+def _uneven(config, case):
+    config["collector"]["num_envs"] = _frames(config) + 1
+
+
+def _team_critic_on_agent_rows(config, case):
+    config["algorithm"]["critic"] = "centralised"
+    config["buffer"]["layout"] = ["env", "time", "agent"]
+    return "state" not in config["specs"]
+
+
+def _cnn_without_a_picture(config, case):
+    config["model"]["type"] = "cnn"
+    return not any("height" in leaf.axes for leaf in case.leaves.values())
+
+
+FAULTS = {
+    "flatten the agent axis": ("S204", _appended(type="flatten", axes=["agent", "feature"])),
+    "stack along time": ("S204", _appended(type="stack_frames", n=2, axis="time")),
+    "permute a sample's rows": (
+        "S204",
+        _on_a_leaf(lambda leaf: {"type": "permute", "axes": [*leaf.axes, "batch"]}),
+    ),
+    "unknown key": ("S202", _appended(type="cast", dtype="float32", keys=["greens.observation"])),
+    "unknown axis": ("S203", _appended(type="pad", axis="nowhere", size=9)),
+    "one-hot twice": (
+        "S203",
+        _on_a_leaf(lambda leaf: leaf.family == "bits" and {"type": "one_hot"}),
+    ),
+    "scale indices": (
+        "S203",
+        _on_a_leaf(lambda leaf: leaf.family == "indices" and {"type": "scale"}),
+    ),
+    "resize a vector": (
+        "S203",
+        _on_a_leaf(
+            lambda leaf: "height" not in leaf.axes and {"type": "resize", "height": 2, "width": 2}
+        ),
+    ),
+    "gray without RGB": (
+        "S203",
+        _on_a_leaf(lambda leaf: leaf.axes.get("channel") != 3 and {"type": "grayscale"}),
+    ),
+    "truncate floats": (
+        "S203",
+        _on_a_leaf(
+            lambda leaf: (
+                leaf.family == "numbers"
+                and "float" in leaf.dtype
+                and {"type": "cast", "dtype": "int64"}
+            )
+        ),
+    ),
+    "pad to less": (
+        "S203",
+        _on_a_leaf(
+            lambda leaf: next(
+                ({"type": "pad", "axis": a, "size": n - 1} for a, n in leaf.axes.items() if n > 1),
+                None,
+            )
+        ),
+    ),
+    "stack samples": (
+        "S209",
+        _on_a_leaf(lambda leaf: "frame" not in leaf.axes and {"type": "stack_frames", "n": 2}),
+    ),
+    "batch axis in a spec": (
+        "S206",
+        _set("specs.reds.action", {"kind": "binary", "shape": [{"agent": 1}]}),
+    ),
+    "size of zero": ("S205", _set("specs.reds.action", {"kind": "categorical", "n": "2 - 2"})),
+    "mask of another width": (
+        "S208",
+        _set("specs.reds.action_mask", {"kind": "binary", "shape": [997]}),
+    ),
+    "bounds crossed": (
+        "S207",
+        _set("specs.reds.action", {"kind": "continuous", "shape": [1], "low": 1, "high": 0}),
+    ),
+    "group without specs": ("S113", _set("agents.greens", 1)),
+    "uneven frames": ("S401", _uneven),
+    "sample beyond the batch": (
+        "S402",
+        _set("buffer.batch_size", lambda c: _frames(c) * min(c["agents"].values()) + 1),
+    ),
+    "layout out of order": ("S109", _set("buffer.layout", ["env", "agent", "time"])),
+    "gamma beyond one": ("S109", _set("algorithm.gamma", 9.9)),
+    "team critic on agent rows": ("S301", _team_critic_on_agent_rows),
+    "cnn without a picture": ("S302", _cnn_without_a_picture),
+}
+
+
+def assert_contains(specs, data):
+    """The TorchRL spec built for each key is valid, and contains the real tensor."""
+    tensors = leaves(data)
+    for key, spec in specs.items():
+        built = tensor_spec(spec)
+        assert built.shape == tensors[key].shape, key
+        assert built.is_in(tensors[key]), f"{key} {spec!r} does not contain {tensors[key]}"
+
+
+def accepted_and_run(seed):
+    """A valid config passes, has the shapes that the generator expects, and runs as planned."""
+    case = Generator(seed).case()
+    report = checked(case.config)
+    assert not report.diagnostics, f"a false alarm:\n{Fault(*report.diagnostics)}"
+    plan = report.plan
+    sample = plan.specs("sample")
+    assert {key: (list(leaf.axes.items()), leaf.dtype) for key, leaf in case.leaves.items()} == {
+        key: ([(axis.name, axis.size) for axis in spec.features], spec.dtype)
+        for key, spec in sample.items()
+        if key.startswith("state") or (key.split(".")[1:2] in (["observation"], ["agent_id"]))
+    }
+    run, _ = run_and_compare(plan)
+    assert_contains(plan.specs("collector"), run.batch)
+    for buffer, each in zip(run.buffers, plan.buffers, strict=True):
+        written = leaves(run.batch)
+        assert all(
+            torch.equal(held, written[key]) for key, held in leaves(buffer.contents()).items()
+        )
+        for drawn in list(run.feeds[each.groups[0]].epoch())[:1]:
+            assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
+    return case
+
+
+def refused(seed, case):
+    """The same config with one fault planted. Returns the fault's name."""
+    for name in Random(seed).sample(list(FAULTS), len(FAULTS)):
+        code, plant = FAULTS[name]
+        config = deepcopy(case.config)
+        if plant(config, case) is not False:
+            report = checked(config)
+            assert code in [each.code for each in report.diagnostics], f"a miss: {name}"
+            assert report.plan is None
+            return name
+    raise AssertionError("no fault applies")
+
+
+def main(count=2000, first=0):
+    torch.set_num_threads(1)
+    failed, transforms, faults = [], Counter(), Counter()
+    for seed in range(first, first + count):
+        try:
+            case = accepted_and_run(seed)
+            faults[refused(seed, case)] += 1
+        except Exception:
+            failed.append(seed)
+            print(f"seed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
+        else:
+            chain = case.config["transforms"] + case.config["buffer"]["transforms"]
+            transforms.update(each["type"] for each in chain)
+    print(f"transforms run: {dict(transforms.most_common())}")
+    print(f"faults refused: {dict(faults.most_common())}")
+    print(
+        f"{count - len(failed)} of {count} seeds are sound" + (f"; not {failed}" if failed else "")
+    )
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        sys.exit(main(*map(int, sys.argv[1:])))
