@@ -1,0 +1,99 @@
+"""Writes the pages and the schema that come from the source. A test fails when one is stale."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from shapewright.checker.kinds import KINDS
+from shapewright.checker.schema import documentation, experiment_schema
+from shapewright.checker.sections import BufferSection, CollectorSection, EnvSection, TopLevel
+from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
+from shapewright.registry import all_codes, components
+from shapewright.tracking.settings import LoggerSection
+
+_NOTICE = "<!-- Written by docs/generate.py from the source. -->"
+_FAMILIES = {
+    "S1": "Reading and composing",
+    "S2": "Specs and transforms",
+    "S3": "Algorithms and models",
+    "S4": "Counts",
+    "S5": "At run time",
+}
+_LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+_TYPES = {"string": "text", "boolean": "true or false", "object": "mapping"}
+
+
+def pages() -> dict[str, str]:
+    return {
+        "diagnostics.md": "\n".join(_diagnostics()) + "\n",
+        "options.md": "\n".join(_options()) + "\n",
+        "experiment.schema.json": json.dumps(experiment_schema(), indent=1) + "\n",
+    }
+
+
+def _diagnostics() -> Iterator[str]:
+    yield f"{_NOTICE}\n# Diagnostics\n\n`shapewright explain CODE` prints the same text."
+    for prefix, family in _FAMILIES.items():
+        yield f"\n## {family}"
+        for code in all_codes().values():
+            if code.id.startswith(prefix):
+                warning = " (warning)" if code.severity == "warning" else ""
+                yield f"\n### {code.id}: {code.title}{warning}\n\n{code.explanation}"
+
+
+def _options() -> Iterator[str]:
+    yield f"{_NOTICE}\n# Options\n\nEvery key, with the default that holds where no preset sets it."
+    yield "[Configuration](configuration.md) says how files, presets and overrides combine."
+    sections: dict[str, type[Options]] = {
+        "Top level": TopLevel,
+        "`env`": EnvSection,
+        "`collector`": CollectorSection,
+        "`buffer`": BufferSection,
+        "`logger`": LoggerSection,
+    }
+    for heading, section in sections.items():
+        yield f"\n## {heading}"
+        yield from _table(section)
+    yield from _choices("`env.library`", components(EnvAdapter))
+    yield from _choices("`kind` of a spec", KINDS)
+    keys = f"Each also takes `keys`. {documentation(Transform)['keys']}"
+    yield from _choices("`type` of a transform", components(Transform), keys)
+    yield from _choices("`algorithm.type`", components(Algorithm))
+    yield from _choices("`model.type`", components(Model))
+
+
+def _choices(heading: str, choices: Mapping[str, type[Options]], note: str = "") -> Iterator[str]:
+    yield f"\n## {heading}" + (f"\n\n{note}" if note else "")
+    for name, model in choices.items():
+        yield f"\n### `{name}`\n\n{' '.join((model.__doc__ or '').split())}"
+        yield from _table(model)
+
+
+def _table(model: type[Options]) -> Iterator[str]:
+    schemas = model.model_json_schema()["properties"]
+    texts = {name: text for name, text in documentation(model).items() if name != "keys"}
+    if texts:
+        yield "\n| key | takes | default | meaning |\n|---|---|---|---|"
+    for name, text in texts.items():
+        default = schemas[name].get("default", ...)
+        shown = (
+            "required" if default is ... else "" if default is None else f"`{json.dumps(default)}`"
+        )
+        yield f"| `{name}` | {_takes(schemas[name])} | {shown.replace(chr(34), '')} | {text} |"
+
+
+def _takes(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(_takes(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if values := schema.get("enum") or [*filter(None, [schema.get("const")])]:
+        return ", ".join(f"`{value}`" for value in values)
+    if schema["type"] == "array":
+        return "list"
+    limits = [f"{sign} {schema[k]}" for k, sign in _LIMITS.items() if abs(schema.get(k, 1e9)) < 1e9]
+    return " ".join([_TYPES.get(schema["type"], schema["type"]), ", ".join(limits)]).strip()
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
