@@ -1,0 +1,67 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+import torch
+import torchrl.data
+import yaml
+
+from experiments import ROOT, training
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "code"),
+    list(zip(blocks("docs/shapes.md", "yaml"), blocks("docs/shapes.md", "python"), strict=True)),
+    ids=lambda text: text.splitlines()[0],
+)
+def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declaration, code):
+    config = yaml.safe_load(declaration)
+    sized = yaml.safe_load(re.sub(r"\[row, col, piece\]", "[8, 8, 13]", declaration))["specs"]
+    groups = {name: {"agents": count, **sized[name]} for name, count in config["agents"].items()}
+    config["env"] = {
+        "library": "pettingzoo",
+        "target": "toy_envs.Echo",
+        "args": {"groups": groups, "state": sized.get("state")},
+        "groups": {name: f"{name}_*" for name in groups},
+    }
+    expected = eval(code, {**vars(torchrl.data), "torch": torch})
+    with training(config, "collector.frames_per_batch=2") as run:
+        live = run.env.full_observation_spec.clone().update(run.env.full_action_spec)
+        assert expected.is_in(
+            run.env.rand_action(run.env.reset()).select(*expected.keys(True, True))
+        )
+    for name in groups:
+        del live[name, "mask"]
+    assert live == expected
+
+
+@pytest.mark.parametrize("declaration", blocks("docs/configuration.md", "yaml"), ids=range(2))
+def test_the_configuration_examples_train(declaration):
+    short = ["collector.num_envs=1", "collector.frames_per_batch=4", "collector.total_frames=4"]
+    with training(declaration, *short, "buffer.batch_size=4") as run:
+        assert len(list(run)) == 1
+
+
+@pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md"])
+@pytest.mark.filterwarnings("ignore:The env passed to Collector")
+def test_the_python_examples_run(page):
+    (code,) = blocks(page, "python")
+    assert "assert" in code
+    exec(code, {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
