@@ -7,7 +7,13 @@ from typing import Any
 
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.schema import documentation, experiment_schema
-from shapewright.checker.sections import BufferSection, CollectorSection, EnvSection, TopLevel
+from shapewright.checker.sections import (
+    BufferSection,
+    CollectorSection,
+    EnvSection,
+    EvalSection,
+    TopLevel,
+)
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
 from shapewright.registry import all_codes, components
 from shapewright.tracking.settings import LoggerSection
@@ -50,6 +56,7 @@ def _options() -> Iterator[str]:
         "`env`": EnvSection,
         "`collector`": CollectorSection,
         "`buffer`": BufferSection,
+        "`eval`": EvalSection,
         "`logger`": LoggerSection,
     }
     for heading, section in sections.items():

@@ -40,6 +40,12 @@ class BufferPlan(Frozen):
     recipe: Recipe
 
 
+class EvalPlan(Frozen):
+    episodes: int
+    every: int | None
+    max_steps: int
+
+
 class Plan(Frozen):
     format_version: Literal[1] = 1
     seed: int
@@ -56,6 +62,7 @@ class Plan(Frozen):
     sample_transforms: tuple[Step, ...]
     """They run on every sample, and on what the policy reads, so that the two agree."""
     learning: dict[str, Learning]
+    evaluation: EvalPlan
     config: dict[str, Any]
     """The resolved config. Here and in recipes, `${oc.env:...}` stands unread."""
 

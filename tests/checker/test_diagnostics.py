@@ -271,9 +271,30 @@ def test_independent_faults_come_in_one_go_each_at_its_line():
     assert found == [(1, "S113"), (2, "S401"), (4, "S109"), (5, "S108"), (7, "S204")]
 
 
-def test_a_bad_value_is_not_reported_again_through_what_is_made_from_it():
-    diagnostic = only(checked("env: {args: {max_zombies: many}}\nagents: {knights: 1}"))
-    assert diagnostic.code == "S205"
+@pytest.mark.parametrize("value", ["many", "3.5", "-3", "null"])
+def test_a_bad_term_of_a_formula_is_reported_once_and_where_it_was_set(value):
+    diagnostic = only(checked(f"env:\n  args: {{max_zombies: {value}}}\nagents: {{knights: 1}}"))
+    assert (diagnostic.key, diagnostic.file, diagnostic.line) == (
+        "env.args.max_zombies",
+        "exp.yaml",
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("seed: 1\nhydra: {run: {dirr: x}}", "dirr"),
+        ("seed: 1\nalgorithm: mapo", "did you mean `mappo`?"),
+        ("seed: 1\ndefaults: [{'': ippo}]", "defaults"),
+        ("seed: 1\nspecs.state: {shape: {kind: binary, shape: [1]}}", "cannot be called `shape`"),
+        ("seed: 1\nmodel: {hidden: [1e6, 1e6]}", "weights in one layer"),
+    ],
+)
+def test_a_fault_is_at_its_line_whatever_else_is_overridden(content, text):
+    diagnostic = only(checked(content, "logger=none"))
+    assert (diagnostic.file, diagnostic.line) == ("exp.yaml", 2)
+    assert text in f"{diagnostic.message} {diagnostic.help}"
 
 
 def test_a_fault_in_a_preset_is_found_through_the_defaults_list():

@@ -65,10 +65,11 @@ def test_a_folder_is_checked_file_by_file_and_presets_as_presets(cli):
     written("seed: 1", "study/good.yaml")
     written("seed: -1", "study/deep/bad.yml")
     written("type: mlp", "study/model/plain.yaml")
+    written("agents: {archers: 1}", "study/model/an_experiment.yaml")
     written("nonsense: 1", "study/.hydra/config.yaml")
     status, printed = cli("check", "study", "agents.archers=1,2", "--format", "json")
     report = json.loads(printed)
-    assert (status, report["configs"]) == (1, 6)
+    assert (status, report["configs"]) == (1, 8)
     assert [each["file"] for each in report["diagnostics"]] == ["study/deep/bad.yml"]
 
 
@@ -104,7 +105,7 @@ def test_explain_sets_batch_axes_apart_and_says_what_changed(cli):
         in printed
     )
     assert "archers actor: 242 inputs, 6 outputs" in printed
-    assert "3.6 MiB in all, and an observation per episode" in printed
+    assert "3.7 MiB in all, and an observation per episode" in printed
 
 
 def test_explain_tells_of_every_code(cli):

@@ -59,6 +59,12 @@ def test_an_override_of_a_group_beats_the_files_choice():
     assert plan_of(file, "algorithm=ippo").config["algorithm"]["critic"] == "independent"
 
 
+def test_a_file_may_choose_presets_as_the_command_line_does():
+    assert plan_of("env: kaz\nalgorithm: mappo") == plan_of(None, "algorithm=mappo").model_copy(
+        update={"env": plan_of("seed: 0").env}
+    )
+
+
 def test_a_sweeps_points_come_in_hydras_order():
     assert points(Loader(), ["model=glob(m*)", "seed=range(1,3)", "agents.archers=4,5"]) == [
         ["model=mlp", f"seed={seed}", f"agents.archers={archers}"]

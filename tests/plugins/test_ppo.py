@@ -27,6 +27,15 @@ def test_only_a_truncated_step_is_bootstrapped(flag, targets):
     assert advantages(values, values, ending(flag), 1.0, 1.0)[1][0, :, 0, 0].tolist() == targets
 
 
+def test_what_an_agent_earns_while_it_waits_goes_undiscounted_to_its_move():
+    after = ending("terminated", steps=4, agents=1)
+    after["reward"] = torch.tensor([0.0, 2, 0, 8]).view(1, 4, 1, 1)
+    after["acting"] = torch.tensor([False, True, False, False]).view(1, 4, 1)
+    values = torch.tensor([0.0, 99, 4, 99]).view(1, 4, 1, 1)
+    _, targets = advantages(values, values.roll(-1, 1), after, 0.5, 0.0)
+    assert targets.flatten()[[0, 2]].tolist() == [2 + 0.5 * 4, 8]
+
+
 def test_the_bootstrap_is_from_the_true_last_observation():
     config = clock(envs=1, agents=1, steps=4, length=3, ending="truncated")
     with training(config, "algorithm.gamma=1", "algorithm.gae_lambda=1") as run:

@@ -128,6 +128,36 @@ def test_images_are_held_as_bytes_and_sampled_as_the_very_floats_that_were_writt
         assert torch.equal(buffer.contents()[key], run.batch[key])
 
 
+def test_bytes_that_a_torchrl_transform_has_changed_are_no_longer_held_as_bytes():
+    shift = {"type": "torchrl", "target": "ObservationNorm", "keys": ["team"], "output": {}}
+    chain = [{"type": "to_image"}, {**shift, "args": {"loc": -0.5, "scale": 2}}]
+    with training(echo({"observation": PICTURE, "action": discrete(2)}, transforms=chain)) as run:
+        list(run)
+    assert run.batch["team", "observation"].min() == -0.5
+    assert torch.equal(
+        run.buffers[0].contents()["team", "observation"], run.batch["team", "observation"]
+    )
+
+
+def test_a_reward_transform_on_samples_reaches_the_targets():
+    args = {"clamp_min": 0, "clamp_max": 0.5, "in_keys": ["team.reward"]}
+    clipping = {"type": "torchrl", "target": "RewardClipping", "args": args, "output": {}}
+    with training(
+        clock(sections={"buffer": {"transforms": [clipping]}}), "algorithm.gamma=0"
+    ) as run:
+        list(run)
+    torch.testing.assert_close(run.batch["team", "value_target"], torch.full((2, 5, 2, 1), 0.5))
+
+
+def test_a_users_transform_is_found_beside_the_file():
+    written("from torchrl.envs import Transform\nclass Mine(Transform): ...", "sub/my_transform.py")
+    file = written(
+        "transforms: [{type: torchrl, target: my_transform.Mine, output: {}}]", "sub/x.yaml"
+    )
+    with training(None, str(file), "collector.num_envs=1") as run:
+        assert type(run.env.transform[1]).__name__ == "Mine"
+
+
 def test_the_policy_reads_what_samples_are_turned_into():
     buffer = {"transforms": [{"type": "scale", "factor": 100}]}
     with training(clock(sections={"buffer": buffer}), "algorithm.epochs=1") as run:

@@ -121,6 +121,14 @@ def test_a_wrong_write_is_refused_and_changes_nothing(spoil, message, earlier_wr
     assert (buffer.contents() == batch_of(2, 4 + 4 * earlier_writes, 1)).all()
 
 
+def test_floats_that_are_not_the_planned_bytes_are_refused():
+    specs = {"pixels": Spec("continuous", "float32", batch=(Axis(ENV, 1),), byte_scale=255)}
+    buffer = ShapeSafeBuffer(specs, capacity=4)
+    with pytest.raises(Fault, match="planned as bytes"):
+        buffer.extend(TensorDict(pixels=torch.tensor([[1.0, 1.5]]), batch_size=[1, 2]))
+    assert len(buffer) == 0
+
+
 def test_a_row_of_one_agent_has_its_own_values_and_the_shared_ones():
     buffer = buffer_for(3, 3, 3, batch_size=200)
     buffer.extend(batch_of(3, 3, 3))

@@ -75,15 +75,32 @@ def test_it_stores_one_group_and_the_extra_keys():
     assert len(buffer) == 12
 
 
-def test_an_env_without_groups_has_team_rows_only():
+def test_an_env_without_groups_is_one_agent():
     env = GymEnv("CartPole-v1")
-    buffer = ShapeSafeBuffer.from_env(env, capacity=100, batch_size=3)
+    buffer = ShapeSafeBuffer.from_env(env, layout=AGENT_ROWS, capacity=100, batch_size=3)
     (batch,) = batches(env, 80, 1)
     buffer.extend(batch)
     assert batch["next", "done"].any()
     assert torch.equal(buffer.contents()["next", "observation"][0], batch["next", "observation"])
-    with pytest.raises(Fault, match="exactly one group"):
-        ShapeSafeBuffer.from_env(env, layout=AGENT_ROWS, capacity=100)
+    assert buffer.shape == (1, 80, 1)
+
+
+def test_a_loaded_buffer_takes_further_stock_batches(tmp_path):
+    env = GymEnv("CartPole-v1")
+    first, second = (
+        ShapeSafeBuffer.from_env(
+            env, capacity=100, batch_size=5, extra_keys=[("collector", "traj_ids")]
+        )
+        for _ in range(2)
+    )
+    earlier, later = batches(env, 10)
+    first.extend(earlier)
+    first.dumps(tmp_path / "saved")
+    second.loads(tmp_path / "saved")
+    assert len(list(second.epoch())) == 2
+    second.extend(later)
+    key = ("collector", "traj_ids")
+    assert torch.equal(second.contents()[key][0], torch.cat([earlier, later])[key])
 
 
 def test_a_misspelt_group_is_offered_the_right_one():

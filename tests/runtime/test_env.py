@@ -166,7 +166,7 @@ def test_an_exception_in_the_users_env_stays_as_it_is():
         ("env.target=nowhere.Env", "S501", "No module named 'nowhere'"),
         ("env.target=toy_envs.Signal", "S501", "missing a required argument: 'groups'"),
         ("env={target:toy_envs.Corridor,args:null}", "S501", "does not follow PettingZoo's"),
-        ("env.id=butterfly/nothing-v1", "S501", "cannot be made"),
+        ("env.id=butterfly/nothing-v1", "S501", "the library has no env"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:warning")

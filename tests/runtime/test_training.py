@@ -6,7 +6,12 @@ from experiments import clock, only, plan_of, run_and_compare, written
 from shapewright import Fault
 from shapewright.plan import Plan
 
-SHORT = ["collector.num_envs=2", "collector.frames_per_batch=64", "collector.total_frames=128"]
+SHORT = [
+    "eval.max_steps=3",
+    "collector.num_envs=2",
+    "collector.frames_per_batch=64",
+    "collector.total_frames=128",
+]
 
 
 @pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
@@ -62,6 +67,14 @@ def test_a_loss_that_is_not_finite_stops_the_run():
         shapewright.run(written(clock(rewards=[1e30])))
     assert only(stop.value).code == "S505"
     assert "team/loss_" in only(stop.value).message
+
+
+def test_a_network_that_has_diverged_stops_the_run():
+    with pytest.raises(Fault) as stop:
+        shapewright.run(
+            written(clock()), "algorithm={lr:1e30,epochs:1}", "collector.total_frames=50"
+        )
+    assert only(stop.value).code == "S505"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")

@@ -45,6 +45,7 @@ def experiment(target, specs, *, agents=2, args=None, envs=2, steps=5, **section
             "frames_per_batch": envs * steps,
             "total_frames": envs * steps,
         },
+        "eval": {"episodes": 0},
         "logger": {"mode": "disabled"},
         **sections,
     }

@@ -110,10 +110,10 @@ def space_of(spec):
                 spec.get(name, unset) for name, unset in zip(("low", "high"), widest, strict=True)
             ]
             return spaces.Box(*(np.full(shape, bound, dtype) for bound in bounds), dtype=dtype)
+        case "categorical" if shape and (start := spec.get("start", 0)):
+            return spaces.Box(start, start + spec["n"] - 1, shape, np.int64)
         case "categorical" if shape:
-            return spaces.MultiDiscrete(
-                np.full(shape, spec["n"]), start=np.full(shape, spec.get("start", 0))
-            )
+            return spaces.MultiDiscrete(np.full(shape, spec["n"]))
         case "categorical":
             return spaces.Discrete(spec["n"], start=spec.get("start", 0))
         case "multi_categorical":

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shapewright.checker import Verdict, check_config
+from shapewright.checker.sections import SECTIONS
 from shapewright.config import GROUPS, Loader
-from shapewright.config.source import SUFFIXES
+from shapewright.config.document import read_document
+from shapewright.config.source import OVERLAYS, SUFFIXES
 from shapewright.config.sweeps import points
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.plan import Plan
@@ -71,7 +73,7 @@ def subjects(
     for path in paths:
         for file in config_files(path) if path.is_dir() else [path]:
             folder = file.absolute().parent
-            if folder.name in _FOLDERS:
+            if _is_preset(file):
                 loader = Loader(None, folder.parent)
                 for choices in _choosing(loader, folder.name, file.stem):
                     yield Subject(loader, [*choices, *overrides], str(file))
@@ -125,6 +127,7 @@ def verdict_on(loader: Loader, overrides: Sequence[str]) -> Verdict:
 def _verdicts(subject: Subject) -> Iterator[tuple[str, Verdict]]:
     loader, overrides, name = subject
     try:
+        loader.check_hydras_settings(overrides)
         swept = points(loader, loader.listed_sweeps(overrides))
     except Fault as fault:
         yield name, Verdict(fault.diagnostics)
@@ -146,13 +149,32 @@ def _counted(diagnostic: Diagnostic, names: list[str], configs: int) -> Diagnost
     return replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
+def _is_preset(file: Path) -> bool:
+    """By its folder's name, unless that is a coincidence: `model/exp.yaml` may set `agents`."""
+    group = file.absolute().parent.name
+    if group not in _FOLDERS or group in OVERLAYS:
+        return group in _FOLDERS
+    try:
+        document = read_document(file)
+    except Fault:
+        return False
+    return bool(document.package) or not set(document.values) & (set(SECTIONS) - {"transforms"})
+
+
 def _choosing(loader: Loader, group: str, name: str) -> list[list[str]]:
-    """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check."""
+    """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check.
+
+    A preset that does not fit the default env is checked with the first env that it does fit.
+    """
     if group == "tuned":
         for algorithm in loader.presets("algorithm"):
             if name.endswith(f"_{algorithm}"):
                 return [[f"env={name.removesuffix(f'_{algorithm}')}", f"algorithm={algorithm}"]]
-    return [] if (group, name) == ("env", "custom") else [[f"{group}={name}"]]
+    choice = f"{group}={name}"
+    if group in OVERLAYS:
+        return [] if choice == "env=custom" else [[choice]]
+    partners = [[choice], *([f"env={env}", choice] for env in loader.presets("env"))]
+    return [next((each for each in partners if verdict_on(loader, each).plan), [choice])]
 
 
 def _exists(path: Path) -> bool:

@@ -7,16 +7,16 @@ from shapewright.checker.dims import BAD_SIZE, Dims, UnknownSizeError
 from shapewright.checker.findings import Findings
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.reading import (
+    WRONG_VALUE,
     missing_key,
     read_chosen,
     read_mapping,
     unknown_key,
-    wrong_value,
 )
-from shapewright.diagnostics import Code
+from shapewright.diagnostics import Code, listing
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.arithmetic import LARGEST
-from shapewright.shapes.keys import STATE, is_plain_name
+from shapewright.shapes.keys import STATE, TAKEN, is_plain_name
 
 BAD_ACTION = Code(
     "S208",
@@ -92,7 +92,9 @@ def _leaves(
             if is_plain_name(name):
                 found |= _leaves(findings, dims, f"{key}.{name}", nests=True, root=root)
             else:
-                wrong_value(findings, section, "a leaf's name has no dot and no leading `_`")
+                message = f"a leaf of an observation cannot be called `{name}`"
+                fix = f"TorchRL takes no dot, no leading `_`, and none of {listing(TAKEN)}"
+                findings.reject(WRONG_VALUE(message, f"{section}.{name}", help=fix))
         return found
     spec = _read_spec(findings, dims, section)
     return {key: spec} if spec else {}

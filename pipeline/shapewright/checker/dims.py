@@ -66,7 +66,8 @@ class Dims:
             size = evaluate(str(text), lambda name: self._named(name, key))
         except FormulaError as error:
             fix = "use whole numbers, names from `dims`, and `+ - * // ( )`"
-            raise self._reject(BAD_SIZE(f"`{shown}` {error}", key, help=fix)) from None
+            message = f"`{key}` is `{shown}`, which {error}"
+            raise self._reject(BAD_SIZE(message, key, *self._odd_terms(key), help=fix)) from None
         if size < 1:
             message = f"`{key}` comes to {size}, but a size is 1 or more"
             sizes = [] if text == size else [Size(str(shown), key)]
@@ -108,6 +109,9 @@ class Dims:
         key = f"dims.{name}"
         if self._given is None or self._findings.is_unknown(key):
             raise UnknownSizeError
+        if name not in self._given and (odd := self._odd_terms(user)):
+            wrong_value(self._findings, odd[0], f"should be a whole number, for `{user}`")
+            raise UnknownSizeError
         if name not in self._given:
             fix = offer(name, self._given) if self._given else f"declare it: `dims: {{{name}: 8}}`"
             shown = str(self._findings.config.shown(user))
@@ -127,6 +131,12 @@ class Dims:
             finally:
                 self._open.pop()
         return self._sizes[name]
+
+    def _odd_terms(self, key: str) -> list[str]:
+        """The keys that a formula interpolates, and that are no size."""
+        config = self._findings.config
+        terms = {each: config.value(each) for each in config.sources(key)[1:]}
+        return [k for k, v in terms.items() if not k.startswith("dims.") and not str(v).isdecimal()]
 
     def _look_up(self, key: str) -> tuple[SizeText, str]:
         lookup = read_options(self._findings, Lookup, key)

@@ -43,6 +43,8 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
             wrong_value(findings, "env.target", "should be `module.callable`")
     elif adapter and not adapter.has_registry:
         missing_key(findings, "env", "target", f"{env.library} envs have no ids")
+    if adapter and env.turn_based and not adapter.has_turns:
+        wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
     if adapter and adapter.single_agent:
         check_single_agent(findings, env.library, roster)
     if roster:

@@ -15,6 +15,7 @@ from shapewright.checker.sections import (
     BufferSection,
     CollectorSection,
     EnvSection,
+    EvalSection,
     TopLevel,
 )
 from shapewright.checker.stages import Flow
@@ -22,7 +23,7 @@ from shapewright.component import Algorithm, EnvAdapter, EnvSource, Group, Learn
 from shapewright.component.algorithm import UNFIT
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, listing
-from shapewright.plan import EnvPlan, Plan
+from shapewright.plan import EnvPlan, EvalPlan, Plan
 from shapewright.registry import components
 from shapewright.shapes import Axis, Specs
 from shapewright.shapes.batches import one_step
@@ -53,11 +54,13 @@ def check_config(config: Config) -> Verdict:
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
     buffer = buffer or BufferSection()
+    evaluation = read_options(findings, EvalSection, "eval") or EvalSection()
     logger = read_options(findings, LoggerSection, "logger")
     on_policy = algorithm is not None and algorithm.on_policy
     counts = check_counts(findings, collector, buffer, roster, on_policy=on_policy)
 
-    step = one_step(declared, counts.envs, roster) if declared else {}
+    turn_based = env is not None and env.turn_based
+    step = one_step(declared, counts.envs, roster, turn_based=turn_based) if declared else {}
     whole = bool(declared) and findings.is_sound("specs") and findings.is_sound("agents")
     chain = Chain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
@@ -88,7 +91,7 @@ def check_config(config: Config) -> Verdict:
         frames_per_batch=collector.frames_per_batch,
         iterations=counts.iterations,
         stages=tuple(flow.stages()),
-        env=_env_plan(config, env, adapter, roster),
+        env=_env_plan(config, env, adapter, roster, collector.num_envs),
         transforms=tuple(link.step for link in transforms),
         collector=recipe(
             "torchrl.collectors.Collector",
@@ -101,6 +104,11 @@ def check_config(config: Config) -> Verdict:
         buffer_bytes=sum(map(flow.bytes_of, buffers)),
         sample_transforms=tuple(link.step for link in sample_transforms),
         learning=learning,
+        evaluation=EvalPlan(
+            episodes=collector.num_envs if evaluation.episodes is None else evaluation.episodes,
+            every=evaluation.every,
+            max_steps=evaluation.max_steps,
+        ),
         config=config.resolved.public,
     )
     batch_bytes = sum(spec.bytes for spec in plan.specs("collector").values())
@@ -140,7 +148,7 @@ def _fits(
 
 
 def _env_plan(
-    config: Config, env: EnvSection, adapter: EnvAdapter, roster: dict[str, Axis]
+    config: Config, env: EnvSection, adapter: EnvAdapter, roster: dict[str, Axis], envs: int
 ) -> EnvPlan:
     public = config.shown("env")
     return EnvPlan(
@@ -149,6 +157,8 @@ def _env_plan(
             target=public["target"] if env.target else None,
             args=public.get("args") or {},
             beside=config.beside,
+            envs=envs,
+            turn_based=env.turn_based,
         ),
         patterns=patterns(env, roster),
         simulator=adapter.recipe(),

@@ -8,6 +8,7 @@ from shapewright.checker.sections import EnvSection
 from shapewright.diagnostics import Code, listing, offer
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes import AGENT, Axis
+from shapewright.shapes.arithmetic import FormulaError, evaluate
 from shapewright.shapes.keys import RESERVED, STATE
 
 UNKNOWN_GROUP = Code(
@@ -106,6 +107,12 @@ def _check_patterns(
 
 
 def _whole(count: object) -> int | None:
-    """A count may be text, as `${oc.env:...}` gives it."""
-    text = str(count).removesuffix(".0")
-    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
+    """A count may be a formula of numbers, or text as `${oc.env:...}` gives it."""
+
+    def no_names(name: str) -> int:
+        raise FormulaError(name)
+
+    try:
+        return evaluate(str(count).removesuffix(".0"), no_names)
+    except FormulaError:
+        return None

@@ -9,7 +9,13 @@ from typing import Any
 
 from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
-from shapewright.checker.sections import BufferSection, CollectorSection, EnvSection, TopLevel
+from shapewright.checker.sections import (
+    BufferSection,
+    CollectorSection,
+    EnvSection,
+    EvalSection,
+    TopLevel,
+)
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
 from shapewright.registry import components
 from shapewright.tracking.settings import LoggerSection
@@ -31,7 +37,9 @@ def experiment_schema() -> Schema:
     root["properties"] |= {
         "defaults": {"type": "array", "description": "Presets, as in `- override /env: kaz`."},
         "hydra": {"type": "object", "description": "Hydra's own settings."},
-        "agents": _mapping({"type": "integer", "minimum": 0}, "How many agents each group has."),
+        "agents": _mapping(
+            {"type": ["integer", "string"], "minimum": 0}, "How many agents each group has."
+        ),
         "env": _or_unresolved(env),
         "dims": _mapping(
             {"anyOf": [{"type": ["integer", "string"]}, _options(Lookup)]},
@@ -44,6 +52,7 @@ def experiment_schema() -> Schema:
         "model": _chosen(components(Model), "type"),
         "collector": _or_unresolved(_options(CollectorSection)),
         "buffer": _or_unresolved(buffer),
+        "eval": _or_unresolved(_options(EvalSection)),
         "logger": _or_unresolved(_options(LoggerSection)),
     }
     leaves = {"additionalProperties": _ref("observation", "A leaf.")}

@@ -18,6 +18,7 @@ SECTIONS = (
     "model",
     "collector",
     "buffer",
+    "eval",
     "logger",
 )
 
@@ -40,6 +41,8 @@ class EnvSection(Options):
     """Passed to the env."""
     shape_free_args: tuple[str, ...] = ()
     """Arguments that change no shape, and so can be overridden without a warning."""
+    turn_based: bool = False
+    """Whether agents move one at a time, as in PettingZoo's AEC API. A frame is then one move."""
     groups: dict[str, str | tuple[str, ...]] | None = None
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
 
@@ -53,6 +56,15 @@ class CollectorSection(Options):
     """Frames in the whole run, rounded up to whole batches."""
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
     """The training process steps the envs itself, so more than 1 only brings a warning."""
+
+
+class EvalSection(Options):
+    episodes: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
+    every: Count | None = None
+    """Frames between evaluations. There is always one at the end."""
+    max_steps: Count = 1000
+    """An episode is scored when it has this many steps, if it has not ended."""
 
 
 class BufferSection(Options):

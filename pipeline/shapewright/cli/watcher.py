@@ -88,6 +88,9 @@ def show_summary(result: Result) -> None:
             f"  {name}: "
             + (f"{fmean(scores):.2f} over {over}" if scores else f"no episode ended in {over}")
         )
+        if (score := last.get(f"eval/{name}")) is not None:
+            episodes = counted(result.plan.evaluation.episodes, "episode")
+            lines.append(f"  eval/{name}: {score:.2f} over {episodes}")
     lines.append(f"  results: {result.folder}")
     lines += [f"  W&B: {result.wandb}"] if result.wandb else []
     console().print("\n".join(lines))

@@ -16,6 +16,9 @@ class EnvSource(Frozen):
     args: dict[str, Any]
     beside: str | None
     """The experiment file's folder, where `target` is looked for too."""
+    envs: int = 1
+    """How many are wanted in all, for a library that makes them as one batch."""
+    turn_based: bool = False
 
 
 class EnvAdapter(Component):
@@ -26,6 +29,9 @@ class EnvAdapter(Component):
 
     has_registry: ClassVar[bool] = True
     """Whether the library can make an env from an id."""
+
+    has_turns: ClassVar[bool] = False
+    """Whether the library has turn-based envs."""
 
     @abstractmethod
     def recipe(self) -> Recipe:

@@ -1,8 +1,10 @@
 """The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.composed import Config
@@ -24,7 +26,14 @@ from shapewright.config.document import Document, read_document
 from shapewright.config.merging import Written, select, walk
 from shapewright.config.overrides import as_document, origin_of, parse
 from shapewright.config.resolving import Resolved, resolve
-from shapewright.config.source import FILE_GROUP, GROUPS, GivenFile, YamlSource, shipped_configs
+from shapewright.config.source import (
+    FILE_GROUP,
+    GROUPS,
+    GivenFile,
+    YamlSource,
+    is_choice,
+    shipped_configs,
+)
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin, offer
 
 CANNOT_COMPOSE = Code(
@@ -53,9 +62,8 @@ class _Repository(ConfigRepository):
         for place, source in enumerate(self.sources):
             if source.scheme() == "file":
                 self.sources[place] = YamlSource(source.provider, source.full_path())
-            elif source.scheme() == "pkg" and source.provider != "hydra" and source.available():
-                folder = files(source.path.replace("/", "."))
-                self.sources[place] = YamlSource(source.provider, f"file://{folder}")
+            elif source.scheme() == "pkg" and source.provider != "hydra":
+                self.sources[place] = YamlSource(source.provider, f"file://{_folder(source.path)}")
         if self.file:
             self.sources.insert(-1, GivenFile("FILE", f"file://{self.file}"))
 
@@ -117,6 +125,16 @@ class Loader(ConfigLoaderImpl):
         )
         return config
 
+    def check_hydras_settings(self, overrides: Sequence[str]) -> None:
+        """Raises a Fault if Hydra would. Composing them takes time, so only if any is set."""
+        own = [text for text in overrides if parse(text).is_hydra_override()]
+        if own or (self.file and "hydra" in read_document(self.file).values):
+            settings = self.load_configuration(self.config_name, own, RunMode.MULTIRUN).hydra
+            for section in ("run", "sweep"):
+                folder = OmegaConf.to_container(settings[section])
+                if not isinstance(select(folder, "dir"), str | int):
+                    raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
+
     def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
         """The overrides that FILE lists in `hydra.sweeper.params`, then the given ones."""
         values = read_document(self.file).values if self.file else {}
@@ -140,7 +158,7 @@ class Loader(ConfigLoaderImpl):
                     UNWANTED_SWEEP(
                         f"`{override.key_or_group}` is given several values",
                         override.key_or_group,
-                        help="add `-m` to run each; a number has no commas, and a list is `[a,b]`",
+                        help="`run -m` takes a sweep; a number has no commas, a list is `[a,b]`",
                         origin=origin_of(override.input_line or ""),
                     )
                 )
@@ -195,14 +213,30 @@ class Loader(ConfigLoaderImpl):
             origin = _mention(name, overrides, repo)
             keys = [] if beside else [group]
             raise Fault(CANNOT_COMPOSE(message, *keys, help=fix, origin=origin)) from None
-        except (HydraException, OmegaConfBaseException, ValueError) as error:
-            text = str(error) or str(error.__cause__)
-            reason = text.partition("\n")[0].split("': ", 1)[-1].replace(f"{FILE_GROUP}/", "")
-            word = reason.split("'")[1].partition("@")[0] if "'" in reason else ""
+        except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
+            reason, word = _gist(error)
             fix = offer(word, GROUPS) if "No match in the defaults" in reason else None
             raise Fault(
                 CANNOT_COMPOSE(reason.rstrip("."), help=fix, origin=_mention(word, overrides, repo))
             ) from None
+
+
+def _gist(error: Exception) -> tuple[str, str]:
+    """What Hydra complains of, without its advice, and the key or name that it is about."""
+    if isinstance(error, AssertionError):
+        return "an item of `defaults` is malformed", "defaults"
+    text = re.sub(r"^In '.*?': (.* composing config:\n)?", "", str(error) or str(error.__cause__))
+    reason = text.partition("\n")[0].replace(f"{FILE_GROUP}/", "")
+    named = re.search(r"full_key: (\S+)", text) or re.search(r"'([^'@]*)", reason)
+    return reason, named[1] if named else "hydra"
+
+
+def _folder(package: str) -> Path:
+    """Where a package is, found without importing it. Nothing lies below the null device."""
+    top, *inner = package.replace("/", ".").split(".")
+    spec = find_spec(top) if top.isidentifier() else None
+    roots = [Path(root, *inner) for root in (spec and spec.submodule_search_locations) or ()]
+    return next((root for root in roots if root.is_dir()), Path(os.devnull, top))
 
 
 def _parse_all(overrides: Sequence[str]) -> list[Override]:
@@ -234,7 +268,8 @@ def _placed(document: Document, package: str) -> Document:
         key: value for key, value in document.values.items() if key not in ("defaults", "hydra")
     }
     if not package:
-        return Document(values, document.origins)
+        settings = {key: value for key, value in values.items() if not is_choice(key, value)}
+        return Document(settings, document.origins)
     for part in reversed(package.split(".")):
         values = {part: values}
     origins = {f"{package}.{key}": origin for key, origin in document.origins.items()}
@@ -246,7 +281,12 @@ def _mention(word: str, overrides: list[Override], repo: IConfigRepository) -> O
     """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
     places = [(line, origin_of(line)) for line in _lines(overrides)]
     for path, document in _opened(repo):
-        entries = walk(document.values.get("defaults"), "defaults") if "/" in path else ()
-        places += [(str(entry), document.origins[k]) for k, entry in entries if k.count(".") == 1]
+        lines = walk(document.values, "") if "/" in path else ()
+        places += [
+            (f"{key} {value}", document.origins[key])
+            for key, value in lines
+            if is_choice(key, value) or re.fullmatch(r"defaults\.\d+|hydra(\..*)?", key)
+            if not (key.startswith("hydra") and isinstance(value, dict)) and key in document.origins
+        ]
     holding = [origin for text, origin in places if word and word in text]
     return next(iter(holding or [origin for _, origin in places[-1:]]), None)

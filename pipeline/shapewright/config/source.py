@@ -17,7 +17,7 @@ FILE_GROUP = "_file_"
 
 _GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
-_OVERLAYS = ("env", "tuned", *_EXPERIMENTS)
+OVERLAYS = ("env", "tuned", *_EXPERIMENTS)
 """A file of these groups is laid over the whole config, with or without a `@package` line."""
 
 
@@ -58,7 +58,7 @@ class YamlSource(ConfigSource):
         if group != "hydra":
             values = {"hydra": values["hydra"]} if "hydra" in values else {}
             values["defaults"] = _defaults(document, group)
-        package = document.package or ("_global_" if group in _OVERLAYS else None)
+        package = document.package or ("_global_" if group in OVERLAYS else None)
         return ConfigResult(
             self.provider, self.full_path(), OmegaConf.create(values), {"package": package}
         )
@@ -97,6 +97,11 @@ class GivenFile(YamlSource):
         return Path(self.path) if config_path == _GIVEN else super().file(config_path)
 
 
+def is_choice(key: str, value: Any) -> bool:
+    """Whether a line of an experiment is `env: kaz`, which means what `env=kaz` does."""
+    return key in GROUPS and isinstance(value, str) and "${" not in value
+
+
 def _defaults(document: Document, group: str) -> list[Any]:
     """An experiment's choice of a preset is an override of the base's, however it is spelt."""
     entries = document.values.get("defaults") or []
@@ -119,6 +124,7 @@ def _defaults(document: Document, group: str) -> list[Any]:
             chosen[name] = entry[key]
         else:
             included.append(entry)
+    chosen |= {key: value for key, value in document.values.items() if is_choice(key, value)}
     env = document.values.get("env")
     if isinstance(env, dict) and (env.get("id") or env.get("target")):
         chosen.setdefault("env", "custom")

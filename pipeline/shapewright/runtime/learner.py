@@ -81,8 +81,11 @@ class Learner(ABC):
     """How one group acts and learns."""
 
     @abstractmethod
-    def act(self, seen: TensorDictBase) -> Mapping[str, Tensor]:
-        """The `action` and the planned `acts` for one step, by name within the group."""
+    def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        """The `action` and the planned `acts` for one step, by name within the group.
+
+        It gives its best action, and draws no random number, unless it is to `explore`.
+        """
 
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """The planned `stores` that are not in a collected `[env, time]` batch yet."""

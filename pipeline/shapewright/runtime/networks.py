@@ -6,8 +6,12 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from shapewright.component import Network
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.runtime.building import build
 from shapewright.shapes.keys import WHOLE_TEAM, group_of, nested
+
+DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
 
 
 class GroupNetwork(TensorDictModuleBase):
@@ -28,6 +32,16 @@ class GroupNetwork(TensorDictModuleBase):
 
     def outputs(self, data: TensorDictBase) -> Tensor:
         """`[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
+        outputs = self._outputs(data)
+        # In an update the loss will tell. Here an action would be drawn from it first.
+        if not torch.is_grad_enabled() and not outputs.isfinite().all():
+            message = (
+                f"a network of `{self.group}` gives `{self.out_keys[0][-1]}` that is not finite"
+            )
+            raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
+        return outputs
+
+    def _outputs(self, data: TensorDictBase) -> Tensor:
         members = data.get(self.group)
         has_agent_axis = members.ndim > data.ndim
         inputs = []

@@ -6,10 +6,12 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 
 from shapewright.plan import Plan
+from shapewright.runtime.actions import action_head
 from shapewright.runtime.learner import Learner
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
 from shapewright.runtime.transforms import Reader
+from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import is_carried, nested
 
 
@@ -28,12 +30,26 @@ class Policy(TensorDictModuleBase):
         self._trace = trace
         self._is_traced = False
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+    def forward(self, tensordict: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
         seen = self._read(tensordict)
         for group, learner in self._learners.items():
-            for name, tensor in learner.act(seen).items():
+            for name, tensor in learner.act(seen, explore=explore).items():
                 tensordict.set((group, name), tensor.cpu())
         if not self._is_traced:
             self._is_traced = True
             self._trace.observe("policy", leaves(tensordict) | leaves(seen))
+        return tensordict
+
+
+class RandomPolicy:
+    """Draws uniformly among the legal actions."""
+
+    def __init__(self, plan: Plan) -> None:
+        step = plan.specs("env")
+        self._heads = {g: action_head(step[f"{g}.action"].over()) for g in agent_axes(step)}
+
+    def __call__(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for group, head in self._heads.items():
+            own = tensordict.get(group)
+            own.set("action", head.action(head.random(own.shape, own.get("action_mask", None))))
         return tensordict

@@ -32,6 +32,13 @@ def leaves(data: TensorDictBase) -> dict[str, Tensor]:
     return {dotted(key): tensor for key, tensor in found}
 
 
+def as_numpy(value: Any) -> Any:
+    """Tensors as arrays, also inside mappings and TensorDicts."""
+    if isinstance(value, Mapping | TensorDictBase):
+        return {name: as_numpy(item) for name, item in value.items()}
+    return value.numpy(force=True) if isinstance(value, Tensor) else value
+
+
 def envs_to_reset(data: TensorDictBase | None) -> Tensor | slice:
     """Indexes the envs that a call of `_reset` is for."""
     chosen = None if data is None else data.get("_reset", None)

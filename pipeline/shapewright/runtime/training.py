@@ -4,28 +4,34 @@ import math
 import random
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.envs import EnvBase
+from torch import Tensor
+from torchrl.envs import TransformedEnv
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS, NOT_FINITE
 from shapewright.plan import Device, Plan
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.building import build
+from shapewright.runtime.evaluation import Act, episode_returns
 from shapewright.runtime.learner import Feed, Learner, Setup
+from shapewright.runtime.networks import DIVERGED
 from shapewright.runtime.policy import Policy
 from shapewright.runtime.returns import Returns
 from shapewright.runtime.trace import Trace
-from shapewright.runtime.transforms import Reader, transformed
+from shapewright.runtime.transforms import Reader, take_over, transformed
 from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import following, nested
 from shapewright.tracking import Sink
+
+_EVALUATION_SEED = 2**63
+"""No run can have it as its own, so none is scored on the episodes that it trained on."""
 
 
 class Training:
@@ -58,18 +64,40 @@ class Training:
             speed = frames / (time.perf_counter() - started)
             metrics = {"frames": iteration * frames, "collect/fps": speed} | self._learn(batch)
             self.trace.flush()
-            for name, value in metrics.items():
-                if not math.isfinite(value):
-                    message = f"`{name}` is {value} after {iteration * frames:,} frames"
-                    fix = "lower `algorithm.lr`, or scale very large observations and rewards"
-                    raise Fault(NOT_FINITE(message, "algorithm.lr", help=fix))
+            self._refuse_non_finite(metrics)
+            if self._is_evaluated(iteration):
+                scores = {g: each.nanmean().item() for g, each in self.evaluate().items()}
+                metrics |= {f"eval/{g}/return": s for g, s in scores.items() if not math.isnan(s)}
             yield metrics
             started = time.perf_counter()
+
+    def evaluate(self, act: Act | None = None, episodes: int | None = None) -> dict[str, Tensor]:
+        """Returns of the greedy policy, or of `act`, in new envs with fixed seeds."""
+        settings = self._plan.evaluation
+        with _own_randomness(), ExitStack() as cleanup:
+            env = batched_env(self._plan, self.trace, _EVALUATION_SEED)
+            cleanup.callback(env.close, raise_if_closed=False)
+            take_over(env.transform, self.env.transform)
+            act = act or partial(self.policy.forward, explore=False)
+            return episode_returns(env, act, episodes or settings.episodes, settings.max_steps)
+
+    def _is_evaluated(self, iteration: int) -> bool:
+        """An interval fires when it is passed, not only when it is hit."""
+        settings, frames = self._plan.evaluation, self._plan.frames_per_batch
+        has_passed = settings.every and iteration * frames % settings.every < frames
+        return bool(settings.episodes and (has_passed or iteration == self._plan.iterations))
+
+    @staticmethod
+    def _refuse_non_finite(metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                message = f"`{name}` is {value} after {metrics['frames']:,} frames"
+                raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
 
     def _build(self, cleanup: ExitStack) -> None:
         plan = self._plan
         _seed(plan.seed)
-        self.env = batched_env(plan, self.trace)
+        self.env = batched_env(plan, self.trace, plan.seed)
         cleanup.callback(self.env.close, raise_if_closed=False)
         read = Reader(plan, self.device)
         step = plan.specs("env")
@@ -82,8 +110,8 @@ class Training:
             buffer = build(each.recipe, specs=with_next(each.specs))
             self.buffers.append(buffer)
             self.feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
-        policy = Policy(plan, self.learners, read, self.trace)
-        self.collector = build(plan.collector, create_env_fn=self.env, policy=policy)
+        self.policy = Policy(plan, self.learners, read, self.trace)
+        self.collector = build(plan.collector, create_env_fn=self.env, policy=self.policy)
 
     def _learn(self, batch: TensorDictBase) -> dict[str, float]:
         self.trace.observe("collector", batch)
@@ -101,7 +129,7 @@ class Training:
         return metrics
 
 
-def batched_env(plan: Plan, trace: Trace) -> EnvBase:
+def batched_env(plan: Plan, trace: Trace, seed: int) -> TransformedEnv:
     """The batched env, seeded, under the Plan's transforms."""
     env = build(
         plan.env.recipe,
@@ -112,7 +140,7 @@ def batched_env(plan: Plan, trace: Trace) -> EnvBase:
     )
     with ExitStack() as cleanup:
         cleanup.callback(env.close)
-        env.set_seed(plan.seed)
+        env.set_seed(seed)
         result = transformed(env, plan, trace)
         cleanup.pop_all()
     return result
@@ -123,6 +151,19 @@ def _seed(seed: int) -> None:
     random.seed(seed)
     np.random.seed(np.random.SeedSequence(seed).generate_state(1))
     torch.manual_seed(seed)
+
+
+@contextmanager
+def _own_randomness() -> Iterator[None]:
+    """So that how often a run is evaluated changes neither its training nor its scores."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(
+        devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
+    ):
+        _seed(_EVALUATION_SEED)
+        yield
+    random.setstate(python)
+    np.random.set_state(numpy)
 
 
 def _device(wanted: Device) -> torch.device:

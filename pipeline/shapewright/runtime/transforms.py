@@ -97,6 +97,14 @@ def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
     return TransformedEnv(env, Compose(chain))
 
 
+def take_over(copy: Transform, original: Transform) -> None:
+    """Gives a chain the statistics that another has gathered, and keeps them as they are."""
+    copy.load_state_dict(original.state_dict())
+    for module in copy.modules():
+        if callable(freeze := getattr(module, "freeze", None)):
+            freeze()
+
+
 class Reader:
     """Makes data ready for the networks: on their device, and through `buffer.transforms`."""
 

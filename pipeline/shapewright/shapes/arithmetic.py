@@ -34,15 +34,13 @@ def evaluate(formula: str, size_of: Callable[[str], int]) -> int:
                 result = number
             case ast.Name(id=name):
                 result = size_of(name)
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                result = -value(operand)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 try:
                     result = _OPERATORS[type(op)](value(left), value(right))
                 except ZeroDivisionError:
                     raise FormulaError("divides by zero") from None
             case _:
-                raise FormulaError("is not a formula of whole numbers")
+                raise FormulaError("is not a formula of whole numbers of 0 or more")
         if abs(result) > LARGEST:
             raise FormulaError(f"exceeds the limit of {LARGEST:,}")
         return result

@@ -5,12 +5,16 @@ from shapewright.shapes.keys import FLAGS, following, group_of, is_carried
 from shapewright.shapes.spec import Spec, Specs
 
 
-def one_step(declared: Specs, envs: Axis, roster: dict[str, Axis]) -> dict[str, Spec]:
+def one_step(
+    declared: Specs, envs: Axis, roster: dict[str, Axis], *, turn_based: bool = False
+) -> dict[str, Spec]:
     """What an env takes and gives in one step, from what one agent sees and does."""
     specs: dict[str, Spec] = {}
     for group, agents in roster.items():
         own = {key: spec for key, spec in declared.items() if group_of(key) == group}
         own[f"{group}.mask"] = Spec("binary", "bool")
+        if turn_based:
+            own[f"{group}.acting"] = Spec("binary", "bool")
         own[following(f"{group}.reward")] = Spec.number()
         own |= {following(f"{group}.{flag}"): Spec.flag() for flag in FLAGS}
         specs |= {key: spec.over(envs, agents) for key, spec in own.items()}

@@ -1,7 +1,7 @@
 """Element types, under the names that numpy and torch share."""
 
 from collections.abc import Collection
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, cast
 
 DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
@@ -28,6 +28,12 @@ DTYPES: Final[dict[DType, Limits]] = {
 
 def is_float(dtype: DType) -> bool:
     return dtype.startswith("float")
+
+
+def declarable(name: str) -> DType:
+    """The dtype that stands for one of numpy's. torch can do little with wide unsigned integers."""
+    wider = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
+    return cast(DType, wider.get(name, name))
 
 
 def common_dtype(dtypes: Collection[DType]) -> DType:

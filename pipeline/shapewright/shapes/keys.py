@@ -5,7 +5,9 @@ from typing import Any, Final
 NEXT: Final = "next"
 STATE: Final = "state"
 FLAGS: Final = ("done", "terminated", "truncated")
-RESERVED: Final = (NEXT, STATE, "collector", *FLAGS)
+TAKEN: Final = ("shape", "device", "dtype", "space")
+"""Names that a TorchRL Composite keeps for itself."""
+RESERVED: Final = (NEXT, STATE, "collector", *FLAGS, *TAKEN)
 """Names at the top of a batch, which a group cannot have."""
 WHOLE_TEAM: Final = "[*]"
 """After a key among a network's inputs: all agents' values, with `agent` as a feature axis."""
@@ -18,7 +20,7 @@ def nested(key: str) -> Any:
 
 def is_plain_name(name: str) -> bool:
     """Whether a leaf of an observation may be called so."""
-    return bool(name) and "." not in name and not name.startswith("_")
+    return bool(name) and "." not in name and not name.startswith("_") and name not in TAKEN
 
 
 def following(key: str) -> str:
@@ -46,4 +48,8 @@ def is_observation(key: str) -> bool:
 def is_carried(key: str) -> bool:
     """Whether a key describes the moment before a step, and so has a `next` twin."""
     group = group_of(key)
-    return is_observation(key) or key in (f"{group}.mask", f"{group}.action_mask")
+    return is_observation(key) or key in (
+        f"{group}.mask",
+        f"{group}.acting",
+        f"{group}.action_mask",
+    )

@@ -51,6 +51,9 @@ class Ppo(Algorithm):
         head = head_for(group.action)
         own = group.observations(group.name)
         known = own | group.everything() if self.critic == "centralised" else own
+        known = known | {
+            key: spec.over() for key, spec in group.specs.items() if key == group.key("acting")
+        }
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
         return Learning(

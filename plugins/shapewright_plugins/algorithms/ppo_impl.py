@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
+import tensordict
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -13,8 +14,8 @@ from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 from shapewright.runtime import Feed, Learner, Setup
+from shapewright.runtime.actions import action_head
 from shapewright.shapes.keys import NEXT
-from shapewright_plugins.algorithms.heads_impl import action_head
 
 _TIME = 1
 """A collected batch is `[env, time, ...]`. TorchRL's default, -2, would be the agent axis."""
@@ -29,11 +30,11 @@ class Actor(TensorDictModuleBase):
         self.mask_key = setup.key("action_mask")
         self.in_keys, self.out_keys = self.network.in_keys, [setup.key("raw_action")]
 
-    def get_dist(self, tensordict: TensorDictBase) -> Distribution:
-        return self.given(self.network.outputs(tensordict), tensordict)
-
-    def given(self, outputs: Tensor, seen: TensorDictBase) -> Distribution:
-        return self.head.distribution(outputs, seen.get(self.mask_key, None))
+    def get_dist(self, seen: TensorDictBase) -> Distribution:
+        """The loss calls this, and returns only unmasked means of it. So the last one is kept."""
+        outputs = self.network.outputs(seen)
+        self.latest = self.head.distribution(outputs, seen.get(self.mask_key, None))
+        return self.latest
 
 
 class PpoTerms(ClipPPOLoss):
@@ -61,13 +62,11 @@ class PpoTerms(ClipPPOLoss):
             f"term_{name}": losses.get(f"loss_{name}", None) for name in ("objective", "critic")
         }
         zeros = torch.zeros_like(found["term_objective"])
-        return found | {"term_entropy": losses.get("loss_entropy", zeros), **self._statistics}
-
-    def _log_weight(self, tensordict: TensorDictBase, adv_shape: torch.Size) -> Any:
-        log_ratio, distribution, *rest = super()._log_weight(tensordict, adv_shape)
         with torch.no_grad():
-            self._statistics = {"ratio": log_ratio[..., 0].exp(), "entropy": distribution.entropy()}
-        return log_ratio, distribution, *rest
+            policy, keys = cast(Actor, self.actor_network).latest, self.tensor_keys
+            log_ratio = policy.log_prob(sample.get(keys.action)) - sample.get(keys.sample_log_prob)
+            statistics = {"ratio": log_ratio.exp(), "entropy": policy.entropy()}
+        return found | {"term_entropy": losses.get("loss_entropy", zeros), **statistics}
 
 
 @dataclass
@@ -92,34 +91,37 @@ class PpoLearner(Learner):
         self._optimiser = self.optimiser([*self.actor.parameters(), *self.critic.parameters()])
 
     @torch.no_grad()
-    def act(self, seen: TensorDictBase) -> Mapping[str, Tensor]:
+    def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         outputs = self.actor.network.outputs(seen)
-        distribution = self.actor.given(outputs, seen)
-        draw = distribution.sample()
+        head, mask = self.actor.head, seen.get(self.actor.mask_key, None)
+        distribution = head.distribution(outputs, mask)
+        draw = distribution.sample() if explore else head.likeliest(outputs, mask)
         return {
             self.output: outputs,
             "raw_action": draw,
             "log_prob": distribution.log_prob(draw),
-            "action": self.actor.head.action(draw),
+            "action": head.action(draw),
         }
 
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         steps = max(1, _FRAMES_AT_ONCE // batch.shape[0])
-        values, next_values = [], []
+        values, next_values, after = [], [], []
         for part in map(self.setup.read, batch.split(steps, _TIME)):
+            own = part.get((NEXT, self.setup.group))
+            after.append(own.select("reward", "done", "terminated", "acting", strict=False).cpu())
             values.append(self.critic.outputs(part).cpu())
             next_values.append(self.critic.outputs(part.get(NEXT)).cpu())
         advantage, target = advantages(
             torch.cat(values, _TIME),
             torch.cat(next_values, _TIME),
-            batch.get((NEXT, self.setup.group)),
+            tensordict.cat(after, _TIME),
             self.gamma,
             self.gae_lambda,
         )
-        living = advantage[batch.get(self.setup.key("mask"))]
-        if len(living) > 1:
-            advantage = (advantage - living.mean()) / (living.std() + 1e-8)
+        moves = advantage[self._acting(batch)]
+        if len(moves) > 1:
+            advantage = (advantage - moves.mean()) / (moves.std() + 1e-8)
         return {"advantage": advantage, "value_target": target}
 
     def learn(self, feed: Feed) -> Mapping[str, float]:
@@ -129,12 +131,15 @@ class PpoLearner(Learner):
         return {name: torch.stack([each[name] for each in updates]).mean().item() for name in names}
 
     def update(self, sample: TensorDictBase) -> dict[str, Tensor]:
-        """One gradient step. A sample in which the whole group is dead makes none."""
-        alive = sample.get(self.setup.key("mask"))
-        if not alive.any():
+        """One gradient step. A sample in which none of the group acts makes none."""
+        alive, acting = sample.get(self.setup.key("mask")), self._acting(sample)
+        if not acting.any():
             return {}
         terms = self._loss.terms(sample)
-        means = {name: term[alive].mean() for name, term in terms.items()}
+        # The critic also learns while an agent waits for its turn: a batch may end there.
+        means = {
+            n: term[alive if n == "term_critic" else acting].mean() for n, term in terms.items()
+        }
         losses = {
             f"loss_{name}": means[f"term_{name}"] for name in ("objective", "entropy", "critic")
         }
@@ -146,20 +151,30 @@ class PpoLearner(Learner):
             torch.nn.utils.clip_grad_norm_(network.parameters(), self.max_grad_norm)
         self._optimiser.step()
 
-        ratio = terms["ratio"][alive]
+        ratio = terms["ratio"][acting]
         return {name: loss.detach() for name, loss in losses.items()} | {
             "entropy": means["entropy"],
             "kl": (ratio - 1 - ratio.clamp(min=1e-30).log()).mean(),
             "clip_fraction": ((ratio - 1).abs() > self._loss.clip_epsilon).float().mean(),
         }
 
+    def _acting(self, data: TensorDictBase) -> Tensor:
+        own = data.get(self.setup.group)
+        acting: Tensor = own.get("acting", own.get("mask"))
+        return acting
+
 
 def advantages(
     values: Tensor, next_values: Tensor, after: TensorDictBase, gamma: float, gae_lambda: float
 ) -> tuple[Tensor, Tensor]:
-    """GAE and value targets over `[env, time, agent, 1]`. A truncated step is bootstrapped."""
-    flags = after.get("done"), after.get("terminated")
+    """GAE and value targets over `[env, time, agent, 1]`. A truncated step is bootstrapped.
+
+    While an agent waits for its turn no time passes for it, so what it earns then goes to its move.
+    """
+    done, terminated = after.get("done"), after.get("terminated")
+    waits = ~after.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
+    discount, decay = (torch.where(waits, 1.0, rate) for rate in (gamma, gae_lambda))
     advantage, target = generalized_advantage_estimate(
-        gamma, gae_lambda, values, next_values, after.get("reward"), *flags, time_dim=_TIME
+        discount, decay, values, next_values, after.get("reward"), done, terminated, time_dim=_TIME
     )
     return advantage, target

@@ -4,16 +4,26 @@ from shapewright.component import EnvAdapter, Recipe, recipe
 
 
 class PettingZoo(EnvAdapter):
-    """An env of PettingZoo's parallel API."""
+    """An env of PettingZoo's parallel API or, with `turn_based`, of its AEC API."""
 
     name = "pettingzoo"
+    has_turns = True
 
     def recipe(self) -> Recipe:
-        return recipe("shapewright_plugins.envs.pettingzoo_impl.ParallelSimulator")
+        return recipe("shapewright_plugins.envs.pettingzoo_impl.simulator")
+
+
+class Vmas(EnvAdapter):
+    """A VMAS scenario, stepped as one batch. `id` is its name, or `target` its class."""
+
+    name = "vmas"
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.vmas_impl.VmasSimulator")
 
 
 class TorchRl(EnvAdapter):
-    """A TorchRL `EnvBase` with no batch axes. The agents of a group `g` are `g_0`, `g_1`, ..."""
+    """A TorchRL `EnvBase`, batched or not. The agents of a group `g` are `g_0`, `g_1`, ..."""
 
     name = "torchrl"
     has_registry = False

@@ -1,5 +1,6 @@
 """A Gymnasium env as a Simulator of one agent."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,34 +9,53 @@ import gymnasium
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.runtime import Outcome, Simulator, make_env, require_api
+from shapewright.runtime import Outcome, Registry, Simulator, make_env, require_api
+from shapewright.runtime.env.making import require_seeding
 from shapewright.shapes import Specs
-from shapewright_plugins.envs.spaces_impl import as_given, described, seen
+from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _AGENT = "agent"
 
 
+def _registry(name: str) -> Registry:
+    """An id may name a module that registers it: `my_envs:Maze-v0`."""
+    ids = [name] if ":" in name else list(gymnasium.registry)
+    family = re.search(
+        r"envs\.(\w+)", str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    )
+    install = f"'gymnasium[{family[1].replace('_', '-')}]'" if family else "the env's package"
+    # Every value is checked anyway, with a better message than Gymnasium's own checker gives.
+    return Registry(ids, partial(gymnasium.make, disable_env_checker=True), install)
+
+
 class GymnasiumSimulator(Simulator):
     def __init__(self, source: EnvSource) -> None:
-        # Every value is checked here, with a better message than Gymnasium's own checker gives.
-        self.env = make_env(source, partial(gymnasium.make, disable_env_checker=True))
-        require_api(self.env, "Gymnasium's API", "action_space", without="possible_agents")
+        self.env = env = make_env(source, _registry)
+        require_api(env, "Gymnasium's API", "action_space", without="possible_agents")
+        require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
+        require_api(env, "Gymnasium's API", "observation_space", without="full_action_spec")
+        require_seeding(env)
+        self._spaces = AgentSpaces(env.observation_space, env.action_space)
 
     @property
     def agents(self) -> Sequence[str]:
         return [_AGENT]
 
     def spaces(self, agent: str) -> Specs:
-        return described(self.env.observation_space, self.env.action_space)
+        return self._spaces.specs()
 
     def reset(self, seed: int | None) -> Outcome:
         observation, info = self.unpacked(self.env.reset(seed=seed), "reset", 2)
-        return Outcome({_AGENT: seen(observation, info)}, [_AGENT])
+        return Outcome({_AGENT: self._spaces.seen(observation, info)}, [_AGENT])
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        action = as_given(actions[_AGENT], self.env.action_space)
+        action = self._spaces.sent(actions[_AGENT])
         observation, *results, info = self.unpacked(self.env.step(action), "step", 5)
-        return Outcome({_AGENT: seen(observation, info)}, [_AGENT], *({_AGENT: r} for r in results))
+        return Outcome(
+            {_AGENT: self._spaces.seen(observation, info)},
+            [_AGENT],
+            *({_AGENT: r} for r in results),
+        )
 
     def close(self) -> None:
         self.env.close()

@@ -1,39 +1,68 @@
-"""PettingZoo's parallel API as a Simulator."""
+"""PettingZoo's two APIs as Simulators."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import pettingzoo
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.runtime import Outcome, Simulator, make_env, require_api
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime import Outcome, Registry, Simulator, make_env, require_api
+from shapewright.runtime.env.making import WrongLibraryError, missing_package, require_seeding
 from shapewright.shapes import Specs
-from shapewright_plugins.envs.spaces_impl import as_given, described, seen
+from shapewright_plugins.envs.spaces_impl import AgentSpaces
+
+_TURNS = "set `env.turn_based: true` for an AEC env, and leave it out for a parallel one"
 
 
-class ParallelSimulator(Simulator):
-    def __init__(self, source: EnvSource) -> None:
-        self.env = make_env(source, partial(pettingzoo.make, "parallel"))
-        require_api(self.env, "PettingZoo's parallel API", "possible_agents", without="agent_iter")
-        self._action_spaces = {agent: self.env.action_space(agent) for agent in self.agents}
+def simulator(source: EnvSource) -> Simulator:
+    env = make_env(source, partial(_registry, turn_based=source.turn_based))
+    require_api(env, "PettingZoo's API", "possible_agents")
+    if source.turn_based:
+        require_api(env, "PettingZoo's AEC API", "agent_iter", fix=_TURNS)
+        return TurnSimulator(env)
+    require_api(env, "PettingZoo's parallel API", "step", without="agent_iter", fix=_TURNS)
+    return ParallelSimulator(env)
+
+
+def _registry(name: str, *, turn_based: bool) -> Registry:
+    family = name.partition("/")[0]
+    if family == "mpe":
+        try:
+            import_module("mpe2")  # it registers its envs
+        except ModuleNotFoundError as error:
+            raise missing_package(str(error.name), "mpe2", "env.id") from error
+    ids = pettingzoo.aec_registry if turn_based else pettingzoo.parallel_registry
+    if name not in ids and name in pettingzoo.aec_registry:
+        raise WrongLibraryError(CANNOT_BUILD(f"`{name}` is turn-based", "env.id", help=_TURNS))
+    make = partial(pettingzoo.make, "aec" if turn_based else "parallel")
+    return Registry(list(ids), make, f"'pettingzoo[{family}]'")
+
+
+class _Zoo(Simulator):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        require_seeding(env)
+        try:
+            self._spaces = {
+                agent: AgentSpaces(env.observation_space(agent), env.action_space(agent))
+                for agent in env.possible_agents
+            }
+        except (AttributeError, KeyError, TypeError) as error:
+            message = f"the env does not give each agent's spaces: {type(error).__name__}: {error}"
+            fix = "define the methods `observation_space(agent)` and `action_space(agent)`"
+            raise Fault(CANNOT_BUILD(message, "env.target", help=fix)) from error
 
     @property
     def agents(self) -> Sequence[str]:
-        return list(self.env.possible_agents)
+        return list(self._spaces)
 
     def spaces(self, agent: str) -> Specs:
-        return described(self.env.observation_space(agent), self._action_spaces[agent])
-
-    def reset(self, seed: int | None) -> Outcome:
-        observations, infos = self.unpacked(self.env.reset(seed=seed), "reset", 2)
-        return Outcome(_seen(observations, infos), self.env.agents)
-
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        given = {agent: as_given(a, self._action_spaces[agent]) for agent, a in actions.items()}
-        observations, *results, infos = self.unpacked(self.env.step(given), "step", 5)
-        return Outcome(_seen(observations, infos), self.env.agents, *results)
+        return self._spaces[agent].specs()
 
     def state(self) -> Any:
         try:
@@ -44,6 +73,46 @@ class ParallelSimulator(Simulator):
     def close(self) -> None:
         self.env.close()
 
+    def _seen(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            agent: spaces.seen(observations[agent], infos.get(agent))
+            for agent, spaces in self._spaces.items()
+            if agent in observations
+        }
 
-def _seen(observations: Mapping[str, Any], infos: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    return {agent: seen(value, infos.get(agent)) for agent, value in observations.items()}
+
+class ParallelSimulator(_Zoo):
+    def reset(self, seed: int | None) -> Outcome:
+        result = self.unpacked(self.env.reset(seed=seed), "reset", 2, Mapping)
+        require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
+        return Outcome(self._seen(*result), self.env.agents)
+
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+        sent = {agent: self._spaces[agent].sent(action) for agent, action in actions.items()}
+        observations, *results, infos = self.unpacked(self.env.step(sent), "step", 5, Mapping)
+        return Outcome(self._seen(observations, infos), self.env.agents, *results)
+
+
+class TurnSimulator(_Zoo):
+    """A step is one move. Every agent is shown what follows it, and paid what it brings."""
+
+    def reset(self, seed: int | None) -> Outcome:
+        self.env.reset(seed=seed)
+        return Outcome(self._all_seen(), self.env.agents, acting=[self.env.agent_selection])
+
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+        env = self.env
+        ((agent, action),) = actions.items()
+        env.step(self._spaces[agent].sent(action))
+        seen = self._all_seen()
+        rewards, ends, cuts = dict(env.rewards), dict(env.terminations), dict(env.truncations)
+        # The API has an agent that is done make one more, empty move. That is no frame.
+        for _ in range(len(env.agents)):
+            turn = env.agent_selection
+            if not env.agents or not (env.terminations[turn] or env.truncations[turn]):
+                break
+            env.step(None)
+        return Outcome(seen, env.agents, rewards, ends, cuts, [env.agent_selection])
+
+    def _all_seen(self) -> dict[str, Any]:
+        return self._seen({a: self.env.observe(a) for a in self.env.agents}, self.env.infos)

@@ -1,70 +1,118 @@
 """Gymnasium's spaces as specs, and the usual ways of passing an action mask."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
-from shapewright.shapes import DType, Spec
+from shapewright.shapes import DTYPES, Spec
 from shapewright.shapes.axis import unnamed
+from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.spec import compact_bound
 
 _MASK = "action_mask"
 
 
-def described(observation: spaces.Space[Any], action: spaces.Space[Any]) -> dict[str, Spec]:
-    """One agent's spaces, under the keys that a config declares them by."""
-    parts = seen(observation.spaces if isinstance(observation, spaces.Dict) else observation)
-    found: dict[str, Spec] = {}
-    for name, space in parts.items():
-        found |= _leaves(name, space)
-    return found | {"action": _spec("action", action)}
+class AgentSpaces:
+    """One agent's spaces. A MultiDiscrete counts from 0 on this side, whatever its `start`."""
+
+    def __init__(self, observation: Any, action: Any) -> None:
+        self._action = action
+        parts = _split(dict(observation) if isinstance(observation, spaces.Dict) else observation)
+        self._leaves = {
+            k: s for name, part in parts.items() for k, s in _leaves(name, part).items()
+        }
+        self._recoded = observation if any(map(_is_recoded, self._leaves.values())) else None
+
+    def specs(self) -> dict[str, Spec]:
+        """By the keys that a config declares them under."""
+        named = {**self._leaves, "action": self._action}
+        return {key: _spec(key, space) for key, space in named.items()}
+
+    def seen(self, observation: Any, info: Any = None) -> dict[str, Any]:
+        """Splits off the mask, which lies in a Dict observation or else in `info`."""
+        if self._recoded is not None:
+            observation = _from_zero(observation, self._recoded)
+        parts = _split(observation)
+        return (
+            {_MASK: info[_MASK], **parts} if isinstance(info, Mapping) and _MASK in info else parts
+        )
+
+    def sent(self, action: np.ndarray[Any, Any]) -> Any:
+        space = self._action
+        if isinstance(space, spaces.Discrete):
+            return int(action)  # envs index lists and dicts with it, which an array cannot do
+        sent = action.reshape(space.shape) + space.start if _is_recoded(space) else action
+        return sent.astype(space.dtype, copy=False)
 
 
-def seen(observation: Any, info: Any = None) -> dict[str, Any]:
-    """Splits off the mask, which lies in a Dict observation or else in `info`."""
-    if isinstance(observation, Mapping) and _MASK in observation:
-        rest = {name: value for name, value in observation.items() if name != _MASK}
-        only = rest["observation"] if list(rest) == ["observation"] else rest
-        return {"observation": only, _MASK: observation[_MASK]}
-    if isinstance(info, Mapping) and _MASK in info:
-        return {"observation": observation, _MASK: info[_MASK]}
-    return {"observation": observation}
+def _split(observation: Any) -> dict[str, Any]:
+    if not isinstance(observation, Mapping) or _MASK not in observation:
+        return {"observation": observation}
+    rest = {name: value for name, value in observation.items() if name != _MASK}
+    only = rest["observation"] if list(rest) == ["observation"] else rest
+    return {"observation": only, _MASK: observation[_MASK]}
 
 
-def as_given(action: np.ndarray[Any, Any], space: spaces.Space[Any]) -> Any:
-    """Envs index lists and dicts with a Discrete action, which an array cannot do."""
-    return int(action) if isinstance(space, spaces.Discrete) else action
+def _children(space: Any) -> dict[Any, Any] | None:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return dict(space.items()) if isinstance(space, Mapping) else None
 
 
-def _leaves(key: str, space: Any) -> dict[str, Spec]:
-    if isinstance(space, Mapping | spaces.Tuple):
-        items = space.items() if isinstance(space, Mapping) else enumerate(space.spaces)
-        return {k: spec for name, own in items for k, spec in _leaves(f"{key}.{name}", own).items()}
-    return {key: _spec(key, space)}
+def _leaves(key: str, space: Any) -> dict[str, Any]:
+    if (children := _children(space)) is None:
+        return {key: space}
+    return {
+        k: s for name, own in children.items() for k, s in _leaves(f"{key}.{name}", own).items()
+    }
+
+
+def _is_grid(space: Any) -> bool:
+    """A MultiDiscrete of several axes is one only if all its choices are alike. Else it is flat."""
+    return bool(space.nvec.ndim != 1 and len(np.unique(space.nvec)) == 1)
+
+
+def _is_recoded(space: Any) -> bool:
+    if not isinstance(space, spaces.MultiDiscrete):
+        return False
+    return bool(space.start.any() or (space.nvec.ndim != 1 and not _is_grid(space)))
+
+
+def _from_zero(value: Any, space: Any) -> Any:
+    """A value that does not fit its space is left as it is, to be refused as it is."""
+    children = _children(space)
+    if children and isinstance(value, Mapping | tuple):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return {str(name): _from_zero(item, children.get(name)) for name, item in items}
+    if _is_recoded(space) and np.shape(value) == space.shape:
+        return (value - space.start).reshape(space.shape if _is_grid(space) else -1)
+    return value
 
 
 def _spec(key: str, space: Any) -> Spec:
-    dtype, features = cast(DType, str(space.dtype)), unnamed(space.shape or ())
-    last = features[-1].size if features else 1
-    match space:
+    dtype = declarable(str(getattr(space, "dtype", None)))
+    features = unnamed(getattr(space, "shape", None) or ())
+    match space if dtype in DTYPES else None:
         case spaces.Discrete():
             return Spec("categorical", dtype, classes=(int(space.n),), start=int(space.start))
         case spaces.MultiBinary():
             return Spec("binary", dtype, features)
-        case spaces.MultiDiscrete() if len(np.unique(space.start)) == 1:
-            rows = np.unique(space.nvec.reshape(-1, last), axis=0)
-            if len(rows) == 1:
-                classes, start = tuple(rows[0].tolist()), int(space.start.flat[0])
-                return Spec("multi_categorical", dtype, features, (), classes, start)
+        case spaces.MultiDiscrete() if _is_grid(space):
+            return Spec("categorical", dtype, features, classes=(int(space.nvec.flat[0]),))
+        case spaces.MultiDiscrete():
+            classes = tuple(space.nvec.ravel().tolist())
+            return Spec("multi_categorical", dtype, unnamed([len(classes)]), classes=classes)
         case spaces.Box():
             # The tightest bounds, so that what lies within them lies in the space.
-            low = compact_bound(space.low.reshape(-1, last).max(0).tolist())
-            high = compact_bound(space.high.reshape(-1, last).min(0).tolist())
+            last = features[-1].size if features else 1
+            low = compact_bound(space.low.reshape(-1, last).max(0).astype(float).tolist())
+            high = compact_bound(space.high.reshape(-1, last).min(0).astype(float).tolist())
             return Spec("continuous", dtype, features, low=low, high=high)
-    message = f"the env's `{key}` is a {type(space).__name__} space that no spec can declare"
-    fix = "choose other `env.args`, or wrap the env so that its spaces have fixed numeric shapes"
+    kind = type(space).__name__ + (f" {dtype}" if isinstance(space, spaces.Box) else "")
+    message = f"the env's `{key}` is a {kind} space, which no spec can declare"
+    fix = "choose other `env.args`, or wrap the env so that it has numbers of a fixed shape there"
     raise Fault(ENV_DIFFERS(message, "env.args", help=fix))

@@ -1,8 +1,9 @@
-"""A TorchRL env with no batch axes as a Simulator."""
+"""A user's TorchRL env as a Simulator: batched or not, grouped or flat."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
@@ -11,97 +12,117 @@ from torchrl.data import Composite
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime import Outcome, Simulator, make_env, require_api
-from shapewright.runtime.tensors import dotted
+from shapewright.runtime import BatchSimulator, Outcome, make_env, require_api
+from shapewright.runtime.tensors import as_numpy, dotted
 from shapewright.runtime.torch_specs import described
 from shapewright.shapes import Specs
 
-_NOT_OBSERVED = ("info", "mask", "action_mask", "state")
-_Seat = tuple[tuple[str, ...], tuple[int, ...]]
-"""An agent's group and its index there. Both are empty in a flat env."""
+_NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 
 
-class TorchRlSimulator(Simulator):
-    """A flat env, whose action lies at the root, has one agent."""
+class _Agent(NamedTuple):
+    action_key: Any
+    group: str | None = None
+    """None in a flat env, which has one agent."""
+    place: int = 0
+
+
+class TorchRlSimulator(BatchSimulator):
+    """A group is a Composite that holds an action and has a batch axis beyond the env's.
+
+    An agent that has no reward or done flag of its own gets the one that all share.
+    """
 
     def __init__(self, source: EnvSource) -> None:
-        self.env = make_env(source)
-        require_api(self.env, "TorchRL's API", "full_action_spec")
-        if self.env.batch_size:
-            message = f"the env has the batch size {list(self.env.batch_size)}, and must have none"
-            fix = "return one env: `collector.num_envs` says how many are made"
-            raise Fault(CANNOT_BUILD(message, "env.target", help=fix))
-        self._seats: dict[str, _Seat] = {}
-        self._action_keys: dict[str, Any] = {}
-        for key in self.env.action_keys:
-            group: tuple[str, ...] = () if isinstance(key, str) else key[:1]
-            sizes = self.env.full_action_spec[group].shape if group else ()
-            seats: dict[str, _Seat] = {"agent": ((), ())}
-            if sizes:
-                seats = {f"{key[0]}_{i}": (group, (i,)) for i in range(sizes[0])}
-            for agent, seat in seats.items():
-                if agent in self._seats:
-                    raise Fault(CANNOT_BUILD(f"`{agent}` has several actions", "env.target"))
-                self._seats[agent], self._action_keys[agent] = seat, key
+        self.env = env = make_env(source)
+        require_api(env, "TorchRL's API", "full_action_spec")
+        self.envs = env.batch_size.numel()
+        self._agents: dict[str, _Agent] = {}
+        for key in env.action_keys:
+            sizes = () if isinstance(key, str) else env.full_action_spec[key[0]].shape[env.ndim :]
+            members = {
+                f"{key[0]}_{i}": _Agent(key, key[0], i) for i in range(sizes[0] if sizes else 0)
+            }
+            for name, agent in (members or {"agent": _Agent(key)}).items():
+                if self._agents.setdefault(name, agent) is not agent:
+                    raise Fault(CANNOT_BUILD(f"`{name}` has several actions", "env.target"))
 
     @property
     def agents(self) -> Sequence[str]:
-        return list(self._seats)
+        return list(self._agents)
 
     def spaces(self, agent: str) -> Specs:
-        group, index = self._seats[agent]
-        node = self.env.full_observation_spec[group] if group else self.env.full_observation_spec
-        parts = _seen(dict(node.items())) | {
-            "action": self.env.full_action_spec[self._action_keys[agent]]
-        }
+        own = self._agents[agent]
+        node = self._observed(own)
+        parts = _seen(dict(node.items())) | {"action": self.env.full_action_spec[own.action_key]}
         leaves = Composite(parts, shape=node.shape).items(include_nested=True, leaves_only=True)
-        return {dotted(key): described(leaf, (), dotted(key), len(index)) for key, leaf in leaves}
+        leading = self.env.ndim + bool(own.group)
+        return {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
 
     def reset(self, seed: int | None) -> Outcome:
         if seed is not None:
             self.env.set_seed(seed)
         self._now: TensorDictBase = self.env.reset()
-        playing = [agent for agent in self._seats if self._value(agent, "mask", True)]
-        return Outcome(self._all_seen(), playing)
+        return Outcome(*self._present(self._values(self._now)[1]))
+
+    def reset_some(self, chosen: NDArray[Any]) -> Outcome:
+        for key in self.env.reset_keys:
+            shape = self.env.full_done_spec[
+                "done" if isinstance(key, str) else (*key[:-1], "done")
+            ].shape
+            inner = [1] * (len(shape) - self.env.ndim)
+            flags = torch.from_numpy(chosen).view(*self.env.batch_size, *inner).expand(shape)
+            self._now.set(key, flags.to(self.env.device))
+        self._now = self.env.reset(self._now)
+        return Outcome(*self._present(self._values(self._now)[1]))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        given = self.env.full_action_spec.zero()
-        for agent, action in actions.items():
-            given[self._action_keys[agent]][self._seats[agent][1]] = torch.from_numpy(action)
-        stepped = self.env.step(self._now.update(given))
-        self._now = stepped["next"]
-        rewards = {agent: self._value(agent, "reward", None) for agent in self._seats}
-        terminated = {agent: self._flag(agent, "terminated") for agent in self._seats}
-        truncated = {a: self._flag(a, "done") and not terminated[a] for a in self._seats}
-        playing = [agent for agent in self._seats if self._value(agent, "mask", True)]
-        outcome = Outcome(self._all_seen(), playing, rewards, terminated, truncated)
-        self._now = self.env.step_mdp(stepped)
-        return outcome
+        sent: dict[Any, list[NDArray[Any]]] = {}
+        for name, agent in self._agents.items():
+            sent.setdefault(agent.action_key, []).append(actions[name])
+        for key, each in sent.items():
+            spec = self.env.full_action_spec[key]
+            self._now.set(key, torch.from_numpy(np.stack(each, 1)).view(spec.shape).to(spec.device))
+        stepped = self.env.step(self._now)
+        after, self._now = stepped.get("next"), self.env.step_mdp(stepped)
+        shared, own = self._values(after)
+        rewards = {name: each.get("reward", shared.get("reward")) for name, each in own.items()}
+        done, terminated = (
+            {name: each.get(flag, False) | shared.get(flag, False) for name, each in own.items()}
+            for flag in ("done", "terminated")
+        )
+        truncated = {name: done[name] & ~terminated[name] for name in own}
+        return Outcome(*self._present(own), rewards, terminated, truncated)
 
     def state(self) -> Any:
-        return _plain(self._now.get("state", None))
+        return as_numpy(self._now.select("state", strict=False).reshape(self.envs)).get("state")
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)
 
-    def _all_seen(self) -> dict[str, dict[str, Any]]:
-        found = {}
-        for agent, (group, index) in self._seats.items():
-            spec = (
-                self.env.full_observation_spec[group] if group else self.env.full_observation_spec
+    def _present(self, own: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What each agent sees, and in which envs it plays."""
+        seen, playing = {}, {}
+        for name, agent in self._agents.items():
+            values = own[name]
+            seen[name] = _seen({key: values.get(key) for key, _ in self._observed(agent).items()})
+            playing[name] = (
+                np.reshape(values["mask"], -1) if agent.group and "mask" in values else True
             )
-            own = self._now[group][index] if group else self._now
-            found[agent] = _seen({name: _plain(own.get(name, None)) for name in spec.keys()})  # noqa: SIM118
-        return found
+        return seen, playing
 
-    def _value(self, agent: str, name: str, default: Any) -> Any:
-        """The agent's own, or else the one that all share."""
-        group, index = self._seats[agent]
-        own = self._now.get((*group, name), None)
-        return own[index] if own is not None else self._now.get(name, default)
+    def _observed(self, agent: _Agent) -> Any:
+        specs = self.env.full_observation_spec
+        return specs[agent.group] if agent.group else specs
 
-    def _flag(self, agent: str, name: str) -> bool:
-        return bool(self._value(agent, name, False)) or bool(self._now.get(name, False))
+    def _values(self, data: TensorDictBase) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The entries at the root, and those of each agent, with one axis for all the envs."""
+        flat = data.reshape(self.envs)
+        shared = as_numpy(flat)
+        return shared, {
+            name: as_numpy(flat[agent.group][:, agent.place]) if agent.group else shared
+            for name, agent in self._agents.items()
+        }
 
 
 def _seen(entries: dict[str, Any]) -> dict[str, Any]:
@@ -111,9 +132,3 @@ def _seen(entries: dict[str, Any]) -> dict[str, Any]:
     observation = next(iter(leaves.values())) if len(leaves) == 1 else leaves
     mask = {"action_mask": entries["action_mask"]} if "action_mask" in entries else {}
     return {"observation": observation, **mask}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, TensorDictBase):
-        return {name: _plain(item) for name, item in value.items()}
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value

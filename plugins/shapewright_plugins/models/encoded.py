@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from math import prod
 from typing import Annotated, Literal, NamedTuple
 
@@ -25,7 +26,7 @@ MISFIT = Code(
     "S302",
     "the model does not fit the observation",
     "A CNN needs axes named `height` and `width`, since a role is never guessed from a size. No "
-    f"network's first layer may have more than {_MOST_WEIGHTS:,} weights.",
+    f"layer of a network may have more than {_MOST_WEIGHTS:,} weights.",
 )
 FLATTENED = Code(
     "S303",
@@ -49,6 +50,8 @@ class Encoded(Model):
     """The widths of the MLP's hidden layers."""
     activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each of them."""
+    layer_norm: bool = True
+    """Whether each is normalised before its activation."""
 
     @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
@@ -56,7 +59,9 @@ class Encoded(Model):
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         widths = {key: self._for_each_agent(spec).width for key, spec in inputs.items()}
-        if (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MOST_WEIGHTS:
+        if (weights := max(map(prod, pairwise([1, *self.hidden, 1])))) > _MOST_WEIGHTS:
+            yield MISFIT(f"`hidden` asks for {weights:,} weights in one layer", ".hidden")
+        elif (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MOST_WEIGHTS:
             key = max(widths, key=widths.__getitem__)
             yield MISFIT(
                 f"{self.name} would need {weights:,} weights in one layer to read `{key}`",
@@ -77,6 +82,7 @@ class Encoded(Model):
                 encoders=[encoder.layers for encoder in encoders.values()],
                 widths=[sum(each.width for each in encoders.values()), *self.hidden, outputs],
                 activation=self.activation,
+                layer_norm=self.layer_norm,
             ),
         )
 
@@ -93,7 +99,7 @@ class Mlp(Encoded):
     """Flattens every input, whatever its axes."""
 
     name = "mlp"
-    examples = ({}, {"hidden": [], "activation": "tanh"})
+    examples = ({}, {"hidden": []}, {"activation": "tanh", "layer_norm": False})
 
     def encoder(self, spec: Spec) -> Encoder:
         return _flat(spec)

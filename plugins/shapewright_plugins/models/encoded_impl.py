@@ -1,6 +1,6 @@
 """The layers of the built-in models. Each takes any number of leading axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -13,13 +13,19 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 class EncodedNetwork(nn.Module):
     def __init__(
-        self, encoders: Sequence[Sequence[nn.Module]], widths: Sequence[int], activation: str
+        self,
+        encoders: Sequence[Sequence[nn.Module]],
+        widths: Sequence[int],
+        activation: str,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
         # Small first outputs give a nearly uniform policy and values near zero.
         head = _initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
-        self.trunk = nn.Sequential(*_layers(widths[:-1], _ACTIVATIONS[activation]), head)
+        self.trunk = nn.Sequential(
+            *_layers(widths[:-1], _ACTIVATIONS[activation], layer_norm), head
+        )
 
     def forward(self, *inputs: Tensor) -> Tensor:
         encoded = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
@@ -78,9 +84,14 @@ class ImageEncoder(nn.Module):
         return features.reshape(*images.shape[:-3], features.shape[-1])
 
 
-def _layers(widths: Sequence[int], activation: type[nn.Module]) -> list[nn.Module]:
-    pairs = [(_initialised(nn.Linear(*pair)), activation()) for pair in pairwise(widths)]
-    return [layer for pair in pairs for layer in pair]
+def _layers(
+    widths: Sequence[int], activation: type[nn.Module], norm: bool = False
+) -> Iterator[nn.Module]:
+    for before, after in pairwise(widths):
+        yield _initialised(nn.Linear(before, after))
+        # Fewer than three numbers are all but erased by normalising them.
+        yield from [nn.LayerNorm(after)] if norm and after > 2 else []
+        yield activation()
 
 
 def _initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:

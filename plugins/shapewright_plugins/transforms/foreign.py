@@ -1,5 +1,6 @@
 """The escape hatch: any TorchRL transform, with an output that the user declares."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr
@@ -63,7 +64,11 @@ class Foreign(Transform):
                 message = f"`drops` names `{name}`, which is not an observation"
                 raise Fault(UNKNOWN_KEY(message, f".drops.{place}", help=offer(name, observations)))
         gone = [key for key in observations if any(under(key, name) for name in self.drops)]
-        result = {key: spec for key, spec in specs.items() if key not in gone}
+        # Nothing is known of its values, and `args` can make it write to any key.
+        unbounded = {
+            k: replace(specs[k], low=None, high=None, byte_scale=None) for k in observations
+        }
+        result = {key: spec for key, spec in {**specs, **unbounded}.items() if key not in gone}
         for key, spec in self._declared.items():
             group = group_of(key)
             if not is_observation(key) or (group and group not in agent_axes(specs)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from textwrap import shorten
 from typing import Any
 
 from torchrl.envs import Compose, Transform
@@ -29,8 +30,12 @@ def _blaming(key: str, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        reason = f"{type(error).__name__}: {shorten(str(error), 200)}"
+        fix = "its default keys are at the root: give it a group's, as in `in_keys: [GROUP.reward]`"
         raise Fault(
-            CANNOT_BUILD(f"`{name}` fails: {type(error).__name__}: {error}", key)
+            CANNOT_BUILD(
+                f"`{name}` fails: {reason}", key, help=fix if "key" in reason.lower() else None
+            )
         ) from error
 
 

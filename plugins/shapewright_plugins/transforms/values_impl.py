@@ -69,14 +69,16 @@ class Standardiser(nn.Module):
 
 
 class Normalize(Transform):
-    """While it is `frozen`, its statistics stand still."""
-
     frozen = False
 
     def __init__(self, functions: Mapping[str, Standardiser]) -> None:
         super().__init__()
         self.keys = list(functions)
         self.standardisers = nn.ModuleList(functions.values())
+
+    def freeze(self) -> None:
+        """Stops the statistics, as TorchRL's `VecNorm.freeze` does."""
+        self.frozen = True
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
         return self._standardised(next_tensordict, slice(None))

@@ -6,9 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shapewright.runtime.tensors import torch_dtype
-from shapewright.shapes import Spec, Specs
-from shapewright.shapes.keys import following
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import WRITE_REFUSED
+from shapewright.runtime.tensors import dtype_name, torch_dtype
+from shapewright.shapes import ENV, Axis, Spec, Specs
+from shapewright.shapes.axis import unnamed
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.dtypes import declarable
+from shapewright.shapes.keys import following, group_of
 
 _DONE = following("done")
 
@@ -25,6 +30,8 @@ class Ring:
         self.envs, self.steps, self.device = envs, steps, device
         self.specs: dict[str, Spec] = {}
         self.carried = [key for key in specs if following(key) in specs]
+        self.late_keys: list[str] = []
+        """Keys whose shapes only a first write, or a saved state, will give."""
         self.columns: dict[str, Tensor] = {}
         """Each stored key, as `[frame, ...]`."""
         for key, spec in specs.items():
@@ -41,9 +48,18 @@ class Ring:
         if key not in map(following, self.carried):
             self.columns[key] = self._zeros(spec, self.steps * self.envs)
 
+    def spec_like(self, key: str, frames: Tensor) -> Spec:
+        """The spec of a late key, from a tensor with one axis for both env and time."""
+        agents = agent_axes(self.specs).get(group_of(key) or "")
+        batch = (Axis(ENV, self.envs), *([agents] if agents else []))
+        dtype = declarable(dtype_name(frames))
+        return Spec("continuous", dtype, unnamed(frames.shape[len(batch) :]), batch)
+
     def clear(self) -> None:
         self.written = 0
         """Steps written since the start, of which the last `steps` are held."""
+        self.newest = 0
+        """Steps in the last write."""
         self._episodes = 0
         self._slots = min(map(len, self._side.values()), default=self.envs)
         self._free = list(range(self._slots))
@@ -71,7 +87,7 @@ class Ring:
         resumed, earlier = self._join_newest({key: data[key][0] for key in self.carried})
 
         overwritten = max(0, self.written + count - max(self.steps, self.written))
-        self.written += count
+        self.written, self.newest = self.written + count, count
         frames = self.frames(count)
         old = self.successor[frames[count - overwritten :]]
         self._free += (-1 - old[old < 0]).tolist()
@@ -116,7 +132,7 @@ class Ring:
             "side": self._side,
             "successor": self.successor,
             "episode": self.episode,
-            "counts": [self.written, self._episodes, self._slots],
+            "counts": [self.written, self.newest, self._episodes, self._slots],
             "free": list(self._free),
         }
 
@@ -124,6 +140,9 @@ class Ring:
         def forms(columns: Mapping[str, Tensor]) -> dict[str, Any]:
             return {key: (list(each.shape), each.dtype) for key, each in columns.items()}
 
+        for key in self.late_keys:
+            if key in state["columns"] and key not in self.specs:
+                self.allocate(key, self.spec_like(key, state["columns"][key]))
         if forms(state["columns"]) != forms(self.columns):
             raise ValueError(
                 f"the state holds {forms(state['columns'])}, not {forms(self.columns)}"
@@ -133,7 +152,7 @@ class Ring:
         self._side = {key: side.to(self.device, copy=True) for key, side in state["side"].items()}
         self.successor.copy_(state["successor"])
         self.episode.copy_(state["episode"])
-        self.written, self._episodes, self._slots = state["counts"]
+        self.written, self.newest, self._episodes, self._slots = state["counts"]
         self._free = list(state["free"])
 
     def _continues(
@@ -187,7 +206,10 @@ class Ring:
 
     def _packed(self, key: str, tensor: Tensor) -> Tensor:
         if scale := self.specs[key].byte_scale:
-            tensor = (tensor * scale).round().to(torch.uint8)
+            floats, tensor = tensor, (tensor * scale).round().to(torch.uint8)
+            if not torch.equal(self._unpacked(key, tensor), floats):
+                message = f"`{key}` is planned as bytes divided by {scale}, but has other values"
+                raise Fault(WRITE_REFUSED(message, "transforms"))
         return tensor.to(self.device)
 
     def _unpacked(self, key: str, tensor: Tensor) -> Tensor:

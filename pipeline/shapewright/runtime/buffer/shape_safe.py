@@ -1,7 +1,7 @@
 """A TorchRL replay buffer that is told its axes, and so never guesses them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -14,11 +14,9 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
 from shapewright.runtime.buffer.ring import Ring
 from shapewright.runtime.buffer.rows import LiveSampler, RowStorage, RowWriter
 from shapewright.runtime.buffer.schema import is_stock_output, misfits, specs_of
-from shapewright.runtime.tensors import Tree, dotted, dtype_name, leaves, nest
-from shapewright.shapes import AGENT, ENV, TIME, Axis, DType, Spec, Specs
-from shapewright.shapes.axis import unnamed
+from shapewright.runtime.tensors import Tree, dotted, leaves, nest
+from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
 from shapewright.shapes.batches import agent_axes, along
-from shapewright.shapes.keys import group_of
 
 _CPU = torch.device("cpu")
 
@@ -33,8 +31,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         batch_size: Rows in a sample.
         device: Where samples are delivered. By default they stay where they are stored.
         pin_memory: Whether samples pass through pinned memory on their way to a GPU.
-        prefetch: How many samples a thread draws ahead.
         storage_device: Where the steps are held.
+        options: `ReplayBuffer`'s, such as `prefetch`, `generator`, or a `transform` of samples.
     """
 
     _storage: RowStorage
@@ -48,8 +46,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         batch_size: int | None = None,
         device: torch.device | str | None = None,
         pin_memory: bool = False,
-        prefetch: int | None = None,
         storage_device: torch.device = _CPU,
+        **options: Any,
     ) -> None:
         envs = next(iter(specs.values())).batch[0].size
         if capacity < envs:
@@ -63,14 +61,14 @@ class ShapeSafeBuffer(ReplayBuffer):
             collate_fn=_unchanged,
             batch_size=batch_size,
             pin_memory=pin_memory and storage_device == _CPU and torch.cuda.is_available(),
-            prefetch=prefetch,
+            **options,
         )
         self._sample_device = None if device is None else torch.device(device)
         self._env_shape = torch.Size([envs])
-        self._extra_keys: list[str] = []
+        self._has_agent_axis = AGENT in layout
+        self._is_strict = True
         self._passed_over: set[str] | None = None
-        """None where a write must have exactly the stored keys."""
-        self._newest_steps = 0
+        """The keys of the first write that are not stored."""
 
     @classmethod
     def from_env(
@@ -88,14 +86,15 @@ class ShapeSafeBuffer(ReplayBuffer):
         """
         buffer = cls(specs_of(env, group), storage_device=env.device or _CPU, **options)
         buffer._env_shape = env.batch_size
-        buffer._extra_keys = [dotted(key) for key in extra_keys]
-        buffer._passed_over = set()
+        listed = [extra_keys] if isinstance(extra_keys, str) else extra_keys
+        buffer._ring.late_keys = [dotted(key) for key in listed]
+        buffer._is_strict = False
         return buffer
 
     @property
     def shape(self) -> torch.Size:
         """What is held, along the axes of the layout."""
-        agents = [self._storage.agents] if self._storage.group else []
+        agents = [self._storage.agents] if self._has_agent_axis else []
         return torch.Size([self._ring.envs, len(self._ring) // self._ring.envs, *agents])
 
     @property
@@ -107,13 +106,15 @@ class ShapeSafeBuffer(ReplayBuffer):
         """Writes a batch and returns its rows, or raises a Fault and changes nothing."""
         batch = self._over_env_and_time(data)
         tensors = leaves(batch)
-        extras = {
-            k: self._spec_of(k, tensors) for k in self._extra_keys if k not in self._ring.specs
-        }
+        late = [key for key in self._ring.late_keys if key not in self._ring.specs]
+        for key in late:
+            if key not in tensors:
+                raise Fault(WRITE_REFUSED(f"the batch lacks `{key}`, which `extra_keys` lists"))
+        extras = {key: self._ring.spec_like(key, tensors[key].flatten(0, 1)) for key in late}
         specs = {**self._ring.specs, **extras}
-        rest = set() if self._passed_over is None else set(tensors) - set(specs)
-        if self._ring.written:
-            rest = {key for key in rest if key in (self._passed_over or ()) or is_stock_output(key)}
+        rest = set() if self._is_strict else set(tensors) - set(specs)
+        if self._passed_over is not None:
+            rest = {key for key in rest if key in self._passed_over or is_stock_output(key)}
         tensors = {key: tensor for key, tensor in tensors.items() if key not in rest}
         time = Axis(TIME, batch.shape[1])
         if problems := list(misfits(specs, time, tensors)):
@@ -121,9 +122,7 @@ class ShapeSafeBuffer(ReplayBuffer):
 
         for key, spec in extras.items():
             self._ring.allocate(key, spec)
-        if self._passed_over is not None:
-            self._passed_over |= rest
-        self._newest_steps = time.size
+        self._passed_over = rest | (self._passed_over or set())
         rows: Tensor = self._extend(nest(tensors, Tree(along(specs, time))))
         return rows
 
@@ -142,7 +141,7 @@ class ShapeSafeBuffer(ReplayBuffer):
 
         The last sample is filled up from the first, so that all have the planned shape.
         """
-        rows = self._storage.rows(self._ring.frames(min(self._newest_steps, self._ring.written)))
+        rows = self._storage.rows(self._ring.frames(self._ring.newest))
         rows = rows[self._storage.is_live(rows)]
         rows = rows[torch.randperm(len(rows), device=rows.device)]
         size = self.batch_size or max(1, len(rows))
@@ -177,31 +176,23 @@ class ShapeSafeBuffer(ReplayBuffer):
             raise Fault(WRITE_REFUSED(message))
         return data.reshape(self._ring.envs, data.shape[-1])
 
-    def _spec_of(self, key: str, tensors: dict[str, Tensor]) -> Spec:
-        if key not in tensors:
-            raise Fault(WRITE_REFUSED(f"the batch lacks `{key}`, which `extra_keys` lists"))
-        agents = agent_axes(self._ring.specs).get(group_of(key) or "")
-        batch = (Axis(ENV, self._ring.envs), *([agents] if agents else []))
-        features = unnamed(tensors[key].shape[len(batch) + 1 :])
-        return Spec("continuous", cast(DType, dtype_name(tensors[key])), features, batch)
-
     def _delivered(self, data: TensorDictBase) -> TensorDictBase:
         return data if self._sample_device is None else data.to(self._sample_device)
 
 
 def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:
-    """The group whose agents the rows are, if they are agents."""
+    """The group whose agents the rows are, if they are agents. A flat env is one agent."""
     if tuple(layout) == (ENV, TIME):
         return None
     if tuple(layout) != (ENV, TIME, AGENT):
         message = f"the layout is {list(layout)}, not `[env, time]` or `[env, time, agent]`"
         raise Fault(CANNOT_BUILD(message))
     groups = list(agent_axes(specs))
-    if len(groups) != 1:
-        message = f"rows of one agent need exactly one group, but the env has {listing(groups)}"
+    if len(groups) > 1:
+        message = f"rows of one agent are of one group, but the env has {listing(groups)}"
         fix = "name one with `group`, or use the layout `[env, time]`"
         raise Fault(CANNOT_BUILD(message, help=fix))
-    return groups[0]
+    return groups[0] if groups else None
 
 
 def _unchanged(data: TensorDictBase) -> TensorDictBase:

@@ -1,190 +1,192 @@
-"""Copies each env's outcome into the arrays of one step, checking every value on the way."""
+"""Copies what simulators return into the arrays of one step, checking every value on the way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
-from shapewright.runtime.env.seating import Seat, as_yaml
+from shapewright.runtime.env.lives import Lives, Told
+from shapewright.runtime.env.seating import Seat
 from shapewright.runtime.env.simulator import Outcome, Simulator
 from shapewright.runtime.env.values import Array, Column, WrongValueError, as_array, pick
 from shapewright.shapes import Specs
-from shapewright.shapes.keys import FLAGS, group_of, is_carried, nested
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.declaring import as_yaml
+from shapewright.shapes.dtypes import declarable
+from shapewright.shapes.keys import group_of, is_observation, nested
 
 Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
+Where = int | slice
+"""The env of a plain simulator, or the envs of a batched one."""
+
+_MASK = "action_mask"
 
 
 class Intake:
-    """An absent agent has a blank observation, no reward, and counts as terminated."""
+    """`begin`, then `take` from each simulator, then `finish`. An absent agent's row is blank."""
 
-    def __init__(
-        self, seen: Specs, after: Specs, seats: Mapping[str, Seat], mismatch: Mismatch
-    ) -> None:
-        self._columns = {key: Column(key, spec) for key, spec in {**seen, **after}.items()}
+    def __init__(self, specs: Specs, seats: Mapping[str, Seat], mismatch: Mismatch) -> None:
+        roster = agent_axes(specs)
         self._seats = seats
         self._mismatch = mismatch
-        self._sources: dict[str | None, list[tuple[Column, tuple[str, ...]]]] = {}
-        for key in seen:
-            if key != f"{group_of(key)}.mask":
-                own = self._sources.setdefault(group_of(key), [])
-                own.append((self._columns[key], nested(key)[1:]))
-        self._groups = list(dict.fromkeys(seat.group for seat in seats.values()))
-        self._checked = [column for own in self._sources.values() for column, _ in own]
-        self._checked += [self._columns[f"{group}.reward"] for group in self._groups]
-        self._arrays = {key: column.blank for key, column in self._columns.items()}
-        envs = after["done"].batch[0].size
-        self._steps = [0] * envs
-        self.playing: list[list[str]] = [[] for _ in range(envs)]
+        self._envs = next(iter(specs.values())).batch[0].size
+        self._columns: dict[str | None, list[Column]] = {}
+        """What each group sees, and under None the state."""
+        for key, spec in specs.items():
+            if is_observation(key) or key.endswith(".action_mask"):
+                self._columns.setdefault(group_of(key), []).append(Column(key, spec))
+        self._arrays = {c.key: c.blank for own in self._columns.values() for c in own}
+        self._is_turn_based = any(f"{group}.acting" in specs for group in roster)
+        self._lives = Lives(self._envs, {group: axis.size for group, axis in roster.items()})
+        self._steps = np.zeros(self._envs, np.int64)
 
-    def begin(self, *, keep: bool) -> None:
-        """New arrays, since a collector holds on to the last ones. A reset keeps what was seen."""
-        self._arrays = {
-            key: (self._arrays[key] if keep and is_carried(key) else column.blank).copy()
-            for key, column in self._columns.items()
-        }
-        if not keep:
-            for group in self._groups:
-                self._arrays[f"{group}.terminated"][:] = True
+    def acting(self, env: int) -> list[str]:
+        return [a for a, (g, place) in self._seats.items() if self._lives.acting[g][env, place]]
 
-    def take_reset(self, env: int, outcome: Outcome, simulator: Simulator) -> None:
-        self._steps[env] = 0
-        for key, column in self._columns.items():
-            self._arrays[key][env] = column.blank[env]
-        self.playing[env] = self._known(env, outcome.playing)
-        if not self.playing[env]:
-            raise Fault(ENV_DIFFERS(f"the env has no agents {self._when(env)}", "env"))
-        self._see(env, self.playing[env], self.playing[env], outcome, simulator)
+    def begin(self, resetting: Array | None = None) -> None:
+        """Makes new arrays, since a collector holds on to the last ones."""
+        self._resetting = resetting
+        self._arrays = {key: array.copy() for key, array in self._arrays.items()}
+        self._told = {group: Told.nothing(own.shape) for group, own in self._lives.playing.items()}
+        self._steps = self._steps + 1 if resetting is None else self._steps * ~resetting
 
-    def take_step(self, env: int, outcome: Outcome | None, simulator: Simulator) -> None:
-        arrays = self._arrays
-        if outcome is None:
-            arrays["terminated"][env] = True
-            return
-        self._steps[env] += 1
-        acted = self.playing[env]
-        ended, cut_short = set(), []
-        for agent in acted:
-            group, place = self._seats[agent]
-            reward = self._single(env, agent, "reward", outcome.rewards)
-            terminated = bool(self._single(env, agent, "terminated", outcome.terminated))
-            truncated = bool(self._single(env, agent, "truncated", outcome.truncated))
-            # An agent that leaves with neither flag has no future to bootstrap from.
-            terminated = terminated or not (truncated or agent in outcome.playing)
-            arrays[f"{group}.reward"][env, place] = reward
-            arrays[f"{group}.terminated"][env, place] = terminated
-            arrays[f"{group}.truncated"][env, place] = truncated
-            if terminated or truncated:
-                ended.add(agent)
-            if truncated and not terminated:
-                cut_short.append(agent)
-        # Many envs flag an agent and leave it in their list. It does not come back from that.
-        gone = {a for flags in (outcome.terminated, outcome.truncated) for a in flags if flags[a]}
-        playing = [a for a in self._known(env, outcome.playing) if a not in ended and a not in gone]
-        self.playing[env] = playing
-        if not playing:
-            arrays["truncated" if cut_short else "terminated"][env] = True
-        # Who is cut short by the episode's end is still alive, for whatever bootstraps from there.
-        alive = playing or cut_short
-        last_looks = [agent for agent in acted if agent in outcome.seen or agent in cut_short]
-        self._see(env, list(dict.fromkeys([*alive, *last_looks])), alive, outcome, simulator)
+    def take(self, where: Where, outcome: Outcome, simulator: Simulator) -> None:
+        if strangers := [agent for agent in outcome.playing if agent not in self._seats]:
+            message = (
+                f"`{strangers[0]}` plays {self._when(where)}, but is not among the env's agents"
+            )
+            raise Fault(ENV_DIFFERS(message, "env", help="add it to `possible_agents`"))
+        for agent, (group, place) in self._seats.items():
+            told, index = self._told[group], (where, place)
+            was_playing = isinstance(where, slice) or self._lives.playing[group][index]
+            has_stepped = was_playing and self._resetting is None
+            listed = outcome.playing
+            if agent not in listed and not has_stepped:
+                continue
+            told.listed[index] = (
+                listed.get(agent)
+                if isinstance(listed, Mapping) and isinstance(where, slice)
+                else agent in listed
+            )
+            told.on_turn[index] = outcome.acting is None or agent in outcome.acting
+            if has_stepped:
+                for name in ("rewards", "terminated", "truncated"):
+                    given = getattr(outcome, name).get(agent)
+                    getattr(told, name)[index] = self._single(where, agent, name, given)
+            if (seen := outcome.seen.get(agent)) is not None:
+                told.has_seen[index] = True
+                if _MASK in seen and f"{group}.{_MASK}" not in self._arrays:
+                    raise _undeclared_mask(agent, group, seen[_MASK], isinstance(where, slice))
+                self._copy(where, agent, seen, self._columns[group], index)
+        if None in self._columns:
+            self._copy(where, None, simulator.state(), self._columns[None], (where,))
 
     def finish(self) -> dict[str, Array]:
-        arrays = self._arrays
-        for prefix in ("", *(f"{group}." for group in self._groups)):
-            done, terminated, truncated = (prefix + flag for flag in FLAGS)
-            arrays[done] = arrays[terminated] | arrays[truncated]
-        for column in self._checked:
-            if outside := column.first_outside(arrays[column.key]):
-                (env, *place), found = outside
-                seat = (group_of(column.key), *place)
-                agent = next((a for a, own in self._seats.items() if own == seat), None)
-                raise self._fault(env, agent, column.key, WrongValueError(found))
-        for group in self._groups:
-            self._refuse_dead_ends(group)
-        return arrays
-
-    def _see(
-        self, env: int, agents: list[str], alive: list[str], outcome: Outcome, simulator: Simulator
-    ) -> None:
-        for agent in agents:
-            group, place = self._seats[agent]
-            self._arrays[f"{group}.mask"][env, place] = agent in alive
-            self._copy(env, agent, outcome.seen.get(agent), self._sources[group], (env, place))
-        if None in self._sources:
-            self._copy(env, None, simulator.state(), self._sources[None], (env,))
+        """Every key of a reset, or of a step's `next`."""
+        lives, resetting = self._lives, self._resetting
+        found = lives.step(self._told) if resetting is None else lives.reset(self._told, resetting)
+        if resetting is not None and (empty := resetting & lives.over()).any():
+            raise Fault(ENV_DIFFERS(f"the env has no agents {self._when(empty.argmax())}", "env"))
+        for group, told in self._told.items():
+            is_new = True if resetting is None else resetting[:, None]
+            unseen = found[f"{group}.mask"] & ~told.has_seen & is_new
+            self._refuse(unseen, self._columns[group][0], "none")
+            is_absent = ~(lives.present[group] & told.has_seen) & is_new
+            for column in self._columns[group] if is_absent.any() else ():
+                self._arrays[column.key][is_absent] = column.blank[is_absent]
+            if self._is_turn_based:
+                found[f"{group}.acting"] = lives.acting[group].copy()
+            if (rewards := found.get(f"{group}.reward")) is not None:
+                self._refuse_rewards(group, rewards[..., 0])
+        for column in (column for own in self._columns.values() for column in own):
+            if outside := column.outside(self._arrays[column.key]):
+                self._refuse(outside[0], column, outside[1])
+            if column.key.endswith(".action_mask"):
+                self._refuse_dead_ends(column)
+        return self._arrays | found
 
     def _copy(
-        self,
-        env: int,
-        agent: str | None,
-        given: Any,
-        sources: list[tuple[Column, tuple[str, ...]]],
-        index: tuple[int, ...],
+        self, where: Where, agent: str | None, given: Any, columns: Iterable[Column], index: Any
     ) -> None:
-        for column, path in sources:
+        lead = (where.stop - where.start,) if isinstance(where, slice) else ()
+        for column in columns:
             try:
-                self._arrays[column.key][index] = column.checked(pick(given, path))
+                value = column.checked(pick(given, nested(column.key)[1:]), lead)
             except WrongValueError as error:
                 array, batch = error.array, column.spec.shape[: len(index)]
-                if array is not None:
-                    self._mismatch(column.key, (*batch, *array.shape), str(array.dtype))
-                else:
-                    self._mismatch(column.key, None, None)
-                raise self._fault(env, agent, column.key, error) from None
+                shape = None if array is None else (*batch, *array.shape[len(lead) :])
+                self._mismatch(column.key, shape, None if array is None else str(array.dtype))
+                raise self._fault(where, agent, column, error, lead) from None
+            self._arrays[column.key][index] = value
 
-    def _single(self, env: int, agent: str, name: str, given: Mapping[str, Any]) -> Any:
-        value = given.get(agent)
-        if type(value) in (float, int, bool):
+    def _single(self, where: Where, agent: str, name: str, value: Any) -> Any:
+        """One number for each env. TorchRL's trailing axis of size 1 may come with it."""
+        lead = (where.stop - where.start,) if isinstance(where, slice) else ()
+        if not lead and isinstance(value, float | int | np.number | np.bool_):
             return value
         try:
             array = as_array(value)
-            if array.shape not in ((), (1,)):
+            if array.shape not in (lead, (*lead, 1)):
                 raise WrongValueError(f"{list(array.shape)} {array.dtype}")
         except WrongValueError as error:
-            message = f"`{agent}` was given {error} for `{name}` {self._when(env)}, not one number"
+            what = f"`{name.removesuffix('s')}` {self._when(where)}"
+            message = f"`{agent}` was given {error} for {what}, not one number for each env"
             raise Fault(ENV_DIFFERS(message, "env")) from None
-        return array.item()
+        return array.reshape(lead)
 
-    def _known(self, env: int, agents: Any) -> list[str]:
-        for agent in agents:
-            if agent not in self._seats:
-                message = f"`{agent}` plays {self._when(env)}, but is not among the env's agents"
-                raise Fault(ENV_DIFFERS(message, "env", help="add it to `possible_agents`"))
-        return list(agents)
-
-    def _refuse_dead_ends(self, group: str) -> None:
-        """A policy must have something to choose. For those who will not act, anything goes."""
-        column = self._columns.get(f"{group}.action_mask")
-        if column is None:
-            return
-        masks = self._arrays[column.key]
-        stuck = ~masks.reshape(*masks.shape[:2], -1).any(-1)
-        for env, place in np.argwhere(stuck) if stuck.any() else ():
-            for agent in self.playing[env]:
-                if self._seats[agent] == (group, place):
-                    message = f"`{agent}` has no legal action {self._when(env)}"
-                    raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
-            masks[env, place] = True
-
-    def _fault(self, env: int, agent: str | None, key: str, error: WrongValueError) -> Fault:
-        spec = self._columns[key].spec.over()
-        where = f"{f'for `{agent}` ' if agent else ''}{self._when(env)}"
-        if str(error).endswith(("nan", "inf")):
-            return Fault(NOT_FINITE(f"`{key}` holds {error} {where}", "env"))
-        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
-        fix = "declare what the env returns, or mend the env"
-        if error.array is not None and error.array.shape == spec.shape:
-            fix = f"declare `dtype: {error.array.dtype}`, and add a `cast` transform"
-        return Fault(
-            ENV_DIFFERS(
-                f"`{key}` is declared as {declared}, but the env returned {error} {where}",
-                f"specs.{key}",
-                sizes=spec.sizes,
-                help=fix,
+    def _refuse_rewards(self, group: str, rewards: Array) -> None:
+        if (wrong := ~np.isfinite(rewards)).any():
+            env, agent = self._first(wrong, group)
+            where = f"for `{agent}` {self._when(env)}"
+            raise Fault(
+                NOT_FINITE(f"`{group}.reward` holds the value {rewards[wrong][0]} {where}", "env")
             )
-        )
 
-    def _when(self, env: int) -> str:
+    def _refuse_dead_ends(self, column: Column) -> None:
+        """A policy must have something to choose. For those who will not act, anything goes."""
+        masks, group = self._arrays[column.key], str(group_of(column.key))
+        is_stuck = ~masks.reshape(*masks.shape[:2], -1).any(-1)
+        if (wrong := is_stuck & self._lives.acting[group]).any():
+            env, agent = self._first(wrong, group)
+            message = f"`{agent}` has no legal action {self._when(env)}"
+            raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
+        masks[is_stuck] = True
+
+    def _refuse(self, wrong: Array, column: Column, found: str) -> None:
+        if wrong.any():
+            env, agent = self._first(wrong, group_of(column.key))
+            raise self._fault(env, agent, column, WrongValueError(found), ())
+
+    def _first(self, wrong: Array, group: str | None) -> tuple[int, str | None]:
+        env, *place = np.argwhere(wrong)[0][: 2 if group else 1]
+        return env, next((a for a, seat in self._seats.items() if seat == (group, *place)), None)
+
+    def _fault(
+        self, where: Where, agent: str | None, column: Column, error: WrongValueError, lead: Any
+    ) -> Fault:
+        key, spec = column.key, column.spec.over()
+        place = f"{f'for `{agent}` ' if agent else ''}{self._when(where)}"
+        if str(error).endswith(("nan", "inf")):
+            return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
+        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
+        declared += f" in each of {lead[0]} envs" if lead else ""
+        fix = "declare what the env returns, or mend the env; `shapewright probe` prints it"
+        if error.array is not None and error.array.shape == (*lead, *spec.shape):
+            fix = (
+                f"declare `dtype: {declarable(error.array.dtype.name)}`, and add a `cast` transform"
+            )
+        message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
+        return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
+
+    def _when(self, where: Any) -> str:
+        env = where.start if isinstance(where, slice) else where
         return f"at step {self._steps[env]} of env {env}" if self._steps[env] else "at a reset"
+
+
+def _undeclared_mask(agent: str, group: str, mask: Any, is_batched: bool) -> Fault:
+    """One that lies in `info` is in no space. Ignoring it would send illegal actions."""
+    message = f"`{agent}` is given an `{_MASK}`, which is not declared"
+    fix = f"declare it: `{{kind: binary, shape: {list(np.shape(mask)[is_batched:])}}}`"
+    return Fault(ENV_DIFFERS(message, f"specs.{group}.{_MASK}", help=fix))

@@ -2,53 +2,100 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
 
 from shapewright.component import EnvSource
 from shapewright.component.frozen import thaw
 from shapewright.diagnostics import Fault, offer
-from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
+from shapewright.diagnostics.wording import nearest
 
 
-def make_env(source: EnvSource, registry: Callable[..., Any] | None = None) -> Any:
-    """Calls `target`, or else `registry` with the id.
+class WrongLibraryError(Fault):
+    """The env may be fine, but it is not one of this library's."""
+
+
+class Registry(NamedTuple):
+    """How a library makes an env from an id."""
+
+    ids: Collection[str]
+    make: Callable[..., Any]
+    install: str
+    """What to install when the env needs a package that is missing."""
+
+
+def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = None) -> Any:
+    """Calls `target`, or else the registry that is right for the id.
 
     An exception from inside the user's own code keeps its traceback.
     """
-    given = _resolved({"id": source.id, "target": source.target, "args": source.args})
-    args = given["args"]
-    if registry and given["id"]:
-        try:
-            return registry(given["id"], **args)
-        except Exception as error:
-            reason = f"{type(error).__name__}: {str(error).partition(' was raised from')[0]}"
-            blamed = [f"env.args.{name}" for name in args if name in reason] or ["env.id"]
-            message = f"`{source.id}` cannot be made"
-            raise Fault(CANNOT_BUILD(message, *blamed, notes=[reason])) from error
+    given = resolved(source)
     with _importing_from(source.beside):
-        factory = imported(given["target"], "env.target")
-        _check_arguments(factory, str(source.target), args)
-        return factory(**args)
+        if given.id and registry:
+            return _registered(given, str(source.id), registry(given.id))
+        if given.id:
+            raise WrongLibraryError(CANNOT_BUILD("this library's envs have no ids", "env.id"))
+        factory = imported(str(given.target), "env.target")
+        _check_arguments(factory, str(source.target), given.args)
+        return factory(**thaw(given.args))
 
 
-def require_api(env: Any, api: str, attribute: str, *, without: str = "") -> None:
+def resolved(source: EnvSource) -> EnvSource:
+    """Reads the environment variables that the Plan leaves unread."""
+    unread = OmegaConf.create(thaw({"id": source.id, "target": source.target, "args": source.args}))
+    values: Any = OmegaConf.to_container(unread, resolve=True)
+    return source.model_copy(update=values)
+
+
+def missing_package(name: str, install: str, *keys: str) -> Fault:
+    message = f"this env needs the package `{name}`, which is not installed"
+    return Fault(MACHINE_LACKS(message, *keys, help=f"run `pip install {install}`"))
+
+
+def _registered(source: EnvSource, shown: str, registry: Registry) -> Any:
+    if source.id not in registry.ids:
+        close = nearest(str(source.id), registry.ids)
+        fix = f"did you mean `{close}`?" if close else "mend `env.id` or `env.library`"
+        raise WrongLibraryError(
+            CANNOT_BUILD(f"the library has no env `{shown}`", "env.id", help=fix)
+        )
+    try:
+        return registry.make(source.id, **thaw(source.args))
+    except Fault:
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ModuleNotFoundError):
+            cause = cause.__cause__
+        if isinstance(cause, ModuleNotFoundError):
+            raise missing_package(str(cause.name), registry.install, "env.id") from error
+        reason = f"{type(error).__name__}: {str(error).partition(' was raised from')[0]}"
+        blamed = [f"env.args.{name}" for name in source.args if name in reason] or ["env.id"]
+        raise Fault(CANNOT_BUILD(f"`{shown}` cannot be made", *blamed, notes=[reason])) from error
+
+
+def require_api(env: Any, api: str, attribute: str, *, without: str = "", fix: str = "") -> None:
     """Refuses an env of another library than `env.library` names."""
     if not hasattr(env, attribute) or hasattr(env, without):
         has = f"has `{without}`" if hasattr(env, without) else f"has no `{attribute}`"
         message = f"the env, a `{type(env).__name__}`, does not follow {api}: it {has}"
-        fix = "mend `env.library`, or name a callable that returns such an env"
-        raise Fault(CANNOT_BUILD(message, "env.library", "env.target", help=fix))
+        fix = fix or "mend `env.library`, or name a callable that returns such an env"
+        raise WrongLibraryError(CANNOT_BUILD(message, "env.library", "env.target", help=fix))
 
 
-def _resolved(values: dict[str, Any]) -> Any:
-    """Reads the environment variables that the Plan leaves unread."""
-    return OmegaConf.to_container(OmegaConf.create(thaw(values)), resolve=True)
+def require_seeding(env: Any) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        message = f"`{type(env).__name__}.reset` does not take `seed`"
+        fix = "define it as `reset(self, seed=None, options=None)`"
+        raise Fault(CANNOT_BUILD(message, "env.target", help=fix)) from None
 
 
 def imported(target: str, *keys: str) -> Callable[..., Any]:
@@ -88,5 +135,5 @@ def _importing_from(beside: str | None) -> Iterator[None]:
     try:
         yield
     finally:
-        # The folders stay, at the end, for an env that imports its neighbours only when it steps.
+        # The folders stay, at the end, for transforms and for what an env imports as it steps.
         sys.path[:] = dict.fromkeys([*before, *sys.path])

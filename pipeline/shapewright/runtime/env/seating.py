@@ -1,21 +1,22 @@
-"""Compares a live env's agents and spaces with the Plan, at start-up."""
+"""Compares a live env's agents and spaces with the Plan, and says how its agents would group."""
 
-from collections.abc import Callable, Mapping, Sequence
+import glob
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from shapewright.diagnostics import Fault, Size, listing
+from shapewright.diagnostics import Diagnostic, Size, listing
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.runtime.env.encoding import can_encode
 from shapewright.runtime.env.simulator import Simulator
-from shapewright.shapes import Axis, Spec, Specs, is_float
-from shapewright.shapes.rearranging import value_range
-from shapewright.shapes.spec import Bound
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.declaring import as_yaml
+from shapewright.shapes.keys import RESERVED, under
 
-Array = NDArray[Any]
+_NUMBER = re.compile(r"[_\- ]?\d+$")
 
 
 class Seat(NamedTuple):
@@ -25,61 +26,116 @@ class Seat(NamedTuple):
     place: int
 
 
-def seat_agents(
-    agents: Sequence[str],
-    patterns: Mapping[str, Sequence[str]],
-    roster: Mapping[str, Axis],
-    miscounted: Callable[[str, int], object],
-) -> dict[str, Seat]:
+class Seating:
     """Gives each agent to the one group whose pattern it matches."""
-    members: dict[str, list[str]] = {group: [] for group in roster}
-    for agent in agents:
-        groups = [g for g in roster if any(fnmatchcase(str(agent), glob) for glob in patterns[g])]
-        if len(groups) != 1:
-            owners = listing(groups) if groups else "no group"
-            message = f"the env's agent `{agent}` belongs to {owners}"
+
+    def __init__(
+        self, simulator: Simulator, patterns: Mapping[str, Sequence[str]], specs: Specs
+    ) -> None:
+        self._specs = specs
+        self.spaces = {agent: simulator.spaces(agent) for agent in simulator.agents}
+        self._owners = {
+            agent: [
+                g for g, globs in patterns.items() if any(fnmatchcase(str(agent), p) for p in globs)
+            ]
+            for agent in self.spaces
+        }
+        self.members = {g: [a for a, own in self._owners.items() if own == [g]] for g in patterns}
+        self.seats = {a: Seat(g, i) for g, own in self.members.items() for i, a in enumerate(own)}
+
+    def misplaced(self) -> Iterator[Diagnostic]:
+        """Agents in no group or in several, groups of another size, and unlike agents in one."""
+        notes = [f"the env's agents are {_some(list(self.spaces))}"]
+        if lost := [agent for agent, owners in self._owners.items() if len(owners) != 1]:
+            owners = listing(self._owners[lost[0]]) if self._owners[lost[0]] else "no group"
+            message = f"the env's agent `{lost[0]}` belongs to {owners}"
             fix = "each agent must match one pattern in `env.groups`, of a group that has agents"
-            notes = [f"the env's agents are {_some(agents)}"]
-            raise Fault(ENV_DIFFERS(message, "env.groups", notes=notes, help=fix))
-        members[groups[0]].append(agent)
-    for group, axis in roster.items():
-        if (count := len(members[group])) != axis.size:
-            miscounted(group, count)
-            raise Fault(
-                ENV_DIFFERS(
-                    f"`{group}` is declared with {axis}, but the env has {count}",
+            yield ENV_DIFFERS(message, "env.groups", notes=notes, help=fix)
+            return
+        for group, axis in agent_axes(self._specs).items():
+            members = self.members[group]
+            if unlike := [a for a in members if self.spaces[a] != self.spaces[members[0]]]:
+                yield self._unlike(group, members[0], unlike[0])
+            elif len(members) != axis.size:
+                yield ENV_DIFFERS(
+                    f"`{group}` is declared with {axis}, but the env has {len(members)}",
                     f"agents.{group}",
                     sizes=[Size(str(axis), f"agents.{group}")],
-                    notes=[f"the env's agents are {_some(agents)}"],
+                    notes=notes,
                     help="mend the count or `env.groups`, or pass the count on in `env.args`",
                 )
-            )
-    return {a: Seat(group, place) for group, own in members.items() for place, a in enumerate(own)}
 
-
-def compare_spaces(simulator: Simulator, seats: Mapping[str, Seat], specs: Specs) -> None:
-    """The dtype of an observation is left to the values, since spaces so often misstate it."""
-    for agent, (group, _) in seats.items():
-        for name, live in simulator.spaces(agent).items():
-            key = f"{group}.{name}"
-            if key not in specs:
-                message = f"`{agent}` has `{name}`, which is not declared"
-                fix = f"declare it: `{as_yaml(live)}`"
-                raise Fault(ENV_DIFFERS(message, f"specs.{key}", help=fix))
-            fits = _takes if name == "action" else _shows
-            if not fits(live, specs[key]):
-                raise Fault(
-                    ENV_DIFFERS(
-                        f"`{key}` is declared as {as_yaml(specs[key])}, "
-                        f"but the space of `{agent}` is {as_yaml(live)}",
+    def misdeclared(self) -> Iterator[Diagnostic]:
+        """An observation's dtype is left to its values, since spaces so often misstate it."""
+        for group, members in self.members.items():
+            for name, live in self.spaces[members[0]].items() if members else ():
+                key = f"{group}.{name}"
+                declared = self._specs.get(key)
+                if declared is None:
+                    others = [k for k in self._specs if under(k, key) or under(key, k)]
+                    message = f"`{members[0]}` has `{name}`, which is not declared"
+                    notes = [f"the config has {listing(others)}"] if others else []
+                    fix = f"declare it: `{as_yaml(live)}`"
+                    yield ENV_DIFFERS(message, f"specs.{key}", notes=notes, help=fix)
+                elif not (can_encode if name == "action" else _describes)(declared, live):
+                    yield ENV_DIFFERS(
+                        f"`{key}` is declared as {as_yaml(declared)}, "
+                        f"but the space of `{members[0]}` is {as_yaml(live)}",
                         f"specs.{key}",
-                        sizes=specs[key].over().sizes,
-                        help="declare what the env has; agents that differ need their own groups",
+                        sizes=declared.over().sizes,
+                        help="declare what the env has; `shapewright probe` prints it",
                     )
-                )
+
+    def _unlike(self, group: str, first: str, other: str) -> Diagnostic:
+        ours, theirs = self.spaces[first], self.spaces[other]
+        name = next(name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name))
+        split = natural_groups({agent: self.spaces[agent] for agent in self.members[group]})
+        globs = {name: pattern_for(own, list(self.spaces)) for name, own in split.items()}
+        counts = {name: len(own) for name, own in split.items()}
+        return ENV_DIFFERS(
+            f"`{first}` and `{other}` are both in `{group}`, but differ in their `{name}`",
+            f"env.groups.{group}",
+            f"agents.{group}",
+            notes=[
+                f"`{agent}` has {as_yaml(own[name]) if name in own else 'none'}"
+                for agent, own in ((first, ours), (other, theirs))
+            ],
+            help=f"split it, with specs for each part: `agents: {_flow(counts)}` "
+            f"and `env.groups: {_flow(globs)}`",
+        )
 
 
-def _shows(live: Spec, declared: Spec) -> bool:
+def natural_groups(spaces: Mapping[str, Specs]) -> dict[str, list[str]]:
+    """Agents go together if their spaces are equal, and their names but for a final number."""
+    kinds: list[list[str]] = []
+    for agent in spaces:
+        for kind in kinds:
+            if _stem(kind[0]) == _stem(agent) and spaces[kind[0]] == spaces[agent]:
+                kind.append(agent)
+                break
+        else:
+            kinds.append([agent])
+    groups: dict[str, list[str]] = {}
+    for kind in kinds:
+        name = _group_name(kind[0])
+        free = (
+            each
+            for n in range(1, len(kinds) + 2)
+            if (each := name + f"_{n}" * (n > 1)) not in groups
+        )
+        groups[next(free)] = kind
+    return groups
+
+
+def pattern_for(members: Sequence[str], agents: Sequence[str]) -> str | list[str]:
+    """One glob that takes just these agents, or else their names."""
+    pattern = glob.escape(re.sub(r"\d+$", "", str(members[0]))) + "*"
+    if [agent for agent in agents if fnmatchcase(str(agent), pattern)] == list(members):
+        return pattern
+    return [glob.escape(str(agent)) for agent in members]
+
+
+def _describes(declared: Spec, live: Spec) -> bool:
     if live.feature_shape != declared.feature_shape:
         return False
     if live.is_index and declared.kind != "binary":
@@ -90,72 +146,20 @@ def _shows(live: Spec, declared: Spec) -> bool:
     return True
 
 
-def _takes(live: Spec, declared: Spec) -> bool:
-    """Whether every declared action is, or can be encoded as, one that the space contains."""
-    if live.choices:
-        same_start = live.start == declared.start or not (live.is_index and declared.is_index)
-        return live.choices == declared.choices and same_start
-    if live.feature_shape != declared.feature_shape:
-        return False
-    low: Bound
-    high: Bound
-    if declared.kind != "continuous":
-        low, high = value_range(declared)
-    elif live.kind == "continuous" and is_float(live.dtype):
-        low, high = declared.low, declared.high
-    else:
-        return False
-
-    def rounded(bound: Bound, unset: float) -> Array:
-        return np.asarray(unset if bound is None else bound, np.float32)
-
-    lowest, highest = (0, 1) if live.kind == "binary" else (live.low, live.high)
-    above = rounded(low, -inf) >= rounded(lowest, -inf)
-    return bool(above.all() and (rounded(high, inf) <= rounded(highest, inf)).all())
+def _stem(agent: str) -> str:
+    return _NUMBER.sub("", str(agent))
 
 
-def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
-    """Turns one agent's action from its declared form into the form that the env takes."""
-    if declared.kind == "continuous":
-        # The declared bounds fit within the space only up to rounding.
-        low, high = (
-            None if b is None else np.asarray(b, live.dtype) for b in (live.low, live.high)
-        )
-        return lambda action: np.asarray(np.clip(np.array(action, live.dtype), low, high))
-    if declared.is_index == live.is_index or not live.choices:
-        return lambda action: np.array(action, live.dtype).reshape(live.feature_shape)
-    offsets = np.cumsum([0, *live.choices[:-1]])
-
-    def as_index(action: Array) -> Array:
-        indices: Array = np.flatnonzero(action) - offsets + live.start
-        return indices.astype(live.dtype).reshape(live.feature_shape)
-
-    def as_one_hot(action: Array) -> Array:
-        hot = np.zeros(live.width, live.dtype)
-        hot[offsets + np.ravel(action).astype(np.int64) - declared.start] = 1
-        return hot.reshape(live.feature_shape)
-
-    return as_index if live.is_index else as_one_hot
+def _group_name(agent: str) -> str:
+    """`archer_0` is one of the `archers`."""
+    name = re.sub(r"\W+", "_", _stem(agent)).lstrip("_0123456789") or "agent"
+    if _stem(agent) != str(agent) and not name.endswith("s"):
+        name = re.sub(r"(?<![aeiou])y$", "ie", name) + "s"
+    return f"{name}_group" if name in RESERVED else name
 
 
-def as_yaml(spec: Spec) -> str:
-    """One agent's spec as a config would declare it."""
-    options: dict[str, object] = {"kind": spec.kind}
-    if spec.kind == "categorical":
-        options |= {"n": spec.classes[0], "start": spec.start or None}
-    if spec.kind.startswith("multi_"):
-        options["nvec"] = list(spec.classes)
-    elif spec.features or spec.kind != "categorical":
-        options["shape"] = list(spec.feature_shape)
-    if spec.kind == "continuous":
-        options |= {"dtype": spec.dtype, "low": _number(spec.low), "high": _number(spec.high)}
-    return f"{{{', '.join(f'{k}: {v}' for k, v in options.items() if v is not None)}}}"
-
-
-def _number(bound: Bound) -> str | None:
-    if isinstance(bound, tuple):
-        return f"[{', '.join(str(_number(each)) for each in bound)}]"
-    return None if bound is None else f"{bound:.9g}".replace("inf", ".inf")
+def _flow(values: Mapping[str, object]) -> str:
+    return f"{{{', '.join(f'{name}: {json.dumps(value)}' for name, value in values.items())}}}"
 
 
 def _some(agents: Sequence[str]) -> str:

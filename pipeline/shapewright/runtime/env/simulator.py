@@ -20,10 +20,12 @@ class Outcome(NamedTuple):
     seen: Mapping[str, Mapping[str, Any]]
     """Each agent's `observation` and, if there is one, its `action_mask`."""
     playing: Collection[str]
-    """The agents that act at the next step. With none, the episode is over."""
+    """The agents that are in the episode. With none, it is over."""
     rewards: Mapping[str, Any] = _NOTHING
     terminated: Mapping[str, Any] = _NOTHING
     truncated: Mapping[str, Any] = _NOTHING
+    acting: Collection[str] | None = None
+    """In a turn-based env, whose turn it is."""
 
 
 class Simulator(ABC):
@@ -44,7 +46,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        """Each playing agent's action comes in the form that `spaces` gave for it."""
+        """Each acting agent's action comes in the form that `spaces` gave for it."""
 
     def state(self) -> Any:
         """The global state, or None. It is asked for only if the config declares one."""
@@ -54,12 +56,26 @@ class Simulator(ABC):
     def close(self) -> None: ...
 
     @staticmethod
-    def unpacked(result: Any, method: str, count: int) -> Sequence[Any]:
-        """Refuses an env of an older API, whose `reset` and `step` return fewer things."""
-        if isinstance(result, tuple | list) and len(result) == count:
-            return result
+    def unpacked(result: Any, method: str, count: int, each: type = object) -> Sequence[Any]:
+        """Refuses what an env of an older or another API returns from `reset` or `step`."""
         found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        if isinstance(result, tuple | list) and len(result) == count:
+            if all(isinstance(part, each) for part in result):
+                return result
+            found = f"({', '.join(type(part).__name__ for part in result)})"
+        wanted = f"{count} {'values' if each is object else 'mappings by agent'}"
         fix = "`reset` gives `(observation, info)`; `step` has `terminated` and `truncated` apart"
-        raise Fault(
-            ENV_DIFFERS(f"`{method}` returned {found}, not {count} values", "env", help=fix)
-        )
+        raise Fault(ENV_DIFFERS(f"`{method}` returned {found}, not {wanted}", "env", help=fix))
+
+
+class BatchSimulator(Simulator):
+    """Steps several envs at once. Every value and action has them as its first axis.
+
+    All agents are sent an action. `playing` may map each agent to a flag for each env.
+    """
+
+    envs: int
+
+    @abstractmethod
+    def reset_some(self, chosen: NDArray[Any]) -> Outcome:
+        """Resets the envs whose flag is set."""

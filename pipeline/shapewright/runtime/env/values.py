@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapewright.shapes import Spec, is_float
+from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import is_observation
 
 Array = NDArray[Any]
@@ -35,15 +36,14 @@ class Column:
         self.blank = np.broadcast_to(self._blank(), spec.shape).copy()
         """What stands for absent agents: zeros, or the nearest value that the spec allows."""
 
-    def checked(self, value: Any) -> Array:
-        """One agent's value. Only a conversion that loses nothing is left to the copy."""
-        if type(value) is np.ndarray and value.shape == self._shape and value.dtype == self._dtype:
+    def checked(self, value: Any, lead: tuple[int, ...] = ()) -> Array:
+        """One agent's value, after the sizes in `lead`. What is left to the copy loses nothing."""
+        shape = lead + self._shape
+        if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
             return value
         array = as_array(value)
-        has_dtype = hasattr(value, "dtype")
-        if array.shape != self._shape or (
-            self._is_strict and has_dtype and array.dtype != self._dtype
-        ):
+        must_be_exact = self._is_strict and hasattr(value, "dtype")
+        if array.shape != shape or (must_be_exact and declarable(array.dtype.name) != self._dtype):
             raise WrongValueError(f"{list(array.shape)} {array.dtype}", array)
         if not is_float(self.spec.dtype):
             with np.errstate(invalid="ignore"):
@@ -51,8 +51,8 @@ class Column:
                     raise WrongValueError(f"the value {array[changed].flat[0]}")
         return array
 
-    def first_outside(self, values: Array) -> tuple[tuple[int, ...], str] | None:
-        """The batch index of the first value that the spec does not contain, and what it is."""
+    def outside(self, values: Array) -> tuple[Array, str] | None:
+        """Where the spec does not contain the values, if anywhere, and what the first is."""
         spec = self.spec
         wrong = ~np.isfinite(values) if is_float(spec.dtype) else np.False_
         if self._low is not None:
@@ -62,13 +62,11 @@ class Column:
         if spec.kind != "continuous" and is_float(spec.dtype):
             wrong = wrong | (values != np.floor(values))
         if wrong.any():
-            index = tuple(np.argwhere(wrong)[0])
-            return index[: len(spec.batch)], f"the value {values[index]}"
+            return np.asarray(wrong), f"the value {values[wrong][0]}"
         if spec.kind in ("one_hot", "multi_one_hot"):
             ones = np.add.reduceat(values, self._offsets, axis=-1, dtype=np.int64)
             if (ones != 1).any():
-                index = tuple(np.argwhere(ones != 1)[0])
-                return index[: len(spec.batch)], f"a row with {ones[index]} ones"
+                return ones != 1, f"a row with {ones[ones != 1][0]} ones"
         return None
 
     def _blank(self) -> Array:
@@ -117,5 +115,7 @@ def _limits(spec: Spec) -> tuple[Any, Any]:
         return 0, 1
     # A bound is rounded as the values are: float32(0.1) is more than 0.1.
     dtype = spec.dtype if is_float(spec.dtype) else None
+    if spec.dtype == "uint8" and (spec.low or 0, spec.high or 255) == (0, 255):
+        return None, None  # no byte is outside, and pictures are large
     low, high = (None if b is None else np.asarray(b, dtype) for b in (spec.low, spec.high))
     return low, high

@@ -1,6 +1,7 @@
 """Distributions for every kind of action. Each has one log-probability per agent and step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from math import inf
 
 import torch
@@ -27,6 +28,13 @@ class ActionHead(nn.Module, ABC):
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         return Independent(self.elements(outputs, mask), 1, validate_args=False)
+
+    def likeliest(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.elements(outputs, mask).mode.nan_to_num()  # torch gives NaN for a fair coin
+
+    def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
+        """A draw with no preference among the legal actions, for the given batch sizes."""
+        return self.distribution(torch.zeros(*shape, self.spec.width), mask).sample()
 
     def action(self, draw: Tensor) -> Tensor:
         flat = self.encode(draw).to(torch_dtype(self.spec.dtype))
@@ -95,6 +103,9 @@ class ClippedGaussian(ActionHead):
     def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
         loc, log_scale = outputs.chunk(2, -1)
         return Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
+
+    def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
+        return torch.rand(*shape, self.spec.width) * 2 - 1
 
     def encode(self, draw: Tensor) -> Tensor:
         return (self.centre + self.radius * draw).clamp(self.low, self.high)
