@@ -2,7 +2,7 @@
 
 import torch
 from tensordict import TensorDict
-from torchrl.data import Composite, OneHot, Unbounded
+from torchrl.data import Categorical, Composite, OneHot, Unbounded
 from torchrl.envs import EnvBase
 
 
@@ -29,3 +29,46 @@ class Board(EnvBase):
         return TensorDict(
             board=torch.eye(13)[self.pieces], reward=reward[None], done=torch.tensor([True])
         )
+
+
+class Crowd(EnvBase):
+    """Two agents in each env, with a reward each and one done flag. Env `i` lasts `2 + i` steps."""
+
+    def __init__(self, batch=(), one_hot=True):
+        super().__init__(batch_size=batch)
+        shape = (*batch, 2)
+
+        def group(**leaves):
+            return Composite(crowd=Composite(leaves, shape=shape), shape=batch)
+
+        self.observation_spec = group(observation=Unbounded((*shape, 1)))
+        self.observation_spec["state"] = Unbounded((*batch, 1))
+        self.action_spec = group(
+            action=OneHot(3, (*shape, 3)) if one_hot else Categorical(3, shape)
+        )
+        self.reward_spec = group(reward=Unbounded((*shape, 1)))
+        self.lengths = 2 + torch.arange(self.batch_size.numel()).view(*batch, 1)
+        self.steps = torch.zeros(*batch, 1)
+
+    def _set_seed(self, seed):
+        pass
+
+    def _seen(self):
+        crowd = TensorDict(
+            {"observation": self.steps[..., None, :].repeat_interleave(2, -2)},
+            (*self.batch_size, 2),
+        )
+        return TensorDict({"crowd": crowd, "state": self.steps}, self.batch_size)
+
+    def _reset(self, tensordict=None):
+        chosen = None if tensordict is None else tensordict.get("_reset", None)
+        self.steps = self.steps * (0 if chosen is None else ~chosen)
+        return self._seen()
+
+    def _step(self, tensordict):
+        action = tensordict["crowd", "action"]
+        assert self.full_action_spec["crowd", "action"].is_in(action)
+        self.steps = self.steps + 1
+        index = action.long().argmax(-1) if action.dtype == torch.bool else action
+        after = self._seen().set("done", self.steps >= self.lengths)
+        return after.set(("crowd", "reward"), index[..., None].float())

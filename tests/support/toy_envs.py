@@ -5,7 +5,7 @@ from typing import ClassVar
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Toy(ParallelEnv):
@@ -260,3 +260,115 @@ class Corridor(gymnasium.Env):
     def step(self, action):
         assert type(action) is int
         return action + 1, float(action == 11), action == 11, False, {}
+
+
+class Doubling(Clock):
+    """Its observation has `2 ** n` numbers, which no polynomial gives."""
+
+    def __init__(self, n):
+        super().__init__(agents=n + 1)
+        self.width = 2**n
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (self.width,))
+
+    def observe(self, agent):
+        return np.zeros(self.width, np.float32)
+
+
+class Unlike(Clock):
+    """The last agent has more actions than the others."""
+
+    def action_space(self, agent):
+        return spaces.Discrete(5 + (agent == self.possible_agents[-1]))
+
+
+class Relay(AECEnv):
+    """Two players move in turn, four moves in all. Each move pays the other player its number."""
+
+    metadata: ClassVar = {"name": "relay"}
+    possible_agents: ClassVar = ["player_0", "player_1"]
+
+    def observation_space(self, agent):
+        return spaces.Dict(observation=spaces.Discrete(5), action_mask=spaces.MultiBinary(4))
+
+    def action_space(self, agent):
+        return spaces.Discrete(4)
+
+    def observe(self, agent):
+        is_on_turn = agent == self.agent_selection
+        return {"observation": self.moves, "action_mask": (np.arange(4) == self.moves) & is_on_turn}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.moves, self.agent_selection = list(self.possible_agents), 0, "player_0"
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        assert action == self.moves, "only one action is legal"
+        self.moves += 1
+        self.agent_selection = self.possible_agents[self.moves % 2]
+        self.rewards = {
+            agent: self.moves * (agent == self.agent_selection) for agent in self.agents
+        }
+        self.terminations = dict.fromkeys(self.agents, self.moves == 4)
+        return None
+
+
+SPACES = {
+    "box": lambda: spaces.Box(np.float32([0.1, -5]), np.float32([0.3, 7])),
+    "box of 2x2 bounds": lambda: spaces.Box(
+        np.float32([[0, 1], [2, 3]]), np.float32([[4, 5], [6, 7]])
+    ),
+    "box of one number": lambda: spaces.Box(-1, 1, (), np.float64),
+    "box of integers": lambda: spaces.Box(3, 5, (2,), np.uint16),
+    "discrete": lambda: spaces.Discrete(3, start=-7),
+    "multi_discrete": lambda: spaces.MultiDiscrete([3, 4], start=[5, -2]),
+    "grid": lambda: spaces.MultiDiscrete([[2, 2], [2, 2]], start=[[1, 1], [1, 1]]),
+    "uneven grid": lambda: spaces.MultiDiscrete([[2, 3], [4, 5]]),
+    "multi_binary": lambda: spaces.MultiBinary([2, 3]),
+    "nested": lambda: spaces.Dict(
+        a=spaces.Tuple([SPACES["discrete"](), SPACES["multi_discrete"]()])
+    ),
+    "text": lambda: spaces.Text(5),
+}
+
+
+class Spaced(gymnasium.Env):
+    """Takes and gives anything in its two spaces, and nothing else."""
+
+    def __init__(self, observation="box", action="discrete", mask=None):
+        self.observation_space, self.action_space = SPACES[observation](), SPACES[action]()
+        self.info = {"action_mask": np.int8(mask)} if mask else {}
+
+    def reset(self, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
+        assert not self.info or self.info["action_mask"][action - self.action_space.start]
+        return self.observation_space.sample(), 0.0, False, False, self.info
+
+
+def broken(how):
+    """A Clock with one of the usual slips in PettingZoo's API."""
+    env = Clock()
+    reset, step = env.reset, env.step
+    match how:
+        case "team reward":
+            env.step = lambda actions: (step(actions)[0], 1.0, {}, {}, {})
+        case "four values":
+            env.step = lambda actions: step(actions)[:4]
+        case "no info":
+            env.reset = lambda seed: (reset(seed)[0], None)
+        case "no seed":
+            env.reset = lambda: reset()
+        case "no agents":
+            env.reset = lambda seed: ({}, {})
+        case "no spaces":
+            env.action_space = spaces.Discrete(5)
+    return env

@@ -4,7 +4,8 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -102,15 +103,8 @@ def job(config: Config, folder: Path, *, warn: Warn, watchers: Sequence[Sink] = 
         [JsonlSink(folder), *([wandb] * (logger.mode != "disabled")), *watchers], warn
     )
     history: list[Metrics] = []
-    _quieten_libraries()
-    try:
+    with runtime_imported():
         from shapewright.runtime.training import Training
-    except ModuleNotFoundError as error:
-        message = f"a run needs the package `{error.name}`, which is not installed"
-        raise Fault(
-            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
-        ) from None
-    logging.getLogger("torchrl").setLevel(logging.WARNING)
     tracker.open(plan)
     failed = True
     try:
@@ -127,11 +121,21 @@ def job(config: Config, folder: Path, *, warn: Warn, watchers: Sequence[Sink] = 
     return Result(folder, plan, tuple(history), None if wandb in tracker.broken else wandb.location)
 
 
-def _quieten_libraries() -> None:
-    """pygame greets on import, probes for sound, and would take over SIGTERM."""
+@contextmanager
+def runtime_imported() -> Iterator[None]:
+    """For the block that first imports torch. Keeps the libraries quiet from then on."""
+    # pygame greets on import, probes for sound, and would take over SIGTERM.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"this needs the package `{error.name}`, which is not installed"
+        raise Fault(
+            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
+        ) from None
+    logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 
 def _warn(diagnostic: Diagnostic) -> None:

@@ -3,13 +3,13 @@
 from difflib import get_close_matches
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import MISSING_KEY, choose, missing_key, wrong_value
+from shapewright.checker.reading import MISSING_KEY, choose, missing_key, read_options, wrong_value
 from shapewright.checker.roster import check_single_agent
 from shapewright.checker.sections import EnvSection
-from shapewright.component import EnvAdapter
+from shapewright.component import EnvAdapter, EnvSource
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, children
-from shapewright.diagnostics import Code, Size
+from shapewright.diagnostics import Code, Fault, Size
 from shapewright.registry import components
 from shapewright.shapes import Axis
 
@@ -32,6 +32,47 @@ UNACCOUNTED = Code(
 
 def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> EnvAdapter | None:
     adapter = choose(findings, components(EnvAdapter), "env.library")
+    _check_name(findings, env)
+    if adapter and env.id and not env.target and not adapter.has_registry:
+        missing_key(findings, "env", "target", f"{env.library} envs have no ids")
+    if adapter and env.turn_based and not adapter.has_turns:
+        wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
+    if adapter and adapter.single_agent:
+        check_single_agent(findings, env.library, roster)
+    if roster:
+        _check_changes(findings, env, roster)
+    return adapter() if adapter else None
+
+
+def source_of(config: Config, env: EnvSection, envs: int) -> EnvSource:
+    public = config.shown("env")
+    return EnvSource(
+        id=str(public["id"]) if env.id else None,
+        target=public["target"] if env.target else None,
+        args=public.get("args") or {},
+        beside=config.beside,
+        envs=envs,
+        turn_based=env.turn_based,
+    )
+
+
+class _Undeclared(EnvSection):
+    library: str = ""
+
+
+def env_source(config: Config) -> tuple[str | None, EnvSource]:
+    """The library, if it is named, and the env of a config that need say nothing more."""
+    findings = Findings(config)
+    if env := read_options(findings, _Undeclared, "env"):
+        _check_name(findings, env)
+        if env.library:
+            choose(findings, components(EnvAdapter), "env.library")
+    if findings.failed or env is None:
+        raise Fault(*findings.diagnostics)
+    return env.library or None, source_of(config, env, 2)
+
+
+def _check_name(findings: Findings, env: EnvSection) -> None:
     if env.id and env.target:
         wrong_value(findings, "env.target", "`env.id` is set too", "keep one of them")
     elif not env.id and not env.target:
@@ -41,15 +82,6 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
         parts = env.target.split(".")
         if len(parts) < 2 or not all(part.isidentifier() for part in parts) or parts[-1] == "py":
             wrong_value(findings, "env.target", "should be `module.callable`")
-    elif adapter and not adapter.has_registry:
-        missing_key(findings, "env", "target", f"{env.library} envs have no ids")
-    if adapter and env.turn_based and not adapter.has_turns:
-        wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
-    if adapter and adapter.single_agent:
-        check_single_agent(findings, env.library, roster)
-    if roster:
-        _check_changes(findings, env, roster)
-    return adapter() if adapter else None
 
 
 class _Edits:

@@ -6,7 +6,7 @@ from shapewright.checker.chain import Chain
 from shapewright.checker.counts import check_counts, check_memory
 from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
-from shapewright.checker.env_rules import check_env
+from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_chosen, read_options
 from shapewright.checker.roster import patterns, read_roster
@@ -19,7 +19,7 @@ from shapewright.checker.sections import (
     TopLevel,
 )
 from shapewright.checker.stages import Flow
-from shapewright.component import Algorithm, EnvAdapter, EnvSource, Group, Learning, Model, recipe
+from shapewright.component import Algorithm, Group, Learning, Model, recipe
 from shapewright.component.algorithm import UNFIT
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, listing
@@ -91,7 +91,12 @@ def check_config(config: Config) -> Verdict:
         frames_per_batch=collector.frames_per_batch,
         iterations=counts.iterations,
         stages=tuple(flow.stages()),
-        env=_env_plan(config, env, adapter, roster, collector.num_envs),
+        env=EnvPlan(
+            source=source_of(config, env, collector.num_envs),
+            patterns=patterns(env, roster),
+            simulator=adapter.recipe(),
+            recipe=recipe("shapewright.runtime.BatchedEnv"),
+        ),
         transforms=tuple(link.step for link in transforms),
         collector=recipe(
             "torchrl.collectors.Collector",
@@ -145,22 +150,3 @@ def _fits(
     for problem in problems:
         findings.add(problem)
     return not problems
-
-
-def _env_plan(
-    config: Config, env: EnvSection, adapter: EnvAdapter, roster: dict[str, Axis], envs: int
-) -> EnvPlan:
-    public = config.shown("env")
-    return EnvPlan(
-        source=EnvSource(
-            id=str(public["id"]) if env.id else None,
-            target=public["target"] if env.target else None,
-            args=public.get("args") or {},
-            beside=config.beside,
-            envs=envs,
-            turn_based=env.turn_based,
-        ),
-        patterns=patterns(env, roster),
-        simulator=adapter.recipe(),
-        recipe=recipe("shapewright.runtime.BatchedEnv"),
-    )

@@ -4,11 +4,17 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shapewright.cli import check, explain, run, schema
+from shapewright.cli import check, explain, probe, run, schema
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
 
-_COMMANDS = {"run": run.main, "check": check.main, "explain": explain.main, "schema": schema.main}
+_COMMANDS = {
+    "run": run.main,
+    "check": check.main,
+    "explain": explain.main,
+    "probe": probe.main,
+    "schema": schema.main,
+}
 _INTERRUPTED = 130
 
 

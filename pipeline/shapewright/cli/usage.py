@@ -13,6 +13,8 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright check [FILE or DIR ...] [key=value ...]
        shapewright explain [FILE] [key=value ...]       every key's shape at every stage
        shapewright explain CODE                         what a diagnostic means
+       shapewright probe ID|module.callable [arg=value] the YAML that declares a live env
+       shapewright probe [FILE] [key=value ...]         where a live env differs from its YAML
        shapewright schema                               a JSON Schema, for editors
 
 FILE is an experiment, laid over the base config. For example:
@@ -22,7 +24,7 @@ FILE is an experiment, laid over the base config. For example:
   shapewright check 'agents.archers=range(1,9)'
 
 Hydra's flags work as usual: -m, --cfg job, --config-dir DIR, hydra.run.dir=DIR, --hydra-help.
-`shapewright check --help` and `shapewright explain --help` list their own.
+The other commands list their own: `shapewright check --help`.
 """
 
 
@@ -42,7 +44,7 @@ def files_and_overrides(
         parser.error(printable(f"there is no folder `{config_dir}`"))
     for path in paths:
         if not path.exists():
-            command = nearest(str(path), ["run", "check", "explain"])
+            command = nearest(str(path), ["run", "check", "explain", "probe"])
             hint = (
                 f"did you mean `{command}`, as the first word?"
                 if command

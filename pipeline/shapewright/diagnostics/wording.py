@@ -17,7 +17,7 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     names = {name.lower(): name for name in sorted(known)}
     lower = word.lower()
     close = get_close_matches(lower, names, n=1, cutoff=0.66)
-    containing = [name for name in names if len(lower) > 3 and (lower in name or name in lower)]
+    containing = [name for name in names if len(lower) > 2 and (lower in name or name in lower)]
     found = close or get_close_matches(lower, containing, n=1, cutoff=0)
     return names[found[0]] if found else None
 

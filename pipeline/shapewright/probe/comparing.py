@@ -1,0 +1,29 @@
+"""Where a live env differs from its declaration."""
+
+from contextlib import closing
+
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.plan import Plan
+from shapewright.runtime.building import build
+from shapewright.runtime.env.seating import Seating
+from shapewright.runtime.evaluation import episode_returns
+from shapewright.runtime.policy import RandomPolicy
+from shapewright.runtime.trace import Trace
+from shapewright.runtime.training import batched_env
+from shapewright.tracking import Sink
+
+STEPS = 20
+
+
+def differences(plan: Plan) -> list[Diagnostic]:
+    """All that differs in its agents and spaces, or else the first wrong value in random play."""
+    try:
+        with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
+            seating = Seating(simulator, plan.env.patterns, plan.specs("env"))
+        if found := [*seating.misplaced(), *seating.misdeclared()]:
+            return found
+        with closing(batched_env(plan, Trace(plan, Sink()), plan.seed)) as env:
+            episode_returns(env, RandomPolicy(plan), 1, STEPS)
+    except Fault as fault:
+        return list(fault.diagnostics)
+    return []

@@ -1,0 +1,60 @@
+"""From an id or a callable to a preset that is ready to train."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from shapewright.checker import check_config
+from shapewright.component import EnvSource
+from shapewright.config import Loader
+from shapewright.diagnostics import Diagnostic
+from shapewright.plan import Plan
+from shapewright.probe.comparing import differences
+from shapewright.probe.preset import Preset
+from shapewright.probe.survey import identified
+from shapewright.probe.varying import varied
+from shapewright.shapes.keys import following
+
+_STEP_BYTES = 32 * 2**20
+_BATCH_BYTES = 512 * 2**20
+"""A run holds a few copies of a batch at once."""
+
+
+def declaration(
+    source: EnvSource, library: str | None = None, vary: Sequence[str] = ()
+) -> tuple[str, list[Diagnostic]]:
+    """The preset, and whatever is still wrong when it is checked and tried on the env."""
+    library, source, survey = identified(source, library)
+    text = Preset(library, source, varied(library, source, survey, vary)).text()
+    with TemporaryDirectory() as scratch:
+        file = Path(scratch, "preset.yaml")
+        file.write_text(text, encoding="utf-8")
+        loader = Loader(file)
+        verdict = check_config(loader.compose([]))
+        if verdict.plan is None:
+            return text, list(verdict.diagnostics)
+        own_batch = survey.batch if survey.batch not in (1, source.envs) else None
+        if (counts := _fitting(verdict.plan, own_batch or 1)) is not None:
+            text += "\n# So that a batch fits in memory, and suits the env.\n"
+            text += f"collector: {{num_envs: {counts[0]}, frames_per_batch: {counts[1]}}}\n"
+        few = [f"collector.{name}={own_batch or 2}" for name in ("num_envs", "frames_per_batch")]
+        plan = check_config(loader.compose(few)).plan
+    assert plan is not None
+    live = plan.env.model_copy(
+        update={"source": plan.env.source.model_copy(update={"beside": source.beside})}
+    )
+    return text, differences(plan.model_copy(update={"env": live}))
+
+
+def _fitting(plan: Plan, together: int) -> tuple[int, int] | None:
+    """Other numbers of envs and frames, if the defaults will not do. Envs come `together`."""
+    default = envs, frames = plan.specs("env")[following("done")].shape[0], plan.frames_per_batch
+    step = sum(spec.bytes for spec in plan.specs("env").values()) // envs
+    frame = sum(spec.bytes for spec in plan.specs("collector").values()) // frames
+    while envs > 1 and envs * step > _STEP_BYTES:
+        envs //= 2
+    while frames > 1 and frames * frame > _BATCH_BYTES:
+        frames //= 2
+    envs = max(1, envs // together) * together
+    counts = envs, max(1, frames // envs) * envs
+    return None if counts == default else counts
