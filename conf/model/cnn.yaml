@@ -1,0 +1,2 @@
+# Insists on a CNN: an observation must have `height` and `width` axes.
+type: cnn

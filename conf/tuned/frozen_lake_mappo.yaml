@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - frozen_lake_ippo

@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - simple_speaker_listener_ippo

@@ -1,0 +1,2 @@
+# @package _global_
+algorithm: {lr: 2e-3, gamma: 0.9}

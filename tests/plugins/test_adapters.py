@@ -1,0 +1,199 @@
+import pytest
+import torch
+
+import shapewright
+from experiments import (
+    box,
+    clock,
+    discrete,
+    first_batch,
+    in_a_new_process,
+    only,
+    plan_of,
+    run_and_compare,
+    training,
+    written,
+)
+from shapewright import Fault
+from shapewright.component import EnvSource
+from shapewright.probe import declaration
+from toy_envs import SPACES
+
+TINY = [
+    "collector.num_envs=2",
+    "collector.frames_per_batch=16",
+    "collector.total_frames=16",
+    "eval.episodes=0",
+]
+
+
+def declared(target, **args):
+    text, problems = declaration(EnvSource(id=None, target=target, args=args, beside=None))
+    assert problems == []
+    return text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("space", [name for name in SPACES if name != "text"])
+def test_every_space_works_as_an_observation_and_as_an_action(space):
+    action = "discrete" if space == "nested" else space
+    run_and_compare(plan_of(declared("toy_envs.Spaced", observation=space, action=action), *TINY))
+
+
+@pytest.mark.parametrize(
+    ("args", "text"),
+    [
+        ({"observation": "text"}, "`observation` is a Text space"),
+        ({"action": "nested"}, "`action` is a Dict space"),
+    ],
+)
+def test_a_space_that_cannot_work_is_refused_by_name(args, text):
+    with pytest.raises(Fault, match=text):
+        declared("toy_envs.Spaced", **args)
+
+
+def test_a_multi_discrete_of_three_and_four_has_seven_logits():
+    plan = plan_of(declared("toy_envs.Spaced", action="multi_discrete"), *TINY)
+    run, _ = run_and_compare(plan)
+    assert run.batch["agent", "logits"].shape[-1] == 7
+    assert run.batch["agent", "action"].flatten(0, 2).amax(0).tolist() == [2, 3]
+
+
+def test_the_only_legal_action_is_the_only_one_sent_in_training_and_evaluation():
+    text = declared("toy_envs.Spaced", mask=[1, 0, 0])
+    run, (metrics,) = run_and_compare(plan_of(text, *TINY, "eval={episodes:2,max_steps:9}"))
+    assert run.batch["agent", "action"].unique().tolist() == [-7]
+    assert metrics["agent/entropy"] == metrics["eval/agent/return"] == 0
+    with pytest.raises(Fault, match="is given an `action_mask`, which is not declared"):
+        first_batch(text, *TINY, "~specs.agent.action_mask")
+    with pytest.raises(Fault, match="has no legal action"):
+        first_batch(text, *TINY, "env.args.mask=[0,0,0]")
+
+
+def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
+    rates = ["algorithm.gamma=0.5", "algorithm.gae_lambda=1"]
+    with training(declared("toy_envs.Relay"), *TINY, *rates) as run:
+        (metrics,) = run
+    game = run.batch[0, :4]
+    acting = game["players", "acting"]
+    assert acting.tolist() == [[1, 0], [0, 1], [1, 0], [0, 1]]
+    assert game["next", "done"].flatten().tolist() == [0, 0, 0, 1]
+    assert game["next", "players", "reward"][..., 0].tolist() == [[0, 1], [2, 0], [0, 3], [4, 0]]
+    assert game["players", "value_target"][acting].flatten().tolist() == pytest.approx(
+        [2 + 0.5 * 4, 3, 4, 0], abs=1e-6
+    )
+    assert metrics["players/return"] == 5
+
+
+def test_an_aec_env_declared_as_parallel_is_told_what_to_set():
+    with pytest.raises(Fault, match=r"set `env\.turn_based: true`"):
+        first_batch(declared("toy_envs.Relay"), *TINY, "env.turn_based=false")
+
+
+def crowd(action, **args):
+    specs = {"crowd": {"observation": box(1), "action": action}, "state": box(1)}
+    env = {"library": "torchrl", "target": "torchrl_envs.Crowd", "args": args}
+    return {"agents": {"crowd": 2}, "env": env, "specs": specs}
+
+
+@pytest.mark.parametrize("batch", [[], [1], [2], [4], [2, 2]])
+def test_a_torchrl_env_batched_or_not_with_a_shared_done_and_own_rewards(batch):
+    steps = first_batch(
+        crowd(discrete(3), batch=batch), "collector={num_envs:4,frames_per_batch:24}"
+    )
+    lengths = (2 + torch.arange(4) % torch.Size(batch).numel())[:, None]
+    clock = torch.arange(6) % lengths
+    assert torch.equal(steps["crowd", "observation"][..., 1, 0], clock.float())
+    assert torch.equal(steps["next", "state"][..., 0], clock + 1.0)
+    done = steps["next", "crowd", "done"]
+    assert done.shape == steps["next", "crowd", "reward"].shape == (4, 6, 2, 1)
+    assert torch.equal(done[..., 0], (clock + 1 == lengths)[..., None].expand(4, 6, 2))
+
+
+@pytest.mark.parametrize("one_hot", [True, False])
+def test_an_integer_action_reaches_an_env_in_the_form_that_it_wants(one_hot):
+    steps = first_batch(crowd(discrete(3), one_hot=one_hot), *TINY)
+    assert steps["crowd", "action"].unique().tolist() == [0, 1, 2]
+    assert torch.equal(steps["next", "crowd", "reward"][..., 0].long(), steps["crowd", "action"])
+
+
+def test_a_batch_that_does_not_go_into_the_envs_is_refused():
+    with pytest.raises(Fault, match="a batch of 3, which does not go into 2 envs"):
+        first_batch(crowd(discrete(3), batch=[3]), *TINY)
+
+
+def test_a_chess_like_env_learns_through_flatten_and_an_mlp():
+    overrides = [
+        "transforms=[{type:flatten}]",
+        "model=mlp",
+        "algorithm.lr=1e-3",
+        "buffer.batch_size=32",
+    ]
+    counts = "collector={num_envs:4,frames_per_batch:128,total_frames:2048}"
+    with training(declared("torchrl_envs.Board"), *overrides, counts, "eval.episodes=20") as run:
+        assert list(run)[-1]["eval/agent/return"] == 1
+
+
+def test_vmas_is_truncated_at_max_steps_and_keeps_its_true_last_observation():
+    with training(None, "env=balance", "env.args.max_steps=3", *TINY) as run:
+        list(run)
+    held = run.buffers[0].contents()
+    after, seen = held["next", "agents"], held["agents", "observation"]
+    assert after["truncated"][0, :, 0, 0].tolist() == [0, 0, 1, 0, 0, 1, 0, 0]
+    assert not after["terminated"].any()
+    assert torch.equal(after["observation"][:, 1], seen[:, 2])
+    moved, jumped = ((after["observation"][:, 2] - seen[:, t])[..., :2].abs().max() for t in (2, 3))
+    assert moved < 0.05 < jumped
+
+
+def test_a_misspelt_vmas_argument_is_an_error():
+    with pytest.raises(Fault, match="the scenario has no argument `pakage`"):
+        first_batch(None, "env=balance", "env.args.pakage=3", *TINY)
+
+
+@pytest.mark.parametrize(
+    ("preset", "module", "command"),
+    [
+        ("navigation", "vmas", "pip install vmas"),
+        ("simple_spread", "mpe2", "pip install mpe2"),
+        ("multiwalker", "Box2D", "pip install 'pettingzoo[sisl]'"),
+    ],
+)
+def test_a_missing_library_gets_its_install_command(preset, module, command):
+    written(f"raise ModuleNotFoundError(name={module!r})", f"hidden/{module}.py")
+    done = in_a_new_process(
+        "-m", "shapewright", f"env={preset}", "logger=none", env={"PYTHONPATH": "hidden"}
+    )
+    assert done.returncode == 1
+    assert done.stderr.startswith("error[S506]")
+    assert f"help: run `{command}`" in done.stderr
+
+
+def test_unlike_agents_in_one_group_are_refused_with_the_split_that_works():
+    config = clock(agents=3)
+    config["env"]["target"] = "toy_envs.Unlike"
+    with pytest.raises(Fault) as stop:
+        shapewright.run(written(config))
+    assert only(stop.value).help.endswith(
+        "`agents: {agents: 2, agents_2: 1}` and "
+        '`env.groups: {agents: ["agent_0", "agent_1"], agents_2: ["agent_2"]}`'
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "text"),
+    [
+        ("team reward", "returned (dict, float, dict, dict, dict), not 5 mappings by agent"),
+        ("four values", "`step` returned 4 values"),
+        ("no info", "`reset` returned (dict, NoneType)"),
+        ("no seed", "does not take `seed`"),
+        ("no agents", "set `self.agents` in `reset`"),
+        ("no spaces", "does not give each agent's spaces"),
+    ],
+)
+def test_a_slip_in_the_api_gets_a_diagnostic(how, text):
+    config = clock()
+    config["env"] |= {"target": "toy_envs.broken", "args": {"how": how}}
+    with pytest.raises(Fault) as stop:
+        first_batch(config)
+    assert text in str(stop.value)

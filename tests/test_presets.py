@@ -1,0 +1,65 @@
+"""Every env preset, at several values of its arguments, against the live env."""
+
+import pytest
+
+from experiments import ROOT, checked, run_and_compare
+
+VARIANTS = {
+    "kaz": [
+        "agents={archers:1,knights:1} env.args={max_zombies:1,max_arrows:1}",
+        "agents={archers:0,knights:3}",
+    ],
+    "kaz_pixels": ["agents.archers=1", "agents={archers:1,knights:1} model=cnn"],
+    "simple_spread": ["agents.agents=1", "agents.agents=5"],
+    "simple_tag": [
+        "agents.adversaries=1 env.args.num_obstacles=1",
+        "agents.agents=3 env.args.num_obstacles=0",
+    ],
+    "simple_speaker_listener": ["env.args.max_cycles=1"],
+    "multiwalker": ["agents.walkers=1", "agents.walkers=4"],
+    "pursuit": [
+        "agents.pursuers=1 env.args.obs_range=1",
+        "env.args={obs_range:4,x_size:9,y_size:12}",
+    ],
+    "connect_four": ["algorithm.share_parameters=false buffer=agent_rows"],
+    "cartpole": ["env.args.max_episode_steps=1"],
+    "pendulum": ["env.args.g=1"],
+    "frozen_lake": ["env.args.map_name=8x8"],
+    "navigation": [
+        "agents.agents=1 env.args.n_lidar_rays=1",
+        "agents.agents=4 env.args.n_lidar_rays=5",
+    ],
+    "balance": ["agents.agents=2", "agents.agents=5"],
+}
+
+
+def test_every_preset_is_listed():
+    assert {*VARIANTS, "custom"} == {path.stem for path in (ROOT / "conf/env").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("preset", "variant"),
+    [(preset, variant) for preset, variants in VARIANTS.items() for variant in ["", *variants]],
+)
+def test_it_trains_an_iteration_with_the_predicted_shapes(preset, variant):
+    envs, algorithm = (1, "ippo") if variant else (2, "mappo")
+    counts = f"collector={{num_envs:{envs},frames_per_batch:4,total_frames:4}}"
+    report = checked(
+        None,
+        f"env={preset}",
+        f"algorithm={algorithm}",
+        *variant.split(),
+        counts,
+        "eval.max_steps=2",
+    )
+    assert report.diagnostics == ()
+    _, (metrics,) = run_and_compare(report.plan)
+    assert all(f"eval/{group}/return" in metrics for group in report.plan.learning)
+
+
+@pytest.mark.parametrize("preset", VARIANTS)
+def test_an_env_preset_holds_no_tuning(preset):
+    text = (ROOT / f"conf/env/{preset}.yaml").read_text()
+    assert not [
+        line for line in text.splitlines() if line.startswith(("algorithm", "collector", "buffer"))
+    ]
