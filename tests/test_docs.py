@@ -7,7 +7,7 @@ import torch
 import torchrl.data
 import yaml
 
-from experiments import ROOT, training
+from experiments import ROOT, training, written
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,6 +55,27 @@ def test_the_python_examples_run(page):
     (code,) = blocks(page, "python")
     assert "assert" in code
     exec(code, {})
+
+
+def test_from_ten_lines_to_a_training_run(cli):
+    written(blocks("docs/envs.md", "python")[0], "walk.py")
+    probing, running = (
+        line.split()[2:] for line in blocks("docs/envs.md", "console")[0].splitlines()
+    )
+    status, preset = cli(*probing[:-2])
+    assert (status, preset) == (0, blocks("docs/envs.md", "yaml")[0])
+    written(preset, probing[-1])
+    assert "eval/agent/return: 1.00" in cli(*running)[1]
+    written(preset, "conf/env/walk.yaml")
+    assert (
+        cli("--config-dir", "conf", "env=walk", "collector.total_frames=1", "eval.episodes=0")[0]
+        == 0
+    )
+
+
+def test_the_plugin_page_shows_the_example_package():
+    (code,) = blocks("docs/plugins.md", "python")
+    assert code in (ROOT / "examples/plugin/shapewright_example/__init__.py").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

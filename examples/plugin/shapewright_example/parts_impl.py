@@ -1,0 +1,80 @@
+"""Only recipes name this module, so `check` never imports it."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from shapewright.component import EnvSource
+from shapewright.runtime import Feed, Learner, Outcome, Registry, Setup, Simulator, make_env
+from shapewright.shapes import Axis, Spec, Specs
+
+
+class LinearNetwork(nn.Module):
+    def __init__(self, shapes: Sequence[Sequence[int]], outputs: int) -> None:
+        super().__init__()
+        self.ranks = [len(shape) for shape in shapes]
+        self.layer = nn.Linear(sum(map(prod, shapes)), outputs)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        flat = [x[..., None].flatten(x.ndim - n) for x, n in zip(inputs, self.ranks, strict=True)]
+        outputs: Tensor = self.layer(torch.cat([x.float() for x in flat], -1))
+        return outputs
+
+
+class BanditLearner(Learner):
+    def __init__(self, setup: Setup, lr: float) -> None:
+        self.setup = setup
+        self.network = setup.network("pay", writes="pay", shared=True)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), lr)
+
+    @torch.no_grad()
+    def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        pay = self.network.outputs(seen)
+        return {"pay": pay, "action": (torch.rand_like(pay) if explore else pay).argmax(-1)}
+
+    def learn(self, feed: Feed) -> Mapping[str, float]:
+        metrics = {}
+        for sample in feed.epoch():
+            own, after = sample[self.setup.group], sample["next", self.setup.group]
+            pay = self.network.outputs(sample).gather(-1, own["action"][..., None])
+            error = pay - after["reward"]
+            loss = error[own["mask"]].square().mean()
+            self.setup.trace_loss({"error": error, "loss": loss})
+            self.optimiser.zero_grad()
+            loss.backward()
+            self.optimiser.step()
+            metrics["loss"] = loss.item()
+        return metrics
+
+
+class CoinSimulator(Simulator):
+    def __init__(self, source: EnvSource) -> None:
+        self.heads = make_env(source, lambda _: Registry(["fair"], lambda name: 0.5, "nothing"))
+        self.rng = np.random.default_rng()
+
+    @property
+    def agents(self) -> Sequence[str]:
+        return ["caller"]
+
+    def spaces(self, agent: str) -> Specs:
+        return {
+            "observation": Spec("continuous", "float32", (Axis("side", 1),)),
+            "action": Spec("categorical", "int64", classes=(2,)),
+        }
+
+    def reset(self, seed: int | None) -> Outcome:
+        self.rng = self.rng if seed is None else np.random.default_rng(seed)
+        self.side = int(self.rng.random() < self.heads)
+        return Outcome({"caller": {"observation": [self.side]}}, ["caller"])
+
+    def step(self, actions: Mapping[str, Any]) -> Outcome:
+        reward = float(actions["caller"] == self.side)
+        return Outcome({}, [], {"caller": reward}, {"caller": True}, {"caller": False})
+
+    def close(self) -> None:
+        """It holds nothing."""

@@ -1,0 +1,47 @@
+"""A package that is installed on its own adds components and presets."""
+
+import json
+import shutil
+
+import pytest
+
+from experiments import ROOT, in_a_new_process, lines, written
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin")
+    shutil.copytree(ROOT / "examples/plugin", folder / "source")
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
+    installed = in_a_new_process("-m", "pip", "install", *flags, folder / "source")
+    assert installed.returncode == 0, installed.stderr
+    return {"PYTHONPATH": str(folder / "site")}
+
+
+def test_its_preset_adapter_transform_model_and_algorithm_train_together(site):
+    parts = ["env=coin", "transforms=[{type:squash}]", "model.type=linear", "algorithm.type=bandit"]
+    rest = [
+        "buffer.batch_size=32",
+        "collector.total_frames=2048",
+        "logger=none",
+        "hydra.run.dir=out",
+    ]
+    done = in_a_new_process("-m", "shapewright", *parts, *rest, env=site)
+    assert done.returncode == 0, done.stderr
+    assert lines("out/metrics.jsonl")[-1]["eval/callers/return"] == 1
+
+
+def test_its_rules_are_checked_without_its_torch_code(site):
+    words = ["check", "env=pendulum", "algorithm.type=bandit", "--format=json"]
+    done = in_a_new_process("-X", "importtime", "-m", "shapewright", *words, env=site)
+    (diagnostic,) = json.loads(done.stdout)["diagnostics"]
+    assert (diagnostic["code"], diagnostic["help"]) == ("S301", "use an algorithm of type `ppo`")
+    assert "torch" not in done.stderr
+
+
+def test_a_broken_plugin_is_named():
+    written("Name: bad\nVersion: 1\n", "site/bad-1.dist-info/METADATA")
+    written("[shapewright.plugins]\nbad = not_there\n", "site/bad-1.dist-info/entry_points.txt")
+    done = in_a_new_process("-m", "shapewright", "check", env={"PYTHONPATH": "site"})
+    assert done.returncode == 1
+    assert "error[S112]: the plugin `not_there` cannot be imported" in done.stdout
