@@ -1,6 +1,8 @@
 """Turns recipes into objects, through Hydra."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -9,6 +11,8 @@ from shapewright.component import Recipe
 from shapewright.component.frozen import thaw
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
+
+T = TypeVar("T")
 
 
 def build(recipe: Recipe, /, **live: Any) -> Any:
@@ -21,6 +25,16 @@ def build(recipe: Recipe, /, **live: Any) -> Any:
     except InstantiationException as error:
         raise _explained(error, recipe["_target_"]) from error
     return bound(**live)
+
+
+def direct(function: Callable[..., T]) -> Callable[..., T]:
+    """For a deferred recipe that is called at every step.
+
+    Hydra's own partial looks its target over again at each call, which takes most of a millisecond.
+    """
+    if isinstance(function, partial):
+        return partial(function.func, *function.args, **function.keywords)
+    return function
 
 
 def _explained(error: BaseException, target: str) -> Fault:

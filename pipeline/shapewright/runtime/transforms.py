@@ -11,7 +11,7 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
-from shapewright.runtime.building import build
+from shapewright.runtime.building import build, direct
 from shapewright.runtime.tensors import discard, leaves
 from shapewright.runtime.torch_specs import composite
 from shapewright.runtime.trace import Trace
@@ -37,7 +37,7 @@ class MapKeys(Stateless):
 
     def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
         super().__init__()
-        self.functions = {nested(key): function for key, function in functions.items()}
+        self.functions = {nested(key): direct(function) for key, function in functions.items()}
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         for key, function in self.functions.items():

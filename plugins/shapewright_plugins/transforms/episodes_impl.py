@@ -8,13 +8,14 @@ from torch import Tensor
 from torchrl.envs import Transform
 
 from shapewright.runtime import envs_to_reset
+from shapewright.runtime.building import direct
 from shapewright.shapes.keys import nested
 
 
 class StackFrames(Transform):
     def __init__(self, functions: Mapping[str, Callable[[list[Tensor]], Tensor]], n: int) -> None:
         super().__init__()
-        self.joins = {nested(key): join for key, join in functions.items()}
+        self.joins = {nested(key): direct(join) for key, join in functions.items()}
         self.n = n
         self._frames: dict[tuple[str, ...], Tensor] = {}
         """`[n, env, ...]`"""
