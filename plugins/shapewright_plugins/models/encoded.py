@@ -50,8 +50,6 @@ class Encoded(Model):
     """The widths of the MLP's hidden layers."""
     activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each of them."""
-    layer_norm: bool = True
-    """Whether each is normalised before its activation."""
 
     @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
@@ -82,7 +80,6 @@ class Encoded(Model):
                 encoders=[encoder.layers for encoder in encoders.values()],
                 widths=[sum(each.width for each in encoders.values()), *self.hidden, outputs],
                 activation=self.activation,
-                layer_norm=self.layer_norm,
             ),
         )
 
@@ -99,7 +96,7 @@ class Mlp(Encoded):
     """Flattens every input, whatever its axes."""
 
     name = "mlp"
-    examples = ({}, {"hidden": []}, {"activation": "tanh", "layer_norm": False})
+    examples = ({}, {"hidden": []}, {"activation": "tanh"})
 
     def encoder(self, spec: Spec) -> Encoder:
         return _flat(spec)
@@ -112,7 +109,7 @@ class Auto(Encoded):
     examples = ({}, {"hidden": [8], "entity_hidden": [4], "channels": [2]})
 
     entity_hidden: _Widths = (32, 32)
-    """For an `entity` axis: the layers that read each row beside row 0, before the max."""
+    """For an `entity` axis: the layers that read each row in the light of row 0, before the max."""
     channels: _Widths = (16, 32, 32)
     """For `height` and `width` axes: the channels of each 3x3 convolution."""
 
@@ -132,7 +129,7 @@ class Auto(Encoded):
 
     def _entities(self, spec: Spec) -> Encoder:
         row = spec.width // spec.size(_ENTITY)
-        encoder = recipe(f"{_IMPL}.EntityEncoder", widths=[2 * row, *self.entity_hidden])
+        encoder = recipe(f"{_IMPL}.EntityEncoder", widths=[row, *self.entity_hidden])
         about = f"entity encoder over {spec.size(_ENTITY)} rows of {row}"
         return Encoder(about, self.entity_hidden[-1], [_arranged(spec, _ENTITY), encoder])
 

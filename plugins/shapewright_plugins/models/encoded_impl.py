@@ -17,15 +17,12 @@ class EncodedNetwork(nn.Module):
         encoders: Sequence[Sequence[nn.Module]],
         widths: Sequence[int],
         activation: str,
-        layer_norm: bool,
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
         # Small first outputs give a nearly uniform policy and values near zero.
         head = _initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
-        self.trunk = nn.Sequential(
-            *_layers(widths[:-1], _ACTIVATIONS[activation], layer_norm), head
-        )
+        self.trunk = nn.Sequential(*_layers(widths[:-1], _ACTIVATIONS[activation]), head)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         encoded = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
@@ -55,16 +52,23 @@ class Arrange(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Reads each row beside row 0, and takes the max over the rows that are not all zeros."""
+    """Reads each row as row 0 sees it, and takes the max over the rows that are not all zeros.
+
+    Row 0 scales and shifts the first layer. Products such as heading times offset, which say where
+    an entity lies for the agent, would take a plain MLP long to learn.
+    """
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.rows = nn.Sequential(*_layers(widths, nn.ReLU))
+        self.first = _initialised(nn.Linear(widths[0], widths[1]))
+        self.own = _initialised(nn.Linear(widths[0], 2 * widths[1]))
+        self.rest = nn.Sequential(nn.ReLU(), *_layers(widths[1:], nn.ReLU))
 
     def forward(self, rows: Tensor) -> Tensor:
-        pairs = torch.cat([rows, rows[..., :1, :].expand_as(rows)], -1)
+        scale, shift = self.own(rows[..., :1, :]).chunk(2, -1)
+        read = self.rest(torch.addcmul(shift, self.first(rows), 1 + scale))
         # After a ReLU nothing is below zero, so a zeroed row never wins.
-        present: Tensor = self.rows(pairs) * rows.any(-1, keepdim=True)
+        present: Tensor = read * rows.any(-1, keepdim=True)
         return present.max(-2).values
 
 
@@ -84,13 +88,9 @@ class ImageEncoder(nn.Module):
         return features.reshape(*images.shape[:-3], features.shape[-1])
 
 
-def _layers(
-    widths: Sequence[int], activation: type[nn.Module], norm: bool = False
-) -> Iterator[nn.Module]:
+def _layers(widths: Sequence[int], activation: type[nn.Module]) -> Iterator[nn.Module]:
     for before, after in pairwise(widths):
         yield _initialised(nn.Linear(before, after))
-        # Fewer than three numbers are all but erased by normalising them.
-        yield from [nn.LayerNorm(after)] if norm and after > 2 else []
         yield activation()
 
 
