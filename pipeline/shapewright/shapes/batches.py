@@ -1,7 +1,21 @@
 """How the keys of one step become the keys of a batch, of a buffer and of a sample."""
 
+from dataclasses import dataclass, replace
+
 from shapewright.shapes.axis import AGENT, Axis
-from shapewright.shapes.keys import FLAGS, following, group_of, is_carried
+from shapewright.shapes.keys import (
+    FLAGS,
+    INDEX,
+    NEXT,
+    STEPS,
+    VALID,
+    WEIGHT,
+    following,
+    group_of,
+    is_carried,
+    nested,
+    under,
+)
 from shapewright.shapes.spec import Spec, Specs
 
 
@@ -42,15 +56,39 @@ def agent_axes(specs: Specs) -> dict[str, Axis]:
     }
 
 
-def sampled(specs: Specs, rows: Axis, *, agent_rows: bool) -> dict[str, Spec]:
-    """The keys of a sample. A row of one agent also says which agent that is."""
-    if not agent_rows:
+def rewarded(specs: Specs) -> list[str]:
+    """The prefix of each reward: `archers.`, or nothing for one at the root."""
+    rewards = [key for key in specs if under(key, NEXT) and nested(key)[-1] == "reward"]
+    return [key.removeprefix(f"{NEXT}.").removesuffix("reward") for key in rewards]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What a sample is made of."""
+
+    rows: tuple[Axis, ...]
+    """`[batch]`, or `[batch, time]` for slices."""
+    agent_rows: bool = False
+    weighted: bool = False
+    discounted: bool = False
+    """Whether rewards are summed over a window, and so come with the window's length."""
+
+    def over_rows(self, specs: Specs) -> dict[str, Spec]:
+        kept = () if self.agent_rows else (AGENT,)
         return {
-            key: spec.over(rows, *(axis for axis in spec.batch if axis.name == AGENT))
+            key: spec.over(*self.rows, *(axis for axis in spec.batch if axis.name in kept))
             for key, spec in specs.items()
         }
-    indices = {
-        f"{group}.agent_index": Spec("categorical", "int64", classes=(axis.size,))
-        for group, axis in agent_axes(specs).items()
-    }
-    return {key: spec.over(rows) for key, spec in {**specs, **indices}.items()}
+
+    def of(self, specs: Specs) -> dict[str, Spec]:
+        """The keys of a sample: those that were written, and those that sampling adds."""
+        added: dict[str, Spec] = {}
+        for group, axis in agent_axes(specs).items() if self.agent_rows else ():
+            added[f"{group}.agent_index"] = Spec("categorical", "int64", classes=(axis.size,))
+        for owner in rewarded(specs) if self.discounted else ():
+            added[owner + STEPS] = replace(specs[following(f"{owner}reward")], dtype="int64")
+        if len(self.rows) > 1:
+            added[VALID] = Spec("binary", "bool")
+        if self.weighted:
+            added |= {INDEX: Spec("continuous", "int64"), WEIGHT: Spec("continuous", "float32")}
+        return self.over_rows({**specs, **added})

@@ -5,9 +5,13 @@ from typing import Any, Final
 NEXT: Final = "next"
 STATE: Final = "state"
 FLAGS: Final = ("done", "terminated", "truncated")
+INDEX, WEIGHT, VALID, STEPS = "index", "priority_weight", "valid", "steps_to_next_obs"
+"""What sampling may add, under TorchRL's names where it has them."""
+HIDDEN, NEXT_HIDDEN = "hidden", "next_hidden"
+"""Within a group: a recurrent policy's state before it acts, and after."""
 TAKEN: Final = ("shape", "device", "dtype", "space")
 """Names that a TorchRL Composite keeps for itself."""
-RESERVED: Final = (NEXT, STATE, "collector", *FLAGS, *TAKEN)
+RESERVED: Final = (NEXT, STATE, "collector", *FLAGS, INDEX, WEIGHT, VALID, *TAKEN)
 """Names at the top of a batch, which a group cannot have."""
 WHOLE_TEAM: Final = "[*]"
 """After a key among a network's inputs: all agents' values, with `agent` as a feature axis."""
@@ -48,8 +52,5 @@ def is_observation(key: str) -> bool:
 def is_carried(key: str) -> bool:
     """Whether a key describes the moment before a step, and so has a `next` twin."""
     group = group_of(key)
-    return is_observation(key) or key in (
-        f"{group}.mask",
-        f"{group}.acting",
-        f"{group}.action_mask",
-    )
+    names = ("mask", "acting", "action_mask", HIDDEN)
+    return is_observation(key) or key in (f"{group}.{name}" for name in names)

@@ -1,12 +1,13 @@
 """What is left of a spec's kind when its feature axes are merged, reordered or joined."""
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from shapewright.shapes.axis import Axis
-from shapewright.shapes.dtypes import common_dtype
+from shapewright.shapes.dtypes import DType, common_dtype
 from shapewright.shapes.spec import Bound, Spec, compact_bound, paired_bounds
 
 
@@ -61,12 +62,31 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
         return replace(result, kind="categorical", classes=(max(max(p.classes) for p in parts),))
     if all(part.kind != "continuous" for part in parts):
         return replace(result, kind="binary", classes=())
-    ranges = [pair for part in parts for pair in paired_bounds(*value_range(part))]
+    ranges = [
+        pair for part in parts for pair in paired_bounds(*value_range(retyped(part, result.dtype)))
+    ]
     low, high = (
         compact_bound([min(r[0] for r in ranges)]),
         compact_bound([max(r[1] for r in ranges)]),
     )
     return replace(result, kind="continuous", classes=(), low=low, high=high)
+
+
+def retyped(spec: Spec, dtype: DType) -> Spec:
+    """Under another dtype. Floats keep the rounding that they had, and so must their bounds."""
+    code = {"float16": "e", "float32": "f"}.get(spec.dtype)
+
+    def rounded(bound: Bound) -> Bound:
+        if isinstance(bound, tuple):
+            return tuple(cast(float, rounded(each)) for each in bound)
+        try:
+            return struct.unpack(code, struct.pack(code, bound))[0] if code and bound else bound
+        except OverflowError:
+            return bound
+
+    if dtype == spec.dtype:
+        return spec
+    return replace(spec, dtype=dtype, low=rounded(spec.low), high=rounded(spec.high))
 
 
 def unclassed(spec: Spec) -> Spec:

@@ -1,6 +1,6 @@
 """An `[env, time]` ring that holds each observation once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -8,12 +8,13 @@ from torch import Tensor
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import WRITE_REFUSED
+from shapewright.runtime.buffer.allocation import Place
 from shapewright.runtime.tensors import dtype_name, torch_dtype
 from shapewright.shapes import ENV, Axis, Spec, Specs
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.keys import following, group_of
+from shapewright.shapes.keys import NEXT, following, group_of
 
 _DONE = following("done")
 
@@ -26,8 +27,9 @@ class Ring:
     newest step) the twin is kept in a side table.
     """
 
-    def __init__(self, specs: Specs, envs: int, steps: int, device: torch.device) -> None:
-        self.envs, self.steps, self.device = envs, steps, device
+    def __init__(self, specs: Specs, envs: int, steps: int, place: Place) -> None:
+        self.envs, self.steps, self.device = envs, steps, place.device
+        self._place = place
         self.specs: dict[str, Spec] = {}
         self.carried = [key for key in specs if following(key) in specs]
         self.late_keys: list[str] = []
@@ -37,9 +39,9 @@ class Ring:
         for key, spec in specs.items():
             self.allocate(key, spec)
         self._side = {key: self._zeros(specs[key], envs) for key in self.carried}
-        self.successor = torch.zeros(steps * envs, dtype=torch.int64, device=device)
+        self.successor = place.zeros((steps * envs,), "int64")
         """The next frame of the same episode, or else `-1 - slot` in the side table."""
-        self.episode = torch.zeros_like(self.successor)
+        self.episode = place.zeros((steps * envs,), "int64")
         """A number that the frames of one unbroken run of one env share, and no others."""
         self.clear()
 
@@ -103,23 +105,42 @@ class Ring:
             side[slots] = data[following(key)][~goes_on]
         return frames
 
-    def read(self, frames: Tensor, agents: Tensor | None = None) -> dict[str, Tensor]:
-        """Every key at the given frames, and of the given agents where it has an agent axis."""
+    def around(self, frames: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """The frames that lie some steps from each of `frames`, and whether they are there at all.
+
+        One that is of another episode, or beyond the ring's seam, is replaced by the given frame.
+        """
+        frames = frames[:, None]
+        age = (self.written - 1 - frames // self.envs) % self.steps - offsets
+        others = (frames + offsets * self.envs) % len(self.successor)
+        is_held = (age >= 0) & (age < min(self.written, self.steps))
+        is_there = is_held & (self.episode[others] == self.episode[frames])
+        return torch.where(is_there, others, frames), is_there
+
+    def read(
+        self, frames: Tensor, agents: Tensor | None = None, keys: Iterable[str] | None = None
+    ) -> dict[str, Tensor]:
+        """Keys at the given frames, and of the given agents where they have an agent axis."""
 
         def take(source: Tensor, key: str, at: Tensor, of: Tensor | None) -> Tensor:
             if of is None or len(self.specs[key].batch) == 1:
                 return source.index_select(0, at)
             return source.flatten(0, 1).index_select(0, at * source.shape[1] + of)
 
-        found = {key: take(column, key, frames, agents) for key, column in self.columns.items()}
-        successors = self.successor[frames]
+        successors = self.successor.index_select(0, frames)
         (last,) = (successors < 0).nonzero(as_tuple=True)
         slots, their_agents = -1 - successors[last], None if agents is None else agents[last]
         successors = successors.clamp(min=0)
-        for key, side in self._side.items():
-            after = found[following(key)] = take(self.columns[key], key, successors, agents)
-            after[last] = take(side, key, slots, their_agents)
-        return {key: self._unpacked(key, found[key]) for key in self.specs}
+        found = {}
+        for key in self.specs if keys is None else keys:
+            if key in self.columns:
+                tensor = take(self.columns[key], key, frames, agents)
+            else:
+                now = key.removeprefix(f"{NEXT}.")
+                tensor = take(self.columns[now], key, successors, agents)
+                tensor.index_copy_(0, last, take(self._side[now], key, slots, their_agents))
+            found[key] = self._unpacked(key, tensor)
+        return found
 
     @property
     def bytes(self) -> int:
@@ -189,10 +210,9 @@ class Ring:
     def _take_slots(self, count: int) -> Tensor:
         if (missing := count - len(self._free)) > 0:
             more = min(max(missing, self._slots), len(self.successor) - self._slots)
-            self._side = {
-                key: torch.cat([side, self._zeros(self.specs[key], more)])
-                for key, side in self._side.items()
-            }
+            for key, side in self._side.items():
+                self._side[key] = self._zeros(self.specs[key], self._slots + more)
+                self._side[key][: self._slots] = side
             self._free += range(self._slots, self._slots + more)
             self._slots += more
         taken = self._free[-count:]
@@ -201,8 +221,7 @@ class Ring:
 
     def _zeros(self, spec: Spec, count: int) -> Tensor:
         stored = spec.stored()
-        dtype = torch_dtype(stored.dtype)
-        return torch.zeros(count, *stored.shape[1:], dtype=dtype, device=self.device)
+        return self._place.zeros((count, *stored.shape[1:]), stored.dtype)
 
     def _packed(self, key: str, tensor: Tensor) -> Tensor:
         if scale := self.specs[key].byte_scale:

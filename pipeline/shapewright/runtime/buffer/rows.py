@@ -1,32 +1,46 @@
-"""The ring as TorchRL sees it: a storage of rows, its writer, and a sampler of living rows."""
+"""The ring as TorchRL sees it: a storage of rows, and its writer."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torchrl.data import RandomSampler, RoundRobinWriter, Storage
+from torchrl.data import RoundRobinWriter, Storage
 
 from shapewright.runtime.buffer.ring import Ring
+from shapewright.runtime.buffer.windows import read_ahead
 from shapewright.runtime.tensors import Tree, leaves, nest
-from shapewright.shapes import BATCH, Axis
-from shapewright.shapes.batches import agent_axes, sampled
+from shapewright.shapes import BATCH, TIME, Axis
+from shapewright.shapes.batches import Sampling, agent_axes
+from shapewright.shapes.keys import INDEX, VALID, WEIGHT, group_of
 
 _FILE = "ring.pt"
 _FORMAT = 1
 
 
+class Draw(NamedTuple):
+    """What a sampler picks. The storage puts all of it into the sample, ahead of any transform."""
+
+    rows: Tensor
+    valid: Tensor | None = None
+    """For slices: which rows are no padding."""
+    weights: Tensor | None = None
+
+
 class RowStorage(Storage):
     """A row is a frame or, given a `group`, one agent's part of it: `frame * agents + agent`."""
 
-    def __init__(self, ring: Ring, group: str | None) -> None:
+    def __init__(
+        self, ring: Ring, group: str | None, n_step: int, gammas: Mapping[str, float] | None
+    ) -> None:
+        self._n_step, self._gammas = n_step, gammas
         self.ring = ring
         self.group = group
         self.device = ring.device
         self.agents = agent_axes(ring.specs)[group].size if group else 1
-        self._trees: dict[int, Tree] = {}
+        self._trees: dict[Sampling, Tree] = {}
         super().__init__(len(ring.successor) * self.agents)
 
     def __len__(self) -> int:
@@ -43,22 +57,19 @@ class RowStorage(Storage):
             return torch.ones_like(rows, dtype=torch.bool)
         return mask.reshape(self.max_size)[rows].bool()
 
+    def living(self) -> Tensor:
+        return self.is_live(torch.arange(len(self), device=self.device)).nonzero()[:, 0]
+
     def get(self, index: Any) -> TensorDictBase:
+        if isinstance(index, tuple):
+            return self._read(Draw(*index))
         if isinstance(index, slice):
             index = torch.arange(len(self))[index]
         rows = torch.as_tensor(index, device=self.device)
         if not self.contains(rows):
             raise IndexError(f"the buffer holds {len(self)} rows")
-        flat = rows.flatten()
-        flat = torch.where(flat < 0, flat + len(self), flat)
-        if self.group:
-            agents = flat % self.agents
-            found = self.ring.read(flat // self.agents, agents)
-            found[f"{self.group}.agent_index"] = agents
-        else:
-            found = self.ring.read(flat)
-        data = nest(found, self._tree(len(flat)))
-        return data if rows.ndim == 1 else data.reshape(rows.shape)
+        flat = torch.where(rows < 0, rows + len(self), rows).flatten()
+        return self._read(Draw(flat)).reshape(rows.shape)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         raise TypeError("rows share their observations, so they are written only by `extend`")
@@ -85,11 +96,31 @@ class RowStorage(Storage):
     def _empty(self) -> None:
         self.ring.clear()
 
-    def _tree(self, count: int) -> Tree:
-        if count not in self._trees:
-            specs = sampled(self.ring.specs, Axis(BATCH, count), agent_rows=bool(self.group))
-            self._trees = {count: Tree(specs)}
-        return self._trees[count]
+    def _read(self, draw: Draw) -> TensorDictBase:
+        rows = draw.rows.flatten()
+        frames, agents = (rows // self.agents, rows % self.agents) if self.group else (rows, None)
+        if self._gammas is None:
+            found = self.ring.read(frames, agents)
+        else:
+            found = read_ahead(self.ring, frames, agents, self._n_step, self._gammas)
+        if agents is not None:
+            found[f"{self.group}.agent_index"] = agents
+        if draw.weights is not None:
+            found |= {INDEX: rows, WEIGHT: draw.weights}
+        if draw.valid is not None:
+            # Padding counts as dead, so whatever leaves out the dead leaves it out too.
+            for key, tensor in found.items():
+                if key in (f"{group_of(key)}.mask", f"{group_of(key)}.acting"):
+                    tensor[~draw.valid.flatten()] = False
+            found = {key: tensor.unflatten(0, draw.rows.shape) for key, tensor in found.items()}
+            found[VALID] = draw.valid
+        axes = tuple(map(Axis, (BATCH, TIME), draw.rows.shape))
+        sampling = Sampling(
+            axes, bool(self.group), draw.weights is not None, self._gammas is not None
+        )
+        if sampling not in self._trees:
+            self._trees = {sampling: Tree(sampling.of(self.ring.specs))}
+        return nest(found, self._trees[sampling])
 
 
 class RowWriter(RoundRobinWriter):
@@ -101,23 +132,3 @@ class RowWriter(RoundRobinWriter):
         rows = self._storage.rows(self._storage.ring.append(leaves(data)))
         self._write_count += len(rows)
         return rows
-
-
-class LiveSampler(RandomSampler):
-    """Draws uniformly, with replacement, among the rows of living agents."""
-
-    _ATTEMPTS = 4
-
-    def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, dict[str, Any]]:
-        rows, info = super().sample(storage, batch_size)
-        for _ in range(self._ATTEMPTS):
-            dead = ~storage.is_live(rows)
-            if not dead.any():
-                return rows, info
-            rows[dead] = super().sample(storage, int(dead.sum()))[0]
-        # Most rows are dead, so list the others. This alone takes time that grows with the buffer.
-        (live,) = storage.is_live(torch.arange(len(storage), device=rows.device)).nonzero().T
-        if not len(live):
-            raise RuntimeError("the buffer holds no row of a living agent")
-        picks = torch.randint(len(live), rows.shape, generator=self._rng, device=rows.device)
-        return live[picks], info

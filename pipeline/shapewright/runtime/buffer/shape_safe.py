@@ -1,7 +1,9 @@
 """A TorchRL replay buffer that is told its axes, and so never guesses them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -11,12 +13,15 @@ from torchrl.envs import EnvBase
 
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
+from shapewright.runtime.buffer.allocation import Place
 from shapewright.runtime.buffer.ring import Ring
-from shapewright.runtime.buffer.rows import LiveSampler, RowStorage, RowWriter
+from shapewright.runtime.buffer.rows import RowStorage, RowWriter
+from shapewright.runtime.buffer.samplers import Prioritized, Slices, Uniform
 from shapewright.runtime.buffer.schema import is_stock_output, misfits, specs_of
 from shapewright.runtime.tensors import Tree, dotted, leaves, nest
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
-from shapewright.shapes.batches import agent_axes, along
+from shapewright.shapes.batches import agent_axes, along, rewarded
+from shapewright.shapes.keys import INDEX, group_of
 
 _CPU = torch.device("cpu")
 
@@ -29,6 +34,10 @@ class ShapeSafeBuffer(ReplayBuffer):
         layout: `[env, time]` makes a row a team's step, and `[env, time, agent]` one agent's.
         capacity: Frames held, rounded down to whole steps of all envs.
         batch_size: Rows in a sample.
+        sampler: `uniform`, `prioritized` (with `alpha` and `beta`) or `slice` (with `slice_len`).
+        n_step: The most steps that a sample's rewards are summed over.
+        gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
+        storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
         device: Where samples are delivered. By default they stay where they are stored.
         pin_memory: Whether samples pass through pinned memory on their way to a GPU.
         storage_device: Where the steps are held.
@@ -36,6 +45,7 @@ class ShapeSafeBuffer(ReplayBuffer):
     """
 
     _storage: RowStorage
+    _sampler: Uniform
 
     def __init__(
         self,
@@ -44,23 +54,35 @@ class ShapeSafeBuffer(ReplayBuffer):
         layout: Sequence[str] = (ENV, TIME),
         capacity: int,
         batch_size: int | None = None,
+        sampler: Literal["uniform", "prioritized", "slice"] = "uniform",
+        slice_len: int | None = None,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        n_step: int = 1,
+        gamma: float | Mapping[str, float] | None = None,
+        storage: Literal["memory", "disk"] = "memory",
+        scratch_dir: str | Path | None = None,
         device: torch.device | str | None = None,
         pin_memory: bool = False,
         storage_device: torch.device = _CPU,
         **options: Any,
     ) -> None:
         envs = next(iter(specs.values())).batch[0].size
-        if capacity < envs:
-            message = f"a capacity of {capacity} frames cannot hold one step of {envs} envs"
-            raise Fault(CANNOT_BUILD(message))
-        self._ring = Ring(specs, envs, int(capacity) // envs, storage_device)
+        _require(capacity >= envs, f"a capacity of {capacity} cannot hold one step of {envs} envs")
+        _require(storage in ("memory", "disk"), f"`storage` is `memory` or `disk`, not `{storage}`")
+        _require(n_step >= 1, f"`n_step` is 1 or more, not {n_step}")
+        _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
+        on_disk = Place(_CPU, Path(scratch_dir or tempfile.gettempdir()))
+        place = on_disk if storage == "disk" else Place(storage_device)
+        self._ring = Ring(specs, envs, int(capacity) // envs, place)
+        rows = RowStorage(self._ring, _row_group(specs, layout), n_step, _gammas(specs, gamma))
         super().__init__(
-            storage=RowStorage(self._ring, _row_group(specs, layout)),
-            sampler=LiveSampler(),
+            storage=rows,
+            sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta),
             writer=RowWriter(),
             collate_fn=_unchanged,
             batch_size=batch_size,
-            pin_memory=pin_memory and storage_device == _CPU and torch.cuda.is_available(),
+            pin_memory=pin_memory and place.device == _CPU and torch.cuda.is_available(),
             **options,
         )
         self._sample_device = None if device is None else torch.device(device)
@@ -134,6 +156,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         self, batch_size: int | None = None, return_info: bool = False, **options: Any
     ) -> Any:
         data, info = super().sample(batch_size, return_info=True, **options)
+        info = {**info, INDEX: info[INDEX][0]}
         return (self._delivered(data), info) if return_info else self._delivered(data)
 
     def epoch(self) -> Iterator[TensorDictBase]:
@@ -141,12 +164,30 @@ class ShapeSafeBuffer(ReplayBuffer):
 
         The last sample is filled up from the first, so that all have the planned shape.
         """
-        rows = self._storage.rows(self._ring.frames(self._ring.newest))
-        rows = rows[self._storage.is_live(rows)]
-        rows = rows[torch.randperm(len(rows), device=rows.device)]
-        size = self.batch_size or max(1, len(rows))
-        for start in range(0, len(rows), size):
-            yield self._delivered(self[rows[torch.arange(start, start + size) % len(rows)]])
+        _require(bool(self.batch_size), "an epoch needs a `batch_size`")
+        for draw in self._sampler.epoch(self._storage, self.batch_size):
+            data = self._storage.get(draw)
+            yield self._delivered(self._transform(data) if self._transform else data)
+
+    def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
+        """Takes each row's priority from `key`, at the root or in any group: its greatest value."""
+        _require(isinstance(self._sampler, Prioritized), "only a prioritized buffer has priorities")
+        assert isinstance(self._sampler, Prioritized)
+        tensors = leaves(sample)
+        found = [name for name in tensors if name in (key, f"{group_of(name)}.{key}")]
+        _require(bool(found), f"the sample has no `{key}`, at its root or in a group")
+        for name in found:
+            errors = tensors[name].detach().abs()
+            if (alive := tensors.get(f"{group_of(name)}.mask")) is not None:
+                errors = errors * alive.reshape(*alive.shape, *[1] * (errors.ndim - alive.ndim))
+            greatest = errors.reshape(tensors[INDEX].numel(), -1).amax(1)
+            with self._replay_lock:
+                self._sampler.update_priority(tensors[INDEX], greatest, source=name)
+
+    def has_living(self) -> bool:
+        """Whether there is a row that can be drawn."""
+        newest = self._storage.rows(self._ring.frames(self._ring.newest))
+        return bool(self._storage.is_live(newest).any() or len(self._storage.living()))
 
     def contents(self) -> TensorDictBase:
         """A copy of all that is held, as one `[env, time]` batch from oldest to newest."""
@@ -178,6 +219,29 @@ class ShapeSafeBuffer(ReplayBuffer):
 
     def _delivered(self, data: TensorDictBase) -> TensorDictBase:
         return data if self._sample_device is None else data.to(self._sample_device)
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise Fault(CANNOT_BUILD(message))
+
+
+def _sampler(
+    name: str, rows: RowStorage, length: int | None, size: int | None, alpha: float, beta: float
+) -> Uniform:
+    names = ("uniform", "prioritized", "slice")
+    _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
+    _require((name == "slice") == bool(length), "`slice_len` and the `slice` sampler go together")
+    if length:
+        _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
+        return Slices(length)
+    return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
+
+
+def _gammas(specs: Specs, gamma: float | Mapping[str, float] | None) -> dict[str, float] | None:
+    if isinstance(gamma, Mapping):
+        return {owner: gamma[owner.rstrip(".")] for owner in rewarded(specs)}
+    return None if gamma is None else dict.fromkeys(rewarded(specs), gamma)
 
 
 def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:

@@ -1,0 +1,168 @@
+"""Three ways to index the ring. None draws a dead agent's row."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchrl.data import RandomSampler
+
+from shapewright.runtime.buffer.rows import Draw, RowStorage
+from shapewright.runtime.buffer.sum_tree import SumTree
+
+_ATTEMPTS = 4
+_NO_ROWS = "the buffer holds no row of a living agent"
+
+
+class Uniform(RandomSampler):
+    """With replacement."""
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        return Draw(self._living(storage, batch_size)), {}
+
+    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[Draw]:
+        """Covers the newest write once."""
+        rows = storage.rows(storage.ring.frames(storage.ring.newest))
+        return map(Draw, _shuffled(rows[storage.is_live(rows)], batch_size))
+
+    def _living(self, storage: RowStorage, count: int) -> Tensor:
+        def drawn(limit: int, count: int) -> Tensor:
+            if not limit:
+                raise RuntimeError(_NO_ROWS)
+            return torch.randint(limit, (count,), generator=self._rng).to(storage.device)
+
+        rows = drawn(len(storage), count)
+        for _ in range(_ATTEMPTS):
+            dead = ~storage.is_live(rows)
+            if not dead.any():
+                return rows
+            rows[dead] = drawn(len(storage), int(dead.sum()))
+        # Most rows are dead, so list the others. This alone takes time that grows with the buffer.
+        live = storage.living()
+        return live[drawn(len(live), count)]
+
+
+class Slices(Uniform):
+    """Consecutive steps of one episode of one env. Only a shorter episode's slice is padded."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        """A slice lies at random around a uniformly drawn row, shifted to fit its episode."""
+        rows = self._living(storage, self._count(batch_size))
+        reach = torch.arange(1, self.length, device=rows.device)
+        frames = rows // storage.agents
+        before, after = (storage.ring.around(frames, way)[1].sum(1) for way in (-reach, reach))
+        wished = torch.randint(self.length, rows.shape, generator=self._rng).to(rows.device)
+        return self._from(
+            storage, rows, wished.maximum(self.length - 1 - after).minimum(before)
+        ), {}
+
+    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[Draw]:
+        """Cuts each episode's part of the newest write into slices."""
+        frames = storage.ring.frames(storage.ring.newest)
+        episodes = storage.ring.episode[frames]
+        steps = torch.arange(len(frames), device=frames.device)[:, None]
+        began = torch.where(episodes != episodes.roll(1, 0), steps, 0).cummax(0).values
+        starts = storage.rows(frames[(steps - began) % self.length == 0])
+        whole = self._from(storage, starts, torch.zeros_like(starts))
+        for rows in _shuffled(starts[storage.is_live(whole.rows).any(1)], self._count(batch_size)):
+            yield self._from(storage, rows, torch.zeros_like(rows))
+
+    def _from(self, storage: RowStorage, rows: Tensor, back: Tensor) -> Draw:
+        offsets = torch.arange(self.length, device=rows.device) - back[:, None]
+        frames, valid = storage.ring.around(rows // storage.agents, offsets)
+        return Draw(frames * storage.agents + (rows % storage.agents)[:, None], valid)
+
+    def _count(self, batch_size: int) -> int:
+        if batch_size % self.length:
+            raise ValueError(f"{batch_size} rows do not make whole slices of {self.length}")
+        return batch_size // self.length
+
+
+class Prioritized(Uniform):
+    """Draws a row in proportion to `(error + eps) ** alpha`, in logarithmic time.
+
+    A new row has the greatest priority so far. Weights are `probability ** -beta`, divided by the
+    greatest of the sample.
+    """
+
+    _by_source: dict[str, Any]
+    _greatest: float
+
+    def __init__(self, storage: RowStorage, alpha: float, beta: float, eps: float = 1e-6) -> None:
+        super().__init__()
+        self.alpha, self.beta, self.eps = alpha, beta, eps
+        self._rows = storage
+        self._empty()
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        if not self._tree.total:
+            raise RuntimeError(_NO_ROWS)
+        shares = torch.rand(batch_size, dtype=torch.float64, generator=self._rng).numpy()
+        rows = self._tree.find(shares * self._tree.total)
+        priorities = self._tree[rows]
+        weights = torch.from_numpy((priorities / priorities.min()) ** -self.beta).float()
+        return Draw(torch.from_numpy(rows).to(storage.device), None, weights.to(storage.device)), {}
+
+    def extend(self, index: Tensor) -> None:
+        rows = index.numpy(force=True)
+        for priorities in self._by_source.values():
+            priorities[rows] = 0
+        self._set(index, np.full(len(rows), self._greatest))
+
+    def update_priority(
+        self, index: Any, priority: Any, *, storage: Any = None, source: str = ""
+    ) -> None:
+        """Groups that share rows each name themselves as `source`. The greatest error counts."""
+        index = torch.as_tensor(index).flatten()
+        errors = torch.as_tensor(priority).detach().double().abs().flatten().expand(len(index))
+        if not errors.isfinite().all():
+            raise ValueError("a priority is not finite")
+        rows = index.numpy(force=True)
+        own = self._by_source.setdefault(source, np.zeros(self._rows.max_size))
+        own[rows] = (errors.numpy(force=True) + self.eps) ** self.alpha
+        priorities = np.max([each[rows] for each in self._by_source.values()], 0)
+        self._greatest = max(self._greatest, float(priorities.max()))
+        self._set(index, priorities)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "priorities": torch.from_numpy(self._tree[np.arange(self._rows.max_size)]),
+            "by_source": {name: torch.tensor(own) for name, own in self._by_source.items()},
+            "greatest": self._greatest,
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._tree[np.arange(self._rows.max_size)] = state_dict["priorities"].numpy()
+        self._by_source = {
+            name: own.numpy().copy() for name, own in state_dict["by_source"].items()
+        }
+        self._greatest = state_dict["greatest"]
+
+    def dumps(self, path: str | Path) -> None:
+        Path(path).mkdir(exist_ok=True)
+        torch.save(self.state_dict(), Path(path, "priorities.pt"))
+
+    def loads(self, path: str | Path) -> None:
+        self.load_state_dict(torch.load(Path(path, "priorities.pt"), weights_only=True))
+
+    def _empty(self) -> None:
+        self._tree = SumTree(self._rows.max_size)
+        self._by_source = {}
+        self._greatest = 1.0
+
+    def _set(self, rows: Tensor, priorities: Any) -> None:
+        is_live = self._rows.is_live(rows.to(self._rows.device)).numpy(force=True)
+        self._tree[rows.numpy(force=True)] = priorities * is_live
+
+
+def _shuffled(rows: Tensor, size: int) -> Iterator[Tensor]:
+    """The last part is filled up from the first, so that all have the planned shape."""
+    rows = rows[torch.randperm(len(rows))]
+    for start in range(0, len(rows), size):
+        yield rows[torch.arange(start, start + size) % len(rows)]
