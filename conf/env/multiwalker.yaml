@@ -13,10 +13,9 @@ env:
 
 dims:
   feature: 31
-  joints_and_package: 24 * ${agents.walkers} + 3
 
 specs:
   walkers:
     observation: {kind: continuous, shape: [feature]}
     action: {kind: continuous, shape: [{joint: 4}], low: -1, high: 1}
-  state: {kind: continuous, shape: [{feature: joints_and_package}]}
+  # No state: the env's `state()` raises once a walker has fallen.

@@ -34,7 +34,7 @@ def probe(capsys):
         "Taxi-v4",
         "mpe/simple_world_comm-v3",
         "classic/tictactoe-v3",
-        "butterfly/cooperative_pong-v6",
+        "butterfly/cooperative_pong-v6 max_cycles=2",
         "give_way max_steps=5",
         "env.library=pettingzoo env.target=toy_envs.Clock env.args.agents=1",
         "toy_envs.Relay",
@@ -88,8 +88,14 @@ def test_a_formula_must_hold_on_points_that_it_was_not_fitted_to(size, text):
     assert (formula and formula.text({"a": "a", "b": "b"})) == text
 
 
+def test_a_state_that_fails_during_play_is_left_out(probe):
+    text = probe("sisl/multiwalker-v10")
+    assert "state, which fails during play" in text
+    assert "state" not in plan_of(text).specs("env")
+
+
 def test_large_pictures_are_resized_and_batches_cut_to_fit(probe):
-    text = probe("butterfly/pistonball-v6")
+    text = probe("butterfly/pistonball-v6", "max_cycles=2")
     assert "{type: resize, height: 84, width: 22}" in text
     assert sum(spec.bytes for spec in plan_of(text).specs("collector").values()) <= 2**29
 

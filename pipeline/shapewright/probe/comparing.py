@@ -12,7 +12,7 @@ from shapewright.runtime.trace import Trace
 from shapewright.runtime.training import batched_env
 from shapewright.tracking import Sink
 
-STEPS = 20
+_STEPS = 200
 
 
 def differences(plan: Plan) -> list[Diagnostic]:
@@ -23,7 +23,7 @@ def differences(plan: Plan) -> list[Diagnostic]:
         if found := [*seating.misplaced(), *seating.misdeclared()]:
             return found
         with closing(batched_env(plan, Trace(plan, Sink()), plan.seed)) as env:
-            episode_returns(env, RandomPolicy(plan), 1, STEPS)
+            episode_returns(env, RandomPolicy(plan), 1, _STEPS)
     except Fault as fault:
         return list(fault.diagnostics)
     return []

@@ -1,5 +1,6 @@
 """From an id or a callable to a preset that is ready to train."""
 
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,7 @@ from shapewright.diagnostics import Diagnostic
 from shapewright.plan import Plan
 from shapewright.probe.comparing import differences
 from shapewright.probe.preset import Preset
-from shapewright.probe.survey import identified
+from shapewright.probe.survey import Survey, identified
 from shapewright.probe.varying import varied
 from shapewright.shapes.keys import following
 
@@ -25,7 +26,17 @@ def declaration(
 ) -> tuple[str, list[Diagnostic]]:
     """The preset, and whatever is still wrong when it is checked and tried on the env."""
     library, source, survey = identified(source, library)
-    text = Preset(library, source, varied(library, source, survey, vary)).text()
+    found = varied(library, source, survey, vary)
+    try:
+        return _tried(Preset(library, source, found).text(), source, survey)
+    except Exception as error:
+        # A state is optional, and few envs test theirs. Any other exception is the user's to see.
+        if not any(frame.name == "state" for frame in traceback.extract_tb(error.__traceback__)):
+            raise
+    return _tried(Preset(library, source, found, state_fails=True).text(), source, survey)
+
+
+def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diagnostic]]:
     with TemporaryDirectory() as scratch:
         file = Path(scratch, "preset.yaml")
         file.write_text(text, encoding="utf-8")

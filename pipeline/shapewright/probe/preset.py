@@ -17,11 +17,14 @@ _PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|none)$)[A-Za-z_][\w./
 
 
 class Preset:
-    def __init__(self, library: str, source: EnvSource, found: Varied) -> None:
+    def __init__(
+        self, library: str, source: EnvSource, found: Varied, *, state_fails: bool = False
+    ) -> None:
         self._library, self._source, self._found = library, source, found
         self._survey = found.survey
         state = [spec.width for key, spec in self._survey.specs.items() if under(key, STATE)]
-        self._drops_state = sum(state) > _LARGEST_STATE
+        too_large = "is too large to be worth storing" if sum(state) > _LARGEST_STATE else ""
+        self._drops_state = "fails during play" if state_fails else too_large
         self._specs = {
             key: spec
             for key, spec in self._survey.specs.items()
@@ -97,7 +100,7 @@ class Preset:
             opened = tuple(parents)
             yield f"{'  ' * (len(parents) + 1)}{_scalar(name)}: {self._spec(key)}"
         if self._drops_state:
-            yield "  # The env also has a state, which is too large to be worth storing."
+            yield f"  # The env also has a state, which {self._drops_state}."
 
     def _spec(self, key: str) -> str:
         spec = self._specs[key]
