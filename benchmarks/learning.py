@@ -1,20 +1,25 @@
-"""Trains presets with their defaults, and prints their returns beside those of random play."""
+"""Trains presets with their defaults, and prints their returns beside those of random play.
+
+`training` is the mean over the last sixth of the iterations. Overrides may be sweeps.
+"""
 
 import time
 from argparse import ArgumentParser
+from itertools import product
 from statistics import fmean
 
 from tensordict import TensorDictBase
 
 import shapewright
 from shapewright.api.running import runtime_imported
+from shapewright.config import Loader
+from shapewright.config.sweeps import points
 from shapewright.tracking import Sink
 
 with runtime_imported():
     from shapewright.runtime.policy import RandomPolicy
     from shapewright.runtime.training import Training
 
-_LAST = 10
 _RANDOM_EPISODES = 96
 _GAMES = 400
 
@@ -23,6 +28,7 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     report = shapewright.check(f"env={preset}", f"seed={seed}", overrides)
     if report.plan is None:
         raise shapewright.Fault(*report.diagnostics)
+    title = " ".join([preset, *overrides, f"seed={seed}"])
     random = RandomPolicy(report.plan)
     start = time.perf_counter()
     with Training(report.plan, Sink()) as run:
@@ -30,18 +36,18 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
         seconds = time.perf_counter() - start
         for group, returns in run.evaluate(random, _RANDOM_EPISODES).items():
             name = f"{group}/return"
-            trained = fmean([each[name] for each in metrics if name in each][-_LAST:])
+            trained = fmean(
+                [each[name] for each in metrics if name in each][-max(1, len(metrics) // 6) :]
+            )
             greedy = metrics[-1][f"eval/{name}"]
             print(
-                f"{preset} seed={seed} {group}: random {returns.nanmean():.2f}, "
+                f"{title} {group}: random {returns.nanmean():.2f}, "
                 f"training {trained:.2f}, greedy {greedy:.2f}, {seconds:.0f} s",
                 flush=True,
             )
         if report.plan.env.source.turn_based:
             wins = fmean(_wins(run, random, seat) for seat in (0, 1))
-            print(
-                f"{preset} seed={seed}: wins {wins:.1%} of {2 * _GAMES} games against random play"
-            )
+            print(f"{title}: wins {wins:.1%} of {2 * _GAMES} games against random play")
 
 
 def _wins(run: Training, random: RandomPolicy, seat: int) -> float:
@@ -61,6 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="+", metavar="PRESET or key=value")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     given = parser.parse_args()
-    for preset in (word for word in given.words if "=" not in word):
-        for seed in given.seeds:
-            _train(preset, seed, [word for word in given.words if "=" in word])
+    presets = [word for word in given.words if "=" not in word]
+    sweep = points(Loader(), [word for word in given.words if "=" in word])
+    for seed, preset, overrides in product(given.seeds, presets, sweep):
+        _train(preset, seed, overrides)

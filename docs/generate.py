@@ -66,8 +66,9 @@ def _options() -> Iterator[str]:
     yield from _choices("`kind` of a spec", KINDS)
     keys = f"Each also takes `keys`. {documentation(Transform)['keys']}"
     yield from _choices("`type` of a transform", components(Transform), keys)
-    yield from _choices("`algorithm.type`", components(Algorithm))
-    yield from _choices("`model.type`", components(Model))
+    groups = "`groups` lays [other settings](algorithms.md#settings-for-one-group) over these."
+    yield from _choices("`algorithm.type`", components(Algorithm), groups)
+    yield from _choices("`model.type`", components(Model), groups)
 
 
 def _choices(heading: str, choices: Mapping[str, type[Options]], note: str = "") -> Iterator[str]:

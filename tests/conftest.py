@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -12,6 +13,11 @@ pytest.register_assert_rewrite("experiments", "soundness")
 def _in_an_empty_folder(tmp_path, monkeypatch):
     """Experiment files and runs' folders go there, and diagnostics name files relative to it."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -42,10 +42,14 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
     assert live == expected
 
 
-@pytest.mark.parametrize("declaration", blocks("docs/configuration.md", "yaml"), ids=range(2))
+@pytest.mark.parametrize(
+    "declaration",
+    blocks("docs/configuration.md", "yaml") + blocks("docs/algorithms.md", "yaml"),
+    ids=range(5),
+)
 def test_the_configuration_examples_train(declaration):
     short = ["collector.num_envs=1", "collector.frames_per_batch=4", "collector.total_frames=4"]
-    with training(declaration, *short, "buffer.batch_size=4") as run:
+    with training(declaration, *short, "buffer.batch_size=4", "eval.episodes=0") as run:
         assert len(list(run)) == 1
 
 

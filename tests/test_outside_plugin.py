@@ -35,7 +35,7 @@ def test_its_rules_are_checked_without_its_torch_code(site):
     words = ["check", "env=pendulum", "algorithm.type=bandit", "--format=json"]
     done = in_a_new_process("-X", "importtime", "-m", "shapewright", *words, env=site)
     (diagnostic,) = json.loads(done.stdout)["diagnostics"]
-    assert (diagnostic["code"], diagnostic["help"]) == ("S301", "use an algorithm of type `ppo`")
+    assert diagnostic["message"] == "bandit cannot learn the continuous action of `agent`"
     assert "torch" not in done.stderr
 
 

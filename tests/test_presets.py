@@ -29,6 +29,7 @@ VARIANTS = {
         "agents.agents=1 env.args.n_lidar_rays=1",
         "agents.agents=4 env.args.n_lidar_rays=5",
     ],
+    "navigation_discrete": ["agents.agents=1"],
     "balance": ["agents.agents=2", "agents.agents=5"],
 }
 

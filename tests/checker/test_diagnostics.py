@@ -184,6 +184,81 @@ FAULTS = [
         "use `buffer.layout: [env, time]`",
         "buffer=team_rows",
     ),
+    (
+        "S301",
+        "buffer: agent_rows",
+        "algorithm=qmix",
+        "qmix cannot learn from rows of one agent",
+        "algorithm=iql",
+    ),
+    (
+        "S301",
+        "env: balance",
+        "algorithm=qmix",
+        "use `iddpg`, `maddpg`, `ippo`, `mappo`, `isac` or `masac`",
+        "algorithm=masac",
+    ),
+    (
+        "S301",
+        "specs.archers.action: {kind: multi_categorical, nvec: [3, 4]}",
+        "algorithm=iql",
+        "iql cannot learn",
+        "algorithm=ippo",
+    ),
+    ("S301", "env: connect_four", "algorithm=vdn", "these take turns", "algorithm=iql"),
+    ("S301", "buffer: {n_step: 3}", "algorithm=mappo", "mappo is on-policy", "algorithm=isac"),
+    ("S301", "model: gru", "algorithm=isac", "cannot train a recurrent model", "algorithm=qmix"),
+    ("S301", "model: gru", "buffer.sampler=uniform", "learns from sequences", "buffer.slice_len=8"),
+    (
+        "S301",
+        "agents.knights: 1",
+        "algorithm.groups.knights.type=sac",
+        "another group's algorithm",
+        "algorithm.groups.knights.lr=1",
+    ),
+    (
+        "S108",
+        None,
+        "model.groups.archer.hidden=[8]",
+        "did you mean `archers`?",
+        "model.groups.archers.hidden=[8]",
+    ),
+    (
+        "S109",
+        None,
+        "algorithm.groups.archers.gamma=2",
+        "at most 1",
+        "algorithm.groups.archers.gamma=1",
+    ),
+    (
+        "S401",
+        "buffer: {batch_size: 100}",
+        "buffer.slice_len=8",
+        "`96` or `104`",
+        "buffer.slice_len=10",
+    ),
+    ("S402", None, "buffer.slice_len=129", "only 128 steps of each env", "buffer.slice_len=128"),
+    (
+        "S402",
+        "algorithm: iql",
+        "algorithm.warmup_frames=2e5",
+        "leaves nothing",
+        "algorithm.warmup_frames=2e4",
+    ),
+    (
+        "S402",
+        "algorithm: iql\nbuffer: {capacity: 4096}",
+        "buffer.batch_size=5000",
+        "larger than the buffer",
+        "buffer.batch_size=4096",
+    ),
+    (
+        "S404",
+        "algorithm: iql\nbuffer: {capacity: 1e10}",
+        "buffer.storage=memory",
+        "this machine has",
+        "buffer.storage=disk",
+    ),
     ("S302", None, "model.type=cnn", "needs `height` and `width`", "model.type=auto"),
     (
         "S302",
@@ -253,6 +328,23 @@ error[S204]: flatten would mix the agent axis of `archers.observation` with its 
 1 config checked: 1 error
 """,
     )
+
+
+def test_a_typo_uneven_frames_and_a_wrong_layout_are_three_errors():
+    report = checked(
+        """
+        defaults:
+          - override /algorithm: qmix
+        agents: {archer: 1}
+        collector: {num_envs: 7, frames_per_batch: 200}
+        buffer: {layout: [env, time, agent]}
+        """
+    )
+    assert [(each.code, each.line) for each in report.diagnostics] == [
+        ("S113", 3),
+        ("S401", 4),
+        ("S301", 5),
+    ]
 
 
 def test_independent_faults_come_in_one_go_each_at_its_line():

@@ -34,6 +34,17 @@ def test_an_argument_that_changes_shapes_gives_the_envs_real_ones():
     run_and_compare(plan)
 
 
+def test_one_archer_in_replay():
+    overrides = [
+        "algorithm=iql",
+        "experiment=one_archer",
+        "env.args.max_arrows=9",
+        "collector.num_envs=1",
+    ]
+    plan = plan_of(None, *overrides, "buffer={capacity:2e6,batch_size:64}")
+    assert plan.specs("sample")["archers.observation"].shape == (64, 21, 11)
+
+
 def test_total_frames_round_up_to_whole_batches():
     assert plan_of(None, "collector.total_frames=2049").total_frames == 4096
 
@@ -128,6 +139,6 @@ def test_groups_with_different_specs():
     run_and_compare(plan)
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(60))
 def test_generated_configs_run_as_planned_and_planted_faults_are_refused(seed):
     assert refused(seed, accepted_and_run(seed))

@@ -99,7 +99,7 @@ def test_hydras_own_flags_work(cli):
     status, printed = cli("--cfg", "job", "--resolve", "agents.archers=3")
     assert status == 0
     assert "num_archers: 3" in printed
-    assert "algorithm: ippo, mappo" in cli("--help")[1]
+    assert "logger: none, wandb" in cli("--help")[1]
 
 
 def test_one_bad_point_stops_a_sweep_before_its_first_job(cli):

@@ -62,6 +62,8 @@ class Generator:
         rng = self.rng
         kind = rng.choice(KINDS + ["continuous"] * (1 if action else 4))
         names = rng.choice(AXES[:4] if action else AXES)
+        if action and self.maybe(0.4):
+            kind, names = rng.choice([("categorical", []), ("one_hot", ["feature"])])
         if kind in ("one_hot", "binary"):
             names = names or ["feature"]
         axes = {name: 3 if name == "channel" and self.maybe() else self.size() for name in names}
@@ -157,7 +159,77 @@ class Generator:
             },
             "logger": {"mode": "disabled"},
         }
+        self.learn_otherwise(config, rows)
         return Case(config, leaves)
+
+    def learn_otherwise(self, config, rows):
+        """Changes PPO on uniform samples into anything else that fits the actions."""
+        rng, buffer, specs = self.rng, config["buffer"], config["specs"]
+        steps = config["collector"]["frames_per_batch"] // config["collector"]["num_envs"]
+        has_turns = self.maybe(0.2) and "state" not in specs
+        if has_turns:
+            config["env"] |= {"target": "toy_envs.echo_in_turns", "turn_based": True}
+        has_teams = "agent" not in buffer["layout"]
+        options = {
+            group: self.off_policy(specs[group]["action"], has_teams, has_turns)
+            for group in config["agents"]
+        }
+        is_off_policy = all(options.values())
+        if is_off_policy:
+            first, *others = options
+            config["algorithm"] = options[first] | {
+                "groups": {name: options[name] for name in others}
+            }
+            held = rng.choice([steps, steps + 1, 3 * steps])
+            buffer["capacity"] = held * config["collector"]["num_envs"]
+            buffer["n_step"] = min(held, self.size())
+            buffer["sampler"] = rng.choice(["uniform", "prioritized"])
+        buffer["storage"] = rng.choice(["memory", "memory", "disk"])
+        if self.maybe(0.4):
+            length = min(steps, self.size())
+            buffer |= {
+                "sampler": "slice",
+                "slice_len": length,
+                "batch_size": length * min(rows // length, self.size()),
+            }
+            can_recur = not is_off_policy or all(
+                each["type"] == "q_learning" for each in options.values()
+            )
+            if can_recur and self.maybe(0.7):
+                config["model"]["groups"] = {
+                    rng.choice(list(options)): {"type": "gru", "units": self.size()}
+                }
+                buffer["n_step"] = 1
+
+    def off_policy(self, action, has_teams, has_turns):
+        sizes = [size for axis in action.get("shape", ()) for size in axis.values()]
+        choices = len(action.get("nvec", ())) or prod(
+            sizes[: -1 if action["kind"] == "one_hot" else None]
+        )
+        if action["kind"] == "continuous":
+            families = ["ddpg", "sac"] if "high" in action else []
+        else:
+            families = (
+                ["q_learning", "q_learning", "sac"]
+                if choices == 1 and action["kind"] != "binary"
+                else []
+            )
+        if not families or self.maybe(0.15):
+            return None
+        options = {
+            "type": self.rng.choice(families),
+            "updates": 2,
+            "share_parameters": self.maybe(),
+        }
+        if options["type"] == "q_learning":
+            return options | {
+                "mixer": self.rng.choice(
+                    ["none", "vdn", "qmix"] if has_teams and not has_turns else ["none"]
+                )
+            }
+        return options | {
+            "critic": self.rng.choice(["independent", "centralised"][: 1 + has_teams])
+        }
 
     def chain(self, leaves, agents, *, on_samples):
         """Changes `leaves` as the transforms that it returns will."""
@@ -304,7 +376,7 @@ def after(name, options, leaf):
         case "to_image" if is_picture and leaf.family != "indices":
             image = {each: axes.get(each, 1) for each in ("channel", "height", "width")}
             rest = {each: size for each, size in axes.items() if each not in image}
-            return replace(leaf, axes=rest | image, dtype=floats)
+            return replace(leaf, axes=rest | image, dtype="float32")
         case "resize" if is_picture and is_numbers:
             return replace(leaf, axes=axes | options)
         case "grayscale" if is_numbers and axes.get("channel") == 3:

@@ -54,14 +54,18 @@ def _uneven(config, case):
 
 
 def _team_critic_on_agent_rows(config, case):
-    config["algorithm"]["critic"] = "centralised"
+    config["algorithm"] = {"critic": "centralised"}
     config["buffer"]["layout"] = ["env", "time", "agent"]
     return "state" not in config["specs"]
 
 
 def _cnn_without_a_picture(config, case):
-    config["model"]["type"] = "cnn"
+    config["model"] = {"type": "cnn"}
     return not any("height" in leaf.axes for leaf in case.leaves.values())
+
+
+def _both(*plants):
+    return lambda config, case: [plant(config, case) for plant in plants]
 
 
 FAULTS = {
@@ -131,11 +135,51 @@ FAULTS = {
     "uneven frames": ("S401", _uneven),
     "sample beyond the batch": (
         "S402",
-        _set("buffer.batch_size", lambda c: _frames(c) * min(c["agents"].values()) + 1),
+        _set("buffer.batch_size", lambda c: 3 * _frames(c) * min(c["agents"].values()) + 1),
     ),
     "layout out of order": ("S109", _set("buffer.layout", ["env", "agent", "time"])),
     "gamma beyond one": ("S109", _set("algorithm.gamma", 9.9)),
     "team critic on agent rows": ("S301", _team_critic_on_agent_rows),
+    "qmix on agent rows": (
+        "S301",
+        _both(
+            _set("algorithm", {"type": "q_learning", "mixer": "qmix"}),
+            _set("buffer.layout", ["env", "time", "agent"]),
+        ),
+    ),
+    "q-learning of bits": (
+        "S301",
+        _both(
+            _set("algorithm", {"type": "q_learning"}),
+            _set("specs.reds.action", {"kind": "binary", "shape": [2]}),
+        ),
+    ),
+    "ddpg without bounds": (
+        "S301",
+        _both(
+            _set("algorithm", {"type": "ddpg"}),
+            _set("specs.reds.action", {"kind": "continuous", "shape": [2]}),
+        ),
+    ),
+    "ppo with priorities": (
+        "S301",
+        _both(_set("algorithm", {}), _set("buffer.sampler", "prioritized")),
+    ),
+    "gru on single rows": (
+        "S301",
+        _both(_set("model", {"type": "gru"}), _set("buffer.sampler", "uniform")),
+    ),
+    "window beyond the ring": ("S402", _set("buffer.n_step", 99)),
+    "ragged slices": (
+        "S401",
+        _both(
+            _set("buffer.sampler", "slice"),
+            _set("buffer.slice_len", 2),
+            _set("buffer.batch_size", 1),
+            _set("collector.frames_per_batch", 120),
+            _set("buffer.capacity", 120),
+        ),
+    ),
     "cnn without a picture": ("S302", _cnn_without_a_picture),
 }
 
@@ -165,10 +209,9 @@ def accepted_and_run(seed):
     assert_contains(plan.specs("collector"), run.batch)
     for buffer, each in zip(run.buffers, plan.buffers, strict=True):
         written = leaves(run.batch)
-        assert all(
-            torch.equal(held, written[key]) for key, held in leaves(buffer.contents()).items()
-        )
-        for drawn in list(run.feeds[each.groups[0]].epoch())[:1]:
+        held = leaves(buffer.contents()[:, -run.batch.shape[1] :])
+        assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
+        for drawn in run.feeds[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
     return case
 
@@ -188,7 +231,7 @@ def refused(seed, case):
 
 def main(count=2000, first=0):
     torch.set_num_threads(1)
-    failed, transforms, faults = [], Counter(), Counter()
+    failed, transforms, parts, faults = [], Counter(), Counter(), Counter()
     for seed in range(first, first + count):
         try:
             case = accepted_and_run(seed)
@@ -199,7 +242,20 @@ def main(count=2000, first=0):
         else:
             chain = case.config["transforms"] + case.config["buffer"]["transforms"]
             transforms.update(each["type"] for each in chain)
+            algorithm, buffer = case.config["algorithm"], case.config["buffer"]
+            parts.update(
+                [algorithm.get("type", "ppo"), buffer.get("sampler", "uniform"), buffer["storage"]]
+            )
+            parts.update(
+                [algorithm.get("mixer", "none")] + ["gru"] * ("groups" in case.config["model"])
+            )
+            parts.update(
+                ["turns"] * ("turn_based" in case.config["env"])
+                + ["n_step"] * (buffer.get("n_step", 1) > 1)
+            )
     print(f"transforms run: {dict(transforms.most_common())}")
+    del parts["none"]
+    print(f"configs run with: {dict(parts.most_common())}")
     print(f"faults refused: {dict(faults.most_common())}")
     print(
         f"{count - len(failed)} of {count} seeds are sound" + (f"; not {failed}" if failed else "")

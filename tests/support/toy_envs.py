@@ -6,12 +6,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import parallel_to_aec
 
 
 class Toy(ParallelEnv):
     """Agent `i` terminates at step `dies[i]`. At step `length`, `ending` ends the rest."""
 
     metadata: ClassVar = {"name": "toy"}
+    render_mode = None
 
     def __init__(self, names, length, dies=None, ending="terminated"):
         self.possible_agents = list(names)
@@ -201,6 +203,10 @@ class Echo(Toy):
         return float(self.rng.random())
 
 
+def echo_in_turns(**options):
+    return parallel_to_aec(Echo(**options))
+
+
 class Signal(Echo):
     """One-step episodes that pay up to 1 for the action that goes with a cue of 0 or 1.
 
@@ -246,6 +252,60 @@ class Signal(Echo):
             return float(np.mean(1 - np.abs(place - wanted)))
         chosen = np.ravel(action) if spec["kind"] == "binary" else indices_of(spec, action)
         return float(np.mean(np.equal(chosen, wanted)))
+
+
+class TwoStep(Toy):
+    """The game of Rashid et al. 2018, QMIX: the first agent picks the matrix that both then play.
+
+    One pays 7 whatever they do. The other pays 8 if both choose 1, and next to nothing otherwise.
+    """
+
+    PAYOFFS: ClassVar = {1: [[7, 7], [7, 7]], 2: [[0, 1], [1, 8]]}
+
+    def __init__(self):
+        super().__init__(["agent_0", "agent_1"], length=2)
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return self.stage if self.t else 0
+
+    def state(self):
+        return self.observe(None)
+
+    def step(self, actions):
+        first, second = actions.values()
+        self.pay = self.PAYOFFS[self.stage][first][second] if self.t else 0
+        self.stage = self.stage if self.t else 1 + first
+        return super().step(actions)
+
+    def reward(self, agent, action):
+        return self.pay
+
+
+class Recall(Toy):
+    """Shows a cue of 1 or 2, then only 0. The last of three steps pays for naming the cue."""
+
+    def __init__(self):
+        super().__init__(["agent_0"], length=3)
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        if not self.t:
+            self.cue = int(self.rng.integers(2))
+        return 0 if self.t else 1 + self.cue
+
+    def reward(self, agent, action):
+        return float(self.t == 2 and action == self.cue)
 
 
 class Corridor(gymnasium.Env):

@@ -108,7 +108,7 @@ def job(config: Config, folder: Path, *, warn: Warn, watchers: Sequence[Sink] = 
     tracker.open(plan)
     failed = True
     try:
-        with Training(plan, tracker) as training:
+        with Training(plan, tracker, folder) as training:
             for metrics in training:
                 seconds = round(time.monotonic() - started, 3)
                 history.append({"frames": metrics["frames"], "seconds": seconds, **metrics})

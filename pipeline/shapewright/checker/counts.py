@@ -10,18 +10,21 @@ from shapewright.checker.sections import BufferSection, CollectorSection
 from shapewright.diagnostics import Code, Size, listing
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.shapes import BATCH, ENV, TIME, Axis
+from shapewright.shapes.batches import Sampling
 
 UNEVEN = Code(
     "S401",
-    "the frames of a batch do not divide among the envs",
+    "a count does not divide",
     "Every env takes the same number of steps in a batch. TorchRL would round the batch up "
-    "without a word, and every count of frames would then be off.",
+    "without a word, and every count of frames would then be off. Likewise, `batch_size` rows "
+    "must make whole slices.",
 )
 TOO_SMALL = Code(
     "S402",
-    "the buffer or the batch is too small",
+    "the buffer, the batch or the run is too small",
     "The buffer must hold a whole batch, and a sample must not have more rows than there are to "
-    "draw from. `capacity` counts frames. `batch_size` counts rows of the layout.",
+    "draw from. `capacity` counts frames. `batch_size` counts rows of the layout. A slice or an "
+    "n-step window must fit in the steps that are held, and the warm-up must end before the run.",
 )
 UNUSED = Code(
     "S403",
@@ -39,7 +42,8 @@ TOO_BIG = Code(
 
 _ENVS, _FRAMES = "collector.num_envs", "collector.frames_per_batch"
 _CAPACITY, _BATCH_SIZE = "buffer.capacity", "buffer.batch_size"
-_DEFAULT_BATCH_SIZE = 256
+_SLICE = "buffer.slice_len"
+_DEFAULT_BATCH_SIZE, _DEFAULT_SLICE, _DEFAULT_CAPACITY = 256, 16, 100_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Counts:
     """The `time` of one collected batch."""
     held: Axis
     """The `time` of the buffer."""
-    rows: Axis
+    sampling: Sampling
     iterations: int
 
 
@@ -62,6 +66,7 @@ def check_counts(
     roster: dict[str, Axis],
     *,
     on_policy: bool,
+    is_recurrent: bool,
 ) -> Counts:
     envs, frames = collector.num_envs, collector.frames_per_batch
     frames_size = Size(f"{frames} frames a batch", _FRAMES)
@@ -80,7 +85,8 @@ def check_counts(
         message = "envs are stepped in the training process, not by workers"
         findings.add(UNUSED(message, "collector.workers", help="use `workers: auto`"))
 
-    capacity = buffer.capacity or frames
+    replayed = max(frames, min(collector.total_frames, _DEFAULT_CAPACITY))
+    capacity = buffer.capacity or (frames if on_policy else replayed)
     fix = f"set `{_CAPACITY}` to {frames}, or leave it out"
     if capacity < frames:
         message = f"a capacity of {capacity} frames cannot hold one batch of {frames}"
@@ -93,8 +99,17 @@ def check_counts(
     agents = fewest if buffer.agent_rows else None
     usable = frames if on_policy else max(frames, capacity - capacity % envs)
     rows = usable * (agents.size if agents else 1)
-    batch_size = buffer.batch_size or min(_DEFAULT_BATCH_SIZE, rows)
-    if batch_size > rows and findings.is_sound("buffer.layout") and findings.is_sound("agents"):
+    is_sliced = buffer.sampler == "slice" or (
+        not buffer.sampler and (buffer.slice_len or is_recurrent)
+    )
+    length = _check_windows(findings, buffer, max(1, usable // envs), is_sliced=bool(is_sliced))
+    batch_size = buffer.batch_size or max(1, min(_DEFAULT_BATCH_SIZE, rows) // length) * length
+    if (
+        buffer.batch_size
+        and batch_size > rows
+        and findings.is_sound("buffer.layout")
+        and findings.is_sound("agents")
+    ):
         whole, limit = ("a batch", _FRAMES) if on_policy else ("the buffer", _CAPACITY)
         findings.add(
             TOO_SMALL(
@@ -112,9 +127,47 @@ def check_counts(
         envs=Axis(ENV, envs, _ENVS),
         steps=Axis(TIME, max(1, frames // envs), _FRAMES),
         held=Axis(TIME, max(1, capacity // envs), _CAPACITY),
-        rows=Axis(BATCH, batch_size, _BATCH_SIZE),
+        sampling=Sampling(
+            (
+                Axis(BATCH, max(1, batch_size // length), _BATCH_SIZE),
+                *[Axis(TIME, length, _SLICE)] * bool(is_sliced),
+            ),
+            agent_rows=buffer.agent_rows,
+            weighted=buffer.sampler == "prioritized",
+            discounted=not on_policy,
+        ),
         iterations=-(-collector.total_frames // frames),
     )
+
+
+def _check_windows(
+    findings: Findings, buffer: BufferSection, steps: int, *, is_sliced: bool
+) -> int:
+    """Gives the length of a slice, or 1. `steps` is how many of each env there are to draw from."""
+    for key, wanted in (
+        (_SLICE, buffer.slice_len if is_sliced else 1),
+        ("buffer.n_step", buffer.n_step),
+    ):
+        if wanted and wanted > steps:
+            message = (
+                f"`{key}` is {wanted}, but there are only {steps} steps of each env to draw from"
+            )
+            fix = f"set it to {steps} or less, or use more frames or fewer envs"
+            findings.reject(TOO_SMALL(message, key, _CAPACITY, _FRAMES, _ENVS, help=fix))
+    if not is_sliced:
+        if buffer.slice_len:
+            message = f"the {buffer.sampler} sampler draws no slices"
+            findings.add(UNUSED(message, _SLICE, "buffer.sampler", help="use `sampler: slice`"))
+        return 1
+    size = buffer.batch_size
+    fitting = (n for n in range(min(_DEFAULT_SLICE, steps), 0, -1) if not (size or 0) % n)
+    length = buffer.slice_len or next(fitting)
+    if size and size % length:
+        below = size - size % length
+        fix = f"set `{_BATCH_SIZE}` to {listing(filter(None, (below, below + length)), 'or')}"
+        message = f"{size} rows do not make whole slices of {length}"
+        findings.add(UNEVEN(message, _BATCH_SIZE, _SLICE, help=fix))
+    return length
 
 
 def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> None:
@@ -126,7 +179,7 @@ def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> Non
                 f"but this machine has {in_bytes(memory)}",
                 _CAPACITY,
                 _FRAMES,
-                help=f"lower `{_CAPACITY}` or `{_FRAMES}`, or make the observations smaller",
+                help=f"lower `{_CAPACITY}` or `{_FRAMES}`, or use `buffer.storage: disk`",
             )
         )
 

@@ -8,7 +8,8 @@ from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_chosen, read_options
+from shapewright.checker.learners import Learners
+from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
 from shapewright.checker.sections import (
     SECTIONS,
@@ -19,15 +20,11 @@ from shapewright.checker.sections import (
     TopLevel,
 )
 from shapewright.checker.stages import Flow
-from shapewright.component import Algorithm, Group, Learning, Model, recipe
-from shapewright.component.algorithm import UNFIT
+from shapewright.component import recipe
 from shapewright.config import Config
-from shapewright.diagnostics import Diagnostic, listing
+from shapewright.diagnostics import Diagnostic
 from shapewright.plan import EnvPlan, EvalPlan, Plan
-from shapewright.registry import components
-from shapewright.shapes import Axis, Specs
 from shapewright.shapes.batches import one_step
-from shapewright.shapes.keys import STATE
 from shapewright.tracking.settings import LoggerSection
 
 
@@ -49,15 +46,20 @@ def check_config(config: Config) -> Verdict:
     dims = Dims(findings)
     declared = declared_specs(findings, roster, dims)
 
-    algorithm = read_chosen(findings, components(Algorithm), "algorithm")
-    model = read_chosen(findings, components(Model), "model")
+    learners = Learners(findings, roster)
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
     buffer = buffer or BufferSection()
     evaluation = read_options(findings, EvalSection, "eval") or EvalSection()
     logger = read_options(findings, LoggerSection, "logger")
-    on_policy = algorithm is not None and algorithm.on_policy
-    counts = check_counts(findings, collector, buffer, roster, on_policy=on_policy)
+    counts = check_counts(
+        findings,
+        collector,
+        buffer,
+        roster,
+        on_policy=learners.on_policy,
+        is_recurrent=learners.is_recurrent,
+    )
 
     turn_based = env is not None and env.turn_based
     step = one_step(declared, counts.envs, roster, turn_based=turn_based) if declared else {}
@@ -66,24 +68,15 @@ def check_config(config: Config) -> Verdict:
     transforms = chain.follow("transforms")
     sample_transforms = chain.follow("buffer.transforms", on_samples=True)
 
-    learning: dict[str, Learning] = {}
-    if (
-        algorithm
-        and _fits(findings, algorithm, declared, roster, buffer)
-        and model
-        and chain.complete
-    ):
-        for name, agents in roster.items():
-            with findings.catching("model"):
-                group = Group(name, agents, chain.specs, buffer.agent_rows, model)
-                learning[name] = algorithm.learning(group)
-                for network in learning[name].networks.values():
-                    for diagnostic in model.review(network.inputs):
-                        findings.add(diagnostic.within("model"))
+    total_frames = counts.iterations * collector.frames_per_batch
+    fits = learners.fit(declared, buffer, total_frames, turn_based=turn_based)
+    learning = learners.plan(chain.specs, buffer) if fits and chain.complete else {}
     if findings.failed or env is None or adapter is None:
         return Verdict(tuple(findings.diagnostics))
 
-    flow = Flow(step, transforms, sample_transforms, roster, learning, counts, buffer.agent_rows)
+    flow = Flow(
+        step, transforms, sample_transforms, roster, learning, counts, buffer, learners.gammas
+    )
     buffers = flow.buffers()
     plan = Plan(
         seed=top.seed,
@@ -101,7 +94,7 @@ def check_config(config: Config) -> Verdict:
         collector=recipe(
             "torchrl.collectors.Collector",
             frames_per_batch=collector.frames_per_batch,
-            total_frames=counts.iterations * collector.frames_per_batch,
+            total_frames=total_frames,
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         ),
@@ -117,36 +110,5 @@ def check_config(config: Config) -> Verdict:
         config=config.resolved.public,
     )
     batch_bytes = sum(spec.bytes for spec in plan.specs("collector").values())
-    check_memory(findings, plan.buffer_bytes, batch_bytes)
+    check_memory(findings, plan.buffer_bytes * (buffer.storage == "memory"), batch_bytes)
     return Verdict(tuple(findings.diagnostics), plan, logger)
-
-
-def _fits(
-    findings: Findings,
-    algorithm: Algorithm,
-    declared: Specs,
-    roster: dict[str, Axis],
-    buffer: BufferSection,
-) -> bool:
-    """The algorithm against the action kinds and the layout, which no transform changes."""
-    problems = []
-    for group in roster:
-        action = declared.get(f"{group}.action")
-        if action and action.kind not in algorithm.action_kinds:
-            fitting = [n for n, a in components(Algorithm).items() if action.kind in a.action_kinds]
-            problems.append(
-                UNFIT(
-                    f"{algorithm.name} cannot learn the {action.kind} action of `{group}`",
-                    "algorithm.type",
-                    f"specs.{group}.action.kind",
-                    help=f"use an algorithm of type {listing(fitting, 'or')}",
-                )
-            )
-    has_state = isinstance(findings.config.value(f"specs.{STATE}"), dict)
-    if buffer.agent_rows and (reason := algorithm.needs_team_rows(has_state=has_state)):
-        message = f"{algorithm.name} cannot learn from rows of one agent: {reason}"
-        fix = "use `buffer.layout: [env, time]`"
-        problems.append(UNFIT(message, "buffer.layout", "algorithm.type", help=fix))
-    for problem in problems:
-        findings.add(problem)
-    return not problems

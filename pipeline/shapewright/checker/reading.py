@@ -48,7 +48,12 @@ def read_mapping(findings: Findings, key: str) -> dict[str, Any] | None:
 
 
 def read_options(
-    findings: Findings, model: type[T], key: str, *, besides: Iterable[str] = ()
+    findings: Findings,
+    model: type[T],
+    key: str,
+    *,
+    besides: Iterable[str] = (),
+    over: Options | None = None,
 ) -> T | None:
     """Reports every fault of a section. Defaults stand in, so that other rules can still run."""
     given = read_mapping(findings, key)
@@ -56,6 +61,8 @@ def read_options(
         return None
     known = [*model.model_fields, *besides]
     values = {name: value for name, value in given.items() if name in model.model_fields}
+    if isinstance(over, model):
+        values = {name: getattr(over, name) for name in over.model_fields_set} | values
     for name in given:
         if name not in known:
             unknown_key(findings, key, name, known)
@@ -72,19 +79,30 @@ def read_options(
 
 
 def read_chosen(
-    findings: Findings, choices: Mapping[str, type[T]], key: str, by: str = "type"
+    findings: Findings,
+    choices: Mapping[str, type[T]],
+    key: str,
+    by: str = "type",
+    *,
+    besides: Iterable[str] = (),
+    over: T | None = None,
 ) -> T | None:
-    """Reads a section whose `type` or `kind` says which options it has."""
+    """Reads a section whose `type` or `kind` says which options it has.
+
+    `over` gives the type and the options that the section leaves out, unless it names another type.
+    """
     given = read_mapping(findings, key)
     if given is None:
         return None
+    if by not in given and over:
+        return read_options(findings, type(over), key, besides=[by], over=over)
     if by not in given:
         if typo := nearest(by, given):
             unknown_key(findings, key, typo, [by])
         missing_key(findings, key, by, f"use {listing(choices, 'or')}")
         return None
     model = choose(findings, choices, f"{key}.{by}")
-    return read_options(findings, model, key, besides=[by]) if model else None
+    return read_options(findings, model, key, besides=[by, *besides], over=over) if model else None
 
 
 def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type[T] | None:

@@ -17,10 +17,12 @@ from shapewright.checker.sections import (
     TopLevel,
 )
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
+from shapewright.config import GROUPS
 from shapewright.registry import components
 from shapewright.tracking.settings import LoggerSection
 
 Schema = dict[str, Any]
+_BY_GROUP = {"type": "object", "description": "Other settings for some groups, by group."}
 
 
 def experiment_schema() -> Schema:
@@ -48,13 +50,16 @@ def experiment_schema() -> Schema:
         "specs": _mapping(group, "What one agent of each group sees and does, and `state`.")
         | {"properties": {"state": _ref("observation", "The global state.")}},
         "transforms": _ref("transforms", "They run on the env, in order."),
-        "algorithm": _chosen(components(Algorithm), "type"),
-        "model": _chosen(components(Model), "type"),
+        "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP),
+        "model": _chosen(components(Model), "type", groups=_BY_GROUP),
         "collector": _or_unresolved(_options(CollectorSection)),
         "buffer": _or_unresolved(buffer),
         "eval": _or_unresolved(_options(EvalSection)),
         "logger": _or_unresolved(_options(LoggerSection)),
     }
+    for name in GROUPS:
+        preset = {"type": "string", "description": "The name of a preset."}
+        root["properties"][name] = {"anyOf": [root["properties"].get(name, preset), preset]}
     leaves = {"additionalProperties": _ref("observation", "A leaf.")}
     has_leaves = {"type": "object", "additionalProperties": {"type": "object"}}
     return {
@@ -100,7 +105,7 @@ def _options(model: type[Options]) -> Schema:
     return _object(**properties)
 
 
-def _chosen(choices: Mapping[str, type[Options]], by: str) -> Schema:
+def _chosen(choices: Mapping[str, type[Options]], by: str, **also: Schema) -> Schema:
     """Without its `type` or `kind`, a section changes a preset's, and may have anyone's options."""
     each = {name: _options(model) for name, model in choices.items()}
     names = [
@@ -111,11 +116,13 @@ def _chosen(choices: Mapping[str, type[Options]], by: str) -> Schema:
     branches = [
         {
             "if": {"properties": {by: {"const": name}}, "required": [by]},
-            "then": _object(**{by: True}, **schema["properties"]),
+            "then": _object(**{by: True}, **schema["properties"], **also),
         }
         for name, schema in each.items()
     ]
-    return _or_unresolved(_object(**{by: {"anyOf": names}}, **anyones) | {"allOf": branches})
+    return _or_unresolved(
+        _object(**{by: {"anyOf": names}}, **anyones, **also) | {"allOf": branches}
+    )
 
 
 def _object(**properties: Any) -> Schema:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from shapewright.component import Count, Options
+from shapewright.component import Count, Fraction, Options
 from shapewright.plan import Device
 from shapewright.shapes import AGENT, ENV, TIME
 
@@ -71,11 +71,21 @@ class BufferSection(Options):
     layout: tuple[Literal["env", "time", "agent"], ...] = (ENV, TIME)
     """`[env, time]`: a row is a team's step. `[env, time, agent]`: a row is one agent's step."""
     capacity: Count | None = None
-    """Frames held, rounded down to whole steps of all envs. By default, `frames_per_batch`."""
+    """Frames held, in whole steps of all envs. By default a batch, or off-policy up to 100,000."""
     batch_size: Count | None = None
     """Rows in a sample. By default 256, or all the rows of a batch if they are fewer."""
-    sampler: Literal["uniform"] = "uniform"
-    """How rows are drawn."""
+    sampler: Literal["uniform", "prioritized", "slice"] | None = None
+    """By default `slice` with a `slice_len` or a recurrent model, and otherwise `uniform`."""
+    slice_len: Count | None = None
+    """Steps in a slice; by default up to 16. A sample has `batch_size / slice_len` slices."""
+    alpha: Fraction = 0.6
+    """For `prioritized`: the power of its error to which a row's chance is proportional."""
+    beta: Fraction = 0.4
+    """For `prioritized`: how far the importance weights undo that."""
+    n_step: Annotated[int, Field(ge=1, le=1024)] = 1
+    """The most steps that an off-policy target sums rewards over."""
+    storage: Literal["memory", "disk"] = "memory"
+    """`disk` maps files in the run's folder, which are gone when the run is."""
 
     @field_validator("layout")
     @classmethod

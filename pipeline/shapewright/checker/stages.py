@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 from shapewright.checker.chain import Link
 from shapewright.checker.counts import Counts
+from shapewright.checker.sections import BufferSection
 from shapewright.component import Learning, recipe
 from shapewright.plan import BufferPlan, Stage
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
-from shapewright.shapes.batches import along, sampled, with_next
+from shapewright.shapes.batches import along, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
@@ -22,7 +24,9 @@ class Flow:
     roster: dict[str, Axis]
     learning: dict[str, Learning]
     counts: Counts
-    agent_rows: bool
+    buffer: BufferSection
+    gammas: dict[str, float]
+    """Each group's discount, if it learns off-policy."""
 
     @property
     def collected(self) -> Specs:
@@ -45,6 +49,7 @@ class Flow:
         stored = {key: spec.stored() for key, spec in {**self.collected, **stores}.items()}
         terms = self._added(lambda each: each.terms)
         losses = [key for each in self.learning.values() for key in each.losses]
+        whose = "one agent" if self.buffer.agent_rows else "the whole team"
         stages: list[tuple[str, str, Specs]] = [
             ("env", "one step of all envs, as declared", self.declared),
             *((link.step.stage, link.about, link.specs) for link in self.transforms),
@@ -61,13 +66,13 @@ class Flow:
             ),
             (
                 "sample",
-                f"a row is {'one agent' if self.agent_rows else 'the whole team'} at one step",
+                f"a row is {whose} at one step",
                 self._sampled(with_next({**self.seen, **stores})),
             ),
             (
                 "loss",
                 "a term for each agent and step, then means over the living",
-                {key: spec for key, spec in self._sampled(terms).items() if key in terms}
+                self.counts.sampling.over_rows(terms)
                 | dict.fromkeys(losses, Spec("continuous", "float32")),
             ),
         ]
@@ -76,16 +81,23 @@ class Flow:
     def buffers(self) -> list[BufferPlan]:
         """One for all groups, or one for each when a row is one agent's step."""
         written = {**self.collected, **self._added(lambda each: each.stores)}
-        teams = [(name,) for name in self.roster] if self.agent_rows else [tuple(self.roster)]
+        rows = self.counts.sampling.rows
+        teams = (
+            [(name,) for name in self.roster] if self.buffer.agent_rows else [tuple(self.roster)]
+        )
         return [
             BufferPlan(
                 groups=team,
                 specs={k: spec for k, spec in written.items() if group_of(k) in (None, *team)},
                 recipe=recipe(
                     "shapewright.runtime.ShapeSafeBuffer",
-                    layout=[ENV, TIME, AGENT] if self.agent_rows else [ENV, TIME],
+                    layout=[ENV, TIME, AGENT] if self.buffer.agent_rows else [ENV, TIME],
                     capacity=self.counts.held.size * self.counts.envs.size,
-                    batch_size=self.counts.rows.size,
+                    batch_size=prod(axis.size for axis in rows),
+                    sampler="slice" if len(rows) > 1 else self.buffer.sampler or "uniform",
+                    slice_len=rows[1].size if len(rows) > 1 else None,
+                    gamma=self.gammas or None,
+                    **self.buffer.model_dump(include={"alpha", "beta", "n_step", "storage"}),
                 ),
             )
             for team in teams
@@ -106,4 +118,4 @@ class Flow:
         }
 
     def _sampled(self, specs: Specs) -> dict[str, Spec]:
-        return sampled(specs, self.counts.rows, agent_rows=self.agent_rows)
+        return self.counts.sampling.of(specs)

@@ -4,7 +4,7 @@ A component is one small class: its options, its shape rule, and a recipe that n
 code to build. Nothing here imports torch.
 """
 
-from shapewright.component.algorithm import Algorithm, Group, Learning
+from shapewright.component.algorithm import Algorithm, Group, Learning, OffPolicy
 from shapewright.component.base import Component, Count, Fraction, Options, Positive
 from shapewright.component.env_adapter import EnvAdapter, EnvSource
 from shapewright.component.frozen import Frozen
@@ -25,6 +25,7 @@ __all__ = [
     "Learning",
     "Model",
     "Network",
+    "OffPolicy",
     "Options",
     "Positive",
     "Recipe",

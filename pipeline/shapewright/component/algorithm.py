@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, get_args
+from typing import Annotated, ClassVar, get_args
 
-from shapewright.component.base import Component
+from pydantic import Field
+
+from shapewright.component.base import Component, Count, Fraction
 from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
 from shapewright.component.recipe import Recipe
@@ -13,10 +15,11 @@ from shapewright.shapes import Axis, Kind, Spec, Specs, keys
 
 UNFIT = Code(
     "S301",
-    "the algorithm does not fit the action kind or the buffer layout",
+    "the algorithm does not fit the action, the model or the buffer",
     "Each algorithm declares the action kinds and layouts that it accepts. One that reads a whole "
     "team's step needs the layout `[env, time]`, since a row of `[env, time, agent]` holds one "
-    "agent only.",
+    "agent only. An on-policy algorithm takes no priorities and no `n_step`, and cannot share a "
+    "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1.",
 )
 
 
@@ -47,6 +50,29 @@ class Group:
         """The leaves of a group's observation, or of `state`, without batch axes."""
         own = [key for key in self.specs if keys.is_observation(key) and keys.under(key, owner)]
         return {key: self.specs[key].over() for key in own}
+
+    @property
+    def turn(self) -> dict[str, Spec]:
+        """Whether it is the agent's turn, in an env that has turns."""
+        return {key: spec.over() for key, spec in self.specs.items() if key == self.key("acting")}
+
+    @property
+    def memory(self) -> dict[str, Spec]:
+        """A recurrent policy's state. An algorithm stores it, and its critic may read it."""
+        width = self.model.state_width
+        spec = Spec("continuous", "float32", (Axis("unit", width),))
+        return self.keyed({keys.HIDDEN: spec}) if width else {}
+
+    @property
+    def memory_in_acting(self) -> dict[str, Spec]:
+        """The state that the policy reads, and the one that it writes."""
+        return self.memory | {self.key(keys.NEXT_HIDDEN): spec for spec in self.memory.values()}
+
+    def policy_network(self, inputs: Specs, outputs: int) -> Network:
+        """The network that acts. It alone is recurrent, if the model is."""
+        if self.memory:
+            return self.model.recurrent({**inputs, **self.memory}, outputs)
+        return self.model.network(inputs, outputs)
 
     def everything(self) -> dict[str, Spec]:
         """The global state or, without one, the observations of all agents of all groups."""
@@ -81,6 +107,20 @@ class Algorithm(Component):
 
     action_kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
 
+    can_be_recurrent: ClassVar[bool] = False
+
+    presets: ClassVar[tuple[str, ...]] = ()
+    """The names under which users know its variants, for messages."""
+
+    @property
+    def title(self) -> str:
+        """Which of those this is."""
+        return self.name
+
+    def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
+        """Why it cannot learn an action that is of one of its kinds, if it cannot."""
+        return None
+
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         """Why it cannot learn from the layout `[env, time, agent]`, if it cannot."""
         return None
@@ -88,3 +128,16 @@ class Algorithm(Component):
     @abstractmethod
     def learning(self, group: Group) -> Learning:
         """Plans one group's networks and tensors, or raises a Fault."""
+
+
+class OffPolicy(Algorithm):
+    """One that learns from replay. The buffer discounts its n-step returns with its `gamma`."""
+
+    on_policy = False
+
+    gamma: Fraction = 0.99
+    """The discount."""
+    updates: Count = 64
+    """Gradient steps after each batch."""
+    warmup_frames: Annotated[int, Field(ge=0)] = 0
+    """Frames of random legal actions before any update, rounded up to whole batches."""

@@ -18,15 +18,26 @@ class Network(Frozen):
     encoders: dict[str, str]
     """How each input is read, in a few words."""
     outputs: int
+    memory: int = 0
+    """If it is recurrent, the width of its last input: its state, which follows its outputs too."""
     recipe: Recipe
 
     @property
     def input_width(self) -> int:
-        return sum(spec.width for spec in self.inputs.values())
+        return sum(spec.width for spec in self.inputs.values()) - self.memory
 
 
 class Model(Component):
     """Chosen by `model.type`."""
+
+    @property
+    def state_width(self) -> int:
+        """How many numbers a policy carries from step to step."""
+        return 0
+
+    def recurrent(self, inputs: Specs, outputs: int) -> Network:
+        """Plans a policy's network, where `state_width` is not 0. The state is its last input."""
+        raise NotImplementedError
 
     def review(self, inputs: Specs) -> Iterable[Diagnostic]:
         """Errors and warnings about what one of its networks is to read."""

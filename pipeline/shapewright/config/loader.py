@@ -198,6 +198,10 @@ class Loader(ConfigLoaderImpl):
                 written.merge(_placed(documents[path], package))
         return written
 
+    def _documents(self, repo: IConfigRepository) -> dict[str, Document]:
+        given = {f"{FILE_GROUP}/given": read_document(self.file)} if self.file else {}
+        return dict(_opened(repo)) | given
+
     @contextmanager
     def _reporting(self, overrides: list[Override], repo: IConfigRepository) -> Iterator[None]:
         """Turns Hydra's complaints into diagnostics at the choice that they are about."""
@@ -210,14 +214,18 @@ class Loader(ConfigLoaderImpl):
                 f"there is no config `{name}`" if beside else f"`{group}` has no preset `{name}`"
             )
             fix: str | None = offer(name, repo.get_group_options(group))
-            origin = _mention(name, overrides, repo)
+            origin = _mention(name, overrides, self._documents(repo))
             keys = [] if beside else [group]
             raise Fault(CANNOT_COMPOSE(message, *keys, help=fix, origin=origin)) from None
         except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
             reason, word = _gist(error)
             fix = offer(word, GROUPS) if "No match in the defaults" in reason else None
             raise Fault(
-                CANNOT_COMPOSE(reason.rstrip("."), help=fix, origin=_mention(word, overrides, repo))
+                CANNOT_COMPOSE(
+                    reason.rstrip("."),
+                    help=fix,
+                    origin=_mention(word, overrides, self._documents(repo)),
+                )
             ) from None
 
 
@@ -277,10 +285,10 @@ def _placed(document: Document, package: str) -> Document:
     return Document(values, {package: first, **origins} if first else {})
 
 
-def _mention(word: str, overrides: list[Override], repo: IConfigRepository) -> Origin | None:
+def _mention(word: str, overrides: list[Override], files: dict[str, Document]) -> Origin | None:
     """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
     places = [(line, origin_of(line)) for line in _lines(overrides)]
-    for path, document in _opened(repo):
+    for path, document in files.items():
         lines = walk(document.values, "") if "/" in path else ()
         places += [
             (f"{key} {value}", document.origins[key])

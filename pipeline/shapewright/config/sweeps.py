@@ -22,9 +22,16 @@ def is_grid(overrides: Sequence[str]) -> bool:
 
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     """The overrides of each point, in the order of Hydra's job numbers."""
-    axes = {parse(text).get_key_element(): _values(loader, text) for text in overrides}
+    # As in Hydra, a key's last override counts. One that sets a mapping adds to it.
+    keys = [
+        (each.get_key_element(), isinstance(each._value, dict) and n)
+        for n, each in enumerate(map(parse, overrides), 1)
+    ]
+    axes = {
+        text: _values(loader, text) for text in dict(zip(keys, overrides, strict=True)).values()
+    }
     if prod(map(len, axes.values())) > limits.SWEEP_POINTS:
-        widest = max(overrides, key=lambda text: len(axes[parse(text).get_key_element()]))
+        widest = max(axes, key=lambda text: len(axes[text]))
         message = f"this sweep exceeds the limit of {limits.SWEEP_POINTS:,} points"
         raise Fault(limits.TOO_LARGE(message, help="split it", origin=origin_of(widest)))
     return [list(point) for point in product(*axes.values())]

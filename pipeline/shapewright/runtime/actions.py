@@ -14,9 +14,13 @@ from shapewright.shapes.spec import Bound
 
 
 class ActionHead(nn.Module, ABC):
+    _anchor: Tensor
+    """It follows the head to its device."""
+
     def __init__(self, action: Spec) -> None:
         super().__init__()
         self.spec = action
+        self.register_buffer("_anchor", torch.zeros(0), persistent=False)
 
     @abstractmethod
     def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
@@ -26,6 +30,14 @@ class ActionHead(nn.Module, ABC):
         """A draw's values in the declared encoding, still flat."""
         return draw
 
+    def draw_of(self, action: Tensor) -> Tensor:
+        """The draw that gives an action."""
+        leading = action.shape[: action.ndim - len(self.spec.features)]
+        return self.decode(action.reshape(*leading, -1))
+
+    def decode(self, flat: Tensor) -> Tensor:
+        return flat.float()
+
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         return Independent(self.elements(outputs, mask), 1, validate_args=False)
 
@@ -34,7 +46,9 @@ class ActionHead(nn.Module, ABC):
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
         """A draw with no preference among the legal actions, for the given batch sizes."""
-        return self.distribution(torch.zeros(*shape, self.spec.width), mask).sample()
+        return self.distribution(
+            torch.zeros(*shape, self.spec.width, device=self._anchor.device), mask
+        ).sample()
 
     def action(self, draw: Tensor) -> Tensor:
         flat = self.encode(draw).to(torch_dtype(self.spec.dtype))
@@ -72,6 +86,11 @@ class Choices(ActionHead):
         zeros = draw.new_zeros((*draw.shape[:-1], self.spec.width))
         return zeros.scatter(-1, draw + self.offsets, 1)
 
+    def decode(self, flat: Tensor) -> Tensor:
+        if self.spec.is_index:
+            return flat.long() - self.spec.start
+        return (flat[..., self.places].long() * self.exists).argmax(-1)
+
 
 class Bits(ActionHead):
     def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
@@ -105,10 +124,13 @@ class ClippedGaussian(ActionHead):
         return Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
-        return torch.rand(*shape, self.spec.width) * 2 - 1
+        return torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1
 
     def encode(self, draw: Tensor) -> Tensor:
         return (self.centre + self.radius * draw).clamp(self.low, self.high)
+
+    def decode(self, flat: Tensor) -> Tensor:
+        return ((flat - self.centre) / self.radius).nan_to_num().float()
 
 
 def action_head(action: Spec) -> ActionHead:

@@ -15,7 +15,14 @@ from shapewright.runtime.networks import GroupNetwork
 from shapewright.runtime.trace import Trace
 from shapewright.runtime.transforms import Reader
 from shapewright.shapes import Spec
-from shapewright.shapes.keys import group_of, nested
+from shapewright.shapes.keys import INDEX, group_of, nested
+
+
+@dataclass
+class Progress:
+    total_frames: int
+    frames: int = 0
+    """Those of the batches that have been collected whole."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Setup:
     read: Callable[[TensorDictBase], TensorDictBase]
     """Gives collected data as the networks read it. Samples and the policy's input already are."""
     trace: Trace
+    progress: Progress
+    agent_rows: bool
 
     def key(self, name: str) -> Any:
         return nested(f"{self.group}.{name}")
@@ -39,6 +48,8 @@ class Setup:
         """Builds a planned network: one for all agents if `shared`, or else one for each."""
         copies = 1 if shared else self.agents
         network = GroupNetwork(self.group, self.learning.networks[name], writes, copies)
+        if self.agent_rows and not shared:
+            network.in_keys = [*network.in_keys, self.key("agent_index")]
         return network.to(self.device)
 
     def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
@@ -62,6 +73,17 @@ class Feed:
     def epoch(self) -> Iterator[TensorDictBase]:
         """Covers the newest batch once."""
         return map(self._ready, self._buffer.epoch())
+
+    def samples(self, count: int) -> Iterator[TensorDictBase]:
+        """Drawn one by one, so that each sees the last one's priorities. None if all are dead."""
+        for _ in range(count if self._buffer.has_living() else 0):
+            yield self._ready(self._buffer.sample())
+
+    def prioritize(self, sample: TensorDictBase, group: str, errors: Tensor) -> None:
+        """Tells a prioritized buffer each agent's error."""
+        if INDEX in sample:
+            known = sample.select(INDEX, (group, "mask"))
+            self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
 
     def _ready(self, sample: TensorDictBase) -> TensorDictBase:
         if self._is_traced:

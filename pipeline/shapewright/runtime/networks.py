@@ -9,7 +9,7 @@ from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.runtime.building import build
-from shapewright.shapes.keys import WHOLE_TEAM, group_of, nested
+from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
 DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
 
@@ -20,7 +20,10 @@ class GroupNetwork(TensorDictModuleBase):
     def __init__(self, group: str, network: Network, writes: str, copies: int) -> None:
         super().__init__()
         self.group = group
-        self.in_keys = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
+        self._width, self._is_recurrent = network.outputs, bool(network.memory)
+        self._inputs = self.in_keys = [
+            nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs
+        ]
         self.out_keys = [nested(f"{group}.{writes}")]
         self._is_own = [
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
@@ -32,21 +35,37 @@ class GroupNetwork(TensorDictModuleBase):
 
     def outputs(self, data: TensorDictBase) -> Tensor:
         """`[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
-        outputs = self._outputs(data)
-        # In an update the loss will tell. Here an action would be drawn from it first.
-        if not torch.is_grad_enabled() and not outputs.isfinite().all():
-            message = (
-                f"a network of `{self.group}` gives `{self.out_keys[0][-1]}` that is not finite"
-            )
+        return self._outputs(data)[..., : self._width]
+
+    def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
+        """The outputs to act on, and what a recurrent network is to remember."""
+        result = self._outputs(data)
+        if not result.isfinite().all():
+            message = f"the policy of `{self.group}` gives numbers that are not finite"
             raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
-        return outputs
+        remembered = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
+        return result[..., : self._width], remembered
+
+    def unrolled(self, slices: TensorDictBase) -> TensorDictBase:
+        """`[batch, time]` with states worked out anew from each slice's first, for gradients."""
+        if not self._is_recurrent:
+            return slices
+        key = (self.group, HIDDEN)
+        read = slices.select(*self.in_keys)
+        states = [slices.get(key)[:, 0]]
+        for step in read.unbind(1):
+            states.append(self._outputs(step.set(key, states[-1]))[..., self._width :])
+        result = slices.copy().set(key, torch.stack(states[:-1], 1))
+        return result.set((NEXT, *key), torch.stack(states[1:], 1).detach())
 
     def _outputs(self, data: TensorDictBase) -> Tensor:
         members = data.get(self.group)
         has_agent_axis = members.ndim > data.ndim
         inputs = []
-        for key, is_own in zip(self.in_keys, self._is_own, strict=True):
+        for key, is_own in zip(self._inputs, self._is_own, strict=True):
             tensor = data.get(key)
+            if key == nested(f"{self.group}.{HIDDEN}") and not self._is_recurrent:
+                tensor = tensor.detach()  # a critic reads the policy's state, and does not train it
             if has_agent_axis and not is_own:
                 features = tensor.shape[data.ndim :]
                 tensor = tensor.unsqueeze(data.ndim).expand(*members.shape, *features)
@@ -60,4 +79,4 @@ class GroupNetwork(TensorDictModuleBase):
         index = members.get("agent_index")
         parts = [net(*(each[index == i] for each in inputs)) for i, net in enumerate(self.copies)]
         # The parts are the rows in the order of a stable sort by agent, which this undoes.
-        return torch.cat(parts)[index.argsort(stable=True).argsort()]
+        return torch.cat(parts)[index.flatten().argsort(stable=True).argsort().view_as(index)]

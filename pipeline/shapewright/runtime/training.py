@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from shapewright.plan import Device, Plan
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.building import build
 from shapewright.runtime.evaluation import Act, episode_returns
-from shapewright.runtime.learner import Feed, Learner, Setup
+from shapewright.runtime.learner import Feed, Learner, Progress, Setup
 from shapewright.runtime.networks import DIVERGED
 from shapewright.runtime.policy import Policy
 from shapewright.runtime.returns import Returns
@@ -37,8 +38,10 @@ _EVALUATION_SEED = 2**63
 class Training:
     """One run. Inside `with`, iterating it trains, and gives each iteration's metrics."""
 
-    def __init__(self, plan: Plan, sink: Sink) -> None:
+    def __init__(self, plan: Plan, sink: Sink, folder: Path | None = None) -> None:
         self._plan = plan
+        self._folder = folder
+        self._progress = Progress(plan.total_frames)
         self.trace = Trace(plan, sink)
         self.device = _device(plan.device)
         self.learners: dict[str, Learner] = {}
@@ -60,7 +63,7 @@ class Training:
         frames = self._plan.frames_per_batch
         started = time.perf_counter()
         for iteration, batch in enumerate(self.collector, 1):
-            self.batch = batch
+            self.batch, self._progress.frames = batch, iteration * frames
             speed = frames / (time.perf_counter() - started)
             metrics = {"frames": iteration * frames, "collect/fps": speed} | self._learn(batch)
             self.trace.flush()
@@ -103,11 +106,22 @@ class Training:
         step = plan.specs("env")
         for group, agents in agent_axes(step).items():
             learning, action = plan.learning[group], step[f"{group}.action"].over()
-            setup = Setup(group, agents.size, action, learning, self.device, read, self.trace)
+            agent_rows = f"{group}.agent_index" in plan.specs("sample")
+            setup = Setup(
+                group,
+                agents.size,
+                action,
+                learning,
+                self.device,
+                read,
+                self.trace,
+                self._progress,
+                agent_rows,
+            )
             self.learners[group] = build(learning.recipe, setup=setup)
             self._returns[group] = Returns(group, step[following("done")].shape[0], agents.size)
         for each in plan.buffers:
-            buffer = build(each.recipe, specs=with_next(each.specs))
+            buffer = build(each.recipe, specs=with_next(each.specs), scratch_dir=self._folder)
             self.buffers.append(buffer)
             self.feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
         self.policy = Policy(plan, self.learners, read, self.trace)

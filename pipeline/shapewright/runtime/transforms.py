@@ -16,7 +16,7 @@ from shapewright.runtime.tensors import discard, leaves
 from shapewright.runtime.torch_specs import composite
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
-from shapewright.shapes.keys import NEXT, following, is_carried, nested
+from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, following, is_carried, nested
 
 
 class Stateless(Transform):
@@ -77,6 +77,31 @@ class Tap(Transform):
         return next_tensordict
 
 
+class Memory(Transform):
+    """Carries what a recurrent policy writes to its next step, and clears it at a reset."""
+
+    def __init__(self, specs: Specs) -> None:
+        super().__init__()
+        self._specs = specs
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        _overlay(observation_spec, composite(self._specs))
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        for key, spec in self._specs.items():
+            tensordict_reset.set(nested(key), torch.zeros(spec.shape))
+        return tensordict_reset
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        for group, _ in map(nested, self._specs):
+            own = tensordict.get(group)
+            next_tensordict.set((group, HIDDEN), own.get(NEXT_HIDDEN, own.get(HIDDEN)))
+        return next_tensordict
+
+
 def _overlay(spec: Composite, planned: Composite) -> None:
     """Unlike `Composite.update`, lets a leaf take the place of a node, or a node that of a leaf."""
     for name, new in planned.items():
@@ -94,6 +119,8 @@ def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
         after = plan.specs(step.stage)
         chain += [_built(step), Tap(step.stage, before, after, trace)]
         before = after
+    states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
+    chain += [Memory(states)] if states else []
     return TransformedEnv(env, Compose(chain))
 
 

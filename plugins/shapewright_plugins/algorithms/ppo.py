@@ -19,6 +19,8 @@ class Ppo(Algorithm):
 
     name = "ppo"
     on_policy = True
+    can_be_recurrent = True
+    presets = ("ippo", "mappo")
     examples = ({}, {"critic": "centralised", "share_parameters": False})
 
     critic: Literal["independent", "centralised"] = "independent"
@@ -27,6 +29,8 @@ class Ppo(Algorithm):
     """Whether the agents of a group have one actor and one critic between them."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
+    anneal_lr: bool = False
+    """Whether it falls in a straight line, to reach 0 at the end of the run."""
     epochs: Count = 4
     """Passes over each batch, in samples of `buffer.batch_size` rows."""
     gamma: Fraction = 0.99
@@ -42,6 +46,10 @@ class Ppo(Algorithm):
     max_grad_norm: Positive = 0.5
     """The actor's and the critic's gradients are each clipped to this norm."""
 
+    @property
+    def title(self) -> str:
+        return self.presets[self.critic == "centralised"]
+
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         if self.critic == "centralised" and not has_state:
             return "with no `specs.state`, its centralised critic reads every agent's observation"
@@ -51,18 +59,16 @@ class Ppo(Algorithm):
         head = head_for(group.action)
         own = group.observations(group.name)
         known = own | group.everything() if self.critic == "centralised" else own
-        known = known | {
-            key: spec.over() for key, spec in group.specs.items() if key == group.key("acting")
-        }
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
         return Learning(
             networks={
-                "actor": group.model.network(own, head.output.width),
-                "critic": group.model.network(known, 1),
+                "actor": group.policy_network(own, head.output.width),
+                "critic": group.model.network(known | group.turn | group.memory, 1),
             },
-            acts=group.keyed({head.name: head.output, **drawn}),
-            stores=group.keyed({**drawn, "advantage": number, "value_target": number}),
+            acts=group.keyed({head.name: head.output, **drawn}) | group.memory_in_acting,
+            stores=group.keyed({**drawn, "advantage": number, "value_target": number})
+            | group.memory,
             terms=group.keyed(dict.fromkeys(_TERMS, single)),
             losses=tuple(map(group.key, _LOSSES)),
             recipe=recipe(
@@ -76,6 +82,7 @@ class Ppo(Algorithm):
                 optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
                 output=head.name,
                 share_parameters=self.share_parameters,
+                anneal_lr=self.anneal_lr,
                 epochs=self.epochs,
                 gamma=self.gamma,
                 gae_lambda=self.gae_lambda,

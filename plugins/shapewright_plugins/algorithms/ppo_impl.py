@@ -16,6 +16,7 @@ from torchrl.objectives.value.functional import generalized_advantage_estimate
 from shapewright.runtime import Feed, Learner, Setup
 from shapewright.runtime.actions import action_head
 from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.means_impl import averaged, mean
 
 _TIME = 1
 """A collected batch is `[env, time, ...]`. TorchRL's default, -2, would be the agent axis."""
@@ -79,12 +80,14 @@ class PpoLearner(Learner):
     optimiser: Callable[..., torch.optim.Optimizer]
     output: str
     share_parameters: bool
+    anneal_lr: bool
     epochs: int
     gamma: float
     gae_lambda: float
     max_grad_norm: float
 
     def __post_init__(self) -> None:
+        self._learnt_from = 0
         self.actor = Actor(self.setup, self.output, shared=self.share_parameters)
         self.critic = self.setup.network("critic", writes="value", shared=self.share_parameters)
         self._loss = self.loss(self.actor, self.critic, self.setup).to(self.setup.device)
@@ -92,11 +95,12 @@ class PpoLearner(Learner):
 
     @torch.no_grad()
     def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        outputs = self.actor.network.outputs(seen)
+        outputs, remembered = self.actor.network.step(seen)
         head, mask = self.actor.head, seen.get(self.actor.mask_key, None)
         distribution = head.distribution(outputs, mask)
         draw = distribution.sample() if explore else head.likeliest(outputs, mask)
         return {
+            **remembered,
             self.output: outputs,
             "raw_action": draw,
             "log_prob": distribution.log_prob(draw),
@@ -125,20 +129,23 @@ class PpoLearner(Learner):
         return {"advantage": advantage, "value_target": target}
 
     def learn(self, feed: Feed) -> Mapping[str, float]:
-        updates = [self.update(sample) for _ in range(self.epochs) for sample in feed.epoch()]
-        updates = [update for update in updates if update]
-        names = updates[0] if updates else ()
-        return {name: torch.stack([each[name] for each in updates]).mean().item() for name in names}
+        if self.anneal_lr:
+            left = 1 - self._learnt_from / self.setup.progress.total_frames
+            self._optimiser.param_groups[0]["lr"] = left * self._optimiser.defaults["lr"]
+            self._learnt_from = self.setup.progress.frames
+        return averaged(
+            [self.update(sample) for _ in range(self.epochs) for sample in feed.epoch()]
+        )
 
     def update(self, sample: TensorDictBase) -> dict[str, Tensor]:
-        """One gradient step. A sample in which none of the group acts makes none."""
+        """One gradient step. A sample in which the whole group is dead makes none."""
         alive, acting = sample.get(self.setup.key("mask")), self._acting(sample)
-        if not acting.any():
+        if not alive.any():
             return {}
-        terms = self._loss.terms(sample)
+        terms = self._loss.terms(self.actor.network.unrolled(sample))
         # The critic also learns while an agent waits for its turn: a batch may end there.
         means = {
-            n: term[alive if n == "term_critic" else acting].mean() for n, term in terms.items()
+            n: mean(term, alive if n == "term_critic" else acting) for n, term in terms.items()
         }
         losses = {
             f"loss_{name}": means[f"term_{name}"] for name in ("objective", "entropy", "critic")
@@ -151,11 +158,11 @@ class PpoLearner(Learner):
             torch.nn.utils.clip_grad_norm_(network.parameters(), self.max_grad_norm)
         self._optimiser.step()
 
-        ratio = terms["ratio"][acting]
+        ratio = terms["ratio"]
         return {name: loss.detach() for name, loss in losses.items()} | {
             "entropy": means["entropy"],
-            "kl": (ratio - 1 - ratio.clamp(min=1e-30).log()).mean(),
-            "clip_fraction": ((ratio - 1).abs() > self._loss.clip_epsilon).float().mean(),
+            "kl": mean(ratio - 1 - ratio.clamp(min=1e-30).log(), acting),
+            "clip_fraction": mean((ratio - 1).abs() > self._loss.clip_epsilon, acting),
         }
 
     def _acting(self, data: TensorDictBase) -> Tensor:

@@ -1,11 +1,11 @@
 """The built-in models: an encoder for each input, then an MLP over what they give."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -106,7 +106,10 @@ class Auto(Encoded):
     """Picks each input's encoder from the names of its axes."""
 
     name = "auto"
-    examples = ({}, {"hidden": [8], "entity_hidden": [4], "channels": [2]})
+    examples: ClassVar[Sequence[Mapping[str, Any]]] = (
+        {},
+        {"hidden": [8], "entity_hidden": [4], "channels": [2]},
+    )
 
     entity_hidden: _Widths = (32, 32)
     """For an `entity` axis: the layers that read each row in the light of row 0, before the max."""
@@ -164,6 +167,31 @@ class Cnn(Auto):
             ".type",
             _declared_at(key),
             help="name the axes in `shape` and do not flatten them, or use `model=auto`",
+        )
+
+
+class Gru(Auto):
+    """As `auto`, with a GRU before the policy's last layer. It learns from slices."""
+
+    name = "gru"
+    examples = ({}, {"hidden": [], "units": 1})
+
+    units: Annotated[int, Field(ge=1, le=8192)] = 64
+    """The width of its state."""
+
+    @property
+    def state_width(self) -> int:
+        return self.units
+
+    def recurrent(self, inputs: Specs, outputs: int) -> Network:
+        *seen, state = inputs
+        reader = self.network({key: inputs[key] for key in seen}, outputs)
+        return Network(
+            inputs=dict(inputs),
+            encoders={**reader.encoders, state: "the state of a GRU"},
+            outputs=outputs,
+            memory=self.units,
+            recipe=reader.recipe | recipe(f"{_IMPL}.RecurrentNetwork", units=self.units),
         )
 
 

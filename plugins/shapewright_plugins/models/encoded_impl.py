@@ -30,6 +30,29 @@ class EncodedNetwork(nn.Module):
         return outputs
 
 
+class RecurrentNetwork(EncodedNetwork):
+    """Its last input is its state. It gives its outputs, and then its next state."""
+
+    def __init__(
+        self,
+        encoders: Sequence[Sequence[nn.Module]],
+        widths: Sequence[int],
+        activation: str,
+        units: int,
+    ) -> None:
+        super().__init__(encoders, widths, activation)
+        del self.trunk[-1]
+        self.cell = nn.GRUCell(widths[-2], units)
+        self.head = _initialised(nn.Linear(units, widths[-1]), gain=0.01)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        *seen, state = inputs
+        read = super().forward(*seen)
+        after = self.cell(read.reshape(-1, read.shape[-1]), state.reshape(-1, state.shape[-1]))
+        after = after.view_as(state)
+        return torch.cat([self.head(after), after], -1)
+
+
 class Arrange(nn.Module):
     """Gives float32 `[..., *kept, rest]`: indices become one-hots, and other axes are merged."""
 

@@ -7,7 +7,7 @@ from shapewright.component import Count, KeywiseTransform, Recipe
 from shapewright.component.recipe import deferred
 from shapewright.component.transform import UnfitError, require_axes, require_numbers
 from shapewright.shapes import Axis, Spec, is_float
-from shapewright.shapes.rearranging import reorder, uniform_bounds, value_range
+from shapewright.shapes.rearranging import reorder, retyped, uniform_bounds, value_range
 
 _IMPL = "shapewright_plugins.transforms.images_impl"
 _IMAGE = ("channel", "height", "width")
@@ -15,7 +15,7 @@ _BYTE = 255
 
 
 class ToImage(KeywiseTransform):
-    """Gives floats that end in `[channel, height, width]`. Bytes are divided by 255."""
+    """Gives float32 that ends in `[channel, height, width]`. Bytes are divided by 255."""
 
     name = "to_image"
 
@@ -28,7 +28,7 @@ class ToImage(KeywiseTransform):
         others = [name for name in spec.feature_names if name not in _IMAGE]
         image = reorder(spec, (*others, *_IMAGE))
         if not _is_bytes(spec):
-            return image if is_float(spec.dtype) else replace(image, dtype="float32")
+            return retyped(image, "float32")
         low, high = value_range(spec)
         low, high = (low or 0) / _BYTE, (_BYTE if high is None else high) / _BYTE
         return replace(image, dtype="float32", low=low, high=high, byte_scale=_BYTE)

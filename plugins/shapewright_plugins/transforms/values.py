@@ -12,7 +12,7 @@ from shapewright.component.recipe import deferred
 from shapewright.component.transform import UnfitError, require_free, require_numbers
 from shapewright.shapes import DTYPES, Axis, DType, Kind, Spec, Specs, is_float
 from shapewright.shapes.dtypes import holds
-from shapewright.shapes.rearranging import value_range
+from shapewright.shapes.rearranging import retyped, value_range
 from shapewright.shapes.spec import compact_bound, paired_bounds
 
 _IMPL = "shapewright_plugins.transforms.values_impl"
@@ -50,7 +50,7 @@ class Cast(KeywiseTransform):
             return replace(
                 spec, dtype=self.dtype, low=spec.low or 0, high=spec.high or high, byte_scale=1
             )
-        return replace(spec, dtype=self.dtype, byte_scale=1 if spec.byte_scale == 1 else None)
+        return replace(retyped(spec, self.dtype), byte_scale=1 if spec.byte_scale == 1 else None)
 
     def function(self, before: Spec, after: Spec) -> Recipe:
         return deferred(f"{_IMPL}.cast", dtype=self.dtype)

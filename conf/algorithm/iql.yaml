@@ -1,0 +1,3 @@
+# Q-learning, each agent for itself.
+type: q_learning
+mixer: none

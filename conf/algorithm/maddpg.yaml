@@ -1,0 +1,3 @@
+# DDPG, with a critic that also sees the state and the group's other actions.
+type: ddpg
+critic: centralised

@@ -1,0 +1,26 @@
+"""DDPG. IDDPG and MADDPG differ only in what the critic reads."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from shapewright.component import Group, Learning
+from shapewright_plugins.algorithms.replayed import ActorCritic
+
+
+class Ddpg(ActorCritic):
+    """A deterministic actor that climbs a critic."""
+
+    name = "ddpg"
+    presets = ("iddpg", "maddpg")
+    action_kinds = ("continuous",)
+    examples = ({"updates": 2}, {"updates": 2, "critic": "centralised", "share_parameters": False})
+
+    noise: Annotated[float, Field(ge=0)] = 0.3
+    """The deviation of the exploration noise, where an action runs from -1 to 1."""
+
+    def learning(self, group: Group) -> Learning:
+        actor = group.model.network(group.observations(group.name), group.action.width)
+        networks = {"actor": actor, "critic": self.critic_for(group)}
+        losses = ["loss_value", "loss_actor"]
+        return self.planned(group, "ddpg_impl.DdpgLearner", networks, losses, noise=self.noise)

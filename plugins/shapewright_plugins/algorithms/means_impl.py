@@ -1,0 +1,19 @@
+"""Means that leave out what is not to count."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+
+def mean(terms: Tensor, weights: Tensor) -> Tensor:
+    """Over the terms whose weight is not 0, whatever the others hold. It is 0 if there are none."""
+    counts = weights > 0
+    return torch.where(counts, terms * weights, 0).sum() / counts.sum().clamp(min=1)
+
+
+def averaged(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
+    """The metrics of an iteration, from those of the updates that were made."""
+    made = [update for update in updates if update]
+    names = made[0] if made else ()
+    return {name: torch.stack([each[name] for each in made]).mean().item() for name in names}

@@ -1,0 +1,46 @@
+"""Q-learning. IQL, VDN and QMIX differ only in how a group's values are mixed."""
+
+from typing import Literal
+
+from shapewright.component import Count, Fraction, Group, Learning
+from shapewright.shapes import Spec
+from shapewright_plugins.algorithms.replayed import Replayed
+
+
+class QLearning(Replayed):
+    """Epsilon-greedy Q-learning with target networks. Without a mixer it is double Q-learning."""
+
+    name = "q_learning"
+    presets = ("iql", "vdn", "qmix")
+    action_kinds = ("categorical", "one_hot", "multi_categorical", "multi_one_hot")
+    can_be_recurrent = True
+    examples = ({"updates": 2}, {"updates": 2, "mixer": "vdn"}, {"updates": 2, "mixer": "qmix"})
+
+    mixer: Literal["none", "vdn", "qmix"] = "none"
+    """With one, a group learns from the mean reward of its living agents."""
+    mixing_width: Count = 32
+    """The width of QMIX's mixing layer, and of what it is told of the state."""
+    final_epsilon: Fraction = 0.05
+    """The chance of a random legal action, after it has fallen from 1."""
+    exploring: Fraction = 0.5
+    """The share of the run over which it falls."""
+
+    @property
+    def title(self) -> str:
+        return "iql" if self.mixer == "none" else self.mixer
+
+    def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
+        if turn_based and self.mixer != "none":
+            return "it mixes the values of agents that act together, and these take turns"
+        return super().refuses(action, turn_based=turn_based)
+
+    def needs_team_rows(self, *, has_state: bool) -> str | None:
+        return None if self.mixer == "none" else "it mixes the values of a whole team's step"
+
+    def learning(self, group: Group) -> Learning:
+        seen = group.observations(group.name) | group.turn
+        networks = {"values": group.policy_network(seen, group.action.width)}
+        if self.mixer == "qmix":
+            networks["mixer"] = group.model.network(group.everything(), self.mixing_width)
+        options = self.model_dump(include={"mixer", "final_epsilon", "exploring"})
+        return self.planned(group, "q_learning_impl.QLearner", networks, ["loss_value"], **options)
