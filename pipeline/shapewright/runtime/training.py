@@ -1,6 +1,7 @@
 """Builds everything that a Plan names, and runs its iterations."""
 
 import math
+import os
 import random
 import time
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import following, nested
 from shapewright.tracking import Sink
 
+_SMALL_SAMPLE = 4 * 2**20
+"""Below this, more threads gain nothing, and make a seed's results depend on the cores."""
 _EVALUATION_SEED = 2**63
 """No run can have it as its own, so none is scored on the episodes that it trained on."""
 
@@ -100,6 +103,10 @@ class Training:
     def _build(self, cleanup: ExitStack) -> None:
         plan = self._plan
         _seed(plan.seed)
+        is_small = sum(spec.bytes for spec in plan.specs("sample").values()) < _SMALL_SAMPLE
+        if is_small and "OMP_NUM_THREADS" not in os.environ:
+            cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
         self.env = batched_env(plan, self.trace, plan.seed)
         cleanup.callback(self.env.close, raise_if_closed=False)
         read = Reader(plan, self.device)

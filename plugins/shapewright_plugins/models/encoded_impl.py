@@ -89,6 +89,9 @@ class EntityEncoder(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         scale, shift = self.own(rows[..., :1, :]).chunk(2, -1)
+        # Most sets are far from full, and a row that is absent everywhere needs no reading.
+        is_needed = rows.reshape(-1, *rows.shape[-2:]).any(0).any(-1)
+        rows = rows[..., is_needed, :] if is_needed.any() else rows
         read = self.rest(torch.addcmul(shift, self.first(rows), 1 + scale))
         # After a ReLU nothing is below zero, so a zeroed row never wins.
         present: Tensor = read * rows.any(-1, keepdim=True)
