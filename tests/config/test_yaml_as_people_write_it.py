@@ -78,13 +78,18 @@ def test_the_command_line_reads_words_as_a_file_does(word):
         (CLEAN.encode() + b"agents: {archers: 4}\n", 8, "set twice"),
         (changed("café", "!!python/name:os.system ''"), 7, "tag"),
         (b"- a list\n", 1, "one mapping"),
+        (b"```yaml\n" + CLEAN.encode() + b"```\n", 1, "Markdown"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_an_ambiguous_spelling_is_refused_at_its_line(content, line, cause):
     diagnostic = checked(content).diagnostics[0]
     assert (diagnostic.file, diagnostic.line) == ("exp.yaml", line)
     assert cause in f"{diagnostic.message} {diagnostic.help}"
+
+
+def test_an_empty_file_is_not_taken_for_the_defaults():
+    assert "holds no settings" in only(checked("# as a failed command leaves it\n")).message
 
 
 def test_a_yml_preset_is_found():

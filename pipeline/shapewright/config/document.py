@@ -202,6 +202,8 @@ class _Reader:
         for suspect in (opened, origin):
             if ODD_SPACE.search(suspect.text):
                 origin, fix = suspect, "this line has a non-breaking space: use ordinary ones"
+            elif suspect.text.startswith("```"):
+                origin, fix = suspect, "remove Markdown's fences from around it"
             elif "\t" in suspect.text:
                 origin, fix = suspect, "this line has a tab: use spaces"
             elif re.search(r"[\[{].*[^\"']\$\{", suspect.text):

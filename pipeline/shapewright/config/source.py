@@ -8,7 +8,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from shapewright.config.document import UNREADABLE, Document, read_document
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Fault, Origin
 
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
@@ -53,6 +53,13 @@ class YamlSource(ConfigSource):
         path = self.file(config_path)
         assert path is not None
         document = self.opened[config_path] = read_document(path)
+        if config_path == _GIVEN and not document.values:
+            message = f"`{path.name}` holds no settings"
+            raise Fault(
+                UNREADABLE(
+                    message, help="leave it out to get the defaults", origin=Origin("", str(path))
+                )
+            )
         group = config_path.partition("/")[0]
         values = document.values
         if group != "hydra":
