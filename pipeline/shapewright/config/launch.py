@@ -16,8 +16,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from shapewright.config.complaints import CANNOT_COMPOSE
 from shapewright.config.composed import Config
-from shapewright.config.loader import CANNOT_COMPOSE, Loader
+from shapewright.config.loader import Loader
 from shapewright.diagnostics import Fault
 
 T = TypeVar("T")

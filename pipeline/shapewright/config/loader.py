@@ -1,48 +1,37 @@
 """The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
-from hydra._internal.config_repository import ConfigRepository, IConfigRepository
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
 
+from shapewright.config.complaints import CANNOT_COMPOSE, reporting
 from shapewright.config.composed import Config
 from shapewright.config.document import Document, read_document
-from shapewright.config.merging import Written, select, walk
+from shapewright.config.merging import Written, select
 from shapewright.config.overrides import as_document, origin_of, parse
 from shapewright.config.resolving import Resolved, resolve
 from shapewright.config.source import (
-    FILE_GROUP,
-    GROUPS,
     GivenFile,
     YamlSource,
     is_choice,
+    opened,
     shipped_configs,
 )
-from shapewright.diagnostics import Code, Diagnostic, Fault, Origin, offer
+from shapewright.diagnostics import Code, Diagnostic, Fault
 
-CANNOT_COMPOSE = Code(
-    "S104",
-    "a preset does not exist, or the presets cannot be composed",
-    f"The groups are {', '.join(f'`{group}`' for group in GROUPS)}. Choose a preset with "
-    "`env=kaz` on the command line, or with `- override /env: kaz` under `defaults` in a file. "
-    "`--config-dir` adds a folder of your own presets.",
-)
 UNWANTED_SWEEP = Code(
     "S107",
     "an override has several values where one is needed",
@@ -109,7 +98,7 @@ class Loader(ConfigLoaderImpl):
         """Hydra's own settings, composed by Hydra, beside the experiment as `compose` has it."""
         parsed = _parse_all(overrides)
         hydras = [each for each in parsed if self._is_for_hydra(each)]
-        with self._reporting(hydras, self.repository):
+        with reporting(_lines(hydras), self.repository, self.file):
             config = super().load_configuration(
                 config_name, _lines(hydras), run_mode, from_shell, validate_sweep_overrides
             )
@@ -183,13 +172,13 @@ class Loader(ConfigLoaderImpl):
         return written
 
     def _merge_files(self, choices: list[Override]) -> Written:
-        with self._reporting(choices, self.repository):
+        with reporting(_lines(choices), self.repository, self.file):
             _, repository = self._parse_overrides_and_create_caching_repo(
                 self.config_name, _lines(choices)
             )
-        with self._reporting(choices, repository):
+        with reporting(_lines(choices), repository, self.file):
             defaults = create_defaults_list(repository, self.config_name, choices, True, False)
-        documents = dict(_opened(repository))
+        documents = opened(repository.get_sources())
         written = Written()
         for default in defaults.defaults:
             path, package = default.config_path or "", default.package or ""
@@ -197,46 +186,6 @@ class Loader(ConfigLoaderImpl):
                 written = written.next_layer()
                 written.merge(_placed(documents[path], package))
         return written
-
-    def _documents(self, repo: IConfigRepository) -> dict[str, Document]:
-        given = {f"{FILE_GROUP}/given": read_document(self.file)} if self.file else {}
-        return dict(_opened(repo)) | given
-
-    @contextmanager
-    def _reporting(self, overrides: list[Override], repo: IConfigRepository) -> Iterator[None]:
-        """Turns Hydra's complaints into diagnostics at the choice that they are about."""
-        try:
-            yield
-        except MissingConfigException as error:
-            group, _, name = (error.missing_cfg_file or "").rpartition("/")
-            beside = group in ("", FILE_GROUP)
-            message = (
-                f"there is no config `{name}`" if beside else f"`{group}` has no preset `{name}`"
-            )
-            fix: str | None = offer(name, repo.get_group_options(group))
-            origin = _mention(name, overrides, self._documents(repo))
-            keys = [] if beside else [group]
-            raise Fault(CANNOT_COMPOSE(message, *keys, help=fix, origin=origin)) from None
-        except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
-            reason, word = _gist(error)
-            fix = offer(word, GROUPS) if "No match in the defaults" in reason else None
-            raise Fault(
-                CANNOT_COMPOSE(
-                    reason.rstrip("."),
-                    help=fix,
-                    origin=_mention(word, overrides, self._documents(repo)),
-                )
-            ) from None
-
-
-def _gist(error: Exception) -> tuple[str, str]:
-    """What Hydra complains of, without its advice, and the key or name that it is about."""
-    if isinstance(error, AssertionError):
-        return "an item of `defaults` is malformed", "defaults"
-    text = re.sub(r"^In '.*?': (.* composing config:\n)?", "", str(error) or str(error.__cause__))
-    reason = text.partition("\n")[0].replace(f"{FILE_GROUP}/", "")
-    named = re.search(r"full_key: (\S+)", text) or re.search(r"'([^'@]*)", reason)
-    return reason, named[1] if named else "hydra"
 
 
 def _folder(package: str) -> Path:
@@ -264,12 +213,6 @@ def _lines(overrides: list[Override]) -> list[str]:
     return [override.input_line or "" for override in overrides]
 
 
-def _opened(repository: IConfigRepository) -> Iterator[tuple[str, Document]]:
-    for source in repository.get_sources():
-        if isinstance(source, YamlSource):
-            yield from source.opened.items()
-
-
 def _placed(document: Document, package: str) -> Document:
     """A file's values under the key where its package puts them."""
     values: dict[str, Any] = {
@@ -283,18 +226,3 @@ def _placed(document: Document, package: str) -> Document:
     origins = {f"{package}.{key}": origin for key, origin in document.origins.items()}
     first = next(iter(origins.values()), None)
     return Document(values, {package: first, **origins} if first else {})
-
-
-def _mention(word: str, overrides: list[Override], files: dict[str, Document]) -> Origin | None:
-    """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
-    places = [(line, origin_of(line)) for line in _lines(overrides)]
-    for path, document in files.items():
-        lines = walk(document.values, "") if "/" in path else ()
-        places += [
-            (f"{key} {value}", document.origins[key])
-            for key, value in lines
-            if is_choice(key, value) or re.fullmatch(r"defaults\.\d+|hydra(\..*)?", key)
-            if not (key.startswith("hydra") and isinstance(value, dict)) and key in document.origins
-        ]
-    holding = [origin for text, origin in places if word and word in text]
-    return next(iter(holding or [origin for _, origin in places[-1:]]), None)

@@ -1,5 +1,6 @@
 """The Hydra config source through which all YAML is read, presets and FILE alike."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,12 @@ class GivenFile(YamlSource):
 
     def file(self, config_path: str) -> Path | None:
         return Path(self.path) if config_path == _GIVEN else super().file(config_path)
+
+
+def opened(sources: Iterable[ConfigSource]) -> dict[str, Document]:
+    """The files that Hydra has asked these sources for."""
+    ours = [source for source in sources if isinstance(source, YamlSource)]
+    return {path: document for source in ours for path, document in source.opened.items()}
 
 
 def is_choice(key: str, value: Any) -> bool:

@@ -1,0 +1,75 @@
+"""Turns Hydra's complaints into diagnostics at the choice that they are about."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hydra._internal.config_repository import IConfigRepository
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf.errors import OmegaConfBaseException
+
+from shapewright.config.document import Document, read_document
+from shapewright.config.merging import walk
+from shapewright.config.overrides import origin_of
+from shapewright.config.source import FILE_GROUP, GROUPS, is_choice, opened
+from shapewright.diagnostics import Code, Fault, Origin, offer
+
+CANNOT_COMPOSE = Code(
+    "S104",
+    "a preset does not exist, or the presets cannot be composed",
+    f"The groups are {', '.join(f'`{group}`' for group in GROUPS)}. Choose a preset with "
+    "`env=kaz` on the command line, or with `- override /env: kaz` under `defaults` in a file. "
+    "`--config-dir` adds a folder of your own presets.",
+)
+
+
+@contextmanager
+def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) -> Iterator[None]:
+    keys: list[str] = []
+    fix: str | None
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, word = (error.missing_cfg_file or "").rpartition("/")
+        keys = [] if group in ("", FILE_GROUP) else [group]
+        message = f"`{group}` has no preset `{word}`" if keys else f"there is no config `{word}`"
+        fix = offer(word, repo.get_group_options(group))
+    except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
+        message, word = _gist(error)
+        fix = offer(word, GROUPS) if "No match in the defaults" in message else None
+    else:
+        return
+    files = opened(repo.get_sources()) | (
+        {f"{FILE_GROUP}/given": read_document(file)} if file else {}
+    )
+    raise Fault(
+        CANNOT_COMPOSE(
+            message.rstrip("."), *keys, help=fix, origin=_mention(word, overrides, files)
+        )
+    )
+
+
+def _gist(error: Exception) -> tuple[str, str]:
+    """What Hydra complains of, without its advice, and the key or name that it is about."""
+    if isinstance(error, AssertionError):
+        return "an item of `defaults` is malformed", "defaults"
+    text = re.sub(r"^In '.*?': (.* composing config:\n)?", "", str(error) or str(error.__cause__))
+    reason = text.partition("\n")[0].replace(f"{FILE_GROUP}/", "")
+    named = re.search(r"full_key: (\S+)", text) or re.search(r"'([^'@]*)", reason)
+    return reason, named[1] if named else "hydra"
+
+
+def _mention(word: str, overrides: list[str], files: dict[str, Document]) -> Origin | None:
+    """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
+    places = [(line, origin_of(line)) for line in overrides]
+    for path, document in files.items():
+        lines = walk(document.values, "") if "/" in path else ()
+        places += [
+            (f"{key} {value}", document.origins[key])
+            for key, value in lines
+            if is_choice(key, value) or re.fullmatch(r"defaults\.\d+|hydra(\..*)?", key)
+            if not (key.startswith("hydra") and isinstance(value, dict)) and key in document.origins
+        ]
+    holding = [origin for text, origin in places if word and word in text]
+    return next(iter(holding or [origin for _, origin in places[-1:]]), None)
