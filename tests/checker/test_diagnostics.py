@@ -277,6 +277,7 @@ FAULTS = [
     ),
     ("S402", None, "buffer.batch_size=2049", "larger than a batch", "buffer.batch_size=2048"),
     ("S402", None, "buffer.capacity=100", "cannot hold one batch", "buffer.capacity=2048"),
+    ("S403", "algorithm: iql", "buffer.alpha=0.9", "for the prioritized", "buffer.n_step=2"),
     ("S403", None, "buffer.capacity=4096", "only the newest 2048", "buffer.capacity=2048"),
     (
         "S404",

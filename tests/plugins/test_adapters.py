@@ -85,6 +85,26 @@ def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
     assert metrics["players/return"] == 5
 
 
+def test_a_player_can_be_put_out_and_only_the_mover_needs_a_mask():
+    game = first_batch(declared("toy_envs.Knockout"), *TINY)[0, :4]["players"]
+    assert game["mask"].T.tolist() == [[1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0]]
+    assert game["action"][game["acting"]].tolist() == [0, 1, 2, 3]
+
+
+def test_every_corner_of_an_action_with_uneven_bounds_can_be_reached():
+    action = plan_of(declared("toy_envs.Spaced", action="box of 2x2 bounds")).specs("env")[
+        "agent.action"
+    ]
+    assert (action.low, action.high) == ((0, 1, 2, 3), (4, 5, 6, 7))
+
+
+def test_a_turn_based_game_that_is_wrapped_for_torchrl_is_refused():
+    source = EnvSource(id=None, target="torchrl_envs.wrapped_game", args={}, beside=None)
+    text, (problem,) = declaration(source)
+    assert "library: torchrl" in text
+    assert "left without a done flag, and is back at step 2" in problem.message
+
+
 def test_an_aec_env_declared_as_parallel_is_told_what_to_set():
     with pytest.raises(Fault, match=r"set `env\.turn_based: true`"):
         first_batch(declared("toy_envs.Relay"), *TINY, "env.turn_based=false")

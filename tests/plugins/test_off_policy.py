@@ -116,6 +116,20 @@ def test_dead_rows_enter_no_loss(name, action):
     torch.testing.assert_close(losses(0), losses(5))
 
 
+def test_a_mixer_bootstraps_an_agent_that_is_truncated_while_the_other_plays_on():
+    """Each agent's Q is 100 and each reward 1, so every error is 1 if both are bootstrapped."""
+    config = clock(envs=1, steps=1, flag="truncated")
+    config["env"]["target"] = "toy_envs.Revenant"
+    with training(
+        config, "algorithm=vdn", "algorithm={gamma:1,updates:1}", "model.hidden=[]"
+    ) as run:
+        for key, tensor in run.learners["team"].loss.state_dict().items():
+            if isinstance(tensor, torch.Tensor) and key.endswith(("weight", "bias")):
+                tensor[:] = 100 * key.endswith("bias")
+        (metrics,) = run
+    assert metrics["team/loss_value"] == 1
+
+
 def test_a_learners_errors_reach_the_priorities():
     config = clock(steps=20, rewards=[0, 0, 0, 0, 100])
     overrides = ["algorithm={gamma:0,updates:10,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]

@@ -71,6 +71,14 @@ def test_an_agent_that_dies_is_masked_while_the_other_plays_on():
     assert after["observation"][:, 1, 1].tolist() == [1, 2, 0, 0, 0, 1]
 
 
+def test_an_agent_may_come_back_after_it_has_died():
+    config = clock(envs=1, flag="terminated")
+    config["env"]["target"] = "toy_envs.Revenant"
+    (steps,) = first_batch(config)
+    assert steps["team", "mask"][:, 1].tolist() == [1, 0, 1, 1, 1]
+    assert steps["next", "team", "reward"][:, 1, 0].tolist() == [1, 0, 1, 1, 1]
+
+
 def test_a_truncated_step_keeps_its_true_last_observation():
     with training(clock(steps=4, length=3, ending="truncated")) as run:
         list(run)

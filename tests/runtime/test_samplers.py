@@ -184,6 +184,23 @@ def test_disk_storage_leaves_no_file_and_says_when_it_has_no_room():
         World(1, 1, 2**50, storage="disk", scratch_dir=".")
 
 
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"gamma": 9.9}, "from 0 to 1"),
+        ({"gamma": {"other": 0.9}}, "for `team.reward`"),
+        ({"n_step": 3}, "needs `gamma`"),
+        ({"sampler": "slice", "slice_len": -2}, "1 or more"),
+        ({"sampler": "slice", "slice_len": 3, "batch_size": 4}, "whole slices"),
+        ({"sampler": "prioritised"}, "`prioritized`"),
+        ({"alpha": -1}, "0 or more"),
+    ],
+)
+def test_wrong_options_are_refused(options, text):
+    with pytest.raises(Fault, match=text):
+        World(1, 1, 4, **options)
+
+
 class AgainstAList(RuleBasedStateMachine):
     @initialize(
         envs=st.integers(1, 2),

@@ -1,9 +1,10 @@
 """Envs as a TorchRL user writes them."""
 
+import pettingzoo
 import torch
 from tensordict import TensorDict
 from torchrl.data import Categorical, Composite, OneHot, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, PettingZooWrapper
 
 
 class Board(EnvBase):
@@ -29,6 +30,11 @@ class Board(EnvBase):
         return TensorDict(
             board=torch.eye(13)[self.pieces], reward=reward[None], done=torch.tensor([True])
         )
+
+
+def wrapped_game():
+    game = pettingzoo.make("aec", "classic/connect_four-v3")
+    return PettingZooWrapper(game, use_mask=True, group_map={"player": game.possible_agents})
 
 
 class Crowd(EnvBase):

@@ -343,6 +343,23 @@ class Unlike(Clock):
         return spaces.Discrete(5 + (agent == self.possible_agents[-1]))
 
 
+class Revenant(Clock):
+    """`agent_1` is away for step 2 and back for step 3, with or without a flag when it leaves."""
+
+    def __init__(self, flag, **options):
+        super().__init__(**options)
+        self.flag = flag
+
+    def step(self, actions):
+        seen, rewards, ends, cuts, infos = super().step(actions)
+        if self.t == 1:
+            self.agents = ["agent_0"]
+            {"terminated": ends, "truncated": cuts}.get(self.flag, {})["agent_1"] = True
+        if self.t == 2:
+            self.agents, seen["agent_1"] = list(self.possible_agents), self.observe("agent_1")
+        return seen, rewards, ends, cuts, infos
+
+
 class Relay(AECEnv):
     """Two players move in turn, four moves in all. Each move pays the other player its number."""
 
@@ -376,6 +393,26 @@ class Relay(AECEnv):
         }
         self.terminations = dict.fromkeys(self.agents, self.moves == 4)
         return None
+
+
+class Knockout(Relay):
+    """A third player is put out by the first move. Only whoever is on turn is shown a mask."""
+
+    possible_agents: ClassVar = ["player_0", "player_1", "player_2"]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(5)
+
+    def observe(self, agent):
+        is_on_turn = agent == self.agent_selection
+        self.infos[agent] = {"action_mask": np.arange(4) == self.moves} if is_on_turn else {}
+        return self.moves
+
+    def step(self, action):
+        super().step(action)
+        if action == 0:
+            self.terminations["player_2"] = True
+            self._deads_step_first()
 
 
 SPACES = {

@@ -154,6 +154,13 @@ def _check_windows(
             )
             fix = f"set it to {steps} or less, or use more frames or fewer envs"
             findings.reject(TOO_SMALL(message, key, _CAPACITY, _FRAMES, _ENVS, help=fix))
+    for name in [
+        n
+        for n in ("alpha", "beta")
+        if n in buffer.model_fields_set and buffer.sampler != "prioritized"
+    ]:
+        message = f"`{name}` is for the prioritized sampler"
+        findings.add(UNUSED(message, f"buffer.{name}", help="use `sampler: prioritized`"))
     if not is_sliced:
         if buffer.slice_len:
             message = f"the {buffer.sampler} sampler draws no slices"

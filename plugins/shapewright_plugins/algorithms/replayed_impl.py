@@ -99,6 +99,9 @@ class ReplayLearner(Learner):
         )
         draw = self.head.draw_of(own.get("action"))
         own.set("draw", draw[..., 0] if self.setup.action.choices else draw)
+        # An agent that is truncated while others play on still counts where it is bootstrapped.
+        after = sample.get((NEXT, group))
+        after.set("mask", after.get("mask") | (own.get("mask") & ~after.get("terminated")[..., 0]))
         if self.setup.agent_rows:
             sample.set((NEXT, group, "agent_index"), own.get("agent_index"))
 

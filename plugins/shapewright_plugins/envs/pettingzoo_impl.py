@@ -21,7 +21,7 @@ _TURNS = "set `env.turn_based: true` for an AEC env, and leave it out for a para
 
 def simulator(source: EnvSource) -> Simulator:
     env = make_env(source, partial(_registry, turn_based=source.turn_based))
-    require_api(env, "PettingZoo's API", "possible_agents")
+    require_api(env, "PettingZoo's API", "possible_agents", without="full_action_spec")
     if source.turn_based:
         require_api(env, "PettingZoo's AEC API", "agent_iter", fix=_TURNS)
         return TurnSimulator(env)
@@ -112,6 +112,7 @@ class TurnSimulator(_Zoo):
             if not env.agents or not (env.terminations[turn] or env.truncations[turn]):
                 break
             env.step(None)
+            seen |= self._all_seen()  # a mask may be shown only to whoever is on turn
         return Outcome(seen, env.agents, rewards, ends, cuts, [env.agent_selection])
 
     def _all_seen(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class AgentSpaces:
 
     def specs(self) -> dict[str, Spec]:
         """By the keys that a config declares them under."""
-        named = {**self._leaves, "action": self._action}
+        named = {**self._leaves, "action": _flat_if_uneven(self._action)}
         return {key: _spec(key, space) for key, space in named.items()}
 
     def seen(self, observation: Any, info: Any = None) -> dict[str, Any]:
@@ -46,6 +46,7 @@ class AgentSpaces:
         if isinstance(space, spaces.Discrete):
             return int(action)  # envs index lists and dicts with it, which an array cannot do
         sent = action.reshape(space.shape) + space.start if _is_recoded(space) else action
+        sent = sent.reshape(space.shape)
         return sent.astype(space.dtype, copy=False)
 
 
@@ -82,6 +83,14 @@ def _is_recoded(space: Any) -> bool:
     return bool(space.start.any() or (space.nvec.ndim != 1 and not _is_grid(space)))
 
 
+def _flat_if_uneven(space: Any) -> Any:
+    """A spec's bounds vary along its last axis only, so an action with others is flat."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+        return space
+    rows = [bound.reshape(-1, space.shape[-1]) for bound in (space.low, space.high)]
+    return space if all((each == each[0]).all() for each in rows) else spaces.flatten_space(space)
+
+
 def _from_zero(value: Any, space: Any) -> Any:
     """A value that does not fit its space is left as it is, to be refused as it is."""
     children = _children(space)
@@ -107,10 +116,9 @@ def _spec(key: str, space: Any) -> Spec:
             classes = tuple(space.nvec.ravel().tolist())
             return Spec("multi_categorical", dtype, unnamed([len(classes)]), classes=classes)
         case spaces.Box():
-            # The tightest bounds, so that what lies within them lies in the space.
             last = features[-1].size if features else 1
-            low = compact_bound(space.low.reshape(-1, last).max(0).astype(float).tolist())
-            high = compact_bound(space.high.reshape(-1, last).min(0).astype(float).tolist())
+            low = compact_bound(space.low.reshape(-1, last).min(0).astype(float).tolist())
+            high = compact_bound(space.high.reshape(-1, last).max(0).astype(float).tolist())
             return Spec("continuous", dtype, features, low=low, high=high)
     kind = type(space).__name__ + (f" {dtype}" if isinstance(space, spaces.Box) else "")
     message = f"the env's `{key}` is a {kind} space, which no spec can declare"

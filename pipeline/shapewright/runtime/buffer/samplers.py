@@ -13,7 +13,7 @@ from shapewright.runtime.buffer.rows import Draw, RowStorage
 from shapewright.runtime.buffer.sum_tree import SumTree
 
 _ATTEMPTS = 4
-_NO_ROWS = "the buffer holds no row of a living agent"
+_NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
 class Uniform(RandomSampler):
@@ -120,7 +120,10 @@ class Prioritized(Uniform):
     ) -> None:
         """Groups that share rows each name themselves as `source`. The greatest error counts."""
         index = torch.as_tensor(index).flatten()
-        errors = torch.as_tensor(priority).detach().double().abs().flatten().expand(len(index))
+        errors = torch.as_tensor(priority).detach().double().abs().flatten()
+        if len(errors) not in (1, len(index)):
+            message = f"{len(errors)} errors are given for {len(index)} rows"
+            raise ValueError(f"{message}: `update_tensordict_priority` takes one for each agent")
         if not errors.isfinite().all():
             raise ValueError("a priority is not finite")
         rows = index.numpy(force=True)

@@ -72,6 +72,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         _require(storage in ("memory", "disk"), f"`storage` is `memory` or `disk`, not `{storage}`")
         _require(n_step >= 1, f"`n_step` is 1 or more, not {n_step}")
         _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
+        _require(alpha >= 0 and beta >= 0, "`alpha` and `beta` are 0 or more")
         on_disk = Place(_CPU, Path(scratch_dir or tempfile.gettempdir()))
         place = on_disk if storage == "disk" else Place(storage_device)
         self._ring = Ring(specs, envs, int(capacity) // envs, place)
@@ -131,7 +132,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         late = [key for key in self._ring.late_keys if key not in self._ring.specs]
         for key in late:
             if key not in tensors:
-                raise Fault(WRITE_REFUSED(f"the batch lacks `{key}`, which `extra_keys` lists"))
+                message = f"the batch lacks `{key}`, which `extra_keys` lists"
+                raise Fault(WRITE_REFUSED(message, help='give a list of keys: `[("a", "b")]`'))
         extras = {key: self._ring.spec_like(key, tensors[key].flatten(0, 1)) for key in late}
         specs = {**self._ring.specs, **extras}
         rest = set() if self._is_strict else set(tensors) - set(specs)
@@ -233,15 +235,21 @@ def _sampler(
     _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
     _require((name == "slice") == bool(length), "`slice_len` and the `slice` sampler go together")
     if length:
+        _require(length > 0, f"`slice_len` is 1 or more, not {length}")
         _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
         return Slices(length)
     return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
 
 
 def _gammas(specs: Specs, gamma: float | Mapping[str, float] | None) -> dict[str, float] | None:
-    if isinstance(gamma, Mapping):
-        return {owner: gamma[owner.rstrip(".")] for owner in rewarded(specs)}
-    return None if gamma is None else dict.fromkeys(rewarded(specs), gamma)
+    if gamma is None:
+        return None
+    found = {}
+    for owner in rewarded(specs):
+        group = owner.rstrip(".")
+        found[owner] = gamma.get(group, -1) if isinstance(gamma, Mapping) else gamma
+        _require(0 <= found[owner] <= 1, f"`gamma` needs a value from 0 to 1 for `{owner}reward`")
+    return found
 
 
 def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:

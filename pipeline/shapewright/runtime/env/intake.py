@@ -90,6 +90,7 @@ class Intake:
         if resetting is not None and (empty := resetting & lives.over()).any():
             raise Fault(ENV_DIFFERS(f"the env has no agents {self._when(empty.argmax())}", "env"))
         for group, told in self._told.items():
+            self._refuse_hidden_turns(group)
             is_new = True if resetting is None else resetting[:, None]
             unseen = found[f"{group}.mask"] & ~told.has_seen & is_new
             self._refuse(unseen, self._columns[group][0], "none")
@@ -112,6 +113,9 @@ class Intake:
     ) -> None:
         lead = (where.stop - where.start,) if isinstance(where, slice) else ()
         for column in columns:
+            if agent and column.key.endswith(f".{_MASK}") and _MASK not in given:
+                self._arrays[column.key][index] = False  # which is fine unless it is to act
+                continue
             try:
                 value = column.checked(pick(given, nested(column.key)[1:]), lead)
             except WrongValueError as error:
@@ -144,13 +148,21 @@ class Intake:
                 NOT_FINITE(f"`{group}.reward` holds the value {rewards[wrong][0]} {where}", "env")
             )
 
+    def _refuse_hidden_turns(self, group: str) -> None:
+        """Taken for a death at every move, a turn-based game would be learnt wrongly."""
+        if (wrong := self._lives.slipped_out[group] & self._lives.playing[group]).any():
+            env, agent = self._first(wrong, group)
+            message = f"`{agent}` left without a done flag, and is back {self._when(env)}"
+            fix = "for turns, use the AEC env itself, with `pettingzoo` and `turn_based: true`"
+            raise Fault(ENV_DIFFERS(message, "env", help=fix))
+
     def _refuse_dead_ends(self, column: Column) -> None:
         """A policy must have something to choose. For those who will not act, anything goes."""
         masks, group = self._arrays[column.key], str(group_of(column.key))
         is_stuck = ~masks.reshape(*masks.shape[:2], -1).any(-1)
         if (wrong := is_stuck & self._lives.acting[group]).any():
             env, agent = self._first(wrong, group)
-            message = f"`{agent}` has no legal action {self._when(env)}"
+            message = f"`{agent}` has no legal action, or no `{_MASK}`, {self._when(env)}"
             raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
         masks[is_stuck] = True
 

@@ -25,7 +25,7 @@ class Told(NamedTuple):
 
 
 class Lives:
-    """An agent may join late, and never comes back. While it is absent it counts as terminated."""
+    """An agent may join late, or leave and come back. While absent it counts as terminated."""
 
     def __init__(self, envs: int, roster: Mapping[str, int]) -> None:
         def nobody() -> dict[str, Array]:
@@ -34,6 +34,8 @@ class Lives:
         self.playing, self.acting, self._gone = nobody(), nobody(), nobody()
         self.present = nobody()
         """Who is playing, or was until this step."""
+        self.slipped_out = nobody()
+        """Who has left in this episode without a flag."""
 
     def over(self) -> Array:
         return np.asarray(~np.hstack(list(self.playing.values())).any(1))
@@ -42,7 +44,7 @@ class Lives:
         """The masks and flags of a reset."""
         found = _flags("", *np.zeros((2, len(envs)), bool))
         for group, own in told.items():
-            self._gone[group][envs] = False
+            self._gone[group][envs] = self.slipped_out[group][envs] = False
             self.playing[group][envs] = own.listed[envs]
             self.acting[group][envs] = (own.listed & own.on_turn)[envs]
             self.present[group] = found[f"{group}.mask"] = self.playing[group].copy()
@@ -60,7 +62,10 @@ class Lives:
             terminated = ~played | own.terminated | ~(truncated | own.listed)
             cut_short[group] = truncated & ~terminated
             # Many envs flag an agent and leave it in their list.
-            self._gone[group] |= played & (terminated | truncated)
+            self._gone[group] = (
+                self._gone[group] | (played & (terminated | truncated))
+            ) & own.listed
+            self.slipped_out[group] |= played & ~(own.terminated | truncated | own.listed)
             self.playing[group] = own.listed & ~self._gone[group]
             self.acting[group] = self.playing[group] & own.on_turn
             self.present[group] = played | self.playing[group]

@@ -153,7 +153,7 @@ def _stem(agent: str) -> str:
 def _group_name(agent: str) -> str:
     """`archer_0` is one of the `archers`."""
     name = re.sub(r"\W+", "_", _stem(agent)).lstrip("_0123456789") or "agent"
-    if _stem(agent) != str(agent) and not name.endswith("s"):
+    if _stem(agent) != str(agent) and len(name) > 2 and not name.endswith("s"):
         name = re.sub(r"(?<![aeiou])y$", "ie", name) + "s"
     return f"{name}_group" if name in RESERVED else name
 
