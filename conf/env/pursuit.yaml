@@ -10,6 +10,8 @@ env:
     obs_range: 7
     x_size: 16
     y_size: 16
+    max_cycles: 100
+    shared_reward: false  # shared among eight, it says too little of what one has done
   shape_free_args: [n_evaders, n_catch, freeze_evaders, shared_reward, tag_reward, catch_reward,
                     urgency_reward, surround, constraint_window, max_cycles, render_mode]
 

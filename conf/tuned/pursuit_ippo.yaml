@@ -1,2 +1,3 @@
 # @package _global_
-algorithm: {lr: 1e-3}
+algorithm: {lr: 2e-3, gamma: 0.9}
+collector: {total_frames: 24576}
