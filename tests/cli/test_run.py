@@ -32,8 +32,10 @@ def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
 def test_a_terminal_gets_a_bar_and_ctrl_c_ends_it_cleanly():
     ours, theirs = pty.openpty()
     command = [sys.executable, RUN, *SHORT, "hydra.run.dir=out"]
-    streams = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs}
-    with subprocess.Popen(command, env={**os.environ, "TERM": "xterm"}, **streams) as process:
+    options = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs}
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, env={**os.environ, "TERM": "xterm"}, **options) as process:
         os.close(theirs)
         shown = b""
         while b"frames/s" not in shown:
