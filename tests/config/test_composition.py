@@ -23,6 +23,29 @@ def test_it_agrees_with_hydras_own_composition(overrides):
     assert Loader().compose(overrides).resolved.values == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "${seed}",
+        "${agents}",
+        "a${seed}${device}$",
+        "${specs.knights}",
+        "${specs.knights.action.n}",
+        "x${agents}",
+        "${transforms.0.type}",
+        "${.max_arrows}",
+        "\\${seed}",
+        "${${logger.name}}",
+    ],
+)
+def test_an_interpolation_gives_what_omegaconf_does(text):
+    file = written({"env": {"args": {"value": text}}, "logger": {"name": "seed"}})
+    config = Loader(file).compose([])
+    assert config.resolved.values == OmegaConf.to_container(
+        OmegaConf.create(config.written.tree), resolve=True
+    )
+
+
 def test_a_reused_loader_keeps_nothing_of_the_point_before():
     loader = Loader()
     loader.compose(["specs.knights.action.n=9", "~specs.state", "transforms.0.dtype=float16"])

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,7 @@ UNRESOLVED = Code(
 )
 
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+?)\.?\s*(?:[},]|\$\{)")
+_PLAIN = re.compile(r"\$\{([A-Za-z_][\w.]*)\}", re.ASCII)
 _RESOLVER = re.compile(r"(?<!\\)(?=\$\{\s*[\w.]+\s*:)")
 _JOB_VALUE = re.compile(r"\$\{\s*hydra:([\w.]+)\s*\}")
 _READS_ENV = re.compile(r"\$\{\s*oc\.env\s*:")
@@ -57,6 +59,9 @@ def references(key: str, text: Any) -> list[str]:
 def resolve(tree: dict[str, Any]) -> Resolved:
     pending = {key: value for key, value in walk(tree, "") if _is_pending(value)}
     _refuse_runaways(tree, pending)
+    with suppress(LookupError):
+        plain = _substituted(tree, tree)
+        return Resolved(plain, _as_source(plain))
     values, failures = _resolved(tree, hide_env=False)
     secret = any(_READS_ENV.search(text) for text in pending.values())
     public = _resolved(tree, hide_env=True)[0] if secret else values
@@ -70,6 +75,33 @@ def resolve(tree: dict[str, Any]) -> Resolved:
 
 def _is_pending(value: Any) -> bool:
     return isinstance(value, str) and ("${" in value or value == "???")
+
+
+def _substituted(value: Any, tree: dict[str, Any]) -> Any:
+    """Resolves plain `${key}` references, for which OmegaConf takes two thirds of a sweep's time.
+
+    Raises a LookupError at anything else, so that OmegaConf has the last word.
+    """
+    if isinstance(value, dict | list):
+        return _map(value, "", lambda item, _: _substituted(item, tree))
+    if not _is_pending(value):
+        return value
+    if _is_pending(_PLAIN.sub("", value)) or "\\" in value:
+        raise LookupError(value)
+
+    def found(match: re.Match[str]) -> Any:
+        if (target := select(tree, match[1])) is MISSING:
+            raise LookupError(match[1])
+        return _substituted(target, tree)
+
+    whole = _PLAIN.fullmatch(value)
+    return found(whole) if whole else _PLAIN.sub(lambda match: _as_text(found(match)), value)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise LookupError(value)
+    return str(value)
 
 
 def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, Exception]]:
