@@ -5,7 +5,7 @@ import sys
 import time
 from statistics import median
 
-_ROUNDS = 5
+_ROUNDS = 3
 _CHECK = ["-m", "shapewright", "check"]
 _BASELINE = "import torchrl.envs"
 _ROWS: dict[str, tuple[list[str], float | None]] = {
