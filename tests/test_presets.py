@@ -19,7 +19,8 @@ VARIANTS = {
     "multiwalker": ["agents.walkers=1", "agents.walkers=4"],
     "pursuit": [
         "agents.pursuers=1 env.args.obs_range=1",
-        "env.args={obs_range:4,x_size:9,y_size:12}",
+        # Pursuit looks for ever for a free cell, and 30 evaders may leave none on a small map.
+        "env.args={obs_range:4,x_size:9,y_size:12,n_evaders:5}",
     ],
     "connect_four": ["algorithm.share_parameters=false buffer=agent_rows"],
     "cartpole": ["env.args.max_episode_steps=1"],
