@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shapewright.cli import check, explain, probe, run, schema
+from shapewright.cli import check, explain, probe, report, run, schema
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
 
@@ -13,6 +13,7 @@ _COMMANDS = {
     "check": check.main,
     "explain": explain.main,
     "probe": probe.main,
+    "report": report.main,
     "schema": schema.main,
 }
 _INTERRUPTED = 130

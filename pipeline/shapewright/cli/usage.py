@@ -15,6 +15,7 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright explain CODE                         what a diagnostic means
        shapewright probe ID|module.callable [arg=value] the YAML that declares a live env
        shapewright probe [FILE] [key=value ...]         where a live env differs from its YAML
+       shapewright report DIR                           curves, scores and shapes on one page
        shapewright schema                               a JSON Schema, for editors
 
 FILE is an experiment, laid over the base config. For example:

@@ -1,0 +1,35 @@
+"""`shapewright report`"""
+
+import os
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from shapewright.api.running import runtime_imported
+from shapewright.cli.output import aligned, console, counted
+from shapewright.diagnostics.render import printable
+
+_DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
+
+
+def main(words: Sequence[str]) -> int:
+    parser = ArgumentParser("shapewright report", description=_DESCRIPTION, allow_abbrev=False)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run, or a folder with runs")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write; by default DIR")
+    given = parser.parse_args(words)
+    if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
+        parser.error(printable(f"there is no folder `{given.folder}`"))
+    with runtime_imported():
+        from shapewright.report import plain, write_report
+
+    report = write_report(given.folder, given.out or given.folder)
+    left_out = [run for run in report.runs if not run.counts]
+    scored = len(report.runs) - len(left_out)
+    tail = f", {len(left_out):,} left out:" if left_out else ""
+    console().print(
+        f"{counted(len(report.runs), 'run')} of {counted(len(report.configs), 'config')}: "
+        f"{scored:,} finished{tail}"
+    )
+    rows = [[run.name, run.status, plain(run.reason.partition("\n")[0])] for run in left_out]
+    console().print(*aligned(rows, "  "), *(plain(str(file)) for file in report.files), sep="\n")
+    return 0

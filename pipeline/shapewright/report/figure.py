@@ -1,0 +1,170 @@
+"""The learning curves, drawn by matplotlib."""
+
+import warnings
+from collections.abc import Sequence
+from io import BytesIO
+from math import ceil, nan
+from textwrap import fill
+from typing import Literal
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from shapewright.report.grouping import Config
+from shapewright.report.measures import Measure, Result
+from shapewright.report.text import counted, plain
+
+# The first six are Okabe and Ito's, which stay apart under colour blindness.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5b3a9b", "#6b6b3a")
+_Dashes = Literal["-", "--", "-."]
+_DASHES: tuple[_Dashes, ...] = ("-", "--", "-.")
+_GREY = "#59636e"
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "figure.constrained_layout.h_pad": 0.1,
+    "figure.constrained_layout.w_pad": 0.1,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "axes.labelcolor": _GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8ebee",
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
+}
+_WIDTH, _PANEL_HEIGHT = 11.0, 3.8
+_DPI, _MOST_PIXELS = 160, 16_000
+_LONGEST_LABEL = 300
+
+
+def colour(config: Config) -> str:
+    return _COLOURS[config.number % len(_COLOURS)]
+
+
+def as_png(measures: Sequence[Measure], configs: Sequence[Config]) -> bytes:
+    """Ignores the user's matplotlibrc, which might send the labels through LaTeX."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure, image = _figure(measures, configs), BytesIO()
+        figure.savefig(image, format="png", dpi=min(_DPI, _MOST_PIXELS / figure.get_figheight()))
+    return image.getvalue()
+
+
+def _figure(measures: Sequence[Measure], configs: Sequence[Config]) -> Figure:
+    if not measures:
+        figure = Figure((_WIDTH, 1))
+        figure.text(0.5, 0.5, "No run logged a metric to draw.", ha="center", color=_GREY)
+        return figure
+    figure = Figure((_WIDTH, _PANEL_HEIGHT), layout="constrained")
+    legend_height = _add_legend(figure, _keys(measures, configs))
+    columns = 3 if len(measures) == 3 else min(len(measures), 2)
+    rows = ceil(len(measures) / columns)
+    figure.set_figheight(rows * _PANEL_HEIGHT + legend_height)
+    for place, measure in enumerate(measures, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        names = filter(None, [measure.env, plain(measure.metric)])
+        lines = [fill(_clipped(name), 100 // columns) for name in names]
+        axes.set_title(("\n" if sum(map(len, lines)) > 100 // columns else ": ").join(lines))
+        if any(len(r.curve) > 1 or any(len(s) > 1 for s in r.partial) for r in measure.results):
+            _draw_curves(axes, measure)
+        else:
+            _draw_side_by_side(axes, measure)
+    return figure
+
+
+def _add_legend(figure: Figure, keys: Sequence[Line2D]) -> float:
+    """In as many columns as fit. Gives its height in inches."""
+    for across in (3, 2, 1):
+        legend = figure.legend(handles=keys, loc="outside lower center", ncols=across)
+        box = legend.get_window_extent()
+        if box.width / figure.dpi < _WIDTH - 0.2 or across == 1:
+            break
+        legend.remove()
+    return box.height / figure.dpi
+
+
+def _draw_curves(axes: Axes, measure: Measure) -> None:
+    for result in measure.results:
+        tint, steps, points = colour(result.config), list(result.curve), result.curve.values()
+        low = [nan if point.low is None else point.low for point in points]
+        high = [nan if point.high is None else point.high for point in points]
+        middle = [point.iqm for point in points]
+        if len(steps) == 1:
+            axes.vlines(steps, low, high, color=tint)
+            axes.plot(steps, middle, "o", color=tint)
+        elif steps:
+            axes.fill_between(steps, low, high, color=tint, alpha=0.16, linewidth=0)
+            axes.plot(steps, middle, _dashes(result.config), color=tint, linewidth=1.9, zorder=3)
+        for series in result.partial:
+            values = list(series.values())
+            axes.plot(list(series), values, ":x", color=tint, linewidth=1, markevery=[-1], zorder=4)
+    axes.set_xlabel(measure.unit)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _draw_side_by_side(axes: Axes, measure: Measure) -> None:
+    """Measured only once, the configs would lie on top of each other."""
+    for place, result in enumerate(measure.results):
+        _draw_score(axes, place, result)
+    letters = [result.config.letter for result in measure.results]
+    axes.set_xticks(range(len(letters)), letters, rotation=90 if len(letters) > 26 else 0)
+    axes.set_xlim(-0.6, len(letters) - 0.4)
+    axes.set_xlabel("config (measured once; a small dot is a seed)")
+    axes.grid(False, axis="x")
+
+
+def _draw_score(axes: Axes, place: int, result: Result) -> None:
+    tint = colour(result.config)
+    axes.plot([place + 0.16] * len(result.finals), result.finals, ".", color=tint, alpha=0.55)
+    for series in result.partial:
+        axes.plot([place + 0.16], list(series.values()), "x", color=tint)
+    if score := result.score:
+        axes.plot([place], [score.iqm], "o", color=tint, markersize=7)
+        if score.low is not None and score.high is not None:
+            axes.vlines([place], [score.low], [score.high], color=tint, linewidth=2)
+
+
+def _keys(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D]:
+    """The legend says all that is needed to read the figure away from the page."""
+    keys = [
+        Line2D(
+            [], [], color=colour(each), linestyle=_dashes(each), linewidth=2.5, label=_label(each)
+        )
+        for each in configs
+    ]
+    if any(len(config.finished) > 1 for config in configs):
+        label = "interquartile mean, 95% bootstrap interval"
+        keys.append(Line2D([], [], color=_GREY, linewidth=8, alpha=0.25, label=label))
+    if any(result.partial for measure in measures for result in measure.results):
+        label = "a run that is left out of the mean"
+        keys.append(Line2D([], [], color=_GREY, linestyle=":", marker="x", label=label))
+    return keys
+
+
+def _label(config: Config) -> str:
+    finished = len(config.finished)
+    facts = [counted(finished, "seed")] + ["no interval"] * (finished == 1)
+    if left_out := len(config.runs) - finished:
+        facts.append(f"{left_out} left out")
+    return fill(f"{config.letter}  {_clipped(config.label)}  ({', '.join(facts)})", 100)
+
+
+def _dashes(config: Config) -> _Dashes:
+    return _DASHES[config.number // len(_COLOURS) % len(_DASHES)]
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "…"

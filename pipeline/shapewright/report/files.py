@@ -1,0 +1,129 @@
+"""Reads the files of a run's folder, any of which a kill or a full disk may have spoilt."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import yaml
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from shapewright.tracking import Comparison
+from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
+
+OUTCOME, OVERRIDES = "outcome.json", ".hydra/overrides.yaml"
+MARKS = (PLAN, METRICS, OUTCOME, OVERRIDES)
+"""A folder with any of these is a run."""
+
+T = TypeVar("T")
+
+
+class Axis(BaseModel):
+    name: str
+    size: int
+
+
+class Predicted(BaseModel):
+    batch: tuple[Axis, ...]
+    features: tuple[Axis, ...]
+    dtype: str
+
+
+class Stage(BaseModel):
+    name: str
+    about: str = ""
+    keys: dict[str, Predicted]
+
+
+class Outline(BaseModel):
+    """The little that a report needs of a Plan, so that it reads those of other versions too."""
+
+    config: dict[str, Any]
+    seed: int
+    iterations: int
+    frames_per_batch: int | None = None
+    learning: dict[str, Any]
+    stages: tuple[Stage, ...]
+
+    @property
+    def is_offline(self) -> bool:
+        return any(stage.name == "dataset" for stage in self.stages)
+
+
+class Outcome(BaseModel):
+    status: Literal["running", "finished", "failed", "stopped"]
+    overrides: tuple[str, ...] | None = None
+    frames: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Damage:
+    file: str
+    problem: str
+    is_cut: bool = False
+    """Only the last line is incomplete, as after a kill."""
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.problem}"
+
+
+_METRICS = TypeAdapter(dict[str, Any])
+_COMPARISON = TypeAdapter(Comparison)
+_WORDS = TypeAdapter(tuple[str, ...])
+
+
+class RunFiles:
+    """Gives what can be read, and notes in `damage` what cannot. A missing file is no damage."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.damage: list[Damage] = []
+
+    def plan(self) -> Outline | None:
+        return self._whole(PLAN, lambda data: Outline.model_validate(json.loads(data)))
+
+    def outcome(self) -> Outcome | None:
+        return self._whole(OUTCOME, lambda data: Outcome.model_validate(json.loads(data)))
+
+    def overrides(self) -> tuple[str, ...]:
+        words = self._whole(OVERRIDES, lambda data: _WORDS.validate_python(yaml.safe_load(data)))
+        return words or ()
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._lines(METRICS, _METRICS)
+
+    def trace(self) -> list[Comparison]:
+        return self._lines(TRACE, _COMPARISON)
+
+    def _whole(self, name: str, parse: Callable[[bytes], T]) -> T | None:
+        try:
+            return parse((self._folder / name).read_bytes())
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            problem = f"cannot be read: {error.strerror}"
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "its top"
+            problem = f"is not as expected at {place}: {first['msg']}"
+        except (ValueError, RecursionError, yaml.YAMLError):
+            problem = "cannot be parsed"
+        self.damage.append(Damage(name, problem))
+        return None
+
+    def _lines(self, name: str, kind: TypeAdapter[T]) -> list[T]:
+        lines = self._whole(name, lambda data: data.split(b"\n")) or []
+        rows, spoilt = [], []
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    rows.append(kind.validate_python(json.loads(line)))
+            except (ValueError, RecursionError):
+                spoilt.append(number)
+        if spoilt == [len(lines)]:
+            self.damage.append(Damage(name, "is cut off in its last line", is_cut=True))
+        elif spoilt:
+            self.damage.append(Damage(name, f"cannot be parsed at line {spoilt[0]}"))
+        return rows

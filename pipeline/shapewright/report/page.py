@@ -1,0 +1,63 @@
+"""The page: one file, with no script and nothing to fetch."""
+
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from shapewright.report.figure import colour
+from shapewright.report.flow import flows_of
+from shapewright.report.grouping import Config, grouped, shared_overrides, spelt
+from shapewright.report.measures import LAST, Measure, Result
+from shapewright.report.statistics import RESAMPLES
+from shapewright.report.table import unscored
+from shapewright.report.text import counted, plain, rounded
+
+
+@dataclass(frozen=True)
+class _Table:
+    env: str
+    metrics: list[str]
+    largest: list[float]
+    """Of each metric, the score that is furthest from zero."""
+    rows: list[tuple[Config, list[Result | None]]]
+
+
+def as_html(title: str, measures: Sequence[Measure], configs: Sequence[Config], png: bytes) -> str:
+    jinja = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.filters.update(
+        colour=colour, counted=counted, plain=plain, rounded=rounded, unscored=unscored
+    )
+    runs = [(config, run) for config in configs for run in config.runs]
+    measured = {result.config.number for measure in measures for result in measure.results}
+    return jinja.get_template("page.html.jinja").render(
+        title=title,
+        configs=configs,
+        runs=runs,
+        statuses=Counter(run.status for _, run in runs),
+        troubled=[(config, run) for config, run in runs if run.reason],
+        shared=spelt(shared_overrides([run for _, run in runs])),
+        png=b64encode(png).decode(),
+        measures=measures,
+        tables=[_table(alike) for alike in grouped(measures, lambda m: (m.env, m.unit)).values()],
+        unmeasured=[config for config in configs if config.number not in measured],
+        flows=flows_of(configs),
+        last=LAST,
+        resamples=f"{RESAMPLES:,}",
+    )
+
+
+def _table(measures: Sequence[Measure]) -> _Table:
+    columns = [{result.config.number: result for result in each.results} for each in measures]
+    configs = {number: result.config for column in columns for number, result in column.items()}
+    rows = [(configs[n], [column.get(n) for column in columns]) for n in sorted(configs)]
+    largest = [max((abs(r.score.iqm) for r in m.results if r.score), default=0) for m in measures]
+    return _Table(measures[0].env, [measure.metric for measure in measures], largest, rows)

@@ -1,0 +1,56 @@
+"""Reads a folder of runs, and writes the report's three files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.report.figure import as_png
+from shapewright.report.grouping import Config, configs_of
+from shapewright.report.measures import measures_of
+from shapewright.report.page import as_html
+from shapewright.report.runs import Run, find_runs
+from shapewright.report.table import as_csv
+from shapewright.report.text import plain
+
+
+@dataclass(frozen=True)
+class Written:
+    files: tuple[Path, ...]
+    configs: tuple[Config, ...]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for config in self.configs for run in config.runs]
+
+
+def write_report(folder: Path, out: Path) -> Written:
+    """Raises a Fault if `folder` holds no run, or if `out` cannot be written to."""
+    runs = find_runs(folder)
+    if not runs:
+        raise Fault(
+            FOLDER_UNUSABLE(
+                plain(f"`{folder}` holds no run"),
+                notes=["a run is a folder with `plan.json`, `metrics.jsonl` or `outcome.json`"],
+                help="name a run, a sweep, or a folder above them, such as `outputs` or `multirun`",
+            )
+        )
+    configs = configs_of(runs)
+    measures = measures_of(configs)
+    png = as_png(measures, configs)
+    page = as_html("/".join(folder.resolve().parts[1:][-2:]), measures, configs, png)
+    contents = {
+        out / "report.html": page.encode(errors="backslashreplace"),
+        out / "curves.png": png,
+        out / "scores.csv": as_csv(measures, configs).encode(),
+    }
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for path, content in contents.items():
+            path.write_bytes(content)
+    except OSError as error:
+        message = f"the report cannot be written to `{error.filename or out}`: {error.strerror}"
+        raise Fault(
+            FOLDER_UNUSABLE(plain(message), help="name another folder with `--out`")
+        ) from None
+    return Written(tuple(contents), tuple(configs))
