@@ -11,7 +11,7 @@ from statistics import fmean
 from tensordict import TensorDictBase
 
 import shapewright
-from shapewright.api.running import runtime_imported
+from shapewright.api.job import runtime_imported
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
 from shapewright.tracking import Sink
@@ -34,7 +34,7 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     with Training(report.plan, Sink()) as run:
         metrics = list(run)
         seconds = time.perf_counter() - start
-        for group, returns in run.evaluate(random, _RANDOM_EPISODES).items():
+        for group, returns in run.team.evaluate(random, _RANDOM_EPISODES).items():
             name = f"{group}/return"
             trained = fmean(
                 [each[name] for each in metrics if name in each][-max(1, len(metrics) // 6) :]
@@ -45,21 +45,21 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
                 f"training {trained:.2f}, greedy {greedy:.2f}, {seconds:.0f} s",
                 flush=True,
             )
-        if report.plan.env.source.turn_based:
+        if report.plan.env and report.plan.env.source.turn_based:
             wins = fmean(_wins(run, random, seat) for seat in (0, 1))
             print(f"{title}: wins {wins:.1%} of {2 * _GAMES} games against random play")
 
 
 def _wins(run: Training, random: RandomPolicy, seat: int) -> float:
     """The share of games that the greedy policy wins from one seat of a two-player game."""
-    (group,) = run.learners
+    (group,) = run.team.learners
 
     def act(now: TensorDictBase) -> TensorDictBase:
-        best = run.policy.forward(now.copy(), explore=False).get((group, "action"))
+        best = run.team.policy.forward(now.copy(), explore=False).get((group, "action"))
         random(now).get((group, "action"))[:, seat] = best[:, seat]
         return now
 
-    return (run.evaluate(act, _GAMES)[group][:, seat] > 0).double().mean().item()
+    return (run.team.evaluate(act, _GAMES)[group][:, seat] > 0).double().mean().item()
 
 
 if __name__ == "__main__":

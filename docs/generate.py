@@ -7,16 +7,9 @@ from typing import Any
 
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.schema import documentation, experiment_schema
-from shapewright.checker.sections import (
-    BufferSection,
-    CollectorSection,
-    EnvSection,
-    EvalSection,
-    TopLevel,
-)
-from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
+from shapewright.checker.sections import SETTINGS, EnvSection, TopLevel
+from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
 from shapewright.registry import all_codes, components
-from shapewright.tracking.settings import LoggerSection
 
 _NOTICE = "<!-- Written by docs/generate.py from the source. -->"
 _FAMILIES = {
@@ -25,6 +18,7 @@ _FAMILIES = {
     "S3": "Algorithms and models",
     "S4": "Counts",
     "S5": "At run time",
+    "S6": "Datasets",
 }
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"string": "text", "boolean": "true or false", "object": "mapping"}
@@ -54,15 +48,13 @@ def _options() -> Iterator[str]:
     sections: dict[str, type[Options]] = {
         "Top level": TopLevel,
         "`env`": EnvSection,
-        "`collector`": CollectorSection,
-        "`buffer`": BufferSection,
-        "`eval`": EvalSection,
-        "`logger`": LoggerSection,
+        **{f"`{name}`": section for name, section in SETTINGS.items()},
     }
     for heading, section in sections.items():
         yield f"\n## {heading}"
         yield from _table(section)
     yield from _choices("`env.library`", components(EnvAdapter))
+    yield from _choices("`dataset.format`", components(DatasetFormat))
     yield from _choices("`kind` of a spec", KINDS)
     keys = f"Each also takes `keys`. {documentation(Transform)['keys']}"
     yield from _choices("`type` of a transform", components(Transform), keys)

@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shapewright.api import check, run
+    from shapewright.api import check, load, resume, run
     from shapewright.diagnostics import Fault
     from shapewright.runtime import ShapeSafeBuffer
 
-__all__ = ["Fault", "ShapeSafeBuffer", "check", "run"]
+__all__ = ["Fault", "ShapeSafeBuffer", "check", "load", "resume", "run"]
 
 _IMPORTED = time.monotonic()
-_HOMES = {"check": "api", "run": "api", "Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
+_HOMES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
 
 
 def __getattr__(name: str) -> Any:

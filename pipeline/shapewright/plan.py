@@ -1,9 +1,11 @@
 """The Plan: all that the checker proved, and all that the runtime is told."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
 from shapewright.shapes import Spec, Specs
+from shapewright.shapes.batches import for_envs
+from shapewright.shapes.keys import following
 
 Device = Literal["cpu", "cuda", "auto"]
 
@@ -22,6 +24,8 @@ class Step(Frozen):
 
     stage: str
     recipe: Recipe
+    is_pure: bool
+    """Whether it can take a dataset's steps all at once."""
 
 
 class EnvPlan(Frozen):
@@ -29,7 +33,9 @@ class EnvPlan(Frozen):
     patterns: dict[str, tuple[str, ...]]
     """Which agents form each group, as globs over their names."""
     simulator: Recipe
-    recipe: Recipe
+    drawing: dict[str, Any]
+    """The arguments with which it can be filmed."""
+    lends: bool
 
 
 class BufferPlan(Frozen):
@@ -40,10 +46,41 @@ class BufferPlan(Frozen):
     recipe: Recipe
 
 
+class DataSource(Frozen):
+    """How a dataset's files are read. The options are documented in the `dataset` section."""
+
+    path: str
+    """As it was found, so that it holds from any folder."""
+    files: dict[str, str]
+    """Each file's whole path, and its format."""
+    readers: dict[str, Recipe]
+    """By format."""
+    policies: dict[str, str]
+    actions: Literal["env", "normalised"]
+    clip_actions: bool
+    unpack_limit: int
+
+
+class DatasetPlan(Frozen):
+    source: DataSource
+    steps: int
+    is_counted: bool
+    """Whether every row has been read. If not, `steps` is a guess from the head of the data."""
+    held_out: float
+    updates: int
+    """In each iteration."""
+
+
+class CheckpointPlan(Frozen):
+    every: int
+    keep: int
+
+
 class EvalPlan(Frozen):
     episodes: int
     every: int | None
     max_steps: int
+    score: str | None
 
 
 class Plan(Frozen):
@@ -53,9 +90,12 @@ class Plan(Frozen):
     frames_per_batch: int
     iterations: int
     stages: tuple[Stage, ...]
-    env: EnvPlan
+    env: EnvPlan | None
+    """None for `env.library: none`."""
     transforms: tuple[Step, ...]
-    collector: Recipe
+    collector: Recipe | None
+    dataset: DatasetPlan | None
+    """It takes the collector's place. A frame is then a row of a sample."""
     buffers: tuple[BufferPlan, ...]
     buffer_bytes: int
     """What the buffers allocate at the start. Each episode that they hold adds one observation."""
@@ -63,6 +103,7 @@ class Plan(Frozen):
     """They run on every sample, and on what the policy reads, so that the two agree."""
     learning: dict[str, Learning]
     evaluation: EvalPlan
+    checkpoint: CheckpointPlan
     config: dict[str, Any]
     """The resolved config. Here and in recipes, `${oc.env:...}` stands unread."""
 
@@ -70,5 +111,26 @@ class Plan(Frozen):
     def total_frames(self) -> int:
         return self.iterations * self.frames_per_batch
 
+    @property
+    def envs(self) -> int:
+        return self.specs("env")[following("done")].shape[0]
+
+    def is_due(self, frames: int, every: int | None) -> bool:
+        """After an iteration: an interval fires when it is passed, not only hit, and at the end."""
+        return frames == self.total_frames or bool(every and frames % every < self.frames_per_batch)
+
     def specs(self, stage: str) -> Specs:
         return {each.name: each.keys for each in self.stages}[stage]
+
+    def for_envs(self, count: int, *, drawn: bool = False) -> Self:
+        """The Plan for acting in another number of envs, perhaps ones that can be filmed."""
+        stages = [
+            Stage(name=each.name, about=each.about, keys=for_envs(each.keys, count))
+            for each in self.stages
+        ]
+        env = self.env
+        if env:
+            args = {**env.source.args, **(env.drawing if drawn else {})}
+            source = env.source.model_copy(update={"envs": count, "args": args})
+            env = env.model_copy(update={"source": source})
+        return self.model_copy(update={"stages": tuple(stages), "env": env})

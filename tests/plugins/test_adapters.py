@@ -28,7 +28,7 @@ TINY = [
 
 
 def declared(target, **args):
-    text, problems = declaration(EnvSource(id=None, target=target, args=args, beside=None))
+    text, problems = declaration(EnvSource(id=None, target=target, args=args))
     assert problems == []
     return text
 
@@ -99,7 +99,7 @@ def test_every_corner_of_an_action_with_uneven_bounds_can_be_reached():
 
 
 def test_a_turn_based_game_that_is_wrapped_for_torchrl_is_refused():
-    source = EnvSource(id=None, target="torchrl_envs.wrapped_game", args={}, beside=None)
+    source = EnvSource(id=None, target="torchrl_envs.wrapped_game", args={})
     text, (problem,) = declaration(source)
     assert "library: torchrl" in text
     assert "left without a done flag, and is back at step 2" in problem.message

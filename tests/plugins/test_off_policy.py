@@ -84,7 +84,7 @@ def test_the_mask_holds_in_the_warm_up_in_exploration_and_in_evaluation(name):
 def test_a_target_takes_no_illegal_actions_value(name, loss):
     """Rewards are 0, gamma is a half, and Q is 1 for the legal action and 100 for the others."""
     with only_the_first_is_legal(name, "algorithm.gamma=0.5", "model.hidden=[]") as run:
-        state = run.learners["team"].loss.state_dict()
+        state = run.team.learners["team"].loss.state_dict()
         for key, tensor in state.items():
             if isinstance(tensor, torch.Tensor) and key.endswith(("weight", "bias")):
                 tensor[:] = torch.tensor([1.0, 100, 100]) if key.endswith("bias") else 0
@@ -110,7 +110,7 @@ def test_dead_rows_enter_no_loss(name, action):
             ]:
                 sample[key][dead] += junk
             sample["team", "action"][dead] = (12 if "low" in action else 1) + junk // 5
-            found = run.learners["team"].update(sample)
+            found = run.team.learners["team"].update(sample)
         return {name: value for name, value in found.items() if name != "td_error"}
 
     torch.testing.assert_close(losses(0), losses(5))
@@ -123,7 +123,7 @@ def test_a_mixer_bootstraps_an_agent_that_is_truncated_while_the_other_plays_on(
     with training(
         config, "algorithm=vdn", "algorithm={gamma:1,updates:1}", "model.hidden=[]"
     ) as run:
-        for key, tensor in run.learners["team"].loss.state_dict().items():
+        for key, tensor in run.team.learners["team"].loss.state_dict().items():
             if isinstance(tensor, torch.Tensor) and key.endswith(("weight", "bias")):
                 tensor[:] = 100 * key.endswith("bias")
         (metrics,) = run

@@ -56,7 +56,7 @@ def test_every_mix_of_kaz_meets_torchrls_own_check(archers, knights):
     mix = [f"agents.archers={archers}", f"agents.knights={knights}", "collector.num_envs=1"]
     with training(None, *mix) as run:
         check_env_specs(run.env)
-        assert set(run.learners) == {
+        assert set(run.team.learners) == {
             n for n, c in [("archers", archers), ("knights", knights)] if c
         }
 

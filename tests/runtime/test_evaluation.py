@@ -39,9 +39,9 @@ def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():
 
         def act(now):
             seen.append(now["team", "observation"][0, 0, 1].item())
-            return run.policy(now)
+            return run.team.policy(now)
 
-        run.evaluate(act, 1)
+        run.team.evaluate(act, 1)
     deviation = (standardiser.squares[1] / standardiser.count).sqrt()
     assert seen == pytest.approx(
         [((step - standardiser.mean[1]) / deviation).item() for step in range(5)], abs=1e-5

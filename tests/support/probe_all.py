@@ -6,7 +6,7 @@ from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import shapewright
-from shapewright.api.running import runtime_imported
+from shapewright.api.job import runtime_imported
 from shapewright.cli import main
 
 

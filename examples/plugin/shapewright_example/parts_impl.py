@@ -10,8 +10,9 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.component import EnvSource
-from shapewright.runtime import Feed, Learner, Outcome, Registry, Setup, Simulator, make_env
+from shapewright.runtime import Feed, Learner, Setup
 from shapewright.shapes import Axis, Spec, Specs
+from shapewright.simulation import Outcome, Registry, Simulator, make_env
 
 
 class LinearNetwork(nn.Module):
@@ -31,6 +32,9 @@ class BanditLearner(Learner):
         self.setup = setup
         self.network = setup.network("pay", writes="pay", shared=True)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr)
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"network": self.network, "optimiser": self.optimiser}
 
     @torch.no_grad()
     def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:

@@ -26,6 +26,8 @@ class Report:
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None = None
     """Set where one config was checked and it has no error."""
+    remarks: tuple[str, ...] = ()
+    """How much of each dataset was read."""
 
     @property
     def ok(self) -> bool:
@@ -105,16 +107,18 @@ def config_files(folder: Path) -> list[Path]:
 
 def check_all(subjects: Iterable[Subject]) -> Report:
     found: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
-    configs, last = 0, None
+    configs, last, remarks = 0, None, []
     for subject in subjects:
         for name, last in _verdicts(subject):
             configs += 1
+            remarks += [last.remark] if last.remark else []
             for diagnostic in last.diagnostics:
                 place = diagnostic.origin if diagnostic.file or not diagnostic.keys else None
                 cause = (diagnostic.code, diagnostic.keys or diagnostic.message, place)
                 found.setdefault(cause, (diagnostic, []))[1].append(name)
     diagnostics = tuple(_counted(first, names, configs) for first, names in found.values())
-    return Report(configs, diagnostics, last.plan if last and configs == 1 else None)
+    plan = last.plan if last and configs == 1 else None
+    return Report(configs, diagnostics, plan, tuple(dict.fromkeys(remarks)))
 
 
 def verdict_on(loader: Loader, overrides: Sequence[str]) -> Verdict:
@@ -164,7 +168,8 @@ def _is_preset(file: Path) -> bool:
 def _choosing(loader: Loader, group: str, name: str) -> list[list[str]]:
     """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check.
 
-    A preset that does not fit the default env is checked with the first env that it does fit.
+    A preset that does not fit the default env is checked with the first env or experiment
+    that it does fit.
     """
     if group == "tuned":
         for algorithm in loader.presets("algorithm"):
@@ -173,7 +178,8 @@ def _choosing(loader: Loader, group: str, name: str) -> list[list[str]]:
     choice = f"{group}={name}"
     if group in OVERLAYS:
         return [] if choice == "env=custom" else [[choice]]
-    partners = [[choice], *([f"env={env}", choice] for env in loader.presets("env"))]
+    others = [f"{each}={name}" for each in ("env", "experiment") for name in loader.presets(each)]
+    partners = [[choice], *([other, choice] for other in others)]
     return [next((each for each in partners if verdict_on(loader, each).plan), [choice])]
 
 

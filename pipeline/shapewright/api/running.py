@@ -1,44 +1,22 @@
-"""Checks a config, then trains it in a folder that Hydra has made."""
+"""Starts a run in a folder that Hydra has made, or goes on with one."""
 
-import logging
-import os
-import time
+import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
-import shapewright
 from shapewright.api.checking import Argument, split
-from shapewright.checker import Verdict, check_config
-from shapewright.checker.counts import TOO_BIG
+from shapewright.api.differences import refuse_differences
+from shapewright.api.folder import Outcome, RunFolder, claim, locked, refuse_results
+from shapewright.api.job import Job, Result, Warn, admitted
+from shapewright.checker import Verdict
 from shapewright.config import Config, Loader
-from shapewright.config.launch import Launch
+from shapewright.config.launch import Assignment, Launch
+from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE, MACHINE_LACKS
 from shapewright.plan import Plan
-from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
+from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS
-from shapewright.tracking.wandb_sink import WandbSink
-
-Warn = Callable[[Diagnostic], None]
-
-_clock_starts = [shapewright._IMPORTED]
-"""The first run of a process counts its start-up. A later one starts its own clock."""
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run."""
-
-    folder: Path
-    plan: Plan
-    metrics: tuple[Metrics, ...]
-    """The lines of `metrics.jsonl`."""
-    wandb: str | None
-    """The W&B run's URL, or its folder when offline."""
 
 
 def run(*arguments: Argument, config_dir: str | Path | None = None) -> Result:
@@ -50,93 +28,78 @@ def run(*arguments: Argument, config_dir: str | Path | None = None) -> Result:
     if len(paths) > 1:
         raise ValueError(f"a run takes one experiment file, not {len(paths)}")
     loader = Loader(paths[0] if paths else None, Path(config_dir) if config_dir else None)
+    return started(loader, overrides, warn_in_python)
+
+
+def resume(folder: str | Path, *overrides: str) -> Result:
+    """Goes on with a run from its last whole checkpoint."""
+    return resumed(RunFolder(Path(folder).absolute()), overrides, warn_in_python)
+
+
+def started(
+    loader: Loader, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+) -> Result:
+    def job(assignment: Assignment) -> Result:
+        # Only now can `${hydra:...}` be resolved.
+        config = loader.compose([*assignment.hydras, *assignment.overrides])
+        verdict, folder = admitted(config), RunFolder(assignment.folder)
+        assert verdict.plan is not None
+        with locked(folder.path):
+            refuse_results(folder.path)
+            folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)))
+            return Job(folder, warn, watchers).train(config, verdict)
+
     for diagnostic in admitted(loader.compose(overrides)).diagnostics:
-        _warn(diagnostic)
+        warn(diagnostic)
     launch = Launch(loader, overrides)
     claim(launch.folder)
-    return launch.run(partial(job, warn=_warn))
+    return launch.run(job)
 
 
-def admitted(config: Config) -> Verdict:
-    """The verdict on a config that may run on this machine, or a Fault."""
-    verdict = check_config(config)
-    diagnostics = for_running(verdict.diagnostics)
-    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
-        raise Fault(*diagnostics)
-    return verdict
+def resumed(
+    folder: RunFolder, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+) -> Result:
+    folder.outcome()
+    with locked(folder.path):
+        if result := finished(folder, overrides):
+            return result
+        return Job(folder, warn, watchers).train(*rechecked(folder, overrides, folder.plan()))
 
 
-def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """What `check` only warns of, since it may be on another machine, stops a run."""
-    return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
-
-
-def claim(folder: Path | None) -> None:
-    """Makes sure that results can go there and overwrite none, before Hydra writes anything."""
-    if folder is None:
-        return
+def finished(folder: RunFolder, overrides: Sequence[str]) -> Result | None:
+    """The run's result, if there is nothing left to do."""
+    earlier = folder.plan()
+    if earlier is None or folder.outcome().status != "finished":
+        return None
+    if overrides:
+        _, verdict = rechecked(folder, overrides, earlier)
+        if verdict.plan and verdict.plan.iterations != earlier.iterations:
+            return None
     try:
-        if any(
-            path.stat().st_size
-            for pattern in (METRICS, f"*/{METRICS}")
-            for path in folder.glob(pattern)
-        ):
-            message = f"`{folder}` holds the results of another run"
-            raise Fault(FOLDER_UNUSABLE(message, help="name a new folder, or remove this one"))
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise Fault(FOLDER_UNUSABLE(f"`{nearest}` is not a folder that can be written to"))
+        lines = (folder.path / METRICS).read_text(encoding="utf-8").splitlines()
+        metrics = tuple(map(json.loads, lines))
+    except (OSError, ValueError):
+        return None  # the checkpoint has them too
+    return Result(folder.path, earlier, metrics, None) if len(lines) == earlier.iterations else None
 
 
-def job(config: Config, folder: Path, *, warn: Warn, watchers: Sequence[Sink] = ()) -> Result:
-    """Checks again, since an adaptive sweeper's point has not been seen before."""
-    started = _clock_starts.pop() if _clock_starts else time.monotonic()
-    verdict = admitted(config)
-    plan, logger = verdict.plan, verdict.logger
-    assert plan is not None
-    assert logger is not None
-    claim(folder)
-    wandb = WandbSink(folder, logger, warn)
-    tracker = Tracker(
-        [JsonlSink(folder), *([wandb] * (logger.mode != "disabled")), *watchers], warn
-    )
-    history: list[Metrics] = []
-    with runtime_imported():
-        from shapewright.runtime.training import Training
-    tracker.open(plan)
-    failed = True
-    try:
-        with Training(plan, tracker, folder) as training:
-            for metrics in training:
-                seconds = round(time.monotonic() - started, 3)
-                history.append({"frames": metrics["frames"], "seconds": seconds, **metrics})
-                tracker.metrics(history[-1])
-        failed = False
-    except Fault as fault:
-        raise Fault(*map(config.locate, fault.diagnostics)) from fault.__cause__
-    finally:
-        tracker.close(failed=failed)
-    return Result(folder, plan, tuple(history), None if wandb in tracker.broken else wandb.location)
+def rechecked(
+    folder: RunFolder, overrides: Sequence[str], earlier: Plan | None
+) -> tuple[Config, Verdict]:
+    """The saved config under further overrides, or a Fault if that is another experiment."""
+    config = folder.config(overrides)
+    verdict = admitted(config, earlier.dataset.steps if earlier and earlier.dataset else None)
+    assert verdict.plan is not None
+    if earlier is None:
+        return config, verdict
+    old, new = (plan.buffers[0].recipe["capacity"] for plan in (earlier, verdict.plan))
+    is_derived = config.value("buffer.capacity") in (MISSING, None) and not earlier.dataset
+    if old < new and is_derived and verdict.plan.iterations > earlier.iterations:
+        # The default follows the length of the run, but the saved buffer keeps its size.
+        return rechecked(folder, [*overrides, f"buffer.capacity={old}"], earlier)
+    refuse_differences(earlier, verdict.plan)
+    return config, verdict
 
 
-@contextmanager
-def runtime_imported() -> Iterator[None]:
-    """For the block that first imports torch. Keeps the libraries quiet from then on."""
-    # pygame greets on import, probes for sound, and would take over SIGTERM.
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        message = f"this needs the package `{error.name}`, which is not installed"
-        raise Fault(
-            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
-        ) from None
-    logging.getLogger("torchrl").setLevel(logging.WARNING)
-
-
-def _warn(diagnostic: Diagnostic) -> None:
+def warn_in_python(diagnostic: Diagnostic) -> None:
     warnings.warn(str(Fault(diagnostic)), stacklevel=3)

@@ -102,7 +102,8 @@ class Chain:
             real = all(any(under(leaf, name) for leaf in before) for name in touched)
             self._unknown |= touched if real and transform.in_place else {_EVERYTHING}
             return None
-        step = Step(stage=key, recipe=transform.recipe(before, self.specs))
+        made = transform.recipe(before, self.specs)
+        step = Step(stage=key, recipe=made, is_pure=transform.is_pure)
         return Link(transform.name, step, self.specs)
 
 

@@ -1,12 +1,11 @@
 """The arithmetic of frames and rows, between the collector and the buffer."""
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from math import prod
 
+from shapewright import machine
 from shapewright.checker.findings import Findings
-from shapewright.checker.sections import BufferSection, CollectorSection
+from shapewright.checker.sections import BufferSection, CollectorSection, DatasetSection
 from shapewright.diagnostics import Code, Size, listing
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.shapes import BATCH, ENV, TIME, Axis
@@ -55,8 +54,14 @@ class Counts:
     """The `time` of one collected batch."""
     held: Axis
     """The `time` of the buffer."""
+    held_envs: int
+    """The `env` of the buffer. A dataset's episodes lie end to end, as if of one env."""
     sampling: Sampling
+    frames: int
+    """Those of an iteration."""
     iterations: int
+    updates: int = 0
+    """Offline, those of an iteration."""
 
 
 def check_counts(
@@ -95,21 +100,72 @@ def check_counts(
         message = f"an on-policy algorithm uses only the newest {frames} of {capacity} frames"
         findings.add(UNUSED(message, _CAPACITY, _FRAMES, help=fix))
 
+    usable = frames if on_policy else max(frames, capacity - capacity % envs)
+    return Counts(
+        envs=Axis(ENV, envs, _ENVS),
+        steps=Axis(TIME, max(1, frames // envs), _FRAMES),
+        held=Axis(TIME, max(1, capacity // envs), _CAPACITY),
+        held_envs=envs,
+        sampling=_sampling(
+            findings, buffer, roster, usable, envs, on_policy=on_policy, is_recurrent=is_recurrent
+        ),
+        frames=frames,
+        iterations=-(-collector.total_frames // frames),
+    )
+
+
+def check_offline_counts(
+    findings: Findings,
+    dataset: DatasetSection,
+    buffer: BufferSection,
+    roster: dict[str, Axis],
+    envs: Axis,
+    *,
+    steps: int,
+    is_counted: bool,
+) -> Counts:
+    """Rows are drawn with replacement, so a sample may well be larger than a small dataset."""
+    least = max(steps, buffer.batch_size or 1, buffer.slice_len or 1, buffer.n_step)
+    capacity = buffer.capacity or least
+    if is_counted and capacity < steps:
+        message = f"a capacity of {capacity:,} frames cannot hold the dataset's {steps:,} steps"
+        fix = "leave it out; for a dataset beyond memory, use `buffer.storage: disk`"
+        findings.reject(TOO_SMALL(message, _CAPACITY, help=fix))
+    sampling = _sampling(findings, buffer, roster, capacity, 1, on_policy=False, is_recurrent=False)
+    updates = min(dataset.log_every, dataset.updates)
+    return Counts(
+        envs=envs,
+        steps=Axis(TIME, 1),
+        held=Axis(TIME, capacity, _CAPACITY),
+        held_envs=1,
+        sampling=sampling,
+        frames=updates * prod(axis.size for axis in sampling.rows),
+        iterations=-(-dataset.updates // updates),
+        updates=updates,
+    )
+
+
+def _sampling(
+    findings: Findings,
+    buffer: BufferSection,
+    roster: dict[str, Axis],
+    usable: int,
+    envs: int,
+    *,
+    on_policy: bool,
+    is_recurrent: bool,
+) -> Sampling:
+    """`usable` is how many frames there are to draw from."""
     fewest = min(roster.values(), key=lambda axis: axis.size, default=None)
     agents = fewest if buffer.agent_rows else None
-    usable = frames if on_policy else max(frames, capacity - capacity % envs)
     rows = usable * (agents.size if agents else 1)
-    is_sliced = buffer.sampler == "slice" or (
+    is_sliced = buffer.sampler == "slice" or bool(
         not buffer.sampler and (buffer.slice_len or is_recurrent)
     )
-    length = _check_windows(findings, buffer, max(1, usable // envs), is_sliced=bool(is_sliced))
+    length = _check_windows(findings, buffer, max(1, usable // envs), is_sliced=is_sliced)
     batch_size = buffer.batch_size or max(1, min(_DEFAULT_BATCH_SIZE, rows) // length) * length
-    if (
-        buffer.batch_size
-        and batch_size > rows
-        and findings.is_sound("buffer.layout")
-        and findings.is_sound("agents")
-    ):
+    is_known = findings.is_sound("buffer.layout") and findings.is_sound("agents")
+    if buffer.batch_size and batch_size > rows and is_known:
         whole, limit = ("a batch", _FRAMES) if on_policy else ("the buffer", _CAPACITY)
         findings.add(
             TOO_SMALL(
@@ -123,20 +179,12 @@ def check_counts(
                 help=f"set `{_BATCH_SIZE}` to {rows} or less",
             )
         )
-    return Counts(
-        envs=Axis(ENV, envs, _ENVS),
-        steps=Axis(TIME, max(1, frames // envs), _FRAMES),
-        held=Axis(TIME, max(1, capacity // envs), _CAPACITY),
-        sampling=Sampling(
-            (
-                Axis(BATCH, max(1, batch_size // length), _BATCH_SIZE),
-                *[Axis(TIME, length, _SLICE)] * bool(is_sliced),
-            ),
-            agent_rows=buffer.agent_rows,
-            weighted=buffer.sampler == "prioritized",
-            discounted=not on_policy,
-        ),
-        iterations=-(-collector.total_frames // frames),
+    batch = Axis(BATCH, max(1, batch_size // length), _BATCH_SIZE)
+    return Sampling(
+        (batch, *[Axis(TIME, length, _SLICE)] * is_sliced),
+        agent_rows=buffer.agent_rows,
+        weighted=buffer.sampler == "prioritized",
+        discounted=not on_policy,
     )
 
 
@@ -178,7 +226,7 @@ def _check_windows(
 
 
 def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> None:
-    memory = machine_memory()
+    memory = machine.memory()
     if memory and buffer_bytes + batch_bytes > memory:
         findings.add(
             TOO_BIG(
@@ -189,14 +237,3 @@ def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> Non
                 help=f"lower `{_CAPACITY}` or `{_FRAMES}`, or use `buffer.storage: disk`",
             )
         )
-
-
-def machine_memory() -> int | None:
-    """Physical memory, or the container's limit if that is lower."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(ValueError, OSError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits, default=None)

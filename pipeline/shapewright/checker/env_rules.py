@@ -5,10 +5,10 @@ from difflib import get_close_matches
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import MISSING_KEY, choose, missing_key, read_options, wrong_value
 from shapewright.checker.roster import check_single_agent
-from shapewright.checker.sections import EnvSection
+from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.config import Config
-from shapewright.config.merging import ALIAS, children
+from shapewright.config.merging import ALIAS, MISSING, children
 from shapewright.diagnostics import Code, Fault, Size
 from shapewright.registry import components
 from shapewright.shapes import Axis
@@ -31,6 +31,10 @@ UNACCOUNTED = Code(
 
 
 def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> EnvAdapter | None:
+    if env.library == NO_ENV:
+        if findings.config.value("dataset") in (MISSING, None):
+            wrong_value(findings, "env.library", "there is no `dataset` to learn from either")
+        return None
     adapter = choose(findings, components(EnvAdapter), "env.library")
     _check_name(findings, env)
     if adapter and env.id and not env.target and not adapter.has_registry:
@@ -50,7 +54,7 @@ def source_of(config: Config, env: EnvSection, envs: int) -> EnvSource:
         id=str(public["id"]) if env.id else None,
         target=public["target"] if env.target else None,
         args=public.get("args") or {},
-        beside=config.beside,
+        folders=config.folders,
         envs=envs,
         turn_based=env.turn_based,
     )

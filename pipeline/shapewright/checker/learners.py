@@ -31,10 +31,12 @@ class Choice(NamedTuple, Generic[C]):
 class Learners:
     """`algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups."""
 
-    def __init__(self, findings: Findings, roster: dict[str, Axis]) -> None:
+    def __init__(self, findings: Findings, roster: dict[str, Axis], *, offline: bool) -> None:
         self._findings = findings
         self._roster = roster
-        self._algorithms = self._read(Algorithm, "algorithm")
+        self._offline = offline
+        read = self._read(Algorithm, "algorithm")
+        self._algorithms = {group: each for group, each in read.items() if self._has_data(each)}
         self._models = self._read(Model, "model")
 
     @property
@@ -48,7 +50,7 @@ class Learners:
     @property
     def gammas(self) -> dict[str, float]:
         chosen = {group: choice.component for group, choice in self._algorithms.items()}
-        return {group: each.gamma for group, each in chosen.items() if isinstance(each, OffPolicy)}
+        return {group: each.discount for group, each in chosen.items() if not each.on_policy}
 
     def fit(self, declared: Specs, buffer: BufferSection, frames: int, *, turn_based: bool) -> bool:
         """Reports what does not go together. None of it depends on the transforms."""
@@ -72,18 +74,31 @@ class Learners:
             self._findings.add(problem)
         return not problems
 
-    def plan(self, specs: Specs, buffer: BufferSection) -> dict[str, Learning]:
+    def plan(self, specs: Specs, buffer: BufferSection, updates: int) -> dict[str, Learning]:
         learning = {}
         for name, agents in self._roster.items():
             if name in self._algorithms and name in self._models:
                 model, sections = self._models[name]
                 with self._findings.catching(sections[-1]):
-                    group = Group(name, agents, specs, buffer.agent_rows, model)
+                    group = Group(name, agents, specs, buffer.agent_rows, model, updates)
                     learning[name] = self._algorithms[name].component.learning(group)
                     for network in learning[name].networks.values():
                         for diagnostic in model.review(network.inputs):
                             self._findings.add(diagnostic.within(sections[-1]))
         return learning
+
+    def _has_data(self, choice: Choice[Algorithm]) -> bool:
+        algorithm = choice.component
+        if algorithm.offline != self._offline:
+            others = _known_as(lambda each: each.offline == self._offline)
+            message, fix = (
+                ("cannot learn from a dataset", f"use {others}")
+                if self._offline
+                else ("learns from a dataset, and there is none", "set `dataset.path`")
+            )
+            keys = [*choice.at(), *["dataset.path"] * self._offline]
+            self._findings.add(UNFIT(f"{algorithm.title} {message}", *keys, help=fix))
+        return algorithm.offline == self._offline
 
     def _read(self, family: type[C], section: str) -> dict[str, Choice[C]]:
         findings, choices = self._findings, components(family)
@@ -121,7 +136,7 @@ class Learners:
             option for option, is_set in replayed.items() if is_set and algorithm.on_policy
         ):
             message = f"{name} is on-policy, so it cannot use `{option}: {getattr(buffer, option)}`"
-            fix = f"remove it, or use {_known_as(lambda each: not each.on_policy)}"
+            fix = f"remove it, or use {_known_as(lambda each: issubclass(each, OffPolicy))}"
             yield UNFIT(message, f"buffer.{option}", *choice.at(), help=fix)
 
 
@@ -136,7 +151,8 @@ def _against_action(
 
         def fits(each: type[Algorithm]) -> bool:
             refusal = each.model_construct().refuses(action, turn_based=turn_based)
-            return each is not type(algorithm) and action.kind in each.action_kinds and not refusal
+            is_rival = each is not type(algorithm) and each.offline == algorithm.offline
+            return is_rival and action.kind in each.action_kinds and not refusal
 
         keys = [*choice.at(), f"specs.{group}.action.kind"]
         yield UNFIT(

@@ -1,9 +1,10 @@
 """Checks every section, then the rules across them, and writes the Plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shapewright.checker.chain import Chain
-from shapewright.checker.counts import check_counts, check_memory
+from shapewright.checker.counts import Counts, check_counts, check_memory, check_offline_counts
+from shapewright.checker.dataset_rules import Survey, data_source, survey
 from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
 from shapewright.checker.env_rules import check_env, source_of
@@ -14,18 +15,24 @@ from shapewright.checker.roster import patterns, read_roster
 from shapewright.checker.sections import (
     SECTIONS,
     BufferSection,
+    CheckpointSection,
     CollectorSection,
+    DatasetSection,
     EnvSection,
     EvalSection,
     TopLevel,
 )
 from shapewright.checker.stages import Flow
-from shapewright.component import recipe
+from shapewright.component import EnvAdapter, Recipe, recipe
 from shapewright.config import Config
+from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Diagnostic
-from shapewright.plan import EnvPlan, EvalPlan, Plan
+from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, EvalPlan, Plan
+from shapewright.shapes import ENV, Axis
 from shapewright.shapes.batches import one_step
 from shapewright.tracking.settings import LoggerSection
+
+_HELD_OUT = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,15 @@ class Verdict:
     """None if any diagnostic is an error."""
     logger: LoggerSection | None = None
     """Apart from the Plan, which is logged, as it may hold values from the environment."""
+    remark: str | None = None
+    """How much of a dataset was read."""
 
 
-def check_config(config: Config) -> Verdict:
+def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
+    """`steps` is how many the dataset has, once a run has counted them.
+
+    Given the Plan that was `trained`, it takes its word for the dataset, which may be gone.
+    """
     findings = Findings(config)
     top = read_options(findings, TopLevel, "", besides=SECTIONS) or TopLevel()
     env = read_options(findings, EnvSection, "env")
@@ -46,69 +59,127 @@ def check_config(config: Config) -> Verdict:
     dims = Dims(findings)
     declared = declared_specs(findings, roster, dims)
 
-    learners = Learners(findings, roster)
+    offline = config.value("dataset") not in (MISSING, None)
+    dataset = read_options(findings, DatasetSection, "dataset") if offline else None
+    learners = Learners(findings, roster, offline=offline)
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
     buffer = buffer or BufferSection()
     evaluation = read_options(findings, EvalSection, "eval") or EvalSection()
+    checkpoint = read_options(findings, CheckpointSection, "checkpoint") or CheckpointSection()
     logger = read_options(findings, LoggerSection, "logger")
-    counts = check_counts(
-        findings,
-        collector,
-        buffer,
-        roster,
-        on_policy=learners.on_policy,
-        is_recurrent=learners.is_recurrent,
-    )
 
+    envs = Axis(ENV, collector.num_envs, "collector.num_envs")
     turn_based = env is not None and env.turn_based
-    step = one_step(declared, counts.envs, roster, turn_based=turn_based) if declared else {}
+    step = one_step(declared, envs, roster, turn_based=turn_based) if declared else {}
     whole = bool(declared) and findings.is_sound("specs") and findings.is_sound("agents")
+    source, data = None, Survey()
+    if trained and trained.dataset:
+        source = trained.dataset.source
+        data = Survey(trained.dataset.steps, True, dict(trained.specs("dataset")))
+    elif dataset and (source := data_source(findings, dataset, step)) and whole:
+        data = survey(findings, dataset, source, step)
+        data = replace(data, steps=steps, is_counted=True) if steps else data
+    if dataset:
+        counts = check_offline_counts(
+            findings, dataset, buffer, roster, envs, steps=data.steps, is_counted=data.is_counted
+        )
+    else:
+        counts = check_counts(
+            findings,
+            collector,
+            buffer,
+            roster,
+            on_policy=learners.on_policy,
+            is_recurrent=learners.is_recurrent,
+        )
+
     chain = Chain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
     sample_transforms = chain.follow("buffer.transforms", on_samples=True)
-
-    total_frames = counts.iterations * collector.frames_per_batch
-    fits = learners.fit(declared, buffer, total_frames, turn_based=turn_based)
-    learning = learners.plan(chain.specs, buffer) if fits and chain.complete else {}
-    if findings.failed or env is None or adapter is None:
+    fits = learners.fit(declared, buffer, counts.iterations * counts.frames, turn_based=turn_based)
+    learning = learners.plan(chain.specs, buffer, counts.updates) if fits and chain.complete else {}
+    if findings.failed or env is None:
         return Verdict(tuple(findings.diagnostics))
 
     flow = Flow(
-        step, transforms, sample_transforms, roster, learning, counts, buffer, learners.gammas
+        step,
+        transforms,
+        sample_transforms,
+        roster,
+        learning,
+        counts,
+        buffer,
+        learners.gammas,
+        data.forms if offline else None,
     )
     buffers = flow.buffers()
+    episodes = collector.num_envs if evaluation.episodes is None else evaluation.episodes
     plan = Plan(
         seed=top.seed,
         device=top.device,
-        frames_per_batch=collector.frames_per_batch,
+        frames_per_batch=counts.frames,
         iterations=counts.iterations,
         stages=tuple(flow.stages()),
-        env=EnvPlan(
-            source=source_of(config, env, collector.num_envs),
-            patterns=patterns(env, roster),
-            simulator=adapter.recipe(),
-            recipe=recipe("shapewright.runtime.BatchedEnv"),
-        ),
+        env=_env_plan(config, env, adapter, roster, collector) if adapter else None,
         transforms=tuple(link.step for link in transforms),
-        collector=recipe(
-            "torchrl.collectors.Collector",
-            frames_per_batch=collector.frames_per_batch,
-            total_frames=total_frames,
-            track_traj_ids=False,
-            auto_register_policy_transforms=False,
-        ),
+        collector=None if offline else _collector(counts),
+        dataset=_dataset_plan(dataset, source, data, counts, has_env=adapter is not None),
         buffers=tuple(buffers),
         buffer_bytes=sum(map(flow.bytes_of, buffers)),
         sample_transforms=tuple(link.step for link in sample_transforms),
         learning=learning,
-        evaluation=EvalPlan(
-            episodes=collector.num_envs if evaluation.episodes is None else evaluation.episodes,
-            every=evaluation.every,
-            max_steps=evaluation.max_steps,
-        ),
+        evaluation=EvalPlan(**evaluation.model_dump() | {"episodes": episodes if adapter else 0}),
+        checkpoint=CheckpointPlan(**checkpoint.model_dump()),
         config=config.resolved.public,
     )
-    batch_bytes = sum(spec.bytes for spec in plan.specs("collector").values())
+    batch_bytes = 0 if offline else sum(spec.bytes for spec in plan.specs("collector").values())
     check_memory(findings, plan.buffer_bytes * (buffer.storage == "memory"), batch_bytes)
-    return Verdict(tuple(findings.diagnostics), plan, logger)
+    return Verdict(tuple(findings.diagnostics), plan, logger, data.remark)
+
+
+def _env_plan(
+    config: Config,
+    env: EnvSection,
+    adapter: EnvAdapter,
+    roster: dict[str, Axis],
+    collector: CollectorSection,
+) -> EnvPlan:
+    return EnvPlan(
+        source=source_of(config, env, collector.num_envs),
+        patterns=patterns(env, roster),
+        simulator=adapter.recipe(),
+        drawing=adapter.drawing,
+        lends=adapter.lends,
+    )
+
+
+def _collector(counts: Counts) -> Recipe:
+    """It has no end of its own, since a resumed run starts a new one."""
+    return recipe(
+        "torchrl.collectors.Collector",
+        frames_per_batch=counts.frames,
+        total_frames=-1,
+        track_traj_ids=False,
+        auto_register_policy_transforms=False,
+    )
+
+
+def _dataset_plan(
+    section: DatasetSection | None,
+    source: DataSource | None,
+    data: Survey,
+    counts: Counts,
+    *,
+    has_env: bool,
+) -> DatasetPlan | None:
+    if section is None or source is None:
+        return None
+    usual = 0 if has_env else _HELD_OUT
+    return DatasetPlan(
+        source=source,
+        steps=data.steps,
+        is_counted=data.is_counted,
+        held_out=usual if section.held_out is None else section.held_out,
+        updates=counts.updates,
+    )

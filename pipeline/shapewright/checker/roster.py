@@ -4,7 +4,7 @@ import re
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import missing_key, read_mapping, wrong_value
-from shapewright.checker.sections import EnvSection
+from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.diagnostics import Code, listing, offer
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes import AGENT, Axis
@@ -59,7 +59,7 @@ def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
         findings.reject(
             NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more")
         )
-    if env and findings.is_sound("env.groups"):
+    if env and env.library != NO_ENV and findings.is_sound("env.groups"):
         _check_patterns(findings, patterns(env, roster), env, [*counts, *declared])
     return roster
 

@@ -9,17 +9,10 @@ from typing import Any
 
 from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
-from shapewright.checker.sections import (
-    BufferSection,
-    CollectorSection,
-    EnvSection,
-    EvalSection,
-    TopLevel,
-)
+from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, TopLevel
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
 from shapewright.config import GROUPS
 from shapewright.registry import components
-from shapewright.tracking.settings import LoggerSection
 
 Schema = dict[str, Any]
 _BY_GROUP = {"type": "object", "description": "Other settings for some groups, by group."}
@@ -27,9 +20,9 @@ _BY_GROUP = {"type": "object", "description": "Other settings for some groups, b
 
 def experiment_schema() -> Schema:
     """Nothing is required, since a file is laid over presets."""
-    env, buffer = _options(EnvSection), _options(BufferSection)
-    env["properties"]["library"] |= _or_unresolved({"enum": list(components(EnvAdapter))})
-    buffer["properties"]["transforms"] = _ref("transforms", "They run on samples.")
+    env, settings = _options(EnvSection), {name: _options(own) for name, own in SETTINGS.items()}
+    env["properties"]["library"] |= _or_unresolved({"enum": [*components(EnvAdapter), NO_ENV]})
+    settings["buffer"]["properties"]["transforms"] = _ref("transforms", "They run on samples.")
     group = _object(
         observation=_ref("observation", "What one agent sees: a spec, or a mapping of them."),
         action=_ref("spec", "What one agent does."),
@@ -52,10 +45,7 @@ def experiment_schema() -> Schema:
         "transforms": _ref("transforms", "They run on the env, in order."),
         "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP),
         "model": _chosen(components(Model), "type", groups=_BY_GROUP),
-        "collector": _or_unresolved(_options(CollectorSection)),
-        "buffer": _or_unresolved(buffer),
-        "eval": _or_unresolved(_options(EvalSection)),
-        "logger": _or_unresolved(_options(LoggerSection)),
+        **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
     for name in GROUPS:
         preset = {"type": "string", "description": "The name of a preset."}

@@ -7,7 +7,9 @@ from pydantic import Field, field_validator
 from shapewright.component import Count, Fraction, Options
 from shapewright.plan import Device
 from shapewright.shapes import AGENT, ENV, TIME
+from shapewright.tracking.settings import LoggerSection
 
+NO_ENV = "none"
 SECTIONS = (
     "agents",
     "env",
@@ -17,8 +19,10 @@ SECTIONS = (
     "algorithm",
     "model",
     "collector",
+    "dataset",
     "buffer",
     "eval",
+    "checkpoint",
     "logger",
 )
 
@@ -32,7 +36,7 @@ class TopLevel(Options):
 
 class EnvSection(Options):
     library: str
-    """Which adapter steps the env."""
+    """Which adapter steps the env. With `none` there is no env, only a `dataset`."""
     id: str | None = None
     """The env's id in that library's registry."""
     target: str | None = None
@@ -58,6 +62,34 @@ class CollectorSection(Options):
     """The training process steps the envs itself, so more than 1 only brings a warning."""
 
 
+class DatasetSection(Options):
+    path: Annotated[str, Field(min_length=1)]
+    """A file, a folder or a glob. A relative one is found from FILE, then from where you are."""
+    format: str | None = None
+    """By default, each file's suffix says."""
+    updates: Count = 1000
+    """Gradient steps in the whole run, rounded up to whole iterations."""
+    log_every: Count = 100
+    """Gradient steps in an iteration."""
+    held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of the steps that is only scored, in whole episodes. 0.1 with no env, else 0."""
+    policies: dict[str, str] = Field(default={})
+    """The group of each policy of the data that is not named after one."""
+    actions: Literal["env", "normalised"] | None = None
+    """Whether continuous actions are in the env's units, or run from -1 to 1 between the bounds."""
+    clip_actions: bool = False
+    """Whether a continuous action beyond its bounds is clipped, as an env would, or refused."""
+    unpack_limit: Count = 2**28
+    """The most bytes that one packed column may unpack to."""
+
+
+class CheckpointSection(Options):
+    every: Count = 32768
+    """Frames between checkpoints. There is always one at the end, and when a run is stopped."""
+    keep: Annotated[int, Field(ge=2)] = 2
+    """How many of the newest are kept."""
+
+
 class EvalSection(Options):
     episodes: Annotated[int, Field(ge=0, le=10**6)] | None = None
     """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
@@ -65,6 +97,8 @@ class EvalSection(Options):
     """Frames between evaluations. There is always one at the end."""
     max_steps: Count = 1000
     """An episode is scored when it has this many steps, if it has not ended."""
+    score: str | None = None
+    """The metric that a run returns to a sweeper. By default the groups' mean final return."""
 
 
 class BufferSection(Options):
@@ -97,3 +131,14 @@ class BufferSection(Options):
     @property
     def agent_rows(self) -> bool:
         return AGENT in self.layout
+
+
+SETTINGS: dict[str, type[Options]] = {
+    "collector": CollectorSection,
+    "dataset": DatasetSection,
+    "buffer": BufferSection,
+    "eval": EvalSection,
+    "checkpoint": CheckpointSection,
+    "logger": LoggerSection,
+}
+"""The sections that hold plain options."""

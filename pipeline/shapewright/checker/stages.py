@@ -10,7 +10,7 @@ from shapewright.checker.sections import BufferSection
 from shapewright.component import Learning, recipe
 from shapewright.plan import BufferPlan, Stage
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
-from shapewright.shapes.batches import along, with_next
+from shapewright.shapes.batches import along, for_envs, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
@@ -27,6 +27,8 @@ class Flow:
     buffer: BufferSection
     gammas: dict[str, float]
     """Each group's discount, if it learns off-policy."""
+    forms: Specs | None
+    """Offline, how the dataset holds one agent's step."""
 
     @property
     def collected(self) -> Specs:
@@ -46,7 +48,7 @@ class Flow:
             and (is_observation(key) or key in (f"{group}.action_mask", f"{group}.action"))
         }
         actions = {key: read.pop(key) for key in [f"{group}.action" for group in self.roster]}
-        stored = {key: spec.stored() for key, spec in {**self.collected, **stores}.items()}
+        stored = {key: spec.stored() for key, spec in self._written.items()}
         terms = self._added(lambda each: each.terms)
         losses = [key for each in self.learning.values() for key in each.losses]
         whose = "one agent" if self.buffer.agent_rows else "the whole team"
@@ -76,11 +78,13 @@ class Flow:
                 | dict.fromkeys(losses, Spec("continuous", "float32")),
             ),
         ]
+        if self.forms is not None:
+            stages = [stage for stage in stages if stage[0] != "collector"]
+            stages.insert(0, ("dataset", "one agent's step, as the files hold it", self.forms))
         return [Stage(name=name, about=about, keys=dict(keys)) for name, about, keys in stages]
 
     def buffers(self) -> list[BufferPlan]:
         """One for all groups, or one for each when a row is one agent's step."""
-        written = {**self.collected, **self._added(lambda each: each.stores)}
         rows = self.counts.sampling.rows
         teams = (
             [(name,) for name in self.roster] if self.buffer.agent_rows else [tuple(self.roster)]
@@ -88,11 +92,13 @@ class Flow:
         return [
             BufferPlan(
                 groups=team,
-                specs={k: spec for k, spec in written.items() if group_of(k) in (None, *team)},
+                specs={
+                    k: spec for k, spec in self._written.items() if group_of(k) in (None, *team)
+                },
                 recipe=recipe(
                     "shapewright.runtime.ShapeSafeBuffer",
                     layout=[ENV, TIME, AGENT] if self.buffer.agent_rows else [ENV, TIME],
-                    capacity=self.counts.held.size * self.counts.envs.size,
+                    capacity=self.counts.held.size * self.counts.held_envs,
                     batch_size=prod(axis.size for axis in rows),
                     sampler="slice" if len(rows) > 1 else self.buffer.sampler or "uniform",
                     slice_len=rows[1].size if len(rows) > 1 else None,
@@ -105,9 +111,14 @@ class Flow:
 
     def bytes_of(self, buffer: BufferPlan) -> int:
         held = along(buffer.specs, self.counts.held).values()
-        bookkeeping = 2 * 8 * self.counts.envs.size * self.counts.held.size
+        bookkeeping = 2 * 8 * self.counts.held_envs * self.counts.held.size
         newest = [spec for key, spec in buffer.specs.items() if is_carried(key)]
         return sum(spec.stored().bytes for spec in [*held, *newest]) + bookkeeping
+
+    @property
+    def _written(self) -> Specs:
+        stores = self._added(lambda each: each.stores)
+        return for_envs({**self.collected, **stores}, self.counts.held_envs)
 
     def _added(self, part: Callable[[Learning], Specs]) -> dict[str, Spec]:
         return {

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shapewright.cli import check, explain, probe, report, run, schema
+from shapewright.api.stopping import Stopped
+from shapewright.cli import check, evaluate, explain, probe, record, report, resume, run, schema
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
 
@@ -14,6 +15,9 @@ _COMMANDS = {
     "explain": explain.main,
     "probe": probe.main,
     "report": report.main,
+    "resume": resume.main,
+    "eval": evaluate.main,
+    "record": record.main,
     "schema": schema.main,
 }
 _INTERRUPTED = 130
@@ -32,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Fault as fault:
         show_diagnostics(fault.diagnostics, stderr=True)
         return 1
+    except Stopped as stop:
+        print("\ninterrupted: the run is saved, and `shapewright resume` goes on", file=sys.stderr)
+        return 128 + stop.number
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED

@@ -32,13 +32,16 @@ def main(words: Sequence[str]) -> int:
 def show_report(report: Report, form: str) -> None:
     if form == "json":
         diagnostics = [as_json(diagnostic) for diagnostic in report.diagnostics]
-        print(json.dumps({"configs": report.configs, "diagnostics": diagnostics}, indent=1))
+        found = {"configs": report.configs, "diagnostics": diagnostics, "remarks": report.remarks}
+        print(json.dumps(found, indent=1))
         return
     if form == "github":
         for diagnostic in report.diagnostics:
             print(as_annotation(diagnostic))
     else:
         show_diagnostics(report.diagnostics, stderr=False)
+    for remark in report.remarks:
+        print(f"note: {remark}")
     severities = Counter(diagnostic.severity for diagnostic in report.diagnostics)
-    found = ", ".join(counted(count, name) for name, count in sorted(severities.items()))
-    print(f"{counted(report.configs, 'config')} checked: {found or 'no faults'}")
+    faults = ", ".join(counted(count, name) for name, count in sorted(severities.items()))
+    print(f"{counted(report.configs, 'config')} checked: {faults or 'no faults'}")

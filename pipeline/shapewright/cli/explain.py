@@ -46,6 +46,8 @@ def main(words: Sequence[str]) -> int:
     else:
         show_diagnostics(verdict.diagnostics, stderr=True)
         console().print(*lesson(verdict.plan), sep="\n")
+        if verdict.remark:
+            print(f"note: {verdict.remark}")
     return 0
 
 

@@ -1,6 +1,7 @@
 """A Plan as a lesson in shapes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -9,7 +10,8 @@ from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.plan import Plan
 from shapewright.shapes import Spec, Specs
-from shapewright.shapes.keys import is_observation
+from shapewright.shapes.batches import with_next
+from shapewright.shapes.keys import is_observation, under
 
 _LEGEND = (
     "A shape is [batch axes | feature axes]. Batch axes count values: which env, step and agent.\n"
@@ -25,15 +27,23 @@ def lesson(plan: Plan) -> Iterator[Text]:
         if stage.name == "buffer":
             yield from aligned([_row(k, s, in_bytes(s.bytes)) for k, s in stage.keys.items()], "  ")
             yield Text(f"  {in_bytes(plan.buffer_bytes)} in all, and an observation per episode")
-            before = plan.specs("collector")
+            before = with_next(stage.keys) if plan.dataset else plan.specs("collector")
             continue
         if "transforms." in stage.name:
             yield from _changes(before, stage.keys)
+        elif stage.name == "env" and plan.dataset:
+            rows = [_row(k, s, _conversion(before, k, s)) for k, s in stage.keys.items()]
+            yield from aligned(rows, "  ")
         else:
             yield from aligned([_row(key, spec) for key, spec in stage.keys.items()], "  ")
         before = stage.keys
     yield Text.assemble("\n", ("networks", "bold"), ": for one agent")
     yield from _networks(plan)
+    if data := plan.dataset:
+        about = "" if data.is_counted else "about "
+        updates = counted(plan.iterations * data.updates, "update")
+        yield Text(f"\n{updates} on {about}{counted(data.steps, 'step')}")
+        return
     frames = f"{counted(plan.iterations, 'iteration')} of {plan.frames_per_batch:,} frames"
     yield Text(f"\n{frames}: {plan.total_frames:,} frames")
 
@@ -71,6 +81,15 @@ def _kind(spec: Spec) -> str:
         return f"{spec.kind} of {' + '.join(map(str, spec.classes))}"
     repeats = f"{len(spec.classes)} x " if len(spec.classes) > 1 else ""
     return f"{spec.kind} of {repeats}{spec.classes[0]}"
+
+
+def _conversion(found: Specs, key: str, declared: Spec) -> str:
+    """A Dict that the files hold flattened has one spec for all its leaves."""
+    old = next((spec for name, spec in found.items() if under(key, name)), None)
+    if old is None:
+        return ""
+    bounds = replace(old, low=declared.low, high=declared.high)
+    return _change(bounds, declared)
 
 
 def _change(old: Spec | None, new: Spec) -> str:

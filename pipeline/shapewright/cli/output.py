@@ -1,11 +1,13 @@
 """The terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.text import Text
 
-from shapewright.diagnostics import Diagnostic
+from shapewright.config import Config
+from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.render import as_text, printable
 
 
@@ -33,6 +35,15 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic], *, stderr: bool) -> None
 
 def warn(diagnostic: Diagnostic) -> None:
     show_diagnostics([diagnostic], stderr=True)
+
+
+@contextmanager
+def located(config: Config) -> Iterator[None]:
+    """Points what the runtime finds at the config's lines."""
+    try:
+        yield
+    except Fault as fault:
+        raise Fault(*map(config.locate, fault.diagnostics)) from fault.__cause__
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from shapewright.api.running import admitted, runtime_imported
+from shapewright.api.job import admitted, runtime_imported
 from shapewright.checker.env_rules import env_source
-from shapewright.cli.output import show_diagnostics
+from shapewright.cli.output import located, show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.config.source import SUFFIXES
-from shapewright.diagnostics import Fault
 
 _DESCRIPTION = """Given an env's id or `module.callable`, and its arguments as `name=value`, prints
 the YAML that declares it. Given a config that has specs, reports where the live env differs."""
@@ -38,17 +37,14 @@ def main(words: Sequence[str]) -> int:
     # What an env prints must not land in the preset.
     with runtime_imported(), redirect_stdout(sys.stderr):
         from shapewright import probe
-    try:
-        with redirect_stdout(sys.stderr):
-            if plan:
-                text, problems = "", [config.locate(each) for each in probe.differences(plan)]
-            else:
-                assert source is not None
-                text, problems = probe.declaration(
-                    source, library, given.vary.replace(",", " ").split()
-                )
-    except Fault as fault:
-        raise Fault(*map(config.locate, fault.diagnostics)) from None
+    with located(config), redirect_stdout(sys.stderr):
+        if plan:
+            text, problems = "", [config.locate(each) for each in probe.differences(plan)]
+        else:
+            assert source is not None
+            text, problems = probe.declaration(
+                source, library, given.vary.replace(",", " ").split()
+            )
     print(text or "the env is as declared\n" * (not problems), end="")
     show_diagnostics(problems, stderr=True)
     return int(any(each.severity == "error" for each in problems))

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.api.running import runtime_imported
+from shapewright.api.job import runtime_imported
 from shapewright.cli.output import aligned, console, counted
 from shapewright.diagnostics.render import printable
 

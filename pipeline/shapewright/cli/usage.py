@@ -1,5 +1,6 @@
 """What the commands' argument parsers share."""
 
+import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,9 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright probe ID|module.callable [arg=value] the YAML that declares a live env
        shapewright probe [FILE] [key=value ...]         where a live env differs from its YAML
        shapewright report DIR                           curves, scores and shapes on one page
+       shapewright resume RUN_DIR|SWEEP_DIR [key=value ...]
+       shapewright eval RUN_DIR [--video]               score a checkpoint, and film it
+       shapewright record RUN_DIR|--random              write episodes as a dataset
        shapewright schema                               a JSON Schema, for editors
 
 FILE is an experiment, laid over the base config. For example:
@@ -29,11 +33,30 @@ The other commands list their own: `shapewright check --help`.
 """
 
 
-def parser_for(command: str, description: str, words: str) -> ArgumentParser:
+def parser_for(
+    command: str, description: str, words: str, *, presets: bool = True
+) -> ArgumentParser:
     parser = ArgumentParser(f"shapewright {command}", description=description, allow_abbrev=False)
     parser.add_argument("words", nargs="*", metavar=words, help="and any `key=value` overrides")
-    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
+    if presets:
+        parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
     return parser
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def folder_and_overrides(parser: ArgumentParser, words: Sequence[str]) -> tuple[Path, list[str]]:
+    """The first word is the folder, even if Hydra has named it after overrides."""
+    if not words or not Path(words[0]).exists():
+        parser.error(printable(f"there is no folder `{words[0]}`" if words else "name a folder"))
+    others, overrides = split(words[1:])
+    if others:
+        parser.error(printable(f"`{others[0]}` is no override: give one folder, then `key=value`"))
+    return Path(words[0]).absolute(), overrides
 
 
 def files_and_overrides(
@@ -45,7 +68,7 @@ def files_and_overrides(
         parser.error(printable(f"there is no folder `{config_dir}`"))
     for path in paths:
         if not path.exists():
-            command = nearest(str(path), ["run", "check", "explain", "probe"])
+            command = nearest(str(path), re.findall(r"shapewright \[?([a-z]+)\]? ", OVERVIEW))
             hint = (
                 f"did you mean `{command}`, as the first word?"
                 if command

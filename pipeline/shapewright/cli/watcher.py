@@ -1,20 +1,18 @@
 """What the terminal shows of a run: a short shape table, progress, and a summary."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from shapewright.api import Result
+from shapewright.api.job import LAST, Result
 from shapewright.cli.lesson import shape_of
 from shapewright.cli.output import aligned, console, counted
 from shapewright.plan import Plan
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
 
-_LAST = 10
-"""The summary's return is the mean over this many iterations."""
+_FIGURES = ("/return", "/accuracy", "/action_error")
 
 
 class Watcher(Sink):
@@ -32,8 +30,10 @@ class Watcher(Sink):
             disable=not self._console.is_terminal,
         )
 
-    def open(self, plan: Plan) -> None:
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         self._plan = plan
+        if history:
+            self._console.print(f"Going on after {history[-1]['frames']:,} frames.")
         self._task = self._progress.add_task("starting", total=plan.total_frames)
         self._progress.start()
 
@@ -61,12 +61,12 @@ class Watcher(Sink):
         self._console.print(f"{right} of {counted(len(comparisons), 'tensor')} as predicted\n")
 
     def metrics(self, metrics: Metrics) -> None:
-        self._returns |= {
-            name: value for name, value in metrics.items() if name.endswith("/return")
-        }
+        self._returns |= {name: value for name, value in metrics.items() if name.endswith(_FIGURES)}
         parts = [f"{metrics['frames']:,}/{self._plan.total_frames:,} frames"]
+        if data := self._plan.dataset:
+            parts = [f"{metrics['updates']:,}/{self._plan.iterations * data.updates:,} updates"]
         parts += [f"{name} {value:.2f}" for name, value in self._returns.items()]
-        parts += [f"{metrics['collect/fps']:,.0f} frames/s"]
+        parts += [f"{metrics['collect/fps']:,.0f} frames/s"] if "collect/fps" in metrics else []
         self._progress.update(self._task, completed=metrics["frames"], description="  ".join(parts))
         if self._progress.disable:
             self._console.print("  ".join(parts))
@@ -78,19 +78,27 @@ class Watcher(Sink):
 
 def show_summary(result: Result) -> None:
     last = result.metrics[-1]
-    lines = [f"\nTrained for {last['frames']:,} frames in {last['seconds']:.0f} s."]
-    recent = result.metrics[-_LAST:]
+    work = f"{last['frames']:,} frames"
+    if result.plan.dataset:
+        steps, episodes = (int(last[f"dataset/{name}"]) for name in ("steps", "episodes"))
+        data = f"{counted(steps, 'step')} of {counted(episodes, 'episode')}"
+        work = f"{counted(int(last['updates']), 'update')} on {data}"
+    lines = [f"\nTrained for {work} in {last['seconds']:.0f} s."]
     for group in result.plan.learning:
-        name = f"{group}/return"
-        scores = [each[name] for each in recent if name in each]
-        over = f"the last {counted(len(recent), 'iteration')}"
-        lines.append(
-            f"  {name}: "
-            + (f"{fmean(scores):.2f} over {over}" if scores else f"no episode ended in {over}")
+        name, over = (
+            f"{group}/return",
+            f"the last {counted(len(result.metrics[-LAST:]), 'iteration')}",
         )
+        if (score := result.final(name)) is not None:
+            lines.append(f"  {name}: {score:.2f} over {over}")
+        elif not result.plan.dataset:
+            lines.append(f"  {name}: no episode ended in {over}")
         if (score := last.get(f"eval/{name}")) is not None:
             episodes = counted(result.plan.evaluation.episodes, "episode")
             lines.append(f"  eval/{name}: {score:.2f} over {episodes}")
+    lines += [
+        f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")
+    ]
     lines.append(f"  results: {result.folder}")
     lines += [f"  W&B: {result.wandb}"] if result.wandb else []
     console().print("\n".join(lines))

@@ -6,6 +6,7 @@ code to build. Nothing here imports torch.
 
 from shapewright.component.algorithm import Algorithm, Group, Learning, OffPolicy
 from shapewright.component.base import Component, Count, Fraction, Options, Positive
+from shapewright.component.dataset_format import DatasetFormat
 from shapewright.component.env_adapter import EnvAdapter, EnvSource
 from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
@@ -16,6 +17,7 @@ __all__ = [
     "Algorithm",
     "Component",
     "Count",
+    "DatasetFormat",
     "EnvAdapter",
     "EnvSource",
     "Fraction",

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, get_args
 
 from pydantic import Field
 
-from shapewright.component.base import Component, Count, Fraction
+from shapewright.component.base import Component, Count
 from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
 from shapewright.component.recipe import Recipe
@@ -19,7 +19,8 @@ UNFIT = Code(
     "Each algorithm declares the action kinds and layouts that it accepts. One that reads a whole "
     "team's step needs the layout `[env, time]`, since a row of `[env, time, agent]` holds one "
     "agent only. An on-policy algorithm takes no priorities and no `n_step`, and cannot share a "
-    "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1.",
+    "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1. An offline "
+    "algorithm and a `dataset` go together.",
 )
 
 
@@ -34,6 +35,8 @@ class Group:
     agent_rows: bool
     """Whether a row of the buffer is one agent's step, not the whole team's."""
     model: Model
+    updates: int = 0
+    """Offline, the gradient steps of an iteration."""
 
     def key(self, name: str) -> str:
         return f"{self.name}.{name}"
@@ -105,6 +108,9 @@ class Algorithm(Component):
     on_policy: ClassVar[bool]
     """Whether it learns from the newest batch only."""
 
+    offline: ClassVar[bool] = False
+    """Whether it learns from a `dataset`, and not from an env."""
+
     action_kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
 
     can_be_recurrent: ClassVar[bool] = False
@@ -116,6 +122,11 @@ class Algorithm(Component):
     def title(self) -> str:
         """Which of those this is."""
         return self.name
+
+    @property
+    def discount(self) -> float:
+        """What the buffer discounts its n-step returns with."""
+        return float(getattr(self, "gamma", 1))
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         """Why it cannot learn an action that is of one of its kinds, if it cannot."""
@@ -131,12 +142,10 @@ class Algorithm(Component):
 
 
 class OffPolicy(Algorithm):
-    """One that learns from replay. The buffer discounts its n-step returns with its `gamma`."""
+    """One that learns from replay of what it collects itself."""
 
     on_policy = False
 
-    gamma: Fraction = 0.99
-    """The discount."""
     updates: Count = 64
     """Gradient steps after each batch."""
     warmup_frames: Annotated[int, Field(ge=0)] = 0

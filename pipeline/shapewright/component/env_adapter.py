@@ -14,8 +14,8 @@ class EnvSource(Frozen):
     id: str | None
     target: str | None
     args: dict[str, Any]
-    beside: str | None
-    """The experiment file's folder, where `target` is looked for too."""
+    folders: tuple[str, ...] = ()
+    """Where `target` is looked for too: beside the experiment file."""
     envs: int = 1
     """How many are wanted in all, for a library that makes them as one batch."""
     turn_based: bool = False
@@ -33,6 +33,17 @@ class EnvAdapter(Component):
     has_turns: ClassVar[bool] = False
     """Whether the library has turn-based envs."""
 
+    is_plain: ClassVar[bool] = False
+    """Whether its envs are single Python objects, so that workers can share them out."""
+
+    lends: ClassVar[bool] = False
+    """Whether its simulators are `Lendable`."""
+
+    @property
+    def drawing(self) -> dict[str, Any]:
+        """The arguments that make one of its envs ready for `Simulator.picture`."""
+        return {}
+
     @abstractmethod
     def recipe(self) -> Recipe:
-        """Builds one `shapewright.runtime.Simulator`. The runtime adds `source`."""
+        """Builds one `shapewright.simulation.Simulator`. The runtime adds `source`."""

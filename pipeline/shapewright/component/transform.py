@@ -70,6 +70,11 @@ class Transform(Component):
     in_place: ClassVar[bool] = False
     """Whether it changes only its own keys, so that a fault in it leaves the others known."""
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether it is known to do the same to a sample as to an env's step."""
+        return self.stateless
+
     def informed(self, section: Section) -> Self:
         """The transform, completed with what only the checker can read. Few need anything."""
         return self

@@ -12,8 +12,8 @@ from shapewright.diagnostics import Diagnostic, Origin, Size
 class Config:
     written: Written
     resolved: Resolved
-    beside: str | None = None
-    """The folder of the experiment file, if one was given."""
+    folders: tuple[str, ...] = ()
+    """Where relative paths and targets are looked for first: that of FILE, if one was given."""
 
     def value(self, key: str) -> Any:
         """The resolved value, or MISSING."""

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.complaints import CANNOT_COMPOSE
-from shapewright.config.composed import Config
 from shapewright.config.loader import Loader
 from shapewright.diagnostics import Fault
 
@@ -29,18 +29,26 @@ def hydra_flags() -> ArgumentParser:
     return get_args_parser()
 
 
+class Assignment(NamedTuple):
+    """One job, as Hydra hands it over. Its copy of the config has no origins, so it is not used."""
+
+    folder: Path
+    overrides: list[str]
+    """Those of the experiment."""
+    hydras: list[str]
+    """Those of Hydra's own settings."""
+
+
 @dataclass(frozen=True)
 class _Task(Generic[T]):
-    """What launchers pickle. Hydra's copy of the config has no origins, so it composes anew."""
+    """What launchers pickle."""
 
-    loader: Loader
-    job: Callable[[Config, Path], T]
+    job: Callable[[Assignment], T]
 
     def __call__(self, _: DictConfig) -> T:
         hydra = HydraConfig.get()
-        overrides: Any = OmegaConf.to_container(hydra.overrides)
-        config = self.loader.compose([*overrides["hydra"], *overrides["task"]])
-        return self.job(config, Path(hydra.runtime.output_dir))
+        given: Any = OmegaConf.to_container(hydra.overrides)
+        return self.job(Assignment(Path(hydra.runtime.output_dir), given["task"], given["hydra"]))
 
 
 class Launch:
@@ -64,26 +72,30 @@ class Launch:
         except OmegaConfBaseException:
             return None
 
-    def run(self, job: Callable[[Config, Path], T]) -> T:
-        def guarded(config: Config, folder: Path) -> T | Fault:
+    def setting(self, key: str) -> Any:
+        """One of Hydra's own, or None."""
+        return OmegaConf.select(self._settings, key, throw_on_resolution_failure=False)
+
+    def run(self, job: Callable[[Assignment], T]) -> T:
+        def guarded(assignment: Assignment) -> T | Fault:
             try:
-                return job(config, folder)
+                return job(assignment)
             except Fault as fault:
                 return fault  # of a raised one, Hydra would print a line of its own
 
-        task, overrides = _Task(self._loader, guarded), [*self._overrides, "hydra.mode=RUN"]
+        overrides = [*self._overrides, "hydra.mode=RUN"]
         with self._hydra() as hydra:
-            result: T | Fault = hydra.run(self._name, task, overrides).return_value
+            result: T | Fault = hydra.run(self._name, _Task(guarded), overrides).return_value
         if isinstance(result, Fault):
             raise result
         return result
 
-    def sweep(self, job: Callable[[Config, Path], T]) -> list[T]:
-        """What each job returned, in the order of their numbers."""
-        overrides = [*self._overrides, "hydra.mode=MULTIRUN"]
+    def sweep(self, job: Callable[[Assignment], float | None], folder: Path) -> None:
+        """A job returns its score to the sweeper."""
+        quoted = QuotedString(str(folder).replace("${", r"\${"), Quote.single).with_quotes()
+        overrides = [*self._overrides, f"hydra.sweep.dir={quoted}", "hydra.mode=MULTIRUN"]
         with self._hydra() as hydra:
-            batches = hydra.multirun(self._name, _Task(self._loader, job), overrides)
-        return [returned.return_value for batch in batches or () for returned in batch]
+            hydra.multirun(self._name, _Task(job), overrides)
 
     def show_config(self, part: str, package: str | None, *, resolve: bool) -> None:
         with self._hydra() as hydra:

@@ -72,6 +72,7 @@ class Loader(ConfigLoaderImpl):
             search_path.prepend("command-line", f"file://{config_dir.absolute()}", anchor)
         super().__init__(search_path)
         self.file = file.absolute() if file else None
+        self.folders: tuple[str, ...] = (str(self.file.parent),) if self.file else ()
         self.config_name = config_name
         self.repository = _Repository(search_path, self.file)
         self._merged: dict[tuple[str, ...], Written] = {}
@@ -85,7 +86,7 @@ class Loader(ConfigLoaderImpl):
             broken = {key for each in fault.diagnostics for key in each.keys}
             unresolved = Config(written, Resolved({}, {}, broken=broken))
             raise Fault(*map(unresolved.locate, fault.diagnostics)) from None
-        return Config(written, resolved, str(self.file.parent) if self.file else None)
+        return Config(written, resolved, self.folders)
 
     def load_configuration(
         self,

@@ -140,6 +140,8 @@ def _defaults(document: Document, group: str) -> list[Any]:
             included.append(entry)
     chosen |= {key: value for key, value in document.values.items() if is_choice(key, value)}
     env = document.values.get("env")
-    if isinstance(env, dict) and (env.get("id") or env.get("target")):
+    if isinstance(env, dict) and (
+        env.get("id") or env.get("target") or env.get("library") == "none"
+    ):
         chosen.setdefault("env", "custom")
     return included + [{f"override /{name}": choice} for name, choice in chosen.items()]

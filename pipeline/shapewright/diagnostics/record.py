@@ -60,6 +60,9 @@ class Diagnostic:
     def line(self) -> int | None:
         return self.origin.line if self.origin else None
 
+    def as_warning(self) -> "Diagnostic":
+        return replace(self, severity="warning")
+
     def within(self, section: str) -> "Diagnostic":
         """Anchors keys written as `.option` to the section that holds the component."""
         keys = tuple(section + key if key.startswith(".") else key for key in self.keys)

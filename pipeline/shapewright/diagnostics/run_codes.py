@@ -42,8 +42,9 @@ MACHINE_LACKS = Code(
 FOLDER_UNUSABLE = Code(
     "S507",
     "the run's folder cannot be used",
-    "A run never overwrites another run's results. Name a new, writable folder with "
-    "`hydra.run.dir=` or, for a sweep, `hydra.sweep.dir=`.",
+    "A run never overwrites another run's results, and two processes never write one folder. Name "
+    "a new, writable one with `hydra.run.dir=` or, for a sweep, `hydra.sweep.dir=`. `resume`, "
+    "`eval`, `record` and `report` need the folder that a run or a sweep has left.",
 )
 LOGGING_FAILED = Code(
     "S508",
@@ -51,4 +52,25 @@ LOGGING_FAILED = Code(
     "A log that cannot be written never stops a run. The other logs go on. If W&B cannot be "
     "reached at the start, the run is logged offline, and `wandb sync` can upload it later.",
     "warning",
+)
+CHECKPOINT_FAILED = Code(
+    "S509",
+    "a checkpoint cannot be written or read",
+    "A checkpoint gets its name only once it is whole on the disk, so a failed write spares the "
+    "earlier ones. It is a warning while the run can go on: to the next checkpoint, or from the "
+    "one before.",
+)
+PLAN_DIFFERS = Code(
+    "S510",
+    "a run cannot be resumed with another Plan",
+    "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
+    "worker settings. Anything else would make its weights, its buffer or its curve mean something "
+    "different.",
+)
+WORKER_FAILED = Code(
+    "S511",
+    "a worker process failed",
+    "An env raised an exception in a worker, or the worker died, or it gave no answer within "
+    "`collector.timeout`. The run saves a checkpoint and stops. With `collector.workers=0`, envs "
+    "are stepped in the training process, where a debugger can reach them.",
 )

@@ -2,14 +2,15 @@
 
 from contextlib import closing
 
+from shapewright.building import build
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import Plan
-from shapewright.runtime.building import build
-from shapewright.runtime.env.seating import Seating
+from shapewright.runtime.env import batched_env
 from shapewright.runtime.evaluation import episode_returns
 from shapewright.runtime.policy import RandomPolicy
 from shapewright.runtime.trace import Trace
-from shapewright.runtime.training import batched_env
+from shapewright.simulation.seating import Seating
 from shapewright.tracking import Sink
 
 _STEPS = 200
@@ -17,6 +18,8 @@ _STEPS = 200
 
 def differences(plan: Plan) -> list[Diagnostic]:
     """All that differs in its agents and spaces, or else the first wrong value in random play."""
+    if plan.env is None:
+        return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     try:
         with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
             seating = Seating(simulator, plan.env.patterns, plan.specs("env"))

@@ -14,7 +14,6 @@ from shapewright.probe.comparing import differences
 from shapewright.probe.preset import Preset
 from shapewright.probe.survey import Survey, identified
 from shapewright.probe.varying import varied
-from shapewright.shapes.keys import following
 
 _STEP_BYTES = 32 * 2**20
 _BATCH_BYTES = 512 * 2**20
@@ -51,15 +50,16 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
         few = [f"collector.{name}={own_batch or 2}" for name in ("num_envs", "frames_per_batch")]
         plan = check_config(loader.compose(few)).plan
     assert plan is not None
+    assert plan.env is not None
     live = plan.env.model_copy(
-        update={"source": plan.env.source.model_copy(update={"beside": source.beside})}
+        update={"source": plan.env.source.model_copy(update={"folders": source.folders})}
     )
     return text, differences(plan.model_copy(update={"env": live}))
 
 
 def _fitting(plan: Plan, together: int) -> tuple[int, int] | None:
     """Other numbers of envs and frames, if the defaults will not do. Envs come `together`."""
-    default = envs, frames = plan.specs("env")[following("done")].shape[0], plan.frames_per_batch
+    default = envs, frames = plan.envs, plan.frames_per_batch
     step = sum(spec.bytes for spec in plan.specs("env").values()) // envs
     frame = sum(spec.bytes for spec in plan.specs("collector").values()) // frames
     while envs > 1 and envs * step > _STEP_BYTES:

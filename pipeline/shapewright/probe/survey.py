@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from shapewright.building import build
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_DIFFERS, MACHINE_LACKS
 from shapewright.registry import components
-from shapewright.runtime import BatchSimulator, Simulator
-from shapewright.runtime.building import build
-from shapewright.runtime.env.making import WrongLibraryError
-from shapewright.runtime.env.seating import natural_groups, pattern_for
-from shapewright.runtime.env.values import WrongValueError, as_array, pick
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import STATE, nested
 from shapewright.shapes.rearranging import value_range
+from shapewright.simulation import BatchSimulator, Simulator
+from shapewright.simulation.making import WrongLibraryError
+from shapewright.simulation.seating import natural_groups, pattern_for
+from shapewright.simulation.values import WrongValueError, as_array, pick
 
 
 @dataclass(frozen=True)

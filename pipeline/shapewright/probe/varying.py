@@ -8,7 +8,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.probe.formulas import Formula, Point, fit, points_around
 from shapewright.probe.survey import Survey, surveyed
-from shapewright.runtime.env.making import resolved
+from shapewright.simulation.making import resolved
 
 Place = tuple[str, str, int]
 """Where a size is: `("agents", group, 0)`, or a key with `shape` or `classes` and an index."""

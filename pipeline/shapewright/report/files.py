@@ -10,9 +10,9 @@ import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from shapewright.tracking import Comparison
-from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
+from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
 
-OUTCOME, OVERRIDES = "outcome.json", ".hydra/overrides.yaml"
+OVERRIDES = ".hydra/overrides.yaml"
 MARKS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 

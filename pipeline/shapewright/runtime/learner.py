@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from shapewright.component import Learning
 from shapewright.runtime.buffer import ShapeSafeBuffer
@@ -21,6 +23,7 @@ from shapewright.shapes.keys import INDEX, group_of, nested
 @dataclass
 class Progress:
     total_frames: int
+    frames_per_batch: int
     frames: int = 0
     """Those of the batches that have been collected whole."""
 
@@ -79,6 +82,11 @@ class Feed:
         for _ in range(count if self._buffer.has_living() else 0):
             yield self._ready(self._buffer.sample())
 
+    def withheld(self, count: int) -> TensorDictBase | None:
+        """Up to `count` of a dataset's held-out rows: always the same ones."""
+        rows = self._buffer.withheld(count)
+        return None if rows is None else self._read(rows)
+
     def prioritize(self, sample: TensorDictBase, group: str, errors: Tensor) -> None:
         """Tells a prioritized buffer each agent's error."""
         if INDEX in sample:
@@ -116,3 +124,33 @@ class Learner(ABC):
     @abstractmethod
     def learn(self, feed: Feed) -> Mapping[str, float]:
         """Updates the networks after a batch has been stored. Returns metrics by name."""
+
+    def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
+        """Offline, its losses on held-out rows. It learns nothing from them."""
+        return {}
+
+    @abstractmethod
+    def parts(self) -> Mapping[str, nn.Module | torch.optim.Optimizer]:
+        """All that changes as it learns, under the names that checkpoints keep it by."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: _weights(part) if isinstance(part, nn.Module) else part.state_dict()
+            for name, part in self.parts().items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, part in self.parts().items():
+            if not isinstance(part, nn.Module):
+                part.load_state_dict(deepcopy(state[name]))
+                continue
+            for key, tensor in _weights(part).items():
+                if (saved := state[name][key]).shape != tensor.shape:
+                    raise ValueError(f"`{key}` is {list(saved.shape)}, not {list(tensor.shape)}")
+                tensor.copy_(saved)
+
+
+def _weights(module: nn.Module) -> dict[str, Tensor]:
+    """The tensors themselves. A TorchRL loss shares them with the networks that act."""
+    found = chain(module.named_parameters(), module.named_buffers())
+    return {key: tensor.detach() for key, tensor in found if not tensor.is_meta}

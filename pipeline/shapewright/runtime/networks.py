@@ -5,10 +5,10 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from shapewright.building import build
 from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
-from shapewright.runtime.building import build
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
 DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"

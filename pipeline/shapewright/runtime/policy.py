@@ -22,8 +22,7 @@ class Policy(TensorDictModuleBase):
         self, plan: Plan, learners: Mapping[str, Learner], read: Reader, trace: Trace
     ) -> None:
         super().__init__()
-        collected = plan.specs("collector")
-        self.in_keys = [nested(k) for k in collected if is_carried(k) and not k.startswith("next.")]
+        self.in_keys = [nested(key) for key in plan.specs("buffer") if is_carried(key)]
         self.out_keys = [nested(key) for key in plan.specs("policy") if not is_carried(key)]
         self._learners = learners
         self._read = read

@@ -1,56 +1,63 @@
 """Builds everything that a Plan names, and runs its iterations."""
 
 import math
-import os
-import random
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
-from torchrl.envs import TransformedEnv
 
+from shapewright import machine
+from shapewright.building import build
+from shapewright.dataset.frames import Dataset
+from shapewright.dataset.loading import loaded
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import MACHINE_LACKS, NOT_FINITE
-from shapewright.plan import Device, Plan
+from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.plan import Plan
+from shapewright.runtime import offline, randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer
-from shapewright.runtime.building import build
-from shapewright.runtime.evaluation import Act, episode_returns
-from shapewright.runtime.learner import Feed, Learner, Progress, Setup
+from shapewright.runtime.checkpoints import fitting
+from shapewright.runtime.env import batched_env
+from shapewright.runtime.learner import Feed
 from shapewright.runtime.networks import DIVERGED
-from shapewright.runtime.policy import Policy
 from shapewright.runtime.returns import Returns
+from shapewright.runtime.team import Team
 from shapewright.runtime.trace import Trace
-from shapewright.runtime.transforms import Reader, take_over, transformed
-from shapewright.shapes.batches import agent_axes, with_next
-from shapewright.shapes.keys import following, nested
+from shapewright.runtime.transforms import statistics_of, take_over
+from shapewright.shapes.batches import with_next
+from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
 
 _SMALL_SAMPLE = 4 * 2**20
 """Below this, more threads gain nothing, and make a seed's results depend on the cores."""
-_EVALUATION_SEED = 2**63
-"""No run can have it as its own, so none is scored on the episodes that it trained on."""
 
 
 class Training:
-    """One run. Inside `with`, iterating it trains, and gives each iteration's metrics."""
+    """One run. Inside `with`, iterating it trains, and gives each iteration's metrics.
 
-    def __init__(self, plan: Plan, sink: Sink, folder: Path | None = None) -> None:
-        self._plan = plan
-        self._folder = folder
-        self._progress = Progress(plan.total_frames)
+    `saved` is an earlier `state_dict` to go on from, and `data` the dataset if it is loaded.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        sink: Sink,
+        folder: Path | None = None,
+        *,
+        saved: Mapping[str, Any] | None = None,
+        data: Dataset | None = None,
+    ) -> None:
+        self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
         self.trace = Trace(plan, sink)
-        self.device = _device(plan.device)
-        self.learners: dict[str, Learner] = {}
         self.buffers: list[ShapeSafeBuffer] = []
         self.feeds: dict[str, Feed] = {}
-        self._returns: dict[str, Returns] = {}
+        self.is_at_rest = True
+        """Whether the learners and buffers are as the last whole iteration left them."""
+        self.while_collecting: Callable[[], None] = lambda: None
+        """Is called before each step of the envs, when the run is at rest."""
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -63,133 +70,118 @@ class Training:
         self._cleanup.close()
 
     def __iter__(self) -> Iterator[dict[str, float]]:
-        frames = self._plan.frames_per_batch
-        started = time.perf_counter()
-        for iteration, batch in enumerate(self.collector, 1):
-            self.batch, self._progress.frames = batch, iteration * frames
-            speed = frames / (time.perf_counter() - started)
-            metrics = {"frames": iteration * frames, "collect/fps": speed} | self._learn(batch)
+        plan, progress = self._plan, self.team.progress
+        sources = self._samples() if plan.dataset else self._batches()
+        while progress.frames < plan.total_frames:
+            metrics = next(sources)
+            self.is_at_rest = False
+            progress.frames += plan.frames_per_batch
+            metrics = {"frames": progress.frames} | metrics | self._learn()
             self.trace.flush()
-            self._refuse_non_finite(metrics)
-            if self._is_evaluated(iteration):
-                scores = {g: each.nanmean().item() for g, each in self.evaluate().items()}
+            _refuse_non_finite(metrics)
+            if plan.evaluation.episodes and plan.is_due(progress.frames, plan.evaluation.every):
+                scores = {g: each.nanmean().item() for g, each in self.team.evaluate().items()}
                 metrics |= {f"eval/{g}/return": s for g, s in scores.items() if not math.isnan(s)}
+            self.is_at_rest = True
             yield metrics
-            started = time.perf_counter()
 
-    def evaluate(self, act: Act | None = None, episodes: int | None = None) -> dict[str, Tensor]:
-        """Returns of the greedy policy, or of `act`, in new envs with fixed seeds."""
-        settings = self._plan.evaluation
-        with _own_randomness(), ExitStack() as cleanup:
-            env = batched_env(self._plan, self.trace, _EVALUATION_SEED)
-            cleanup.callback(env.close, raise_if_closed=False)
-            take_over(env.transform, self.env.transform)
-            act = act or partial(self.policy.forward, explore=False)
-            return episode_returns(env, act, episodes or settings.episodes, settings.max_steps)
-
-    def _is_evaluated(self, iteration: int) -> bool:
-        """An interval fires when it is passed, not only when it is hit."""
-        settings, frames = self._plan.evaluation, self._plan.frames_per_batch
-        has_passed = settings.every and iteration * frames % settings.every < frames
-        return bool(settings.episodes and (has_passed or iteration == self._plan.iterations))
-
-    @staticmethod
-    def _refuse_non_finite(metrics: dict[str, float]) -> None:
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                message = f"`{name}` is {value} after {metrics['frames']:,} frames"
-                raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
+    def state_dict(self) -> dict[str, Any]:
+        """A dataset is read again, and an on-policy batch never is, so neither is kept."""
+        replays = any(key.endswith(STEPS) for key in self._plan.specs("sample"))
+        steps = replays and not self._plan.dataset
+        return {
+            "team": self.team.state_dict(),
+            "buffers": [buffer.snapshot(steps=steps) for buffer in self.buffers],
+            "random": randomness.states(),
+        }
 
     def _build(self, cleanup: ExitStack) -> None:
-        plan = self._plan
-        _seed(plan.seed)
+        plan, saved = self._plan, self._saved
+        randomness.seed_all(plan.seed)
         is_small = sum(spec.bytes for spec in plan.specs("sample").values()) < _SMALL_SAMPLE
-        if is_small and "OMP_NUM_THREADS" not in os.environ:
-            cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        self.env = batched_env(plan, self.trace, plan.seed)
-        cleanup.callback(self.env.close, raise_if_closed=False)
-        read = Reader(plan, self.device)
-        step = plan.specs("env")
-        for group, agents in agent_axes(step).items():
-            learning, action = plan.learning[group], step[f"{group}.action"].over()
-            agent_rows = f"{group}.agent_index" in plan.specs("sample")
-            setup = Setup(
-                group,
-                agents.size,
-                action,
-                learning,
-                self.device,
-                read,
-                self.trace,
-                self._progress,
-                agent_rows,
-            )
-            self.learners[group] = build(learning.recipe, setup=setup)
-            self._returns[group] = Returns(group, step[following("done")].shape[0], agents.size)
+        cleanup.callback(torch.set_num_threads, threads := torch.get_num_threads())
+        torch.set_num_threads(1 if is_small else min(threads, machine.cores()))
+        team = self.team = Team(plan, self.trace)
         for each in plan.buffers:
             buffer = build(each.recipe, specs=with_next(each.specs), scratch_dir=self._folder)
             self.buffers.append(buffer)
-            self.feeds |= dict.fromkeys(each.groups, Feed(buffer, each.groups, read, self.trace))
-        self.policy = Policy(plan, self.learners, read, self.trace)
-        self.collector = build(plan.collector, create_env_fn=self.env, policy=self.policy)
+            feed = Feed(buffer, each.groups, team.read, self.trace)
+            self.feeds |= dict.fromkeys(each.groups, feed)
+        if saved:
+            team.load_state_dict(saved["team"])
+        if plan.dataset:
+            self._load()
+        else:
+            self._start_collector(cleanup)
+        if saved:
+            with fitting():
+                for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
+                    buffer.restore(snapshot)
+            randomness.restore(saved["random"])
+        self._saved = self._data = None
 
-    def _learn(self, batch: TensorDictBase) -> dict[str, float]:
+    def _load(self) -> None:
+        plan = self._plan
+        assert plan.dataset is not None
+        with ExitStack() as cleanup:
+            load = loaded(plan.dataset.source, plan.specs("env"), self._folder)
+            data = self._data or cleanup.enter_context(load)
+            self._totals = offline.fill(data, self.buffers, self.team)
+        if plan.evaluation.episodes:
+            with self.team.playing() as env:
+                env.reset()  # an env that is not as declared should not show only at the end
+
+    def _start_collector(self, cleanup: ExitStack) -> None:
+        """An env's own state cannot be saved, so a resumed run starts new episodes."""
+        plan, team = self._plan, self.team
+        assert plan.collector is not None
+        seed = randomness.derived(plan.seed, team.progress.frames) if self._saved else plan.seed
+        with randomness.apart():
+            self.env = batched_env(plan, self.trace, seed)
+        cleanup.callback(self.env.close, raise_if_closed=False)
+        take_over(self.env, plan, team.statistics)
+        team.policy.register_forward_pre_hook(lambda *_: self.while_collecting())
+        self.collector = build(plan.collector, create_env_fn=self.env, policy=team.policy)
+
+    def _samples(self) -> Iterator[dict[str, float]]:
+        assert self._plan.dataset is not None
+        while True:
+            done = self.team.progress.frames // self._plan.frames_per_batch
+            yield {"updates": (done + 1) * self._plan.dataset.updates} | self._totals
+
+    def _batches(self) -> Iterator[dict[str, float]]:
+        plan, step = self._plan, self._plan.specs("env")
+        returns = {group: Returns(group, *step[f"{group}.mask"].shape) for group in plan.learning}
+        started = time.perf_counter()
+        for self.batch in self.collector:  # noqa: B020 - the newest is kept
+            metrics = {"collect/fps": plan.frames_per_batch / (time.perf_counter() - started)}
+            self.is_at_rest = False
+            self.team.statistics = statistics_of(self.env, plan)
+            self._store(self.batch)
+            scores = {f"{group}/return": each.of(self.batch) for group, each in returns.items()}
+            yield metrics | {name: score for name, score in scores.items() if score is not None}
+            started = time.perf_counter()
+
+    def _store(self, batch: TensorDictBase) -> None:
         self.trace.observe("collector", batch)
-        for group, learner in self.learners.items():
+        for group, learner in self.team.learners.items():
             for name, tensor in learner.prepare(batch).items():
                 batch.set((group, name), tensor.cpu())
         for each, buffer in zip(self._plan.buffers, self.buffers, strict=True):
             buffer.extend(batch.select(*map(nested, with_next(each.specs)), strict=False))
             self.trace.observe("buffer", buffer.allocated(), each.specs)
+
+    def _learn(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        for group, learner in self.learners.items():
-            if (score := self._returns[group].of(batch)) is not None:
-                metrics[f"{group}/return"] = score
+        for group, learner in self.team.learners.items():
             metrics |= {f"{group}/{k}": v for k, v in learner.learn(self.feeds[group]).items()}
+            if self._plan.dataset:
+                metrics |= offline.held_out_figures(self.team, group, self.feeds[group])
         return metrics
 
 
-def batched_env(plan: Plan, trace: Trace, seed: int) -> TransformedEnv:
-    """The batched env, seeded, under the Plan's transforms."""
-    env = build(
-        plan.env.recipe,
-        make=partial(build, plan.env.simulator, source=plan.env.source),
-        specs=plan.specs("env"),
-        patterns=plan.env.patterns,
-        mismatch=partial(trace.record, "env"),
-    )
-    with ExitStack() as cleanup:
-        cleanup.callback(env.close)
-        env.set_seed(seed)
-        result = transformed(env, plan, trace)
-        cleanup.pop_all()
-    return result
-
-
-def _seed(seed: int) -> None:
-    """The global generators too, since many envs draw from them."""
-    random.seed(seed)
-    np.random.seed(np.random.SeedSequence(seed).generate_state(1))
-    torch.manual_seed(seed)
-
-
-@contextmanager
-def _own_randomness() -> Iterator[None]:
-    """So that how often a run is evaluated changes neither its training nor its scores."""
-    python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(
-        devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
-    ):
-        _seed(_EVALUATION_SEED)
-        yield
-    random.setstate(python)
-    np.random.set_state(numpy)
-
-
-def _device(wanted: Device) -> torch.device:
-    has_cuda = wanted != "cpu" and torch.cuda.is_available()
-    if wanted == "cuda" and not has_cuda:
-        message = f"`device` is `cuda`, but torch {torch.__version__} finds no CUDA device"
-        raise Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
-    return torch.device("cuda" if has_cuda else "cpu")
+def _refuse_non_finite(metrics: dict[str, float]) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            message = f"`{name}` is {value} after {metrics['frames']:,} frames"
+            raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))

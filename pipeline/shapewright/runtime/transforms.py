@@ -1,6 +1,6 @@
 """Puts the Plan's transforms on an env, and on samples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,9 +9,9 @@ from torch import Tensor
 from torchrl.data import Composite
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
+from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
-from shapewright.runtime.building import build, direct
 from shapewright.runtime.tensors import discard, leaves
 from shapewright.runtime.torch_specs import composite
 from shapewright.runtime.trace import Trace
@@ -124,20 +124,39 @@ def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
     return TransformedEnv(env, Compose(chain))
 
 
-def take_over(copy: Transform, original: Transform) -> None:
-    """Gives a chain the statistics that another has gathered, and keeps them as they are."""
-    copy.load_state_dict(original.state_dict())
-    for module in copy.modules():
-        if callable(freeze := getattr(module, "freeze", None)):
-            freeze()
+def steps_of(env: TransformedEnv, plan: Plan) -> dict[str, Transform]:
+    """The Plan's own transforms on an env, by stage."""
+    chain: Any = env.transform
+    return {step.stage: chain[1 + 2 * place] for place, step in enumerate(plan.transforms)}
+
+
+def statistics_of(env: TransformedEnv, plan: Plan) -> dict[str, Any]:
+    """What the transforms have gathered."""
+    return {stage: dict(each.state_dict()) for stage, each in steps_of(env, plan).items()}
+
+
+def take_over(env: TransformedEnv, plan: Plan, statistics: Mapping[str, Any]) -> None:
+    for stage, transform in steps_of(env, plan).items():
+        if statistics.get(stage):
+            transform.load_state_dict(statistics[stage])
+
+
+def gatherers(env: TransformedEnv) -> list[Any]:
+    """The transforms that gather statistics. As in TorchRL, they have a `freeze` method."""
+    return [each for each in env.transform.modules() if callable(getattr(each, "freeze", None))]
+
+
+def freeze(env: TransformedEnv) -> None:
+    for each in gatherers(env):
+        each.freeze()
 
 
 class Reader:
-    """Makes data ready for the networks: on their device, and through `buffer.transforms`."""
+    """Makes data ready for the networks: on their device, and through stateless `steps`."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
+    def __init__(self, steps: Iterable[Step], device: torch.device) -> None:
         self._device = device
-        self._chain = {step.stage: _built(step).to(device) for step in plan.sample_transforms}
+        self._chain = {step.stage: _built(step).to(device) for step in steps}
         for transform in self._chain.values():
             transform.set_missing_tolerance(True)  # a sample of one group lacks the others' keys
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from shapewright.shapes.axis import AGENT, Axis
+from shapewright.shapes.axis import AGENT, ENV, Axis
 from shapewright.shapes.keys import (
     FLAGS,
     INDEX,
@@ -39,6 +39,16 @@ def one_step(
 def along(specs: Specs, time: Axis) -> dict[str, Spec]:
     """Steps stacked along `time`, which comes right after `env`."""
     return {key: spec.over(spec.batch[0], time, *spec.batch[1:]) for key, spec in specs.items()}
+
+
+def for_envs(specs: Specs, count: int) -> dict[str, Spec]:
+    """The specs with another size of the `env` axis."""
+    return {
+        key: spec.over(
+            *(replace(axis, size=count) if axis.name == ENV else axis for axis in spec.batch)
+        )
+        for key, spec in specs.items()
+    }
 
 
 def with_next(specs: Specs) -> dict[str, Spec]:

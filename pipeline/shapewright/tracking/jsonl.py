@@ -6,9 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from shapewright.plan import Plan
+from shapewright.tracking.files import replace_text
 from shapewright.tracking.sink import Comparison, Metrics, Sink
 
 PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
+OUTCOME = "outcome.json"
 
 
 class JsonlSink(Sink):
@@ -19,12 +21,13 @@ class JsonlSink(Sink):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def open(self, plan: Plan) -> None:
-        (self._folder / PLAN).write_text(plan.model_dump_json(indent=1), encoding="utf-8")
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        replace_text(self._folder / PLAN, plan.model_dump_json(indent=1))
+        replace_text(self._folder / METRICS, "".join(json.dumps(each) + "\n" for each in history))
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
         lines = [json.dumps(asdict(comparison)) + "\n" for comparison in comparisons]
-        (self._folder / TRACE).write_text("".join(lines), encoding="utf-8")
+        replace_text(self._folder / TRACE, "".join(lines))
 
     def metrics(self, metrics: Metrics) -> None:
         with (self._folder / METRICS).open("a", encoding="utf-8") as file:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
@@ -29,14 +30,17 @@ class Sink:
 
     name = "a log"
 
-    def open(self, plan: Plan) -> None:
-        """The run is about to be built."""
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        """The run is about to be built. A resumed one has the iterations of its checkpoint."""
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
         """The whole trace so far: once after the first update, and again after a mismatch."""
 
     def metrics(self, metrics: Metrics) -> None:
         """An iteration has ended."""
+
+    def video(self, path: Path) -> None:
+        """An episode has been filmed, as a GIF."""
 
     def close(self, *, failed: bool) -> None:
         """The run has ended."""
@@ -50,14 +54,17 @@ class Tracker(Sink):
         self._warn = warn
         self.broken: list[Sink] = []
 
-    def open(self, plan: Plan) -> None:
-        self._tell(lambda sink: sink.open(plan))
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        self._tell(lambda sink: sink.open(plan, history))
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
         self._tell(lambda sink: sink.trace(comparisons))
 
     def metrics(self, metrics: Metrics) -> None:
         self._tell(lambda sink: sink.metrics(metrics))
+
+    def video(self, path: Path) -> None:
+        self._tell(lambda sink: sink.video(path))
 
     def close(self, *, failed: bool) -> None:
         self._tell(lambda sink: sink.close(failed=failed), even_broken=True)

@@ -1,8 +1,7 @@
 """The real W&B client, kept quiet, and off the network unless asked."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from shapewright.component.frozen import thaw
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
+from shapewright.machine import environment
 from shapewright.plan import Plan
 from shapewright.tracking.settings import LoggerSection
 from shapewright.tracking.sink import Comparison, Metrics, Sink
@@ -23,17 +23,19 @@ class WandbSink(Sink):
     name = "W&B"
 
     def __init__(
-        self, folder: Path, settings: LoggerSection, warn: Callable[[Diagnostic], None]
+        self, folder: Path, settings: LoggerSection, warn: Callable[[Diagnostic], None], run_id: str
     ) -> None:
         self._folder = folder
         self._settings = settings
         self._warn = warn
+        self._id = run_id
         self._cleanup = ExitStack()
         self._run: Any = None
         self.location: str | None = None
         """The run's URL, or its folder when offline."""
 
-    def open(self, plan: Plan) -> None:
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        self._step = len(history)
         if self._settings.mode == "online":
             try:
                 self._start(plan, "online")
@@ -55,10 +57,17 @@ class WandbSink(Sink):
             for each in comparisons
         ]
         columns: list[Any] = [field.name for field in fields(Comparison)]
-        self._run.log({TABLE: wandb.Table(columns=columns, data=rows)}, commit=False)
+        self._run.log({TABLE: wandb.Table(columns=columns, data=rows)}, self._step, commit=False)
 
     def metrics(self, metrics: Metrics) -> None:
-        self._run.log(dict(metrics))
+        self._run.log(dict(metrics), self._step, commit=True)
+        self._step += 1
+
+    def video(self, path: Path) -> None:
+        """It goes to the summary, so that it takes no step from a run that may be resumed."""
+        import wandb
+
+        self._run.summary["eval/video"] = wandb.Video(str(path), format="gif")
 
     def close(self, *, failed: bool) -> None:
         with self._cleanup:
@@ -69,7 +78,7 @@ class WandbSink(Sink):
         # Only these variables stop the client's telemetry and keep its files in the run's folder.
         home = self._folder / "wandb"
         self._cleanup.enter_context(
-            _environment(
+            environment(
                 WANDB_MODE=mode,
                 WANDB_ERROR_REPORTING="false",
                 WANDB_SILENT="true",
@@ -84,6 +93,9 @@ class WandbSink(Sink):
             self._cleanup.callback(wandb.teardown)
         self._run = wandb.init(
             dir=self._folder,
+            id=self._id,
+            resume="allow" if mode == "online" else None,
+            allow_val_change=True,
             mode=mode,
             config=thaw(plan.config),
             reinit="create_new",
@@ -100,17 +112,3 @@ def _text(cell: object) -> str:
     if isinstance(cell, tuple):
         return f"[{', '.join(map(str, cell))}]"
     return "missing" if cell is None else str(cell)
-
-
-@contextmanager
-def _environment(**variables: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

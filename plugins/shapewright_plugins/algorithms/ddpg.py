@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shapewright.component import Group, Learning
-from shapewright_plugins.algorithms.replayed import ActorCritic
+from shapewright_plugins.algorithms.replayed import ActorCritic, critic_for
 
 
 class Ddpg(ActorCritic):
@@ -21,6 +21,7 @@ class Ddpg(ActorCritic):
 
     def learning(self, group: Group) -> Learning:
         actor = group.model.network(group.observations(group.name), group.action.width)
-        networks = {"actor": actor, "critic": self.critic_for(group)}
+        critic = critic_for(group, centralised=self.critic == "centralised")
+        networks = {"actor": actor, "critic": critic}
         losses = ["loss_value", "loss_actor"]
         return self.planned(group, "ddpg_impl.DdpgLearner", networks, losses, noise=self.noise)

@@ -87,11 +87,13 @@ class PpoLearner(Learner):
     max_grad_norm: float
 
     def __post_init__(self) -> None:
-        self._learnt_from = 0
         self.actor = Actor(self.setup, self.output, shared=self.share_parameters)
         self.critic = self.setup.network("critic", writes="value", shared=self.share_parameters)
         self._loss = self.loss(self.actor, self.critic, self.setup).to(self.setup.device)
         self._optimiser = self.optimiser([*self.actor.parameters(), *self.critic.parameters()])
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"actor": self.actor.network, "critic": self.critic, "optimiser": self._optimiser}
 
     @torch.no_grad()
     def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
@@ -130,9 +132,9 @@ class PpoLearner(Learner):
 
     def learn(self, feed: Feed) -> Mapping[str, float]:
         if self.anneal_lr:
-            left = 1 - self._learnt_from / self.setup.progress.total_frames
+            progress = self.setup.progress
+            left = 1 - (progress.frames - progress.frames_per_batch) / progress.total_frames
             self._optimiser.param_groups[0]["lr"] = left * self._optimiser.defaults["lr"]
-            self._learnt_from = self.setup.progress.frames
         return averaged(
             [self.update(sample) for _ in range(self.epochs) for sample in feed.epoch()]
         )

@@ -12,8 +12,8 @@ from torchrl.modules import QMixer
 from torchrl.objectives import DQNLoss
 from torchrl.objectives.multiagent import QMixerLoss
 
+from shapewright.building import build
 from shapewright.runtime import Feed, Setup
-from shapewright.runtime.building import build
 from shapewright.shapes.keys import NEXT, STEPS, WEIGHT, WHOLE_TEAM, nested
 from shapewright_plugins.algorithms.means_impl import mean
 from shapewright_plugins.algorithms.replayed_impl import ReplayLearner, Weights
@@ -32,10 +32,13 @@ class Values(TensorDictModuleBase):
         self.in_keys = self.network.in_keys
         self.out_keys = [setup.key(name) for name in ("values", "draw", "value")]
 
-    def best(self, values: Tensor, seen: TensorDictBase) -> Tensor:
+    def legal(self, values: Tensor, seen: TensorDictBase) -> Tensor:
         if (mask := seen.get(self.mask_key, None)) is not None:
             values = values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
-        return values.argmax(-1, keepdim=True)
+        return values
+
+    def best(self, values: Tensor, seen: TensorDictBase) -> Tensor:
+        return self.legal(values, seen).argmax(-1, keepdim=True)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         values = self.network.outputs(tensordict)
@@ -80,7 +83,8 @@ class QLearner(ReplayLearner):
     @property
     def epsilon(self) -> float:
         progress = self.setup.progress
-        done = progress.frames / (self.exploring * progress.total_frames) if self.exploring else 1
+        span = self.exploring * progress.total_frames
+        done = progress.frames / span if span else 1
         return max(self.final_epsilon, 1 - done * (1 - self.final_epsilon))
 
     def build(self) -> Any:

@@ -1,35 +1,36 @@
-"""What the three off-policy families share."""
+"""What the algorithms that learn from replayed steps share, online and offline."""
 
 from math import inf
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from shapewright.component import Group, Learning, Network, OffPolicy, Positive, recipe
+from shapewright.component import (
+    Algorithm,
+    Fraction,
+    Group,
+    Learning,
+    Network,
+    OffPolicy,
+    Positive,
+    recipe,
+)
 from shapewright.component.recipe import deferred
 from shapewright.shapes import Axis, Spec
 from shapewright.shapes.spec import paired_bounds
 
 
-class Replayed(OffPolicy):
+class Stepwise(Algorithm):
+    """It makes one gradient step for each sample."""
+
+    on_policy = False
+
     share_parameters: bool = True
     """Whether the agents of a group have one set of networks between them."""
     lr: Positive = 1e-3
     """Adam's learning rate."""
-    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """How far the target networks move at each update."""
     max_grad_norm: Positive = 10.0
     """The gradient is clipped to this norm."""
-
-    def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
-        if len(action.choices) > 1:
-            return f"it has a value for each class of one choice, and this is {len(action.choices)}"
-        is_bounded = all(
-            -inf < low and high < inf for low, high in paired_bounds(action.low, action.high)
-        )
-        if action.kind == "continuous" and not is_bounded:
-            return "it needs both `low` and `high`"
-        return None
 
     def planned(
         self,
@@ -49,10 +50,31 @@ class Replayed(OffPolicy):
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
                 optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),
-                **self.model_dump(include=shared),
+                **{"updates": group.updates} | self.model_dump(include=shared),
                 **options,
             ),
         )
+
+
+class Bootstrapped(Stepwise):
+    gamma: Fraction = 0.99
+    """The discount."""
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """How far the target networks move at each update."""
+
+    def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
+        if len(action.choices) > 1:
+            return f"it has a value for each class of one choice, and this is {len(action.choices)}"
+        is_bounded = all(
+            -inf < low and high < inf for low, high in paired_bounds(action.low, action.high)
+        )
+        if action.kind == "continuous" and not is_bounded:
+            return "it needs both `low` and `high`"
+        return None
+
+
+class Replayed(Bootstrapped, OffPolicy):
+    """It collects its own steps."""
 
 
 class ActorCritic(Replayed):
@@ -66,15 +88,16 @@ class ActorCritic(Replayed):
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         return "its critic reads the whole team's step" if self.critic == "centralised" else None
 
-    def critic_for(self, group: Group) -> Network:
-        """It values a continuous action that it is given, or else every class of a discrete one."""
-        known = group.observations(group.name) | group.turn
-        known |= group.everything() if self.critic == "centralised" else {}
-        if group.action.choices:
-            return group.model.network(known, group.action.width)
-        numbers = Axis("number", group.action.width)
-        known[group.key("draw")] = Spec("continuous", "float32", (numbers,))
-        if self.critic == "centralised":
-            others = (Axis("teammate", group.agents.size), numbers)
-            known[group.key("other_draws")] = Spec("continuous", "float32", others)
-        return group.model.network(known, 1)
+
+def critic_for(group: Group, *, centralised: bool = False) -> Network:
+    """It values a continuous action that it is given, or else every class of a discrete one."""
+    known = group.observations(group.name) | group.turn
+    known |= group.everything() if centralised else {}
+    if group.action.choices:
+        return group.model.network(known, group.action.width)
+    numbers = Axis("number", group.action.width)
+    known[group.key("draw")] = Spec("continuous", "float32", (numbers,))
+    if centralised:
+        others = (Axis("teammate", group.agents.size), numbers)
+        known[group.key("other_draws")] = Spec("continuous", "float32", others)
+    return group.model.network(known, 1)

@@ -25,28 +25,25 @@ class Weights(NamedTuple):
 
 
 @dataclass
-class ReplayLearner(Learner):
-    """The options are documented in `Replayed`. Networks work on draws, not on declared actions."""
+class StepwiseLearner(Learner):
+    """The options are documented in `Stepwise`. Networks work on draws, not on declared actions."""
 
     setup: Setup
     _: KW_ONLY
     optimiser: Callable[..., torch.optim.Optimizer]
-    gamma: float
     updates: int
-    warmup_frames: int
+    warmup_frames: int = 0
     share_parameters: bool
-    tau: float
     max_grad_norm: float
 
     def __post_init__(self) -> None:
         self.head = action_head(self.setup.action).to(self.setup.device)
         self.loss = self.build().to(self.setup.device)
         self._optimiser = self.optimiser(list(self.loss.parameters()))
-        self._targets = SoftUpdate(self.loss, tau=self.tau)
 
     @abstractmethod
     def build(self) -> Any:
-        """Makes the networks, and gives TorchRL's loss over them."""
+        """Makes the networks, and gives a module that holds them all, such as TorchRL's loss."""
 
     @abstractmethod
     def draw(self, seen: TensorDictBase, *, explore: bool) -> tuple[Tensor, Mapping[str, Tensor]]:
@@ -56,15 +53,8 @@ class ReplayLearner(Learner):
     def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
         """The planned losses, each agent's `td_error`, and any other statistics."""
 
-    def wired(self, loss: LossModule, owner: str | None = None, **keys: str) -> Any:
-        """Tells a loss where the keys are. The rewards are the group's, or else `owner`'s."""
-        outcome = {
-            name: (owner or self.setup.group, name) for name in ("reward", "done", "terminated")
-        }
-        loss.set_keys(**{role: self.setup.key(name) for role, name in keys.items()}, **outcome)
-        loss.make_value_estimator(ValueEstimators.TD0, gamma=self.gamma)
-        loss.value_estimator.set_keys(steps_to_next_obs=(owner or self.setup.group, STEPS))
-        return loss
+    def parts(self) -> Mapping[str, Any]:
+        return {"networks": self.loss, "optimiser": self._optimiser}
 
     def random(self, seen: TensorDictBase) -> Tensor:
         own = seen.get(self.setup.group)
@@ -90,22 +80,7 @@ class ReplayLearner(Learner):
 
     def update(self, sample: TensorDictBase) -> dict[str, Tensor]:
         """One gradient step."""
-        group, sample = self.setup.group, sample.copy()
-        own = sample.get(group)
-        importance = sample.pop(WEIGHT, torch.ones(sample.shape, device=self.setup.device))
-        importance = importance if self.setup.agent_rows else importance[..., None]
-        weights = Weights(
-            importance * own.get("mask"), importance * own.get("acting", own.get("mask"))
-        )
-        draw = self.head.draw_of(own.get("action"))
-        own.set("draw", draw[..., 0] if self.setup.action.choices else draw)
-        # An agent that is truncated while others play on still counts where it is bootstrapped.
-        after = sample.get((NEXT, group))
-        after.set("mask", after.get("mask") | (own.get("mask") & ~after.get("terminated")[..., 0]))
-        if self.setup.agent_rows:
-            sample.set((NEXT, group, "agent_index"), own.get("agent_index"))
-
-        found = self.losses(sample, weights)
+        found = self._found(sample)
         self.setup.trace_loss(found)
         self._optimiser.zero_grad()
         torch.stack(
@@ -115,8 +90,56 @@ class ReplayLearner(Learner):
             self._optimiser.param_groups[0]["params"], self.max_grad_norm
         )
         self._optimiser.step()
-        self._targets.step()
         return {name: tensor.detach() for name, tensor in found.items()}
+
+    def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
+        return {
+            name: loss for name, loss in self._found(sample).items() if name.startswith("loss_")
+        }
+
+    def _found(self, sample: TensorDictBase) -> dict[str, Tensor]:
+        group, sample = self.setup.group, sample.copy()
+        own = sample.get(group)
+        importance = sample.pop(WEIGHT, torch.ones(sample.shape, device=self.setup.device))
+        importance = importance if self.setup.agent_rows else importance[..., None]
+        weights = Weights(
+            importance * own.get("mask"), importance * own.get("acting", own.get("mask"))
+        )
+        draw = self.head.draw_of(own.get("action"))
+        own.set("draw", draw[..., 0] if len(self.setup.action.choices) == 1 else draw)
+        # An agent that is truncated while others play on still counts where it is bootstrapped.
+        after = sample.get((NEXT, group))
+        after.set("mask", after.get("mask") | (own.get("mask") & ~after.get("terminated")[..., 0]))
+        if self.setup.agent_rows:
+            sample.set((NEXT, group, "agent_index"), own.get("agent_index"))
+        return self.losses(sample, weights)
+
+
+@dataclass(kw_only=True)
+class ReplayLearner(StepwiseLearner):
+    """One whose `build` gives a TorchRL loss with target networks."""
+
+    gamma: float
+    tau: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._targets = SoftUpdate(self.loss, tau=self.tau)
+
+    def wired(self, loss: LossModule, owner: str | None = None, **keys: str) -> Any:
+        """Tells a loss where the keys are. The rewards are the group's, or else `owner`'s."""
+        outcome = {
+            name: (owner or self.setup.group, name) for name in ("reward", "done", "terminated")
+        }
+        loss.set_keys(**{role: self.setup.key(name) for role, name in keys.items()}, **outcome)
+        loss.make_value_estimator(ValueEstimators.TD0, gamma=self.gamma)
+        loss.value_estimator.set_keys(steps_to_next_obs=(owner or self.setup.group, STEPS))
+        return loss
+
+    def update(self, sample: TensorDictBase) -> dict[str, Tensor]:
+        found = super().update(sample)
+        self._targets.step()
+        return found
 
 
 class Critic(TensorDictModuleBase):

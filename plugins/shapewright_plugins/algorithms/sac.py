@@ -2,7 +2,7 @@
 
 from shapewright.component import Fraction, Group, Learning, Positive
 from shapewright_plugins.algorithms.heads import head_for
-from shapewright_plugins.algorithms.replayed import ActorCritic
+from shapewright_plugins.algorithms.replayed import ActorCritic, critic_for
 
 
 class Sac(ActorCritic):
@@ -21,7 +21,8 @@ class Sac(ActorCritic):
     def learning(self, group: Group) -> Learning:
         outputs = head_for(group.action).output.width
         actor = group.model.network(group.observations(group.name), outputs)
-        networks = {"actor": actor, "critic": self.critic_for(group)}
+        critic = critic_for(group, centralised=self.critic == "centralised")
+        networks = {"actor": actor, "critic": critic}
         losses = ["loss_value", "loss_actor", "loss_temperature"]
         options = self.model_dump(include={"temperature", "entropy_share"})
         return self.planned(group, "sac_impl.SacLearner", networks, losses, **options)

@@ -1,9 +1,20 @@
 """The env libraries that `env.library` can name."""
 
+from typing import Any
+
 from shapewright.component import EnvAdapter, Recipe, recipe
 
 
-class PettingZoo(EnvAdapter):
+class _Farama(EnvAdapter):
+    is_plain = True
+    lends = True
+
+    @property
+    def drawing(self) -> dict[str, Any]:
+        return {"render_mode": "rgb_array"}
+
+
+class PettingZoo(_Farama):
     """An env of PettingZoo's parallel API or, with `turn_based`, of its AEC API."""
 
     name = "pettingzoo"
@@ -32,7 +43,7 @@ class TorchRl(EnvAdapter):
         return recipe("shapewright_plugins.envs.torchrl_impl.TorchRlSimulator")
 
 
-class Gymnasium(EnvAdapter):
+class Gymnasium(_Farama):
     """A Gymnasium env: one group of one agent."""
 
     name = "gymnasium"

@@ -9,9 +9,10 @@ import gymnasium
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.runtime import Outcome, Registry, Simulator, make_env, require_api
-from shapewright.runtime.env.making import require_seeding
 from shapewright.shapes import Specs
+from shapewright.simulation import Outcome, Registry, make_env, require_api
+from shapewright.simulation.making import require_seeding
+from shapewright.simulation.simulator import Lendable
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _AGENT = "agent"
@@ -28,9 +29,9 @@ def _registry(name: str) -> Registry:
     return Registry(ids, partial(gymnasium.make, disable_env_checker=True), install)
 
 
-class GymnasiumSimulator(Simulator):
-    def __init__(self, source: EnvSource) -> None:
-        self.env = env = make_env(source, _registry)
+class GymnasiumSimulator(Lendable):
+    def __init__(self, source: EnvSource, env: Any = None) -> None:
+        self.env = env = make_env(source, _registry) if env is None else env
         require_api(env, "Gymnasium's API", "action_space", without="possible_agents")
         require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
         require_api(env, "Gymnasium's API", "observation_space", without="full_action_spec")
@@ -45,17 +46,21 @@ class GymnasiumSimulator(Simulator):
         return self._spaces.specs()
 
     def reset(self, seed: int | None) -> Outcome:
-        observation, info = self.unpacked(self.env.reset(seed=seed), "reset", 2)
-        return Outcome({_AGENT: self._spaces.seen(observation, info)}, [_AGENT])
+        return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        action = self._spaces.sent(actions[_AGENT])
-        observation, *results, info = self.unpacked(self.env.step(action), "step", 5)
-        return Outcome(
-            {_AGENT: self._spaces.seen(observation, info)},
-            [_AGENT],
-            *({_AGENT: r} for r in results),
-        )
+        observation, *results, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)
+        seen = {_AGENT: self._spaces.seen(observation, info)}
+        return Outcome(seen, [_AGENT], *({_AGENT: result} for result in results))
+
+    def shown(self, observations: Any, infos: Any) -> Outcome:
+        return Outcome({_AGENT: self._spaces.seen(observations, infos)}, [_AGENT])
+
+    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+        return self._spaces.sent(actions[_AGENT])
+
+    def picture(self) -> Any:
+        return self.env.render()
 
     def close(self) -> None:
         self.env.close()

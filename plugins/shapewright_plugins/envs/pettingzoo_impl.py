@@ -11,16 +11,18 @@ from numpy.typing import NDArray
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime import Outcome, Registry, Simulator, make_env, require_api
-from shapewright.runtime.env.making import WrongLibraryError, missing_package, require_seeding
 from shapewright.shapes import Specs
+from shapewright.simulation import Outcome, Registry, Simulator, make_env, require_api
+from shapewright.simulation.making import WrongLibraryError, missing_package, require_seeding
+from shapewright.simulation.simulator import Lendable
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _TURNS = "set `env.turn_based: true` for an AEC env, and leave it out for a parallel one"
 
 
-def simulator(source: EnvSource) -> Simulator:
-    env = make_env(source, partial(_registry, turn_based=source.turn_based))
+def simulator(source: EnvSource, env: Any = None) -> Simulator:
+    if env is None:
+        env = make_env(source, partial(_registry, turn_based=source.turn_based))
     require_api(env, "PettingZoo's API", "possible_agents", without="full_action_spec")
     if source.turn_based:
         require_api(env, "PettingZoo's AEC API", "agent_iter", fix=_TURNS)
@@ -43,7 +45,7 @@ def _registry(name: str, *, turn_based: bool) -> Registry:
     return Registry(list(ids), make, f"'pettingzoo[{family}]'")
 
 
-class _Zoo(Simulator):
+class _Zoo(Lendable):
     def __init__(self, env: Any) -> None:
         self.env = env
         require_seeding(env)
@@ -70,6 +72,9 @@ class _Zoo(Simulator):
         except NotImplementedError:
             return None
 
+    def picture(self) -> Any:
+        return self.env.render()
+
     def close(self) -> None:
         self.env.close()
 
@@ -85,12 +90,18 @@ class ParallelSimulator(_Zoo):
     def reset(self, seed: int | None) -> Outcome:
         result = self.unpacked(self.env.reset(seed=seed), "reset", 2, Mapping)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
-        return Outcome(self._seen(*result), self.env.agents)
+        return self.shown(*result)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        sent = {agent: self._spaces[agent].sent(action) for agent, action in actions.items()}
+        sent = self.sent(actions)
         observations, *results, infos = self.unpacked(self.env.step(sent), "step", 5, Mapping)
         return Outcome(self._seen(observations, infos), self.env.agents, *results)
+
+    def shown(self, observations: Any, infos: Any) -> Outcome:
+        return Outcome(self._seen(observations or {}, infos or {}), self.env.agents)
+
+    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+        return {agent: self._spaces[agent].sent(action) for agent, action in actions.items()}
 
 
 class TurnSimulator(_Zoo):
@@ -98,12 +109,18 @@ class TurnSimulator(_Zoo):
 
     def reset(self, seed: int | None) -> Outcome:
         self.env.reset(seed=seed)
+        return self.shown(None, None)
+
+    def shown(self, observations: Any, infos: Any) -> Outcome:
         return Outcome(self._all_seen(), self.env.agents, acting=[self.env.agent_selection])
+
+    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+        ((agent, action),) = actions.items()
+        return self._spaces[agent].sent(action)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
         env = self.env
-        ((agent, action),) = actions.items()
-        env.step(self._spaces[agent].sent(action))
+        env.step(self.sent(actions))
         seen = self._all_seen()
         rewards, ends, cuts = dict(env.rewards), dict(env.terminations), dict(env.truncations)
         # The API has an agent that is done make one more, empty move. That is no frame.

@@ -12,10 +12,10 @@ from torchrl.data import Composite
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime import BatchSimulator, Outcome, make_env, require_api
 from shapewright.runtime.tensors import as_numpy, dotted
 from shapewright.runtime.torch_specs import described
 from shapewright.shapes import Specs
+from shapewright.simulation import BatchSimulator, Outcome, make_env, require_api
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 

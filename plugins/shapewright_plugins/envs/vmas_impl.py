@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime import BatchSimulator, Outcome, Registry, make_env, require_api
-from shapewright.runtime.env.making import missing_package, resolved
 from shapewright.runtime.tensors import as_numpy
 from shapewright.shapes import Specs
+from shapewright.simulation import BatchSimulator, Outcome, Registry, make_env, require_api
+from shapewright.simulation.making import missing_package, resolved
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 
@@ -74,6 +74,9 @@ class VmasSimulator(BatchSimulator):
             observations, rewards, *flags, _ = self.env.step(sent)
         shared = (dict.fromkeys(self._spaces, as_numpy(flag)) for flag in flags)
         return Outcome(self._seen(observations), self.agents, as_numpy(rewards), *shared)
+
+    def picture(self) -> Any:
+        return self.env.render(mode="rgb_array")
 
     def close(self) -> None:
         """VMAS holds nothing but tensors."""

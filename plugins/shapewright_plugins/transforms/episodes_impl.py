@@ -7,8 +7,8 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import Transform
 
+from shapewright.building import direct
 from shapewright.runtime import envs_to_reset
-from shapewright.runtime.building import direct
 from shapewright.shapes.keys import nested
 
 

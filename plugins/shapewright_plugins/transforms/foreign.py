@@ -47,6 +47,10 @@ class Foreign(Transform):
     _key: str = PrivateAttr(default="")
     _declared: Specs = PrivateAttr(default={})
 
+    @property
+    def is_pure(self) -> bool:
+        return False
+
     def informed(self, section: Section) -> Self:
         if self.output is None:
             message = f"`{self.target}` is taken to change no shape, which cannot be checked"

@@ -9,8 +9,8 @@ from torchrl.envs import Compose, Transform
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.env.making import imported
 from shapewright.shapes.keys import nested
+from shapewright.simulation.making import imported
 
 
 def built(target: str, args: dict[str, Any], key: str) -> Transform:

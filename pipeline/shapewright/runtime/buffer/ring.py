@@ -42,7 +42,10 @@ class Ring:
         self.successor = place.zeros((steps * envs,), "int64")
         """The next frame of the same episode, or else `-1 - slot` in the side table."""
         self.episode = place.zeros((steps * envs,), "int64")
-        """A number that the frames of one unbroken run of one env share, and no others."""
+        """A number that the frames of one unbroken run of one env share, and no others.
+
+        It is negative where the frames are withheld from sampling.
+        """
         self.clear()
 
     def allocate(self, key: str, spec: Spec) -> None:
@@ -63,6 +66,7 @@ class Ring:
         self.newest = 0
         """Steps in the last write."""
         self._episodes = 0
+        self.withholds = False
         self._slots = min(map(len, self._side.values()), default=self.envs)
         self._free = list(range(self._slots))
 
@@ -104,6 +108,13 @@ class Ring:
         for key, side in self._side.items():
             side[slots] = data[following(key)][~goes_on]
         return frames
+
+    def divide(self, starts: Tensor, withheld: Tensor) -> None:
+        """Tells a ring of one env, once written, where episodes start and which are withheld."""
+        episode = self.episode[: len(starts)]
+        starts = starts | (episode != episode.roll(1)) | (withheld != withheld.roll(1))
+        episode.copy_(starts.cumsum(0) * torch.where(withheld, -1, 1))
+        self.withholds = bool(withheld.any())
 
     def around(self, frames: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """The frames that lie some steps from each of `frames`, and whether they are there at all.
@@ -149,18 +160,22 @@ class Ring:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "columns": self.columns,
+            "columns": {key: _front(each, len(self)) for key, each in self.columns.items()},
             "side": self._side,
-            "successor": self.successor,
-            "episode": self.episode,
+            "successor": _front(self.successor, len(self)),
+            "episode": _front(self.episode, len(self)),
+            "sizes": [self.envs, self.steps],
             "counts": [self.written, self.newest, self._episodes, self._slots],
             "free": list(self._free),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         def forms(columns: Mapping[str, Tensor]) -> dict[str, Any]:
-            return {key: (list(each.shape), each.dtype) for key, each in columns.items()}
+            return {key: (list(each.shape[1:]), each.dtype) for key, each in columns.items()}
 
+        if state["sizes"] != [self.envs, self.steps]:
+            raise ValueError(f"the state holds {state['sizes']}, not {[self.envs, self.steps]}")
+        held = len(state["successor"])
         for key in self.late_keys:
             if key in state["columns"] and key not in self.specs:
                 self.allocate(key, self.spec_like(key, state["columns"][key]))
@@ -169,10 +184,10 @@ class Ring:
                 f"the state holds {forms(state['columns'])}, not {forms(self.columns)}"
             )
         for key, column in self.columns.items():
-            column.copy_(state["columns"][key])
+            column[:held] = state["columns"][key]
         self._side = {key: side.to(self.device, copy=True) for key, side in state["side"].items()}
-        self.successor.copy_(state["successor"])
-        self.episode.copy_(state["episode"])
+        self.successor[:held] = state["successor"]
+        self.episode[:held] = state["episode"]
         self.written, self.newest, self._episodes, self._slots = state["counts"]
         self._free = list(state["free"])
 
@@ -234,3 +249,8 @@ class Ring:
     def _unpacked(self, key: str, tensor: Tensor) -> Tensor:
         spec = self.specs[key]
         return tensor.to(torch_dtype(spec.dtype)) / spec.byte_scale if spec.byte_scale else tensor
+
+
+def _front(tensor: Tensor, count: int) -> Tensor:
+    """Of a plain slice, `torch.save` would write the whole tensor."""
+    return torch.from_numpy(tensor[:count].numpy(force=True))

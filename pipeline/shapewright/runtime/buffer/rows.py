@@ -50,15 +50,17 @@ class RowStorage(Storage):
         agents = torch.arange(self.agents, device=self.device)
         return (frames.reshape(-1, 1) * self.agents + agents).flatten()
 
-    def is_live(self, rows: Tensor) -> Tensor:
-        """A team's row always has a living agent."""
+    def is_live(self, rows: Tensor, *, withheld: bool = False) -> Tensor:
+        """Whether they can be drawn. A team's row always has a living agent."""
         mask = self.ring.columns.get(f"{self.group}.mask")
-        if mask is None:
-            return torch.ones_like(rows, dtype=torch.bool)
-        return mask.reshape(self.max_size)[rows].bool()
+        alive = torch.ones_like(rows) if mask is None else mask.reshape(self.max_size)[rows]
+        if self.ring.withholds or withheld:
+            return alive.bool() & ((self.ring.episode[rows // self.agents] < 0) == withheld)
+        return alive.bool()
 
-    def living(self) -> Tensor:
-        return self.is_live(torch.arange(len(self), device=self.device)).nonzero()[:, 0]
+    def living(self, *, withheld: bool = False) -> Tensor:
+        rows = torch.arange(len(self), device=self.device)
+        return self.is_live(rows, withheld=withheld).nonzero()[:, 0]
 
     def get(self, index: Any) -> TensorDictBase:
         if isinstance(index, tuple):

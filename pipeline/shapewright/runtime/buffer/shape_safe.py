@@ -186,6 +186,26 @@ class ShapeSafeBuffer(ReplayBuffer):
             with self._replay_lock:
                 self._sampler.update_priority(tensors[INDEX], greatest, source=name)
 
+    def divide(self, starts: Tensor, withheld: Tensor) -> None:
+        """For a dataset: flags each episode's first step, and the steps that are never drawn."""
+        self._ring.divide(starts, withheld)
+        self._sampler.extend(torch.arange(len(self)))
+
+    def withheld(self, count: int) -> TensorDictBase | None:
+        """Up to `count` of those rows, evenly spread."""
+        rows = self._storage.living(withheld=True)
+        return self._storage.get(rows[:: -(-len(rows) // count)]) if len(rows) else None
+
+    def snapshot(self, *, steps: bool = True) -> dict[str, Any]:
+        """Tensors and plain data: what the sampler knows and, if wanted, the steps."""
+        held = self._storage.state_dict() if steps else None
+        return {"steps": held, "sampler": self._sampler.state_dict()}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        if snapshot["steps"]:
+            self._storage.load_state_dict(snapshot["steps"])
+        self._sampler.load_state_dict(snapshot["sampler"])
+
     def has_living(self) -> bool:
         """Whether there is a row that can be drawn."""
         newest = self._storage.rows(self._ring.frames(self._ring.newest))

@@ -5,10 +5,10 @@ from math import inf
 
 import numpy as np
 
-from shapewright.runtime.env.values import Array
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.rearranging import value_range
 from shapewright.shapes.spec import Bound
+from shapewright.simulation.values import Array
 
 
 def can_encode(declared: Spec, live: Spec) -> bool:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from shapewright.diagnostics import Diagnostic, Size, listing
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
-from shapewright.runtime.env.encoding import can_encode
-from shapewright.runtime.env.simulator import Simulator
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import RESERVED, under
+from shapewright.simulation.encoding import can_encode
+from shapewright.simulation.simulator import Simulator
 
 _NUMBER = re.compile(r"[_\- ]?\d+$")
 

@@ -52,6 +52,10 @@ class Simulator(ABC):
         """The global state, or None. It is asked for only if the config declares one."""
         return None
 
+    def picture(self) -> Any:
+        """What the env looks like now, as `[height, width, RGB]`."""
+        raise NotImplementedError("its adapter draws no pictures")
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -66,6 +70,18 @@ class Simulator(ABC):
         wanted = f"{count} {'values' if each is object else 'mappings by agent'}"
         fix = "`reset` gives `(observation, info)`; `step` has `terminated` and `truncated` apart"
         raise Fault(ENV_DIFFERS(f"`{method}` returned {found}, not {wanted}", "env", help=fix))
+
+
+class Lendable(Simulator):
+    """One whose recipe also takes an `env` that the user has made, and steps on their own."""
+
+    @abstractmethod
+    def shown(self, observations: Any, infos: Any) -> Outcome:
+        """Who plays and what they see, from what the env has returned."""
+
+    @abstractmethod
+    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+        """The argument for the env's `step`."""
 
 
 class BatchSimulator(Simulator):

@@ -36,7 +36,7 @@ def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = Non
     An exception from inside the user's own code keeps its traceback.
     """
     given = resolved(source)
-    with _importing_from(source.beside):
+    with _importing_from(source.folders):
         if given.id and registry:
             return _registered(given, str(source.id), registry(given.id))
         if given.id:
@@ -128,10 +128,10 @@ def _check_arguments(factory: Callable[..., Any], target: str, args: dict[str, A
 
 
 @contextmanager
-def _importing_from(beside: str | None) -> Iterator[None]:
+def _importing_from(folders: Collection[str]) -> Iterator[None]:
     """The working directory comes last, where it can hide no installed package."""
     before = list(sys.path)
-    sys.path[:] = [*filter(None, [beside]), *before, str(Path.cwd())]
+    sys.path[:] = [*folders, *before, str(Path.cwd())]
     try:
         yield
     finally:

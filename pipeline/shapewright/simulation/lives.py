@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from shapewright.runtime.env.values import Array
 from shapewright.shapes.keys import FLAGS
+from shapewright.simulation.values import Array
 
 
 class Told(NamedTuple):
@@ -42,13 +42,13 @@ class Lives:
 
     def reset(self, told: Mapping[str, Told], envs: Array) -> dict[str, Array]:
         """The masks and flags of a reset."""
-        found = _flags("", *np.zeros((2, len(envs)), bool))
+        found = flags("", *np.zeros((2, len(envs)), bool))
         for group, own in told.items():
             self._gone[group][envs] = self.slipped_out[group][envs] = False
             self.playing[group][envs] = own.listed[envs]
             self.acting[group][envs] = (own.listed & own.on_turn)[envs]
             self.present[group] = found[f"{group}.mask"] = self.playing[group].copy()
-            found |= _flags(f"{group}.", *np.zeros((2, *own.listed.shape), bool))
+            found |= flags(f"{group}.", *np.zeros((2, *own.listed.shape), bool))
         return found
 
     def step(self, told: Mapping[str, Told]) -> dict[str, Array]:
@@ -69,16 +69,16 @@ class Lives:
             self.playing[group] = own.listed & ~self._gone[group]
             self.acting[group] = self.playing[group] & own.on_turn
             self.present[group] = played | self.playing[group]
-            found |= _flags(f"{group}.", terminated, truncated)
+            found |= flags(f"{group}.", terminated, truncated)
             found[f"{group}.reward"] = np.where(played, own.rewards, np.float32(0))[..., None]
         over = self.over()
         is_cut = over & np.hstack(list(cut_short.values())).any(1)
         for group, cut in cut_short.items():
             # Who is cut short by the episode's end is still alive, for what bootstraps from there.
             found[f"{group}.mask"] = self.playing[group] | (cut & over[:, None])
-        return found | _flags("", over & ~is_cut, is_cut)
+        return found | flags("", over & ~is_cut, is_cut)
 
 
-def _flags(prefix: str, terminated: Array, truncated: Array) -> dict[str, Array]:
+def flags(prefix: str, terminated: Array, truncated: Array) -> dict[str, Array]:
     values = (terminated | truncated, terminated, truncated)
     return {prefix + flag: value[..., None] for flag, value in zip(FLAGS, values, strict=True)}

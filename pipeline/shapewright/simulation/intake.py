@@ -7,15 +7,15 @@ import numpy as np
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
-from shapewright.runtime.env.lives import Lives, Told
-from shapewright.runtime.env.seating import Seat
-from shapewright.runtime.env.simulator import Outcome, Simulator
-from shapewright.runtime.env.values import Array, Column, WrongValueError, as_array, pick
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import group_of, is_observation, nested
+from shapewright.simulation.lives import Lives, Told
+from shapewright.simulation.seating import Seat
+from shapewright.simulation.simulator import Outcome, Simulator
+from shapewright.simulation.values import Array, Column, WrongValueError, as_array, pick
 
 Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
 Where = int | slice
@@ -35,7 +35,7 @@ class Intake:
         self._columns: dict[str | None, list[Column]] = {}
         """What each group sees, and under None the state."""
         for key, spec in specs.items():
-            if is_observation(key) or key.endswith(".action_mask"):
+            if is_observation(key) or key == f"{group_of(key)}.{_MASK}":
                 self._columns.setdefault(group_of(key), []).append(Column(key, spec))
         self._arrays = {c.key: c.blank for own in self._columns.values() for c in own}
         self._is_turn_based = any(f"{group}.acting" in specs for group in roster)

@@ -1,0 +1,2 @@
+# Behaviour cloning, from a dataset.
+type: bc

@@ -1,0 +1,2 @@
+# Conservative Q-learning, from a dataset.
+type: cql

@@ -1,0 +1,2 @@
+# Critic-regularised regression, from a dataset.
+type: crr

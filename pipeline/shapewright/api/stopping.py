@@ -1,0 +1,70 @@
+"""Ctrl-C and other signals: a run first reaches a point where it can save."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+_LOOK_EVERY = 0.5
+
+
+class Stopped(KeyboardInterrupt):
+    """The run has saved, and was told to stop by this signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+class Signals:
+    """Holds signals back until `attend`. A second Ctrl-C does not wait.
+
+    Where the program has a handler of its own, that decides what follows the save. So submitit
+    gets its SIGUSR2 and requeues the job. A sweep stops its jobs by making the file `flag`.
+    """
+
+    def __init__(self, flag: Path | None = None) -> None:
+        self._flag, self._looked = flag, 0.0
+        self._handlers: dict[int, Any] = {}
+        self._pending: list[int] = []
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
+                number: Any = getattr(signal, name, None)
+                handler = number and signal.getsignal(number)
+                if callable(handler) or (handler == signal.SIG_DFL and name != "SIGUSR2"):
+                    self._handlers[number] = signal.signal(number, self._hold)
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        for number in self._pending if kind is None else ():
+            if number in (signal.SIGINT, signal.SIGTERM) and self._is_handled(number):
+                self._handlers[number](number, None)
+
+    def attend(self, save: Callable[[], None]) -> None:
+        while self._pending:
+            save()
+            number = self._pending.pop(0)
+            if not self._is_handled(number):
+                raise Stopped(number)
+            self._handlers[number](number, None)
+            self._looked = 0
+        if self._flag and time.monotonic() > self._looked + _LOOK_EVERY:
+            self._looked = time.monotonic()
+            if self._flag.exists():
+                save()
+                raise Stopped(signal.SIGTERM)
+
+    def _hold(self, number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in self._pending:
+            raise KeyboardInterrupt
+        self._pending.append(number)
+
+    def _is_handled(self, number: int) -> bool:
+        handler = self._handlers[number]
+        return callable(handler) and handler is not signal.default_int_handler

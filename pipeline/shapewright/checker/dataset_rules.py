@@ -1,0 +1,152 @@
+"""The `dataset` section: its files, and the head of the data against the specs."""
+
+import glob
+from dataclasses import dataclass, field
+from math import ceil, inf
+from pathlib import Path
+
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import choose, wrong_value
+from shapewright.checker.sections import DatasetSection
+from shapewright.component import DatasetFormat
+from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
+from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.plan import DataSource
+from shapewright.registry import components
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.spec import paired_bounds
+
+_PATH = "dataset.path"
+_UNREAD_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of the data."""
+
+    steps: int = _UNREAD_STEPS
+    is_counted: bool = False
+    forms: dict[str, Spec] = field(default_factory=dict)
+    remark: str | None = None
+    """Says how much was read."""
+
+
+def data_source(findings: Findings, section: DatasetSection, step: Specs) -> DataSource | None:
+    formats, groups = components(DatasetFormat), list(agent_axes(step))
+    for policy, group in section.policies.items():
+        if groups and group not in groups:
+            message = f"`agents` has no group `{group}`, or it has no agents"
+            key = f"dataset.policies.{policy}"
+            findings.reject(ROWS_DIFFER(message, key, help=offer(group, groups)))
+    for group, action in _continuous(step).items():
+        bounds = paired_bounds(action.low, action.high)
+        if section.actions == "normalised" and any(high - low == inf for low, high in bounds):
+            wrong_value(findings, "dataset.actions", f"the action of `{group}` has no bounds")
+    if section.format and not choose(findings, formats, "dataset.format"):
+        return None
+    by_suffix = {suffix: name for name, each in formats.items() for suffix in each.suffixes}
+    files = {}
+    whole, paths = _files(findings, section, list(by_suffix))
+    for path in paths:
+        if not (name := section.format or by_suffix.get(path.suffix.lower())):
+            message = f"the suffix of `{path.name}` says nothing of its format"
+            fix = f"set `dataset.format` to {listing(formats, 'or')}, or leave the file out"
+            findings.reject(UNREADABLE_DATA(message, _PATH, help=fix))
+            return None
+        files[str(path)] = name
+    if not findings.is_sound("dataset"):
+        return None
+    return DataSource(
+        path=whole,
+        files=files,
+        readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
+        actions=section.actions or "env",
+        **section.model_dump(include={"policies", "clip_actions", "unpack_limit"}),
+    )
+
+
+def survey(findings: Findings, section: DatasetSection, source: DataSource, step: Specs) -> Survey:
+    try:
+        from shapewright.dataset.loading import head
+
+        found = head(source, step)
+    except ModuleNotFoundError as error:
+        message = f"the data was not looked at: the package `{error.name}` is not installed"
+        findings.add(UNVERIFIED(message, _PATH, help=f"run `pip install {error.name}`"))
+        return Survey()
+    except Fault as fault:
+        for each in fault.diagnostics:
+            is_lack = each.code == MACHINE_LACKS.id
+            unread = UNVERIFIED(
+                f"the data was not looked at: {each.message}", _PATH, help=each.help
+            )
+            findings.add(unread if is_lack else each)
+        return Survey()
+
+    for group, action in _continuous(step).items():
+        bounds = paired_bounds(action.low, action.high)
+        matters = set(bounds) != {(-1, 1)} and all(high - low < inf for low, high in bounds)
+        if matters and not (section.actions or found.is_recorded):
+            message = (
+                f"the actions of `{group}` are read in the env's units, which they may not be in"
+            )
+            fix = "set `dataset.actions` to `env`, or to `normalised` if they run from -1 to 1"
+            findings.add(UNVERIFIED(message, "dataset.actions", help=fix))
+    if found.share == 1:
+        return Survey(
+            found.steps, True, found.forms, f"read all {found.steps:,} steps of the dataset"
+        )
+    steps = ceil(found.steps / found.share)
+    remark = (
+        f"read only the head of the dataset, {found.steps:,} of about {steps:,} steps; "
+        "a run checks every row"
+    )
+    return Survey(steps, False, found.forms, remark)
+
+
+def _continuous(step: Specs) -> dict[str, Spec]:
+    actions = {group: step.get(f"{group}.action") for group in agent_axes(step)}
+    return {group: spec for group, spec in actions.items() if spec and spec.kind == "continuous"}
+
+
+def _files(
+    findings: Findings, section: DatasetSection, suffixes: list[str]
+) -> tuple[str, list[Path]]:
+    """From the file that sets the path, which may be a preset; then from FILE; then from here."""
+    config = findings.config
+    setters = [setting.origin.file for setting in config.history(_PATH)[-1:]]
+    folders = [Path(name).absolute().parent for name in setters if name]
+    folders = list(dict.fromkeys([*folders, *map(Path, config.folders), Path.cwd()]))
+    try:
+        pattern = Path(section.path).expanduser()
+        for folder in folders:
+            is_plain = (folder / pattern).exists()
+            whole = str((folder if is_plain else Path(glob.escape(str(folder)))) / pattern)
+            found = [whole] if is_plain else glob.glob(whole, recursive=True)  # noqa: PTH207
+            inside = [p for each in found for p in _inside(Path(each), suffixes, section.format)]
+            if files := sorted({path.resolve() for path in inside}):
+                return whole, files
+    except (OSError, ValueError, RuntimeError) as error:
+        wrong_value(findings, _PATH, f"it cannot be looked for: {error}")
+        return "", []
+    notes = [] if pattern.is_absolute() else [f"it was looked for in {listing(folders)}"]
+    message = f"there is no dataset at `{config.shown(_PATH)}`"
+    findings.reject(UNREADABLE_DATA(message, _PATH, notes=notes))
+    return "", []
+
+
+def _inside(path: Path, suffixes: list[str], chosen: str | None) -> list[Path]:
+    """A folder's data files. Names that start with `.` or `_` are the writer's bookkeeping."""
+    if not path.is_dir():
+        return [path]
+    wanted = components(DatasetFormat)[chosen].suffixes if chosen else suffixes
+    files = [
+        each
+        for each in path.rglob("*")
+        if each.is_file()
+        and not any(p.startswith((".", "_")) for p in each.relative_to(path).parts)
+    ]
+    named = [each for each in files if each.suffix.lower() in wanted]
+    return named or (files if chosen else [])

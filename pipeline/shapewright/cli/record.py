@@ -1,0 +1,37 @@
+"""`shapewright record`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from shapewright.api.checking import split
+from shapewright.api.trained import Agents
+from shapewright.cli.output import counted, located, warn
+from shapewright.cli.usage import files_and_overrides, folder_and_overrides, parser_for, positive
+from shapewright.config import Loader
+
+
+def main(words: Sequence[str]) -> int:
+    description = "Writes a policy's episodes as a dataset. Random play needs only a config."
+    parser = parser_for("record", description, "RUN_DIR, or FILE with --random")
+    parser.add_argument("--episodes", type=positive, default=32, help="32 by default")
+    parser.add_argument(
+        "--out", "-o", type=Path, help="by default `dataset.json`, in RUN_DIR if any"
+    )
+    parser.add_argument("--seed", type=lambda text: abs(int(text)), default=0)
+    choice = parser.add_mutually_exclusive_group()
+    for name, text in [("greedy", "take the likeliest actions"), ("random", "play at random")]:
+        choice.add_argument(f"--{name}", dest="policy", action="store_const", const=name, help=text)
+    given = parser.parse_intermixed_args(words)
+
+    is_run = any(path.is_dir() or path.suffix == ".pt" for path in split(given.words)[0])
+    if given.policy == "random" and not is_run:
+        paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
+        loader = Loader(paths[0] if paths else None, given.config_dir)
+        agents = Agents.untrained(loader.compose(overrides))
+    else:
+        agents = Agents.trained(*folder_and_overrides(parser, given.words), warn)
+    out = given.out or Path(agents.folder.path if agents.folder else "", "dataset.json")
+    with located(agents.config):
+        steps = agents.record(out, given.episodes, given.seed, policy=given.policy or "sampled")
+    print(f"Wrote {counted(given.episodes, 'episode')}, {counted(steps, 'step')}, to {out}")
+    return 0

@@ -1,0 +1,18 @@
+"""`shapewright resume`"""
+
+from collections.abc import Sequence
+
+from shapewright.api.folder import SWEEP, RunFolder
+from shapewright.api.sweeping import Sweep
+from shapewright.cli.sweep import watch_resumed, watch_sweep
+from shapewright.cli.usage import folder_and_overrides, parser_for
+
+
+def main(words: Sequence[str]) -> int:
+    description = "Goes on with a run from its last whole checkpoint, or finishes a sweep."
+    parser = parser_for("resume", description, "RUN_DIR or SWEEP_DIR", presets=False)
+    folder, overrides = folder_and_overrides(parser, parser.parse_intermixed_args(words).words)
+    if (folder / SWEEP).exists():
+        return watch_sweep(Sweep.earlier(folder, overrides))
+    watch_resumed(RunFolder(folder), overrides)
+    return 0

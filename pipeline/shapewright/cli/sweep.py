@@ -1,0 +1,65 @@
+"""What the terminal shows of a sweep: each job's run, and then a table of them all."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from shapewright.api.folder import RunFolder
+from shapewright.api.running import resumed
+from shapewright.api.sweeping import Sweep
+from shapewright.cli.output import aligned, console, counted, warn
+from shapewright.cli.watcher import Watcher, show_summary
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.render import printable
+
+_COLOURS = {"finished": "green", "stopped": "yellow"}
+
+
+def watch_sweep(sweep: Sweep) -> int:
+    try:
+        sweep.run(watch_resumed)
+    except Fault:
+        raise
+    except Exception as error:  # the launcher's or the sweeper's: the jobs keep their own
+        reason = str(error).strip().partition("\n")[0]
+        console(stderr=True).print(
+            printable(f"the sweep ended early: {type(error).__name__}: {reason}")
+        )
+        _show_table(sweep)
+        return 1
+    is_whole = _show_table(sweep)
+    return 128 + sweep.stopped_by if sweep.stopped_by else int(not is_whole)
+
+
+def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> None:
+    show_summary(resumed(folder, overrides, warn, [Watcher()]))
+
+
+def _show_table(sweep: Sweep) -> bool:
+    """Returns whether all is done. A point that the checker refused counts only in a grid."""
+    outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in sweep.jobs()}
+    common = (
+        set.intersection(*(set(each.overrides) for each in outcomes.values())) if outcomes else ()
+    )
+    table: list[list[str | Text]] = [["job", "overrides", "outcome", "frames", "score", ""]]
+    for name, each in outcomes.items():
+        status = "killed" if each.status == "running" else each.status
+        table.append(
+            [
+                str(name),
+                " ".join(text for text in each.overrides if text not in common),
+                Text(status, _COLOURS.get(status, "bold red")),
+                f"{each.frames:,}",
+                "" if each.score is None else f"{each.score:.4g}",
+                (each.error or "").partition("\n")[0],
+            ]
+        )
+    total = sweep.count or len(outcomes)
+    done = sum(each.status == "finished" for each in outcomes.values())
+    waiting = f"; {total - len(outcomes)} never started" if total > len(outcomes) else ""
+    console().print("", *aligned(table), sep="\n")
+    console().print(f"\n{done} of {counted(total, 'job')} finished{waiting}")
+    due = total if sweep.count else sum(job.has_begun for job in sweep.jobs())
+    advice = "report" if done == due else "resume"
+    console().print(printable(f"next: shapewright {advice} {sweep.folder}"))
+    return 0 < done == due

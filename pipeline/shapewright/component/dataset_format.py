@@ -1,0 +1,21 @@
+"""A dataset's file format: how its rows are read, and perhaps written."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from shapewright.component.base import Component
+from shapewright.component.recipe import Recipe
+
+
+class DatasetFormat(Component):
+    """Chosen by a file's suffix, or by `dataset.format`. `check` runs it, so it needs no torch."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def reader(self) -> Recipe:
+        """Builds an iterator of `shapewright.dataset.Block`s. The caller adds `file`."""
+
+    def writer(self) -> Recipe | None:
+        """Writes an iterable of `blocks` to the binary `file`, if the format can be recorded."""
+        return None

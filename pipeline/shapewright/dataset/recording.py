@@ -1,0 +1,48 @@
+"""Steps of a live env, as rows that read back to the same values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shapewright.dataset.columns import CARRIED, root_of
+from shapewright.dataset.rows import FORMAT_VERSION, Rows
+from shapewright.shapes.keys import following, under
+from shapewright.simulation.values import Array
+
+
+def rows_of(
+    steps: Mapping[str, Array], groups: Sequence[str], episode: str, start: int
+) -> Iterator[Rows]:
+    """`steps` has the keys of one episode as `[time, ...]`, from its step `start` on."""
+    first_index = 0
+    for group in groups:
+        alive = steps[f"{group}.mask"]
+        seat, t = alive.T.nonzero()
+        columns: dict[str, Any] = {}
+        for column in CARRIED:
+            for prefix, moved in (("", str), ("new_", following)):
+                root = moved(root_of(column, group))
+                index = t if column == "state" else (t, seat)
+                if leaves := {
+                    key: array[index] for key, array in steps.items() if under(key, root)
+                }:
+                    columns[prefix + column] = _nested(leaves, root)
+        columns["actions"] = steps[f"{group}.action"][t, seat]
+        for name in ("reward", "terminated", "truncated"):
+            columns[f"{name}s"] = steps[following(f"{group}.{name}")][t, seat, 0]
+        columns |= {"t": start + t, "agent_index": first_index + seat, "seat": seat}
+        columns["eps_id"] = np.full(len(t), episode)
+        first_index += alive.shape[1]
+        if len(t):
+            yield Rows(group, columns, [(None, None)] * len(t), FORMAT_VERSION)
+
+
+def _nested(leaves: Mapping[str, Array], root: str) -> Any:
+    """An array, or a mapping of them for a Dict."""
+    if root in leaves:
+        return leaves[root]
+    names = dict.fromkeys(
+        key.removeprefix(f"{root}.").partition(".")[0] for key in leaves if under(key, root)
+    )
+    return {name: _nested(leaves, f"{root}.{name}") for name in names}

@@ -1,0 +1,47 @@
+"""What this process may use of the machine."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from math import ceil
+from pathlib import Path
+
+CORES = "SHAPEWRIGHT_CORES"
+"""The variable through which a sweep, or a user, gives a run its share."""
+
+
+def memory() -> int | None:
+    """Physical memory, or the container's limit if that is lower."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(ValueError, OSError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits, default=None)
+
+
+def cores() -> int:
+    """The least of what the system, the container, Slurm and `CORES` allow."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    with suppress(ValueError, OSError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(ceil(int(quota) / int(period)))
+    for name in (CORES, "SLURM_CPUS_PER_TASK"):
+        with suppress(KeyError, ValueError):
+            limits.append(int(os.environ[name]))
+    return max(1, min(filter(None, limits), default=1))
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

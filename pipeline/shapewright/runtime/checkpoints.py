@@ -1,0 +1,95 @@
+"""A run's checkpoints: tensors and plain data, in files that are whole or not there."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
+from shapewright.tracking.files import replacing
+
+FORMAT_VERSION = 1
+
+
+class _DamagedError(Fault):
+    """An earlier checkpoint may do in its place."""
+
+
+def listed(folder: Path) -> list[Path]:
+    """Oldest first. A checkpoint is named by its frames."""
+    found = [path for path in folder.glob("*.pt") if path.stem.isdecimal()]
+    return sorted(found, key=lambda path: int(path.stem))
+
+
+def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None:
+    path = folder / f"{frames:09}.pt"
+    try:
+        folder.mkdir(exist_ok=True)
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        with replacing(path) as file:
+            torch.save({"format_version": FORMAT_VERSION, **state}, file)
+        for old in listed(folder)[:-keep]:
+            old.unlink()
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        message = f"`{path}` cannot be written: {getattr(cause, 'strerror', None) or cause}"
+        notes = [f"`{each.name}` is whole, and `resume` goes on from it" for each in listed(folder)]
+        raise Fault(CHECKPOINT_FAILED(message, notes=notes[-1:])) from None
+
+
+def newest(
+    folder: Path, warn: Callable[[Diagnostic], None], *, tidy: bool = False
+) -> tuple[Path, dict[str, Any]] | None:
+    """The last whole one. With `tidy`, later ones are renamed, and no longer count as kept."""
+    damaged: dict[Path, Diagnostic] = {}
+    for path in reversed(listed(folder)):
+        try:
+            state = read(path)
+        except _DamagedError as fault:
+            damaged[path] = fault.diagnostics[0]
+            continue
+        for each, problem in damaged.items():
+            warn(CHECKPOINT_FAILED(problem.message, notes=[f"`{path.name}` is used"]).as_warning())
+            if tidy:
+                each.replace(each.with_suffix(".damaged"))
+        return path, state
+    if damaged:
+        raise Fault(*damaged.values())
+    return None
+
+
+def read(path: Path) -> dict[str, Any]:
+    """No pickled code is run. torch does not look at its own checksums, so that is done here."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise ValueError("a checksum differs")
+        state: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
+        version = state["format_version"]
+    except Exception as error:  # a damaged file can raise any
+        is_code = type(error).__name__ == "UnpicklingError"
+        reason = "it holds more than tensors and plain data" if is_code else str(error)[:80]
+        raise _DamagedError(CHECKPOINT_FAILED(f"`{path}` is damaged: {reason}")) from None
+    if version != FORMAT_VERSION:
+        message = f"`{path}` is of format {version}, and this version reads {FORMAT_VERSION}"
+        raise Fault(CHECKPOINT_FAILED(message, help="upgrade Shapewright"))
+    return state
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """For the block that loads a checkpoint's state into what a Plan has built."""
+    try:
+        yield
+    except (KeyError, ValueError, RuntimeError) as error:
+        reason = (
+            f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
+        raise Fault(
+            CHECKPOINT_FAILED(f"the checkpoint does not fit the config: {reason}")
+        ) from None

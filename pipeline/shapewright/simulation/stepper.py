@@ -1,0 +1,126 @@
+"""Steps several envs straight into arrays that the Plan has sized."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import following
+from shapewright.simulation.encoding import encoder
+from shapewright.simulation.intake import Intake, Mismatch, Where
+from shapewright.simulation.seating import Seating
+from shapewright.simulation.simulator import BatchSimulator, Simulator
+from shapewright.simulation.values import Array
+
+Arrays = dict[str, Array]
+
+
+class Stepper(ABC):
+    """A batch of envs. What it gives is by key, without `next.`, and is never written to again."""
+
+    @abstractmethod
+    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        """Resets the envs whose flag is set. `seeds` has one for each env."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, Array]) -> Arrays:
+        """`actions` are by group, as declared."""
+
+    def close(self) -> None:  # noqa: B027 - not all hold anything
+        """Lets go of the envs."""
+
+
+class LocalStepper(Stepper):
+    """An episode goes on while any agent plays. `GROUP.mask` says which ones do.
+
+    `specs` are those of the Plan's `env` stage. `mismatch` is told the key, shape and dtype of a
+    value that is not as declared, just before the Fault is raised.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[], Simulator],
+        specs: Specs,
+        patterns: Mapping[str, Sequence[str]],
+        mismatch: Mismatch = lambda key, shape, dtype: None,
+    ) -> None:
+        (envs,) = specs[following("done")].batch
+        self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
+        self.simulators: list[Simulator] = []
+        self._places: list[Where] = []
+        with ExitStack() as cleanup:
+            self._make_simulators(make, envs.size, cleanup)
+            self._seating = Seating(self.simulators[0], patterns, specs)
+            if problems := list(self._seating.misplaced()):
+                for group, members in self._seating.members.items():
+                    mismatch(f"{group}.mask", (envs.size, len(members)), "bool")
+                raise Fault(*problems)
+            self._cleanup = cleanup.pop_all()
+        self._encoders: dict[str, Callable[[Any], Any]] = {}
+        self._intake = Intake(specs, self._seating.seats, mismatch)
+
+    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        self._intake.begin(chosen)
+        for where, simulator in zip(self._places, self.simulators, strict=True):
+            if chosen[where].all():
+                seed = None if seeds is None else int(np.ravel(seeds[where])[0])
+                self._intake.take(where, simulator.reset(seed), simulator)
+            elif isinstance(simulator, BatchSimulator) and chosen[where].any():
+                self._intake.take(where, simulator.reset_some(chosen[where]), simulator)
+        if not self._encoders:
+            self._meet_spaces()
+        return self._intake.finish()
+
+    def step(self, actions: Mapping[str, Array]) -> Arrays:
+        encoded = self._encoded(actions)
+        self._intake.begin()
+        for where, simulator in zip(self._places, self.simulators, strict=True):
+            acting = encoded if isinstance(where, slice) else self._intake.acting(where)
+            # TorchRL lets a caller step on without a reset. Such an env stays blank and done.
+            if acting:
+                outcome = simulator.step({agent: encoded[agent][where, ...] for agent in acting})
+                self._intake.take(where, outcome, simulator)
+        return self._intake.finish()
+
+    def moves(self, actions: Mapping[str, Array]) -> Arrays:
+        """What `step` would send to the first env, by agent."""
+        encoded = self._encoded(actions)
+        return {agent: encoded[agent][0, ...] for agent in self._intake.acting(0)}
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _encoded(self, actions: Mapping[str, Array]) -> Arrays:
+        seats = self._seating.seats
+        return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in seats.items()}
+
+    def _make_simulators(
+        self, make: Callable[[], Simulator], envs: int, cleanup: ExitStack
+    ) -> None:
+        made = 0
+        while made < envs:
+            simulator = make()
+            cleanup.callback(simulator.close)
+            self.simulators.append(simulator)
+            size = simulator.envs if isinstance(simulator, BatchSimulator) else None
+            if size and envs % size:
+                message = f"the env is a batch of {size}, which does not go into {envs} envs"
+                fix = "pass `${collector.num_envs}` on to it in `env.args`"
+                raise Fault(CANNOT_BUILD(message, "collector.num_envs", "env.args", help=fix))
+            self._places.append(slice(made, made + size) if size else made)
+            made += size or 1
+
+    def _meet_spaces(self) -> None:
+        """Comes after the first values, so that the trace gets a wrong shape from a real one."""
+        if problems := list(self._seating.misdeclared()):
+            raise Fault(*problems)
+        self._encoders = {
+            agent: encoder(self._actions[group], self._seating.spaces[agent]["action"])
+            for agent, (group, _) in self._seating.seats.items()
+        }
