@@ -1,6 +1,8 @@
 """What this process may use of the machine."""
 
 import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from math import ceil
@@ -31,6 +33,16 @@ def cores() -> int:
         with suppress(KeyError, ValueError):
             limits.append(int(os.environ[name]))
     return max(1, min(filter(None, limits), default=1))
+
+
+def for_child() -> dict[str, str]:
+    """The environment in which another interpreter imports what this one does."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
+def ending(status: int) -> str:
+    """How a child has ended, from its `returncode`."""
+    return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
 
 
 @contextmanager

@@ -36,6 +36,10 @@ class EnvPlan(Frozen):
     drawing: dict[str, Any]
     """The arguments with which it can be filmed."""
     lends: bool
+    is_plain: bool
+    follows_device: bool
+    workers: int | Literal["auto"]
+    timeout: float
 
 
 class BufferPlan(Frozen):

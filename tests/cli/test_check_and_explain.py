@@ -27,7 +27,7 @@ def test_it_imports_nothing_heavy(words):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == (words == ["agents.archer=1"])
     assert "shapewright.checker" in imported
-    assert not imported & HEAVY
+    assert imported & HEAVY == ({"numpy"} if "--all" in words else set())  # for a preset's dataset
 
 
 def test_check_as_json(cli):
@@ -129,7 +129,9 @@ def editor(cli):
 
 def test_the_schema_accepts_the_shipped_overlays(editor):
     files = [
-        f for group in ("env", "experiment", "tuned") for f in (ROOT / "conf" / group).iterdir()
+        f
+        for group in ("env", "experiment", "tuned")
+        for f in (ROOT / "conf" / group).glob("*.yaml")
     ]
     for file in [ROOT / "conf/config.yaml", *files]:
         editor.validate(read_document(file).values)

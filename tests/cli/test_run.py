@@ -102,19 +102,3 @@ def test_hydras_own_flags_work(cli):
     assert status == 0
     assert "num_archers: 3" in printed
     assert "logger: none, wandb" in cli("--help")[1]
-
-
-def test_one_bad_point_stops_a_sweep_before_its_first_job(cli):
-    status, printed = cli("-m", "collector.num_envs=16,7", "seed=range(50)")
-    assert status == 1
-    assert printed.count("error[") == 1
-    assert "in 50 of 100 configs, first in `collector.num_envs=7 seed=0`" in printed
-    assert list(Path().iterdir()) == []
-
-
-def test_a_job_that_fails_stops_no_other(cli):
-    status, printed = cli("-m", written(clock()), "env.args.agents=3,2,4", "hydra.sweep.dir=out")
-    assert status == 1
-    assert printed.count("error[S502]") == 2
-    assert "1 of 3 jobs finished; failed: #0, #2" in printed
-    assert lines("out/1/metrics.jsonl")

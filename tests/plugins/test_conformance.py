@@ -2,6 +2,7 @@
 
 import pytest
 
+from datasets import recorded
 from experiments import box, discrete, echo, plan_of, run_and_compare
 from shapewright.component import Algorithm, Model, Transform
 from shapewright.registry import components
@@ -37,7 +38,12 @@ def conforms(agents, **sections):
     if algorithm := sections.get("algorithm"):
         kinds = components(Algorithm)[algorithm["type"]].action_kinds
         specs["action"] = SPECS["action"] if "categorical" in kinds else box(2, low=-1, high=1)
-    plan = plan_of(echo(specs, agents=agents, envs=agents, steps=4, **sections))
+    config = echo(specs, agents=agents, envs=agents, steps=4, **sections)
+    if algorithm and components(Algorithm)[algorithm["type"]].offline:
+        recorded(config | {"algorithm": {}}, 2)
+        run_and_compare(plan_of(config | {"dataset": {"path": "data.json", "updates": 2}}))
+        return
+    plan = plan_of(config)
     run, _ = run_and_compare(plan)
     assert_contains(plan.specs("collector"), run.batch)
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import shapewright
-from experiments import clock, only, plan_of, run_and_compare, written
+from experiments import clock, only, plan_of, run_and_compare, untimed, written
 from shapewright import Fault
 from shapewright.plan import Plan
 
@@ -40,9 +40,7 @@ def test_a_plan_runs_after_a_trip_through_json():
 def test_the_same_seed_gives_the_same_metrics():
     def metrics(seed):
         overrides = ["collector.total_frames=512", "env.args.max_cycles=60", "logger=none"]
-        result = shapewright.run(SHORT, overrides, f"seed={seed}")
-        timed = ("seconds", "collect/fps")
-        return [{k: v for k, v in each.items() if k not in timed} for each in result.metrics]
+        return untimed(shapewright.run(SHORT, overrides, f"seed={seed}").metrics)
 
     first = metrics(1)
     assert any("archers/return" in each for each in first)

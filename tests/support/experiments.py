@@ -120,6 +120,12 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+def untimed(metrics):
+    """What a seed decides."""
+    timed = ("seconds", "collect/fps", "time/")
+    return [{k: v for k, v in each.items() if not k.startswith(timed)} for each in metrics]
+
+
 def in_a_new_process(*words, env=None):
     variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})}
     command = [sys.executable, *map(str, words)]

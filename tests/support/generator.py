@@ -201,19 +201,19 @@ class Generator:
                 }
                 buffer["n_step"] = 1
 
-    def off_policy(self, action, has_teams, has_turns):
+    def families(self, action):
+        """The off-policy algorithms that can learn an action."""
         sizes = [size for axis in action.get("shape", ()) for size in axis.values()]
         choices = len(action.get("nvec", ())) or prod(
             sizes[: -1 if action["kind"] == "one_hot" else None]
         )
         if action["kind"] == "continuous":
-            families = ["ddpg", "sac"] if "high" in action else []
-        else:
-            families = (
-                ["q_learning", "q_learning", "sac"]
-                if choices == 1 and action["kind"] != "binary"
-                else []
-            )
+            return ["ddpg", "sac"] if "high" in action else []
+        is_one_choice = choices == 1 and action["kind"] != "binary"
+        return ["q_learning", "q_learning", "sac"] if is_one_choice else []
+
+    def off_policy(self, action, has_teams, has_turns):
+        families = self.families(action)
         if not families or self.maybe(0.15):
             return None
         options = {

@@ -10,11 +10,14 @@ from random import Random
 
 import torch
 
+from datasets import assert_holds, recorded
 from experiments import checked, run_and_compare
 from generator import Generator
 from shapewright import Fault
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.torch_specs import tensor_spec
+
+_OFFLINE_EVERY = 3
 
 
 def _appended(**transform):
@@ -180,6 +183,11 @@ FAULTS = {
             _set("buffer.capacity", 120),
         ),
     ),
+    "offline without a dataset": ("S301", _set("algorithm", {"type": "bc"})),
+    "a dataset that is not there": (
+        "S601",
+        _both(_set("algorithm", {"type": "bc"}), _set("dataset", {"path": "nowhere.json"})),
+    ),
     "cnn without a picture": ("S302", _cnn_without_a_picture),
 }
 
@@ -216,6 +224,29 @@ def accepted_and_run(seed):
     return case
 
 
+def learnt_offline(seed, case):
+    """The same env's recorded episodes give the tensors that it gave, and train as planned."""
+    rng, config = Random(seed), deepcopy(case.config)
+    config["model"].pop("groups", None)
+    live = recorded(config, rng.randint(1, 4))
+    actions = [config["specs"][group]["action"] for group in config["agents"]]
+    can_value = all(Generator(seed).families(action) for action in actions)
+    name = rng.choice(["bc", "crr", "crr", "cql", "cql"] if can_value else ["bc"])
+    config["algorithm"] = {"type": name, "share_parameters": rng.random() < 0.5}
+    config["dataset"] = {"path": "data.json", "updates": 2, "held_out": rng.choice([0, 0.4])}
+    config["buffer"].pop("capacity", None)
+    if rng.random() < 0.5 and "turn_based" not in config["env"]:
+        config["env"] = {"library": "none"}
+    report = checked(config)
+    assert not report.diagnostics, f"a false alarm:\n{Fault(*report.diagnostics)}"
+    run, (metrics,) = run_and_compare(report.plan)
+    assert metrics["dataset/steps"] == len(live["next.done"])
+    # Online, the statistics are still moving.
+    if all(each["type"] != "normalize" for each in config["transforms"]):
+        assert_holds(run.buffers, live)
+    return name
+
+
 def refused(seed, case):
     """The same config with one fault planted. Returns the fault's name."""
     for name in Random(seed).sample(list(FAULTS), len(FAULTS)):
@@ -236,6 +267,8 @@ def main(count=2000, first=0):
         try:
             case = accepted_and_run(seed)
             faults[refused(seed, case)] += 1
+            if seed % _OFFLINE_EVERY == 0:
+                parts[learnt_offline(seed, case)] += 1
         except Exception:
             failed.append(seed)
             print(f"seed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -1,5 +1,11 @@
 """Small real envs whose right data can be worked out on paper."""
 
+import importlib
+import itertools
+import os
+import random
+import signal
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -95,6 +101,46 @@ class Liar(Clock):
         if self.lie == "raises":
             raise ZeroDivisionError("the env's own bug")
         return {"two_rewards": [1.0, 2.0], "inf_reward": np.inf}.get(self.lie, 1.0)
+
+
+class Fragile(Clock):
+    """At its step `fails_at`, over all episodes, it raises, dies or hangs."""
+
+    def __init__(self, fails_at, how="raises", **options):
+        super().__init__(**options)
+        self.left, self.how = fails_at, how
+
+    def step(self, actions):
+        self.left -= 1
+        if not self.left:
+            if self.how == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.how == "hangs":
+                Path(f"hung-{os.getpid()}").touch()
+                sum(itertools.repeat(0))  # in C, where neither a thread nor a handler gets a turn
+            raise ZeroDivisionError("the env's own bug")
+        return super().step(actions)
+
+
+class Gambler(Clock):
+    """It draws from the global generators when it is made, and at every step."""
+
+    def __init__(self, with_torch=False, **options):
+        super().__init__(**options)
+        self.torch = importlib.import_module("torch") if with_torch else None
+        self.luck = self.draw()
+        self.length = 2 + int(3 * random.random())
+
+    def draw(self):
+        return (
+            random.random() + np.random.randn() + (self.torch.rand(()).item() if self.torch else 0)
+        )
+
+    def observe(self, agent):
+        return np.array([self.luck, self.draw(), self.rng.random()], np.float32)
+
+    def reward(self, agent, action):
+        return action * self.draw()
 
 
 def space_of(spec):

@@ -1,6 +1,7 @@
 """The real W&B client, offline."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,11 @@ def test_each_job_of_a_sweep_has_its_own_run(cli):
     ]
     assert (
         len({run.name.rpartition("-")[2] for run in Path("out").glob("*/wandb/offline-run-*")}) == 3
+    )
+    assert all(
+        f"{Path.cwd().name}/out"
+        in re.findall(r'"run_?[gG]roup": ?"(.*?)"', records_of(f"out/{job}"))
+        for job in (0, 2)
     )
 
 

@@ -13,7 +13,9 @@ _MAY_CHANGE = re.compile(
     r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout|source\.folders)"
     r"|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )
-_NO_NEWS = re.compile(r"(logger|eval|checkpoint|device|collector\.(total_frames|workers))(\.|$)")
+_NO_NEWS = re.compile(
+    r"(logger|eval|checkpoint|device|collector\.(total_frames|workers|timeout))(\.|$)"
+)
 _MOST_SHOWN = 12
 
 

@@ -1,6 +1,5 @@
 """A sweep, on any of Hydra's launchers. Launching it again finishes what is unfinished."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -203,20 +202,18 @@ class _Task:
 def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
     """joblib kills all its jobs when the process of one dies, so each gets a process of its own."""
     command = [sys.executable, "-m", "shapewright", "resume", str(folder.path), *overrides]
-    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with ExitStack() as cleanup:
         log = cleanup.enter_context((folder.path / LOG).open("a"))
         options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        job = subprocess.Popen(command, env=variables, **options)  # type: ignore[call-overload]
+        job = subprocess.Popen(command, env=machine.for_child(), **options)  # type: ignore[call-overload]
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):  # the job gets them too
                 cleanup.callback(signal.signal, number, signal.signal(number, lambda *_: None))
         status = job.wait()
     outcome = folder.outcome()
     if outcome.status == "running" and not is_locked(folder.path):
-        cause = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
         is_asked = -status in (signal.SIGINT, signal.SIGTERM) or status == 128 + signal.SIGINT
-        death = ChildProcessError(f"its process was ended {cause}; see `{LOG}`")
+        death = ChildProcessError(f"its process was ended {machine.ending(status)}; see `{LOG}`")
         note_end(folder, outcome, KeyboardInterrupt() if is_asked else death)
 
 

@@ -85,9 +85,7 @@ class Agents:
         team = self.team(1, drawn=True)
         from shapewright.runtime.recording import filmed
 
-        with team.playing() as env:
-            act = team.policy if explore else team.greedy
-            first, *rest = filmed(env, act, self.plan.evaluation.max_steps)
+        first, *rest = filmed(team, team.policy if explore else team.greedy)
         with _writing(path) as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
         return len(rest) + 1

@@ -6,6 +6,7 @@ from math import prod
 from shapewright import machine
 from shapewright.checker.findings import Findings
 from shapewright.checker.sections import BufferSection, CollectorSection, DatasetSection
+from shapewright.component import EnvAdapter
 from shapewright.diagnostics import Code, Size, listing
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.shapes import BATCH, ENV, TIME, Axis
@@ -29,7 +30,7 @@ UNUSED = Code(
     "S403",
     "a setting has no effect",
     "An on-policy algorithm learns from the newest batch only, so more capacity is wasted memory. "
-    "Envs are stepped in the training process, whatever `collector.workers` says.",
+    "A worker needs an env of its own, and a library that steps its envs as a batch needs none.",
     "warning",
 )
 TOO_BIG = Code(
@@ -86,9 +87,6 @@ def check_counts(
                 help=f"set `{_FRAMES}` to {listing(filter(None, (below, below + envs)), 'or')}",
             )
         )
-    if collector.workers not in ("auto", 0, 1):
-        message = "envs are stepped in the training process, not by workers"
-        findings.add(UNUSED(message, "collector.workers", help="use `workers: auto`"))
 
     replayed = max(frames, min(collector.total_frames, _DEFAULT_CAPACITY))
     capacity = buffer.capacity or (frames if on_policy else replayed)
@@ -223,6 +221,22 @@ def _check_windows(
         message = f"{size} rows do not make whole slices of {length}"
         findings.add(UNEVEN(message, _BATCH_SIZE, _SLICE, help=fix))
     return length
+
+
+def check_workers(
+    findings: Findings, collector: CollectorSection, adapter: EnvAdapter | None
+) -> None:
+    if adapter is None or collector.workers == "auto" or not collector.workers:
+        return
+    fix = "use `workers: auto`"
+    if not adapter.is_plain:
+        message = f"`{adapter.name}` envs are stepped in the training process, not by workers"
+        findings.add(UNUSED(message, "collector.workers", help=fix))
+    elif collector.workers > collector.num_envs:
+        message = (
+            f"{collector.num_envs} envs keep at most as many of {collector.workers} workers busy"
+        )
+        findings.add(UNUSED(message, "collector.workers", _ENVS, help=fix))
 
 
 def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> None:

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, replace
 
 from shapewright.checker.chain import Chain
-from shapewright.checker.counts import Counts, check_counts, check_memory, check_offline_counts
+from shapewright.checker.counts import (
+    Counts,
+    check_counts,
+    check_memory,
+    check_offline_counts,
+    check_workers,
+)
 from shapewright.checker.dataset_rules import Survey, data_source, survey
 from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
@@ -93,6 +99,7 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
             on_policy=learners.on_policy,
             is_recurrent=learners.is_recurrent,
         )
+        check_workers(findings, collector, adapter)
 
     chain = Chain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
@@ -151,6 +158,10 @@ def _env_plan(
         simulator=adapter.recipe(),
         drawing=adapter.drawing,
         lends=adapter.lends,
+        is_plain=adapter.is_plain,
+        follows_device=adapter.follows_device,
+        workers=collector.workers,
+        timeout=collector.timeout,
     )
 
 

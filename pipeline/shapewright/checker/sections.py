@@ -31,7 +31,7 @@ class TopLevel(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
-    """Where the networks are. `auto` takes CUDA if it can. Envs and buffers stay on the CPU."""
+    """Where the networks are. `auto` takes CUDA if it can. VMAS and its buffer follow them."""
 
 
 class EnvSection(Options):
@@ -59,7 +59,9 @@ class CollectorSection(Options):
     total_frames: Count = 122880
     """Frames in the whole run, rounded up to whole batches."""
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
-    """The training process steps the envs itself, so more than 1 only brings a warning."""
+    """Processes that step the envs. `auto` takes one for each core, unless the run is short."""
+    timeout: Annotated[float, Field(gt=0, le=10**6)] = 300
+    """Seconds that a worker may take over a step or a reset of its envs."""
 
 
 class DatasetSection(Options):

@@ -94,8 +94,8 @@ def show_summary(result: Result) -> None:
         elif not result.plan.dataset:
             lines.append(f"  {name}: no episode ended in {over}")
         if (score := last.get(f"eval/{name}")) is not None:
-            episodes = counted(result.plan.evaluation.episodes, "episode")
-            lines.append(f"  eval/{name}: {score:.2f} over {episodes}")
+            over = counted(result.plan.evaluation.episodes, "episode")
+            lines.append(f"  eval/{name}: {score:.2f} over {over}")
     lines += [
         f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")
     ]

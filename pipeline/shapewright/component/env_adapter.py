@@ -19,6 +19,7 @@ class EnvSource(Frozen):
     envs: int = 1
     """How many are wanted in all, for a library that makes them as one batch."""
     turn_based: bool = False
+    device: str = "cpu"
 
 
 class EnvAdapter(Component):
@@ -35,6 +36,9 @@ class EnvAdapter(Component):
 
     is_plain: ClassVar[bool] = False
     """Whether its envs are single Python objects, so that workers can share them out."""
+
+    follows_device: ClassVar[bool] = False
+    """Whether it builds one `DeviceSimulator` for all envs, on the source's `device`."""
 
     lends: ClassVar[bool] = False
     """Whether its simulators are `Lendable`."""

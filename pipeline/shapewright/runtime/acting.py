@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.env import local_stepper
+from shapewright.runtime.steppers import local_stepper
 from shapewright.runtime.team import Team
 from shapewright.shapes import Specs
 from shapewright.simulation import Outcome, Simulator

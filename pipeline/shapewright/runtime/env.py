@@ -1,8 +1,6 @@
 """A batch of plain envs as one TorchRL env."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,11 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, TransformedEnv
 
-from shapewright.building import build
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import CANNOT_BUILD, TRACE_DIFFERS
+from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.plan import Plan
+from shapewright.runtime.on_device import DeviceStepper
+from shapewright.runtime.steppers import local_stepper
 from shapewright.runtime.tensors import Tree, envs_to_reset, nest
 from shapewright.runtime.torch_specs import composite
 from shapewright.runtime.trace import Trace
@@ -21,8 +20,7 @@ from shapewright.runtime.transforms import transformed
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import FLAGS, NEXT, following, is_carried, under
-from shapewright.simulation import Simulator
-from shapewright.simulation.stepper import Arrays, LocalStepper, Stepper
+from shapewright.simulation.stepper import Arrays, Stepper
 
 
 class BatchedEnv(EnvBase):
@@ -30,7 +28,8 @@ class BatchedEnv(EnvBase):
 
     def __init__(self, stepper: Stepper, specs: Specs) -> None:
         (envs,) = specs[following("done")].batch
-        super().__init__(batch_size=torch.Size([envs.size]))
+        device = stepper.device if isinstance(stepper, DeviceStepper) else None
+        super().__init__(batch_size=torch.Size([envs.size]), device=device)
         self.stepper = stepper
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self._seeds: list[int] | None = None
@@ -61,13 +60,15 @@ class BatchedEnv(EnvBase):
         self._seeds = np.random.SeedSequence(seed).generate_state(self.batch_size[0]).tolist()
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
-        chosen = torch.zeros(self.batch_size, dtype=torch.bool)
+        chosen = torch.zeros(self.batch_size, dtype=torch.bool, device=self.device)
         chosen[envs_to_reset(tensordict)] = True
         seeds, self._seeds = self._seeds, None
-        return self._nested(self.stepper.reset(chosen.numpy(), seeds), self._reset_tree)
+        return self._nested(self.stepper.reset(chosen.numpy(force=True), seeds), self._reset_tree)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = {g: tensordict.get((g, "action")).numpy(force=True) for g in self._actions}
+        actions: dict[str, Any] = {g: tensordict.get((g, "action")) for g in self._actions}
+        if self.device is None:
+            actions = {group: tensor.numpy(force=True) for group, tensor in actions.items()}
         for group, spec in self._actions.items():
             if actions[group].shape != spec.shape:
                 found = f"`{group}.action` {list(actions[group].shape)}"
@@ -77,17 +78,7 @@ class BatchedEnv(EnvBase):
 
     def _nested(self, arrays: Arrays, tree: Tree) -> TensorDictBase:
         self._latest = arrays
-        return nest({key: torch.from_numpy(array) for key, array in arrays.items()}, tree)
-
-
-def local_stepper(
-    plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None
-) -> LocalStepper:
-    """The Plan's envs, in this process."""
-    if plan.env is None:
-        raise Fault(CANNOT_BUILD("this needs an env, but `env.library` is `none`", "env.library"))
-    make = make or partial(build, plan.env.simulator, source=plan.env.source)
-    return LocalStepper(make, plan.specs("env"), plan.env.patterns, partial(trace.record, "env"))
+        return nest({key: torch.as_tensor(array) for key, array in arrays.items()}, tree)
 
 
 def batched_env(

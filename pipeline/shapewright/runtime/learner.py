@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from shapewright.component import Learning
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.networks import GroupNetwork
+from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.trace import Trace
 from shapewright.runtime.transforms import Reader
 from shapewright.shapes import Spec
@@ -65,8 +66,14 @@ class Feed:
     """A buffer's samples, ready for the networks."""
 
     def __init__(
-        self, buffer: ShapeSafeBuffer, groups: Collection[str], read: Reader, trace: Trace
+        self,
+        buffer: ShapeSafeBuffer,
+        groups: Collection[str],
+        read: Reader,
+        trace: Trace,
+        watch: Stopwatch,
     ) -> None:
+        self._watch = watch
         self._buffer = buffer
         self._groups = groups
         self._read = read
@@ -75,12 +82,11 @@ class Feed:
 
     def epoch(self) -> Iterator[TensorDictBase]:
         """Covers the newest batch once."""
-        return map(self._ready, self._buffer.epoch())
+        return self._timed(self._buffer.epoch())
 
     def samples(self, count: int) -> Iterator[TensorDictBase]:
         """Drawn one by one, so that each sees the last one's priorities. None if all are dead."""
-        for _ in range(count if self._buffer.has_living() else 0):
-            yield self._ready(self._buffer.sample())
+        return self._timed(self._buffer.sample() for _ in range(count * self._buffer.has_living()))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Up to `count` of a dataset's held-out rows: always the same ones."""
@@ -92,6 +98,14 @@ class Feed:
         if INDEX in sample:
             known = sample.select(INDEX, (group, "mask"))
             self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
+
+    def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+        while True:
+            with self._watch.on("buffer"):
+                if (sample := next(samples, None)) is None:
+                    return
+                sample = self._ready(sample)
+            yield sample
 
     def _ready(self, sample: TensorDictBase) -> TensorDictBase:
         if self._is_traced:

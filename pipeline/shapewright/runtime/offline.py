@@ -10,6 +10,8 @@ from torch import Tensor
 from torchrl.envs import TransformedEnv
 
 from shapewright.dataset.frames import Dataset
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import WRITE_REFUSED
 from shapewright.plan import Plan
 from shapewright.runtime.actions import action_head
 from shapewright.runtime.buffer import ShapeSafeBuffer
@@ -31,6 +33,8 @@ def fill(data: Dataset, buffers: Sequence[ShapeSafeBuffer], team: Team) -> dict[
     """Returns the totals of what the buffers then hold."""
     plan, trace = team.plan, team.trace
     assert plan.dataset is not None
+    if len(data) > plan.buffers[0].recipe["capacity"]:
+        raise Fault(WRITE_REFUSED(f"the Plan has no room for {len(data):,} steps", "dataset.path"))
     trace.observe("dataset", _tensors(data.first))
     is_pure = all(step.is_pure for step in plan.transforms)
     for number, steps in enumerate(_at_once(data, team) if is_pure else _played(data, team)):

@@ -16,7 +16,7 @@ from shapewright.shapes.keys import is_carried, nested
 
 
 class Policy(TensorDictModuleBase):
-    """It takes and gives CPU tensors, wherever the networks are."""
+    """It gives its tensors where the env's are, wherever the networks are."""
 
     def __init__(
         self, plan: Plan, learners: Mapping[str, Learner], read: Reader, trace: Trace
@@ -33,7 +33,7 @@ class Policy(TensorDictModuleBase):
         seen = self._read(tensordict)
         for group, learner in self._learners.items():
             for name, tensor in learner.act(seen, explore=explore).items():
-                tensordict.set((group, name), tensor.cpu())
+                tensordict.set((group, name), tensor.to(tensordict.device or "cpu"))
         if not self._is_traced:
             self._is_traced = True
             self._trace.observe("policy", leaves(tensordict) | leaves(seen))

@@ -1,6 +1,7 @@
 """Plays episodes for a dataset, or for a film."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from shapewright.dataset.recording import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.evaluation import Act, played
+from shapewright.runtime.team import Team
 from shapewright.shapes.keys import following, nested
 from shapewright.simulation.stepper import Arrays
 from shapewright.simulation.values import Array
@@ -57,25 +59,36 @@ class Recording:
         return raw
 
 
-def filmed(env: TransformedEnv, act: Act, max_steps: int) -> list[Image.Image]:
+def filmed(team: Team, act: Act) -> list[Image.Image]:
     """A small picture of what the first env shows before each step of an episode."""
-    base: Any = env.base_env
     pictures = []
+    with ExitStack() as cleanup:
+        with _drawing():
+            env: Any = cleanup.enter_context(team.playing())
 
-    def watched(now: TensorDictBase) -> TensorDictBase:
-        try:
-            picture = Image.fromarray(np.asarray(base.stepper.simulators[0].picture(), np.uint8))
-        except Exception as error:  # whatever a library raises that has no screen to draw on
-            message = f"the env cannot be filmed: {type(error).__name__}: {error}"
-            fix = "`render()` must return an RGB array; VMAS needs a display, as from `xvfb-run`"
-            raise Fault(CANNOT_BUILD(message, "env", help=fix)) from error
-        picture.thumbnail((_FILM_SIZE, _FILM_SIZE))
-        pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
-        return act(now)
+        def watched(now: TensorDictBase) -> TensorDictBase:
+            with _drawing():
+                shown = env.base_env.stepper.simulators[0].picture()
+                picture = Image.fromarray(np.asarray(shown, np.uint8))
+            picture.thumbnail((_FILM_SIZE, _FILM_SIZE))
+            pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
+            return act(now)
 
-    for _ in played(env, watched, max_steps):
-        pass
+        for _ in played(env, watched, team.plan.evaluation.max_steps):
+            pass
     return pictures
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever an env raises that cannot draw, or has no screen
+        cause = error.diagnostics[0].message if isinstance(error, Fault) else repr(error)
+        fix = (
+            'with `render_mode="rgb_array"`, `render()` must return an array; VMAS needs a display'
+        )
+        raise Fault(CANNOT_BUILD(f"the env cannot be filmed: {cause}", help=fix)) from error
 
 
 def _blocks(held: list[Arrays], groups: list[str], ids: list[str], start: int) -> Iterator[Block]:

@@ -16,9 +16,9 @@ class Returns:
 
     def of(self, batch: TensorDictBase) -> float | None:
         """The mean over the agents that took part in the episodes that ended, if any did."""
-        alive = batch.get((self._group, "mask"))
-        rewards = batch.get((NEXT, self._group, "reward"))[..., 0] * alive
-        done = batch.get((NEXT, "done"))[..., 0]
+        alive = batch.get((self._group, "mask")).cpu()
+        rewards = batch.get((NEXT, self._group, "reward"))[..., 0].cpu() * alive
+        done = batch.get((NEXT, "done"))[..., 0].cpu()
         finished = []
         start = 0
         for stop in [*(done.any(0).nonzero()[:, 0] + 1).tolist(), done.shape[1]]:

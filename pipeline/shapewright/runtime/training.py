@@ -24,11 +24,13 @@ from shapewright.runtime.env import batched_env
 from shapewright.runtime.learner import Feed
 from shapewright.runtime.networks import DIVERGED
 from shapewright.runtime.returns import Returns
+from shapewright.runtime.steppers import training_stepper
+from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.team import Team
 from shapewright.runtime.trace import Trace
 from shapewright.runtime.transforms import statistics_of, take_over
 from shapewright.shapes.batches import with_next
-from shapewright.shapes.keys import STEPS, nested
+from shapewright.shapes.keys import NEXT, STEPS, nested
 from shapewright.tracking import Sink
 
 _SMALL_SAMPLE = 4 * 2**20
@@ -54,6 +56,7 @@ class Training:
         self.trace = Trace(plan, sink)
         self.buffers: list[ShapeSafeBuffer] = []
         self.feeds: dict[str, Feed] = {}
+        self._watch = Stopwatch(*[] if plan.dataset else ["env", "policy"], "buffer", "update")
         self.is_at_rest = True
         """Whether the learners and buffers are as the last whole iteration left them."""
         self.while_collecting: Callable[[], None] = lambda: None
@@ -73,6 +76,7 @@ class Training:
         plan, progress = self._plan, self.team.progress
         sources = self._samples() if plan.dataset else self._batches()
         while progress.frames < plan.total_frames:
+            self._watch.restart("update" if plan.dataset else "env")
             metrics = next(sources)
             self.is_at_rest = False
             progress.frames += plan.frames_per_batch
@@ -80,10 +84,11 @@ class Training:
             self.trace.flush()
             _refuse_non_finite(metrics)
             if plan.evaluation.episodes and plan.is_due(progress.frames, plan.evaluation.every):
+                self._watch.switch("eval")
                 scores = {g: each.nanmean().item() for g, each in self.team.evaluate().items()}
                 metrics |= {f"eval/{g}/return": s for g, s in scores.items() if not math.isnan(s)}
             self.is_at_rest = True
-            yield metrics
+            yield metrics | self._watch.metrics()
 
     def state_dict(self) -> dict[str, Any]:
         """A dataset is read again, and an on-policy batch never is, so neither is kept."""
@@ -102,23 +107,28 @@ class Training:
         cleanup.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(1 if is_small else min(threads, machine.cores()))
         team = self.team = Team(plan, self.trace)
-        for each in plan.buffers:
-            buffer = build(each.recipe, specs=with_next(each.specs), scratch_dir=self._folder)
-            self.buffers.append(buffer)
-            feed = Feed(buffer, each.groups, team.read, self.trace)
-            self.feeds |= dict.fromkeys(each.groups, feed)
         if saved:
             team.load_state_dict(saved["team"])
         if plan.dataset:
+            self._build_buffers(torch.device("cpu"))
             self._load()
         else:
             self._start_collector(cleanup)
+            self._build_buffers(self._place)
         if saved:
             with fitting():
                 for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
                     buffer.restore(snapshot)
             randomness.restore(saved["random"])
         self._saved = self._data = None
+
+    def _build_buffers(self, device: torch.device) -> None:
+        """Steps are stored where the env gives them."""
+        place = {"scratch_dir": self._folder, "storage_device": device}
+        for each in self._plan.buffers:
+            self.buffers.append(build(each.recipe, specs=with_next(each.specs), **place))
+            feed = Feed(self.buffers[-1], each.groups, self.team.read, self.trace, self._watch)
+            self.feeds |= dict.fromkeys(each.groups, feed)
 
     def _load(self) -> None:
         plan = self._plan
@@ -137,10 +147,14 @@ class Training:
         assert plan.collector is not None
         seed = randomness.derived(plan.seed, team.progress.frames) if self._saved else plan.seed
         with randomness.apart():
-            self.env = batched_env(plan, self.trace, seed)
+            stepper = training_stepper(plan, self.trace, seed, team.device)
+            self.env = batched_env(plan, self.trace, seed, stepper)
+        self._place = torch.device(self.env.device or "cpu")
         cleanup.callback(self.env.close, raise_if_closed=False)
         take_over(self.env, plan, team.statistics)
         team.policy.register_forward_pre_hook(lambda *_: self.while_collecting())
+        team.policy.register_forward_pre_hook(lambda *_: self._watch.switch("policy"))
+        team.policy.register_forward_hook(lambda *_: self._watch.switch("env"))
         self.collector = build(plan.collector, create_env_fn=self.env, policy=team.policy)
 
     def _samples(self) -> Iterator[dict[str, float]]:
@@ -155,6 +169,8 @@ class Training:
         started = time.perf_counter()
         for self.batch in self.collector:  # noqa: B020 - the newest is kept
             metrics = {"collect/fps": plan.frames_per_batch / (time.perf_counter() - started)}
+            metrics["collect/episodes"] = int(self.batch.get((NEXT, "done")).sum())
+            self._watch.switch("update")
             self.is_at_rest = False
             self.team.statistics = statistics_of(self.env, plan)
             self._store(self.batch)
@@ -166,9 +182,10 @@ class Training:
         self.trace.observe("collector", batch)
         for group, learner in self.team.learners.items():
             for name, tensor in learner.prepare(batch).items():
-                batch.set((group, name), tensor.cpu())
+                batch.set((group, name), tensor.to(self._place))
         for each, buffer in zip(self._plan.buffers, self.buffers, strict=True):
-            buffer.extend(batch.select(*map(nested, with_next(each.specs)), strict=False))
+            with self._watch.on("buffer"):
+                buffer.extend(batch.select(*map(nested, with_next(each.specs)), strict=False))
             self.trace.observe("buffer", buffer.allocated(), each.specs)
 
     def _learn(self) -> dict[str, float]:

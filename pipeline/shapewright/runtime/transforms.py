@@ -121,7 +121,7 @@ def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
         before = after
     states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
     chain += [Memory(states)] if states else []
-    return TransformedEnv(env, Compose(chain))
+    return TransformedEnv(env, Compose(chain).to(env.device or "cpu"))
 
 
 def steps_of(env: TransformedEnv, plan: Plan) -> dict[str, Transform]:

@@ -27,7 +27,10 @@ _MASK = "action_mask"
 class Intake:
     """`begin`, then `take` from each simulator, then `finish`. An absent agent's row is blank."""
 
-    def __init__(self, specs: Specs, seats: Mapping[str, Seat], mismatch: Mismatch) -> None:
+    def __init__(
+        self, specs: Specs, seats: Mapping[str, Seat], mismatch: Mismatch, first: int
+    ) -> None:
+        self._first_env = first
         roster = agent_axes(specs)
         self._seats = seats
         self._mismatch = mismatch
@@ -51,6 +54,10 @@ class Intake:
         self._arrays = {key: array.copy() for key, array in self._arrays.items()}
         self._told = {group: Told.nothing(own.shape) for group, own in self._lives.playing.items()}
         self._steps = self._steps + 1 if resetting is None else self._steps * ~resetting
+
+    def count_step(self) -> None:
+        """For one that was taken in elsewhere."""
+        self._steps += 1
 
     def take(self, where: Where, outcome: Outcome, simulator: Simulator) -> None:
         if strangers := [agent for agent in outcome.playing if agent not in self._seats]:
@@ -194,7 +201,8 @@ class Intake:
 
     def _when(self, where: Any) -> str:
         env = where.start if isinstance(where, slice) else where
-        return f"at step {self._steps[env]} of env {env}" if self._steps[env] else "at a reset"
+        step = self._steps[env]
+        return f"at step {step} of env {self._first_env + env}" if step else "at a reset"
 
 
 def _undeclared_mask(agent: str, group: str, mask: Any, is_batched: bool) -> Fault:

@@ -95,3 +95,11 @@ class BatchSimulator(Simulator):
     @abstractmethod
     def reset_some(self, chosen: NDArray[Any]) -> Outcome:
         """Resets the envs whose flag is set."""
+
+
+class DeviceSimulator(BatchSimulator):
+    """A batch that can live on a GPU. Its agents all play until their episode ends for all."""
+
+    @abstractmethod
+    def step_tensors(self, actions: Mapping[str, Any]) -> Outcome:
+        """As `step`, with tensors on its device in place of arrays."""

@@ -1,7 +1,7 @@
 """Steps several envs straight into arrays that the Plan has sized."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +12,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following
+from shapewright.simulation.dice import Dice
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.intake import Intake, Mismatch, Where
 from shapewright.simulation.seating import Seating
@@ -40,7 +41,8 @@ class LocalStepper(Stepper):
     """An episode goes on while any agent plays. `GROUP.mask` says which ones do.
 
     `specs` are those of the Plan's `env` stage. `mismatch` is told the key, shape and dtype of a
-    value that is not as declared, just before the Fault is raised.
+    value that is not as declared, just before the Fault is raised. With a `seed`, each env has
+    Dice of its own. `first` is the number that the first of these envs has among all.
     """
 
     def __init__(
@@ -49,12 +51,19 @@ class LocalStepper(Stepper):
         specs: Specs,
         patterns: Mapping[str, Sequence[str]],
         mismatch: Mismatch = lambda key, shape, dtype: None,
+        *,
+        seed: int | None = None,
+        first: int = 0,
     ) -> None:
+        self._dice, self._first = Dice(seed), first
         (envs,) = specs[following("done")].batch
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, self._dice:
+            if seed is not None:
+                self._dice.hand_to(-1)
+                make().close()  # what its imports draw must not be missing from one env's dice
             self._make_simulators(make, envs.size, cleanup)
             self._seating = Seating(self.simulators[0], patterns, specs)
             if problems := list(self._seating.misplaced()):
@@ -63,16 +72,18 @@ class LocalStepper(Stepper):
                 raise Fault(*problems)
             self._cleanup = cleanup.pop_all()
         self._encoders: dict[str, Callable[[Any], Any]] = {}
-        self._intake = Intake(specs, self._seating.seats, mismatch)
+        self._intake = Intake(specs, self._seating.seats, mismatch, first)
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
         self._intake.begin(chosen)
-        for where, simulator in zip(self._places, self.simulators, strict=True):
-            if chosen[where].all():
-                seed = None if seeds is None else int(np.ravel(seeds[where])[0])
-                self._intake.take(where, simulator.reset(seed), simulator)
-            elif isinstance(simulator, BatchSimulator) and chosen[where].any():
-                self._intake.take(where, simulator.reset_some(chosen[where]), simulator)
+        with self._dice:
+            for env, (where, simulator) in self._numbered():
+                if chosen[where].all():
+                    self._dice.hand_to(env)
+                    seed = None if seeds is None else int(np.ravel(seeds[where])[0])
+                    self._intake.take(where, simulator.reset(seed), simulator)
+                elif isinstance(simulator, BatchSimulator) and chosen[where].any():
+                    self._intake.take(where, simulator.reset_some(chosen[where]), simulator)
         if not self._encoders:
             self._meet_spaces()
         return self._intake.finish()
@@ -80,12 +91,14 @@ class LocalStepper(Stepper):
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         encoded = self._encoded(actions)
         self._intake.begin()
-        for where, simulator in zip(self._places, self.simulators, strict=True):
-            acting = encoded if isinstance(where, slice) else self._intake.acting(where)
-            # TorchRL lets a caller step on without a reset. Such an env stays blank and done.
-            if acting:
-                outcome = simulator.step({agent: encoded[agent][where, ...] for agent in acting})
-                self._intake.take(where, outcome, simulator)
+        with self._dice:
+            for env, (where, simulator) in self._numbered():
+                acting = encoded if isinstance(where, slice) else self._intake.acting(where)
+                # TorchRL lets a caller step on without a reset. Such an env stays blank and done.
+                if acting:
+                    self._dice.hand_to(env)
+                    moves = {agent: encoded[agent][where, ...] for agent in acting}
+                    self._intake.take(where, simulator.step(moves), simulator)
         return self._intake.finish()
 
     def moves(self, actions: Mapping[str, Array]) -> Arrays:
@@ -96,6 +109,9 @@ class LocalStepper(Stepper):
     def close(self) -> None:
         self._cleanup.close()
 
+    def _numbered(self) -> Iterator[tuple[int, tuple[Where, Simulator]]]:
+        return enumerate(zip(self._places, self.simulators, strict=True), self._first)
+
     def _encoded(self, actions: Mapping[str, Array]) -> Arrays:
         seats = self._seating.seats
         return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in seats.items()}
@@ -105,6 +121,7 @@ class LocalStepper(Stepper):
     ) -> None:
         made = 0
         while made < envs:
+            self._dice.hand_to(self._first + made)
             simulator = make()
             cleanup.callback(simulator.close)
             self.simulators.append(simulator)

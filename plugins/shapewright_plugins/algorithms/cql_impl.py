@@ -3,6 +3,7 @@
 TorchRL's CQL losses know nothing of action masks or dead agents.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log
 
@@ -10,6 +11,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.runtime import Feed
 from shapewright_plugins.algorithms.means_impl import mean
 from shapewright_plugins.algorithms.q_learning_impl import QLearner
 from shapewright_plugins.algorithms.replayed_impl import Weights
@@ -22,6 +24,9 @@ class DiscreteCql(QLearner):
     mixer: str = "none"
     final_epsilon: float = 0
     exploring: float = 0
+
+    def learn(self, feed: Feed) -> Mapping[str, float]:
+        return {name: value for name, value in super().learn(feed).items() if name != "epsilon"}
 
     def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
         values = self.values.network.outputs(sample)

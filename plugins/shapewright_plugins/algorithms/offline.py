@@ -35,12 +35,12 @@ class Crr(Bootstrapped):
     name = "crr"
     offline = True
     action_kinds = _ONE_CHOICE_OR_NUMBERS
-    examples = ({}, {"weighting": "exponential", "share_parameters": False})
+    examples = ({}, {"weighting": "binary", "share_parameters": False})
 
-    weighting: Literal["binary", "exponential"] = "binary"
-    """An action's weight: 1 if its advantage is positive, or `exp(advantage / temperature)`."""
-    temperature: Positive = 1.0
-    """For `exponential` weights, which are capped at 20."""
+    weighting: Literal["exponential", "binary"] = "exponential"
+    """An action's weight: `exp(advantage / temperature)`, or 1 if its advantage is positive."""
+    temperature: Positive = 0.3
+    """For `exponential` weights, which are capped at 20. It is in units of reward."""
     samples: Count = 4
     """How many continuous actions of its own it draws to value a state."""
 

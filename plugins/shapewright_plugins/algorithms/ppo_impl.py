@@ -125,7 +125,7 @@ class PpoLearner(Learner):
             self.gamma,
             self.gae_lambda,
         )
-        moves = advantage[self._acting(batch)]
+        moves = advantage[self._acting(batch).cpu()]
         if len(moves) > 1:
             advantage = (advantage - moves.mean()) / (moves.std() + 1e-8)
         return {"advantage": advantage, "value_target": target}

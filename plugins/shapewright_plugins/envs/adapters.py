@@ -28,6 +28,7 @@ class Vmas(EnvAdapter):
     """A VMAS scenario, stepped as one batch. `id` is its name, or `target` its class."""
 
     name = "vmas"
+    follows_device = True
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.vmas_impl.VmasSimulator")

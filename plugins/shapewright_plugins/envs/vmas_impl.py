@@ -17,12 +17,13 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.tensors import as_numpy
 from shapewright.shapes import Specs
-from shapewright.simulation import BatchSimulator, Outcome, Registry, make_env, require_api
+from shapewright.simulation import Outcome, Registry, make_env, require_api
 from shapewright.simulation.making import missing_package, resolved
+from shapewright.simulation.simulator import DeviceSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 
-class VmasSimulator(BatchSimulator):
+class VmasSimulator(DeviceSimulator):
     """`env.args` go to `vmas.make_env`, which passes those it does not know to the scenario."""
 
     def __init__(self, source: EnvSource) -> None:
@@ -35,7 +36,7 @@ class VmasSimulator(BatchSimulator):
         self.envs = source.envs
         self._shared = Environment.vmas_random_state
         self._random = list(self._shared)
-        make = partial(_made, vmas.make_env, self.envs)
+        make = partial(_made, partial(vmas.make_env, device=source.device), self.envs)
         with self._own_randomness():
             if source.id:
                 names = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
@@ -59,21 +60,24 @@ class VmasSimulator(BatchSimulator):
 
     def reset(self, seed: int | None) -> Outcome:
         with self._own_randomness():
-            return Outcome(self._seen(self.env.reset(seed=seed)), self.agents)
+            return Outcome(self._seen(as_numpy(self.env.reset(seed=seed))), self.agents)
 
     def reset_some(self, chosen: NDArray[Any]) -> Outcome:
         *others, last = np.flatnonzero(chosen).tolist()
         with self._own_randomness():
             for index in others:
                 self.env.reset_at(index, return_observations=False)
-            return Outcome(self._seen(self.env.reset_at(last)), self.agents)
+            return Outcome(self._seen(as_numpy(self.env.reset_at(last))), self.agents)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
         sent = {agent: torch.from_numpy(action) for agent, action in actions.items()}
+        return Outcome(*map(as_numpy, self.step_tensors(sent)))
+
+    def step_tensors(self, actions: Mapping[str, Any]) -> Outcome:
         with self._own_randomness():
-            observations, rewards, *flags, _ = self.env.step(sent)
-        shared = (dict.fromkeys(self._spaces, as_numpy(flag)) for flag in flags)
-        return Outcome(self._seen(observations), self.agents, as_numpy(rewards), *shared)
+            observations, rewards, *flags, _ = self.env.step(dict(actions))
+        shared = (dict.fromkeys(self._spaces, flag) for flag in flags)
+        return Outcome(self._seen(observations), self.agents, rewards, *shared)
 
     def picture(self) -> Any:
         return self.env.render(mode="rgb_array")
@@ -82,7 +86,7 @@ class VmasSimulator(BatchSimulator):
         """VMAS holds nothing but tensors."""
 
     def _seen(self, observations: Mapping[str, Any]) -> dict[str, Any]:
-        return {a: self._spaces[a].seen(value) for a, value in as_numpy(observations).items()}
+        return {a: self._spaces[a].seen(value) for a, value in observations.items()}
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:

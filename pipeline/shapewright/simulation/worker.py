@@ -1,0 +1,90 @@
+"""A worker's process: it steps its share of the envs whenever it is told to."""
+
+import os
+import pickle
+import signal
+import socket
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import for_envs
+from shapewright.simulation.board import DONE, FAILED, SEEDED_RESET, STEP, Board
+from shapewright.simulation.simulator import Simulator
+from shapewright.simulation.stepper import LocalStepper
+
+
+class Charge(NamedTuple):
+    """What a worker is told when it starts."""
+
+    make: Callable[[], Simulator]
+    specs: Specs
+    patterns: Mapping[str, Sequence[str]]
+    seed: int
+    envs: range
+
+
+class Failure(NamedTuple):
+    diagnostics: tuple[Diagnostic, ...]
+    """Those of a Fault."""
+    traceback: list[str]
+    mismatches: list[tuple[Any, ...]]
+
+
+def main(channel: int, memory: int, lifeline: int) -> None:
+    for descriptor in (channel, memory, lifeline):
+        os.set_inheritable(descriptor, False)  # or a child of an env would hide this one's death
+    _bind_to_parent(lifeline)
+    mismatches: list[tuple[Any, ...]] = []
+    with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
+        try:
+            with parent.makefile("rb") as file:
+                charge = pickle.load(file)
+            _serve(charge, parent, memory, mismatches)
+        except Exception as error:
+            diagnostics = error.diagnostics if isinstance(error, Fault) else ()
+            lines = "".join(traceback.format_exception(error)).splitlines()
+            parent.sendall(FAILED + pickle.dumps(Failure(diagnostics, lines, mismatches)))
+
+
+def _serve(
+    charge: Charge, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
+) -> None:
+    board = Board(charge.specs, memory, slice(charge.envs.start, charge.envs.stop))
+    stepper = LocalStepper(
+        charge.make,
+        for_envs(charge.specs, len(charge.envs)),
+        charge.patterns,
+        lambda *found: mismatches.append(found),
+        seed=charge.seed,
+        first=charge.envs.start,
+    )
+    with closing(stepper):
+        parent.sendall(DONE)
+        while order := parent.recv(1):
+            if order == STEP:
+                arrays = stepper.step(board.actions)
+            else:
+                seeds = board.seeds.tolist() if order == SEEDED_RESET else None
+                arrays = stepper.reset(board.chosen, seeds)
+            for key, array in arrays.items():
+                board.after_step[key][...] = array
+            parent.sendall(DONE)
+
+
+def _bind_to_parent(lifeline: int) -> None:
+    """When the parent's end of the pipe closes, the system ends this process and its children.
+
+    That needs no Python to run, so it also ends an env that hangs. The signals that ask a run to
+    stop are left to the parent, which must first finish its step and save.
+    """
+    import fcntl
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,0 +1,112 @@
+"""Sweeps on each of Hydra's launchers, and under Optuna."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from experiments import ROOT, clock, in_a_new_process, lines, written
+from processes import iterations_of, started, status_of, wait_until
+
+OUT = "hydra.sweep.dir=out"
+
+
+def outcomes():
+    files = sorted(Path("out").glob("*/outcome.json"), key=lambda path: int(path.parent.name))
+    return [json.loads(path.read_text()) for path in files]
+
+
+def statuses():
+    return [each["status"] for each in outcomes()]
+
+
+def fragile(**args):
+    config = clock(**args)
+    config["env"]["target"] = "toy_envs.Fragile"
+    return written(config)
+
+
+def test_one_bad_point_stops_a_sweep_before_its_first_job(cli):
+    status, printed = cli("-m", "collector.num_envs=16,7", "seed=range(50)")
+    assert status == 1
+    assert printed.count("error[") == 1
+    assert "in 50 of 100 configs, first in `collector.num_envs=7 seed=0`" in printed
+    assert list(Path().iterdir()) == []
+
+
+def test_a_job_that_fails_stops_no_other_and_resume_finishes_only_that(cli):
+    status, printed = cli(
+        "-m", fragile(fails_at=0), "env.args.fails_at=8,99", "collector.total_frames=20", OUT
+    )
+    assert status == 1
+    assert statuses() == ["failed", "finished"]
+    table = [line.split() for line in printed.splitlines() if line.startswith(("0 ", "1 "))]
+    assert table[-3][:5] == ["0", "env.args.fails_at=8", "failed", "10", "ZeroDivisionError:"]
+    assert table[-2] == ["1", "env.args.fails_at=99", "finished", "20", "5"]
+    assert "1 of 2 jobs finished" in printed
+    assert "the env's own bug" in Path("out/0/error.txt").read_text()
+
+    done = Path("out/1/metrics.jsonl").stat().st_mtime_ns
+    assert cli("resume", "out")[0] == 0
+    assert statuses() == ["finished", "finished"]
+    assert Path("out/1/metrics.jsonl").stat().st_mtime_ns == done
+    assert cli("resume", "out", "collector.total_frames=30", "seed=9")[0] == 1
+    assert cli("resume", "out", "collector.total_frames=30")[0] == 0
+    assert [iterations_of(f"out/{job}") for job in (0, 1)] == [3, 3]
+
+
+def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
+    words = ["-m", written(clock()), "collector.total_frames=600,10", OUT]
+    with started(*words) as process:
+        wait_until(lambda: iterations_of("out/0"))
+        os.kill(process.pid, signal.SIGTERM)
+        assert status_of(process) == 143
+    assert statuses() == ["stopped"]
+    assert "0 of 2 jobs finished; 1 never started" in Path("printed.txt").read_text()
+    assert cli("resume", "out")[0] == 0
+    assert [iterations_of(f"out/{job}") for job in (0, 1)] == [60, 1]
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_two_by_three_with_workers_and_a_report(cli, launcher):
+    grid = ["env.args.length=4,5", "seed=range(3)", "collector.workers=1"]
+    words = ["-m", written(clock()), *grid, f"hydra/launcher={launcher}", OUT]
+    done = in_a_new_process(ROOT / "run.py", *words)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "6 of 6 jobs finished" in done.stdout
+    assert [each["score"] for each in outcomes()] == [4, 4, 4, 5, 5, 5]
+    assert cli("report", "out")[0] == 0
+    scores = [line.split(",") for line in Path("out/scores.csv").read_text().splitlines()[1:]]
+    assert [(row[0], float(row[4]), row[7]) for row in scores] == [
+        ("env.args.length=4", 4, "3"),
+        ("env.args.length=5", 5, "3"),
+    ]
+
+
+def test_under_joblib_a_job_that_dies_takes_no_other_with_it():
+    grid = ["env.args.fails_at=2,99", "collector.workers=0", "hydra/launcher=joblib"]
+    done = in_a_new_process(ROOT / "run.py", "-m", fragile(fails_at=0, how="dies"), *grid, OUT)
+    assert done.returncode == 1
+    assert statuses() == ["failed", "finished"]
+    assert "ended by SIGKILL" in Path("out/0/error.txt").read_text()
+
+
+def test_optuna_gets_each_score_and_an_invalid_point_is_only_checked(cli):
+    search = [
+        "env.args.length=range(1,5)",
+        "algorithm.gamma=choice(0.9,9.9)",
+        "hydra/sweeper=optuna",
+    ]
+    search += [
+        "hydra.sweeper={n_trials:8,n_jobs:1,direction:maximize}",
+        "hydra.sweeper.sampler.seed=0",
+    ]
+    status, printed = cli("-m", written(clock()), *search, OUT)
+    assert status == 0, printed
+    refused = [n for n, each in enumerate(outcomes()) if "algorithm.gamma=9.9" in each["overrides"]]
+    assert 0 < len(refused) < len(outcomes()) == 8
+    assert [n for n in range(8) if not Path(f"out/{n}/plan.json").exists()] == refused
+    best = max(lines(path)[-1]["team/return"] for path in Path("out").glob("*/metrics.jsonl"))
+    assert f"best_value: {best}" in Path("out/optimization_results.yaml").read_text()

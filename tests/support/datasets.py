@@ -1,0 +1,115 @@
+"""Small datasets in RLlib's forms, and experiments that read them."""
+
+import base64
+import json
+import pickle
+from pathlib import Path
+
+import lz4.frame
+import numpy as np
+import torch
+
+from experiments import box, discrete, plan_of, written
+from shapewright.api.trained import Agents
+from shapewright.config import Loader
+from shapewright.dataset.loading import loaded
+from shapewright.runtime import randomness
+from shapewright.runtime.evaluation import played
+from shapewright.runtime.policy import RandomPolicy
+from shapewright.runtime.tensors import leaves
+
+SPECS = {"observation": box(2), "action": discrete(3)}
+BEST = [(5 * state + 3) % 12 for state in range(13)]
+
+
+def batch(steps=3, **columns):
+    """One episode. A column that is given as None is left out."""
+    line = {
+        "type": "SampleBatch",
+        "obs": [[t, 0.5] for t in range(steps)],
+        "new_obs": [[t + 1, 0.5] for t in range(steps)],
+        "actions": [t % 3 for t in range(steps)],
+        "rewards": [1.5] * steps,
+        "dones": [t == steps - 1 for t in range(steps)],
+        "eps_id": [7] * steps,
+    }
+    return {name: column for name, column in (line | columns).items() if column is not None}
+
+
+def saved(*lines, name="data.json"):
+    return written("".join(json.dumps(line) + "\n" for line in lines).encode(), name)
+
+
+def packed(value, protocol=5):
+    data = value if isinstance(value, bytes) else pickle.dumps(value, protocol)
+    return base64.b64encode(lz4.frame.compress(data)).decode()
+
+
+def offline(specs=SPECS, *, agents=None, path="data.json", algorithm="bc", **dataset):
+    agents = agents or {"team": 1}
+    state = {"state": specs["state"]} if "state" in specs else {}
+    own = {name: spec for name, spec in specs.items() if name != "state"}
+    return {
+        "agents": agents,
+        "env": {"library": "none"},
+        "specs": {group: json.loads(json.dumps(own)) for group in agents} | state,
+        "dataset": {"path": str(path), "updates": 2, **dataset},
+        "algorithm": {"type": algorithm},
+        "logger": {"mode": "disabled"},
+    }
+
+
+def frames_of(config, *overrides):
+    """All that a dataset holds, by key."""
+    plan = plan_of(config, *overrides)
+    with loaded(plan.dataset.source, plan.specs("env")) as data:
+        return data.read(np.arange(len(data))) | {"starts": data.starts}
+
+
+def thirteen_states(steps=4000, length=1000, habit=0.2, seed=0):
+    """Only the action `BEST[state]` pays. The player is random, but for a bad habit."""
+    rng, state, lines = np.random.default_rng(seed), 0, []
+    for step in range(steps):
+        action = (BEST[state] + 1) % 12 if rng.random() < habit else int(rng.integers(12))
+        after = int(rng.integers(13))
+        lines.append(
+            {
+                "type": "SampleBatch",
+                "obs": [np.eye(13)[state].tolist()],
+                "new_obs": [np.eye(13)[after].tolist()],
+                "actions": [[action]],
+                "rewards": [float(action == BEST[state])],
+                "dones": [step % length == length - 1],
+                "agent_index": [0],
+                "eps_id": [f"P{step // length}"],
+                "unroll_id": [0],
+                "weights": [1.0],
+            }
+        )
+        state = after
+    return saved(*lines), {"observation": discrete(13), "action": discrete(12)}
+
+
+def recorded(config, episodes, *overrides, name="data.json"):
+    """Records random play. Returns the same episodes as the live env's transforms give them."""
+    file = None if config is None else written(config, "live.yaml")
+    agents = Agents.untrained(Loader(file).compose(overrides))
+    Path(name).unlink(missing_ok=True)
+    agents.record(Path(name), episodes, 0, policy="random")
+
+    team, steps = agents.team(min(episodes, agents.plan.envs)), {}
+    with team.playing(randomness.derived(0, episodes)) as env:
+        for first in range(0, episodes, team.plan.envs):
+            for step, running in played(env, RandomPolicy(team.plan), 1000):
+                for place in running.nonzero()[:, 0].tolist():
+                    steps.setdefault(first + place, []).append(leaves(step[place].clone()))
+    frames = [frame for episode in range(episodes) for frame in steps[episode]]
+    return {key: torch.stack([frame[key] for frame in frames]) for key in frames[0]}
+
+
+def assert_holds(buffers, live):
+    """Every stored key is the same, but for the actions of the dead, which no env was sent."""
+    for buffer in buffers:
+        for key, tensor in leaves(buffer.contents()[0]).items():
+            alive = live[f"{key.removesuffix('action')}mask"] if key.endswith(".action") else ...
+            assert torch.equal(tensor[alive], live[key][alive]), key
