@@ -1,5 +1,6 @@
 """What this process may use of the machine."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 CORES = "SHAPEWRIGHT_CORES"
 """The variable through which a sweep, or a user, gives a run its share."""
+_MANY_MODULES = 200
 
 
 def memory() -> int | None:
@@ -57,3 +59,17 @@ def environment(**variables: str) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Large imports make many objects and no garbage, which the collector would search in vain."""
+    modules, was_enabled = len(sys.modules), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules + _MANY_MODULES:
+            gc.freeze()
+        if was_enabled:
+            gc.enable()

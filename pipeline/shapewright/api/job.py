@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 import shapewright
+from shapewright import machine
 from shapewright.api.differences import refuse_differences
 from shapewright.api.folder import ERROR, STOP, Outcome, RunFolder, write_text
 from shapewright.api.stopping import Signals
@@ -225,7 +226,8 @@ def runtime_imported() -> Iterator[None]:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     try:
-        yield
+        with machine.importing():
+            yield
     except ModuleNotFoundError as error:
         message = f"this needs the package `{error.name}`, which is not installed"
         raise Fault(

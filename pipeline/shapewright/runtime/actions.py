@@ -74,6 +74,8 @@ class Choices(ActionHead):
         self.register_buffer("places", (offsets[:, None] + classes) * exists, persistent=False)
 
     def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        if mask is None and len(self.offsets) == 1:
+            return Categorical(logits=outputs[..., None, :], validate_args=False)
         legal = self.exists
         if mask is not None:
             legal = legal & mask.reshape(outputs.shape).bool()[..., self.places]

@@ -55,6 +55,11 @@ class BatchedEnv(EnvBase):
         self.stepper.close()
         super().close(raise_if_closed=False)
 
+    @classmethod
+    def _complete_done(cls, done_spec: Any, data: TensorDictBase) -> TensorDictBase:
+        """A stepper gives every flag, so TorchRL need not look for missing ones at each step."""
+        return data
+
     def _set_seed(self, seed: int | None) -> None:
         # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
         self._seeds = np.random.SeedSequence(seed).generate_state(self.batch_size[0]).tolist()

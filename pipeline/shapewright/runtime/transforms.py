@@ -112,6 +112,12 @@ def _overlay(spec: Composite, planned: Composite) -> None:
             spec[name] = new
 
 
+class _PlannedEnv(TransformedEnv):
+    def _step_proc_data(self, next_tensordict_out: TensorDictBase) -> TensorDictBase:
+        """TorchRL would reshape rewards and add flags here. The Taps have shown both as planned."""
+        return next_tensordict_out
+
+
 def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
     before = plan.specs("env")
     chain: list[Transform] = [Tap("env", before, before, trace)]
@@ -121,7 +127,7 @@ def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
         before = after
     states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
     chain += [Memory(states)] if states else []
-    return TransformedEnv(env, Compose(chain).to(env.device or "cpu"))
+    return _PlannedEnv(env, Compose(chain).to(env.device or "cpu"))
 
 
 def steps_of(env: TransformedEnv, plan: Plan) -> dict[str, Transform]:

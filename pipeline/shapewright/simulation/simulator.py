@@ -31,6 +31,9 @@ class Outcome(NamedTuple):
 class Simulator(ABC):
     """It converts nothing that the env returns: BatchedEnv checks that before it copies it."""
 
+    has_own_generator = False
+    """Whether it is known not to draw from the global ones. That saves swapping them."""
+
     @property
     @abstractmethod
     def agents(self) -> Sequence[str]:

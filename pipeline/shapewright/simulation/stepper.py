@@ -60,10 +60,12 @@ class LocalStepper(Stepper):
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
-        with ExitStack() as cleanup, self._dice:
-            if seed is not None:
+        if seed is not None:
+            with self._dice:  # what imports draw must not be missing from one env's dice
                 self._dice.hand_to(-1)
-                make().close()  # what its imports draw must not be missing from one env's dice
+                (trial := make()).close()
+            self._dice = Dice(None if trial.has_own_generator else seed)
+        with ExitStack() as cleanup, self._dice:
             self._make_simulators(make, envs.size, cleanup)
             self._seating = Seating(self.simulators[0], patterns, specs)
             if problems := list(self._seating.misplaced()):

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import socket
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -16,6 +17,8 @@ from shapewright.simulation.board import DONE, FAILED, SEEDED_RESET, STEP, Board
 from shapewright.simulation.simulator import Simulator
 from shapewright.simulation.stepper import LocalStepper
 
+_AWAKE = 0.004
+
 
 class Charge(NamedTuple):
     """What a worker is told when it starts."""
@@ -25,6 +28,8 @@ class Charge(NamedTuple):
     patterns: Mapping[str, Sequence[str]]
     seed: int
     envs: range
+    core: int | None = None
+    """The one that it keeps to, if any."""
 
 
 class Failure(NamedTuple):
@@ -53,6 +58,11 @@ def main(channel: int, memory: int, lifeline: int) -> None:
 def _serve(
     charge: Charge, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
 ) -> None:
+    with suppress(AttributeError, OSError):
+        # Or the first to be woken takes the parent's core before the others have been told.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        if charge.core is not None:
+            os.sched_setaffinity(0, {charge.core})
     board = Board(charge.specs, memory, slice(charge.envs.start, charge.envs.stop))
     stepper = LocalStepper(
         charge.make,
@@ -64,7 +74,7 @@ def _serve(
     )
     with closing(stepper):
         parent.sendall(DONE)
-        while order := parent.recv(1):
+        while order := _next_order(parent):
             if order == STEP:
                 arrays = stepper.step(board.actions)
             else:
@@ -73,6 +83,17 @@ def _serve(
             for key, array in arrays.items():
                 board.after_step[key][...] = array
             parent.sendall(DONE)
+
+
+def _next_order(parent: socket.socket) -> bytes:
+    """A core that sleeps is slow to wake, so it stays up for as long as a policy usually takes."""
+    bedtime = time.perf_counter() + _AWAKE
+    while time.perf_counter() < bedtime:
+        try:
+            return parent.recv(1, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            os.sched_yield()
+    return parent.recv(1)
 
 
 def _bind_to_parent(lifeline: int) -> None:

@@ -41,10 +41,10 @@ class WorkerStepper(Stepper):
             for start, stop in pairwise(cuts):
                 self._workers.append(_Worker(range(start, stop), memory.fileno()))
                 cleanup.callback(self._workers[-1].end)
-            for worker in self._workers:
+            for worker, core in zip(self._workers, _cores_for(count), strict=True):
                 cleanup.callback(worker.channel.close)  # all close their envs at once
                 worker.channel.settimeout(max(timeout, _LEAST_TO_START))
-                worker.tell(pickle.dumps(charge._replace(envs=worker.envs)))
+                worker.tell(pickle.dumps(charge._replace(envs=worker.envs, core=core)))
             self._wait()
             for worker in self._workers:
                 worker.channel.settimeout(timeout)
@@ -76,6 +76,12 @@ class WorkerStepper(Stepper):
                 if failure.diagnostics:
                     raise Fault(*failure.diagnostics)
                 raise worker.fault(f"raised {failure.traceback[-1]}", failure.traceback)
+
+
+def _cores_for(workers: int) -> Sequence[int | None]:
+    """One each, but only if that takes all: two runs could otherwise crowd onto the same few."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return cores if len(cores) == workers else [None] * workers
 
 
 class _Worker:

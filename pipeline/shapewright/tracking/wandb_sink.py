@@ -9,7 +9,7 @@ from typing import Any
 from shapewright.component.frozen import thaw
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
-from shapewright.machine import environment
+from shapewright.machine import environment, importing
 from shapewright.plan import Plan
 from shapewright.tracking.settings import LoggerSection
 from shapewright.tracking.sink import Comparison, Metrics, Sink
@@ -86,7 +86,8 @@ class WandbSink(Sink):
                 WANDB_CACHE_DIR=str(home / "cache"),
             )
         )
-        import wandb
+        with importing():
+            import wandb
 
         # The service reads the variables once, so each job of a sweep starts its own.
         if wandb.run is None:

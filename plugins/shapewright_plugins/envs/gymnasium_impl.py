@@ -36,6 +36,8 @@ class GymnasiumSimulator(Lendable):
         require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
         require_api(env, "Gymnasium's API", "observation_space", without="full_action_spec")
         require_seeding(env)
+        if source.id:
+            self.has_own_generator = type(env.unwrapped).__module__.startswith("gymnasium.")
         self._spaces = AgentSpaces(env.observation_space, env.action_space)
 
     @property

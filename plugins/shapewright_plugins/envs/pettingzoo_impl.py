@@ -7,6 +7,7 @@ from typing import Any
 
 import pettingzoo
 from numpy.typing import NDArray
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
@@ -17,18 +18,25 @@ from shapewright.simulation.making import WrongLibraryError, missing_package, re
 from shapewright.simulation.simulator import Lendable
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
+_STOCK = ("pettingzoo.", "mpe2.")
+"""Their envs draw only from generators of their own, and change nothing when observed."""
 _TURNS = "set `env.turn_based: true` for an AEC env, and leave it out for a parallel one"
 
 
 def simulator(source: EnvSource, env: Any = None) -> Simulator:
+    is_stock = False
     if env is None:
         env = make_env(source, partial(_registry, turn_based=source.turn_based))
+        is_stock = bool(source.id) and type(env.unwrapped).__module__.startswith(_STOCK)
     require_api(env, "PettingZoo's API", "possible_agents", without="full_action_spec")
     if source.turn_based:
         require_api(env, "PettingZoo's AEC API", "agent_iter", fix=_TURNS)
-        return TurnSimulator(env)
+        return TurnSimulator(env, is_stock=is_stock)
     require_api(env, "PettingZoo's parallel API", "step", without="agent_iter", fix=_TURNS)
-    return ParallelSimulator(env)
+    if is_stock and type(env) is aec_to_parallel_wrapper:
+        # Before each agent's move the wrapper has it observe, and throws the result away.
+        env.aec_env.last = partial(env.aec_env.last, observe=False)
+    return ParallelSimulator(env, is_stock=is_stock)
 
 
 def _registry(name: str, *, turn_based: bool) -> Registry:
@@ -46,8 +54,8 @@ def _registry(name: str, *, turn_based: bool) -> Registry:
 
 
 class _Zoo(Lendable):
-    def __init__(self, env: Any) -> None:
-        self.env = env
+    def __init__(self, env: Any, *, is_stock: bool) -> None:
+        self.env, self.has_own_generator = env, is_stock
         require_seeding(env)
         try:
             self._spaces = {

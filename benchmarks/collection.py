@@ -1,0 +1,113 @@
+"""Frames a second of collection: beside stock TorchRL with the same policy, and a bare loop.
+
+All step 16 envs. None fetches the global state, which this policy does not read.
+"""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+from _pairs import interleaved, middle, report, seconds_of
+
+import shapewright
+from shapewright.api.job import runtime_imported
+from shapewright.plan import Plan
+from shapewright.tracking import Sink
+
+with runtime_imported():
+    import pettingzoo
+    from torchrl.collectors import Collector
+    from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
+
+    from shapewright.runtime.training import Training
+
+_SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
+_FRAMES, _TURNS = 512, 6
+
+
+def _plan(setting: str, workers: int) -> Plan:
+    sizes = f"collector={{num_envs:16,frames_per_batch:{_FRAMES},workers:{workers}}}"
+    plan = shapewright.check(setting.split(), sizes, "~specs.state").plan
+    assert plan is not None
+    return plan
+
+
+def _plain(plan: Plan) -> Any:
+    """The env as PettingZoo makes it."""
+    assert plan.env is not None
+    return pettingzoo.make("parallel", str(plan.env.source.id), **plan.env.source.args)
+
+
+def _bare(plan: Plan) -> Iterable[None]:
+    envs, chance = [_plain(plan) for _ in range(plan.envs)], np.random.default_rng(0)
+    choices = envs[0].action_space(envs[0].possible_agents[0]).n
+    shape = (plan.frames_per_batch // plan.envs, plan.envs, len(envs[0].possible_agents))
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+    while True:
+        for step in chance.integers(choices, size=shape).tolist():
+            for env, actions in zip(envs, step, strict=True):
+                env.step(dict(zip(env.agents, actions, strict=False)))
+                if not env.agents:
+                    env.reset()
+        yield
+
+
+def _wrapped(plan: Plan) -> Any:
+    env = _plain(plan)
+    groups = {g: [a for a in env.possible_agents if a.startswith(g[:-1])] for g in plan.learning}
+    return PettingZooWrapper(env, group_map=groups, use_mask=True, done_on_any=False)
+
+
+def _stock(plan: Plan) -> dict[str, Any]:
+    one = partial(_wrapped, plan)
+    halves = partial(SerialEnv, plan.envs // 2, one)
+    return {
+        "SerialEnv": SerialEnv(plan.envs, one),
+        "ParallelEnv": ParallelEnv(plan.envs, one, mp_start_method="fork"),
+        "ParallelEnv of 2 SerialEnvs": ParallelEnv(2, halves, mp_start_method="fork"),
+    }
+
+
+def _compare(setting: str, cleanup: ExitStack) -> bool:
+    plan = _plan(setting, 0)
+    alone = cleanup.enter_context(Training(plan, Sink()))
+    measures = {"no workers": seconds_of(alone.collector), "bare": seconds_of(_bare(plan))}
+    stock = _stock(plan)
+    for name, env in stock.items():
+        collector = Collector(
+            env.append_transform(DoubleToFloat()),
+            alone.team.policy.forward,
+            trust_policy=True,
+            frames_per_batch=plan.frames_per_batch,
+            track_traj_ids=False,
+            auto_register_policy_transforms=False,
+        )
+        cleanup.callback(collector.shutdown)
+        measures[name] = seconds_of(collector)
+    workers = cleanup.enter_context(Training(_plan(setting, 2), Sink()))
+    times = interleaved({"2 workers": seconds_of(workers.collector), **measures}, _TURNS)
+    rounds = [{name: _TURNS * _FRAMES / spent for name, spent in each.items()} for each in times]
+
+    print(setting, *(f"  {name}: {middle(rounds, name):,.0f}" for name in rounds[0]), sep="\n")
+    best = max(stock, key=partial(middle, rounds))
+    return all(
+        [
+            report("2 workers / the best stock", rounds, "2 workers", best, 4),
+            report("2 workers / bare", rounds, "2 workers", "bare", 1.1),
+            report("no workers / bare", rounds, "no workers", "bare", 0.75),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    results = []
+    for each in sys.argv[1:] or _SETTINGS:
+        with ExitStack() as stack:
+            results.append(_compare(each, stack))
+    sys.exit(not all(results))
