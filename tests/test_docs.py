@@ -7,6 +7,7 @@ import torch
 import torchrl.data
 import yaml
 
+from datasets import thirteen_states
 from experiments import ROOT, training, written
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,6 +76,13 @@ def test_from_ten_lines_to_a_training_run(cli):
         cli("--config-dir", "conf", "env=walk", "collector.total_frames=1", "eval.episodes=0")[0]
         == 0
     )
+
+
+def test_the_offline_example_trains_on_rllibs_one_hot_lines():
+    thirteen_states(200)
+    (declaration,) = blocks("docs/offline.md", "yaml")
+    with training(declaration, "dataset.updates=2") as run:
+        assert [each["dataset/steps"] for each in run] == [200]
 
 
 def test_the_plugin_page_shows_the_example_package():
