@@ -205,3 +205,25 @@ def test_action_bounds_wider_than_the_space_are_refused():
     config["specs"]["team"]["action"] = box(2)
     with pytest.raises(Fault, match="low: 0, high: 1"):
         first_batch(config)
+
+
+def test_an_action_beyond_its_classes_never_reaches_the_env():
+    with training(clock()) as run:
+        now = run.env.rand_action(run.env.reset())
+        now["team", "action"][1, 0] = 5
+        with pytest.raises(Fault, match="is sent the value 5 as `team"):
+            run.env.step(now)
+
+
+def test_a_streamlined_mpe_env_gives_what_the_plain_one_does():
+    batch = first_batch(None, "env=simple_spread", "collector={num_envs:1,frames_per_batch:60}")
+    env = pettingzoo.make("parallel", "mpe/simple_spread-v4")
+    env.reset(seed=int(np.random.SeedSequence(0).generate_state(1)[0]))
+    for step in batch[0]:
+        moves = dict(zip(env.agents, step["agents", "action"].tolist(), strict=True))
+        seen, rewards, *_ = env.step(moves)
+        assert np.array_equal(step["next", "agents", "observation"], list(seen.values()))
+        assert np.allclose(step["next", "agents", "reward"][:, 0], list(rewards.values()))
+        assert step["next", "truncated"].item() == (not env.agents)
+        if not env.agents:
+            env.reset()

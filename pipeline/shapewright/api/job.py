@@ -24,14 +24,13 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
+from shapewright.tracking.scores import final
 from shapewright.tracking.wandb_sink import WandbSink
 
 if TYPE_CHECKING:
     from shapewright.runtime.training import Training
 
 Warn = Callable[[Diagnostic], None]
-LAST = 10
-"""A run's final training return is the mean over this many iterations."""
 
 _clock_starts = [shapewright._IMPORTED]
 """The first run of a process counts its start-up. A later one starts its own clock."""
@@ -60,9 +59,7 @@ class Result:
         return None
 
     def final(self, name: str) -> float | None:
-        is_noisy = name.endswith("/return") and not name.startswith("eval/")
-        values = [each[name] for each in self.metrics[-LAST if is_noisy else -1 :] if name in each]
-        return fmean(values) if values else None
+        return final(self.metrics, name, self.plan.learning)
 
 
 def admitted(config: Config, steps: int | None = None) -> Verdict:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from shapewright.api.job import LAST, Result
+from shapewright.api.job import Result
 from shapewright.cli.lesson import shape_of
 from shapewright.cli.output import aligned, console, counted
 from shapewright.plan import Plan
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
+from shapewright.tracking.scores import LAST
 
 _FIGURES = ("/return", "/accuracy", "/action_error")
 

@@ -1,10 +1,10 @@
 """The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
@@ -37,6 +37,8 @@ UNWANTED_SWEEP = Code(
     "an override has several values where one is needed",
     "Commas outside brackets make a sweep. `check` takes sweeps, and `run` takes them with `-m`.",
 )
+
+T = TypeVar("T")
 
 
 class _Repository(ConfigRepository):
@@ -79,7 +81,7 @@ class Loader(ConfigLoaderImpl):
 
     def compose(self, overrides: Sequence[str]) -> Config:
         """One experiment's config. Raises a Fault where there is nothing to check further."""
-        written = self._written(_parse_all(overrides))
+        written = self._written(_for_all(parse, overrides))
         try:
             resolved = resolve(written.tree)
         except Fault as fault:
@@ -97,7 +99,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """Hydra's own settings, composed by Hydra, beside the experiment as `compose` has it."""
-        parsed = _parse_all(overrides)
+        parsed = _for_all(parse, overrides)
         hydras = [each for each in parsed if self._is_for_hydra(each)]
         with reporting(_lines(hydras), self.repository, self.file):
             config = super().load_configuration(
@@ -157,19 +159,14 @@ class Loader(ConfigLoaderImpl):
         if choices not in self._merged:
             self._merged[choices] = self._merge_files(hydras)
         written = self._merged[choices].next_layer()
-        problems: list[Diagnostic] = []
-        for override in overrides:
-            try:
-                if override in hydras:
-                    continue
-                if override.is_delete():
-                    written.delete(override.key_or_group, origin_of(override.input_line or ""))
-                else:
-                    written.merge(as_document(override))
-            except Fault as fault:
-                problems += fault.diagnostics
-        if problems:
-            raise Fault(*problems)
+
+        def apply(override: Override) -> None:
+            if override.is_delete():
+                written.delete(override.key_or_group, origin_of(override.input_line or ""))
+            else:
+                written.merge(as_document(override))
+
+        _for_all(apply, [each for each in overrides if each not in hydras])
         return written
 
     def _merge_files(self, choices: list[Override]) -> Written:
@@ -197,17 +194,18 @@ def _folder(package: str) -> Path:
     return next((root for root in roots if root.is_dir()), Path(os.devnull, top))
 
 
-def _parse_all(overrides: Sequence[str]) -> list[Override]:
-    parsed: list[Override] = []
+def _for_all(function: Callable[[Any], T], items: Sequence[object]) -> list[T]:
+    """Raises one Fault for all the items that fail."""
+    results: list[T] = []
     problems: list[Diagnostic] = []
-    for text in overrides:
+    for item in items:
         try:
-            parsed.append(parse(text))
+            results.append(function(item))
         except Fault as fault:
             problems += fault.diagnostics
     if problems:
         raise Fault(*problems)
-    return parsed
+    return results
 
 
 def _lines(overrides: list[Override]) -> list[str]:

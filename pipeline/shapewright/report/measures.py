@@ -9,12 +9,11 @@ import numpy as np
 from shapewright.report.grouping import Config, grouped
 from shapewright.report.runs import Run
 from shapewright.report.statistics import Estimate, estimate
+from shapewright.tracking.scores import final
 
 Series = dict[float, float]
 """A metric's values by step, in rising order."""
 
-LAST = 10
-"""A final training return is the mean over this many iterations, as in a run's own summary."""
 _MOST_POINTS = 100
 
 
@@ -77,7 +76,8 @@ def _metrics(run: Run) -> Iterator[str]:
 
 
 def _result(config: Config, metric: str) -> Result:
-    finals = [value for run in config.finished if (value := _final(run, metric)) is not None]
+    found = [final(run.lines, metric, run.plan.learning) for run in config.finished if run.plan]
+    finals = [value for value in found if value is not None]
     died = [run for run in config.runs if run.plan and run.status not in ("finished", "repeated")]
     series, finished = _series([*config.finished, *died], metric), len(config.finished)
     return Result(
@@ -87,15 +87,6 @@ def _result(config: Config, metric: str) -> Result:
         finals,
         estimate(finals) if finals else None,
     )
-
-
-def _final(run: Run, metric: str) -> float | None:
-    """An earlier evaluation never stands in for a last one that is missing."""
-    assert run.plan is not None
-    is_training_return = any(metric == f"{group}/return" for group in run.plan.learning)
-    recent = run.lines[-LAST:] if is_training_return else run.lines[-1:]
-    values = [line[metric] for line in recent if metric in line]
-    return fmean(values) if values else None
 
 
 def _series(runs: Sequence[Run], metric: str) -> list[Series]:

@@ -10,10 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from shapewright.report.figure import colour
 from shapewright.report.flow import flows_of
 from shapewright.report.grouping import Config, grouped, shared_overrides, spelt
-from shapewright.report.measures import LAST, Measure, Result
+from shapewright.report.measures import Measure, Result
 from shapewright.report.statistics import RESAMPLES
 from shapewright.report.table import unscored
 from shapewright.report.text import counted, plain, rounded
+from shapewright.tracking.scores import LAST
 
 
 @dataclass(frozen=True)

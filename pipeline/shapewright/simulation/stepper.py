@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, TRACE_DIFFERS
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following
@@ -17,7 +17,7 @@ from shapewright.simulation.encoding import encoder
 from shapewright.simulation.intake import Intake, Mismatch, Where
 from shapewright.simulation.seating import Seating
 from shapewright.simulation.simulator import BatchSimulator, Simulator
-from shapewright.simulation.values import Array
+from shapewright.simulation.values import Array, Column
 
 Arrays = dict[str, Array]
 
@@ -58,6 +58,7 @@ class LocalStepper(Stepper):
         self._dice, self._first = Dice(seed), first
         (envs,) = specs[following("done")].batch
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
+        self._choices = {g: Column(f"{g}.action", s) for g, s in self._actions.items() if s.choices}
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
         if seed is not None:
@@ -115,6 +116,10 @@ class LocalStepper(Stepper):
         return enumerate(zip(self._places, self.simulators, strict=True), self._first)
 
     def _encoded(self, actions: Mapping[str, Array]) -> Arrays:
+        for group, column in self._choices.items():
+            if outside := column.outside(actions[group]):
+                message = f"the env is sent {outside[1]} as `{column.key}`, which rules that out"
+                raise Fault(TRACE_DIFFERS(message, "transforms"))
         seats = self._seating.seats
         return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in seats.items()}
 

@@ -15,5 +15,7 @@ def mean(terms: Tensor, weights: Tensor) -> Tensor:
 def averaged(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
     """The metrics of an iteration, from those of the updates that were made."""
     made = [update for update in updates if update]
-    names = made[0] if made else ()
-    return {name: torch.stack([each[name] for each in made]).mean().item() for name in names}
+    if not made:
+        return {}
+    means = [torch.stack([each[name] for each in made]).mean() for name in made[0]]
+    return dict(zip(made[0], torch.stack(means).tolist(), strict=True))

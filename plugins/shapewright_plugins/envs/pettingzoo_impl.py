@@ -8,6 +8,8 @@ from typing import Any
 import pettingzoo
 from numpy.typing import NDArray
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from pettingzoo.utils.wrappers.assert_out_of_bounds import AssertOutOfBoundsWrapper
+from pettingzoo.utils.wrappers.order_enforcing import OrderEnforcingWrapper
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
@@ -34,9 +36,17 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
         return TurnSimulator(env, is_stock=is_stock)
     require_api(env, "PettingZoo's parallel API", "step", without="agent_iter", fix=_TURNS)
     if is_stock and type(env) is aec_to_parallel_wrapper:
-        # Before each agent's move the wrapper has it observe, and throws the result away.
-        env.aec_env.last = partial(env.aec_env.last, observe=False)
+        _streamline(env)
     return ParallelSimulator(env, is_stock=is_stock)
+
+
+def _streamline(env: Any) -> None:
+    """Spares a converted AEC env work that changes nothing, and takes up to half of its time."""
+    # Order and bounds are checked here too, and every attribute is looked up through these two.
+    while type(env.aec_env) in (OrderEnforcingWrapper, AssertOutOfBoundsWrapper):
+        env.aec_env = env.aec_env.env
+    # Before each agent's move the converter has it observe, and throws the result away.
+    env.aec_env.last = partial(env.aec_env.last, observe=False)
 
 
 def _registry(name: str, *, turn_based: bool) -> Registry:

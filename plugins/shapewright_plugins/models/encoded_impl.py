@@ -26,7 +26,7 @@ class EncodedNetwork(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         encoded = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
-        outputs: Tensor = self.trunk(torch.cat(encoded, -1))
+        outputs: Tensor = self.trunk(torch.cat(encoded, -1) if encoded[1:] else encoded[0])
         return outputs
 
 
@@ -68,9 +68,11 @@ class Arrange(nn.Module):
         if self.classes:
             classes = self.classes if len(self.classes) > 1 else self.classes[0]
             values = one_hot(values, classes, self.start, "float32")
-        places = [leading + place for place in range(len(self.kept))]
-        values = values.movedim([leading + place for place in self.kept], places)
-        values = values.unsqueeze(-1).flatten(leading + len(self.kept)).float()
+        if self.kept != (places := list(range(len(self.kept)))):
+            values = values.movedim(*([leading + p for p in each] for each in (self.kept, places)))
+        if values.ndim != leading + len(self.kept) + 1:
+            values = values.unsqueeze(-1).flatten(leading + len(self.kept))
+        values = values.float()
         return values if self.divisor == 1 else values / self.divisor
 
 
