@@ -106,8 +106,8 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
     [
         (json.dumps(batch())[:-20], "S601", "line 2: the line is cut off"),
         ('{"obs": [1,, 2]}', "S601", "line 2: the line is not JSON at character 12"),
-        ("[1, 2]", "S601", "line 2: the line is not a JSON object"),
-        ("[" * 10**5, "S601", "line 2: it is nested too deeply"),
+        ("[1, 2]", "S601", "line 2: the line starts a JSON array"),
+        ('{"obs":' + "[" * 10**5, "S601", "line 2: it is nested too deeply"),
         ('{"type": "Episode"}', "S601", "its `type` is `Episode`"),
         (json.dumps(batch(shapewright_format=2)), "S601", "of format 2"),
         (json.dumps(batch(rewards=[1])), "S602", "line 2: `rewards` has 1 rows, but `obs` has 3"),

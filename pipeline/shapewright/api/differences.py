@@ -14,7 +14,8 @@ _MAY_CHANGE = re.compile(
     r"|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )
 _NO_NEWS = re.compile(
-    r"(logger|eval|checkpoint|device|collector\.(total_frames|workers|timeout))(\.|$)"
+    r"(logger|eval|checkpoint|device|collector\.(total_frames|workers|timeout)"
+    r"|dataset\.(path|updates))(\.|$)"
 )
 _MOST_SHOWN = 12
 
@@ -41,11 +42,17 @@ def refuse_differences(old: Plan, new: Plan) -> None:
         )
 
 
+def other_dataset(how: str) -> Fault:
+    fix = "name the data that the run began with in `dataset.path`, or start a new run"
+    return Fault(PLAN_DIFFERS(f"the dataset has changed: {how}", "dataset.path", help=fix))
+
+
 def _shapes(plan: Plan) -> dict[str, str]:
     return {
         f"`{key}` at `{stage.name}`": f"{spec} {spec.dtype}"
         + (f" {as_yaml(spec)}" if stage.name == "env" and spec.kind != "binary" else "")
         for stage in plan.stages
+        if stage.name != "dataset"  # the same data may come in another form
         for key, spec in stage.keys.items()
     }
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import shapewright
 from shapewright import machine
-from shapewright.api.differences import refuse_differences
+from shapewright.api.differences import other_dataset, refuse_differences
 from shapewright.api.folder import ERROR, STOP, Outcome, RunFolder, write_text
 from shapewright.api.stopping import Signals
 from shapewright.checker import Verdict, check_config
@@ -86,6 +86,7 @@ class Job:
         self._history: list[Metrics] = []
         self._saved: int | None = None
         """How many iterations the last checkpoint has."""
+        self._digest: int | None = None
         self._has_started = False
 
     def train(self, config: Config, verdict: Verdict) -> Result:
@@ -115,6 +116,11 @@ class Job:
 
             load = loaded(plan.dataset.source, plan.specs("env"), self._folder.path)
             data = cleanup.enter_context(load)
+            self._digest = data.digest()
+            if earlier and earlier.dataset and earlier.dataset.steps != len(data):
+                raise other_dataset(
+                    f"it had {earlier.dataset.steps:,} steps, and has {len(data):,}"
+                )
             plan = admitted(config, len(data)).plan
             assert plan is not None
         if earlier:
@@ -126,6 +132,8 @@ class Job:
         saved = None
         if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
             saved = found[1]
+            if saved["dataset"] != self._digest:
+                raise other_dataset("it has as many steps as it had, but other values")
             self._history = json.loads(saved["metrics"])
             self._saved = len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
@@ -149,7 +157,11 @@ class Job:
 
         def save() -> None:
             if self._saved != len(self._history):
-                state = {**training.state_dict(), "metrics": json.dumps(self._history)}
+                state = {
+                    **training.state_dict(),
+                    "metrics": json.dumps(self._history),
+                    "dataset": self._digest,
+                }
                 frames = training.team.progress.frames
                 checkpoints.save(self._folder.checkpoints, frames, state, plan.checkpoint.keep)
                 self._saved = len(self._history)

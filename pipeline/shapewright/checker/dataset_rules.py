@@ -125,7 +125,12 @@ def _files(
             is_plain = (folder / pattern).exists()
             whole = str((folder if is_plain else Path(glob.escape(str(folder)))) / pattern)
             found = [whole] if is_plain else glob.glob(whole, recursive=True)  # noqa: PTH207
-            inside = [p for each in found for p in _inside(Path(each), suffixes, section.format)]
+            places = [
+                Path(each) for each in found if is_plain or not Path(each).name.startswith("_")
+            ]
+            inside = [
+                p for each in places for p in _inside(findings, each, suffixes, section.format)
+            ]
             if files := sorted({path.resolve() for path in inside}):
                 return whole, files
     except (OSError, ValueError, RuntimeError) as error:
@@ -137,7 +142,7 @@ def _files(
     return "", []
 
 
-def _inside(path: Path, suffixes: list[str], chosen: str | None) -> list[Path]:
+def _inside(findings: Findings, path: Path, suffixes: list[str], chosen: str | None) -> list[Path]:
     """A folder's data files. Names that start with `.` or `_` are the writer's bookkeeping."""
     if not path.is_dir():
         return [path]
@@ -149,4 +154,12 @@ def _inside(path: Path, suffixes: list[str], chosen: str | None) -> list[Path]:
         and not any(p.startswith((".", "_")) for p in each.relative_to(path).parts)
     ]
     named = [each for each in files if each.suffix.lower() in wanted]
+    if named and (
+        others := sorted(each.name for each in files if each.suffix.lower() not in wanted)
+    ):
+        some = listing(others[:3]) + (f", and {len(others) - 3} more" if others[3:] else "")
+        fix = "name the files with a glob, such as `FOLDER/*.json`"
+        findings.add(
+            UNVERIFIED(f"`{path.name}` also holds {some}, which is not read", _PATH, help=fix)
+        )
     return named or (files if chosen else [])

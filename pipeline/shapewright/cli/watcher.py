@@ -83,6 +83,8 @@ def show_summary(result: Result) -> None:
     if result.plan.dataset:
         steps, episodes = (int(last[f"dataset/{name}"]) for name in ("steps", "episodes"))
         data = f"{counted(steps, 'step')} of {counted(episodes, 'episode')}"
+        if held_out := int(last["dataset/held_out_steps"]):
+            data += f", less {held_out:,} held out,"
         work = f"{counted(int(last['updates']), 'update')} on {data}"
     lines = [f"\nTrained for {work} in {last['seconds']:.0f} s."]
     for group in result.plan.learning:

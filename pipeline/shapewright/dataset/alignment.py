@@ -10,11 +10,12 @@ from shapewright.diagnostics.data_codes import ROWS_DIFFER
 from shapewright.simulation.values import Array
 
 UNKNOWN = -1
+_REPEATED = "an earlier row has the same `eps_id`, `t` and `agent_index`"
 MARK = np.dtype(
     [
         *((name, np.int64) for name in ("episode", "t", "agent_index", "seat", "line", "row")),
         *((name, np.int32) for name in ("file", "group")),
-        *((name, bool) for name in ("terminated", "truncated")),
+        *((name, bool) for name in ("terminated", "truncated", "has_id")),
     ]
 )
 """Where a row belongs, where it came from, and its flags."""
@@ -48,16 +49,13 @@ def align(
         agent[own[group]] = seats[own[group]] + sum(list(roster.values())[:number])
 
     episode, t = marks["episode"], marks["t"]
+    if sum(roster.values()) == 1:
+        episode, t = _in_file_order(marks, blame)
+    elif len(twice := _sorted(episode, t, agent)[1]):
+        episode = _by_file(marks, agent, twice, blame)
     order, twice = _sorted(episode, t, agent)
-    if len(twice):  # files that were written apart may reuse ids
-        episode = np.unique(marks["file"] * (episode.max() + 1) + episode, return_inverse=True)[1]
-        order, twice = _sorted(episode, t, agent)
-    if len(twice) or (t == UNKNOWN).any():
-        if sum(roster.values()) > 1:
-            message = "an earlier row has the same `eps_id`, `t` and `agent_index`"
-            raise blame(marks[twice.min()], message)
-        order = np.argsort(episode, kind="stable")
-        t = np.argsort(order)
+    if len(twice):
+        raise blame(marks[twice.min()], _REPEATED)
 
     episode, t = episode[order], t[order]
     is_new = np.r_[True, (episode[1:] != episode[:-1]) | (t[1:] != t[:-1])]
@@ -78,11 +76,45 @@ def align(
     return Alignment(rows, {g: marks[each] for g, each in own.items()}, linked & goes_on, starts)
 
 
+def _in_file_order(marks: Array, blame: Callable[[Array, str], Fault]) -> tuple[Array, Array]:
+    """One agent's episodes and steps. Where ids or `t` do not settle them, the rows' order does."""
+    ids, order = marks["episode"], np.argsort(marks["episode"], kind="stable")
+    t = np.where(np.isin(ids, ids[marks["t"] == UNKNOWN]), np.argsort(order), marks["t"])
+    is_loose = np.isin(ids, ids[_sorted(ids, t, ids)[1]]) | ~marks["has_id"]
+    before, after = order[:-1], order[1:]
+    is_same = ids[before] == ids[after]
+    goes_back = is_same & is_loose[after] & (t[after] <= t[before])
+    is_new = (t[after] == t.min()) | ~marks["has_id"][after]
+    if (wrong := goes_back & ~is_new).any():
+        raise blame(marks[after[wrong].min()], _REPEATED)
+    episode = np.empty_like(ids)
+    episode[order] = np.r_[False, ~is_same | goes_back].cumsum()
+    return episode, t
+
+
+def _by_file(
+    marks: Array, agent: Array, twice: Array, blame: Callable[[Array, str], Fault]
+) -> Array:
+    """Files that were written apart may reuse an id, if each starts its episode with all agents."""
+    ids = marks["episode"]
+    is_reused = np.isin(ids, ids[twice])
+    parts = ids * (marks["file"].max() + 1) + marks["file"] * is_reused
+    _, first, episode = np.unique(parts, return_index=True, return_inverse=True)
+    start = np.full(ids.max() + 1, marks["t"].max())
+    np.minimum.at(start, ids, marks["t"])
+    at_start = marks["t"] == start[ids]
+    team = np.bincount(np.unique(np.c_[ids, agent][at_start], axis=0)[:, 0])
+    is_partial = np.bincount(episode, at_start) < team[ids[first]]
+    if (wrong := np.isin(ids[twice], ids[first][is_partial])).any():
+        raise blame(marks[twice[wrong].min()], _REPEATED)
+    return episode
+
+
 def _sorted(episode: Array, t: Array, agent: Array) -> tuple[Array, Array]:
     """The order of the rows, and those that repeat an earlier one's place."""
     order = np.lexsort((agent, t, episode))
     is_repeat = np.all([np.diff(each[order]) == 0 for each in (episode, t, agent)], 0)
-    return order, order[1:][is_repeat & (t[order[1:]] != UNKNOWN)]
+    return order, order[1:][is_repeat]
 
 
 def _seats(

@@ -1,6 +1,6 @@
 """Reads one group's rows into records that the specs have sized."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -30,6 +30,7 @@ _FLAG = Converter("flag", Spec.flag())
 _POSITION = Converter("position", Spec("continuous", "int64", low=0))
 _HINTS = {
     "state": "if the data has no global state, remove the declaration with `~specs.state`",
+    "acting": "a turn-based env needs every player's row at every move, as `record` writes them",
     "dones": "give either `dones`, or `terminateds` and `truncateds`",
 }
 
@@ -123,16 +124,22 @@ class Columns:
             for key, path in leaves.items():
                 yield key, self._converted(f"{column}.{path}", _picked(column, values, path), key)
         else:
-            order = sorted(leaves, key=lambda key: _sorted_as_gymnasium(leaves[key]))
+            order = sorted(leaves, key=lambda key: _as_gymnasium(leaves[key], leaves.values()))
             widths = [self._converters[key].spec.width for key in order]
             try:
                 if (flat := numbers(values)).shape[1:] != (sum(widths),):
-                    raise WrongValueError(str(list(flat.shape[1:])))
+                    raise WrongValueError(f"the shape {list(flat.shape[1:])}")
             except WrongValueError as error:
                 parts = listing(leaves[key] for key in order)
                 declared = f"{parts}, which flatten to [{sum(widths)}]"
+                twin = column.replace("obs", "action_mask")
+                fix = (
+                    f"or is the column `{twin}` missing?"
+                    if "action_mask" in leaves.values()
+                    else None
+                )
                 raise _MisfitError(
-                    f"`{column}` holds {error}, but the specs declare {declared}"
+                    f"`{column}` holds {error}, but the specs declare {declared}", fix
                 ) from None
             for key, part in zip(order, np.split(flat, np.cumsum(widths)[:-1], 1), strict=True):
                 yield key, self._converted(f"{column}.{leaves[key]}", part, key)
@@ -188,6 +195,8 @@ class Columns:
         is_new = "terminateds" in columns
         ended = flags("terminateds", "terminated") if is_new else flags("dones", "done")
         cut = flags("truncateds", "truncated") if "truncateds" in columns else ended & False
+        if is_new and "dones" in columns:
+            cut = cut | (flags("dones", "done") & ~ended)
         marks = {"terminated": ended if is_new else ended & ~cut, "truncated": cut}
         for name in filter(columns.__contains__, POSITIONS):
             try:
@@ -229,6 +238,12 @@ def _beside_mask(leaves: Mapping[str, str], mask: str, first: Any) -> dict[str, 
     return {mask: "action_mask", **paths}
 
 
-def _sorted_as_gymnasium(path: str) -> list[tuple[int, str]]:
-    """A Dict's keys by their text, and a Tuple's by their number."""
-    return [(int(name) if name.isdecimal() else 0, name) for name in path.split(".")]
+def _as_gymnasium(path: str, paths: Iterable[str]) -> list[tuple[int, str]]:
+    """Sorts a Dict's keys by their text, and a Tuple's, which count from 0, by their number."""
+    names, order = path.split("."), []
+    every = [each.split(".") for each in paths]
+    for depth, name in enumerate(names):
+        siblings = {each[depth] for each in every if each[:depth] == names[:depth]}
+        is_tuple = siblings == set(map(str, range(len(siblings))))
+        order.append((int(name) if is_tuple else 0, name))
+    return order

@@ -38,7 +38,7 @@ class Converter:
         array = numbers(values)
         readings = [is_hot for is_hot, shapes in self._forms.items() if array.shape[1:] in shapes]
         if not readings:
-            raise WrongValueError(str(list(array.shape[1:])))
+            raise WrongValueError(f"the shape {list(array.shape[1:])}")
         if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
             raise WrongValueError(f"the value {array[~is_finite][0]}")
         flat = array.reshape(len(array), -1)

@@ -1,5 +1,6 @@
 """A loaded dataset, read as the steps that a live env would have given."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -39,6 +40,14 @@ class Dataset:
         """The numbers of all frames, a few megabytes' worth at a time."""
         for start in range(0, len(self), self._chunk):
             yield np.arange(start, min(start + self._chunk, len(self)))
+
+    def digest(self) -> int:
+        """A checksum of all frames, which other files or another layout of them do not change."""
+        total = zlib.crc32(self.starts.tobytes())
+        for frames in self.chunks():
+            for array in self.read(frames).values():
+                total = zlib.crc32(array.tobytes(), total)
+        return total
 
     def runs(self) -> Array:
         """The first frame of each stretch in which every step begins where the last one ended."""

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -107,6 +107,8 @@ class _Reading:
             message = f"it is of format {rows.version}, and this version reads {FORMAT_VERSION}"
             raise file.fault(message, *rows.places[0], help="upgrade Shapewright")
         self.is_recorded &= rows.version is not None
+        if rows.version is None:  # in any other data, such a column is the user's own
+            rows = replace(rows, columns={n: c for n, c in rows.columns.items() if n != "seat"})
         group = self._group_of(file, rows)
         if sum(self._roster.values()) > 1:
             for name in ["eps_id", "t", *["agent_index"] * (self._roster[group] > 1)]:
@@ -120,7 +122,7 @@ class _Reading:
             marks["file"], marks["group"] = number, list(self._roster).index(group)
             marks["line"] = [line or 0 for line, _ in part.places]
             marks["row"] = [row or 0 for _, row in part.places]
-            marks["episode"] = self._numbered(file, part)
+            marks["episode"], marks["has_id"] = self._numbered(file, part), "eps_id" in part.columns
             self.marks.append(marks)
             yield group, records
 
@@ -136,16 +138,16 @@ class _Reading:
             f"{found} belongs to no group: there {'are' if groups[1:] else 'is'} {listing(groups)}"
         )
         fix = f"say whose it is: `dataset.policies: {{{rows.policy}: GROUP}}`"
-        raise file.fault(
-            message, rows.places[0][0], code=ROWS_DIFFER, help=fix if rows.policy else None
-        )
+        fix = fix if rows.policy else "give each row a `policy_id`, or use a `MultiAgentBatch`"
+        raise file.fault(message, rows.places[0][0], code=ROWS_DIFFER, help=fix)
 
     def _numbered(self, file: DataFile, rows: Rows) -> list[int]:
         """Episodes are numbered as they are met. Without ids, only done flags part them."""
         ids = rows.columns.get("eps_id", [file.path] * len(rows))
         ids = ids.tolist() if isinstance(ids, np.ndarray) else ids
         for each, place in zip(ids, rows.places, strict=True):
-            if not isinstance(each, int | str | np.integer | Path):
+            is_whole = isinstance(each, float) and each.is_integer() and abs(each) < 2**53
+            if not (is_whole or isinstance(each, int | str | np.integer | Path)):
                 message = f"`eps_id` holds {str(each)[:40]}, not a whole number or text"
                 raise file.fault(message, *place, code=DATA_DIFFERS)
         return [self._episodes.setdefault(each, len(self._episodes)) for each in ids]

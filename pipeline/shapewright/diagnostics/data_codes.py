@@ -26,6 +26,7 @@ UNVERIFIED = Code(
     "S604",
     "something about a dataset is not known",
     "Without numpy, or the package that its format needs, `check` cannot look at the data. And no "
-    "file says whether its continuous actions are in the env's units: `dataset.actions` does.",
+    "file says whether its continuous actions are in the env's units: `dataset.actions` does. "
+    "A folder's files of other suffixes may or may not be data.",
     "warning",
 )

@@ -81,14 +81,15 @@ def held_out_figures(team: Team, group: str, feed: Feed) -> dict[str, float]:
 
 
 def _withheld(starts: Array, share: float, seed: int) -> Array:
-    """Whole episodes, until they come nearest to the share. Of a single one, its end."""
-    episode = starts.cumsum() - 1
+    """Whole episodes, until they come nearest to the share. If none come near, the data's end."""
+    episode, wanted = starts.cumsum() - 1, share * len(starts)
     lengths = np.bincount(episode)
-    if len(lengths) == 1 or not share:
-        return np.arange(len(starts)) >= len(starts) - int(share * len(starts))
-    order = np.random.default_rng(seed).permutation(len(lengths))[:-1]
-    count = 1 + np.abs(lengths[order].cumsum() - share * len(starts)).argmin()
-    return np.isin(episode, order[:count])
+    order = np.random.default_rng(seed).permutation(len(lengths))
+    order = order[lengths[order] <= 1.5 * wanted][: len(lengths) - 1]
+    misses = np.abs(lengths[order].cumsum() - wanted)
+    if len(order) and misses.min() <= wanted / 2:
+        return np.isin(episode, order[: 1 + misses.argmin()])
+    return np.arange(len(starts)) >= len(starts) - int(wanted)
 
 
 def _at_once(data: Dataset, team: Team) -> Iterator[dict[str, Tensor]]:

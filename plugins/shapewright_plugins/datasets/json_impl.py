@@ -63,6 +63,8 @@ def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
 
 def _parsed(file: DataFile, line: str, number: int) -> dict[str, Any]:
     fix = "each line must be one whole JSON object"
+    if line.startswith("["):
+        raise file.fault("the line starts a JSON array", number, help=fix)
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
@@ -89,6 +91,9 @@ def _rows(file: DataFile, record: dict[str, Any], line: int) -> Iterator[Rows]:
     elif kind == "SampleBatch":
         yield _batch(file, None, record, line, version)
     elif kind is None:
+        if isinstance(record.get("rewards"), list) and record["rewards"][1:]:
+            fix = 'a line of several steps needs `"type": "SampleBatch"`'
+            raise file.fault("the line has no `type`, but several `rewards`", line, help=fix)
         columns = {
             name: [unpacked(file, name, value, line, None) if type(value) in (str, dict) else value]
             for name, value in record.items()
