@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -77,7 +78,8 @@ def test_a_signal_saves_and_stops_and_meanwhile_nobody_else_writes(cli, number):
 def test_a_run_is_made_longer_under_the_same_wandb_id_and_without_its_file():
     first = shapewright.run(written(clock()), *REPLAY, "logger.mode=offline", "hydra.run.dir=out")
     Path("exp.yaml").unlink()
-    second = shapewright.resume("out", "collector.total_frames=30", "eval.episodes=1")
+    with pytest.warns(UserWarning, match="the buffer keeps"):
+        second = shapewright.resume("out", "collector.total_frames=30", "eval.episodes=1")
     assert second.metrics[:1] == first.metrics
     assert frames_in("out") == [10, 20, 30]
     assert second.score == outcome_of("out")["score"] == 5
@@ -134,3 +136,45 @@ def test_a_folder_that_is_no_runs_is_refused(cli, command):
     status, printed = cli(command, ".")
     assert (status, "is not a run's folder" in printed) == (1, True)
     assert list(Path().iterdir()) == []
+
+
+def test_a_finished_run_whose_checkpoints_are_gone_is_not_overwritten():
+    shapewright.run(written(clock()), "hydra.run.dir=out")
+    shutil.rmtree("out/checkpoints")
+    before = contents("out")
+    with pytest.raises(Fault, match="has no checkpoint"):
+        shapewright.resume("out", "collector.total_frames=20")
+    assert contents("out") == before
+
+
+def test_what_resuming_does_not_do_is_said():
+    shapewright.run(written(clock()), *REPLAY, "hydra.run.dir=out")
+    with pytest.warns(UserWarning, match="has finished, so nothing is done"):
+        shapewright.resume("out", "eval.episodes=5")
+    with pytest.warns(UserWarning, match="keeps its 10 frames"):
+        shapewright.resume("out", "collector.total_frames=20")
+
+
+def project(folder, reward):
+    module = f"import toy_envs\ndef make(agents): return toy_envs.Clock(rewards=[{reward}])\n"
+    written(module, f"{folder}/paying.py")
+    config = clock()
+    config["env"]["target"] = "paying.make"
+    return written(config, f"{folder}/exp.yaml")
+
+
+def test_a_copied_project_uses_its_own_env_module_and_a_moved_sweep_goes_on(cli):
+    assert cli("-m", project("old", 1), "seed=0,1", "hydra.sweep.dir=old/night")[0] == 0
+    shutil.copytree("old", "new")
+    project("new", -10)
+    assert "eval/team/return: -50.00" in cli("eval", "new/night/0")[1]
+    assert "eval/team/return: 5.00" in cli("eval", "old/night/0")[1]
+    shutil.rmtree("old")
+    assert cli("resume", "new/night", "collector.total_frames=20")[0] == 0
+    assert [each["team/return"] for each in lines("new/night/1/metrics.jsonl")] == [5, -50]
+
+
+def test_a_module_in_the_working_directory_is_found_after_hydra_has_left_it():
+    written("from toy_envs import Clock", "left_behind.py")
+    file = written(clock(), "elsewhere/exp.yaml")
+    assert shapewright.run(file, "env.target=left_behind.Clock", "hydra.job.chdir=true").score == 5

@@ -110,3 +110,22 @@ def test_optuna_gets_each_score_and_an_invalid_point_is_only_checked(cli):
     assert [n for n in range(8) if not Path(f"out/{n}/plan.json").exists()] == refused
     best = max(lines(path)[-1]["team/return"] for path in Path("out").glob("*/metrics.jsonl"))
     assert f"best_value: {best}" in Path("out/optimization_results.yaml").read_text()
+
+
+def test_an_env_that_exits_fails_its_job_and_an_old_stop_holds_nobody_up(cli):
+    assert (
+        cli(
+            "-m", fragile(fails_at=8), "env.args.how=exits,raises", "collector.total_frames=20", OUT
+        )[0]
+        == 1
+    )
+    assert statuses() == ["failed", "failed"]
+    assert "called `sys.exit(0)`" in Path("out/0/error.txt").read_text()
+    Path("out/.stop").touch()
+    assert cli("resume", "out/0")[0] == 0
+
+
+def test_optuna_sweeps_a_key_that_was_set_before(cli):
+    words = ["env.args.length=2", "hydra/sweeper=optuna", "env.args.length=choice(3,4)"]
+    assert cli("-m", written(clock()), *words, "hydra.sweeper={n_trials:1,n_jobs:1}", OUT)[0] == 0
+    assert outcomes()[0]["score"] in (3, 4)

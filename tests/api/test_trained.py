@@ -95,3 +95,16 @@ def test_in_a_turn_based_env_it_makes_legal_moves():
         env.step(move)
         moves += 1
     assert moves >= 7
+
+
+def test_eval_takes_another_env_but_not_other_networks_nor_a_stray_checkpoint(cli):
+    shapewright.run(written(clock()), "hydra.run.dir=out")
+    (checkpoint,) = Path("out/checkpoints").iterdir()
+    assert (
+        "eval/team/return: 3.00"
+        in cli("eval", checkpoint.rename("out/best.pt"), "env.args.length=3")[1]
+    )
+    assert "activation: relu -> tanh" in cli("eval", "out/best.pt", "model.activation=tanh")[1]
+    assert (
+        "does not lie in its run's folder" in cli("eval", Path("out/best.pt").rename("best.pt"))[1]
+    )

@@ -104,7 +104,7 @@ class Liar(Clock):
 
 
 class Fragile(Clock):
-    """At its step `fails_at`, over all episodes, it raises, dies or hangs."""
+    """At its step `fails_at`, over all episodes, it raises, exits, dies or hangs."""
 
     def __init__(self, fails_at, how="raises", **options):
         super().__init__(**options)
@@ -113,6 +113,8 @@ class Fragile(Clock):
     def step(self, actions):
         self.left -= 1
         if not self.left:
+            if self.how == "exits":
+                raise SystemExit(0)
             if self.how == "dies":
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.how == "hangs":

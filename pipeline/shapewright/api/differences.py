@@ -42,6 +42,26 @@ def refuse_differences(old: Plan, new: Plan) -> None:
         )
 
 
+def refuse_other_networks(old: Plan, new: Plan) -> None:
+    """A trained policy may play in another env, but its weights mean nothing to other layers."""
+    before, after = (
+        dict(
+            _flat(
+                {
+                    g: {n: net.recipe for n, net in own.networks.items()}
+                    for g, own in p.learning.items()
+                }
+            )
+        )
+        for p in (old, new)
+    )
+    if changes := _changes(before, after):
+        message = "the run was trained with other networks"
+        raise Fault(
+            PLAN_DIFFERS(message, notes=changes[:_MOST_SHOWN], help="leave that override out")
+        )
+
+
 def other_dataset(how: str) -> Fault:
     fix = "name the data that the run began with in `dataset.path`, or start a new run"
     return Fault(PLAN_DIFFERS(f"the dataset has changed: {how}", "dataset.path", help=fix))

@@ -20,7 +20,7 @@ from shapewright.plan import Plan
 from shapewright.tracking.files import replace_text
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN
 
-CONFIG, SWEEP, ERROR, STOP = "config.yaml", "sweep.json", "error.txt", ".stop"
+CONFIG, SWEEP, ERROR = "config.yaml", "sweep.json", "error.txt"
 Record = TypeVar("Record", bound=Frozen)
 
 
@@ -35,6 +35,8 @@ class Outcome(Frozen):
     error: str | None = None
     folders: tuple[str, ...] = ()
     """Where its `target` modules are looked for."""
+    place: str | None = None
+    """Where the run's folder was then."""
     sweep: str | None = None
     """The folder of the sweep that it is a job of."""
     wandb_id: str = Field(default_factory=lambda: secrets.token_hex(6))
@@ -67,16 +69,21 @@ class RunFolder:
     def config(self, overrides: Sequence[str] = ()) -> Config:
         """The config that the run began with, under further overrides."""
         loader = Loader(None, self.path)
-        loader.folders = self.outcome().folders
+        loader.folders = self.module_folders()
         if not self.has_begun:
             raise Fault(FOLDER_UNUSABLE(f"`{self.path}` has no `{CONFIG}`: its run never began"))
         return loader.compose(overrides)
 
-    def begin(self, config: Config, plan: Plan, outcome: Outcome) -> None:
+    def module_folders(self) -> tuple[str, ...]:
+        outcome = self.outcome()
+        moved = [relocated(each, outcome.place, self.path) for each in outcome.folders]
+        return tuple(dict.fromkeys([*moved, *outcome.folders]))
+
+    def begin(self, config: Config, plan: Plan, outcome: Outcome, cwd: str) -> None:
         """From here on the run can be resumed."""
         for stale in [*self.checkpoints.glob("*.pt"), self.path / PLAN]:
             stale.unlink(missing_ok=True)
-        self.note(outcome, folders=(*config.folders, str(Path.cwd())))
+        self.note(outcome, folders=(*config.folders, cwd), place=str(self.path.absolute()))
         self.keep(config, plan)
 
     def keep(self, config: Config, plan: Plan) -> None:
@@ -85,6 +92,12 @@ class RunFolder:
 
     def note(self, outcome: Outcome, **news: object) -> None:
         write_text(self.path / OUTCOME, outcome.model_copy(update=news).model_dump_json(indent=1))
+
+
+def relocated(path: str, before: str | None, now: Path) -> str:
+    """Where `path` is, if it has been moved or copied along with the folder that was `before`."""
+    moved = before and os.path.normpath(now.absolute() / os.path.relpath(path, before))
+    return moved if moved and Path(moved).exists() else path
 
 
 @contextmanager

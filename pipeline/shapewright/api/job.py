@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +16,13 @@ from typing import TYPE_CHECKING
 import shapewright
 from shapewright import machine
 from shapewright.api.differences import other_dataset, refuse_differences
-from shapewright.api.folder import ERROR, STOP, Outcome, RunFolder, write_text
+from shapewright.api.folder import ERROR, Outcome, RunFolder, write_text
 from shapewright.api.stopping import Signals
 from shapewright.checker import Verdict, check_config
 from shapewright.checker.counts import TOO_BIG
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, ENV_DIFFERS, MACHINE_LACKS
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
 from shapewright.tracking.scores import final
@@ -83,6 +84,7 @@ class Job:
         self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
         self._folder, self._warn, self._watchers = folder, warn, watchers
         self._outcome = folder.outcome()
+        sys.path += [each for each in folder.module_folders() if each not in sys.path]
         self._history: list[Metrics] = []
         self._saved: int | None = None
         """How many iterations the last checkpoint has."""
@@ -137,6 +139,8 @@ class Job:
             self._history = json.loads(saved["metrics"])
             self._saved = len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
+        elif earlier:
+            self._start_over()
         self._has_started = True
         self._folder.note(self._news(), status="running")
         self._folder.keep(config, plan)
@@ -148,11 +152,26 @@ class Job:
         tracker.open(plan, self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
         training = Training(plan, tracker, self._folder.path, saved=saved, data=data)
-        self._iterate(cleanup.enter_context(training), plan, tracker)
+        with Signals() as signals:
+            try:
+                self._iterate(cleanup.enter_context(training), plan, tracker, signals)
+            except SystemExit as error:
+                if signals.has_passed_on:
+                    raise
+                message = f"the env or a plugin called `sys.exit({error.code!r})`"
+                raise Fault(ENV_DIFFERS(message, "env")) from error
         location = wandb.location if wandb and wandb not in tracker.broken else None
         return Result(self._folder.path, plan, tuple(self._history), location)
 
-    def _iterate(self, training: "Training", plan: Plan, tracker: Tracker) -> None:
+    def _start_over(self) -> None:
+        message = f"`{self._folder.path}` has no checkpoint"
+        if self._outcome.status == "finished":
+            raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
+        self._warn(CHECKPOINT_FAILED(f"{message}, so its run starts over").as_warning())
+
+    def _iterate(
+        self, training: "Training", plan: Plan, tracker: Tracker, signals: Signals
+    ) -> None:
         from shapewright.runtime import checkpoints
 
         def save() -> None:
@@ -166,23 +185,21 @@ class Job:
                 checkpoints.save(self._folder.checkpoints, frames, state, plan.checkpoint.keep)
                 self._saved = len(self._history)
 
-        sweep = self._outcome.sweep
-        with Signals(Path(sweep, STOP) if sweep else None) as signals:
-            training.while_collecting = lambda: signals.attend(save)
-            try:
-                for metrics in training:
-                    frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
-                    self._history.append({"frames": frames, "seconds": seconds, **metrics})
-                    tracker.metrics(self._history[-1])
-                    if frames < plan.total_frames:
-                        signals.attend(save)
-                        if plan.is_due(int(frames), plan.checkpoint.every):
-                            self._try(save)
-            except Exception:
-                if training.is_at_rest and self._saved != len(self._history):
-                    self._try(save)
-                raise
-            save()
+        training.while_collecting = lambda: signals.attend(save)
+        try:
+            for metrics in training:
+                frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
+                self._history.append({"frames": frames, "seconds": seconds, **metrics})
+                tracker.metrics(self._history[-1])
+                if frames < plan.total_frames:
+                    signals.attend(save)
+                    if plan.is_due(int(frames), plan.checkpoint.every):
+                        self._try(save)
+        except (Exception, SystemExit):
+            if training.is_at_rest:
+                self._try(save)
+            raise
+        save()
 
     def _try(self, save: Callable[[], None]) -> None:
         try:

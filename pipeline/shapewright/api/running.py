@@ -10,13 +10,17 @@ from shapewright.api.differences import refuse_differences
 from shapewright.api.folder import Outcome, RunFolder, claim, locked, refuse_results
 from shapewright.api.job import Job, Result, Warn, admitted
 from shapewright.checker import Verdict
+from shapewright.checker.counts import UNUSED
 from shapewright.config import Config, Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS
+
+_CAPACITY = "buffer.capacity"
 
 
 def run(*arguments: Argument, config_dir: str | Path | None = None) -> Result:
@@ -46,12 +50,12 @@ def started(
         assert verdict.plan is not None
         with locked(folder.path):
             refuse_results(folder.path)
-            folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)))
+            folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
             return Job(folder, warn, watchers).train(config, verdict)
 
     for diagnostic in admitted(loader.compose(overrides)).diagnostics:
         warn(diagnostic)
-    launch = Launch(loader, overrides)
+    launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change it
     claim(launch.folder)
     return launch.run(job)
 
@@ -62,8 +66,15 @@ def resumed(
     folder.outcome()
     with locked(folder.path):
         if result := finished(folder, overrides):
+            if overrides:
+                fix = "only a larger `collector.total_frames` goes on; `shapewright eval` scores it"
+                warn(UNUSED("the run has finished, so nothing is done", help=fix))
             return result
-        return Job(folder, warn, watchers).train(*rechecked(folder, overrides, folder.plan()))
+        config, verdict = rechecked(folder, overrides, folder.plan())
+        if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
+            message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
+            warn(PLAN_DIFFERS(message).as_warning())
+        return Job(folder, warn, watchers).train(config, verdict)
 
 
 def finished(folder: RunFolder, overrides: Sequence[str]) -> Result | None:
@@ -93,10 +104,10 @@ def rechecked(
     if earlier is None:
         return config, verdict
     old, new = (plan.buffers[0].recipe["capacity"] for plan in (earlier, verdict.plan))
-    is_derived = config.value("buffer.capacity") in (MISSING, None) and not earlier.dataset
+    is_derived = config.value(_CAPACITY) in (MISSING, None) and not earlier.dataset
     if old < new and is_derived and verdict.plan.iterations > earlier.iterations:
         # The default follows the length of the run, but the saved buffer keeps its size.
-        return rechecked(folder, [*overrides, f"buffer.capacity={old}"], earlier)
+        return rechecked(folder, [*overrides, f"{_CAPACITY}={old}"], earlier)
     refuse_differences(earlier, verdict.plan)
     return config, verdict
 

@@ -1,5 +1,6 @@
 """Ctrl-C and other signals: a run first reaches a point where it can save."""
 
+import os
 import signal
 import threading
 import time
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+STOP_FILE = "SHAPEWRIGHT_STOP_FILE"
+"""The variable in which a sweep names the file that it makes to stop its jobs."""
 _LOOK_EVERY = 0.5
 
 
@@ -22,11 +25,14 @@ class Signals:
     """Holds signals back until `attend`. A second Ctrl-C does not wait.
 
     Where the program has a handler of its own, that decides what follows the save. So submitit
-    gets its SIGUSR2 and requeues the job. A sweep stops its jobs by making the file `flag`.
+    gets its SIGUSR2 and requeues the job.
     """
 
-    def __init__(self, flag: Path | None = None) -> None:
-        self._flag, self._looked = flag, 0.0
+    def __init__(
+        self,
+    ) -> None:
+        self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
+        self.has_passed_on = False
         self._handlers: dict[int, Any] = {}
         self._pending: list[int] = []
 
@@ -52,11 +58,12 @@ class Signals:
             number = self._pending.pop(0)
             if not self._is_handled(number):
                 raise Stopped(number)
+            self.has_passed_on = True
             self._handlers[number](number, None)
             self._looked = 0
         if self._flag and time.monotonic() > self._looked + _LOOK_EVERY:
             self._looked = time.monotonic()
-            if self._flag.exists():
+            if Path(self._flag).exists():
                 save()
                 raise Stopped(signal.SIGTERM)
 

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from shapewright import machine
 from shapewright.api.checking import Subject, check_all
 from shapewright.api.folder import (
-    STOP,
     SWEEP,
     Outcome,
     RunFolder,
@@ -23,11 +22,12 @@ from shapewright.api.folder import (
     is_locked,
     locked,
     read_record,
+    relocated,
     write_text,
 )
 from shapewright.api.job import Warn, admitted, for_running, note_end
 from shapewright.api.running import finished, rechecked
-from shapewright.api.stopping import Stopped
+from shapewright.api.stopping import STOP_FILE, Stopped
 from shapewright.component import Frozen
 from shapewright.config import Loader
 from shapewright.config.launch import Assignment, Launch
@@ -37,7 +37,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.tracking.jsonl import OUTCOME
 
-LOG = "output.log"
+LOG, STOP = "output.log", ".stop"
 Finish = Callable[[RunFolder, Sequence[str]], object]
 """Trains a folder that has begun, under further overrides. Launchers pickle it."""
 
@@ -53,6 +53,14 @@ class Command(Frozen):
     later: tuple[str, ...] = ()
     """What `resume` has added for every job."""
     cwd: str
+    place: str | None = None
+    """Where the sweep's folder was then."""
+
+    def at(self, folder: Path) -> Self:
+        """For a sweep in that folder, which may have been moved along with its files."""
+        paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
+        moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
+        return self.model_copy(update=moved | {"place": str(folder)})
 
     def loader(self) -> Loader:
         file, folder = (Path(name) if name else None for name in (self.file, self.config_dir))
@@ -61,7 +69,7 @@ class Command(Frozen):
 
 class Sweep:
     def __init__(self, folder: Path, command: Command) -> None:
-        self.folder, self._command = folder.absolute(), command
+        self.folder, self._command = folder.absolute(), command.at(folder.absolute())
         self.count: int | None = None
         """How many jobs it has, if that is known in advance."""
         self.stopped_by: int | None = None
@@ -164,7 +172,7 @@ class _Task:
             return None
         share = {machine.CORES: str(self.cores)} if self.cores else {}
         try:
-            with machine.environment(**share):
+            with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
                 self._begin(folder, assignment)
                 if not finished(folder, later):
                     is_joblib = self.launcher == "JoblibLauncher"
@@ -196,7 +204,7 @@ class _Task:
                 note_end(folder, outcome, fault)
                 raise
             assert plan is not None
-            folder.begin(config, plan, outcome)
+            folder.begin(config, plan, outcome, self.command.cwd)
 
 
 def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:

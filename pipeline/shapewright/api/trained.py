@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from shapewright.api.differences import refuse_other_networks
 from shapewright.api.folder import RunFolder, locked
 from shapewright.api.job import Warn, runtime_imported, wandb_for
 from shapewright.api.running import warn_in_python
@@ -21,6 +22,7 @@ from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Sink, Tracker
 from shapewright.tracking.files import replacing
+from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
     from shapewright.runtime.acting import TrainedPolicy
@@ -56,8 +58,14 @@ class Agents:
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "Agents":
         """The config is checked anew, so no recipe is ever taken from a file."""
         path = path.absolute()
-        folder = RunFolder(path.parents[1] if path.is_file() else path)
-        found = cls.untrained(folder.config(overrides), folder.plan())
+        above = [each for each in path.parents if (each / OUTCOME).exists()]
+        if path.is_file() and not above:
+            message = f"`{path}` does not lie in its run's folder, whose config it needs"
+            raise Fault(FOLDER_UNUSABLE(message))
+        folder = RunFolder(above[0] if path.is_file() else path)
+        found = cls.untrained(folder.config(overrides), earlier := folder.plan())
+        if earlier:
+            refuse_other_networks(earlier, found.plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
         if path.is_file():

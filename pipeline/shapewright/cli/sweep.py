@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from shapewright.api.folder import RunFolder
+from shapewright.api.folder import RunFolder, is_locked
 from shapewright.api.running import resumed
 from shapewright.api.sweeping import Sweep
 from shapewright.cli.output import aligned, console, counted, warn
@@ -12,7 +12,7 @@ from shapewright.cli.watcher import Watcher, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 
-_COLOURS = {"finished": "green", "stopped": "yellow"}
+_COLOURS = {"finished": "green", "stopped": "yellow", "running": "yellow"}
 
 
 def watch_sweep(sweep: Sweep) -> int:
@@ -26,7 +26,7 @@ def watch_sweep(sweep: Sweep) -> int:
             printable(f"the sweep ended early: {type(error).__name__}: {reason}")
         )
         _show_table(sweep)
-        return 1
+        return 128 + sweep.stopped_by if sweep.stopped_by else 1
     is_whole = _show_table(sweep)
     return 128 + sweep.stopped_by if sweep.stopped_by else int(not is_whole)
 
@@ -43,7 +43,8 @@ def _show_table(sweep: Sweep) -> bool:
     )
     table: list[list[str | Text]] = [["job", "overrides", "outcome", "frames", "score", ""]]
     for name, each in outcomes.items():
-        status = "killed" if each.status == "running" else each.status
+        is_dead = each.status == "running" and not is_locked(sweep.folder / name)
+        status = "killed" if is_dead else each.status
         table.append(
             [
                 str(name),
@@ -54,7 +55,7 @@ def _show_table(sweep: Sweep) -> bool:
                 (each.error or "").partition("\n")[0],
             ]
         )
-    total = sweep.count or len(outcomes)
+    total = max(sweep.count or 0, len(outcomes))
     done = sum(each.status == "finished" for each in outcomes.values())
     waiting = f"; {total - len(outcomes)} never started" if total > len(outcomes) else ""
     console().print("", *aligned(table), sep="\n")

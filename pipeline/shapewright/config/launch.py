@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.complaints import CANNOT_COMPOSE
 from shapewright.config.loader import Loader
+from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault
 
 T = TypeVar("T")
@@ -93,7 +94,13 @@ class Launch:
     def sweep(self, job: Callable[[Assignment], float | None], folder: Path) -> None:
         """A job returns its score to the sweeper."""
         quoted = QuotedString(str(folder).replace("${", r"\${"), Quote.single).with_quotes()
-        overrides = [*self._overrides, f"hydra.sweep.dir={quoted}", "hydra.mode=MULTIRUN"]
+        keys = [text.partition("=")[0] for text in self._overrides]
+        # Optuna's sweeper would let a value win over a later sweep of its key.
+        swept = {
+            key: n for n, key in enumerate(keys) if parse(self._overrides[n]).is_sweep_override()
+        }
+        given = [text for n, text in enumerate(self._overrides) if n >= swept.get(keys[n], 0)]
+        overrides = [*given, f"hydra.sweep.dir={quoted}", "hydra.mode=MULTIRUN"]
         with self._hydra() as hydra:
             hydra.multirun(self._name, _Task(job), overrides)
 

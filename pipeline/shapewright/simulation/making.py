@@ -2,9 +2,10 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = Non
             return _registered(given, str(source.id), registry(given.id))
         if given.id:
             raise WrongLibraryError(CANNOT_BUILD("this library's envs have no ids", "env.id"))
+        _forget_namesake(str(given.target).partition(".")[0], source.folders)
         factory = imported(str(given.target), "env.target")
         _check_arguments(factory, str(source.target), given.args)
         return factory(**thaw(given.args))
@@ -111,6 +113,17 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
         raise Fault(CANNOT_BUILD(f"`{module}` has nothing to call as `{name}`", *keys, help=fix))
     factory: Callable[..., Any] = found
     return factory
+
+
+def _forget_namesake(name: str, folders: Sequence[str]) -> None:
+    """An earlier experiment of this process may have had a module of that name beside its file."""
+    own, known = (
+        PathFinder.find_spec(name, folders),
+        getattr(sys.modules.get(name), "__file__", None),
+    )
+    if own and own.origin and known and Path(known).resolve() != Path(own.origin).resolve():
+        for each in [each for each in sys.modules if each.partition(".")[0] == name]:
+            del sys.modules[each]
 
 
 def _check_arguments(factory: Callable[..., Any], target: str, args: dict[str, Any]) -> None:

@@ -35,6 +35,7 @@ class Charge(NamedTuple):
 class Failure(NamedTuple):
     diagnostics: tuple[Diagnostic, ...]
     """Those of a Fault."""
+    headline: str
     traceback: list[str]
     mismatches: list[tuple[Any, ...]]
 
@@ -52,7 +53,8 @@ def main(channel: int, memory: int, lifeline: int) -> None:
         except Exception as error:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()
-            parent.sendall(FAILED + pickle.dumps(Failure(diagnostics, lines, mismatches)))
+            headline = f"{type(error).__name__}: {error}".partition("\n")[0]
+            parent.sendall(FAILED + pickle.dumps(Failure(diagnostics, headline, lines, mismatches)))
 
 
 def _serve(

@@ -75,7 +75,7 @@ class WorkerStepper(Stepper):
                     self._mismatch(key, shape and (self._envs, *shape[1:]), dtype)
                 if failure.diagnostics:
                     raise Fault(*failure.diagnostics)
-                raise worker.fault(f"raised {failure.traceback[-1]}", failure.traceback)
+                raise worker.fault(f"raised {failure.headline}", failure.traceback)
 
 
 def _cores_for(workers: int) -> Sequence[int | None]:
