@@ -1,11 +1,11 @@
 import pytest
 
-from experiments import clock, training
+from experiments import clock, training, untimed
 
 
 def metrics_of(config, *overrides):
     with training(config, *overrides) as run:
-        return [{k: v for k, v in each.items() if k != "collect/fps"} for each in run]
+        return untimed(run)
 
 
 def test_an_interval_fires_when_it_is_passed_and_at_the_end():

@@ -1,4 +1,4 @@
-"""VMAS with its tensors left where they are. All but the last test use the CPU as the device."""
+"""VMAS with its tensors left where they are. Without CUDA, the CPU stands in for the device."""
 
 from contextlib import closing
 from functools import partial
@@ -16,6 +16,7 @@ from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
 from shapewright.tracking import Sink
 
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 SMALL = ["collector={num_envs:3,frames_per_batch:24,total_frames:48}", "env.args.max_steps=5"]
 
 
@@ -73,7 +74,7 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
     assert "at step 2 of env 0" in only(stop.value).message
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 @pytest.mark.parametrize(
     "words",
     [
@@ -84,9 +85,18 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
         "buffer={sampler:prioritized,n_step:2,batch_size:8}",
     ],
 )
-def test_on_cuda_the_env_its_steps_and_the_buffer_stay_there(words):
-    run, metrics = run_and_compare(plan_of(None, *words.split(), *SMALL, "device=cuda"))
-    assert run.env.base_env.stepper.simulators[0].env.agents[0].state.pos.is_cuda
-    assert all(each.is_cuda for each in leaves(run.batch).values())
-    assert all(each.is_cuda for each in run.buffers[0].allocated().values())
+def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words, device, monkeypatch):
+    plan = plan_of(None, *words.split(), *SMALL, f"device={device}", "buffer.batch_size=8")
+    if device == "cpu":
+        monkeypatch.setattr(
+            "shapewright.runtime.training.training_stepper", lambda *_: stepper_for(plan)
+        )
+    run, metrics = run_and_compare(plan)
+    world = run.env.base_env.stepper.simulators[0].env
+    held = [
+        world.agents[0].state.pos,
+        *leaves(run.batch).values(),
+        *run.buffers[0].allocated().values(),
+    ]
+    assert {each.device.type for each in held} == {run.env.device.type} == {device}
     assert "eval/agents/return" in metrics[-1]

@@ -83,7 +83,8 @@ class BatchedEnv(EnvBase):
 
     def _nested(self, arrays: Arrays, tree: Tree) -> TensorDictBase:
         self._latest = arrays
-        return nest({key: torch.as_tensor(array) for key, array in arrays.items()}, tree)
+        data = nest({key: torch.as_tensor(array) for key, array in arrays.items()}, tree)
+        return data if self.device is None else data.to(self.device)
 
 
 def batched_env(

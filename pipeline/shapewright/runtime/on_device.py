@@ -58,7 +58,7 @@ class DeviceStepper(LocalStepper):
     def _moves(self, actions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         moves: dict[str, Tensor] = {}
         for group, live in self._sends.items():
-            declared, action = self._actions[group], actions[group]
+            declared, action = self._actions[group], actions[group].to(self.device)
             if (declared.kind, declared.feature_shape) != (live.kind, live.feature_shape):
                 return self._uploaded(self._encoded(as_numpy(actions)))
             if live.kind == "continuous":

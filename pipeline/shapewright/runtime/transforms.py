@@ -92,7 +92,8 @@ class Memory(Transform):
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
         for key, spec in self._specs.items():
-            tensordict_reset.set(nested(key), torch.zeros(spec.shape))
+            device = tensordict_reset.get("done").device
+            tensordict_reset.set(nested(key), torch.zeros(spec.shape, device=device))
         return tensordict_reset
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
@@ -109,7 +110,7 @@ def _overlay(spec: Composite, planned: Composite) -> None:
         if isinstance(old, Composite) and isinstance(new, Composite):
             _overlay(old, new)
         else:
-            spec[name] = new
+            spec[name] = new if spec.device is None else new.to(spec.device)
 
 
 class _PlannedEnv(TransformedEnv):

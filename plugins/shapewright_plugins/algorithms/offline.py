@@ -37,6 +37,8 @@ class Crr(Bootstrapped):
     action_kinds = _ONE_CHOICE_OR_NUMBERS
     examples = ({}, {"weighting": "binary", "share_parameters": False})
 
+    lr: Positive = 3e-4
+    """Adam's learning rate. The weights magnify the critic's noise, so it is low."""
     weighting: Literal["exponential", "binary"] = "exponential"
     """An action's weight: `exp(advantage / temperature)`, or 1 if its advantage is positive."""
     temperature: Positive = 0.3
