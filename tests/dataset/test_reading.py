@@ -184,7 +184,8 @@ def test_check_reads_the_head_and_says_so_and_a_run_reads_it_all(cli):
 def test_check_needs_no_torch_and_warns_without_what_it_does_need(missing):
     saved(batch(obs=packed(OBS)))
     written(offline())
-    code = f"import sys; sys.modules['{missing}'] = None; from shapewright import cli; sys.exit(cli.main())"
+    code = f"import sys; sys.modules['{missing}'] = None\n"
+    code += "from shapewright import cli; sys.exit(cli.main())"
     done = in_a_new_process("-c", code, "check", "exp.yaml")
     assert done.returncode == 0, done.stderr
     assert ("warning[S604]: the data was not looked at" in done.stdout) == (missing != "torch")
