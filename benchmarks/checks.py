@@ -24,7 +24,7 @@ _SETTINGS = (
     "env=kaz agents.archers=1 collector.frames_per_batch=256",
     "env=navigation algorithm=mappo collector.frames_per_batch=1200",
 )
-_TURNS = 10
+_TURNS = 50
 
 
 def _nothing(*_: Any) -> tuple[()]:
@@ -48,7 +48,7 @@ _STUBS: dict[str, Any] = {
 
 def _iteration(setting: str, stubs: dict[str, Any], cleanup: ExitStack) -> Callable[[], float]:
     """Each run keeps its own generators, so both do the very same work."""
-    plan = shapewright.check(setting.split(), "collector.workers=0").plan
+    plan = shapewright.check(setting.split(), "collector={workers:0,total_frames:1536000}").plan
     assert plan is not None
     iterations = iter(cleanup.enter_context(Training(plan, Sink())))
     generators = randomness.states()

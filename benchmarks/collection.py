@@ -1,11 +1,13 @@
 """Frames a second of collection: beside stock TorchRL with the same policy, and a bare loop.
 
 All step 16 envs. None fetches the global state, which this policy does not read.
+The ceiling is two bare loops at once, over the env as the adapter streamlines it.
 """
 
+import multiprocessing
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -24,6 +26,7 @@ with runtime_imported():
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
     from shapewright.runtime.training import Training
+    from shapewright_plugins.envs.pettingzoo_impl import ParallelSimulator, simulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
 _FRAMES, _TURNS = 512, 6
@@ -42,11 +45,18 @@ def _plain(plan: Plan) -> Any:
     return pettingzoo.make("parallel", str(plan.env.source.id), **plan.env.source.args)
 
 
-def _bare(plan: Plan) -> Iterable[None]:
-    envs, chance = [_plain(plan) for _ in range(plan.envs)], np.random.default_rng(0)
+def _streamlined(plan: Plan) -> Any:
+    assert plan.env is not None
+    made = simulator(plan.env.source)
+    assert isinstance(made, ParallelSimulator)
+    return made.env
+
+
+def _bare(plan: Plan, make: Callable[[Plan], Any], seeds: range) -> Iterator[None]:
+    envs, chance = [make(plan) for _ in seeds], np.random.default_rng(0)
     choices = envs[0].action_space(envs[0].possible_agents[0]).n
-    shape = (plan.frames_per_batch // plan.envs, plan.envs, len(envs[0].possible_agents))
-    for seed, env in enumerate(envs):
+    shape = (plan.frames_per_batch // plan.envs, len(envs), len(envs[0].possible_agents))
+    for seed, env in zip(seeds, envs, strict=True):
         env.reset(seed=seed)
     while True:
         for step in chance.integers(choices, size=shape).tolist():
@@ -54,6 +64,26 @@ def _bare(plan: Plan) -> Iterable[None]:
                 env.step(dict(zip(env.agents, actions, strict=False)))
                 if not env.agents:
                     env.reset()
+        yield
+
+
+def _ceiling(plan: Plan, cleanup: ExitStack) -> Iterator[None]:
+    forking = multiprocessing.get_context("fork")
+    gate = forking.Barrier(3)
+
+    def half(first: int) -> None:
+        batches = _bare(plan, _streamlined, range(first, plan.envs, 2))
+        while True:
+            gate.wait()
+            next(batches)
+            gate.wait()
+
+    for first in range(2):
+        (process := forking.Process(target=half, args=(first,), daemon=True)).start()
+        cleanup.callback(process.kill)
+    while True:
+        gate.wait()
+        gate.wait()
         yield
 
 
@@ -76,7 +106,12 @@ def _stock(plan: Plan) -> dict[str, Any]:
 def _compare(setting: str, cleanup: ExitStack) -> bool:
     plan = _plan(setting, 0)
     alone = cleanup.enter_context(Training(plan, Sink()))
-    measures = {"no workers": seconds_of(alone.collector), "bare": seconds_of(_bare(plan))}
+    measures = {
+        "no workers": seconds_of(alone.collector),
+        "bare": seconds_of(_bare(plan, _plain, range(plan.envs))),
+        "bare, streamlined": seconds_of(_bare(plan, _streamlined, range(plan.envs))),
+        "ceiling": seconds_of(_ceiling(plan, cleanup)),
+    }
     stock = _stock(plan)
     for name, env in stock.items():
         collector = Collector(

@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from _pairs import ROUNDS, middle, report
 
 import shapewright
 from shapewright.api.job import runtime_imported
 from shapewright.tracking import Sink
 
-_SIZES, _EPISODE = (10**5, 10**6), 200
+_STEPS, _EPISODE = {"small": 10**5, "large": 10**6}, 200
 
 
 def _write(path: Path, steps: int) -> None:
@@ -41,7 +42,8 @@ def _peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def _load(path: Path, steps: int) -> tuple[float, int, int]:
+def _load(folder: str, name: str) -> dict[str, float]:
+    path, steps = Path(folder, f"{name}.json"), _STEPS[name]
     with runtime_imported():
         from shapewright.runtime.training import Training
     words = ["env=cartpole", "algorithm=bc", f"dataset.path={path}", "eval.episodes=0"]
@@ -50,19 +52,34 @@ def _load(path: Path, steps: int) -> tuple[float, int, int]:
     before, start = _peak(), time.perf_counter()
     with Training(plan, Sink()) as run:
         assert len(run.buffers[0]) == steps
-        return time.perf_counter() - start, _peak() - before, run.buffers[0].bytes
+        seconds = time.perf_counter() - start
+        sizes = {
+            "memory": _peak() - before,
+            "buffer": run.buffers[0].bytes,
+            "file": path.stat().st_size,
+        }
+    return {f"{name} s": seconds} | {f"{name} {k} MiB": n / 2**20 for k, n in sizes.items()}
+
+
+def _in_new_process(folder: str, name: str) -> dict[str, float]:
+    with multiprocessing.Pool(1) as pool:
+        return pool.apply(_load, (folder, name))
 
 
 def main() -> int:
-    found = []
-    for steps in _SIZES:
-        with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1) as pool:
-            _write(path := Path(folder, "data.json"), steps)
-            found.append(pool.apply(_load, (path, steps)))
-            seconds, *sizes = *found[-1], path.stat().st_size
-        memory, buffer, file = (f"{size / 2**20:.0f} MiB" for size in sizes)
-        print(f"{steps:,} steps: {seconds:.1f} s, {memory}; the buffer {buffer}, the file {file}")
-    return int(any(large > 11 * small for small, large in zip(*found, strict=True)))
+    with tempfile.TemporaryDirectory() as folder:
+        for name, steps in _STEPS.items():
+            _write(Path(folder, f"{name}.json"), steps)
+        rounds = [
+            _in_new_process(folder, "small") | _in_new_process(folder, "large")
+            for _ in range(ROUNDS)
+        ]
+    print(", ".join(f"{name}: {middle(rounds, name):.1f}" for name in rounds[0]))
+    results = [
+        report(f"{unit}, large / small", rounds, f"large {unit}", f"small {unit}", most=11)
+        for unit in ("s", "memory MiB")
+    ]
+    return int(not all(results))
 
 
 if __name__ == "__main__":
