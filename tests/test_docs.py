@@ -85,6 +85,22 @@ def test_the_offline_example_trains_on_rllibs_one_hot_lines():
         assert [each["dataset/steps"] for each in run] == [200]
 
 
+def test_the_offline_example_reads_the_line_shown():
+    written(blocks("docs/offline.md", "json")[0], "data.json")
+    (declaration,) = blocks("docs/offline.md", "yaml")
+    with training(declaration, "dataset.updates=2", "dataset.held_out=0") as run:
+        assert [each["dataset/reward_sum"] for each in run] == [1]
+
+
+def test_the_readme_shows_a_real_diagnostic(cli):
+    _, showing, checking = blocks("README.md", "console")[1].split("$ ")
+    written(showing.split("\n", 1)[1], "solo.yaml")
+    command, shown = checking.split("\n", 1)
+    status, output = cli(*command.split()[1:])
+    assert status == 1
+    assert shown in output
+
+
 def test_the_plugin_page_shows_the_example_package():
     (code,) = blocks("docs/plugins.md", "python")
     assert code in (ROOT / "examples/plugin/shapewright_example/__init__.py").read_text()

@@ -24,7 +24,7 @@ WRONG_VALUE = Code(
     "S109",
     "a value has the wrong type or is out of range",
     "Counts are whole numbers, and `true` is not a number. The range of every option is in "
-    "docs/configuration.md and in the JSON Schema.",
+    "docs/options.md and in the JSON Schema.",
 )
 MISSING_KEY = Code("S110", "a required key is missing", "The key has no default, so set it.")
 UNKNOWN_NAME = Code(
