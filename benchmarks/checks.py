@@ -34,7 +34,7 @@ def _nothing(*_: Any) -> tuple[()]:
 _STUBS: dict[str, Any] = {
     "simulation.values.Column.checked": lambda _, value, *rest: value,
     "simulation.values.Column.outside": _nothing,
-    "simulation.simulator.Simulator.unpacked": lambda _, result, *rest: result,
+    "simulation.simulator.Simulator.unpacked": lambda _, result, *rest, **options: result,
     "simulation.intake.Intake._single": lambda *arguments: arguments[-1],
     "simulation.intake.Intake._refuse": _nothing,
     "simulation.intake.Intake._refuse_rewards": _nothing,

@@ -22,6 +22,7 @@ Where = int | slice
 """The env of a plain simulator, or the envs of a batched one."""
 
 _MASK = "action_mask"
+_NUMBER = float | int | np.number | np.bool_
 
 
 class Intake:
@@ -74,7 +75,7 @@ class Intake:
                 continue
             told.listed[index] = (
                 listed.get(agent)
-                if isinstance(listed, Mapping) and isinstance(where, slice)
+                if isinstance(where, slice) and isinstance(listed, Mapping)
                 else agent in listed
             )
             told.on_turn[index] = outcome.acting is None or agent in outcome.acting
@@ -135,7 +136,7 @@ class Intake:
     def _single(self, where: Where, agent: str, name: str, value: Any) -> Any:
         """One number for each env. TorchRL's trailing axis of size 1 may come with it."""
         lead = (where.stop - where.start,) if isinstance(where, slice) else ()
-        if not lead and isinstance(value, float | int | np.number | np.bool_):
+        if not lead and isinstance(value, _NUMBER):
             return value
         try:
             array = as_array(value)

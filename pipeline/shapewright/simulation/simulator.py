@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.shapes import Specs
+from shapewright.simulation.values import MAPPINGS
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -63,14 +64,15 @@ class Simulator(ABC):
     def close(self) -> None: ...
 
     @staticmethod
-    def unpacked(result: Any, method: str, count: int, each: type = object) -> Sequence[Any]:
+    def unpacked(result: Any, method: str, count: int, *, by_agent: bool = False) -> Sequence[Any]:
         """Refuses what an env of an older or another API returns from `reset` or `step`."""
-        found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
-        if isinstance(result, tuple | list) and len(result) == count:
-            if all(isinstance(part, each) for part in result):
+        if isinstance(result, (tuple, list)) and len(result) == count:
+            if not by_agent or all(isinstance(part, MAPPINGS) for part in result):
                 return result
             found = f"({', '.join(type(part).__name__ for part in result)})"
-        wanted = f"{count} {'values' if each is object else 'mappings by agent'}"
+        else:
+            found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        wanted = f"{count} {'mappings by agent' if by_agent else 'values'}"
         fix = "`reset` gives `(observation, info)`; `step` has `terminated` and `truncated` apart"
         raise Fault(ENV_DIFFERS(f"`{method}` returned {found}, not {wanted}", "env", help=fix))
 

@@ -11,6 +11,8 @@ from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import is_observation
 
 Array = NDArray[Any]
+MAPPINGS = (dict, Mapping)
+"""For `isinstance` at every step: a dict is found without the slow test of an abstract class."""
 
 
 class WrongValueError(Exception):
@@ -92,7 +94,7 @@ def pick(value: Any, path: tuple[str, ...]) -> Any:
     for depth, name in enumerate(path):
         if isinstance(value, tuple) and name.isdecimal() and int(name) < len(value):
             value = value[int(name)]
-        elif isinstance(value, Mapping) and name in value:
+        elif isinstance(value, MAPPINGS) and name in value:
             value = value[name]
         else:
             raise WrongValueError(f"{_named(value)}, with no `{name}`" if depth else "none")

@@ -106,13 +106,13 @@ class _Zoo(Lendable):
 
 class ParallelSimulator(_Zoo):
     def reset(self, seed: int | None) -> Outcome:
-        result = self.unpacked(self.env.reset(seed=seed), "reset", 2, Mapping)
+        result = self.unpacked(self.env.reset(seed=seed), "reset", 2, by_agent=True)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
         return self.shown(*result)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
-        sent = self.sent(actions)
-        observations, *results, infos = self.unpacked(self.env.step(sent), "step", 5, Mapping)
+        result = self.env.step(self.sent(actions))
+        observations, *results, infos = self.unpacked(result, "step", 5, by_agent=True)
         return Outcome(self._seen(observations, infos), self.env.agents, *results)
 
     def shown(self, observations: Any, infos: Any) -> Outcome:

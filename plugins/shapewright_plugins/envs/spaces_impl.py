@@ -12,6 +12,7 @@ from shapewright.shapes import DTYPES, Spec
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.spec import compact_bound
+from shapewright.simulation.values import MAPPINGS
 
 _MASK = "action_mask"
 
@@ -38,7 +39,7 @@ class AgentSpaces:
             observation = _from_zero(observation, self._recoded)
         parts = _split(observation)
         return (
-            {_MASK: info[_MASK], **parts} if isinstance(info, Mapping) and _MASK in info else parts
+            {_MASK: info[_MASK], **parts} if isinstance(info, MAPPINGS) and _MASK in info else parts
         )
 
     def sent(self, action: np.ndarray[Any, Any]) -> Any:
@@ -51,7 +52,7 @@ class AgentSpaces:
 
 
 def _split(observation: Any) -> dict[str, Any]:
-    if not isinstance(observation, Mapping) or _MASK not in observation:
+    if not isinstance(observation, MAPPINGS) or _MASK not in observation:
         return {"observation": observation}
     rest = {name: value for name, value in observation.items() if name != _MASK}
     only = rest["observation"] if list(rest) == ["observation"] else rest
