@@ -29,7 +29,7 @@ with runtime_imported():
     from shapewright_plugins.envs.pettingzoo_impl import ParallelSimulator, simulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
-_FRAMES, _TURNS = 512, 6
+_FRAMES, _TURNS = 512, 4
 
 
 def _plan(setting: str, workers: int) -> Plan:

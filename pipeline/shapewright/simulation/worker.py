@@ -76,7 +76,8 @@ def _serve(
     )
     with closing(stepper):
         parent.sendall(DONE)
-        while order := _next_order(parent):
+        # The first one sleeps, to leave the policy a core: waiting awake there slows it down.
+        while order := _next_order(parent, _AWAKE if charge.envs.start else 0):
             if order == STEP:
                 arrays = stepper.step(board.actions)
             else:
@@ -87,9 +88,9 @@ def _serve(
             parent.sendall(DONE)
 
 
-def _next_order(parent: socket.socket) -> bytes:
+def _next_order(parent: socket.socket, awake: float) -> bytes:
     """A core that sleeps is slow to wake, so it stays up for as long as a policy usually takes."""
-    bedtime = time.perf_counter() + _AWAKE
+    bedtime = time.perf_counter() + awake
     while time.perf_counter() < bedtime:
         try:
             return parent.recv(1, socket.MSG_DONTWAIT)
