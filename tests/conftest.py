@@ -1,7 +1,12 @@
 import os
 
 import pytest
-import torch
+
+from shapewright import machine
+
+with machine.importing():
+    import torch
+    import torchrl.envs  # noqa: F401 - the garbage collector then passes over all of it
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -10,7 +10,7 @@ import pytest
 from experiments import ROOT, clock, in_a_new_process, lines, written
 
 RUN = ROOT / "run.py"
-SHORT = ["collector.num_envs=2", "collector.frames_per_batch=32"]
+SHORT = ["collector.num_envs=2", "collector.frames_per_batch=32", "eval.max_steps=3"]
 
 
 def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():

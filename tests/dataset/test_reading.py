@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -219,17 +220,23 @@ def mutated(value, data):
     return value
 
 
+@pytest.fixture
+def plan_for():
+    """Every example starts from one of two whole files, so each is checked once."""
+    return cache(lambda path: check_config(Loader(written(offline(path=path))).compose([])).plan)
+
+
 @settings(
     max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
-@given(st.data())
-def test_a_mutated_file_loads_or_gets_a_diagnostic(data):
+@given(data=st.data())
+def test_a_mutated_file_loads_or_gets_a_diagnostic(plan_for, data):
     team = batch(t=[0, 1, 2], agent_index=[0] * 3, obs=packed(OBS))
     lines = [team, {"type": "MultiAgentBatch", "policy_batches": {"team": team}}, *ROWS]
     is_parquet = data.draw(st.integers(0, 4)) == 0
     path = Path("data.parquet" if is_parquet else "data.json")
     parquet.write_table(pa.Table.from_pylist(ROWS), path) if is_parquet else saved(*lines)
-    plan = check_config(Loader(written(offline(path=path))).compose([])).plan
+    plan = plan_for(path)
     if is_parquet or data.draw(st.booleans()):
         content = bytearray(path.read_bytes())
         at = data.draw(st.integers(0, len(content) - 1))

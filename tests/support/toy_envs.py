@@ -173,9 +173,19 @@ def space_of(spec):
     return spaces.MultiBinary(list(shape))
 
 
+_SPACES = {}
+
+
+def _kept_space(spec):
+    """Making a space takes longer than the rest of a step."""
+    if (key := repr(spec)) not in _SPACES:
+        _SPACES[key] = space_of(spec)
+    return _SPACES[key]
+
+
 def classes_of(spec):
     """The number of classes of each choice, and the shape of the whole."""
-    shape = space_of(spec).shape
+    shape = _kept_space(spec).shape
     match spec["kind"]:
         case "categorical":
             return [spec["n"]] * int(np.prod(shape)), shape
@@ -187,7 +197,7 @@ def classes_of(spec):
 def drawn(spec, rng):
     if "kind" not in spec:
         return {name: drawn(leaf, rng) for name, leaf in spec.items()}
-    space = space_of(spec)
+    space = _kept_space(spec)
     classes, shape = classes_of(spec)
     if spec["kind"].endswith("one_hot"):
         hot = np.concatenate([np.eye(n)[rng.integers(n)] for n in classes])
@@ -236,7 +246,7 @@ class Echo(Toy):
         self.masks[agent] = [
             (self.rng.random(n) < 0.4) | (np.arange(n) == self.rng.integers(n)) for n in classes
         ]
-        mask = np.concatenate(self.masks[agent]).reshape(space_of(own["action_mask"]).shape)
+        mask = np.concatenate(self.masks[agent]).reshape(_kept_space(own["action_mask"]).shape)
         return {"observation": observation, "action_mask": mask.astype(np.int8)}
 
     def state(self):
