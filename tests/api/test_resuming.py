@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import shapewright
-from experiments import box, clock, discrete, echo, lines, only, written
-from processes import iterations_of, started, status_of, wait_until
+from experiments import box, clock, discrete, echo, lines, only, paused, wandb_ids, written
+from processes import die_while_saving, iterations_of, started, status_of, wait_until
 from shapewright import Fault
 
 REPLAY = ["algorithm=iql", "algorithm={warmup_frames:0,updates:2}", "buffer.batch_size=4"]
@@ -33,21 +33,22 @@ def contents(folder):
 
 def test_a_run_that_is_killed_again_and_again_completes_with_whole_metrics(cli):
     chance = random.Random(0)
-    words = [written(clock()), *REPLAY, "collector.total_frames=1500", "checkpoint.every=20"]
+    words = [written(paused(at=60)), *REPLAY, "collector.total_frames=1500", "checkpoint.every=20"]
     words += ["hydra.run.dir=out"]
     for kill in range(9):
         before = iterations_of("out")
-        with started(*words) as process:
+        with started(*words, first=die_while_saving if kill % 3 == 1 else None) as process:
             if kill % 3 == 0:  # while it trains
                 wait_until(lambda: iterations_of("out") > before + 2)  # noqa: B023
                 time.sleep(chance.uniform(0, 0.05))
             elif kill % 3 == 1:  # while it saves
-                wait_until(lambda: iterations_of("out") > before)  # noqa: B023
-                wait_until(lambda: any(Path("out/checkpoints").glob(".*.partial")))
+                process.join(120)
+                assert any(Path("out/checkpoints").glob(".*.partial"))
             else:  # while it starts
                 time.sleep(chance.uniform(0, 0.6))
         assert process.exitcode == -signal.SIGKILL
         words = ["resume", "out"]
+    Path("pause").unlink()
     status, printed = cli(*words)
     assert status == 0
     assert "Going on after" in printed
@@ -83,8 +84,8 @@ def test_a_run_is_made_longer_under_the_same_wandb_id_and_without_its_file():
     assert second.metrics[:1] == first.metrics
     assert frames_in("out") == [10, 20, 30]
     assert second.score == outcome_of("out")["score"] == 5
-    ids = {run.name.rpartition("-")[2] for run in Path("out/wandb").glob("offline-run-*")}
-    assert ids == {outcome_of("out")["wandb_id"]}
+    assert len(list(Path("out/wandb").glob("offline-run-*"))) == 2
+    assert wandb_ids("out") == {outcome_of("out")["wandb_id"]}
     before = contents("out")
     assert shapewright.resume("out").metrics == second.metrics
     assert contents("out") == before

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments import ROOT, clock, in_a_new_process, lines, written
+from experiments import ROOT, clock, in_a_new_process, lines, paused, written
 from processes import iterations_of, started, status_of, wait_until
 
 OUT = "hydra.sweep.dir=out"
@@ -58,15 +58,16 @@ def test_a_job_that_fails_stops_no_other_and_resume_finishes_only_that(cli):
 
 
 def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
-    words = ["-m", written(clock()), "collector.total_frames=600,10", OUT]
+    words = ["-m", written(paused(at=8)), "collector.total_frames=60,10", OUT]
     with started(*words) as process:
         wait_until(lambda: iterations_of("out/0"))
         os.kill(process.pid, signal.SIGTERM)
+        Path("pause").unlink()
         assert status_of(process) == 143
     assert statuses() == ["stopped"]
     assert "0 of 2 jobs finished; 1 never started" in Path("printed.txt").read_text()
     assert cli("resume", "out")[0] == 0
-    assert [iterations_of(f"out/{job}") for job in (0, 1)] == [60, 1]
+    assert [iterations_of(f"out/{job}") for job in (0, 1)] == [6, 1]
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])

@@ -78,8 +78,9 @@ def test_envs_that_draw_from_the_global_generators_differ_from_each_other():
 )
 def test_a_worker_that_fails_ends_the_run_with_a_message_and_a_checkpoint(how, message):
     words = [written(toy("Fragile", fails_at=8, how=how)), "collector.total_frames=30"]
+    words += ["collector.timeout=3"] * (how == "hangs")
     with pytest.raises(Fault) as stop:
-        shapewright.run(*words, "collector={workers:2,timeout:3}", "hydra.run.dir=out")
+        shapewright.run(*words, "collector.workers=2", "hydra.run.dir=out")
     assert (only(stop.value).code, only(stop.value).message) == ("S511", message)
     assert ("toy_envs.py" in str(stop.value)) == (how == "raises")
     assert not workers_of()
@@ -106,7 +107,7 @@ def test_when_the_parent_is_killed_even_a_hanging_worker_goes():
             m.path for m in workers[0].memory_maps() if m.path.startswith("/memfd:shapewright")
         ]
     try:
-        wait_until(lambda: all(map(is_gone, workers)), 10)
+        wait_until(lambda: all(map(is_gone, workers)))
     finally:
         for each in workers:
             if not is_gone(each):

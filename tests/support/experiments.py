@@ -59,6 +59,14 @@ def clock(*, agents=2, envs=2, steps=5, sections=None, **args):
     )
 
 
+def paused(at):
+    """A clock that waits at that step until the file `pause` is removed."""
+    Path("pause").touch()
+    config = clock(at=at)
+    config["env"]["target"] = "toy_envs.Paused"
+    return config
+
+
 def echo(specs, *, agents=2, **options):
     """An env that emits whatever is declared. Shapes name their axes as `{name: size}`."""
     groups = {"team": {"agents": agents, **{k: v for k, v in specs.items() if k != "state"}}}
@@ -118,6 +126,11 @@ def run_and_compare(plan):
 
 def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def wandb_ids(folder):
+    """Not from the names of W&B's folders, which get a suffix if two are made in one second."""
+    return {file.stem.removeprefix("run-") for file in Path(folder).rglob("run-*.wandb")}
 
 
 def untimed(metrics):

@@ -14,9 +14,11 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def _main(words, log):
+def _main(words, log, first):
     from shapewright.cli import main
 
+    if first:
+        first()
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with Path(log).open("a") as file:
@@ -26,8 +28,9 @@ def _main(words, log):
 
 
 @contextmanager
-def started(*words, log="printed.txt"):
-    process = _CONTEXT.Process(target=_main, args=([str(word) for word in words], log))
+def started(*words, log="printed.txt", first=None):
+    """`first` is called in the new process, before the command."""
+    process = _CONTEXT.Process(target=_main, args=([str(word) for word in words], log, first))
     process.start()
     try:
         yield process
@@ -36,13 +39,26 @@ def started(*words, log="printed.txt"):
         process.join()
 
 
+def die_while_saving():
+    """Has this process killed when it has written a checkpoint, and not yet renamed it."""
+    sync = os.fsync
+
+    def dying(descriptor):
+        drafts = Path().glob("*/checkpoints/.*.partial")
+        if any(os.path.samestat(os.fstat(descriptor), each.stat()) for each in drafts):
+            os.kill(os.getpid(), signal.SIGKILL)
+        sync(descriptor)
+
+    os.fsync = dying
+
+
 def status_of(process):
     process.join(120)
     return process.exitcode
 
 
-def wait_until(condition, seconds=120):
-    end = time.monotonic() + seconds
+def wait_until(condition):
+    end = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < end, "it did not happen"
         time.sleep(0.001)

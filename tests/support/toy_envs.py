@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import signal
+import time
 from pathlib import Path
 from typing import ClassVar
 
@@ -121,6 +122,23 @@ class Fragile(Clock):
                 Path(f"hung-{os.getpid()}").touch()
                 sum(itertools.repeat(0))  # in C, where neither a thread nor a handler gets a turn
             raise ZeroDivisionError("the env's own bug")
+        return super().step(actions)
+
+
+class Paused(Clock):
+    """It goes no further than its step `at`, over all episodes, while the file `pause` is there.
+
+    So a run cannot finish before a test has signalled it, however fast the machine is.
+    """
+
+    def __init__(self, at, **options):
+        super().__init__(**options)
+        self.left = at
+
+    def step(self, actions):
+        self.left -= 1
+        while not self.left and Path("pause").exists():
+            time.sleep(0.001)
         return super().step(actions)
 
 

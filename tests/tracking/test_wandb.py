@@ -8,7 +8,7 @@ import pytest
 import wandb
 
 import shapewright
-from experiments import clock, in_a_new_process, lines, written
+from experiments import clock, in_a_new_process, lines, wandb_ids, written
 
 KAZ = ["agents.archers=1", "collector.num_envs=2", "collector.frames_per_batch=16"]
 
@@ -63,9 +63,7 @@ def test_each_job_of_a_sweep_has_its_own_run(cli):
         "[2, 2, 23, 11]",
         "[2, 3, 24, 11]",
     ]
-    assert (
-        len({run.name.rpartition("-")[2] for run in Path("out").glob("*/wandb/offline-run-*")}) == 3
-    )
+    assert len(wandb_ids("out")) == 3
     assert all(
         f"{Path.cwd().name}/out"
         in re.findall(r'"run_?[gG]roup": ?"(.*?)"', records_of(f"out/{job}"))
