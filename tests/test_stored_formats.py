@@ -1,8 +1,11 @@
 """What the first formats stored must open, whole, in every later version.
 
-The fixture is `env=cartpole algorithm=iql`, tiny and normalised, and two episodes that it recorded.
+The first release wrote the fixtures, and they are never written anew. `format_1` is a tiny,
+normalised run of IQL on CartPole with two recorded episodes. `format_1_runs` has runs of every
+algorithm family, and a sweep. That they resume is tested with the pinned runs.
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -10,12 +13,15 @@ from pathlib import Path
 import pytest
 import torch
 from tensordict import TensorDict
+from torchrl.envs import GymEnv
 
+import pinned
 import shapewright
 from datasets import frames_of
 from experiments import ROOT, lines
 from shapewright.api.folder import RunFolder
 from shapewright.runtime import checkpoints
+from shapewright.runtime.tensors import leaves
 from shapewright.runtime.training import Training
 from shapewright.tracking import Sink
 
@@ -27,10 +33,21 @@ def _copied(_in_an_empty_folder):
     shutil.copytree(FIXTURE, "run")
 
 
-def test_the_plan_opens_with_every_field():
-    stored = json.loads(Path("run/plan.json").read_text())
+def holds(found, stored):
+    """Whether all that was stored is there, beside whatever has been added since."""
+    if isinstance(stored, dict):
+        return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
+
+
+@pytest.mark.parametrize("name", ["run", *pinned.STORED_RUNS])
+def test_the_plan_opens_with_every_field(name):
+    pinned.copy_stored(name)
+    stored = json.loads(Path(name, "plan.json").read_text())
     assert stored["format_version"] == 1
-    assert json.loads(RunFolder(Path("run")).plan().model_dump_json()) == stored
+    assert holds(json.loads(RunFolder(Path(name)).plan().model_dump_json()), stored)
 
 
 def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
@@ -46,9 +63,52 @@ def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
         assert torch.equal(torch.get_rng_state(), state["random"]["torch"])
 
 
-def test_the_policy_scores_what_it_did(cli):
-    found = json.loads(cli("eval", "run", "--format", "json")[1])
-    assert found["eval/agent/return"] == lines("run/metrics.jsonl")[-1]["eval/agent/return"]
+@pytest.mark.parametrize("name", ["run", *pinned.STORED_RUNS])
+def test_the_policy_scores_what_it_did(cli, name):
+    pinned.copy_stored(name)
+    found = json.loads(cli("eval", name, "--format", "json")[1])
+    ((metric, score),) = [
+        each for each in lines(f"{name}/metrics.jsonl")[-1].items() if each[0].startswith("eval/")
+    ]
+    assert found[metric] == pytest.approx(score, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", pinned.STORED_RUNS)
+def test_the_policy_acts_as_it_did(name):
+    pinned.copy_stored(name)
+    taken = json.loads(Path("greedy_actions.json").read_text())[name]
+    assert pinned.greedy_actions(name) == pytest.approx(taken, abs=1e-5)
+
+
+def test_a_report_has_the_score_of_every_run(cli):
+    shutil.copytree(pinned.STORED, "all", ignore=shutil.ignore_patterns("sweep"))
+    assert cli("report", "all")[0] == 0
+    with Path("all/scores.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["metric"] == "eval/team/return"]
+    scores = [json.loads(path.read_text())["score"] for path in Path("all").glob("*/outcome.json")]
+    assert len(scores) == 12
+    assert sorted(float(row["iqm"]) for row in rows) == pytest.approx(sorted(scores), rel=1e-4)
+
+
+def test_the_sweep_is_made_longer(cli):
+    pinned.copy_stored("sweep")
+    assert cli("resume", "sweep", "collector.total_frames=32")[0] == 0
+    for job in "01":
+        (first,) = lines(pinned.STORED / "sweep" / job / "metrics.jsonl")
+        kept, added = lines(f"sweep/{job}/metrics.jsonl")
+        assert (kept, added["frames"]) == (first, 32)
+
+
+def test_the_buffers_dump_has_its_steps_and_its_priorities():
+    dump = ROOT / "tests/fixtures/format_1_buffer"
+    env = GymEnv("CartPole-v1", categorical_action_encoding=True)
+    buffer = shapewright.ShapeSafeBuffer.from_env(
+        env, capacity=24, batch_size=4, sampler="prioritized"
+    )
+    buffer.loads(dump)
+    held = {key: tensor.tolist() for key, tensor in leaves(buffer.contents()).items()}
+    assert held == json.loads((dump / "contents.json").read_text())
+    assert buffer.sample()["index"].tolist() == [5] * 4
 
 
 def test_the_run_goes_on():
