@@ -12,7 +12,7 @@ import torch
 from tensordict import TensorDictBase
 
 import shapewright
-from shapewright.api.job import runtime_imported
+from shapewright.jobs.job import runtime_imported
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import nested
 from shapewright.tracking import Sink
@@ -20,7 +20,7 @@ from shapewright.tracking import Sink
 with runtime_imported():
     from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.trainer import Trainer
 
 _FRAMES, _ROWS, _ROUNDS = 100_000, 256, 5
 
@@ -48,7 +48,7 @@ def main() -> int:
     plan = shapewright.check("env=kaz", "algorithm=iql", "collector.total_frames=16384").plan
     assert plan is not None
     specs = with_next(plan.buffers[0].specs)
-    with Training(plan, Sink()) as run:
+    with Trainer(plan, Sink()) as run:
         batches = [batch.select(*map(nested, specs)) for batch in run.collector]
 
     def ours(frames: int, **options: Any) -> Any:

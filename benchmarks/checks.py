@@ -13,12 +13,12 @@ from unittest.mock import patch
 from _pairs import interleaved, report
 
 import shapewright
-from shapewright.api.job import runtime_imported
+from shapewright.jobs.job import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
     from shapewright.runtime import randomness
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.trainer import Trainer
 
 _SETTINGS = (
     "env=kaz agents.archers=1 collector.frames_per_batch=256",
@@ -35,13 +35,13 @@ _STUBS: dict[str, Any] = {
     "simulation.values.Column.checked": lambda _, value, *rest: value,
     "simulation.values.Column.outside": _nothing,
     "simulation.simulator.Simulator.unpacked": lambda _, result, *rest, **options: result,
-    "simulation.intake.Intake._single": lambda *arguments: arguments[-1],
-    "simulation.intake.Intake._refuse": _nothing,
-    "simulation.intake.Intake._refuse_rewards": _nothing,
-    "simulation.intake.Intake._refuse_hidden_turns": _nothing,
-    "simulation.intake.Intake._refuse_dead_ends": _nothing,
+    "simulation.step_writer.StepWriter._single": lambda *arguments: arguments[-1],
+    "simulation.step_writer.StepWriter._refuse": _nothing,
+    "simulation.step_writer.StepWriter._refuse_rewards": _nothing,
+    "simulation.step_writer.StepWriter._refuse_hidden_turns": _nothing,
+    "simulation.step_writer.StepWriter._refuse_dead_ends": _nothing,
     "runtime.trace.Trace.observe": _nothing,
-    "runtime.learner.Setup.trace_loss": _nothing,
+    "runtime.learning.learner.LearnerContext.trace_loss": _nothing,
     "runtime.buffer.shape_safe.misfits": _nothing,
 }
 
@@ -50,7 +50,7 @@ def _iteration(setting: str, stubs: dict[str, Any], cleanup: ExitStack) -> Calla
     """Each run keeps its own generators, so both do the very same work."""
     plan = shapewright.check(setting.split(), "collector={workers:0,total_frames:1536000}").plan
     assert plan is not None
-    iterations = iter(cleanup.enter_context(Training(plan, Sink())))
+    iterations = iter(cleanup.enter_context(Trainer(plan, Sink())))
     generators = randomness.states()
 
     def measure() -> float:

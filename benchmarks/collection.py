@@ -16,7 +16,7 @@ import numpy as np
 from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
-from shapewright.api.job import runtime_imported
+from shapewright.jobs.job import runtime_imported
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 
@@ -25,7 +25,7 @@ with runtime_imported():
     from torchrl.collectors import Collector
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.trainer import Trainer
     from shapewright_plugins.envs.pettingzoo_impl import ParallelSimulator, simulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
@@ -105,7 +105,7 @@ def _stock(plan: Plan) -> dict[str, Any]:
 
 def _compare(setting: str, cleanup: ExitStack) -> bool:
     plan = _plan(setting, 0)
-    alone = cleanup.enter_context(Training(plan, Sink()))
+    alone = cleanup.enter_context(Trainer(plan, Sink()))
     measures = {
         "no workers": seconds_of(alone.collector),
         "bare": seconds_of(_bare(plan, _plain, range(plan.envs))),
@@ -124,7 +124,7 @@ def _compare(setting: str, cleanup: ExitStack) -> bool:
         )
         cleanup.callback(collector.shutdown)
         measures[name] = seconds_of(collector)
-    workers = cleanup.enter_context(Training(_plan(setting, 2), Sink()))
+    workers = cleanup.enter_context(Trainer(_plan(setting, 2), Sink()))
     times = interleaved({"2 workers": seconds_of(workers.collector), **measures}, _TURNS)
     rounds = [{name: _TURNS * _FRAMES / spent for name, spent in each.items()} for each in times]
 

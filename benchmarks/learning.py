@@ -11,14 +11,14 @@ from statistics import fmean
 from tensordict import TensorDictBase
 
 import shapewright
-from shapewright.api.job import runtime_imported
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
+from shapewright.jobs.job import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.runtime.policy import RandomPolicy
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.policies.policy import RandomPolicy
+    from shapewright.runtime.trainer import Trainer
 
 _RANDOM_EPISODES = 96
 _GAMES = 400
@@ -31,7 +31,7 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     title = " ".join([preset, *overrides, f"seed={seed}"])
     random = RandomPolicy(report.plan)
     start = time.perf_counter()
-    with Training(report.plan, Sink()) as run:
+    with Trainer(report.plan, Sink()) as run:
         metrics = list(run)
         seconds = time.perf_counter() - start
         for group, returns in run.team.evaluate(random, _RANDOM_EPISODES).items():
@@ -50,7 +50,7 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
             print(f"{title}: wins {wins:.1%} of {2 * _GAMES} games against random play")
 
 
-def _wins(run: Training, random: RandomPolicy, seat: int) -> float:
+def _wins(run: Trainer, random: RandomPolicy, seat: int) -> float:
     """The share of games that the greedy policy wins from one seat of a two-player game."""
     (group,) = run.team.learners
 

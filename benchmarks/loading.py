@@ -15,7 +15,7 @@ import numpy as np
 from _pairs import ROUNDS, middle, report
 
 import shapewright
-from shapewright.api.job import runtime_imported
+from shapewright.jobs.job import runtime_imported
 from shapewright.tracking import Sink
 
 _STEPS, _EPISODE = {"small": 10**5, "large": 10**6}, 200
@@ -45,12 +45,12 @@ def _peak() -> int:
 def _load(folder: str, name: str) -> dict[str, float]:
     path, steps = Path(folder, f"{name}.json"), _STEPS[name]
     with runtime_imported():
-        from shapewright.runtime.training import Training
+        from shapewright.runtime.trainer import Trainer
     words = ["env=cartpole", "algorithm=bc", f"dataset.path={path}", "eval.episodes=0"]
     plan = shapewright.check(words, f"buffer.capacity={steps}").plan
     assert plan is not None
     before, start = _peak(), time.perf_counter()
-    with Training(plan, Sink()) as run:
+    with Trainer(plan, Sink()) as run:
         assert len(run.buffers[0]) == steps
         seconds = time.perf_counter() - start
         sizes = {

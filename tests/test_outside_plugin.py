@@ -7,15 +7,32 @@ import pytest
 
 from experiments import ROOT, in_a_new_process, lines, written
 
+RELEASED = ROOT / "tests/fixtures/format_1_plugin"
+"""The first release's example package, unedited, and a run that it trained."""
+
+
+def installed(package, folder):
+    shutil.copytree(package, folder / "source")
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
+    done = in_a_new_process("-m", "pip", "install", *flags, folder / "source")
+    assert done.returncode == 0, done.stderr
+    return {"PYTHONPATH": str(folder / "site")}
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plugin")
-    shutil.copytree(ROOT / "examples/plugin", folder / "source")
-    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
-    installed = in_a_new_process("-m", "pip", "install", *flags, folder / "source")
-    assert installed.returncode == 0, installed.stderr
-    return {"PYTHONPATH": str(folder / "site")}
+    return installed(ROOT / "examples/plugin", tmp_path_factory.mktemp("plugin"))
+
+
+def test_the_first_releases_package_goes_on_with_its_run(tmp_path):
+    site = installed(RELEASED / "package", tmp_path)
+    shutil.copytree(RELEASED / "run", "run")
+    words = ["resume", "run", "collector.total_frames=768"]
+    done = in_a_new_process("-m", "shapewright", *words, env=site)
+    assert done.returncode == 0, done.stderr
+    *kept, added = lines("run/metrics.jsonl")
+    assert kept == lines(RELEASED / "run/metrics.jsonl")
+    assert (added["eval/callers/return"], added["callers/loss"] < kept[0]["callers/loss"]) == (1, 1)
 
 
 def test_its_preset_adapter_transform_model_and_algorithm_train_together(site):

@@ -18,11 +18,11 @@ from torchrl.envs import GymEnv
 import pinned
 import shapewright
 from datasets import frames_of
-from experiments import ROOT, lines
-from shapewright.api.folder import RunFolder
+from experiments import ROOT, lines, plan_of
+from shapewright.jobs.folder import RunFolder
 from shapewright.runtime import checkpoints
 from shapewright.runtime.tensors import leaves
-from shapewright.runtime.training import Training
+from shapewright.runtime.trainer import Trainer
 from shapewright.tracking import Sink
 
 FIXTURE = ROOT / "tests/fixtures/format_1"
@@ -52,7 +52,7 @@ def test_the_plan_opens_with_every_field(name):
 
 def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
     state = checkpoints.newest(Path("run/checkpoints"), pytest.fail)[1]
-    with Training(RunFolder(Path("run")).plan(), Sink(), saved=state) as run:
+    with Trainer(plan_of(None, "run/config.yaml"), Sink(), saved=state) as run:
         assert (run.team.progress.frames, len(run.buffers[0])) == (32, 32)
         assert run.buffers[0].contents()["next", "agent", "reward"].sum() == 32
         moments = run.team.learners["agent"].parts()["optimiser"].state.values()

@@ -3,9 +3,10 @@
 Each name is imported when it is first used, so that `import shapewright` loads no torch.
 """
 
-import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from shapewright import machine  # noqa: F401 - it notes the time of the import
 
 if TYPE_CHECKING:
     from shapewright.api import check, load, resume, run
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Fault", "ShapeSafeBuffer", "check", "load", "resume", "run"]
 
-_IMPORTED = time.monotonic()
 _HOMES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
 
 

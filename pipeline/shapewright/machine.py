@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from math import ceil
@@ -11,6 +12,8 @@ from pathlib import Path
 
 CORES = "SHAPEWRIGHT_CORES"
 """The variable through which a sweep, or a user, gives a run its share."""
+IMPORTED = time.monotonic()
+"""When this process imported Shapewright."""
 _MANY_MODULES = 200
 
 

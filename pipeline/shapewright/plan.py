@@ -1,6 +1,8 @@
 """The Plan: all that the checker proved, and all that the runtime is told."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field
 
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
 from shapewright.shapes import Spec, Specs
@@ -65,6 +67,16 @@ class DataSource(Frozen):
     unpack_limit: int
 
 
+class DatasetHead(NamedTuple):
+    """What the first rows of a dataset show, from which the checker plans for the whole."""
+
+    forms: dict[str, Spec]
+    steps: int
+    share: float
+    """How much of the files these steps take up."""
+    is_recorded: bool
+
+
 class DatasetPlan(Frozen):
     source: DataSource
     steps: int
@@ -110,6 +122,8 @@ class Plan(Frozen):
     checkpoint: CheckpointPlan
     config: dict[str, Any]
     """The resolved config. Here and in recipes, `${oc.env:...}` stands unread."""
+    defaults: dict[str, dict[str, Any]] = Field(default={})
+    """What options stood for that the config left out, by section or as in `algorithm.ppo`."""
 
     @property
     def total_frames(self) -> int:

@@ -42,7 +42,7 @@ def test_frames_are_stacked_along_the_named_axis(axis, shape):
 def test_one_envs_reset_leaves_the_others_memory_alone():
     transforms = [{"type": "stack_frames", "n": 2}, {"type": "step_limit", "steps": 4}]
     with training(clock(steps=6, length=9, sections={"transforms": transforms})) as run:
-        run.env.base_env.stepper.simulators[0].env.length = 3
+        run.env.base_env.vector_env.simulators[0].env.length = 3
         batch = next(iter(run.collector))
     assert batch["team", "observation"][:, :, 0, 0, 1].tolist() == [
         [0, 0, 1, 0, 0, 1],

@@ -10,9 +10,9 @@ from datasets import batch, offline, saved
 from experiments import box, clock, discrete, echo, only, plan_of, untimed
 from shapewright import Fault
 from shapewright.runtime import checkpoints, randomness
+from shapewright.runtime.envs.transforms import statistics_of
 from shapewright.runtime.tensors import leaves
-from shapewright.runtime.training import Training
-from shapewright.runtime.transforms import statistics_of
+from shapewright.runtime.trainer import Trainer
 from shapewright.tracking import Sink
 
 CHOICE = {"observation": box(3), "action": discrete(3)}
@@ -58,12 +58,12 @@ def assert_same(first, second):
 )
 def test_a_restored_learner_makes_the_same_update(specs, overrides):
     plan = plan_of(echo(specs), "collector.total_frames=40", *overrides.split())
-    with Training(plan, Sink()) as first:
+    with Trainer(plan, Sink()) as first:
         iterations = iter(first)
         next(iterations), next(iterations)
         state = through_a_file(first)
         expected = next_update(first)
-    with Training(plan, Sink(), saved=state) as second:
+    with Trainer(plan, Sink(), saved=state) as second:
         if "ppo" in overrides:  # it never reads a batch again, so none is saved
             with randomness.apart():
                 second.buffers[0].restore(first.buffers[0].snapshot(steps=True))
@@ -79,21 +79,21 @@ def test_offline_a_restored_run_is_the_run_that_was_never_stopped(algorithm):
     saved(*[batch(4, eps_id=[n] * 4, rewards=[n] * 4) for n in range(10)])
     config = offline(algorithm=algorithm, updates=6, log_every=2)
     plan = plan_of(config, "buffer.sampler=prioritized")
-    with Training(plan, Sink()) as first:
+    with Trainer(plan, Sink()) as first:
         iterations = iter(first)
         next(iterations)
         state = through_a_file(first)
         expected = list(iterations)
-    with Training(plan, Sink(), saved=state) as second:
+    with Trainer(plan, Sink(), saved=state) as second:
         assert untimed(second) == untimed(expected)
 
 
 def test_a_normaliser_goes_on_from_its_statistics():
     plan = plan_of(clock(), "transforms=[{type:normalize}]", "collector.total_frames=20")
-    with Training(plan, Sink()) as first:
+    with Trainer(plan, Sink()) as first:
         next(iter(first))
         state = through_a_file(first)
-    with Training(plan, Sink(), saved=state) as second:
+    with Trainer(plan, Sink(), saved=state) as second:
         after = statistics_of(second.env, plan)["transforms.0"]
     # Two agents in two envs have each seen six steps, and now the reset of a new episode.
     before = first.team.statistics["transforms.0"]

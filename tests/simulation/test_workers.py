@@ -15,8 +15,8 @@ import toy_envs
 from experiments import checked, clock, lines, only, run_and_compare, training, untimed, written
 from processes import iterations_of, started, status_of, wait_until
 from shapewright import Fault
-from shapewright.simulation.stepper import LocalStepper
-from shapewright.simulation.workers import WorkerStepper
+from shapewright.simulation.vector_env import LocalVectorEnv
+from shapewright.simulation.workers import WorkerVectorEnv
 
 LONG = "collector.total_frames=100000"
 
@@ -54,7 +54,7 @@ def test_results_do_not_depend_on_the_number_of_workers(config, overrides, count
         sizes = f"collector={{num_envs:3,frames_per_batch:15,total_frames:45,workers:{workers}}}"
         plan = checked(config, sizes, "eval.episodes=0", *overrides.split()).plan
         run, found = run_and_compare(plan)
-        assert isinstance(run.env.base_env.stepper, WorkerStepper) == bool(workers)
+        assert isinstance(run.env.base_env.vector_env, WorkerVectorEnv) == bool(workers)
         return untimed(found)
 
     alone = metrics(0)
@@ -149,7 +149,7 @@ def test_auto_keeps_an_env_that_only_this_process_knows(monkeypatch):
     monkeypatch.setitem(sys.modules, "notebook_cell", types.SimpleNamespace(Mine=toy_envs.Clock))
     words = [LONG, "env.target=notebook_cell.Mine"]
     with training(clock(), *words) as run:
-        assert isinstance(run.env.base_env.stepper, LocalStepper)
+        assert isinstance(run.env.base_env.vector_env, LocalVectorEnv)
     with (
         pytest.raises(Fault, match="cannot be imported"),
         training(clock(), *words, "collector.workers=2"),

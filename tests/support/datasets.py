@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from experiments import box, discrete, plan_of, written
-from shapewright.api.trained import Agents
 from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
+from shapewright.jobs.trained import PolicySource
 from shapewright.runtime import randomness
-from shapewright.runtime.evaluation import played
-from shapewright.runtime.policy import RandomPolicy
+from shapewright.runtime.policies.policy import RandomPolicy
+from shapewright.runtime.rollout.evaluation import played
 from shapewright.runtime.tensors import leaves
 
 SPECS = {"observation": box(2), "action": discrete(3)}
@@ -93,7 +93,7 @@ def thirteen_states(steps=4000, length=1000, habit=0.2, seed=0):
 def recorded(config, episodes, *overrides, name="data.json"):
     """Records random play. Returns the same episodes as the live env's transforms give them."""
     file = None if config is None else written(config, "live.yaml")
-    agents = Agents.untrained(Loader(file).compose(overrides))
+    agents = PolicySource.untrained(Loader(file).compose(overrides))
     Path(name).unlink(missing_ok=True)
     agents.record(Path(name), episodes, 0, policy="random")
 

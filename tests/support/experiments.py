@@ -98,9 +98,9 @@ class Recorder(Sink):
 
 
 def training(content=None, *overrides):
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.trainer import Trainer
 
-    return Training(plan_of(content, *overrides), Sink())
+    return Trainer(plan_of(content, *overrides), Sink())
 
 
 def first_batch(content=None, *overrides):
@@ -110,10 +110,10 @@ def first_batch(content=None, *overrides):
 
 def run_and_compare(plan):
     """Trains, and demands that every key of every stage was seen, and was as predicted."""
-    from shapewright.runtime.training import Training
+    from shapewright.runtime.trainer import Trainer
 
     recorder = Recorder()
-    with Training(plan, recorder) as run:
+    with Trainer(plan, recorder) as run:
         metrics = list(run)
     observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
     assert observed == {

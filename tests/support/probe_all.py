@@ -6,8 +6,8 @@ from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import shapewright
-from shapewright.api.job import runtime_imported
 from shapewright.cli import main
+from shapewright.jobs.job import runtime_imported
 
 
 def every_id():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["shapewright.cli", "shapewright.runtime.training", "torchrl.collectors", "torch._dynamo"]
+    ["shapewright.cli", "shapewright.runtime.trainer", "torchrl.collectors", "torch._dynamo"]
 )
 
 

@@ -14,8 +14,8 @@ from datasets import assert_holds, recorded
 from experiments import checked, run_and_compare
 from generator import Generator
 from shapewright import Fault
+from shapewright.runtime.envs.specs import tensor_spec
 from shapewright.runtime.tensors import leaves
-from shapewright.runtime.torch_specs import tensor_spec
 
 _OFFLINE_EVERY = 3
 

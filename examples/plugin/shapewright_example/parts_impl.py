@@ -10,9 +10,9 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.component import EnvSource
-from shapewright.runtime import Feed, Learner, Setup
+from shapewright.runtime import BatchSampler, Learner, LearnerContext
 from shapewright.shapes import Axis, Spec, Specs
-from shapewright.simulation import Outcome, Registry, Simulator, make_env
+from shapewright.simulation import Registry, Simulator, TimeStep, make_env
 
 
 class LinearNetwork(nn.Module):
@@ -28,7 +28,7 @@ class LinearNetwork(nn.Module):
 
 
 class BanditLearner(Learner):
-    def __init__(self, setup: Setup, lr: float) -> None:
+    def __init__(self, setup: LearnerContext, lr: float) -> None:
         self.setup = setup
         self.network = setup.network("pay", writes="pay", shared=True)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr)
@@ -41,7 +41,7 @@ class BanditLearner(Learner):
         pay = self.network.outputs(seen)
         return {"pay": pay, "action": (torch.rand_like(pay) if explore else pay).argmax(-1)}
 
-    def learn(self, feed: Feed) -> Mapping[str, float]:
+    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
         metrics = {}
         for sample in feed.epoch():
             own, after = sample[self.setup.group], sample["next", self.setup.group]
@@ -71,14 +71,14 @@ class CoinSimulator(Simulator):
             "action": Spec("categorical", "int64", classes=(2,)),
         }
 
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         self.rng = self.rng if seed is None else np.random.default_rng(seed)
         self.side = int(self.rng.random() < self.heads)
-        return Outcome({"caller": {"observation": [self.side]}}, ["caller"])
+        return TimeStep({"caller": {"observation": [self.side]}}, ["caller"])
 
-    def step(self, actions: Mapping[str, Any]) -> Outcome:
+    def step(self, actions: Mapping[str, Any]) -> TimeStep:
         reward = float(actions["caller"] == self.side)
-        return Outcome({}, [], {"caller": reward}, {"caller": True}, {"caller": False})
+        return TimeStep({}, [], {"caller": reward}, {"caller": True}, {"caller": False})
 
     def close(self) -> None:
         """It holds nothing."""

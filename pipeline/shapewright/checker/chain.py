@@ -27,7 +27,7 @@ _EVERYTHING = ""
 
 
 @dataclass(frozen=True)
-class Link:
+class CheckedTransform:
     """One transform that passed, and the specs after it."""
 
     about: str
@@ -52,7 +52,7 @@ class _Section:
         self.findings.add(diagnostic.within(self.key))
 
 
-class Chain:
+class TransformChain:
     """Follows specs through transforms. What a faulty one would have changed becomes unknown."""
 
     def __init__(self, findings: Findings, dims: Dims, specs: Specs, *, complete: bool) -> None:
@@ -65,7 +65,7 @@ class Chain:
     def complete(self) -> bool:
         return not self._unknown
 
-    def follow(self, section: str, *, on_samples: bool = False) -> list[Link]:
+    def follow(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
         items = self._findings.config.value(section)
         if items is MISSING or items is None:
             items = []
@@ -77,7 +77,7 @@ class Chain:
         links = [self._link(f"{section}.{place}", on_samples) for place in range(len(items))]
         return [link for link in links if link]
 
-    def _link(self, key: str, on_samples: bool) -> Link | None:
+    def _link(self, key: str, on_samples: bool) -> CheckedTransform | None:
         transform = read_chosen(self._findings, components(Transform), key)
         if transform:
             transform = transform.informed(_Section(self._findings, self._dims, key))
@@ -104,7 +104,7 @@ class Chain:
             return None
         made = transform.recipe(before, self.specs)
         step = Step(stage=key, recipe=made, is_pure=transform.is_pure)
-        return Link(transform.name, step, self.specs)
+        return CheckedTransform(transform.name, step, self.specs)
 
 
 def _overlap(first: str, second: str) -> bool:

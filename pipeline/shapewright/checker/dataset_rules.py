@@ -1,6 +1,7 @@
 """The `dataset` section: its files, and the head of the data against the specs."""
 
 import glob
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import ceil, inf
 from pathlib import Path
@@ -12,7 +13,7 @@ from shapewright.component import DatasetFormat
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DataSource
+from shapewright.plan import DatasetHead, DataSource
 from shapewright.registry import components
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
@@ -21,9 +22,12 @@ from shapewright.shapes.spec import paired_bounds
 _PATH = "dataset.path"
 _UNREAD_STEPS = 100_000
 
+HeadReader = Callable[[DataSource, Specs], DatasetHead]
+"""Reading data takes numpy, so the checker is handed the function that does it."""
+
 
 @dataclass(frozen=True)
-class Survey:
+class DatasetSummary:
     """What is known of the data."""
 
     steps: int = _UNREAD_STEPS
@@ -67,15 +71,20 @@ def data_source(findings: Findings, section: DatasetSection, step: Specs) -> Dat
     )
 
 
-def survey(findings: Findings, section: DatasetSection, source: DataSource, step: Specs) -> Survey:
+def summarise(
+    findings: Findings,
+    section: DatasetSection,
+    source: DataSource,
+    step: Specs,
+    read_head: HeadReader,
+) -> DatasetSummary:
+    """Compares the head of the data with the specs, and estimates the whole from it."""
     try:
-        from shapewright.dataset.loading import head
-
-        found = head(source, step)
+        found = read_head(source, step)
     except ModuleNotFoundError as error:
         message = f"the data was not looked at: the package `{error.name}` is not installed"
         findings.add(UNVERIFIED(message, _PATH, help=f"run `pip install {error.name}`"))
-        return Survey()
+        return DatasetSummary()
     except Fault as fault:
         for each in fault.diagnostics:
             is_lack = each.code == MACHINE_LACKS.id
@@ -83,7 +92,7 @@ def survey(findings: Findings, section: DatasetSection, source: DataSource, step
                 f"the data was not looked at: {each.message}", _PATH, help=each.help
             )
             findings.add(unread if is_lack else each)
-        return Survey()
+        return DatasetSummary()
 
     for group, action in _continuous(step).items():
         bounds = paired_bounds(action.low, action.high)
@@ -95,7 +104,7 @@ def survey(findings: Findings, section: DatasetSection, source: DataSource, step
             fix = "set `dataset.actions` to `env`, or to `normalised` if they run from -1 to 1"
             findings.add(UNVERIFIED(message, "dataset.actions", help=fix))
     if found.share == 1:
-        return Survey(
+        return DatasetSummary(
             found.steps, True, found.forms, f"read all {found.steps:,} steps of the dataset"
         )
     steps = ceil(found.steps / found.share)
@@ -103,7 +112,7 @@ def survey(findings: Findings, section: DatasetSection, source: DataSource, step
         f"read only the head of the dataset, {found.steps:,} of about {steps:,} steps; "
         "a run checks every row"
     )
-    return Survey(steps, False, found.forms, remark)
+    return DatasetSummary(steps, False, found.forms, remark)
 
 
 def _continuous(step: Specs) -> dict[str, Spec]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
@@ -14,6 +15,8 @@ class Findings:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.diagnostics = [config.locate(problem) for problem in config.resolved.problems]
+        self.defaults: dict[str, dict[str, Any]] = {}
+        """Those of the options that have been read, for the Plan."""
         self._unknown = set(config.resolved.broken)
 
     @property

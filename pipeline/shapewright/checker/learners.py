@@ -28,7 +28,7 @@ class Choice(NamedTuple, Generic[C]):
         return [f"{section}.{option}" for section in self.sections]
 
 
-class Learners:
+class AlgorithmChoices:
     """`algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups."""
 
     def __init__(self, findings: Findings, roster: dict[str, Axis], *, offline: bool) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from shapewright.checker.chain import Chain
+from shapewright.checker.chain import TransformChain
 from shapewright.checker.counts import (
     Counts,
     check_counts,
@@ -10,12 +10,12 @@ from shapewright.checker.counts import (
     check_offline_counts,
     check_workers,
 )
-from shapewright.checker.dataset_rules import Survey, data_source, survey
+from shapewright.checker.dataset_rules import DatasetSummary, HeadReader, data_source, summarise
 from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
-from shapewright.checker.learners import Learners
+from shapewright.checker.learners import AlgorithmChoices
 from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
 from shapewright.checker.sections import (
@@ -28,7 +28,7 @@ from shapewright.checker.sections import (
     EvalSection,
     TopLevel,
 )
-from shapewright.checker.stages import Flow
+from shapewright.checker.stages import StageSpecs
 from shapewright.component import EnvAdapter, Recipe, recipe
 from shapewright.config import Config
 from shapewright.config.merging import MISSING
@@ -52,10 +52,17 @@ class Verdict:
     """How much of a dataset was read."""
 
 
-def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
-    """`steps` is how many the dataset has, once a run has counted them.
+def plan_config(
+    config: Config,
+    *,
+    read_head: HeadReader | None = None,
+    steps: int | None = None,
+    trained: Plan | None = None,
+) -> Verdict:
+    """Checks a config, and gives its Plan if there is no error.
 
-    Given the Plan that was `trained`, it takes its word for the dataset, which may be gone.
+    `read_head` looks at a dataset's first rows, and `steps` is how many a run has counted. Given
+    the Plan that was `trained`, it takes that one's word for the dataset, which may be gone.
     """
     findings = Findings(config)
     top = read_options(findings, TopLevel, "", besides=SECTIONS) or TopLevel()
@@ -67,7 +74,7 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
 
     offline = config.value("dataset") not in (MISSING, None)
     dataset = read_options(findings, DatasetSection, "dataset") if offline else None
-    learners = Learners(findings, roster, offline=offline)
+    choices = AlgorithmChoices(findings, roster, offline=offline)
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
     buffer = buffer or BufferSection()
@@ -79,12 +86,12 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
     turn_based = env is not None and env.turn_based
     step = one_step(declared, envs, roster, turn_based=turn_based) if declared else {}
     whole = bool(declared) and findings.is_sound("specs") and findings.is_sound("agents")
-    source, data = None, Survey()
+    source, data = None, DatasetSummary()
     if trained and trained.dataset:
         source = trained.dataset.source
-        data = Survey(trained.dataset.steps, True, dict(trained.specs("dataset")))
+        data = DatasetSummary(trained.dataset.steps, True, dict(trained.specs("dataset")))
     elif dataset and (source := data_source(findings, dataset, step)) and whole:
-        data = survey(findings, dataset, source, step)
+        data = summarise(findings, dataset, source, step, read_head) if read_head else data
         data = replace(data, steps=steps, is_counted=True) if steps else data
     if dataset:
         counts = check_offline_counts(
@@ -96,20 +103,20 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
             collector,
             buffer,
             roster,
-            on_policy=learners.on_policy,
-            is_recurrent=learners.is_recurrent,
+            on_policy=choices.on_policy,
+            is_recurrent=choices.is_recurrent,
         )
         check_workers(findings, collector, adapter)
 
-    chain = Chain(findings, dims, step, complete=whole)
+    chain = TransformChain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
     sample_transforms = chain.follow("buffer.transforms", on_samples=True)
-    fits = learners.fit(declared, buffer, counts.iterations * counts.frames, turn_based=turn_based)
-    learning = learners.plan(chain.specs, buffer, counts.updates) if fits and chain.complete else {}
+    fits = choices.fit(declared, buffer, counts.iterations * counts.frames, turn_based=turn_based)
+    learning = choices.plan(chain.specs, buffer, counts.updates) if fits and chain.complete else {}
     if findings.failed or env is None:
         return Verdict(tuple(findings.diagnostics))
 
-    flow = Flow(
+    stage_specs = StageSpecs(
         step,
         transforms,
         sample_transforms,
@@ -117,28 +124,29 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
         learning,
         counts,
         buffer,
-        learners.gammas,
+        choices.gammas,
         data.forms if offline else None,
     )
-    buffers = flow.buffers()
+    buffers = stage_specs.buffers()
     episodes = collector.num_envs if evaluation.episodes is None else evaluation.episodes
     plan = Plan(
         seed=top.seed,
         device=top.device,
         frames_per_batch=counts.frames,
         iterations=counts.iterations,
-        stages=tuple(flow.stages()),
+        stages=tuple(stage_specs.stages()),
         env=_env_plan(config, env, adapter, roster, collector) if adapter else None,
         transforms=tuple(link.step for link in transforms),
         collector=None if offline else _collector(counts),
         dataset=_dataset_plan(dataset, source, data, counts, has_env=adapter is not None),
         buffers=tuple(buffers),
-        buffer_bytes=sum(map(flow.bytes_of, buffers)),
+        buffer_bytes=sum(map(stage_specs.bytes_of, buffers)),
         sample_transforms=tuple(link.step for link in sample_transforms),
         learning=learning,
         evaluation=EvalPlan(**evaluation.model_dump() | {"episodes": episodes if adapter else 0}),
         checkpoint=CheckpointPlan(**checkpoint.model_dump()),
         config=config.resolved.public,
+        defaults=findings.defaults,
     )
     batch_bytes = 0 if offline else sum(spec.bytes for spec in plan.specs("collector").values())
     check_memory(findings, plan.buffer_bytes * (buffer.storage == "memory"), batch_bytes)
@@ -179,7 +187,7 @@ def _collector(counts: Counts) -> Recipe:
 def _dataset_plan(
     section: DatasetSection | None,
     source: DataSource | None,
-    data: Survey,
+    data: DatasetSummary,
     counts: Counts,
     *,
     has_env: bool,

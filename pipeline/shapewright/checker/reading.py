@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from shapewright.checker.findings import Findings
-from shapewright.component import Options
+from shapewright.component import Component, Options, Transform
+from shapewright.component.frozen import thaw
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Code, listing, offer
 from shapewright.diagnostics.wording import nearest
@@ -63,6 +65,7 @@ def read_options(
     values = {name: value for name, value in given.items() if name in model.model_fields}
     if isinstance(over, model):
         values = {name: getattr(over, name) for name in over.model_fields_set} | values
+    values = _pinned_defaults(findings, model, key) | values
     for name in given:
         if name not in known:
             unknown_key(findings, key, name, known)
@@ -137,6 +140,27 @@ def wrong_value(findings: Findings, key: str, wanted: str, fix: str | None = Non
     shown = json.dumps(findings.config.shown(key), ensure_ascii=False, default=str)
     shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
     findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {wanted}", key, help=fix))
+
+
+def _pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
+    """Returns a stored run's defaults where today's differ, and notes all of them for the Plan."""
+    if issubclass(model, Component):
+        key = f"{'transforms' if issubclass(model, Transform) else key.split('.')[0]}.{model.name}"
+    elif "." in key:
+        return {}  # a spec or a dim, which shows in the shapes
+    today, stored = _defaults_of(model), findings.config.defaults.get(key, {})
+    pinned = {
+        name: thaw(stored[name])
+        for name in today
+        if name in stored and thaw(stored[name]) != today[name]
+    }
+    findings.defaults[key] = today | pinned
+    return pinned
+
+
+@cache
+def _defaults_of(model: type[Options]) -> dict[str, Any]:
+    return model.model_construct().model_dump(mode="json", warnings=False, fallback=lambda _: None)
 
 
 def _report(findings: Findings, section: str, given: Any, errors: list[ErrorDetails]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from shapewright.checker.chain import Link
+from shapewright.checker.chain import CheckedTransform
 from shapewright.checker.counts import Counts
 from shapewright.checker.sections import BufferSection
 from shapewright.component import Learning, recipe
@@ -15,12 +15,12 @@ from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
 @dataclass(frozen=True)
-class Flow:
+class StageSpecs:
     """A checked experiment's tensors. Every spec here is of one step: `[env]` or `[env, agent]`."""
 
     declared: Specs
-    transforms: list[Link]
-    sample_transforms: list[Link]
+    transforms: list[CheckedTransform]
+    sample_transforms: list[CheckedTransform]
     roster: dict[str, Axis]
     learning: dict[str, Learning]
     counts: Counts

@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shapewright.api.stopping import Stopped
 from shapewright.cli import check, evaluate, explain, probe, record, report, resume, run, schema
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
+from shapewright.jobs.signals import Stopped
 
 _COMMANDS = {
     "run": run.main,

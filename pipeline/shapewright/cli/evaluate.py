@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.api.trained import Agents
 from shapewright.cli.output import counted, located, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
+from shapewright.jobs.trained import PolicySource
 
 _IN_THE_RUN = Path("video.gif")
 
@@ -31,7 +31,7 @@ def main(words: Sequence[str]) -> int:
         parser.error("`--video` takes a name that ends in `.gif`, or comes last with none")
     path, overrides = folder_and_overrides(parser, given.words)
 
-    agents = Agents.trained(path, overrides, warn)
+    agents = PolicySource.trained(path, overrides, warn)
     assert agents.folder is not None
     video = agents.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
     with located(agents.config):

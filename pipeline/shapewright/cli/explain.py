@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from textwrap import fill
 from typing import Any
 
-from shapewright.api.checking import Report, verdict_on
 from shapewright.cli.check import show_report
-from shapewright.cli.lesson import lesson
 from shapewright.cli.output import console, show_diagnostics
+from shapewright.cli.plan_table import plan_table
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.diagnostics.render import as_json
+from shapewright.jobs.checking import Report, verdict_on
 from shapewright.plan import Plan
 from shapewright.registry import all_codes
 from shapewright.shapes import Spec
@@ -45,7 +45,7 @@ def main(words: Sequence[str]) -> int:
         print(json.dumps({**_as_json(verdict.plan), "diagnostics": diagnostics}, indent=1))
     else:
         show_diagnostics(verdict.diagnostics, stderr=True)
-        console().print(*lesson(verdict.plan), sep="\n")
+        console().print(*plan_table(verdict.plan), sep="\n")
         if verdict.remark:
             print(f"note: {verdict.remark}")
     return 0

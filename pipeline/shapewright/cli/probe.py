@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from shapewright.api.job import admitted, runtime_imported
 from shapewright.checker.env_rules import env_source
 from shapewright.cli.output import located, show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.config.source import SUFFIXES
+from shapewright.jobs.job import check_for_run, runtime_imported
 
 _DESCRIPTION = """Given an env's id or `module.callable`, and its arguments as `name=value`, prints
 the YAML that declares it. Given a config that has specs, reports where the live env differs."""
@@ -32,7 +32,7 @@ def main(words: Sequence[str]) -> int:
     config = Loader(paths[0] if paths else None, given.config_dir).compose(overrides)
 
     is_declared = isinstance(specs := config.value("specs"), dict) and specs and not given.vary
-    plan = admitted(config).plan if is_declared else None
+    plan = check_for_run(config).plan if is_declared else None
     library, source = (None, None) if plan else env_source(config)
     # What an env prints must not land in the preset.
     with runtime_imported(), redirect_stdout(sys.stderr):

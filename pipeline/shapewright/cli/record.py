@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.api.checking import split
-from shapewright.api.trained import Agents
 from shapewright.cli.output import counted, located, warn
 from shapewright.cli.usage import files_and_overrides, folder_and_overrides, parser_for, positive
 from shapewright.config import Loader
+from shapewright.jobs.checking import split
+from shapewright.jobs.trained import PolicySource
 
 
 def main(words: Sequence[str]) -> int:
@@ -27,9 +27,9 @@ def main(words: Sequence[str]) -> int:
     if given.policy == "random" and not is_run:
         paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
         loader = Loader(paths[0] if paths else None, given.config_dir)
-        agents = Agents.untrained(loader.compose(overrides))
+        agents = PolicySource.untrained(loader.compose(overrides))
     else:
-        agents = Agents.trained(*folder_and_overrides(parser, given.words), warn)
+        agents = PolicySource.trained(*folder_and_overrides(parser, given.words), warn)
     out = given.out or Path(agents.folder.path if agents.folder else "", "dataset.json")
     with located(agents.config):
         steps = agents.record(out, given.episodes, given.seed, policy=given.policy or "sampled")

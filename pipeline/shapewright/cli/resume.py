@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from shapewright.api.folder import SWEEP, RunFolder
-from shapewright.api.sweeping import Sweep
 from shapewright.cli.sweep import watch_resumed, watch_sweep
 from shapewright.cli.usage import folder_and_overrides, parser_for
+from shapewright.jobs.folder import SWEEP, RunFolder
+from shapewright.jobs.sweeps import Sweep
 
 
 def main(words: Sequence[str]) -> int:

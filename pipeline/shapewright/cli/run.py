@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from shapewright.api.running import started
-from shapewright.api.sweeping import Command, Sweep
 from shapewright.cli.output import warn
+from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.cli.sweep import watch_sweep
 from shapewright.cli.usage import OVERVIEW, files_and_overrides
-from shapewright.cli.watcher import Watcher, show_summary
 from shapewright.config import GROUPS, Loader
 from shapewright.config.launch import Launch, hydra_flags
+from shapewright.jobs.running import start_run
+from shapewright.jobs.sweeps import Command, Sweep
 
 
 def main(words: Sequence[str]) -> int:
@@ -37,7 +37,7 @@ def main(words: Sequence[str]) -> int:
             cwd=str(Path.cwd()),
         )
         return watch_sweep(Sweep.new(command, warn))
-    show_summary(started(loader, overrides, warn, [Watcher()]))
+    show_summary(start_run(loader, overrides, warn, [TerminalProgress()]))
     return 0
 
 

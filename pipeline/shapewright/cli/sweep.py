@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from shapewright.api.folder import RunFolder, is_locked
-from shapewright.api.running import resumed
-from shapewright.api.sweeping import Sweep
 from shapewright.cli.output import aligned, console, counted, warn
-from shapewright.cli.watcher import Watcher, show_summary
+from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
+from shapewright.jobs.folder import RunFolder, is_locked
+from shapewright.jobs.running import resume_run
+from shapewright.jobs.sweeps import Sweep
 
 _COLOURS = {"finished": "green", "stopped": "yellow", "running": "yellow"}
 
@@ -32,7 +32,7 @@ def watch_sweep(sweep: Sweep) -> int:
 
 
 def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> None:
-    show_summary(resumed(folder, overrides, warn, [Watcher()]))
+    show_summary(resume_run(folder, overrides, warn, [TerminalProgress()]))
 
 
 def _show_table(sweep: Sweep) -> bool:

@@ -5,9 +5,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.api.checking import split
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import nearest
+from shapewright.jobs.checking import split
 
 OVERVIEW = """\
 usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train

@@ -41,7 +41,7 @@ class EnvAdapter(Component):
     """Whether it builds one `DeviceSimulator` for all envs, on the source's `device`."""
 
     lends: ClassVar[bool] = False
-    """Whether its simulators are `Lendable`."""
+    """Whether its simulators are `ExternalEnvSimulator`s."""
 
     @property
     def drawing(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A composed config, and the way from a key back to the line or override that set it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shapewright.config.merging import ALIAS, Setting, Written, select, walk
@@ -10,10 +11,14 @@ from shapewright.diagnostics import Diagnostic, Origin, Size
 
 @dataclass(frozen=True)
 class Config:
+    """An experiment's values, each with the place where it was set."""
+
     written: Written
     resolved: Resolved
     folders: tuple[str, ...] = ()
     """Where relative paths and targets are looked for first: that of FILE, if one was given."""
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """A stored run's, as in `Plan.defaults`. They hold where today's have changed."""
 
     def value(self, key: str) -> Any:
         """The resolved value, or MISSING."""

@@ -10,7 +10,7 @@ from shapewright.dataset.alignment import Alignment
 from shapewright.dataset.columns import Columns
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import following, group_of, is_carried
-from shapewright.simulation.lives import flags
+from shapewright.simulation.agent_status import flags
 from shapewright.simulation.values import Array, Column
 
 _CHUNK_BYTES = 8 * 2**20

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -18,26 +18,15 @@ from shapewright.dataset.rows import FORMAT_VERSION, Block, DataFile, Rows
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DataSource
-from shapewright.shapes import Spec, Specs
+from shapewright.plan import DatasetHead, DataSource
+from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
 
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
 
 
-@dataclass(frozen=True)
-class Head:
-    """What the start of a dataset shows."""
-
-    forms: dict[str, Spec]
-    steps: int
-    share: float
-    """How much of the files these steps take up."""
-    is_recorded: bool
-
-
-def head(source: DataSource, specs: Specs) -> Head:
+def head(source: DataSource, specs: Specs) -> DatasetHead:
     """`specs` are those of the Plan's `env` stage."""
     reading, share = _Reading(source, specs), 1.0
     for done, _ in reading.blocks():
@@ -46,7 +35,7 @@ def head(source: DataSource, specs: Specs) -> Head:
             share = done / reading.size
             break
     forms = {key: spec for each in reading.columns.values() for key, spec in each.forms.items()}
-    return Head(forms, len(reading.aligned(is_whole=share == 1)), share, reading.is_recorded)
+    return DatasetHead(forms, len(reading.aligned(is_whole=share == 1)), share, reading.is_recorded)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The diagnostic record, its codes, and the exception that carries it."""
+"""The diagnostic record, its place in a config, and its codes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -95,16 +95,3 @@ class Code:
         return Diagnostic(
             self.id, self.severity, message, keys, label, tuple(sizes), tuple(notes), help, origin
         )
-
-
-class Fault(Exception):
-    """A mistake in a config, an env or a batch. The command line shows it without a traceback."""
-
-    def __init__(self, *diagnostics: Diagnostic) -> None:
-        super().__init__(*diagnostics)
-        self.diagnostics = diagnostics
-
-    def __str__(self) -> str:
-        from shapewright.diagnostics.render import as_text
-
-        return "\n\n".join(as_text(diagnostic).plain for diagnostic in self.diagnostics)

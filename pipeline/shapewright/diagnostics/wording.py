@@ -1,6 +1,6 @@
 """Phrases that many messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 
@@ -28,6 +28,18 @@ def offer(word: str, known: Iterable[str]) -> str:
     if match := nearest(word, names):
         return f"did you mean `{match}`?"
     return f"use {listing(names, 'or')}" if names else "there is none to choose from"
+
+
+def changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """A line for each key whose value differs, as in `gamma: 0.99 -> 0.5`."""
+    pairs = {key: (old.get(key, "not set"), new.get(key, "not set")) for key in {**old, **new}}
+    # 1 is 1.0, though their texts differ. NaN is NaN, though they are not equal.
+    return [f"{key}: {a} -> {b}" for key, (a, b) in pairs.items() if a != b and str(a) != str(b)]
+
+
+def abridged(lines: Sequence[str], most: int = 12) -> list[str]:
+    """The first lines, and how many more there are."""
+    return [*lines[:most], *[f"and {len(lines) - most} more"] * (len(lines) > most)]
 
 
 def in_bytes(count: float) -> str:

@@ -6,11 +6,11 @@ from shapewright.building import build
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import Plan
-from shapewright.runtime.env import batched_env
-from shapewright.runtime.evaluation import episode_returns
-from shapewright.runtime.policy import RandomPolicy
+from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.policies.policy import RandomPolicy
+from shapewright.runtime.rollout.evaluation import episode_returns
 from shapewright.runtime.trace import Trace
-from shapewright.simulation.seating import Seating
+from shapewright.simulation.agent_index import AgentIndex
 from shapewright.tracking import Sink
 
 _STEPS = 200
@@ -22,7 +22,7 @@ def differences(plan: Plan) -> list[Diagnostic]:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     try:
         with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
-            seating = Seating(simulator, plan.env.patterns, plan.specs("env"))
+            seating = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
         if found := [*seating.misplaced(), *seating.misdeclared()]:
             return found
         with closing(batched_env(plan, Trace(plan, Sink()), plan.seed)) as env:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from shapewright.checker import check_config
+from shapewright.checker import plan_config
 from shapewright.component import EnvSource
 from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic
@@ -40,7 +40,7 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
         file = Path(scratch, "preset.yaml")
         file.write_text(text, encoding="utf-8")
         loader = Loader(file)
-        verdict = check_config(loader.compose([]))
+        verdict = plan_config(loader.compose([]))
         if verdict.plan is None:
             return text, list(verdict.diagnostics)
         own_batch = survey.batch if survey.batch not in (1, source.envs) else None
@@ -48,7 +48,7 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
             text += "\n# So that a batch fits in memory, and suits the env.\n"
             text += f"collector: {{num_envs: {counts[0]}, frames_per_batch: {counts[1]}}}\n"
         few = [f"collector.{name}={own_batch or 2}" for name in ("num_envs", "frames_per_batch")]
-        plan = check_config(loader.compose(few)).plan
+        plan = plan_config(loader.compose(few)).plan
     assert plan is not None
     assert plan.env is not None
     live = plan.env.model_copy(

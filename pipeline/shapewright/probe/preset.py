@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shapewright.component import EnvSource
-from shapewright.probe.varying import Place, Varied
+from shapewright.probe.varying import Allocator, Varied
 from shapewright.shapes import Spec
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, is_observation, nested, under
@@ -123,7 +123,7 @@ class Preset:
             remark += "  # call `row` `entity` if the rows are a set"
         return as_yaml(spec, **written) + remark
 
-    def _size(self, place: Place, name: str, size: int) -> int | str:
+    def _size(self, place: Allocator, name: str, size: int) -> int | str:
         """The number, or the name of a dim that holds its formula."""
         if not (text := self._formula(place)):
             return size
@@ -135,11 +135,11 @@ class Preset:
         ]
         return next(each for each in names if self._dims.setdefault(each, text) == text)
 
-    def _formula(self, place: Place) -> str | None:
+    def _formula(self, place: Allocator) -> str | None:
         formula = self._found.formulas.get(place)
         return formula.text(self._names) if formula and formula.arguments else None
 
-    def _remark(self, places: list[Place]) -> str:
+    def _remark(self, places: list[Allocator]) -> str:
         fits = all(self._found.formulas.get(place, True) for place in places)
         return "" if fits else "  # no formula fits: this holds for these arguments only"
 

@@ -19,8 +19,8 @@ from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import STATE, nested
 from shapewright.shapes.rearranging import value_range
 from shapewright.simulation import BatchSimulator, Simulator
+from shapewright.simulation.agent_index import natural_groups, pattern_for
 from shapewright.simulation.making import WrongLibraryError
-from shapewright.simulation.seating import natural_groups, pattern_for
 from shapewright.simulation.values import WrongValueError, as_array, pick
 
 

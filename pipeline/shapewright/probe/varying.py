@@ -10,7 +10,7 @@ from shapewright.probe.formulas import Formula, Point, fit, points_around
 from shapewright.probe.survey import Survey, surveyed
 from shapewright.simulation.making import resolved
 
-Place = tuple[str, str, int]
+Allocator = tuple[str, str, int]
 """Where a size is: `("agents", group, 0)`, or a key with `shape` or `classes` and an index."""
 
 
@@ -19,7 +19,7 @@ class Varied:
     survey: Survey
     """It also has the groups that appeared only at other points, with no agents."""
     base: Point = field(default_factory=dict)
-    formulas: Mapping[Place, Formula | None] = field(default_factory=dict)
+    formulas: Mapping[Allocator, Formula | None] = field(default_factory=dict)
     """None where no formula fits."""
     points: int = 0
 
@@ -42,7 +42,7 @@ def varied(library: str, source: EnvSource, survey: Survey, names: Sequence[str]
         survey.batch,
     )
 
-    def sizes_at(place: Place, surveys: list[tuple[Point, Survey]]) -> list[tuple[Point, int]]:
+    def sizes_at(place: Allocator, surveys: list[tuple[Point, Survey]]) -> list[tuple[Point, int]]:
         if place[0] == "agents":
             return [(point, each.agents.get(place[1], 0)) for point, each in surveys]
         having = [(point, each) for point, each in surveys if place[0] in each.specs]
@@ -73,12 +73,12 @@ def _surveys(library: str, source: EnvSource, points: list[Point]) -> list[tuple
     return found
 
 
-def _form(survey: Survey, place: Place) -> tuple[object, ...]:
+def _form(survey: Survey, place: Allocator) -> tuple[object, ...]:
     spec = survey.specs[place[0]]
     return spec.kind, len(spec.features), len(spec.classes)
 
 
-def _sizes(survey: Survey) -> dict[Place, int]:
+def _sizes(survey: Survey) -> dict[Allocator, int]:
     sizes = {("agents", group, 0): count for group, count in survey.agents.items()}
     for key, spec in survey.specs.items():
         for option, values in (("shape", spec.feature_shape), ("classes", spec.classes)):

@@ -33,7 +33,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Station:
+class StageView:
     """A stage. Each group's first observation leads, and so does whatever differs."""
 
     name: str
@@ -50,7 +50,7 @@ class Flow:
     """The stages of all the runs for which the same shapes were predicted."""
 
     configs: list[Config]
-    stations: list[Station]
+    stations: list[StageView]
 
     def count(self, verdict: str | None = None) -> int:
         return sum(station.count(verdict) for station in self.stations)
@@ -71,7 +71,7 @@ def flows_of(configs: Sequence[Config]) -> list[Flow]:
     return sorted(flows, key=lambda flow: not flow.count("differs"))
 
 
-def _station(stage: Stage, seen: Sequence[Seen]) -> Station:
+def _station(stage: Stage, seen: Sequence[Seen]) -> StageView:
     present = [key for key in stage.keys if group_of(key) and not under(key, NEXT)]
     candidates = [key for key in present if is_observation(key)] or present
     first = {keys[0] for keys in grouped(candidates, group_of).values()}
@@ -81,7 +81,7 @@ def _station(stage: Stage, seen: Sequence[Seen]) -> Station:
         for tensor in _tensors(key, spec, rows)
     ]
     parts = grouped(tensors, lambda each: each.key in first or each.verdict == "differs")
-    return Station(stage.name, stage.about, parts.get(True, []), parts.get(False, []))
+    return StageView(stage.name, stage.about, parts.get(True, []), parts.get(False, []))
 
 
 def _tensors(key: str, spec: Predicted, seen: Seen) -> Iterator[Tensor]:

@@ -4,15 +4,21 @@ Recipes name these classes, and plugins' torch code builds on them.
 """
 
 from shapewright.runtime.buffer import ShapeSafeBuffer
-from shapewright.runtime.env import BatchedEnv
-from shapewright.runtime.learner import Feed, Learner, Setup
+from shapewright.runtime.envs.batched import BatchedEnv
+from shapewright.runtime.envs.transforms import MapKeys, Stateless
+from shapewright.runtime.learning.learner import BatchSampler, Learner, LearnerContext
 from shapewright.runtime.tensors import envs_to_reset
-from shapewright.runtime.transforms import MapKeys, Stateless
+
+# The first release's names.
+Feed = BatchSampler
+Setup = LearnerContext
 
 __all__ = [
+    "BatchSampler",
     "BatchedEnv",
     "Feed",
     "Learner",
+    "LearnerContext",
     "MapKeys",
     "Setup",
     "ShapeSafeBuffer",

@@ -15,7 +15,7 @@ from shapewright.simulation.values import MAPPINGS
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
-class Outcome(NamedTuple):
+class TimeStep(NamedTuple):
     """What a reset or a step gives, by agent name. Values are as the env returned them."""
 
     seen: Mapping[str, Mapping[str, Any]]
@@ -45,11 +45,11 @@ class Simulator(ABC):
         """What the env says of `observation` or its leaves, `action`, and any `action_mask`."""
 
     @abstractmethod
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         """Only an env's first reset has a seed."""
 
     @abstractmethod
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         """Each acting agent's action comes in the form that `spaces` gave for it."""
 
     def state(self) -> Any:
@@ -77,11 +77,11 @@ class Simulator(ABC):
         raise Fault(ENV_DIFFERS(f"`{method}` returned {found}, not {wanted}", "env", help=fix))
 
 
-class Lendable(Simulator):
+class ExternalEnvSimulator(Simulator):
     """One whose recipe also takes an `env` that the user has made, and steps on their own."""
 
     @abstractmethod
-    def shown(self, observations: Any, infos: Any) -> Outcome:
+    def shown(self, observations: Any, infos: Any) -> TimeStep:
         """Who plays and what they see, from what the env has returned."""
 
     @abstractmethod
@@ -98,7 +98,7 @@ class BatchSimulator(Simulator):
     envs: int
 
     @abstractmethod
-    def reset_some(self, chosen: NDArray[Any]) -> Outcome:
+    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
         """Resets the envs whose flag is set."""
 
 
@@ -106,5 +106,10 @@ class DeviceSimulator(BatchSimulator):
     """A batch that can live on a GPU. Its agents all play until their episode ends for all."""
 
     @abstractmethod
-    def step_tensors(self, actions: Mapping[str, Any]) -> Outcome:
+    def step_tensors(self, actions: Mapping[str, Any]) -> TimeStep:
         """As `step`, with tensors on its device in place of arrays."""
+
+
+# The first release's names.
+Outcome = TimeStep
+Lendable = ExternalEnvSimulator

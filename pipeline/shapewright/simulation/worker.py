@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import for_envs
-from shapewright.simulation.board import DONE, FAILED, SEEDED_RESET, STEP, Board
+from shapewright.simulation.shared_buffer import DONE, FAILED, SEEDED_RESET, STEP, SharedStepBuffer
 from shapewright.simulation.simulator import Simulator
-from shapewright.simulation.stepper import LocalStepper
+from shapewright.simulation.vector_env import LocalVectorEnv
 
-_AWAKE = 0.004
+_SPIN_SECONDS = 0.004
 
 
-class Charge(NamedTuple):
+class WorkerConfig(NamedTuple):
     """What a worker is told when it starts."""
 
     make: Callable[[], Simulator]
@@ -32,7 +32,7 @@ class Charge(NamedTuple):
     """The one that it keeps to, if any."""
 
 
-class Failure(NamedTuple):
+class WorkerFailure(NamedTuple):
     diagnostics: tuple[Diagnostic, ...]
     """Those of a Fault."""
     headline: str
@@ -48,50 +48,52 @@ def main(channel: int, memory: int, lifeline: int) -> None:
     with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
         try:
             with parent.makefile("rb") as file:
-                charge = pickle.load(file)
-            _serve(charge, parent, memory, mismatches)
+                config = pickle.load(file)
+            _serve(config, parent, memory, mismatches)
         except Exception as error:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()
             headline = f"{type(error).__name__}: {error}".partition("\n")[0]
-            parent.sendall(FAILED + pickle.dumps(Failure(diagnostics, headline, lines, mismatches)))
+            parent.sendall(
+                FAILED + pickle.dumps(WorkerFailure(diagnostics, headline, lines, mismatches))
+            )
 
 
 def _serve(
-    charge: Charge, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
+    config: WorkerConfig, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
 ) -> None:
     with suppress(AttributeError, OSError):
         # Or the first to be woken takes the parent's core before the others have been told.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        if charge.core is not None:
-            os.sched_setaffinity(0, {charge.core})
-    board = Board(charge.specs, memory, slice(charge.envs.start, charge.envs.stop))
-    stepper = LocalStepper(
-        charge.make,
-        for_envs(charge.specs, len(charge.envs)),
-        charge.patterns,
+        if config.core is not None:
+            os.sched_setaffinity(0, {config.core})
+    shared = SharedStepBuffer(config.specs, memory, slice(config.envs.start, config.envs.stop))
+    vector_env = LocalVectorEnv(
+        config.make,
+        for_envs(config.specs, len(config.envs)),
+        config.patterns,
         lambda *found: mismatches.append(found),
-        seed=charge.seed,
-        first=charge.envs.start,
+        seed=config.seed,
+        first=config.envs.start,
     )
-    with closing(stepper):
+    with closing(vector_env):
         parent.sendall(DONE)
         # The first one sleeps, to leave the policy a core: waiting awake there slows it down.
-        while order := _next_order(parent, _AWAKE if charge.envs.start else 0):
-            if order == STEP:
-                arrays = stepper.step(board.actions)
+        while command := _next_command(parent, _SPIN_SECONDS if config.envs.start else 0):
+            if command == STEP:
+                arrays = vector_env.step(shared.actions)
             else:
-                seeds = board.seeds.tolist() if order == SEEDED_RESET else None
-                arrays = stepper.reset(board.chosen, seeds)
+                seeds = shared.seeds.tolist() if command == SEEDED_RESET else None
+                arrays = vector_env.reset(shared.chosen, seeds)
             for key, array in arrays.items():
-                board.after_step[key][...] = array
+                shared.after_step[key][...] = array
             parent.sendall(DONE)
 
 
-def _next_order(parent: socket.socket, awake: float) -> bytes:
+def _next_command(parent: socket.socket, spin_seconds: float) -> bytes:
     """A core that sleeps is slow to wake, so it stays up for as long as a policy usually takes."""
-    bedtime = time.perf_counter() + awake
-    while time.perf_counter() < bedtime:
+    deadline = time.perf_counter() + spin_seconds
+    while time.perf_counter() < deadline:
         try:
             return parent.recv(1, socket.MSG_DONTWAIT)
         except BlockingIOError:

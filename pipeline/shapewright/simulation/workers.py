@@ -13,11 +13,18 @@ from itertools import pairwise
 from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import WORKER_FAILED
-from shapewright.simulation.board import DONE, RESET, SEEDED_RESET, STEP, Board, nameless_file
-from shapewright.simulation.intake import Mismatch
-from shapewright.simulation.stepper import Arrays, Stepper
+from shapewright.simulation.shared_buffer import (
+    DONE,
+    RESET,
+    SEEDED_RESET,
+    STEP,
+    SharedStepBuffer,
+    nameless_file,
+)
+from shapewright.simulation.step_writer import Mismatch
 from shapewright.simulation.values import Array
-from shapewright.simulation.worker import Charge, Failure
+from shapewright.simulation.vector_env import Arrays, VectorEnv
+from shapewright.simulation.worker import WorkerConfig, WorkerFailure
 
 _GRACE = 3.0
 """Seconds for a worker to close its envs."""
@@ -25,18 +32,20 @@ _LEAST_TO_START = 120.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class WorkerStepper(Stepper):
+class WorkerVectorEnv(VectorEnv):
     """Gives what a LocalStepper with the same seed would. A step costs one byte each way.
 
     Workers are new interpreters that import no torch and not the caller's `__main__`. So they
     start quickly, whatever multiprocessing's start method is, and also from a daemon.
     """
 
-    def __init__(self, charge: Charge, count: int, timeout: float, mismatch: Mismatch) -> None:
-        self._mismatch, self._envs = mismatch, len(charge.envs)
+    def __init__(
+        self, config: WorkerConfig, count: int, timeout: float, mismatch: Mismatch
+    ) -> None:
+        self._mismatch, self._envs = mismatch, len(config.envs)
         cuts = [self._envs * number // count for number in range(count + 1)]
         with ExitStack() as cleanup, nameless_file() as memory:
-            self._board = Board(charge.specs, memory.fileno(), slice(None))
+            self._shared = SharedStepBuffer(config.specs, memory.fileno(), slice(None))
             self._workers = []
             for start, stop in pairwise(cuts):
                 self._workers.append(_Worker(range(start, stop), memory.fileno()))
@@ -44,33 +53,33 @@ class WorkerStepper(Stepper):
             for worker, core in zip(self._workers, _cores_for(count), strict=True):
                 cleanup.callback(worker.channel.close)  # all close their envs at once
                 worker.channel.settimeout(max(timeout, _LEAST_TO_START))
-                worker.tell(pickle.dumps(charge._replace(envs=worker.envs, core=core)))
+                worker.send(pickle.dumps(config._replace(envs=worker.envs, core=core)))
             self._wait()
             for worker in self._workers:
                 worker.channel.settimeout(timeout)
             self._cleanup = cleanup.pop_all()
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        self._board.chosen[:], self._board.seeds[:] = chosen, seeds or 0
-        return self._ordered(RESET if seeds is None else SEEDED_RESET, self._board.after_reset)
+        self._shared.chosen[:], self._shared.seeds[:] = chosen, seeds or 0
+        return self._commanded(RESET if seeds is None else SEEDED_RESET, self._shared.after_reset)
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
-        for group, array in self._board.actions.items():
+        for group, array in self._shared.actions.items():
             array[...] = actions[group]
-        return self._ordered(STEP, self._board.after_step)
+        return self._commanded(STEP, self._shared.after_step)
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def _ordered(self, order: bytes, results: Arrays) -> Arrays:
+    def _commanded(self, command: bytes, results: Arrays) -> Arrays:
         for worker in self._workers:
-            worker.tell(order)
+            worker.send(command)
         self._wait()
         return {key: array.copy() for key, array in results.items()}
 
     def _wait(self) -> None:
         for worker in self._workers:
-            if failure := worker.answer():
+            if failure := worker.receive():
                 for key, shape, dtype in failure.mismatches:
                     self._mismatch(key, shape and (self._envs, *shape[1:]), dtype)
                 if failure.diagnostics:
@@ -107,16 +116,16 @@ class _Worker:
             theirs.close()
             os.close(lifeline)
 
-    def tell(self, message: bytes) -> None:
+    def send(self, message: bytes) -> None:
         with suppress(OSError):  # `answer` says what has become of it
             self.channel.sendall(message)
 
-    def answer(self) -> Failure | None:
+    def receive(self) -> WorkerFailure | None:
         try:
             if self.channel.recv(1) == DONE:
                 return None
             with self.channel.makefile("rb") as file:
-                failure: Failure = pickle.load(file)
+                failure: WorkerFailure = pickle.load(file)
                 return failure
         except TimeoutError:
             self._process.kill()

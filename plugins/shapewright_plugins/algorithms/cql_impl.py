@@ -11,7 +11,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.runtime import Feed
+from shapewright.runtime import BatchSampler
 from shapewright_plugins.algorithms.means_impl import mean
 from shapewright_plugins.algorithms.q_learning_impl import QLearner
 from shapewright_plugins.algorithms.replayed_impl import Weights
@@ -25,7 +25,7 @@ class DiscreteCql(QLearner):
     final_epsilon: float = 0
     exploring: float = 0
 
-    def learn(self, feed: Feed) -> Mapping[str, float]:
+    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
         return {name: value for name, value in super().learn(feed).items() if name != "epsilon"}
 
     def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:

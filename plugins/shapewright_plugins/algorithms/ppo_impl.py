@@ -13,8 +13,8 @@ from torch.distributions import Distribution
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
-from shapewright.runtime import Feed, Learner, Setup
-from shapewright.runtime.actions import action_head
+from shapewright.runtime import BatchSampler, Learner, LearnerContext
+from shapewright.runtime.policies.distributions import action_head
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.means_impl import averaged, mean
 
@@ -24,7 +24,7 @@ _FRAMES_AT_ONCE = 1024
 
 
 class Actor(TensorDictModuleBase):
-    def __init__(self, setup: Setup, output: str, *, shared: bool) -> None:
+    def __init__(self, setup: LearnerContext, output: str, *, shared: bool) -> None:
         super().__init__()
         self.network = setup.network("actor", writes=output, shared=shared)
         self.head = action_head(setup.action).to(setup.device)
@@ -41,7 +41,7 @@ class Actor(TensorDictModuleBase):
 class PpoTerms(ClipPPOLoss):
     """Leaves every term per agent and step, the ratio too, for the caller to mask."""
 
-    def __init__(self, actor: Any, critic: Any, setup: Setup, **options: Any) -> None:
+    def __init__(self, actor: Any, critic: Any, setup: LearnerContext, **options: Any) -> None:
         super().__init__(
             actor,
             critic,
@@ -74,7 +74,7 @@ class PpoTerms(ClipPPOLoss):
 class PpoLearner(Learner):
     """The options are documented in `Ppo`."""
 
-    setup: Setup
+    setup: LearnerContext
     _: KW_ONLY
     loss: Callable[..., PpoTerms]
     optimiser: Callable[..., torch.optim.Optimizer]
@@ -130,7 +130,7 @@ class PpoLearner(Learner):
             advantage = (advantage - moves.mean()) / (moves.std() + 1e-8)
         return {"advantage": advantage, "value_target": target}
 
-    def learn(self, feed: Feed) -> Mapping[str, float]:
+    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
         if self.anneal_lr:
             progress = self.setup.progress
             left = 1 - (progress.frames - progress.frames_per_batch) / progress.total_frames

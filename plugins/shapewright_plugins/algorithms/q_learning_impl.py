@@ -13,7 +13,7 @@ from torchrl.objectives import DQNLoss
 from torchrl.objectives.multiagent import QMixerLoss
 
 from shapewright.building import build
-from shapewright.runtime import Feed, Setup
+from shapewright.runtime import BatchSampler, LearnerContext
 from shapewright.shapes.keys import NEXT, STEPS, WEIGHT, WHOLE_TEAM, nested
 from shapewright_plugins.algorithms.means_impl import mean
 from shapewright_plugins.algorithms.replayed_impl import ReplayLearner, Weights
@@ -25,7 +25,7 @@ _TEAM = "_team"
 class Values(TensorDictModuleBase):
     """Each action's value, the best legal action, and its value."""
 
-    def __init__(self, setup: Setup, *, shared: bool) -> None:
+    def __init__(self, setup: LearnerContext, *, shared: bool) -> None:
         super().__init__()
         self.network = setup.network("values", writes="values", shared=shared)
         self.mask_key = setup.key("action_mask")
@@ -53,7 +53,7 @@ class Values(TensorDictModuleBase):
 class Mixer(nn.Module):
     """Mixes the living agents' values: by their sum, or by QMIX if the Plan has its network."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: LearnerContext) -> None:
         super().__init__()
         planned = setup.learning.networks.get("mixer")
         self.state_keys = (
@@ -110,7 +110,7 @@ class QLearner(ReplayLearner):
             best = torch.where(is_random, self.random(seen), best)
         return best, remembered
 
-    def learn(self, feed: Feed) -> Mapping[str, float]:
+    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
         return {**super().learn(feed), "epsilon": self.epsilon}
 
     def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:

@@ -11,8 +11,8 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import LossModule, SoftUpdate, ValueEstimators
 
-from shapewright.runtime import Feed, Learner, Setup
-from shapewright.runtime.actions import action_head
+from shapewright.runtime import BatchSampler, Learner, LearnerContext
+from shapewright.runtime.policies.distributions import action_head
 from shapewright.shapes.keys import NEXT, STEPS, WEIGHT
 from shapewright_plugins.algorithms.means_impl import averaged
 
@@ -28,7 +28,7 @@ class Weights(NamedTuple):
 class StepwiseLearner(Learner):
     """The options are documented in `Stepwise`. Networks work on draws, not on declared actions."""
 
-    setup: Setup
+    setup: LearnerContext
     _: KW_ONLY
     optimiser: Callable[..., torch.optim.Optimizer]
     updates: int
@@ -67,7 +67,7 @@ class StepwiseLearner(Learner):
             draw = self.random(seen)
         return {**remembered, "action": self.head.action(draw)}
 
-    def learn(self, feed: Feed) -> Mapping[str, float]:
+    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
         updates = []
         is_warm = self.setup.progress.frames >= self.warmup_frames
         for sample in feed.samples(self.updates * is_warm):
@@ -145,7 +145,7 @@ class ReplayLearner(StepwiseLearner):
 class Critic(TensorDictModuleBase):
     """A centralised one is shown the living teammates' draws, and sends them no gradient."""
 
-    def __init__(self, setup: Setup, *, shared: bool) -> None:
+    def __init__(self, setup: LearnerContext, *, shared: bool) -> None:
         super().__init__()
         self.network = setup.network("critic", writes="value", shared=shared)
         self.group, others = setup.group, setup.key("other_draws")

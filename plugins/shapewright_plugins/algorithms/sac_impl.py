@@ -12,7 +12,7 @@ from torch.distributions import Categorical
 from torchrl.modules import TanhNormal
 from torchrl.objectives import DiscreteSACLoss, SACLoss
 
-from shapewright.runtime import Setup
+from shapewright.runtime import LearnerContext
 from shapewright_plugins.algorithms.means_impl import mean
 from shapewright_plugins.algorithms.replayed_impl import Critic, ReplayLearner, Weights
 
@@ -21,7 +21,7 @@ _ILLEGAL = -1e8
 
 
 class Actor(TensorDictModuleBase):
-    def __init__(self, setup: Setup, *, shared: bool) -> None:
+    def __init__(self, setup: LearnerContext, *, shared: bool) -> None:
         super().__init__()
         self.network = setup.network("actor", writes="outputs", shared=shared)
         self.is_discrete, self.mask_key = bool(setup.action.choices), setup.key("action_mask")

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
 from shapewright.shapes import Specs
-from shapewright.simulation import Outcome, Registry, make_env, require_api
+from shapewright.simulation import Registry, TimeStep, make_env, require_api
 from shapewright.simulation.making import require_seeding
-from shapewright.simulation.simulator import Lendable
+from shapewright.simulation.simulator import ExternalEnvSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _AGENT = "agent"
@@ -29,7 +29,7 @@ def _registry(name: str) -> Registry:
     return Registry(ids, partial(gymnasium.make, disable_env_checker=True), install)
 
 
-class GymnasiumSimulator(Lendable):
+class GymnasiumSimulator(ExternalEnvSimulator):
     def __init__(self, source: EnvSource, env: Any = None) -> None:
         self.env = env = make_env(source, _registry) if env is None else env
         require_api(env, "Gymnasium's API", "action_space", without="possible_agents")
@@ -47,16 +47,16 @@ class GymnasiumSimulator(Lendable):
     def spaces(self, agent: str) -> Specs:
         return self._spaces.specs()
 
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         observation, *results, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)
         seen = {_AGENT: self._spaces.seen(observation, info)}
-        return Outcome(seen, [_AGENT], *({_AGENT: result} for result in results))
+        return TimeStep(seen, [_AGENT], *({_AGENT: result} for result in results))
 
-    def shown(self, observations: Any, infos: Any) -> Outcome:
-        return Outcome({_AGENT: self._spaces.seen(observations, infos)}, [_AGENT])
+    def shown(self, observations: Any, infos: Any) -> TimeStep:
+        return TimeStep({_AGENT: self._spaces.seen(observations, infos)}, [_AGENT])
 
     def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
         return self._spaces.sent(actions[_AGENT])

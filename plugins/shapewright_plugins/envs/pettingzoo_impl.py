@@ -15,9 +15,9 @@ from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes import Specs
-from shapewright.simulation import Outcome, Registry, Simulator, make_env, require_api
+from shapewright.simulation import Registry, Simulator, TimeStep, make_env, require_api
 from shapewright.simulation.making import WrongLibraryError, missing_package, require_seeding
-from shapewright.simulation.simulator import Lendable
+from shapewright.simulation.simulator import ExternalEnvSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _STOCK = ("pettingzoo.", "mpe2.")
@@ -63,7 +63,7 @@ def _registry(name: str, *, turn_based: bool) -> Registry:
     return Registry(list(ids), make, f"'pettingzoo[{family}]'")
 
 
-class _Zoo(Lendable):
+class _Zoo(ExternalEnvSimulator):
     def __init__(self, env: Any, *, is_stock: bool) -> None:
         self.env, self.has_own_generator = env, is_stock
         require_seeding(env)
@@ -105,18 +105,18 @@ class _Zoo(Lendable):
 
 
 class ParallelSimulator(_Zoo):
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         result = self.unpacked(self.env.reset(seed=seed), "reset", 2, by_agent=True)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
         return self.shown(*result)
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         result = self.env.step(self.sent(actions))
         observations, *results, infos = self.unpacked(result, "step", 5, by_agent=True)
-        return Outcome(self._seen(observations, infos), self.env.agents, *results)
+        return TimeStep(self._seen(observations, infos), self.env.agents, *results)
 
-    def shown(self, observations: Any, infos: Any) -> Outcome:
-        return Outcome(self._seen(observations or {}, infos or {}), self.env.agents)
+    def shown(self, observations: Any, infos: Any) -> TimeStep:
+        return TimeStep(self._seen(observations or {}, infos or {}), self.env.agents)
 
     def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
         return {agent: self._spaces[agent].sent(action) for agent, action in actions.items()}
@@ -125,18 +125,18 @@ class ParallelSimulator(_Zoo):
 class TurnSimulator(_Zoo):
     """A step is one move. Every agent is shown what follows it, and paid what it brings."""
 
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         self.env.reset(seed=seed)
         return self.shown(None, None)
 
-    def shown(self, observations: Any, infos: Any) -> Outcome:
-        return Outcome(self._all_seen(), self.env.agents, acting=[self.env.agent_selection])
+    def shown(self, observations: Any, infos: Any) -> TimeStep:
+        return TimeStep(self._all_seen(), self.env.agents, acting=[self.env.agent_selection])
 
     def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
         ((agent, action),) = actions.items()
         return self._spaces[agent].sent(action)
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         env = self.env
         env.step(self.sent(actions))
         seen = self._all_seen()
@@ -148,7 +148,7 @@ class TurnSimulator(_Zoo):
                 break
             env.step(None)
             seen |= self._all_seen()  # a mask may be shown only to whoever is on turn
-        return Outcome(seen, env.agents, rewards, ends, cuts, [env.agent_selection])
+        return TimeStep(seen, env.agents, rewards, ends, cuts, [env.agent_selection])
 
     def _all_seen(self) -> dict[str, Any]:
         return self._seen({a: self.env.observe(a) for a in self.env.agents}, self.env.infos)

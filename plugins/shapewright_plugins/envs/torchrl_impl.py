@@ -12,10 +12,10 @@ from torchrl.data import Composite
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime.envs.specs import described
 from shapewright.runtime.tensors import as_numpy, dotted
-from shapewright.runtime.torch_specs import described
 from shapewright.shapes import Specs
-from shapewright.simulation import BatchSimulator, Outcome, make_env, require_api
+from shapewright.simulation import BatchSimulator, TimeStep, make_env, require_api
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 
@@ -59,13 +59,13 @@ class TorchRlSimulator(BatchSimulator):
         leading = self.env.ndim + bool(own.group)
         return {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
 
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         if seed is not None:
             self.env.set_seed(seed)
         self._now: TensorDictBase = self.env.reset()
-        return Outcome(*self._present(self._values(self._now)[1]))
+        return TimeStep(*self._present(self._values(self._now)[1]))
 
-    def reset_some(self, chosen: NDArray[Any]) -> Outcome:
+    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
         for key in self.env.reset_keys:
             shape = self.env.full_done_spec[
                 "done" if isinstance(key, str) else (*key[:-1], "done")
@@ -74,9 +74,9 @@ class TorchRlSimulator(BatchSimulator):
             flags = torch.from_numpy(chosen).view(*self.env.batch_size, *inner).expand(shape)
             self._now.set(key, flags.to(self.env.device))
         self._now = self.env.reset(self._now)
-        return Outcome(*self._present(self._values(self._now)[1]))
+        return TimeStep(*self._present(self._values(self._now)[1]))
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         sent: dict[Any, list[NDArray[Any]]] = {}
         for name, agent in self._agents.items():
             sent.setdefault(agent.action_key, []).append(actions[name])
@@ -92,7 +92,7 @@ class TorchRlSimulator(BatchSimulator):
             for flag in ("done", "terminated")
         )
         truncated = {name: done[name] & ~terminated[name] for name in own}
-        return Outcome(*self._present(own), rewards, terminated, truncated)
+        return TimeStep(*self._present(own), rewards, terminated, truncated)
 
     def state(self) -> Any:
         return as_numpy(self._now.select("state", strict=False).reshape(self.envs)).get("state")

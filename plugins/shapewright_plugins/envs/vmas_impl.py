@@ -17,7 +17,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.tensors import as_numpy
 from shapewright.shapes import Specs
-from shapewright.simulation import Outcome, Registry, make_env, require_api
+from shapewright.simulation import Registry, TimeStep, make_env, require_api
 from shapewright.simulation.making import missing_package, resolved
 from shapewright.simulation.simulator import DeviceSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
@@ -58,26 +58,26 @@ class VmasSimulator(DeviceSimulator):
     def spaces(self, agent: str) -> Specs:
         return self._spaces[agent].specs()
 
-    def reset(self, seed: int | None) -> Outcome:
+    def reset(self, seed: int | None) -> TimeStep:
         with self._own_randomness():
-            return Outcome(self._seen(as_numpy(self.env.reset(seed=seed))), self.agents)
+            return TimeStep(self._seen(as_numpy(self.env.reset(seed=seed))), self.agents)
 
-    def reset_some(self, chosen: NDArray[Any]) -> Outcome:
+    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
         *others, last = np.flatnonzero(chosen).tolist()
         with self._own_randomness():
             for index in others:
                 self.env.reset_at(index, return_observations=False)
-            return Outcome(self._seen(as_numpy(self.env.reset_at(last))), self.agents)
+            return TimeStep(self._seen(as_numpy(self.env.reset_at(last))), self.agents)
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> Outcome:
+    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         sent = {agent: torch.from_numpy(action) for agent, action in actions.items()}
-        return Outcome(*map(as_numpy, self.step_tensors(sent)))
+        return TimeStep(*map(as_numpy, self.step_tensors(sent)))
 
-    def step_tensors(self, actions: Mapping[str, Any]) -> Outcome:
+    def step_tensors(self, actions: Mapping[str, Any]) -> TimeStep:
         with self._own_randomness():
             observations, rewards, *flags, _ = self.env.step(dict(actions))
         shared = (dict.fromkeys(self._spaces, flag) for flag in flags)
-        return Outcome(self._seen(observations), self.agents, rewards, *shared)
+        return TimeStep(self._seen(observations), self.agents, rewards, *shared)
 
     def picture(self) -> Any:
         return self.env.render(mode="rgb_array")

@@ -17,7 +17,7 @@ from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import DTYPES, DType
 
 
-class Place(NamedTuple):
+class Allocator(NamedTuple):
     device: torch.device
     folder: Path | None = None
     """Where to keep tensors as memory-mapped files, if anywhere."""

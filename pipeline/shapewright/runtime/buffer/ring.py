@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import WRITE_REFUSED
-from shapewright.runtime.buffer.allocation import Place
+from shapewright.runtime.buffer.allocation import Allocator
 from shapewright.runtime.tensors import dtype_name, torch_dtype
 from shapewright.shapes import ENV, Axis, Spec, Specs
 from shapewright.shapes.axis import unnamed
@@ -27,7 +27,7 @@ class Ring:
     newest step) the twin is kept in a side table.
     """
 
-    def __init__(self, specs: Specs, envs: int, steps: int, place: Place) -> None:
+    def __init__(self, specs: Specs, envs: int, steps: int, place: Allocator) -> None:
         self.envs, self.steps, self.device = envs, steps, place.device
         self._place = place
         self.specs: dict[str, Spec] = {}

@@ -20,7 +20,7 @@ _FILE = "ring.pt"
 _FORMAT = 1
 
 
-class Draw(NamedTuple):
+class SampledRows(NamedTuple):
     """What a sampler picks. The storage puts all of it into the sample, ahead of any transform."""
 
     rows: Tensor
@@ -64,14 +64,14 @@ class RowStorage(Storage):
 
     def get(self, index: Any) -> TensorDictBase:
         if isinstance(index, tuple):
-            return self._read(Draw(*index))
+            return self._read(SampledRows(*index))
         if isinstance(index, slice):
             index = torch.arange(len(self))[index]
         rows = torch.as_tensor(index, device=self.device)
         if not self.contains(rows):
             raise IndexError(f"the buffer holds {len(self)} rows")
         flat = torch.where(rows < 0, rows + len(self), rows).flatten()
-        return self._read(Draw(flat)).reshape(rows.shape)
+        return self._read(SampledRows(flat)).reshape(rows.shape)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         raise TypeError("rows share their observations, so they are written only by `extend`")
@@ -98,7 +98,7 @@ class RowStorage(Storage):
     def _empty(self) -> None:
         self.ring.clear()
 
-    def _read(self, draw: Draw) -> TensorDictBase:
+    def _read(self, draw: SampledRows) -> TensorDictBase:
         rows = draw.rows.flatten()
         frames, agents = (rows // self.agents, rows % self.agents) if self.group else (rows, None)
         if self._gammas is None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchrl.data import RandomSampler
 
-from shapewright.runtime.buffer.rows import Draw, RowStorage
+from shapewright.runtime.buffer.rows import RowStorage, SampledRows
 from shapewright.runtime.buffer.sum_tree import SumTree
 
 _ATTEMPTS = 4
@@ -20,12 +20,12 @@ class Uniform(RandomSampler):
     """With replacement."""
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
-        return Draw(self._living(storage, batch_size)), {}
+        return SampledRows(self._living(storage, batch_size)), {}
 
-    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[Draw]:
+    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[SampledRows]:
         """Covers the newest write once."""
         rows = storage.rows(storage.ring.frames(storage.ring.newest))
-        return map(Draw, _shuffled(rows[storage.is_live(rows)], batch_size))
+        return map(SampledRows, _shuffled(rows[storage.is_live(rows)], batch_size))
 
     def _living(self, storage: RowStorage, count: int) -> Tensor:
         def drawn(limit: int, count: int) -> Tensor:
@@ -62,7 +62,7 @@ class Slices(Uniform):
             storage, rows, wished.maximum(self.length - 1 - after).minimum(before)
         ), {}
 
-    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[Draw]:
+    def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[SampledRows]:
         """Cuts each episode's part of the newest write into slices."""
         frames = storage.ring.frames(storage.ring.newest)
         episodes = storage.ring.episode[frames]
@@ -73,10 +73,10 @@ class Slices(Uniform):
         for rows in _shuffled(starts[storage.is_live(whole.rows).any(1)], self._count(batch_size)):
             yield self._from(storage, rows, torch.zeros_like(rows))
 
-    def _from(self, storage: RowStorage, rows: Tensor, back: Tensor) -> Draw:
+    def _from(self, storage: RowStorage, rows: Tensor, back: Tensor) -> SampledRows:
         offsets = torch.arange(self.length, device=rows.device) - back[:, None]
         frames, valid = storage.ring.around(rows // storage.agents, offsets)
-        return Draw(frames * storage.agents + (rows % storage.agents)[:, None], valid)
+        return SampledRows(frames * storage.agents + (rows % storage.agents)[:, None], valid)
 
     def _count(self, batch_size: int) -> int:
         if batch_size % self.length:
@@ -107,7 +107,9 @@ class Prioritized(Uniform):
         rows = self._tree.find(shares * self._tree.total)
         priorities = self._tree[rows]
         weights = torch.from_numpy((priorities / priorities.min()) ** -self.beta).float()
-        return Draw(torch.from_numpy(rows).to(storage.device), None, weights.to(storage.device)), {}
+        return SampledRows(
+            torch.from_numpy(rows).to(storage.device), None, weights.to(storage.device)
+        ), {}
 
     def extend(self, index: Tensor) -> None:
         rows = index.numpy(force=True)

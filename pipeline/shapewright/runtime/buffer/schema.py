@@ -8,8 +8,8 @@ from torchrl.envs import EnvBase
 
 from shapewright.diagnostics import Diagnostic, Fault, offer
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
+from shapewright.runtime.envs.specs import described
 from shapewright.runtime.tensors import dtype_name
-from shapewright.runtime.torch_specs import described
 from shapewright.shapes import AGENT, ENV, Axis, Spec, Specs
 from shapewright.shapes.batches import agent_axes, along
 from shapewright.shapes.keys import following, group_of

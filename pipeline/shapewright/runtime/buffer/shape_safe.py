@@ -13,7 +13,7 @@ from torchrl.envs import EnvBase
 
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
-from shapewright.runtime.buffer.allocation import Place
+from shapewright.runtime.buffer.allocation import Allocator
 from shapewright.runtime.buffer.ring import Ring
 from shapewright.runtime.buffer.rows import RowStorage, RowWriter
 from shapewright.runtime.buffer.samplers import Prioritized, Slices, Uniform
@@ -73,8 +73,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         _require(n_step >= 1, f"`n_step` is 1 or more, not {n_step}")
         _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
         _require(alpha >= 0 and beta >= 0, "`alpha` and `beta` are 0 or more")
-        on_disk = Place(_CPU, Path(scratch_dir or tempfile.gettempdir()))
-        place = on_disk if storage == "disk" else Place(storage_device)
+        on_disk = Allocator(_CPU, Path(scratch_dir or tempfile.gettempdir()))
+        place = on_disk if storage == "disk" else Allocator(storage_device)
         self._ring = Ring(specs, envs, int(capacity) // envs, place)
         rows = RowStorage(self._ring, _row_group(specs, layout), n_step, _gammas(specs, gamma))
         super().__init__(

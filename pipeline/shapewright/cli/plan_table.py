@@ -1,0 +1,112 @@
+"""A Plan as a lesson in shapes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.text import Text
+
+from shapewright.cli.output import aligned, counted
+from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import in_bytes
+from shapewright.plan import Plan
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.batches import with_next
+from shapewright.shapes.keys import is_observation, under
+
+_LEGEND = (
+    "A shape is [batch axes | feature axes]. Batch axes count values: which env, step and agent.\n"
+    "Feature axes are the parts of one value. Transforms and networks work on those alone."
+)
+
+
+def plan_table(plan: Plan) -> Iterator[Text]:
+    yield Text(_LEGEND, "dim")
+    before: Specs = {}
+    for stage in plan.stages:
+        yield Text.assemble("\n", (stage.name, "bold"), f": {stage.about}")
+        if stage.name == "buffer":
+            yield from aligned([_row(k, s, in_bytes(s.bytes)) for k, s in stage.keys.items()], "  ")
+            yield Text(f"  {in_bytes(plan.buffer_bytes)} in all, and an observation per episode")
+            before = with_next(stage.keys) if plan.dataset else plan.specs("collector")
+            continue
+        if "transforms." in stage.name:
+            yield from _changes(before, stage.keys)
+        elif stage.name == "env" and plan.dataset:
+            rows = [_row(k, s, _conversion(before, k, s)) for k, s in stage.keys.items()]
+            yield from aligned(rows, "  ")
+        else:
+            yield from aligned([_row(key, spec) for key, spec in stage.keys.items()], "  ")
+        before = stage.keys
+    yield Text.assemble("\n", ("networks", "bold"), ": for one agent")
+    yield from _networks(plan)
+    if data := plan.dataset:
+        about = "" if data.is_counted else "about "
+        updates = counted(plan.iterations * data.updates, "update")
+        yield Text(f"\n{updates} on {about}{counted(data.steps, 'step')}")
+        return
+    frames = f"{counted(plan.iterations, 'iteration')} of {plan.frames_per_batch:,} frames"
+    yield Text(f"\n{frames}: {plan.total_frames:,} frames")
+
+
+def shape_of(spec: Spec) -> Text:
+    """As in `[env=16, agent=1 | entity=22, feature=11]`."""
+    batch, features = (printable(", ".join(map(str, axes))) for axes in (spec.batch, spec.features))
+    bar = " | " if batch and features else ""
+    return Text.assemble("[", (batch, "cyan"), bar, (features, "green"), "]")
+
+
+def _row(key: str, spec: Spec, remark: str = "") -> list[str | Text]:
+    return [key, shape_of(spec), spec.dtype, _kind(spec), remark]
+
+
+def _changes(before: Specs, after: Specs) -> Iterator[Text]:
+    """Every key, with the unchanged ones dimmed. What the learner adds is not the transform's."""
+    remarks = {
+        key: _change(before.get(key), spec) if is_observation(key) else ""
+        for key, spec in after.items()
+    }
+    rows = [_row(key, spec, remarks[key]) for key, spec in after.items()]
+    rows += [
+        [key, "", "", "", "removed"] for key in before if is_observation(key) and key not in after
+    ]
+    for row, line in zip(rows, aligned(rows, "  "), strict=True):
+        line.stylize("" if row[-1] else "dim")
+        yield line
+
+
+def _kind(spec: Spec) -> str:
+    if not spec.classes:
+        return spec.kind
+    if len(set(spec.classes)) > 1:
+        return f"{spec.kind} of {' + '.join(map(str, spec.classes))}"
+    repeats = f"{len(spec.classes)} x " if len(spec.classes) > 1 else ""
+    return f"{spec.kind} of {repeats}{spec.classes[0]}"
+
+
+def _conversion(found: Specs, key: str, declared: Spec) -> str:
+    """A Dict that the files hold flattened has one spec for all its leaves."""
+    old = next((spec for name, spec in found.items() if under(key, name)), None)
+    if old is None:
+        return ""
+    bounds = replace(old, low=declared.low, high=declared.high)
+    return _change(bounds, declared)
+
+
+def _change(old: Spec | None, new: Spec) -> str:
+    if old is None:
+        return "new"
+    aspects = [(str(old.over()), str(new.over())), (old.dtype, new.dtype), (_kind(old), _kind(new))]
+    if was := [first for first, second in aspects if first != second]:
+        return printable(f"was {' '.join(was)}")
+    return "" if old.over() == new.over() else "new range of values"
+
+
+def _networks(plan: Plan) -> Iterator[Text]:
+    for group, learning in plan.learning.items():
+        for name, network in learning.networks.items():
+            widths = counted(network.input_width, "input"), counted(network.outputs, "output")
+            yield Text(f"  {group} {name}: {', '.join(widths)}")
+            for key, spec in network.inputs.items():
+                yield Text.assemble(
+                    f"    {printable(key)} ", shape_of(spec), f": {network.encoders[key]}"
+                )

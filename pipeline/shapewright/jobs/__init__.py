@@ -1,0 +1,1 @@
+"""Checking, running, resuming and sweeping, for `api` and the command line alike."""

@@ -1,0 +1,126 @@
+"""Whether a stored run means the same as the config that is to resume or load it.
+
+A stored Plan's recipes name classes and arguments as they were then, so they are never taken for
+its meaning. Its config is planned anew by today's code, and that Plan is compared in its place.
+The weights' names and shapes are compared when a learner loads them.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from shapewright.checker import plan_config
+from shapewright.component.frozen import thaw
+from shapewright.config import Config
+from shapewright.config.merging import Written
+from shapewright.config.resolving import resolve
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PLAN_DIFFERS
+from shapewright.diagnostics.wording import abridged, changes
+from shapewright.jobs.migration import migrated
+from shapewright.plan import Plan
+from shapewright.shapes.declaring import as_yaml
+
+_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device")
+_FREE_SETTINGS = re.compile(
+    rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
+    r"|dataset\.(path|updates))(\.|$)"
+)
+_FREE_FIELDS = re.compile(
+    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout|source\.folders)"
+    r"|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
+)
+"""What a resumed run may change: as keys of the config, and as fields of the Plan."""
+
+Flat = dict[str, Any]
+
+
+def refuse_differences(stored: Plan, plan: Plan) -> None:
+    """Raises a Fault, which shows the changes, unless `plan` may go on with the stored run."""
+    replanned = _replanned(stored)
+    found = (
+        changes(_shapes(replanned), _shapes(plan))
+        or _shared_changes(_shapes(stored), _shapes(plan))
+        or _option_changes(stored, replanned, plan, _fields)
+    )
+    if not found and plan.total_frames < stored.total_frames:
+        found = [f"frames in all: {stored.total_frames:,} -> {plan.total_frames:,}"]
+    if found:
+        notes = abridged([*changes(_settings(stored), _settings(plan))[:6], *found])
+        fix = "start a new run for that; a resumed one can only be made longer"
+        raise Fault(PLAN_DIFFERS("the run was made with another Plan", notes=notes, help=fix))
+
+
+def refuse_other_networks(stored: Plan, plan: Plan) -> None:
+    """Raises a Fault unless the networks are the same. A trained policy may play in another env."""
+    if found := _option_changes(stored, _replanned(stored), plan, _networks):
+        message = "the run was trained with other networks"
+        raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help="leave that override out"))
+
+
+def other_dataset(how: str) -> Fault:
+    fix = "name the data that the run began with in `dataset.path`, or start a new run"
+    return Fault(PLAN_DIFFERS(f"the dataset has changed: {how}", "dataset.path", help=fix))
+
+
+def _replanned(stored: Plan) -> Plan:
+    """Today's Plan for the stored config or, if that has none, the stored Plan itself."""
+    tree = {key: thaw(value) for key, value in stored.config.items() if key not in _FREE_SECTIONS}
+    if stored.dataset:
+        tree["dataset"]["path"] = "unread"  # it may name a variable that is no longer set
+    config = migrated(Config(Written(tree), resolve(tree)), stored)
+    return plan_config(config, trained=stored).plan or stored
+
+
+def _option_changes(
+    stored: Plan, replanned: Plan, plan: Plan, view: Callable[[Plan], Flat]
+) -> list[str]:
+    """A config does not show a changed `${oc.env:...}`, or a plugin's default that went unrecorded.
+
+    A stored argument that has an option's name does, so those are compared as well.
+    """
+    options = {name for own in plan.defaults.values() for name in own}
+    named = {key: value for key, value in view(stored).items() if key.split(".")[-1] in options}
+    return changes(view(replanned), view(plan)) or _shared_changes(named, view(plan))
+
+
+def _shared_changes(old: Flat, new: Flat) -> list[str]:
+    shared = [key for key in old if key in new]
+    return changes({key: old[key] for key in shared}, {key: new[key] for key in shared})
+
+
+def _shapes(plan: Plan) -> Flat:
+    return {
+        f"`{key}` at `{stage.name}`": f"{spec} {spec.dtype}"
+        + (f" {as_yaml(spec)}" if stage.name == "env" and spec.kind != "binary" else "")
+        for stage in plan.stages
+        if stage.name != "dataset"  # the same data may come in another form
+        for key, spec in stage.keys.items()
+    }
+
+
+def _fields(plan: Plan) -> Flat:
+    fields = plan.model_dump(exclude={"config", "defaults", "stages"})
+    return {key: value for key, value in _flat(fields) if not _FREE_FIELDS.match(key)}
+
+
+def _networks(plan: Plan) -> Flat:
+    recipes = {
+        group: {name: network.recipe for name, network in own.networks.items()}
+        for group, own in plan.learning.items()
+    }
+    return dict(_flat(recipes))
+
+
+def _settings(plan: Plan) -> Flat:
+    return {key: value for key, value in _flat(plan.config) if not _FREE_SETTINGS.match(key)}
+
+
+def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list | tuple) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flat(item, f"{key}.{name}" if key else name)
+    else:
+        yield key, list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,260 @@
+"""Trains in a folder that is held, from the start or from its last checkpoint."""
+
+import json
+import logging
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from shapewright import machine
+from shapewright.checker import Verdict
+from shapewright.checker.counts import TOO_BIG
+from shapewright.config import Config
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, ENV_DIFFERS, MACHINE_LACKS
+from shapewright.jobs.checking import check_config
+from shapewright.jobs.compatibility import other_dataset, refuse_differences
+from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
+from shapewright.jobs.signals import Signals
+from shapewright.plan import Plan
+from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
+from shapewright.tracking.scores import final
+from shapewright.tracking.wandb_sink import WandbSink
+
+if TYPE_CHECKING:
+    from shapewright.runtime.trainer import Trainer
+
+Warn = Callable[[Diagnostic], None]
+
+_clock_starts = [machine.IMPORTED]
+"""The first run of a process counts its start-up. A later one starts its own clock."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run."""
+
+    folder: Path
+    plan: Plan
+    metrics: tuple[Metrics, ...]
+    """The lines of `metrics.jsonl`."""
+    wandb: str | None
+    """The W&B run's URL, or its folder when offline."""
+
+    @property
+    def score(self) -> float | None:
+        """`eval.score`, or the groups' mean of the first figure that all of them have."""
+        if name := self.plan.evaluation.score:
+            return self.final(name)
+        for form in ("eval/{}/return", "{}/return", "held_out/{}/accuracy"):
+            found = [self.final(form.format(group)) for group in self.plan.learning]
+            if None not in found:
+                return fmean(each or 0 for each in found)
+        return None
+
+    def final(self, name: str) -> float | None:
+        return final(self.metrics, name, self.plan.learning)
+
+
+def check_for_run(config: Config, steps: int | None = None) -> Verdict:
+    """The verdict on a config that may run on this machine, or a Fault."""
+    verdict = check_config(config, steps)
+    diagnostics = for_running(verdict.diagnostics)
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise Fault(*diagnostics)
+    return verdict
+
+
+def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """What `check` only warns of, since it may be on another machine, stops a run."""
+    return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
+
+
+class Job:
+    """The caller holds the folder's lock, and the folder has begun."""
+
+    def __init__(self, folder: RunFolder, warn: Warn, watchers: Sequence[Sink] = ()) -> None:
+        self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
+        self._folder, self._warn, self._watchers = folder, warn, watchers
+        self._outcome = folder.outcome()
+        sys.path += [each for each in folder.module_folders() if each not in sys.path]
+        self._history: list[Metrics] = []
+        self._saved: int | None = None
+        """How many iterations the last checkpoint has."""
+        self._digest: int | None = None
+        self._has_started = False
+
+    def train(self, config: Config, verdict: Verdict) -> Result:
+        """However it ends, the folder says how."""
+        earlier = self._folder.plan()
+        try:
+            with ExitStack() as cleanup:
+                result = self._train(config, verdict, earlier, cleanup)
+        except Fault as fault:
+            located = Fault(*map(config.locate, fault.diagnostics))
+            self._end(located, is_new=earlier is None)
+            raise located from fault.__cause__
+        except BaseException as error:
+            self._end(error, is_new=earlier is None)
+            raise
+        self._folder.note(self._news(), status="finished", score=result.score)
+        return result
+
+    def _train(
+        self, config: Config, verdict: Verdict, earlier: Plan | None, cleanup: ExitStack
+    ) -> Result:
+        plan, data = verdict.plan, None
+        assert plan is not None
+        if plan.dataset:
+            with runtime_imported():
+                from shapewright.dataset.loading import loaded
+
+            load = loaded(plan.dataset.source, plan.specs("env"), self._folder.path)
+            data = cleanup.enter_context(load)
+            self._digest = data.digest()
+            if earlier and earlier.dataset and earlier.dataset.steps != len(data):
+                raise other_dataset(
+                    f"it had {earlier.dataset.steps:,} steps, and has {len(data):,}"
+                )
+            plan = check_for_run(config, len(data)).plan
+            assert plan is not None
+        if earlier:
+            refuse_differences(earlier, plan)
+        with runtime_imported():
+            from shapewright.runtime import checkpoints
+            from shapewright.runtime.trainer import Trainer
+
+        saved = None
+        if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
+            saved = found[1]
+            if saved["dataset"] != self._digest:
+                raise other_dataset("it has as many steps as it had, but other values")
+            self._history = json.loads(saved["metrics"])
+            self._saved = len(self._history)
+            self._started -= self._history[-1]["seconds"] if self._history else 0
+        elif earlier:
+            self._start_over()
+        self._has_started = True
+        self._folder.note(self._news(), status="running")
+        self._folder.keep(config, plan)
+        (self._folder.path / ERROR).unlink(missing_ok=True)
+
+        wandb = wandb_for(self._folder, self._outcome, verdict, self._warn)
+        sinks = [JsonlSink(self._folder.path), *filter(None, [wandb]), *self._watchers]
+        tracker = Tracker(sinks, self._warn)
+        tracker.open(plan, self._history)
+        cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
+        training = Trainer(plan, tracker, self._folder.path, saved=saved, data=data)
+        with Signals() as signals:
+            try:
+                self._iterate(cleanup.enter_context(training), plan, tracker, signals)
+            except SystemExit as error:
+                if signals.has_passed_on:
+                    raise
+                message = f"the env or a plugin called `sys.exit({error.code!r})`"
+                raise Fault(ENV_DIFFERS(message, "env")) from error
+        location = wandb.location if wandb and wandb not in tracker.broken else None
+        return Result(self._folder.path, plan, tuple(self._history), location)
+
+    def _start_over(self) -> None:
+        message = f"`{self._folder.path}` has no checkpoint"
+        if self._outcome.status == "finished":
+            raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
+        self._warn(CHECKPOINT_FAILED(f"{message}, so its run starts over").as_warning())
+
+    def _iterate(self, training: "Trainer", plan: Plan, tracker: Tracker, signals: Signals) -> None:
+        from shapewright.runtime import checkpoints
+
+        def save() -> None:
+            if self._saved != len(self._history):
+                state = {
+                    **training.state_dict(),
+                    "metrics": json.dumps(self._history),
+                    "dataset": self._digest,
+                }
+                frames = training.team.progress.frames
+                checkpoints.save(self._folder.checkpoints, frames, state, plan.checkpoint.keep)
+                self._saved = len(self._history)
+
+        training.while_collecting = lambda: signals.attend(save)
+        try:
+            for metrics in training:
+                frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
+                self._history.append({"frames": frames, "seconds": seconds, **metrics})
+                tracker.metrics(self._history[-1])
+                if frames < plan.total_frames:
+                    signals.attend(save)
+                    if plan.is_due(int(frames), plan.checkpoint.every):
+                        self._try(save)
+        except (Exception, SystemExit):
+            if training.is_at_rest:
+                self._try(save)
+            raise
+        save()
+
+    def _try(self, save: Callable[[], None]) -> None:
+        try:
+            save()
+        except Fault as fault:
+            for diagnostic in fault.diagnostics:
+                self._warn(diagnostic.as_warning())
+
+    def _news(self) -> Outcome:
+        frames = self._history[-1]["frames"] if self._history else 0
+        return self._outcome.model_copy(update={"frames": frames, "score": None, "error": None})
+
+    def _end(self, error: BaseException, *, is_new: bool) -> None:
+        """A resumption that is refused leaves the folder as it was."""
+        if is_new or self._has_started:
+            note_end(self._folder, self._news(), error)
+
+
+def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
+    with suppress(Fault):  # on a full disk, the first error is the one to show
+        if not isinstance(error, Exception):
+            folder.note(outcome, status="stopped")
+        elif isinstance(error, Fault):
+            first = next(each for each in error.diagnostics if each.severity == "error")
+            folder.note(outcome, status="failed", error=f"{first.code}: {first.message}")
+            write_text(folder.path / ERROR, f"{error}\n")
+        else:
+            folder.note(outcome, status="failed", error=f"{type(error).__name__}: {error}")
+            write_text(folder.path / ERROR, "".join(traceback.format_exception(error)))
+
+
+def wandb_for(
+    folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
+) -> WandbSink | None:
+    """A sweep's jobs share a group, which is named after its folder."""
+    settings = verdict.logger
+    if settings is None or settings.mode == "disabled":
+        return None
+    if outcome.sweep and not settings.group:
+        group = "/".join(Path(outcome.sweep).parts[-2:])[-128:]
+        settings = settings.model_copy(update={"group": group})
+    return WandbSink(folder.path, settings, warn, outcome.wandb_id)
+
+
+@contextmanager
+def runtime_imported() -> Iterator[None]:
+    """For the block that first imports torch. Keeps the libraries quiet from then on."""
+    # pygame greets on import, probes for sound, and would take over SIGTERM.
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    try:
+        with machine.importing():
+            yield
+    except ModuleNotFoundError as error:
+        message = f"this needs the package `{error.name}`, which is not installed"
+        raise Fault(
+            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
+        ) from None
+    logging.getLogger("torchrl").setLevel(logging.WARNING)

@@ -1,0 +1,92 @@
+"""Starts a run in a folder that Hydra has made, or goes on with one."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from shapewright.checker import Verdict
+from shapewright.checker.counts import UNUSED
+from shapewright.config import Config, Loader
+from shapewright.config.launch import Assignment, Launch
+from shapewright.config.merging import MISSING
+from shapewright.diagnostics.run_codes import PLAN_DIFFERS
+from shapewright.jobs.compatibility import refuse_differences
+from shapewright.jobs.folder import Outcome, RunFolder, claim, locked, refuse_results
+from shapewright.jobs.job import Job, Result, Warn, check_for_run
+from shapewright.plan import Plan
+from shapewright.tracking import Sink
+from shapewright.tracking.jsonl import METRICS
+
+_CAPACITY = "buffer.capacity"
+
+
+def start_run(
+    loader: Loader, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+) -> Result:
+    def job(assignment: Assignment) -> Result:
+        # Only now can `${hydra:...}` be resolved.
+        config = loader.compose([*assignment.hydras, *assignment.overrides])
+        verdict, folder = check_for_run(config), RunFolder(assignment.folder)
+        assert verdict.plan is not None
+        with locked(folder.path):
+            refuse_results(folder.path)
+            folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
+            return Job(folder, warn, watchers).train(config, verdict)
+
+    for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
+        warn(diagnostic)
+    launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change it
+    claim(launch.folder)
+    return launch.run(job)
+
+
+def resume_run(
+    folder: RunFolder, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+) -> Result:
+    folder.outcome()
+    with locked(folder.path):
+        if result := finished_result(folder, overrides):
+            if overrides:
+                fix = "only a larger `collector.total_frames` goes on; `shapewright eval` scores it"
+                warn(UNUSED("the run has finished, so nothing is done", help=fix))
+            return result
+        config, verdict = recheck(folder, overrides, folder.plan())
+        if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
+            message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
+            warn(PLAN_DIFFERS(message).as_warning())
+        return Job(folder, warn, watchers).train(config, verdict)
+
+
+def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | None:
+    """The run's result, if there is nothing left to do."""
+    earlier = folder.plan()
+    if earlier is None or folder.outcome().status != "finished":
+        return None
+    if overrides:
+        _, verdict = recheck(folder, overrides, earlier)
+        if verdict.plan and verdict.plan.iterations != earlier.iterations:
+            return None
+    try:
+        lines = (folder.path / METRICS).read_text(encoding="utf-8").splitlines()
+        metrics = tuple(map(json.loads, lines))
+    except (OSError, ValueError):
+        return None  # the checkpoint has them too
+    return Result(folder.path, earlier, metrics, None) if len(lines) == earlier.iterations else None
+
+
+def recheck(
+    folder: RunFolder, overrides: Sequence[str], earlier: Plan | None
+) -> tuple[Config, Verdict]:
+    """The saved config under further overrides, or a Fault if that is another experiment."""
+    config = folder.config(overrides)
+    verdict = check_for_run(config, earlier.dataset.steps if earlier and earlier.dataset else None)
+    assert verdict.plan is not None
+    if earlier is None:
+        return config, verdict
+    old, new = (plan.buffers[0].recipe["capacity"] for plan in (earlier, verdict.plan))
+    is_derived = config.value(_CAPACITY) in (MISSING, None) and not earlier.dataset
+    if old < new and is_derived and verdict.plan.iterations > earlier.iterations:
+        # The default follows the length of the run, but the saved buffer keeps its size.
+        return recheck(folder, [*overrides, f"{_CAPACITY}={old}"], earlier)
+    refuse_differences(earlier, verdict.plan)
+    return config, verdict

@@ -1,0 +1,239 @@
+"""A sweep, on any of Hydra's launchers. Launching it again finishes what is unfinished."""
+
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from shapewright import machine
+from shapewright.component import Frozen
+from shapewright.config import Loader
+from shapewright.config.launch import Assignment, Launch
+from shapewright.config.overrides import parse
+from shapewright.config.sweeps import is_grid, points
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.jobs.checking import Subject, check_all
+from shapewright.jobs.folder import (
+    SWEEP,
+    Outcome,
+    RunFolder,
+    claim,
+    is_locked,
+    locked,
+    read_record,
+    relocated,
+    write_text,
+)
+from shapewright.jobs.job import Warn, check_for_run, for_running, note_end
+from shapewright.jobs.running import finished_result, recheck
+from shapewright.jobs.signals import STOP_FILE, Stopped
+from shapewright.tracking.jsonl import OUTCOME
+
+LOG, STOP = "output.log", ".stop"
+Finish = Callable[[RunFolder, Sequence[str]], object]
+"""Trains a folder that has begun, under further overrides. Launchers pickle it."""
+
+
+class Command(Frozen):
+    """What `sweep.json` holds."""
+
+    format_version: Literal[1] = 1
+    file: str | None
+    config_dir: str | None
+    config_name: str
+    overrides: tuple[str, ...]
+    later: tuple[str, ...] = ()
+    """What `resume` has added for every job."""
+    cwd: str
+    place: str | None = None
+    """Where the sweep's folder was then."""
+
+    def at(self, folder: Path) -> Self:
+        """For a sweep in that folder, which may have been moved along with its files."""
+        paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
+        moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
+        return self.model_copy(update=moved | {"place": str(folder)})
+
+    def loader(self) -> Loader:
+        file, folder = (Path(name) if name else None for name in (self.file, self.config_dir))
+        return Loader(file, folder, self.config_name)
+
+
+class Sweep:
+    def __init__(self, folder: Path, command: Command) -> None:
+        self.folder, self._command = folder.absolute(), command.at(folder.absolute())
+        self.count: int | None = None
+        """How many jobs it has, if that is known in advance."""
+        self.stopped_by: int | None = None
+
+    @classmethod
+    def new(cls, command: Command, warn: Warn) -> "Sweep":
+        """Hydra only warns of an exception before a sweep, so the gate is here."""
+        loader, overrides = command.loader(), list(command.overrides)
+        launch = Launch(loader, overrides, multirun=True)
+        if _is_listed(launch, loader, overrides):
+            diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+            if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+                raise Fault(*diagnostics)
+            for diagnostic in diagnostics:
+                warn(diagnostic)
+        if (folder := launch.folder) is None:
+            raise Fault(FOLDER_UNUSABLE("`hydra.sweep.dir` must not depend on a job"))
+        claim(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        return cls(folder, command)
+
+    @classmethod
+    def earlier(cls, folder: Path, overrides: Sequence[str]) -> "Sweep":
+        old = read_record(folder / SWEEP, Command)
+        hydras = [text for text in overrides if parse(text).is_hydra_override()]
+        later = (*old.later, *(text for text in overrides if text not in hydras))
+        sweep = cls(
+            folder, old.model_copy(update={"overrides": (*old.overrides, *hydras), "later": later})
+        )
+        for job in sweep.jobs():
+            if overrides and job.has_begun:
+                recheck(job, later, job.plan())  # so that a refused override is not kept
+        return sweep
+
+    def jobs(self) -> list[RunFolder]:
+        folders = [path.parent for path in self.folder.rglob(OUTCOME)]
+        return [RunFolder(path) for path in sorted(folders, key=lambda p: (len(str(p)), p))]
+
+    def run(self, finish: Finish) -> None:
+        command, is_new = self._command, not (self.folder / SWEEP).exists()
+        with ExitStack() as cleanup:
+            cleanup.enter_context(locked(self.folder))
+            cleanup.enter_context(chdir(command.cwd if Path(command.cwd).is_dir() else Path.cwd()))
+            loader, overrides = command.loader(), list(command.overrides)
+            launch = Launch(loader, overrides, multirun=True)
+            if _is_listed(launch, loader, overrides):
+                self.count = len(points(loader, loader.listed_sweeps(overrides)))
+            write_text(self.folder / SWEEP, command.model_dump_json(indent=1))
+            cleanup.enter_context(self._stoppable())
+
+            kind = str(launch.setting("launcher._target_")).rpartition(".")[2]
+            at_once = self.count or launch.setting("sweeper.n_jobs") or 1
+            task = _Task(self.folder, command, finish, kind, _share(launch, kind, at_once))
+            if is_new or self.count:
+                try:
+                    launch.sweep(task, self.folder)
+                except Exception:
+                    # submitit gives up at the first job that has died, while others still run.
+                    while not self.stopped_by and any(is_locked(job.path) for job in self.jobs()):
+                        time.sleep(1)
+                    raise
+            else:  # an adaptive sweeper would choose other points
+                for job in self.jobs():
+                    if job.has_begun:
+                        task(Assignment(job.path, list(job.outcome().overrides), []))
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[None]:
+        """Jobs may be on other machines, so a file tells them to save and stop."""
+
+        def stop(number: int, frame: object) -> None:
+            if self.stopped_by and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self.stopped_by = number
+            (self.folder / STOP).touch()
+
+        (self.folder / STOP).unlink(missing_ok=True)
+        with ExitStack() as cleanup:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                is_main = threading.current_thread() is threading.main_thread()
+                if is_main and signal.getsignal(number) != signal.SIG_IGN:
+                    cleanup.callback(signal.signal, number, signal.signal(number, stop))
+            yield
+        (self.folder / STOP).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One job. It raises nothing, since that would end the others, and returns its score."""
+
+    sweep: Path
+    command: Command
+    finish: Finish
+    launcher: str
+    cores: int | None
+
+    def __call__(self, assignment: Assignment) -> float | None:
+        folder, later = RunFolder(assignment.folder), self.command.later
+        if (self.sweep / STOP).exists():
+            return None
+        share = {machine.CORES: str(self.cores)} if self.cores else {}
+        try:
+            with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
+                self._begin(folder, assignment)
+                if not finished_result(folder, later):
+                    is_joblib = self.launcher == "JoblibLauncher"
+                    (_finish_apart if is_joblib else self.finish)(folder, later)
+        except Stopped:
+            return None
+        except Exception as error:
+            text = f"{error}\n" if isinstance(error, Fault) else traceback.format_exc()
+            print(f"{folder.path}:\n{text}", file=sys.stderr)
+            return None
+        return folder.outcome().score
+
+    def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
+        """Checks again, since an adaptive sweeper's point has not been seen before."""
+        outcome = Outcome(overrides=tuple(assignment.overrides), sweep=str(self.sweep))
+        with locked(folder.path):
+            if folder.has_begun:
+                if (earlier := folder.outcome()).overrides != outcome.overrides:
+                    fix = "give each job its own `hydra.sweep.subdir`"
+                    raise Fault(FOLDER_UNUSABLE("this is another job's folder", help=fix))
+                if earlier.sweep != outcome.sweep:
+                    folder.note(earlier, sweep=outcome.sweep)
+                return
+            try:
+                overrides = [*assignment.hydras, *assignment.overrides, *self.command.later]
+                config = self.command.loader().compose(overrides)
+                plan = check_for_run(config).plan
+            except Fault as fault:
+                note_end(folder, outcome, fault)
+                raise
+            assert plan is not None
+            folder.begin(config, plan, outcome, self.command.cwd)
+
+
+def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
+    """joblib kills all its jobs when the process of one dies, so each gets a process of its own."""
+    command = [sys.executable, "-m", "shapewright", "resume", str(folder.path), *overrides]
+    with ExitStack() as cleanup:
+        log = cleanup.enter_context((folder.path / LOG).open("a"))
+        options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        job = subprocess.Popen(command, env=machine.for_child(), **options)  # type: ignore[call-overload]
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):  # the job gets them too
+                cleanup.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        status = job.wait()
+    outcome = folder.outcome()
+    if outcome.status == "running" and not is_locked(folder.path):
+        is_asked = -status in (signal.SIGINT, signal.SIGTERM) or status == 128 + signal.SIGINT
+        death = ChildProcessError(f"its process was ended {machine.ending(status)}; see `{LOG}`")
+        note_end(folder, outcome, KeyboardInterrupt() if is_asked else death)
+
+
+def _is_listed(launch: Launch, loader: Loader, overrides: Sequence[str]) -> bool:
+    is_basic = str(launch.setting("sweeper._target_")).endswith(".BasicSweeper")
+    return is_basic and is_grid(loader.listed_sweeps(overrides))
+
+
+def _share(launch: Launch, kind: str, jobs: int) -> int | None:
+    """The cores of each job, where several run on this machine at once."""
+    cores = machine.cores()
+    if kind == "JoblibLauncher":
+        wanted = launch.setting("launcher.n_jobs") or 1
+        return max(1, cores // min(jobs, wanted if wanted > 0 else max(1, cores + 1 + wanted)))
+    return max(1, cores // jobs) if kind == "LocalLauncher" else None

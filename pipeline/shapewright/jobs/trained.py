@@ -1,0 +1,143 @@
+"""What is done with a run's policy: scoring, filming, recording, and acting in a user's env."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from shapewright.building import build
+from shapewright.checker import Verdict
+from shapewright.component import DatasetFormat
+from shapewright.config import Config
+from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.data_codes import UNREADABLE_DATA
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE, LOGGING_FAILED
+from shapewright.jobs.checking import check_config
+from shapewright.jobs.compatibility import refuse_other_networks
+from shapewright.jobs.folder import RunFolder, locked
+from shapewright.jobs.job import Warn, runtime_imported, wandb_for
+from shapewright.plan import Plan
+from shapewright.registry import components
+from shapewright.tracking import Sink, Tracker
+from shapewright.tracking.files import replacing
+from shapewright.tracking.jsonl import OUTCOME
+
+if TYPE_CHECKING:
+    from shapewright.runtime.learning.learners import Team
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A checked config and, if it has been trained, what its checkpoint holds of the policy."""
+
+    config: Config
+    verdict: Verdict
+    plan: Plan
+    folder: RunFolder | None = None
+    state: dict[str, object] | None = None
+
+    @classmethod
+    def untrained(cls, config: Config, earlier: Plan | None = None) -> "PolicySource":
+        verdict = check_config(config, trained=earlier)
+        if verdict.plan is None:
+            raise Fault(*verdict.diagnostics)
+        return cls(config, verdict, verdict.plan)
+
+    @classmethod
+    def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
+        """The config is checked anew, so no recipe is ever taken from a file."""
+        path = path.absolute()
+        above = [each for each in path.parents if (each / OUTCOME).exists()]
+        if path.is_file() and not above:
+            message = f"`{path}` does not lie in its run's folder, whose config it needs"
+            raise Fault(FOLDER_UNUSABLE(message))
+        folder = RunFolder(above[0] if path.is_file() else path)
+        found = cls.untrained(folder.config(overrides), earlier := folder.plan())
+        if earlier:
+            refuse_other_networks(earlier, found.plan)
+        with runtime_imported():
+            from shapewright.runtime import checkpoints
+        if path.is_file():
+            state = checkpoints.read(path)
+        elif newest := checkpoints.newest(folder.checkpoints, warn):
+            state = newest[1]
+        else:
+            raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
+        return cls(found.config, found.verdict, found.plan, folder, state["team"])
+
+    def team(self, envs: int | None = None, *, drawn: bool = False) -> "Team":
+        with runtime_imported():
+            from shapewright.runtime import randomness
+            from shapewright.runtime.learning.learners import Team
+            from shapewright.runtime.trace import Trace
+        plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
+        with randomness.apart():
+            team = Team(plan, Trace(plan, Sink()))
+        if self.state:
+            team.load_state_dict(self.state)
+        return team
+
+    def film(self, path: Path, *, explore: bool) -> int:
+        """One episode as a GIF. Returns its steps."""
+        team = self.team(1, drawn=True)
+        from shapewright.runtime.rollout.recording import filmed
+
+        first, *rest = filmed(team, team.policy if explore else team.greedy)
+        with _writing(path) as file:
+            first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
+        return len(rest) + 1
+
+    def send_to_wandb(self, video: Path, warn: Warn) -> None:
+        assert self.folder is not None
+        if wandb := wandb_for(self.folder, self.folder.outcome(), self.verdict, warn):
+            try:
+                with locked(self.folder.path):
+                    tracker = Tracker([wandb], warn)
+                    tracker.open(self.plan)
+                    tracker.video(video)
+                    tracker.close(failed=False)
+            except Fault as fault:
+                notes = [each.message for each in fault.diagnostics]
+                warn(LOGGING_FAILED("the video was not sent to W&B", notes=notes))
+
+    def record(self, path: Path, episodes: int, seed: int, *, policy: str) -> int:
+        """`policy` is `sampled`, `greedy` or `random`. Returns how many steps were written."""
+        formats = [each() for each in components(DatasetFormat).values()]
+        writers = {
+            suffix: own for each in formats if (own := each.writer()) for suffix in each.suffixes
+        }
+        if path.suffix not in writers:
+            message = f"a dataset cannot be written as `{path.name}`"
+            raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
+        if path.exists():
+            raise Fault(FOLDER_UNUSABLE(f"`{path}` is there already", help="name another `--out`"))
+        team = self.team(min(episodes, self.plan.envs))
+        from shapewright.runtime import randomness
+        from shapewright.runtime.policies.policy import RandomPolicy
+        from shapewright.runtime.rollout.recording import Recording
+
+        acts: dict[str, Any] = {
+            "sampled": team.policy,
+            "greedy": team.greedy,
+            "random": RandomPolicy(team.plan),
+        }
+        # Episodes' ids must differ between recordings that may be read as one dataset.
+        made_by = self.folder.outcome().wandb_id if self.folder else self.plan.config
+        name = hashlib.sha256(f"{made_by} {team.progress.frames} {policy} {seed}".encode())
+        with team.playing(randomness.derived(seed, episodes)) as env, _writing(path) as file:
+            recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
+            blocks = recording.blocks(episodes, name.hexdigest()[:6])
+            build(writers[path.suffix], file=file, blocks=blocks)
+        return recording.steps
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            yield file
+    except OSError as error:
+        raise Fault(FOLDER_UNUSABLE(f"`{path}` cannot be written: {error.strerror}")) from None

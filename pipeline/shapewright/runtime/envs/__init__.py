@@ -1,0 +1,1 @@
+"""The vector env as a TorchRL env, its transforms, and TorchRL's specs."""

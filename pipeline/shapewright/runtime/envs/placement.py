@@ -1,0 +1,63 @@
+"""Chooses where a Plan's envs are stepped: in this process, in workers, or on the GPU."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import torch
+
+from shapewright import machine
+from shapewright.building import build
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.plan import EnvPlan, Plan
+from shapewright.runtime.envs.on_device import DeviceVectorEnv
+from shapewright.runtime.trace import Trace
+from shapewright.simulation import Simulator
+from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
+from shapewright.simulation.worker import WorkerConfig
+from shapewright.simulation.workers import WorkerVectorEnv
+
+_SHORT_RUN = 1000
+"""In fewer steps of each env, workers rarely win back the second that they take to start."""
+
+
+def local_vector_env(
+    plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None, seed: int | None = None
+) -> LocalVectorEnv:
+    env, specs = _env_of(plan), plan.specs("env")
+    mismatch = partial(trace.record, "env")
+    return LocalVectorEnv(make or _maker(env), specs, env.patterns, mismatch, seed=seed)
+
+
+def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
+    env, specs, mismatch = _env_of(plan), plan.specs("env"), partial(trace.record, "env")
+    if env.follows_device and device.type != "cpu":
+        make = _maker(env, device=str(device))
+        return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
+    if count := _workers(plan, env):
+        config = WorkerConfig(_maker(env), specs, env.patterns, seed, range(plan.envs))
+        # An env that only this process knows, as one from a notebook, is made here after all.
+        with suppress(*[Fault] * (env.workers == "auto")):
+            return WorkerVectorEnv(config, count, env.timeout, mismatch)
+    return local_vector_env(plan, trace, seed=seed if env.is_plain else None)
+
+
+def _workers(plan: Plan, env: EnvPlan) -> int:
+    if not env.is_plain or os.name != "posix":
+        return 0
+    if env.workers != "auto":
+        return min(env.workers, plan.envs)
+    count = min(machine.cores(), plan.envs)
+    return count if count > 1 and plan.total_frames >= _SHORT_RUN * plan.envs else 0
+
+
+def _env_of(plan: Plan) -> EnvPlan:
+    if plan.env is None:
+        raise Fault(CANNOT_BUILD("this needs an env, but `env.library` is `none`", "env.library"))
+    return plan.env
+
+
+def _maker(env: EnvPlan, **changes: str) -> Callable[[], Simulator]:
+    return partial(build, env.simulator, source=env.source.model_copy(update=changes))

@@ -1,0 +1,190 @@
+"""Puts the Plan's transforms on an env, and on samples."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Composite
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+
+from shapewright.building import build, direct
+from shapewright.diagnostics import Fault
+from shapewright.plan import Plan, Step
+from shapewright.runtime.envs.specs import composite
+from shapewright.runtime.tensors import discard, leaves
+from shapewright.runtime.trace import Trace
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, following, is_carried, nested
+
+
+class Stateless(Transform):
+    """A transform that does the same to a reset, a step and a sample: `forward`."""
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        result: TensorDictBase = self.forward(next_tensordict)
+        return result
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._call(tensordict_reset)
+
+
+class MapKeys(Stateless):
+    """Replaces each key's tensor by a function of it. A sample of one group lacks the others."""
+
+    def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
+        super().__init__()
+        self.functions = {nested(key): direct(function) for key, function in functions.items()}
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for key, function in self.functions.items():
+            if (tensor := tensordict.get(key, None)) is not None:
+                tensordict.set(key, function(tensor))
+        return tensordict
+
+
+class StageObserver(Transform):
+    """Follows each stage. It gives TorchRL that stage's specs, and the trace its tensors."""
+
+    def __init__(self, stage: str, before: Specs, after: Specs, trace: Trace) -> None:
+        super().__init__()
+        self._stage = stage
+        self._seen = {key: spec for key, spec in after.items() if is_carried(key)}
+        self._gone = [key for key in before if key not in after]
+        self._trace = trace
+        self._has_stepped = False
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        for key in self._gone:
+            discard(observation_spec, key)
+        _overlay(observation_spec, composite(self._seen))
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self._trace.observe(self._stage, tensordict_reset, self._seen)
+        return tensordict_reset
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        if not self._has_stepped:
+            self._has_stepped = True
+            after = {following(key): tensor for key, tensor in leaves(next_tensordict).items()}
+            self._trace.observe(self._stage, leaves(tensordict) | after)
+        return next_tensordict
+
+
+class RecurrentState(Transform):
+    """Carries what a recurrent policy writes to its next step, and clears it at a reset."""
+
+    def __init__(self, specs: Specs) -> None:
+        super().__init__()
+        self._specs = specs
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        _overlay(observation_spec, composite(self._specs))
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        for key, spec in self._specs.items():
+            device = tensordict_reset.get("done").device
+            tensordict_reset.set(nested(key), torch.zeros(spec.shape, device=device))
+        return tensordict_reset
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        for group, _ in map(nested, self._specs):
+            own = tensordict.get(group)
+            next_tensordict.set((group, HIDDEN), own.get(NEXT_HIDDEN, own.get(HIDDEN)))
+        return next_tensordict
+
+
+def _overlay(spec: Composite, planned: Composite) -> None:
+    """Unlike `Composite.update`, lets a leaf take the place of a node, or a node that of a leaf."""
+    for name, new in planned.items():
+        old = spec.get(name, None)
+        if isinstance(old, Composite) and isinstance(new, Composite):
+            _overlay(old, new)
+        else:
+            spec[name] = new if spec.device is None else new.to(spec.device)
+
+
+class _PlannedEnv(TransformedEnv):
+    def _step_proc_data(self, next_tensordict_out: TensorDictBase) -> TensorDictBase:
+        """TorchRL would reshape rewards and add flags here. The trace has both as planned."""
+        return next_tensordict_out
+
+
+def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
+    before = plan.specs("env")
+    chain: list[Transform] = [StageObserver("env", before, before, trace)]
+    for step in plan.transforms:
+        after = plan.specs(step.stage)
+        chain += [_built(step), StageObserver(step.stage, before, after, trace)]
+        before = after
+    states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
+    chain += [RecurrentState(states)] if states else []
+    return _PlannedEnv(env, Compose(chain).to(env.device or "cpu"))
+
+
+def steps_of(env: TransformedEnv, plan: Plan) -> dict[str, Transform]:
+    """The Plan's own transforms on an env, by stage."""
+    chain: Any = env.transform
+    return {step.stage: chain[1 + 2 * place] for place, step in enumerate(plan.transforms)}
+
+
+def statistics_of(env: TransformedEnv, plan: Plan) -> dict[str, Any]:
+    """What the transforms have gathered."""
+    return {stage: dict(each.state_dict()) for stage, each in steps_of(env, plan).items()}
+
+
+def load_statistics(env: TransformedEnv, plan: Plan, statistics: Mapping[str, Any]) -> None:
+    for stage, transform in steps_of(env, plan).items():
+        if statistics.get(stage):
+            transform.load_state_dict(statistics[stage])
+
+
+def normalisers(env: TransformedEnv) -> list[Any]:
+    """The transforms that gather statistics. As in TorchRL, they have a `freeze` method."""
+    return [each for each in env.transform.modules() if callable(getattr(each, "freeze", None))]
+
+
+def freeze(env: TransformedEnv) -> None:
+    for each in normalisers(env):
+        each.freeze()
+
+
+class Preprocessor:
+    """Makes data ready for the networks: on their device, and through stateless `steps`."""
+
+    def __init__(self, steps: Iterable[Step], device: torch.device) -> None:
+        self._device = device
+        self._chain = {step.stage: _built(step).to(device) for step in steps}
+        for transform in self._chain.values():
+            transform.set_missing_tolerance(True)  # a sample of one group lacks the others' keys
+
+    def __call__(
+        self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
+    ) -> TensorDictBase:
+        """`data` is left as it is. `report` is given each stage's name and result."""
+        data = data.copy() if self._device.type == "cpu" else data.to(self._device).copy()
+        for stage, transform in self._chain.items():
+            after = data.pop(NEXT, None)
+            data = transform(data)
+            if after is not None:
+                data.set(NEXT, transform(after))
+            if report:
+                report(stage, data)
+        return data
+
+
+def _built(step: Step) -> Transform:
+    try:
+        transform: Transform = build(step.recipe)
+    except Fault as fault:
+        raise Fault(*(each.within(step.stage) for each in fault.diagnostics)) from fault
+    return transform

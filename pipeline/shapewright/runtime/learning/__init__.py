@@ -1,0 +1,1 @@
+"""What improves a policy: the learner, its minibatches, the optimiser step and offline data."""

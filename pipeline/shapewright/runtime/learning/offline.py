@@ -1,0 +1,173 @@
+"""Takes a dataset through the Plan's transforms into its buffers, and scores held-out rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.envs import TransformedEnv
+
+from shapewright.dataset.frames import Dataset
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import WRITE_REFUSED
+from shapewright.plan import Plan
+from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.transforms import Preprocessor, freeze, normalisers, statistics_of
+from shapewright.runtime.learning.learner import BatchSampler
+from shapewright.runtime.learning.learners import Team
+from shapewright.runtime.policies.distributions import action_head
+from shapewright.runtime.tensors import Tree, leaves, nest
+from shapewright.shapes import TIME, Axis, Specs
+from shapewright.shapes.batches import along, for_envs, with_next
+from shapewright.shapes.keys import NEXT, following, is_carried, under
+from shapewright.simulation.values import Array
+from shapewright.simulation.vector_env import Arrays, VectorEnv
+
+_SCORED_ROWS, _SCORED_BYTES = 4096, 64 * 2**20
+
+
+def fill(data: Dataset, buffers: Sequence[ShapeSafeBuffer], team: Team) -> dict[str, float]:
+    """Returns the totals of what the buffers then hold."""
+    plan, trace = team.plan, team.trace
+    assert plan.dataset is not None
+    if len(data) > plan.buffers[0].recipe["capacity"]:
+        raise Fault(WRITE_REFUSED(f"the Plan has no room for {len(data):,} steps", "dataset.path"))
+    trace.observe("dataset", _tensors(data.first))
+    is_pure = all(step.is_pure for step in plan.transforms)
+    for number, steps in enumerate(_at_once(data, team) if is_pure else _played(data, team)):
+        if not number:
+            team.greedy(_as_envs(steps, plan))
+        for each, buffer in zip(plan.buffers, buffers, strict=True):
+            specs = along(with_next(each.specs), Axis(TIME, len(steps[following("done")])))
+            buffer.extend(nest({key: steps[key][None] for key in specs}, Tree(specs)))
+
+    withheld = _withheld(data.starts, plan.dataset.held_out, plan.seed)
+    rewards = 0.0
+    for each, buffer in zip(plan.buffers, buffers, strict=True):
+        buffer.divide(torch.from_numpy(data.starts), torch.from_numpy(withheld))
+        trace.observe("buffer", held := buffer.allocated(), each.specs)
+        rewards += sum(held[following(f"{g}.reward")].double().sum().item() for g in each.groups)
+    return {
+        "dataset/steps": buffers[0].shape[1],
+        "dataset/episodes": int(data.starts.sum()),
+        "dataset/reward_sum": rewards,
+        "dataset/held_out_steps": int(withheld.sum()),
+    }
+
+
+@torch.no_grad()
+def held_out_figures(team: Team, group: str, feed: BatchSampler) -> dict[str, float]:
+    """The learner's losses, and how near its best action comes to the one that was taken."""
+    specs = team.plan.specs("sample")
+    row = sum(spec.bytes // spec.shape[0] for spec in specs.values())
+    sample = feed.withheld(max(1, min(_SCORED_ROWS, _SCORED_BYTES // row)))
+    if sample is None:
+        return {}
+    own, learner = sample.get(group), team.learners[group]
+    if not (acting := own.get("acting", own.get("mask"))).any():
+        return {}
+    head = action_head(specs[f"{group}.action"].over()).to(team.device)
+    best = head.draw_of(learner.act(sample, explore=False)["action"])[acting]
+    taken = head.draw_of(own.get("action"))[acting]
+    figures = dict(learner.assess(sample))
+    if head.spec.kind == "continuous":
+        figures["action_error"] = (best - taken).square().mean().sqrt()
+    else:
+        figures["accuracy"] = (best == taken).double().mean()
+    return {f"held_out/{group}/{name}": figure.item() for name, figure in figures.items()}
+
+
+def _withheld(starts: Array, share: float, seed: int) -> Array:
+    """Whole episodes, until they come nearest to the share. If none come near, the data's end."""
+    episode, wanted = starts.cumsum() - 1, share * len(starts)
+    lengths = np.bincount(episode)
+    order = np.random.default_rng(seed).permutation(len(lengths))
+    order = order[lengths[order] <= 1.5 * wanted][: len(lengths) - 1]
+    misses = np.abs(lengths[order].cumsum() - wanted)
+    if len(order) and misses.min() <= wanted / 2:
+        return np.isin(episode, order[: 1 + misses.argmin()])
+    return np.arange(len(starts)) >= len(starts) - int(wanted)
+
+
+def _at_once(data: Dataset, team: Team) -> Iterator[dict[str, Tensor]]:
+    """Transforms that look at one step alone take thousands in one call."""
+    plan, read = team.plan, Preprocessor(team.plan.transforms, torch.device("cpu"))
+    step = with_next(plan.specs("env"))
+
+    def report(stage: str, steps: TensorDictBase) -> None:
+        team.trace.observe(stage, steps[_first(plan, len(steps))])
+
+    for frames in data.chunks():
+        steps = nest(_tensors(data.read(frames)), Tree(for_envs(step, len(frames))))
+        report("env", steps)
+        yield leaves(read(steps, report))
+
+
+def _played(data: Dataset, team: Team) -> Iterator[dict[str, Tensor]]:
+    """The others see episodes unfold, one in each env. Statistics are gathered in a first pass."""
+    playback = _Playback(data, team.plan.specs("env"))
+    runs = data.runs()
+    with closing(batched_env(team.plan, team.trace, None, playback)) as env:
+        if normalisers(env):
+            for _ in playback.through(env, runs):
+                pass
+            freeze(env)
+        team.statistics = statistics_of(env, team.plan)
+        yield from playback.through(env, runs)
+
+
+class _Playback(VectorEnv):
+    def __init__(self, data: Dataset, specs: Specs) -> None:
+        self._data, self._specs = data, specs
+        self._step: Arrays = {}
+
+    @torch.no_grad()
+    def through(self, env: TransformedEnv, runs: Array) -> Iterator[dict[str, Tensor]]:
+        """Gives the transformed frames in their order. An env that is done early starts over."""
+        envs, lengths = env.batch_size[0], np.diff(runs, append=len(self._data))
+        for first in range(0, len(runs), envs):
+            wanted = np.arange(first, first + envs)
+            starts, sizes = runs[wanted % len(runs)], lengths[wanted % len(runs)]
+            self._step = self._data.read(starts)
+            now, parts, frames = env.reset(), [], []
+            for t in range(sizes[wanted < len(runs)].max()):
+                self._step = self._data.read(starts + t % sizes)
+                for key in env.action_keys:
+                    now.set(key, torch.from_numpy(self._step[".".join(key)]))
+                step = env.step(now)
+                is_real = (t < sizes) & (wanted < len(runs))
+                parts.append(
+                    {key: tensor[torch.from_numpy(is_real)] for key, tensor in leaves(step).items()}
+                )
+                frames.append(starts[is_real] + t)
+                now = env.step_mdp(step)
+            order = np.concatenate(frames).argsort()
+            yield {key: torch.cat([part[key] for part in parts])[order] for key in parts[0]}
+
+    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        seen = {key: self._step[key] for key in self._specs if is_carried(key)}
+        return {key: np.zeros_like(array) for key, array in self.step({}).items()} | seen
+
+    def step(self, actions: Mapping[str, Array]) -> Arrays:
+        return {k.removeprefix(f"{NEXT}."): v for k, v in self._step.items() if under(k, NEXT)}
+
+
+def _first(plan: Plan, count: int) -> Tensor:
+    """As many frames as the Plan has envs, for the stages that describe one step of each."""
+    return torch.arange(plan.envs) % count
+
+
+def _as_envs(steps: Mapping[str, Tensor], plan: Plan) -> TensorDictBase:
+    frames = _first(plan, len(steps[following("done")]))
+    specs = {key: spec for key, spec in plan.specs("buffer").items() if is_carried(key)}
+    seen = {
+        key: spec.over(*(a for a in spec.batch if a.name != TIME)) for key, spec in specs.items()
+    }
+    return nest({key: steps[key][frames] for key in seen}, Tree(for_envs(seen, len(frames))))
+
+
+def _tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}

@@ -1,0 +1,1 @@
+"""What chooses actions: policies, their networks and their action distributions."""

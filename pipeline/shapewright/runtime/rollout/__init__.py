@@ -1,0 +1,1 @@
+"""Policies acting in envs: collection, episode statistics, evaluation and recording."""

@@ -1,0 +1,85 @@
+"""A trained policy in an env that the user steps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+
+from shapewright.building import build
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime.envs.placement import local_vector_env
+from shapewright.runtime.learning.learners import Team
+from shapewright.shapes import Specs
+from shapewright.simulation import Simulator, TimeStep
+from shapewright.simulation.simulator import ExternalEnvSimulator
+
+
+class TrainedPolicy:
+    """Acts in a plain PettingZoo or Gymnasium env, through the transforms of its training."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+
+    def start(self, env: Any, *, greedy: bool = True) -> "Episode":
+        """Call it after each reset: stacked frames and a recurrent state belong to one episode."""
+        planned = self._team.plan.env
+        if planned is None or not planned.lends:
+            message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
+            raise Fault(CANNOT_BUILD(message, "env.library"))
+        return Episode(self._team, build(planned.simulator, source=planned.source, env=env), greedy)
+
+
+class Episode:
+    def __init__(self, team: Team, simulator: ExternalEnvSimulator, greedy: bool) -> None:
+        self._simulator, self._mirror = simulator, _MirroredEnv(simulator)
+        self._vector_env = local_vector_env(team.plan, team.trace, lambda: self._mirror)
+        self._env = team.env(None, self._vector_env)
+        self._act = team.greedy if greedy else team.policy
+        self._groups = list(team.learners)
+        self._last: TensorDictBase | None = None
+
+    @torch.no_grad()
+    def __call__(self, observations: Any = None, infos: Any = None) -> Any:
+        """Takes what the env has just returned, and gives what its `step` takes.
+
+        A turn-based env is asked for its observations, so it needs no arguments.
+        """
+        self._mirror.shown = self._simulator.shown(observations, infos)
+        env = self._env
+        self._last = self._act(
+            env.reset() if self._last is None else env.step_mdp(env.step(self._last))
+        )
+        actions = {group: self._last.get((group, "action")).numpy() for group in self._groups}
+        return self._simulator.sent(self._vector_env.moves(actions))
+
+
+class _MirroredEnv(Simulator):
+    """Passes on what the user's env has shown, and never steps it."""
+
+    shown: TimeStep
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+
+    @property
+    def agents(self) -> Sequence[str]:
+        return self._simulator.agents
+
+    def spaces(self, agent: str) -> Specs:
+        return self._simulator.spaces(agent)
+
+    def state(self) -> Any:
+        return self._simulator.state()
+
+    def reset(self, seed: int | None) -> TimeStep:
+        return self.shown
+
+    def step(self, actions: Mapping[str, Any]) -> TimeStep:
+        gone = {agent: agent not in self.shown.playing for agent in self.agents}
+        nothing = dict.fromkeys(self.agents, 0)
+        return self.shown._replace(rewards=nothing, terminated=gone, truncated=nothing)
+
+    def close(self) -> None:
+        """The env is the user's."""

@@ -1,0 +1,219 @@
+"""Copies what simulators return into the arrays of one step, checking every value on the way."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.declaring import as_yaml
+from shapewright.shapes.dtypes import declarable
+from shapewright.shapes.keys import group_of, is_observation, nested
+from shapewright.simulation.agent_index import AgentSlot
+from shapewright.simulation.agent_status import AgentSignals, AgentStatus
+from shapewright.simulation.simulator import Simulator, TimeStep
+from shapewright.simulation.values import Array, Column, WrongValueError, as_array, pick
+
+Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
+Where = int | slice
+"""The env of a plain simulator, or the envs of a batched one."""
+
+_MASK = "action_mask"
+_NUMBER = float | int | np.number | np.bool_
+
+
+class StepWriter:
+    """`begin`, then `take` from each simulator, then `finish`. An absent agent's row is blank."""
+
+    def __init__(
+        self, specs: Specs, slots: Mapping[str, AgentSlot], mismatch: Mismatch, first: int
+    ) -> None:
+        self._first_env = first
+        roster = agent_axes(specs)
+        self._slots = slots
+        self._mismatch = mismatch
+        self._envs = next(iter(specs.values())).batch[0].size
+        self._columns: dict[str | None, list[Column]] = {}
+        """What each group sees, and under None the state."""
+        for key, spec in specs.items():
+            if is_observation(key) or key == f"{group_of(key)}.{_MASK}":
+                self._columns.setdefault(group_of(key), []).append(Column(key, spec))
+        self._arrays = {c.key: c.blank for own in self._columns.values() for c in own}
+        self._is_turn_based = any(f"{group}.acting" in specs for group in roster)
+        self._status = AgentStatus(self._envs, {group: axis.size for group, axis in roster.items()})
+        self._steps = np.zeros(self._envs, np.int64)
+
+    def acting(self, env: int) -> list[str]:
+        return [a for a, (g, place) in self._slots.items() if self._status.acting[g][env, place]]
+
+    def begin(self, resetting: Array | None = None) -> None:
+        """Makes new arrays, since a collector holds on to the last ones."""
+        self._resetting = resetting
+        self._arrays = {key: array.copy() for key, array in self._arrays.items()}
+        self._signals = {
+            group: AgentSignals.nothing(own.shape) for group, own in self._status.playing.items()
+        }
+        self._steps = self._steps + 1 if resetting is None else self._steps * ~resetting
+
+    def count_step(self) -> None:
+        """For one that was taken in elsewhere."""
+        self._steps += 1
+
+    def take(self, where: Where, time_step: TimeStep, simulator: Simulator) -> None:
+        if strangers := [agent for agent in time_step.playing if agent not in self._slots]:
+            message = (
+                f"`{strangers[0]}` plays {self._when(where)}, but is not among the env's agents"
+            )
+            raise Fault(ENV_DIFFERS(message, "env", help="add it to `possible_agents`"))
+        for agent, (group, place) in self._slots.items():
+            signals, index = self._signals[group], (where, place)
+            was_playing = isinstance(where, slice) or self._status.playing[group][index]
+            has_stepped = was_playing and self._resetting is None
+            listed = time_step.playing
+            if agent not in listed and not has_stepped:
+                continue
+            signals.listed[index] = (
+                listed.get(agent)
+                if isinstance(where, slice) and isinstance(listed, Mapping)
+                else agent in listed
+            )
+            signals.on_turn[index] = time_step.acting is None or agent in time_step.acting
+            if has_stepped:
+                for name in ("rewards", "terminated", "truncated"):
+                    given = getattr(time_step, name).get(agent)
+                    getattr(signals, name)[index] = self._single(where, agent, name, given)
+            if (seen := time_step.seen.get(agent)) is not None:
+                signals.has_seen[index] = True
+                if _MASK in seen and f"{group}.{_MASK}" not in self._arrays:
+                    raise _undeclared_mask(agent, group, seen[_MASK], isinstance(where, slice))
+                self._copy(where, agent, seen, self._columns[group], index)
+        if None in self._columns:
+            self._copy(where, None, simulator.state(), self._columns[None], (where,))
+
+    def finish(self) -> dict[str, Array]:
+        """Every key of a reset, or of a step's `next`."""
+        status, resetting = self._status, self._resetting
+        found = (
+            status.step(self._signals)
+            if resetting is None
+            else status.reset(self._signals, resetting)
+        )
+        if resetting is not None and (empty := resetting & status.over()).any():
+            raise Fault(ENV_DIFFERS(f"the env has no agents {self._when(empty.argmax())}", "env"))
+        for group, signals in self._signals.items():
+            self._refuse_hidden_turns(group)
+            is_new = True if resetting is None else resetting[:, None]
+            unseen = found[f"{group}.mask"] & ~signals.has_seen & is_new
+            self._refuse(unseen, self._columns[group][0], "none")
+            is_absent = ~(status.present[group] & signals.has_seen) & is_new
+            for column in self._columns[group] if is_absent.any() else ():
+                self._arrays[column.key][is_absent] = column.blank[is_absent]
+            if self._is_turn_based:
+                found[f"{group}.acting"] = status.acting[group].copy()
+            if (rewards := found.get(f"{group}.reward")) is not None:
+                self._refuse_rewards(group, rewards[..., 0])
+        for column in (column for own in self._columns.values() for column in own):
+            if outside := column.outside(self._arrays[column.key]):
+                self._refuse(outside[0], column, outside[1])
+            if column.key.endswith(".action_mask"):
+                self._refuse_dead_ends(column)
+        return self._arrays | found
+
+    def _copy(
+        self, where: Where, agent: str | None, given: Any, columns: Iterable[Column], index: Any
+    ) -> None:
+        lead = (where.stop - where.start,) if isinstance(where, slice) else ()
+        for column in columns:
+            if agent and column.key.endswith(f".{_MASK}") and _MASK not in given:
+                self._arrays[column.key][index] = False  # which is fine unless it is to act
+                continue
+            try:
+                value = column.checked(pick(given, nested(column.key)[1:]), lead)
+            except WrongValueError as error:
+                array, batch = error.array, column.spec.shape[: len(index)]
+                shape = None if array is None else (*batch, *array.shape[len(lead) :])
+                self._mismatch(column.key, shape, None if array is None else str(array.dtype))
+                raise self._fault(where, agent, column, error, lead) from None
+            self._arrays[column.key][index] = value
+
+    def _single(self, where: Where, agent: str, name: str, value: Any) -> Any:
+        """One number for each env. TorchRL's trailing axis of size 1 may come with it."""
+        lead = (where.stop - where.start,) if isinstance(where, slice) else ()
+        if not lead and isinstance(value, _NUMBER):
+            return value
+        try:
+            array = as_array(value)
+            if array.shape not in (lead, (*lead, 1)):
+                raise WrongValueError(f"{list(array.shape)} {array.dtype}")
+        except WrongValueError as error:
+            what = f"`{name.removesuffix('s')}` {self._when(where)}"
+            message = f"`{agent}` was given {error} for {what}, not one number for each env"
+            raise Fault(ENV_DIFFERS(message, "env")) from None
+        return array.reshape(lead)
+
+    def _refuse_rewards(self, group: str, rewards: Array) -> None:
+        if (wrong := ~np.isfinite(rewards)).any():
+            env, agent = self._first(wrong, group)
+            where = f"for `{agent}` {self._when(env)}"
+            raise Fault(
+                NOT_FINITE(f"`{group}.reward` holds the value {rewards[wrong][0]} {where}", "env")
+            )
+
+    def _refuse_hidden_turns(self, group: str) -> None:
+        """Taken for a death at every move, a turn-based game would be learnt wrongly."""
+        if (wrong := self._status.slipped_out[group] & self._status.playing[group]).any():
+            env, agent = self._first(wrong, group)
+            message = f"`{agent}` left without a done flag, and is back {self._when(env)}"
+            fix = "for turns, use the AEC env itself, with `pettingzoo` and `turn_based: true`"
+            raise Fault(ENV_DIFFERS(message, "env", help=fix))
+
+    def _refuse_dead_ends(self, column: Column) -> None:
+        """A policy must have something to choose. For those who will not act, anything goes."""
+        masks, group = self._arrays[column.key], str(group_of(column.key))
+        is_stuck = ~masks.reshape(*masks.shape[:2], -1).any(-1)
+        if (wrong := is_stuck & self._status.acting[group]).any():
+            env, agent = self._first(wrong, group)
+            message = f"`{agent}` has no legal action, or no `{_MASK}`, {self._when(env)}"
+            raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
+        masks[is_stuck] = True
+
+    def _refuse(self, wrong: Array, column: Column, found: str) -> None:
+        if wrong.any():
+            env, agent = self._first(wrong, group_of(column.key))
+            raise self._fault(env, agent, column, WrongValueError(found), ())
+
+    def _first(self, wrong: Array, group: str | None) -> tuple[int, str | None]:
+        env, *place = np.argwhere(wrong)[0][: 2 if group else 1]
+        return env, next((a for a, slot in self._slots.items() if slot == (group, *place)), None)
+
+    def _fault(
+        self, where: Where, agent: str | None, column: Column, error: WrongValueError, lead: Any
+    ) -> Fault:
+        key, spec = column.key, column.spec.over()
+        place = f"{f'for `{agent}` ' if agent else ''}{self._when(where)}"
+        if str(error).endswith(("nan", "inf")):
+            return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
+        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
+        declared += f" in each of {lead[0]} envs" if lead else ""
+        fix = "declare what the env returns, or mend the env; `shapewright probe` prints it"
+        if error.array is not None and error.array.shape == (*lead, *spec.shape):
+            fix = (
+                f"declare `dtype: {declarable(error.array.dtype.name)}`, and add a `cast` transform"
+            )
+        message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
+        return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
+
+    def _when(self, where: Any) -> str:
+        env = where.start if isinstance(where, slice) else where
+        step = self._steps[env]
+        return f"at step {step} of env {self._first_env + env}" if step else "at a reset"
+
+
+def _undeclared_mask(agent: str, group: str, mask: Any, is_batched: bool) -> Fault:
+    """One that lies in `info` is in no space. Ignoring it would send illegal actions."""
+    message = f"`{agent}` is given an `{_MASK}`, which is not declared"
+    fix = f"declare it: `{{kind: binary, shape: {list(np.shape(mask)[is_batched:])}}}`"
+    return Fault(ENV_DIFFERS(message, f"specs.{group}.{_MASK}", help=fix))

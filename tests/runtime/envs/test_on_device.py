@@ -1,0 +1,102 @@
+"""VMAS with its tensors left where they are. Without CUDA, the CPU stands in for the device."""
+
+from contextlib import closing
+from functools import partial
+
+import pytest
+import torch
+
+from experiments import only, plan_of, run_and_compare
+from shapewright import Fault
+from shapewright.building import build
+from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.on_device import DeviceVectorEnv
+from shapewright.runtime.policies.policy import RandomPolicy
+from shapewright.runtime.tensors import leaves
+from shapewright.runtime.trace import Trace
+from shapewright.tracking import Sink
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+SMALL = ["collector={num_envs:3,frames_per_batch:24,total_frames:48}", "env.args.max_steps=5"]
+
+
+def vector_env_for(plan):
+    make = partial(build, plan.env.simulator, source=plan.env.source)
+    return DeviceVectorEnv(make, plan.specs("env"), plan.env.patterns, print, torch.device("cpu"))
+
+
+def rollout(plan, vector_env):
+    with closing(batched_env(plan, Trace(plan, Sink()), 0, vector_env)) as env:
+        torch.manual_seed(0)
+        return leaves(env.rollout(40, RandomPolicy(plan), break_when_any_done=False))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "env=navigation",
+        "env=balance env.args.max_steps=99 env.args.package_mass=90",  # it soon falls
+        "env=navigation_discrete",
+        "env=navigation_discrete specs.agents.action={kind:one_hot,shape:[9]}",
+    ],
+)
+def test_it_gives_what_the_way_over_the_host_does(words, monkeypatch):
+    plan = plan_of(None, *SMALL, *words.split())
+    vector_env, joined = vector_env_for(plan), []
+    monkeypatch.setattr(vector_env._writer, "count_step", lambda: joined.append(1))
+    ours, hosts = rollout(plan, vector_env), rollout(plan, None)
+    assert len(joined) == 40
+    assert ours.keys() == hosts.keys()
+    assert [key for key in ours if not torch.equal(ours[key], hosts[key])] == []
+    assert ours["next.done"].any()
+
+
+@pytest.mark.parametrize(
+    ("method", "harm", "code"),
+    [
+        ("observation", lambda x: x / 0, "S505"),
+        ("observation", lambda x: x[:, 1:], "S502"),
+        ("observation", lambda x: x.double(), "S502"),
+        ("reward", lambda x: x * torch.nan, "S505"),
+    ],
+)
+def test_a_wrong_value_is_still_refused(method, harm, code):
+    plan = plan_of(None, "env=navigation", *SMALL)
+    vector_env = vector_env_for(plan)
+    with closing(batched_env(plan, Trace(plan, Sink()), 0, vector_env)) as env:
+        now = env.step_mdp(env.rand_step(env.reset()))
+        scenario = vector_env.simulators[0].env.scenario
+        right = getattr(scenario, method)
+        setattr(scenario, method, lambda agent: harm(right(agent)))
+        with pytest.raises(Fault) as stop:
+            env.rand_step(now)
+    assert only(stop.value).code == code
+    assert "at step 2 of env 0" in only(stop.value).message
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "env=navigation algorithm=mappo transforms=[{type:normalize},{type:stack_frames,n:2}]",
+        "env=navigation algorithm=ippo model=gru transforms=[{type:step_limit,steps:3}]",
+        "env=navigation algorithm=masac algorithm={warmup_frames:0,updates:2} buffer.batch_size=8",
+        "env=navigation_discrete algorithm=qmix algorithm={warmup_frames:0,updates:2} "
+        "buffer={sampler:prioritized,n_step:2,batch_size:8}",
+    ],
+)
+def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words, device, monkeypatch):
+    plan = plan_of(None, *words.split(), *SMALL, f"device={device}", "buffer.batch_size=8")
+    if device == "cpu":
+        monkeypatch.setattr(
+            "shapewright.runtime.trainer.training_vector_env", lambda *_: vector_env_for(plan)
+        )
+    run, metrics = run_and_compare(plan)
+    world = run.env.base_env.vector_env.simulators[0].env
+    held = [
+        world.agents[0].state.pos,
+        *leaves(run.batch).values(),
+        *run.buffers[0].allocated().values(),
+    ]
+    assert {each.device.type for each in held} == {run.env.device.type} == {device}
+    assert "eval/agents/return" in metrics[-1]
