@@ -49,7 +49,8 @@ def main() -> int:
     assert plan is not None
     specs = with_next(plan.buffers[0].specs)
     with Trainer(plan, Sink()) as run:
-        batches = [batch.select(*map(nested, specs)) for batch in run.collector]
+        keys = [*map(nested, specs)]
+        batches = [run.collector.collect().select(*keys) for _ in range(plan.iterations)]
 
     def ours(frames: int, **options: Any) -> Any:
         buffer = shapewright.ShapeSafeBuffer(specs, capacity=frames, batch_size=_ROWS, **options)

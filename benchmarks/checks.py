@@ -41,7 +41,7 @@ _STUBS: dict[str, Any] = {
     "simulation.step_writer.StepWriter._refuse_hidden_turns": _nothing,
     "simulation.step_writer.StepWriter._refuse_dead_ends": _nothing,
     "runtime.trace.Trace.observe": _nothing,
-    "runtime.learning.learner.LearnerContext.trace_loss": _nothing,
+    "runtime.learning.context.LearnerContext.trace_loss": _nothing,
     "runtime.buffer.shape_safe.misfits": _nothing,
 }
 
@@ -50,7 +50,7 @@ def _iteration(setting: str, stubs: dict[str, Any], cleanup: ExitStack) -> Calla
     """Each run keeps its own generators, so both do the very same work."""
     plan = shapewright.check(setting.split(), "collector={workers:0,total_frames:1536000}").plan
     assert plan is not None
-    iterations = iter(cleanup.enter_context(Trainer(plan, Sink())))
+    iterations = cleanup.enter_context(Trainer(plan, Sink())).train()
     generators = randomness.states()
 
     def measure() -> float:

@@ -103,11 +103,16 @@ def _stock(plan: Plan) -> dict[str, Any]:
     }
 
 
+def _batches(trainer: Trainer) -> Iterator[object]:
+    while True:
+        yield trainer.collector.collect()
+
+
 def _compare(setting: str, cleanup: ExitStack) -> bool:
     plan = _plan(setting, 0)
     alone = cleanup.enter_context(Trainer(plan, Sink()))
     measures = {
-        "no workers": seconds_of(alone.collector),
+        "no workers": seconds_of(_batches(alone)),
         "bare": seconds_of(_bare(plan, _plain, range(plan.envs))),
         "bare, streamlined": seconds_of(_bare(plan, _streamlined, range(plan.envs))),
         "ceiling": seconds_of(_ceiling(plan, cleanup)),
@@ -116,7 +121,7 @@ def _compare(setting: str, cleanup: ExitStack) -> bool:
     for name, env in stock.items():
         collector = Collector(
             env.append_transform(DoubleToFloat()),
-            alone.team.policy.forward,
+            alone.learners.policy,
             trust_policy=True,
             frames_per_batch=plan.frames_per_batch,
             track_traj_ids=False,
@@ -125,7 +130,7 @@ def _compare(setting: str, cleanup: ExitStack) -> bool:
         cleanup.callback(collector.shutdown)
         measures[name] = seconds_of(collector)
     workers = cleanup.enter_context(Trainer(_plan(setting, 2), Sink()))
-    times = interleaved({"2 workers": seconds_of(workers.collector), **measures}, _TURNS)
+    times = interleaved({"2 workers": seconds_of(_batches(workers)), **measures}, _TURNS)
     rounds = [{name: _TURNS * _FRAMES / spent for name, spent in each.items()} for each in times]
 
     print(setting, *(f"  {name}: {middle(rounds, name):,.0f}" for name in rounds[0]), sep="\n")

@@ -17,7 +17,8 @@ from shapewright.jobs.job import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.runtime.policies.policy import RandomPolicy
+    from shapewright.runtime.policies.multi_agent import Act, random_policy
+    from shapewright.runtime.rollout.evaluation import evaluate
     from shapewright.runtime.trainer import Trainer
 
 _RANDOM_EPISODES = 96
@@ -29,19 +30,19 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     if report.plan is None:
         raise shapewright.Fault(*report.diagnostics)
     title = " ".join([preset, *overrides, f"seed={seed}"])
-    random = RandomPolicy(report.plan)
+    random = random_policy(report.plan)
     start = time.perf_counter()
     with Trainer(report.plan, Sink()) as run:
-        metrics = list(run)
+        metrics = list(run.train())
         seconds = time.perf_counter() - start
-        for group, returns in run.team.evaluate(random, _RANDOM_EPISODES).items():
+        for group, episodes in evaluate(run.learners.policy, random, _RANDOM_EPISODES).items():
             name = f"{group}/return"
             trained = fmean(
                 [each[name] for each in metrics if name in each][-max(1, len(metrics) // 6) :]
             )
             greedy = metrics[-1][f"eval/{name}"]
             print(
-                f"{title} {group}: random {returns.nanmean():.2f}, "
+                f"{title} {group}: random {episodes.returns.nanmean():.2f}, "
                 f"training {trained:.2f}, greedy {greedy:.2f}, {seconds:.0f} s",
                 flush=True,
             )
@@ -50,16 +51,17 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
             print(f"{title}: wins {wins:.1%} of {2 * _GAMES} games against random play")
 
 
-def _wins(run: Trainer, random: RandomPolicy, seat: int) -> float:
+def _wins(run: Trainer, random: Act, seat: int) -> float:
     """The share of games that the greedy policy wins from one seat of a two-player game."""
-    (group,) = run.team.learners
+    (group,) = run.learners
 
     def act(now: TensorDictBase) -> TensorDictBase:
-        best = run.team.policy.forward(now.copy(), explore=False).get((group, "action"))
+        best = run.learners.policy(now.copy(), explore=False).get((group, "action"))
         random(now).get((group, "action"))[:, seat] = best[:, seat]
         return now
 
-    return (run.team.evaluate(act, _GAMES)[group][:, seat] > 0).double().mean().item()
+    returns = evaluate(run.learners.policy, act, _GAMES)[group].returns
+    return (returns[:, seat] > 0).double().mean().item()
 
 
 if __name__ == "__main__":

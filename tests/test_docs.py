@@ -34,10 +34,9 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
     }
     expected = eval(code, {**vars(torchrl.data), "torch": torch})
     with training(config, "collector.frames_per_batch=2") as run:
-        live = run.env.full_observation_spec.clone().update(run.env.full_action_spec)
-        assert expected.is_in(
-            run.env.rand_action(run.env.reset()).select(*expected.keys(True, True))
-        )
+        env = run.collector.env
+        live = env.full_observation_spec.clone().update(env.full_action_spec)
+        assert expected.is_in(env.rand_action(env.reset()).select(*expected.keys(True, True)))
     for name in groups:
         del live[name, "mask"]
     assert live == expected
@@ -51,7 +50,7 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
 def test_the_configuration_examples_train(declaration):
     short = ["collector.num_envs=1", "collector.frames_per_batch=4", "collector.total_frames=4"]
     with training(declaration, *short, "buffer.batch_size=4", "eval.episodes=0") as run:
-        assert len(list(run)) == 1
+        assert len(list(run.train())) == 1
 
 
 @pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md"])

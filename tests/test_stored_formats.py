@@ -53,12 +53,12 @@ def test_the_plan_opens_with_every_field(name):
 def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
     state = checkpoints.newest(Path("run/checkpoints"), pytest.fail)[1]
     with Trainer(plan_of(None, "run/config.yaml"), Sink(), saved=state) as run:
-        assert (run.team.progress.frames, len(run.buffers[0])) == (32, 32)
+        assert (run.learners.progress.frames, len(run.buffers[0])) == (32, 32)
         assert run.buffers[0].contents()["next", "agent", "reward"].sum() == 32
-        moments = run.team.learners["agent"].parts()["optimiser"].state.values()
+        moments = run.learners["agent"].state_dict()["optimiser"]["state"].values()
         assert {each["step"].item() for each in moments} == {4}
         seen = TensorDict({"agent": TensorDict({"observation": torch.ones(1, 1, 4)}, [1, 1])}, [1])
-        values = run.team.learners["agent"].values.network.outputs(seen).flatten().tolist()
+        values = run.learners["agent"].q.network.outputs(seen).flatten().tolist()
         assert values == pytest.approx([0.010281, 0.045861], rel=1e-4)
         assert torch.equal(torch.get_rng_state(), state["random"]["torch"])
 

@@ -46,7 +46,7 @@ def load(path: str | Path, *overrides: str) -> "TrainedPolicy":
     source = PolicySource.trained(Path(path), overrides, _warn)
     from shapewright.runtime.rollout.external import TrainedPolicy
 
-    return TrainedPolicy(source.team(1))
+    return TrainedPolicy(source.learners(1).policy)
 
 
 def _warn(diagnostic: Diagnostic) -> None:

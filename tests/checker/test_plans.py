@@ -76,9 +76,7 @@ def test_a_discrete_observation_is_encoded_once(transforms):
     actor = plan.learning["walker"].networks["actor"]
     assert (actor.input_width, actor.outputs) == (13, 12)
     run, _ = run_and_compare(plan)
-    weights = [
-        each.shape for each in run.team.learners["walker"].actor.parameters() if each.ndim == 2
-    ]
+    weights = [each.shape for each in run.learners["walker"].actor.parameters() if each.ndim == 2]
     assert (weights[0][1], weights[-1][0]) == (13, 12)
 
 

@@ -73,7 +73,7 @@ def test_the_only_legal_action_is_the_only_one_sent_in_training_and_evaluation()
 def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
     rates = ["algorithm.gamma=0.5", "algorithm.gae_lambda=1"]
     with training(declared("toy_envs.Relay"), *TINY, *rates) as run:
-        (metrics,) = run
+        (metrics,) = run.train()
     game = run.batch[0, :4]
     acting = game["players", "acting"]
     assert acting.tolist() == [[1, 0], [0, 1], [1, 0], [0, 1]]
@@ -151,12 +151,12 @@ def test_a_chess_like_env_learns_through_flatten_and_an_mlp():
     ]
     counts = "collector={num_envs:4,frames_per_batch:128,total_frames:2048}"
     with training(declared("torchrl_envs.Board"), *overrides, counts, "eval.episodes=20") as run:
-        assert list(run)[-1]["eval/agent/return"] == 1
+        assert list(run.train())[-1]["eval/agent/return"] == 1
 
 
 def test_vmas_is_truncated_at_max_steps_and_keeps_its_true_last_observation():
     with training(None, "env=balance", "env.args.max_steps=3", *TINY) as run:
-        list(run)
+        list(run.train())
     held = run.buffers[0].contents()
     after, seen = held["next", "agents"], held["agents", "observation"]
     assert after["truncated"][0, :, 0, 0].tolist() == [0, 0, 1, 0, 0, 1, 0, 0]

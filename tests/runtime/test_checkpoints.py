@@ -22,14 +22,14 @@ FOLDER = Path("checkpoints")
 
 
 def through_a_file(run):
-    checkpoints.save(FOLDER, run.team.progress.frames, run.state_dict(), keep=2)
+    checkpoints.save(FOLDER, run.learners.progress.frames, run.state_dict(), keep=2)
     return checkpoints.newest(FOLDER, pytest.fail)[1]
 
 
 def next_update(run):
     """Its metrics and the state after it. Draws come from where the generators stand."""
-    metrics = run.team.learners["team"].learn(run.feeds["team"])
-    return metrics, run.team.learners["team"].state_dict()
+    metrics = run.learners["team"].learn(run.samplers["team"])
+    return metrics, run.learners["team"].state_dict()
 
 
 def assert_same(first, second):
@@ -59,7 +59,7 @@ def assert_same(first, second):
 def test_a_restored_learner_makes_the_same_update(specs, overrides):
     plan = plan_of(echo(specs), "collector.total_frames=40", *overrides.split())
     with Trainer(plan, Sink()) as first:
-        iterations = iter(first)
+        iterations = first.train()
         next(iterations), next(iterations)
         state = through_a_file(first)
         expected = next_update(first)
@@ -80,23 +80,23 @@ def test_offline_a_restored_run_is_the_run_that_was_never_stopped(algorithm):
     config = offline(algorithm=algorithm, updates=6, log_every=2)
     plan = plan_of(config, "buffer.sampler=prioritized")
     with Trainer(plan, Sink()) as first:
-        iterations = iter(first)
+        iterations = first.train()
         next(iterations)
         state = through_a_file(first)
         expected = list(iterations)
     with Trainer(plan, Sink(), saved=state) as second:
-        assert untimed(second) == untimed(expected)
+        assert untimed(second.train()) == untimed(expected)
 
 
 def test_a_normaliser_goes_on_from_its_statistics():
     plan = plan_of(clock(), "transforms=[{type:normalize}]", "collector.total_frames=20")
     with Trainer(plan, Sink()) as first:
-        next(iter(first))
+        next(first.train())
         state = through_a_file(first)
     with Trainer(plan, Sink(), saved=state) as second:
-        after = statistics_of(second.env, plan)["transforms.0"]
+        after = statistics_of(second.collector.env, plan)["transforms.0"]
     # Two agents in two envs have each seen six steps, and now the reset of a new episode.
-    before = first.team.statistics["transforms.0"]
+    before = first.learners.policy.statistics["transforms.0"]
     assert [[each[k].item() for k in each if "count" in k] for each in (before, after)] == [
         [24],
         [28],

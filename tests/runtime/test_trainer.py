@@ -21,7 +21,7 @@ def test_kaz_trains_with_a_trace_equal_to_its_plan(mix, algorithm, buffer):
     plan = plan_of(None, *mix, f"algorithm={algorithm}", f"buffer={buffer}", *SHORT)
     run, metrics = run_and_compare(plan)
     assert [each["frames"] for each in metrics] == [64, 128]
-    assert all(metrics[-1][f"{group}/loss_critic"] > 0 for group in run.team.learners)
+    assert all(metrics[-1][f"{group}/loss_critic"] > 0 for group in run.learners)
 
 
 def test_one_archer_in_one_env_for_one_step():
@@ -85,5 +85,5 @@ def test_cuda_is_refused_where_there_is_none():
 @pytest.mark.parametrize("device", ["cuda", "auto"])
 def test_on_cuda_the_networks_move_and_the_buffer_stays(device):
     run, _ = run_and_compare(plan_of(None, f"device={device}", "algorithm=mappo", *SHORT))
-    assert all(each.is_cuda for each in run.team.learners["archers"].actor.parameters())
+    assert all(each.is_cuda for each in run.learners["archers"].actor.parameters())
     assert not any(each.is_cuda for each in run.buffers[0].allocated().values())

@@ -14,8 +14,8 @@ from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
 from shapewright.jobs.trained import PolicySource
 from shapewright.runtime import randomness
-from shapewright.runtime.policies.policy import RandomPolicy
-from shapewright.runtime.rollout.evaluation import played
+from shapewright.runtime.policies.multi_agent import random_policy
+from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
 from shapewright.runtime.tensors import leaves
 
 SPECS = {"observation": box(2), "action": discrete(3)}
@@ -97,10 +97,10 @@ def recorded(config, episodes, *overrides, name="data.json"):
     Path(name).unlink(missing_ok=True)
     agents.record(Path(name), episodes, 0, policy="random")
 
-    team, steps = agents.team(min(episodes, agents.plan.envs)), {}
-    with team.playing(randomness.derived(0, episodes)) as env:
-        for first in range(0, episodes, team.plan.envs):
-            for step, running in played(env, RandomPolicy(team.plan), 1000):
+    policy, steps = agents.learners(min(episodes, agents.plan.envs)).policy, {}
+    with evaluation_env(policy, randomness.derived(0, episodes)) as env:
+        for first in range(0, episodes, policy.plan.envs):
+            for step, running in rollout(env, random_policy(policy.plan), 1000):
                 for place in running.nonzero()[:, 0].tolist():
                     steps.setdefault(first + place, []).append(leaves(step[place].clone()))
     frames = [frame for episode in range(episodes) for frame in steps[episode]]

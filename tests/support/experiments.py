@@ -105,7 +105,7 @@ def training(content=None, *overrides):
 
 def first_batch(content=None, *overrides):
     with training(content, *overrides) as run:
-        return next(iter(run.collector))
+        return run.collector.collect()
 
 
 def run_and_compare(plan):
@@ -114,7 +114,7 @@ def run_and_compare(plan):
 
     recorder = Recorder()
     with Trainer(plan, recorder) as run:
-        metrics = list(run)
+        metrics = list(run.train())
     observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
     assert observed == {
         (stage.name, key): (spec.shape, spec.dtype)

@@ -219,7 +219,7 @@ def accepted_and_run(seed):
         written = leaves(run.batch)
         held = leaves(buffer.contents()[:, -run.batch.shape[1] :])
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
-        for drawn in run.feeds[each.groups[0]].samples(1):
+        for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
     return case
 

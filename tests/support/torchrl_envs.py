@@ -7,7 +7,7 @@ from torchrl.data import Categorical, Composite, OneHot, Unbounded
 from torchrl.envs import EnvBase, PettingZooWrapper
 
 
-class SharedStepBuffer(EnvBase):
+class Board(EnvBase):
     """A flat env of one step. It pays for naming the piece in the corner, which is 0 or 1."""
 
     def __init__(self):

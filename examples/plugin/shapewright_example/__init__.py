@@ -67,7 +67,7 @@ class Bandit(Algorithm):
             acts=group.keyed({"pay": Spec("continuous", "float32", (Axis("class", width),))}),
             stores={},
             terms=group.keyed({"error": Spec.number()}),
-            losses=(group.key("loss"),),
+            losses=(group.key("loss_pay"),),
             recipe=recipe(f"{_IMPL}.BanditLearner", lr=self.lr),
         )
 

@@ -1,6 +1,7 @@
 """Only recipes name this module, so `check` never imports it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,7 +11,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.component import EnvSource
-from shapewright.runtime import BatchSampler, Learner, LearnerContext
+from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.simulation import Registry, Simulator, TimeStep, make_env
 
@@ -27,32 +28,41 @@ class LinearNetwork(nn.Module):
         return outputs
 
 
+class BanditPolicy:
+    """Takes the action that it expects to pay most, or a random one."""
+
+    def __init__(self, network: Any) -> None:
+        self.network = network
+
+    @torch.no_grad()
+    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        pay = self.network.outputs(observations)
+        return {"pay": pay, "action": (torch.rand_like(pay) if explore else pay).argmax(-1)}
+
+
 class BanditLearner(Learner):
+    """Fits the expected pay of each action to the rewards."""
+
     def __init__(self, setup: LearnerContext, lr: float) -> None:
-        self.setup = setup
+        self.context = setup
         self.network = setup.network("pay", writes="pay", shared=True)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), lr)
+        self.policy = BanditPolicy(self.network)
+        adam = partial(torch.optim.Adam, lr=lr)
+        self.optimiser = Optimiser(setup, adam, [self.network], max_grad_norm=10)
 
     def parts(self) -> Mapping[str, Any]:
         return {"network": self.network, "optimiser": self.optimiser}
 
-    @torch.no_grad()
-    def act(self, seen: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        pay = self.network.outputs(seen)
-        return {"pay": pay, "action": (torch.rand_like(pay) if explore else pay).argmax(-1)}
-
-    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
-        metrics = {}
-        for sample in feed.epoch():
-            own, after = sample[self.setup.group], sample["next", self.setup.group]
-            pay = self.network.outputs(sample).gather(-1, own["action"][..., None])
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        group, metrics = self.context.group, {}
+        for minibatch in sampler.epoch():
+            own, after = minibatch[group], minibatch["next", group]
+            pay = self.network.outputs(minibatch).gather(-1, own["action"][..., None])
             error = pay - after["reward"]
-            loss = error[own["mask"]].square().mean()
-            self.setup.trace_loss({"error": error, "loss": loss})
-            self.optimiser.zero_grad()
-            loss.backward()
-            self.optimiser.step()
-            metrics["loss"] = loss.item()
+            losses = {"loss_pay": error[own["mask"]].square().mean()}
+            self.context.trace_loss({"error": error, **losses})
+            self.optimiser.step(losses)
+            metrics["loss_pay"] = losses["loss_pay"].item()
         return metrics
 
 

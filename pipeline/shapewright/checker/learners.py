@@ -7,7 +7,7 @@ from shapewright.checker.counts import TOO_SMALL
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_chosen, read_mapping, unknown_key
 from shapewright.checker.sections import BufferSection
-from shapewright.component import Algorithm, Component, Group, Learning, Model, OffPolicy
+from shapewright.component import Algorithm, Component, Group, Learning, Model, Network, OffPolicy
 from shapewright.component.algorithm import UNFIT
 from shapewright.config.merging import children
 from shapewright.diagnostics import Diagnostic, listing
@@ -83,7 +83,7 @@ class AlgorithmChoices:
                     group = Group(name, agents, specs, buffer.agent_rows, model, updates)
                     learning[name] = self._algorithms[name].component.learning(group)
                     for network in learning[name].networks.values():
-                        for diagnostic in model.review(network.inputs):
+                        for diagnostic in _against_network(model, network, buffer):
                             self._findings.add(diagnostic.within(sections[-1]))
         return learning
 
@@ -176,6 +176,14 @@ def _against_model(
     if buffer.n_step > 1:
         message = f"{name} has no state for the steps beyond a slice, which `n_step` would reach"
         yield UNFIT(message, "buffer.n_step", *model.at(), help="use `n_step: 1`")
+
+
+def _against_network(model: Model, network: Network, buffer: BufferSection) -> Iterator[Diagnostic]:
+    model = model.critic_model if network.role == "critic" else model
+    yield from model.review(network.inputs)
+    if network.scope == "team" and buffer.agent_rows:
+        message = f"{model.name} sees the whole team, so it cannot learn from rows of one agent"
+        yield UNFIT(message, ".type", "buffer.layout", help="use `buffer.layout: [env, time]`")
 
 
 def _known_as(fits: Callable[[type[Algorithm]], bool]) -> str:

@@ -1,7 +1,6 @@
 """`shapewright eval`"""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,26 +30,27 @@ def main(words: Sequence[str]) -> int:
         parser.error("`--video` takes a name that ends in `.gif`, or comes last with none")
     path, overrides = folder_and_overrides(parser, given.words)
 
-    agents = PolicySource.trained(path, overrides, warn)
-    assert agents.folder is not None
-    video = agents.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
-    with located(agents.config):
-        team = agents.team()
-        episodes = given.episodes or agents.plan.evaluation.episodes or agents.plan.envs
-        returns = team.evaluate(team.policy if given.sample else None, episodes)
-        found: dict[str, float] = {"frames": team.progress.frames, "episodes": episodes}
-        lines = [f"After {team.progress.frames:,} frames, over {counted(episodes, 'episode')}:"]
-        for group, each in returns.items():
-            means = each.nanmean(1)
-            means = means[~means.isnan()]
-            if not math.isnan(mean := each.nanmean().item()):
-                found[f"eval/{group}/return"] = mean
+    source = PolicySource.trained(path, overrides, warn)
+    assert source.folder is not None
+    video = source.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
+    with located(source.config):
+        learners = source.learners()
+        from shapewright.runtime.rollout.evaluation import evaluate
+
+        policy, frames = learners.policy, learners.progress.frames
+        count = given.episodes or source.plan.evaluation.episodes or source.plan.envs
+        found: dict[str, float] = {"frames": frames, "episodes": count}
+        lines = [f"After {frames:,} frames, over {counted(count, 'episode')}:"]
+        for group, episodes in evaluate(policy, policy if given.sample else None, count).items():
+            means = episodes.returns[episodes.lengths.any(1)].nanmean(1)
+            found |= episodes.metrics(f"eval/{group}")
+            if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
-                lines.append(f"  eval/{group}/return: {mean:.2f}, {spread}")
+                lines.append(f"  {name}: {found[name]:.2f}, {spread}")
         print(json.dumps(found, indent=1) if given.format == "json" else "\n".join(lines))
         if video:
-            steps = agents.film(video, explore=given.sample)
-            agents.send_to_wandb(video, warn)
+            steps = source.film(video, explore=given.sample)
+            source.send_to_wandb(video, warn)
             if given.format == "text":
                 print(f"  video of {counted(steps, 'step')}: {video}")
     return 0

@@ -1,6 +1,7 @@
 """An algorithm plans how one group of agents acts and learns."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, get_args
 
@@ -18,7 +19,8 @@ UNFIT = Code(
     "the algorithm does not fit the action, the model or the buffer",
     "Each algorithm declares the action kinds and layouts that it accepts. One that reads a whole "
     "team's step needs the layout `[env, time]`, since a row of `[env, time, agent]` holds one "
-    "agent only. An on-policy algorithm takes no priorities and no `n_step`, and cannot share a "
+    "agent only. So does a network that sees the whole team. "
+    "An on-policy algorithm takes no priorities and no `n_step`, and cannot share a "
     "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1. An offline "
     "algorithm and a `dataset` go together.",
 )
@@ -71,11 +73,17 @@ class Group:
         """The state that the policy reads, and the one that it writes."""
         return self.memory | {self.key(keys.NEXT_HIDDEN): spec for spec in self.memory.values()}
 
-    def policy_network(self, inputs: Specs, outputs: int) -> Network:
-        """The network that acts. It alone is recurrent, if the model is."""
-        if self.memory:
-            return self.model.recurrent({**inputs, **self.memory}, outputs)
-        return self.model.network(inputs, outputs)
+    def policy_network(self, inputs: Specs, outputs: int | Mapping[str, int]) -> Network:
+        """Plans the network that acts, with a width or with named heads. It alone is recurrent."""
+        heads = {} if isinstance(outputs, int) else dict(outputs)
+        width = outputs if isinstance(outputs, int) else sum(heads.values())
+        plan = self.model.recurrent if self.memory else self.model.network
+        return plan({**inputs, **self.memory}, width).model_copy(update={"heads": heads})
+
+    def critic_network(self, inputs: Specs, outputs: int) -> Network:
+        """Plans a network that only a loss reads, with the model for critics."""
+        network = self.model.critic_model.network(inputs, outputs)
+        return network.model_copy(update={"role": "critic"})
 
     def everything(self) -> dict[str, Spec]:
         """The global state or, without one, the observations of all agents of all groups."""
@@ -99,11 +107,11 @@ class Learning(Frozen):
     losses: tuple[str, ...]
     """The keys of the single numbers that it reduces the terms to."""
     recipe: Recipe
-    """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`."""
+    """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
 
 
 class Algorithm(Component):
-    """Chosen by `algorithm.type`."""
+    """A way to learn, chosen by `algorithm.type`."""
 
     on_policy: ClassVar[bool]
     """Whether it learns from the newest batch only."""
@@ -142,7 +150,7 @@ class Algorithm(Component):
 
 
 class OffPolicy(Algorithm):
-    """One that learns from replay of what it collects itself."""
+    """An algorithm that learns from replay of what it collects itself."""
 
     on_policy = False
 

@@ -2,6 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
 
 from shapewright.component.base import Component
 from shapewright.component.frozen import Frozen
@@ -11,7 +14,7 @@ from shapewright.shapes import Spec, Specs
 
 
 class Network(Frozen):
-    """One agent's network. It takes a tensor for each input, all with the same leading axes."""
+    """A planned network. It takes a tensor for each input, all with the same leading axes."""
 
     inputs: dict[str, Spec]
     """In the order of the module's arguments."""
@@ -21,6 +24,12 @@ class Network(Frozen):
     memory: int = 0
     """If it is recurrent, the width of its last input: its state, which follows its outputs too."""
     recipe: Recipe
+    scope: Literal["agent", "team"] = "agent"
+    """A `team` network's last leading axis is the agents'. It takes their mask as `alive=`."""
+    role: Literal["policy", "critic"] = "policy"
+    """Which of a group's models has planned it."""
+    heads: dict[str, int] = Field(default={})
+    """The names and widths of the parts of its outputs, in order, if they have parts."""
 
     @property
     def input_width(self) -> int:
@@ -28,7 +37,12 @@ class Network(Frozen):
 
 
 class Model(Component):
-    """Chosen by `model.type`."""
+    """A kind of network, chosen by `model.type`."""
+
+    @property
+    def critic_model(self) -> "Model":
+        """The model that plans the critics."""
+        return self
 
     @property
     def state_width(self) -> int:

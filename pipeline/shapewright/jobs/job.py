@@ -129,6 +129,7 @@ class Job:
             refuse_differences(earlier, plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
+            from shapewright.runtime.learning.learners import restored
             from shapewright.runtime.trainer import Trainer
 
         saved = None
@@ -136,6 +137,7 @@ class Job:
             saved = found[1]
             if saved["dataset"] != self._digest:
                 raise other_dataset("it has as many steps as it had, but other values")
+            restored(plan, saved["team"])  # other weights are refused before the folder changes
             self._history = json.loads(saved["metrics"])
             self._saved = len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
@@ -151,10 +153,10 @@ class Job:
         tracker = Tracker(sinks, self._warn)
         tracker.open(plan, self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
-        training = Trainer(plan, tracker, self._folder.path, saved=saved, data=data)
+        trainer = Trainer(plan, tracker, self._folder.path, saved=saved, data=data)
         with Signals() as signals:
             try:
-                self._iterate(cleanup.enter_context(training), plan, tracker, signals)
+                self._iterate(cleanup.enter_context(trainer), plan, tracker, signals)
             except SystemExit as error:
                 if signals.has_passed_on:
                     raise
@@ -169,23 +171,24 @@ class Job:
             raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
         self._warn(CHECKPOINT_FAILED(f"{message}, so its run starts over").as_warning())
 
-    def _iterate(self, training: "Trainer", plan: Plan, tracker: Tracker, signals: Signals) -> None:
+    def _iterate(self, trainer: "Trainer", plan: Plan, tracker: Tracker, signals: Signals) -> None:
         from shapewright.runtime import checkpoints
+
+        progress = trainer.learners.progress
 
         def save() -> None:
             if self._saved != len(self._history):
                 state = {
-                    **training.state_dict(),
+                    **trainer.state_dict(),
                     "metrics": json.dumps(self._history),
                     "dataset": self._digest,
                 }
-                frames = training.team.progress.frames
-                checkpoints.save(self._folder.checkpoints, frames, state, plan.checkpoint.keep)
+                keep = plan.checkpoint.keep
+                checkpoints.save(self._folder.checkpoints, progress.frames, state, keep)
                 self._saved = len(self._history)
 
-        training.while_collecting = lambda: signals.attend(save)
         try:
-            for metrics in training:
+            for metrics in trainer.train(before_step=lambda: signals.attend(save)):
                 frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
                 self._history.append({"frames": frames, "seconds": seconds, **metrics})
                 tracker.metrics(self._history[-1])
@@ -194,7 +197,7 @@ class Job:
                     if plan.is_due(int(frames), plan.checkpoint.every):
                         self._try(save)
         except (Exception, SystemExit):
-            if training.is_at_rest:
+            if progress.frames == self._frames:  # or else an iteration is half learnt
                 self._try(save)
             raise
         save()
@@ -206,9 +209,14 @@ class Job:
             for diagnostic in fault.diagnostics:
                 self._warn(diagnostic.as_warning())
 
+    @property
+    def _frames(self) -> float:
+        """Those of the iterations that have been logged."""
+        return self._history[-1]["frames"] if self._history else 0
+
     def _news(self) -> Outcome:
-        frames = self._history[-1]["frames"] if self._history else 0
-        return self._outcome.model_copy(update={"frames": frames, "score": None, "error": None})
+        news = {"frames": self._frames, "score": None, "error": None}
+        return self._outcome.model_copy(update=news)
 
     def _end(self, error: BaseException, *, is_new: bool) -> None:
         """A resumption that is refused leaves the folder as it was."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from shapewright.building import build
 from shapewright.checker import Verdict
@@ -20,12 +20,12 @@ from shapewright.jobs.folder import RunFolder, locked
 from shapewright.jobs.job import Warn, runtime_imported, wandb_for
 from shapewright.plan import Plan
 from shapewright.registry import components
-from shapewright.tracking import Sink, Tracker
+from shapewright.tracking import Tracker
 from shapewright.tracking.files import replacing
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
-    from shapewright.runtime.learning.learners import Team
+    from shapewright.runtime.learning.learners import Learners
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PolicySource:
 
     @classmethod
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
-        """The config is checked anew, so no recipe is ever taken from a file."""
+        """Opens a run or a checkpoint. Its config is checked anew: no stored recipe is built."""
         path = path.absolute()
         above = [each for each in path.parents if (each / OUTCOME).exists()]
         if path.is_file() and not above:
@@ -67,24 +67,18 @@ class PolicySource:
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
         return cls(found.config, found.verdict, found.plan, folder, state["team"])
 
-    def team(self, envs: int | None = None, *, drawn: bool = False) -> "Team":
+    def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
+        """Builds the learners, for another number of `envs` if one is given."""
         with runtime_imported():
-            from shapewright.runtime import randomness
-            from shapewright.runtime.learning.learners import Team
-            from shapewright.runtime.trace import Trace
-        plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
-        with randomness.apart():
-            team = Team(plan, Trace(plan, Sink()))
-        if self.state:
-            team.load_state_dict(self.state)
-        return team
+            from shapewright.runtime.learning.learners import restored
+        return restored(self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state)
 
     def film(self, path: Path, *, explore: bool) -> int:
-        """One episode as a GIF. Returns its steps."""
-        team = self.team(1, drawn=True)
+        """Writes one episode as a GIF. Returns its steps."""
+        policy = self.learners(1, drawn=True).policy
         from shapewright.runtime.rollout.recording import filmed
 
-        first, *rest = filmed(team, team.policy if explore else team.greedy)
+        first, *rest = filmed(policy, policy if explore else policy.greedy)
         with _writing(path) as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
         return len(rest) + 1
@@ -103,7 +97,7 @@ class PolicySource:
                 warn(LOGGING_FAILED("the video was not sent to W&B", notes=notes))
 
     def record(self, path: Path, episodes: int, seed: int, *, policy: str) -> int:
-        """`policy` is `sampled`, `greedy` or `random`. Returns how many steps were written."""
+        """Writes episodes of the `sampled`, `greedy` or `random` policy. Returns their steps."""
         formats = [each() for each in components(DatasetFormat).values()]
         writers = {
             suffix: own for each in formats if (own := each.writer()) for suffix in each.suffixes
@@ -113,20 +107,22 @@ class PolicySource:
             raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
         if path.exists():
             raise Fault(FOLDER_UNUSABLE(f"`{path}` is there already", help="name another `--out`"))
-        team = self.team(min(episodes, self.plan.envs))
+        learners = self.learners(min(episodes, self.plan.envs))
         from shapewright.runtime import randomness
-        from shapewright.runtime.policies.policy import RandomPolicy
+        from shapewright.runtime.policies.multi_agent import Act, random_policy
+        from shapewright.runtime.rollout.evaluation import evaluation_env
         from shapewright.runtime.rollout.recording import Recording
 
-        acts: dict[str, Any] = {
-            "sampled": team.policy,
-            "greedy": team.greedy,
-            "random": RandomPolicy(team.plan),
+        acts: dict[str, Act] = {
+            "sampled": learners.policy,
+            "greedy": learners.policy.greedy,
+            "random": random_policy(self.plan),
         }
         # Episodes' ids must differ between recordings that may be read as one dataset.
         made_by = self.folder.outcome().wandb_id if self.folder else self.plan.config
-        name = hashlib.sha256(f"{made_by} {team.progress.frames} {policy} {seed}".encode())
-        with team.playing(randomness.derived(seed, episodes)) as env, _writing(path) as file:
+        name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
+        env_seed = randomness.derived(seed, episodes)
+        with evaluation_env(learners.policy, env_seed) as env, _writing(path) as file:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)

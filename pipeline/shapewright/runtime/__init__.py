@@ -6,7 +6,11 @@ Recipes name these classes, and plugins' torch code builds on them.
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.envs.batched import BatchedEnv
 from shapewright.runtime.envs.transforms import MapKeys, Stateless
-from shapewright.runtime.learning.learner import BatchSampler, Learner, LearnerContext
+from shapewright.runtime.learning.context import LearnerContext
+from shapewright.runtime.learning.learner import Learner
+from shapewright.runtime.learning.optimiser import Optimiser
+from shapewright.runtime.learning.sampler import BatchSampler
+from shapewright.runtime.policies.policy import Policy
 from shapewright.runtime.tensors import envs_to_reset
 
 # The first release's names.
@@ -20,6 +24,8 @@ __all__ = [
     "Learner",
     "LearnerContext",
     "MapKeys",
+    "Optimiser",
+    "Policy",
     "Setup",
     "ShapeSafeBuffer",
     "Stateless",

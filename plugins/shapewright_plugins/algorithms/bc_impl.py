@@ -1,36 +1,33 @@
-"""Behaviour cloning."""
+"""The learner of behaviour cloning."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tensordict import TensorDictBase
 from torch import Tensor
 from torch.distributions import Distribution
 
-from shapewright_plugins.algorithms.means_impl import mean
-from shapewright_plugins.algorithms.replayed_impl import StepwiseLearner, Weights
+from shapewright.runtime import Policy
+from shapewright.runtime.learning.context import LossWeights
+from shapewright.runtime.policies.policy import StochasticPolicy
+from shapewright_plugins.algorithms.means_impl import masked_mean
+from shapewright_plugins.algorithms.off_policy_impl import OffPolicyLearner
 
 
-class BcLearner(StepwiseLearner):
-    def build(self) -> Any:
-        self.actor = self.setup.network("actor", writes="outputs", shared=self.share_parameters)
-        return self.actor
+class BcLearner(OffPolicyLearner):
+    """A learner that makes the dataset's actions likely."""
 
-    def policy(self, seen: TensorDictBase) -> Distribution:
-        mask = seen.get(self.setup.key("action_mask"), None)
-        return self.head.distribution(self.actor.outputs(seen), mask)
+    def build(self) -> tuple[Policy, Any]:
+        network = self.context.network("actor", writes="outputs", shared=self.share_parameters)
+        self.actor = StochasticPolicy(network, self.head)
+        return self.actor, network
 
-    def surprise(self, sample: TensorDictBase, policy: Distribution) -> Tensor:
-        """Minus the log-probability of each action that was taken."""
-        return -policy.log_prob(self.head.draw_of(sample.get(self.setup.key("action"))))
+    def log_likelihood(self, minibatch: TensorDictBase, distribution: Distribution) -> Tensor:
+        """Returns the log-probability of each action that was taken."""
+        return distribution.log_prob(self.head.draw_of(minibatch.get(self.context.key("action"))))
 
-    def draw(self, seen: TensorDictBase, *, explore: bool) -> tuple[Tensor, Mapping[str, Tensor]]:
-        outputs, mask = self.actor.step(seen)[0], seen.get(self.setup.key("action_mask"), None)
-        if explore:
-            return self.head.distribution(outputs, mask).sample(), {}
-        return self.head.likeliest(outputs, mask), {}
-
-    def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
-        surprise = self.surprise(sample, self.policy(sample))
-        errors = surprise.detach().abs() * (weights.acting > 0)
-        return {"loss_actor": mean(surprise, weights.acting), "td_error": errors}
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        log_likelihood = self.log_likelihood(minibatch, self.actor.distribution(minibatch))
+        return {
+            "loss_actor": masked_mean(-log_likelihood, weights.acting),
+            "td_error": log_likelihood.detach().abs() * (weights.acting > 0),
+        }

@@ -12,52 +12,64 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.runtime import BatchSampler
-from shapewright_plugins.algorithms.means_impl import mean
-from shapewright_plugins.algorithms.q_learning_impl import QLearner
-from shapewright_plugins.algorithms.replayed_impl import Weights
+from shapewright.runtime.learning.context import LossWeights
+from shapewright_plugins.algorithms.means_impl import masked_mean
+from shapewright_plugins.algorithms.q_learning_impl import QLearner, legal_values
 from shapewright_plugins.algorithms.sac_impl import SacLearner
+
+
+def discrete_penalty(values: Tensor, taken: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns how far the soft maximum of the legal values exceeds that of the action taken."""
+    return legal_values(values, mask).logsumexp(-1) - values.gather(-1, taken[..., None])[..., 0]
+
+
+def sampled_penalty(values: Tensor, log_densities: Tensor, taken_value: Tensor) -> Tensor:
+    """Returns the same by importance sampling, from `[sample, ...]` values of drawn actions."""
+    return (values - log_densities).logsumexp(0) - log(len(values)) - taken_value
 
 
 @dataclass(kw_only=True)
 class DiscreteCql(QLearner):
-    weight: float
-    mixer: str = "none"
+    """Double Q-learning with the conservative penalty. Its options are documented in `Cql`."""
+
+    conservatism: float
     final_epsilon: float = 0
     exploring: float = 0
 
-    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
-        return {name: value for name, value in super().learn(feed).items() if name != "epsilon"}
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        return {name: value for name, value in super().learn(sampler).items() if name != "epsilon"}
 
-    def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
-        values = self.values.network.outputs(sample)
-        taken = values.gather(-1, sample.get(self.setup.key("draw"))[..., None])[..., 0]
-        excess = self.values.legal(values, sample).logsumexp(-1) - taken
-        penalty = self.weight * mean(excess, weights.acting)
-        return super().losses(sample, weights) | {"loss_conservative": penalty}
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        own, values = minibatch.get(self.context.group), self.q.network.outputs(minibatch)
+        penalty = discrete_penalty(values, own["draw"], own.get("action_mask", None))
+        loss = self.conservatism * masked_mean(penalty, weights.acting)
+        return super().losses(minibatch, weights) | {"loss_conservative": loss}
 
 
 @dataclass(kw_only=True)
 class ContinuousCql(SacLearner):
-    weight: float
+    """SAC with the conservative penalty on both critics. Its options are documented in `Cql`."""
+
+    conservatism: float
     samples: int
     temperature: float = 0.1
     entropy_share: float = 0
 
-    def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
-        """The soft maximum over actions is estimated by importance sampling."""
-        critic, key = self.loss.qvalue_network, self.setup.key("draw")
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        critic, key = self.networks.qvalue_network, self.context.key("draw")
         with torch.no_grad():
-            policy = self.actor.get_dist(sample)
-            own = policy.sample((self.samples,))
-            chances = policy.log_prob(own)
-            uniform = torch.full_like(chances, -self.setup.action.width * log(2))
-            draws = torch.cat([sample.get(key)[None], own, torch.rand_like(own) * 2 - 1])
-        tried = sample.select(*critic.in_keys).expand(len(draws), *sample.shape).set(key, draws)
-        excess = torch.zeros_like(weights.acting)
-        for parameters in self.loss.qvalue_network_params.unbind(0):
+            distribution = self.actor.get_dist(minibatch)
+            own = distribution.sample((self.samples,))
+            log_probs = distribution.log_prob(own)
+            uniform = torch.full_like(log_probs, -self.context.action.width * log(2))
+            log_densities = torch.cat([log_probs, uniform])
+            draws = torch.cat([minibatch.get(key)[None], own, torch.rand_like(own) * 2 - 1])
+        tried = minibatch.select(*critic.in_keys).expand(len(draws), *minibatch.shape)
+        tried.set(key, draws)
+        penalty = torch.zeros_like(weights.acting)
+        for parameters in self.networks.qvalue_network_params.unbind(0):
             with parameters.to_module(critic):
                 values = critic.network.outputs(tried)[..., 0]
-            soft = (values[1:] - torch.cat([chances, uniform])).logsumexp(0)
-            excess = excess + soft - log(2 * self.samples) - values[0]
-        penalty = self.weight * mean(excess, weights.acting)
-        return super().losses(sample, weights) | {"loss_conservative": penalty}
+            penalty = penalty + sampled_penalty(values[1:], log_densities, values[0])
+        loss = self.conservatism * masked_mean(penalty, weights.acting)
+        return super().losses(minibatch, weights) | {"loss_conservative": loss}

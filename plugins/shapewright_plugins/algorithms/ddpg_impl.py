@@ -1,6 +1,5 @@
-"""IDDPG and MADDPG on TorchRL's loss."""
+"""The learner of IDDPG and MADDPG, on TorchRL's loss."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,38 +9,54 @@ from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor
 from torchrl.objectives import DDPGLoss
 
-from shapewright_plugins.algorithms.means_impl import mean
-from shapewright_plugins.algorithms.replayed_impl import Critic, ReplayLearner, Weights
+from shapewright.runtime import Policy
+from shapewright.runtime.learning.context import LossWeights
+from shapewright.runtime.policies.distributions import ActionHead
+from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.policies.policy import NetworkPolicy
+from shapewright_plugins.algorithms.means_impl import masked_mean
+from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
 
 _SATURATION = 1e-3
 
 
+@dataclass
+class DeterministicPolicy(NetworkPolicy):
+    """A policy that acts on the tanh of its outputs, and explores with Gaussian noise."""
+
+    network: GroupNetwork
+    head: ActionHead
+    noise: float
+
+    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
+        draw = outputs.tanh()
+        draw = draw + self.noise * torch.randn_like(draw) if explore else draw
+        return {"action": self.head.action(draw)}
+
+
 @dataclass(kw_only=True)
-class DdpgLearner(ReplayLearner):
-    """The options are documented in `Ddpg`."""
+class DdpgLearner(TdLearner):
+    """The learner of IDDPG and MADDPG. Its options are documented in `Ddpg`."""
 
     noise: float
 
-    def build(self) -> Any:
-        setup = self.setup
-        self.actor = setup.network("actor", writes="unbounded", shared=self.share_parameters)
-        squash = TensorDictModule(torch.nn.Tanh(), self.actor.out_keys, [setup.key("draw")])
-        critic: Any = Critic(setup, shared=self.share_parameters)
+    def build(self) -> tuple[Policy, Any]:
+        context = self.context
+        self.actor = context.network("actor", writes="unbounded", shared=self.share_parameters)
+        squash = TensorDictModule(torch.nn.Tanh(), self.actor.out_keys, [context.key("draw")])
+        critic: Any = Critic(context, shared=self.share_parameters)
         actor: Any = TensorDictSequential(self.actor, squash)
         loss = DDPGLoss(actor, critic, delay_actor=True, reduction="none")
-        return self.wired(loss, state_action_value="value", priority="td_error")
+        policy = DeterministicPolicy(self.actor, self.head, self.noise)
+        return policy, self.with_keys(loss, state_action_value="value", priority="td_error")
 
-    def draw(self, seen: TensorDictBase, *, explore: bool) -> tuple[Tensor, Mapping[str, Tensor]]:
-        draw = self.actor.step(seen)[0].tanh()
-        return (draw + self.noise * torch.randn_like(draw) if explore else draw), {}
-
-    def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
-        squares, _ = self.loss.loss_value(sample)
-        climbs, _ = self.loss.loss_actor(sample)
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        squared_error, _ = self.networks.loss_value(minibatch)
+        actor_loss, _ = self.networks.loss_actor(minibatch)
         # An actor that an untrained critic has driven to a bound would get no gradient back.
-        climbs = climbs + _SATURATION * self.actor.outputs(sample).square().mean(-1)
+        actor_loss = actor_loss + _SATURATION * self.actor.outputs(minibatch).square().mean(-1)
         return {
-            "loss_value": mean(squares, weights.alive),
-            "loss_actor": mean(climbs, weights.acting),
-            "td_error": squares.detach().sqrt(),
+            "loss_value": masked_mean(squared_error, weights.alive),
+            "loss_actor": masked_mean(actor_loss, weights.acting),
+            "td_error": squared_error.detach().sqrt(),
         }

@@ -6,6 +6,8 @@ from shapewright.shapes import Axis, Spec
 
 
 class Head(NamedTuple):
+    """The specs of a stochastic policy's outputs and draws."""
+
     name: str
     """The key of the network's output, within the group."""
     output: Spec

@@ -1,4 +1,4 @@
-"""Means that leave out what is not to count."""
+"""Means that leave out dead agents and skipped updates."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 
-def mean(terms: Tensor, weights: Tensor) -> Tensor:
-    """Over the terms whose weight is not 0, whatever the others hold. It is 0 if there are none."""
+def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
+    """Returns the mean of the weighted terms whose weight is not 0, or 0 if there are none."""
     counts = weights > 0
     return torch.where(counts, terms * weights, 0).sum() / counts.sum().clamp(min=1)
 
 
-def averaged(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
-    """The metrics of an iteration, from those of the updates that were made."""
+def mean_metrics(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
+    """Returns the metrics of an iteration, from those of the updates that were made."""
     made = [update for update in updates if update]
     if not made:
         return {}

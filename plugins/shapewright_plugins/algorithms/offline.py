@@ -7,7 +7,7 @@ from pydantic import Field
 from shapewright.component import Count, Group, Learning, Network, Positive
 from shapewright.shapes import Kind
 from shapewright_plugins.algorithms.heads import head_for
-from shapewright_plugins.algorithms.replayed import Bootstrapped, Stepwise, critic_for
+from shapewright_plugins.algorithms.off_policy import ReplayAlgorithm, TdAlgorithm, critic_for
 
 _ONE_CHOICE_OR_NUMBERS: tuple[Kind, ...] = (
     "continuous",
@@ -18,7 +18,7 @@ _ONE_CHOICE_OR_NUMBERS: tuple[Kind, ...] = (
 )
 
 
-class Bc(Stepwise):
+class Bc(ReplayAlgorithm):
     """Behaviour cloning: it makes the dataset's actions likely, whatever they earned."""
 
     name = "bc"
@@ -29,7 +29,7 @@ class Bc(Stepwise):
         return self.planned(group, "bc_impl.BcLearner", {"actor": _actor(group)}, ["loss_actor"])
 
 
-class Crr(Bootstrapped):
+class Crr(TdAlgorithm):
     """Critic-regularised regression: it clones the actions that its critic prefers to its own."""
 
     name = "crr"
@@ -53,7 +53,7 @@ class Crr(Bootstrapped):
         return self.planned(group, "crr_impl.CrrLearner", networks, losses, **options)
 
 
-class Cql(Bootstrapped):
+class Cql(TdAlgorithm):
     """Conservative Q-learning: double Q-learning, or SAC, that undervalues unseen actions."""
 
     name = "cql"
@@ -67,17 +67,17 @@ class Cql(Bootstrapped):
     """How many continuous actions it draws for that, both at random and from its policy."""
 
     def learning(self, group: Group) -> Learning:
-        losses, weight = ["loss_value", "loss_conservative"], self.conservatism
+        losses, options = ["loss_value", "loss_conservative"], {"conservatism": self.conservatism}
         if group.action.choices:
-            networks = {"values": critic_for(group)}
-            return self.planned(group, "cql_impl.DiscreteCql", networks, losses, weight=weight)
+            seen = group.observations(group.name) | group.turn
+            networks = {"values": group.policy_network(seen, group.action.width)}
+            return self.planned(group, "cql_impl.DiscreteCql", networks, losses, **options)
         networks = {"actor": _actor(group), "critic": critic_for(group)}
         losses += ["loss_actor", "loss_temperature"]
-        return self.planned(
-            group, "cql_impl.ContinuousCql", networks, losses, weight=weight, samples=self.samples
-        )
+        options["samples"] = self.samples
+        return self.planned(group, "cql_impl.ContinuousCql", networks, losses, **options)
 
 
 def _actor(group: Group) -> Network:
     outputs = head_for(group.action).output.width
-    return group.model.network(group.observations(group.name), outputs)
+    return group.policy_network(group.observations(group.name), outputs)

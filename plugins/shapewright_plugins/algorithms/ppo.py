@@ -64,7 +64,7 @@ class Ppo(Algorithm):
         return Learning(
             networks={
                 "actor": group.policy_network(own, head.output.width),
-                "critic": group.model.network(known | group.turn | group.memory, 1),
+                "critic": group.critic_network(known | group.turn | group.memory, 1),
             },
             acts=group.keyed({head.name: head.output, **drawn}) | group.memory_in_acting,
             stores=group.keyed({**drawn, "advantage": number, "value_target": number})
@@ -73,19 +73,8 @@ class Ppo(Algorithm):
             losses=tuple(map(group.key, _LOSSES)),
             recipe=recipe(
                 "shapewright_plugins.algorithms.ppo_impl.PpoLearner",
-                loss=deferred(
-                    "shapewright_plugins.algorithms.ppo_impl.PpoTerms",
-                    clip_epsilon=self.clip_epsilon,
-                    entropy_coeff=self.entropy_coeff,
-                    critic_coeff=self.critic_coeff,
-                ),
-                optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
-                output=head.name,
-                share_parameters=self.share_parameters,
-                anneal_lr=self.anneal_lr,
-                epochs=self.epochs,
-                gamma=self.gamma,
-                gae_lambda=self.gae_lambda,
-                max_grad_norm=self.max_grad_norm,
+                make_optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
+                actor_output=head.name,
+                **self.model_dump(include=set(Ppo.model_fields) - {"critic", "lr"}),
             ),
         )

@@ -3,11 +3,13 @@
 from typing import Literal
 
 from shapewright.component import Count, Fraction, Group, Learning
+from shapewright.component.algorithm import UNFIT
+from shapewright.diagnostics import Fault
 from shapewright.shapes import Spec
-from shapewright_plugins.algorithms.replayed import Replayed
+from shapewright_plugins.algorithms.off_policy import OnlineTdAlgorithm
 
 
-class QLearning(Replayed):
+class QLearning(OnlineTdAlgorithm):
     """Epsilon-greedy Q-learning with target networks. Without a mixer it is double Q-learning."""
 
     name = "q_learning"
@@ -41,6 +43,10 @@ class QLearning(Replayed):
         seen = group.observations(group.name) | group.turn
         networks = {"values": group.policy_network(seen, group.action.width)}
         if self.mixer == "qmix":
-            networks["mixer"] = group.model.network(group.everything(), self.mixing_width)
-        options = self.model_dump(include={"mixer", "final_epsilon", "exploring"})
-        return self.planned(group, "q_learning_impl.QLearner", networks, ["loss_value"], **options)
+            networks["mixer"] = group.critic_network(group.everything(), self.mixing_width)
+            if networks["mixer"].scope == "team":
+                message = "qmix reads the state once for the team, which has no agent axis"
+                raise Fault(UNFIT(message, ".type", help="use a model for one agent, or `vdn`"))
+        learner = "q_learning_impl." + ("QLearner" if self.mixer == "none" else "MixedQLearner")
+        options = self.model_dump(include={"final_epsilon", "exploring"})
+        return self.planned(group, learner, networks, ["loss_value"], **options)

@@ -1,48 +1,77 @@
-"""IQL, VDN and QMIX on TorchRL's losses. No max is ever taken over an illegal action."""
+"""The learners of IQL, VDN and QMIX. No max is ever taken over an illegal action."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.modules import QMixer
-from torchrl.objectives import DQNLoss
-from torchrl.objectives.multiagent import QMixerLoss
+from torchrl.objectives import DQNLoss, LossModule
 
 from shapewright.building import build
-from shapewright.runtime import BatchSampler, LearnerContext
-from shapewright.shapes.keys import NEXT, STEPS, WEIGHT, WHOLE_TEAM, nested
-from shapewright_plugins.algorithms.means_impl import mean
-from shapewright_plugins.algorithms.replayed_impl import ReplayLearner, Weights
+from shapewright.runtime import BatchSampler, LearnerContext, Policy
+from shapewright.runtime.learning.context import LossWeights, Progress
+from shapewright.runtime.policies.distributions import ActionHead
+from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.policies.policy import NetworkPolicy
+from shapewright.shapes.keys import NEXT, STEPS, WHOLE_TEAM, nested
+from shapewright_plugins.algorithms.means_impl import masked_mean
+from shapewright_plugins.algorithms.off_policy_impl import TdLearner, td_target
 
-_TEAM = "_team"
-"""Holds the whole team's reward and value. No group can have this name."""
 
-
-class Values(TensorDictModuleBase):
-    """Each action's value, the best legal action, and its value."""
-
-    def __init__(self, setup: LearnerContext, *, shared: bool) -> None:
-        super().__init__()
-        self.network = setup.network("values", writes="values", shared=shared)
-        self.mask_key = setup.key("action_mask")
-        self.in_keys = self.network.in_keys
-        self.out_keys = [setup.key(name) for name in ("values", "draw", "value")]
-
-    def legal(self, values: Tensor, seen: TensorDictBase) -> Tensor:
-        if (mask := seen.get(self.mask_key, None)) is not None:
-            values = values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
+def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns `[..., action]` values with minus infinity for each illegal action."""
+    if mask is None:
         return values
+    return values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
 
-    def best(self, values: Tensor, seen: TensorDictBase) -> Tensor:
-        return self.legal(values, seen).argmax(-1, keepdim=True)
+
+def team_reward(rewards: Tensor, alive: Tensor) -> Tensor:
+    """Returns the mean reward of the living agents. Both tensors are `[..., agent]`."""
+    return (rewards * alive).sum(-1) / alive.sum(-1).clamp(min=1)
+
+
+@dataclass
+class EpsilonGreedyPolicy(NetworkPolicy):
+    """A policy that takes the best legal action or, with a falling chance, a random one."""
+
+    network: GroupNetwork
+    head: ActionHead
+    progress: Progress
+    final_epsilon: float
+    exploring: float
+    """The share of the run over which epsilon falls from 1."""
+
+    @property
+    def epsilon(self) -> float:
+        span = self.exploring * self.progress.total_frames
+        done = self.progress.frames / span if span else 1
+        return max(self.final_epsilon, 1 - done * (1 - self.final_epsilon))
+
+    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
+        draw = legal_values(outputs, mask).argmax(-1, keepdim=True)
+        if explore:
+            is_random = torch.rand(draw.shape, device=draw.device) < self.epsilon
+            draw = torch.where(is_random, self.head.random(draw.shape[:-1], mask), draw)
+        return {"action": self.head.action(draw)}
+
+
+class QNetwork(TensorDictModuleBase):
+    """Writes each action's value, the best legal action, and that action's value."""
+
+    def __init__(self, context: LearnerContext, *, shared: bool) -> None:
+        super().__init__()
+        self.network = context.network("values", writes="values", shared=shared)
+        self.mask_key = context.key("action_mask")
+        self.in_keys = self.network.in_keys
+        self.out_keys = [context.key(name) for name in ("values", "draw", "value")]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         values = self.network.outputs(tensordict)
-        best = self.best(values, tensordict)
+        best = legal_values(values, tensordict.get(self.mask_key, None)).argmax(-1, keepdim=True)
         for key, tensor in zip(
             self.out_keys, (values, best[..., 0], values.gather(-1, best)), strict=True
         ):
@@ -53,83 +82,105 @@ class Values(TensorDictModuleBase):
 class Mixer(nn.Module):
     """Mixes the living agents' values: by their sum, or by QMIX if the Plan has its network."""
 
-    def __init__(self, setup: LearnerContext) -> None:
+    def __init__(self, context: LearnerContext) -> None:
         super().__init__()
-        planned = setup.learning.networks.get("mixer")
+        planned = context.learning.networks.get("mixer")
         self.state_keys = (
             [nested(k.removesuffix(WHOLE_TEAM)) for k in planned.inputs] if planned else []
         )
         self.reader = build(planned.recipe) if planned else None
         self.mix = (
-            QMixer((planned.outputs,), planned.outputs, setup.agents, "cpu") if planned else None
+            QMixer((planned.outputs,), planned.outputs, context.agents, "cpu") if planned else None
         )
 
     def forward(self, values: Tensor, alive: Tensor, *state: Tensor) -> Tensor:
+        """Takes values as `[..., agent, 1]`, and returns `[...]`."""
         values = values * alive[..., None]
         if self.reader is None or self.mix is None:
-            return values.sum(-2)
+            return values.sum(-2)[..., 0]
         mixed: Tensor = self.mix(values.contiguous(), self.reader(*state))
-        return mixed
+        return mixed[..., 0]
 
 
 @dataclass(kw_only=True)
-class QLearner(ReplayLearner):
-    """The options are documented in `QLearning`."""
+class QLearner(TdLearner):
+    """The learner of IQL, on TorchRL's double DQN loss. Its options are in `QLearning`."""
 
-    mixer: str
     final_epsilon: float
     exploring: float
 
-    @property
-    def epsilon(self) -> float:
-        progress = self.setup.progress
-        span = self.exploring * progress.total_frames
-        done = progress.frames / span if span else 1
-        return max(self.final_epsilon, 1 - done * (1 - self.final_epsilon))
+    def build(self) -> tuple[Policy, Any]:
+        self.q = QNetwork(self.context, shared=self.share_parameters)
+        self.epsilon_greedy = EpsilonGreedyPolicy(
+            self.q.network, self.head, self.context.progress, self.final_epsilon, self.exploring
+        )
+        return self.epsilon_greedy, self.build_loss()
 
-    def build(self) -> Any:
-        setup, keys = self.setup, {"action": "draw", "action_value": "values"}
-        self.values = Values(setup, shared=self.share_parameters)
-        if self.mixer == "none":
-            alone = DQNLoss(
-                self.values, action_space="categorical", double_dqn=True, reduction="none"
-            )
-            return self.wired(alone, **keys, value="value", priority="td_error")
-        mixer = Mixer(setup).to(setup.device)
-        reads = [setup.key("value"), setup.key("mask"), *mixer.state_keys]
-        mixing = TensorDictModule(mixer, reads, [(_TEAM, "value")])
-        together = QMixerLoss(self.values, mixing, action_space="categorical")
-        together.set_keys(global_value=(_TEAM, "value"), priority=(_TEAM, "td_error"))
-        return self.wired(together, _TEAM, **keys, local_value="value")
+    def build_loss(self) -> Any:
+        loss = DQNLoss(self.q, action_space="categorical", double_dqn=True, reduction="none")
+        keys = {"action": "draw", "action_value": "values", "priority": "td_error"}
+        return self.with_keys(loss, **keys, value="value")
 
-    def draw(self, seen: TensorDictBase, *, explore: bool) -> tuple[Tensor, Mapping[str, Tensor]]:
-        values, remembered = self.values.network.step(seen)
-        best = self.values.best(values, seen)
-        if explore:
-            is_random = torch.rand(best.shape, device=best.device) < self.epsilon
-            best = torch.where(is_random, self.random(seen), best)
-        return best, remembered
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        return {**super().learn(sampler), "epsilon": self.epsilon_greedy.epsilon}
 
-    def learn(self, feed: BatchSampler) -> Mapping[str, float]:
-        return {**super().learn(feed), "epsilon": self.epsilon}
-
-    def losses(self, sample: TensorDictBase, weights: Weights) -> dict[str, Tensor]:
-        sample = self.values.network.unrolled(sample)
-        if self.mixer == "none":
-            squares = self.loss(sample)["loss"]
-            return {"loss_value": mean(squares, weights.alive), "td_error": squares.detach().sqrt()}
-
-        own, after = sample.get(self.setup.group), sample.get((NEXT, self.setup.group))
-        alive = own.get("mask")[..., None]
-        team = {
-            "reward": (after.get("reward") * alive).sum(-2) / alive.sum(-2).clamp(min=1),
-            "done": after.get("done").all(-2),
-            "terminated": after.get("terminated").all(-2),
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        squared_error = self.networks(self.q.network.unrolled(minibatch))["loss"]
+        return {
+            "loss_value": masked_mean(squared_error, weights.alive),
+            "td_error": squared_error.detach().sqrt(),
         }
-        sample.set((NEXT, _TEAM), TensorDict(team, sample.shape))
-        sample.set((_TEAM, STEPS), own.get(STEPS).amax(-2))
-        # This loss always takes the mean, so rows in which the whole group is dead get no weight.
-        sample.set(WEIGHT, weights.alive.amax(-1).clamp(min=1e-20))
-        loss = self.loss(sample)["loss"] * alive.any()
-        errors = sample.get((_TEAM, "td_error")).sqrt()
-        return {"loss_value": loss, "td_error": errors.expand_as(weights.alive)}
+
+
+class _MixedNetworks(LossModule):
+    """The Q network, the mixer and a target of each, under the names that checkpoints have."""
+
+    local_value_network: TensorDictModule
+    local_value_network_params: TensorDictParams
+    target_local_value_network_params: TensorDictParams
+    mixer_network: TensorDictModule
+    mixer_network_params: TensorDictParams
+    target_mixer_network_params: TensorDictParams
+
+    def __init__(self, q: Any, mixer: TensorDictModule) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.convert_to_functional(q, "local_value_network", create_target_params=True)
+        self.convert_to_functional(mixer, "mixer_network", create_target_params=True)
+
+
+class MixedQLearner(QLearner):
+    """The learner of VDN and QMIX. TorchRL's loss for them cannot leave a dead team's rows out."""
+
+    def build_loss(self) -> Any:
+        mixer = Mixer(self.context).to(self.context.device)
+        self._mixer_inputs = [self.context.key("mask"), *mixer.state_keys]
+        self.mixer = TensorDictModule(mixer, ["values", *self._mixer_inputs], ["team_value"])
+        return _MixedNetworks(self.q, self.mixer)
+
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        minibatch = self.q.network.unrolled(minibatch)
+        own, after = minibatch.get(self.context.group), minibatch.get((NEXT, self.context.group))
+        taken = self.q.network.outputs(minibatch).gather(-1, own["draw"][..., None])
+        with (
+            torch.no_grad(),
+            self.networks.target_local_value_network_params.to_module(self.q),
+            self.networks.target_mixer_network_params.to_module(self.mixer),
+        ):
+            best = self.q(minibatch.get(NEXT).copy()).get(self.context.key("value"))
+            target = td_target(
+                team_reward(after["reward"][..., 0], own["mask"]),
+                self._team_value(best, minibatch.get(NEXT)),
+                after["terminated"][..., 0].all(-1),
+                own[STEPS][..., 0].amax(-1),
+                self.gamma,
+            )
+        error = self._team_value(taken, minibatch) - target
+        weight = weights.alive.amax(-1)
+        return {
+            "loss_value": (weight * error.square()).sum() / weight.sum().clamp(min=1e-20),
+            "td_error": error.detach().abs()[..., None].expand_as(weights.alive),
+        }
+
+    def _team_value(self, values: Tensor, steps: TensorDictBase) -> Tensor:
+        mixed: Tensor = self.mixer.module(values, *map(steps.get, self._mixer_inputs))
+        return mixed

@@ -16,7 +16,7 @@ def score(config, *overrides, iterations):
     with training(
         config, *overrides, f"collector.total_frames={frames}", "eval.episodes=40"
     ) as run:
-        return list(run)[-1]["eval/team/return"]
+        return list(run.train())[-1]["eval/team/return"]
 
 
 @pytest.mark.parametrize(("name", "action"), PAIRS, ids=IDS)
@@ -76,7 +76,7 @@ def test_the_mask_holds_in_the_warm_up_in_exploration_and_in_evaluation(name):
         "eval={episodes:1,max_steps:5}",
     ]
     with only_the_first_is_legal(name, *overrides) as run:
-        assert ["team/loss_value" in metrics for metrics in run] == [False, True, True]
+        assert ["team/loss_value" in metrics for metrics in run.train()] == [False, True, True]
     assert run.buffers[0].contents()["team", "action"].unique().tolist() == [-7]
 
 
@@ -84,11 +84,11 @@ def test_the_mask_holds_in_the_warm_up_in_exploration_and_in_evaluation(name):
 def test_a_target_takes_no_illegal_actions_value(name, loss):
     """Rewards are 0, gamma is a half, and Q is 1 for the legal action and 100 for the others."""
     with only_the_first_is_legal(name, "algorithm.gamma=0.5", "model.hidden=[]") as run:
-        state = run.team.learners["team"].loss.state_dict()
+        state = run.learners["team"].networks.state_dict()
         for key, tensor in state.items():
             if isinstance(tensor, torch.Tensor) and key.endswith(("weight", "bias")):
                 tensor[:] = torch.tensor([1.0, 100, 100]) if key.endswith("bias") else 0
-        (metrics,) = run
+        (metrics,) = run.train()
     assert metrics["team/loss_value"] == pytest.approx(loss)
 
 
@@ -99,8 +99,8 @@ def test_dead_rows_enter_no_loss(name, action):
 
     def losses(junk):
         with training(config, f"algorithm={name}", "algorithm.updates=1") as run:
-            list(run)
-            sample = next(run.feeds["team"].samples(1))
+            list(run.train())
+            sample = next(run.samplers["team"].samples(1))
             dead = ~sample["team", "mask"]
             assert dead.any()
             for key in [
@@ -110,7 +110,7 @@ def test_dead_rows_enter_no_loss(name, action):
             ]:
                 sample[key][dead] += junk
             sample["team", "action"][dead] = (12 if "low" in action else 1) + junk // 5
-            found = run.team.learners["team"].update(sample)
+            found = run.learners["team"].update(sample)
         return {name: value for name, value in found.items() if name != "td_error"}
 
     torch.testing.assert_close(losses(0), losses(5))
@@ -123,10 +123,10 @@ def test_a_mixer_bootstraps_an_agent_that_is_truncated_while_the_other_plays_on(
     with training(
         config, "algorithm=vdn", "algorithm={gamma:1,updates:1}", "model.hidden=[]"
     ) as run:
-        for key, tensor in run.team.learners["team"].loss.state_dict().items():
+        for key, tensor in run.learners["team"].networks.state_dict().items():
             if isinstance(tensor, torch.Tensor) and key.endswith(("weight", "bias")):
                 tensor[:] = 100 * key.endswith("bias")
-        (metrics,) = run
+        (metrics,) = run.train()
     assert metrics["team/loss_value"] == 1
 
 
@@ -134,7 +134,7 @@ def test_a_learners_errors_reach_the_priorities():
     config = clock(steps=20, rewards=[0, 0, 0, 0, 100])
     overrides = ["algorithm={gamma:0,updates:10,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]
     with training(config, "algorithm=iql", *overrides) as run:
-        list(run)
+        list(run.train())
     assert (run.buffers[0].sample()["next", "team", "reward"] == 100).float().mean() > 0.95
 
 
@@ -147,7 +147,7 @@ def test_in_turns_two_steps_lead_to_an_agents_next_move_and_discount_once():
     config = experiment("Relay", specs, envs=1, steps=4)
     config["env"]["turn_based"] = True
     with training(config, "algorithm=iql", "algorithm.gamma=0.5", "buffer.n_step=2") as run:
-        list(run)
+        list(run.train())
     first = run.buffers[0][0]
     assert first["next", "team", "acting"].tolist() == [True, False]
     assert first["next", "team", "reward"].flatten().tolist() == [2, 1]
@@ -164,7 +164,8 @@ def test_each_group_has_its_own_algorithm_and_model():
     ]
     plan = plan_of(None, *overrides, "eval.episodes=0")
     archers, knights = plan.learning.values()
-    assert (archers.recipe["mixer"], archers.recipe["optimiser"]["lr"]) == ("vdn", 0.25)
+    assert archers.recipe["_target_"].endswith("MixedQLearner")
+    assert archers.recipe["make_optimiser"]["lr"] == 0.25
     assert plan.buffers[0].recipe["gamma"] == {"archers": 0.5, "knights": 0.99}
     assert knights.networks["actor"].encoders == {"knights.observation": "flat"}
     assert "knights/temperature" in run_and_compare(plan)[1][0]

@@ -24,7 +24,9 @@ from soundness import Generator, learnt_offline
 
 def best_actions(run, observations):
     seen = TensorDict({"observation": observations[:, None]}, [len(observations), 1])
-    return run.team.greedy(TensorDict({"team": seen}, [len(observations)]))["team", "action"][:, 0]
+    return run.learners.policy.greedy(TensorDict({"team": seen}, [len(observations)]))[
+        "team", "action"
+    ][:, 0]
 
 
 @pytest.mark.parametrize(("algorithm", "right"), [("crr", 13), ("cql", 13), ("bc", 0)])
@@ -33,7 +35,7 @@ def test_the_best_policy_is_recovered_from_mostly_random_play_but_not_by_cloning
     config = offline(specs, algorithm=algorithm, updates=2500)
     sizes = ["buffer.batch_size=8", "model.hidden=[256,256]", "buffer.capacity=4000"]
     with training(config, *sizes, *["algorithm.conservatism=0.05"] * (algorithm == "cql")) as run:
-        list(run)
+        list(run.train())
         assert (best_actions(run, torch.arange(13)) == torch.tensor(BEST)).sum() == right
 
 
@@ -49,7 +51,7 @@ def test_continuous_actions_move_from_the_datas_mean_to_what_pays(algorithm, aim
     with training(
         config, "buffer.batch_size=64", "model.hidden=[32,32]", "algorithm.lr=5e-3"
     ) as run:
-        assert "held_out/team/action_error" in list(run)[-1]
+        assert "held_out/team/action_error" in list(run.train())[-1]
         found = best_actions(run, torch.tensor([[-1.0], [1.0]]))[:, 0]
     assert found.tolist() == pytest.approx([-aim, aim], abs=0.35)
 
@@ -66,7 +68,7 @@ def test_a_later_reward_decides_an_earlier_move(algorithm):
     )
     specs = {"observation": discrete(2), "action": discrete(2)}
     with training(offline(specs, algorithm=algorithm, updates=300), "algorithm.tau=0.1") as run:
-        list(run)
+        list(run.train())
         assert best_actions(run, torch.tensor([0])).tolist() == [1]
 
 
@@ -75,11 +77,11 @@ def test_held_out_episodes_are_scored_and_never_drawn(sampler):
     saved(*[batch(4, eps_id=[n] * 4, rewards=[n] * 4) for n in range(10)])
     config = offline(held_out=0.2)
     with training(config, f"buffer.sampler={sampler}") as run:
-        (metrics,) = run
+        (metrics,) = run.train()
         drawn = torch.cat(
-            [each["next", "team", "reward"].flatten() for each in run.feeds["team"].samples(20)]
+            [each["next", "team", "reward"].flatten() for each in run.samplers["team"].samples(20)]
         )
-        scored = run.feeds["team"].withheld(99)["next", "team", "reward"].flatten()
+        scored = run.samplers["team"].withheld(99)["next", "team", "reward"].flatten()
     assert len(scored) == metrics["dataset/held_out_steps"] == 8
     assert set(drawn.tolist()) == set(range(10)) - set(scored.tolist())
     assert [metrics[f"dataset/{name}"] for name in ("steps", "episodes", "reward_sum")] == [

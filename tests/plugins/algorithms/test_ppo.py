@@ -39,16 +39,16 @@ def test_what_an_agent_earns_while_it_waits_goes_undiscounted_to_its_move():
 def test_the_bootstrap_is_from_the_true_last_observation():
     config = clock(envs=1, agents=1, steps=4, length=3, ending="truncated")
     with training(config, "algorithm.gamma=1", "algorithm.gae_lambda=1") as run:
-        learner = run.team.learners["team"]
+        learner = run.learners["team"]
         learner.critic.outputs = lambda seen: 10 * seen["team", "observation"][..., 1:2]
-        targets = learner.prepare(next(iter(run.collector)))["value_target"]
+        targets = learner.prepare(run.collector.collect())["value_target"]
     assert targets.flatten().tolist() == [33, 32, 31, 11]
 
 
 def test_dead_rows_enter_no_loss_and_no_statistic():
     def learnt(junk):
         with training(clock(dies={"1": 2})) as run:
-            learner, batch = run.team.learners["team"], next(iter(run.collector))
+            learner, batch = run.learners["team"], run.collector.collect()
             dead = ~batch["team", "mask"]
             for key in [("team", "observation"), ("team", "log_prob"), ("next", "team", "reward")]:
                 batch[key][dead] += junk
@@ -74,7 +74,7 @@ def test_a_gaussian_over_two_axes_has_one_ratio_per_agent_and_step():
 
 def test_the_first_ratio_is_one_even_where_the_action_was_clipped():
     with training(echo({"observation": box(3), "action": box(4, low=0, high=1)})) as run:
-        learner, batch = run.team.learners["team"], next(iter(run.collector))
+        learner, batch = run.learners["team"], run.collector.collect()
         batch["team"].update(dict(learner.prepare(batch)))
         assert (batch["team", "action"] == 1).any()
         assert learner.update(batch.flatten(0, 1))["kl"] < 1e-7
@@ -99,7 +99,7 @@ def final_return(action, *overrides, observation=None, iterations=12, **args):
         f"collector.total_frames={128 * iterations}",
     ]
     with training(config, *tuning, *overrides) as run:
-        return list(run)[-1]["team/return"]
+        return list(run.train())[-1]["team/return"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_the_batched_env_gives_what_plain_pettingzoo_envs_do():
     with training(
         None, *overrides, "collector.num_envs=3", "collector.frames_per_batch=1200"
     ) as run:
-        batch = next(iter(run.collector))
+        batch = run.collector.collect()
     seeds = np.random.SeedSequence(0).generate_state(3).tolist()
     seats = {"archer_0": ("archers", 0), "archer_1": ("archers", 1), "knight_0": ("knights", 0)}
     deaths = episodes = 0
@@ -55,8 +55,8 @@ def test_the_batched_env_gives_what_plain_pettingzoo_envs_do():
 def test_every_mix_of_kaz_meets_torchrls_own_check(archers, knights):
     mix = [f"agents.archers={archers}", f"agents.knights={knights}", "collector.num_envs=1"]
     with training(None, *mix) as run:
-        check_env_specs(run.env)
-        assert set(run.team.learners) == {
+        check_env_specs(run.collector.env)
+        assert set(run.learners) == {
             n for n, c in [("archers", archers), ("knights", knights)] if c
         }
 
@@ -81,7 +81,7 @@ def test_an_agent_may_come_back_after_it_has_died():
 
 def test_a_truncated_step_keeps_its_true_last_observation():
     with training(clock(steps=4, length=3, ending="truncated")) as run:
-        list(run)
+        list(run.train())
         held = run.buffers[0].contents()[0]
     assert held["team", "observation"][:, 0, :2].tolist() == [[1, 0], [1, 1], [1, 2], [2, 0]]
     assert held["next", "team", "observation"][:, 0, :2].tolist() == [
@@ -97,14 +97,14 @@ def test_a_truncated_step_keeps_its_true_last_observation():
 
 def test_a_first_reward_of_integer_zero_does_not_round_the_next():
     with training(clock(steps=2, rewards=[0, 0.7])) as run:
-        list(run)
+        list(run.train())
         rewards = run.buffers[0].contents()["next", "team", "reward"]
     assert torch.equal(rewards[0, :, 0, 0], torch.tensor([0, 0.7]))
 
 
 def test_the_return_is_the_mean_over_agents_and_finished_episodes():
     with training(clock(steps=3, dies={"1": 2}), "collector.total_frames=24") as run:
-        returns = [metrics.get("team/return") for metrics in run]
+        returns = [metrics.get("team/return") for metrics in run.train()]
     assert returns == [None, 3.5, None, 3.5]
 
 
@@ -209,10 +209,10 @@ def test_action_bounds_wider_than_the_space_are_refused():
 
 def test_an_action_beyond_its_classes_never_reaches_the_env():
     with training(clock()) as run:
-        now = run.env.rand_action(run.env.reset())
+        now = run.collector.env.rand_action(run.collector.env.reset())
         now["team", "action"][1, 0] = 5
         with pytest.raises(Fault, match="is sent the value 5 as `team"):
-            run.env.step(now)
+            run.collector.env.step(now)
 
 
 def test_a_streamlined_mpe_env_gives_what_the_plain_one_does():

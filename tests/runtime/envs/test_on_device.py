@@ -11,7 +11,7 @@ from shapewright import Fault
 from shapewright.building import build
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
-from shapewright.runtime.policies.policy import RandomPolicy
+from shapewright.runtime.policies.multi_agent import random_policy
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
 from shapewright.tracking import Sink
@@ -28,7 +28,9 @@ def vector_env_for(plan):
 def rollout(plan, vector_env):
     with closing(batched_env(plan, Trace(plan, Sink()), 0, vector_env)) as env:
         torch.manual_seed(0)
-        return leaves(env.rollout(40, RandomPolicy(plan), break_when_any_done=False))
+        return leaves(
+            env.rollout(40, random_policy(plan), trust_policy=True, break_when_any_done=False)
+        )
 
 
 @pytest.mark.parametrize(
@@ -89,14 +91,15 @@ def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words, device, monk
     plan = plan_of(None, *words.split(), *SMALL, f"device={device}", "buffer.batch_size=8")
     if device == "cpu":
         monkeypatch.setattr(
-            "shapewright.runtime.trainer.training_vector_env", lambda *_: vector_env_for(plan)
+            "shapewright.runtime.rollout.collector.training_vector_env",
+            lambda *_: vector_env_for(plan),
         )
     run, metrics = run_and_compare(plan)
-    world = run.env.base_env.vector_env.simulators[0].env
+    world = run.collector.env.base_env.vector_env.simulators[0].env
     held = [
         world.agents[0].state.pos,
         *leaves(run.batch).values(),
         *run.buffers[0].allocated().values(),
     ]
-    assert {each.device.type for each in held} == {run.env.device.type} == {device}
+    assert {each.device.type for each in held} == {run.collector.env.device.type} == {device}
     assert "eval/agents/return" in metrics[-1]

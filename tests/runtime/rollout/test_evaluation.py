@@ -1,11 +1,12 @@
 import pytest
 
 from experiments import clock, training, untimed
+from shapewright.runtime.rollout.evaluation import evaluate
 
 
 def metrics_of(config, *overrides):
     with training(config, *overrides) as run:
-        return untimed(run)
+        return untimed(run.train())
 
 
 def test_an_interval_fires_when_it_is_passed_and_at_the_end():
@@ -34,14 +35,14 @@ def test_evaluating_changes_nothing_in_the_training(preset):
 def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():
     seen = []
     with training(clock(sections={"transforms": [{"type": "normalize"}]})) as run:
-        list(run)
-        (standardiser,) = run.env.transform[1].standardisers
+        list(run.train())
+        (standardiser,) = run.collector.env.transform[1].standardisers
 
         def act(now):
             seen.append(now["team", "observation"][0, 0, 1].item())
-            return run.team.policy(now)
+            return run.learners.policy(now)
 
-        run.team.evaluate(act, 1)
+        evaluate(run.learners.policy, act, 1)
     deviation = (standardiser.squares[1] / standardiser.count).sqrt()
     assert seen == pytest.approx(
         [((step - standardiser.mean[1]) / deviation).item() for step in range(5)], abs=1e-5

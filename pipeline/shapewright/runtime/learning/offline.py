@@ -16,9 +16,10 @@ from shapewright.plan import Plan
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.envs.transforms import Preprocessor, freeze, normalisers, statistics_of
-from shapewright.runtime.learning.learner import BatchSampler
-from shapewright.runtime.learning.learners import Team
+from shapewright.runtime.learning.learners import Learners
+from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.policies.distributions import action_head
+from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.tensors import Tree, leaves, nest
 from shapewright.shapes import TIME, Axis, Specs
 from shapewright.shapes.batches import along, for_envs, with_next
@@ -29,17 +30,19 @@ from shapewright.simulation.vector_env import Arrays, VectorEnv
 _SCORED_ROWS, _SCORED_BYTES = 4096, 64 * 2**20
 
 
-def fill(data: Dataset, buffers: Sequence[ShapeSafeBuffer], team: Team) -> dict[str, float]:
-    """Returns the totals of what the buffers then hold."""
-    plan, trace = team.plan, team.trace
+def fill(
+    data: Dataset, buffers: Sequence[ShapeSafeBuffer], policy: MultiAgentPolicy
+) -> dict[str, float]:
+    """Writes a dataset into the buffers. Returns the totals of what they then hold."""
+    plan, trace = policy.plan, policy.trace
     assert plan.dataset is not None
     if len(data) > plan.buffers[0].recipe["capacity"]:
         raise Fault(WRITE_REFUSED(f"the Plan has no room for {len(data):,} steps", "dataset.path"))
     trace.observe("dataset", _tensors(data.first))
     is_pure = all(step.is_pure for step in plan.transforms)
-    for number, steps in enumerate(_at_once(data, team) if is_pure else _played(data, team)):
+    for number, steps in enumerate(_at_once(data, policy) if is_pure else _played(data, policy)):
         if not number:
-            team.greedy(_as_envs(steps, plan))
+            policy.greedy(_as_envs(steps, plan))
         for each, buffer in zip(plan.buffers, buffers, strict=True):
             specs = along(with_next(each.specs), Axis(TIME, len(steps[following("done")])))
             buffer.extend(nest({key: steps[key][None] for key in specs}, Tree(specs)))
@@ -59,17 +62,17 @@ def fill(data: Dataset, buffers: Sequence[ShapeSafeBuffer], team: Team) -> dict[
 
 
 @torch.no_grad()
-def held_out_figures(team: Team, group: str, feed: BatchSampler) -> dict[str, float]:
-    """The learner's losses, and how near its best action comes to the one that was taken."""
-    specs = team.plan.specs("sample")
+def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> dict[str, float]:
+    """Returns a learner's losses, and how near its best action comes to the one that was taken."""
+    specs = learners.policy.plan.specs("sample")
     row = sum(spec.bytes // spec.shape[0] for spec in specs.values())
-    sample = feed.withheld(max(1, min(_SCORED_ROWS, _SCORED_BYTES // row)))
+    sample = sampler.withheld(max(1, min(_SCORED_ROWS, _SCORED_BYTES // row)))
     if sample is None:
         return {}
-    own, learner = sample.get(group), team.learners[group]
+    own, learner = sample.get(group), learners[group]
     if not (acting := own.get("acting", own.get("mask"))).any():
         return {}
-    head = action_head(specs[f"{group}.action"].over()).to(team.device)
+    head = action_head(specs[f"{group}.action"].over()).to(learners.device)
     best = head.draw_of(learner.act(sample, explore=False)["action"])[acting]
     taken = head.draw_of(own.get("action"))[acting]
     figures = dict(learner.assess(sample))
@@ -92,30 +95,30 @@ def _withheld(starts: Array, share: float, seed: int) -> Array:
     return np.arange(len(starts)) >= len(starts) - int(wanted)
 
 
-def _at_once(data: Dataset, team: Team) -> Iterator[dict[str, Tensor]]:
+def _at_once(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
     """Transforms that look at one step alone take thousands in one call."""
-    plan, read = team.plan, Preprocessor(team.plan.transforms, torch.device("cpu"))
+    plan, transform = policy.plan, Preprocessor(policy.plan.transforms, torch.device("cpu"))
     step = with_next(plan.specs("env"))
 
     def report(stage: str, steps: TensorDictBase) -> None:
-        team.trace.observe(stage, steps[_first(plan, len(steps))])
+        policy.trace.observe(stage, steps[_first(plan, len(steps))])
 
     for frames in data.chunks():
         steps = nest(_tensors(data.read(frames)), Tree(for_envs(step, len(frames))))
         report("env", steps)
-        yield leaves(read(steps, report))
+        yield leaves(transform(steps, report))
 
 
-def _played(data: Dataset, team: Team) -> Iterator[dict[str, Tensor]]:
+def _played(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
     """The others see episodes unfold, one in each env. Statistics are gathered in a first pass."""
-    playback = _Playback(data, team.plan.specs("env"))
+    playback = _Playback(data, policy.plan.specs("env"))
     runs = data.runs()
-    with closing(batched_env(team.plan, team.trace, None, playback)) as env:
+    with closing(batched_env(policy.plan, policy.trace, None, playback)) as env:
         if normalisers(env):
             for _ in playback.through(env, runs):
                 pass
             freeze(env)
-        team.statistics = statistics_of(env, team.plan)
+        policy.statistics = statistics_of(env, policy.plan)
         yield from playback.through(env, runs)
 
 

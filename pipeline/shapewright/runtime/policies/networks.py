@@ -1,4 +1,4 @@
-"""Runs one agent's network for a whole group, on rows of teams or rows of agents."""
+"""Runs a planned network for a whole group, on rows of teams or rows of agents."""
 
 import torch
 from tensordict import TensorDictBase
@@ -15,15 +15,18 @@ DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
 
 
 class GroupNetwork(TensorDictModuleBase):
-    """Whether there is an agent axis is read from the group's batch axes, never from a size."""
+    """One network for all agents of a group, or a copy for each.
+
+    Whether there is an agent axis is read from the group's batch axes, never from a size.
+    """
 
     def __init__(self, group: str, network: Network, writes: str, copies: int) -> None:
         super().__init__()
-        self.group = group
+        self.group, self.writes = group, writes
         self._width, self._is_recurrent = network.outputs, bool(network.memory)
-        self._inputs = self.in_keys = [
-            nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs
-        ]
+        self._heads, self._sees_team = network.heads, network.scope == "team"
+        self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
+        self.in_keys = self._inputs + [nested(f"{group}.mask")] * self._sees_team
         self.out_keys = [nested(f"{group}.{writes}")]
         self._is_own = [
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
@@ -34,20 +37,24 @@ class GroupNetwork(TensorDictModuleBase):
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
     def outputs(self, data: TensorDictBase) -> Tensor:
-        """`[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
+        """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
         return self._outputs(data)[..., : self._width]
 
+    def heads(self, outputs: Tensor) -> dict[str, Tensor]:
+        """Splits outputs by their planned names, as for an actor and a critic on one trunk."""
+        return dict(zip(self._heads, outputs.split([*self._heads.values()], -1), strict=True))
+
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        """The outputs to act on, and what a recurrent network is to remember."""
+        """Returns the outputs to act on and, if it is recurrent, its next state."""
         result = self._outputs(data)
         if not result.isfinite().all():
             message = f"the policy of `{self.group}` gives numbers that are not finite"
             raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
-        remembered = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
-        return result[..., : self._width], remembered
+        next_state = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
+        return result[..., : self._width], next_state
 
     def unrolled(self, slices: TensorDictBase) -> TensorDictBase:
-        """`[batch, time]` with states worked out anew from each slice's first, for gradients."""
+        """Returns `[batch, time]` slices with their recurrent states recomputed, for gradients."""
         if not self._is_recurrent:
             return slices
         key = (self.group, HIDDEN)
@@ -70,6 +77,11 @@ class GroupNetwork(TensorDictModuleBase):
                 features = tensor.shape[data.ndim :]
                 tensor = tensor.unsqueeze(data.ndim).expand(*members.shape, *features)
             inputs.append(tensor)
+        if self._sees_team:
+            teams: list[Tensor] = [net(*inputs, alive=members.get("mask")) for net in self.copies]
+            if len(teams) == 1:
+                return teams[0]
+            return torch.stack([team[..., agent, :] for agent, team in enumerate(teams)], -2)
         if len(self.copies) == 1:
             shared: Tensor = self.copies[0](*inputs)
             return shared

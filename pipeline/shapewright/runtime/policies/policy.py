@@ -1,54 +1,71 @@
-"""The collector's policy: every group's learner, acting on what it reads."""
+"""The policy of one group: what any policy does, and the kinds that need no algorithm."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Protocol
 
+import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torch.distributions import Distribution
 
-from shapewright.plan import Plan
-from shapewright.runtime.envs.transforms import Preprocessor
-from shapewright.runtime.learning.learner import Learner
-from shapewright.runtime.policies.distributions import action_head
-from shapewright.runtime.tensors import leaves
-from shapewright.runtime.trace import Trace
-from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import is_carried, nested
+from shapewright.runtime.policies.distributions import ActionHead
+from shapewright.runtime.policies.networks import GroupNetwork
 
 
-class Policy(TensorDictModuleBase):
-    """It gives its tensors where the env's are, wherever the networks are."""
+class Policy(Protocol):
+    """Chooses the actions of one group. It need not have a learner, or a network."""
 
-    def __init__(
-        self, plan: Plan, learners: Mapping[str, Learner], read: Preprocessor, trace: Trace
-    ) -> None:
-        super().__init__()
-        self.in_keys = [nested(key) for key in plan.specs("buffer") if is_carried(key)]
-        self.out_keys = [nested(key) for key in plan.specs("policy") if not is_carried(key)]
-        self._learners = learners
-        self._read = read
-        self._trace = trace
-        self._is_traced = False
-
-    def forward(self, tensordict: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
-        seen = self._read(tensordict)
-        for group, learner in self._learners.items():
-            for name, tensor in learner.act(seen, explore=explore).items():
-                tensordict.set((group, name), tensor.to(tensordict.device or "cpu"))
-        if not self._is_traced:
-            self._is_traced = True
-            self._trace.observe("policy", leaves(tensordict) | leaves(seen))
-        return tensordict
+    def act(self, observations: TensorDictBase, /, *, explore: bool) -> Mapping[str, Tensor]:
+        """Returns the `action` and the planned `acts` for one step, by name within the group."""
 
 
 class RandomPolicy:
-    """Draws uniformly among the legal actions."""
+    """A policy that draws uniformly among the legal actions."""
 
-    def __init__(self, plan: Plan) -> None:
-        step = plan.specs("env")
-        self._heads = {g: action_head(step[f"{g}.action"].over()) for g in agent_axes(step)}
+    def __init__(self, group: str, head: ActionHead) -> None:
+        self._group, self._head = group, head
 
-    def __call__(self, tensordict: TensorDictBase) -> TensorDictBase:
-        for group, head in self._heads.items():
-            own = tensordict.get(group)
-            own.set("action", head.action(head.random(own.shape, own.get("action_mask", None))))
-        return tensordict
+    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        own = observations.get(self._group)
+        draw = self._head.random(own.shape, own.get("action_mask", None))
+        return {"action": self._head.action(draw)}
+
+
+class NetworkPolicy(ABC):
+    """A policy that runs one network, and leaves it to `choose` to act on the outputs."""
+
+    def __init__(self, network: GroupNetwork, head: ActionHead) -> None:
+        self.network, self.head = network, head
+
+    @abstractmethod
+    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
+        """Returns the `action`: the best one, with no random draw, unless it is to `explore`."""
+
+    @torch.no_grad()
+    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        outputs, next_state = self.network.step(observations)
+        return next_state | self.choose(outputs, self.action_mask(observations), explore=explore)
+
+    def action_mask(self, observations: TensorDictBase) -> Tensor | None:
+        mask: Tensor | None = observations.get((self.network.group, "action_mask"), None)
+        return mask
+
+
+class StochasticPolicy(NetworkPolicy):
+    """A policy whose network gives the parameters of a distribution over the legal actions."""
+
+    def distribution(self, observations: TensorDictBase) -> Distribution:
+        """Returns the distribution, with gradients, for a loss."""
+        outputs = self.network.outputs(observations)
+        return self.head.distribution(outputs, self.action_mask(observations))
+
+    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
+        distribution = self.head.distribution(outputs, mask)
+        draw = distribution.sample() if explore else self.head.likeliest(outputs, mask)
+        return {
+            self.network.writes: outputs,
+            "raw_action": draw,
+            "log_prob": distribution.log_prob(draw),
+            "action": self.head.action(draw),
+        }

@@ -1,20 +1,50 @@
-"""Plays whole episodes, and scores them."""
+"""Plays whole episodes in new envs, apart from the training, and scores them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, TransformedEnv
 
+from shapewright.runtime import randomness
+from shapewright.runtime.checkpoints import fitting
+from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.transforms import freeze, load_statistics
+from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
+from shapewright.runtime.rollout.episodes import Episodes, EpisodeStatistics, joined
 from shapewright.shapes.keys import NEXT
+from shapewright.simulation.vector_env import VectorEnv
 
-Act = Callable[[TensorDictBase], TensorDictBase]
+EVALUATION_SEED = 2**63
+"""No run can have it as its own, so none is scored on the episodes that it trained on."""
+
+
+def evaluate(
+    policy: MultiAgentPolicy, act: Act | None = None, episodes: int | None = None
+) -> dict[str, Episodes]:
+    """Returns each group's episodes on fixed seeds, under the greedy policy or under `act`.
+
+    An episode that reaches `eval.max_steps` counts with what it has earned.
+    """
+    plan = policy.plan
+    episodes = episodes or plan.evaluation.episodes
+    statistics = {group: EpisodeStatistics(plan, group) for group in policy.policies}
+    finished: dict[str, list[Episodes]] = {group: [] for group in statistics}
+    with evaluation_env(policy) as env:
+        for _ in range(0, episodes, plan.envs):
+            for step, running in rollout(env, act or policy.greedy, plan.evaluation.max_steps):
+                for each in statistics.values():
+                    each.add_step(step, running)
+            for group, each in statistics.items():
+                finished[group].append(each.finish(slice(None)))
+    return {group: joined(parts, episodes) for group, parts in finished.items()}
 
 
 @torch.no_grad()
-def played(env: EnvBase, act: Act, max_steps: int) -> Iterator[tuple[TensorDictBase, Tensor]]:
-    """One episode in each env: its steps, each with the envs whose episode it is part of.
+def rollout(env: EnvBase, act: Act, max_steps: int) -> Iterator[tuple[TensorDictBase, Tensor]]:
+    """Yields the steps of one episode in each env, with flags for the envs that are still in it.
 
     Every env plays to the end, since taking the first to finish would favour short episodes.
     """
@@ -29,20 +59,21 @@ def played(env: EnvBase, act: Act, max_steps: int) -> Iterator[tuple[TensorDictB
         now = env.maybe_reset(env.step_mdp(step))
 
 
-def episode_returns(env: EnvBase, act: Act, episodes: int, max_steps: int) -> dict[str, Tensor]:
-    """Each group's returns as `[episode, agent]`, with NaN for an agent that took no part.
+@contextmanager
+def evaluation_env(
+    policy: MultiAgentPolicy, seed: int = EVALUATION_SEED
+) -> Iterator[TransformedEnv]:
+    """Gives new envs and random generators, so that evaluating changes nothing in the training."""
+    with randomness.apart(seed), closing(frozen_env(policy, seed)) as env:
+        yield env
 
-    An episode that reaches `max_steps` counts with what it has earned.
-    """
-    shapes = {key[0]: env.full_action_spec[key[0]].shape for key in env.action_keys}
-    rounds: dict[str, list[Tensor]] = {group: [] for group in shapes}
-    for _ in range(0, episodes, env.batch_size[0]):
-        sums = {g: torch.full(shape, torch.nan, dtype=torch.float64) for g, shape in shapes.items()}
-        for step, running in played(env, act, max_steps):
-            for group, total in sums.items():
-                counts = step.get((group, "mask")) & running[:, None]
-                earned = total.nan_to_num() + step.get((NEXT, group, "reward"))[..., 0]
-                sums[group] = torch.where(counts, earned, total)
-        for group, total in sums.items():
-            rounds[group].append(total)
-    return {group: torch.cat(each)[:episodes] for group, each in rounds.items()}
+
+def frozen_env(
+    policy: MultiAgentPolicy, seed: int | None, vector_env: VectorEnv | None = None
+) -> TransformedEnv:
+    """Returns new envs whose normalisers have the policy's statistics, and keep them still."""
+    env = batched_env(policy.plan, policy.trace, seed, vector_env)
+    with fitting():
+        load_statistics(env, policy.plan, policy.statistics)
+    freeze(env)
+    return env

@@ -10,7 +10,8 @@ from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.envs.placement import local_vector_env
-from shapewright.runtime.learning.learners import Team
+from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
+from shapewright.runtime.rollout.evaluation import frozen_env
 from shapewright.shapes import Specs
 from shapewright.simulation import Simulator, TimeStep
 from shapewright.simulation.simulator import ExternalEnvSimulator
@@ -19,25 +20,31 @@ from shapewright.simulation.simulator import ExternalEnvSimulator
 class TrainedPolicy:
     """Acts in a plain PettingZoo or Gymnasium env, through the transforms of its training."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, policy: MultiAgentPolicy) -> None:
+        self._policy = policy
 
     def start(self, env: Any, *, greedy: bool = True) -> "Episode":
-        """Call it after each reset: stacked frames and a recurrent state belong to one episode."""
-        planned = self._team.plan.env
+        """Begins an episode. Call it after each reset, to clear frames and recurrent states."""
+        planned = self._policy.plan.env
         if planned is None or not planned.lends:
             message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
             raise Fault(CANNOT_BUILD(message, "env.library"))
-        return Episode(self._team, build(planned.simulator, source=planned.source, env=env), greedy)
+        return Episode(
+            self._policy, build(planned.simulator, source=planned.source, env=env), greedy
+        )
 
 
 class Episode:
-    def __init__(self, team: Team, simulator: ExternalEnvSimulator, greedy: bool) -> None:
+    """A policy within one episode of the user's env. Call it at each step."""
+
+    def __init__(
+        self, policy: MultiAgentPolicy, simulator: ExternalEnvSimulator, greedy: bool
+    ) -> None:
         self._simulator, self._mirror = simulator, _MirroredEnv(simulator)
-        self._vector_env = local_vector_env(team.plan, team.trace, lambda: self._mirror)
-        self._env = team.env(None, self._vector_env)
-        self._act = team.greedy if greedy else team.policy
-        self._groups = list(team.learners)
+        self._vector_env = local_vector_env(policy.plan, policy.trace, lambda: self._mirror)
+        self._env = frozen_env(policy, None, self._vector_env)
+        self._act = policy.greedy if greedy else policy
+        self._groups = list(policy.policies)
         self._last: TensorDictBase | None = None
 
     @torch.no_grad()

@@ -13,8 +13,8 @@ from shapewright.dataset import Block
 from shapewright.dataset.recording import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.learning.learners import Team
-from shapewright.runtime.rollout.evaluation import Act, played
+from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
+from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
 from shapewright.shapes.keys import following, nested
 from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays
@@ -24,7 +24,7 @@ _FILM_SIZE, _COLOURS = 480, 64
 
 
 class Recording:
-    """Steps as the env gave them, since training on them applies the transforms again.
+    """Records steps as the env gave them, since training on them applies the transforms again.
 
     Only the flags are the transforms', which may end an episode. So does `max_steps`.
     """
@@ -40,7 +40,7 @@ class Recording:
             ids = [f"{name}-{number}" for number in range(first, min(episodes, first + envs))]
             held: list[Arrays] = []
             start = 0
-            for t, (step, running) in enumerate(played(self._env, self._act, self._max_steps), 1):
+            for t, (step, running) in enumerate(rollout(self._env, self._act, self._max_steps), 1):
                 held.append(self._raw(step, running.numpy(), is_last=t == self._max_steps))
                 self.steps += int(running[: len(ids)].sum())
                 if len(held) * sum(array.nbytes for array in held[0].values()) > _HELD_BYTES:
@@ -59,12 +59,12 @@ class Recording:
         return raw
 
 
-def filmed(team: Team, act: Act) -> list[Image.Image]:
-    """A small picture of what the first env shows before each step of an episode."""
+def filmed(policy: MultiAgentPolicy, act: Act) -> list[Image.Image]:
+    """Returns a small picture of what the first env shows before each step of an episode."""
     pictures = []
     with ExitStack() as cleanup:
         with _drawing():
-            env: Any = cleanup.enter_context(team.playing())
+            env: Any = cleanup.enter_context(evaluation_env(policy))
 
         def watched(now: TensorDictBase) -> TensorDictBase:
             with _drawing():
@@ -74,7 +74,7 @@ def filmed(team: Team, act: Act) -> list[Image.Image]:
             pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
             return act(now)
 
-        for _ in played(env, watched, team.plan.evaluation.max_steps):
+        for _ in rollout(env, watched, policy.plan.evaluation.max_steps):
             pass
     return pictures
 

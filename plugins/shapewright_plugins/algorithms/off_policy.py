@@ -20,8 +20,8 @@ from shapewright.shapes import Axis, Spec
 from shapewright.shapes.spec import paired_bounds
 
 
-class Stepwise(Algorithm):
-    """It makes one gradient step for each sample."""
+class ReplayAlgorithm(Algorithm):
+    """An algorithm that takes one gradient step on each minibatch of replayed steps."""
 
     on_policy = False
 
@@ -40,6 +40,7 @@ class Stepwise(Algorithm):
         losses: list[str],
         **options: Any,
     ) -> Learning:
+        """Returns the plan for a learner of `off_policy_impl`, with these networks and losses."""
         shared = {"gamma", "updates", "warmup_frames", "share_parameters", "tau", "max_grad_norm"}
         return Learning(
             networks=networks,
@@ -49,14 +50,16 @@ class Stepwise(Algorithm):
             losses=tuple(map(group.key, losses)),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
-                optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),
+                make_optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),
                 **{"updates": group.updates} | self.model_dump(include=shared),
                 **options,
             ),
         )
 
 
-class Bootstrapped(Stepwise):
+class TdAlgorithm(ReplayAlgorithm):
+    """An algorithm that learns values by temporal differences, against target networks."""
+
     gamma: Fraction = 0.99
     """The discount."""
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
@@ -73,11 +76,13 @@ class Bootstrapped(Stepwise):
         return None
 
 
-class Replayed(Bootstrapped, OffPolicy):
-    """It collects its own steps."""
+class OnlineTdAlgorithm(TdAlgorithm, OffPolicy):
+    """A temporal-difference algorithm that collects its own steps."""
 
 
-class ActorCritic(Replayed):
+class ActorCritic(OnlineTdAlgorithm):
+    """An off-policy algorithm with an actor, and a critic that may be centralised."""
+
     critic: Literal["independent", "centralised"] = "independent"
     """A `centralised` one also reads the state, or every observation, and the group's actions."""
 
@@ -90,14 +95,14 @@ class ActorCritic(Replayed):
 
 
 def critic_for(group: Group, *, centralised: bool = False) -> Network:
-    """It values a continuous action that it is given, or else every class of a discrete one."""
+    """Plans a Q critic: of a continuous action that it is given, or of every discrete one."""
     known = group.observations(group.name) | group.turn
     known |= group.everything() if centralised else {}
     if group.action.choices:
-        return group.model.network(known, group.action.width)
+        return group.critic_network(known, group.action.width)
     numbers = Axis("number", group.action.width)
     known[group.key("draw")] = Spec("continuous", "float32", (numbers,))
     if centralised:
         others = (Axis("teammate", group.agents.size), numbers)
         known[group.key("other_draws")] = Spec("continuous", "float32", others)
-    return group.model.network(known, 1)
+    return group.critic_network(known, 1)

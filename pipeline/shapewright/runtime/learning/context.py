@@ -1,0 +1,85 @@
+"""What a learner is built with: its group's part of the Plan, and the run's progress."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.component import Learning
+from shapewright.runtime.policies.distributions import ActionHead, action_head
+from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.trace import Trace
+from shapewright.shapes import Spec
+from shapewright.shapes.keys import WEIGHT, nested
+
+
+@dataclass
+class Progress:
+    """How far a run has come."""
+
+    total_frames: int
+    frames_per_batch: int
+    frames: int = 0
+    """Those of the batches that have been collected whole."""
+
+
+class LossWeights(NamedTuple):
+    """Each agent's importance weight in each row of a minibatch, or 0 where it does not count."""
+
+    alive: Tensor
+    acting: Tensor
+    """Also 0 while an agent waits for its turn."""
+
+
+@dataclass(frozen=True)
+class LearnerContext:
+    """What one group's learner knows of the run. It builds the planned networks."""
+
+    group: str
+    agents: int
+    action: Spec
+    """One agent's action, without batch axes."""
+    learning: Learning
+    device: torch.device
+    read: Callable[[TensorDictBase], TensorDictBase]
+    """The first release's name for `preprocess`."""
+    trace: Trace
+    progress: Progress
+    agent_rows: bool
+    """Whether a row of a minibatch is one agent's step, not the whole team's."""
+
+    def key(self, name: str) -> Any:
+        """Returns the TensorDict key of one of the group's tensors."""
+        return nested(f"{self.group}.{name}")
+
+    def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
+        """Builds a planned network: one for all agents if `shared`, or else one for each."""
+        copies = 1 if shared else self.agents
+        network = GroupNetwork(self.group, self.learning.networks[name], writes, copies)
+        if self.agent_rows and not shared:
+            network.in_keys = [*network.in_keys, self.key("agent_index")]
+        return network.to(self.device)
+
+    def action_head(self) -> ActionHead:
+        """Builds what turns a network's outputs into the group's kind of action."""
+        return action_head(self.action).to(self.device)
+
+    def preprocess(self, batch: TensorDictBase) -> TensorDictBase:
+        """Returns collected steps as networks read them. Minibatches come that way already."""
+        return self.read(batch)
+
+    def loss_weights(self, steps: TensorDictBase) -> LossWeights:
+        """Returns how much each agent's step may count in a loss."""
+        own = steps.get(self.group)
+        alive = own.get("mask")
+        importance = steps.get(WEIGHT, torch.ones(steps.shape, device=alive.device))
+        importance = importance[..., None] if own.ndim > steps.ndim else importance
+        return LossWeights(importance * alive, importance * own.get("acting", alive))
+
+    def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
+        """Reports the planned `terms` and `losses` of an update, by name within the group."""
+        named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
+        self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])

@@ -1,0 +1,71 @@
+"""The gradient step, written once for every algorithm."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime.learning.context import LearnerContext
+from shapewright.runtime.policies.networks import DIVERGED
+
+
+class Optimiser:
+    """Takes gradient steps with a torch optimiser, which `make` builds from the parameters.
+
+    Each of `networks` has its gradient clipped on its own. With `anneal_lr`, the learning rate
+    falls in a straight line, to reach 0 at the end of the run.
+    """
+
+    def __init__(
+        self,
+        context: LearnerContext,
+        make: Callable[[list[nn.Parameter]], torch.optim.Optimizer],
+        networks: Sequence[nn.Module],
+        *,
+        max_grad_norm: float,
+        anneal_lr: bool = False,
+    ) -> None:
+        self._group, self._progress = context.group, context.progress
+        self._max_grad_norm, self._anneal_lr = max_grad_norm, anneal_lr
+        self._parameters = [list(network.parameters()) for network in networks]
+        self._optimiser = make([each for own in self._parameters for each in own])
+
+    def step(self, tensors: Mapping[str, Tensor]) -> None:
+        """Descends on the sum of the `loss_*` tensors, or raises a Fault if one is not finite."""
+        losses = only_losses(tensors)
+        total = torch.stack(list(losses.values())).sum()
+        if not total.isfinite():
+            named = {f"{self._group}/{name}": loss.item() for name, loss in losses.items()}
+            refuse_non_finite(named, self._progress.frames)
+        if self._anneal_lr:
+            progress = self._progress
+            left = 1 - (progress.frames - progress.frames_per_batch) / progress.total_frames
+            self._optimiser.param_groups[0]["lr"] = left * self._optimiser.defaults["lr"]
+        self._optimiser.zero_grad()
+        total.backward()
+        for parameters in self._parameters:
+            nn.utils.clip_grad_norm_(parameters, self._max_grad_norm)
+        self._optimiser.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._optimiser.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimiser.load_state_dict(state)
+
+
+def only_losses(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the tensors that are minimised. The others are statistics."""
+    return {name: tensor for name, tensor in tensors.items() if name.startswith("loss_")}
+
+
+def refuse_non_finite(metrics: Mapping[str, float], frames: int) -> None:
+    """Raises a Fault that names the first metric that is NaN or infinite."""
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            message = f"`{name}` is {value} after {frames:,} frames"
+            raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))

@@ -1,0 +1,61 @@
+"""The policies of all groups as one, which fills in every action of a step."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+
+from shapewright.plan import Plan
+from shapewright.runtime.envs.transforms import Preprocessor
+from shapewright.runtime.policies.distributions import action_head
+from shapewright.runtime.policies.policy import Policy, RandomPolicy
+from shapewright.runtime.tensors import leaves
+from shapewright.runtime.trace import Trace
+from shapewright.shapes.batches import agent_axes
+from shapewright.tracking import Sink
+
+Act = Callable[[TensorDictBase], TensorDictBase]
+"""Writes every group's action into a step, and returns the step."""
+
+
+class MultiAgentPolicy:
+    """A policy for each group, with the Plan and the normalisers' statistics that they act under.
+
+    With a `trace`, its first step is compared with the Plan's `policy` stage.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        policies: Mapping[str, Policy],
+        preprocess: Preprocessor,
+        trace: Trace | None = None,
+    ) -> None:
+        self.plan, self.policies, self.preprocess = plan, policies, preprocess
+        self.trace = trace or Trace(plan, Sink())
+        self.statistics: dict[str, Any] = {}
+        """What the env's transforms have gathered, by stage."""
+        self._is_to_be_traced = trace is not None
+
+    def __call__(self, step: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
+        """Writes the actions into `step`, on the env's device, wherever the networks are."""
+        observations = self.preprocess(step)
+        for group, policy in self.policies.items():
+            for name, tensor in policy.act(observations, explore=explore).items():
+                step.set((group, name), tensor.to(step.device or "cpu"))
+        if self._is_to_be_traced:
+            self._is_to_be_traced = False
+            self.trace.observe("policy", leaves(step) | leaves(observations))
+        return step
+
+    def greedy(self, step: TensorDictBase) -> TensorDictBase:
+        return self(step, explore=False)
+
+
+def random_policy(plan: Plan) -> MultiAgentPolicy:
+    """Returns the policy in which every group acts at random."""
+    step = plan.specs("env")
+    heads = {group: action_head(step[f"{group}.action"].over()) for group in agent_axes(step)}
+    policies = {group: RandomPolicy(group, head) for group, head in heads.items()}
+    return MultiAgentPolicy(plan, policies, Preprocessor((), torch.device("cpu")))

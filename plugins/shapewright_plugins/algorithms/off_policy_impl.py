@@ -1,0 +1,157 @@
+"""What the off-policy and offline learners share: their loop, target networks and Q critic."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, InitVar, dataclass
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.objectives import LossModule, SoftUpdate, ValueEstimators
+
+from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
+from shapewright.runtime.learning.context import LossWeights, Progress
+from shapewright.runtime.learning.optimiser import only_losses
+from shapewright.runtime.policies.policy import RandomPolicy
+from shapewright.shapes.keys import NEXT, STEPS, WEIGHT
+from shapewright_plugins.algorithms.means_impl import mean_metrics
+
+
+def td_target(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, steps: Tensor, gamma: float
+) -> Tensor:
+    """Returns the n-step target, where `steps` lead to the next value. All have one shape."""
+    target: Tensor = reward + gamma**steps * ~terminated * next_value
+    return target
+
+
+@dataclass
+class OffPolicyLearner(Learner):
+    """A learner that takes one gradient step on each minibatch of replayed steps.
+
+    Its options are documented in `ReplayAlgorithm`. Its networks work on the `draw`: the action as
+    a class index, or as numbers from -1 to 1, before it is put into its declared form.
+    """
+
+    setup: InitVar[LearnerContext]
+    _: KW_ONLY
+    make_optimiser: Callable[..., torch.optim.Optimizer]
+    updates: int
+    warmup_frames: int = 0
+    share_parameters: bool
+    max_grad_norm: float
+
+    def __post_init__(self, context: LearnerContext) -> None:
+        self.context, self.head = context, context.action_head()
+        policy, networks = self.build()
+        self.networks = networks.to(context.device)
+        random = RandomPolicy(context.group, self.head)
+        self.policy = WarmUpPolicy(policy, random, context.progress, self.warmup_frames)
+        self.optimiser = Optimiser(
+            context, self.make_optimiser, [self.networks], max_grad_norm=self.max_grad_norm
+        )
+
+    @abstractmethod
+    def build(self) -> tuple[Policy, Any]:
+        """Returns the policy, and a module that holds all networks, such as a TorchRL loss."""
+
+    @abstractmethod
+    def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        """Returns the planned losses, each agent's `td_error`, and any other statistics."""
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"networks": self.networks, "optimiser": self.optimiser}
+
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        updates = []
+        is_warm = self.context.progress.frames >= self.warmup_frames
+        for minibatch in sampler.samples(self.updates * is_warm):
+            updates.append(self.update(minibatch))
+            sampler.prioritize(minibatch, self.context.group, updates[-1].pop("td_error"))
+        return mean_metrics(updates)
+
+    def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
+        """Takes one gradient step. Returns its metrics and each agent's `td_error`."""
+        losses = self.losses(self._completed(minibatch), self.context.loss_weights(minibatch))
+        self.context.trace_loss(losses)
+        self.optimiser.step(losses)
+        return {name: tensor.detach() for name, tensor in losses.items()}
+
+    def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
+        return only_losses(self.losses(self._completed(sample), self.context.loss_weights(sample)))
+
+    def _completed(self, minibatch: TensorDictBase) -> TensorDictBase:
+        """Returns a copy with the keys that losses read, and no weights for TorchRL to apply."""
+        group, minibatch = self.context.group, minibatch.copy().exclude(WEIGHT)
+        own, after = minibatch.get(group), minibatch.get((NEXT, group))
+        draw = self.head.draw_of(own.get("action"))
+        own.set("draw", draw[..., 0] if len(self.context.action.choices) == 1 else draw)
+        # An agent that is truncated while others play on still counts where it is bootstrapped.
+        after.set("mask", after.get("mask") | (own.get("mask") & ~after.get("terminated")[..., 0]))
+        if self.context.agent_rows:
+            after.set("agent_index", own.get("agent_index"))
+        return minibatch
+
+
+@dataclass(kw_only=True)
+class TdLearner(OffPolicyLearner):
+    """A learner of temporal differences. Its networks are a `LossModule` with target networks."""
+
+    gamma: float
+    tau: float
+
+    def __post_init__(self, context: LearnerContext) -> None:
+        super().__post_init__(context)
+        self._target_update = SoftUpdate(self.networks, tau=self.tau)
+
+    def with_keys(self, loss: LossModule, **keys: str) -> LossModule:
+        """Points a TorchRL loss to the group's keys, and gives it n-step targets."""
+        keys |= {name: name for name in ("reward", "done", "terminated")}
+        loss.set_keys(**{role: self.context.key(name) for role, name in keys.items()})
+        loss.make_value_estimator(ValueEstimators.TD0, gamma=self.gamma)
+        loss.value_estimator.set_keys(steps_to_next_obs=self.context.key(STEPS))
+        return loss
+
+    def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
+        metrics = super().update(minibatch)
+        self._target_update.step()
+        return metrics
+
+
+@dataclass
+class WarmUpPolicy:
+    """A policy whose exploring actions are replaced by random ones for a run's first frames."""
+
+    policy: Policy
+    random: Policy
+    progress: Progress
+    frames: int
+
+    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        chosen = self.policy.act(observations, explore=explore)  # a recurrent state moves on
+        if explore and self.progress.frames < self.frames:
+            return {**chosen, **self.random.act(observations, explore=True)}
+        return chosen
+
+
+class Critic(TensorDictModuleBase):
+    """A Q network. A centralised one reads living teammates' draws, and sends them no gradient."""
+
+    def __init__(self, context: LearnerContext, *, shared: bool) -> None:
+        super().__init__()
+        self.network = context.network("critic", writes="value", shared=shared)
+        self.group, others, mask = context.group, context.key("other_draws"), context.key("mask")
+        self.is_centralised = others in self.network.in_keys
+        self.in_keys = [key for key in self.network.in_keys if key not in (others, mask)] + [mask]
+        self.out_keys = self.network.out_keys
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        inputs = tensordict.copy()
+        if self.is_centralised:
+            own = inputs.get(self.group)
+            draws = own.get("draw").detach() * own.get("mask")[..., None]
+            is_other = 1 - torch.eye(own.shape[-1], device=draws.device)
+            own.set("other_draws", draws[..., None, :, :] * is_other[..., None])
+        return tensordict.set(self.out_keys[0], self.network.outputs(inputs))
