@@ -5,7 +5,7 @@ defaults:
   - model: auto
   - buffer: team_rows
   - logger: wandb
-  - optional tuned: ${env}_${algorithm}
+  - optional tuned: ${env}_${algorithm}  # a section of tuned/ENV.yaml, or a file
   - experiment: null
   - optional _file_: given  # the FILE on the command line
   - override hydra/job_logging: none

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from shapewright import machine
+from shapewright import machine, registry
 
 with machine.importing():
     import torch
@@ -12,6 +12,28 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 pytest.register_assert_rewrite("experiments", "soundness")
+
+_WAYS_TO_TRAIN = (
+    "shapewright.runtime.trainer.Trainer.__enter__",
+    "shapewright.config.launch.Launch.__init__",
+    "multiprocessing.process.BaseProcess.start",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that train or collect")
+
+
+@pytest.fixture(autouse=True)
+def _quick(request, monkeypatch):
+    """With `--quick`, a test is skipped when it builds a run, here or in another process."""
+
+    def skip(*arguments, **options):
+        pytest.skip("it trains")
+
+    if request.config.getoption("quick"):
+        for name in _WAYS_TO_TRAIN:
+            monkeypatch.setattr(name, skip)
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +45,17 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Offers a component as a plugin would, in the place of any that has its name."""
+
+    def add(component):
+        others = [each for each in registry._installed() if each.name != component.name]
+        monkeypatch.setattr(registry, "_installed", lambda: (*others, component))
+
+    return add
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`python -m shapewright`"""
+"""The entry point of `python -m shapewright`."""
 
 import sys
 

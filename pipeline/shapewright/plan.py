@@ -22,7 +22,7 @@ class Stage(Frozen):
 
 
 class Step(Frozen):
-    """A transform, with the stage that it leads to."""
+    """A planned transform, with the stage that it leads to."""
 
     stage: str
     recipe: Recipe
@@ -31,6 +31,8 @@ class Step(Frozen):
 
 
 class EnvPlan(Frozen):
+    """How the envs are made and stepped."""
+
     source: EnvSource
     patterns: dict[str, tuple[str, ...]]
     """Which agents form each group, as globs over their names."""
@@ -40,11 +42,14 @@ class EnvPlan(Frozen):
     lends: bool
     is_plain: bool
     follows_device: bool
+    """`EnvAdapter` documents these three."""
     workers: int | Literal["auto"]
     timeout: float
 
 
 class BufferPlan(Frozen):
+    """One buffer: whose it is, what it holds and how it is built."""
+
     groups: tuple[str, ...]
     """The groups that learn from it."""
     specs: dict[str, Spec]
@@ -78,6 +83,8 @@ class DatasetHead(NamedTuple):
 
 
 class DatasetPlan(Frozen):
+    """The dataset that an offline run learns from."""
+
     source: DataSource
     steps: int
     is_counted: bool
@@ -88,11 +95,15 @@ class DatasetPlan(Frozen):
 
 
 class CheckpointPlan(Frozen):
+    """How often a run is saved, in frames, and how many checkpoints are kept."""
+
     every: int
     keep: int
 
 
 class EvalPlan(Frozen):
+    """When and how the greedy policy is scored. The `eval` section documents its fields."""
+
     episodes: int
     every: int | None
     max_steps: int
@@ -100,6 +111,8 @@ class EvalPlan(Frozen):
 
 
 class Plan(Frozen):
+    """A checked experiment: every stage's specs, and a recipe for everything that is built."""
+
     format_version: Literal[1] = 1
     seed: int
     device: Device

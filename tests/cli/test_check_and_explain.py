@@ -6,6 +6,7 @@ import pytest
 
 from experiments import ROOT, in_a_new_process, written
 from shapewright.config.document import read_document
+from shapewright.config.tuning import tuned_presets
 from shapewright.registry import all_codes
 
 HEAVY = {"torch", "torchrl", "tensordict", "numpy", "pettingzoo", "gymnasium", "pygame", "wandb"}
@@ -128,13 +129,12 @@ def editor(cli):
 
 
 def test_the_schema_accepts_the_shipped_overlays(editor):
-    files = [
-        f
-        for group in ("env", "experiment", "tuned")
-        for f in (ROOT / "conf" / group).glob("*.yaml")
-    ]
+    files = [f for group in ("env", "experiment") for f in (ROOT / "conf" / group).glob("*.yaml")]
     for file in [ROOT / "conf/config.yaml", *files]:
         editor.validate(read_document(file).values)
+    for file in (ROOT / "conf/tuned").glob("*.yaml"):
+        for preset in tuned_presets(file).values():
+            editor.validate(preset.values)
 
 
 @pytest.mark.parametrize(

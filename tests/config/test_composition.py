@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
@@ -6,6 +10,7 @@ import shapewright
 from experiments import ROOT, clock, plan_of, written
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
+from shapewright.config.tuning import tuned_presets
 
 
 @pytest.mark.parametrize(
@@ -18,7 +23,10 @@ from shapewright.config.sweeps import points
     ],
 )
 def test_it_agrees_with_hydras_own_composition(overrides):
-    with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
+    conf = shutil.copytree(ROOT / "conf", Path("conf").absolute())
+    for name, preset in tuned_presets(conf / "tuned/kaz.yaml").items():  # Hydra needs a file each
+        written(f"# @package _global_\n{json.dumps(preset.values)}", f"conf/tuned/{name}.yaml")
+    with initialize_config_dir(str(conf), version_base="1.3"):
         expected = OmegaConf.to_container(compose("config", overrides), resolve=True)
     assert Loader().compose(overrides).resolved.values == expected
 

@@ -67,6 +67,16 @@ def test_marks_line_ends_and_blank_lines_change_nothing(encoding, end):
     assert_is_the_batch(frames_of(offline()))
 
 
+@pytest.mark.parametrize("before", [0, 1, 500])
+def test_bytes_that_are_not_text_are_refused_at_their_line_and_never_replaced(before):
+    """Replaced, the episodes `é` and `è` would be one."""
+    rows = [ROWS[0] | {"eps_id": name} for name in [*map(str, range(before)), "é", "è"]]
+    text = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    written(text.encode("cp1252"), "data.json")
+    message = only(shapewright.check(written(offline()))).message
+    assert message == f"`data.json`, line {before + 1}: the line is not UTF-8 text"
+
+
 @pytest.mark.parametrize("pack", [list, lambda row: packed(np.float32(row))])
 def test_parquet(pack):
     rows = [row | {"obs": pack(row["obs"])} for row in ROWS]

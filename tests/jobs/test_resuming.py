@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 
 import shapewright
-from experiments import box, clock, discrete, echo, lines, only, paused, wandb_ids, written
+from experiments import (
+    box,
+    clock,
+    contents,
+    discrete,
+    echo,
+    lines,
+    only,
+    paused,
+    wandb_ids,
+    written,
+)
 from processes import die_while_saving, iterations_of, started, status_of, wait_until
 from shapewright import Fault
 
@@ -25,10 +36,6 @@ def frames_in(folder):
 
 def outcome_of(folder):
     return json.loads(Path(folder, "outcome.json").read_text())
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_a_run_that_is_killed_again_and_again_completes_with_whole_metrics(cli):

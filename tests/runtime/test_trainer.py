@@ -2,9 +2,11 @@ import pytest
 import torch
 
 import shapewright
-from experiments import clock, only, plan_of, run_and_compare, untimed, written
+from experiments import box, clock, discrete, echo, only, plan_of, run_and_compare, untimed, written
 from shapewright import Fault
 from shapewright.plan import Plan
+from shapewright.runtime.trainer import Trainer
+from shapewright.tracking import Sink
 
 SHORT = [
     "eval.max_steps=3",
@@ -46,6 +48,24 @@ def test_the_same_seed_gives_the_same_metrics():
     assert any("archers/return" in each for each in first)
     assert first == metrics(1)
     assert first != metrics(2)
+
+
+def test_large_samples_train_on_several_threads_with_the_same_result(monkeypatch):
+    monkeypatch.setattr("shapewright.machine.cores", lambda: 3)
+    config = echo({"observation": box(8192), "action": discrete(3)}, envs=4, steps=16)
+    plan = plan_of(config, "buffer.batch_size=64", "collector.total_frames=128")
+
+    def trained(threads):
+        torch.set_num_threads(threads)
+        with Trainer(plan, Sink()) as run:
+            assert torch.get_num_threads() == threads
+            return untimed(run.train())
+
+    before = torch.get_num_threads()
+    try:
+        assert trained(3) == [pytest.approx(each, abs=1e-3) for each in trained(1)]
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):

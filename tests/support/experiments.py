@@ -128,6 +128,10 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def wandb_ids(folder):
     """Not from the names of W&B's folders, which get a suffix if two are made in one second."""
     return {file.stem.removeprefix("run-") for file in Path(folder).rglob("run-*.wandb")}

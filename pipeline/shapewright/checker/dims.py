@@ -45,7 +45,10 @@ class UnknownSizeError(Exception):
 
 
 class Dims:
-    """Works out each dim when a spec first uses it, so that an unused one cannot fail."""
+    """The config's named sizes.
+
+    Works out each dim when a spec first uses it, so that an unused one cannot fail.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings

@@ -10,7 +10,10 @@ from shapewright.shapes.keys import under
 
 
 class Findings:
-    """A value at fault becomes unknown, and whatever is said of an unknown value is dropped."""
+    """The diagnostics of one config.
+
+    A value at fault becomes unknown, and whatever is said of an unknown value is dropped.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config

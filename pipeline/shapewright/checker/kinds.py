@@ -25,6 +25,8 @@ _Sizes = Annotated[tuple[SizeText, ...], Field(min_length=1)]
 
 
 class Declared(Options):
+    """A spec as a config writes it. Each `kind` is a subclass."""
+
     @abstractmethod
     def spec(self, dims: Dims, key: str) -> Spec:
         """The spec that is written at `key`."""

@@ -1,4 +1,4 @@
-"""Each group's algorithm and model, against its action, each other, and the buffer."""
+"""Checks each group's algorithm and model against its action, each other, and the buffer."""
 
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
@@ -20,6 +20,8 @@ _EVERYONE = ""
 
 
 class Choice(NamedTuple, Generic[C]):
+    """A group's algorithm or model, with the sections that set it."""
+
     component: C
     sections: tuple[str, ...]
     """Where it is set: for all groups, and then perhaps for this one."""
@@ -29,7 +31,10 @@ class Choice(NamedTuple, Generic[C]):
 
 
 class AlgorithmChoices:
-    """`algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups."""
+    """Each group's algorithm and model.
+
+    `algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups.
+    """
 
     def __init__(self, findings: Findings, roster: dict[str, Axis], *, offline: bool) -> None:
         self._findings = findings

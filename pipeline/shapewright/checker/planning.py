@@ -43,6 +43,8 @@ _HELD_OUT = 0.1
 
 @dataclass(frozen=True)
 class Verdict:
+    """The checker's result: its diagnostics and, if there is no error, the Plan."""
+
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None = None
     """None if any diagnostic is an error."""

@@ -1,4 +1,4 @@
-"""Agents against groups and specs: the three sections must name the same groups."""
+"""Checks that `agents`, `env.groups` and `specs` name the same groups."""
 
 import re
 

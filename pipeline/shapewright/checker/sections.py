@@ -28,6 +28,8 @@ SECTIONS = (
 
 
 class TopLevel(Options):
+    """The keys at the top of a config."""
+
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
@@ -35,6 +37,8 @@ class TopLevel(Options):
 
 
 class EnvSection(Options):
+    """The `env` section: which env is made, and how."""
+
     library: str
     """Which adapter steps the env. With `none` there is no env, only a `dataset`."""
     id: str | None = None
@@ -52,6 +56,8 @@ class EnvSection(Options):
 
 
 class CollectorSection(Options):
+    """The `collector` section: how many frames are collected, and in how many envs."""
+
     num_envs: Count = 16
     """Envs that are stepped together."""
     frames_per_batch: Count = 2048
@@ -65,6 +71,8 @@ class CollectorSection(Options):
 
 
 class DatasetSection(Options):
+    """The `dataset` section: recorded steps to learn from."""
+
     path: Annotated[str, Field(min_length=1)]
     """A file, a folder or a glob. A relative one is found from FILE, then from where you are."""
     format: str | None = None
@@ -86,6 +94,8 @@ class DatasetSection(Options):
 
 
 class CheckpointSection(Options):
+    """The `checkpoint` section: when a run is saved."""
+
     every: Count = 32768
     """Frames between checkpoints. There is always one at the end, and when a run is stopped."""
     keep: Annotated[int, Field(ge=2)] = 2
@@ -93,6 +103,8 @@ class CheckpointSection(Options):
 
 
 class EvalSection(Options):
+    """The `eval` section: when and how the greedy policy is scored."""
+
     episodes: Annotated[int, Field(ge=0, le=10**6)] | None = None
     """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
     every: Count | None = None
@@ -104,6 +116,8 @@ class EvalSection(Options):
 
 
 class BufferSection(Options):
+    """The `buffer` section: how steps are stored and sampled."""
+
     layout: tuple[Literal["env", "time", "agent"], ...] = (ENV, TIME)
     """`[env, time]`: a row is a team's step. `[env, time, agent]`: a row is one agent's step."""
     capacity: Count | None = None

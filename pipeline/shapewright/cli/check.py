@@ -1,4 +1,4 @@
-"""`shapewright check`"""
+"""The command `shapewright check`, which proves configs consistent and trains nothing."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`shapewright eval`"""
+"""The command `shapewright eval`, which scores and films a trained policy."""
 
 import json
 from collections.abc import Sequence

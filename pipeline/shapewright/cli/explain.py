@@ -1,4 +1,4 @@
-"""`shapewright explain`"""
+"""The command `shapewright explain`, which shows a config's shapes or what a code means."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The terminal."""
+"""Prints diagnostics and counts to the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A Plan as a lesson in shapes."""
+"""Prints a Plan as tables: its shapes at each stage, its networks and its memory."""
 
 from collections.abc import Iterator
 from dataclasses import replace

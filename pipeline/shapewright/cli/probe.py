@@ -1,4 +1,4 @@
-"""`shapewright probe`"""
+"""The command `shapewright probe`, which declares a live env or compares it with its YAML."""
 
 import re
 import sys

@@ -17,6 +17,8 @@ _FIGURES = ("/return", "/accuracy", "/action_error")
 
 
 class TerminalProgress(Sink):
+    """A sink that prints a run's shapes and progress."""
+
     name = "the terminal"
 
     def __init__(self) -> None:

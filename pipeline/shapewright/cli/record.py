@@ -1,4 +1,4 @@
-"""`shapewright record`"""
+"""The command `shapewright record`, which writes episodes as a dataset."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`shapewright report`"""
+"""The command `shapewright report`, which sums up a folder of runs."""
 
 import os
 from argparse import ArgumentParser

@@ -1,4 +1,4 @@
-"""`shapewright resume`"""
+"""The command `shapewright resume`, which goes on with a run or a sweep."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`shapewright run`: one job, or a sweep of them."""
+"""The command `shapewright run`, which trains one job or a sweep of them."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`shapewright schema`"""
+"""The command `shapewright schema`, which prints the JSON Schema of a config."""
 
 import json
 from argparse import ArgumentParser

@@ -1,4 +1,4 @@
-"""An algorithm plans how one group of agents acts and learns."""
+"""The interface of an algorithm, which plans how one group of agents acts and learns."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

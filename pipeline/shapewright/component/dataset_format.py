@@ -8,7 +8,10 @@ from shapewright.component.recipe import Recipe
 
 
 class DatasetFormat(Component):
-    """Chosen by a file's suffix, or by `dataset.format`. `check` runs it, so it needs no torch."""
+    """A file format of datasets.
+
+    Chosen by a file's suffix, or by `dataset.format`. `check` runs it, so it needs no torch.
+    """
 
     suffixes: ClassVar[tuple[str, ...]]
 

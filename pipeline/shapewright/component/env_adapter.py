@@ -1,4 +1,4 @@
-"""An env is a YAML file. Python is needed once per env library, and this is its interface."""
+"""The interface of an env adapter: the Python that is needed once for each env library."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar
@@ -23,7 +23,7 @@ class EnvSource(Frozen):
 
 
 class EnvAdapter(Component):
-    """Chosen by `env.library`."""
+    """The adapter of one env library, chosen by `env.library`."""
 
     single_agent: ClassVar[bool] = False
     """Whether the library's envs have exactly one agent and no global state."""

@@ -36,6 +36,8 @@ def thaw(value: Any) -> Any:
 
 
 class Frozen(BaseModel):
+    """The base of records that cannot change."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
     )

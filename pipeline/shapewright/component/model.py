@@ -1,4 +1,4 @@
-"""A model turns the specs that a network reads into a recipe for it."""
+"""The interface of a model, which turns the specs that a network reads into a recipe for it."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

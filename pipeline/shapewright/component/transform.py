@@ -1,4 +1,4 @@
-"""A transform maps specs to specs, and names the TorchRL transform that does so to tensors."""
+"""The interface of a transform, which maps specs to specs and names the code for the tensors."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ class Section(Protocol):
 
 
 class Transform(Component):
-    """Chosen by the `type` of an item of `transforms` or `buffer.transforms`."""
+    """A transform, chosen by the `type` of an item of `transforms` or `buffer.transforms`."""
 
     keys: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """The observations to change. By default, every one that it can apply to."""

@@ -1,6 +1,6 @@
 """Reads one YAML file into plain values, and keeps the place of each."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,12 +24,14 @@ _PLAIN = "plain"
 _PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
 _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
-_VERBATIM = ("defaults.", "env.args.", "hydra.")
+_VERBATIM = re.compile(r"(algorithms\.[^.]+\.)?(defaults|env\.args|hydra)\.")
 """Below these, a dot in a key is part of the key."""
 
 
 @dataclass(frozen=True)
 class Document:
+    """A YAML file's values, with the place of each."""
+
     values: dict[str, Any]
     origins: dict[str, Origin] = field(default_factory=dict)
     """By dotted key, with list items numbered from 0."""
@@ -37,7 +39,7 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    """The result is shared between callers, who must not change it."""
+    """Reads a file, or raises a Fault. The result is shared, so callers must not change it."""
     here = Path.cwd()
     name = str(path.relative_to(here) if path.is_relative_to(here) else path)
     whole = Origin("", name)
@@ -54,12 +56,11 @@ def read_document(path: Path) -> Document:
 
 @lru_cache(maxsize=256)
 def _parse(data: bytes, name: str) -> Document:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))  # YAML has the same encodings as JSON
     except UnicodeDecodeError as error:
-        origin = Origin("", name, data.count(b"\n", 0, error.start) + 1)
-        message = f"`{name}` is not UTF-8 text"
+        origin = Origin("", name, error.object.count(b"\n", 0, error.start) + 1)
+        message = f"`{name}` is not {error.encoding.upper()} text"
         raise Fault(UNREADABLE(message, help="save it as UTF-8", origin=origin)) from None
     return _Reader(text, name).document()
 
@@ -163,7 +164,7 @@ class _Reader:
                         raise Fault(UNREADABLE("`<<` merges only mappings", origin=origin))
                     inherited |= self._value(base, prefix, depth + 1) or {}
                 continue
-            parts = [name] if prefix.startswith(_VERBATIM) else name.split(".")
+            parts = [name] if _VERBATIM.match(prefix) else name.split(".")
             for stop in range(len(parts)):
                 self.origins[prefix + ".".join(parts[: stop + 1])] = origin
             value = self._value(item, f"{prefix}{name}.", depth + len(parts))

@@ -23,6 +23,8 @@ _RIVALS = {"env.id": "target", "env.target": "id"}
 
 
 class Setting(NamedTuple):
+    """A value, with the layer and the place that set it."""
+
     layer: int
     origin: Origin
     value: Any

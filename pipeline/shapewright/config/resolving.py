@@ -37,6 +37,8 @@ _HIDDEN = "\ue000"
 
 @dataclass
 class Resolved:
+    """A config's values after its interpolations are resolved."""
+
     values: dict[str, Any]
     """Null where a value could not be resolved."""
     public: dict[str, Any]

@@ -9,7 +9,8 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from shapewright.config.document import UNREADABLE, Document, read_document
-from shapewright.diagnostics import Fault, Origin
+from shapewright.config.tuning import TUNED, tuned_presets
+from shapewright.diagnostics import Fault, Origin, listing
 
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
@@ -18,7 +19,7 @@ FILE_GROUP = "_file_"
 
 _GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
-OVERLAYS = ("env", "tuned", *_EXPERIMENTS)
+OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
 """A file of these groups is laid over the whole config, with or without a `@package` line."""
 
 
@@ -50,11 +51,22 @@ class YamlSource(ConfigSource):
         candidates = [Path(f"{entry}{ending}") for ending in endings if entry]
         return next((path for path in candidates if path.is_file()), None)
 
+    def tuned(self, config_path: str) -> Document | None:
+        """Returns the preset `tuned/ENV_ALGORITHM`, if this folder's `tuned/ENV` holds it."""
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        envs = [name[:place] for place, each in enumerate(name) if each == "_" and group == TUNED]
+        files = filter(None, [self.file(f"{TUNED}/{env}") for env in envs])
+        return next(filter(None, [tuned_presets(file).get(name) for file in files]), None)
+
     def load_config(self, config_path: str) -> ConfigResult:
         path = self.file(config_path)
-        assert path is not None
-        document = self.opened[config_path] = read_document(path)
-        if config_path == _GIVEN and not document.values:
+        if path and config_path.startswith(f"{TUNED}/") and (held := tuned_presets(path)):
+            message = f"`{path.name}` holds several tunings"
+            raise Fault(UNREADABLE(message, help=f"choose {listing(held, 'or')}"))
+        document = read_document(path) if path else self.tuned(config_path)
+        assert document is not None
+        self.opened[config_path] = document
+        if path and config_path == _GIVEN and not document.values:
             message = f"`{path.name}` holds no settings"
             raise Fault(
                 UNREADABLE(
@@ -79,15 +91,17 @@ class YamlSource(ConfigSource):
         return entry is not None and entry.is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        return self.file(config_path) is not None
+        return bool(self.file(config_path) or self.tuned(config_path))
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         entry = self.entry(config_path)
-        found = {
-            path.stem: ObjectType.GROUP if path.is_dir() else ObjectType.CONFIG
-            for path in (entry.iterdir() if entry else ())
-            if path.is_dir() or path.suffix in SUFFIXES
-        }
+        found = {}
+        for path in entry.iterdir() if entry else ():
+            if path.is_dir():
+                found[path.stem] = ObjectType.GROUP
+            elif path.suffix in SUFFIXES:
+                names = tuned_presets(path) if config_path == TUNED else ()
+                found |= dict.fromkeys(names or [path.stem], ObjectType.CONFIG)
         return sorted(name for name, kind in found.items() if results_filter in (None, kind))
 
 

@@ -23,7 +23,10 @@ MARK = np.dtype(
 
 @dataclass(frozen=True)
 class Alignment:
-    """Frames are in the order of their episodes' first rows, and then of time."""
+    """Where each agent's rows belong among the frames.
+
+    Frames are in the order of their episodes' first rows, and then of time.
+    """
 
     rows: dict[str, Array]
     """For each group, as `[frame, agent]`: the number of its record, or -1 if it is absent."""

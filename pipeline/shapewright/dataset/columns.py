@@ -47,7 +47,10 @@ class _MisfitError(Exception):
 
 
 class Columns:
-    """A record has a field for each of the group's keys, and for the state."""
+    """One group's rows, as records.
+
+    A record has a field for each of the group's keys, and for the state.
+    """
 
     def __init__(self, group: str, specs: Specs, source: DataSource) -> None:
         self._group, self._source = group, source

@@ -14,7 +14,7 @@ from shapewright.simulation.values import Array, Column, WrongValueError, as_arr
 
 
 class Converter:
-    """For one key. It raises a WrongValueError that says what it found."""
+    """The conversion of one key's values. It raises a WrongValueError that says what it found."""
 
     def __init__(self, key: str, spec: Spec) -> None:
         self.spec = spec

@@ -17,6 +17,8 @@ _CHUNK_BYTES = 8 * 2**20
 
 
 class Dataset:
+    """A loaded dataset, which is read by frames."""
+
     def __init__(
         self,
         specs: Specs,

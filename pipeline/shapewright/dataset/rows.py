@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class DataFile:
+    """One file of a dataset, with what its reader needs to know."""
+
     path: Path
     columns: Collection[str]
     """Those that are needed. A reader passes over the others."""

@@ -11,12 +11,13 @@ from shapewright.config import GROUPS, Config, Loader
 from shapewright.config.document import read_document
 from shapewright.config.source import OVERLAYS, SUFFIXES
 from shapewright.config.sweeps import points
+from shapewright.config.tuning import ALGORITHMS, TUNED, tuned_presets
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.plan import DatasetHead, DataSource, Plan
 from shapewright.shapes import Specs
 
 Argument = str | Path | Sequence[str]
-_FOLDERS = (*GROUPS, "tuned")
+_FOLDERS = (*GROUPS, TUNED)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def subjects(
             folder = file.absolute().parent
             if _is_preset(file):
                 loader = Loader(None, folder.parent)
-                for choices in _choosing(loader, folder.name, file.stem):
+                for choices in _tunings(file) or _choosing(loader, folder.name, file.stem):
                     yield Subject(loader, [*choices, *overrides], str(file))
             elif file.stem == "config" and any((folder / group).is_dir() for group in _FOLDERS):
                 yield Subject(Loader(None, folder), overrides, str(file))
@@ -171,13 +172,23 @@ def _is_preset(file: Path) -> bool:
     return bool(document.package) or not set(document.values) & (set(SECTIONS) - {"transforms"})
 
 
+def _tunings(file: Path) -> list[list[str]]:
+    """The overrides that bring in each section of an env's tuning file."""
+    try:
+        is_tuning = file.absolute().parent.name == TUNED and tuned_presets(file)
+    except Fault:
+        return []  # composing it reports that
+    names = read_document(file).values[ALGORITHMS] if is_tuning else ()
+    return [[f"env={file.stem}", f"algorithm={name}"] for name in names]
+
+
 def _choosing(loader: Loader, group: str, name: str) -> list[list[str]]:
     """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check.
 
     A preset that does not fit the default env is checked with the first env or experiment
     that it does fit.
     """
-    if group == "tuned":
+    if group == TUNED:
         for algorithm in loader.presets("algorithm"):
             if name.endswith(f"_{algorithm}"):
                 return [[f"env={name.removesuffix(f'_{algorithm}')}", f"algorithm={algorithm}"]]

@@ -45,6 +45,8 @@ class Outcome(Frozen):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run: its config, Plan, outcome and checkpoints."""
+
     path: Path
 
     @property

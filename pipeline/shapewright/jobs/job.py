@@ -1,4 +1,4 @@
-"""Trains in a folder that is held, from the start or from its last checkpoint."""
+"""One training job: its logs, checkpoints and signals, in a folder that is locked."""
 
 import json
 import logging
@@ -78,11 +78,11 @@ def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
 
 
 class Job:
-    """The caller holds the folder's lock, and the folder has begun."""
+    """The training of one run. The caller holds the folder's lock, and the folder has begun."""
 
-    def __init__(self, folder: RunFolder, warn: Warn, watchers: Sequence[Sink] = ()) -> None:
+    def __init__(self, folder: RunFolder, warn: Warn, sinks: Sequence[Sink] = ()) -> None:
         self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
-        self._folder, self._warn, self._watchers = folder, warn, watchers
+        self._folder, self._warn, self._sinks = folder, warn, sinks
         self._outcome = folder.outcome()
         sys.path += [each for each in folder.module_folders() if each not in sys.path]
         self._history: list[Metrics] = []
@@ -149,8 +149,8 @@ class Job:
         (self._folder.path / ERROR).unlink(missing_ok=True)
 
         wandb = wandb_for(self._folder, self._outcome, verdict, self._warn)
-        sinks = [JsonlSink(self._folder.path), *filter(None, [wandb]), *self._watchers]
-        tracker = Tracker(sinks, self._warn)
+        logs = [JsonlSink(self._folder.path), *filter(None, [wandb]), *self._sinks]
+        tracker = Tracker(logs, self._warn)
         tracker.open(plan, self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
         trainer = Trainer(plan, tracker, self._folder.path, saved=saved, data=data)

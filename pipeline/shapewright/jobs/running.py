@@ -21,7 +21,7 @@ _CAPACITY = "buffer.capacity"
 
 
 def start_run(
-    loader: Loader, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+    loader: Loader, overrides: Sequence[str], warn: Warn, sinks: Sequence[Sink] = ()
 ) -> Result:
     def job(assignment: Assignment) -> Result:
         # Only now can `${hydra:...}` be resolved.
@@ -31,7 +31,7 @@ def start_run(
         with locked(folder.path):
             refuse_results(folder.path)
             folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
-            return Job(folder, warn, watchers).train(config, verdict)
+            return Job(folder, warn, sinks).train(config, verdict)
 
     for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
         warn(diagnostic)
@@ -41,7 +41,7 @@ def start_run(
 
 
 def resume_run(
-    folder: RunFolder, overrides: Sequence[str], warn: Warn, watchers: Sequence[Sink] = ()
+    folder: RunFolder, overrides: Sequence[str], warn: Warn, sinks: Sequence[Sink] = ()
 ) -> Result:
     folder.outcome()
     with locked(folder.path):
@@ -54,7 +54,7 @@ def resume_run(
         if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
             message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
             warn(PLAN_DIFFERS(message).as_warning())
-        return Job(folder, warn, watchers).train(config, verdict)
+        return Job(folder, warn, sinks).train(config, verdict)
 
 
 def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | None:

@@ -14,7 +14,7 @@ _LOOK_EVERY = 0.5
 
 
 class Stopped(KeyboardInterrupt):
-    """The run has saved, and was told to stop by this signal."""
+    """Raised when a run has saved, after a signal told it to stop."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number)

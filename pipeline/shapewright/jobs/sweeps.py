@@ -68,6 +68,8 @@ class Command(Frozen):
 
 
 class Sweep:
+    """A sweep's folder, and the launching of its unfinished jobs."""
+
     def __init__(self, folder: Path, command: Command) -> None:
         self.folder, self._command = folder.absolute(), command.at(folder.absolute())
         self.count: int | None = None

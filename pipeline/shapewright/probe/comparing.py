@@ -1,4 +1,4 @@
-"""Where a live env differs from its declaration."""
+"""Finds where a live env differs from its declaration."""
 
 from contextlib import closing
 

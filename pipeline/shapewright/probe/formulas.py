@@ -18,6 +18,8 @@ _FEWEST_CONFIRMATIONS = 3
 
 @dataclass(frozen=True)
 class Formula:
+    """A size as a polynomial in an env's arguments, over a whole divisor."""
+
     coefficients: Mapping[Term, int]
     divisor: int = 1
 

@@ -17,6 +17,8 @@ _PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|none)$)[A-Za-z_][\w./
 
 
 class Preset:
+    """The YAML text that declares a surveyed env."""
+
     def __init__(
         self, library: str, source: EnvSource, found: Varied, *, state_fails: bool = False
     ) -> None:

@@ -26,6 +26,8 @@ from shapewright.simulation.values import WrongValueError, as_array, pick
 
 @dataclass(frozen=True)
 class Survey:
+    """The groups and specs of one live env."""
+
     agents: dict[str, int]
     patterns: dict[str, str | list[str]]
     specs: dict[str, Spec]

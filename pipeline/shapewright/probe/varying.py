@@ -16,6 +16,8 @@ Allocator = tuple[str, str, int]
 
 @dataclass(frozen=True)
 class Varied:
+    """A survey, with the formulas by which its sizes follow the env's arguments."""
+
     survey: Survey
     """It also has the groups that appeared only at other points, with no agents."""
     base: Point = field(default_factory=dict)

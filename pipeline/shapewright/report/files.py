@@ -20,17 +20,23 @@ T = TypeVar("T")
 
 
 class Axis(BaseModel):
+    """An axis as `plan.json` holds it."""
+
     name: str
     size: int
 
 
 class Predicted(BaseModel):
+    """A spec as `plan.json` holds it."""
+
     batch: tuple[Axis, ...]
     features: tuple[Axis, ...]
     dtype: str
 
 
 class Stage(BaseModel):
+    """A stage as `plan.json` holds it."""
+
     name: str
     about: str = ""
     keys: dict[str, Predicted]
@@ -52,6 +58,8 @@ class Outline(BaseModel):
 
 
 class Outcome(BaseModel):
+    """What a report reads of `outcome.json`."""
+
     status: Literal["running", "finished", "failed", "stopped"]
     overrides: tuple[str, ...] | None = None
     frames: int | None = None
@@ -60,6 +68,8 @@ class Outcome(BaseModel):
 
 @dataclass(frozen=True)
 class Damage:
+    """What is wrong with one file of a run."""
+
     file: str
     problem: str
     is_cut: bool = False
@@ -75,7 +85,10 @@ _WORDS = TypeAdapter(tuple[str, ...])
 
 
 class RunFiles:
-    """Gives what can be read, and notes in `damage` what cannot. A missing file is no damage."""
+    """The files of one run.
+
+    Gives what can be read, and notes in `damage` what cannot. A missing file is no damage.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

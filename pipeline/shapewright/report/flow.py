@@ -23,6 +23,8 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Tensor:
+    """One key of a stage: its predicted shape, and the observed one."""
+
     key: str
     predicted: list[Block]
     dtype: str

@@ -22,6 +22,8 @@ _MOST_KEYS = 3
 
 @dataclass(frozen=True)
 class Config:
+    """The runs that differ in nothing but their seed."""
+
     number: int
     settings: Settings
     """What sets it apart from the others."""

@@ -21,6 +21,8 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Run:
+    """One run as a report sees it: how it ended, its settings and its metrics."""
+
     name: str
     """Its path from the folder that is reported on."""
     status: Status

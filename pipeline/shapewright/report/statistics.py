@@ -12,7 +12,7 @@ _TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
-    """One value gives no interval."""
+    """An interquartile mean and its interval. One value gives no interval."""
 
     iqm: float
     low: float | None = None

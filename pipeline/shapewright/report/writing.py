@@ -16,6 +16,8 @@ from shapewright.report.text import plain
 
 @dataclass(frozen=True)
 class Written:
+    """The files of a report, and the configs that it shows."""
+
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
 

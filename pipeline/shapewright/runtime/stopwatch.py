@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Every moment counts for one part."""
+    """Divides the time among named parts. Every moment counts for one of them."""
 
     def __init__(self, *parts: str) -> None:
         self._parts, self._part = parts, parts[0]

@@ -16,7 +16,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 
 class FormulaError(ValueError):
-    """The message continues a sentence whose subject is the formula."""
+    """Raised for a bad formula. The message continues a sentence whose subject is the formula."""
 
 
 def evaluate(formula: str, size_of: Callable[[str], int]) -> int:

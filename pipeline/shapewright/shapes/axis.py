@@ -1,4 +1,4 @@
-"""An axis has a name, and its role is never guessed from its size."""
+"""Named axes. The role of an axis is never guessed from its size."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ BATCH_AXES: Final = (ENV, TIME, AGENT, BATCH)
 
 @dataclass(frozen=True)
 class Axis:
+    """One axis of a tensor: its name and its size."""
+
     name: str
     size: int
     source: Annotated[str | None, Field(exclude=True)] = field(default=None, compare=False)

@@ -7,6 +7,8 @@ DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
 
 
 class Limits(NamedTuple):
+    """A dtype's size and range."""
+
     bytes: int
     lowest: int
     highest: int

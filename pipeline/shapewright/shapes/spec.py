@@ -1,4 +1,4 @@
-"""A spec says what one tensor is: its kind, its dtype, and its batch and feature axes."""
+"""The Spec, from which every predicted shape is worked out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +35,8 @@ def compact_bound(values: Sequence[float]) -> Bound:
 
 @dataclass(frozen=True)
 class Spec:
+    """What one tensor is: its kind, its dtype, its bounds, and its batch and feature axes."""
+
     kind: Kind
     dtype: DType
     features: tuple[Axis, ...] = ()

@@ -27,7 +27,10 @@ class AgentSlot(NamedTuple):
 
 
 class AgentIndex:
-    """Gives each agent to the one group whose pattern it matches."""
+    """The place of each of an env's agents in the tensors.
+
+    Gives each agent to the one group whose pattern it matches.
+    """
 
     def __init__(
         self, simulator: Simulator, patterns: Mapping[str, Sequence[str]], specs: Specs

@@ -25,7 +25,10 @@ class AgentSignals(NamedTuple):
 
 
 class AgentStatus:
-    """An agent may join late, or leave and come back. While absent it counts as terminated."""
+    """Which agents of each env are alive, and which episodes are over.
+
+    An agent may join late, or leave and come back. While absent it counts as terminated.
+    """
 
     def __init__(self, envs: int, roster: Mapping[str, int]) -> None:
         def nobody() -> dict[str, Array]:

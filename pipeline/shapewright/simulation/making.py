@@ -19,7 +19,7 @@ from shapewright.diagnostics.wording import nearest
 
 
 class WrongLibraryError(Fault):
-    """The env may be fine, but it is not one of this library's."""
+    """Raised for an env that may be fine, but is not one of this library's."""
 
 
 class Registry(NamedTuple):

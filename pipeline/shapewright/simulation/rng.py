@@ -38,7 +38,10 @@ class _State(NamedTuple):
 
 
 class PerEnvRng:
-    """Inside `with`, they are handed from env to env. With no seed, nothing is done."""
+    """A state of the global random generators for each env.
+
+    Inside `with`, they are handed from env to env. With no seed, nothing is done.
+    """
 
     def __init__(self, seed: int | None) -> None:
         self._seed = seed

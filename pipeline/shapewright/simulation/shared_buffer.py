@@ -27,7 +27,10 @@ def nameless_file() -> IO[bytes]:
 
 
 class SharedStepBuffer:
-    """`specs` are those of all envs, and `rows` the envs that this process looks after."""
+    """One step's arrays in shared memory.
+
+    `specs` are those of all envs, and `rows` the envs that this process looks after.
+    """
 
     def __init__(self, specs: Specs, descriptor: int, rows: slice) -> None:
         envs = specs[following("done")].shape[:1]

@@ -30,7 +30,10 @@ class TimeStep(NamedTuple):
 
 
 class Simulator(ABC):
-    """It converts nothing that the env returns: BatchedEnv checks that before it copies it."""
+    """One env of any library.
+
+    It converts nothing that the env returns: BatchedEnv checks that before it copies it.
+    """
 
     has_own_generator = False
     """Whether it is known not to draw from the global ones. That saves swapping them."""
@@ -78,7 +81,7 @@ class Simulator(ABC):
 
 
 class ExternalEnvSimulator(Simulator):
-    """One whose recipe also takes an `env` that the user has made, and steps on their own."""
+    """A simulator whose recipe also takes an `env` that the user has made, and steps."""
 
     @abstractmethod
     def shown(self, observations: Any, infos: Any) -> TimeStep:
@@ -90,7 +93,7 @@ class ExternalEnvSimulator(Simulator):
 
 
 class BatchSimulator(Simulator):
-    """Steps several envs at once. Every value and action has them as its first axis.
+    """A simulator of several envs at once. Every value and action has them as its first axis.
 
     All agents are sent an action. `playing` may map each agent to a flag for each env.
     """

@@ -26,7 +26,10 @@ _NUMBER = float | int | np.number | np.bool_
 
 
 class StepWriter:
-    """`begin`, then `take` from each simulator, then `finish`. An absent agent's row is blank."""
+    """Writes what simulators return into one step's arrays.
+
+    `begin`, then `take` from each simulator, then `finish`. An absent agent's row is blank.
+    """
 
     def __init__(
         self, specs: Specs, slots: Mapping[str, AgentSlot], mismatch: Mismatch, first: int

@@ -16,7 +16,7 @@ MAPPINGS = (dict, Mapping)
 
 
 class WrongValueError(Exception):
-    """What was returned in place of a declared value."""
+    """Raised with what an env returned in place of a declared value."""
 
     def __init__(self, found: str, array: Array | None = None) -> None:
         super().__init__(found)

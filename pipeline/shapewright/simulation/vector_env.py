@@ -38,11 +38,13 @@ class VectorEnv(ABC):
 
 
 class LocalVectorEnv(VectorEnv):
-    """An episode goes on while any agent plays. `GROUP.mask` says which ones do.
+    """A vector env that steps its envs in this process.
+
+    An episode goes on while any agent plays. `GROUP.mask` says which ones do.
 
     `specs` are those of the Plan's `env` stage. `mismatch` is told the key, shape and dtype of a
     value that is not as declared, just before the Fault is raised. With a `seed`, each env has
-    Dice of its own. `first` is the number that the first of these envs has among all.
+    random generators of its own. `first` is the number that the first of these envs has among all.
     """
 
     def __init__(
@@ -62,7 +64,7 @@ class LocalVectorEnv(VectorEnv):
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
         if seed is not None:
-            with self._rng:  # what imports draw must not be missing from one env's dice
+            with self._rng:  # what imports draw must not be missing from one env's state
                 self._rng.switch_to(-1)
                 (trial := make()).close()
             self._rng = PerEnvRng(None if trial.has_own_generator else seed)

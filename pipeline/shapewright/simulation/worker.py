@@ -33,6 +33,8 @@ class WorkerConfig(NamedTuple):
 
 
 class WorkerFailure(NamedTuple):
+    """What a worker sends back when its env has raised."""
+
     diagnostics: tuple[Diagnostic, ...]
     """Those of a Fault."""
     headline: str

@@ -33,7 +33,9 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class WorkerVectorEnv(VectorEnv):
-    """Gives what a LocalStepper with the same seed would. A step costs one byte each way.
+    """A vector env that steps its envs in worker processes.
+
+    It gives what a LocalVectorEnv with the same seed would. A step costs one byte each way.
 
     Workers are new interpreters that import no torch and not the caller's `__main__`. So they
     start quickly, whatever multiprocessing's start method is, and also from a daemon.

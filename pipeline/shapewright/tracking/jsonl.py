@@ -1,4 +1,4 @@
-"""The files of a run's folder."""
+"""Writes a run's Plan, trace and metrics to its folder."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ OUTCOME = "outcome.json"
 
 
 class JsonlSink(Sink):
-    """Closes each file after each write, so that a killed run leaves what it had."""
+    """A sink of JSON files. It closes each after each write, so a killed run leaves what it had."""
 
     name = "the run's folder"
 

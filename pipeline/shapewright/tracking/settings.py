@@ -8,6 +8,8 @@ from shapewright.component import Options
 
 
 class LoggerSection(Options):
+    """The `logger` section: where a run goes in W&B."""
+
     mode: Literal["offline", "online", "disabled"] = "offline"
     """How W&B runs. `offline` needs no account and uses no network."""
     project: str = "shapewright"

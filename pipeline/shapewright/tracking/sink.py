@@ -26,7 +26,7 @@ class Comparison:
 
 
 class Sink:
-    """Is told what happens in a run. A subclass overrides what it cares for."""
+    """A log, which is told what happens in a run. A subclass overrides what it cares for."""
 
     name = "a log"
 
@@ -47,7 +47,7 @@ class Sink:
 
 
 class Tracker(Sink):
-    """Tells several sinks. One that fails is reported once, and then only closed."""
+    """A sink that tells several others. One that fails is reported once, and then only closed."""
 
     def __init__(self, sinks: Iterable[Sink], warn: Callable[[Diagnostic], None]) -> None:
         self._sinks = list(sinks)

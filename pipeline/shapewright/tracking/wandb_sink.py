@@ -20,6 +20,8 @@ _PATIENCE = 30.0
 
 
 class WandbSink(Sink):
+    """A sink that logs to one W&B run."""
+
     name = "W&B"
 
     def __init__(

@@ -6,7 +6,10 @@ _HERE = "shapewright_plugins.datasets"
 
 
 class JsonLines(DatasetFormat):
-    """A line is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed."""
+    """RLlib's JSON lines.
+
+    A line is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed.
+    """
 
     name = "json"
     suffixes = (".json", ".jsonl", ".ndjson")
@@ -19,7 +22,10 @@ class JsonLines(DatasetFormat):
 
 
 class Parquet(DatasetFormat):
-    """A row is one agent's step. `policy_id` says whose, if there are several groups."""
+    """Parquet files.
+
+    A row is one agent's step. `policy_id` says whose, if there are several groups.
+    """
 
     name = "parquet"
     suffixes = (".parquet", ".pq")

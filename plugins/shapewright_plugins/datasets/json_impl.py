@@ -1,6 +1,5 @@
-"""RLlib's JSON lines."""
+"""Reads and writes RLlib's JSON lines."""
 
-import codecs
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,19 +17,18 @@ _VERSION = "shapewright_format"
 
 
 def read(file: DataFile) -> Iterator[Block]:
-    """Lines that have the same policy and columns are joined, since many hold a single step."""
+    """Yields a file's rows. Lines of one policy are joined, since many hold a single step."""
     size = file.path.stat().st_size
     joined: dict[tuple[Any, ...], Rows] = {}
     lines = characters = 0
     with file.path.open("rb") as raw:
-        is_wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = io.TextIOWrapper(raw, "utf-16" if is_wide else "utf-8-sig", errors="replace")
-        for number, line in enumerate(text, 1):
+        encoding = json.detect_encoding(raw.peek(4))
+        for number, line in _numbered(file, io.TextIOWrapper(raw, encoding)):
             # Files that were joined end to end have a mark at the start of each.
             if not (line := line.strip("\ufeff\x1a \t\n")):
                 continue
             if lines >= _BLOCK_LINES or characters >= _BLOCK_BYTES:
-                unread = len(line) * (1 + is_wide)
+                unread = len(line.encode(encoding))
                 yield Block(list(joined.values()), max(1, raw.tell() - unread) / size)
                 joined, lines, characters = {}, 0, 0
             lines, characters = lines + 1, characters + len(line)
@@ -43,7 +41,7 @@ def read(file: DataFile) -> Iterator[Block]:
 
 
 def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
-    """A MultiAgentBatch for each block, with observations packed as RLlib packs them."""
+    """Writes a MultiAgentBatch for each block, with observations packed as RLlib packs them."""
 
     def written(name: str, column: Any) -> Any:
         if isinstance(column, Mapping):
@@ -59,6 +57,17 @@ def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
         line = {"type": "MultiAgentBatch", _VERSION: block.rows[0].version, "count": count}
         text = json.dumps(line | {"policy_batches": batches}, separators=(",", ":"))
         file.write(f"{text}\n".encode())
+
+
+def _numbered(file: DataFile, text: IO[str]) -> Iterator[tuple[int, str]]:
+    number = 0
+    try:
+        for number, line in enumerate(text, 1):
+            yield number, line
+    except UnicodeDecodeError as error:
+        number += 1 + error.object.count(b"\n", 0, error.start)
+        message = f"the line is not {error.encoding.upper()} text"
+        raise file.fault(message, number, help="save the file as UTF-8") from None
 
 
 def _parsed(file: DataFile, line: str, number: int) -> dict[str, Any]:

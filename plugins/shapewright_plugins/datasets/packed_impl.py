@@ -37,7 +37,7 @@ _ALLOWED = {
 
 
 class PackingError(Exception):
-    """Says what is wrong, as the end of a sentence about the column."""
+    """Raised for a packed value. Its message ends a sentence about the column."""
 
 
 class _Call:

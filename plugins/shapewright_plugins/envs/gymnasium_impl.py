@@ -30,6 +30,8 @@ def _registry(name: str) -> Registry:
 
 
 class GymnasiumSimulator(ExternalEnvSimulator):
+    """A Gymnasium env, whose one agent makes up the group."""
+
     def __init__(self, source: EnvSource, env: Any = None) -> None:
         self.env = env = make_env(source, _registry) if env is None else env
         require_api(env, "Gymnasium's API", "action_space", without="possible_agents")

@@ -105,6 +105,8 @@ class _Zoo(ExternalEnvSimulator):
 
 
 class ParallelSimulator(_Zoo):
+    """A PettingZoo env in which all agents act at once."""
+
     def reset(self, seed: int | None) -> TimeStep:
         result = self.unpacked(self.env.reset(seed=seed), "reset", 2, by_agent=True)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
@@ -123,7 +125,10 @@ class ParallelSimulator(_Zoo):
 
 
 class TurnSimulator(_Zoo):
-    """A step is one move. Every agent is shown what follows it, and paid what it brings."""
+    """A PettingZoo env in which agents take turns.
+
+    A step is one move. Every agent is shown what follows it, and paid what it brings.
+    """
 
     def reset(self, seed: int | None) -> TimeStep:
         self.env.reset(seed=seed)

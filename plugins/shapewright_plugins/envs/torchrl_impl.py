@@ -28,7 +28,9 @@ class _Agent(NamedTuple):
 
 
 class TorchRlSimulator(BatchSimulator):
-    """A group is a Composite that holds an action and has a batch axis beyond the env's.
+    """A TorchRL env.
+
+    A group is a Composite that holds an action and has a batch axis beyond the env's.
 
     An agent that has no reward or done flag of its own gets the one that all share.
     """

@@ -24,7 +24,10 @@ from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 
 class VmasSimulator(DeviceSimulator):
-    """`env.args` go to `vmas.make_env`, which passes those it does not know to the scenario."""
+    """A batch of VMAS envs.
+
+    `env.args` go to `vmas.make_env`, which passes those it does not know to the scenario.
+    """
 
     def __init__(self, source: EnvSource) -> None:
         try:

@@ -39,6 +39,8 @@ FLATTENED = Code(
 
 
 class Encoder(NamedTuple):
+    """The planned layers that read one input."""
+
     about: str
     width: int
     """How many numbers it gives."""
@@ -46,6 +48,8 @@ class Encoder(NamedTuple):
 
 
 class Encoded(Model):
+    """The base of the models that encode each input, and put an MLP over the results."""
+
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
     activation: Literal["tanh", "relu", "elu"] = "relu"
@@ -93,7 +97,7 @@ class Encoded(Model):
 
 
 class Mlp(Encoded):
-    """Flattens every input, whatever its axes."""
+    """An MLP that flattens every input, whatever its axes."""
 
     name = "mlp"
     examples = ({}, {"hidden": []}, {"activation": "tanh"})
@@ -103,7 +107,7 @@ class Mlp(Encoded):
 
 
 class Auto(Encoded):
-    """Picks each input's encoder from the names of its axes."""
+    """A model that picks each input's encoder from the names of its axes."""
 
     name = "auto"
     examples: ClassVar[Sequence[Mapping[str, Any]]] = (

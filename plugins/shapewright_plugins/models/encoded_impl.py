@@ -12,6 +12,8 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
 class EncodedNetwork(nn.Module):
+    """An encoder for each input, and an MLP over what they give."""
+
     def __init__(
         self,
         encoders: Sequence[Sequence[nn.Module]],
@@ -31,7 +33,10 @@ class EncodedNetwork(nn.Module):
 
 
 class RecurrentNetwork(EncodedNetwork):
-    """Its last input is its state. It gives its outputs, and then its next state."""
+    """The same network with a GRU before its last layer.
+
+    Its last input is its state. It gives its outputs, and then its next state.
+    """
 
     def __init__(
         self,
@@ -101,7 +106,7 @@ class EntityEncoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """Takes `[..., height, width, planes]`."""
+    """A CNN that takes `[..., height, width, planes]`."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Axes are counted from the end, so that any batch axes pass through."""
+"""Functions that rearrange axes. They count from the end, so any batch axes pass through."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Each env has a memory of its own, which only its own reset clears."""
+"""Transforms with a memory for each env, which only that env's reset clears."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,6 +13,8 @@ from shapewright.shapes.keys import nested
 
 
 class StackFrames(Transform):
+    """A transform that stacks each env's last observations."""
+
     def __init__(self, functions: Mapping[str, Callable[[list[Tensor]], Tensor]], n: int) -> None:
         super().__init__()
         self.joins = {nested(key): direct(join) for key, join in functions.items()}
@@ -39,6 +41,8 @@ class StackFrames(Transform):
 
 
 class StepLimit(Transform):
+    """A transform that truncates each env's episode after a number of steps."""
+
     def __init__(self, steps: int, groups: Sequence[str]) -> None:
         super().__init__()
         self.steps, self.groups = steps, list(groups)

@@ -1,4 +1,4 @@
-"""The escape hatch: any TorchRL transform, with an output that the user declares."""
+"""The `torchrl` transform: any of TorchRL's, with an output that the user declares."""
 
 from dataclasses import replace
 from typing import Annotated, Any, Self

@@ -15,6 +15,8 @@ from shapewright_plugins.transforms.values_impl import cast
 
 @dataclass
 class Join:
+    """Which leaves are joined into which, and along what axis."""
+
     keys: Sequence[str]
     into: str
     scalars: Sequence[str]
@@ -34,6 +36,8 @@ class Join:
 
 
 class Concat(Stateless):
+    """A transform that replaces leaves by their concatenation."""
+
     def __init__(self, joins: Sequence[Join]) -> None:
         super().__init__()
         self.joins = joins
@@ -45,6 +49,8 @@ class Concat(Stateless):
 
 
 class AgentId(Stateless):
+    """A transform that adds each agent's one-hot."""
+
     def __init__(self, groups: Sequence[str]) -> None:
         super().__init__()
         self.groups = groups

@@ -43,6 +43,8 @@ def scale(
 
 
 class Standardiser(nn.Module):
+    """The running mean and deviation of one key, by which it is standardised."""
+
     count: Tensor
     mean: Tensor
     squares: Tensor
@@ -69,6 +71,8 @@ class Standardiser(nn.Module):
 
 
 class Normalize(Transform):
+    """A transform that standardises keys, and gathers their statistics until it is frozen."""
+
     frozen = False
 
     def __init__(self, functions: Mapping[str, Standardiser]) -> None:

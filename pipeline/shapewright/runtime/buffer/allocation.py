@@ -18,6 +18,8 @@ from shapewright.shapes import DTYPES, DType
 
 
 class Allocator(NamedTuple):
+    """Where a ring's tensors are made."""
+
     device: torch.device
     folder: Path | None = None
     """Where to keep tensors as memory-mapped files, if anywhere."""

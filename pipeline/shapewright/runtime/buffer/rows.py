@@ -30,7 +30,10 @@ class SampledRows(NamedTuple):
 
 
 class RowStorage(Storage):
-    """A row is a frame or, given a `group`, one agent's part of it: `frame * agents + agent`."""
+    """A TorchRL storage of the ring's rows.
+
+    A row is a frame or, given a `group`, one agent's part of it: `frame * agents + agent`.
+    """
 
     def __init__(
         self, ring: Ring, group: str | None, n_step: int, gammas: Mapping[str, float] | None
@@ -126,7 +129,7 @@ class RowStorage(Storage):
 
 
 class RowWriter(RoundRobinWriter):
-    """Leaves it to the ring where a batch goes."""
+    """A TorchRL writer that leaves it to the ring where a batch goes."""
 
     _storage: RowStorage
 

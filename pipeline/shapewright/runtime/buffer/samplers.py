@@ -1,4 +1,4 @@
-"""Three ways to index the ring. None draws a dead agent's row."""
+"""The samplers: uniform, of slices, and prioritized. None draws a dead agent's row."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
 class Uniform(RandomSampler):
-    """With replacement."""
+    """A sampler that draws rows uniformly, with replacement."""
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
         return SampledRows(self._living(storage, batch_size)), {}
@@ -45,7 +45,7 @@ class Uniform(RandomSampler):
 
 
 class Slices(Uniform):
-    """Consecutive steps of one episode of one env. Only a shorter episode's slice is padded."""
+    """A sampler of consecutive steps of one episode. Only a shorter episode's slice is padded."""
 
     def __init__(self, length: int) -> None:
         super().__init__()

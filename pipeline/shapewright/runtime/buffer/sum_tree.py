@@ -9,7 +9,10 @@ Array = NDArray[Any]
 
 
 class SumTree:
-    """Node `i` holds the sum of nodes `2i` and `2i + 1`. The leaves come last."""
+    """A binary tree of sums, for drawing by priority.
+
+    Node `i` holds the sum of nodes `2i` and `2i + 1`. The leaves come last.
+    """
 
     def __init__(self, size: int) -> None:
         self._depth = (size - 1).bit_length()

@@ -1,4 +1,4 @@
-"""A batch of plain envs as one TorchRL env."""
+"""Presents a vector env to TorchRL as one batched env."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -24,7 +24,7 @@ from shapewright.simulation.vector_env import Arrays, VectorEnv
 
 
 class BatchedEnv(EnvBase):
-    """`specs` are those of the Plan's `env` stage."""
+    """A vector env as a TorchRL env. `specs` are those of the Plan's `env` stage."""
 
     def __init__(self, stepper: VectorEnv, specs: Specs) -> None:
         (envs,) = specs[following("done")].batch

@@ -17,7 +17,9 @@ from shapewright.simulation.vector_env import LocalVectorEnv
 
 
 class DeviceVectorEnv(LocalVectorEnv):
-    """A step whose tensors are plainly as declared is put together and checked on the device.
+    """A vector env whose simulator is on the GPU.
+
+    A step whose tensors are plainly as declared is put together and checked on the device.
 
     Any other step, and every reset, takes the way over the host, which converts and explains.
     """

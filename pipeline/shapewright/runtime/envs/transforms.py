@@ -33,7 +33,10 @@ class Stateless(Transform):
 
 
 class MapKeys(Stateless):
-    """Replaces each key's tensor by a function of it. A sample of one group lacks the others."""
+    """A transform that maps some keys.
+
+    Replaces each key's tensor by a function of it. A sample of one group lacks the others.
+    """
 
     def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
         super().__init__()
@@ -47,7 +50,7 @@ class MapKeys(Stateless):
 
 
 class StageObserver(Transform):
-    """Follows each stage. It gives TorchRL that stage's specs, and the trace its tensors."""
+    """A transform after each stage, which gives TorchRL its specs and the trace its tensors."""
 
     def __init__(self, stage: str, before: Specs, after: Specs, trace: Trace) -> None:
         super().__init__()

@@ -14,6 +14,8 @@ from shapewright.shapes.spec import Bound
 
 
 class ActionHead(nn.Module, ABC):
+    """Turns a network's outputs into a distribution, and a draw into the declared action."""
+
     _anchor: Tensor
     """It follows the head to its device."""
 
@@ -56,7 +58,7 @@ class ActionHead(nn.Module, ABC):
 
 
 class Choices(ActionHead):
-    """One or several choices among classes, as indices or as one-hots."""
+    """The head for one or several choices among classes, as indices or as one-hots."""
 
     offsets: Tensor
     places: Tensor
@@ -95,12 +97,17 @@ class Choices(ActionHead):
 
 
 class Bits(ActionHead):
+    """The head for independent bits."""
+
     def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
         return Bernoulli(logits=outputs, validate_args=False)
 
 
 class ClippedGaussian(ActionHead):
-    """Drawn in units where -1 and 1 are the bounds, and clipped only on its way to the env."""
+    """The head for continuous actions.
+
+    Drawn in units where -1 and 1 are the bounds, and clipped only on its way to the env.
+    """
 
     low: Tensor
     high: Tensor

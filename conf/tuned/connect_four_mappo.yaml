@@ -1,3 +1,0 @@
-# @package _global_
-defaults:
-  - connect_four_ippo

@@ -1,0 +1,4 @@
+algorithms:
+  ippo:
+    algorithm: {lr: 2e-3}
+  mappo: frozen_lake_ippo

@@ -1,2 +1,0 @@
-# @package _global_
-algorithm: {lr: 1e-3}

@@ -1,0 +1,4 @@
+algorithms:
+  ippo:
+    algorithm: {lr: 1e-3, entropy_coeff: 0}
+  mappo: multiwalker_ippo

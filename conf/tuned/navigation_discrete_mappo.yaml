@@ -1,3 +1,0 @@
-# @package _global_
-defaults:
-  - navigation_ippo

@@ -1,6 +1,0 @@
-# @package _global_
-# Lidar readings are small beside the other features, so normalising them matters most.
-transforms:
-  - {type: normalize}
-algorithm: {lr: 3e-3, anneal_lr: true, epochs: 3, entropy_coeff: 0, gamma: 0.95, gae_lambda: 0.8}
-collector: {num_envs: 120, frames_per_batch: 2400, total_frames: 120000}

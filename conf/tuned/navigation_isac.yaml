@@ -1,5 +1,0 @@
-# @package _global_
-defaults:
-  - navigation_iddpg
-  - _self_
-algorithm: {temperature: 0.01}

@@ -1,2 +1,0 @@
-# @package _global_
-algorithm: {lr: 2e-3, gamma: 0.9, epochs: 8, entropy_coeff: 0}

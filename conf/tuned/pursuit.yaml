@@ -1,0 +1,5 @@
+algorithms:
+  ippo:
+    algorithm: {lr: 2e-3, gamma: 0.9}
+    collector: {total_frames: 24576}
+  mappo: pursuit_ippo

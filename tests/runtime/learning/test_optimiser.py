@@ -1,0 +1,39 @@
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from shapewright import Fault
+from shapewright.runtime import Optimiser
+from shapewright.runtime.learning.context import Progress
+
+
+def descending(frames=10, **options):
+    """Two networks of one weight, which is 0, and plain gradient descent at a rate of 1."""
+    networks = [torch.nn.ParameterList([torch.zeros(())]) for _ in range(2)]
+    context = SimpleNamespace(group="team", progress=Progress(40, 10, frames))
+    sgd = partial(torch.optim.SGD, lr=1)
+    return Optimiser(context, sgd, networks, **options), *(each[0] for each in networks)
+
+
+def test_only_losses_are_minimised_and_each_network_is_clipped_on_its_own():
+    optimiser, actor, critic = descending(max_grad_norm=2)
+    for _ in range(2):
+        optimiser.step({"loss_actor": actor, "loss_critic": 100 * critic, "entropy": 9 * actor})
+    assert [actor.item(), critic.item()] == pytest.approx([-2, -4])
+
+
+@pytest.mark.parametrize(("frames", "rate"), [(10, 1), (20, 0.75), (40, 0.25)])
+def test_an_annealed_rate_falls_in_a_straight_line(frames, rate):
+    optimiser, actor, _ = descending(frames, max_grad_norm=2, anneal_lr=True)
+    optimiser.step({"loss_actor": actor})
+    assert actor.item() == -rate
+
+
+@pytest.mark.parametrize("number", [torch.nan, torch.inf])
+def test_a_loss_that_is_not_finite_is_named_and_changes_no_weight(number):
+    optimiser, actor, critic = descending(max_grad_norm=2)
+    with pytest.raises(Fault, match=f"`team/loss_critic` is {number} after 10 frames"):
+        optimiser.step({"loss_actor": actor, "loss_critic": (critic + 1) * number})
+    assert [actor.item(), critic.item()] == [0, 0]
