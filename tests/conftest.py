@@ -13,27 +13,16 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 pytest.register_assert_rewrite("experiments", "soundness")
 
-_WAYS_TO_TRAIN = (
-    "shapewright.runtime.trainer.Trainer.__enter__",
-    "shapewright.config.launch.Launch.__init__",
-    "multiprocessing.process.BaseProcess.start",
-)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip the tests that train or collect")
-
 
 @pytest.fixture(autouse=True)
-def _quick(request, monkeypatch):
-    """With `--quick`, a test is skipped when it builds a run, here or in another process."""
+def _training_only_if_marked(request, monkeypatch):
+    """`scripts/test --quick` goes by the mark."""
 
-    def skip(*arguments, **options):
-        pytest.skip("it trains")
+    def refuse(trainer):
+        pytest.fail("a test that builds a run needs `@pytest.mark.trains`")
 
-    if request.config.getoption("quick"):
-        for name in _WAYS_TO_TRAIN:
-            monkeypatch.setattr(name, skip)
+    if not request.node.get_closest_marker("trains"):
+        monkeypatch.setattr("shapewright.runtime.trainer.Trainer.__enter__", refuse)
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+EXAMPLES = blocks("docs/configuration.md", "yaml") + blocks("docs/algorithms.md", "yaml")
+
+
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("declaration", "code"),
     list(zip(blocks("docs/shapes.md", "yaml"), blocks("docs/shapes.md", "python"), strict=True)),
@@ -42,9 +46,10 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
     assert live == expected
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     "declaration",
-    blocks("docs/configuration.md", "yaml") + blocks("docs/algorithms.md", "yaml"),
+    [each for each in EXAMPLES if not each.startswith("algorithms:")],
     ids=range(5),
 )
 def test_the_configuration_examples_train(declaration):
@@ -53,6 +58,15 @@ def test_the_configuration_examples_train(declaration):
         assert len(list(run.train())) == 1
 
 
+def test_the_tuning_example_passes(cli):
+    (example,) = [each for each in EXAMPLES if each.startswith("algorithms:")]
+    assert cli("check", written(example, "conf/tuned/kaz.yaml")) == (
+        0,
+        "3 configs checked: no faults\n",
+    )
+
+
+@pytest.mark.trains
 @pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md"])
 @pytest.mark.filterwarnings("ignore:The env passed to Collector")
 def test_the_python_examples_run(page):
@@ -61,6 +75,7 @@ def test_the_python_examples_run(page):
     exec(code, {})
 
 
+@pytest.mark.trains
 def test_from_ten_lines_to_a_training_run(cli):
     written(blocks("docs/envs.md", "python")[0], "walk.py")
     probing, running = (
@@ -77,6 +92,7 @@ def test_from_ten_lines_to_a_training_run(cli):
     )
 
 
+@pytest.mark.trains
 def test_the_offline_example_trains_on_rllibs_one_hot_lines():
     thirteen_states(200)
     (declaration,) = blocks("docs/offline.md", "yaml")
@@ -84,6 +100,7 @@ def test_the_offline_example_trains_on_rllibs_one_hot_lines():
         assert [each["dataset/steps"] for each in run] == [200]
 
 
+@pytest.mark.trains
 def test_the_offline_example_reads_the_line_shown():
     written(blocks("docs/offline.md", "json")[0], "data.json")
     (declaration,) = blocks("docs/offline.md", "yaml")

@@ -24,6 +24,7 @@ def site(tmp_path_factory):
     return installed(ROOT / "examples/plugin", tmp_path_factory.mktemp("plugin"))
 
 
+@pytest.mark.trains
 def test_the_first_releases_package_goes_on_with_its_run(tmp_path):
     site = installed(RELEASED / "package", tmp_path)
     shutil.copytree(RELEASED / "run", "run")
@@ -35,6 +36,7 @@ def test_the_first_releases_package_goes_on_with_its_run(tmp_path):
     assert (added["eval/callers/return"], added["callers/loss"] < kept[0]["callers/loss"]) == (1, 1)
 
 
+@pytest.mark.trains
 def test_its_preset_adapter_transform_model_and_algorithm_train_together(site):
     parts = ["env=coin", "transforms=[{type:squash}]", "model.type=linear", "algorithm.type=bandit"]
     rest = [

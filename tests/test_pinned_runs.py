@@ -7,6 +7,8 @@ import pytest
 import pinned
 from experiments import lines, untimed
 
+pytestmark = pytest.mark.trains
+
 PINS = json.loads(pinned.METRICS.read_text())
 
 

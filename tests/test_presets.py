@@ -39,6 +39,7 @@ def test_every_preset_is_listed():
     assert {*VARIANTS, "custom"} == {path.stem for path in (ROOT / "conf/env").iterdir()}
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("preset", "variant"),
     [(preset, variant) for preset, variants in VARIANTS.items() for variant in ["", *variants]],

@@ -50,6 +50,7 @@ def test_the_plan_opens_with_every_field(name):
     assert holds(json.loads(RunFolder(Path(name)).plan().model_dump_json()), stored)
 
 
+@pytest.mark.trains
 def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
     state = checkpoints.newest(Path("run/checkpoints"), pytest.fail)[1]
     with Trainer(plan_of(None, "run/config.yaml"), Sink(), saved=state) as run:
@@ -90,6 +91,7 @@ def test_a_report_has_the_score_of_every_run(cli):
     assert sorted(float(row["iqm"]) for row in rows) == pytest.approx(sorted(scores), rel=1e-4)
 
 
+@pytest.mark.trains
 def test_the_sweep_is_made_longer(cli):
     pinned.copy_stored("sweep")
     assert cli("resume", "sweep", "collector.total_frames=32")[0] == 0
@@ -111,6 +113,7 @@ def test_the_buffers_dump_has_its_steps_and_its_priorities():
     assert buffer.sample()["index"].tolist() == [5] * 4
 
 
+@pytest.mark.trains
 def test_the_run_goes_on():
     result = shapewright.resume("run", "collector.total_frames=48")
     assert list(result.metrics[:2]) == lines(FIXTURE / "metrics.jsonl")

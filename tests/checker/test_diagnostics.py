@@ -402,6 +402,7 @@ def test_a_value_from_the_command_line_has_no_file_or_line():
     assert (diagnostic.key, diagnostic.file, diagnostic.line) == ("algorithm.gamma", None, None)
 
 
+@pytest.mark.trains
 def test_a_buffer_beyond_this_machine_is_refused_by_run(cli):
     status, printed = cli("collector.frames_per_batch=16e9")
     assert status == 1

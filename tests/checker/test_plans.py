@@ -20,6 +20,7 @@ def test_kaz_with_one_archer_at_every_stage():
     assert not any("knights" in key for stage in plan.stages for key in stage.keys)
 
 
+@pytest.mark.trains
 def test_the_predicted_bytes_are_what_the_buffers_allocate():
     overrides = ["agents.knights=1", "buffer=agent_rows", "collector.num_envs=2"]
     with training(None, *overrides) as run:
@@ -27,6 +28,7 @@ def test_the_predicted_bytes_are_what_the_buffers_allocate():
     assert plan_of(None, *overrides).buffer_bytes == allocated
 
 
+@pytest.mark.trains
 def test_an_argument_that_changes_shapes_gives_the_envs_real_ones():
     short = ["collector.num_envs=1", "collector.frames_per_batch=2", "collector.total_frames=2"]
     plan = plan_of(None, "env.args.obs_method=vector", "env.args.max_arrows=1", *short)
@@ -70,6 +72,7 @@ CORRIDOR = """
 """
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("transforms", ["[]", "[{type:one_hot}]"])
 def test_a_discrete_observation_is_encoded_once(transforms):
     plan = plan_of(CORRIDOR, f"transforms={transforms}", *TINY)
@@ -97,6 +100,7 @@ BOARD = """
 """
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("transform", "shape", "kind", "classes"),
     [
@@ -114,6 +118,7 @@ def test_a_one_hot_board_keeps_as_much_of_its_kind_as_is_true(transform, shape, 
     assert_contains(plan.specs("collector"), run.batch)
 
 
+@pytest.mark.trains
 def test_groups_with_different_specs():
     scouts = {
         "observation": {
@@ -139,6 +144,7 @@ def test_groups_with_different_specs():
     run_and_compare(plan)
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("seed", range(60))
 def test_generated_configs_run_as_planned_and_planted_faults_are_refused(seed):
     assert refused(seed, accepted_and_run(seed))

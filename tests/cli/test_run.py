@@ -13,6 +13,7 @@ RUN = ROOT / "run.py"
 SHORT = ["collector.num_envs=2", "collector.frames_per_batch=32", "eval.max_steps=3"]
 
 
+@pytest.mark.trains
 def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
     done = in_a_new_process(RUN, "env=kaz", "agents.archers=1", *SHORT, "collector.total_frames=40")
     (folder,) = Path("outputs").glob("*/*")
@@ -29,6 +30,7 @@ def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
     assert {"frames", "seconds", "collect/fps"} <= set(lines(folder / "metrics.jsonl")[0])
 
 
+@pytest.mark.trains
 def test_a_terminal_gets_a_bar_and_ctrl_c_ends_it_cleanly():
     ours, theirs = pty.openpty()
     command = [sys.executable, RUN, *SHORT, "hydra.run.dir=out"]
@@ -57,6 +59,7 @@ def test_without_the_dependencies_it_says_so_in_one_line():
     assert "scripts/run" in done.stderr
 
 
+@pytest.mark.trains
 def test_a_mistake_stops_the_run_before_any_folder_is_made(cli):
     status, printed = cli("agents.archer=1")
     assert status == 1
@@ -82,6 +85,7 @@ def test_wrong_usage_has_status_two(cli, words, message):
     assert message in printed
 
 
+@pytest.mark.trains
 def test_another_runs_results_are_never_overwritten(cli):
     assert cli(written(clock()), "hydra.run.dir=out")[0] == 0
     before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
@@ -91,12 +95,14 @@ def test_another_runs_results_are_never_overwritten(cli):
     assert before == {path: path.read_bytes() for path in before}
 
 
+@pytest.mark.trains
 def test_a_target_is_found_beside_the_file(cli):
     written("from toy_envs import Clock as Mine", "elsewhere/my_own_env.py")
     file = written(clock(), "elsewhere/exp.yaml")
     assert cli("run", file, "env.target=my_own_env.Mine")[0] == 0
 
 
+@pytest.mark.trains
 def test_hydras_own_flags_work(cli):
     status, printed = cli("--cfg", "job", "--resolve", "agents.archers=3")
     assert status == 0

@@ -93,6 +93,7 @@ def test_about_the_wanted_share_is_held_out(lengths, seed):
     assert not _withheld(starts, 0, seed).any()
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("data", "message"), [(batch(rewards=[0, 0, 9]), "but other values"), (batch(4), "had 3 steps")]
 )

@@ -180,6 +180,7 @@ def test_a_packed_column_may_not_grow_beyond_the_limit():
     assert "unpacks to more than 1.0 MiB" in only(checked(offline(unpack_limit=2**20))).message
 
 
+@pytest.mark.trains
 def test_check_reads_the_head_and_says_so_and_a_run_reads_it_all(cli):
     saved(*ROWS * 2000, ROWS[0] | {"rewards": float("nan")})
     status, printed = cli("check", written(offline()))

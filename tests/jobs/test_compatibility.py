@@ -13,6 +13,8 @@ from shapewright.component import Positive
 from shapewright_plugins.algorithms.ppo import Ppo
 from shapewright_plugins.algorithms.ppo_impl import PpoLearner
 
+pytestmark = pytest.mark.trains
+
 LONGER = "collector.total_frames=20"
 
 

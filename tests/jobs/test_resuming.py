@@ -38,6 +38,7 @@ def outcome_of(folder):
     return json.loads(Path(folder, "outcome.json").read_text())
 
 
+@pytest.mark.trains
 def test_a_run_that_is_killed_again_and_again_completes_with_whole_metrics(cli):
     chance = random.Random(0)
     words = [written(paused(at=60)), *REPLAY, "collector.total_frames=1500", "checkpoint.every=20"]
@@ -68,6 +69,7 @@ def test_a_run_that_is_killed_again_and_again_completes_with_whole_metrics(cli):
     ]
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_stops_and_meanwhile_nobody_else_writes(cli, number):
     with started(written(clock()), *ENDLESS) as process:
@@ -83,6 +85,7 @@ def test_a_signal_saves_and_stops_and_meanwhile_nobody_else_writes(cli, number):
     assert "the run is saved" in Path("printed.txt").read_text()
 
 
+@pytest.mark.trains
 def test_a_run_is_made_longer_under_the_same_wandb_id_and_without_its_file():
     first = shapewright.run(written(clock()), *REPLAY, "logger.mode=offline", "hydra.run.dir=out")
     Path("exp.yaml").unlink()
@@ -98,6 +101,7 @@ def test_a_run_is_made_longer_under_the_same_wandb_id_and_without_its_file():
     assert contents("out") == before
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("override", "difference"),
     [
@@ -119,6 +123,7 @@ def test_another_plan_is_refused_with_the_difference(override, difference):
     assert contents("out") == before
 
 
+@pytest.mark.trains
 def test_with_the_last_checkpoint_damaged_its_iterations_are_made_again():
     words = ["collector.total_frames=30", "checkpoint.every=10", "hydra.run.dir=out"]
     shapewright.run(written(clock()), *words)
@@ -128,6 +133,7 @@ def test_with_the_last_checkpoint_damaged_its_iterations_are_made_again():
     assert frames_in("out") == [10, 20, 30, 40]
 
 
+@pytest.mark.trains
 def test_a_run_whose_env_raises_is_saved_and_leaves_its_error():
     config = clock(fails_at=12)
     config["env"]["target"] = "toy_envs.Fragile"
@@ -146,6 +152,7 @@ def test_a_folder_that_is_no_runs_is_refused(cli, command):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.trains
 def test_a_finished_run_whose_checkpoints_are_gone_is_not_overwritten():
     shapewright.run(written(clock()), "hydra.run.dir=out")
     shutil.rmtree("out/checkpoints")
@@ -155,6 +162,7 @@ def test_a_finished_run_whose_checkpoints_are_gone_is_not_overwritten():
     assert contents("out") == before
 
 
+@pytest.mark.trains
 def test_what_resuming_does_not_do_is_said():
     shapewright.run(written(clock()), *REPLAY, "hydra.run.dir=out")
     with pytest.warns(UserWarning, match="has finished, so nothing is done"):
@@ -171,6 +179,7 @@ def project(folder, reward):
     return written(config, f"{folder}/exp.yaml")
 
 
+@pytest.mark.trains
 def test_a_copied_project_uses_its_own_env_module_and_a_moved_sweep_goes_on(cli):
     assert cli("-m", project("old", 1), "seed=0,1", "hydra.sweep.dir=old/night")[0] == 0
     shutil.copytree("old", "new")
@@ -182,6 +191,7 @@ def test_a_copied_project_uses_its_own_env_module_and_a_moved_sweep_goes_on(cli)
     assert [each["team/return"] for each in lines("new/night/1/metrics.jsonl")] == [5, -50]
 
 
+@pytest.mark.trains
 def test_a_module_in_the_working_directory_is_found_after_hydra_has_left_it():
     written("from toy_envs import Clock", "left_behind.py")
     file = written(clock(), "elsewhere/exp.yaml")

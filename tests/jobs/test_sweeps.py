@@ -10,6 +10,8 @@ import pytest
 from experiments import ROOT, clock, in_a_new_process, lines, paused, written
 from processes import iterations_of, started, status_of, wait_until
 
+pytestmark = pytest.mark.trains
+
 OUT = "hydra.sweep.dir=out"
 
 

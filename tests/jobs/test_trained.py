@@ -12,6 +12,8 @@ from PIL import Image
 import shapewright
 from experiments import clock, in_a_new_process, written
 
+pytestmark = pytest.mark.trains
+
 SHORT = ["collector={num_envs:2,frames_per_batch:8,total_frames:8}", "hydra.run.dir=out"]
 
 

@@ -33,6 +33,7 @@ def declared(target, **args):
     return text
 
 
+@pytest.mark.trains
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("space", [name for name in SPACES if name != "text"])
 def test_every_space_works_as_an_observation_and_as_an_action(space):
@@ -52,6 +53,7 @@ def test_a_space_that_cannot_work_is_refused_by_name(args, text):
         declared("toy_envs.Spaced", **args)
 
 
+@pytest.mark.trains
 def test_a_multi_discrete_of_three_and_four_has_seven_logits():
     plan = plan_of(declared("toy_envs.Spaced", action="multi_discrete"), *TINY)
     run, _ = run_and_compare(plan)
@@ -59,6 +61,7 @@ def test_a_multi_discrete_of_three_and_four_has_seven_logits():
     assert run.batch["agent", "action"].flatten(0, 2).amax(0).tolist() == [2, 3]
 
 
+@pytest.mark.trains
 def test_the_only_legal_action_is_the_only_one_sent_in_training_and_evaluation():
     text = declared("toy_envs.Spaced", mask=[1, 0, 0])
     run, (metrics,) = run_and_compare(plan_of(text, *TINY, "eval={episodes:2,max_steps:9}"))
@@ -70,6 +73,7 @@ def test_the_only_legal_action_is_the_only_one_sent_in_training_and_evaluation()
         first_batch(text, *TINY, "env.args.mask=[0,0,0]")
 
 
+@pytest.mark.trains
 def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
     rates = ["algorithm.gamma=0.5", "algorithm.gae_lambda=1"]
     with training(declared("toy_envs.Relay"), *TINY, *rates) as run:
@@ -85,6 +89,7 @@ def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
     assert metrics["players/return"] == 5
 
 
+@pytest.mark.trains
 def test_a_player_can_be_put_out_and_only_the_mover_needs_a_mask():
     game = first_batch(declared("toy_envs.Knockout"), *TINY)[0, :4]["players"]
     assert game["mask"].T.tolist() == [[1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0]]
@@ -105,6 +110,7 @@ def test_a_turn_based_game_that_is_wrapped_for_torchrl_is_refused():
     assert "left without a done flag, and is back at step 2" in problem.message
 
 
+@pytest.mark.trains
 def test_an_aec_env_declared_as_parallel_is_told_what_to_set():
     with pytest.raises(Fault, match=r"set `env\.turn_based: true`"):
         first_batch(declared("toy_envs.Relay"), *TINY, "env.turn_based=false")
@@ -116,6 +122,7 @@ def crowd(action, **args):
     return {"agents": {"crowd": 2}, "env": env, "specs": specs}
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("batch", [[], [1], [2], [4], [2, 2]])
 def test_a_torchrl_env_batched_or_not_with_a_shared_done_and_own_rewards(batch):
     steps = first_batch(
@@ -130,6 +137,7 @@ def test_a_torchrl_env_batched_or_not_with_a_shared_done_and_own_rewards(batch):
     assert torch.equal(done[..., 0], (clock + 1 == lengths)[..., None].expand(4, 6, 2))
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("one_hot", [True, False])
 def test_an_integer_action_reaches_an_env_in_the_form_that_it_wants(one_hot):
     steps = first_batch(crowd(discrete(3), one_hot=one_hot), *TINY)
@@ -137,11 +145,13 @@ def test_an_integer_action_reaches_an_env_in_the_form_that_it_wants(one_hot):
     assert torch.equal(steps["next", "crowd", "reward"][..., 0].long(), steps["crowd", "action"])
 
 
+@pytest.mark.trains
 def test_a_batch_that_does_not_go_into_the_envs_is_refused():
     with pytest.raises(Fault, match="a batch of 3, which does not go into 2 envs"):
         first_batch(crowd(discrete(3), batch=[3]), *TINY)
 
 
+@pytest.mark.trains
 def test_a_chess_like_env_learns_through_flatten_and_an_mlp():
     overrides = [
         "transforms=[{type:flatten}]",
@@ -154,6 +164,7 @@ def test_a_chess_like_env_learns_through_flatten_and_an_mlp():
         assert list(run.train())[-1]["eval/agent/return"] == 1
 
 
+@pytest.mark.trains
 def test_vmas_is_truncated_at_max_steps_and_keeps_its_true_last_observation():
     with training(None, "env=balance", "env.args.max_steps=3", *TINY) as run:
         list(run.train())
@@ -166,11 +177,13 @@ def test_vmas_is_truncated_at_max_steps_and_keeps_its_true_last_observation():
     assert moved < 0.05 < jumped
 
 
+@pytest.mark.trains
 def test_a_misspelt_vmas_argument_is_an_error():
     with pytest.raises(Fault, match="the scenario has no argument `pakage`"):
         first_batch(None, "env=balance", "env.args.pakage=3", *TINY)
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("preset", "module", "command"),
     [
@@ -189,6 +202,7 @@ def test_a_missing_library_gets_its_install_command(preset, module, command):
     assert f"help: run `{command}`" in done.stderr
 
 
+@pytest.mark.trains
 def test_unlike_agents_in_one_group_are_refused_with_the_split_that_works():
     config = clock(agents=3)
     config["env"]["target"] = "toy_envs.Unlike"
@@ -200,6 +214,7 @@ def test_unlike_agents_in_one_group_are_refused_with_the_split_that_works():
     )
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("how", "text"),
     [

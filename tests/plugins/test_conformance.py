@@ -8,6 +8,8 @@ from shapewright.component import Algorithm, Model, Transform
 from shapewright.registry import components
 from soundness import assert_contains
 
+pytestmark = pytest.mark.trains
+
 SQUARES = [{"row": 3}, {"col": 3}, {"piece": 3}]
 SPECS = {
     "observation": {

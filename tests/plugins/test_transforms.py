@@ -6,6 +6,8 @@ import torch
 import shapewright
 from experiments import box, clock, discrete, echo, first_batch, only, training, written
 
+pytestmark = pytest.mark.trains
+
 PICTURE = box({"channel": 3}, {"height": 8}, {"width": 8}, dtype="uint8")
 
 

@@ -26,6 +26,7 @@ def probe(capsys):
     return printed
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     "words",
     [
@@ -48,6 +49,7 @@ def test_what_it_prints_passes_check_and_trains(probe, words):
     run_and_compare(plan_of(text, *TINY))
 
 
+@pytest.mark.trains
 def test_it_finds_the_formulas_of_kaz(probe):
     args = ["num_archers=2", "num_knights=0", "max_zombies=10", "max_arrows=10", "spawn_delay=20"]
     names = ",".join(arg.partition("=")[0] for arg in args)

@@ -11,6 +11,7 @@ from experiments import clock, in_a_new_process, lines, written
 FILES = ("report.html", "curves.png", "scores.csv")
 
 
+@pytest.mark.trains
 def test_a_real_sweep(cli, scores):
     sweep = ["algorithm=ippo,mappo", "seed=0,1", "collector.total_frames=30", "eval.episodes=1"]
     assert cli("-m", written(clock()), *sweep, "algorithm.epochs=1", "hydra.sweep.dir=runs")[0] == 0

@@ -43,6 +43,7 @@ def assert_same(first, second):
         assert first == second
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("specs", "overrides"),
     [
@@ -74,6 +75,7 @@ def test_a_restored_learner_makes_the_same_update(specs, overrides):
     assert_same(found[1], expected[1])
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("algorithm", ["bc", "crr", "cql"])
 def test_offline_a_restored_run_is_the_run_that_was_never_stopped(algorithm):
     saved(*[batch(4, eps_id=[n] * 4, rewards=[n] * 4) for n in range(10)])
@@ -88,6 +90,7 @@ def test_offline_a_restored_run_is_the_run_that_was_never_stopped(algorithm):
         assert untimed(second.train()) == untimed(expected)
 
 
+@pytest.mark.trains
 def test_a_normaliser_goes_on_from_its_statistics():
     plan = plan_of(clock(), "transforms=[{type:normalize}]", "collector.total_frames=20")
     with Trainer(plan, Sink()) as first:

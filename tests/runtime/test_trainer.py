@@ -16,6 +16,7 @@ SHORT = [
 ]
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
 @pytest.mark.parametrize("algorithm", ["ippo", "mappo"])
 @pytest.mark.parametrize("mix", [["agents.archers=1"], ["agents.archers=2", "agents.knights=1"]])
@@ -26,12 +27,14 @@ def test_kaz_trains_with_a_trace_equal_to_its_plan(mix, algorithm, buffer):
     assert all(metrics[-1][f"{group}/loss_critic"] > 0 for group in run.learners)
 
 
+@pytest.mark.trains
 def test_one_archer_in_one_env_for_one_step():
     ones = [f"collector.{name}=1" for name in ("num_envs", "frames_per_batch", "total_frames")]
     run, _ = run_and_compare(plan_of(None, "experiment=one_archer", *ones))
     assert run.buffers[0].shape == (1, 1, 1)
 
 
+@pytest.mark.trains
 def test_a_plan_runs_after_a_trip_through_json():
     plan = plan_of(clock())
     restored = Plan.model_validate_json(plan.model_dump_json())
@@ -39,6 +42,7 @@ def test_a_plan_runs_after_a_trip_through_json():
     run_and_compare(restored)
 
 
+@pytest.mark.trains
 def test_the_same_seed_gives_the_same_metrics():
     def metrics(seed):
         overrides = ["collector.total_frames=512", "env.args.max_cycles=60", "logger=none"]
@@ -50,6 +54,7 @@ def test_the_same_seed_gives_the_same_metrics():
     assert first != metrics(2)
 
 
+@pytest.mark.trains
 def test_large_samples_train_on_several_threads_with_the_same_result(monkeypatch):
     monkeypatch.setattr("shapewright.machine.cores", lambda: 3)
     config = echo({"observation": box(8192), "action": discrete(3)}, envs=4, steps=16)
@@ -68,6 +73,7 @@ def test_large_samples_train_on_several_threads_with_the_same_result(monkeypatch
         torch.set_num_threads(before)
 
 
+@pytest.mark.trains
 def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):
     monkeypatch.setattr(
         "shapewright_plugins.transforms.values_impl.cast", lambda x, dtype: x[..., :2]
@@ -80,6 +86,7 @@ def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):
     assert "is [2, 2, 2] float32, but the Plan has [env=2, agent=2, dim0=3]" in diagnostic.message
 
 
+@pytest.mark.trains
 def test_a_loss_that_is_not_finite_stops_the_run():
     with pytest.raises(Fault) as stop:
         shapewright.run(written(clock(rewards=[1e30])))
@@ -87,6 +94,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
     assert "team/loss_" in only(stop.value).message
 
 
+@pytest.mark.trains
 def test_a_network_that_has_diverged_stops_the_run():
     with pytest.raises(Fault) as stop:
         shapewright.run(
@@ -95,6 +103,7 @@ def test_a_network_that_has_diverged_stops_the_run():
     assert only(stop.value).code == "S505"
 
 
+@pytest.mark.trains
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
 def test_cuda_is_refused_where_there_is_none():
     with pytest.raises(Fault, match="finds no CUDA device"):

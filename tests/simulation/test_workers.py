@@ -39,6 +39,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("config", "overrides", "counts"),
     [
@@ -63,11 +64,13 @@ def test_results_do_not_depend_on_the_number_of_workers(config, overrides, count
     assert not workers_of()
 
 
+@pytest.mark.trains
 def test_envs_that_draw_from_the_global_generators_differ_from_each_other():
     with training(toy("Gambler")) as run:
         assert len(set(run.collector.env.reset()["team", "observation"][:, 0, 0].tolist())) == 3
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("how", "message"),
     [
@@ -88,6 +91,7 @@ def test_a_worker_that_fails_ends_the_run_with_a_message_and_a_checkpoint(how, m
     assert len(shapewright.resume("out", "collector.workers=0").metrics) == 2
 
 
+@pytest.mark.trains
 def test_a_wrong_value_gets_the_same_message_and_trace_from_a_worker():
     def failure(workers):
         file = written(toy("Liar", lie="wider", at=2))
@@ -98,6 +102,7 @@ def test_a_wrong_value_gets_the_same_message_and_trace_from_a_worker():
     assert failure(2) == failure(0)
 
 
+@pytest.mark.trains
 def test_when_the_parent_is_killed_even_a_hanging_worker_goes():
     file = written(toy("Fragile", fails_at=3, how="hangs"))
     with started(file, "collector.workers=2") as process:
@@ -116,6 +121,7 @@ def test_when_the_parent_is_killed_even_a_hanging_worker_goes():
     assert shared, "the shared memory has no name, so none can be left"
 
 
+@pytest.mark.trains
 def test_a_signal_to_every_process_still_saves():
     with started(written(clock()), LONG, "collector.workers=2", "hydra.run.dir=out") as process:
         wait_until(lambda: iterations_of("out"))
@@ -125,6 +131,7 @@ def test_a_signal_to_every_process_still_saves():
     assert any(Path("out/checkpoints").glob("*.pt"))
 
 
+@pytest.mark.trains
 def test_they_start_from_a_spawned_daemon():
     words = (written(clock()), "collector.workers=2", "hydra.run.dir=out")
     process = multiprocessing.get_context("spawn").Process(
@@ -135,6 +142,7 @@ def test_they_start_from_a_spawned_daemon():
     assert iterations_of("out") == 1
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("cores", "overrides", "count"), [(8, [LONG], 3), (2, [LONG], 2), (1, [LONG], 0), (8, [], 0)]
 )
@@ -144,6 +152,7 @@ def test_auto_follows_the_cores_the_envs_and_the_length(monkeypatch, cores, over
         assert len(workers_of()) == count
 
 
+@pytest.mark.trains
 def test_auto_keeps_an_env_that_only_this_process_knows(monkeypatch):
     monkeypatch.setattr("shapewright.machine.cores", lambda: 2)
     monkeypatch.setitem(sys.modules, "notebook_cell", types.SimpleNamespace(Mine=toy_envs.Clock))

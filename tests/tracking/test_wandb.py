@@ -10,6 +10,8 @@ import wandb
 import shapewright
 from experiments import clock, in_a_new_process, lines, wandb_ids, written
 
+pytestmark = pytest.mark.trains
+
 KAZ = ["agents.archers=1", "collector.num_envs=2", "collector.frames_per_batch=16"]
 
 

@@ -65,7 +65,7 @@ PLAN_DIFFERS = Code(
     "a run cannot be resumed with another Plan",
     "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
     "worker settings. Anything else would make its weights, its buffer or its curve mean something "
-    "different.",
+    "different. So would weights of other names or shapes than the checkpoint's.",
 )
 WORKER_FAILED = Code(
     "S511",

@@ -3,6 +3,8 @@ import torch
 
 from experiments import box, clock, discrete, echo, experiment, plan_of, run_and_compare, training
 
+pytestmark = pytest.mark.trains
+
 DISCRETE = ["iql", "vdn", "qmix", "isac", "masac"]
 CONTINUOUS = ["iddpg", "maddpg", "isac", "masac"]
 PAIRS = [(name, discrete(3)) for name in DISCRETE] + [

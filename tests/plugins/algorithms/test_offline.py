@@ -21,6 +21,8 @@ from experiments import (
 )
 from soundness import Generator, learnt_offline
 
+pytestmark = pytest.mark.trains
+
 
 def best_actions(run, observations):
     seen = TensorDict({"observation": observations[:, None]}, [len(observations), 1])

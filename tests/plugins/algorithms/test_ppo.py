@@ -36,6 +36,7 @@ def test_what_an_agent_earns_while_it_waits_goes_undiscounted_to_its_move():
     assert targets.flatten()[[0, 2]].tolist() == [2 + 0.5 * 4, 8]
 
 
+@pytest.mark.trains
 def test_the_bootstrap_is_from_the_true_last_observation():
     config = clock(envs=1, agents=1, steps=4, length=3, ending="truncated")
     with training(config, "algorithm.gamma=1", "algorithm.gae_lambda=1") as run:
@@ -45,6 +46,7 @@ def test_the_bootstrap_is_from_the_true_last_observation():
     assert targets.flatten().tolist() == [33, 32, 31, 11]
 
 
+@pytest.mark.trains
 def test_dead_rows_enter_no_loss_and_no_statistic():
     def learnt(junk):
         with training(clock(dies={"1": 2})) as run:
@@ -60,18 +62,21 @@ def test_dead_rows_enter_no_loss_and_no_statistic():
     torch.testing.assert_close(learnt(0), learnt(5))
 
 
+@pytest.mark.trains
 def test_one_agent_with_five_actions_has_five_logits():
     plan = plan_of(clock(agents=1))
     run_and_compare(plan)
     assert plan.specs("policy")["team.logits"].shape == (2, 1, 5)
 
 
+@pytest.mark.trains
 def test_a_gaussian_over_two_axes_has_one_ratio_per_agent_and_step():
     plan = plan_of(echo({"observation": box(3), "action": box(2, 2, low=0, high=1)}))
     run_and_compare(plan)
     assert plan.specs("loss")["team.ratio"].shape == (10, 2)
 
 
+@pytest.mark.trains
 def test_the_first_ratio_is_one_even_where_the_action_was_clipped():
     with training(echo({"observation": box(3), "action": box(4, low=0, high=1)})) as run:
         learner, batch = run.learners["team"], run.collector.collect()
@@ -80,6 +85,7 @@ def test_the_first_ratio_is_one_even_where_the_action_was_clipped():
         assert learner.update(batch.flatten(0, 1))["kl"] < 1e-7
 
 
+@pytest.mark.trains
 def test_a_centralised_critic_without_a_state_reads_every_agent():
     plan = plan_of(clock(agents=3), "algorithm=mappo")
     run_and_compare(plan)
@@ -102,6 +108,7 @@ def final_return(action, *overrides, observation=None, iterations=12, **args):
         return list(run.train())[-1]["team/return"]
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     "action",
     [
@@ -118,10 +125,12 @@ def test_it_learns_every_kind_of_action(action):
     assert final_return(action) > 0.85
 
 
+@pytest.mark.trains
 def test_it_learns_under_an_action_mask():
     assert final_return(discrete(6), action_mask={"kind": "binary", "shape": [6]}) > 0.85
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize(
     ("shown", "observation"),
     [
@@ -134,6 +143,7 @@ def test_it_learns_through_every_encoder(shown, observation):
     assert final_return(discrete(2), observation=observation, shown=shown) > 0.85
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
 def test_agents_act_unlike_each_other_only_with_parameters_of_their_own(buffer):
     def score(shared):

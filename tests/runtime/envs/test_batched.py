@@ -8,6 +8,8 @@ import shapewright
 from experiments import box, clock, discrete, echo, first_batch, lines, only, training, written
 from shapewright import Fault
 
+pytestmark = pytest.mark.trains
+
 
 def test_the_batched_env_gives_what_plain_pettingzoo_envs_do():
     overrides = [

@@ -76,6 +76,7 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
     assert "at step 2 of env 0" in only(stop.value).message
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 @pytest.mark.parametrize(
     "words",

@@ -34,6 +34,7 @@ def test_a_team_network_sees_every_agent_and_who_is_alive(shared, values):
     assert critic.outputs(steps([1.0, 3, 50], [True, True, False])).flatten().tolist() == values
 
 
+@pytest.mark.trains
 @pytest.mark.parametrize("agents", [1, 3])
 @pytest.mark.parametrize(
     ("algorithm", "specs"),
@@ -59,6 +60,7 @@ def test_a_team_network_is_refused_where_there_is_no_agent_axis(override, messag
     assert message in diagnostic.message
 
 
+@pytest.mark.trains
 def test_a_critic_may_have_another_model_than_its_actor():
     plan = plan_of(echo(CHOICE), "model.type=team_critic")
     networks = plan.learning["team"].networks.values()

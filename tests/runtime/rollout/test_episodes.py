@@ -1,3 +1,4 @@
+import pytest
 import torch
 from tensordict import TensorDict
 
@@ -26,6 +27,7 @@ def test_an_episode_spans_batches_and_an_agent_that_took_no_part_has_no_return()
     assert episodes.metrics("team") == {"team/return": 5}
 
 
+@pytest.mark.trains
 def test_training_and_evaluation_count_an_episode_alike():
     with training(clock(dies={"1": 2})) as run:
         run.collector.collect()

@@ -3,6 +3,8 @@ import pytest
 from experiments import clock, training, untimed
 from shapewright.runtime.rollout.evaluation import evaluate
 
+pytestmark = pytest.mark.trains
+
 
 def metrics_of(config, *overrides):
     with training(config, *overrides) as run:
