@@ -73,12 +73,18 @@ def test_a_run_keeps_the_defaults_that_it_began_with(upgrade, is_of_first_releas
     assert [each.learning["team"].recipe["critic_coeff"] for each in (again, new)] == [0.5, 9]
 
 
-def test_a_variable_that_changes_an_option_is_refused_with_the_difference(monkeypatch):
-    config = clock(sections={"algorithm": {"gamma": "${oc.decode:${oc.env:GAMMA}}"}})
-    monkeypatch.setenv("GAMMA", "0.5")
-    shapewright.run(written(config), "hydra.run.dir=out")
-    monkeypatch.setenv("GAMMA", "0.25")
-    with pytest.raises(Fault, match=r"gamma: 0\.5 -> 0\.25"):
+@pytest.mark.parametrize(
+    ("sections", "name"),
+    [
+        ({"algorithm": {"epochs": "${oc.decode:${oc.env:N}}"}}, "epochs"),
+        ({"transforms": [{"type": "step_limit", "steps": "${oc.decode:${oc.env:N}}"}]}, "steps"),
+    ],
+)
+def test_a_variable_that_changes_an_option_is_refused(monkeypatch, sections, name):
+    monkeypatch.setenv("N", "2")
+    shapewright.run(written(clock(sections=sections)), "hydra.run.dir=out")
+    monkeypatch.setenv("N", "3")
+    with pytest.raises(Fault, match=f"{name}: 2 -> 3"):
         shapewright.resume("out", LONGER)
 
 

@@ -66,7 +66,7 @@ def test_a_restored_learner_makes_the_same_update(specs, overrides):
         expected = next_update(first)
     with Trainer(plan, Sink(), saved=state) as second:
         if "ppo" in overrides:  # it never reads a batch again, so none is saved
-            with randomness.apart():
+            with randomness.isolated():
                 second.buffers[0].restore(first.buffers[0].snapshot(steps=True))
         assert_same(leaves(first.buffers[0].contents()), leaves(second.buffers[0].contents()))
         found = next_update(second)

@@ -75,11 +75,13 @@ def _replanned(stored: Plan) -> Plan:
 def _option_changes(
     stored: Plan, replanned: Plan, plan: Plan, view: Callable[[Plan], Flat]
 ) -> list[str]:
-    """A config does not show a changed `${oc.env:...}`, or a plugin's default that went unrecorded.
+    """Returns the changes in a `view` of the Plans.
 
+    A config does not show a changed `${oc.env:...}`, or a plugin's default that went unrecorded.
     A stored argument that has an option's name does, so those are compared as well.
     """
     options = {name for own in plan.defaults.values() for name in own}
+    options |= {key.split(".")[-1] for key, value in _flat(plan.config) if "${" in str(value)}
     named = {key: value for key, value in view(stored).items() if key.split(".")[-1] in options}
     return changes(view(replanned), view(plan)) or _shared_changes(named, view(plan))
 

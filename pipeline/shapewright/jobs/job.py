@@ -73,7 +73,7 @@ def check_for_run(config: Config, steps: int | None = None) -> Verdict:
 
 
 def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """What `check` only warns of, since it may be on another machine, stops a run."""
+    """Makes errors of what `check` only warns of, since it may be on another machine."""
     return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
 
 
@@ -92,7 +92,7 @@ class Job:
         self._has_started = False
 
     def train(self, config: Config, verdict: Verdict) -> Result:
-        """However it ends, the folder says how."""
+        """Trains the run, and notes in its folder how it has ended."""
         earlier = self._folder.plan()
         try:
             with ExitStack() as cleanup:
@@ -129,7 +129,7 @@ class Job:
             refuse_differences(earlier, plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
-            from shapewright.runtime.learning.learners import restored
+            from shapewright.runtime.learning.learners import load_learners
             from shapewright.runtime.trainer import Trainer
 
         saved = None
@@ -137,7 +137,9 @@ class Job:
             saved = found[1]
             if saved["dataset"] != self._digest:
                 raise other_dataset("it has as many steps as it had, but other values")
-            restored(plan, saved["team"])  # other weights are refused before the folder changes
+            load_learners(
+                plan, saved["team"]
+            )  # other weights are refused before the folder changes
             self._history = json.loads(saved["metrics"])
             self._saved = len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
@@ -219,7 +221,7 @@ class Job:
         return self._outcome.model_copy(update=news)
 
     def _end(self, error: BaseException, *, is_new: bool) -> None:
-        """A resumption that is refused leaves the folder as it was."""
+        """Notes a failure, except a refused resumption, which leaves the folder as it was."""
         if is_new or self._has_started:
             note_end(self._folder, self._news(), error)
 
@@ -240,7 +242,7 @@ def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
 def wandb_for(
     folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
 ) -> WandbSink | None:
-    """A sweep's jobs share a group, which is named after its folder."""
+    """Returns the run's W&B sink. A sweep's jobs share a group, named after its folder."""
     settings = verdict.logger
     if settings is None or settings.mode == "disabled":
         return None

@@ -70,8 +70,10 @@ class PolicySource:
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
         """Builds the learners, for another number of `envs` if one is given."""
         with runtime_imported():
-            from shapewright.runtime.learning.learners import restored
-        return restored(self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state)
+            from shapewright.runtime.learning.learners import load_learners
+        return load_learners(
+            self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state
+        )
 
     def film(self, path: Path, *, explore: bool) -> int:
         """Writes one episode as a GIF. Returns its steps."""

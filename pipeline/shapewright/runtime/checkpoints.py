@@ -16,11 +16,11 @@ FORMAT_VERSION = 1
 
 
 class _DamagedError(Fault):
-    """An earlier checkpoint may do in its place."""
+    """Raised for a damaged checkpoint, in whose place an earlier one may do."""
 
 
 def listed(folder: Path) -> list[Path]:
-    """Oldest first. A checkpoint is named by its frames."""
+    """Returns the checkpoints, oldest first. Each is named by its frames."""
     found = [path for path in folder.glob("*.pt") if path.stem.isdecimal()]
     return sorted(found, key=lambda path: int(path.stem))
 
@@ -45,7 +45,7 @@ def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None
 def newest(
     folder: Path, warn: Callable[[Diagnostic], None], *, tidy: bool = False
 ) -> tuple[Path, dict[str, Any]] | None:
-    """The last whole one. With `tidy`, later ones are renamed, and no longer count as kept."""
+    """Returns the last whole checkpoint. With `tidy`, damaged later ones are renamed."""
     damaged: dict[Path, Diagnostic] = {}
     for path in reversed(listed(folder)):
         try:
@@ -64,7 +64,7 @@ def newest(
 
 
 def read(path: Path) -> dict[str, Any]:
-    """No pickled code is run. torch does not look at its own checksums, so that is done here."""
+    """Returns a checkpoint's state, and runs no pickled code. torch would skip the checksums."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
@@ -82,8 +82,8 @@ def read(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def fitting() -> Iterator[None]:
-    """For the block that loads a checkpoint's state into what a Plan has built."""
+def refusing_mismatch() -> Iterator[None]:
+    """Raises a Fault if the block cannot load a checkpoint's state into what a Plan has built."""
     try:
         yield
     except (KeyError, ValueError, RuntimeError) as error:

@@ -21,7 +21,7 @@ def derived(*parts: int) -> int:
 
 
 def states() -> dict[str, Any]:
-    """As plain data, for a checkpoint."""
+    """Returns the generators' states as plain data, for a checkpoint."""
     name, keys, *rest = np.random.get_state()
     return {
         "python": random.getstate(),
@@ -40,8 +40,8 @@ def restore(saved: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def apart(seed: int | None = None) -> Iterator[None]:
-    """What is drawn inside changes nothing outside."""
+def isolated(seed: int | None = None) -> Iterator[None]:
+    """Restores the generators after the block, so that what it draws changes nothing outside."""
     before = states()
     try:
         if seed is not None:

@@ -19,7 +19,7 @@ class Stopwatch:
         self._part, self._since = part, now
 
     @contextmanager
-    def on(self, part: str) -> Iterator[None]:
+    def measure(self, part: str) -> Iterator[None]:
         outer = self._part
         self.switch(part)
         try:

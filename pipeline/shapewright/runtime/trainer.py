@@ -15,7 +15,7 @@ from shapewright.dataset.loading import loaded
 from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer
-from shapewright.runtime.checkpoints import fitting
+from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.learning import offline
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.optimiser import refuse_non_finite
@@ -48,16 +48,18 @@ class Trainer:
         data: Dataset | None = None,
     ) -> None:
         self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
-        self._watch = Stopwatch(*[] if plan.dataset else ["env", "policy"], "buffer", "update")
+        self._stopwatch = Stopwatch(*[] if plan.dataset else ["env", "policy"], "buffer", "update")
         self.trace = Trace(plan, sink)
         self.buffers: list[ShapeSafeBuffer] = []
         self.samplers: dict[str, BatchSampler] = {}
+        self.batch: TensorDictBase
+        """The batch that was collected last."""
 
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:
         """Yields each iteration's metrics. `before_step` may save: only the envs are mid-batch."""
         plan, progress = self._plan, self.learners.progress
         while progress.frames < plan.total_frames:
-            self._watch.restart("update")
+            self._stopwatch.restart("update")
             if plan.dataset:
                 progress.frames += plan.frames_per_batch
                 updates = progress.frames // plan.frames_per_batch * plan.dataset.updates
@@ -72,7 +74,7 @@ class Trainer:
             refuse_non_finite(metrics, progress.frames)
             if plan.evaluation.episodes and plan.is_due(progress.frames, plan.evaluation.every):
                 metrics |= self._evaluate()
-            yield metrics | self._watch.metrics()
+            yield metrics | self._stopwatch.metrics()
 
     def _store(self, batch: TensorDictBase) -> None:
         """Lets each learner add what it needs, such as advantages, and writes the buffers."""
@@ -80,11 +82,12 @@ class Trainer:
             for name, tensor in learner.prepare(batch).items():
                 batch.set((group, name), tensor.to(self._storage_device))
         for planned, buffer in zip(self._plan.buffers, self.buffers, strict=True):
-            with self._watch.on("buffer"):
+            with self._stopwatch.measure("buffer"):
                 buffer.extend(batch.select(*map(nested, with_next(planned.specs)), strict=False))
             self.trace.observe("buffer", buffer.allocated(), planned.specs)
 
     def _learn(self) -> dict[str, float]:
+        """Lets each learner update, as `PpoLearner.learn` in `algorithms/ppo_impl.py` does."""
         metrics: dict[str, float] = {}
         for group, learner in self.learners.items():
             sampler = self.samplers[group]
@@ -95,7 +98,7 @@ class Trainer:
 
     def _evaluate(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        with self._watch.on("eval"):
+        with self._stopwatch.measure("eval"):
             for group, episodes in evaluate(self.learners.policy).items():
                 metrics |= episodes.metrics(f"eval/{group}")
         return metrics
@@ -105,7 +108,7 @@ class Trainer:
         replays = any(key.endswith(STEPS) for key in self._plan.specs("sample"))
         steps = replays and not self._plan.dataset
         return {
-            "team": self.learners.state_dict(),
+            "team": self.learners.state_dict(),  # the name that stored checkpoints have
             "buffers": [buffer.snapshot(steps=steps) for buffer in self.buffers],
             "random": randomness.states(),
         }
@@ -135,11 +138,11 @@ class Trainer:
         else:
             # An env's own state cannot be saved, so a resumed run starts new episodes.
             seed = randomness.derived(plan.seed, learners.progress.frames) if saved else plan.seed
-            collector = Collector(learners.policy, seed, learners.device, self._watch)
+            collector = Collector(learners.policy, seed, learners.device, self._stopwatch)
             self.collector = cleanup.enter_context(closing(collector))
             self._build_buffers(torch.device(collector.env.device or "cpu"))
         if saved:
-            with fitting():
+            with refusing_mismatch():
                 for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
                     buffer.restore(snapshot)
             randomness.restore(saved["random"])
@@ -150,7 +153,7 @@ class Trainer:
         place = {"scratch_dir": self._folder, "storage_device": device}
         for planned in self._plan.buffers:
             buffer = build(planned.recipe, specs=with_next(planned.specs), **place)
-            sampler = BatchSampler(buffer, planned.groups, preprocess, self.trace, self._watch)
+            sampler = BatchSampler(buffer, planned.groups, preprocess, self.trace, self._stopwatch)
             self.buffers.append(buffer)
             self.samplers |= dict.fromkeys(planned.groups, sampler)
 

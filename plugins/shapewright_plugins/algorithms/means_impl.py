@@ -1,9 +1,16 @@
-"""Means that leave out dead agents and skipped updates."""
+"""Masks and means that leave out dead agents and skipped updates."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
+
+
+def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
+    """Returns which of a group's agents have a next value: the living, and the truncated."""
+    mask: Tensor = next_step["mask"] | (step["mask"] & ~next_step["terminated"][..., 0])
+    return mask
 
 
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.learning.optimiser import only_losses
 from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS, WEIGHT
-from shapewright_plugins.algorithms.means_impl import mean_metrics
+from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
 
 
 def td_target(
@@ -88,8 +88,7 @@ class OffPolicyLearner(Learner):
         own, after = minibatch.get(group), minibatch.get((NEXT, group))
         draw = self.head.draw_of(own.get("action"))
         own.set("draw", draw[..., 0] if len(self.context.action.choices) == 1 else draw)
-        # An agent that is truncated while others play on still counts where it is bootstrapped.
-        after.set("mask", after.get("mask") | (own.get("mask") & ~after.get("terminated")[..., 0]))
+        after.set("mask", bootstrapped(own, after))
         if self.context.agent_rows:
             after.set("agent_index", own.get("agent_index"))
         return minibatch

@@ -14,11 +14,12 @@ from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
-from shapewright_plugins.algorithms.means_impl import masked_mean, mean_metrics
+from shapewright_plugins.algorithms.means_impl import bootstrapped, masked_mean, mean_metrics
 
 _TIME = 1
 """A collected batch is `[env, time, ...]`. TorchRL's default, -2, would be the agent axis."""
 _FRAMES_AT_ONCE = 1024
+_OUTCOME = ("reward", "done", "terminated", "acting")
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
@@ -28,17 +29,24 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tenso
 
 
 def advantages(
-    values: Tensor, next_values: Tensor, after: TensorDictBase, gamma: float, gae_lambda: float
+    values: Tensor, next_values: Tensor, outcomes: TensorDictBase, gamma: float, gae_lambda: float
 ) -> tuple[Tensor, Tensor]:
     """Returns GAE and value targets, `[env, time, agent, 1]`. A truncated step is bootstrapped.
 
     While an agent waits for its turn no time passes for it, so what it earns then goes to its move.
     """
-    done, terminated = after.get("done"), after.get("terminated")
-    waits = ~after.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
+    done, terminated = outcomes.get("done"), outcomes.get("terminated")
+    waits = ~outcomes.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
     discount, decay = (torch.where(waits, 1.0, rate) for rate in (gamma, gae_lambda))
     advantage, target = generalized_advantage_estimate(
-        discount, decay, values, next_values, after.get("reward"), done, terminated, time_dim=_TIME
+        discount,
+        decay,
+        values,
+        next_values,
+        outcomes.get("reward"),
+        done,
+        terminated,
+        time_dim=_TIME,
     )
     return advantage, target
 
@@ -80,17 +88,18 @@ class PpoLearner(Learner):
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the batch's value targets, and its advantages, normalised over the moves made."""
-        steps = max(1, _FRAMES_AT_ONCE // batch.shape[0])
-        values, next_values, after = [], [], []
+        group, steps = self.context.group, max(1, _FRAMES_AT_ONCE // batch.shape[0])
+        values, next_values, outcomes = [], [], []
         for part in map(self.context.preprocess, batch.split(steps, _TIME)):
-            own = part.get((NEXT, self.context.group))
-            after.append(own.select("reward", "done", "terminated", "acting", strict=False).cpu())
+            next_step = part.get((NEXT, group))
+            next_step.set("mask", bootstrapped(part.get(group), next_step))
+            outcomes.append(next_step.select(*_OUTCOME, strict=False).cpu())
             values.append(self.critic.outputs(part).cpu())
             next_values.append(self.critic.outputs(part.get(NEXT)).cpu())
         advantage, target = advantages(
             torch.cat(values, _TIME),
             torch.cat(next_values, _TIME),
-            tensordict.cat(after, _TIME),
+            tensordict.cat(outcomes, _TIME),
             self.gamma,
             self.gae_lambda,
         )
@@ -115,14 +124,16 @@ class PpoLearner(Learner):
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns single numbers by name. Those called `loss_*` are minimised; all are logged."""
-        own = minibatch.get(self.context.group)
+        agents = minibatch.get(self.context.group)
         distribution = self.policy.distribution(minibatch)
-        log_ratio = distribution.log_prob(own["raw_action"]) - own["log_prob"]
+        log_ratio = distribution.log_prob(agents["raw_action"]) - agents["log_prob"]
         ratio, entropy = log_ratio.exp(), distribution.entropy()
-        value_error = (self.critic.outputs(minibatch) - own["value_target"])[..., 0]
+        value_error = (self.critic.outputs(minibatch) - agents["value_target"])[..., 0]
 
         terms = {
-            "term_objective": clipped_surrogate(ratio, own["advantage"][..., 0], self.clip_epsilon),
+            "term_objective": clipped_surrogate(
+                ratio, agents["advantage"][..., 0], self.clip_epsilon
+            ),
             "term_entropy": -self.entropy_coeff * entropy,
             "term_critic": self.critic_coeff * value_error.square(),
         }

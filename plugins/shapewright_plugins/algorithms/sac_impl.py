@@ -104,7 +104,7 @@ class SacLearner(TdLearner):
         }
 
     def _target_entropy(self, minibatch: TensorDictBase) -> Tensor | float:
-        """One target for all rows could lie beyond what a mask leaves, and heat up for ever."""
+        """Returns a target for each row, since one for all could lie beyond what a mask leaves."""
         own, width = minibatch.get(self.context.group), self.context.action.width
         if not self.actor.is_discrete:
             return -width

@@ -20,7 +20,7 @@ from torchrl.objectives import ClipPPOLoss
 
 from datasets import recorded
 from experiments import box, discrete, echo, plan_of
-from shapewright.runtime.learning.learners import restored
+from shapewright.runtime.learning.learners import load_learners
 from shapewright_plugins.algorithms.ppo_impl import clipped_surrogate
 
 CHOICE = {"action": discrete(3), "action_mask": {"kind": "binary", "shape": [3]}}
@@ -41,7 +41,7 @@ def learner_of(algorithm, specs, **options):
     if algorithm in ("bc", "crr", "cql"):
         recorded(config, 1)
         config = {**config, "collector": {}, "dataset": {"path": "data.json"}}
-    learner = restored(plan_of(config, *overrides), None)["team"]
+    learner = load_learners(plan_of(config, *overrides), None)["team"]
     for tensor in weights_of(learner).values():
         tensor.zero_()
     return learner

@@ -37,3 +37,23 @@ def test_a_loss_that_is_not_finite_is_named_and_changes_no_weight(number):
     with pytest.raises(Fault, match=f"`team/loss_critic` is {number} after 10 frames"):
         optimiser.step({"loss_actor": actor, "loss_critic": (critic + 1) * number})
     assert [actor.item(), critic.item()] == [0, 0]
+
+
+def test_a_gradient_that_is_not_finite_changes_no_weight_either():
+    optimiser, actor, critic = descending(max_grad_norm=2)
+    with pytest.raises(Fault, match="`team/gradient_norm` is inf"):
+        optimiser.step({"loss_actor": actor, "loss_critic": critic.sqrt()})
+    assert [actor.item(), critic.item()] == [0, 0]
+
+
+def test_each_parameter_group_is_annealed_from_its_own_rate():
+    weights = torch.nn.ParameterList([torch.zeros(()), torch.zeros(())])
+    context = SimpleNamespace(group="team", progress=Progress(40, 10, 30))
+
+    def make(both):
+        return torch.optim.SGD([{"params": both[:1], "lr": 0.5}, {"params": both[1:]}], lr=1)
+
+    Optimiser(context, make, [weights], max_grad_norm=9, anneal_lr=True).step(
+        {"loss_": sum(weights)}
+    )
+    assert [each.item() for each in weights] == [-0.25, -0.5]

@@ -4,7 +4,7 @@ from tensordict import TensorDict
 
 from experiments import box, checked, discrete, echo, only, plan_of, run_and_compare
 from shapewright.component import Group
-from shapewright.runtime.learning.learners import restored
+from shapewright.runtime.learning.learners import load_learners
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.shapes import Axis
 from shapewright_plugins.models.encoded import Gru, Mlp
@@ -28,7 +28,7 @@ def steps(observations, alive, **more):
 @pytest.mark.parametrize(("shared", "values"), [(True, [21, 23, 70]), (False, [21, 46, 210])])
 def test_a_team_network_sees_every_agent_and_who_is_alive(shared, values):
     overrides = ["model.type=team_mean", f"algorithm.share_parameters={shared}"]
-    critic = restored(plan_of(echo(CHOICE, agents=3), *overrides), None)["team"].critic
+    critic = load_learners(plan_of(echo(CHOICE, agents=3), *overrides), None)["team"].critic
     for factor, copy in enumerate(critic.copies, 1):
         copy.layer.weight.data[:], copy.layer.bias.data[:] = factor * torch.tensor([1, 10]), 0
     assert critic.outputs(steps([1.0, 3, 50], [True, True, False])).flatten().tolist() == values
@@ -77,7 +77,7 @@ def test_named_heads_share_one_trunk(model):
     planned = group.policy_network(group.observations("team"), {"logits": 3, "value": 1})
     network = GroupNetwork("team", planned, "outputs", 1)
     outputs = network.outputs(steps([1.0, 2], [True, True], hidden=torch.zeros(1, 2, 2)))
-    heads = network.heads(outputs)
+    heads = network.split_heads(outputs)
     assert {name: each.shape for name, each in heads.items()} == {
         "logits": (1, 2, 3),
         "value": (1, 2, 1),

@@ -45,7 +45,7 @@ class BatchedEnv(EnvBase):
         self._reset_tree, self._step_tree = Tree(seen | flags), Tree(seen | after)
 
     def last_step(self) -> Arrays:
-        """As it was before any transform, with `next` twins."""
+        """Returns the last step as it was before any transform, with `next` twins."""
         before, actions, after = self._last
         found = {key: array for key, array in before.items() if is_carried(key)}
         found |= {f"{group}.action": array for group, array in actions.items()}

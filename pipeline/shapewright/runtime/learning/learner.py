@@ -72,13 +72,13 @@ def policy_of(learner: Learner) -> Policy:
 
 
 def _weights(module: nn.Module) -> dict[str, Tensor]:
-    """The tensors themselves. A TorchRL loss shares them with the networks that act."""
+    """Returns a module's own tensors, which a TorchRL loss shares with the networks that act."""
     found = chain(module.named_parameters(), module.named_buffers())
     return {key: tensor.detach() for key, tensor in found if not tensor.is_meta}
 
 
 def _shapes(parts: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Private tensors that nothing asks for, such as a TorchRL loss's gamma, are no weights."""
+    """Returns shapes by name, but for unwanted private tensors, such as a TorchRL loss's gamma."""
     return {
         f"`{name}.{key}`": list(tensor.shape)
         for name, weights in parts.items()

@@ -10,7 +10,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import Device, Plan
 from shapewright.runtime import randomness
-from shapewright.runtime.checkpoints import fitting
+from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of
@@ -62,14 +62,14 @@ class Learners(Mapping[str, Learner]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.progress.frames, self.policy.statistics = state["frames"], state["statistics"]
-        with fitting():
+        with refusing_mismatch():
             for group, learner in self.items():
                 learner.load_state_dict(state["learners"][group])
 
 
-def restored(plan: Plan, state: Mapping[str, Any] | None) -> Learners:
+def load_learners(plan: Plan, state: Mapping[str, Any] | None) -> Learners:
     """Returns learners outside any run, with the saved `state` if there is one, or a Fault."""
-    with randomness.apart():
+    with randomness.isolated():
         learners = Learners(plan, Trace(plan, Sink()))
     if state:
         learners.load_state_dict(state)

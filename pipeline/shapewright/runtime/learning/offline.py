@@ -40,14 +40,16 @@ def fill(
         raise Fault(WRITE_REFUSED(f"the Plan has no room for {len(data):,} steps", "dataset.path"))
     trace.observe("dataset", _tensors(data.first))
     is_pure = all(step.is_pure for step in plan.transforms)
-    for number, steps in enumerate(_at_once(data, policy) if is_pure else _played(data, policy)):
+    for number, steps in enumerate(
+        _transformed_in_bulk(data, policy) if is_pure else _transformed_by_episode(data, policy)
+    ):
         if not number:
             policy.greedy(_as_envs(steps, plan))
         for each, buffer in zip(plan.buffers, buffers, strict=True):
             specs = along(with_next(each.specs), Axis(TIME, len(steps[following("done")])))
             buffer.extend(nest({key: steps[key][None] for key in specs}, Tree(specs)))
 
-    withheld = _withheld(data.starts, plan.dataset.held_out, plan.seed)
+    withheld = _held_out_frames(data.starts, plan.dataset.held_out, plan.seed)
     rewards = 0.0
     for each, buffer in zip(plan.buffers, buffers, strict=True):
         buffer.divide(torch.from_numpy(data.starts), torch.from_numpy(withheld))
@@ -83,8 +85,8 @@ def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> d
     return {f"held_out/{group}/{name}": figure.item() for name, figure in figures.items()}
 
 
-def _withheld(starts: Array, share: float, seed: int) -> Array:
-    """Whole episodes, until they come nearest to the share. If none come near, the data's end."""
+def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
+    """Flags whole episodes that come near to the share or, if none do, the end of the data."""
     episode, wanted = starts.cumsum() - 1, share * len(starts)
     lengths = np.bincount(episode)
     order = np.random.default_rng(seed).permutation(len(lengths))
@@ -95,13 +97,13 @@ def _withheld(starts: Array, share: float, seed: int) -> Array:
     return np.arange(len(starts)) >= len(starts) - int(wanted)
 
 
-def _at_once(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
-    """Transforms that look at one step alone take thousands in one call."""
+def _transformed_in_bulk(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
+    """Yields frames through transforms that look at one step alone, thousands in one call."""
     plan, transform = policy.plan, Preprocessor(policy.plan.transforms, torch.device("cpu"))
     step = with_next(plan.specs("env"))
 
     def report(stage: str, steps: TensorDictBase) -> None:
-        policy.trace.observe(stage, steps[_first(plan, len(steps))])
+        policy.trace.observe(stage, steps[_one_frame_per_env(plan, len(steps))])
 
     for frames in data.chunks():
         steps = nest(_tensors(data.read(frames)), Tree(for_envs(step, len(frames))))
@@ -109,17 +111,17 @@ def _at_once(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tens
         yield leaves(transform(steps, report))
 
 
-def _played(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
-    """The others see episodes unfold, one in each env. Statistics are gathered in a first pass."""
+def _transformed_by_episode(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
+    """Yields frames through transforms with a memory. A first pass gathers their statistics."""
     playback = _Playback(data, policy.plan.specs("env"))
     runs = data.runs()
     with closing(batched_env(policy.plan, policy.trace, None, playback)) as env:
         if normalisers(env):
-            for _ in playback.through(env, runs):
+            for _ in playback.transformed(env, runs):
                 pass
             freeze(env)
         policy.statistics = statistics_of(env, policy.plan)
-        yield from playback.through(env, runs)
+        yield from playback.transformed(env, runs)
 
 
 class _Playback(VectorEnv):
@@ -128,7 +130,7 @@ class _Playback(VectorEnv):
         self._step: Arrays = {}
 
     @torch.no_grad()
-    def through(self, env: TransformedEnv, runs: Array) -> Iterator[dict[str, Tensor]]:
+    def transformed(self, env: TransformedEnv, runs: Array) -> Iterator[dict[str, Tensor]]:
         """Gives the transformed frames in their order. An env that is done early starts over."""
         envs, lengths = env.batch_size[0], np.diff(runs, append=len(self._data))
         for first in range(0, len(runs), envs):
@@ -158,13 +160,13 @@ class _Playback(VectorEnv):
         return {k.removeprefix(f"{NEXT}."): v for k, v in self._step.items() if under(k, NEXT)}
 
 
-def _first(plan: Plan, count: int) -> Tensor:
-    """As many frames as the Plan has envs, for the stages that describe one step of each."""
+def _one_frame_per_env(plan: Plan, count: int) -> Tensor:
+    """Returns a frame for each env, for the stages that describe one step of each."""
     return torch.arange(plan.envs) % count
 
 
 def _as_envs(steps: Mapping[str, Tensor], plan: Plan) -> TensorDictBase:
-    frames = _first(plan, len(steps[following("done")]))
+    frames = _one_frame_per_env(plan, len(steps[following("done")]))
     specs = {key: spec for key, spec in plan.specs("buffer").items() if is_carried(key)}
     seen = {
         key: spec.over(*(a for a in spec.batch if a.name != TIME)) for key, spec in specs.items()

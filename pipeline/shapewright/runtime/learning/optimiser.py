@@ -33,22 +33,28 @@ class Optimiser:
         self._max_grad_norm, self._anneal_lr = max_grad_norm, anneal_lr
         self._parameters = [list(network.parameters()) for network in networks]
         self._optimiser = make([each for own in self._parameters for each in own])
+        self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
     def step(self, tensors: Mapping[str, Tensor]) -> None:
-        """Descends on the sum of the `loss_*` tensors, or raises a Fault if one is not finite."""
-        losses = only_losses(tensors)
+        """Descends on the sum of the `loss_*` tensors.
+
+        Raises a Fault, and changes no weight, if a loss or a gradient is not finite.
+        """
+        if not (losses := only_losses(tensors)):
+            raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
         total = torch.stack(list(losses.values())).sum()
-        if not total.isfinite():
-            named = {f"{self._group}/{name}": loss.item() for name, loss in losses.items()}
+        self._optimiser.zero_grad()
+        total.backward()
+        norms = [nn.utils.clip_grad_norm_(own, self._max_grad_norm) for own in self._parameters]
+        if not sum(norms, total).isfinite():
+            numbers = losses | {"gradient_norm": torch.stack(norms).sum()}
+            named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
             refuse_non_finite(named, self._progress.frames)
         if self._anneal_lr:
             progress = self._progress
             left = 1 - (progress.frames - progress.frames_per_batch) / progress.total_frames
-            self._optimiser.param_groups[0]["lr"] = left * self._optimiser.defaults["lr"]
-        self._optimiser.zero_grad()
-        total.backward()
-        for parameters in self._parameters:
-            nn.utils.clip_grad_norm_(parameters, self._max_grad_norm)
+            for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+                group["lr"] = left * rate
         self._optimiser.step()
 
     def state_dict(self) -> dict[str, Any]:

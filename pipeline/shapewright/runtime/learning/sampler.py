@@ -23,7 +23,7 @@ class BatchSampler:
         trace: Trace,
         watch: Stopwatch,
     ) -> None:
-        self._watch = watch
+        self._stopwatch = watch
         self._buffer = buffer
         self._groups = groups
         self._preprocess = read
@@ -51,7 +51,7 @@ class BatchSampler:
 
     def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
         while True:
-            with self._watch.on("buffer"):
+            with self._stopwatch.measure("buffer"):
                 if (sample := next(samples, None)) is None:
                     return
                 sample = self._preprocessed(sample)

@@ -40,7 +40,7 @@ class GroupNetwork(TensorDictModuleBase):
         """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
         return self._outputs(data)[..., : self._width]
 
-    def heads(self, outputs: Tensor) -> dict[str, Tensor]:
+    def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
         """Splits outputs by their planned names, as for an actor and a critic on one trunk."""
         return dict(zip(self._heads, outputs.split([*self._heads.values()], -1), strict=True))
 

@@ -26,16 +26,16 @@ class Collector:
     """Owns the training envs, and steps them under a policy with TorchRL's `Collector`."""
 
     def __init__(
-        self, policy: MultiAgentPolicy, seed: int, device: torch.device, watch: Stopwatch
+        self, policy: MultiAgentPolicy, seed: int, device: torch.device, stopwatch: Stopwatch
     ) -> None:
         plan, trace = policy.plan, policy.trace
         assert plan.collector is not None
-        self._policy, self._watch = policy, watch
+        self._policy, self._stopwatch = policy, stopwatch
         self._before_step: Callable[[], None] = do_nothing
         self._episodes = {group: EpisodeStatistics(plan, group) for group in policy.policies}
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
-        with randomness.apart():
+        with randomness.isolated():
             self.env = batched_env(
                 plan, trace, seed, training_vector_env(plan, trace, seed, device)
             )
@@ -50,7 +50,7 @@ class Collector:
     def collect(self, before_step: Callable[[], None] = do_nothing) -> TensorDictBase:
         """Returns the next batch. The policy's statistics change only once it is whole."""
         self._before_step, started = before_step, time.perf_counter()
-        with self._watch.on("env"):
+        with self._stopwatch.measure("env"):
             batch: TensorDictBase = next(self._batches)
         self.metrics = {
             "collect/fps": batch.numel() / (time.perf_counter() - started),
@@ -67,7 +67,7 @@ class Collector:
 
     def _act(self, step: TensorDictBase) -> TensorDictBase:
         self._before_step()
-        with self._watch.on("policy"):
+        with self._stopwatch.measure("policy"):
             return self._policy(step)
 
 

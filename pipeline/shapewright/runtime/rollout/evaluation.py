@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.runtime import randomness
-from shapewright.runtime.checkpoints import fitting
+from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.envs.transforms import freeze, load_statistics
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
@@ -64,7 +64,7 @@ def evaluation_env(
     policy: MultiAgentPolicy, seed: int = EVALUATION_SEED
 ) -> Iterator[TransformedEnv]:
     """Gives new envs and random generators, so that evaluating changes nothing in the training."""
-    with randomness.apart(seed), closing(frozen_env(policy, seed)) as env:
+    with randomness.isolated(seed), closing(frozen_env(policy, seed)) as env:
         yield env
 
 
@@ -73,7 +73,7 @@ def frozen_env(
 ) -> TransformedEnv:
     """Returns new envs whose normalisers have the policy's statistics, and keep them still."""
     env = batched_env(policy.plan, policy.trace, seed, vector_env)
-    with fitting():
+    with refusing_mismatch():
         load_statistics(env, policy.plan, policy.statistics)
     freeze(env)
     return env
