@@ -10,8 +10,10 @@ with machine.importing():
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]  # a developer's own would take effect
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-pytest.register_assert_rewrite("experiments", "soundness")
+pytest.register_assert_rewrite("experiments", "plain_loop", "soundness")
 
 
 @pytest.fixture(autouse=True)

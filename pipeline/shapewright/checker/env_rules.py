@@ -4,9 +4,10 @@ from difflib import get_close_matches
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import MISSING_KEY, choose, missing_key, read_options, wrong_value
-from shapewright.checker.roster import check_single_agent
+from shapewright.checker.roster import check_single_agent, patterns
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter, EnvSource
+from shapewright.component.env_adapter import Habits
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, MISSING, children
 from shapewright.diagnostics import Code, Fault, Size
@@ -29,6 +30,8 @@ UNACCOUNTED = Code(
     "warning",
 )
 
+_OF_TURNS, _OF_PARALLEL_STEPS = ("rewards_from", "observe_waiting"), ("respawn", "autoreset")
+
 
 def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> EnvAdapter | None:
     if env.library == NO_ENV:
@@ -41,6 +44,8 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
         missing_key(findings, "env", "target", f"{env.library} envs have no ids")
     if adapter and env.turn_based and not adapter.has_turns:
         wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
+    if adapter:
+        _check_habits(findings, env, adapter)
     if adapter and adapter.single_agent:
         check_single_agent(findings, env.library, roster)
     if roster:
@@ -48,8 +53,13 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
     return adapter() if adapter else None
 
 
-def source_of(config: Config, env: EnvSection, envs: int) -> EnvSource:
+def source_of(config: Config, env: EnvSection, envs: int, roster: dict[str, Axis]) -> EnvSource:
     public = config.shown("env")
+    with_mask_leaf = [
+        globs
+        for group, globs in patterns(env, roster).items()
+        if config.value(f"specs.{group}.observation.action_mask") is not MISSING
+    ]
     return EnvSource(
         id=str(public["id"]) if env.id else None,
         target=public["target"] if env.target else None,
@@ -57,6 +67,8 @@ def source_of(config: Config, env: EnvSection, envs: int) -> EnvSource:
         folders=config.folders,
         envs=envs,
         turn_based=env.turn_based,
+        habits=Habits(**env.model_dump(include=set(Habits.model_fields))),
+        plain_mask_leaves=sum(with_mask_leaf, ()),
     )
 
 
@@ -73,7 +85,19 @@ def env_source(config: Config) -> tuple[str | None, EnvSource]:
             choose(findings, components(EnvAdapter), "env.library")
     if findings.failed or env is None:
         raise Fault(*findings.diagnostics)
-    return env.library or None, source_of(config, env, 2)
+    return env.library or None, source_of(config, env, 2, {})
+
+
+def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]) -> None:
+    for name, field in Habits.model_fields.items():
+        if getattr(env, name) == field.default:
+            continue
+        if name not in adapter.habits:
+            wrong_value(findings, f"env.{name}", f"it does not apply to {env.library} envs")
+        elif name in _OF_TURNS and not env.turn_based:
+            wrong_value(findings, f"env.{name}", "it applies only to a `turn_based` env")
+        elif name in _OF_PARALLEL_STEPS and env.turn_based:
+            wrong_value(findings, f"env.{name}", "a `turn_based` env needs no such option")
 
 
 def _check_name(findings: Findings, env: EnvSection) -> None:

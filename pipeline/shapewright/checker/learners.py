@@ -57,6 +57,10 @@ class AlgorithmChoices:
         chosen = {group: choice.component for group, choice in self._algorithms.items()}
         return {group: each.discount for group, each in chosen.items() if not each.on_policy}
 
+    @property
+    def teams(self) -> tuple[str, ...]:
+        return tuple(g for g, each in self._algorithms.items() if each.component.pools_rewards)
+
     def fit(self, declared: Specs, buffer: BufferSection, frames: int, *, turn_based: bool) -> bool:
         """Reports what does not go together. None of it depends on the transforms."""
         problems: list[Diagnostic] = []

@@ -18,6 +18,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
 from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
+from shapewright.checker.score import check_score
 from shapewright.checker.sections import (
     SECTIONS,
     BufferSection,
@@ -127,6 +128,7 @@ def plan_config(
         counts,
         buffer,
         choices.gammas,
+        choices.teams,
         data.forms if offline else None,
     )
     buffers = stage_specs.buffers()
@@ -150,6 +152,9 @@ def plan_config(
         config=config.resolved.public,
         defaults=findings.defaults,
     )
+    check_score(findings, plan)
+    if findings.failed:
+        return Verdict(tuple(findings.diagnostics))
     batch_bytes = 0 if offline else sum(spec.bytes for spec in plan.specs("collector").values())
     check_memory(findings, plan.buffer_bytes * (buffer.storage == "memory"), batch_bytes)
     return Verdict(tuple(findings.diagnostics), plan, logger, data.remark)
@@ -163,7 +168,7 @@ def _env_plan(
     collector: CollectorSection,
 ) -> EnvPlan:
     return EnvPlan(
-        source=source_of(config, env, collector.num_envs),
+        source=source_of(config, env, collector.num_envs, roster),
         patterns=patterns(env, roster),
         simulator=adapter.recipe(),
         drawing=adapter.drawing,

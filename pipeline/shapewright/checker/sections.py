@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from shapewright.component import Count, Fraction, Options
+from shapewright.component.env_adapter import Habits
 from shapewright.plan import Device
 from shapewright.shapes import AGENT, ENV, TIME
 from shapewright.tracking.settings import LoggerSection
@@ -36,8 +37,8 @@ class TopLevel(Options):
     """Where the networks are. `auto` takes CUDA if it can. VMAS and its buffer follow them."""
 
 
-class EnvSection(Options):
-    """The `env` section: which env is made, and how."""
+class _Making(Options):
+    """The options of the `env` section that say which env is made."""
 
     library: str
     """Which adapter steps the env. With `none` there is no env, only a `dataset`."""
@@ -55,6 +56,10 @@ class EnvSection(Options):
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
 
 
+class EnvSection(Habits, _Making):
+    """The `env` section: which env is made, and what its habits mean."""
+
+
 class CollectorSection(Options):
     """The `collector` section: how many frames are collected, and in how many envs."""
 
@@ -67,7 +72,7 @@ class CollectorSection(Options):
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
     """Processes that step the envs. `auto` takes one for each core, unless the run is short."""
     timeout: Annotated[float, Field(gt=0, le=10**6)] = 300
-    """Seconds that a worker may take over a step or a reset of its envs."""
+    """Seconds that a process may take over a step or a reset of its envs, also in evaluation."""
 
 
 class DatasetSection(Options):
@@ -109,8 +114,8 @@ class EvalSection(Options):
     """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
     every: Count | None = None
     """Frames between evaluations. There is always one at the end."""
-    max_steps: Count = 1000
-    """An episode is scored when it has this many steps, if it has not ended."""
+    max_steps: Count = 30000
+    """An episode that has not ended after this many steps is cut short, with a warning."""
     score: str | None = None
     """The metric that a run returns to a sweeper. By default the groups' mean final return."""
 

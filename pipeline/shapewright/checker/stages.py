@@ -27,6 +27,8 @@ class StageSpecs:
     buffer: BufferSection
     gammas: dict[str, float]
     """Each group's discount, if it learns off-policy."""
+    teams: tuple[str, ...]
+    """The groups that learn from one reward."""
     forms: Specs | None
     """Offline, how the dataset holds one agent's step."""
 
@@ -103,6 +105,8 @@ class StageSpecs:
                     sampler="slice" if len(rows) > 1 else self.buffer.sampler or "uniform",
                     slice_len=rows[1].size if len(rows) > 1 else None,
                     gamma=self.gammas or None,
+                    teams=[group for group in team if group in self.teams],
+                    longest_wait=self._longest_wait,
                     **self.buffer.model_dump(include={"alpha", "beta", "n_step", "storage"}),
                 ),
             )
@@ -114,6 +118,13 @@ class StageSpecs:
         bookkeeping = 2 * 8 * self.counts.held_envs * self.counts.held.size
         newest = [spec for key, spec in buffer.specs.items() if is_carried(key)]
         return sum(spec.stored().bytes for spec in [*held, *newest]) + bookkeeping
+
+    @property
+    def _longest_wait(self) -> int:
+        """Two rounds of a turn-based env. A slice's `next` must stay its following frame."""
+        has_turns = any(f"{group}.acting" in self.declared for group in self.roster)
+        players = sum(axis.size for axis in self.roster.values())
+        return 2 * players if has_turns and len(self.counts.sampling.rows) == 1 else 0
 
     @property
     def _written(self) -> Specs:

@@ -12,7 +12,9 @@ _IN_THE_RUN = Path("video.gif")
 
 
 def main(words: Sequence[str]) -> int:
-    description = "Scores a run's last checkpoint, or the one that is named, on fixed seeds."
+    description = (
+        "Scores a run's last checkpoint, or the one that is named, on fixed seeds or `seed=N`."
+    )
     parser = parser_for("eval", description, "RUN_DIR or CHECKPOINT", presets=False)
     parser.add_argument("--episodes", type=positive, help="by default, `eval.episodes`")
     parser.add_argument("--sample", action="store_true", help="draw actions, as in training")
@@ -35,15 +37,18 @@ def main(words: Sequence[str]) -> int:
     video = source.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
     with located(source.config):
         learners = source.learners()
-        from shapewright.runtime.rollout.evaluation import evaluate
+        from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
 
         policy, frames = learners.policy, learners.progress.frames
         count = given.episodes or source.plan.evaluation.episodes or source.plan.envs
         found: dict[str, float] = {"frames": frames, "episodes": count}
         lines = [f"After {frames:,} frames, over {counted(count, 'episode')}:"]
-        for group, episodes in evaluate(policy, policy if given.sample else None, count).items():
-            means = episodes.returns[episodes.lengths.any(1)].nanmean(1)
-            found |= episodes.metrics(f"eval/{group}")
+        act = policy if given.sample else None
+        evaluation = evaluate(policy, act, count, evaluation_seed(source.seed))
+        found |= evaluation.metrics()
+        for group, episodes in evaluation.groups.items():
+            means = episodes.returns.nanmean(1)
+            means = means[~means.isnan()]
             if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"  {name}: {found[name]:.2f}, {spread}")

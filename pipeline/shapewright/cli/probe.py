@@ -37,9 +37,13 @@ def main(words: Sequence[str]) -> int:
     # What an env prints must not land in the preset.
     with runtime_imported(), redirect_stdout(sys.stderr):
         from shapewright import probe
+        from shapewright.probe.comparing import unsettled_habits
     with located(config), redirect_stdout(sys.stderr):
         if plan:
-            text, problems = "", [config.locate(each) for each in probe.differences(plan)]
+            found = probe.differences(plan)
+            if all(each.severity == "warning" for each in found):
+                found += [e for e in unsettled_habits(plan) if all(e.keys != f.keys for f in found)]
+            text, problems = "", list(map(config.locate, found))
         else:
             assert source is not None
             text, problems = probe.declaration(

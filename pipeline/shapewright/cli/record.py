@@ -17,7 +17,9 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument(
         "--out", "-o", type=Path, help="by default `dataset.json`, in RUN_DIR if any"
     )
-    parser.add_argument("--seed", type=lambda text: abs(int(text)), default=0)
+    parser.add_argument(
+        "--seed", type=lambda text: abs(int(text)), help="by default, an override `seed=N`, or 0"
+    )
     choice = parser.add_mutually_exclusive_group()
     for name, text in [("greedy", "take the likeliest actions"), ("random", "play at random")]:
         choice.add_argument(f"--{name}", dest="policy", action="store_const", const=name, help=text)
@@ -27,11 +29,13 @@ def main(words: Sequence[str]) -> int:
     if given.policy == "random" and not is_run:
         paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
         loader = Loader(paths[0] if paths else None, given.config_dir)
-        agents = PolicySource.untrained(loader.compose(overrides))
+        agents = PolicySource.untrained(loader.compose(overrides), warn)
     else:
         agents = PolicySource.trained(*folder_and_overrides(parser, given.words), warn)
     out = given.out or Path(agents.folder.path if agents.folder else "", "dataset.json")
+    is_overridden = any(word.lstrip("+").startswith("seed=") for word in given.words)
+    seed = agents.plan.seed * is_overridden if given.seed is None else given.seed
     with located(agents.config):
-        steps = agents.record(out, given.episodes, given.seed, policy=given.policy or "sampled")
+        steps = agents.record(out, given.episodes, seed, policy=given.policy or "sampled")
     print(f"Wrote {counted(given.episodes, 'episode')}, {counted(steps, 'step')}, to {out}")
     return 0

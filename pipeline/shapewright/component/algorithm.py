@@ -108,6 +108,8 @@ class Learning(Frozen):
     """The keys of the single numbers that it reduces the terms to."""
     recipe: Recipe
     """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
+    statistics: tuple[str, ...] | None = None
+    """The names of its other metrics, for `eval.score`. If None, the checker takes any name."""
 
 
 class Algorithm(Component):
@@ -135,6 +137,11 @@ class Algorithm(Component):
     def discount(self) -> float:
         """What the buffer discounts its n-step returns with."""
         return float(getattr(self, "gamma", 1))
+
+    @property
+    def pools_rewards(self) -> bool:
+        """Whether a group learns from one reward, to which its dead agents' rewards are added."""
+        return False
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         """Why it cannot learn an action that is of one of its kinds, if it cannot."""

@@ -1,11 +1,30 @@
 """The interface of an env adapter: the Python that is needed once for each env library."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from shapewright.component.base import Component
+from pydantic import Field
+
+from shapewright.component.base import Component, Options
 from shapewright.component.frozen import Frozen
 from shapewright.component.recipe import Recipe
+
+
+class Habits(Options):
+    """The options of the `env` section that say what an env's habits mean."""
+
+    respawn: bool | None = None
+    """Whether an agent that is done, but stays in `agents`, plays on. Unset, that stops the run."""
+    autoreset: bool | None = None
+    """Whether a last step returns the next episode's observation. Unset: if it calls `reset`."""
+    reseed: bool | None = None
+    """Whether every reset gets a seed. Unset: if the env would otherwise seed itself at random."""
+    rewards_from: Literal["last", "rewards"] | None = None
+    """Where a turn-based env pays. Unset: in `last()`, unless that never pays."""
+    observe_waiting: bool = True
+    """Whether a turn-based env is also asked what the agents see that are not on turn."""
+    ignore: tuple[Literal["action_masks", "running_statistics"], ...] = ()
+    """Habits that are not to stop a run: a mask method, or a wrapper that keeps statistics."""
 
 
 class EnvSource(Frozen):
@@ -20,6 +39,9 @@ class EnvSource(Frozen):
     """How many are wanted in all, for a library that makes them as one batch."""
     turn_based: bool = False
     device: str = "cpu"
+    habits: Habits = Field(default_factory=Habits)
+    plain_mask_leaves: tuple[str, ...] = ()
+    """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
 
 
 class EnvAdapter(Component):
@@ -42,6 +64,9 @@ class EnvAdapter(Component):
 
     lends: ClassVar[bool] = False
     """Whether its simulators are `ExternalEnvSimulator`s."""
+
+    habits: ClassVar[tuple[str, ...]] = ("respawn",)
+    """The options of `Habits` that it honours. The core honours `respawn` for every library."""
 
     @property
     def drawing(self) -> dict[str, Any]:

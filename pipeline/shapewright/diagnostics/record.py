@@ -1,10 +1,11 @@
 """The diagnostic record, its place in a config, and its codes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning"]
+Warn = Callable[["Diagnostic"], None]
 
 CODES: dict[str, "Code"] = {}
 """Every code defined so far, by id. A code is defined beside the rule that reports it."""
@@ -95,3 +96,19 @@ class Code:
         return Diagnostic(
             self.id, self.severity, message, keys, label, tuple(sizes), tuple(notes), help, origin
         )
+
+
+def ignore(diagnostic: Diagnostic) -> None:
+    """The `Warn` for where nobody is to be told."""
+
+
+def once_each(warn: Warn) -> Warn:
+    """Returns a `Warn` that passes on only the first diagnostic of each code and place."""
+    told: set[tuple[str, ...]] = set()
+
+    def first_only(diagnostic: Diagnostic) -> None:
+        if (cause := (diagnostic.code, *diagnostic.keys)) not in told:
+            told.add(cause)
+            warn(diagnostic)
+
+    return first_only

@@ -64,7 +64,8 @@ PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
     "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
-    "worker settings. Anything else would make its weights, its buffer or its curve mean something "
+    "worker settings, and the options for an env's habits. "
+    "Anything else would make its weights, its buffer or its curve mean something "
     "different. So would weights of other names or shapes than the checkpoint's.",
 )
 WORKER_FAILED = Code(
@@ -73,4 +74,25 @@ WORKER_FAILED = Code(
     "An env raised an exception in a worker, or the worker died, or it gave no answer within "
     "`collector.timeout`. The run saves a checkpoint and stops. With `collector.workers=0`, envs "
     "are stepped in the training process, where a debugger can reach them.",
+)
+ENV_HABIT = Code(
+    "S512",
+    "the env has a habit that could give wrong values",
+    "A habit that has one meaning is honoured, with a warning if something can only be "
+    "approximated. One that has two stops the run until an option of `env` settles it. "
+    "`shapewright probe` looks for habits, and writes those options.",
+)
+ENV_HANGS = Code(
+    "S513",
+    "an env does not answer",
+    "A step or a reset in the run's own process took longer than `collector.timeout`. The run "
+    "saves a checkpoint and stops. Native code that never returns to Python can be stopped only "
+    "in a worker.",
+)
+CUT_SHORT = Code(
+    "S514",
+    "an episode was cut short",
+    "An episode that is evaluated or recorded ends after `eval.max_steps` steps, so its return "
+    "is only what it had earned by then. The metric `eval/cut_episodes` counts such episodes.",
+    "warning",
 )

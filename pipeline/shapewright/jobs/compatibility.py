@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shapewright.checker import plan_config
+from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
 from shapewright.config.merging import Written
@@ -24,11 +25,11 @@ from shapewright.shapes.declaring import as_yaml
 _FREE_SECTIONS = ("logger", "eval", "checkpoint", "device")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
-    r"|dataset\.(path|updates))(\.|$)"
+    rf"|dataset\.(path|updates)|env\.({'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout|source\.folders)"
-    r"|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
+    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout)"
+    r"|env\.source\.(folders|habits)|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )
 """What a resumed run may change: as keys of the config, and as fields of the Plan."""
 

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -17,6 +17,7 @@ from shapewright.config.snapshot import as_one_file
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.migration import migrated
+from shapewright.jobs.redaction import redacted
 from shapewright.plan import Plan
 from shapewright.tracking.files import replace_text
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN
@@ -93,6 +94,12 @@ class RunFolder:
     def keep(self, config: Config, plan: Plan) -> None:
         path = plan.dataset.source.path if plan.dataset else None
         write_text(self.path / CONFIG, as_one_file(config, path))
+
+    def redacted(self, text: str) -> str:
+        """Returns text that may be written here, without the config's values from variables."""
+        with suppress(OSError):
+            return redacted(text, (self.path / CONFIG).read_text(encoding="utf-8"))
+        return text
 
     def note(self, outcome: Outcome, **news: object) -> None:
         write_text(self.path / OUTCOME, outcome.model_copy(update=news).model_dump_json(indent=1))

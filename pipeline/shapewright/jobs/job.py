@@ -9,29 +9,36 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from shapewright import machine
 from shapewright.checker import Verdict
-from shapewright.checker.counts import TOO_BIG
+from shapewright.checker.counts import TOO_BIG, UNUSED
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, ENV_DIFFERS, MACHINE_LACKS
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import (
+    CHECKPOINT_FAILED,
+    ENV_DIFFERS,
+    MACHINE_LACKS,
+    NOT_FINITE,
+)
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
+from shapewright.jobs.redaction import without_secrets
 from shapewright.jobs.signals import Signals
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
 from shapewright.tracking.scores import final
 from shapewright.tracking.wandb_sink import WandbSink
+from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
     from shapewright.runtime.trainer import Trainer
-
-Warn = Callable[[Diagnostic], None]
 
 _clock_starts = [machine.IMPORTED]
 """The first run of a process counts its start-up. A later one starts its own clock."""
@@ -86,8 +93,8 @@ class Job:
         self._outcome = folder.outcome()
         sys.path += [each for each in folder.module_folders() if each not in sys.path]
         self._history: list[Metrics] = []
-        self._saved: int | None = None
-        """How many iterations the last checkpoint has."""
+        self._saved: tuple[int, int] | None = None
+        """How many frames the last checkpoint has, and how many lines of metrics."""
         self._digest: int | None = None
         self._has_started = False
 
@@ -104,6 +111,9 @@ class Job:
         except BaseException as error:
             self._end(error, is_new=earlier is None)
             raise
+        if result.score is None and (name := result.plan.evaluation.score):
+            message = f"the run has no score, since its last iteration has no `{name}`"
+            self._warn(config.locate(UNUSED(message, "eval.score")))
         self._folder.note(self._news(), status="finished", score=result.score)
         return result
 
@@ -141,7 +151,7 @@ class Job:
                 plan, saved["team"]
             )  # other weights are refused before the folder changes
             self._history = json.loads(saved["metrics"])
-            self._saved = len(self._history)
+            self._saved = saved["team"]["frames"], len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
         elif earlier:
             self._start_over()
@@ -153,12 +163,22 @@ class Job:
         wandb = wandb_for(self._folder, self._outcome, verdict, self._warn)
         logs = [JsonlSink(self._folder.path), *filter(None, [wandb]), *self._sinks]
         tracker = Tracker(logs, self._warn)
-        tracker.open(plan, self._history)
+        tracker.open(without_secrets(plan), self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
-        trainer = Trainer(plan, tracker, self._folder.path, saved=saved, data=data)
-        with Signals() as signals:
+        trainer = Trainer(
+            plan,
+            tracker,
+            self._folder.path,
+            saved=saved,
+            data=data,
+            warn=lambda warning: self._warn(config.locate(warning)),
+        )
+        with Signals() as signals, abandoning_calls(signals.is_to_stop):
             try:
                 self._iterate(cleanup.enter_context(trainer), plan, tracker, signals)
+            except Abandoned:  # while the envs were made, so there is nothing to save
+                signals.attend(lambda: None)
+                raise
             except SystemExit as error:
                 if signals.has_passed_on:
                     raise
@@ -179,18 +199,24 @@ class Job:
         progress = trainer.learners.progress
 
         def save() -> None:
-            if self._saved != len(self._history):
-                state = {
-                    **trainer.state_dict(),
-                    "metrics": json.dumps(self._history),
-                    "dataset": self._digest,
-                }
-                keep = plan.checkpoint.keep
+            history = [each for each in self._history if each["frames"] <= progress.frames]
+            if self._saved != (progress.frames, len(history)):
+                extras = {"metrics": json.dumps(history), "dataset": self._digest}
+                state, keep = trainer.state_dict() | extras, plan.checkpoint.keep
                 checkpoints.save(self._folder.checkpoints, progress.frames, state, keep)
-                self._saved = len(self._history)
+                self._saved = progress.frames, len(history)
+
+        @cache
+        def save_the_training() -> None:
+            self._try(save)
+
+        def before_step() -> None:
+            if progress.frames == plan.total_frames:
+                save_the_training()  # so that no crash in the last evaluation can lose it
+            signals.attend(save)
 
         try:
-            for metrics in trainer.train(before_step=lambda: signals.attend(save)):
+            for metrics in trainer.train(before_step):
                 frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
                 self._history.append({"frames": frames, "seconds": seconds, **metrics})
                 tracker.metrics(self._history[-1])
@@ -198,8 +224,13 @@ class Job:
                     signals.attend(save)
                     if plan.is_due(int(frames), plan.checkpoint.every):
                         self._try(save)
-        except (Exception, SystemExit):
-            if progress.frames == self._frames:  # or else an iteration is half learnt
+        except Abandoned:
+            signals.attend(save)
+            raise
+        except (Exception, SystemExit) as error:
+            if _has_diverged(error):
+                trainer.roll_back()
+            if progress.frames <= self._frames or trainer.unevaluated:  # or it is half learnt
                 self._try(save)
             raise
         save()
@@ -226,17 +257,25 @@ class Job:
             note_end(self._folder, self._news(), error)
 
 
+def _has_diverged(error: BaseException) -> bool:
+    causes = error.diagnostics if isinstance(error, Fault) else ()
+    return any((each.code, each.key) == (NOT_FINITE.id, "algorithm.lr") for each in causes)
+
+
 def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
+    """Notes in the folder that its run was stopped, or why it failed."""
     with suppress(Fault):  # on a full disk, the first error is the one to show
         if not isinstance(error, Exception):
             folder.note(outcome, status="stopped")
-        elif isinstance(error, Fault):
+            return
+        if isinstance(error, Fault):
             first = next(each for each in error.diagnostics if each.severity == "error")
-            folder.note(outcome, status="failed", error=f"{first.code}: {first.message}")
-            write_text(folder.path / ERROR, f"{error}\n")
+            headline, text = f"{first.code}: {first.message}", f"{error}\n"
         else:
-            folder.note(outcome, status="failed", error=f"{type(error).__name__}: {error}")
-            write_text(folder.path / ERROR, "".join(traceback.format_exception(error)))
+            headline = f"{type(error).__name__}: {error}"
+            text = "".join(traceback.format_exception(error))
+        folder.note(outcome, status="failed", error=folder.redacted(headline))
+        write_text(folder.path / ERROR, folder.redacted(text))
 
 
 def wandb_for(

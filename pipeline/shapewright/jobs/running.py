@@ -9,10 +9,11 @@ from shapewright.checker.counts import UNUSED
 from shapewright.config import Config, Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.jobs.compatibility import refuse_differences
 from shapewright.jobs.folder import Outcome, RunFolder, claim, locked, refuse_results
-from shapewright.jobs.job import Job, Result, Warn, check_for_run
+from shapewright.jobs.job import Job, Result, check_for_run
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS

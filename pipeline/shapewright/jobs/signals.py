@@ -28,9 +28,7 @@ class Signals:
     gets its SIGUSR2 and requeues the job.
     """
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self) -> None:
         self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
         self.has_passed_on = False
         self._handlers: dict[int, Any] = {}
@@ -38,7 +36,7 @@ class Signals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
+            for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"):
                 number: Any = getattr(signal, name, None)
                 handler = number and signal.getsignal(number)
                 if callable(handler) or (handler == signal.SIG_DFL and name != "SIGUSR2"):
@@ -66,6 +64,11 @@ class Signals:
             if Path(self._flag).exists():
                 save()
                 raise Stopped(signal.SIGTERM)
+
+    def is_to_stop(self) -> bool:
+        """Whether `attend` is sure to end the run."""
+        is_flagged = bool(self._flag) and Path(str(self._flag)).exists()
+        return is_flagged or not all(map(self._is_handled, list(self._pending)))
 
     def _hold(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and number in self._pending:

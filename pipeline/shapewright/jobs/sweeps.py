@@ -19,6 +19,7 @@ from shapewright.config.launch import Assignment, Launch
 from shapewright.config.overrides import parse
 from shapewright.config.sweeps import is_grid, points
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all
 from shapewright.jobs.folder import (
@@ -32,7 +33,7 @@ from shapewright.jobs.folder import (
     relocated,
     write_text,
 )
-from shapewright.jobs.job import Warn, check_for_run, for_running, note_end
+from shapewright.jobs.job import check_for_run, for_running, note_end
 from shapewright.jobs.running import finished_result, recheck
 from shapewright.jobs.signals import STOP_FILE, Stopped
 from shapewright.tracking.jsonl import OUTCOME

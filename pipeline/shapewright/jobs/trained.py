@@ -1,23 +1,28 @@
 """What is done with a run's policy: scoring, filming, recording, and acting in a user's env."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from shapewright.building import build
 from shapewright.checker import Verdict
+from shapewright.checker.counts import UNUSED
 from shapewright.component import DatasetFormat
 from shapewright.config import Config
+from shapewright.config.merging import MISSING
+from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE, LOGGING_FAILED
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
-from shapewright.jobs.job import Warn, runtime_imported, wandb_for
+from shapewright.jobs.job import runtime_imported, wandb_for
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Tracker
@@ -27,6 +32,13 @@ from shapewright.tracking.jsonl import OUTCOME
 if TYPE_CHECKING:
     from shapewright.runtime.learning.learners import Learners
 
+_ONLY_FOR_TRAINING = re.compile(
+    r"algorithm|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score)"
+    r"|collector\.(total_frames|frames_per_batch|workers)"
+)
+_LONGEST_FILM = 1000
+"""In steps, unless `eval.max_steps` is set."""
+
 
 @dataclass(frozen=True)
 class PolicySource:
@@ -35,15 +47,18 @@ class PolicySource:
     config: Config
     verdict: Verdict
     plan: Plan
+    warn: Warn
     folder: RunFolder | None = None
     state: dict[str, object] | None = None
+    seed: int | None = None
+    """That of an override, which takes the place of the fixed seeds of evaluation."""
 
     @classmethod
-    def untrained(cls, config: Config, earlier: Plan | None = None) -> "PolicySource":
+    def untrained(cls, config: Config, warn: Warn, earlier: Plan | None = None) -> "PolicySource":
         verdict = check_config(config, trained=earlier)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)
-        return cls(config, verdict, verdict.plan)
+        return cls(config, verdict, verdict.plan, lambda warning: warn(config.locate(warning)))
 
     @classmethod
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
@@ -54,7 +69,7 @@ class PolicySource:
             message = f"`{path}` does not lie in its run's folder, whose config it needs"
             raise Fault(FOLDER_UNUSABLE(message))
         folder = RunFolder(above[0] if path.is_file() else path)
-        found = cls.untrained(folder.config(overrides), earlier := folder.plan())
+        found = cls.untrained(folder.config(overrides), warn, earlier := folder.plan())
         if earlier:
             refuse_other_networks(earlier, found.plan)
         with runtime_imported():
@@ -65,22 +80,30 @@ class PolicySource:
             state = newest[1]
         else:
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
-        return cls(found.config, found.verdict, found.plan, folder, state["team"])
+        keys = [parse(text).key_or_group for text in overrides]
+        for key in filter(_ONLY_FOR_TRAINING.match, keys):
+            found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
+        seed = found.plan.seed if "seed" in keys else None
+        return replace(found, folder=folder, state=state["team"], seed=seed)
 
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
         """Builds the learners, for another number of `envs` if one is given."""
         with runtime_imported():
             from shapewright.runtime.learning.learners import load_learners
         return load_learners(
-            self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state
+            self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state, self.warn
         )
 
     def film(self, path: Path, *, explore: bool) -> int:
         """Writes one episode as a GIF. Returns its steps."""
         policy = self.learners(1, drawn=True).policy
+        from shapewright.runtime.rollout.evaluation import evaluation_seed
         from shapewright.runtime.rollout.recording import filmed
 
-        first, *rest = filmed(policy, policy if explore else policy.greedy)
+        is_set = self.config.value("eval.max_steps") is not MISSING
+        steps = self.plan.evaluation.max_steps if is_set else _LONGEST_FILM
+        act = policy if explore else policy.greedy
+        first, *rest = filmed(policy, act, steps, evaluation_seed(self.seed))
         with _writing(path) as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
         return len(rest) + 1
@@ -112,7 +135,7 @@ class PolicySource:
         learners = self.learners(min(episodes, self.plan.envs))
         from shapewright.runtime import randomness
         from shapewright.runtime.policies.multi_agent import Act, random_policy
-        from shapewright.runtime.rollout.evaluation import evaluation_env
+        from shapewright.runtime.rollout.evaluation import cut_short, evaluation_env
         from shapewright.runtime.rollout.recording import Recording
 
         acts: dict[str, Act] = {
@@ -128,6 +151,8 @@ class PolicySource:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)
+        if recording.cut:
+            self.warn(cut_short(recording.cut, episodes, self.plan.evaluation.max_steps))
         return recording.steps
 
 

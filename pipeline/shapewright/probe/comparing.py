@@ -3,9 +3,13 @@
 from contextlib import closing
 
 from shapewright.building import build
+from shapewright.component import EnvAdapter
+from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_HABIT
 from shapewright.plan import Plan
+from shapewright.probe.audit import audited
+from shapewright.registry import components
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.policies.multi_agent import random_policy
 from shapewright.runtime.rollout.evaluation import rollout
@@ -16,18 +20,34 @@ from shapewright.tracking import Sink
 _STEPS = 200
 
 
+def unsettled_habits(plan: Plan) -> list[Diagnostic]:
+    """Returns a warning for each habit of the env that the config does not account for."""
+    assert plan.env is not None
+    adapter = components(EnvAdapter)[plan.config["env"]["library"]]()
+    audit, habits = audited(adapter, plan.env.source), plan.env.source.habits
+    unset = [
+        ENV_HABIT(
+            reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`"
+        ).as_warning()
+        for name, (value, reason) in audit.options.items()
+        if getattr(habits, name) == Habits.model_fields[name].default
+    ]
+    return [*unset, *audit.warnings]
+
+
 def differences(plan: Plan) -> list[Diagnostic]:
     """Returns what differs in its agents and spaces, or else in a value of random play."""
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
+    warnings: list[Diagnostic] = []
     try:
         with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
             index = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
         if found := [*index.misplaced(), *index.misdeclared()]:
             return found
-        with closing(batched_env(plan, Trace(plan, Sink()), plan.seed)) as env:
+        with closing(batched_env(plan, Trace(plan, Sink(), warnings.append), plan.seed)) as env:
             for _ in rollout(env, random_policy(plan), _STEPS):
                 pass
     except Fault as fault:
-        return list(fault.diagnostics)
-    return []
+        return [*fault.diagnostics, *warnings]
+    return warnings

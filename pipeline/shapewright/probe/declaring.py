@@ -6,14 +6,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shapewright.checker import plan_config
-from shapewright.component import EnvSource
+from shapewright.component import EnvAdapter, EnvSource
 from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import once_each
 from shapewright.plan import Plan
+from shapewright.probe.audit import audited
 from shapewright.probe.comparing import differences
 from shapewright.probe.preset import Preset
-from shapewright.probe.survey import Survey, identified
+from shapewright.probe.survey import Survey, identified, widened
 from shapewright.probe.varying import varied
+from shapewright.registry import components
 
 _STEP_BYTES = 32 * 2**20
 _BATCH_BYTES = 512 * 2**20
@@ -25,14 +28,24 @@ def declaration(
 ) -> tuple[str, list[Diagnostic]]:
     """The preset, and whatever is still wrong when it is checked and tried on the env."""
     library, source, survey = identified(source, library)
+    audit = audited(components(EnvAdapter)[library](), source)
+    survey, widenings = widened(survey, audit.steps)
     found = varied(library, source, survey, vary)
+    for name, value in source.habits.model_dump(exclude_defaults=True).items():
+        audit.options[name] = value, "as given"
     try:
-        return _tried(Preset(library, source, found).text(), source, survey)
+        text, problems = _tried(Preset(library, source, found, audit).text(), source, survey)
     except Exception as error:
         # A state is optional, and few envs test theirs. Any other exception is the user's to see.
         if not any(frame.name == "state" for frame in traceback.extract_tb(error.__traceback__)):
             raise
-    return _tried(Preset(library, source, found, state_fails=True).text(), source, survey)
+        preset = Preset(library, source, found, audit, state_fails=True)
+        text, problems = _tried(preset.text(), source, survey)
+    unique: list[Diagnostic] = []
+    tell = once_each(unique.append)
+    for diagnostic in [*problems, *widenings, *audit.warnings]:
+        tell(diagnostic)
+    return text, unique
 
 
 def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diagnostic]]:
@@ -48,6 +61,9 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
             text += "\n# So that a batch fits in memory, and suits the env.\n"
             text += f"collector: {{num_envs: {counts[0]}, frames_per_batch: {counts[1]}}}\n"
         few = [f"collector.{name}={own_batch or 2}" for name in ("num_envs", "frames_per_batch")]
+        if "ignore" in components(EnvAdapter)[verdict.plan.config["env"]["library"]].habits:
+            ignored = ",".join({*source.habits.ignore, "running_statistics"})  # the audit warns
+            few.append(f"env.ignore=[{ignored}]")
         plan = plan_config(loader.compose(few)).plan
     assert plan is not None
     assert plan.env is not None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shapewright.component import EnvSource
+from shapewright.probe.audit import Audit
 from shapewright.probe.varying import Allocator, Varied
 from shapewright.shapes import Spec
 from shapewright.shapes.declaring import as_yaml
@@ -20,10 +21,16 @@ class Preset:
     """The YAML text that declares a surveyed env."""
 
     def __init__(
-        self, library: str, source: EnvSource, found: Varied, *, state_fails: bool = False
+        self,
+        library: str,
+        source: EnvSource,
+        found: Varied,
+        audit: Audit,
+        *,
+        state_fails: bool = False,
     ) -> None:
         self._library, self._source, self._found = library, source, found
-        self._survey = found.survey
+        self._survey, self._audit = found.survey, audit
         state = [spec.width for key, spec in self._survey.specs.items() if under(key, STATE)]
         too_large = "is too large to be worth storing" if sum(state) > _LARGEST_STATE else ""
         self._drops_state = "fails during play" if state_fails else too_large
@@ -75,6 +82,9 @@ class Preset:
         yield f"env:\n  library: {self._library}"
         yield f"  id: {_scalar(source.id)}" if source.id else f"  target: {source.target}"
         yield from ["  turn_based: true"] * source.turn_based
+        for name, (value, reason) in self._audit.options.items():
+            yield f"  {name}: {json.dumps(value)}  # {reason}"
+        yield from (f"  # {remark}" for remark in self._audit.remarks)
         yield from ["  args:"] * bool(source.args)
         for name, value in source.args.items():
             text = self._names[name] if name in self._ties else _scalar(value)

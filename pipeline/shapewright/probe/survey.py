@@ -1,27 +1,29 @@
 """What one live env has: its groups, and the specs of what it really returns."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
 from shapewright.building import build
 from shapewright.component import EnvAdapter, EnvSource
-from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_DIFFERS, MACHINE_LACKS
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_DIFFERS, ENV_HABIT, MACHINE_LACKS
 from shapewright.registry import components
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.axis import unnamed
+from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.keys import STATE, nested
+from shapewright.shapes.keys import STATE, group_of, is_observation, nested
 from shapewright.shapes.rearranging import value_range
-from shapewright.simulation import BatchSimulator, Simulator
+from shapewright.simulation import BatchSimulator, Simulator, TimeStep
 from shapewright.simulation.agent_index import natural_groups, pattern_for
 from shapewright.simulation.making import WrongLibraryError
-from shapewright.simulation.values import WrongValueError, as_array, pick
+from shapewright.simulation.values import Array, WrongValueError, as_array, flat_mask, pick
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ def surveyed(library: str, source: EnvSource) -> Survey:
         for group, members in groups.items():
             values = next((seen[agent] for agent in members if agent in seen), {})
             own = {n: _as_returned(s, values, n, batch) for n, s in spaces[members[0]].items()}
-            if "action_mask" in values:
+            if "action_mask" in values and "observation.action_mask" not in own:
                 own["action_mask"] = Spec(
-                    "binary", "int8", _spec_of(values["action_mask"], batch).features
+                    "binary", "int8", _spec_of(flat_mask(values["action_mask"]), batch).features
                 )
             own["action"] = _as_chosen(own.pop("action"))
             specs |= {f"{group}.{name}": spec for name, spec in own.items()}
@@ -83,6 +85,46 @@ def surveyed(library: str, source: EnvSource) -> Survey:
             specs |= _state(simulator.state(), STATE, batch)
     patterns = {group: pattern_for(members, list(spaces)) for group, members in groups.items()}
     return Survey({group: len(own) for group, own in groups.items()}, patterns, specs, batch)
+
+
+def widened(survey: Survey, steps: Iterable[TimeStep]) -> tuple[Survey, list[Diagnostic]]:
+    """Returns the survey with room for every index that was observed, and a warning for each."""
+    specs, steps = dict(survey.specs), list(steps)
+    for key, spec in survey.specs.items():
+        if not (spec.is_index and is_observation(key) and (group := group_of(key))):
+            continue
+        globs = np.atleast_1d(survey.patterns[group])
+        own = (
+            seen
+            for step in steps
+            for agent, seen in step.seen.items()
+            if any(fnmatchcase(str(agent), each) for each in globs)
+        )
+        with suppress(WrongValueError, ValueError):
+            values = np.stack([as_array(pick(seen, nested(key)[1:])) for seen in own])
+            if values.shape[1:] == spec.feature_shape:
+                specs[key] = _with_room(spec, values)
+    notices = [
+        ENV_HABIT(
+            f"the env returns values outside the space of `{key}`, {as_yaml(survey.specs[key])}, "
+            f"so it is declared as {as_yaml(spec)}",
+            f"specs.{key}",
+            help="mend the space; random play may not have met every value",
+        ).as_warning()
+        for key, spec in specs.items()
+        if spec != survey.specs[key]
+    ]
+    return replace(survey, specs=specs), notices
+
+
+def _with_room(spec: Spec, values: Array) -> Spec:
+    start = min(spec.start, int(values.min()))
+    if spec.kind == "categorical" or start < 0:
+        stop = max(spec.start + max(spec.classes), int(values.max()) + 1)
+        return replace(spec, kind="categorical", start=start, classes=(stop - start,))
+    # One choice's space that is too small shows a habit, which the others may have unseen.
+    extra = max(0, int((values.max(0) + 1 - spec.classes).max()))
+    return replace(spec, classes=tuple(size + extra for size in spec.classes))
 
 
 def _as_returned(space: Spec, values: Mapping[str, Any], name: str, batch: int | None) -> Spec:

@@ -1,6 +1,7 @@
 """Tensors by dotted key, and the TensorDicts whose batch axes their specs name."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import torch
@@ -37,6 +38,13 @@ def as_numpy(value: Any) -> Any:
     if isinstance(value, Mapping | TensorDictBase):
         return {name: as_numpy(item) for name, item in value.items()}
     return value.numpy(force=True) if isinstance(value, Tensor) else value
+
+
+def cloned(state: Any) -> Any:
+    """Returns nested dicts with copies of their tensors, several times faster than `deepcopy`."""
+    if isinstance(state, dict):
+        return {name: cloned(item) for name, item in state.items()}
+    return state.clone() if isinstance(state, Tensor) else deepcopy(state)
 
 
 def envs_to_reset(data: TensorDictBase | None) -> Tensor | slice:

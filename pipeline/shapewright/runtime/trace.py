@@ -6,6 +6,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn, ignore, once_each
 from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.plan import Plan
 from shapewright.runtime.tensors import dtype_name, leaves
@@ -15,7 +16,9 @@ from shapewright.tracking import Comparison, Sink
 class Trace:
     """Compares each key of each stage once, and costs next to nothing from then on."""
 
-    def __init__(self, plan: Plan, sink: Sink) -> None:
+    def __init__(self, plan: Plan, sink: Sink, warn: Warn = ignore) -> None:
+        self.warn = once_each(warn)
+        """Tells the user of what a run finds and can go on with, once for each cause."""
         self._stages = {stage.name: stage.keys for stage in plan.stages}
         self._waiting = {name: set(keys) for name, keys in self._stages.items()}
         self._sink = sink

@@ -12,6 +12,7 @@ from shapewright import machine
 from shapewright.building import build
 from shapewright.dataset.frames import Dataset
 from shapewright.dataset.loading import loaded
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer
@@ -23,6 +24,7 @@ from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.rollout.collector import Collector, do_nothing
 from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env
 from shapewright.runtime.stopwatch import Stopwatch
+from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import STEPS, nested
@@ -46,45 +48,52 @@ class Trainer:
         *,
         saved: Mapping[str, Any] | None = None,
         data: Dataset | None = None,
+        warn: Warn = ignore,
     ) -> None:
         self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
         self._stopwatch = Stopwatch(*[] if plan.dataset else ["env", "policy"], "buffer", "update")
-        self.trace = Trace(plan, sink)
+        self.trace = Trace(plan, sink, warn)
         self.buffers: list[ShapeSafeBuffer] = []
         self.samplers: dict[str, BatchSampler] = {}
         self.batch: TensorDictBase
         """The batch that was collected last."""
+        self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
+        """While an iteration is evaluated: its metrics, and the training's random generators."""
+        self._last_sound: dict[str, Any] | None = None
 
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:
         """Yields each iteration's metrics. `before_step` may save: only the envs are mid-batch."""
         plan, progress = self._plan, self.learners.progress
+        if self.unevaluated:  # the run was saved before an evaluation that never ended
+            yield self._evaluated(self.unevaluated["metrics"], before_step)
         while progress.frames < plan.total_frames:
             self._stopwatch.restart("update")
-            if plan.dataset:
-                progress.frames += plan.frames_per_batch
-                updates = progress.frames // plan.frames_per_batch * plan.dataset.updates
-                metrics = {"updates": updates, **self._dataset_totals}
-            else:
+            if not plan.dataset:
                 self.batch = self.collector.collect(before_step)
-                progress.frames += plan.frames_per_batch
-                self._store(self.batch)
-                metrics = self.collector.metrics
-            metrics = {"frames": progress.frames} | metrics | self._learn()
+            self._last_sound = cloned(self.learners.state_dict())
+            progress.frames += plan.frames_per_batch
+            metrics = {"frames": progress.frames} | self._store() | self._learn()
             self.trace.flush()
             refuse_non_finite(metrics, progress.frames)
-            if plan.evaluation.episodes and plan.is_due(progress.frames, plan.evaluation.every):
-                metrics |= self._evaluate()
+            if plan.is_due(progress.frames, plan.evaluation.every):
+                metrics = self._evaluated(metrics, before_step)
             yield metrics | self._stopwatch.metrics()
 
-    def _store(self, batch: TensorDictBase) -> None:
-        """Lets each learner add what it needs, such as advantages, and writes the buffers."""
+    def _store(self) -> dict[str, float]:
+        """Writes the batch, with what each learner adds to it. Returns the data's metrics."""
+        plan = self._plan
+        if plan.dataset:
+            iterations = self.learners.progress.frames // plan.frames_per_batch
+            return {"updates": iterations * plan.dataset.updates, **self._dataset_totals}
         for group, learner in self.learners.items():
-            for name, tensor in learner.prepare(batch).items():
-                batch.set((group, name), tensor.to(self._storage_device))
-        for planned, buffer in zip(self._plan.buffers, self.buffers, strict=True):
+            for name, tensor in learner.prepare(self.batch).items():
+                self.batch.set((group, name), tensor.to(self._storage_device))
+        for planned, buffer in zip(plan.buffers, self.buffers, strict=True):
             with self._stopwatch.measure("buffer"):
-                buffer.extend(batch.select(*map(nested, with_next(planned.specs)), strict=False))
+                keys = map(nested, with_next(planned.specs))
+                buffer.extend(self.batch.select(*keys, strict=False))
             self.trace.observe("buffer", buffer.allocated(), planned.specs)
+        return self.collector.metrics
 
     def _learn(self) -> dict[str, float]:
         """Lets each learner update, as `PpoLearner.learn` in `algorithms/ppo_impl.py` does."""
@@ -96,21 +105,39 @@ class Trainer:
                 metrics |= offline.held_out_metrics(self.learners, group, sampler)
         return metrics
 
-    def _evaluate(self) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        with self._stopwatch.measure("eval"):
-            for group, episodes in evaluate(self.learners.policy).items():
-                metrics |= episodes.metrics(f"eval/{group}")
+    def _evaluated(
+        self, metrics: dict[str, float], before_step: Callable[[], None]
+    ) -> dict[str, float]:
+        """Returns an iteration's metrics with its evaluation's, if the run has any."""
+        policy = self.learners.policy
+
+        def act(step: TensorDictBase) -> TensorDictBase:
+            before_step()
+            return policy.greedy(step)
+
+        if self._plan.evaluation.episodes:
+            self.unevaluated = {"metrics": metrics, "random": randomness.states()}
+            with self._stopwatch.measure("eval"):
+                before_step()
+                metrics = metrics | evaluate(policy, act).metrics()
+        self.unevaluated = None
         return metrics
+
+    def roll_back(self) -> None:
+        """Goes back to the weights from before the last update, which were still able to act."""
+        if self._last_sound:
+            self.learners.load_state_dict(self._last_sound)
+            self.unevaluated = None
 
     def state_dict(self) -> dict[str, Any]:
         """Returns a checkpoint's state. It holds neither a dataset nor an on-policy batch."""
-        replays = any(key.endswith(STEPS) for key in self._plan.specs("sample"))
+        replays = any(f"{group}.{STEPS}" in self._plan.specs("sample") for group in self.learners)
         steps = replays and not self._plan.dataset
         return {
             "team": self.learners.state_dict(),  # the name that stored checkpoints have
             "buffers": [buffer.snapshot(steps=steps) for buffer in self.buffers],
-            "random": randomness.states(),
+            "random": self.unevaluated["random"] if self.unevaluated else randomness.states(),
+            "unevaluated": self.unevaluated,
         }
 
     def __enter__(self) -> Self:

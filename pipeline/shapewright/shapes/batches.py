@@ -13,6 +13,7 @@ from shapewright.shapes.keys import (
     following,
     group_of,
     is_carried,
+    is_observation,
     nested,
     under,
 )
@@ -69,7 +70,8 @@ def agent_axes(specs: Specs) -> dict[str, Axis]:
 def rewarded(specs: Specs) -> list[str]:
     """The prefix of each reward: `archers.`, or nothing for one at the root."""
     rewards = [key for key in specs if under(key, NEXT) and nested(key)[-1] == "reward"]
-    return [key.removeprefix(f"{NEXT}.").removesuffix("reward") for key in rewards]
+    unseen = [key for each in rewards if (key := each.removeprefix(f"{NEXT}.")) not in specs]
+    return [key.removesuffix("reward") for key in unseen if not is_observation(key)]
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,11 @@ def is_observation(key: str) -> bool:
     return under(key, STATE) or under(key, f"{group}.observation") or key == f"{group}.agent_id"
 
 
+def is_action_mask(key: str) -> bool:
+    """Whether a key is a group's mask of legal actions, and not a leaf of that name."""
+    return key.removeprefix(f"{NEXT}.") == f"{group_of(key)}.action_mask"
+
+
 def is_carried(key: str) -> bool:
     """Whether a key describes the moment before a step, and so has a `next` twin."""
     group = group_of(key)

@@ -144,11 +144,15 @@ def _describes(declared: Spec, live: Spec) -> bool:
     if live.feature_shape != declared.feature_shape:
         return False
     if live.is_index and declared.kind != "binary":
-        return declared.is_index and (live.choices, live.start) == (
-            declared.choices,
-            declared.start,
-        )
+        return declared.is_index and _covers(declared, live)
     return True
+
+
+def _covers(declared: Spec, live: Spec) -> bool:
+    """Whether each index may take every value of the space, and perhaps more."""
+    sizes = zip(declared.choices, live.choices, strict=True)
+    reaches = all(declared.start + ours >= live.start + theirs for ours, theirs in sizes)
+    return declared.start <= live.start and reaches
 
 
 def _stem(agent: str) -> str:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import pickle
 import tempfile
 from math import prod
 from typing import IO
@@ -14,9 +15,16 @@ from shapewright.shapes.keys import NEXT, following, is_carried, under
 from shapewright.simulation.vector_env import Arrays
 
 STEP, RESET, SEEDED_RESET = b"s", b"r", b"S"
-DONE, FAILED = b".", b"!"
-"""What is said over a worker's socket. A pickled Failure follows `FAILED`."""
+DONE, FAILED, WARNED = b".", b"!", b"?"
+"""What is said over a worker's socket. A `message` begins with one of the last two."""
+SIZE_BYTES = 8
 _ALIGNMENT = 64
+
+
+def message(kind: bytes, news: object) -> bytes:
+    """Returns `news` as it is sent: its kind, its size and its pickle."""
+    data = pickle.dumps(news)
+    return kind + len(data).to_bytes(SIZE_BYTES) + data
 
 
 def nameless_file() -> IO[bytes]:

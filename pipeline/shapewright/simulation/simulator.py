@@ -1,13 +1,14 @@
 """What an env adapter provides: one env, in terms that every library can meet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.shapes import Specs
 from shapewright.simulation.values import MAPPINGS
@@ -19,7 +20,7 @@ class TimeStep(NamedTuple):
     """What a reset or a step gives, by agent name. Values are as the env returned them."""
 
     seen: Mapping[str, Mapping[str, Any]]
-    """Each agent's `observation` and, if there is one, its `action_mask`."""
+    """Each agent's `observation` and any `action_mask`. Only those that are to act need them."""
     playing: Collection[str]
     """The agents that are in the episode. With none, it is over."""
     rewards: Mapping[str, Any] = _NOTHING
@@ -35,8 +36,17 @@ class Simulator(ABC):
     It converts nothing that the env returns: BatchedEnv checks that before it copies it.
     """
 
+    noticed: frozenset[str] = frozenset()
+    """The habits that it has met and honoured, which `probe` tells of."""
+
     has_own_generator = False
     """Whether it is known not to draw from the global ones. That saves swapping them."""
+
+    lists_only_living = False
+    """Whether an agent that is done, and still `playing`, is known to have begun a new life."""
+
+    warn: Warn = staticmethod(ignore)
+    """Tells the user of a habit. The vector env sets it."""
 
     @property
     @abstractmethod
@@ -49,11 +59,19 @@ class Simulator(ABC):
 
     @abstractmethod
     def reset(self, seed: int | None) -> TimeStep:
-        """Only an env's first reset has a seed."""
+        """Only an env's first reset has a seed, unless it `needs_every_seed`."""
 
     @abstractmethod
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         """Each acting agent's action comes in the form that `spaces` gave for it."""
+
+    def review(self) -> Iterable[Diagnostic]:
+        """Returns what is wrong with how the env is put together. An error stops a run."""
+        return ()
+
+    def needs_every_seed(self) -> bool:
+        """Whether a reset with no seed draws one at random. It is asked of a spare env."""
+        return False
 
     def state(self) -> Any:
         """The global state, or None. It is asked for only if the config declares one."""

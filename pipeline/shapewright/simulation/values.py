@@ -1,6 +1,7 @@
 """Checks what an env returns, so that nothing is reshaped, broadcast or rounded into place."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.keys import is_observation
+from shapewright.shapes.keys import is_action_mask, is_observation
 
 Array = NDArray[Any]
 MAPPINGS = (dict, Mapping)
@@ -30,6 +31,7 @@ class Column:
     def __init__(self, key: str, spec: Spec) -> None:
         self.key = key
         self.spec = spec
+        self.is_mask = is_action_mask(key)
         self._shape = spec.feature_shape
         self._dtype = np.dtype(spec.dtype)
         self._is_strict = spec.kind == "continuous" and is_observation(key)
@@ -43,7 +45,9 @@ class Column:
         shape = lead + self._shape
         if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
             return value
-        array = as_array(value)
+        array = as_array(flat_mask(value) if self.is_mask else value)
+        if self.is_mask and _is_in_parts(value) and array.size == prod(shape):
+            array = array.reshape(shape)
         must_be_exact = self._is_strict and hasattr(value, "dtype")
         if array.shape != shape or (must_be_exact and declarable(array.dtype.name) != self._dtype):
             raise WrongValueError(f"{list(array.shape)} {array.dtype}", array)
@@ -72,10 +76,10 @@ class Column:
         return None
 
     def _blank(self) -> Array:
-        blank = np.full(self._shape, self.key.endswith(".action_mask"), self._dtype)
+        blank = np.full(self._shape, self.is_mask, self._dtype)
         if self.spec.kind in ("one_hot", "multi_one_hot"):
             blank[..., self._offsets] = 1
-        clipped: Array = np.clip(blank, self._low, self._high).astype(self._dtype)
+        clipped: Array = np.clip(blank.astype(float), self._low, self._high).astype(self._dtype)
         return clipped
 
 
@@ -87,6 +91,27 @@ def as_array(value: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise WrongValueError(_named(value))
     return array
+
+
+def fingerprint(value: Any) -> Any:
+    """Returns a nested value in a form that `==` compares, and that later writes leave as it is."""
+    if isinstance(value, MAPPINGS):
+        return {name: fingerprint(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [fingerprint(item) for item in value]
+    array = np.asarray(value)
+    return array.tobytes() if array.dtype.kind != "O" else type(value)
+
+
+def flat_mask(mask: Any) -> Any:
+    """Joins a mask that has an array for each choice, as Gymnasium's `MultiDiscrete` takes it."""
+    if not _is_in_parts(mask):
+        return mask
+    return np.concatenate([as_array(flat_mask(part)).ravel() for part in mask])
+
+
+def _is_in_parts(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and any(not np.isscalar(part) for part in mask)
 
 
 def pick(value: Any, path: tuple[str, ...]) -> Any:

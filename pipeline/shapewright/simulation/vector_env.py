@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, TRACE_DIFFERS
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
@@ -18,8 +21,13 @@ from shapewright.simulation.rng import PerEnvRng
 from shapewright.simulation.simulator import BatchSimulator, Simulator
 from shapewright.simulation.step_writer import Mismatch, StepWriter, Where
 from shapewright.simulation.values import Array, Column
+from shapewright.watchdog import Deadline
 
 Arrays = dict[str, Array]
+LEAST_TO_START = 120.0
+"""Seconds that making the envs may take, however short the timeout is."""
+_TO_CLOSE = 3.0
+_AS_DOCUMENTED = Habits(reseed=False)
 
 
 class VectorEnv(ABC):
@@ -45,6 +53,7 @@ class LocalVectorEnv(VectorEnv):
     `specs` are those of the Plan's `env` stage. `mismatch` is told the key, shape and dtype of a
     value that is not as declared, just before the Fault is raised. With a `seed`, each env has
     random generators of its own. `first` is the number that the first of these envs has among all.
+    A step or a reset may take `timeout` seconds.
     """
 
     def __init__(
@@ -56,36 +65,53 @@ class LocalVectorEnv(VectorEnv):
         *,
         seed: int | None = None,
         first: int = 0,
+        habits: Habits = _AS_DOCUMENTED,
+        timeout: float = inf,
+        warn: Warn = ignore,
     ) -> None:
-        self._rng, self._first = PerEnvRng(seed), first
+        self._rng, self._first, self._deadline = PerEnvRng(seed), first, Deadline(timeout)
         (envs,) = specs[following("done")].batch
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self._choices = {g: Column(f"{g}.action", s) for g, s in self._actions.items() if s.choices}
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
-        if seed is not None:
-            with self._rng:  # what imports draw must not be missing from one env's state
-                self._rng.switch_to(-1)
-                (trial := make()).close()
-            self._rng = PerEnvRng(None if trial.has_own_generator else seed)
-        with ExitStack() as cleanup, self._rng:
-            self._make_simulators(make, envs.size, cleanup)
+        self._reseeds = habits.reseed
+        self._seeders: dict[int, np.random.Generator] = {}
+        with ExitStack() as cleanup, Deadline(max(timeout, LEAST_TO_START)):
+            if seed is not None or self._reseeds is None:
+                self._try_one(make, seed)
+            with self._rng:
+                self._make_simulators(make, envs.size, cleanup)
             self._index = AgentIndex(self.simulators[0], patterns, specs)
             if problems := list(self._index.misplaced()):
                 for group, members in self._index.members.items():
                     mismatch(f"{group}.mask", (envs.size, len(members)), "bool")
                 raise Fault(*problems)
+            for found in self.simulators[0].review():
+                if found.severity == "error":
+                    raise Fault(found)
+                warn(found)
             self._cleanup = cleanup.pop_all()
+        for simulator in self.simulators:
+            simulator.warn = warn
         self._encoders: dict[str, Callable[[Any], Any]] = {}
-        self._writer = StepWriter(specs, self._index.slots, mismatch, first)
+        self._writer = StepWriter(
+            specs,
+            self._index.slots,
+            mismatch,
+            warn,
+            first=first,
+            respawn=habits.respawn,
+            is_list_exact=self.simulators[0].lists_only_living,
+        )
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
         self._writer.begin(chosen)
-        with self._rng:
+        with self._rng, self._deadline:
             for env, (where, simulator) in self._numbered():
                 if chosen[where].all():
                     self._rng.switch_to(env)
-                    seed = None if seeds is None else int(np.ravel(seeds[where])[0])
+                    seed = self._seed(env, None if seeds is None else np.ravel(seeds[where])[0])
                     self._writer.take(where, simulator.reset(seed), simulator)
                 elif isinstance(simulator, BatchSimulator) and chosen[where].any():
                     self._writer.take(where, simulator.reset_some(chosen[where]), simulator)
@@ -96,14 +122,20 @@ class LocalVectorEnv(VectorEnv):
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         encoded = self._encoded(actions)
         self._writer.begin()
-        with self._rng:
+        with self._rng, self._deadline:
             for env, (where, simulator) in self._numbered():
                 acting = encoded if isinstance(where, slice) else self._writer.acting(where)
                 # TorchRL lets a caller step on without a reset. Such an env stays blank and done.
                 if acting:
                     self._rng.switch_to(env)
                     moves = {agent: encoded[agent][where, ...] for agent in acting}
-                    self._writer.take(where, simulator.step(moves), simulator)
+                    try:
+                        time_step = simulator.step(moves)
+                    except KeyError as error:
+                        if isinstance(where, int) and error.args:
+                            self._writer.refuse_lingering(where, error.args[0])
+                        raise
+                    self._writer.take(where, time_step, simulator)
         return self._writer.finish()
 
     def moves(self, actions: Mapping[str, Array]) -> Arrays:
@@ -112,7 +144,27 @@ class LocalVectorEnv(VectorEnv):
         return {agent: encoded[agent][0, ...] for agent in self._writer.acting(0)}
 
     def close(self) -> None:
-        self._cleanup.close()
+        """Closes the envs. One that has hung may hang here too, and is then left as it is."""
+        has_hung = self._deadline.has_expired
+        with suppress(*[Fault] * has_hung), Deadline(_TO_CLOSE) if has_hung else self._deadline:
+            self._cleanup.close()
+
+    def _try_one(self, make: Callable[[], Simulator], seed: int | None) -> None:
+        """Learns from a spare env. What its imports draw is then missing from no real one's."""
+        with PerEnvRng(seed or 0) as rng:
+            rng.switch_to(-1)
+            with closing(make()) as spare:
+                if self._reseeds is None:
+                    self._reseeds = spare.needs_every_seed()
+        self._rng = PerEnvRng(None if spare.has_own_generator else seed)
+
+    def _seed(self, env: int, given: int | None) -> int | None:
+        """Returns a reset's seed. Where each needs one, they follow from the env's first."""
+        if given is not None:
+            self._seeders[env] = np.random.default_rng([given, 1])
+            return int(given)
+        is_due = self._reseeds and env in self._seeders
+        return int(self._seeders[env].integers(2**31)) if is_due else None
 
     def _numbered(self) -> Iterator[tuple[int, tuple[Where, Simulator]]]:
         return enumerate(zip(self._places, self.simulators, strict=True), self._first)

@@ -10,10 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
+from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.record import once_each
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import for_envs
-from shapewright.simulation.shared_buffer import DONE, FAILED, SEEDED_RESET, STEP, SharedStepBuffer
+from shapewright.simulation.shared_buffer import (
+    DONE,
+    FAILED,
+    SEEDED_RESET,
+    STEP,
+    WARNED,
+    SharedStepBuffer,
+    message,
+)
 from shapewright.simulation.simulator import Simulator
 from shapewright.simulation.vector_env import LocalVectorEnv
 
@@ -28,6 +38,7 @@ class WorkerConfig(NamedTuple):
     patterns: Mapping[str, Sequence[str]]
     seed: int
     envs: range
+    habits: Habits
     core: int | None = None
     """The one that it keeps to, if any."""
 
@@ -56,9 +67,7 @@ def main(channel: int, memory: int, lifeline: int) -> None:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()
             headline = f"{type(error).__name__}: {error}".partition("\n")[0]
-            parent.sendall(
-                FAILED + pickle.dumps(WorkerFailure(diagnostics, headline, lines, mismatches))
-            )
+            parent.sendall(message(FAILED, WorkerFailure(diagnostics, headline, lines, mismatches)))
 
 
 def _serve(
@@ -77,6 +86,8 @@ def _serve(
         lambda *found: mismatches.append(found),
         seed=config.seed,
         first=config.envs.start,
+        habits=config.habits,
+        warn=once_each(lambda warning: parent.sendall(message(WARNED, warning))),
     )
     with closing(vector_env):
         parent.sendall(DONE)
@@ -111,7 +122,7 @@ def _bind_to_parent(lifeline: int) -> None:
     """
     import fcntl
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())

@@ -9,26 +9,31 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import pairwise
+from math import inf
+from typing import cast
 
 from shapewright import machine
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import WORKER_FAILED
 from shapewright.simulation.shared_buffer import (
     DONE,
     RESET,
     SEEDED_RESET,
+    SIZE_BYTES,
     STEP,
+    WARNED,
     SharedStepBuffer,
     nameless_file,
 )
 from shapewright.simulation.step_writer import Mismatch
 from shapewright.simulation.values import Array
-from shapewright.simulation.vector_env import Arrays, VectorEnv
+from shapewright.simulation.vector_env import LEAST_TO_START, Arrays, VectorEnv
 from shapewright.simulation.worker import WorkerConfig, WorkerFailure
+from shapewright.watchdog import Deadline
 
 _GRACE = 3.0
 """Seconds for a worker to close its envs."""
-_LEAST_TO_START = 120.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -42,9 +47,11 @@ class WorkerVectorEnv(VectorEnv):
     """
 
     def __init__(
-        self, config: WorkerConfig, count: int, timeout: float, mismatch: Mismatch
+        self, config: WorkerConfig, count: int, timeout: float, mismatch: Mismatch, warn: Warn
     ) -> None:
-        self._mismatch, self._envs = mismatch, len(config.envs)
+        self._mismatch, self._warn, self._envs = mismatch, warn, len(config.envs)
+        self._stoppable = Deadline(inf)
+        """Each worker has its own timeout. This only lets a signal end the wait."""
         cuts = [self._envs * number // count for number in range(count + 1)]
         with ExitStack() as cleanup, nameless_file() as memory:
             self._shared = SharedStepBuffer(config.specs, memory.fileno(), slice(None))
@@ -54,7 +61,7 @@ class WorkerVectorEnv(VectorEnv):
                 cleanup.callback(self._workers[-1].end)
             for worker, core in zip(self._workers, _cores_for(count), strict=True):
                 cleanup.callback(worker.channel.close)  # all close their envs at once
-                worker.channel.settimeout(max(timeout, _LEAST_TO_START))
+                worker.channel.settimeout(max(timeout, LEAST_TO_START))
                 worker.send(pickle.dumps(config._replace(envs=worker.envs, core=core)))
             self._wait()
             for worker in self._workers:
@@ -81,7 +88,9 @@ class WorkerVectorEnv(VectorEnv):
 
     def _wait(self) -> None:
         for worker in self._workers:
-            if failure := worker.receive():
+            with self._stoppable:
+                failure = worker.receive(self._warn)
+            if failure:
                 for key, shape, dtype in failure.mismatches:
                     self._mismatch(key, shape and (self._envs, *shape[1:]), dtype)
                 if failure.diagnostics:
@@ -122,13 +131,15 @@ class _Worker:
         with suppress(OSError):  # `answer` says what has become of it
             self.channel.sendall(message)
 
-    def receive(self) -> WorkerFailure | None:
+    def receive(self, warn: Warn) -> WorkerFailure | None:
         try:
-            if self.channel.recv(1) == DONE:
-                return None
-            with self.channel.makefile("rb") as file:
-                failure: WorkerFailure = pickle.load(file)
-                return failure
+            while (answer := self.channel.recv(1)) != DONE:
+                size = int.from_bytes(self._read(SIZE_BYTES))
+                news = pickle.loads(self._read(size))
+                if answer != WARNED:
+                    return cast(WorkerFailure, news)
+                warn(news)
+            return None
         except TimeoutError:
             self._process.kill()
             waited = f"gave no answer in {self.channel.gettimeout():g} s"
@@ -138,6 +149,12 @@ class _Worker:
             status = self._reaped()
             fix = "the system may have run out of memory" if status == -signal.SIGKILL else ""
             raise self.fault(f"was ended {machine.ending(status)}", help=fix) from None
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size and (more := self.channel.recv(size - len(data))):
+            data += more
+        return data
 
     def fault(self, what: str, notes: Sequence[str] = (), help: str = "") -> Fault:
         first, last = self.envs[0], self.envs[-1]

@@ -11,6 +11,6 @@ LAST = 10
 
 def final(lines: Sequence[Metrics], name: str, groups: Collection[str]) -> float | None:
     """Any other is the last iteration's: an earlier evaluation never stands in for that."""
-    is_training_return = any(name == f"{group}/return" for group in groups)
-    values = [line[name] for line in lines[-LAST if is_training_return else -1 :] if name in line]
+    is_of_episodes = any(name in (f"{g}/return", f"{g}/episode_length") for g in groups)
+    values = [line[name] for line in lines[-LAST if is_of_episodes else -1 :] if name in line]
     return fmean(values) if values else None

@@ -1,5 +1,6 @@
 """What the algorithms that learn from replayed steps share, online and offline."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Annotated, Any, Literal
 
@@ -38,6 +39,7 @@ class ReplayAlgorithm(Algorithm):
         learner: str,
         networks: dict[str, Network],
         losses: list[str],
+        statistics: Sequence[str] = (),
         **options: Any,
     ) -> Learning:
         """Returns the plan for a learner of `off_policy_impl`, with these networks and losses."""
@@ -48,6 +50,7 @@ class ReplayAlgorithm(Algorithm):
             stores=group.memory,
             terms=group.keyed({"td_error": Spec("continuous", "float32")}),
             losses=tuple(map(group.key, losses)),
+            statistics=tuple(statistics),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),

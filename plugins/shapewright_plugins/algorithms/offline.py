@@ -8,6 +8,7 @@ from shapewright.component import Count, Group, Learning, Network, Positive
 from shapewright.shapes import Kind
 from shapewright_plugins.algorithms.heads import head_for
 from shapewright_plugins.algorithms.off_policy import ReplayAlgorithm, TdAlgorithm, critic_for
+from shapewright_plugins.algorithms.sac import SAC_STATISTICS
 
 _ONE_CHOICE_OR_NUMBERS: tuple[Kind, ...] = (
     "continuous",
@@ -50,7 +51,7 @@ class Crr(TdAlgorithm):
         networks = {"actor": _actor(group), "critic": critic_for(group)}
         options = self.model_dump(include={"weighting", "temperature", "samples"})
         losses = ["loss_value", "loss_actor"]
-        return self.planned(group, "crr_impl.CrrLearner", networks, losses, **options)
+        return self.planned(group, "crr_impl.CrrLearner", networks, losses, ["weight"], **options)
 
 
 class Cql(TdAlgorithm):
@@ -75,7 +76,9 @@ class Cql(TdAlgorithm):
         networks = {"actor": _actor(group), "critic": critic_for(group)}
         losses += ["loss_actor", "loss_temperature"]
         options["samples"] = self.samples
-        return self.planned(group, "cql_impl.ContinuousCql", networks, losses, **options)
+        return self.planned(
+            group, "cql_impl.ContinuousCql", networks, losses, SAC_STATISTICS, **options
+        )
 
 
 def _actor(group: Group) -> Network:

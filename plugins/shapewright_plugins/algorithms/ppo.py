@@ -21,7 +21,11 @@ class Ppo(Algorithm):
     on_policy = True
     can_be_recurrent = True
     presets = ("ippo", "mappo")
-    examples = ({}, {"critic": "centralised", "share_parameters": False})
+    examples = (
+        {},
+        {"critic": "centralised", "share_parameters": False},
+        {"normalize_values": True, "huber_delta": 1, "value_clip": 0.2},
+    )
 
     critic: Literal["independent", "centralised"] = "independent"
     """A `centralised` critic also reads the global state or, without one, every observation."""
@@ -42,9 +46,15 @@ class Ppo(Algorithm):
     entropy_coeff: _Weight = 0.01
     """The weight of the entropy bonus."""
     critic_coeff: Positive = 0.5
-    """The weight of the critic's squared error."""
+    """The weight of the critic's error."""
+    normalize_values: bool = False
+    """Whether the critic learns its targets less their running mean, over their deviation."""
+    huber_delta: Positive | None = None
+    """If set, the critic's error is squared up to this size, and grows linearly beyond it."""
+    value_clip: Positive | None = None
+    """If set, how far a value may move from its batch's before it earns nothing more."""
     max_grad_norm: Positive = 0.5
-    """The actor's and the critic's gradients are each clipped to this norm."""
+    """The gradient of each actor and each critic is clipped to this norm."""
 
     @property
     def title(self) -> str:
@@ -61,16 +71,17 @@ class Ppo(Algorithm):
         known = own | group.everything() if self.critic == "centralised" else own
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
+        targets = ["advantage", "value_target", *["old_value"] * bool(self.value_clip)]
         return Learning(
             networks={
                 "actor": group.policy_network(own, head.output.width),
                 "critic": group.critic_network(known | group.turn | group.memory, 1),
             },
             acts=group.keyed({head.name: head.output, **drawn}) | group.memory_in_acting,
-            stores=group.keyed({**drawn, "advantage": number, "value_target": number})
-            | group.memory,
+            stores=group.keyed(drawn | dict.fromkeys(targets, number)) | group.memory,
             terms=group.keyed(dict.fromkeys(_TERMS, single)),
             losses=tuple(map(group.key, _LOSSES)),
+            statistics=("entropy", "kl", "clip_fraction"),
             recipe=recipe(
                 "shapewright_plugins.algorithms.ppo_impl.PpoLearner",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),

@@ -8,15 +8,18 @@ import tensordict
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.nn.functional import huber_loss
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
 from shapewright_plugins.algorithms.means_impl import bootstrapped, masked_mean, mean_metrics
+from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 
-_TIME = 1
+_TIME, _AGENT = 1, 2
 """A collected batch is `[env, time, ...]`. TorchRL's default, -2, would be the agent axis."""
 _FRAMES_AT_ONCE = 1024
 _OUTCOME = ("reward", "done", "terminated", "acting")
@@ -26,6 +29,30 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tenso
     """Returns PPO's policy loss for each agent and step. Both tensors are `[..., agent]`."""
     clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
     return -torch.minimum(ratio * advantage, clipped * advantage)
+
+
+def critic_error(
+    value: Tensor, target: Tensor, old: Tensor | None, clip: float | None, delta: float | None
+) -> Tensor:
+    """Returns the squared error or, with `delta`, twice the Huber loss, which begins as that.
+
+    With `clip`, a value that has moved further than that from `old` is judged from there as well.
+    """
+
+    def error_of(each: Tensor) -> Tensor:
+        if delta is None:
+            return (each - target).square()
+        return 2 * huber_loss(each, target, reduction="none", delta=delta)
+
+    if clip is None or old is None:
+        return error_of(value)
+    return torch.maximum(error_of(value), error_of(old + (value - old).clamp(-clip, clip)))
+
+
+def standardised(advantage: Tensor, counts: Tensor) -> Tensor:
+    """Returns advantages less the mean of those that count, over their deviation."""
+    counted = advantage[counts]
+    return (advantage - counted.mean()) / (counted.std() + 1e-8) if len(counted) > 1 else advantage
 
 
 def advantages(
@@ -68,12 +95,17 @@ class PpoLearner(Learner):
     entropy_coeff: float
     critic_coeff: float
     max_grad_norm: float
+    normalize_values: bool = False
+    huber_delta: float | None = None
+    value_clip: float | None = None
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, shared = context, self.share_parameters
         self.actor = context.network("actor", writes=self.actor_output, shared=shared)
         self.critic = context.network("critic", writes="value", shared=shared)
         self.policy: StochasticPolicy = StochasticPolicy(self.actor, context.action_head())
+        self.value_norm = ValueNorm(len(self.critic.copies))
+        self._late_rewards = LateRewards(context, self.gamma)
         self.optimiser = Optimiser(
             context,
             self.make_optimiser,
@@ -83,30 +115,39 @@ class PpoLearner(Learner):
         )
 
     def parts(self) -> Mapping[str, Any]:
-        return {"actor": self.actor, "critic": self.critic, "optimiser": self.optimiser}
+        parts = {"actor": self.actor, "critic": self.critic, "optimiser": self.optimiser}
+        return parts | ({"value_norm": self.value_norm} if self.normalize_values else {})
 
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
-        """Returns the batch's value targets, and its advantages, normalised over the moves made."""
+        """Returns the batch's value targets, and its advantages over each network's own moves."""
+        outputs, next_outputs, outcomes = self._critic_outputs(batch)
+        values, next_values = map(self.value_norm.restored, (outputs, next_outputs))
+        alive, acting = (each.cpu() > 0 for each in self.context.loss_weights(batch))
+        ends = batch.get((NEXT, "done")).cpu()
+        outcomes.set("reward", self._late_rewards.credited(outcomes, alive, ends, values))
+        advantage, target = advantages(values, next_values, outcomes, self.gamma, self.gae_lambda)
+        if self.share_parameters:
+            advantage = standardised(advantage, acting)
+        else:
+            by_agent = map(standardised, advantage.unbind(_AGENT), acting.unbind(_AGENT))
+            advantage = torch.stack(list(by_agent), _AGENT)
+        if self.normalize_values:
+            self.value_norm.update(target, alive)
+        stores = {"advantage": advantage, "value_target": self.value_norm.normalised(target)}
+        return stores | ({"old_value": outputs} if self.value_clip else {})
+
+    def _critic_outputs(self, batch: TensorDictBase) -> tuple[Tensor, Tensor, TensorDictBase]:
+        """Returns the critic's outputs before and after each step, and the step's outcome."""
         group, steps = self.context.group, max(1, _FRAMES_AT_ONCE // batch.shape[0])
-        values, next_values, outcomes = [], [], []
+        before, after, outcomes = [], [], []
         for part in map(self.context.preprocess, batch.split(steps, _TIME)):
             next_step = part.get((NEXT, group))
             next_step.set("mask", bootstrapped(part.get(group), next_step))
             outcomes.append(next_step.select(*_OUTCOME, strict=False).cpu())
-            values.append(self.critic.outputs(part).cpu())
-            next_values.append(self.critic.outputs(part.get(NEXT)).cpu())
-        advantage, target = advantages(
-            torch.cat(values, _TIME),
-            torch.cat(next_values, _TIME),
-            tensordict.cat(outcomes, _TIME),
-            self.gamma,
-            self.gae_lambda,
-        )
-        moves = advantage[self.context.loss_weights(batch).acting.cpu() > 0]
-        if len(moves) > 1:
-            advantage = (advantage - moves.mean()) / (moves.std() + 1e-8)
-        return {"advantage": advantage, "value_target": target}
+            before.append(self.critic.outputs(part).cpu())
+            after.append(self.critic.outputs(part.get(NEXT)).cpu())
+        return torch.cat(before, _TIME), torch.cat(after, _TIME), tensordict.cat(outcomes, _TIME)
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return mean_metrics(
@@ -128,14 +169,16 @@ class PpoLearner(Learner):
         distribution = self.policy.distribution(minibatch)
         log_ratio = distribution.log_prob(agents["raw_action"]) - agents["log_prob"]
         ratio, entropy = log_ratio.exp(), distribution.entropy()
-        value_error = (self.critic.outputs(minibatch) - agents["value_target"])[..., 0]
+        value, target = self.critic.outputs(minibatch), agents["value_target"]
+        old_value = agents.get("old_value", None)
+        value_error = critic_error(value, target, old_value, self.value_clip, self.huber_delta)
 
         terms = {
             "term_objective": clipped_surrogate(
                 ratio, agents["advantage"][..., 0], self.clip_epsilon
             ),
             "term_entropy": -self.entropy_coeff * entropy,
-            "term_critic": self.critic_coeff * value_error.square(),
+            "term_critic": self.critic_coeff * value_error[..., 0],
         }
         losses = {
             "loss_objective": masked_mean(terms["term_objective"], weights.acting),

@@ -10,16 +10,22 @@ from shapewright_plugins.algorithms.off_policy import OnlineTdAlgorithm
 
 
 class QLearning(OnlineTdAlgorithm):
-    """Epsilon-greedy Q-learning with target networks. Without a mixer it is double Q-learning."""
+    """Epsilon-greedy Q-learning with target networks."""
 
     name = "q_learning"
     presets = ("iql", "vdn", "qmix")
     action_kinds = ("categorical", "one_hot", "multi_categorical", "multi_one_hot")
     can_be_recurrent = True
-    examples = ({"updates": 2}, {"updates": 2, "mixer": "vdn"}, {"updates": 2, "mixer": "qmix"})
+    examples = (
+        {"updates": 2},
+        {"updates": 2, "mixer": "vdn"},
+        {"updates": 2, "mixer": "qmix", "double_q": True},
+    )
 
     mixer: Literal["none", "vdn", "qmix"] = "none"
-    """With one, a group learns from the mean reward of its living agents."""
+    """With one, a group learns from its rewards' sum over its number of agents, dead or alive."""
+    double_q: bool | None = None
+    """Whether the online network picks the next action. Unset, it does so without a mixer."""
     mixing_width: Count = 32
     """The width of QMIX's mixing layer, and of what it is told of the state."""
     final_epsilon: Fraction = 0.05
@@ -30,6 +36,10 @@ class QLearning(OnlineTdAlgorithm):
     @property
     def title(self) -> str:
         return "iql" if self.mixer == "none" else self.mixer
+
+    @property
+    def pools_rewards(self) -> bool:
+        return self.mixer != "none"
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         if turn_based and self.mixer != "none":
@@ -49,4 +59,5 @@ class QLearning(OnlineTdAlgorithm):
                 raise Fault(UNFIT(message, ".type", help="use a model for one agent, or `vdn`"))
         learner = "q_learning_impl." + ("QLearner" if self.mixer == "none" else "MixedQLearner")
         options = self.model_dump(include={"final_epsilon", "exploring"})
-        return self.planned(group, learner, networks, ["loss_value"], **options)
+        options["double_q"] = self.mixer == "none" if self.double_q is None else self.double_q
+        return self.planned(group, learner, networks, ["loss_value"], ["epsilon"], **options)

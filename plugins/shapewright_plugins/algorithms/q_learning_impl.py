@@ -29,9 +29,9 @@ def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
     return values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
 
 
-def team_reward(rewards: Tensor, alive: Tensor) -> Tensor:
-    """Returns the mean reward of the living agents. Both tensors are `[..., agent]`."""
-    return (rewards * alive).sum(-1) / alive.sum(-1).clamp(min=1)
+def team_reward(rewards: Tensor) -> Tensor:
+    """Returns the mean of `[..., agent]` rewards. The dead count, so no death can raise it."""
+    return rewards.mean(-1)
 
 
 @dataclass
@@ -104,10 +104,11 @@ class Mixer(nn.Module):
 
 @dataclass(kw_only=True)
 class QLearner(TdLearner):
-    """The learner of IQL, on TorchRL's double DQN loss. Its options are in `QLearning`."""
+    """The learner of IQL, on TorchRL's DQN loss. Its options are in `QLearning`."""
 
     final_epsilon: float
     exploring: float
+    double_q: bool = True
 
     def build(self) -> tuple[Policy, Any]:
         self.q = QNetwork(self.context, shared=self.share_parameters)
@@ -117,7 +118,9 @@ class QLearner(TdLearner):
         return self.epsilon_greedy, self.build_loss()
 
     def build_loss(self) -> Any:
-        loss = DQNLoss(self.q, action_space="categorical", double_dqn=True, reduction="none")
+        loss = DQNLoss(
+            self.q, action_space="categorical", double_dqn=self.double_q, reduction="none"
+        )
         keys = {"action": "draw", "action_value": "values", "priority": "td_error"}
         return self.with_keys(loss, **keys, value="value")
 
@@ -161,25 +164,31 @@ class MixedQLearner(QLearner):
         minibatch = self.q.network.unrolled(minibatch)
         own, after = minibatch.get(self.context.group), minibatch.get((NEXT, self.context.group))
         taken = self.q.network.outputs(minibatch).gather(-1, own["draw"][..., None])
-        with (
-            torch.no_grad(),
-            self.networks.target_local_value_network_params.to_module(self.q),
-            self.networks.target_mixer_network_params.to_module(self.mixer),
-        ):
-            best = self.q(minibatch.get(NEXT).copy()).get(self.context.key("value"))
-            target = td_target(
-                team_reward(after["reward"][..., 0], own["mask"]),
-                self._team_value(best, minibatch.get(NEXT)),
-                after["terminated"][..., 0].all(-1),
-                own[STEPS][..., 0].amax(-1),
-                self.gamma,
-            )
+        target = td_target(
+            team_reward(after["reward"][..., 0]),
+            self._next_team_value(minibatch.get(NEXT)),
+            ~after["mask"].any(-1),
+            own[STEPS][..., 0].amax(-1),
+            self.gamma,
+        )
         error = self._team_value(taken, minibatch) - target
         weight = weights.alive.amax(-1)
         return {
             "loss_value": (weight * error.square()).sum() / weight.sum().clamp(min=1e-20),
             "td_error": error.detach().abs()[..., None].expand_as(weights.alive),
         }
+
+    @torch.no_grad()
+    def _next_team_value(self, steps: TensorDictBase) -> Tensor:
+        """Returns the target networks' value of the best legal actions."""
+        online = self.q.network.outputs(steps) if self.double_q else None
+        with (
+            self.networks.target_local_value_network_params.to_module(self.q),
+            self.networks.target_mixer_network_params.to_module(self.mixer),
+        ):
+            values, mask = self.q.network.outputs(steps), steps.get(self.q.mask_key, None)
+            best = legal_values(values if online is None else online, mask).argmax(-1, keepdim=True)
+            return self._team_value(values.gather(-1, best), steps)
 
     def _team_value(self, values: Tensor, steps: TensorDictBase) -> Tensor:
         mixed: Tensor = self.mixer.module(values, *map(steps.get, self._mixer_inputs))

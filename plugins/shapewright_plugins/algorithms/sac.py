@@ -4,6 +4,8 @@ from shapewright.component import Fraction, Group, Learning, Positive
 from shapewright_plugins.algorithms.heads import head_for
 from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for
 
+SAC_STATISTICS = ("entropy", "temperature")
+
 
 class Sac(ActorCritic):
     """Soft actor-critic with two critics and a learnt temperature."""
@@ -25,4 +27,6 @@ class Sac(ActorCritic):
         networks = {"actor": actor, "critic": critic}
         losses = ["loss_value", "loss_actor", "loss_temperature"]
         options = self.model_dump(include={"temperature", "entropy_share"})
-        return self.planned(group, "sac_impl.SacLearner", networks, losses, **options)
+        return self.planned(
+            group, "sac_impl.SacLearner", networks, losses, SAC_STATISTICS, **options
+        )

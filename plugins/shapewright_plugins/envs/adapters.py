@@ -3,6 +3,7 @@
 from typing import Any
 
 from shapewright.component import EnvAdapter, Recipe, recipe
+from shapewright.component.env_adapter import Habits
 
 
 class _Farama(EnvAdapter):
@@ -19,6 +20,7 @@ class PettingZoo(_Farama):
 
     name = "pettingzoo"
     has_turns = True
+    habits = tuple(Habits.model_fields)
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.pettingzoo_impl.simulator")
@@ -29,6 +31,7 @@ class Vmas(EnvAdapter):
 
     name = "vmas"
     follows_device = True
+    habits = ()
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.vmas_impl.VmasSimulator")
@@ -49,6 +52,7 @@ class Gymnasium(_Farama):
 
     name = "gymnasium"
     single_agent = True
+    habits = ("autoreset", "reseed", "ignore")
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.gymnasium_impl.GymnasiumSimulator")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,7 @@ from shapewright.component import EnvSource
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, TimeStep, make_env, require_api
 from shapewright.simulation.making import require_seeding
-from shapewright.simulation.simulator import ExternalEnvSimulator
-from shapewright_plugins.envs.spaces_impl import AgentSpaces
+from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set, with_spaces
 
 _AGENT = "agent"
 
@@ -29,18 +29,25 @@ def _registry(name: str) -> Registry:
     return Registry(ids, partial(gymnasium.make, disable_env_checker=True), install)
 
 
-class GymnasiumSimulator(ExternalEnvSimulator):
+class GymnasiumSimulator(PlainSimulator):
     """A Gymnasium env, whose one agent makes up the group."""
 
     def __init__(self, source: EnvSource, env: Any = None) -> None:
-        self.env = env = make_env(source, _registry) if env is None else env
-        require_api(env, "Gymnasium's API", "action_space", without="possible_agents")
+        is_lent = env is not None
+        env = env if is_lent else make_env(source, _registry)
+        require_api(env, "Gymnasium's API", "reset", without="possible_agents")
         require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
-        require_api(env, "Gymnasium's API", "observation_space", without="full_action_spec")
+        require_api(env, "Gymnasium's API", "step", without="full_action_spec")
         require_seeding(env)
-        if source.id:
-            self.has_own_generator = type(env.unwrapped).__module__.startswith("gymnasium.")
-        self._spaces = AgentSpaces(env.observation_space, env.action_space)
+        with suppress(AttributeError):
+            with_spaces(env, lambda: (env.observation_space.shape, env.action_space.shape))
+        for name in ("action_space", "observation_space"):
+            require_api(
+                env, "Gymnasium's API", name, fix="set it in `__init__`, or mend `env.library`"
+            )
+        is_stock = bool(source.id) and type(env.unwrapped).__module__.startswith("gymnasium.")
+        super().__init__(source, env, is_stock=is_stock, is_lent=is_lent)
+        self._spaces = self._agent_spaces(_AGENT, env.observation_space, env.action_space)
 
     @property
     def agents(self) -> Sequence[str]:
@@ -53,18 +60,25 @@ class GymnasiumSimulator(ExternalEnvSimulator):
         return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
+        resets = self._resets.count
         observation, *results, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)
-        seen = {_AGENT: self._spaces.seen(observation, info)}
-        return TimeStep(seen, [_AGENT], *({_AGENT: result} for result in results))
+        by_agent = ({_AGENT: result} for result in results)
+        terminated, truncated = map(is_set, results[1:])
+        if terminated or truncated:
+            has_reset = self._has_reset_itself(resets)
+            observation = self._last_observation(observation, info, has_reset=has_reset)
+            if observation is None:
+                return TimeStep({}, [], *by_agent)
+        return TimeStep(self._seen(observation, info, may_act=not terminated), [_AGENT], *by_agent)
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
-        return TimeStep({_AGENT: self._spaces.seen(observations, infos)}, [_AGENT])
+        return TimeStep(self._seen(observations, infos, may_act=True), [_AGENT])
 
     def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
         return self._spaces.sent(actions[_AGENT])
 
-    def picture(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
+    def _seen(self, observation: Any, info: Any, *, may_act: bool) -> dict[str, Any]:
+        seen = self._spaces.seen(observation, info)
+        if self._mask_method and may_act:
+            seen = self._with_mask(seen, self._mask_method())
+        return {_AGENT: seen}

@@ -1,6 +1,7 @@
 """Gymnasium's spaces as specs, and the usual ways of passing an action mask."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,15 @@ _MASK = "action_mask"
 class AgentSpaces:
     """One agent's spaces. A MultiDiscrete counts from 0 on this side, whatever its `start`."""
 
-    def __init__(self, observation: Any, action: Any) -> None:
+    def __init__(self, observation: Any, action: Any, *, keeps_mask_leaf: bool = False) -> None:
         self._action = action
-        parts = _split(dict(observation) if isinstance(observation, spaces.Dict) else observation)
+        whole = dict(observation) if isinstance(observation, spaces.Dict) else observation
+        parts = _split(whole)
+        if _MASK in parts:
+            parts[_MASK] = _joined(parts[_MASK])
+            keeps_mask_leaf = keeps_mask_leaf or not _can_mask(parts[_MASK], action)
+        self._keeps_mask_leaf = keeps_mask_leaf
+        parts = {"observation": whole} if keeps_mask_leaf else parts
         self._leaves = {
             k: s for name, part in parts.items() for k, s in _leaves(name, part).items()
         }
@@ -38,6 +45,8 @@ class AgentSpaces:
         if self._recoded is not None:
             observation = _from_zero(observation, self._recoded)
         parts = _split(observation)
+        if self._keeps_mask_leaf:
+            parts["observation"] = observation
         return (
             {_MASK: info[_MASK], **parts} if isinstance(info, MAPPINGS) and _MASK in info else parts
         )
@@ -57,6 +66,19 @@ def _split(observation: Any) -> dict[str, Any]:
     rest = {name: value for name, value in observation.items() if name != _MASK}
     only = rest["observation"] if list(rest) == ["observation"] else rest
     return {"observation": only, _MASK: observation[_MASK]}
+
+
+def _joined(mask: Any) -> Any:
+    """Returns one space for a mask that has a part for each choice."""
+    if not isinstance(mask, spaces.Tuple):
+        return mask
+    return spaces.MultiBinary(sum(prod(each.shape) for each in _leaves(_MASK, mask).values()))
+
+
+def _can_mask(mask: Any, action: Any) -> bool:
+    """Whether a leaf is other than a nested observation, beside an action that is a choice."""
+    is_continuous = isinstance(action, spaces.Box) and np.dtype(action.dtype).kind == "f"
+    return not isinstance(mask, spaces.Dict) and not is_continuous
 
 
 def _children(space: Any) -> dict[Any, Any] | None:

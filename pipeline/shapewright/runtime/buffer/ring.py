@@ -12,7 +12,7 @@ from shapewright.runtime.buffer.allocation import Allocator
 from shapewright.runtime.tensors import dtype_name, torch_dtype
 from shapewright.shapes import ENV, Axis, Spec, Specs
 from shapewright.shapes.axis import unnamed
-from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.batches import agent_axes, rewarded
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import NEXT, following, group_of
 
@@ -67,6 +67,8 @@ class Ring:
         """Steps in the last write."""
         self._episodes = 0
         self.withholds = False
+        self.paid_late: set[str] = set()
+        """The prefixes of the rewards that have been paid to an absent agent."""
         self._slots = min(map(len, self._side.values()), default=self.envs)
         self._free = list(range(self._slots))
 
@@ -107,6 +109,7 @@ class Ring:
             column[frames] = data[key]
         for key, side in self._side.items():
             side[slots] = data[following(key)][~goes_on]
+        self._note_late_rewards(data)
         return frames
 
     def divide(self, starts: Tensor, withheld: Tensor) -> None:
@@ -190,6 +193,15 @@ class Ring:
         self.episode[:held] = state["episode"]
         self.written, self.newest, self._episodes, self._slots = state["counts"]
         self._free = list(state["free"])
+        self._note_late_rewards(state["columns"])
+
+    def _note_late_rewards(self, steps: Mapping[str, Tensor]) -> None:
+        for owner in rewarded(self.specs):
+            mask, rewards = steps.get(f"{owner}mask"), steps[following(f"{owner}reward")]
+            if not owner or mask is None or mask.shape != rewards.shape[:-1]:
+                continue
+            if rewards[~mask.bool()].any():
+                self.paid_late.add(owner)
 
     def _continues(
         self, step: Mapping[str, Tensor], then: Mapping[str, Tensor], shape: tuple[int, ...]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrl.data import RoundRobinWriter, Storage
 
 from shapewright.runtime.buffer.ring import Ring
-from shapewright.runtime.buffer.windows import read_ahead
+from shapewright.runtime.buffer.windows import Window, read_ahead
 from shapewright.runtime.tensors import Tree, leaves, nest
 from shapewright.shapes import BATCH, TIME, Axis
 from shapewright.shapes.batches import Sampling, agent_axes
@@ -35,10 +35,8 @@ class RowStorage(Storage):
     A row is a frame or, given a `group`, one agent's part of it: `frame * agents + agent`.
     """
 
-    def __init__(
-        self, ring: Ring, group: str | None, n_step: int, gammas: Mapping[str, float] | None
-    ) -> None:
-        self._n_step, self._gammas = n_step, gammas
+    def __init__(self, ring: Ring, group: str | None, window: Window | None) -> None:
+        self._window = window
         self.ring = ring
         self.group = group
         self.device = ring.device
@@ -104,10 +102,10 @@ class RowStorage(Storage):
     def _read(self, draw: SampledRows) -> TensorDictBase:
         rows = draw.rows.flatten()
         frames, agents = (rows // self.agents, rows % self.agents) if self.group else (rows, None)
-        if self._gammas is None:
+        if self._window is None:
             found = self.ring.read(frames, agents)
         else:
-            found = read_ahead(self.ring, frames, agents, self._n_step, self._gammas)
+            found = read_ahead(self.ring, frames, agents, self._window)
         if agents is not None:
             found[f"{self.group}.agent_index"] = agents
         if draw.weights is not None:
@@ -121,7 +119,7 @@ class RowStorage(Storage):
             found[VALID] = draw.valid
         axes = tuple(map(Axis, (BATCH, TIME), draw.rows.shape))
         sampling = Sampling(
-            axes, bool(self.group), draw.weights is not None, self._gammas is not None
+            axes, bool(self.group), draw.weights is not None, self._window is not None
         )
         if sampling not in self._trees:
             self._trees = {sampling: Tree(sampling.of(self.ring.specs))}

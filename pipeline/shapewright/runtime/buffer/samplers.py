@@ -136,17 +136,21 @@ class Prioritized(Uniform):
         self._set(index, priorities)
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns the priorities of the rows that are held."""
+        held = len(self._rows)
         return {
-            "priorities": torch.from_numpy(self._tree[np.arange(self._rows.max_size)]),
-            "by_source": {name: torch.tensor(own) for name, own in self._by_source.items()},
+            "priorities": torch.from_numpy(self._tree[np.arange(held)]),
+            "by_source": {name: torch.tensor(own[:held]) for name, own in self._by_source.items()},
             "greatest": self._greatest,
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._tree[np.arange(self._rows.max_size)] = state_dict["priorities"].numpy()
-        self._by_source = {
-            name: own.numpy().copy() for name, own in state_dict["by_source"].items()
-        }
+        self._empty()
+        if held := len(state_dict["priorities"]):
+            self._tree[np.arange(held)] = state_dict["priorities"].numpy()
+        for name, own in state_dict["by_source"].items():
+            self._by_source[name] = np.zeros(self._rows.max_size)
+            self._by_source[name][:held] = own.numpy()
         self._greatest = state_dict["greatest"]
 
     def dumps(self, path: str | Path) -> None:

@@ -1,7 +1,7 @@
 """A TorchRL replay buffer that is told its axes, and so never guesses them."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,6 +18,7 @@ from shapewright.runtime.buffer.ring import Ring
 from shapewright.runtime.buffer.rows import RowStorage, RowWriter
 from shapewright.runtime.buffer.samplers import Prioritized, Slices, Uniform
 from shapewright.runtime.buffer.schema import is_stock_output, misfits, specs_of
+from shapewright.runtime.buffer.windows import Window
 from shapewright.runtime.tensors import Tree, dotted, leaves, nest
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
 from shapewright.shapes.batches import agent_axes, along, rewarded
@@ -37,6 +38,9 @@ class ShapeSafeBuffer(ReplayBuffer):
         sampler: `uniform`, `prioritized` (with `alpha` and `beta`) or `slice` (with `slice_len`).
         n_step: The most steps that a sample's rewards are summed over.
         gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
+        teams: The groups that learn from the sum of their agents' rewards, the dead included.
+        longest_wait: If set, a row's `next` is where its mover is on turn again, at most so many
+            frames ahead, and `n_step` counts those turns.
         storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
         device: Where samples are delivered. By default they stay where they are stored.
         pin_memory: Whether samples pass through pinned memory on their way to a GPU.
@@ -60,6 +64,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         beta: float = 0.4,
         n_step: int = 1,
         gamma: float | Mapping[str, float] | None = None,
+        teams: Collection[str] = (),
+        longest_wait: int = 0,
         storage: Literal["memory", "disk"] = "memory",
         scratch_dir: str | Path | None = None,
         device: torch.device | str | None = None,
@@ -76,7 +82,9 @@ class ShapeSafeBuffer(ReplayBuffer):
         on_disk = Allocator(_CPU, Path(scratch_dir or tempfile.gettempdir()))
         place = on_disk if storage == "disk" else Allocator(storage_device)
         self._ring = Ring(specs, envs, int(capacity) // envs, place)
-        rows = RowStorage(self._ring, _row_group(specs, layout), n_step, _gammas(specs, gamma))
+        gammas, owners = _gammas(specs, gamma), [f"{group}." for group in teams]
+        window = None if gammas is None else Window(n_step, gammas, owners, longest_wait)
+        rows = RowStorage(self._ring, _row_group(specs, layout), window)
         super().__init__(
             storage=rows,
             sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.diagnostics import Fault
@@ -15,6 +16,7 @@ from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.envs.transforms import transformed
+from shapewright.runtime.rollout.episodes import EpisodeStatistics
 from shapewright.runtime.tensors import Tree, envs_to_reset, nest
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
@@ -34,6 +36,9 @@ class BatchedEnv(EnvBase):
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self._seeds: list[int] | None = None
         self._latest: Arrays = {}
+        self._tensors: dict[str, Tensor] = {}
+        self._specs = specs
+        self._episodes: EpisodeStatistics | None = None
 
         seen = {key: spec for key, spec in specs.items() if is_carried(key)}
         after = {k.removeprefix(f"{NEXT}."): spec for k, spec in specs.items() if under(k, NEXT)}
@@ -43,6 +48,11 @@ class BatchedEnv(EnvBase):
         self.full_reward_spec = composite({k: s for k, s in after.items() if k not in flags})
         self.full_done_spec = composite(flags)
         self._reset_tree, self._step_tree = Tree(seen | flags), Tree(seen | after)
+
+    def count_episodes(self) -> EpisodeStatistics:
+        """Returns statistics that every later step is added to. A reset ends an episode."""
+        self._episodes = EpisodeStatistics(self._specs, self.device)
+        return self._episodes
 
     def last_step(self) -> Arrays:
         """Returns the last step as it was before any transform, with `next` twins."""
@@ -68,6 +78,8 @@ class BatchedEnv(EnvBase):
         chosen = torch.zeros(self.batch_size, dtype=torch.bool, device=self.device)
         chosen[envs_to_reset(tensordict)] = True
         seeds, self._seeds = self._seeds, None
+        if self._episodes:
+            self._episodes.finish(chosen)
         return self._nested(
             self.vector_env.reset(chosen.numpy(force=True), seeds), self._reset_tree
         )
@@ -81,12 +93,22 @@ class BatchedEnv(EnvBase):
                 found = f"`{group}.action` {list(actions[group].shape)}"
                 raise Fault(TRACE_DIFFERS(f"the env is sent {found}, not {spec}", "transforms"))
         self._last = self._latest, actions, self.vector_env.step(actions)
-        return self._nested(self._last[-1], self._step_tree)
+        before, result = self._tensors, self._nested(self._last[-1], self._step_tree)
+        if self._episodes:
+            self._episodes.add_step(before, self._tensors)
+        return result
 
     def _nested(self, arrays: Arrays, tree: Tree) -> TensorDictBase:
         self._latest = arrays
-        data = nest({key: torch.as_tensor(array) for key, array in arrays.items()}, tree)
+        self._tensors = {key: torch.as_tensor(array) for key, array in arrays.items()}
+        data = nest(self._tensors, tree)
         return data if self.device is None else data.to(self.device)
+
+
+def count_episodes(env: TransformedEnv) -> EpisodeStatistics:
+    """Returns the statistics of the episodes under an env's transforms."""
+    assert isinstance(env.base_env, BatchedEnv)
+    return env.base_env.count_episodes()
 
 
 def batched_env(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shapewright.runtime.tensors import as_numpy, torch_dtype
 from shapewright.shapes import Spec, Specs
-from shapewright.shapes.keys import FLAGS, group_of, is_observation, nested
+from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_observation, nested
 from shapewright.simulation import Simulator, TimeStep
 from shapewright.simulation.simulator import DeviceSimulator
 from shapewright.simulation.step_writer import Mismatch
@@ -41,7 +41,7 @@ class DeviceVectorEnv(LocalVectorEnv):
         spaces = {g: self._index.spaces[own[0]] for g, own in self._index.members.items()}
         self._is_plain = all(
             spec.kind == "continuous" and group_of(key) for key, spec in self._seen.items()
-        ) and not any(key.endswith(".action_mask") for key in specs)
+        ) and not any(map(is_action_mask, specs))
         self._sends = {g: own["action"] for g, own in spaces.items()}
         self._limits = {g: self._bounds_of(live) for g, live in self._sends.items()}
 

@@ -27,8 +27,19 @@ def local_vector_env(
     plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None, seed: int | None = None
 ) -> LocalVectorEnv:
     env, specs = _env_of(plan), plan.specs("env")
-    mismatch = partial(trace.record, "env")
-    return LocalVectorEnv(make or _maker(env), specs, env.patterns, mismatch, seed=seed)
+    habits = env.source.habits
+    if make or not env.is_plain:  # there is no spare env to ask
+        habits = habits.model_copy(update={"reseed": bool(habits.reseed)})
+    return LocalVectorEnv(
+        make or _maker(env),
+        specs,
+        env.patterns,
+        partial(trace.record, "env"),
+        seed=seed,
+        habits=habits,
+        timeout=env.timeout,
+        warn=trace.warn,
+    )
 
 
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
@@ -37,10 +48,11 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
         make = _maker(env, device=str(device))
         return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
     if count := _workers(plan, env):
-        config = WorkerConfig(_maker(env), specs, env.patterns, seed, range(plan.envs))
+        envs, habits = range(plan.envs), env.source.habits
+        config = WorkerConfig(_maker(env), specs, env.patterns, seed, envs, habits)
         # An env that only this process knows, as one from a notebook, is made here after all.
         with suppress(*[Fault] * (env.workers == "auto")):
-            return WorkerVectorEnv(config, count, env.timeout, mismatch)
+            return WorkerVectorEnv(config, count, env.timeout, mismatch, trace.warn)
     return local_vector_env(plan, trace, seed=seed if env.is_plain else None)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from shapewright.building import build
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import Device, Plan
 from shapewright.runtime import randomness
@@ -67,10 +68,10 @@ class Learners(Mapping[str, Learner]):
                 learner.load_state_dict(state["learners"][group])
 
 
-def load_learners(plan: Plan, state: Mapping[str, Any] | None) -> Learners:
+def load_learners(plan: Plan, state: Mapping[str, Any] | None, warn: Warn = ignore) -> Learners:
     """Returns learners outside any run, with the saved `state` if there is one, or a Fault."""
     with randomness.isolated():
-        learners = Learners(plan, Trace(plan, Sink()))
+        learners = Learners(plan, Trace(plan, Sink(), warn))
     if state:
         learners.load_state_dict(state)
     return learners

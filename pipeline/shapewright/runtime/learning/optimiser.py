@@ -1,6 +1,7 @@
 """The gradient step, written once for every algorithm."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,15 @@ from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.runtime.learning.context import LearnerContext
 from shapewright.runtime.policies.networks import DIVERGED
 
+_COPY = re.compile(r"\bcopies\.(\d+)\.")
+"""In a parameter's name: which of a `GroupNetwork`'s copies it belongs to."""
+
 
 class Optimiser:
     """Takes gradient steps with a torch optimiser, which `make` builds from the parameters.
 
-    Each of `networks` has its gradient clipped on its own. With `anneal_lr`, the learning rate
-    falls in a straight line, to reach 0 at the end of the run.
+    Each of `networks`, and each agent's own copy in one, has its gradient clipped on its own. With
+    `anneal_lr`, the learning rate falls in a straight line, to reach 0 at the end of the run.
     """
 
     def __init__(
@@ -31,8 +35,8 @@ class Optimiser:
     ) -> None:
         self._group, self._progress = context.group, context.progress
         self._max_grad_norm, self._anneal_lr = max_grad_norm, anneal_lr
-        self._parameters = [list(network.parameters()) for network in networks]
-        self._optimiser = make([each for own in self._parameters for each in own])
+        self._parameters = [own for network in networks for own in _by_agent(network)]
+        self._optimiser = make([each for network in networks for each in network.parameters()])
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
     def step(self, tensors: Mapping[str, Tensor]) -> None:
@@ -62,6 +66,15 @@ class Optimiser:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state)
+
+
+def _by_agent(network: nn.Module) -> list[list[nn.Parameter]]:
+    """Returns each agent's own parameters. What all share goes with the first agent's."""
+    parts: dict[str, list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        copy = _COPY.search(name)
+        parts.setdefault(copy[1] if copy else "0", []).append(parameter)
+    return list(parts.values())
 
 
 def only_losses(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

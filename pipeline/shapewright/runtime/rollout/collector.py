@@ -9,11 +9,10 @@ from tensordict.nn import TensorDictModuleBase
 
 from shapewright.building import build
 from shapewright.runtime import randomness
-from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.placement import training_vector_env
 from shapewright.runtime.envs.transforms import load_statistics, statistics_of
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
-from shapewright.runtime.rollout.episodes import EpisodeStatistics
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.shapes.keys import NEXT, is_carried, nested
 
@@ -32,7 +31,6 @@ class Collector:
         assert plan.collector is not None
         self._policy, self._stopwatch = policy, stopwatch
         self._before_step: Callable[[], None] = do_nothing
-        self._episodes = {group: EpisodeStatistics(plan, group) for group in policy.policies}
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with randomness.isolated():
@@ -40,6 +38,7 @@ class Collector:
                 plan, trace, seed, training_vector_env(plan, trace, seed, device)
             )
         try:
+            self._episodes = count_episodes(self.env)
             load_statistics(self.env, plan, policy.statistics)
             module = _PolicyModule(policy, self._act)
             self._batches = iter(build(plan.collector, create_env_fn=self.env, policy=module))
@@ -57,8 +56,8 @@ class Collector:
             "collect/episodes": int(batch.get((NEXT, "done")).sum()),
         }
         self._policy.trace.observe("collector", batch)
-        for group, statistics in self._episodes.items():
-            self.metrics |= statistics.add_batch(batch).metrics(group)
+        for group, episodes in self._episodes.take().items():
+            self.metrics |= episodes.metrics(group)
         self._policy.statistics = statistics_of(self.env, self._policy.plan)
         return batch
 

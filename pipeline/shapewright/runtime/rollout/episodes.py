@@ -1,68 +1,75 @@
 """Episode statistics: one accumulator for training and evaluation."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.plan import Plan
-from shapewright.shapes.keys import NEXT
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
 
 
 class Episodes(NamedTuple):
-    """Finished episodes of one group. Each tensor is `[episode, agent]`."""
+    """Finished episodes of one group."""
 
     returns: Tensor
-    """NaN for an agent that took no part."""
+    """`[episode, agent]`, and NaN for an agent that took no part."""
     lengths: Tensor
-    """The steps for which an agent was alive."""
+    """`[episode, agent]`: the steps for which an agent was alive."""
+    envs: Tensor
+    """`[episode]`: the env that each was played in."""
+
+    def at(self, index: Tensor | slice) -> "Episodes":
+        return Episodes(*(tensor[index] for tensor in self))
 
     def metrics(self, prefix: str) -> dict[str, float]:
         """Returns means over the agents that took part, or nothing if none did."""
-        return {f"{prefix}/return": self.returns.nanmean().item()} if self.lengths.any() else {}
+        if not (took_part := ~self.returns.isnan()).any():
+            return {}
+        return {
+            f"{prefix}/return": self.returns.nanmean().item(),
+            f"{prefix}/episode_length": self.lengths[took_part].double().mean().item(),
+        }
 
 
 class EpisodeStatistics:
-    """Sums one group's steps over the episode in each env, which may span batches."""
+    """Sums each env's steps from one reset to the next, as the env gives them.
 
-    def __init__(self, plan: Plan, group: str) -> None:
-        self._group, shape = group, plan.specs("env")[f"{group}.mask"].shape
-        self._returns = torch.zeros(shape, dtype=torch.float64)
-        self._lengths = torch.zeros(shape, dtype=torch.int64)
+    So returns are in the env's own units, whatever the transforms make of its rewards.
+    """
 
-    def add_batch(self, batch: TensorDictBase) -> Episodes:
-        """Adds `[env, time]` steps. Returns the episodes that end in them."""
-        rewards, alive = self._rewards_and_mask(batch)
-        done = batch.get((NEXT, "done"))[..., 0].cpu()
-        finished, start = [], 0
-        for stop in [*(done.any(0).nonzero()[:, 0] + 1).tolist(), done.shape[1]]:
-            self._add(rewards[:, start:stop], alive[:, start:stop])
-            finished.append(self.finish(done[:, start:stop].any(1)))
-            start = stop
-        return joined(finished)
+    def __init__(self, specs: Specs, device: torch.device | None = None) -> None:
+        shapes = {group: specs[f"{group}.mask"].shape for group in agent_axes(specs)}
+        self._returns = {
+            group: torch.zeros(shape, dtype=torch.float64, device=device)
+            for group, shape in shapes.items()
+        }
+        self._lengths = {group: returns.long() for group, returns in self._returns.items()}
+        self._finished: dict[str, list[Episodes]] = {group: [] for group in shapes}
 
-    def add_step(self, step: TensorDictBase, envs: Tensor) -> None:
-        """Adds one step of the envs that are flagged."""
-        rewards, alive = self._rewards_and_mask(step)
-        self._add(rewards[:, None], (alive & envs[:, None])[:, None])
+    def add_step(self, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> None:
+        """Adds a step, from the env's keys before and after it. An absent agent may be paid too."""
+        for group, returns in self._returns.items():
+            returns += after[f"{group}.reward"][..., 0]
+            self._lengths[group] += before[f"{group}.mask"]
 
-    def finish(self, envs: Tensor | slice) -> Episodes:
-        """Returns the episodes of these envs as they stand, and begins new ones."""
-        lengths = self._lengths[envs].clone()
-        episodes = Episodes(self._returns[envs].masked_fill(lengths == 0, torch.nan), lengths)
-        self._returns[envs], self._lengths[envs] = 0, 0
-        return episodes
+    def finish(self, chosen: Tensor | slice) -> None:
+        """Ends the episodes of these envs as they stand, and begins new ones."""
+        has_begun = torch.cat(list(self._lengths.values()), 1).any(1)
+        envs = torch.arange(len(has_begun), device=has_begun.device)[chosen][has_begun[chosen]]
+        for group, finished in self._finished.items():
+            returns, lengths = self._returns[group][envs], self._lengths[group][envs]
+            returns = returns.masked_fill((lengths == 0) & (returns == 0), torch.nan)
+            finished.append(Episodes(returns, lengths, envs))
+            self._returns[group][envs], self._lengths[group][envs] = 0, 0
 
-    def _rewards_and_mask(self, steps: TensorDictBase) -> tuple[Tensor, Tensor]:
-        rewards = steps.get((NEXT, self._group, "reward"))[..., 0]
-        return rewards.cpu(), steps.get((self._group, "mask")).cpu()
-
-    def _add(self, rewards: Tensor, alive: Tensor) -> None:
-        self._returns += (rewards * alive).sum(1, dtype=torch.float64)
-        self._lengths += alive.sum(1)
+    def take(self) -> dict[str, Episodes]:
+        """Returns each group's episodes that have ended since this was last asked, in order."""
+        self.finish(slice(0))
+        taken, self._finished = self._finished, {group: [] for group in self._finished}
+        return {group: joined(parts) for group, parts in taken.items()}
 
 
-def joined(parts: list[Episodes], count: int | None = None) -> Episodes:
-    """Returns the parts as one, or their first `count` episodes."""
-    return Episodes(*(torch.cat(tensors)[:count] for tensors in zip(*parts, strict=True)))
+def joined(parts: list[Episodes]) -> Episodes:
+    return Episodes(*(torch.cat(tensors).cpu() for tensors in zip(*parts, strict=True)))

@@ -1,19 +1,24 @@
 """Plays whole episodes in new envs, apart from the training, and scores them."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
+from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.run_codes import CUT_SHORT
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
-from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.transforms import freeze, load_statistics
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
-from shapewright.runtime.rollout.episodes import Episodes, EpisodeStatistics, joined
+from shapewright.runtime.rollout.episodes import Episodes, joined
 from shapewright.shapes.keys import NEXT
 from shapewright.simulation.vector_env import VectorEnv
 
@@ -21,25 +26,56 @@ EVALUATION_SEED = 2**63
 """No run can have it as its own, so none is scored on the episodes that it trained on."""
 
 
-def evaluate(
-    policy: MultiAgentPolicy, act: Act | None = None, episodes: int | None = None
-) -> dict[str, Episodes]:
-    """Returns each group's episodes on fixed seeds, under the greedy policy or under `act`.
+def evaluation_seed(chosen: int | None) -> int:
+    """Returns the fixed seed or, for one that the user has chosen, another that no run has."""
+    return EVALUATION_SEED if chosen is None else EVALUATION_SEED | randomness.derived(chosen)
 
-    An episode that reaches `eval.max_steps` counts with what it has earned.
-    """
+
+class Evaluation(NamedTuple):
+    """The episodes of an evaluation."""
+
+    groups: dict[str, Episodes]
+    cut: int
+    """How many reached `eval.max_steps`. They count with what they had earned."""
+
+    def metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {"eval/cut_episodes": self.cut} if self.cut else {}
+        for group, episodes in self.groups.items():
+            metrics |= episodes.metrics(f"eval/{group}")
+        return metrics
+
+
+def evaluate(
+    policy: MultiAgentPolicy,
+    act: Act | None = None,
+    episodes: int | None = None,
+    seed: int = EVALUATION_SEED,
+) -> Evaluation:
+    """Plays episodes on fixed seeds, under the greedy policy or under `act`."""
     plan = policy.plan
     episodes = episodes or plan.evaluation.episodes
-    statistics = {group: EpisodeStatistics(plan, group) for group in policy.policies}
-    finished: dict[str, list[Episodes]] = {group: [] for group in statistics}
-    with evaluation_env(policy) as env:
-        for _ in range(0, episodes, plan.envs):
-            for step, running in rollout(env, act or policy.greedy, plan.evaluation.max_steps):
-                for each in statistics.values():
-                    each.add_step(step, running)
-            for group, each in statistics.items():
-                finished[group].append(each.finish(slice(None)))
-    return {group: joined(parts, episodes) for group, parts in finished.items()}
+    finished: dict[str, list[Episodes]] = {group: [] for group in policy.policies}
+    cut = 0
+    with evaluation_env(policy, seed) as env:
+        statistics = count_episodes(env)
+        for first in range(0, episodes, plan.envs):
+            wanted = min(plan.envs, episodes - first)
+            steps = rollout(env, act or policy.greedy, plan.evaluation.max_steps)
+            step, running = deque(steps, maxlen=1).pop()
+            cut += int((running & ~step.get((NEXT, "done"))[:, 0])[:wanted].sum())
+            statistics.finish(slice(None))
+            for group, played in statistics.take().items():
+                _, firsts = np.unique(played.envs.numpy(), return_index=True)
+                finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
+    if cut:
+        policy.trace.warn(cut_short(cut, episodes, plan.evaluation.max_steps))
+    return Evaluation({group: joined(parts) for group, parts in finished.items()}, cut)
+
+
+def cut_short(cut: int, episodes: int, max_steps: int) -> Diagnostic:
+    message = f"{cut:,} of {episodes:,} episodes had not ended after {max_steps:,} steps"
+    fix = "raise `eval.max_steps`, or end episodes with the transform `step_limit`"
+    return CUT_SHORT(message, "eval.max_steps", help=fix)
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
-from shapewright.shapes.keys import following, nested
+from shapewright.shapes.keys import NEXT, following, nested
 from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays
 
@@ -32,7 +32,8 @@ class Recording:
     def __init__(self, env: TransformedEnv, act: Act, max_steps: int) -> None:
         self._env, self._act, self._max_steps = env, act, max_steps
         self._groups = [key[0] for key in env.action_keys]
-        self.steps = 0
+        self.steps = self.cut = 0
+        """How many steps have been recorded, and how many episodes reached `max_steps`."""
 
     def blocks(self, episodes: int, name: str) -> Iterator[Block]:
         envs = self._env.batch_size[0]
@@ -43,6 +44,8 @@ class Recording:
             for t, (step, running) in enumerate(rollout(self._env, self._act, self._max_steps), 1):
                 held.append(self._raw(step, running.numpy(), is_last=t == self._max_steps))
                 self.steps += int(running[: len(ids)].sum())
+                if t == self._max_steps:
+                    self.cut += int((running & ~step.get((NEXT, "done"))[:, 0])[: len(ids)].sum())
                 if len(held) * sum(array.nbytes for array in held[0].values()) > _HELD_BYTES:
                     yield from _blocks(held, self._groups, ids, start)
                     held, start = [], t
@@ -56,15 +59,17 @@ class Recording:
             raw[ended] = step.get(nested(ended)).numpy()
             raw[cut] = step.get(nested(cut)).numpy() | (~raw[ended] & is_last)
             raw[f"{group}.mask"] = raw[f"{group}.mask"] & running[:, None]
+            reward = following(f"{group}.reward")
+            raw[reward] = np.where(running[:, None, None], raw[reward], np.float32(0))
         return raw
 
 
-def filmed(policy: MultiAgentPolicy, act: Act) -> list[Image.Image]:
+def filmed(policy: MultiAgentPolicy, act: Act, max_steps: int, seed: int) -> list[Image.Image]:
     """Returns a small picture of what the first env shows before each step of an episode."""
     pictures = []
     with ExitStack() as cleanup:
         with _drawing():
-            env: Any = cleanup.enter_context(evaluation_env(policy))
+            env: Any = cleanup.enter_context(evaluation_env(policy, seed))
 
         def watched(now: TensorDictBase) -> TensorDictBase:
             with _drawing():
@@ -74,7 +79,7 @@ def filmed(policy: MultiAgentPolicy, act: Act) -> list[Image.Image]:
             pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
             return act(now)
 
-        for _ in rollout(env, watched, policy.plan.evaluation.max_steps):
+        for _ in rollout(env, watched, max_steps):
             pass
     return pictures
 

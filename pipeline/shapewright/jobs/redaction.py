@@ -1,0 +1,41 @@
+"""Keeps what a config reads from the environment, which may be secret, out of a run's files."""
+
+import json
+import os
+import re
+from urllib.parse import quote
+
+from shapewright.plan import Plan
+
+_VARIABLE = re.compile(r"""\$\{\s*oc\.env\s*:\s*\\?["']?([^,}\s"'\\]+)""")
+_SHORTEST = 4
+"""A shorter value is no secret, and would be found in every line."""
+
+
+def redacted(text: str, config: str) -> str:
+    """Returns the text with `${oc.env:NAME}` in place of each value that the config reads so."""
+    names = {
+        form: name
+        for name in _VARIABLE.findall(config)
+        for form in _forms(os.environ.get(name, ""))
+        if len(form) >= _SHORTEST
+    }
+    if not names:
+        return text
+    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(longest_first, lambda found: f"${{oc.env:{names[found[0]]}}}", text)
+
+
+def without_secrets(plan: Plan) -> Plan:
+    """Returns the Plan as it is logged: a dataset's path stays as the config writes it."""
+    if plan.dataset is None or not _VARIABLE.search(path := str(plan.config["dataset"]["path"])):
+        return plan
+    source = plan.dataset.source.model_copy(update={"path": path, "files": {}})
+    return plan.model_copy(update={"dataset": plan.dataset.model_copy(update={"source": source})})
+
+
+def _forms(value: str) -> set[str]:
+    """Returns the ways in which a message may show a value: quoted, in a URL, or as a path."""
+    forms = {value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")}
+    is_path = os.path.exists(value)  # noqa: PTH110 - a Path raises on some text
+    return forms | ({os.path.relpath(value), os.path.realpath(value)} if is_path else set())

@@ -1,0 +1,80 @@
+"""Compares a generated env's episodes in a run with a plain loop that takes the same actions."""
+
+from collections import Counter
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from experiments import box, discrete, plan_of
+from random_envs import InTurns, Parallel
+from shapewright.runtime.trainer import Trainer
+from shapewright.tracking import Sink
+
+_ENVS, _STEPS = 2, 12
+
+
+def config_of(kind, rules):
+    counts = Counter(agent.partition("_")[0] for agent in kind(rules).possible_agents)
+    env = {"library": "pettingzoo", "target": f"random_envs.{kind.__name__}"}
+    env |= {"args": {"rules": rules}, "turn_based": kind is InTurns}
+    frames = _ENVS * _STEPS
+    return {
+        "agents": dict(counts),
+        "env": env | {"groups": {group: f"{group}_*" for group in counts}},
+        "specs": {group: {"observation": box(3), "action": discrete(3)} for group in counts},
+        "collector": {"num_envs": _ENVS, "frames_per_batch": frames, "total_frames": frames},
+        "algorithm": {"epochs": 1},
+        "model": {"hidden": []},
+        "eval": {"episodes": 0},
+    }
+
+
+def stored_episodes(steps, agents):
+    """In the form that `by_hand` gives, from one env's rows of the buffer."""
+    seats = {agent: (agent.partition("_")[0], int(agent[-1])) for agent in agents}
+
+    def of(name, *before):
+        return {a: steps[(*before, g, name)][:, i].tolist() for a, (g, i) in seats.items()}
+
+    rewards, alive, seen = of("reward", "next"), of("mask"), of("observation")
+    acting = of("acting" if "acting" in steps[seats[agents[0]][0]] else "mask")
+    stops = (steps["next", "done"][:, 0].nonzero()[:, 0] + 1).tolist()
+    episodes = [
+        (
+            {a: sum(reward for (reward,) in rewards[a][start:stop]) for a in agents},
+            {a: sum(alive[a][start:stop]) for a in agents},
+            [{a: seen[a][t] for a in agents if acting[a][t]} for t in range(start, stop)],
+        )
+        for start, stop in zip([0, *stops], stops, strict=False)
+    ]
+    actions = of("action")
+    return episodes, ({a: actions[a][t] for a in agents} for t in range(_STEPS))
+
+
+def assert_agrees(rules):
+    kind, warnings = (Parallel, InTurns)[rules % 2], []
+    with Trainer(plan_of(config_of(kind, rules)), Sink(), warn=warnings.append) as run:
+        (metrics,) = run.train()
+        held = run.buffers[0].contents()
+    assert [each for each in warnings if each.key != "collector.frames_per_batch"] == []
+    agents, played = kind(rules).possible_agents, []
+    for seed, steps in zip(np.random.SeedSequence(0).generate_state(_ENVS), held, strict=True):
+        stored, actions = stored_episodes(steps, agents)
+        by_hand = list(kind(rules).by_hand(int(seed), actions))
+        assert stored == [
+            ({a: returns[a] for a in agents}, {a: lengths[a] for a in agents}, views)
+            for returns, lengths, views in by_hand
+        ]
+        played += by_hand
+    assert metrics["collect/episodes"] == len(played) > 0
+    for group in run.learners:
+        took_part = [
+            (returns[a], lengths[a])
+            for returns, lengths, _ in played
+            for a in agents
+            if a.startswith(group) and (lengths[a] or returns[a])
+        ]
+        found = [metrics.get(f"{group}/{name}") for name in ("return", "episode_length")]
+        means = [fmean(each) for each in zip(*took_part, strict=True)]
+        assert found == pytest.approx(means or [None, None])
