@@ -6,7 +6,7 @@ import pytest
 import shapewright
 from datasets import batch, frames_of, offline, saved
 from experiments import box, checked, discrete, only, written
-from shapewright.runtime.learning.offline import _withheld
+from shapewright.runtime.learning.offline import _held_out_frames
 
 TEAMS = {"reds": 1, "blues": 1}
 
@@ -89,8 +89,8 @@ def test_a_folders_other_files_are_named_and_a_glob_passes_over_bookkeeping():
 @pytest.mark.parametrize("seed", range(3))
 def test_about_the_wanted_share_is_held_out(lengths, seed):
     starts = np.concatenate([np.arange(length) == 0 for length in lengths])
-    assert 0.05 <= _withheld(starts, 0.1, seed).mean() <= 0.15
-    assert not _withheld(starts, 0, seed).any()
+    assert 0.05 <= _held_out_frames(starts, 0.1, seed).mean() <= 0.15
+    assert not _held_out_frames(starts, 0, seed).any()
 
 
 @pytest.mark.trains

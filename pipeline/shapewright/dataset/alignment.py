@@ -13,7 +13,10 @@ UNKNOWN = -1
 _REPEATED = "an earlier row has the same `eps_id`, `t` and `agent_index`"
 MARK = np.dtype(
     [
-        *((name, np.int64) for name in ("episode", "t", "agent_index", "seat", "line", "row")),
+        *(
+            (name, np.int64)
+            for name in ("episode", "t", "agent_index", "seat", "line", "row", "item")
+        ),
         *((name, np.int32) for name in ("file", "group")),
         *((name, bool) for name in ("terminated", "truncated", "has_id")),
     ]

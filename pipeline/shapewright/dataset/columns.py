@@ -80,9 +80,8 @@ class Columns:
             records, marks = self._records(rows), self._marks(rows.columns)
         except _MisfitError as error:
             if len(rows) == 1:
-                line, row = rows.places[0]
                 raise file.fault(
-                    str(error), line, row, code=DATA_DIFFERS, help=error.help
+                    str(error), *rows.places[0], code=DATA_DIFFERS, help=error.help
                 ) from None
         else:
             for key, (values, spec, kind) in self._seen.items():

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
 
+PLACE = ("line", "row", "item")
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
 
 
@@ -109,8 +110,8 @@ class _Reading:
             for name, values in (dict.fromkeys(POSITIONS, UNKNOWN) | found).items():
                 marks[name] = values
             marks["file"], marks["group"] = number, list(self._roster).index(group)
-            marks["line"] = [line or 0 for line, _ in part.places]
-            marks["row"] = [row or 0 for _, row in part.places]
+            for name, numbers in zip(PLACE, zip_longest(*part.places), strict=False):
+                marks[name] = [each or 0 for each in numbers]
             marks["episode"], marks["has_id"] = self._numbered(file, part), "eps_id" in part.columns
             self.marks.append(marks)
             yield group, records
@@ -142,8 +143,8 @@ class _Reading:
         return [self._episodes.setdefault(each, len(self._episodes)) for each in ids]
 
     def _blame(self, mark: Any, message: str) -> Fault:
-        line, row = (int(mark[name]) or None for name in ("line", "row"))
-        return self._files[int(mark["file"])].fault(message, line, row, code=ROWS_DIFFER)
+        place = (int(mark[name]) or None for name in PLACE)
+        return self._files[int(mark["file"])].fault(message, *place, code=ROWS_DIFFER)
 
 
 @contextmanager

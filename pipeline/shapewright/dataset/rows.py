@@ -11,6 +11,12 @@ from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 FORMAT_VERSION = 1
 """Of the columns that `record` writes."""
 
+Place = tuple[int | None, ...]
+"""A row's line, its number within that or else within the file, and perhaps its item of an array.
+
+All count from 1.
+"""
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -27,13 +33,14 @@ class DataFile:
         message: str,
         line: int | None = None,
         row: int | None = None,
+        item: int | None = None,
         *,
         code: Code = UNREADABLE_DATA,
         help: str | None = None,
     ) -> Fault:
         here = Path.cwd()
         name = str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
-        where = [f"{noun} {n}" for noun, n in (("line", line), ("row", row)) if n]
+        where = [f"{noun} {n}" for noun, n in (("line", line), ("item", item), ("row", row)) if n]
         message = f"{', '.join([f'`{name}`', *where])}: {message}"
         return Fault(code(message, "dataset.path", help=help, origin=Origin("", name, line)))
 
@@ -45,8 +52,7 @@ class Rows:
     policy: str | None
     columns: Mapping[str, Any]
     """Each is a list or an array, with an item for each row. A writer may get mappings of them."""
-    places: Sequence[tuple[int | None, int | None]]
-    """Each row's line, and its number within that or else within the file. Both count from 1."""
+    places: Sequence[Place]
     version: Any = None
     """Set in what `record` wrote."""
 

@@ -6,9 +6,9 @@ _HERE = "shapewright_plugins.datasets"
 
 
 class JsonLines(DatasetFormat):
-    """RLlib's JSON lines.
+    """RLlib's JSON lines, or one JSON array.
 
-    A line is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed.
+    A line or an item is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed.
     """
 
     name = "json"

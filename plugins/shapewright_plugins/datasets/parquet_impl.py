@@ -35,6 +35,6 @@ def _by_policy(file: DataFile, columns: dict[str, Any], done: int, count: int) -
         for name, column in own.items():
             if isinstance(column[0], str | dict):
                 own[name] = [
-                    unpacked(file, name, v, *at) for v, at in zip(column, places, strict=True)
+                    unpacked(file, name, v, at) for v, at in zip(column, places, strict=True)
                 ]
         yield Rows(policy, own, places)
