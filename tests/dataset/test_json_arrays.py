@@ -5,16 +5,12 @@ import tracemalloc
 
 import pytest
 
-from datasets import batch, frames_of, offline, saved
+from datasets import batch, frames_of, listed, offline, saved
 from experiments import checked, only, written
 from shapewright_plugins.datasets import json_text_impl
 
 STEPS = [{name: column[t] for name, column in batch().items() if name != "type"} for t in range(3)]
 NOISE = {"infos": {"note": 'a "]}, \\ é', "least": float("-inf"), "none": None}}
-
-
-def listed(frames):
-    return {key: array.tolist() for key, array in frames.items()}
 
 
 @pytest.mark.parametrize("indent", [None, 0, 2])

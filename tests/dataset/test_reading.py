@@ -120,7 +120,7 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
         ("[1, 2]", "S601", "line 2: the line starts a JSON array"),
         ('{"obs":' + "[" * 10**5, "S601", "line 2: it is nested too deeply"),
         ('{"type": "Episode"}', "S601", "its `type` is `Episode`"),
-        (json.dumps(batch(shapewright_format=2)), "S601", "of format 2"),
+        (json.dumps(batch(shapewright_format=3)), "S601", "of format 3"),
         (json.dumps(batch(rewards=[1])), "S602", "line 2: `rewards` has 1 rows, but `obs` has 3"),
         (json.dumps(batch(rewards=1)), "S602", "line 2: `rewards` is not a list of rows"),
         (json.dumps(batch(new_obs=None)), "S602", "row 1: the column `new_obs` is missing"),

@@ -36,6 +36,12 @@ def batch(steps=3, **columns):
     return {name: column for name, column in (line | columns).items() if column is not None}
 
 
+def step(t=0, **columns):
+    """One agent's step, which is not its last."""
+    line = {"obs": [t, 0], "new_obs": [t + 1, 0], "actions": 0, "rewards": 0, "dones": False}
+    return line | {"eps_id": 7, "t": t} | columns
+
+
 def saved(*lines, name="data.json"):
     return written("".join(json.dumps(line) + "\n" for line in lines).encode(), name)
 
@@ -59,17 +65,25 @@ def offline(specs=SPECS, *, agents=None, path="data.json", algorithm="bc", **dat
     }
 
 
+def opened(config, *overrides):
+    plan = plan_of(config, *overrides)
+    return loaded(plan.dataset.source, plan.specs("env"))
+
+
 def frames_of(config, *overrides):
     """All that a dataset holds, by key."""
-    plan = plan_of(config, *overrides)
-    with loaded(plan.dataset.source, plan.specs("env")) as data:
+    with opened(config, *overrides) as data:
         return data.read(np.arange(len(data))) | {"starts": data.starts}
+
+
+def listed(frames):
+    return {key: array.tolist() for key, array in frames.items()}
 
 
 def thirteen_states(steps=4000, length=1000, habit=0.2, seed=0):
     """Only the action `BEST[state]` pays. The player is random, but for a bad habit."""
     rng, state, lines = np.random.default_rng(seed), 0, []
-    for step in range(steps):
+    for t in range(steps):
         action = (BEST[state] + 1) % 12 if rng.random() < habit else int(rng.integers(12))
         after = int(rng.integers(13))
         lines.append(
@@ -79,9 +93,9 @@ def thirteen_states(steps=4000, length=1000, habit=0.2, seed=0):
                 "new_obs": [np.eye(13)[after].tolist()],
                 "actions": [[action]],
                 "rewards": [float(action == BEST[state])],
-                "dones": [step % length == length - 1],
+                "dones": [t % length == length - 1],
                 "agent_index": [0],
-                "eps_id": [f"P{step // length}"],
+                "eps_id": [f"P{t // length}"],
                 "unroll_id": [0],
                 "weights": [1.0],
             }
@@ -100,9 +114,9 @@ def recorded(config, episodes, *overrides, name="data.json"):
     policy, steps = agents.learners(min(episodes, agents.plan.envs)).policy, {}
     with evaluation_env(policy, randomness.derived(0, episodes)) as env:
         for first in range(0, episodes, policy.plan.envs):
-            for step, running in rollout(env, random_policy(policy.plan), 1000):
+            for now, running in rollout(env, random_policy(policy.plan), 1000):
                 for place in running.nonzero()[:, 0].tolist():
-                    steps.setdefault(first + place, []).append(leaves(step[place].clone()))
+                    steps.setdefault(first + place, []).append(leaves(now[place].clone()))
     frames = [frame for episode in range(episodes) for frame in steps[episode]]
     return {key: torch.stack([frame[key] for frame in frames]) for key in frames[0]}
 

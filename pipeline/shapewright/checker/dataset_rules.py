@@ -10,6 +10,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.reading import choose, wrong_value
 from shapewright.checker.sections import DatasetSection
 from shapewright.component import DatasetFormat
+from shapewright.dataset.head import CheckedHead
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
@@ -94,6 +95,8 @@ def summarise(
             findings.add(unread if is_lack else each)
         return DatasetSummary()
 
+    for each in found.warnings if isinstance(found, CheckedHead) else ():
+        findings.add(each)
     for group, action in _continuous(step).items():
         bounds = paired_bounds(action.low, action.high)
         matters = set(bounds) != {(-1, 1)} and all(high - low < inf for low, high in bounds)

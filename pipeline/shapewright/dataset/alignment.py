@@ -1,27 +1,16 @@
 """Joins single agents' rows into frames, and works out who plays and when an episode is over."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.data_codes import ROWS_DIFFER
+from shapewright.dataset.marks import UNKNOWN, Blame, neighbours
+from shapewright.dataset.move_order import move_numbers
+from shapewright.dataset.seats import seats_of
 from shapewright.simulation.values import Array
 
-UNKNOWN = -1
-_REPEATED = "an earlier row has the same `eps_id`, `t` and `agent_index`"
-MARK = np.dtype(
-    [
-        *(
-            (name, np.int64)
-            for name in ("episode", "t", "agent_index", "seat", "line", "row", "item")
-        ),
-        *((name, np.int32) for name in ("file", "group")),
-        *((name, bool) for name in ("terminated", "truncated", "has_id")),
-    ]
-)
-"""Where a row belongs, where it came from, and its flags."""
+REPEATED = "an earlier row has the same `eps_id`, `t` and agent"
 
 
 @dataclass(frozen=True)
@@ -33,25 +22,40 @@ class Alignment:
 
     rows: dict[str, Array]
     """For each group, as `[frame, agent]`: the number of its record, or -1 if it is absent."""
+    paid: dict[str, Array]
+    """The same for the records that hold the rewards of absent agents."""
     marks: dict[str, Array]
     """For each group, those of its records."""
     linked: Array
     """Whether the next frame is this one's next step."""
     starts: Array
     """Whether a frame is an episode's first."""
+    is_by_turns: bool
+    """Whether a frame has only the row of the agent that moves, while others wait."""
 
     def __len__(self) -> int:
         return len(self.linked)
 
+    def successive(self, group: str) -> tuple[Array, Array]:
+        """Returns each record and the same agent's next in its episode, and the frames of both.
+
+        Both are `[2, pair]`.
+        """
+        seat, frame = (self.rows[group].T >= 0).nonzero()
+        pairs = np.array(neighbours(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
+        return self.rows[group][frame, seat][pairs], frame[pairs]
+
 
 def align(
-    marks: Array, roster: Mapping[str, int], blame: Callable[[Array, str], Fault], *, is_whole: bool
+    marks: Array, roster: Mapping[str, int], names: Sequence[str], blame: Blame, *, is_whole: bool
 ) -> Alignment:
-    """`blame` makes a Fault of a row's mark and a message. A head may lack agents and groups."""
+    """Returns where the rows belong. `names` are the agents' ids. A head may lack agents."""
     own = {group: marks["group"] == number for number, group in enumerate(roster)}
     seats, agent = np.zeros((2, len(marks)), np.int64)
     for number, (group, size) in enumerate(roster.items()):
-        seats[own[group]] = _seats(marks[own[group]], group, size, blame, is_whole=is_whole)
+        seats[own[group]] = seats_of(
+            marks[own[group]], group, size, names, blame, is_whole=is_whole
+        )
         agent[own[group]] = seats[own[group]] + sum(list(roster.values())[:number])
 
     episode, t = marks["episode"], marks["t"]
@@ -61,7 +65,13 @@ def align(
         episode = _by_file(marks, agent, twice, blame)
     order, twice = _sorted(episode, t, agent)
     if len(twice):
-        raise blame(marks[twice.min()], _REPEATED)
+        raise blame(marks[twice.min()], REPEATED)
+    if is_by_turns := bool(marks["is_turn"].any()) and sum(roster.values()) > 1:
+        if not marks["is_turn"].all():
+            message = "the column `acting` is missing, which other rows of the dataset have"
+            raise blame(marks[marks["is_turn"]][0], message)
+        t = move_numbers(marks, episode, agent, blame)
+        order = t.argsort()
 
     episode, t = episode[order], t[order]
     is_new = np.r_[True, (episode[1:] != episode[:-1]) | (t[1:] != t[:-1])]
@@ -71,18 +81,21 @@ def align(
     is_same = np.r_[episode[1:] == episode[:-1], False]
     linked = is_same & np.r_[t[1:] == t[:-1] + 1, False]
 
-    rows, goes_on = {}, np.zeros(len(linked), bool)
+    rows, paid, goes_on = {}, {}, np.zeros(len(linked), bool)
     for group, size in roster.items():
-        rows[group] = np.full((len(linked), size), -1)
-        rows[group][frame[own[group]], seats[own[group]]] = np.arange(own[group].sum())
+        table = np.full((len(linked), size), -1)
+        table[frame[own[group]], seats[own[group]]] = np.arange(own[group].sum())
+        is_absent = np.isin(table, marks["is_absent"][own[group]].nonzero())
+        rows[group], paid[group] = np.where(is_absent, -1, table), np.where(is_absent, table, -1)
         is_there = rows[group] >= 0
         goes_on |= linked & (~is_there & np.roll(is_there, -1, 0)).any(1)
-    goes_on[frame[~(marks["terminated"] | marks["truncated"])]] = True
+    goes_on[frame[~(marks["terminated"] | marks["truncated"] | marks["is_absent"])]] = True
     starts = np.r_[True, ~(is_same & goes_on)[:-1]]
-    return Alignment(rows, {g: marks[each] for g, each in own.items()}, linked & goes_on, starts)
+    by_group = {group: marks[each] for group, each in own.items()}
+    return Alignment(rows, paid, by_group, linked & goes_on, starts, is_by_turns)
 
 
-def _in_file_order(marks: Array, blame: Callable[[Array, str], Fault]) -> tuple[Array, Array]:
+def _in_file_order(marks: Array, blame: Blame) -> tuple[Array, Array]:
     """One agent's episodes and steps. Where ids or `t` do not settle them, the rows' order does."""
     ids, order = marks["episode"], np.argsort(marks["episode"], kind="stable")
     t = np.where(np.isin(ids, ids[marks["t"] == UNKNOWN]), np.argsort(order), marks["t"])
@@ -92,15 +105,13 @@ def _in_file_order(marks: Array, blame: Callable[[Array, str], Fault]) -> tuple[
     goes_back = is_same & is_loose[after] & (t[after] <= t[before])
     is_new = (t[after] == t.min()) | ~marks["has_id"][after]
     if (wrong := goes_back & ~is_new).any():
-        raise blame(marks[after[wrong].min()], _REPEATED)
+        raise blame(marks[after[wrong].min()], REPEATED)
     episode = np.empty_like(ids)
     episode[order] = np.r_[False, ~is_same | goes_back].cumsum()
     return episode, t
 
 
-def _by_file(
-    marks: Array, agent: Array, twice: Array, blame: Callable[[Array, str], Fault]
-) -> Array:
+def _by_file(marks: Array, agent: Array, twice: Array, blame: Blame) -> Array:
     """Files that were written apart may reuse an id, if each starts its episode with all agents."""
     ids = marks["episode"]
     is_reused = np.isin(ids, ids[twice])
@@ -112,36 +123,11 @@ def _by_file(
     team = np.bincount(np.unique(np.c_[ids, agent][at_start], axis=0)[:, 0])
     is_partial = np.bincount(episode, at_start) < team[ids[first]]
     if (wrong := np.isin(ids[twice], ids[first][is_partial])).any():
-        raise blame(marks[twice[wrong].min()], _REPEATED)
+        raise blame(marks[twice[wrong].min()], REPEATED)
     return episode
 
 
 def _sorted(episode: Array, t: Array, agent: Array) -> tuple[Array, Array]:
     """The order of the rows, and those that repeat an earlier one's place."""
     order = np.lexsort((agent, t, episode))
-    is_repeat = np.all([np.diff(each[order]) == 0 for each in (episode, t, agent)], 0)
-    return order, order[1:][is_repeat]
-
-
-def _seats(
-    marks: Array, group: str, size: int, blame: Callable[[Array, str], Fault], *, is_whole: bool
-) -> Array:
-    """RLlib counts agents across policies, so only the order of a group's indices has meaning."""
-    if len(marks) and (marks["seat"] != UNKNOWN).all():
-        if (beyond := marks["seat"] >= size).any():
-            message = f"`seat` is {marks['seat'][beyond][0]}, but `agents.{group}` is {size}"
-            raise blame(marks[beyond][0], message)
-        return marks["seat"]
-    indices, firsts, seats = np.unique(
-        marks["agent_index"].clip(0), return_index=True, return_inverse=True
-    )
-    if len(indices) > size:
-        mark = marks[np.sort(firsts)[size]]
-        found = f"`agent_index` {mark['agent_index']} makes {size + 1} agents"
-        raise blame(mark, f"{found}, but `agents.{group}` is {size}")
-    if is_whole and len(indices) < size:
-        found = f"only the `agent_index` {listing(indices)}" if len(indices) else "no rows"
-        message = f"the dataset has {found} for `{group}`, but `agents.{group}` is {size}"
-        fix = "mend the count, or `dataset.policies`"
-        raise Fault(ROWS_DIFFER(message, f"agents.{group}", "dataset.path", help=fix))
-    return seats
+    return order, neighbours(order, episode, t, agent)[1]

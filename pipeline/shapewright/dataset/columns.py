@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.dataset.conversion import Converter, described, first_row, numbers
+from shapewright.dataset.marks import POSITIONS
 from shapewright.dataset.rows import DataFile, Rows
 from shapewright.diagnostics import listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
@@ -19,18 +20,18 @@ from shapewright.simulation.values import Array, WrongValueError
 
 CARRIED = {"obs": "observation", "action_mask": "action_mask", "acting": "acting", "state": STATE}
 """Columns that have a `new_` twin, and their keys' names."""
-POSITIONS = ("t", "agent_index", "seat")
 COLUMNS = frozenset(
     [
         *(prefix + name for name in CARRIED for prefix in ("", "new_")),
-        *("actions", "rewards", "dones", "terminateds", "truncateds", "eps_id", *POSITIONS),
+        *("actions", "rewards", "dones", "terminateds", "truncateds", "is_absent"),
+        *("eps_id", "agent_id", *POSITIONS),
     ]
 )
 _FLAG = Converter("flag", Spec.flag())
 _POSITION = Converter("position", Spec("continuous", "int64", low=0))
 _HINTS = {
     "state": "if the data has no global state, remove the declaration with `~specs.state`",
-    "acting": "a turn-based env needs every player's row at every move, as `record` writes them",
+    "acting": "give `acting` and `new_acting`, or neither if there are only the mover's rows",
     "dones": "give either `dones`, or `terminateds` and `truncateds`",
 }
 
@@ -78,6 +79,7 @@ class Columns:
         try:
             self._seen: dict[str, tuple[Any, Spec | None, Kind]] = {}
             records, marks = self._records(rows), self._marks(rows.columns)
+            self._settle_moves(records, marks)
         except _MisfitError as error:
             if len(rows) == 1:
                 raise file.fault(
@@ -99,6 +101,8 @@ class Columns:
             for column, keys in self._carried.items():
                 if column == "action_mask" and prefix + column not in rows.columns:
                     continue
+                if column == "acting" and self._are_turns(rows.columns):
+                    continue
                 root = moved(root_of(column, group))
                 leaves = {key: key.removeprefix(root).lstrip(".") for key in map(moved, keys)}
                 values = _column(rows.columns, prefix + column)
@@ -109,9 +113,21 @@ class Columns:
         reward = following(f"{group}.reward")
         records[reward] = self._converted("rewards", _column(rows.columns, "rewards"), reward)
         records[f"{group}.action"] = self._actions(rows)
-        if "action_mask" in self._carried:
-            self._check_legal(records)
         return records
+
+    def _are_turns(self, columns: Mapping[str, Any]) -> bool:
+        """Whether the run is turn-based, and the rows are only those of the agent that moves."""
+        return "acting" in self._carried and not {"acting", "new_acting"} & columns.keys()
+
+    def _settle_moves(self, records: Array, marks: Mapping[str, Array]) -> None:
+        """Fills in who is on turn where the rows do not say, and checks that moves are legal."""
+        acting = f"{self._group}.acting"
+        if marks["is_turn"].any():
+            records[acting] = True
+            records[following(acting)] = ~(marks["terminated"] | marks["truncated"])
+        if "action_mask" in self._carried:
+            moves = records[acting] if "acting" in self._carried else True
+            self._check_legal(records, moves & ~marks["is_absent"])
 
     def _lacks_mask(self, rows: Rows, prefix: str) -> bool:
         return "action_mask" in self._carried and f"{prefix}action_mask" not in rows.columns
@@ -173,7 +189,7 @@ class Columns:
         self._seen[key] = seen
         return result
 
-    def _check_legal(self, records: Array) -> None:
+    def _check_legal(self, records: Array, moves: Array) -> None:
         group, count = self._group, len(records)
         action = self._converters[f"{group}.action"].spec
         taken = records[f"{group}.action"].reshape(count, -1)
@@ -183,7 +199,7 @@ class Columns:
             is_illegal = ~np.take_along_axis(legal, places, 1).all(1)
         else:
             is_illegal = ((taken != 0) & ~legal).any(1)
-        if (is_illegal & (records[f"{group}.acting"] if "acting" in self._carried else True)).any():
+        if (is_illegal & moves).any():
             raise _MisfitError("`actions` holds an action that its `action_mask` rules out")
         # As with a live env, an agent that has no move to make may make any.
         for masks in (records[each(f"{group}.action_mask")] for each in (str, following)):
@@ -200,6 +216,13 @@ class Columns:
         if is_new and "dones" in columns:
             cut = cut | (flags("dones", "done") & ~ended)
         marks = {"terminated": ended if is_new else ended & ~cut, "truncated": cut}
+        marks["is_turn"] = np.full(len(ended), self._are_turns(columns))
+        marks["is_absent"] = np.zeros(len(ended), bool)
+        if "is_absent" in columns:
+            try:
+                marks["is_absent"] = _FLAG(columns["is_absent"])[0][:, 0]
+            except WrongValueError as error:
+                raise _MisfitError(f"`is_absent` holds {error}, but it is a flag") from None
         for name in filter(columns.__contains__, POSITIONS):
             try:
                 marks[name] = _POSITION(columns[name])[0]

@@ -11,32 +11,59 @@ from typing import Any
 import numpy as np
 
 from shapewright.building import build
-from shapewright.dataset.alignment import MARK, UNKNOWN, Alignment, align
-from shapewright.dataset.columns import COLUMNS, POSITIONS, Columns
+from shapewright.dataset.agreement import (
+    refuse_broken_turns,
+    refuse_unlike_states,
+    undeclared_turns,
+)
+from shapewright.dataset.alignment import REPEATED, Alignment, align
+from shapewright.dataset.columns import COLUMNS, Columns
 from shapewright.dataset.frames import Dataset
-from shapewright.dataset.rows import FORMAT_VERSION, Block, DataFile, Rows
+from shapewright.dataset.head import CheckedHead
+from shapewright.dataset.identifiers import Identifiers
+from shapewright.dataset.marks import MARK, PLACE, POSITIONS, UNKNOWN
+from shapewright.dataset.records import Records
+from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Block, DataFile, Rows
+from shapewright.dataset.seats import empty_seats
+from shapewright.dataset.turns import TurnDataset
 from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
+from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DatasetHead, DataSource
+from shapewright.plan import DataSource
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
 
-PLACE = ("line", "row", "item")
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
+_FOREIGN_COLUMNS = {
+    None: ("seat", "group_size", "is_absent"),
+    FORMAT_VERSION: ("is_absent",),
+    ABSENT_ROWS_VERSION: (),
+}
+"""By format: the names that mean nothing in it, since such a column is the user's own."""
 
 
-def head(source: DataSource, specs: Specs) -> DatasetHead:
-    """`specs` are those of the Plan's `env` stage."""
+def head(source: DataSource, specs: Specs) -> CheckedHead:
+    """Returns what the first rows show. `specs` are those of the Plan's `env` stage."""
     reading, share = _Reading(source, specs), 1.0
-    for done, _ in reading.blocks():
+    held = {group: [np.zeros(0, each.dtype)] for group, each in reading.columns.items()}
+    for done, block in reading.blocks():
+        for group, each in block:
+            held[group].append(each)
         is_enough = sum(map(len, reading.marks)) >= _HEAD_ROWS or done >= _HEAD_BYTES
         if is_enough and reading.marks and done < reading.size:
             share = done / reading.size
             break
+    arrays = {group: np.concatenate(held.pop(group)) for group in reading.columns}
+    records = Records(reading.columns, arrays.__getitem__)
+    alignment = reading.aligned(records, is_whole=share == 1)
+
     forms = {key: spec for each in reading.columns.values() for key, spec in each.forms.items()}
-    return DatasetHead(forms, len(reading.aligned(is_whole=share == 1)), share, reading.is_recorded)
+    found = CheckedHead(forms, len(alignment), share, reading.is_recorded)
+    warnings = [empty_seats(alignment.marks[g], g, size) for g, size in reading.roster.items()]
+    warnings += [] if alignment.is_by_turns else undeclared_turns(alignment, records)
+    found.warnings = tuple(filter(None, warnings))
+    return found
 
 
 @contextmanager
@@ -49,22 +76,39 @@ def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Ite
                 group: cleanup.enter_context(tempfile.TemporaryFile(dir=scratch, buffering=0))
                 for group in reading.columns
             }
-            for _, records in reading.blocks():
-                for group, each in records:
+            for _, block in reading.blocks():
+                for group, each in block:
                     each.tofile(spools[group])
         except OSError as error:
             message = f"the dataset cannot be unpacked in `{scratch or tempfile.gettempdir()}`"
             raise Fault(MACHINE_LACKS(f"{message}: {error.strerror or error}")) from None
-        yield Dataset(specs, reading.aligned(is_whole=True), reading.columns, spools)
+
+        def mapped(group: str) -> Array:
+            """Maps the file anew each time, so that its pages do not pile up in this process."""
+            return np.memmap(spools[group], reading.columns[group].dtype, "r")
+
+        def dataset(alignment: Alignment) -> Dataset:
+            kind = TurnDataset if alignment.is_by_turns else Dataset
+            return kind(
+                specs,
+                alignment,
+                records,
+                reading.blame,
+                lambda: dataset(reading.by_index(alignment)),
+            )
+
+        records = Records(reading.columns, mapped)
+        yield dataset(reading.aligned(records, is_whole=True))
 
 
 class _Reading:
     def __init__(self, source: DataSource, specs: Specs) -> None:
         self._source = source
-        self._roster = {group: axis.size for group, axis in agent_axes(specs).items()}
+        self.roster = {group: axis.size for group, axis in agent_axes(specs).items()}
         self._files = [DataFile(Path(name), COLUMNS, source.unpack_limit) for name in source.files]
-        self._episodes: dict[Any, int] = {}
-        self.columns = {group: Columns(group, specs, source) for group in self._roster}
+        self._episodes = Identifiers("eps_id")
+        self._agents = Identifiers("agent_id", is_optional=True)
+        self.columns = {group: Columns(group, specs, source) for group in self.roster}
         self.marks: list[Array] = []
         self.is_recorded = True
         self._sizes = []
@@ -80,11 +124,31 @@ class _Reading:
                 records = [each for rows in block.rows for each in self._records(number, rows)]
                 yield before + block.share * self._sizes[number], records
 
-    def aligned(self, *, is_whole: bool) -> Alignment:
+    def aligned(self, records: Records, *, is_whole: bool) -> Alignment:
+        """Returns where the rows that were read belong, if they make frames."""
         if not self.marks:
             raise Fault(UNREADABLE_DATA("the dataset has no rows", "dataset.path"))
         marks, self.marks = np.concatenate(self.marks), []
-        return align(marks, self._roster, self._blame, is_whole=is_whole)
+        alignment = align(marks, self.roster, self._agents.names, self.blame, is_whole=is_whole)
+        if not alignment.is_by_turns:
+            refuse_unlike_states(alignment, records, self.blame)
+        elif is_whole:
+            refuse_broken_turns(alignment, records, self.blame)
+        return alignment
+
+    def by_index(self, alignment: Alignment) -> Alignment:
+        """Returns where the same rows would belong if they had no `agent_id`."""
+        marks = np.concatenate(list(alignment.marks.values()))
+        marks["agent_id"] = UNKNOWN
+        return align(marks, self.roster, [], self.blame, is_whole=True)
+
+    def blame(self, mark: Any, message: str, help: str | None = None) -> Fault:
+        """Returns the Fault for the row of a mark."""
+        if message == REPEATED and (both := self._episodes.spellings.get(int(mark["episode"]))):
+            message += f", since the `eps_id` {both} are one episode"
+            help = "if they are two, give them other ids"
+        place = (int(mark[name]) or None for name in PLACE)
+        return self._files[int(mark["file"])].fault(message, *place, code=ROWS_DIFFER, help=help)
 
     def _read(self, number: int) -> Iterator[Block]:
         file = self._files[number]
@@ -93,15 +157,16 @@ class _Reading:
 
     def _records(self, number: int, rows: Rows) -> Iterator[tuple[str, Array]]:
         file = self._files[number]
-        if rows.version not in (None, FORMAT_VERSION):
-            message = f"it is of format {rows.version}, and this version reads {FORMAT_VERSION}"
+        if rows.version not in _FOREIGN_COLUMNS:
+            known = f"this version reads up to {ABSENT_ROWS_VERSION}"
+            message = f"it is of format {rows.version}, and {known}"
             raise file.fault(message, *rows.places[0], help="upgrade Shapewright")
         self.is_recorded &= rows.version is not None
-        if rows.version is None:  # in any other data, such a column is the user's own
-            rows = replace(rows, columns={n: c for n, c in rows.columns.items() if n != "seat"})
+        foreign = _FOREIGN_COLUMNS[rows.version]
+        rows = replace(rows, columns={n: c for n, c in rows.columns.items() if n not in foreign})
         group = self._group_of(file, rows)
-        if sum(self._roster.values()) > 1:
-            for name in ["eps_id", "t", *["agent_index"] * (self._roster[group] > 1)]:
+        if sum(self.roster.values()) > 1:
+            for name in ("eps_id", "t"):
                 if name not in rows.columns:
                     message = f"the column `{name}` is missing, which joins several agents' rows"
                     raise file.fault(message, *rows.places[0], code=ROWS_DIFFER)
@@ -109,15 +174,18 @@ class _Reading:
             marks = np.zeros(len(part), MARK)
             for name, values in (dict.fromkeys(POSITIONS, UNKNOWN) | found).items():
                 marks[name] = values
-            marks["file"], marks["group"] = number, list(self._roster).index(group)
+            marks["file"], marks["group"] = number, list(self.roster).index(group)
             for name, numbers in zip(PLACE, zip_longest(*part.places), strict=False):
                 marks[name] = [each or 0 for each in numbers]
-            marks["episode"], marks["has_id"] = self._numbered(file, part), "eps_id" in part.columns
+            # Without ids, a file counts as one episode, which only its done flags part.
+            marks["episode"] = self._episodes.numbered(file, part, str(file.path))
+            marks["agent_id"] = self._agents.numbered(file, part)
+            marks["has_id"] = "eps_id" in part.columns
             self.marks.append(marks)
             yield group, records
 
     def _group_of(self, file: DataFile, rows: Rows) -> str:
-        given, groups = self._source.policies, list(self._roster)
+        given, groups = self._source.policies, list(self.roster)
         group = given.get(rows.policy or "", rows.policy)
         if group in groups:
             return group
@@ -130,21 +198,6 @@ class _Reading:
         fix = f"say whose it is: `dataset.policies: {{{rows.policy}: GROUP}}`"
         fix = fix if rows.policy else "give each row a `policy_id`, or use a `MultiAgentBatch`"
         raise file.fault(message, rows.places[0][0], code=ROWS_DIFFER, help=fix)
-
-    def _numbered(self, file: DataFile, rows: Rows) -> list[int]:
-        """Episodes are numbered as they are met. Without ids, only done flags part them."""
-        ids = rows.columns.get("eps_id", [file.path] * len(rows))
-        ids = ids.tolist() if isinstance(ids, np.ndarray) else ids
-        for each, place in zip(ids, rows.places, strict=True):
-            is_whole = isinstance(each, float) and each.is_integer() and abs(each) < 2**53
-            if not (is_whole or isinstance(each, int | str | np.integer | Path)):
-                message = f"`eps_id` holds {str(each)[:40]}, not a whole number or text"
-                raise file.fault(message, *place, code=DATA_DIFFERS)
-        return [self._episodes.setdefault(each, len(self._episodes)) for each in ids]
-
-    def _blame(self, mark: Any, message: str) -> Fault:
-        place = (int(mark[name]) or None for name in PLACE)
-        return self._files[int(mark["file"])].fault(message, *place, code=ROWS_DIFFER)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.dataset.columns import CARRIED, root_of
-from shapewright.dataset.rows import FORMAT_VERSION, Rows
+from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Rows
 from shapewright.shapes.keys import following, under
 from shapewright.simulation.values import Array
 
@@ -14,11 +14,16 @@ from shapewright.simulation.values import Array
 def rows_of(
     steps: Mapping[str, Array], groups: Sequence[str], episode: str, start: int
 ) -> Iterator[Rows]:
-    """`steps` has the keys of one episode as `[time, ...]`, from its step `start` on."""
+    """`steps` has the keys of one episode as `[time, ...]`, from its step `start` on.
+
+    An agent has a row where it is alive or is paid. Steps with nobody alive lie beyond the episode.
+    """
     first_index = 0
+    is_running = np.hstack([steps[f"{group}.mask"] for group in groups]).any(1, keepdims=True)
     for group in groups:
         alive = steps[f"{group}.mask"]
-        seat, t = alive.T.nonzero()
+        is_paid = is_running & (steps[following(f"{group}.reward")][..., 0] != 0)
+        seat, t = (alive | is_paid).T.nonzero()
         columns: dict[str, Any] = {}
         for column in CARRIED:
             for prefix, moved in (("", str), ("new_", following)):
@@ -33,9 +38,13 @@ def rows_of(
             columns[f"{name}s"] = steps[following(f"{group}.{name}")][t, seat, 0]
         columns |= {"t": start + t, "agent_index": first_index + seat, "seat": seat}
         columns["eps_id"] = np.full(len(t), episode)
+        columns["group_size"] = np.full(len(t), alive.shape[1])
         first_index += alive.shape[1]
+        version = FORMAT_VERSION
+        if (is_absent := ~alive[t, seat]).any():
+            columns["is_absent"], version = is_absent, ABSENT_ROWS_VERSION
         if len(t):
-            yield Rows(group, columns, [(None, None)] * len(t), FORMAT_VERSION)
+            yield Rows(group, columns, [(None, None)] * len(t), version)
 
 
 def _nested(leaves: Mapping[str, Array], root: str) -> Any:

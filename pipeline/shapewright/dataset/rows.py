@@ -10,6 +10,8 @@ from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 
 FORMAT_VERSION = 1
 """Of the columns that `record` writes."""
+ABSENT_ROWS_VERSION = 2
+"""Of rows that have the column `is_absent`. A reader of format 1 would take them for the living."""
 
 Place = tuple[int | None, ...]
 """A row's line, its number within that or else within the file, and perhaps its item of an array.

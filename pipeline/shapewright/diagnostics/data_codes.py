@@ -20,13 +20,15 @@ ROWS_DIFFER = Code(
     "a dataset's rows do not make the declared teams",
     "Each policy of the data belongs to the group of its name, or to the one that "
     "`dataset.policies` gives it. Several agents' rows are joined by `eps_id` and `t`, and a group "
-    "has as many values of `agent_index` as it has agents.",
+    "has as many values of `agent_id`, or else of `agent_index`, as it has agents. The rows of one "
+    "step have the same state. Turn-based rows with no `acting` need a `t` that orders the moves.",
 )
 UNVERIFIED = Code(
     "S604",
     "something about a dataset is not known",
     "Without numpy, or the package that its format needs, `check` cannot look at the data. And no "
     "file says whether its continuous actions are in the env's units: `dataset.actions` does. "
-    "A folder's files of other suffixes may or may not be data.",
+    "A folder's files of other suffixes may or may not be data. Where an agent has no rows, it "
+    "may be waiting for its turn, may not have joined, or may not exist.",
     "warning",
 )

@@ -10,11 +10,11 @@ from shapewright.dataset import Block, DataFile, Rows
 from shapewright.dataset.rows import Place
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
 from shapewright_plugins.datasets.json_text_impl import TOO_DEEP, objects
-from shapewright_plugins.datasets.packed_impl import pack
+from shapewright_plugins.datasets.packed_impl import is_packed, pack
 from shapewright_plugins.datasets.values_impl import POLICY, unpacked
 
 _BLOCK_OBJECTS, _BLOCK_CHARACTERS = 1024, 2**19
-_VERSION = "shapewright_format"
+_VERSION, _AGENT_ID = "shapewright_format", "agent_id"
 
 
 def read(file: DataFile) -> Iterator[Block]:
@@ -48,7 +48,8 @@ def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
             for rows in block.rows
         }
         count = len(np.unique(np.concatenate([rows.columns["t"] for rows in block.rows])))
-        line = {"type": "MultiAgentBatch", _VERSION: block.rows[0].version, "count": count}
+        version = max(rows.version for rows in block.rows)
+        line = {"type": "MultiAgentBatch", _VERSION: version, "count": count}
         text = json.dumps(line | {"policy_batches": batches}, separators=(",", ":"))
         file.write(f"{text}\n".encode())
 
@@ -83,8 +84,13 @@ def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows
 def _batch(
     file: DataFile, policy: str | None, batch: dict[str, Any], place: Place, version: Any
 ) -> Rows:
-    columns = {n: _listed(file, n, value, place) for n, value in batch.items() if n in file.columns}
+    given = {name: value for name, value in batch.items() if name in file.columns}
+    has_one_agent = not isinstance(agent := given.get(_AGENT_ID, []), list) and not is_packed(agent)
+    if has_one_agent:
+        del given[_AGENT_ID]
+    columns = {name: _listed(file, name, value, place) for name, value in given.items()}
     count = _common_length(file, columns, place) if columns else 1
+    columns |= {_AGENT_ID: [agent] * count} if has_one_agent else {}
     places = [_at(place, row + 1) if count > 1 else place for row in range(count)]
     return Rows(policy, columns, places, version)
 

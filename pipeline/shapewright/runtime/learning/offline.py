@@ -15,7 +15,14 @@ from shapewright.diagnostics.run_codes import WRITE_REFUSED
 from shapewright.plan import Plan
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.envs.batched import batched_env
-from shapewright.runtime.envs.transforms import Preprocessor, freeze, normalisers, statistics_of
+from shapewright.runtime.envs.transforms import (
+    Preprocessor,
+    Stateless,
+    freeze,
+    normalisers,
+    statistics_of,
+    steps_of,
+)
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.policies.distributions import action_head
@@ -116,12 +123,32 @@ def _transformed_by_episode(data: Dataset, policy: MultiAgentPolicy) -> Iterator
     playback = _Playback(data, policy.plan.specs("env"))
     runs = data.runs()
     with closing(batched_env(policy.plan, policy.trace, None, playback)) as env:
+        _refuse_missing_history(data, runs, env, policy.plan)
         if normalisers(env):
             for _ in playback.transformed(env, runs):
                 pass
             freeze(env)
         policy.statistics = statistics_of(env, policy.plan)
         yield from playback.transformed(env, runs)
+
+
+def _refuse_missing_history(data: Dataset, runs: Array, env: TransformedEnv, plan: Plan) -> None:
+    """Refuses a transform that remembers earlier steps, where the data cannot give them."""
+    before, jumps, gatherers = plan.specs("env"), data.jumps(runs), normalisers(env)
+    for step, transform in zip(plan.transforms, steps_of(env, plan).values(), strict=True):
+        changes_keys, before = plan.specs(step.stage) != before, plan.specs(step.stage)
+        is_gatherer = any(each in gatherers for each in transform.modules())
+        if step.is_pure or is_gatherer or isinstance(transform, Stateless):
+            continue
+        if len(jumps):
+            message = (
+                f"the next step does not begin where this one ends, which `{step.stage}` needs"
+            )
+            fix = "let each `new_obs` be the `obs` of its agent's next row, or drop the transform"
+            raise data.fault(jumps[0], message, fix)
+        if data.is_by_turns and changes_keys:
+            message = f"`{step.stage}` needs what an agent sees while it waits, which no row holds"
+            raise data.fault(0, message, "give every agent's row at every move, with `acting`")
 
 
 class _Playback(VectorEnv):
