@@ -117,6 +117,7 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
     [
         (json.dumps(batch())[:-20], "S601", "line 2: the line is cut off"),
         ('{"obs": [1,, 2]}', "S601", "line 2: the line is not JSON at character 12"),
+        ("{},", "S601", "line 2: the line is not JSON at character 3: Extra data"),
         ("[1, 2]", "S601", "line 2: the line starts a JSON array"),
         ('{"obs":' + "[" * 10**5, "S601", "line 2: it is nested too deeply"),
         ('{"type": "Episode"}', "S601", "its `type` is `Episode`"),
@@ -130,7 +131,7 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
         (json.dumps(batch(obs=packed(OBS)[:-12])), "S601", "the packed column `obs` is"),
         (json.dumps(batch(obs=packed(np.array([None] * 3)))), "S601", "not an array of plain"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_broken_line_is_named(text, code, message):
     written(f"{json.dumps(batch())}\n{text}".encode(), "data.json")
