@@ -29,6 +29,8 @@ class Sink:
     """A log, which is told what happens in a run. A subclass overrides what it cares for."""
 
     name = "a log"
+    can_recover = False
+    """Whether it is still told what happens after it has failed."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         """The run is about to be built. A resumed one has the iterations of its checkpoint."""
@@ -47,11 +49,15 @@ class Sink:
 
 
 class Tracker(Sink):
-    """A sink that tells several others. One that fails is reported once, and then only closed."""
+    """A sink that tells several others. One that fails is reported once.
+
+    Unless it can recover, it is then `broken`, and only closed.
+    """
 
     def __init__(self, sinks: Iterable[Sink], warn: Callable[[Diagnostic], None]) -> None:
         self._sinks = list(sinks)
         self._warn = warn
+        self._reported: list[Sink] = []
         self.broken: list[Sink] = []
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
@@ -76,7 +82,13 @@ class Tracker(Sink):
             try:
                 news(sink)
             except Exception as error:
-                if sink not in self.broken:
-                    self.broken.append(sink)
-                    message = f"logging to {sink.name} failed, and the run goes on without it"
-                    self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))
+                self._note_failure(sink, error)
+
+    def _note_failure(self, sink: Sink, error: Exception) -> None:
+        if not sink.can_recover and sink not in self.broken:
+            self.broken.append(sink)
+        if sink not in self._reported:
+            self._reported.append(sink)
+            sequel = "will be tried again" if sink.can_recover else "the run goes on without it"
+            message = f"logging to {sink.name} failed, and {sequel}"
+            self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))
