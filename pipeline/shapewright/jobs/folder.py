@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from shapewright.jobs.redaction import redacted
 from shapewright.plan import Plan
 from shapewright.tracking.files import replace_text
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN
+from shapewright.tracking.wandb_variables import lasting_variables, new_run_id
 
 CONFIG, SWEEP, ERROR = "config.yaml", "sweep.json", "error.txt"
 Record = TypeVar("Record", bound=Frozen)
@@ -41,7 +41,9 @@ class Outcome(Frozen):
     """Where the run's folder was then."""
     sweep: str | None = None
     """The folder of the sweep that it is a job of."""
-    wandb_id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    wandb_id: str = Field(default_factory=lambda own: new_run_id(is_one_of_many=bool(own["sweep"])))
+    wandb_variables: dict[str, str] = Field(default_factory=lasting_variables)
+    """Those with which the run began, such as `WANDB_PROJECT`. An id holds only in its project."""
 
 
 @dataclass(frozen=True)

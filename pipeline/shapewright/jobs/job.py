@@ -29,12 +29,12 @@ from shapewright.diagnostics.run_codes import (
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
+from shapewright.jobs.logs import wandb_for
 from shapewright.jobs.redaction import without_secrets
 from shapewright.jobs.signals import Signals
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
 from shapewright.tracking.scores import final
-from shapewright.tracking.wandb_sink import WandbSink
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
@@ -276,19 +276,6 @@ def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
             text = "".join(traceback.format_exception(error))
         folder.note(outcome, status="failed", error=folder.redacted(headline))
         write_text(folder.path / ERROR, folder.redacted(text))
-
-
-def wandb_for(
-    folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
-) -> WandbSink | None:
-    """Returns the run's W&B sink. A sweep's jobs share a group, named after its folder."""
-    settings = verdict.logger
-    if settings is None or settings.mode == "disabled":
-        return None
-    if outcome.sweep and not settings.group:
-        group = "/".join(Path(outcome.sweep).parts[-2:])[-128:]
-        settings = settings.model_copy(update={"group": group})
-    return WandbSink(folder.path, settings, warn, outcome.wandb_id)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
-from shapewright.jobs.job import runtime_imported, wandb_for
+from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.logs import wandb_for
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Tracker

@@ -8,7 +8,7 @@ from shapewright.component import Options
 
 
 class LoggerSection(Options):
-    """The `logger` section: where a run goes in W&B."""
+    """The `logger` section: where a run goes in W&B. `WANDB_*` variables fill in the rest."""
 
     mode: Literal["offline", "online", "disabled"] = "offline"
     """How W&B runs. `offline` needs no account and uses no network."""

@@ -1,5 +1,6 @@
-"""The real W&B client, kept quiet, and off the network unless asked."""
+"""Logs a run to W&B."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, fields
@@ -9,14 +10,14 @@ from typing import Any
 from shapewright.component.frozen import thaw
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
-from shapewright.machine import environment, importing
 from shapewright.plan import Plan
 from shapewright.tracking.settings import LoggerSection
 from shapewright.tracking.sink import Comparison, Metrics, Sink
+from shapewright.tracking.wandb_session import wandb_session
 
 TABLE = "shapes"
-_PATIENCE = 30.0
-"""Seconds to wait for a login or for the server. Without a limit, the prompt waits for ever."""
+_TIMEOUTS = {"init_timeout": 30.0, "finish_timeout": 60.0}
+"""Seconds to wait for the server, unless a variable such as `WANDB_INIT_TIMEOUT` is set."""
 
 
 class WandbSink(Sink):
@@ -25,45 +26,57 @@ class WandbSink(Sink):
     name = "W&B"
 
     def __init__(
-        self, folder: Path, settings: LoggerSection, warn: Callable[[Diagnostic], None], run_id: str
+        self,
+        folder: Path,
+        settings: LoggerSection,
+        warn: Callable[[Diagnostic], None],
+        run_id: str,
+        *,
+        sweep_id: str | None = None,
+        has_logged: bool = False,
     ) -> None:
         self._folder = folder
         self._settings = settings
         self._warn = warn
-        self._id = run_id
+        self._id, self._sweep_id = run_id, sweep_id
+        self._has_logged = has_logged
         self._cleanup = ExitStack()
         self._run: Any = None
+        self._unsent_trace: Sequence[Comparison] = ()
         self.location: str | None = None
         """The run's URL, or its folder when offline."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._step = len(history)
+        self._has_logged |= bool(history)
         if self._settings.mode == "online":
             try:
                 self._start(plan, "online")
             except Exception as error:
-                self._cleanup.close()
                 message = "W&B cannot be reached, so this run is logged offline"
                 fix = "run `wandb login`; `wandb sync` uploads an offline run"
                 self._warn(LOGGING_FAILED(message, notes=[str(error).strip()], help=fix))
-            else:
-                return
-        self._start(plan, "offline")
+        if self._run is None:
+            self._start(plan, "offline")
+        self.can_recover = True
+        if history:
+            self._catch_up(history)
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
+        """Online, a table needs the server's answer. If that fails, `close` tries again."""
         import wandb
 
+        self._unsent_trace = comparisons
         # The cells of a column must share one type, which shapes of different ranks do not.
         rows: list[Any] = [
             [cell if isinstance(cell, bool) else _text(cell) for cell in asdict(each).values()]
             for each in comparisons
         ]
         columns: list[Any] = [field.name for field in fields(Comparison)]
-        self._run.log({TABLE: wandb.Table(columns=columns, data=rows)}, self._step, commit=False)
+        self._run.log({TABLE: wandb.Table(columns=columns, data=rows)}, commit=False)
+        self._unsent_trace = ()
 
     def metrics(self, metrics: Metrics) -> None:
-        self._run.log(dict(metrics), self._step, commit=True)
-        self._step += 1
+        self._run.log(dict(metrics))
 
     def video(self, path: Path) -> None:
         """It goes to the summary, so that it takes no step from a run that may be resumed."""
@@ -72,43 +85,77 @@ class WandbSink(Sink):
         self._run.summary["eval/video"] = wandb.Video(str(path), format="gif")
 
     def close(self, *, failed: bool) -> None:
+        import wandb
+
         with self._cleanup:
-            if self._run is not None:
-                self._run.finish(exit_code=int(failed))
+            if self._run not in (None, wandb.run):
+                self._cleanup.callback(self._finish, failed=failed)
+            if self._unsent_trace:
+                self.trace(self._unsent_trace)
 
     def _start(self, plan: Plan, mode: Any) -> None:
-        # Only these variables stop the client's telemetry and keep its files in the run's folder.
-        home = self._folder / "wandb"
-        self._cleanup.enter_context(
-            environment(
-                WANDB_MODE=mode,
-                WANDB_ERROR_REPORTING="false",
-                WANDB_SILENT="true",
-                WANDB_DATA_DIR=str(home / "data"),
-                WANDB_CACHE_DIR=str(home / "cache"),
-            )
-        )
-        with importing():
+        with ExitStack() as cleanup:
+            cleanup.enter_context(wandb_session(self._folder, mode))
             import wandb
 
-        # The service reads the variables once, so each job of a sweep starts its own.
-        if wandb.run is None:
-            self._cleanup.callback(wandb.teardown)
-        self._run = wandb.init(
-            dir=self._folder,
-            id=self._id,
-            resume="allow" if mode == "online" else None,
-            allow_val_change=True,
-            mode=mode,
-            config=thaw(plan.config),
-            reinit="create_new",
-            settings=wandb.Settings(
-                silent=True, console="off", login_timeout=_PATIENCE, init_timeout=_PATIENCE
-            ),
-            **self._settings.model_dump(exclude={"mode"}),
+            if wandb.run is not None and wandb.run.id == self._id:
+                # The program has started this very run, as a function under `wandb.agent` does.
+                run: Any = wandb.run
+                run.config.update(thaw(plan.config), allow_val_change=True)
+            else:
+                # Offline, `resume` makes `wandb sync` add to the run, where it would start anew.
+                may_exist = mode == "online" and "WANDB_RESUME" not in os.environ
+                run = wandb.init(
+                    dir=os.environ.get("WANDB_DIR", self._folder),
+                    id=self._id,
+                    resume="allow" if self._has_logged or may_exist else None,
+                    allow_val_change=True,
+                    mode=mode,
+                    config=thaw(plan.config),
+                    reinit="create_new",
+                    settings=self._client_settings(),
+                    **self._settings.model_dump(exclude={"mode"}),
+                )
+            run.define_metric("*", step_metric="frames")
+            self.location = str(Path(run.dir).parent) if run.offline else run.url
+            self._run, self._cleanup = run, cleanup.pop_all()
+
+    def _client_settings(self) -> Any:
+        import wandb
+
+        timeouts: dict[str, Any] = {
+            name: os.environ.get(f"WANDB_{name.upper()}", seconds)
+            for name, seconds in _TIMEOUTS.items()
+        }
+        return wandb.Settings(
+            silent=True,
+            console="off",
+            sweep_id=self._sweep_id,
+            finish_timeout_raises=True,
+            **timeouts,
         )
-        self._run.define_metric("*", step_metric="frames")
-        self.location = str(Path(self._run.dir).parent) if self._run.offline else self._run.url
+
+    def _catch_up(self, history: Sequence[Metrics]) -> None:
+        """Sends the iterations of `history` that the server lacks or, offline, skips their steps.
+
+        W&B drops a step that is not past its last one. So the client counts the steps, on from the
+        server's last, and `frames` says where an iteration belongs that is trained again.
+        """
+        if self._run.offline:
+            self._run.log({}, len(history), commit=False)
+            return
+        sent = self._run.summary.get("frames", -1)
+        for metrics in history:
+            if metrics["frames"] > sent:
+                self.metrics(metrics)
+
+    def _finish(self, *, failed: bool) -> None:
+        files = Path(self._run.dir).parent
+        try:
+            self._run.finish(exit_code=int(failed))
+        except TimeoutError:
+            message = "W&B has not taken all of this run in time"
+            self._warn(LOGGING_FAILED(message, help=f"`wandb sync {files}` uploads the rest"))
 
 
 def _text(cell: object) -> str:
