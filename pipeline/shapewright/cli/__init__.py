@@ -8,6 +8,7 @@ from shapewright.cli import check, evaluate, explain, probe, record, report, res
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
 from shapewright.jobs.signals import Stopped
+from shapewright.tracking.wandb_variables import is_under_agent
 
 _COMMANDS = {
     "run": run.main,
@@ -38,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except Stopped as stop:
         print("\ninterrupted: the run is saved, and `shapewright resume` goes on", file=sys.stderr)
-        return 128 + stop.number
+        # `wandb agent` stops runs to save time, and would count this status as a failure.
+        return 0 if is_under_agent() else 128 + stop.number
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED

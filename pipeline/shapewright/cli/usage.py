@@ -2,8 +2,9 @@
 
 import re
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import nearest
@@ -29,6 +30,7 @@ FILE is an experiment, laid over the base config. For example:
   shapewright check 'agents.archers=range(1,9)'
 
 Hydra's flags work as usual: -m, --cfg job, --config-dir DIR, hydra.run.dir=DIR, --hydra-help.
+A run also takes `--key=value`, as `wandb agent` passes it.
 The other commands list their own: `shapewright check --help`.
 """
 
@@ -41,6 +43,18 @@ def parser_for(
     if presets:
         parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
     return parser
+
+
+def flags_of(parser: ArgumentParser) -> list[str]:
+    """Returns the names of a parser's long flags, without the dashes."""
+    return [name[2:] for name in parser._option_string_actions if name.startswith("--")]
+
+
+def refuse_flags(parser: ArgumentParser, words: Sequence[str], keys: Iterable[str]) -> NoReturn:
+    """Ends the program with status 2, and offers the flag or the `--key` that was meant."""
+    meant = nearest(words[0].partition("=")[0].lstrip("-"), [*flags_of(parser), *keys])
+    hint = f"; did you mean `--{meant}`?" if meant else ""
+    parser.error(printable(f"unrecognized arguments: {' '.join(words)}{hint}"))
 
 
 def positive(text: str) -> int:

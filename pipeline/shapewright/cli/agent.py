@@ -1,0 +1,61 @@
+"""What `wandb agent` needs of `shapewright run`: `--key=value`, and the status of a bad point."""
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shapewright.checker.sections import SECTIONS, TopLevel
+from shapewright.config import Loader
+from shapewright.config.overrides import parse
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.jobs.checking import Subject, check_all
+from shapewright.jobs.job import for_running
+
+TOP_KEYS = (*SECTIONS, *TopLevel.model_fields)
+
+
+def is_override(word: str, loader: Loader) -> bool:
+    """Returns whether a word is `--key=value` for a key of the config, and no mistyped flag."""
+    match = re.match(r"--\+*(\w[^=\s]*)=", word)
+    key = match[1] if match else ""
+    return bool(key) and ("." in key or key in TOP_KEYS or bool(loader.presets(key)))
+
+
+def as_override(word: str) -> str:
+    """Returns `--key=value` in Hydra's grammar. The value is one, as Python's `str` writes it."""
+    key, _, text = word.removeprefix("--").partition("=")
+    if text.startswith(("[", "{", "(")):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return f"{key}={_written(ast.literal_eval(text))}"
+    with suppress(Fault):
+        if not parse(f"{key}={text}").is_sweep_override():
+            return f"{key}={text}"
+    return f"{key}={_written(text)}"
+
+
+def errors_of_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> list[Diagnostic]:
+    """Returns the config's errors if the `swept` overrides have caused any, and else nothing."""
+    errors = _errors(loader, [*fixed, *swept])
+    return errors if errors and _causes(errors) - _causes(_errors(loader, fixed)) else []
+
+
+def _causes(errors: Sequence[Diagnostic]) -> set[tuple[str, ...]]:
+    return {(each.code, *sorted(each.keys)) for each in errors}
+
+
+def _errors(loader: Loader, overrides: Sequence[str]) -> list[Diagnostic]:
+    found = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+    return [each for each in found if each.severity == "error"]
+
+
+def _written(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, str):
+        # Hydra takes backslashes literally, except those before a quote.
+        doubled = re.sub(r"(\\+)(?='|\Z)", r"\1\1", value)
+        return "'" + doubled.replace("'", r"\'") + "'"
+    return str(value)
