@@ -100,7 +100,7 @@ def test_a_failure_to_log_loses_no_run(monkeypatch):
     assert len(lines("out/metrics.jsonl")) == 3
 
 
-def test_online_mode_that_cannot_start_goes_on_offline(monkeypatch):
+def test_online_mode_that_cannot_start_goes_on_offline(server, monkeypatch):
     modes, start = [], wandb.init
 
     def refusing_to_go_online(*, mode, **options):
