@@ -97,7 +97,7 @@ def test_the_offline_example_trains_on_rllibs_one_hot_lines():
     thirteen_states(200)
     (declaration,) = blocks("docs/offline.md", "yaml")
     with training(declaration, "dataset.updates=2") as run:
-        assert [each["dataset/steps"] for each in run] == [200]
+        assert [each["dataset/steps"] for each in run.train()] == [200]
 
 
 @pytest.mark.trains
@@ -105,7 +105,7 @@ def test_the_offline_example_reads_the_line_shown():
     written(blocks("docs/offline.md", "json")[0], "data.json")
     (declaration,) = blocks("docs/offline.md", "yaml")
     with training(declaration, "dataset.updates=2", "dataset.held_out=0") as run:
-        assert [each["dataset/reward_sum"] for each in run] == [1]
+        assert [each["dataset/reward_sum"] for each in run.train()] == [1]
 
 
 def test_the_readme_shows_a_real_diagnostic(cli):

@@ -1,3 +1,3 @@
-# Sets nothing, so that WANDB_MODE, WANDB_PROJECT and their kin hold. Without them W&B runs
-# offline: no account, prompt or network. `wandb sync` uploads the run later.
-{}
+# No account, prompt or network. `wandb sync` uploads the run later.
+default_mode: offline
+mode: ${logger.default_mode}  # WANDB_MODE holds over this reference, and not over a value

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field
 
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
+from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import for_envs
 from shapewright.shapes.keys import following
@@ -80,6 +81,7 @@ class DatasetHead(NamedTuple):
     share: float
     """How much of the files these steps take up."""
     is_recorded: bool
+    warnings: tuple[Diagnostic, ...] = ()
 
 
 class DatasetPlan(Frozen):

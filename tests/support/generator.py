@@ -22,6 +22,11 @@ AXES = [
     ["height", "width", "channel"],
     ["channel", "height", "width"],
 ]
+OUR_NAMES = [
+    *("reward", "action", "action_mask", "mask", "acting", "observation", "agent_id", "hidden"),
+    *("advantage", "value", "draw", "log_prob", "steps_to_next_obs", "td_error", "eval"),
+]
+"""Names that have a role elsewhere in a batch, and must have none as a leaf's or a group's."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +87,11 @@ class Generator:
             spec["dtype"] = rng.choice(["bool", "int8", "float32"])
             return spec, Leaf("bits", axes, spec["dtype"])
         spec["dtype"] = rng.choice(
-            ["float32", "float64"] + ([] if action else ["uint8", "uint8", "int16"])
+            ["float32", "float64"] + ([] if action else ["uint8", "uint8", "int16", "bool"])
         )
         if spec["dtype"] == "int16":
             spec |= {"low": -7, "high": 9}
-        elif spec["dtype"] != "uint8":
+        elif spec["dtype"] not in ("uint8", "bool"):
             highs = [0.1 + place for place in range(list(axes.values())[-1])] if axes else 0.1
             spec |= rng.choice(
                 [{}, {"low": -1, "high": 1}, {"low": 0.3}, {"low": -0.1, "high": highs}]
@@ -97,12 +102,20 @@ class Generator:
         if depth > 1 or self.maybe(0.6 + 0.3 * depth):
             spec, leaves[key] = self.spec()
             return spec
-        names = self.rng.sample(["left", "right", "pixels"], self.rng.randint(1, 3))
+        pool = (
+            [*OUR_NAMES, "next", "state", "done", "terminated", "truncated", "index"]
+            if self.maybe()
+            else ["left", "right", "pixels"]
+        )
+        names = self.rng.sample(pool, self.rng.randint(1, 3))
         return {name: self.observation(f"{key}.{name}", leaves, depth + 1) for name in names}
 
     def case(self):
         rng, leaves, specs = self.rng, {}, {}
-        agents = {name: self.size() for name in ["reds", "blues"][: rng.choice([1, 1, 2])]}
+        names = ["reds", "blues"]
+        if self.maybe(0.3):
+            names = rng.sample([name for name in OUR_NAMES if name != "action_mask"], 2)
+        agents = {name: self.size() for name in names[: rng.choice([1, 1, 2])]}
         for group in agents:
             action, leaf = self.spec(action=True)
             specs[group] = {
@@ -159,8 +172,31 @@ class Generator:
             },
             "logger": {"mode": "disabled"},
         }
+        if self.maybe(0.7):
+            self.try_cnn(config, leaves)
+        self.vary_ppo(config["algorithm"])
         self.learn_otherwise(config, rows)
+        self.declare_habits(config["env"])
         return Case(config, leaves)
+
+    def try_cnn(self, config, leaves):
+        """A `cnn` needs a picture for each group."""
+        pictures = [key for key, leaf in leaves.items() if is_picture(leaf)]
+        if all(any(key.startswith(f"{group}.") for key in pictures) for group in config["agents"]):
+            config["model"] |= {"type": "cnn", "channels": [self.size()] * self.rng.randint(1, 2)}
+
+    def vary_ppo(self, algorithm):
+        options = {"normalize_values": True, "huber_delta": 0.5, "value_clip": 0.2}
+        algorithm |= {name: value for name, value in options.items() if self.maybe(0.3)}
+
+    def declare_habits(self, env):
+        options = {"reseed": self.maybe(), "ignore": ["action_masks", "running_statistics"]}
+        if env.get("turn_based"):
+            options |= {"rewards_from": self.rng.choice(["last", "rewards"])}
+            options |= {"observe_waiting": False}
+        else:
+            options |= {"respawn": self.maybe(), "autoreset": self.maybe()}
+        env |= {name: value for name, value in options.items() if self.maybe(0.25)}
 
     def learn_otherwise(self, config, rows):
         """Changes PPO on uniform samples into anything else that fits the actions."""
@@ -223,9 +259,10 @@ class Generator:
         }
         if options["type"] == "q_learning":
             return options | {
+                "double_q": self.rng.choice([None, True, False]),
                 "mixer": self.rng.choice(
                     ["none", "vdn", "qmix"] if has_teams and not has_turns else ["none"]
-                )
+                ),
             }
         return options | {
             "critic": self.rng.choice(["independent", "centralised"][: 1 + has_teams])
@@ -326,10 +363,14 @@ class Generator:
         return {"keys": keys, "into": into}
 
 
+def is_picture(leaf):
+    return {"height", "width"} <= set(leaf.axes) and leaf.family != "indices"
+
+
 def after(name, options, leaf):
     """The leaf after a transform, or None if that does not apply to it."""
     axes, names = leaf.axes, list(leaf.axes)
-    is_numbers, is_picture = leaf.family == "numbers", {"height", "width"} <= set(names)
+    is_numbers, is_grid = leaf.family == "numbers", {"height", "width"} <= set(names)
     floats = "float64" if leaf.dtype == "float64" else "float32"
     named = options.get("axes") or [*filter(None, [options.get("axis")])]
     if not set(named) <= set(names):
@@ -373,11 +414,11 @@ def after(name, options, leaf):
                 if "class" in kept
                 else Leaf("bits", {**kept, "class": sum(leaf.classes)}, "float32")
             )
-        case "to_image" if is_picture and leaf.family != "indices":
+        case "to_image" if is_grid and leaf.family != "indices":
             image = {each: axes.get(each, 1) for each in ("channel", "height", "width")}
             rest = {each: size for each, size in axes.items() if each not in image}
             return replace(leaf, axes=rest | image, dtype="float32")
-        case "resize" if is_picture and is_numbers:
+        case "resize" if is_grid and is_numbers:
             return replace(leaf, axes=axes | options)
         case "grayscale" if is_numbers and axes.get("channel") == 3:
             return replace(leaf, axes=axes | {"channel": 1})

@@ -122,7 +122,7 @@ class TooSmall(Counter):
 
 
 class Hangs(Counter):
-    """Sleeps for ever in its step `at`, once it has made the file `hung`, and catches what it can."""
+    """Makes the file `hung` in its step `at`, sleeps for ever, and catches what it can."""
 
     def __init__(self, at, length=3):
         super().__init__(length)
@@ -188,7 +188,7 @@ class Habitual(Clock):
 
 
 class Sacrifice(Clock):
-    """Four steps. `agent_1` earns 0.1 at each, or dies at once by action 0 and earns 1 at the end."""
+    """Four steps. `agent_1` earns 0.1 at each, or dies at once by action 0 and earns 1 last."""
 
     def __init__(self):
         super().__init__(length=4)

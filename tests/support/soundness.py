@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import traceback
+import warnings
 from collections import Counter
 from contextlib import chdir
 from copy import deepcopy
@@ -10,14 +11,17 @@ from random import Random
 
 import torch
 
+import shapewright
 from datasets import assert_holds, recorded
-from experiments import checked, run_and_compare
+from experiments import checked, run_and_compare, written
 from generator import Generator
+from plain_loop import assert_agrees
 from shapewright import Fault
+from shapewright.checker.score import metric_names
 from shapewright.runtime.envs.specs import tensor_spec
 from shapewright.runtime.tensors import leaves
 
-_OFFLINE_EVERY = 3
+_OFFLINE_EVERY, _BY_HAND_EVERY = 3, 4
 
 
 def _appended(**transform):
@@ -65,6 +69,23 @@ def _team_critic_on_agent_rows(config, case):
 def _cnn_without_a_picture(config, case):
     config["model"] = {"type": "cnn"}
     return not any("height" in leaf.axes for leaf in case.leaves.values())
+
+
+def _action(spec):
+    def plant(config, case):
+        own = config["specs"][next(iter(config["agents"]))]
+        own["action"] = spec
+
+    return plant
+
+
+def _mask_of_997(config, case):
+    own = config["specs"][next(iter(config["agents"]))]
+    own["action_mask"] = {"kind": "binary", "shape": [997]}
+
+
+def _option_of_turns(config, case):
+    config["env"] |= {"turn_based": False, "observe_waiting": False}
 
 
 def _both(*plants):
@@ -123,16 +144,16 @@ FAULTS = {
     ),
     "batch axis in a spec": (
         "S206",
-        _set("specs.reds.action", {"kind": "binary", "shape": [{"agent": 1}]}),
+        _action({"kind": "binary", "shape": [{"agent": 1}]}),
     ),
-    "size of zero": ("S205", _set("specs.reds.action", {"kind": "categorical", "n": "2 - 2"})),
+    "size of zero": ("S205", _action({"kind": "categorical", "n": "2 - 2"})),
     "mask of another width": (
         "S208",
-        _set("specs.reds.action_mask", {"kind": "binary", "shape": [997]}),
+        _mask_of_997,
     ),
     "bounds crossed": (
         "S207",
-        _set("specs.reds.action", {"kind": "continuous", "shape": [1], "low": 1, "high": 0}),
+        _action({"kind": "continuous", "shape": [1], "low": 1, "high": 0}),
     ),
     "group without specs": ("S113", _set("agents.greens", 1)),
     "uneven frames": ("S401", _uneven),
@@ -154,14 +175,14 @@ FAULTS = {
         "S301",
         _both(
             _set("algorithm", {"type": "q_learning"}),
-            _set("specs.reds.action", {"kind": "binary", "shape": [2]}),
+            _action({"kind": "binary", "shape": [2]}),
         ),
     ),
     "ddpg without bounds": (
         "S301",
         _both(
             _set("algorithm", {"type": "ddpg"}),
-            _set("specs.reds.action", {"kind": "continuous", "shape": [2]}),
+            _action({"kind": "continuous", "shape": [2]}),
         ),
     ),
     "ppo with priorities": (
@@ -188,6 +209,8 @@ FAULTS = {
         "S601",
         _both(_set("algorithm", {"type": "bc"}), _set("dataset", {"path": "nowhere.json"})),
     ),
+    "a score that is never logged": ("S109", _set("eval", {"score": "win_rate"})),
+    "an option of turns in a parallel env": ("S109", _option_of_turns),
     "cnn without a picture": ("S302", _cnn_without_a_picture),
 }
 
@@ -213,7 +236,8 @@ def accepted_and_run(seed):
         for key, spec in sample.items()
         if key.startswith("state") or (key.split(".")[1:2] in (["observation"], ["agent_id"]))
     }
-    run, _ = run_and_compare(plan)
+    run, metrics = run_and_compare(plan)
+    assert set(metrics[-1]) <= set(metric_names(plan))
     assert_contains(plan.specs("collector"), run.batch)
     for buffer, each in zip(run.buffers, plan.buffers, strict=True):
         written = leaves(run.batch)
@@ -222,6 +246,16 @@ def accepted_and_run(seed):
         for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
     return case
+
+
+def resumed(case):
+    """Its run goes on from its folder."""
+    frames = _frames(case.config)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        once = [f"collector.total_frames={frames}", "eval.episodes=0", f"hydra.run.dir={folder}"]
+        shapewright.run(written(case.config), *once)
+        result = shapewright.resume(folder, f"collector.total_frames={2 * frames}")
+    assert [each["frames"] for each in result.metrics] == [frames, 2 * frames]
 
 
 def learnt_offline(seed, case):
@@ -240,6 +274,7 @@ def learnt_offline(seed, case):
     report = checked(config)
     assert not report.diagnostics, f"a false alarm:\n{Fault(*report.diagnostics)}"
     run, (metrics,) = run_and_compare(report.plan)
+    assert set(metrics) <= set(metric_names(report.plan))
     assert metrics["dataset/steps"] == len(live["next.done"])
     # Online, the statistics are still moving.
     if all(each["type"] != "normalize" for each in config["transforms"]):
@@ -266,7 +301,11 @@ def main(count=2000, first=0):
     for seed in range(first, first + count):
         try:
             case = accepted_and_run(seed)
+            resumed(case)
             faults[refused(seed, case)] += 1
+            if seed % _BY_HAND_EVERY == 0:
+                assert_agrees(seed // _BY_HAND_EVERY)
+                parts["a plain loop"] += 1
             if seed % _OFFLINE_EVERY == 0:
                 parts[learnt_offline(seed, case)] += 1
         except Exception:
@@ -277,7 +316,12 @@ def main(count=2000, first=0):
             transforms.update(each["type"] for each in chain)
             algorithm, buffer = case.config["algorithm"], case.config["buffer"]
             parts.update(
-                [algorithm.get("type", "ppo"), buffer.get("sampler", "uniform"), buffer["storage"]]
+                [
+                    algorithm.get("type", "ppo"),
+                    buffer.get("sampler", "uniform"),
+                    buffer["storage"],
+                    case.config["model"]["type"],
+                ]
             )
             parts.update(
                 [algorithm.get("mixer", "none")] + ["gru"] * ("groups" in case.config["model"])

@@ -173,7 +173,11 @@ def space_of(spec):
     match spec["kind"]:
         case "continuous":
             dtype = np.dtype(spec.get("dtype", "float32"))
-            widest = (-np.inf, np.inf) if dtype.kind == "f" else (0, np.iinfo(dtype).max)
+            widest = (
+                (-np.inf, np.inf)
+                if dtype.kind == "f"
+                else (0, 1 if dtype.kind == "b" else np.iinfo(dtype).max)
+            )
             bounds = [
                 spec.get(name, unset) for name, unset in zip(("low", "high"), widest, strict=True)
             ]
@@ -467,6 +471,8 @@ class Relay(AECEnv):
         self.rewards = {
             agent: self.moves * (agent == self.agent_selection) for agent in self.agents
         }
+        self._cumulative_rewards[self.possible_agents[(self.moves - 1) % 2]] = 0
+        self._accumulate_rewards()
         self.terminations = dict.fromkeys(self.agents, self.moves == 4)
         return None
 

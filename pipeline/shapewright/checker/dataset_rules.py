@@ -10,7 +10,6 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.reading import choose, wrong_value
 from shapewright.checker.sections import DatasetSection
 from shapewright.component import DatasetFormat
-from shapewright.dataset.head import CheckedHead
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
@@ -95,7 +94,7 @@ def summarise(
             findings.add(unread if is_lack else each)
         return DatasetSummary()
 
-    for each in found.warnings if isinstance(found, CheckedHead) else ():
+    for each in found.warnings:
         findings.add(each)
     for group, action in _continuous(step).items():
         bounds = paired_bounds(action.low, action.high)

@@ -32,12 +32,12 @@ from shapewright.checker.sections import (
 from shapewright.checker.stages import StageSpecs
 from shapewright.component import EnvAdapter, Recipe, recipe
 from shapewright.config import Config
-from shapewright.config.merging import MISSING
+from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Diagnostic
 from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, EvalPlan, Plan
 from shapewright.shapes import ENV, Axis
 from shapewright.shapes.batches import one_step
-from shapewright.tracking.settings import LoggerSection
+from shapewright.tracking.settings import UNSET_MODE, LoggerSection
 
 _HELD_OUT = 0.1
 
@@ -84,6 +84,8 @@ def plan_config(
     evaluation = read_options(findings, EvalSection, "eval") or EvalSection()
     checkpoint = read_options(findings, CheckpointSection, "checkpoint") or CheckpointSection()
     logger = read_options(findings, LoggerSection, "logger")
+    if logger and select(config.written.tree, "logger.mode") == UNSET_MODE:
+        logger = logger.without_mode()
 
     envs = Axis(ENV, collector.num_envs, "collector.num_envs")
     turn_based = env is not None and env.turn_based

@@ -19,7 +19,6 @@ from shapewright.dataset.agreement import (
 from shapewright.dataset.alignment import REPEATED, Alignment, align
 from shapewright.dataset.columns import COLUMNS, Columns
 from shapewright.dataset.frames import Dataset
-from shapewright.dataset.head import CheckedHead
 from shapewright.dataset.identifiers import Identifiers
 from shapewright.dataset.marks import MARK, PLACE, POSITIONS, UNKNOWN
 from shapewright.dataset.records import Records
@@ -29,7 +28,7 @@ from shapewright.dataset.turns import TurnDataset
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DataSource
+from shapewright.plan import DatasetHead, DataSource
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
@@ -43,7 +42,7 @@ _FOREIGN_COLUMNS = {
 """By format: the names that mean nothing in it, since such a column is the user's own."""
 
 
-def head(source: DataSource, specs: Specs) -> CheckedHead:
+def head(source: DataSource, specs: Specs) -> DatasetHead:
     """Returns what the first rows show. `specs` are those of the Plan's `env` stage."""
     reading, share = _Reading(source, specs), 1.0
     held = {group: [np.zeros(0, each.dtype)] for group, each in reading.columns.items()}
@@ -59,11 +58,10 @@ def head(source: DataSource, specs: Specs) -> CheckedHead:
     alignment = reading.aligned(records, is_whole=share == 1)
 
     forms = {key: spec for each in reading.columns.values() for key, spec in each.forms.items()}
-    found = CheckedHead(forms, len(alignment), share, reading.is_recorded)
     warnings = [empty_seats(alignment.marks[g], g, size) for g, size in reading.roster.items()]
     warnings += [] if alignment.is_by_turns else undeclared_turns(alignment, records)
-    found.warnings = tuple(filter(None, warnings))
-    return found
+    found = tuple(filter(None, warnings))
+    return DatasetHead(forms, len(alignment), share, reading.is_recorded, found)
 
 
 @contextmanager

@@ -49,7 +49,9 @@ FOLDER_UNUSABLE = Code(
 LOGGING_FAILED = Code(
     "S508",
     "logging failed",
-    "A log that cannot be written never stops a run. The other logs go on. If W&B cannot be "
+    "A log that cannot be written never stops a run. The run's own files are made whole "
+    "once they can be written again. A `WANDB_*` variable with a wrong value is ignored. "
+    "If W&B cannot be "
     "reached at the start, the run is logged offline, and `wandb sync` can upload it later.",
     "warning",
 )

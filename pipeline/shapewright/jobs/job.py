@@ -145,7 +145,9 @@ class Job:
         saved = None
         if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
             saved = found[1]
-            if saved["dataset"] != self._digest:
+            if saved["dataset"] != self._digest and not (
+                data and data.had_digest(saved["dataset"])
+            ):
                 raise other_dataset("it has as many steps as it had, but other values")
             load_learners(
                 plan, saved["team"]

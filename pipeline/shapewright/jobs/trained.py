@@ -145,7 +145,8 @@ class PolicySource:
             "random": random_policy(self.plan),
         }
         # Episodes' ids must differ between recordings that may be read as one dataset.
-        made_by = self.folder.outcome().wandb_id if self.folder else self.plan.config
+        outcome = self.folder.outcome() if self.folder else None
+        made_by = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
         name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derived(seed, episodes)
         with evaluation_env(learners.policy, env_seed) as env, _writing(path) as file:

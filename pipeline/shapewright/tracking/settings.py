@@ -6,12 +6,18 @@ from pydantic import Field
 
 from shapewright.component import Options
 
+Mode = Literal["offline", "online", "disabled"]
+UNSET_MODE = "${logger.default_mode}"
+"""How the shipped preset writes `mode`, so that a config has one, and a variable may set it."""
+
 
 class LoggerSection(Options):
     """The `logger` section: where a run goes in W&B. `WANDB_*` variables fill in the rest."""
 
-    mode: Literal["offline", "online", "disabled"] = "offline"
+    mode: Mode = "offline"
     """How W&B runs. `offline` needs no account and uses no network."""
+    default_mode: Mode = "offline"
+    """The mode where neither `mode` nor `WANDB_MODE` is set."""
     project: str = "shapewright"
     """The W&B project."""
     entity: str | None = None
@@ -22,3 +28,6 @@ class LoggerSection(Options):
     """The group of runs that it belongs to."""
     tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
     """Tags for the run."""
+
+    def without_mode(self) -> "LoggerSection":
+        return LoggerSection(**self.model_dump(exclude_unset=True, exclude={"mode"}))

@@ -114,7 +114,7 @@ class WandbSink(Sink):
                     config=thaw(plan.config),
                     reinit="create_new",
                     settings=self._client_settings(),
-                    **self._settings.model_dump(exclude={"mode"}),
+                    **self._settings.model_dump(exclude={"mode", "default_mode"}),
                 )
             run.define_metric("*", step_metric="frames")
             self.location = str(Path(run.dir).parent) if run.offline else run.url

@@ -62,8 +62,7 @@ def with_variables(
                 warn(LOGGING_FAILED(f"`{name}={variables[name]}` is ignored", notes=notes))
             else:
                 values |= given
-    if is_under_agent():
-        values.setdefault("mode", "online")
+    values.setdefault("mode", "online" if is_under_agent() else section.default_mode)
     return LoggerSection.model_validate(values)
 
 

@@ -38,7 +38,7 @@ class PlainSimulator(ExternalEnvSimulator):
             self._resets.attach()
 
     def review(self) -> Iterator[Diagnostic]:
-        """Yields an error for a known normalising wrapper, and a warning for what looks like one."""
+        """Yields an error for a known normalising wrapper, and a warning for a likely one."""
         if "running_statistics" in self.habits.ignore:
             return
         for layer in _layers(self.env):
