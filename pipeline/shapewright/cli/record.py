@@ -29,7 +29,7 @@ def main(words: Sequence[str]) -> int:
     if given.policy == "random" and not is_run:
         paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
         loader = Loader(paths[0] if paths else None, given.config_dir)
-        agents = PolicySource.untrained(loader.compose(overrides), warn)
+        agents = PolicySource.untrained(loader.compose(overrides), warn=warn)
     else:
         agents = PolicySource.trained(*folder_and_overrides(parser, given.words), warn)
     out = given.out or Path(agents.folder.path if agents.folder else "", "dataset.json")

@@ -17,7 +17,7 @@ from shapewright.config.merging import MISSING
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
-from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE, LOGGING_FAILED
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import refuse_other_networks
@@ -55,7 +55,7 @@ class PolicySource:
     """That of an override, which takes the place of the fixed seeds of evaluation."""
 
     @classmethod
-    def untrained(cls, config: Config, warn: Warn, earlier: Plan | None = None) -> "PolicySource":
+    def untrained(cls, config: Config, earlier: Plan | None = None, warn: Warn = ignore) -> "PolicySource":
         verdict = check_config(config, trained=earlier)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)
@@ -70,7 +70,7 @@ class PolicySource:
             message = f"`{path}` does not lie in its run's folder, whose config it needs"
             raise Fault(FOLDER_UNUSABLE(message))
         folder = RunFolder(above[0] if path.is_file() else path)
-        found = cls.untrained(folder.config(overrides), warn, earlier := folder.plan())
+        found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
         if earlier:
             refuse_other_networks(earlier, found.plan)
         with runtime_imported():
