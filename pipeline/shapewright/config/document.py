@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from shapewright.config import limits
+from shapewright.config.keys import holds_data, key_at
 from shapewright.config.scalars import AMBIGUOUS, ODD_SPACE, read_name, read_scalar
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
 
@@ -26,6 +27,8 @@ _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _VERBATIM = re.compile(r"(algorithms\.[^.]+\.)?(defaults|env\.args|hydra)\.")
 """Below these, a dot in a key is part of the key."""
+_PARAMS = "hydra.sweeper.params."
+"""Here a value is in the grammar of overrides, where `1,2` is a sweep."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Document:
     origins: dict[str, Origin] = field(default_factory=dict)
     """By dotted key, with list items numbered from 0."""
     package: str | None = None
+    path: Path | None = None
 
 
-def read_document(path: Path) -> Document:
-    """Reads a file, or raises a Fault. The result is shared, so callers must not change it."""
+def read_document(path: Path, package: str = "") -> Document:
+    """Reads a file, or raises a Fault. The values are shared, so callers must not change them.
+
+    `package` is the key under which they will lie, unless the file has a `@package` line.
+    """
     here = Path.cwd()
     name = str(path.relative_to(here) if path.is_relative_to(here) else path)
     whole = Origin("", name)
@@ -51,18 +58,18 @@ def read_document(path: Path) -> Document:
     if len(data) > limits.FILE_BYTES:
         message = f"`{name}` is larger than the limit of {limits.FILE_BYTES // 1024} KiB"
         raise Fault(limits.TOO_LARGE(message, origin=whole))
-    return _parse(data, name)
+    return replace(_parse(data, name, package), path=path)
 
 
 @lru_cache(maxsize=256)
-def _parse(data: bytes, name: str) -> Document:
+def _parse(data: bytes, name: str, package: str) -> Document:
     try:
         text = data.decode(json.detect_encoding(data))  # YAML has the same encodings as JSON
     except UnicodeDecodeError as error:
         origin = Origin("", name, error.object.count(b"\n", 0, error.start) + 1)
         message = f"`{name}` is not {error.encoding.upper()} text"
         raise Fault(UNREADABLE(message, help="save it as UTF-8", origin=origin)) from None
-    return _Reader(text, name).document()
+    return _Reader(text, name, package).document()
 
 
 class _Composer(yaml.BaseLoader):
@@ -91,10 +98,11 @@ class _TooLargeError(Exception):
 
 
 class _Reader:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, package: str) -> None:
         self.text = text
         self.name = name
         self.lines = _LINE_END.split(text)
+        self.root = f"{self._package() or package}.".removeprefix("_global_").lstrip(".")
         self.origins: dict[str, Origin] = {}
         self.problems: list[Diagnostic] = []
         self.count = 0
@@ -150,9 +158,10 @@ class _Reader:
             self.problems += fault.diagnostics
             return None
 
-    def _mapping(self, node: yaml.MappingNode, prefix: str, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        values: dict[str, Any] = {}
+    def _mapping(self, node: yaml.MappingNode, prefix: str, depth: int) -> dict[Any, Any]:
+        inherited: dict[Any, Any] = {}
+        values: dict[Any, Any] = {}
+        seen: set[Any] = set()
         for key, item in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
             end = item.end_mark if item.end_mark.line == key.start_mark.line else key.end_mark
             origin = self._at(key.start_mark, end)
@@ -164,16 +173,20 @@ class _Reader:
                         raise Fault(UNREADABLE("`<<` merges only mappings", origin=origin))
                     inherited |= self._value(base, prefix, depth + 1) or {}
                 continue
-            parts = [name] if _VERBATIM.match(prefix) else name.split(".")
-            for stop in range(len(parts)):
-                self.origins[prefix + ".".join(parts[: stop + 1])] = origin
-            value = self._value(item, f"{prefix}{name}.", depth + len(parts))
+            is_whole = _VERBATIM.match(self.root + prefix) or holds_data(self.root + prefix)
+            parts, inner = [], prefix
+            for text in [name] if is_whole else name.split("."):
+                parts.append(key_at(self.root + inner, text, origin) if key.tag == _PLAIN else text)
+                self.origins[f"{inner}{parts[-1]}"] = origin
+                inner += f"{parts[-1]}."
+            is_swept = item.tag == _PLAIN and self.root + inner == f"{_PARAMS}{parts[-1]}."
+            value = item.value if is_swept else self._value(item, inner, depth + len(parts))
             for part in reversed(parts[1:]):
                 value = {part: value}
-            repeated = sum(other.value == name for other, _ in node.value) if name in values else 1
-            if repeated > 1 or not _join(values, parts[0], value):
+            if (len(parts) == 1 and parts[0] in seen) or not _join(values, parts[0], value):
                 message = f"`{prefix}{name}` is set twice"
                 self.problems.append(UNREADABLE(message, help="keep one", origin=origin))
+            seen.update(parts if len(parts) == 1 else ())
         return inherited | values
 
     def _name(self, key: yaml.Node, item: yaml.Node, origin: Origin) -> str:
@@ -181,7 +194,7 @@ class _Reader:
             raise Fault(UNREADABLE("a key must be a plain name", origin=origin))
         if key.tag != _PLAIN:
             return str(key.value)
-        if key.value.isdigit() and item.value == "":
+        if key.value.isdigit() and (item.tag, item.value) == (_PLAIN, ""):
             raise Fault(
                 AMBIGUOUS(
                     f"the comma before `{key.value}` splits a number in two",
@@ -219,7 +232,7 @@ class _Reader:
         return Origin(text, self.name, line + 1, start.column + 1, max(1, stop - start.column))
 
 
-def _join(values: dict[str, Any], name: str, value: Any) -> bool:
+def _join(values: dict[Any, Any], name: Any, value: Any) -> bool:
     """Sets a key, joining mappings that dotted keys share. False if a value is set twice."""
     if name not in values:
         values[name] = value

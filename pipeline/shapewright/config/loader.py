@@ -164,7 +164,7 @@ class Loader(ConfigLoaderImpl):
             if override.is_delete():
                 written.delete(override.key_or_group, origin_of(override.input_line or ""))
             else:
-                written.merge(as_document(override))
+                written.merge(as_document(override, written.tree))
 
         _for_all(apply, [each for each in overrides if each not in hydras])
         return written
@@ -214,6 +214,8 @@ def _lines(overrides: list[Override]) -> list[str]:
 
 def _placed(document: Document, package: str) -> Document:
     """A file's values under the key where its package puts them."""
+    if package and document.path:
+        document = read_document(document.path, package)
     values: dict[str, Any] = {
         key: value for key, value in document.values.items() if key not in ("defaults", "hydra")
     }

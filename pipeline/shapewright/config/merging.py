@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from shapewright.component.frozen import thaw
 from shapewright.config.document import Document
+from shapewright.config.keys import first_key
 from shapewright.diagnostics import Code, Fault, Origin
 from shapewright.shapes.keys import under
 
@@ -32,14 +35,23 @@ class Setting(NamedTuple):
 
 def select(tree: Any, key: str) -> Any:
     """The value at a dotted key, or MISSING."""
-    for part in key.split("."):
-        if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
-            tree = tree[int(part)]
-        elif isinstance(tree, dict) and part in tree:
-            tree = tree[part]
+    names, rest = follow(tree, key)
+    return MISSING if rest else reduce(getitem, names, tree)
+
+
+def follow(tree: Any, key: str) -> tuple[list[Any], list[str]]:
+    """Returns the keys and indices along a dotted key, and the parts of it that are not there."""
+    names, parts = [], key.split(".")
+    while parts:
+        if isinstance(tree, list) and parts[0].isdecimal() and int(parts[0]) < len(tree):
+            name, parts = int(parts[0]), parts[1:]
+        elif isinstance(tree, dict) and (found := first_key(tree, parts)):
+            name, parts = found
         else:
-            return MISSING
-    return tree
+            break
+        names.append(name)
+        tree = tree[name]
+    return names, parts
 
 
 def children(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -75,16 +87,15 @@ class Written:
             self._merge(self.tree, name, name, value, document.origins)
 
     def delete(self, key: str, origin: Origin) -> None:
-        holder, _, name = key.rpartition(".")
-        parent = select(self.tree, holder) if holder else self.tree
-        if select(self.tree, key) is MISSING:
+        names, rest = follow(self.tree, key)
+        if rest:
             raise Fault(NO_SUCH_ITEM(f"there is no `{key}` to remove", key, origin=origin))
+        parent: Any = reduce(getitem, names[:-1], self.tree)
         if isinstance(parent, list):
-            self._shift_items(holder, int(name))
-            del parent[int(name)]
+            self._shift_items(key.rpartition(".")[0], names[-1])
         else:
-            del parent[name]
             self._forget(key)
+        del parent[names[-1]]
         self.history[key] = self.history.get(key) or (Setting(self.layer, origin, None),)
 
     def _merge(
@@ -109,7 +120,7 @@ class Written:
             self._drop_earlier(old, key, list(old))
         for child, value in new.items():
             inner = f"{key}.{child}"
-            if isinstance(old, list) and select(old, child) is MISSING:
+            if isinstance(old, list) and select(old, str(child)) is MISSING:
                 message = f"`{key}` is a list of {len(old)}, with no item `{child}`"
                 fix = f"give the whole list: `{key}=[...]`"
                 raise Fault(NO_SUCH_ITEM(message, inner, help=fix, origin=origins[inner]))

@@ -10,8 +10,9 @@ from hydra.errors import HydraException
 
 from shapewright.config import limits
 from shapewright.config.document import UNREADABLE, Document
-from shapewright.config.merging import walk
-from shapewright.config.scalars import ODD_SPACE, read_scalar
+from shapewright.config.keys import holds_data, key_at
+from shapewright.config.merging import follow, walk
+from shapewright.config.scalars import ODD_SPACE, read_key, read_scalar
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault, Origin
 
@@ -54,25 +55,38 @@ def parse(text: str) -> Override:
         raise Fault(UNREADABLE("this override cannot be read", help=fix, origin=origin)) from None
 
 
-def as_document(override: Override) -> Document:
-    """What a `key=value` override would be as a file."""
+def as_document(override: Override, tree: dict[str, Any]) -> Document:
+    """What a `key=value` override would be as a file. Its key names those that `tree` has."""
     origin = origin_of(override.input_line or "")
-    value = _read(override._value, origin)
+    value = _read(override._value, f"{override.key_or_group}.", origin)
     if isinstance(value, float):
         as_typed = read_scalar(origin.text.partition("=")[2].strip(), origin)
         value = as_typed if as_typed == value else value
-    for part in reversed(override.key_or_group.split(".")):
-        value = {part: value}
+    names, new = follow(tree, override.key_or_group)
+    for part in new:
+        names.append(key_at("".join(f"{name}." for name in names), part, origin))
+    for name in reversed(names):
+        value = {name: value}
     return Document(value, {key: origin for key, _ in walk(value, "")})
 
 
-def _read(value: Any, origin: Origin) -> Any:
+def _read(value: Any, prefix: str, origin: Origin) -> Any:
     if isinstance(value, QuotedString):
         return value.text
     if isinstance(value, str):
         return read_scalar(value, origin)
     if isinstance(value, dict):
-        return {str(key): _read(item, origin) for key, item in value.items()}
+        return {
+            _key(key, prefix, origin): _read(item, f"{prefix}{key}.", origin)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_read(item, origin) for item in value]
+        return [_read(item, f"{prefix}{place}.", origin) for place, item in enumerate(value)]
     return value
+
+
+def _key(key: Any, prefix: str, origin: Origin) -> Any:
+    """Returns what a key means that Hydra's grammar has already given a type."""
+    if not holds_data(prefix):
+        return str(key)
+    return key if isinstance(key, int | float) else read_key(key or "null", origin)

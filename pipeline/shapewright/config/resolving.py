@@ -14,6 +14,7 @@ from omegaconf.grammar_parser import parse as parse_interpolation
 
 from shapewright.component.frozen import thaw
 from shapewright.config import limits
+from shapewright.config.keys import spelt
 from shapewright.config.merging import MISSING, children, select, walk
 from shapewright.diagnostics import Code, Diagnostic, Fault, offer
 from shapewright.diagnostics.wording import nearest
@@ -45,6 +46,12 @@ class Resolved:
     """The same in OmegaConf's syntax, with whatever reads the environment left unread."""
     problems: list[Diagnostic] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
+
+
+class _Spelt(str):
+    """A key that is not text, as text: OmegaConf's references pass through no other keys."""
+
+    key: Any
 
 
 def references(key: str, text: Any) -> list[str]:
@@ -111,7 +118,7 @@ def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, E
 
     def prepared(value: Any, key: str) -> Any:
         if isinstance(value, dict | list):
-            return _map(value, key, prepared)
+            return _respelt(_map(value, key, prepared))
         if not _is_pending(value):
             return value
         try:
@@ -127,14 +134,15 @@ def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, E
     def read(value: Any, node: Any, name: Any, key: str) -> Any:
         if isinstance(value, dict | list):
             inner = node[name]
-            items = [(n, read(item, inner, n, f"{key}.{n}")) for n, item in children(value)]
+            pairs = zip(children(value), children(_respelt(value)), strict=True)
+            items = [(n, read(item, inner, text, f"{key}.{n}")) for (n, item), (text, _) in pairs]
             return dict(items) if isinstance(value, dict) else [item for _, item in items]
         if not _is_pending(value):
             return value
         try:
             found = node[name]
             if isinstance(found, Container):
-                return OmegaConf.to_container(found, resolve=True, throw_on_missing=True)
+                return _restored(OmegaConf.to_container(found, resolve=True, throw_on_missing=True))
         except (OmegaConfBaseException, RecursionError) as error:
             failures.setdefault(key, error)
             return value.replace("$", _HIDDEN) if hide_env else None
@@ -143,6 +151,25 @@ def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, E
     with warnings.catch_warnings(action="ignore"):
         root = OmegaConf.create(prepared(tree, ""))
         return {name: read(value, root, name, name) for name, value in tree.items()}, failures
+
+
+def _respelt(value: Any) -> Any:
+    """Returns a mapping with its own keys as text, unless that text is a key too."""
+
+    def text(key: Any) -> Any:
+        if spelt(key) in value:
+            return key
+        name = _Spelt(spelt(key))
+        name.key = key
+        return name
+
+    return {text(key): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k.key if isinstance(k, _Spelt) else k: _restored(v) for k, v in value.items()}
+    return [_restored(item) for item in value] if isinstance(value, list) else value
 
 
 def _map(value: Any, key: str, change: Any) -> Any:

@@ -64,9 +64,18 @@ _MISREAD_NUMBERS = [
 
 
 def read_name(text: str, origin: Origin) -> str:
-    """A key of a mapping, which is always text."""
+    """A key of a mapping, as text."""
     _refuse(text, origin, _LOOKALIKES)
     return text
+
+
+def read_key(text: str, origin: Origin) -> Any:
+    """A key of the user's own data: a number or a boolean as a value would be, or else text."""
+    if text.lower() in ("null", "~", ".nan"):
+        fix = "quote it, if text is what you mean"
+        raise Fault(AMBIGUOUS(f"`{text}` cannot be a key", help=fix, origin=origin))
+    is_number = _FLOAT.fullmatch(text) or _SPECIAL_FLOAT.fullmatch(text)
+    return read_scalar(text, origin) if is_number or _WORDS.get(text) is not None else text
 
 
 def read_scalar(text: str, origin: Origin) -> Any:

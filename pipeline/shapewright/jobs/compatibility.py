@@ -103,7 +103,7 @@ def _shapes(plan: Plan) -> Flat:
 
 
 def _fields(plan: Plan) -> Flat:
-    fields = plan.model_dump(exclude={"config", "defaults", "stages"})
+    fields = plan.model_dump(mode="json", exclude={"config", "defaults", "stages"})
     return {key: value for key, value in _flat(fields) if not _FREE_FIELDS.match(key)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from shapewright.component import EnvSource
 from shapewright.probe.audit import Audit
+from shapewright.config.keys import as_flow
 from shapewright.probe.varying import Allocator, Varied
 from shapewright.shapes import Spec
 from shapewright.shapes.declaring import as_yaml
@@ -194,4 +195,4 @@ def _axis_names(spec: Spec) -> list[str | None]:
 
 
 def _scalar(value: Any) -> str:
-    return value if isinstance(value, str) and _PLAIN.fullmatch(value) else json.dumps(value)
+    return value if isinstance(value, str) and _PLAIN.fullmatch(value) else as_flow(value)
