@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from experiments import written
 from shapewright.report.grouping import configs_of
 from shapewright.report.runs import find_runs
 
@@ -138,4 +139,26 @@ def test_a_seed_counts_once_however_often_it_ran(job):
         ("repeated", "the same config and seed as tuesday"),
         ("finished", ""),
         ("failed", "no memory"),
+    ]
+
+
+@pytest.mark.parametrize("form", ["collector.total_frames={}", "collector={{total_frames:{}}}"])
+def test_runs_that_were_extended_are_named_and_grouped_as_they_are_now(job, form):
+    for seed, (first, now) in enumerate([(10, 30), ("3e1", 30), (40, 40)]):
+        config = {"collector": {"total_frames": now}}
+        job(seed, f"{form.format(first)} seed={seed}", config=config)
+    assert groups() == [
+        ("collector.total_frames=30", ["0", "1"]),
+        ("collector.total_frames=40", ["2"]),
+    ]
+
+
+def test_a_key_that_only_resume_has_set_names_the_configs_too(job):
+    for name, now in [("a", 20), ("b", 30)]:
+        folder = job(name, f"model={name}", config={"collector": {"total_frames": now}})
+        written({"collector": {"total_frames": 20}}, folder / ".hydra/config.yaml")
+        written({"collector": {"total_frames": now}}, folder / "config.yaml")
+    assert [label for label, _ in groups()] == [
+        "model=a collector.total_frames=20",
+        "model=b collector.total_frames=30",
     ]

@@ -9,10 +9,12 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from shapewright.report.settings import RESUMABLE, Settings, flat
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
 
 OVERRIDES = ".hydra/overrides.yaml"
+FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"
 MARKS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 
@@ -82,6 +84,7 @@ class Damage:
 _METRICS = TypeAdapter(dict[str, Any])
 _COMPARISON = TypeAdapter(Comparison)
 _WORDS = TypeAdapter(tuple[str, ...])
+_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class RunFiles:
@@ -103,6 +106,14 @@ class RunFiles:
     def overrides(self) -> tuple[str, ...]:
         words = self._whole(OVERRIDES, lambda data: _WORDS.validate_python(yaml.safe_load(data)))
         return words or ()
+
+    def written(self, name: str) -> Settings:
+        """A config's resumable sections. No score depends on them, so their loss is no damage."""
+        try:
+            config = yaml.load((self._folder / name).read_bytes(), _YAML)
+            return dict(flat({key: config[key] for key in RESUMABLE if key in config}))
+        except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError):
+            return {}
 
     def metrics(self) -> list[dict[str, Any]]:
         return self._lines(METRICS, _METRICS)

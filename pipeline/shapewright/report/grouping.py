@@ -1,16 +1,14 @@
 """Sorts runs into configs: those that differ in nothing but their seed."""
 
-import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from shapewright.report.runs import Run, natural
-from shapewright.report.text import plain
+from shapewright.report.settings import Settings
 
-Settings = dict[str, str]
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -88,7 +86,7 @@ def _differing(settings: Sequence[Settings]) -> list[str]:
 
 def _by_resolved_config(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Run]]]:
     """Equal overrides may lie over different experiment files, or over a preset since edited."""
-    known = [(run, dict(_flat(run.plan.config))) for run in runs if run.plan]
+    known = [(run, run.config) for run in runs if run.plan]
     keys = [
         key
         for key in _differing([values for _, values in known])
@@ -117,16 +115,6 @@ def _enough(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:
         if kinds([*chosen, key]) > kinds(chosen):
             chosen.append(key)
     return chosen
-
-
-def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif isinstance(value, str):
-            yield plain(prefix + key), plain(value)
-        else:
-            yield plain(prefix + key), plain(json.dumps(value, ensure_ascii=False, sort_keys=True))
 
 
 def _once_each(runs: Sequence[Run]) -> tuple[Run, ...]:

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from shapewright.report.files import MARKS, Damage, Outcome, Outline, RunFiles
+from shapewright.report.files import CONFIG, FIRST_CONFIG, MARKS, Damage, Outcome, Outline, RunFiles
+from shapewright.report.settings import Settings, as_given, brought_up_to_date, flat, resumed_keys
 from shapewright.report.text import plain
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
@@ -28,11 +29,17 @@ class Run:
     status: Status
     reason: str = ""
     """Why it is left out or, of a finished run, what is amiss all the same."""
-    overrides: dict[str, str] = field(default_factory=dict)
+    overrides: Settings = field(default_factory=dict)
     plan: Outline | None = None
     lines: Sequence[Line] = ()
     """The finite numbers of `metrics.jsonl`, in rising order of `unit`."""
     trace: Sequence[Comparison] = ()
+    resumed: Collection[str] = ()
+    """The keys that `resume` has changed."""
+
+    @property
+    def config(self) -> Settings:
+        return dict(flat(self.plan.config)) if self.plan else {}
 
     @property
     def counts(self) -> bool:
@@ -57,7 +64,10 @@ class Run:
 
 
 def find_runs(root: Path) -> list[Run]:
-    return list(_walk(root, root, set()))
+    """A key that `resume` has changed in any run counts as an override of all, as it is now."""
+    runs = list(_walk(root, root, set()))
+    keys = {key for run in runs for key in run.resumed}
+    return [replace(r, overrides=brought_up_to_date(r.overrides, r.config, keys)) for r in runs]
 
 
 def natural(text: str) -> list[tuple[float, str]]:
@@ -93,7 +103,9 @@ def _read(folder: Path, name: str) -> Run:
     remarks = [reason, *map(str, files.damage)]
     remarks += [f"{row.key} differs from the Plan at {row.stage}" for row in trace if not row.ok]
     told = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
-    return Run(name, status, told, _settings(words), plan, lines, trace)
+    run = Run(name, status, told, as_given(words), plan, lines, trace)
+    first, last = files.written(FIRST_CONFIG), files.written(CONFIG)
+    return replace(run, resumed=resumed_keys(run.overrides, run.config, first, last))
 
 
 def _ending(
@@ -147,12 +159,3 @@ def _rising(rows: Iterable[dict[str, Any]], unit: str) -> list[Line]:
                 lines.pop()
             lines.append(line)
     return lines
-
-
-def _settings(words: Iterable[str]) -> dict[str, str]:
-    """`+a=1` and `a=1` say the same, and the last word on a key holds."""
-    settings = {}
-    for word in words:
-        key, _, value = plain(word).partition("=")
-        settings[key.lstrip("+~")] = "(removed)" if key.startswith("~") else value
-    return settings
