@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.jobs.checking import Argument, Report, check_all, split, subjects
+from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.job import Result
 from shapewright.jobs.running import resume_run, start_run
+from shapewright.jobs.subjects import subjects
 from shapewright.jobs.trained import PolicySource
 
 if TYPE_CHECKING:

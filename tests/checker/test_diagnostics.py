@@ -286,6 +286,13 @@ FAULTS = [
         "this machine has",
         "collector.frames_per_batch=16e3",
     ),
+    (
+        "S117",
+        "defaults: [override /hydra/sweeper: optuna]",
+        "eval.score=archers/entropy",
+        "hydra.sweeper.direction",
+        "eval.score=archers/return",
+    ),
 ]
 
 

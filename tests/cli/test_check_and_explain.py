@@ -4,7 +4,8 @@ import runpy
 import jsonschema
 import pytest
 
-from experiments import ROOT, in_a_new_process, written
+import shapewright
+from experiments import ROOT, in_a_new_process, only, written
 from shapewright.config.document import read_document
 from shapewright.config.tuning import tuned_presets
 from shapewright.registry import all_codes
@@ -150,3 +151,49 @@ def test_the_schema_accepts_the_shipped_overlays(editor):
 )
 def test_the_schema_refuses_typos(editor, config):
     assert not editor.is_valid(config)
+
+
+@pytest.fixture
+def repository():
+    """A user's repository. Returns the files that pre-commit would pass."""
+    files = {
+        "conf/algorithm/slow.yaml": "type: ppo\nlr: 1e-5",
+        "conf/algorithm/ppo/slower.yaml": "type: ppo\nlr: 1e-6",
+        "conf/collector/small.yaml": "num_envs: 4",
+        "conf/env/castle/solo.yaml": "defaults: [/env/kaz@_global_, _self_]\nagents: {archers: 1}",
+        "conf/tuned/castle/solo.yaml": "algorithms: {slow: {seed: 5}}",
+        "conf/experiment/paper/first.yaml": "env: castle/solo\nalgorithm: slow",
+        "conf/hydra/launcher/cluster.yaml": "defaults: [submitit_slurm]\npartition: long",
+        "conf/hydra/sweeper/sampler/mine.yaml": "defaults: [tpe]\nseed: 1",
+        "experiments/deep/a.yaml": "defaults: [override /hydra/launcher: cluster]\nalgorithm: slow",
+    }
+    return [written(text, name) for name, text in files.items()]
+
+
+def test_the_hook_finds_a_users_presets_and_passes_over_hydras_groups(cli, repository):
+    status, printed = cli("check", "--strict", *repository)
+    assert status == 0, printed
+    assert "7 configs checked" in printed
+    assert "checked with `--config-dir conf`" in printed
+    assert cli("check", "conf/hydra/launcher/cluster.yaml") == (0, "0 configs checked: no faults\n")
+    assert shapewright.check("conf/experiment/paper/first.yaml").plan.seed == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("conf/algorithm/ppo/bad.yaml", "type: ppo\nlr: -1"),
+        ("conf/collector/bad.yaml", "workers: 0\nnum_envs: -1"),
+        ("conf/tuned/castle/solo.yaml", "algorithms:\n  slow: {seed: -1}"),
+        ("experiments/bad.yaml", "algorithm: ppo/slower\nseed: -1"),
+    ],
+)
+def test_the_hook_reports_a_fault_in_any_of_them_at_its_line(repository, name, text):
+    diagnostic = only(shapewright.check(written(text, name)))
+    assert (diagnostic.code, diagnostic.file, diagnostic.line) == ("S109", name, 2)
+
+
+def test_another_apps_conf_is_left_alone():
+    written("defaults: [model: resnet]", "conf/config.yaml")
+    written("depth: 50", "conf/model/resnet.yaml")
+    assert shapewright.check(written("seed: 3", "experiments/a.yaml")).plan.seed == 3

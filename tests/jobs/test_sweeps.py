@@ -5,10 +5,14 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from experiments import ROOT, clock, in_a_new_process, lines, paused, written
 from processes import iterations_of, started, status_of, wait_until
+from shapewright import machine
+from shapewright.config.launch import Launch
+from shapewright.report.runs import find_runs
 
 pytestmark = pytest.mark.trains
 
@@ -22,6 +26,13 @@ def outcomes():
 
 def statuses():
     return [each["status"] for each in outcomes()]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def fragile(**args):
@@ -103,7 +114,7 @@ def test_optuna_gets_each_score_and_an_invalid_point_is_only_checked(cli):
         "hydra/sweeper=optuna",
     ]
     search += [
-        "hydra.sweeper={n_trials:8,n_jobs:1,direction:maximize}",
+        "hydra.sweeper={n_trials:8,n_jobs:1}",
         "hydra.sweeper.sampler.seed=0",
     ]
     status, printed = cli("-m", written(clock()), *search, OUT)
@@ -132,3 +143,45 @@ def test_optuna_sweeps_a_key_that_was_set_before(cli):
     words = ["env.args.length=2", "hydra/sweeper=optuna", "env.args.length=choice(3,4)"]
     assert cli("-m", written(clock()), *words, "hydra.sweeper={n_trials:1,n_jobs:1}", OUT)[0] == 0
     assert outcomes()[0]["score"] in (3, 4)
+
+
+def test_a_report_shows_an_extended_sweep_as_it_is_now(cli):
+    assert cli("-m", written(clock()), "collector.total_frames=10,20", OUT)[0] == 0
+    status, printed = cli("resume", "out", "collector.total_frames=20", "checkpoint.keep=3")
+    assert status == 0
+    assert "total_frames=10" not in printed.rpartition("overrides")[2]
+    assert [run.overrides for run in find_runs(Path("out"))] == [
+        {"collector.total_frames": "20", "checkpoint.keep": "3"},
+        {"collector.total_frames": "20"},
+    ]
+
+
+def test_a_sweep_for_a_cluster_is_not_judged_by_this_machines_memory(cli, monkeypatch):
+    words = ["-m", written(clock()), "seed=0", OUT]
+    assert cli(*words)[0] == 0
+    slurm, launched = "hydra/launcher=submitit_slurm", []
+    monkeypatch.setattr(machine, "memory", lambda: 1)
+    monkeypatch.setattr(Launch, "sweep", lambda launch, task, folder: launched.append(folder.name))
+    assert "this machine has 1 B" in cli(*words, "hydra.sweep.dir=here")[1]
+    assert "S404" not in cli(*words, slurm, "hydra.sweep.dir=there")[1]
+    assert "S404" not in cli("resume", "out", slurm, "collector.total_frames=20")[1]
+    large = ["hydra.launcher.mem_gb=1", "collector.frames_per_batch=1e9", "hydra.sweep.dir=large"]
+    assert "`hydra.launcher.mem_gb` gives a job 1.0 GiB" in cli(*words, slurm, *large)[1]
+    assert launched == ["there", "out"]
+
+
+@pytest.mark.parametrize("at_once", [1, 2], ids=["no workers", "an idle worker"])
+def test_under_joblib_a_killed_sweeps_jobs_save_and_leave_no_process(at_once):
+    words = [written(clock()), "collector.total_frames=1e8", "collector.workers=1", OUT]
+    with started(
+        "-m", *words, "hydra/launcher=joblib", f"hydra.launcher.n_jobs={at_once}"
+    ) as sweep:
+        wait_until(lambda: iterations_of("out/0"))
+        family = psutil.Process(sweep.pid).children(recursive=True)
+    try:
+        wait_until(lambda: not any(map(is_alive, family)))
+    finally:
+        for process in filter(is_alive, family):
+            process.kill()
+    assert statuses() == ["stopped"]
+    assert Path(f"out/0/checkpoints/{outcomes()[0]['frames']:09}.pt").exists()

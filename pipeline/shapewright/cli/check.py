@@ -8,7 +8,8 @@ from itertools import chain
 from shapewright.cli.output import counted, show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.diagnostics.render import as_annotation, as_json
-from shapewright.jobs.checking import Report, check_all, config_files, presets, subjects
+from shapewright.jobs.checking import Report, check_all
+from shapewright.jobs.subjects import config_files, presets, subjects
 
 
 def main(words: Sequence[str]) -> int:

@@ -41,6 +41,7 @@ def _show_table(sweep: Sweep) -> bool:
     common = (
         set.intersection(*(set(each.overrides) for each in outcomes.values())) if outcomes else ()
     )
+    replaced = {_key(text) for text in sweep.command.later}
     table: list[list[str | Text]] = [["job", "overrides", "outcome", "frames", "score", ""]]
     for name, each in outcomes.items():
         is_dead = each.status == "running" and not is_locked(sweep.folder / name)
@@ -48,7 +49,7 @@ def _show_table(sweep: Sweep) -> bool:
         table.append(
             [
                 str(name),
-                " ".join(text for text in each.overrides if text not in common),
+                " ".join(o for o in each.overrides if o not in common and _key(o) not in replaced),
                 Text(status, _COLOURS.get(status, "bold red")),
                 f"{each.frames:,}",
                 "" if each.score is None else f"{each.score:.4g}",
@@ -64,3 +65,7 @@ def _show_table(sweep: Sweep) -> bool:
     advice = "report" if done == due else "resume"
     console().print(printable(f"next: shapewright {advice} {sweep.folder}"))
     return 0 < done == due
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")

@@ -38,6 +38,11 @@ def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) 
     except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
         message, word = _gist(error)
         fix = offer(word, GROUPS) if "No match in the defaults" in message else None
+    except AttributeError as error:  # OmegaConf's, where a mapping is merged into a null one
+        if not (named := re.search(r"full_key: (\S+)", str(error))):
+            raise
+        word, fix = named[1], f"write `++{named[1]}.KEY=VALUE`, or set it in a file"
+        message = f"Hydra cannot merge a mapping into `{word}`, which is null"
     else:
         return
     files = opened(repo.get_sources()) | (

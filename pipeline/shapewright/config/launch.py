@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.complaints import CANNOT_COMPOSE
+from shapewright.config.job_values import APP, as_current
 from shapewright.config.loader import Loader
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault
@@ -59,9 +60,8 @@ class Launch:
         self._loader = loader
         self._name = loader.config_name
         self._overrides = list(overrides)
-        self._settings = loader.load_configuration(
-            self._name, self._overrides, RunMode.MULTIRUN, validate_sweep_overrides=False
-        ).hydra
+        self._config = loader.for_hydra(overrides)
+        self._settings = self._config.hydra
         self.is_sweep = multirun or self._settings.mode == RunMode.MULTIRUN
 
     @property
@@ -69,7 +69,8 @@ class Launch:
         """Where the results will go. None if Hydra can tell only once it has started."""
         section = self._settings.sweep if self.is_sweep else self._settings.run
         try:
-            return Path(str(section.dir))
+            with as_current(self._config):
+                return Path(str(section.dir))
         except OmegaConfBaseException:
             return None
 
@@ -119,9 +120,10 @@ class Launch:
     @contextmanager
     def _hydra(self) -> Iterator[Hydra]:
         outer = GlobalHydra.instance().hydra
-        hydra = GlobalHydra.instance().hydra = Hydra("shapewright", self._loader)
+        hydra = GlobalHydra.instance().hydra = Hydra(APP, self._loader)
         try:
-            yield hydra
+            with as_current(self._config):
+                yield hydra
         except (HydraException, OmegaConfBaseException) as error:
             reason = str(error).partition("\n")[0]
             raise Fault(CANNOT_COMPOSE(f"Hydra cannot start the job: {reason}")) from error

@@ -1,35 +1,31 @@
 """The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
 
-import os
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
-from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
-from hydra.core.utils import setup_globals
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, open_dict
 
 from shapewright.config.complaints import CANNOT_COMPOSE, reporting
 from shapewright.config.composed import Config
 from shapewright.config.document import Document, read_document
-from shapewright.config.merging import Written, select
+from shapewright.config.job_values import APP, as_first_job
+from shapewright.config.merging import Written
 from shapewright.config.overrides import as_document, origin_of, parse
-from shapewright.config.resolving import Resolved, resolve
-from shapewright.config.source import (
-    GivenFile,
-    YamlSource,
-    is_choice,
-    opened,
-    shipped_configs,
-)
+from shapewright.config.repository import SEARCHPATH, Repository, searchpath_overrides
+from shapewright.config.resolving import Resolved, reads_hydra, resolve
+from shapewright.config.source import FILE_GROUP, GIVEN, is_choice, opened, shipped_configs
 from shapewright.diagnostics import Code, Diagnostic, Fault
 
 UNWANTED_SWEEP = Code(
@@ -41,22 +37,11 @@ UNWANTED_SWEEP = Code(
 T = TypeVar("T")
 
 
-class _Repository(ConfigRepository):
-    """Hydra's search path, with every folder on it read through YamlSource."""
+class _Files(NamedTuple):
+    """The files of one choice of presets, merged."""
 
-    def __init__(self, search_path: ConfigSearchPath, file: Path | None) -> None:
-        self.file = file
-        super().__init__(search_path)
-
-    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
-        super().initialize_sources(config_search_path)
-        for place, source in enumerate(self.sources):
-            if source.scheme() == "file":
-                self.sources[place] = YamlSource(source.provider, source.full_path())
-            elif source.scheme() == "pkg" and source.provider != "hydra":
-                self.sources[place] = YamlSource(source.provider, f"file://{_folder(source.path)}")
-        if self.file:
-            self.sources.insert(-1, GivenFile("FILE", f"file://{self.file}"))
+    written: Written
+    sets_hydra: bool
 
 
 class Loader(ConfigLoaderImpl):
@@ -76,14 +61,17 @@ class Loader(ConfigLoaderImpl):
         self.file = file.absolute() if file else None
         self.folders: tuple[str, ...] = (str(self.file.parent),) if self.file else ()
         self.config_name = config_name
-        self.repository = _Repository(search_path, self.file)
-        self._merged: dict[tuple[str, ...], Written] = {}
+        self.repository = Repository(search_path, self.file)
+        self._merged: dict[tuple[str, ...], _Files] = {}
+        self._searched: list[str] | None = None
 
     def compose(self, overrides: Sequence[str]) -> Config:
         """One experiment's config. Raises a Fault where there is nothing to check further."""
-        written = self._written(_for_all(parse, overrides))
+        written = self._written(self._parsed(overrides))
+        is_early = not HydraConfig.initialized() and reads_hydra(written.tree)
         try:
-            resolved = resolve(written.tree)
+            with as_first_job(self.for_hydra(overrides)) if is_early else nullcontext():
+                resolved = resolve(written.tree)
         except Fault as fault:
             broken = {key for each in fault.diagnostics for key in each.keys}
             unresolved = Config(written, Resolved({}, {}, broken=broken))
@@ -99,7 +87,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """Hydra's own settings, composed by Hydra, beside the experiment as `compose` has it."""
-        parsed = _for_all(parse, overrides)
+        parsed = self._parsed(overrides)
         hydras = [each for each in parsed if self._is_for_hydra(each)]
         with reporting(_lines(hydras), self.repository, self.file):
             config = super().load_configuration(
@@ -117,25 +105,37 @@ class Loader(ConfigLoaderImpl):
         )
         return config
 
-    def check_hydras_settings(self, overrides: Sequence[str]) -> None:
-        """Raises a Fault if Hydra would. Composing them takes time, so only if any is set."""
-        own = [text for text in overrides if parse(text).is_hydra_override()]
-        if own or (self.file and "hydra" in read_document(self.file).values):
-            settings = self.load_configuration(self.config_name, own, RunMode.MULTIRUN).hydra
-            for section in ("run", "sweep"):
-                folder = OmegaConf.to_container(settings[section])
-                if not isinstance(select(folder, "dir"), str | int):
-                    raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
+    def for_hydra(self, overrides: Sequence[str]) -> DictConfig:
+        """The config from which Hydra would start a run or a sweep of this command line."""
+        JobRuntime().set("name", APP)
+        return self.load_configuration(self.config_name, list(overrides), RunMode.MULTIRUN)
 
-    def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
-        """The overrides that FILE lists in `hydra.sweeper.params`, then the given ones."""
-        values = read_document(self.file).values if self.file else {}
-        params = select(values, "hydra.sweeper.params")
-        listed = params.items() if isinstance(params, dict) else ()
-        return [*(f"{key}={value}" for key, value in listed), *overrides]
+    def files_set_hydra(self, overrides: Sequence[str]) -> bool:
+        """Whether the files that these overrides choose change any of Hydra's shipped settings."""
+        return self._files(self._parsed(overrides)).sets_hydra
 
-    def presets(self, group: str) -> list[str]:
+    def presets(self, group: str, overrides: Sequence[str] = ()) -> list[str]:
+        with suppress(Fault):  # composing a config reports it
+            self.search(overrides)
         return self.repository.get_group_options(group)
+
+    def search(self, overrides: Sequence[str]) -> None:
+        """Looks for presets from now on where `hydra.searchpath` says, given these overrides."""
+        given = [text for text in overrides if text.partition("=")[0] == SEARCHPATH]
+        if given != self._searched:
+            repository = Repository(self.config_search_path, self.file)
+            with reporting(given, repository, self.file):
+                setters = searchpath_overrides(given, self.file)
+                super()._process_config_searchpath(self.config_name, setters, repository)  # type: ignore[arg-type]
+            self.repository, self._searched = repository, given
+
+    def _process_config_searchpath(self, *_: object, **__: object) -> None:
+        """Does nothing, since `search` has extended the path once for all that reads it."""
+
+    def _parsed(self, overrides: Sequence[str]) -> list[Override]:
+        parsed = _for_all(parse, overrides)
+        self.search(overrides)
+        return parsed
 
     def _is_for_hydra(self, override: Override) -> bool:
         """Whether an override chooses a preset or sets one of Hydra's own keys."""
@@ -154,11 +154,7 @@ class Loader(ConfigLoaderImpl):
                         origin=origin_of(override.input_line or ""),
                     )
                 )
-        hydras = [each for each in overrides if self._is_for_hydra(each)]
-        choices = tuple(_lines(hydras))
-        if choices not in self._merged:
-            self._merged[choices] = self._merge_files(hydras)
-        written = self._merged[choices].next_layer()
+        written = self._files(overrides).written.next_layer()
 
         def apply(override: Override) -> None:
             if override.is_delete():
@@ -166,32 +162,37 @@ class Loader(ConfigLoaderImpl):
             else:
                 written.merge(as_document(override, written.tree))
 
-        _for_all(apply, [each for each in overrides if each not in hydras])
+        _for_all(apply, [each for each in overrides if not self._is_for_hydra(each)])
         return written
 
-    def _merge_files(self, choices: list[Override]) -> Written:
-        with reporting(_lines(choices), self.repository, self.file):
-            _, repository = self._parse_overrides_and_create_caching_repo(
-                self.config_name, _lines(choices)
-            )
+    def _files(self, overrides: list[Override]) -> _Files:
+        choices = [each for each in overrides if self._is_for_hydra(each)]
+        if (key := tuple(_lines(choices))) not in self._merged:
+            self._merged[key] = self._merge_files(choices)
+        return self._merged[key]
+
+    def _merge_files(self, choices: list[Override]) -> _Files:
+        repository = CachingConfigRepository(self.repository)
         with reporting(_lines(choices), repository, self.file):
             defaults = create_defaults_list(repository, self.config_name, choices, True, False)
         documents = opened(repository.get_sources())
+        if self.file and GIVEN not in documents:
+            message = f"the config `{self.config_name}` has no place for `{self.file.name}`"
+            fix = f"add `- optional {FILE_GROUP}: given` to its `defaults`"
+            raise Fault(CANNOT_COMPOSE(message, help=fix))
+        shipped = read_document(shipped_configs() / "config.yaml").values["hydra"]
+        chosen = defaults.overrides.known_choices
+        sets_hydra = any(chosen.get(f"hydra/{part}") != "basic" for part in ("launcher", "sweeper"))
         written = Written()
         for default in defaults.defaults:
             path, package = default.config_path or "", default.package or ""
-            if path in documents and not package.startswith("hydra"):
+            if path in documents and package.startswith("hydra"):
+                sets_hydra = True
+            elif path in documents:
+                sets_hydra |= documents[path].values.get("hydra", shipped) != shipped
                 written = written.next_layer()
                 written.merge(_placed(documents[path], package))
-        return written
-
-
-def _folder(package: str) -> Path:
-    """Where a package is, found without importing it. Nothing lies below the null device."""
-    top, *inner = package.replace("/", ".").split(".")
-    spec = find_spec(top) if top.isidentifier() else None
-    roots = [Path(root, *inner) for root in (spec and spec.submodule_search_locations) or ()]
-    return next((root for root in roots if root.is_dir()), Path(os.devnull, top))
+        return _Files(written, sets_hydra)
 
 
 def _for_all(function: Callable[[Any], T], items: Sequence[object]) -> list[T]:

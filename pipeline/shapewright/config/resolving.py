@@ -30,7 +30,8 @@ UNRESOLVED = Code(
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+?)\.?\s*(?:[},]|\$\{)")
 _PLAIN = re.compile(r"\$\{([A-Za-z_][\w.]*)\}", re.ASCII)
 _RESOLVER = re.compile(r"(?<!\\)(?=\$\{\s*[\w.]+\s*:)")
-_JOB_VALUE = re.compile(r"\$\{\s*hydra:([\w.]+)\s*\}")
+_JOB_VALUE = re.compile(r"(?<!\\)\$\{\s*hydra:([\w.]+)\s*\}")
+_READS_HYDRA = re.compile(r"\$\{\s*hydra\s*:")
 _READS_ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 _HIDDEN = "\ue000"
 """Stands for `$` while OmegaConf is to leave an interpolation alone."""
@@ -63,6 +64,11 @@ def references(key: str, text: Any) -> list[str]:
         base = key.split(".")[: -len(dots)] if dots else []
         found.append(".".join([*base, name.replace("[", ".").replace("]", "")]))
     return found
+
+
+def reads_hydra(tree: dict[str, Any]) -> bool:
+    """Whether any value has a `${hydra:...}`."""
+    return bool(_READS_HYDRA.search(str(tree)))
 
 
 def resolve(tree: dict[str, Any]) -> Resolved:
@@ -128,8 +134,9 @@ def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, E
             failures[key] = error
             return "???"
         if hide_env and _READS_ENV.search(value):
-            return _RESOLVER.sub("\0", value).replace("\0$", _HIDDEN)
-        return value if HydraConfig.initialized() else _JOB_VALUE.sub(_stand_in, value)
+            settled = _JOB_VALUE.sub(_job_value, value) if HydraConfig.initialized() else value
+            return _RESOLVER.sub("\0", settled).replace("\0$", _HIDDEN)
+        return value
 
     def read(value: Any, node: Any, name: Any, key: str) -> Any:
         if isinstance(value, dict | list):
@@ -179,9 +186,10 @@ def _map(value: Any, key: str, change: Any) -> Any:
     return result
 
 
-def _stand_in(match: re.Match[str]) -> str:
-    """Hydra knows these only inside a job, where the config is checked again."""
-    return "0" if match[1] in ("job.num", "job.id") else match[1]
+def _job_value(match: re.Match[str]) -> str:
+    """What is left unread is read in workers and after `resume`, where there is no Hydra job."""
+    settings: Any = HydraConfig.get()
+    return str(OmegaConf.select(settings, match[1], throw_on_resolution_failure=False))
 
 
 def _as_source(value: Any, key: str = "") -> Any:

@@ -17,7 +17,7 @@ SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
 """FILE's folder appears as this group, so that FILE's `defaults` can name its neighbours."""
 
-_GIVEN = f"{FILE_GROUP}/given"
+GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
 """A file of these groups is laid over the whole config, with or without a `@package` line."""
@@ -56,28 +56,33 @@ class YamlSource(ConfigSource):
         group, _, name = config_path.removesuffix(".yaml").partition("/")
         envs = [name[:place] for place, each in enumerate(name) if each == "_" and group == TUNED]
         files = filter(None, [self.file(f"{TUNED}/{env}") for env in envs])
-        return next(filter(None, [tuned_presets(file).get(name) for file in files]), None)
+        own = name.rpartition("/")[2]  # an env's preset may lie in a folder
+        return next(filter(None, [tuned_presets(file).get(own) for file in files]), None)
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = self.file(config_path)
         if path and config_path.startswith(f"{TUNED}/") and (held := tuned_presets(path)):
             message = f"`{path.name}` holds several tunings"
             raise Fault(UNREADABLE(message, help=f"choose {listing(held, 'or')}"))
-        document = read_document(path) if path else self.tuned(config_path)
+        group = config_path.partition("/")[0]
+        home = config_path.rpartition("/")[0].replace("/", ".") if group == "hydra" else ""
+        document = read_document(path, home) if path else self.tuned(config_path)
         assert document is not None
         self.opened[config_path] = document
-        if path and config_path == _GIVEN and not document.values:
+        if path and config_path == GIVEN and not document.values:
             message = f"`{path.name}` holds no settings"
             raise Fault(
                 UNREADABLE(
                     message, help="leave it out to get the defaults", origin=Origin("", str(path))
                 )
             )
-        group = config_path.partition("/")[0]
         values = document.values
         if group != "hydra":
             values = {"hydra": values["hydra"]} if "hydra" in values else {}
             values["defaults"] = _defaults(document, group)
+        if config_path == GIVEN and isinstance(own := values.get("hydra"), dict):
+            # The loader has read it. Hydra would refuse it outside the primary config.
+            values["hydra"] = {key: value for key, value in own.items() if key != "searchpath"}
         package = document.package or ("_global_" if group in OVERLAYS else None)
         return ConfigResult(
             self.provider, self.full_path(), OmegaConf.create(values), {"package": package}
@@ -116,7 +121,7 @@ class GivenFile(YamlSource):
         return Path(self.path).parent / rest if group == FILE_GROUP else None
 
     def file(self, config_path: str) -> Path | None:
-        return Path(self.path) if config_path == _GIVEN else super().file(config_path)
+        return Path(self.path) if config_path == GIVEN else super().file(config_path)
 
 
 def opened(sources: Iterable[ConfigSource]) -> dict[str, Document]:

@@ -1,40 +1,121 @@
-"""The points of a sweep, as Hydra's basic sweeper would run them."""
+"""The points of a sweep, from the command line and from Hydra's own settings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum
 from itertools import islice, product
 from math import prod
+from typing import Any
 
-from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 
 from shapewright.config import limits
+from shapewright.config.complaints import CANNOT_COMPOSE, reporting
+from shapewright.config.job_values import as_current
 from shapewright.config.loader import UNWANTED_SWEEP, Loader
+from shapewright.config.merging import select
 from shapewright.config.overrides import origin_of, parse
 from shapewright.diagnostics import Fault
 
+JOBLIB, SUBMITIT_LOCAL = "JoblibLauncher", "LocalLauncher"
+_BASIC_LAUNCHER, _BASIC_SWEEPER = "BasicLauncher", "BasicSweeper"
 
-def is_grid(overrides: Sequence[str]) -> bool:
-    """Whether the points can be listed. An adaptive sweeper's `interval(0, 1)` cannot."""
-    parsed = map(parse, overrides)
-    return all(each.is_discrete_sweep() or not each.is_sweep_override() for each in parsed)
+
+@dataclass(frozen=True)
+class SweepSettings:
+    """What a command line sweeps over, and what Hydra's settings say of how."""
+
+    overrides: Sequence[str]
+    """Those of `hydra.sweeper.params`, and then the command line's."""
+    launcher: str = _BASIC_LAUNCHER
+    """The name of its class."""
+    is_search: bool = False
+    """Whether the sweeper chooses points as it goes, and does not run a grid."""
+    needs_direction: bool = False
+    """Whether it is Optuna's, and `hydra.sweeper.direction` has not been set."""
+    job_gib: float | None = None
+    """The memory that each job asks its scheduler for."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.launcher in (_BASIC_LAUNCHER, JOBLIB, SUBMITIT_LOCAL)
+
+    def points(self, loader: Loader) -> list[list[str]]:
+        """Returns the overrides of each point to check: all of a grid, and samples of a search."""
+        return (_samples if self.is_search else points)(loader, self.overrides)
+
+
+def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
+    """Raises a Fault if Hydra would. Composing its settings takes time, so only if any is set."""
+    if not _sets_hydra(loader, overrides):
+        return SweepSettings(overrides)
+    config = loader.for_hydra(overrides)
+    for section in ("run", "sweep"):
+        if not isinstance(select(OmegaConf.to_container(config.hydra[section]), "dir"), str | int):
+            raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
+
+    def setting(key: str) -> Any:
+        return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
+
+    with as_current(config), reporting(list(overrides), loader.repository, loader.file):
+        params = setting("sweeper.params") or DictConfig({})
+        if not isinstance(params, DictConfig):
+            raise Fault(CANNOT_COMPOSE("`hydra.sweeper.params` is not a mapping"))
+        launcher, sweeper = (
+            str(setting(f"{part}._target_")).rpartition(".")[2] for part in ("launcher", "sweeper")
+        )
+        return SweepSettings(
+            overrides=[*(f"{key!s}={value}" for key, value in params.items()), *overrides],
+            launcher=launcher,
+            is_search=sweeper != _BASIC_SWEEPER,
+            # The plugin's default is a member of an enum, and whatever a user writes is text.
+            needs_direction=isinstance(setting("sweeper.direction"), Enum),
+            job_gib=setting("launcher.mem_gb"),
+        )
 
 
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
-    """The overrides of each point, in the order of Hydra's job numbers."""
-    # As in Hydra, a key's last override counts. One that sets a mapping adds to it.
-    keys = [
-        (each.get_key_element(), isinstance(each._value, dict) and n)
-        for n, each in enumerate(map(parse, overrides), 1)
-    ]
-    axes = {
-        text: _values(loader, text) for text in dict(zip(keys, overrides, strict=True)).values()
-    }
+    """The overrides of each point of a grid, in the order of Hydra's job numbers."""
+    axes = {text: _values(loader, text) for text in _effective(overrides)}
     if prod(map(len, axes.values())) > limits.SWEEP_POINTS:
         widest = max(axes, key=lambda text: len(axes[text]))
         message = f"this sweep exceeds the limit of {limits.SWEEP_POINTS:,} points"
         raise Fault(limits.TOO_LARGE(message, help="split it", origin=origin_of(widest)))
     return [list(point) for point in product(*axes.values())]
+
+
+def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
+    """A few points of a search, which hold every choice and both ends of every span."""
+    axes = []
+    for text in _effective(overrides):
+        override = parse(text)
+        if isinstance(span := override._value, IntervalSweep):
+            axes.append([f"{override.get_key_element()}={end}" for end in (span.start, span.end)])
+        else:
+            values = _values(loader, text)
+            axes.append([values[0], values[-1]] if override.is_range_sweep() else values)
+    return [[axis[n % len(axis)] for axis in axes] for n in range(max(map(len, axes), default=1))]
+
+
+def _sets_hydra(loader: Loader, overrides: Sequence[str]) -> bool:
+    loader.search(overrides)
+    if any(parse(text).is_hydra_override() for text in overrides):
+        return True
+    with suppress(Fault):  # checking the point reports it
+        return loader.files_set_hydra(_samples(loader, overrides)[0])
+    return False
+
+
+def _effective(overrides: Sequence[str]) -> list[str]:
+    """As in Hydra, a key's last override counts. One that sets a mapping adds to it."""
+    keys = [
+        (each.get_key_element(), isinstance(each._value, dict) and n)
+        for n, each in enumerate(map(parse, overrides), 1)
+    ]
+    return list(dict(zip(keys, overrides, strict=True)).values())
 
 
 def _values(loader: Loader, text: str) -> list[str]:

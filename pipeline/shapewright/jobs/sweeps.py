@@ -1,13 +1,12 @@
 """A sweep, on any of Hydra's launchers. Launching it again finishes what is unfinished."""
 
 import signal
-import subprocess
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -20,8 +19,11 @@ from shapewright.config.overrides import parse
 from shapewright.config.sweeps import is_grid, points
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
+from shapewright.config.sweeps import JOBLIB, SUBMITIT_LOCAL, SweepSettings, sweep_settings
+from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.jobs.checking import Subject, check_all
+from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
+from shapewright.jobs.direction import search_overrides
 from shapewright.jobs.folder import (
     SWEEP,
     Outcome,
@@ -36,6 +38,7 @@ from shapewright.jobs.folder import (
 from shapewright.jobs.job import check_for_run, for_running, note_end
 from shapewright.jobs.running import finished_result, recheck
 from shapewright.jobs.signals import STOP_FILE, Stopped
+from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_workers
 from shapewright.tracking.jsonl import OUTCOME
 
 LOG, STOP = "output.log", ".stop"
@@ -72,7 +75,7 @@ class Sweep:
     """A sweep's folder, and the launching of its unfinished jobs."""
 
     def __init__(self, folder: Path, command: Command) -> None:
-        self.folder, self._command = folder.absolute(), command.at(folder.absolute())
+        self.folder, self.command = folder.absolute(), command.at(folder.absolute())
         self.count: int | None = None
         """How many jobs it has, if that is known in advance."""
         self.stopped_by: int | None = None
@@ -81,13 +84,20 @@ class Sweep:
     def new(cls, command: Command, warn: Warn) -> "Sweep":
         """Hydra only warns of an exception before a sweep, so the gate is here."""
         loader, overrides = command.loader(), list(command.overrides)
-        launch = Launch(loader, overrides, multirun=True)
-        if _is_listed(launch, loader, overrides):
-            diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
-            if any(diagnostic.severity == "error" for diagnostic in diagnostics):
-                raise Fault(*diagnostics)
-            for diagnostic in diagnostics:
-                warn(diagnostic)
+        launch, settings = (
+            Launch(loader, overrides, multirun=True),
+            sweep_settings(loader, overrides),
+        )
+        with on_jobs_machine(settings):
+            if settings.is_search:
+                diagnostics = _faults_of_every_trial(loader, settings)
+            else:
+                diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+        if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+            raise Fault(*diagnostics)
+        for diagnostic in diagnostics:
+            warn(diagnostic)
+        search_overrides(loader, settings)
         if (folder := launch.folder) is None:
             raise Fault(FOLDER_UNUSABLE("`hydra.sweep.dir` must not depend on a job"))
         claim(folder)
@@ -102,9 +112,13 @@ class Sweep:
         sweep = cls(
             folder, old.model_copy(update={"overrides": (*old.overrides, *hydras), "later": later})
         )
-        for job in sweep.jobs():
-            if overrides and job.has_begun:
-                recheck(job, later, job.plan())  # so that a refused override is not kept
+        if overrides:  # so that a refused one is not kept
+            with sweep._at_home():
+                settings = sweep_settings(sweep.command.loader(), sweep.command.overrides)
+                with on_jobs_machine(settings):
+                    for job in sweep.jobs():
+                        if job.has_begun:
+                            recheck(job, later, job.plan())
         return sweep
 
     def jobs(self) -> list[RunFolder]:
@@ -112,18 +126,21 @@ class Sweep:
         return [RunFolder(path) for path in sorted(folders, key=lambda p: (len(str(p)), p))]
 
     def run(self, finish: Finish) -> None:
-        command, is_new = self._command, not (self.folder / SWEEP).exists()
+        command, is_new = self.command, not (self.folder / SWEEP).exists()
         with ExitStack() as cleanup:
             cleanup.enter_context(locked(self.folder))
-            cleanup.enter_context(chdir(command.cwd if Path(command.cwd).is_dir() else Path.cwd()))
+            cleanup.enter_context(self._at_home())
             loader, overrides = command.loader(), list(command.overrides)
-            launch = Launch(loader, overrides, multirun=True)
-            if _is_listed(launch, loader, overrides):
-                self.count = len(points(loader, loader.listed_sweeps(overrides)))
+            settings = sweep_settings(loader, overrides)
+            directed = search_overrides(loader, settings) if is_new else []
+            launch = Launch(loader, [*overrides, *directed], multirun=True)
+            self.count = None if settings.is_search else len(settings.points(loader))
             write_text(self.folder / SWEEP, command.model_dump_json(indent=1))
-            cleanup.enter_context(self._stoppable())
+            cleanup.enter_context(self._stoppable(is_local=settings.is_local))
 
-            kind = str(launch.setting("launcher._target_")).rpartition(".")[2]
+            kind = settings.launcher
+            if kind == JOBLIB:
+                cleanup.enter_context(tethered_workers())
             at_once = self.count or launch.setting("sweeper.n_jobs") or 1
             task = _Task(self.folder, command, finish, kind, _share(launch, kind, at_once))
             if is_new or self.count:
@@ -139,9 +156,15 @@ class Sweep:
                     if job.has_begun:
                         task(Assignment(job.path, list(job.outcome().overrides), []))
 
+    def _at_home(self) -> AbstractContextManager[None]:
+        return chdir(self.command.cwd if Path(self.command.cwd).is_dir() else Path.cwd())
+
     @contextmanager
-    def _stoppable(self) -> Iterator[None]:
-        """Jobs may be on other machines, so a file tells them to save and stop."""
+    def _stoppable(self, *, is_local: bool) -> Iterator[None]:
+        """Jobs may be on other machines, so a file tells them to save and stop.
+
+        Those on a cluster outlast a closed terminal.
+        """
 
         def stop(number: int, frame: object) -> None:
             if self.stopped_by and number == signal.SIGINT:
@@ -151,7 +174,7 @@ class Sweep:
 
         (self.folder / STOP).unlink(missing_ok=True)
         with ExitStack() as cleanup:
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS if is_local else (signal.SIGINT, signal.SIGTERM):
                 is_main = threading.current_thread() is threading.main_thread()
                 if is_main and signal.getsignal(number) != signal.SIG_IGN:
                     cleanup.callback(signal.signal, number, signal.signal(number, stop))
@@ -178,8 +201,7 @@ class _Task:
             with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
                 self._begin(folder, assignment)
                 if not finished_result(folder, later):
-                    is_joblib = self.launcher == "JoblibLauncher"
-                    (_finish_apart if is_joblib else self.finish)(folder, later)
+                    (_finish_apart if self.launcher == JOBLIB else self.finish)(folder, later)
         except Stopped:
             return None
         except Exception as error:
@@ -212,31 +234,29 @@ class _Task:
 
 def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
     """joblib kills all its jobs when the process of one dies, so each gets a process of its own."""
-    command = [sys.executable, "-m", "shapewright", "resume", str(folder.path), *overrides]
-    with ExitStack() as cleanup:
-        log = cleanup.enter_context((folder.path / LOG).open("a"))
-        options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        job = subprocess.Popen(command, env=machine.for_child(), **options)  # type: ignore[call-overload]
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):  # the job gets them too
-                cleanup.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        status = job.wait()
+    with (folder.path / LOG).open("a") as log:
+        status = run_tethered(["resume", str(folder.path), *overrides], log)
     outcome = folder.outcome()
     if outcome.status == "running" and not is_locked(folder.path):
-        is_asked = -status in (signal.SIGINT, signal.SIGTERM) or status == 128 + signal.SIGINT
+        is_asked = -status in STOP_SIGNALS or status == 128 + signal.SIGINT
         death = ChildProcessError(f"its process was ended {machine.ending(status)}; see `{LOG}`")
         note_end(folder, outcome, KeyboardInterrupt() if is_asked else death)
 
 
-def _is_listed(launch: Launch, loader: Loader, overrides: Sequence[str]) -> bool:
-    is_basic = str(launch.setting("sweeper._target_")).endswith(".BasicSweeper")
-    return is_basic and is_grid(loader.listed_sweeps(overrides))
+def _faults_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:
+    """Returns the errors that a search's samples share, word for word. Others cost one trial."""
+    first, *others = (
+        for_running(verdict_on(loader, point).diagnostics) for point in settings.points(loader)
+    )
+    messages = [{each.message for each in found} for found in others]
+    errors = [each for each in first if each.severity == "error"]
+    return [each for each in errors if all(each.message in said for said in messages)]
 
 
 def _share(launch: Launch, kind: str, jobs: int) -> int | None:
     """The cores of each job, where several run on this machine at once."""
     cores = machine.cores()
-    if kind == "JoblibLauncher":
+    if kind == JOBLIB:
         wanted = launch.setting("launcher.n_jobs") or 1
         return max(1, cores // min(jobs, wanted if wanted > 0 else max(1, cores + 1 + wanted)))
-    return max(1, cores // jobs) if kind == "LocalLauncher" else None
+    return max(1, cores // jobs) if kind == SUBMITIT_LOCAL else None

@@ -1,0 +1,46 @@
+"""Whether a search is to raise or to lower a run's score."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shapewright.config import Config, Loader
+from shapewright.config.merging import MISSING
+from shapewright.config.sweeps import SweepSettings
+from shapewright.diagnostics import Code, Fault, listing
+
+NO_DIRECTION = Code(
+    "S117",
+    "a search does not know whether to raise or to lower the score",
+    "Unless `hydra.sweeper.direction` is set, Optuna maximises the default score, a `return` and "
+    "an `accuracy`, and minimises a `loss_*` and an `action_error`. Of any other `eval.score`, "
+    "only you know which way is better.",
+)
+
+_DIRECTION, _SCORE = "hydra.sweeper.direction", "eval.score"
+_BETTER = {"maximize": "return|accuracy", "minimize": "loss_.*|action_error"}
+
+
+def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
+    """Returns the override that gives a search its direction, if it needs one."""
+    configs = []
+    for point in settings.points(loader) if settings.needs_direction else ():
+        with suppress(Fault):  # checking the point reports it
+            configs.append(loader.compose(point))
+    return [f"{_DIRECTION}={_shared_direction(configs)}"] if configs else []
+
+
+def _shared_direction(configs: Sequence[Config]) -> str:
+    found = {_direction(config.value(_SCORE)) for config in configs}
+    if len(found) == 1 and (direction := found.pop()):
+        return direction
+    scores = dict.fromkeys(config.shown(_SCORE) for config in configs)
+    names = listing(name if isinstance(name, str) else "return" for name in scores)
+    message = f"the search needs `{_DIRECTION}`, which does not follow from {names}"
+    fix = f"add `{_DIRECTION}=maximize` or `{_DIRECTION}=minimize`"
+    raise Fault(configs[0].locate(NO_DIRECTION(message, _SCORE, help=fix)))
+
+
+def _direction(score: object) -> str | None:
+    figure = "return" if score in (MISSING, None, "") else str(score).rpartition("/")[2]
+    return next((word for word, names in _BETTER.items() if re.fullmatch(names, figure)), None)
