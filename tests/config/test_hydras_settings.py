@@ -61,7 +61,7 @@ PARAMS = "params:\n      collector.num_envs: 8,7\n      seed: range(2)"
         ("experiment/grid", f"hydra:\n  sweeper:\n    {PARAMS}", "experiment=grid"),
         ("hydra/sweeper/grid", f"defaults: [basic]\n{PARAMS}", "hydra/sweeper=grid"),
         ("tuned/kaz_ippo", f"hydra:\n  sweeper:\n    {PARAMS}", "seed=0,1"),
-        ("unused", "", "hydra.sweeper={params:{collector.num_envs:'8,7',seed:'0,1'}}"),
+        ("unused", "", "++hydra.sweeper={params:{collector.num_envs:'8,7',seed:'0,1'}}"),
     ],
 )
 def test_the_sweepers_params_are_checked_wherever_they_are_set(cli, name, text, override):
@@ -74,9 +74,12 @@ def test_the_sweepers_params_are_checked_wherever_they_are_set(cli, name, text, 
     assert shapewright.check(override, "collector.num_envs=8", config_dir="conf").ok
 
 
-def test_an_override_of_the_params_that_hydra_cannot_merge_is_refused_with_one_that_it_can():
-    assert "++hydra.sweeper.params.KEY" in only(checked(None, "hydra.sweeper.params={seed:1}")).help
-    assert checked(None, "++hydra.sweeper.params.seed='1,2'").configs == 2
+@pytest.mark.parametrize(
+    "text", ["hydra.sweeper.params={seed:1}", "+hydra.sweeper.params.seed='1,2'"]
+)
+def test_an_override_adds_to_the_params_only_where_hydra_can(text):
+    assert "while it is null" in only(checked(None, text)).message
+    assert checked("hydra: {sweeper: {params: {seed: 0}}}", f"++{text.lstrip('+')}").ok
 
 
 def test_a_search_is_checked_at_every_choice_and_at_both_ends():

@@ -23,6 +23,10 @@ CANNOT_COMPOSE = Code(
     "`--config-dir` adds a folder of your own presets.",
 )
 
+_PARAMS = "hydra.sweeper.params"
+_CRASHES = (AssertionError, AttributeError)
+"""What Hydra and OmegaConf raise where they have no message."""
+
 
 @contextmanager
 def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) -> Iterator[None]:
@@ -35,14 +39,13 @@ def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) 
         keys = [] if group in ("", FILE_GROUP) else [group]
         message = f"`{group}` has no preset `{word}`" if keys else f"there is no config `{word}`"
         fix = offer(word, repo.get_group_options(group))
-    except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
-        message, word = _gist(error)
-        fix = offer(word, GROUPS) if "No match in the defaults" in message else None
-    except AttributeError as error:  # OmegaConf's, where a mapping is merged into a null one
-        if not (named := re.search(r"full_key: (\S+)", str(error))):
-            raise
-        word, fix = named[1], f"write `++{named[1]}.KEY=VALUE`, or set it in a file"
-        message = f"Hydra cannot merge a mapping into `{word}`, which is null"
+    except (HydraException, OmegaConfBaseException, ValueError, *_CRASHES) as error:
+        if isinstance(error, _CRASHES) and any(_PARAMS in text for text in overrides):
+            message, word = f"Hydra cannot add to `{_PARAMS}` while it is null", _PARAMS
+            fix = "set it in a file, or sweep the key itself: `seed=1,2`"
+        else:
+            message, word = _gist(error)
+            fix = offer(word, GROUPS) if "No match in the defaults" in message else None
     else:
         return
     files = opened(repo.get_sources()) | (

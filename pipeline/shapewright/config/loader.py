@@ -15,13 +15,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.types import RunMode
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from shapewright.config.complaints import CANNOT_COMPOSE, reporting
 from shapewright.config.composed import Config
 from shapewright.config.document import Document, read_document
-from shapewright.config.job_values import APP, as_first_job
-from shapewright.config.merging import Written
+from shapewright.config.job_values import APP, as_current, as_first_job
+from shapewright.config.merging import Written, select
 from shapewright.config.overrides import as_document, origin_of, parse
 from shapewright.config.repository import SEARCHPATH, Repository, searchpath_overrides
 from shapewright.config.resolving import Resolved, reads_hydra, resolve
@@ -63,6 +63,7 @@ class Loader(ConfigLoaderImpl):
         self.config_name = config_name
         self.repository = Repository(search_path, self.file)
         self._merged: dict[tuple[str, ...], _Files] = {}
+        self._hydras: dict[tuple[str, ...], DictConfig] = {}
         self._searched: list[str] | None = None
 
     def compose(self, overrides: Sequence[str]) -> Config:
@@ -109,6 +110,29 @@ class Loader(ConfigLoaderImpl):
         """The config from which Hydra would start a run or a sweep of this command line."""
         JobRuntime().set("name", APP)
         return self.load_configuration(self.config_name, list(overrides), RunMode.MULTIRUN)
+
+    def hydras_setting(self, overrides: Sequence[str], key: str) -> Any:
+        """One of Hydra's own settings, or None. They are composed once for each command line."""
+        if tuple(overrides) not in self._hydras:
+            self._hydras[tuple(overrides)] = self.for_hydra(overrides)
+        with as_current(config := self._hydras[tuple(overrides)]):
+            return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
+
+    def check_hydras_settings(self, overrides: Sequence[str]) -> None:
+        """Raises a Fault if Hydra would."""
+        for section in ("run", "sweep"):
+            folder = OmegaConf.to_container(self.hydras_setting(overrides, section))
+            if not isinstance(select(folder, "dir"), str | int):
+                raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
+
+    def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
+        """The overrides that `hydra.sweeper.params` lists, then the given ones."""
+        params = self.hydras_setting(overrides, "sweeper.params")
+        if not isinstance(params, DictConfig):
+            return list(overrides)
+        config = self._hydras[tuple(overrides)]
+        with as_current(config), reporting(list(overrides), self.repository, self.file):
+            return [*(f"{key!s}={value}" for key, value in params.items()), *overrides]
 
     def files_set_hydra(self, overrides: Sequence[str]) -> bool:
         """Whether the files that these overrides choose change any of Hydra's shipped settings."""

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from itertools import islice, product
 from math import prod
-from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
 
 from shapewright.config import limits
-from shapewright.config.complaints import CANNOT_COMPOSE, reporting
-from shapewright.config.job_values import as_current
 from shapewright.config.loader import UNWANTED_SWEEP, Loader
-from shapewright.config.merging import select
 from shapewright.config.overrides import origin_of, parse
 from shapewright.diagnostics import Fault
 
@@ -52,29 +48,19 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
     """Raises a Fault if Hydra would. Composing its settings takes time, so only if any is set."""
     if not _sets_hydra(loader, overrides):
         return SweepSettings(overrides)
-    config = loader.for_hydra(overrides)
-    for section in ("run", "sweep"):
-        if not isinstance(select(OmegaConf.to_container(config.hydra[section]), "dir"), str | int):
-            raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
-
-    def setting(key: str) -> Any:
-        return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
-
-    with as_current(config), reporting(list(overrides), loader.repository, loader.file):
-        params = setting("sweeper.params") or DictConfig({})
-        if not isinstance(params, DictConfig):
-            raise Fault(CANNOT_COMPOSE("`hydra.sweeper.params` is not a mapping"))
-        launcher, sweeper = (
-            str(setting(f"{part}._target_")).rpartition(".")[2] for part in ("launcher", "sweeper")
-        )
-        return SweepSettings(
-            overrides=[*(f"{key!s}={value}" for key, value in params.items()), *overrides],
-            launcher=launcher,
-            is_search=sweeper != _BASIC_SWEEPER,
-            # The plugin's default is a member of an enum, and whatever a user writes is text.
-            needs_direction=isinstance(setting("sweeper.direction"), Enum),
-            job_gib=setting("launcher.mem_gb"),
-        )
+    loader.check_hydras_settings(overrides)
+    setting = partial(loader.hydras_setting, overrides)
+    launcher, sweeper = (
+        str(setting(f"{part}._target_")).rpartition(".")[2] for part in ("launcher", "sweeper")
+    )
+    return SweepSettings(
+        overrides=loader.listed_sweeps(overrides),
+        launcher=launcher,
+        is_search=sweeper != _BASIC_SWEEPER,
+        # The plugin's default is a member of an enum, and whatever a user writes is text.
+        needs_direction=isinstance(setting("sweeper.direction"), Enum),
+        job_gib=setting("launcher.mem_gb"),
+    )
 
 
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
