@@ -193,6 +193,11 @@ def test_the_hook_reports_a_fault_in_any_of_them_at_its_line(repository, name, t
     assert (diagnostic.code, diagnostic.file, diagnostic.line) == ("S109", name, 2)
 
 
+def test_an_experiment_called_config_beside_its_dataset_is_no_primary_config():
+    written("{}", "study/dataset/steps.json")
+    assert shapewright.check(written("seed: 3", "study/config.yaml")).plan.seed == 3
+
+
 def test_another_apps_conf_is_left_alone():
     written("defaults: [model: resnet]", "conf/config.yaml")
     written("depth: 50", "conf/model/resnet.yaml")

@@ -53,8 +53,8 @@ def config_files(folder: Path) -> list[Path]:
 
 
 def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
-    folder = file.parent.resolve()
-    conf = config_dir.resolve() if config_dir else _own_conf(folder)
+    folder = _whole(file).parent
+    conf = _whole(config_dir) if config_dir else _own_conf(folder)
     root = conf if conf and conf in folder.parents else folder.parent
     if folder.name in _FOLDERS and folder.relative_to(root).parts[0] not in (*_FOLDERS, _HYDRA):
         root = folder.parent
@@ -66,9 +66,9 @@ def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> I
         loader = Loader(None, root)
         for choices in _tunings(file, group, name) or _choosing(loader, group, name, overrides):
             yield Subject(loader, [*choices, *overrides], str(file))
-    elif file.stem == "config" and _holds_presets(folder):
+    elif file.stem == "config" and (folder == conf or _holds(folder, _FOLDERS)):
         yield Subject(Loader(None, folder), overrides, str(file))
-    elif conf and not config_dir and conf != shipped_configs().resolve():
+    elif conf and not config_dir and conf != shipped_configs():
         remark = f"checked with `--config-dir {os.path.relpath(conf)}`, which a run must be given"
         yield Subject(Loader(file, conf), overrides, str(file), remark)
     else:
@@ -78,15 +78,21 @@ def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> I
 def _own_conf(start: Path) -> Path | None:
     """Returns the nearest `conf/` of presets, no higher than the repository or where we are."""
     for folder in (start, *start.parents):
-        if _holds_presets(conf := folder / _CONF) and (conf in start.parents or _takes_file(conf)):
-            return conf.resolve()
+        has_presets = _holds(conf := folder / _CONF, (*_FOLDERS, *SECTIONS, _HYDRA))
+        if has_presets and (conf in start.parents or _takes_file(conf)):
+            return conf
         if folder == Path.cwd() or (folder / ".git").exists():
             break
     return None
 
 
-def _holds_presets(folder: Path) -> bool:
-    return any((folder / group).is_dir() for group in (*_FOLDERS, *SECTIONS, _HYDRA))
+def _whole(path: Path) -> Path:
+    """Links are not followed, since a linked folder has its group's name only where it lies."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _holds(folder: Path, groups: Sequence[str]) -> bool:
+    return any((folder / group).is_dir() for group in groups)
 
 
 def _takes_file(conf: Path) -> bool:
