@@ -35,7 +35,8 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     with Trainer(report.plan, Sink()) as run:
         metrics = list(run.train())
         seconds = time.perf_counter() - start
-        for group, episodes in evaluate(run.learners.policy, random, _RANDOM_EPISODES).items():
+        at_random = evaluate(run.learners.policy, random, _RANDOM_EPISODES)
+        for group, episodes in at_random.groups.items():
             name = f"{group}/return"
             trained = fmean(
                 [each[name] for each in metrics if name in each][-max(1, len(metrics) // 6) :]
@@ -60,7 +61,7 @@ def _wins(run: Trainer, random: Act, seat: int) -> float:
         random(now).get((group, "action"))[:, seat] = best[:, seat]
         return now
 
-    returns = evaluate(run.learners.policy, act, _GAMES)[group].returns
+    returns = evaluate(run.learners.policy, act, _GAMES).groups[group].returns
     return (returns[:, seat] > 0).double().mean().item()
 
 

@@ -27,6 +27,8 @@ OUR_NAMES = [
     *("advantage", "value", "draw", "log_prob", "steps_to_next_obs", "td_error", "eval"),
 ]
 """Names that have a role elsewhere in a batch, and must have none as a leaf's or a group's."""
+TORCHRLS_NAMES = {"reward", "action"}
+"""Those that a group cannot have under a loss of TorchRL's."""
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ class Generator:
             self.try_cnn(config, leaves)
         self.vary_ppo(config["algorithm"])
         self.learn_otherwise(config, rows)
-        self.declare_habits(config["env"])
+        self.declare_habits(config)
         return Case(config, leaves)
 
     def try_cnn(self, config, leaves):
@@ -189,11 +191,12 @@ class Generator:
         options = {"normalize_values": True, "huber_delta": 0.5, "value_clip": 0.2}
         algorithm |= {name: value for name, value in options.items() if self.maybe(0.3)}
 
-    def declare_habits(self, env):
+    def declare_habits(self, config):
+        env, has_slices = config["env"], "slice_len" in config["buffer"]
         options = {"reseed": self.maybe(), "ignore": ["action_masks", "running_statistics"]}
         if env.get("turn_based"):
             options |= {"rewards_from": self.rng.choice(["last", "rewards"])}
-            options |= {"observe_waiting": False}
+            options |= {"observe_waiting": has_slices}
         else:
             options |= {"respawn": self.maybe(), "autoreset": self.maybe()}
         env |= {name: value for name, value in options.items() if self.maybe(0.25)}
@@ -210,7 +213,7 @@ class Generator:
             group: self.off_policy(specs[group]["action"], has_teams, has_turns)
             for group in config["agents"]
         }
-        is_off_policy = all(options.values())
+        is_off_policy = all(options.values()) and not TORCHRLS_NAMES & set(options)
         if is_off_policy:
             first, *others = options
             config["algorithm"] = options[first] | {

@@ -1,9 +1,12 @@
 """Small envs, each with a habit that real envs have."""
 
+import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
+from urllib.parse import quote
 
 import gymnasium
 import numpy as np
@@ -190,15 +193,16 @@ class Habitual(Clock):
 class Sacrifice(Clock):
     """Four steps. `agent_1` earns 0.1 at each, or dies at once by action 0 and earns 1 last."""
 
-    def __init__(self):
+    def __init__(self, forced=False):
         super().__init__(length=4)
+        self.forced = forced
 
     def observe(self, agent):
         return np.float32([0, self.t / 4, agent == "agent_1"])
 
     def step(self, actions):
         if not self.t:
-            self.dies = {"agent_1": 1} if actions["agent_1"] == 0 else {}
+            self.dies = {"agent_1": 1} if self.forced or actions["agent_1"] == 0 else {}
         seen, rewards, *rest = super().step(actions)
         prize = {"agent_1": 1.0} if self.dies and self.t == 4 else {}
         return seen, rewards | prize, *rest
@@ -258,3 +262,40 @@ class Quiz(AECEnv):
         self.terminations = dict.fromkeys(self.agents, self.moves == 4)
         self.agent_selection = self.possible_agents[self.moves % 2]
         return None
+
+
+class Repeats(Counter):
+    """Raises, and repeats its `token`, while the file `broken` is there."""
+
+    def __init__(self, token):
+        super().__init__()
+        self.token = token
+
+    def step(self, action):
+        if Path("broken").exists():
+            raise ConnectionError(
+                f"no login with {self.token!r} at ?key={quote(self.token, safe='')}"
+            )
+        return super().step(action)
+
+
+class FailsInEvaluation(Counter):
+    """Ends as the file `failure` says, in any env that is made once another has been stepped."""
+
+    has_stepped = False
+
+    def __init__(self):
+        super().__init__()
+        self.is_late = FailsInEvaluation.has_stepped
+
+    def step(self, action):
+        FailsInEvaluation.has_stepped = True
+        if self.is_late and Path("failure").exists():
+            match Path("failure").read_text():
+                case "dies":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "hangs":
+                    Path("hung").touch()
+                    time.sleep(3600)
+            raise ZeroDivisionError("the env's own bug")
+        return super().step(action)

@@ -1,12 +1,15 @@
-"""What `probe` prints must pass `check` and train one whole batch, unedited."""
+"""What `probe` prints must raise no alarm, pass `check` and train one whole batch, unedited."""
 
 import sys
 import tempfile
-from contextlib import chdir, redirect_stdout
+import warnings
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import shapewright
 from shapewright.cli import main
+from shapewright.component.env_adapter import Habits
 from shapewright.jobs.job import runtime_imported
 
 
@@ -16,7 +19,9 @@ def every_id():
         import mpe2  # noqa: F401 - it registers its envs
         import pettingzoo
     zoo = [
-        name for name in pettingzoo.aec_registry if name.startswith(("butterfly", "sisl", "mpe"))
+        name
+        for name in pettingzoo.aec_registry
+        if name.startswith(("butterfly", "sisl", "mpe", "classic"))
     ]
     return zoo + [
         name
@@ -26,15 +31,22 @@ def every_id():
 
 
 def trains(name):
-    with Path("preset.yaml").open("w") as file, redirect_stdout(file):
+    said = StringIO()
+    with Path("preset.yaml").open("w") as file, redirect_stdout(file), redirect_stderr(said):
         status = main(["probe", name])
+    settled = [name for name in Habits.model_fields if f"  {name}:" in Path(file.name).read_text()]
+    if settled or "[S5" in said.getvalue():
+        print(f"an alarm: {settled}\n{said.getvalue()}")
+        return False
     if status or main(["check", "--strict", "preset.yaml"]):
         return False
     try:
-        shapewright.run(
-            "preset.yaml", "collector.total_frames=1", "eval.max_steps=5", "logger=none"
-        )
-    except shapewright.Fault as fault:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"warning\[S514")
+            warnings.filterwarnings("error", r"warning\[S512")
+            brief = ["collector.total_frames=1", "eval.max_steps=5", "logger=none"]
+            shapewright.run("preset.yaml", brief)
+    except (shapewright.Fault, UserWarning) as fault:
         print(fault)
         return False
     return True

@@ -1,5 +1,6 @@
 """Holds the checker to its promise on generated configs. `scripts/soundness` runs thousands."""
 
+import json
 import sys
 import tempfile
 import traceback
@@ -7,6 +8,7 @@ import warnings
 from collections import Counter
 from contextlib import chdir
 from copy import deepcopy
+from pathlib import Path
 from random import Random
 
 import torch
@@ -14,12 +16,16 @@ import torch
 import shapewright
 from datasets import assert_holds, recorded
 from experiments import checked, run_and_compare, written
-from generator import Generator
+from generator import TORCHRLS_NAMES, Generator
 from plain_loop import assert_agrees
 from shapewright import Fault
 from shapewright.checker.score import metric_names
+from shapewright.config import Loader
+from shapewright.jobs.folder import Outcome, RunFolder
+from shapewright.runtime import checkpoints
 from shapewright.runtime.envs.specs import tensor_spec
 from shapewright.runtime.tensors import leaves
+from shapewright.tracking import JsonlSink
 
 _OFFLINE_EVERY, _BY_HAND_EVERY = 3, 4
 
@@ -234,7 +240,8 @@ def accepted_and_run(seed):
     assert {key: (list(leaf.axes.items()), leaf.dtype) for key, leaf in case.leaves.items()} == {
         key: ([(axis.name, axis.size) for axis in spec.features], spec.dtype)
         for key, spec in sample.items()
-        if key.startswith("state") or (key.split(".")[1:2] in (["observation"], ["agent_id"]))
+        if key.split(".")[0] == "state"
+        or (key.split(".")[0] != "next" and key.split(".")[1:2] in (["observation"], ["agent_id"]))
     }
     run, metrics = run_and_compare(plan)
     assert set(metrics[-1]) <= set(metric_names(plan))
@@ -245,17 +252,22 @@ def accepted_and_run(seed):
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
         for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
+    resumed(case, run, metrics)
     return case
 
 
-def resumed(case):
-    """Its run goes on from its folder."""
-    frames = _frames(case.config)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        once = [f"collector.total_frames={frames}", "eval.episodes=0", f"hydra.run.dir={folder}"]
-        shapewright.run(written(case.config), *once)
-        result = shapewright.resume(folder, f"collector.total_frames={2 * frames}")
-    assert [each["frames"] for each in result.metrics] == [frames, 2 * frames]
+def resumed(case, run, metrics):
+    """The run goes on from a folder that holds what a job would have written."""
+    config, frames = Loader(written(case.config)).compose([]), metrics[-1]["frames"]
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
+        folder, plan = RunFolder(Path(name)), run.learners.policy.plan
+        history = [{"seconds": 0, **each} for each in metrics]
+        folder.begin(config, plan, Outcome(), name)
+        JsonlSink(folder.path).open(plan, history)
+        state = run.state_dict() | {"metrics": json.dumps(history), "dataset": None}
+        checkpoints.save(folder.checkpoints, frames, state, 2)
+        result = shapewright.resume(name, f"collector.total_frames={frames + 1}", "eval.episodes=0")
+    assert len(result.metrics) == len(metrics) + 1
 
 
 def learnt_offline(seed, case):
@@ -265,6 +277,7 @@ def learnt_offline(seed, case):
     live = recorded(config, rng.randint(1, 4))
     actions = [config["specs"][group]["action"] for group in config["agents"]]
     can_value = all(Generator(seed).families(action) for action in actions)
+    can_value = can_value and not TORCHRLS_NAMES & set(config["agents"])
     name = rng.choice(["bc", "crr", "crr", "cql", "cql"] if can_value else ["bc"])
     config["algorithm"] = {"type": name, "share_parameters": rng.random() < 0.5}
     config["dataset"] = {"path": "data.json", "updates": 2, "held_out": rng.choice([0, 0.4])}
@@ -301,7 +314,6 @@ def main(count=2000, first=0):
     for seed in range(first, first + count):
         try:
             case = accepted_and_run(seed)
-            resumed(case)
             faults[refused(seed, case)] += 1
             if seed % _BY_HAND_EVERY == 0:
                 assert_agrees(seed // _BY_HAND_EVERY)

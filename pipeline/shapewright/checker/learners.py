@@ -140,6 +140,12 @@ class AlgorithmChoices:
             message = f"{name} learns from replay, but another group's algorithm is on-policy"
             types = [key for each in self._algorithms.values() for key in each.at()]
             yield UNFIT(message, *dict.fromkeys(types), help="give all groups one sort")
+        has_slices = self.is_recurrent or buffer.sampler == "slice" or buffer.slice_len
+        sees_waiting = self._findings.config.value("env.observe_waiting") is not False
+        if has_slices and not (algorithm.on_policy or sees_waiting):
+            message = f"from slices, {name} bootstraps from what an agent sees while it waits"
+            fix = "sample single rows, without a recurrent model, or use ippo or mappo"
+            yield UNFIT(message, "env.observe_waiting", *choice.at(), help=fix)
         replayed = {"sampler": buffer.sampler == "prioritized", "n_step": buffer.n_step > 1}
         for option in (
             option for option, is_set in replayed.items() if is_set and algorithm.on_policy

@@ -16,11 +16,14 @@ from shapewright.component import Frozen
 from shapewright.config import Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.overrides import parse
-from shapewright.config.sweeps import is_grid, points
-from shapewright.diagnostics import Fault
-from shapewright.diagnostics.record import Warn
-from shapewright.config.sweeps import JOBLIB, SUBMITIT_LOCAL, SweepSettings, sweep_settings
+from shapewright.config.sweeps import (
+    JOBLIB,
+    SUBMITIT_LOCAL,
+    SweepSettings,
+    sweep_settings,
+)
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
 from shapewright.jobs.direction import search_overrides
@@ -206,7 +209,7 @@ class _Task:
             return None
         except Exception as error:
             text = f"{error}\n" if isinstance(error, Fault) else traceback.format_exc()
-            print(f"{folder.path}:\n{text}", file=sys.stderr)
+            print(f"{folder.path}:\n{folder.redacted(text)}", file=sys.stderr)
             return None
         return folder.outcome().score
 
@@ -236,6 +239,8 @@ def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
     """joblib kills all its jobs when the process of one dies, so each gets a process of its own."""
     with (folder.path / LOG).open("a") as log:
         status = run_tethered(["resume", str(folder.path), *overrides], log)
+    printed = (folder.path / LOG).read_text(encoding="utf-8", errors="backslashreplace")
+    write_text(folder.path / LOG, folder.redacted(printed))
     outcome = folder.outcome()
     if outcome.status == "running" and not is_locked(folder.path):
         is_asked = -status in STOP_SIGNALS or status == 128 + signal.SIGINT

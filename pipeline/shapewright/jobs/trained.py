@@ -55,7 +55,9 @@ class PolicySource:
     """That of an override, which takes the place of the fixed seeds of evaluation."""
 
     @classmethod
-    def untrained(cls, config: Config, earlier: Plan | None = None, warn: Warn = ignore) -> "PolicySource":
+    def untrained(
+        cls, config: Config, earlier: Plan | None = None, warn: Warn = ignore
+    ) -> "PolicySource":
         verdict = check_config(config, trained=earlier)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)

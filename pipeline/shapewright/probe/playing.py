@@ -43,8 +43,9 @@ def random_step(
 
 
 def _copied(step: TimeStep) -> TimeStep:
-    parts = (deepcopy(dict(part)) for part in (step.rewards, step.terminated, step.truncated))
-    return TimeStep(deepcopy(dict(step.seen)), list(step.playing), *parts, acting=step.acting)
+    by_agent = ("seen", "rewards", "terminated", "truncated")
+    copies: dict[str, Any] = {name: deepcopy(dict(getattr(step, name))) for name in by_agent}
+    return step._replace(playing=list(step.playing), **copies)
 
 
 def _random(action: Spec, seen: Mapping[str, Any], rng: np.random.Generator) -> Array:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from shapewright.component import EnvSource
-from shapewright.probe.audit import Audit
 from shapewright.config.keys import as_flow
+from shapewright.probe.audit import Audit
 from shapewright.probe.varying import Allocator, Varied
 from shapewright.shapes import Spec
 from shapewright.shapes.declaring import as_yaml

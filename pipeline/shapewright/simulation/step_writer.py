@@ -161,6 +161,8 @@ class StepWriter:
 
     def _fill_unseen(self, group: str, found: Mapping[str, Array]) -> None:
         status, has_seen = self._status, self._signals[group].has_seen
+        is_new: Any
+        keeps: Any
         if self._resetting is None:
             is_new, terminated = np.True_, found[f"{group}.terminated"][..., 0]
             keeps = ~has_seen & ~terminated

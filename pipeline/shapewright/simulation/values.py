@@ -99,6 +99,8 @@ def fingerprint(value: Any) -> Any:
         return {name: fingerprint(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
         return [fingerprint(item) for item in value]
+    if isinstance(value, int):  # a generator's state may be too large for an array
+        return value
     array = np.asarray(value)
     return array.tobytes() if array.dtype.kind != "O" else type(value)
 

@@ -7,7 +7,12 @@ from pydantic import Field
 from shapewright.component import Count, Group, Learning, Network, Positive
 from shapewright.shapes import Kind
 from shapewright_plugins.algorithms.heads import head_for
-from shapewright_plugins.algorithms.off_policy import ReplayAlgorithm, TdAlgorithm, critic_for
+from shapewright_plugins.algorithms.off_policy import (
+    ReplayAlgorithm,
+    TdAlgorithm,
+    critic_for,
+    require_free_name,
+)
 from shapewright_plugins.algorithms.sac import SAC_STATISTICS
 
 _ONE_CHOICE_OR_NUMBERS: tuple[Kind, ...] = (
@@ -68,11 +73,12 @@ class Cql(TdAlgorithm):
     """How many continuous actions it draws for that, both at random and from its policy."""
 
     def learning(self, group: Group) -> Learning:
+        require_free_name(group)
         losses, options = ["loss_value", "loss_conservative"], {"conservatism": self.conservatism}
         if group.action.choices:
             seen = group.observations(group.name) | group.turn
             networks = {"values": group.policy_network(seen, group.action.width)}
-            return self.planned(group, "cql_impl.DiscreteCql", networks, losses, **options)
+            return self.planned(group, "cql_impl.DiscreteCql", networks, losses, (), **options)
         networks = {"actor": _actor(group), "critic": critic_for(group)}
         losses += ["loss_actor", "loss_temperature"]
         options["samples"] = self.samples

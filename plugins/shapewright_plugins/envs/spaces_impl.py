@@ -27,7 +27,9 @@ class AgentSpaces:
         parts = _split(whole)
         if _MASK in parts:
             parts[_MASK] = _joined(parts[_MASK])
-            keeps_mask_leaf = keeps_mask_leaf or not _can_mask(parts[_MASK], action)
+            is_deeper = _MASK in (_children(parts["observation"]) or ())
+            is_plain = keeps_mask_leaf and not is_deeper
+            keeps_mask_leaf = is_plain or not _can_mask(parts[_MASK], action)
         self._keeps_mask_leaf = keeps_mask_leaf
         parts = {"observation": whole} if keeps_mask_leaf else parts
         self._leaves = {

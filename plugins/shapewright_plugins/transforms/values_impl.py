@@ -31,6 +31,8 @@ def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DTy
 def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
     if low is None and high is None:
         return tensor
+    if tensor.dtype == torch.bool:  # which torch does not clamp
+        return bounded(tensor.float(), low, high).bool()
     least, greatest = (None if limit is None else tensor.new_tensor(limit) for limit in (low, high))
     return tensor.clamp(least, greatest)
 
@@ -61,13 +63,16 @@ class Standardiser(nn.Module):
         """Takes in `[n, ...]` values."""
         if len(values):
             self.count += len(values)
-            difference = values.double() - self.mean
+            values = values.double()
+            difference = values - self.mean
             self.mean += difference.sum(0) / self.count
             self.squares += (difference * (values - self.mean)).sum(0)
 
     def forward(self, values: Tensor) -> Tensor:
         deviation = (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
-        return bounded(cast((values - self.mean) / deviation, self.dtype), -self.clip, self.clip)
+        return bounded(
+            cast((values.double() - self.mean) / deviation, self.dtype), -self.clip, self.clip
+        )
 
 
 class Normalize(Transform):

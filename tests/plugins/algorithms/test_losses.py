@@ -21,7 +21,8 @@ from torchrl.objectives import ClipPPOLoss
 from datasets import recorded
 from experiments import box, discrete, echo, plan_of
 from shapewright.runtime.learning.learners import load_learners
-from shapewright_plugins.algorithms.ppo_impl import clipped_surrogate
+from shapewright_plugins.algorithms.ppo_impl import clipped_surrogate, critic_error
+from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 
 CHOICE = {"action": discrete(3), "action_mask": {"kind": "binary", "shape": [3]}}
 NUMBER = {"action": box(1, low=-1, high=1)}
@@ -122,6 +123,32 @@ def test_a_ratio_beyond_the_clip_earns_no_more_and_loses_in_full():
     assert loss.tolist() == pytest.approx([-2.4, 1.6, 3, -1, -2.2])
 
 
+@pytest.mark.parametrize(
+    ("clip", "delta", "errors"),
+    [
+        (None, None, [0.25, 9, 0]),
+        (None, 1, [0.25, 5, 0]),
+        (0.5, None, [0.25, 9, 2.25]),
+        (0.5, 1, [0.25, 5, 2]),
+    ],
+)
+def test_the_critics_error_under_a_clip_and_a_huber_loss(clip, delta, errors):
+    value, target = torch.tensor([0.5, -2, 2]), torch.tensor([1.0, 1, 2])
+    assert critic_error(value, target, torch.zeros(3), clip, delta).tolist() == errors
+
+
+@pytest.mark.parametrize(
+    ("critics", "expected"), [(1, [[-3, -1], [1, 3]]), (2, [[-1, -1], [1, 1]])]
+)
+def test_values_are_normalised_by_the_living_of_each_critic(critics, expected):
+    norm, targets = ValueNorm(critics), torch.tensor([[0.0, 2], [4, 6], [99, 99]])[..., None]
+    assert torch.equal(norm.normalised(targets), targets)
+    norm.update(targets, torch.tensor([[True, True], [True, True], [False, False]]))
+    unit = 5**-0.5 if critics == 1 else 1
+    assert torch.allclose(norm.normalised(targets)[:2, :, 0], unit * torch.tensor(expected).float())
+    assert torch.allclose(norm.restored(norm.normalised(targets)), targets, atol=1e-5)
+
+
 def test_the_clipped_surrogate_is_torchrls():
     logits, action = torch.randn(64, 3), torch.randint(3, (64,))
     old, advantage = torch.rand(64).log(), torch.randn(64)
@@ -190,12 +217,19 @@ def test_an_importance_weight_scales_its_rows_loss():
     assert losses(q_learner("iql", "value_network"), batch)["loss_value"] == pytest.approx(1.25)
 
 
-def test_vdn_sums_the_living_agents_values():
-    learner, batch = q_learner("vdn", "local_value_network"), minibatch(CHOICE)
-    batch["next", "team", "reward"][0, 0] = 4
-    error = ((4 + 3) / 2 + 0.25 * 16) - (1 + 4)
-    assert losses(learner, batch) == close_to(
-        loss_value=error**2, td_error_0=error, td_error_1=error
+def with_late_pay(reward):
+    """The dead third agent of the first row is paid too."""
+    batch = minibatch(CHOICE)
+    batch["next", "team", "reward"][0, 2] = reward
+    return batch
+
+
+@pytest.mark.parametrize(("double_q", "next_value"), [(False, 16), (True, 8)])
+def test_vdn_sums_the_living_agents_values_and_divides_rewards_by_all(double_q, next_value):
+    learner = q_learner("vdn", "local_value_network", double_q=double_q)
+    error = ((1 + 3 + 5) / 3 + 0.25 * next_value) - (1 + 4)
+    assert losses(learner, with_late_pay(5)) == close_to(
+        loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
     )
 
 
@@ -206,8 +240,8 @@ def test_qmix_mixes_them_with_positive_weights():
     set_layer(learner, f"mixer_network_{mix}.V.2", 1)
     set_layer(learner, f"target_mixer_network_{mix}.hyper_w_1", 1)
     set_layer(learner, f"target_mixer_network_{mix}.hyper_w_final", 2)
-    error = ((1 + 3) / 2 + 0.25 * 2 * 16) - (0.5 * (2 * 1 + 3 * 4 + 1) + 1)
-    assert losses(learner, minibatch(CHOICE)) == close_to(
+    error = ((1 + 3 + 2) / 3 + 0.25 * 2 * 16) - (0.5 * (2 * 1 + 3 * 4 + 1) + 1)
+    assert losses(learner, with_late_pay(2)) == close_to(
         loss_value=error**2, td_error_0=error, td_error_1=error
     )
 

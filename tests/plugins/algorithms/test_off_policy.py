@@ -1,7 +1,18 @@
 import pytest
 import torch
 
-from experiments import box, clock, discrete, echo, experiment, plan_of, run_and_compare, training
+from experiments import (
+    box,
+    checked,
+    clock,
+    discrete,
+    echo,
+    experiment,
+    only,
+    plan_of,
+    run_and_compare,
+    training,
+)
 
 pytestmark = pytest.mark.trains
 
@@ -171,3 +182,11 @@ def test_each_group_has_its_own_algorithm_and_model():
     assert plan.buffers[0].recipe["gamma"] == {"archers": 0.5, "knights": 0.99}
     assert knights.networks["actor"].encoders == {"knights.observation": "flat"}
     assert "knights/temperature" in run_and_compare(plan)[1][0]
+
+
+@pytest.mark.parametrize("name", ["reward", "action"])
+def test_a_group_that_torchrls_loss_would_drop_is_refused(name):
+    config = clock()
+    config |= {"agents": {name: 2}, "specs": {name: config["specs"]["team"]}}
+    assert only(checked(config, "algorithm=iql")).key == f"agents.{name}"
+    assert checked(config, "algorithm=vdn").ok

@@ -3,6 +3,7 @@ import torch
 from tensordict import TensorDict
 
 from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training
+from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
 from shapewright_plugins.algorithms.ppo_impl import advantages
 
 
@@ -152,3 +153,38 @@ def test_agents_act_unlike_each_other_only_with_parameters_of_their_own(buffer):
 
     assert score(shared=False) > 0.85
     assert score(shared=True) < 0.65
+
+
+def test_a_late_reward_goes_to_its_death_and_one_that_is_still_to_come_to_the_critic():
+    alive = torch.tensor([[1, 1, 0, 0, 1, 0]]).bool()[..., None]
+    ends = torch.tensor([[0, 0, 0, 1, 0, 0]]).bool()[..., None]
+    rewards = torch.tensor([[1.0, 1, 0, 8, 1, 0]])[..., None, None]
+    terminated = torch.tensor([[0, 1, 1, 1, 1, 1]]).bool()[..., None, None]
+    outcomes = TensorDict({"reward": rewards, "terminated": terminated}, [1, 6, 1])
+    credited = LateRewards(None, 0.5).credited(outcomes, alive, ends, torch.full_like(rewards, 7))
+    assert credited[alive].flatten().tolist() == [1, 1 + 0.25 * 8, 7]
+
+
+@pytest.mark.trains
+def test_each_unshared_agents_advantages_are_normalised_on_their_own():
+    config = clock(dies={"1": 3}, steps=10, sections={"algorithm": {"share_parameters": False}})
+    with training(config) as run:
+        list(run.train())
+    team = run.batch["team"]
+    for agent in range(2):
+        own = team["advantage"][:, :, agent][team["mask"][:, :, agent]]
+        assert (own.mean().item(), own.std().item()) == pytest.approx((0, 1), abs=1e-5)
+
+
+@pytest.mark.trains
+def test_with_normalised_values_a_critic_learns_large_returns_in_a_few_updates():
+    def error(normalize_values):
+        algorithm = {"normalize_values": normalize_values, "huber_delta": 10, "value_clip": 1}
+        config = clock(length=1, rewards=[1000.0], sections={"algorithm": algorithm})
+        with training(config, "collector.total_frames=20") as run:
+            list(run.train())
+            learner = run.learners["team"]
+            values = learner.value_norm.restored(learner.critic.outputs(run.batch))
+        return (values - 1000).abs().max()
+
+    assert error(True) < 1 < 900 < error(False)

@@ -57,3 +57,13 @@ def test_each_parameter_group_is_annealed_from_its_own_rate():
         {"loss_": sum(weights)}
     )
     assert [each.item() for each in weights] == [-0.25, -0.5]
+
+
+def test_each_agents_own_copy_is_clipped_on_its_own():
+    network = torch.nn.Module()
+    network.copies = torch.nn.ModuleList(torch.nn.ParameterList([torch.zeros(())]) for _ in "ab")
+    context = SimpleNamespace(group="team", progress=Progress(40, 10))
+    quiet, loud = network.parameters()
+    sgd = partial(torch.optim.SGD, lr=1)
+    Optimiser(context, sgd, [network], max_grad_norm=2).step({"loss_": quiet + 1000 * loud})
+    assert [quiet.item(), loud.item()] == pytest.approx([-1, -2])

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
-from experiments import clock, training, untimed
+import shapewright
+from experiments import checked, clock, only, training, untimed, written
 from shapewright.runtime.rollout.evaluation import evaluate
 
 pytestmark = pytest.mark.trains
@@ -18,9 +21,35 @@ def test_an_interval_fires_when_it_is_passed_and_at_the_end():
     assert [each.get("eval/team/return") for each in metrics] == [None, None, 3.5, None, 3.5, 3.5]
 
 
-def test_an_episode_is_scored_at_max_steps():
-    (metrics,) = metrics_of(clock(length=99), "eval={episodes:1,max_steps:7}")
-    assert metrics["eval/team/return"] == 7
+def test_a_long_episode_is_played_whole_and_one_that_is_cut_is_said_to_be():
+    (metrics,) = metrics_of(clock(envs=1, length=1100), "eval.episodes=1")
+    assert (metrics["eval/team/return"], "eval/cut_episodes" in metrics) == (1100, False)
+    with pytest.warns(UserWarning, match=r"3 of 3 episodes had not ended(.|\n)*eval.max_steps"):
+        result = shapewright.run(written(clock(length=99)), "eval={episodes:3,max_steps:7}")
+    assert (result.score, result.metrics[-1]["eval/cut_episodes"]) == (7, 3)
+
+
+def test_eval_honours_a_seed_and_warns_of_an_override_that_does_nothing(cli):
+    config = clock()
+    config["env"]["target"] = "toy_envs.Gambler"
+    shapewright.run(written(config), "hydra.run.dir=out")
+    usual, five, again, six = (
+        cli("eval", "out", "--sample", *words) for words in ([], ["seed=5"], ["seed=5"], ["seed=6"])
+    )
+    assert (five, len({usual, five, six})) == (again, 3)
+    assert "`algorithm.lr` bears only on training" in cli("eval", "out", "algorithm.lr=1")[1]
+
+
+def test_a_score_that_is_never_logged_is_refused_but_a_stored_run_with_one_opens():
+    problem = only(checked(clock(), "eval.score=eval/team/return"))
+    assert (problem.key, "`team/return`" in problem.notes[0]) == ("eval.score", True)
+    assert (
+        shapewright.run("exp.yaml", "eval.score=team/episode_length", "hydra.run.dir=out").score
+        == 5
+    )
+    stored = Path("out/config.yaml")
+    stored.write_text(stored.read_text().replace("team/episode_length", "win_rate"))
+    shapewright.load("out")
 
 
 @pytest.mark.parametrize("preset", ["cartpole", "navigation"])
@@ -31,7 +60,7 @@ def test_evaluating_changes_nothing_in_the_training(preset):
     common += ["collector={num_envs:2,frames_per_batch:32,total_frames:96}"]
     once, often = metrics_of(None, *common), metrics_of(None, *common, "eval.every=1")
     assert once[-1] == often[-1]
-    assert len(often[0]) == len(once[0]) + 1
+    assert len(often[0]) == len(once[0]) + 2
 
 
 def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():

@@ -7,7 +7,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Composite
-from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv, VecNormV2
 
 from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
@@ -147,8 +147,19 @@ def statistics_of(env: TransformedEnv, plan: Plan) -> dict[str, Any]:
 
 def load_statistics(env: TransformedEnv, plan: Plan, statistics: Mapping[str, Any]) -> None:
     for stage, transform in steps_of(env, plan).items():
-        if statistics.get(stage):
-            transform.load_state_dict(statistics[stage])
+        if state := statistics.get(stage):
+            if any(
+                isinstance(m, VecNormV2) and not m.reduce_batch_dims for m in transform.modules()
+            ):
+                state = _for_envs(state, plan.envs)
+            transform.load_state_dict(state)
+
+
+def _for_envs(state: Any, envs: int) -> Any:
+    """Returns statistics that are kept for each env, dealt out to another number of envs."""
+    if isinstance(state, Mapping):
+        return {name: _for_envs(item, envs) for name, item in state.items()}
+    return state[torch.arange(envs) % len(state)] if state.ndim else state
 
 
 def normalisers(env: TransformedEnv) -> list[Any]:
