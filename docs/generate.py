@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import shapewright.api  # noqa: F401 - it defines the codes of runs and sweeps
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.schema import documentation, experiment_schema
 from shapewright.checker.sections import SETTINGS, EnvSection, TopLevel

@@ -99,7 +99,8 @@ def test_other_keys_are_text():
 
 def test_probe_writes_them_as_it_got_them(cli):
     written(ENV, "tabled.py")
-    status, preset = cli("probe", "tabled.make", "table={1:a,true1:[b]}")
+    status, printed = cli("probe", "tabled.make", "table={1:a,true1:[b]}")
+    preset = printed.partition("warning[")[0]  # a Clock shows its episode, which is hidden state
     assert (status, table(preset)) == (0, "{1: 'a', 'true1': ['b']}")
 
 

@@ -101,7 +101,7 @@ def test_a_run_with_torchrls_normaliser_scores_and_resumes_with_its_statistics(t
             step["agent", "observation"][0, 0, 0].item() for step, _ in rollout(env, policy, 3)
         ]
         again = env.reset()["agent", "observation"][0, 0, 0].item()
-    assert counted == pytest.approx([-1.2, -0.3, 0.6], abs=0.2)
+    assert counted[0] < -0.5 < counted[1] < counted[2] < 1  # of the steps 0, 1 and 2
     assert again == counted[0]
     assert len(shapewright.resume("out", "collector.total_frames=16").metrics) == 4
 

@@ -21,7 +21,12 @@ def test_eval_gives_the_runs_own_last_score_and_a_video_that_wandb_gets(cli):
     result = shapewright.run("agents.archers=1", "env.args.max_cycles=12", *SHORT)
     status, printed = cli("eval", "out", "--format", "json", "--video")
     assert status == 0
-    assert json.loads(printed) == {"frames": 8, "episodes": 2, "eval/archers/return": result.score}
+    assert json.loads(printed) == {
+        "frames": 8,
+        "episodes": 2,
+        "eval/archers/return": result.score,
+        "eval/archers/episode_length": 12,
+    }
     with Image.open("out/video.gif") as video:
         assert video.n_frames > 1
         assert len(video.convert("RGB").getcolors()) > 10

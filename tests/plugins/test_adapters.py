@@ -113,7 +113,9 @@ def test_a_turn_based_game_that_is_wrapped_for_torchrl_is_refused():
 @pytest.mark.trains
 def test_an_aec_env_declared_as_parallel_is_told_what_to_set():
     with pytest.raises(Fault, match=r"set `env\.turn_based: true`"):
-        first_batch(declared("toy_envs.Relay"), *TINY, "env.turn_based=false")
+        first_batch(
+            declared("toy_envs.Relay"), *TINY, "env.turn_based=false", "~env.observe_waiting"
+        )
 
 
 def crowd(action, **args):

@@ -224,7 +224,7 @@ def test_a_turn_based_env_pays_the_same_wherever_it_keeps_its_rewards(pays):
     expected = untimed([last_metrics(quiz())])
     with warnings.catch_warnings(record=True, action="always") as told:
         assert untimed([last_metrics(quiz(pays=pays))]) == expected
-    assert any("env.rewards_from" in str(each.message) for each in told) == (pays != "last")
+    assert any("env.rewards_from" in str(each.message) for each in told) == (pays == "stale")
     source = "rewards" if pays == "rewards" else "last"
     assert untimed([last_metrics(quiz(pays=pays), f"env.rewards_from={source}")]) == expected
 

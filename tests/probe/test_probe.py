@@ -104,7 +104,9 @@ def test_large_pictures_are_resized_and_batches_cut_to_fit(probe):
 
 def test_an_existing_config_is_compared_with_its_env(cli):
     file = written(clock())
-    assert cli("probe", file) == (0, "the env is as declared\n")
+    assert cli("probe", "env=cartpole") == (0, "the env is as declared\n")
+    status, printed = cli("probe", file)  # a Clock shows the number of its episode
+    assert (status, "keeps state between episodes" in printed) == (0, True)
     status, printed = cli(
         "probe", file, "specs.team.action.n=4", "specs.team.observation.shape=[9]"
     )

@@ -230,7 +230,7 @@ def assert_contains(specs, data):
         assert built.is_in(tensors[key]), f"{key} {spec!r} does not contain {tensors[key]}"
 
 
-def accepted_and_run(seed):
+def accepted_and_run(seed, *, resumes=True):
     """A valid config passes, has the shapes that the generator expects, and runs as planned."""
     case = Generator(seed).case()
     report = checked(case.config)
@@ -252,7 +252,8 @@ def accepted_and_run(seed):
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
         for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
-    resumed(case, run, metrics)
+    if resumes:
+        resumed(case, run, metrics)
     return case
 
 

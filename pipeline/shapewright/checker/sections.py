@@ -115,7 +115,7 @@ class EvalSection(Options):
     every: Count | None = None
     """Frames between evaluations. There is always one at the end."""
     max_steps: Count = 30000
-    """An episode that has not ended after this many steps is cut short, with a warning."""
+    """An episode that has not ended after this many steps is cut short, and said to be."""
     score: str | None = None
     """The metric that a run returns to a sweeper. By default the groups' mean final return."""
 

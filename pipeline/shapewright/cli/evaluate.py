@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.cli.output import counted, located, warn
+from shapewright.cli.output import counted, cut_episodes, located, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
 from shapewright.jobs.trained import PolicySource
 
@@ -52,6 +52,7 @@ def main(words: Sequence[str]) -> int:
             if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"  {name}: {found[name]:.2f}, {spread}")
+        lines += cut_episodes(found)
         print(json.dumps(found, indent=1) if given.format == "json" else "\n".join(lines))
         if video:
             steps = source.film(video, explore=given.sample)

@@ -1,6 +1,6 @@
 """Prints diagnostics and counts to the terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -48,3 +48,9 @@ def located(config: Config) -> Iterator[None]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cut_episodes(metrics: Mapping[str, float]) -> list[str]:
+    """Returns a line for a summary, if an evaluation's episodes did not all end."""
+    count = int(metrics.get("eval/cut_episodes", 0))
+    return [f"  {counted(count, 'episode')} cut short by `eval.max_steps`"] if count else []

@@ -49,7 +49,7 @@ def main(words: Sequence[str]) -> int:
             text, problems = probe.declaration(
                 source, library, given.vary.replace(",", " ").split()
             )
-    print(text or "the env is as declared\n" * (not problems), end="")
+    print(text or "the env is as declared\n" * all(p.severity != "error" for p in problems), end="")
     show_diagnostics(problems, stderr=True)
     return int(any(each.severity == "error" for each in problems))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from shapewright.cli.output import aligned, console, counted
+from shapewright.cli.output import aligned, console, counted, cut_episodes
 from shapewright.cli.plan_table import shape_of
 from shapewright.jobs.job import Result
 from shapewright.plan import Plan
@@ -104,6 +104,7 @@ def show_summary(result: Result) -> None:
     lines += [
         f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")
     ]
+    lines += cut_episodes(last)
     lines.append(f"  results: {result.folder}")
     lines += [f"  W&B: {result.wandb}"] if result.wandb else []
     console().print("\n".join(lines))

@@ -138,7 +138,7 @@ class PolicySource:
         learners = self.learners(min(episodes, self.plan.envs))
         from shapewright.runtime import randomness
         from shapewright.runtime.policies.multi_agent import Act, random_policy
-        from shapewright.runtime.rollout.evaluation import cut_short, evaluation_env
+        from shapewright.runtime.rollout.evaluation import evaluation_env, warn_of_cut_episodes
         from shapewright.runtime.rollout.recording import Recording
 
         acts: dict[str, Act] = {
@@ -155,8 +155,7 @@ class PolicySource:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)
-        if recording.cut:
-            self.warn(cut_short(recording.cut, episodes, self.plan.evaluation.max_steps))
+        warn_of_cut_episodes(learners.policy, recording.cut, episodes)
         return recording.steps
 
 

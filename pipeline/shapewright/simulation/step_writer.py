@@ -170,7 +170,9 @@ class StepWriter:
                 self._warn_of_no_last_observation(is_cut, group)
         else:
             is_new, keeps = self._resetting[:, None], np.False_
-        self._refuse(status.acting[group] & ~has_seen & is_new, self._columns[group][0], "none")
+        if (is_blind := status.acting[group] & ~has_seen & is_new).any():
+            self._mismatch(self._columns[group][0].key, None, None)
+            self._refuse(is_blind, self._columns[group][0], "none")
         is_blank = ~(status.present[group] & has_seen) & ~keeps & is_new
         for column in self._columns[group]:
             self._arrays[column.key][is_blank] = column.blank[is_blank]

@@ -62,12 +62,12 @@ class TurnRewards:
         return self._source == "last" and not any(map(is_set, self._by_rewards.values()))
 
     def disagreement(self) -> Diagnostic | None:
-        """Returns a warning if `rewards` has paid, but not what `last()` has."""
-        for agent, total in self._by_rewards.items():
+        """Returns a warning if both have paid, but not the same."""
+        for agent, total in self._by_rewards.items() if self._source else ():
             if is_set(total) and not np.allclose(total, self._by_last(agent), 1e-4, 1e-4):
                 message = (
                     f"in one episode `last()` paid `{agent}` {self._by_last(agent)}, but its "
-                    f"`rewards` add up to {total}; `{self._source or 'rewards'}` is taken"
+                    f"`rewards` add up to {total}; `last()` is taken"
                 )
                 fix = "mend the env, or set `env.rewards_from` to `last` or `rewards`"
                 return ENV_HABIT(message, "env.rewards_from", help=fix).as_warning()

@@ -119,7 +119,7 @@ def test_dead_rows_enter_no_loss(name, action):
             for key in [
                 ("team", "observation"),
                 ("next", "team", "observation"),
-                ("next", "team", "reward"),
+                *[("next", "team", "reward")] * (name not in ("vdn", "qmix")),
             ]:
                 sample[key][dead] += junk
             sample["team", "action"][dead] = (12 if "low" in action else 1) + junk // 5

@@ -53,7 +53,7 @@ def test_dead_rows_enter_no_loss_and_no_statistic():
         with training(clock(dies={"1": 2})) as run:
             learner, batch = run.learners["team"], run.collector.collect()
             dead = ~batch["team", "mask"]
-            for key in [("team", "observation"), ("team", "log_prob"), ("next", "team", "reward")]:
+            for key in [("team", "observation"), ("team", "log_prob")]:
                 batch[key][dead] += junk
             batch["team"].update(dict(learner.prepare(batch)))
             metrics = learner.update(batch.flatten(0, 1))

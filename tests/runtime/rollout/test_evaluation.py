@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import shapewright
-from experiments import checked, clock, only, training, untimed, written
+from experiments import checked, clock, lines, only, plan_of, training, untimed, written
+from shapewright.runtime.learning.learners import load_learners
 from shapewright.runtime.rollout.evaluation import evaluate
 
 pytestmark = pytest.mark.trains
@@ -21,12 +22,22 @@ def test_an_interval_fires_when_it_is_passed_and_at_the_end():
     assert [each.get("eval/team/return") for each in metrics] == [None, None, 3.5, None, 3.5, 3.5]
 
 
-def test_a_long_episode_is_played_whole_and_one_that_is_cut_is_said_to_be():
+def test_a_long_episode_is_played_whole_and_one_that_is_cut_is_said_to_be(cli):
     (metrics,) = metrics_of(clock(envs=1, length=1100), "eval.episodes=1")
     assert (metrics["eval/team/return"], "eval/cut_episodes" in metrics) == (1100, False)
-    with pytest.warns(UserWarning, match=r"3 of 3 episodes had not ended(.|\n)*eval.max_steps"):
-        result = shapewright.run(written(clock(length=99)), "eval={episodes:3,max_steps:7}")
-    assert (result.score, result.metrics[-1]["eval/cut_episodes"]) == (7, 3)
+    words = [written(clock(length=99)), "eval.episodes=3", "hydra.run.dir=out"]
+    assert "3 episodes cut short by `eval.max_steps`" in cli(*words, "eval.max_steps=7")[1]
+    (metrics,) = lines("out/metrics.jsonl")
+    assert (metrics["eval/team/return"], metrics["eval/cut_episodes"]) == (7, 3)
+
+
+def test_the_default_limit_cuts_no_episode_without_a_warning():
+    plan, told = plan_of(clock(), "eval.episodes=3"), []
+    brief = plan.model_copy(
+        update={"evaluation": plan.evaluation.model_copy(update={"max_steps": 2})}
+    )
+    evaluate(load_learners(brief, None, told.append).policy)
+    assert [each.message for each in told] == ["3 of 3 episodes had not ended after 2 steps"]
 
 
 def test_eval_honours_a_seed_and_warns_of_an_override_that_does_nothing(cli):

@@ -39,8 +39,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         n_step: The most steps that a sample's rewards are summed over.
         gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
         teams: The groups that learn from the sum of their agents' rewards, the dead included.
-        longest_wait: If set, a row's `next` is where its mover is on turn again, at most so many
-            frames ahead, and `n_step` counts those turns.
+        longest_wait: If set, a window goes on until its mover is on turn again, after at most
+            so many frames.
         storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
         device: Where samples are delivered. By default they stay where they are stored.
         pin_memory: Whether samples pass through pinned memory on their way to a GPU.

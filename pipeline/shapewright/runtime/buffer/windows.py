@@ -27,7 +27,7 @@ class Window:
     teams: Collection[str] = ()
     """The owners whose agents learn from one reward, so that a dead one's counts where it falls."""
     longest_wait: int = 0
-    """If set, `steps` counts the turns of a row's mover, which are at most so many frames apart."""
+    """If set, a window goes on until its mover is on turn again, after at most so many frames."""
 
 
 def read_ahead(
@@ -40,8 +40,9 @@ def read_ahead(
     turn-based env only an agent's own turns are discounted. What an agent is paid after it has
     terminated is added to the window in which it does so.
     """
-    length = min(ahead.steps * max(1, ahead.longest_wait), ring.steps)
-    places, inside = ring.around(frames, torch.arange(length, device=frames.device))
+    length = ahead.steps + max(0, ahead.longest_wait - 1)
+    offsets = torch.arange(length, device=frames.device)
+    places, inside = ring.around(frames, offsets)
     owners = rewarded(ring.specs)
     wanted = [following(o + name) for o in {"", *owners} for name in ("reward", "acting", *FLAGS)]
     window = _read(ring, places, agents, wanted)
@@ -59,7 +60,7 @@ def read_ahead(
         if ahead.longest_wait:
             mover = found[f"{owner}acting"][:, None] | (agents is not None)
             is_back = (window[following(f"{owner}acting")] & mover).reshape(*inside.shape, -1)
-            inside &= _earlier(is_back.any(2)) < ahead.steps
+            inside &= ~_earlier(is_back.any(2) & (offsets >= ahead.steps - 1)).bool()
     last = places.gather(1, inside.sum(1, keepdim=True) - 1)[:, 0]
     found |= ring.read(last, agents, [key for key in ring.specs if under(key, NEXT)])
 

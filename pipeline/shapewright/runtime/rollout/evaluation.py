@@ -11,7 +11,6 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
-from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import CUT_SHORT
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
@@ -67,15 +66,18 @@ def evaluate(
             for group, played in statistics.take().items():
                 _, firsts = np.unique(played.envs.numpy(), return_index=True)
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
-    if cut:
-        policy.trace.warn(cut_short(cut, episodes, plan.evaluation.max_steps))
+    warn_of_cut_episodes(policy, cut, episodes)
     return Evaluation({group: joined(parts) for group, parts in finished.items()}, cut)
 
 
-def cut_short(cut: int, episodes: int, max_steps: int) -> Diagnostic:
-    message = f"{cut:,} of {episodes:,} episodes had not ended after {max_steps:,} steps"
-    fix = "raise `eval.max_steps`, or end episodes with the transform `step_limit`"
-    return CUT_SHORT(message, "eval.max_steps", help=fix)
+def warn_of_cut_episodes(policy: MultiAgentPolicy, cut: int, episodes: int) -> None:
+    """Warns if the default limit has cut any. One that the config sets is meant to."""
+    plan = policy.plan
+    if cut and "max_steps" not in (plan.config.get("eval") or ()):
+        steps = plan.evaluation.max_steps
+        message = f"{cut:,} of {episodes:,} episodes had not ended after {steps:,} steps"
+        fix = "set `eval.max_steps`, or end episodes with the transform `step_limit`"
+        policy.trace.warn(CUT_SHORT(message, "eval.max_steps", help=fix))
 
 
 @torch.no_grad()
