@@ -127,7 +127,7 @@ def test_the_dead_of_an_env_that_resets_itself_do_not_seem_to_return():
     assert steps["next", "team", "observation"][-1].tolist() == [[1, 5, 1], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("source", ["own", "global"])
+@pytest.mark.parametrize("source", ["own", "global", "nested"])
 def test_one_seed_gives_one_run_of_an_env_that_seeds_itself_at_random(source):
     config = counter("DrawsEntropy", source=source)
     first, second = (
@@ -146,6 +146,10 @@ def test_an_env_that_keeps_its_generator_is_seeded_once_and_raises_no_alarm():
     assert env.np_random_seed == np.random.SeedSequence(0).generate_state(2)[0]
     text, problems = probed("Counter")
     assert (text.count("#"), problems) == (1, [])
+
+
+def test_an_env_that_takes_only_small_seeds_gets_them():
+    assert returns(counter("SmallSeeds")) == [3, 3]
 
 
 def test_probe_finds_an_env_that_ignores_its_seed():
@@ -180,6 +184,16 @@ def test_a_mask_with_an_array_for_each_choice_is_used(sizes, place):
     text, problems = probed("MaskedInParts", sizes=sizes, place=place)
     assert f"action_mask: {{kind: binary, shape: [{sum(sizes)}]}}" in text
     assert (returns(text, *BRIEF), problems) == ([3, 3], [])
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_a_wrapper_of_no_library_hides_no_mask(forwards):
+    text, problems = probed("Forwarding", inner="MaskedByMethod", forwards=forwards)
+    assert (returns(text, *BRIEF), problems) == ([3, 3], [])
+
+
+def test_a_mask_under_a_wrapper_that_changes_the_actions_is_left_out():
+    assert returns(counter("steered_by_numbers", box(1, low=-1, high=1))) == [3, 3]
 
 
 def test_spaces_that_come_with_reset_and_a_box_of_bools_train():

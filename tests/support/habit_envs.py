@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -60,11 +61,14 @@ class DrawsEntropy(Counter):
     def reset(self, seed=None, options=None):
         if self.source == "global":
             np.random.seed(seed)
-        self.rng = np.random.default_rng(None if self.source == "always" else seed)
+        self.world = SimpleNamespace(
+            rng=np.random.default_rng(seed if self.source == "nested" else 0)
+        )
+        self.rng = np.random.default_rng({"always": None, "own": seed}.get(self.source, 0))
         return super().reset()
 
     def look(self):
-        draw = np.random.random if self.source == "global" else self.rng.random
+        draw = {"global": np.random, "nested": self.world.rng}.get(self.source, self.rng).random
         return np.float32([self.t, draw() if self.t else 0])
 
 
@@ -299,3 +303,26 @@ class FailsInEvaluation(Counter):
                     time.sleep(3600)
             raise ZeroDivisionError("the env's own bug")
         return super().step(action)
+
+
+class Forwarding:
+    """A wrapper of no library's, which passes on whatever it lacks or only the API."""
+
+    def __init__(self, inner, forwards):
+        self._env, self.forwards = globals()[inner](), forwards
+
+    def __getattr__(self, name):
+        api = ("reset", "step", "close", "observation_space", "action_space")
+        if self.forwards or name in api:
+            return getattr(self._env, name)
+        raise AttributeError(name)
+
+
+def steered_by_numbers():
+    space = spaces.Box(-1, 1, (1,))
+    return gymnasium.wrappers.TransformAction(env := MaskedByMethod(), lambda _: env.t % 3, space)
+
+
+class SmallSeeds(Counter):
+    def reset(self, seed=None, options=None):
+        return super().reset(None if seed is None else int(np.int32(seed)))

@@ -72,12 +72,12 @@ class _Auditor:
             )
         if "observe_waiting" in noticed:
             self._settle("observe_waiting", False, "only the agent on turn can be observed")
-        if "autoreset" in noticed or self._resets_itself(first[0]):
+        if "autoreset" in noticed or self._resets_itself(first):
             self._settle("autoreset", True, "its last step returns the next episode's observation")
         if self._is_repeatable(first):
             self._check_memory()
             if self._source.turn_based and self._minds_being_observed(first):
-                self._settle("observe_waiting", False, "only the agent on turn is shown its own")
+                self._settle("observe_waiting", False, "a waiting agent has no view of its own")
 
     def _is_repeatable(self, first: Play) -> bool:
         with self._env() as simulator:
@@ -124,9 +124,12 @@ class _Auditor:
         ]
         return len(views) > 1 and all(views)
 
-    def _resets_itself(self, steps: list[TimeStep]) -> bool:
+    def _resets_itself(self, play: Play) -> bool:
         """Whether stepping on after a time limit gives another episode of just that length."""
+        steps, starts = play[0], [fingerprint(each[0].seen) for each in play]
         last = steps[-1]
+        if starts[0] == starts[1] == starts[2] != fingerprint(last.seen):
+            return False
         if self._source.turn_based or len(steps) < 3 or not np.any([*last.truncated.values()]):
             return False
         rng = np.random.default_rng(0)
@@ -181,7 +184,7 @@ def _pays_late(steps: list[TimeStep]) -> bool:
 
 def _respawns(steps: list[TimeStep]) -> bool:
     return any(
-        agent in step.terminated and agent not in done_agents(step)
+        agent in step.seen and agent in step.terminated and agent not in done_agents(step)
         for before, step in pairwise(steps)
         for agent in done_agents(before).intersection(before.playing)
     )

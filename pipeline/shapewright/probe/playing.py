@@ -27,7 +27,7 @@ def episode(simulator: Simulator, seed: int | None, steps: int) -> Iterator[Time
         dead = set() if simulator.lists_only_living else done_agents(step)
         if dead.issuperset(step.playing):
             return
-        step = random_step(simulator, step, step.acting or step.playing, rng)
+        step = random_step(simulator, step, step.acting or set(step.playing) & set(step.seen), rng)
     yield _copied(step)
 
 

@@ -283,6 +283,8 @@ class StepWriter:
             fix = (
                 f"declare `dtype: {declarable(error.array.dtype.name)}`, and add a `cast` transform"
             )
+        if str(error) == "none" and not self._is_turn_based:
+            fix += "; agents that take turns need an AEC env, with `env.turn_based: true`"
         if agent and self._is_waiting(where, agent):
             fix += "; if only the agent on turn can be observed, set `env.observe_waiting: false`"
         message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
@@ -304,4 +306,5 @@ def _undeclared_mask(agent: str, group: str, mask: Any, is_batched: bool) -> Fau
     shape = list(np.shape(flat_mask(mask))[is_batched:])
     fix = f"declare it: `{{kind: binary, shape: {shape}}}`"
     note = "a mask is read from a Dict observation, from `info`, or from the method `action_masks`"
+    fix += "; `env.ignore: [action_masks]` leaves the method out"
     return Fault(ENV_DIFFERS(message, f"specs.{group}.{_MASK}", notes=[note], help=fix))

@@ -18,7 +18,7 @@ from shapewright.shapes.keys import following
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.rng import PerEnvRng
-from shapewright.simulation.simulator import BatchSimulator, Simulator
+from shapewright.simulation.simulator import BatchSimulator, Simulator, TimeStep
 from shapewright.simulation.step_writer import Mismatch, StepWriter, Where
 from shapewright.simulation.values import Array, Column
 from shapewright.watchdog import Deadline
@@ -27,6 +27,7 @@ Arrays = dict[str, Array]
 LEAST_TO_START = 120.0
 """Seconds that making the envs may take, however short the timeout is."""
 _TO_CLOSE = 3.0
+_INT32_SEEDS = 2**31
 _AS_DOCUMENTED = Habits(reseed=False)
 
 
@@ -112,7 +113,7 @@ class LocalVectorEnv(VectorEnv):
                 if chosen[where].all():
                     self._rng.switch_to(env)
                     seed = self._seed(env, None if seeds is None else np.ravel(seeds[where])[0])
-                    self._writer.take(where, simulator.reset(seed), simulator)
+                    self._writer.take(where, _reset(simulator, seed), simulator)
                 elif isinstance(simulator, BatchSimulator) and chosen[where].any():
                     self._writer.take(where, simulator.reset_some(chosen[where]), simulator)
         if not self._encoders:
@@ -164,7 +165,7 @@ class LocalVectorEnv(VectorEnv):
             self._seeders[env] = np.random.default_rng([given, 1])
             return int(given)
         is_due = self._reseeds and env in self._seeders
-        return int(self._seeders[env].integers(2**31)) if is_due else None
+        return int(self._seeders[env].integers(_INT32_SEEDS)) if is_due else None
 
     def _numbered(self) -> Iterator[tuple[int, tuple[Where, Simulator]]]:
         return enumerate(zip(self._places, self.simulators, strict=True), self._first)
@@ -202,3 +203,13 @@ class LocalVectorEnv(VectorEnv):
             agent: encoder(self._actions[group], self._index.spaces[agent]["action"])
             for agent, (group, _) in self._index.slots.items()
         }
+
+
+def _reset(simulator: Simulator, seed: int | None) -> TimeStep:
+    """Resets an env. One on native code, as Hanabi is, may take only seeds that fit an int32."""
+    try:
+        return simulator.reset(seed)
+    except (OverflowError, RuntimeError, TypeError):
+        if seed is None or seed < _INT32_SEEDS:
+            raise
+    return simulator.reset(seed % _INT32_SEEDS)

@@ -69,6 +69,8 @@ class GymnasiumSimulator(PlainSimulator):
             observation = self._last_observation(observation, info, has_reset=has_reset)
             if observation is None:
                 return TimeStep({}, [], *by_agent)
+            if has_reset:  # any mask is the next episode's
+                return TimeStep(self._seen(observation, None, may_act=False), [], *by_agent)
         return TimeStep(self._seen(observation, info, may_act=not terminated), [_AGENT], *by_agent)
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:

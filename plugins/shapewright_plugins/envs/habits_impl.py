@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from fnmatch import fnmatchcase
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _FINAL = ("final_obs", "final_observation", "terminal_observation")
 """Where Gymnasium and Stable-Baselines3 put the last observation of an env that resets itself."""
+_DEEPEST = 3
 _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigma"}
 
 
@@ -30,9 +32,13 @@ class PlainSimulator(ExternalEnvSimulator):
         self.env, self.habits, self.has_own_generator = env, source.habits, is_stock
         self._plain_mask_leaves = source.plain_mask_leaves
         layers = list(_layers(env))
-        masks = [method for each in layers if callable(method := getattr(each, "action_masks", 0))]
-        is_used = masks and "action_masks" not in self.habits.ignore
-        self._mask_method: Callable[..., Any] | None = masks[0] if is_used else None
+        methods = [
+            method
+            for each in layers
+            if callable(method := getattr(each, "action_masks", None)) and _acts_alike(env, each)
+        ]
+        is_used = methods and "action_masks" not in self.habits.ignore
+        self._mask_method: Callable[..., Any] | None = methods[0] if is_used else None
         self._resets = _ResetCounter(layers[-1])
         if not (is_stock or is_lent):
             self._resets.attach()
@@ -100,13 +106,7 @@ class PlainSimulator(ExternalEnvSimulator):
         found: dict[Any, Any] = {"seen": dict(self.reset(seed).seen)}
         found |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
-            for name, value in getattr(layer, "__dict__", {}).items():
-                if isinstance(value, np.random.Generator):
-                    found[depth, name] = value.bit_generator.state
-                elif isinstance(value, np.random.RandomState):
-                    found[depth, name] = value.get_state(legacy=False)
-                elif type(value) is random.Random:
-                    found[depth, name] = value.getstate()
+            found |= _generator_states(layer, (depth,))
         return {name: fingerprint(value) for name, value in found.items()}
 
 
@@ -114,7 +114,7 @@ class _ResetCounter:
     """Stands in for an env's `reset`, so that a call from within its `step` shows."""
 
     def __init__(self, env: Any) -> None:
-        self.count, self._env = 0, env
+        self.count, self._env, self._reset = 0, env, env.reset
 
     def attach(self) -> None:
         if "reset" not in getattr(self._env, "__dict__", ["reset"]):
@@ -122,7 +122,7 @@ class _ResetCounter:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         self.count += 1
-        return type(self._env).reset(self._env, *arguments, **options)
+        return self._reset(*arguments, **options)
 
 
 def is_set(flag: Any) -> bool:
@@ -146,13 +146,34 @@ def _layers(env: Any) -> Iterator[Any]:
         met.append(env)
         yield env
         own = getattr(env, "__dict__", {})
-        inner = own.get("env", own.get("aec_env"))
-        env = inner if getattr(inner, "unwrapped", None) is getattr(env, "unwrapped", env) else None
+        inner = next((own[name] for name in ("env", "aec_env", "_env") if name in own), None)
+        core = getattr(env, "unwrapped", None)
+        is_wrapper = core is None or core is getattr(inner, "unwrapped", None)
+        env = inner if is_wrapper else None
+
+
+def _acts_alike(env: Any, layer: Any) -> bool:
+    """Whether no wrapper has changed the action space. PettingZoo's is a method, and is trusted."""
+    outer = getattr(env, "action_space", None)
+    return callable(outer) or bool(getattr(layer, "action_space", outer) == outer)
+
+
+def _generator_states(owner: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
+    """Yields the state of each generator among an object's attributes, and among theirs."""
+    for name, value in list(getattr(owner, "__dict__", {}).items()):
+        if isinstance(value, np.random.Generator):
+            yield (*path, name), value.bit_generator.state
+        elif isinstance(value, np.random.RandomState):
+            yield (*path, name), value.get_state(legacy=False)
+        elif type(value) is random.Random:
+            yield (*path, name), value.getstate()
+        elif len(path) < _DEEPEST and not (callable(value) or isinstance(value, ModuleType)):
+            yield from _generator_states(value, (*path, name))
 
 
 def _keeps_statistics(attributes: Mapping[str, Any]) -> bool:
     """Goes by names: `obs_rms`, `running_mean`, or a mean and a spread beside a count."""
     words = {word for name in attributes for word in name.lower().split("_")}
     has_mean = bool(words & _MEANS)
-    is_counted = bool(words & _SPREADS) and bool(words & {"count", "n"})
+    is_counted = bool(words & _SPREADS) and ("count" in words or "n" in attributes)
     return "rms" in words or (has_mean and ("running" in words or is_counted))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -47,10 +48,13 @@ class ZooSimulator(PlainSimulator):
     def state(self) -> Any:
         """Returns what `state()` gives. An attribute of that name is the env's own business."""
         method = getattr(self.env, "state", None)
-        inner = getattr(getattr(self.env, "unwrapped", None), "state", method)
         try:
-            return method() if callable(method) and callable(inner) else None
+            return method() if callable(method) else None
         except NotImplementedError:
+            return None
+        except TypeError:
+            if callable(getattr(getattr(self.env, "unwrapped", None), "state", method)):
+                raise
             return None
 
     def _read_spaces(self) -> dict[str, AgentSpaces]:
@@ -67,7 +71,11 @@ class ZooSimulator(PlainSimulator):
         if not (self._mask_method and may_act):
             return seen
         masks = self._mask_method(agent) if self._mask_takes_agent else self._mask_method()
-        return self._with_mask(seen, masks.get(agent) if isinstance(masks, MAPPINGS) else masks)
+        if isinstance(masks, MAPPINGS):
+            masks = masks.get(agent)
+        elif not (self._mask_takes_agent or self.lists_only_living):
+            masks = masks[self.agents.index(agent)]
+        return seen if masks is None else self._with_mask(seen, masks)
 
     def _for_each(
         self, agents: Collection[str], ends: ByAgent, cuts: ByAgent
@@ -101,6 +109,8 @@ class ParallelSimulator(ZooSimulator):
         resets, result = self._resets.count, self.env.step(self.sent(actions))
         observations, rewards, ends, cuts, infos = self.unpacked(result, "step", 5, by_agent=True)
         is_over = is_set(ends.get(_ALL, False)) or is_set(cuts.get(_ALL, False))
+        if _ALL in ends:  # RLlib's envs name only the agents that they pay
+            rewards = {**dict.fromkeys(actions, 0.0), **rewards}
         ends, cuts = self._for_each(actions, ends, cuts)
         done = [a for a in actions if is_set(ends.get(a, False)) or is_set(cuts.get(a, False))]
         if done:
@@ -110,7 +120,12 @@ class ParallelSimulator(ZooSimulator):
                 given, info = observations.get(agent), infos.get(agent)
                 observations[agent] = self._last_observation(given, info, has_reset=False)
         playing = [] if is_over or self._has_reset else self.env.agents
-        return TimeStep(self._seen(observations, infos, done), playing, rewards, ends, cuts)
+        seen = self._seen(observations, {} if self._has_reset else infos, done)
+        for agent in done if self._mask_method and not self._has_reset else ():
+            if agent in seen and not is_set(ends.get(agent)):
+                with suppress(Exception):  # the env owes no mask to an agent that has left
+                    seen[agent] = self._seen_by(agent, observations[agent], None, may_act=True)
+        return TimeStep(seen, playing, rewards, ends, cuts)
 
     def state(self) -> Any:
         if self.has_own_generator:

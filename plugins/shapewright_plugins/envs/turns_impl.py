@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +23,7 @@ class TurnRewards:
     """
 
     def __init__(self, source: Literal["last", "rewards"] | None) -> None:
-        self._source = source
+        self._source, self._has_changed_source = source, False
         self._by_rewards: dict[str, Any] = defaultdict(float)
         self._collected: dict[str, Any] = defaultdict(float)
         self._uncollected: dict[str, Any] = defaultdict(float)
@@ -51,7 +52,7 @@ class TurnRewards:
         """Returns what each agent has earned since this was last asked."""
         totals = {agent: self._by_last(agent) for agent in [*agents, *self._by_rewards]}
         if self._source is None and any(map(is_set, totals.values())):
-            self._source = "last"
+            self._source, self._has_changed_source = "last", any(map(is_set, self._paid.values()))
         if self._source != "last":
             totals = {agent: self._by_rewards[agent] for agent in totals}
         new = {agent: total - self._paid[agent] for agent, total in totals.items()}
@@ -62,15 +63,18 @@ class TurnRewards:
         return self._source == "last" and not any(map(is_set, self._by_rewards.values()))
 
     def disagreement(self) -> Diagnostic | None:
-        """Returns a warning if both have paid, but not the same."""
+        """Returns a warning if both have paid unlike sums, or an error if `rewards` paid first."""
         for agent, total in self._by_rewards.items() if self._source else ():
             if is_set(total) and not np.allclose(total, self._by_last(agent), 1e-4, 1e-4):
                 message = (
                     f"in one episode `last()` paid `{agent}` {self._by_last(agent)}, but its "
-                    f"`rewards` add up to {total}; `last()` is taken"
+                    f"`rewards` add up to {total}"
                 )
                 fix = "mend the env, or set `env.rewards_from` to `last` or `rewards`"
-                return ENV_HABIT(message, "env.rewards_from", help=fix).as_warning()
+                found = ENV_HABIT(message, "env.rewards_from", help=fix)
+                if self._has_changed_source:
+                    return found
+                return replace(found, notes=("`last()` is taken",)).as_warning()
         return None
 
     def _by_last(self, agent: str) -> Any:
@@ -111,8 +115,10 @@ class TurnSimulator(ZooSimulator):
         is_open = not time_step.playing and self.habits.rewards_from is None
         if is_open and self._rewards.is_only_in_last():
             self.noticed |= {"paid_in_last"}
-        if is_open and (warning := self._rewards.disagreement()):
-            self.warn(warning)
+        if is_open and (found := self._rewards.disagreement()):
+            if found.severity == "error":
+                raise Fault(found)
+            self.warn(found)
         return time_step._replace(rewards=rewards, terminated=ends, truncated=cuts)
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
@@ -139,11 +145,16 @@ class TurnSimulator(ZooSimulator):
             if is_done and agent in seen:  # an env that leaves its dead in `agents`
                 break
             self._rewards.add_turn(agent, reward, is_done=is_done)
-            seen[agent] = self._copied(agent, observation, info, may_act=not is_done)
+            seen[agent] = self._copied(agent, observation, info, may_act=not is_set(terminated))
             if not is_done:
                 break
             ends[agent], cuts[agent] = terminated, truncated
-            env.step(None)
+            try:
+                env.step(None)
+            except TypeError as error:
+                message = f"the env fails at the empty move of `{agent}`, which is done: {error}"
+                fix = "begin `step` with `_was_dead_step` for such an agent"
+                raise Fault(ENV_HABIT(message, "env.target", help=fix)) from error
         return seen
 
     def _time_step(self, seen: Mapping[str, Any], *, is_over: bool = False) -> TimeStep:
