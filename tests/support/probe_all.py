@@ -1,4 +1,4 @@
-"""What `probe` prints must raise no alarm, pass `check` and train one whole batch, unedited."""
+"""What `probe` prints must raise no false alarm, pass `check` and train one whole batch, unedited."""
 
 import sys
 import tempfile
@@ -11,6 +11,9 @@ import shapewright
 from shapewright.cli import main
 from shapewright.component.env_adapter import Habits
 from shapewright.jobs.job import runtime_imported
+
+_HABITS = {"classic/hanabi-v5": ["reseed"]}
+"""Those that these envs do have."""
 
 
 def every_id():
@@ -35,7 +38,7 @@ def trains(name):
     with Path("preset.yaml").open("w") as file, redirect_stdout(file), redirect_stderr(said):
         status = main(["probe", name])
     settled = [name for name in Habits.model_fields if f"  {name}:" in Path(file.name).read_text()]
-    if settled or "[S5" in said.getvalue():
+    if settled != _HABITS.get(name, []) or "[S5" in said.getvalue():
         print(f"an alarm: {settled}\n{said.getvalue()}")
         return False
     if status or main(["check", "--strict", "preset.yaml"]):

@@ -25,7 +25,7 @@ _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigm
 class PlainSimulator(ExternalEnvSimulator):
     """A simulator of one Python env, which may lie inside wrappers.
 
-    A stock env is its library's own, and is known to have no habits. A lent one is the user's.
+    A stock env is its library's own, and never resets itself. A lent one is the user's.
     """
 
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_lent: bool) -> None:
@@ -63,8 +63,6 @@ class PlainSimulator(ExternalEnvSimulator):
 
     def needs_every_seed(self) -> bool:
         """Whether something is the same after two seeded resets, and not after the next ones."""
-        if self.has_own_generator:
-            return False
         first, then, again, then_again = (self._after_reset(seed) for seed in (0, None, 0, None))
         return any(
             state == again.get(name) and then.get(name) != then_again.get(name)
