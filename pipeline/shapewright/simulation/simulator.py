@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -88,7 +89,7 @@ class Simulator(ABC):
     def unpacked(result: Any, method: str, count: int, *, by_agent: bool = False) -> Sequence[Any]:
         """Refuses what an env of an older or another API returns from `reset` or `step`."""
         if isinstance(result, (tuple, list)) and len(result) == count:
-            if not by_agent or all(isinstance(part, MAPPINGS) for part in result):
+            if not by_agent or all(map(isinstance, result, repeat(MAPPINGS))):
                 return result
             found = f"({', '.join(type(part).__name__ for part in result)})"
         else:
