@@ -1,4 +1,4 @@
-"""What `probe` prints must raise no false alarm, pass `check` and train one whole batch, unedited."""
+"""What `probe` prints must raise no false alarm, pass `check` and train a batch, unedited."""
 
 import sys
 import tempfile
