@@ -125,5 +125,6 @@ def assert_holds(buffers, live):
     """Every stored key is the same, but for the actions of the dead, which no env was sent."""
     for buffer in buffers:
         for key, tensor in leaves(buffer.contents()[0]).items():
-            alive = live[f"{key.removesuffix('action')}mask"] if key.endswith(".action") else ...
+            group, _, name = key.partition(".")
+            alive = live[f"{group}.mask"] if name == "action" and group != "state" else ...
             assert torch.equal(tensor[alive], live[key][alive]), key

@@ -182,9 +182,9 @@ class Generator:
         return Case(config, leaves)
 
     def try_cnn(self, config, leaves):
-        """A `cnn` needs a picture for each group."""
-        pictures = [key for key, leaf in leaves.items() if is_picture(leaf)]
-        if all(any(key.startswith(f"{group}.") for key in pictures) for group in config["agents"]):
+        """A `cnn` needs a picture for each group, and in a state that critics and mixers read."""
+        pictured = {key.split(".")[0] for key, leaf in leaves.items() if is_picture(leaf)}
+        if pictured >= set(config["specs"]):
             config["model"] |= {"type": "cnn", "channels": [self.size()] * self.rng.randint(1, 2)}
 
     def vary_ppo(self, algorithm):
