@@ -1,5 +1,6 @@
 algorithms:
   ippo:
-    algorithm: {lr: 2.5e-3, anneal_lr: true, epochs: 6, clip_epsilon: 0.3, gae_lambda: 0.98}
-    collector: {total_frames: 163840}
+    algorithm: {share_trunk: true, lr: 2e-3, anneal_lr: true, epochs: 1}
+    collector: {total_frames: 2457600}
+    checkpoint: {every: 262144}
   mappo: kaz_ippo

@@ -31,6 +31,16 @@ class Step(Frozen):
     """Whether it can take a dataset's steps all at once."""
 
 
+class TwinPlan(Frozen):
+    """The compiled simulator that is to stand in for the env in training."""
+
+    recipe: Recipe | None
+    """None if the twin does not cover the config."""
+    lacks: str = ""
+    """Then, what it does not cover."""
+    is_required: bool = False
+
+
 class EnvPlan(Frozen):
     """How the envs are made and stepped."""
 
@@ -43,9 +53,11 @@ class EnvPlan(Frozen):
     lends: bool
     is_plain: bool
     follows_device: bool
-    """`EnvAdapter` documents these three."""
+    gives_arrays: bool = False
+    """`EnvAdapter` documents these four."""
     workers: int | Literal["auto"]
     timeout: float
+    twin: TwinPlan | None = None
 
 
 class BufferPlan(Frozen):

@@ -427,7 +427,7 @@ def after(name, options, leaf):
             return replace(leaf, axes=axes | {"channel": 1})
         case "scale" | "normalize" if is_numbers:
             return replace(leaf, dtype=floats)
-        case "clip" if is_numbers:
+        case "clip" if is_numbers and (leaf.dtype != "bool" or options.get("high", 1) <= 1):
             return leaf
         case "torchrl" if is_numbers:
             ((_, spec),) = options["output"].items()

@@ -30,16 +30,18 @@ from shapewright.checker.sections import (
     TopLevel,
 )
 from shapewright.checker.stages import StageSpecs
-from shapewright.component import EnvAdapter, Recipe, recipe
+from shapewright.checker.twins import plan_twin
+from shapewright.component import EnvAdapter, recipe
 from shapewright.config import Config
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Diagnostic
 from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, EvalPlan, Plan
-from shapewright.shapes import ENV, Axis
-from shapewright.shapes.batches import one_step
+from shapewright.shapes import ENV, Axis, Specs
+from shapewright.shapes.batches import agent_axes, one_step
 from shapewright.tracking.settings import UNSET_MODE, LoggerSection
 
 _HELD_OUT = 0.1
+_COLLECTOR = "shapewright.runtime.rollout.collector.Collector"
 
 
 @dataclass(frozen=True)
@@ -141,9 +143,9 @@ def plan_config(
         frames_per_batch=counts.frames,
         iterations=counts.iterations,
         stages=tuple(stage_specs.stages()),
-        env=_env_plan(config, env, adapter, roster, collector) if adapter else None,
+        env=_env_plan(findings, env, adapter, step, collector) if adapter else None,
         transforms=tuple(link.step for link in transforms),
-        collector=None if offline else _collector(counts),
+        collector=None if offline else recipe(_COLLECTOR, steps=counts.steps.size),
         dataset=_dataset_plan(dataset, source, data, counts, has_env=adapter is not None),
         buffers=tuple(buffers),
         buffer_bytes=sum(map(stage_specs.bytes_of, buffers)),
@@ -163,33 +165,26 @@ def plan_config(
 
 
 def _env_plan(
-    config: Config,
+    findings: Findings,
     env: EnvSection,
     adapter: EnvAdapter,
-    roster: dict[str, Axis],
+    step: Specs,
     collector: CollectorSection,
 ) -> EnvPlan:
+    roster = agent_axes(step)
+    source = source_of(findings.config, env, collector.num_envs, roster)
     return EnvPlan(
-        source=source_of(config, env, collector.num_envs, roster),
+        source=source,
         patterns=patterns(env, roster),
         simulator=adapter.recipe(),
         drawing=adapter.drawing,
         lends=adapter.lends,
         is_plain=adapter.is_plain,
         follows_device=adapter.follows_device,
+        gives_arrays=adapter.gives_arrays,
         workers=collector.workers,
         timeout=collector.timeout,
-    )
-
-
-def _collector(counts: Counts) -> Recipe:
-    """It has no end of its own, since a resumed run starts a new one."""
-    return recipe(
-        "torchrl.collectors.Collector",
-        frames_per_batch=counts.frames,
-        total_frames=-1,
-        track_traj_ids=False,
-        auto_register_policy_transforms=False,
+        twin=plan_twin(findings, env, adapter, source, step, collector),
     )
 
 

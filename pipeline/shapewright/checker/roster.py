@@ -5,8 +5,10 @@ import re
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import missing_key, read_mapping, wrong_value
 from shapewright.checker.sections import NO_ENV, EnvSection
+from shapewright.component import EnvAdapter
 from shapewright.diagnostics import Code, listing, offer
 from shapewright.diagnostics.wording import nearest
+from shapewright.registry import components
 from shapewright.shapes import AGENT, Axis
 from shapewright.shapes.arithmetic import FormulaError, evaluate
 from shapewright.shapes.keys import RESERVED, STATE
@@ -59,7 +61,11 @@ def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
         findings.reject(
             NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more")
         )
-    if env and env.library != NO_ENV and findings.is_sound("env.groups"):
+    adapter = components(EnvAdapter).get(env.library) if env else None
+    if env and adapter and adapter.gives_arrays:
+        if env.groups:
+            wrong_value(findings, "env.groups", f"{env.library} envs name their groups themselves")
+    elif env and env.library != NO_ENV and findings.is_sound("env.groups"):
         _check_patterns(findings, patterns(env, roster), env, [*counts, *declared])
     return roster
 

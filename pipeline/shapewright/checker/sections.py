@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, StrictBool, field_validator
 
 from shapewright.component import Count, Fraction, Options
 from shapewright.component.env_adapter import Habits
@@ -54,6 +54,8 @@ class _Making(Options):
     """Whether agents move one at a time, as in PettingZoo's AEC API. A frame is then one move."""
     groups: dict[str, str | tuple[str, ...]] | None = None
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
+    compiled: Literal["auto"] | StrictBool = "auto"
+    """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
 
 
 class EnvSection(Habits, _Making):

@@ -40,6 +40,9 @@ class TerminalProgress(Sink):
         self._task = self._progress.add_task("starting", total=plan.total_frames)
         self._progress.start()
 
+    def note(self, text: str) -> None:
+        self._console.print(Text(text))
+
     def trace(self, comparisons: Sequence[Comparison]) -> None:
         """Each group's first observation through the stages, and whatever differs."""
         wrong = [row for row in comparisons if not row.ok]

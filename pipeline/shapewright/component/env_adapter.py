@@ -65,6 +65,9 @@ class EnvAdapter(Component):
     lends: ClassVar[bool] = False
     """Whether its simulators are `ExternalEnvSimulator`s."""
 
+    gives_arrays: ClassVar[bool] = False
+    """Whether its recipe builds one `ArrayEnv` for all envs, which has no spaces and no names."""
+
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
     """The options of `Habits` that it honours. The core honours `respawn` for every library."""
 
@@ -72,6 +75,13 @@ class EnvAdapter(Component):
     def drawing(self) -> dict[str, Any]:
         """The arguments that make one of its envs ready for `Simulator.picture`."""
         return {}
+
+    def twin(self, source: EnvSource) -> Recipe | str | None:
+        """Returns the recipe of the env's compiled twin if it has one, or what that lacks.
+
+        It builds an `ArrayEnv`. The runtime adds `source`, and `groups`: their agents' names.
+        """
+        return None
 
     @abstractmethod
     def recipe(self) -> Recipe:

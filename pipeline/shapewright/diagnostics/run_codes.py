@@ -66,7 +66,7 @@ PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
     "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
-    "worker settings, and the options for an env's habits. "
+    "worker settings, `env.compiled`, and the options for an env's habits. "
     "Anything else would make its weights, its buffer or its curve mean something "
     "different. So would weights of other names or shapes than the checkpoint's.",
 )
@@ -97,4 +97,11 @@ CUT_SHORT = Code(
     "An episode that is evaluated or recorded ends after `eval.max_steps` steps, so its return "
     "is only what it had earned by then. The metric `eval/cut_episodes` counts such episodes.",
     "warning",
+)
+NO_TWIN = Code(
+    "S515",
+    "a compiled twin cannot be used",
+    "A twin stands in for a library's env only if it covers the config, Numba imports, and it "
+    "gives what the original does when the two are played side by side at the run's start. "
+    "Otherwise `env.compiled: auto` warns and trains on the original, and `true` is an error.",
 )

@@ -25,10 +25,10 @@ from shapewright.shapes.declaring import as_yaml
 _FREE_SECTIONS = ("logger", "eval", "checkpoint", "device")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
-    rf"|dataset\.(path|updates)|env\.({'|'.join(Habits.model_fields)}))(\.|$)"
+    rf"|dataset\.(path|updates)|env\.(compiled|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout)"
+    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout|twin)"
     r"|env\.source\.(folders|habits)|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )
 """What a resumed run may change: as keys of the config, and as fields of the Plan."""

@@ -43,7 +43,7 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     refusals: dict[str, Fault] = {}
     for name, adapter in components(EnvAdapter).items():
         for turn_based in (False, True)[source.turn_based : 1 + adapter.has_turns]:
-            if library not in (None, name):
+            if library not in (None, name) or (adapter.gives_arrays and not library):
                 continue
             candidate = source.model_copy(update={"turn_based": turn_based})
             try:
@@ -65,7 +65,12 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
 
 
 def surveyed(library: str, source: EnvSource) -> Survey:
-    simulator: Simulator = build(components(EnvAdapter)[library]().recipe(), source=source)
+    adapter = components(EnvAdapter)[library]()
+    if adapter.gives_arrays:
+        message = f"an env of the library `{library}` has no spaces to probe"
+        fix = "declare its `specs` by hand; a run compares every value with them"
+        raise Fault(CANNOT_BUILD(message, "env.library", help=fix))
+    simulator: Simulator = build(adapter.recipe(), source=source)
     with closing(simulator):
         batch = simulator.envs if isinstance(simulator, BatchSimulator) else None
         spaces = {agent: simulator.spaces(agent) for agent in simulator.agents}

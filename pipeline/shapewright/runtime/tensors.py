@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -9,8 +10,10 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from shapewright.shapes import AGENT, DType, Specs
-from shapewright.shapes.keys import NEXT, under
+from shapewright.shapes.keys import NEXT, group_of, under
 
+Values = dict[str, Any]
+"""By dotted key: arrays on the CPU, and tensors on another device."""
 Leaf = TypeVar("Leaf")
 Node = TypeVar("Node")
 
@@ -33,11 +36,20 @@ def leaves(data: TensorDictBase) -> dict[str, Tensor]:
     return {dotted(key): tensor for key, tensor in found}
 
 
+def values_of(data: TensorDictBase) -> Values:
+    return {key: quick_view(tensor) for key, tensor in leaves(data).items()}
+
+
 def as_numpy(value: Any) -> Any:
     """Tensors as arrays, also inside mappings and TensorDicts."""
     if isinstance(value, Mapping | TensorDictBase):
         return {name: as_numpy(item) for name, item in value.items()}
     return value.numpy(force=True) if isinstance(value, Tensor) else value
+
+
+def quick_view(values: Any) -> Any:
+    """Returns a CPU tensor as an array over its memory, which is quicker to index and to add to."""
+    return values.numpy(force=True) if isinstance(values, Tensor) and values.is_cpu else values
 
 
 def cloned(state: Any) -> Any:
@@ -82,16 +94,39 @@ class Tree:
         self._nodes = {name: Tree(own, depth + 1) for name, own in inner.items()}
         key, spec = next(iter(specs.items()))
         is_in_group = depth > under(key, NEXT)
-        self._sizes = tuple(a.size for a in spec.batch if is_in_group or a.name != AGENT)
+        self._sizes = torch.Size(a.size for a in spec.batch if is_in_group or a.name != AGENT)
 
     def fold(
-        self, values: Mapping[str, Leaf], node: Callable[[dict[str, Any], tuple[int, ...]], Node]
+        self, values: Mapping[str, Leaf], node: Callable[[dict[str, Any], torch.Size], Node]
     ) -> Node:
         """Calls `node` with the children and the batch sizes of each node, innermost first."""
         children: dict[str, Any] = {name: values[key] for name, key in self._leaves.items()}
-        children |= {name: tree.fold(values, node) for name, tree in self._nodes.items()}
+        for name, tree in self._nodes.items():
+            children[name] = tree.fold(values, node)
         return node(children, self._sizes)
 
 
-def nest(tensors: Mapping[str, Tensor], tree: Tree) -> TensorDict:
-    return tree.fold(tensors, TensorDict)
+def nest(
+    tensors: Mapping[str, Tensor], tree: Tree, device: torch.device | None = None
+) -> TensorDict:
+    """Returns tensors that are known to fit as a TensorDict, which need not check them again."""
+    return tree.fold(tensors, partial(TensorDict._new_unsafe, device=device, nested=False))
+
+
+class Nesting:
+    """Nests values of any keys, also of those that the Plan does not have, as `specs` nest."""
+
+    def __init__(self, specs: Specs, device: torch.device | None) -> None:
+        self._device = device
+        self._like = {group_of(key): spec for key, spec in specs.items()}
+        self._trees: dict[tuple[str, ...], Tree] = {}
+
+    def __call__(self, values: Mapping[str, Any]) -> TensorDict:
+        if (tree := self._trees.get(keys := tuple(values))) is None:
+            like = {key: self._like.get(group_of(key), self._like[None]) for key in keys}
+            tree = self._trees[keys] = Tree(like)
+        tensors = {
+            key: value if isinstance(value, Tensor) else torch.from_numpy(value)
+            for key, value in values.items()
+        }
+        return nest(tensors, tree, self._device)

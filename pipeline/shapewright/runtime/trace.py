@@ -1,6 +1,7 @@
 """Records the shapes of real tensors beside the predicted ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn
 
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -19,6 +20,7 @@ class Trace:
     def __init__(self, plan: Plan, sink: Sink, warn: Warn = ignore) -> None:
         self.warn = once_each(warn)
         """Tells the user of what a run finds and can go on with, once for each cause."""
+        self.note = sink.note
         self._stages = {stage.name: stage.keys for stage in plan.stages}
         self._waiting = {name: set(keys) for name, keys in self._stages.items()}
         self._sink = sink
@@ -62,6 +64,12 @@ class Trace:
         self._waiting[stage].discard(key)
         self._has_news = True
         return row
+
+    def refuse(
+        self, stage: str, key: str, shape: Sequence[int] | None = None, dtype: str | None = None
+    ) -> NoReturn:
+        """Records a tensor that differs from the Plan, or is missing, and raises its Fault."""
+        raise self._fault(self.record(stage, key, shape, dtype))
 
     def flush(self) -> None:
         """Logs the whole trace, in the Plan's order, if it has grown or changed."""

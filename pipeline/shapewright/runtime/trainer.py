@@ -159,13 +159,14 @@ class Trainer:
         learners = self.learners = Learners(plan, self.trace)
         if saved:
             learners.load_state_dict(saved["team"])
-        if plan.dataset:
+        if plan.collector is None:
             self._build_buffers(torch.device("cpu"))
             self._load_dataset()
         else:
             # An env's own state cannot be saved, so a resumed run starts new episodes.
             seed = randomness.derived(plan.seed, learners.progress.frames) if saved else plan.seed
-            collector = Collector(learners.policy, seed, learners.device, self._stopwatch)
+            live = {"policy": learners.policy, "device": learners.device, "seed": seed}
+            collector: Collector = build(plan.collector, stopwatch=self._stopwatch, **live)
             self.collector = cleanup.enter_context(closing(collector))
             self._build_buffers(torch.device(collector.env.device or "cpu"))
         if saved:

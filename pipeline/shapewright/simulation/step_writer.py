@@ -10,9 +10,7 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT, NOT_FINITE
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.keys import group_of, is_action_mask, is_observation, nested
+from shapewright.shapes.keys import group_of, is_action_mask, is_observation, nested, under
 from shapewright.simulation.agent_index import AgentSlot
 from shapewright.simulation.agent_status import AgentSignals, AgentStatus
 from shapewright.simulation.simulator import Simulator, TimeStep
@@ -64,7 +62,8 @@ class StepWriter:
         self._takes_mask = {
             group
             for group in roster
-            if f"{group}.{_MASK}" in specs or f"{group}.observation.{_MASK}" in specs
+            if f"{group}.{_MASK}" in specs
+            or any(under(key, f"{group}.observation.{_MASK}") for key in specs)
         }
         self._steps = np.zeros(self._envs, np.int64)
 
@@ -272,23 +271,13 @@ class StepWriter:
     def _fault(
         self, where: Where, agent: str | None, column: Column, error: WrongValueError, lead: Any
     ) -> Fault:
-        key, spec = column.key, column.spec.over()
         place = f"{f'for `{agent}` ' if agent else ''}{self._when(where)}"
-        if str(error).endswith(("nan", "inf")):
-            return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
-        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
-        declared += f" in each of {lead[0]} envs" if lead else ""
         fix = "declare what the env returns, or mend the env; `shapewright probe` prints it"
-        if error.array is not None and error.array.shape == (*lead, *spec.shape):
-            fix = (
-                f"declare `dtype: {declarable(error.array.dtype.name)}`, and add a `cast` transform"
-            )
         if str(error) == "none" and not self._is_turn_based:
             fix += "; agents that take turns need an AEC env, with `env.turn_based: true`"
         if agent and self._is_waiting(where, agent):
             fix += "; if only the agent on turn can be observed, set `env.observe_waiting: false`"
-        message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
-        return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
+        return column.fault(error, place, lead, fix)
 
     def _is_waiting(self, where: Where, agent: str) -> bool:
         group, place = self._slots[agent]

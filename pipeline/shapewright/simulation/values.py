@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE, TRACE_DIFFERS
 from shapewright.shapes import Spec, is_float
+from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import is_action_mask, is_observation
 
@@ -32,8 +35,8 @@ class Column:
         self.key = key
         self.spec = spec
         self.is_mask = is_action_mask(key)
-        self._shape = spec.feature_shape
-        self._dtype = np.dtype(spec.dtype)
+        self._shape, self._has_choices = spec.feature_shape, bool(spec.choices)
+        self._dtype, self._is_float = np.dtype(spec.dtype), is_float(spec.dtype)
         self._is_strict = spec.kind == "continuous" and is_observation(key)
         self._offsets = np.cumsum([0, *spec.classes[:-1]])
         self._low, self._high = _limits(spec)
@@ -51,7 +54,7 @@ class Column:
         must_be_exact = self._is_strict and hasattr(value, "dtype")
         if array.shape != shape or (must_be_exact and declarable(array.dtype.name) != self._dtype):
             raise WrongValueError(f"{list(array.shape)} {array.dtype}", array)
-        if not is_float(self.spec.dtype):
+        if not self._is_float:
             with np.errstate(invalid="ignore"):
                 if (changed := array.astype(self._dtype) != array).any():
                     raise WrongValueError(f"the value {array[changed].flat[0]}")
@@ -60,20 +63,40 @@ class Column:
     def outside(self, values: Array) -> tuple[Array, str] | None:
         """Where the spec does not contain the values, if anywhere, and what the first is."""
         spec = self.spec
-        wrong = ~np.isfinite(values) if is_float(spec.dtype) else np.False_
+        wrong = ~np.isfinite(values) if self._is_float else np.False_
         if self._low is not None:
             wrong = wrong | (values < self._low)
         if self._high is not None:
             wrong = wrong | (values > self._high)
-        if spec.kind != "continuous" and is_float(spec.dtype):
+        if spec.kind != "continuous" and self._is_float:
             wrong = wrong | (values != np.floor(values))
-        if wrong.any():
+        if np.count_nonzero(wrong):
             return np.asarray(wrong), f"the value {values[wrong][0]}"
         if spec.kind in ("one_hot", "multi_one_hot"):
             ones = np.add.reduceat(values, self._offsets, axis=-1, dtype=np.int64)
             if (ones != 1).any():
                 return ones != 1, f"a row with {ones[ones != 1][0]} ones"
         return None
+
+    def refuse_unsendable(self, actions: Array) -> None:
+        """Raises a Fault if a choice among these actions is not one of the spec's."""
+        if self._has_choices and (outside := self.outside(actions)):
+            message = f"the env is sent {outside[1]} as `{self.key}`, which rules that out"
+            raise Fault(TRACE_DIFFERS(message, "transforms"))
+
+    def fault(self, error: WrongValueError, place: str, lead: tuple[int, ...], fix: str) -> Fault:
+        """Returns the Fault for what an env has returned. `lead` are the sizes before one value."""
+        key, spec = self.key, self.spec.over()
+        if str(error).endswith(("nan", "inf")):
+            return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
+        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
+        declared += f" in each of {lead[0]} envs" if lead else ""
+        declared += f", for each of {lead[1]} agents" if lead[1:] else ""
+        if error.array is not None and error.array.shape == (*lead, *spec.shape):
+            dtype = declarable(error.array.dtype.name)
+            fix = f"declare `dtype: {dtype}`, and add a `cast` transform"
+        message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
+        return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
 
     def _blank(self) -> Array:
         blank = np.full(self._shape, self.is_mask, self._dtype)

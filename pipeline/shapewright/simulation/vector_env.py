@@ -11,7 +11,7 @@ import numpy as np
 from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import CANNOT_BUILD, TRACE_DIFFERS
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following
@@ -41,6 +41,10 @@ class VectorEnv(ABC):
     @abstractmethod
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         """`actions` are by group, as declared."""
+
+    def picture(self) -> Any:
+        """What the first env looks like now, as `[height, width, RGB]`."""
+        raise NotImplementedError("it draws no pictures")
 
     def close(self) -> None:  # noqa: B027 - not all hold anything
         """Lets go of the envs."""
@@ -73,7 +77,7 @@ class LocalVectorEnv(VectorEnv):
         self._rng, self._first, self._deadline = PerEnvRng(seed), first, Deadline(timeout)
         (envs,) = specs[following("done")].batch
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
-        self._choices = {g: Column(f"{g}.action", s) for g, s in self._actions.items() if s.choices}
+        self._sent = {g: Column(f"{g}.action", spec) for g, spec in self._actions.items()}
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
         self._reseeds = habits.reseed
@@ -139,6 +143,14 @@ class LocalVectorEnv(VectorEnv):
                     self._writer.take(where, time_step, simulator)
         return self._writer.finish()
 
+    @property
+    def members(self) -> Mapping[str, Sequence[str]]:
+        """The names of each group's agents, in their order along its agent axis."""
+        return self._index.members
+
+    def picture(self) -> Any:
+        return self.simulators[0].picture()
+
     def moves(self, actions: Mapping[str, Array]) -> Arrays:
         """What `step` would send to the first env, by agent."""
         encoded = self._encoded(actions)
@@ -171,10 +183,8 @@ class LocalVectorEnv(VectorEnv):
         return enumerate(zip(self._places, self.simulators, strict=True), self._first)
 
     def _encoded(self, actions: Mapping[str, Array]) -> Arrays:
-        for group, column in self._choices.items():
-            if outside := column.outside(actions[group]):
-                message = f"the env is sent {outside[1]} as `{column.key}`, which rules that out"
-                raise Fault(TRACE_DIFFERS(message, "transforms"))
+        for group, column in self._sent.items():
+            column.refuse_unsendable(actions[group])
         slots = self._index.slots
         return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in slots.items()}
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.plan import Plan
 
@@ -41,6 +41,9 @@ class Sink:
     def metrics(self, metrics: Metrics) -> None:
         """An iteration has ended."""
 
+    def note(self, text: str) -> None:
+        """The run has made a choice that its user should know of."""
+
     def video(self, path: Path) -> None:
         """An episode has been filmed, as a GIF."""
 
@@ -54,7 +57,7 @@ class Tracker(Sink):
     Unless it can recover, it is then `broken`, and only closed.
     """
 
-    def __init__(self, sinks: Iterable[Sink], warn: Callable[[Diagnostic], None]) -> None:
+    def __init__(self, sinks: Iterable[Sink], warn: Warn) -> None:
         self._sinks = list(sinks)
         self._warn = warn
         self._reported: list[Sink] = []
@@ -68,6 +71,9 @@ class Tracker(Sink):
 
     def metrics(self, metrics: Metrics) -> None:
         self._tell(lambda sink: sink.metrics(metrics))
+
+    def note(self, text: str) -> None:
+        self._tell(lambda sink: sink.note(text))
 
     def video(self, path: Path) -> None:
         self._tell(lambda sink: sink.video(path))

@@ -78,7 +78,7 @@ class CrrLearner(TdLearner, BcLearner):
     def _state_value(self, steps: TensorDictBase, distribution: Any) -> Tensor:
         """The policy's own value: exact over classes, and from a few draws over numbers."""
         if self.context.action.choices:
-            chances: Tensor = distribution.base_dist.probs[..., 0, :]
+            chances: Tensor = distribution.probs[..., 0, :]
             return (chances * self.critic.outputs(steps)).sum(-1)
         draws = distribution.sample((self.samples,)).clamp(-1, 1)
         tried = steps.select(*self.critic.in_keys, strict=False).expand(self.samples, *steps.shape)

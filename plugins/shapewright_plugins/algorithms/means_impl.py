@@ -13,10 +13,19 @@ def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
     return mask
 
 
+class MaskedMean:
+    """Takes means of weighted terms, over those whose weight is not 0. With none, they are 0."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self._counts = weights > 0
+        self._shares = (weights / self._counts.count_nonzero().clamp(min=1)).flatten()
+
+    def __call__(self, terms: Tensor) -> Tensor:
+        return torch.where(self._counts, terms, 0.0).flatten() @ self._shares
+
+
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
-    """Returns the mean of the weighted terms whose weight is not 0, or 0 if there are none."""
-    counts = weights > 0
-    return torch.where(counts, terms * weights, 0).sum() / counts.sum().clamp(min=1)
+    return MaskedMean(weights)(terms)
 
 
 def mean_metrics(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from torchrl.objectives import LossModule, SoftUpdate, ValueEstimators
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.learning.optimiser import only_losses
+from shapewright.runtime.policies.networks import Teammates
 from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS, WEIGHT
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
@@ -147,10 +148,9 @@ class Critic(TensorDictModuleBase):
         self.out_keys = self.network.out_keys
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        inputs = tensordict.copy()
+        given = {}
         if self.is_centralised:
-            own = inputs.get(self.group)
+            own = tensordict.get(self.group)
             draws = own.get("draw").detach() * own.get("mask")[..., None]
-            is_other = 1 - torch.eye(own.shape[-1], device=draws.device)
-            own.set("other_draws", draws[..., None, :, :] * is_other[..., None])
-        return tensordict.set(self.out_keys[0], self.network.outputs(inputs))
+            given = {(self.group, "other_draws"): Teammates(draws)}
+        return tensordict.set(self.out_keys[0], self.network.outputs(tensordict, given))

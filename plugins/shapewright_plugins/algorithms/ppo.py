@@ -24,6 +24,7 @@ class Ppo(Algorithm):
     examples = (
         {},
         {"critic": "centralised", "share_parameters": False},
+        {"share_trunk": True},
         {"normalize_values": True, "huber_delta": 1, "value_clip": 0.2},
     )
 
@@ -31,6 +32,8 @@ class Ppo(Algorithm):
     """A `centralised` critic also reads the global state or, without one, every observation."""
     share_parameters: bool = True
     """Whether the agents of a group have one actor and one critic between them."""
+    share_trunk: bool = False
+    """Whether an independent critic is one more output of the actor's network, which is quicker."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
     anneal_lr: bool = False
@@ -72,11 +75,16 @@ class Ppo(Algorithm):
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
         targets = ["advantage", "value_target", *["old_value"] * bool(self.value_clip)]
-        return Learning(
-            networks={
+        if has_one_trunk := self.share_trunk and self.critic == "independent":
+            heads = {head.name: head.output.width, "value": 1}
+            networks = {"actor": group.policy_network(own | group.turn, heads)}
+        else:
+            networks = {
                 "actor": group.policy_network(own, head.output.width),
                 "critic": group.critic_network(known | group.turn | group.memory, 1),
-            },
+            }
+        return Learning(
+            networks=networks,
             acts=group.keyed({head.name: head.output, **drawn}) | group.memory_in_acting,
             stores=group.keyed(drawn | dict.fromkeys(targets, number)) | group.memory,
             terms=group.keyed(dict.fromkeys(_TERMS, single)),
@@ -86,6 +94,7 @@ class Ppo(Algorithm):
                 "shapewright_plugins.algorithms.ppo_impl.PpoLearner",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
                 actor_output=head.name,
-                **self.model_dump(include=set(Ppo.model_fields) - {"critic", "lr"}),
+                share_trunk=has_one_trunk,
+                **self.model_dump(include=set(Ppo.model_fields) - {"critic", "lr", "share_trunk"}),
             ),
         )

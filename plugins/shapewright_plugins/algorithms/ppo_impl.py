@@ -4,24 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any
 
-import tensordict
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import huber_loss
-from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
-from shapewright_plugins.algorithms.means_impl import bootstrapped, masked_mean, mean_metrics
+from shapewright_plugins.algorithms.means_impl import MaskedMean, bootstrapped, mean_metrics
 from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 
 _TIME, _AGENT = 1, 2
-"""A collected batch is `[env, time, ...]`. TorchRL's default, -2, would be the agent axis."""
-_FRAMES_AT_ONCE = 1024
+"""A collected batch is `[env, time, ...]`, and a group's tensors have `agent` next."""
+_ROWS_AT_ONCE = 2048
+_LEAST_LOG_RATIO = -69.0
 _OUTCOME = ("reward", "done", "terminated", "acting")
 
 
@@ -65,17 +64,13 @@ def advantages(
     done, terminated = outcomes.get("done"), outcomes.get("terminated")
     waits = ~outcomes.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
     discount, decay = (torch.where(waits, 1.0, rate) for rate in (gamma, gae_lambda))
-    advantage, target = generalized_advantage_estimate(
-        discount,
-        decay,
-        values,
-        next_values,
-        outcomes.get("reward"),
-        done,
-        terminated,
-        time_dim=_TIME,
-    )
-    return advantage, target
+    errors = outcomes.get("reward") + discount * next_values * ~terminated - values
+    carried = discount * decay * ~done
+    later = [torch.zeros_like(errors[:, 0])]
+    for error, share in zip(errors.unbind(_TIME)[::-1], carried.unbind(_TIME)[::-1], strict=True):
+        later.append(torch.addcmul(error, share, later[-1]))
+    advantage = torch.stack(later[:0:-1], _TIME)
+    return advantage, advantage + values
 
 
 @dataclass
@@ -95,6 +90,7 @@ class PpoLearner(Learner):
     entropy_coeff: float
     critic_coeff: float
     max_grad_norm: float
+    share_trunk: bool = False
     normalize_values: bool = False
     huber_delta: float | None = None
     value_clip: float | None = None
@@ -102,26 +98,30 @@ class PpoLearner(Learner):
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, shared = context, self.share_parameters
         self.actor = context.network("actor", writes=self.actor_output, shared=shared)
-        self.critic = context.network("critic", writes="value", shared=shared)
+        self.networks = {"actor": self.actor}
+        if not self.share_trunk:
+            self.networks["critic"] = context.network("critic", writes="value", shared=shared)
+        self.critic = self.networks.get("critic", self.actor)
         self.policy: StochasticPolicy = StochasticPolicy(self.actor, context.action_head())
         self.value_norm = ValueNorm(len(self.critic.copies))
         self._late_rewards = LateRewards(context, self.gamma)
         self.optimiser = Optimiser(
             context,
             self.make_optimiser,
-            [self.actor, self.critic],
+            list(self.networks.values()),
             max_grad_norm=self.max_grad_norm,
             anneal_lr=self.anneal_lr,
         )
 
     def parts(self) -> Mapping[str, Any]:
-        parts = {"actor": self.actor, "critic": self.critic, "optimiser": self.optimiser}
+        parts = self.networks | {"optimiser": self.optimiser}
         return parts | ({"value_norm": self.value_norm} if self.normalize_values else {})
 
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the batch's value targets, and its advantages over each network's own moves."""
-        outputs, next_outputs, outcomes = self._critic_outputs(batch)
+        outputs, next_outputs = self._critic_outputs(batch)
+        outcomes = batch.get((NEXT, self.context.group)).select(*_OUTCOME, strict=False).cpu()
         values, next_values = map(self.value_norm.restored, (outputs, next_outputs))
         alive, acting = (each.cpu() > 0 for each in self.context.loss_weights(batch))
         ends = batch.get((NEXT, "done")).cpu()
@@ -137,17 +137,25 @@ class PpoLearner(Learner):
         stores = {"advantage": advantage, "value_target": self.value_norm.normalised(target)}
         return stores | ({"old_value": outputs} if self.value_clip else {})
 
-    def _critic_outputs(self, batch: TensorDictBase) -> tuple[Tensor, Tensor, TensorDictBase]:
-        """Returns the critic's outputs before and after each step, and the step's outcome."""
-        group, steps = self.context.group, max(1, _FRAMES_AT_ONCE // batch.shape[0])
-        before, after, outcomes = [], [], []
-        for part in map(self.context.preprocess, batch.split(steps, _TIME)):
-            next_step = part.get((NEXT, group))
-            next_step.set("mask", bootstrapped(part.get(group), next_step))
-            outcomes.append(next_step.select(*_OUTCOME, strict=False).cpu())
-            before.append(self.critic.outputs(part).cpu())
-            after.append(self.critic.outputs(part.get(NEXT)).cpu())
-        return torch.cat(before, _TIME), torch.cat(after, _TIME), tensordict.cat(outcomes, _TIME)
+    def _critic_outputs(self, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+        """Returns the critic's outputs before and after each step.
+
+        After a step they are those before the next, unless the batch or someone's episode ends.
+        """
+        group, frames = self.context.group, batch.reshape(-1)
+        before = self._values_of(frames.exclude(NEXT)).unflatten(0, batch.shape)
+        is_last = batch[NEXT, "done"][..., 0] | batch[NEXT, group, "truncated"].flatten(2).any(2)
+        is_last[:, -1] = True
+        last = frames[is_last.flatten()]
+        last[NEXT, group].set("mask", bootstrapped(last[group], last[NEXT, group]))
+        after = before.roll(-1, _TIME)
+        after[is_last.cpu()] = self._values_of(last[NEXT])
+        return before, after
+
+    def _values_of(self, frames: TensorDictBase) -> Tensor:
+        rows = max(1, _ROWS_AT_ONCE // self.context.agents)
+        parts = map(self.context.preprocess, frames.split(rows) if len(frames) > rows else [frames])
+        return torch.cat([self.critic.outputs(part)[..., -1:] for part in parts]).cpu()
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return mean_metrics(
@@ -159,18 +167,22 @@ class PpoLearner(Learner):
         weights = self.context.loss_weights(minibatch)
         if not weights.alive.any():
             return {}
-        losses = self.losses(self.actor.unrolled(minibatch), weights)
+        losses = self.losses(minibatch, weights)
         self.optimiser.step(losses)
         return {name: tensor.detach() for name, tensor in losses.items()}
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns single numbers by name. Those called `loss_*` are minimised; all are logged."""
-        agents = minibatch.get(self.context.group)
-        distribution = self.policy.distribution(minibatch)
+        outputs, minibatch = self.actor.unroll(minibatch)
+        if self.share_trunk:
+            outputs, value = self.actor.split_heads(outputs).values()
+        else:
+            value = self.critic.outputs(minibatch)
+        agents = minibatch[self.context.group]
+        distribution = self.policy.head.distribution(outputs, agents.get("action_mask", None))
         log_ratio = distribution.log_prob(agents["raw_action"]) - agents["log_prob"]
         ratio, entropy = log_ratio.exp(), distribution.entropy()
-        value, target = self.critic.outputs(minibatch), agents["value_target"]
-        old_value = agents.get("old_value", None)
+        target, old_value = agents["value_target"], agents.get("old_value", None)
         value_error = critic_error(value, target, old_value, self.value_clip, self.huber_delta)
 
         terms = {
@@ -180,15 +192,19 @@ class PpoLearner(Learner):
             "term_entropy": -self.entropy_coeff * entropy,
             "term_critic": self.critic_coeff * value_error[..., 0],
         }
+        acting, alive = MaskedMean(weights.acting), MaskedMean(weights.alive)
         losses = {
-            "loss_objective": masked_mean(terms["term_objective"], weights.acting),
-            "loss_entropy": masked_mean(terms["term_entropy"], weights.acting),
+            "loss_objective": acting(terms["term_objective"]),
+            "loss_entropy": acting(terms["term_entropy"]),
             # The critic also learns while an agent waits for its turn: a batch may end there.
-            "loss_critic": masked_mean(terms["term_critic"], weights.alive),
+            "loss_critic": alive(terms["term_critic"]),
         }
         self.context.trace_loss({"ratio": ratio, **terms, **losses})
-        return losses | {
-            "entropy": masked_mean(entropy, weights.acting),
-            "kl": masked_mean(ratio - 1 - ratio.clamp(min=1e-30).log(), weights.acting),
-            "clip_fraction": masked_mean((ratio - 1).abs() > self.clip_epsilon, weights.acting),
-        }
+        with torch.no_grad():
+            change = ratio - 1
+            statistics = {
+                "entropy": entropy,
+                "kl": change - log_ratio.clamp(min=_LEAST_LOG_RATIO),
+                "clip_fraction": change.abs() > self.clip_epsilon,
+            }
+            return losses | {name: acting(each) for name, each in statistics.items()}

@@ -161,9 +161,9 @@ class MixedQLearner(QLearner):
         return _MixedNetworks(self.q, self.mixer)
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        minibatch = self.q.network.unrolled(minibatch)
+        values, minibatch = self.q.network.unroll(minibatch)
         own, after = minibatch.get(self.context.group), minibatch.get((NEXT, self.context.group))
-        taken = self.q.network.outputs(minibatch).gather(-1, own["draw"][..., None])
+        taken = values.gather(-1, own["draw"][..., None])
         target = td_target(
             team_reward(after["reward"][..., 0]),
             self._next_team_value(minibatch.get(NEXT)),

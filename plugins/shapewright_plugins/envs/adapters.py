@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from shapewright.component import EnvAdapter, Recipe, recipe
+from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
 from shapewright.component.env_adapter import Habits
+from shapewright_plugins.twins.coverage import twin_of
 
 
 class _Farama(EnvAdapter):
@@ -24,6 +25,9 @@ class PettingZoo(_Farama):
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.pettingzoo_impl.simulator")
+
+    def twin(self, source: EnvSource) -> Recipe | str | None:
+        return twin_of(source)
 
 
 class Vmas(EnvAdapter):
@@ -56,3 +60,15 @@ class Gymnasium(_Farama):
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.gymnasium_impl.GymnasiumSimulator")
+
+
+class Arrays(EnvAdapter):
+    """A `target` that steps all envs at once, in numpy, Numba or C. It is given `num_envs`."""
+
+    name = "arrays"
+    has_registry = False
+    gives_arrays = True
+    habits = ()
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.arrays_impl.array_env")

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from shapewright.runtime.policies.networks import GroupModule, Teammates
+from shapewright_plugins.models.linear_impl import linear
 from shapewright_plugins.transforms.values_impl import one_hot
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+_FEW_ROWS = 1024
 
 
-class EncodedNetwork(nn.Module):
+class EncodedNetwork(GroupModule):
     """An encoder for each input, and an MLP over what they give."""
 
     def __init__(
@@ -25,11 +29,33 @@ class EncodedNetwork(nn.Module):
         # Small first outputs give a nearly uniform policy and values near zero.
         head = _initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
         self.trunk = nn.Sequential(*_layers(widths[:-1], _ACTIVATIONS[activation]), head)
+        self._learns_to_encode = [bool(list(each.parameters())) for each in self.encoders]
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        encoded = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
-        outputs: Tensor = self.trunk(torch.cat(encoded, -1) if encoded[1:] else encoded[0])
-        return outputs
+        return self.for_group([self], inputs, 0)
+
+    def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
+        parts = []
+        for place, (encode, x) in enumerate(zip(self.encoders, inputs, strict=True)):
+            if isinstance(x, Teammates):
+                parts.append(x if len(copies) == 1 else encode(x.dense()))
+            elif len(copies) == 1 or not self._learns_to_encode[place]:
+                parts.append(encode(x))
+            else:
+                parts.append(_each_its_own([each.encoders[place] for each in copies], x, axis))
+        if len(copies) == 1 == len(parts):
+            return self._mlp(parts[0])
+        for layers in zip(*(each.trunk for each in copies), strict=True):
+            is_linear = type(layers[0]) is nn.Linear
+            parts = [linear(layers, parts) if is_linear else layers[0].forward(*parts)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def _mlp(self, encoded: Tensor) -> Tensor:
+        """With one leading axis, no layer has to reshape."""
+        rows = encoded.reshape(-1, encoded.shape[-1])
+        for layer in self.trunk:
+            rows = layer.forward(rows)
+        return rows.view(*encoded.shape[:-1], rows.shape[-1])
 
 
 class RecurrentNetwork(EncodedNetwork):
@@ -50,12 +76,24 @@ class RecurrentNetwork(EncodedNetwork):
         self.cell = nn.GRUCell(widths[-2], units)
         self.head = _initialised(nn.Linear(units, widths[-1]), gain=0.01)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
+        """Only the GRU goes step by step. The layers around it take whole slices at once."""
         *seen, state = inputs
-        read = super().forward(*seen)
-        after = self.cell(read.reshape(-1, read.shape[-1]), state.reshape(-1, state.shape[-1]))
-        after = after.view_as(state)
-        return torch.cat([self.head(after), after], -1)
+        read = super().for_group(copies, seen, axis)
+        if len(copies) == 1:
+            after = self._remember(read, state)
+        else:
+            agents = zip(copies, read.unbind(-2), state.unbind(-2), strict=True)
+            after = torch.stack([network._remember(*own) for network, *own in agents], -2)
+        return torch.cat([linear([each.head for each in copies], [after]), after], -1)
+
+    def _remember(self, read: Tensor, state: Tensor) -> Tensor:
+        """Returns the state after a step or, if `read` has a `time` axis too, after each."""
+        is_slice, flat, states = read.ndim > state.ndim, state.flatten(0, -2), []
+        for step in read.unbind(1) if is_slice else [read]:
+            flat = self.cell(step.flatten(0, -2), flat)
+            states.append(flat.view_as(state))
+        return torch.stack(states, 1) if is_slice else states[0]
 
 
 class Arrange(nn.Module):
@@ -67,13 +105,15 @@ class Arrange(nn.Module):
         super().__init__()
         self.rank, self.kept, self.classes = rank, list(kept), list(classes)
         self.start, self.divisor = start, divisor
+        self._is_moved = self.kept != list(range(len(kept)))
 
     def forward(self, values: Tensor) -> Tensor:
         leading = values.ndim - self.rank
         if self.classes:
             classes = self.classes if len(self.classes) > 1 else self.classes[0]
             values = one_hot(values, classes, self.start, "float32")
-        if self.kept != (places := list(range(len(self.kept)))):
+        if self._is_moved:
+            places = list(range(len(self.kept)))
             values = values.movedim(*([leading + p for p in each] for each in (self.kept, places)))
         if values.ndim != leading + len(self.kept) + 1:
             values = values.unsqueeze(-1).flatten(leading + len(self.kept))
@@ -95,14 +135,27 @@ class EntityEncoder(nn.Module):
         self.rest = nn.Sequential(nn.ReLU(), *_layers(widths[1:], nn.ReLU))
 
     def forward(self, rows: Tensor) -> Tensor:
-        scale, shift = self.own(rows[..., :1, :]).chunk(2, -1)
-        # Most sets are far from full, and a row that is absent everywhere needs no reading.
-        is_needed = rows.reshape(-1, *rows.shape[-2:]).any(0).any(-1)
-        rows = rows[..., is_needed, :] if is_needed.any() else rows
-        read = self.rest(torch.addcmul(shift, self.first(rows), 1 + scale))
+        sets = rows.reshape(-1, *rows.shape[-2:])
+        own, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
         # After a ReLU nothing is below zero, so a zeroed row never wins.
-        present: Tensor = read * rows.any(-1, keepdim=True)
-        return present.max(-2).values
+        if is_present.numel() <= _FEW_ROWS:
+            pooled = (self._read(sets, own.unsqueeze(1)) * is_present).amax(1)
+        else:  # most sets are far from full, so it pays to pick out the rows that are present
+            (present,) = is_present.flatten().nonzero(as_tuple=True)
+            owners = present // sets.shape[1]
+            read = self._read(
+                sets.flatten(0, 1).index_select(0, present), own.index_select(0, owners)
+            )
+            pooled = read.new_zeros(len(sets), read.shape[-1])
+            pooled = pooled.scatter_reduce(0, owners[:, None].expand_as(read), read, "amax")
+        return pooled.view(*rows.shape[:-2], pooled.shape[-1])
+
+    def _read(self, rows: Tensor, own: Tensor) -> Tensor:
+        scale, shift = own.chunk(2, -1)
+        rows = torch.addcmul(shift, self.first.forward(rows), 1 + scale)
+        for layer in self.rest:
+            rows = layer.forward(rows)
+        return rows
 
 
 class ImageEncoder(nn.Module):
@@ -119,6 +172,11 @@ class ImageEncoder(nn.Module):
         flat = images.reshape(-1, *images.shape[-3:]).permute(0, 3, 1, 2)
         features: Tensor = self.layers(flat).flatten(1)
         return features.reshape(*images.shape[:-3], features.shape[-1])
+
+
+def _each_its_own(encoders: Sequence[nn.Module], inputs: Tensor, axis: int) -> Tensor:
+    own = inputs.unbind(axis) * (len(encoders) // inputs.shape[axis])
+    return torch.stack([encode(x) for encode, x in zip(encoders, own, strict=True)], axis)
 
 
 def _layers(widths: Sequence[int], activation: type[nn.Module]) -> Iterator[nn.Module]:

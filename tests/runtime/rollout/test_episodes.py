@@ -1,5 +1,5 @@
+import numpy as np
 import pytest
-import torch
 
 from experiments import clock, plan_of, training
 from shapewright.runtime.rollout.episodes import EpisodeStatistics
@@ -11,14 +11,14 @@ def test_a_dead_agents_pay_counts_and_one_that_took_no_part_has_no_return():
 
     def play(*steps):
         for rewards, alive in steps:
-            after = {"team.reward": torch.tensor([rewards])[..., None]}
-            statistics.add_step({"team.mask": torch.tensor([alive]).bool()}, after)
+            after = {"team.reward": np.array([rewards])[..., None]}
+            statistics.add_step({"team.mask": np.array([alive], bool)}, after)
 
     play(([1.0, 2], [1, 1]))
     assert statistics.take()["team"].metrics("team") == {}
     for steps in ([([4.0, 3], [1, 0])], [([8.0, 0], [1, 0])], []):
         play(*steps)
-        statistics.finish(torch.tensor([True]))
+        statistics.finish(np.array([0]))
     episodes = statistics.take()["team"]
     assert episodes.returns.nan_to_num(-1).tolist() == [[5, 5], [8, -1]]
     assert episodes.lengths.tolist() == [[2, 1], [1, 0]]

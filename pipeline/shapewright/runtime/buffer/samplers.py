@@ -173,5 +173,5 @@ class Prioritized(Uniform):
 def _shuffled(rows: Tensor, size: int) -> Iterator[Tensor]:
     """The last part is filled up from the first, so that all have the planned shape."""
     rows = rows[torch.randperm(len(rows))]
-    for start in range(0, len(rows), size):
-        yield rows[torch.arange(start, start + size) % len(rows)]
+    if len(rows):
+        yield from rows[torch.arange(len(rows) + -len(rows) % size) % len(rows)].split(size)

@@ -1,12 +1,12 @@
 """Presents a vector env to TorchRL as one batched env."""
 
+from collections import deque
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.diagnostics import Fault
@@ -17,11 +17,12 @@ from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.envs.transforms import transformed
 from shapewright.runtime.rollout.episodes import EpisodeStatistics
-from shapewright.runtime.tensors import Tree, envs_to_reset, nest
+from shapewright.runtime.tensors import Nesting, Values, envs_to_reset, quick_view
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import FLAGS, NEXT, following, is_carried, under
+from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays, VectorEnv
 
 
@@ -35,8 +36,8 @@ class BatchedEnv(EnvBase):
         self.vector_env = self.stepper = stepper  # the second is the first release's name
         self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
         self._seeds: list[int] | None = None
-        self._latest: Arrays = {}
-        self._tensors: dict[str, Tensor] = {}
+        self._recent: deque[tuple[Values, Values]] = deque([({}, {})], maxlen=2)
+        """The actions that were sent and the values that came back, of the last two calls."""
         self._specs = specs
         self._episodes: EpisodeStatistics | None = None
 
@@ -47,7 +48,7 @@ class BatchedEnv(EnvBase):
         self.full_action_spec = composite({f"{g}.action": s for g, s in self._actions.items()})
         self.full_reward_spec = composite({k: s for k, s in after.items() if k not in flags})
         self.full_done_spec = composite(flags)
-        self._reset_tree, self._step_tree = Tree(seen | flags), Tree(seen | after)
+        self.nested = Nesting(specs, device)
 
     def count_episodes(self) -> EpisodeStatistics:
         """Returns statistics that every later step is added to. A reset ends an episode."""
@@ -56,10 +57,30 @@ class BatchedEnv(EnvBase):
 
     def last_step(self) -> Arrays:
         """Returns the last step as it was before any transform, with `next` twins."""
-        before, actions, after = self._last
+        (_, before), (actions, after) = self._recent
         found = {key: array for key, array in before.items() if is_carried(key)}
         found |= {f"{group}.action": array for group, array in actions.items()}
         return found | {following(key): array for key, array in after.items()}
+
+    def reset_values(self, chosen: Array) -> Values:
+        """Resets the envs whose flag is set. Returns what `reset` does, by dotted key."""
+        seeds, self._seeds = self._seeds, None
+        if self._episodes:
+            self._episodes.finish(np.flatnonzero(chosen))
+        return self._received({}, self.vector_env.reset(chosen, seeds))
+
+    def step_values(self, step: Values) -> Values:
+        """Sends a step's actions. Returns what `step` puts under `next`, by dotted key."""
+        actions = {group: step[f"{group}.action"] for group in self._actions}
+        for group, spec in self._actions.items():
+            if actions[group].shape != spec.shape:
+                found = f"`{group}.action` {list(actions[group].shape)}"
+                raise Fault(TRACE_DIFFERS(f"the env is sent {found}, not {spec}", "transforms"))
+        _, before = self._recent[-1]
+        after = self._received(actions, self.vector_env.step(actions))
+        if self._episodes:
+            self._episodes.add_step(before, after)
+        return after
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.vector_env.close()
@@ -77,32 +98,15 @@ class BatchedEnv(EnvBase):
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         chosen = torch.zeros(self.batch_size, dtype=torch.bool, device=self.device)
         chosen[envs_to_reset(tensordict)] = True
-        seeds, self._seeds = self._seeds, None
-        if self._episodes:
-            self._episodes.finish(chosen)
-        return self._nested(
-            self.vector_env.reset(chosen.numpy(force=True), seeds), self._reset_tree
-        )
+        return self.nested(self.reset_values(chosen.numpy(force=True)))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions: dict[str, Any] = {g: tensordict.get((g, "action")) for g in self._actions}
-        if self.device is None:
-            actions = {group: tensor.numpy(force=True) for group, tensor in actions.items()}
-        for group, spec in self._actions.items():
-            if actions[group].shape != spec.shape:
-                found = f"`{group}.action` {list(actions[group].shape)}"
-                raise Fault(TRACE_DIFFERS(f"the env is sent {found}, not {spec}", "transforms"))
-        self._last = self._latest, actions, self.vector_env.step(actions)
-        before, result = self._tensors, self._nested(self._last[-1], self._step_tree)
-        if self._episodes:
-            self._episodes.add_step(before, self._tensors)
-        return result
+        actions = {f"{g}.action": quick_view(tensordict.get((g, "action"))) for g in self._actions}
+        return self.nested(self.step_values(actions))
 
-    def _nested(self, arrays: Arrays, tree: Tree) -> TensorDictBase:
-        self._latest = arrays
-        self._tensors = {key: torch.as_tensor(array) for key, array in arrays.items()}
-        data = nest(self._tensors, tree)
-        return data if self.device is None else data.to(self.device)
+    def _received(self, actions: Values, values: Values) -> Values:
+        self._recent.append((actions, values))
+        return values
 
 
 def count_episodes(env: TransformedEnv) -> EpisodeStatistics:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shapewright.runtime.tensors import as_numpy, torch_dtype
+from shapewright.runtime.tensors import Values, as_numpy, quick_view, torch_dtype
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_observation, nested
 from shapewright.simulation import Simulator, TimeStep
@@ -52,7 +52,7 @@ class DeviceVectorEnv(LocalVectorEnv):
         time_step = self._simulator.step_tensors(self._moves(actions))
         if self._is_plain and (tensors := self._joined(time_step)):
             self._writer.count_step()
-            return tensors
+            return {key: quick_view(tensor) for key, tensor in tensors.items()}
         self._writer.begin()
         self._writer.take(self._places[0], TimeStep(*map(as_numpy, time_step)), self._simulator)
         return self._uploaded(self._writer.finish())
@@ -60,9 +60,13 @@ class DeviceVectorEnv(LocalVectorEnv):
     def _moves(self, actions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         moves: dict[str, Tensor] = {}
         for group, live in self._sends.items():
-            declared, action = self._actions[group], actions[group].to(self.device)
+            declared, action = (
+                self._actions[group],
+                torch.as_tensor(actions[group], device=self.device),
+            )
             if (declared.kind, declared.feature_shape) != (live.kind, live.feature_shape):
-                return self._uploaded(self._encoded(as_numpy(actions)))
+                encoded = self._encoded(as_numpy(actions))
+                return {a: torch.as_tensor(own, device=self.device) for a, own in encoded.items()}
             if live.kind == "continuous":
                 action = action.clamp(*self._limits[group])
             own = action.to(torch_dtype(live.dtype), copy=True).unbind(1)
@@ -103,5 +107,5 @@ class DeviceVectorEnv(LocalVectorEnv):
         )
         return low, high
 
-    def _uploaded(self, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
-        return {key: torch.from_numpy(array).to(self.device) for key, array in arrays.items()}
+    def _uploaded(self, arrays: Mapping[str, Array]) -> Values:
+        return {k: quick_view(torch.as_tensor(a, device=self.device)) for k, a in arrays.items()}

@@ -1,9 +1,10 @@
-"""Chooses where a Plan's envs are stepped: in this process, in workers, or on the GPU."""
+"""Chooses how a Plan's envs are stepped: in this process, in workers, as a twin, or on the GPU."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,17 +14,28 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import EnvPlan, Plan
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
+from shapewright.runtime.envs.twins import trusted_twin
 from shapewright.runtime.trace import Trace
 from shapewright.simulation import Simulator
+from shapewright.simulation.arrays import ArrayVectorEnv
 from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
 from shapewright.simulation.worker import WorkerConfig
 from shapewright.simulation.workers import WorkerVectorEnv
+from shapewright.tracking import Sink
 
 _SHORT_RUN = 1000
 """In fewer steps of each env, workers rarely win back the second that they take to start."""
 
 
-def local_vector_env(
+def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:
+    """Returns the library's own envs, in this process."""
+    if not (env := _env_of(plan)).gives_arrays:
+        return simulated_vector_env(plan, trace, seed=seed)
+    mismatch = partial(trace.record, "env")
+    return ArrayVectorEnv(_maker(env), plan.specs("env"), mismatch, env.timeout)
+
+
+def simulated_vector_env(
     plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None, seed: int | None = None
 ) -> LocalVectorEnv:
     env, specs = _env_of(plan), plan.specs("env")
@@ -47,6 +59,8 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
     if env.follows_device and device.type != "cpu":
         make = _maker(env, device=str(device))
         return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
+    if twin := trusted_twin(plan, trace, lambda few: simulated_vector_env(few, Trace(few, Sink()))):
+        return twin
     if count := _workers(plan, env):
         envs, habits = range(plan.envs), env.source.habits
         config = WorkerConfig(_maker(env), specs, env.patterns, seed, envs, habits)
@@ -71,5 +85,5 @@ def _env_of(plan: Plan) -> EnvPlan:
     return plan.env
 
 
-def _maker(env: EnvPlan, **changes: str) -> Callable[[], Simulator]:
+def _maker(env: EnvPlan, **changes: str) -> Callable[[], Any]:
     return partial(build, env.simulator, source=env.source.model_copy(update=changes))

@@ -13,7 +13,7 @@ from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
 from shapewright.runtime.envs.specs import composite
-from shapewright.runtime.tensors import discard, leaves
+from shapewright.runtime.tensors import Values, discard, leaves, quick_view
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, following, is_carried, nested
@@ -41,6 +41,16 @@ class MapKeys(Stateless):
     def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
         super().__init__()
         self.functions = {nested(key): direct(function) for key, function in functions.items()}
+        self._by_key = dict(zip(functions, self.functions.values(), strict=True))
+
+    def map_values(self, values: Values) -> Values:
+        """Returns what `forward` would, by dotted key."""
+        mapped = {
+            key: quick_view(function(torch.as_tensor(values[key])))
+            for key, function in self._by_key.items()
+            if key in values
+        }
+        return values | mapped
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         for key, function in self.functions.items():
@@ -66,17 +76,23 @@ class StageObserver(Transform):
         _overlay(observation_spec, composite(self._seen))
         return observation_spec
 
+    def observe_reset(self, values: TensorDictBase | Values) -> None:
+        self._trace.observe(self._stage, values, self._seen)
+
+    def observe_step(self, before: Values, after: Values) -> None:
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._trace.observe(self._stage, before | {following(k): v for k, v in after.items()})
+
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._trace.observe(self._stage, tensordict_reset, self._seen)
+        self.observe_reset(tensordict_reset)
         return tensordict_reset
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         if not self._has_stepped:
-            self._has_stepped = True
-            after = {following(key): tensor for key, tensor in leaves(next_tensordict).items()}
-            self._trace.observe(self._stage, leaves(tensordict) | after)
+            self.observe_step(leaves(tensordict), leaves(next_tensordict))
         return next_tensordict
 
 
@@ -184,8 +200,9 @@ class Preprocessor:
     def __call__(
         self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
     ) -> TensorDictBase:
-        """`data` is left as it is. `report` is given each stage's name and result."""
-        data = data.copy() if self._device.type == "cpu" else data.to(self._device).copy()
+        """Returns `data` itself if there is nothing to do. `report` is given each stage."""
+        data = data if self._device.type == "cpu" else data.to(self._device)
+        data = data.copy() if self._chain else data
         for stage, transform in self._chain.items():
             after = data.pop(NEXT, None)
             data = transform(data)

@@ -69,15 +69,17 @@ class LearnerContext:
 
     def preprocess(self, batch: TensorDictBase) -> TensorDictBase:
         """Returns collected steps as networks read them. Minibatches come that way already."""
-        return self.read(batch)
+        return self.read(batch.copy())
 
     def loss_weights(self, steps: TensorDictBase) -> LossWeights:
         """Returns how much each agent's step may count in a loss."""
-        own = steps.get(self.group)
-        alive = own.get("mask")
-        importance = steps.get(WEIGHT, torch.ones(steps.shape, device=alive.device))
+        own = steps[self.group]
+        alive = own["mask"].float()
+        acting = own["acting"].float() if "acting" in own else alive
+        if (importance := steps.get(WEIGHT, None)) is None:
+            return LossWeights(alive, acting)
         importance = importance[..., None] if own.ndim > steps.ndim else importance
-        return LossWeights(importance * alive, importance * own.get("acting", alive))
+        return LossWeights(importance * alive, importance * acting)
 
     def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
         """Reports the planned `terms` and `losses` of an update, by name within the group."""

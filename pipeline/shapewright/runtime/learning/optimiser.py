@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -47,12 +48,12 @@ class Optimiser:
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
         total = torch.stack(list(losses.values())).sum()
-        self._optimiser.zero_grad()
+        for parameter in chain.from_iterable(self._parameters):
+            parameter.grad = None
         total.backward()
-        norms = [nn.utils.clip_grad_norm_(own, self._max_grad_norm) for own in self._parameters]
-        if not sum(norms, total).isfinite():
-            numbers = losses | {"gradient_norm": torch.stack(norms).sum()}
-            named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
+        if not math.isfinite((norm := self._clip_gradients()) + total.item()):
+            numbers = {name: loss.item() for name, loss in losses.items()} | {"gradient_norm": norm}
+            named = {f"{self._group}/{name}": number for name, number in numbers.items()}
             refuse_non_finite(named, self._progress.frames)
         if self._anneal_lr:
             progress = self._progress
@@ -60,6 +61,16 @@ class Optimiser:
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"] = left * rate
         self._optimiser.step()
+
+    def _clip_gradients(self) -> float:
+        """Does `clip_grad_norm_` to each part, in a few calls. Returns the sum of their norms."""
+        parts = [[p.grad for p in own if p.grad is not None] for own in self._parameters]
+        each = iter(torch.stack(torch._foreach_norm(list(chain(*parts)))).tolist())
+        norms = [math.hypot(*islice(each, len(gradients))) for gradients in parts]
+        for gradients, norm in zip(parts, norms, strict=True):
+            if gradients and (share := self._max_grad_norm / (norm + 1e-6)) < 1:
+                torch._foreach_mul_(gradients, torch.tensor(share))
+        return sum(norms)
 
     def state_dict(self) -> dict[str, Any]:
         return self._optimiser.state_dict()

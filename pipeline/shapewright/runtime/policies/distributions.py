@@ -6,11 +6,45 @@ from math import inf
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal
+from torch.distributions import Bernoulli, Distribution, Independent, Normal
 
 from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import Spec
 from shapewright.shapes.spec import Bound
+
+_ILLEGAL = -1e30
+"""Not infinite, since an entropy multiplies each log-probability by its probability."""
+
+
+class MultiCategorical(Distribution):
+    """Independent choices, from `[..., choice, class]` logits.
+
+    It is `Independent(Categorical(...), 1)` in fewer operations. It keeps the classes as its first
+    axis, since torch is ten times slower to reduce a short last one.
+    """
+
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits.shape[:-2], logits.shape[-2:-1], validate_args=False)
+        self._log_probs = logits.movedim(-1, 0).log_softmax(0)
+
+    @property
+    def probs(self) -> Tensor:
+        return self._log_probs.exp().movedim(0, -1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self._log_probs.argmax(0)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """The class whose exponential clock rings first wins."""
+        clocks = self._log_probs.new_empty((*sample_shape, *self._log_probs.shape)).exponential_()
+        return (self._log_probs.exp() / clocks).argmax(len(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._log_probs.gather(0, value.unsqueeze(0)).sum((0, -1))
+
+    def entropy(self) -> Tensor:
+        return -(self._log_probs.exp() * self._log_probs).sum((0, -1))
 
 
 class ActionHead(nn.Module, ABC):
@@ -21,12 +55,16 @@ class ActionHead(nn.Module, ABC):
 
     def __init__(self, action: Spec) -> None:
         super().__init__()
-        self.spec = action
+        self.spec, self._dtype, self._shape = (
+            action,
+            torch_dtype(action.dtype),
+            action.feature_shape,
+        )
         self.register_buffer("_anchor", torch.zeros(0), persistent=False)
 
     @abstractmethod
-    def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
-        """The distribution of each element of a draw."""
+    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
+        """The distribution of a draw, over the legal actions."""
 
     def encode(self, draw: Tensor) -> Tensor:
         """A draw's values in the declared encoding, still flat."""
@@ -40,11 +78,8 @@ class ActionHead(nn.Module, ABC):
     def decode(self, flat: Tensor) -> Tensor:
         return flat.float()
 
-    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        return Independent(self.elements(outputs, mask), 1, validate_args=False)
-
     def likeliest(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.elements(outputs, mask).mode.nan_to_num()  # torch gives NaN for a fair coin
+        return self.distribution(outputs, mask).mode.nan_to_num()  # torch gives NaN for a fair coin
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
         """A draw with no preference among the legal actions, for the given batch sizes."""
@@ -53,8 +88,7 @@ class ActionHead(nn.Module, ABC):
         ).sample()
 
     def action(self, draw: Tensor) -> Tensor:
-        flat = self.encode(draw).to(torch_dtype(self.spec.dtype))
-        return flat.reshape((*draw.shape[:-1], *self.spec.feature_shape))
+        return self.encode(draw).type(self._dtype).reshape(draw.shape[:-1] + self._shape)
 
 
 class Choices(ActionHead):
@@ -66,7 +100,7 @@ class Choices(ActionHead):
 
     def __init__(self, action: Spec) -> None:
         super().__init__(action)
-        sizes = torch.tensor(action.choices)
+        sizes, self._is_single = torch.tensor(action.choices), len(action.choices) == 1
         offsets = sizes.cumsum(0) - sizes
         classes = torch.arange(int(sizes.max()))
         exists = classes < sizes[:, None]
@@ -75,18 +109,17 @@ class Choices(ActionHead):
         self.register_buffer("exists", exists, persistent=False)
         self.register_buffer("places", (offsets[:, None] + classes) * exists, persistent=False)
 
-    def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
-        if mask is None and len(self.offsets) == 1:
-            return Categorical(logits=outputs[..., None, :], validate_args=False)
+    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
+        if mask is None and self._is_single:
+            return MultiCategorical(outputs.unsqueeze(-2))
         legal = self.exists
         if mask is not None:
             legal = legal & mask.reshape(outputs.shape).bool()[..., self.places]
-        logits = outputs[..., self.places].masked_fill(~legal, torch.finfo(outputs.dtype).min)
-        return Categorical(logits=logits, validate_args=False)
+        return MultiCategorical(outputs[..., self.places].masked_fill(~legal, _ILLEGAL))
 
     def encode(self, draw: Tensor) -> Tensor:
         if self.spec.is_index:
-            return draw + self.spec.start
+            return draw + self.spec.start if self.spec.start else draw
         zeros = draw.new_zeros((*draw.shape[:-1], self.spec.width))
         return zeros.scatter(-1, draw + self.offsets, 1)
 
@@ -99,8 +132,8 @@ class Choices(ActionHead):
 class Bits(ActionHead):
     """The head for independent bits."""
 
-    def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
-        return Bernoulli(logits=outputs, validate_args=False)
+    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
+        return Independent(Bernoulli(logits=outputs, validate_args=False), 1, validate_args=False)
 
 
 class ClippedGaussian(ActionHead):
@@ -128,9 +161,10 @@ class ClippedGaussian(ActionHead):
         for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
             self.register_buffer(name, values, persistent=False)
 
-    def elements(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+    def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         loc, log_scale = outputs.chunk(2, -1)
-        return Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
+        each = Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
+        return Independent(each, 1, validate_args=False)
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
         return torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from shapewright.plan import Plan
 from shapewright.runtime.envs.transforms import Preprocessor
@@ -13,6 +14,7 @@ from shapewright.runtime.policies.policy import Policy, RandomPolicy
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import nested
 from shapewright.tracking import Sink
 
 Act = Callable[[TensorDictBase], TensorDictBase]
@@ -38,15 +40,23 @@ class MultiAgentPolicy:
         """What the env's transforms have gathered, by stage."""
         self._is_to_be_traced = trace is not None
 
-    def __call__(self, step: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
-        """Writes the actions into `step`, on the env's device, wherever the networks are."""
+    def act(self, step: TensorDictBase, *, explore: bool = True) -> dict[str, Tensor]:
+        """Returns every group's action and planned `acts`, by dotted key."""
         observations = self.preprocess(step)
-        for group, policy in self.policies.items():
-            for name, tensor in policy.act(observations, explore=explore).items():
-                step.set((group, name), tensor.to(step.device or "cpu"))
+        acts = {
+            f"{group}.{name}": tensor
+            for group, policy in self.policies.items()
+            for name, tensor in policy.act(observations, explore=explore).items()
+        }
         if self._is_to_be_traced:
             self._is_to_be_traced = False
-            self.trace.observe("policy", leaves(step) | leaves(observations))
+            self.trace.observe("policy", leaves(step) | leaves(observations) | acts)
+        return acts
+
+    def __call__(self, step: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
+        """Writes the actions into `step`, on the env's device, wherever the networks are."""
+        for key, tensor in self.act(step.copy(), explore=explore).items():
+            step.set(nested(key), tensor.to(step.device or "cpu"))
         return step
 
     def greedy(self, step: TensorDictBase) -> TensorDictBase:

@@ -1,5 +1,11 @@
 """Runs a planned network for a whole group, on rows of teams or rows of agents."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -12,6 +18,30 @@ from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
 DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
+
+class Teammates(NamedTuple):
+    """An input in which each agent reads every agent's `[..., agent, width]` values but its own."""
+
+    values: Tensor
+
+    def dense(self) -> Tensor:
+        """Returns it as `[..., agent, teammate, width]`, with zeros in an agent's own place."""
+        is_other = 1 - torch.eye(self.values.shape[-2], device=self.values.device)
+        return self.values[..., None, :, :] * is_other[..., None]
+
+
+class GroupModule(nn.Module, ABC):
+    """A network that can run for a whole group at once, more quickly than for each agent."""
+
+    @abstractmethod
+    def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
+        """Returns `[..., agent, outputs]` from one copy for all agents, or from one for each.
+
+        The inputs have the agents along `axis`, with size 1 where all read the same. One may be
+        `Teammates`. Here and in `forward`, a recurrent state with no `time` axis begins slices.
+        """
 
 
 class GroupNetwork(TensorDictModuleBase):
@@ -24,7 +54,7 @@ class GroupNetwork(TensorDictModuleBase):
         super().__init__()
         self.group, self.writes = group, writes
         self._width, self._is_recurrent = network.outputs, bool(network.memory)
-        self._heads, self._sees_team = network.heads, network.scope == "team"
+        self.heads, self._sees_team = network.heads, network.scope == "team"
         self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
         self.in_keys = self._inputs + [nested(f"{group}.mask")] * self._sees_team
         self.out_keys = [nested(f"{group}.{writes}")]
@@ -32,51 +62,75 @@ class GroupNetwork(TensorDictModuleBase):
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
         ]
         self.copies = nn.ModuleList(build(network.recipe) for _ in range(copies))
+        self._networks: list[Any] = list(self.copies)  # a ModuleList is slow to index
+        self._is_group_module = isinstance(self.copies[0], GroupModule)
+        self._state_key = (group, HIDDEN)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
-    def outputs(self, data: TensorDictBase) -> Tensor:
-        """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's."""
-        return self._outputs(data)[..., : self._width]
+    def outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+        """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's.
+
+        `given` has inputs by key that are read in place of the data's.
+        """
+        result = self._outputs(data, given)
+        return result[..., : self._width] if self._is_recurrent else result
 
     def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
         """Splits outputs by their planned names, as for an actor and a critic on one trunk."""
-        return dict(zip(self._heads, outputs.split([*self._heads.values()], -1), strict=True))
+        return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
 
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns the outputs to act on and, if it is recurrent, its next state."""
         result = self._outputs(data)
-        if not result.isfinite().all():
+        if not math.isfinite(result.sum()):
             message = f"the policy of `{self.group}` gives numbers that are not finite"
             raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
-        next_state = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
-        return result[..., : self._width], next_state
+        if not self._is_recurrent:
+            return result, {}
+        return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
+
+    def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
+        """Returns the outputs for a minibatch, and that with its recurrent states recomputed."""
+        if not self._is_recurrent:
+            return self._outputs(slices), slices
+        first = slices.get(self._state_key)[:, 0]
+        is_team_rows = slices[self.group].ndim > slices.ndim
+        if self._is_group_module and (is_team_rows or len(self.copies) == 1):
+            result = self._outputs(slices, {self._state_key: first})
+        else:
+            state, steps = first, []
+            for step in slices.select(*self.in_keys).unbind(1):
+                steps.append(self._outputs(step, {self._state_key: state}))
+                state = steps[-1][..., self._width :]
+            result = torch.stack(steps, 1)
+        outputs, states = result[..., : self._width], result[..., self._width :]
+        slices = slices.copy().set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
+        return outputs, slices.set((NEXT, *self._state_key), states.detach())
 
     def unrolled(self, slices: TensorDictBase) -> TensorDictBase:
-        """Returns `[batch, time]` slices with their recurrent states recomputed, for gradients."""
-        if not self._is_recurrent:
-            return slices
-        key = (self.group, HIDDEN)
-        read = slices.select(*self.in_keys)
-        states = [slices.get(key)[:, 0]]
-        for step in read.unbind(1):
-            states.append(self._outputs(step.set(key, states[-1]))[..., self._width :])
-        result = slices.copy().set(key, torch.stack(states[:-1], 1))
-        return result.set((NEXT, *key), torch.stack(states[1:], 1).detach())
+        """The first release's form of `unroll`."""
+        return self.unroll(slices)[1] if self._is_recurrent else slices
 
-    def _outputs(self, data: TensorDictBase) -> Tensor:
-        members = data.get(self.group)
-        has_agent_axis = members.ndim > data.ndim
+    def _outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+        members, axis = data[self.group], data.ndim
+        has_agent_axis = members.ndim > axis
         inputs = []
         for key, is_own in zip(self._inputs, self._is_own, strict=True):
-            tensor = data.get(key)
-            if key == nested(f"{self.group}.{HIDDEN}") and not self._is_recurrent:
+            tensor = given[key] if key in given else data.get(key)
+            if key == self._state_key and not self._is_recurrent:
                 tensor = tensor.detach()  # a critic reads the policy's state, and does not train it
-            if has_agent_axis and not is_own:
-                features = tensor.shape[data.ndim :]
-                tensor = tensor.unsqueeze(data.ndim).expand(*members.shape, *features)
-            inputs.append(tensor)
+            inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_own else tensor)
+        if has_agent_axis and self._is_group_module:
+            together: Tensor = self._networks[0].for_group(self._networks, inputs, axis)
+            return together
+        inputs = [each.dense() if isinstance(each, Teammates) else each for each in inputs]
+        if has_agent_axis:
+            inputs = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+        return self._for_each_agent(members, inputs, axis)
+
+    def _for_each_agent(self, members: TensorDictBase, inputs: list[Tensor], axis: int) -> Tensor:
         if self._sees_team:
             teams: list[Tensor] = [net(*inputs, alive=members.get("mask")) for net in self.copies]
             if len(teams) == 1:
@@ -85,9 +139,9 @@ class GroupNetwork(TensorDictModuleBase):
         if len(self.copies) == 1:
             shared: Tensor = self.copies[0](*inputs)
             return shared
-        if has_agent_axis:
-            agents = zip(self.copies, *(each.unbind(data.ndim) for each in inputs), strict=True)
-            return torch.stack([network(*own) for network, *own in agents], data.ndim)
+        if members.ndim > axis:
+            agents = zip(self.copies, *(each.unbind(axis) for each in inputs), strict=True)
+            return torch.stack([network(*own) for network, *own in agents], axis)
         index = members.get("agent_index")
         parts = [net(*(each[index == i] for each in inputs)) for i, net in enumerate(self.copies)]
         # The parts are the rows in the order of a stable sort by agent, which this undoes.

@@ -48,7 +48,7 @@ class NetworkPolicy(ABC):
         return next_state | self.choose(outputs, self.action_mask(observations), explore=explore)
 
     def action_mask(self, observations: TensorDictBase) -> Tensor | None:
-        mask: Tensor | None = observations.get((self.network.group, "action_mask"), None)
+        mask: Tensor | None = observations[self.network.group].get("action_mask", None)
         return mask
 
 
@@ -61,6 +61,8 @@ class StochasticPolicy(NetworkPolicy):
         return self.head.distribution(outputs, self.action_mask(observations))
 
     def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
+        if heads := self.network.heads:  # the others belong to a critic on the same trunk
+            outputs = outputs[..., : heads[self.network.writes]]
         distribution = self.head.distribution(outputs, mask)
         draw = distribution.sample() if explore else self.head.likeliest(outputs, mask)
         return {

@@ -2,19 +2,24 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type
 
-from shapewright.building import build
 from shapewright.runtime import randomness
 from shapewright.runtime.envs.batched import batched_env, count_episodes
+from shapewright.runtime.envs.flat import FlatEnv
 from shapewright.runtime.envs.placement import training_vector_env
 from shapewright.runtime.envs.transforms import load_statistics, statistics_of
-from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
+from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
+from shapewright.runtime.rollout.batch import BatchWriter
 from shapewright.runtime.stopwatch import Stopwatch
-from shapewright.shapes.keys import NEXT, is_carried, nested
+from shapewright.runtime.tensors import Nesting, Values, quick_view
+from shapewright.shapes.keys import NEXT
 
 
 def do_nothing() -> None:
@@ -22,15 +27,18 @@ def do_nothing() -> None:
 
 
 class Collector:
-    """Owns the training envs, and steps them under a policy with TorchRL's `Collector`."""
+    """Owns the training envs, and collects the batches that TorchRL's `Collector` would."""
 
     def __init__(
-        self, policy: MultiAgentPolicy, seed: int, device: torch.device, stopwatch: Stopwatch
+        self,
+        steps: int,
+        policy: MultiAgentPolicy,
+        seed: int,
+        device: torch.device,
+        stopwatch: Stopwatch,
     ) -> None:
         plan, trace = policy.plan, policy.trace
-        assert plan.collector is not None
-        self._policy, self._stopwatch = policy, stopwatch
-        self._before_step: Callable[[], None] = do_nothing
+        self._steps, self._policy, self._stopwatch = steps, policy, stopwatch
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with randomness.isolated():
@@ -40,44 +48,51 @@ class Collector:
         try:
             self._episodes = count_episodes(self.env)
             load_statistics(self.env, plan, policy.statistics)
-            module = _PolicyModule(policy, self._act)
-            self._batches = iter(build(plan.collector, create_env_fn=self.env, policy=module))
+            self._flat, self._specs = FlatEnv(self.env), plan.specs("collector")
+            self._nested = Nesting(self._specs, self.env.device)
+            with torch.no_grad():
+                self._now = self._flat.reset(np.ones(plan.envs, bool))
         except BaseException:
             self.close()
             raise
 
     def collect(self, before_step: Callable[[], None] = do_nothing) -> TensorDictBase:
         """Returns the next batch. The policy's statistics change only once it is whole."""
-        self._before_step, started = before_step, time.perf_counter()
+        policy, started = self._policy, time.perf_counter()
         with self._stopwatch.measure("env"):
-            batch: TensorDictBase = next(self._batches)
+            batch = self._nested(self._rollout(before_step))
         self.metrics = {
             "collect/fps": batch.numel() / (time.perf_counter() - started),
             "collect/episodes": int(batch.get((NEXT, "done")).sum()),
         }
-        self._policy.trace.observe("collector", batch)
+        policy.trace.observe("collector", batch)
         for group, episodes in self._episodes.take().items():
             self.metrics |= episodes.metrics(group)
-        self._policy.statistics = statistics_of(self.env, self._policy.plan)
+        policy.statistics = statistics_of(self.env, policy.plan)
         return batch
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)
 
-    def _act(self, step: TensorDictBase) -> TensorDictBase:
-        self._before_step()
-        with self._stopwatch.measure("policy"):
-            return self._policy(step)
+    @torch.no_grad()
+    @set_exploration_type(ExplorationType.RANDOM)
+    def _rollout(self, before_step: Callable[[], None]) -> Values:
+        """Each batch has memory of its own, since a learner may keep it."""
+        policy, env, device = self._policy, self._flat, self.env.device
+        batch = BatchWriter(self._specs, policy.trace, device)
+        for t in range(self._steps):
+            before_step()
+            self._stopwatch.switch("policy")
+            acts = policy.act(env.nested(self._now))
+            self._stopwatch.switch("env")
+            step = self._now | {key: _beside(each, device) for key, each in acts.items()}
+            batch.write(t, step)
+            after = env.step(step)
+            batch.write(t, after, f"{NEXT}.")
+            self._now = env.next_start(self._now, after)
+        return batch.tensors
 
 
-class _PolicyModule(TensorDictModuleBase):
-    """A policy as TorchRL takes it: a module that names the keys it reads and writes."""
-
-    def __init__(self, policy: MultiAgentPolicy, act: Act) -> None:
-        super().__init__()
-        self.in_keys = [nested(key) for key in policy.plan.specs("buffer") if is_carried(key)]
-        self.out_keys = [nested(key) for key in policy.plan.specs("policy") if not is_carried(key)]
-        self._act = act
-
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._act(tensordict)
+def _beside(tensor: Tensor, device: torch.device | None) -> Any:
+    """Returns a policy's tensor in the form and the place of the env's values."""
+    return tensor.numpy(force=True) if device is None else quick_view(tensor.to(device))

@@ -1,13 +1,16 @@
 """Episode statistics: one accumulator for training and evaluation."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from shapewright.runtime.tensors import Values, as_numpy, quick_view
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
+from shapewright.simulation.values import Array
 
 
 class Episodes(NamedTuple):
@@ -40,36 +43,38 @@ class EpisodeStatistics:
     """
 
     def __init__(self, specs: Specs, device: torch.device | None = None) -> None:
-        shapes = {group: specs[f"{group}.mask"].shape for group in agent_axes(specs)}
-        self._returns = {
-            group: torch.zeros(shape, dtype=torch.float64, device=device)
-            for group, shape in shapes.items()
-        }
-        self._lengths = {group: returns.long() for group, returns in self._returns.items()}
-        self._finished: dict[str, list[Episodes]] = {group: [] for group in shapes}
+        def zeros(group: str) -> Any:
+            shape = specs[f"{group}.mask"].shape
+            return quick_view(torch.zeros(shape, dtype=torch.float64, device=device))
 
-    def add_step(self, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> None:
+        self._sums = {group: (zeros(group), zeros(group)) for group in agent_axes(specs)}
+        self._finished: dict[str, list[tuple[Any, ...]]] = {group: [] for group in self._sums}
+
+    def add_step(self, before: Values, after: Values) -> None:
         """Adds a step, from the env's keys before and after it. An absent agent may be paid too."""
-        for group, returns in self._returns.items():
+        for group, (returns, lengths) in self._sums.items():
             returns += after[f"{group}.reward"][..., 0]
-            self._lengths[group] += before[f"{group}.mask"]
+            lengths += before[f"{group}.mask"]
 
-    def finish(self, chosen: Tensor | slice) -> None:
-        """Ends the episodes of these envs as they stand, and begins new ones."""
-        has_begun = torch.cat(list(self._lengths.values()), 1).any(1)
-        envs = torch.arange(len(has_begun), device=has_begun.device)[chosen][has_begun[chosen]]
-        for group, finished in self._finished.items():
-            returns, lengths = self._returns[group][envs], self._lengths[group][envs]
-            returns = returns.masked_fill((lengths == 0) & (returns == 0), torch.nan)
-            finished.append(Episodes(returns, lengths, envs))
-            self._returns[group][envs], self._lengths[group][envs] = 0, 0
+    def finish(self, envs: Array) -> None:
+        """Ends the episodes of the envs with these numbers as they stand, and begins new ones."""
+        for group, (returns, lengths) in self._sums.items():
+            self._finished[group].append((returns[envs], lengths[envs], envs))
+            returns[envs] = lengths[envs] = 0
 
     def take(self) -> dict[str, Episodes]:
         """Returns each group's episodes that have ended since this was last asked, in order."""
-        self.finish(slice(0))
-        taken, self._finished = self._finished, {group: [] for group in self._finished}
-        return {group: joined(parts) for group, parts in taken.items()}
+        self.finish(np.arange(0))
+        taken = {group: joined(parts) for group, parts in self._finished.items()}
+        self._finished = {group: [] for group in taken}
+        has_begun = torch.cat([own.lengths for own in taken.values()], 1).any(1)
+        for returns, lengths, _ in taken.values():
+            returns.masked_fill_((lengths == 0) & (returns == 0), torch.nan)
+        return {group: own.at(has_begun) for group, own in taken.items()}
 
 
-def joined(parts: list[Episodes]) -> Episodes:
-    return Episodes(*(torch.cat(tensors).cpu() for tensors in zip(*parts, strict=True)))
+def joined(parts: Iterable[tuple[Any, ...]]) -> Episodes:
+    """Returns several lots of episodes as one, on the CPU."""
+    fields = zip(*(map(as_numpy, part) for part in parts), strict=True)
+    returns, lengths, envs = (torch.from_numpy(np.concatenate(field)) for field in fields)
+    return Episodes(returns, lengths.long(), envs)

@@ -62,7 +62,7 @@ def evaluate(
             steps = rollout(env, act or policy.greedy, plan.evaluation.max_steps)
             step, running = deque(steps, maxlen=1).pop()
             cut += int((running & ~step.get((NEXT, "done"))[:, 0])[:wanted].sum())
-            statistics.finish(slice(None))
+            statistics.finish(np.arange(plan.envs))
             for group, played in statistics.take().items():
                 _, firsts = np.unique(played.envs.numpy(), return_index=True)
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))

@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.envs.placement import local_vector_env
+from shapewright.runtime.envs.placement import simulated_vector_env
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
 from shapewright.shapes import Specs
@@ -41,7 +41,7 @@ class Episode:
         self, policy: MultiAgentPolicy, simulator: ExternalEnvSimulator, greedy: bool
     ) -> None:
         self._simulator, self._mirror = simulator, _MirroredEnv(simulator)
-        self._vector_env = local_vector_env(policy.plan, policy.trace, lambda: self._mirror)
+        self._vector_env = simulated_vector_env(policy.plan, policy.trace, lambda: self._mirror)
         self._env = frozen_env(policy, None, self._vector_env)
         self._act = policy.greedy if greedy else policy
         self._groups = list(policy.policies)

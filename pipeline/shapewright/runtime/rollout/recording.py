@@ -73,7 +73,7 @@ def filmed(policy: MultiAgentPolicy, act: Act, max_steps: int, seed: int) -> lis
 
         def watched(now: TensorDictBase) -> TensorDictBase:
             with _drawing():
-                shown = env.base_env.vector_env.simulators[0].picture()
+                shown = env.base_env.vector_env.picture()
                 picture = Image.fromarray(np.asarray(shown, np.uint8))
             picture.thumbnail((_FILM_SIZE, _FILM_SIZE))
             pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))

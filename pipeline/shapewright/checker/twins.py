@@ -1,0 +1,52 @@
+"""Whether a config's env has a compiled twin that covers it."""
+
+from collections.abc import Iterator
+
+from shapewright.checker.counts import UNUSED
+from shapewright.checker.findings import Findings
+from shapewright.checker.sections import CollectorSection, EnvSection
+from shapewright.component import EnvAdapter, EnvSource
+from shapewright.diagnostics.run_codes import NO_TWIN
+from shapewright.plan import TwinPlan
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
+
+_KEY = "env.compiled"
+
+
+def plan_twin(
+    findings: Findings,
+    env: EnvSection,
+    adapter: EnvAdapter,
+    source: EnvSource,
+    step: Specs,
+    collector: CollectorSection,
+) -> TwinPlan | None:
+    """Reports a twin that is required and cannot be had. With `auto`, that is for a run to say."""
+    if env.compiled is False:
+        return None
+    twin, is_required = adapter.twin(source), env.compiled is True
+    lacks = twin if isinstance(twin, str) else next(_uncovered(source, step), "")
+    if is_required and (twin is None or lacks):
+        reason = f"its twin does not cover {lacks}" if twin else "it has no twin"
+        message = f"`{source.id or source.target}` cannot be compiled: {reason}"
+        findings.add(NO_TWIN(message, _KEY, help="use `auto` or `false`"))
+    elif is_required and collector.workers not in ("auto", 0):
+        message = "a twin is stepped in the training process, not by workers"
+        findings.add(UNUSED(message, "collector.workers", _KEY, help="use `workers: auto`"))
+    if twin is None:
+        return None
+    if isinstance(twin, str) or lacks:
+        return TwinPlan(recipe=None, lacks=f"the twin does not cover {lacks}")
+    return TwinPlan(recipe=twin, is_required=is_required)
+
+
+def _uncovered(source: EnvSource, step: Specs) -> Iterator[str]:
+    """Yields what no twin does."""
+    if source.turn_based:
+        yield "`env.turn_based`"
+    for name in source.habits.model_dump(exclude_defaults=True):
+        yield f"`env.{name}`"
+    for group in agent_axes(step):
+        if (kind := step[f"{group}.action"].kind) not in ("categorical", "continuous"):
+            yield f"a {kind} action"

@@ -1,0 +1,85 @@
+"""Steps a transformed env on values by dotted key, without TorchRL's bookkeeping at each step."""
+
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.envs import TransformedEnv
+
+from shapewright.runtime.envs.batched import BatchedEnv
+from shapewright.runtime.envs.transforms import MapKeys, StageObserver
+from shapewright.runtime.tensors import Values, dotted, values_of
+from shapewright.simulation.values import Array
+
+
+class FlatEnv:
+    """Gives what the TorchRL env would, to which a test holds it.
+
+    The leading transforms that only map keys are applied to the values themselves. The rest are
+    called as TorchRL calls them, on a TensorDict.
+    """
+
+    def __init__(self, env: TransformedEnv) -> None:
+        assert isinstance(env.base_env, BatchedEnv)
+        self._base, self._device, self.nested = env.base_env, env.device, env.base_env.nested
+        chain: list[Any] = list(env.transform.transforms)
+        self._leading = list(takewhile(lambda each: type(each) in (MapKeys, StageObserver), chain))
+        self._rest = chain[len(self._leading) :]
+        self._rewards = {dotted(key) for key in env.reward_keys if key not in env.state_keys}
+
+    def reset(self, chosen: Array) -> Values:
+        """Resets the envs whose flag is set. The others' values mean nothing."""
+        flags = torch.as_tensor(chosen, device=self._device)[:, None]
+        request = TensorDict({"_reset": flags}, [len(chosen)]) if self._rest else None
+        for transform in reversed(self._rest):
+            request = transform._reset_env_preprocess(request)
+        values = self._base.reset_values(chosen)
+        for transform in self._leading:
+            if type(transform) is StageObserver:
+                transform.observe_reset(values)
+            else:
+                values = transform.map_values(values)
+        if not self._rest:
+            return values
+        data = self.nested(values)
+        for transform in self._rest:
+            data = transform._reset(request, data)
+        return values_of(data)
+
+    def step(self, now: Values) -> Values:
+        """Takes a step with its actions, and returns its `next`."""
+        sent = self.nested(now) if self._rest else None
+        for transform in reversed(self._rest):
+            sent = transform._inv_call(sent)
+        now = now if sent is None else values_of(sent)
+        values = self._base.step_values(now)
+        for transform in self._leading:
+            if type(transform) is StageObserver:
+                transform.observe_step(now, values)
+            else:
+                values = transform.map_values(values)
+        if not self._rest:
+            return values
+        data = self.nested(values)
+        for transform in self._rest:
+            data = transform._step(sent, data)
+        return values_of(data)
+
+    def next_start(self, now: Values, after: Values) -> Values:
+        """Returns what the next step starts from: `after`, but for the envs that are reset."""
+        now = now | {key: value for key, value in after.items() if key not in self._rewards}
+        done = after["done"][:, 0]
+        chosen = done if self._device is None else torch.as_tensor(done).numpy(force=True)
+        if not (count := np.count_nonzero(chosen)):
+            return now
+        first = self.reset(chosen)
+        if count == len(chosen):
+            return now | first
+        return now | {key: _where(done, new, now.get(key, new)) for key, new in first.items()}
+
+
+def _where(flags: Any, new: Any, old: Any) -> Any:
+    where: Any = np.where if isinstance(new, np.ndarray) else torch.where
+    return where(flags.reshape(-1, *[1] * (new.ndim - 1)), new, old)

@@ -1,0 +1,1 @@
+"""Twins: simulators in Numba that give, step for step, what a library's env gives."""

@@ -1,0 +1,94 @@
+"""The twin of PettingZoo's Knights Archers Zombies, for both of its vector observations."""
+
+from importlib.resources import files
+
+import numpy as np
+import pygame
+
+from shapewright.simulation.values import Array
+from shapewright_plugins.twins import kaz_rules_impl as rules
+from shapewright_plugins.twins.kaz_views_impl import show
+from shapewright_plugins.twins.twin_impl import Twin
+
+_SPRITES = ("zombie", "archer", "knight", "mace", "arrow")
+_STEPS_OF_DRAWS = 256
+
+
+class KazTwin(Twin):
+    """Holds the games' arrays. Random numbers are drawn ahead, from each env's generator."""
+
+    def allocate(
+        self,
+        *,
+        num_archers: int,
+        num_knights: int,
+        max_zombies: int,
+        max_arrows: int,
+        spawn_delay: int,
+        max_cycles: int,
+        killable_archers: bool,
+        killable_knights: bool,
+        line_death: bool,
+        obs_method: str,
+        render_mode: str | None,
+    ) -> None:
+        envs, agents = self.envs, num_archers + num_knights
+        games, players = np.zeros(envs, rules.GAME), np.zeros((envs, agents), rules.PLAYER)
+        games["spawn_delay"], games["max_cycles"] = spawn_delay, max_cycles
+        games["line_death"] = bool(line_death)
+        is_archer = np.arange(agents) < num_archers
+        players["kind"] = np.where(is_archer, rules.ARCHER, rules.KNIGHT)
+        players["is_killable"] = np.where(is_archer, bool(killable_archers), bool(killable_knights))
+        players["seat"] = [int(name[-1]) for name in self.agents]
+        sprites = (np.zeros((envs, n), rules.SPRITE) for n in (agents, max_arrows, max_zombies))
+        self._games, self._world = games, (games, players, *sprites)
+        self._tables = _sprite_sizes(), _rotations()
+
+        self._margin = 2 * max_zombies + 16
+        """More numbers than a step can use, even if several are rejected."""
+        self._draws = np.zeros((envs, _STEPS_OF_DRAWS * (max_zombies + 1)), np.int64)
+        for env in range(envs):
+            self._draw(env, self._draws.shape[1])
+
+        rows = agents + num_knights + max_arrows + max_zombies
+        width = 4 if obs_method == "vector" else 5 + rules.ITSELF
+        self.state = np.zeros((envs, rows, width))
+        self.observations = np.zeros((envs, agents, 1 + rows, 1 + width))
+        self.actions = np.zeros((envs, agents), np.int64)
+
+    def seed(self, env: int, seed: int) -> None:
+        super().seed(env, seed)
+        self._draw(env, self._draws.shape[1])
+
+    def restart(self, envs: Array) -> None:
+        rules.restart(envs, *self._world[:3], self._tables[0])
+        show(*self._world, self.state, self.observations)
+
+    def advance(self) -> None:
+        results = self.rewards, self.terminated, self.truncated
+        drawn = rules.advance(*self._world, self._draws, *self._tables, self.actions, *results)
+        show(*self._world, self.state, self.observations)
+        if drawn + self._margin > self._draws.shape[1]:
+            for env, count in enumerate(self._games["drawn"].tolist()):
+                self._draw(env, count)
+
+    def _draw(self, env: int, count: int) -> None:
+        """Drops an env's first `count` numbers, and draws as many to follow the rest."""
+        fresh = self.generators[env].integers(2**32, size=count, dtype=np.uint32)
+        self._draws[env] = np.concatenate([self._draws[env, count:], fresh])
+        self._games["drawn"][env] = 0
+
+
+def _sprite_sizes() -> Array:
+    """Returns `[kind, heading, (width, height)]`: the boxes of the library's pictures, turned."""
+    folder = files("pettingzoo.butterfly.knights_archers_zombies") / "img"
+    pictures = [pygame.image.load(str(folder / f"{name}.png")) for name in _SPRITES]
+    angles = -rules.TURN * np.arange(rules.HEADINGS)
+    return np.array([[pygame.transform.rotate(p, a).get_size() for a in angles] for p in pictures])
+
+
+def _rotations() -> Array:
+    """Returns `[turns, (cosine, sine)]` as pygame rounds them. Left turns count backwards."""
+    half = rules.HEADINGS // 2
+    turns = [*range(half), *range(-half, 0)]
+    return np.array([tuple(pygame.Vector2(1, 0).rotate(rules.TURN * each)) for each in turns])

@@ -1,0 +1,292 @@
+"""The rules of Knights Archers Zombies, compiled. Positions are pixels, and y points down.
+
+A direction gathers the rounding of every turn, and moves are rounded from it. So nothing here may
+reorder floating-point arithmetic.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from shapewright.simulation.values import Array
+from shapewright_plugins.twins.twin_impl import compiled
+
+WIDTH, HEIGHT, WALL = 1280, 720, 100
+ZOMBIE, ARCHER, KNIGHT, SWORD, ARROW, ITSELF = range(6)
+"""Kinds of sprite, as a `vector-masked` observation numbers them."""
+FORWARD, BACKWARD, TURN_LEFT, TURN_RIGHT, ATTACK, WAIT = range(6)
+TURN, HEADINGS = 10, 36
+"""The degrees of one turn, and how many make a circle."""
+SWING = (40, 20, 0, -20, -40, -60)
+"""The degrees between a knight's direction and its sword, at each step of a swing."""
+_PLAYER_SPEED, _ARROW_SPEED, _ZOMBIE_SPEED, _SIDESTEP = 25, 45, 5, 30
+_ARCHER_X, _KNIGHT_X, _START_Y, _SPACING = 400, 800, 610, 50
+_ARCHER_RESTS, _KNIGHT_RESTS = 3, 6
+_SIDESTEPS = (0, 1, -1, 1, -1, -1, 1, 0, -1, 0)
+"""Where each of ten equally likely draws takes a zombie, at every third step."""
+
+
+def _record(whole: str, real: str = "") -> np.dtype[Any]:
+    return np.dtype([(n, "i8") for n in whole.split()] + [(n, "f8") for n in real.split()])
+
+
+SPRITE = _record("kind x y width height age owner", "dx dy")
+"""A zombie or a weapon. `x` and `y` are its top left corner, and `dx` and `dy` its direction."""
+PLAYER = _record(
+    "kind x y width height heading rest score seat is_killable is_playing is_solid is_dying",
+    "dx dy",
+)
+"""A player that is not solid is off the field. One that cannot be killed still plays on then."""
+GAME = _record("zombies arrows frames spawn_clock drawn line_death", "spawn_delay max_cycles")
+"""`zombies` and `arrows` count the sprites in use, and `drawn` the random numbers."""
+
+Record = Any
+
+
+@compiled
+def restart(envs: Array, games: Array, players: Array, swords: Array, sizes: Array) -> None:
+    """Begins new episodes. As in the original, the spawn clock runs on."""
+    for env in envs:
+        game = games[env]
+        game.zombies = game.arrows = game.frames = 0
+        for index in range(players.shape[1]):
+            player = players[env, index]
+            player.heading = player.rest = player.score = player.is_dying = 0
+            player.is_playing = player.is_solid = 1
+            player.dx, player.dy = 0.0, -1.0
+            player.width, player.height = sizes[player.kind, 0, 0], sizes[player.kind, 0, 1]
+            x = _ARCHER_X if player.kind == ARCHER else _KNIGHT_X
+            _centre_on(player, x + _SPACING * player.seat, _START_Y)
+            swords[env, index].age = -1
+
+
+@compiled
+def advance(
+    games: Array,
+    players: Array,
+    swords: Array,
+    arrows: Array,
+    zombies: Array,
+    draws: Array,
+    sizes: Array,
+    rotations: Array,
+    actions: Array,
+    rewards: Array,
+    terminated: Array,
+    truncated: Array,
+) -> int:
+    """Plays one cycle of every game. Returns the most random numbers that any has used up.
+
+    `sizes` is `[kind, heading, (width, height)]`. `rotations` is `[heading, (cosine, sine)]`.
+    """
+    most_drawn = 0
+    for env in range(len(games)):
+        game, team = games[env], players[env]
+        rewards[env], last = 0, -1
+        for index in range(len(team)):
+            player = team[index]
+            if player.is_playing:
+                # A kill is paid when its player is next selected, and the first one was already.
+                rewards[env, index] = player.score if last >= 0 else 0
+                player.score, last = 0, index
+                action = actions[env, index]
+                _act(game, player, index, action, swords[env, index], arrows[env], sizes, rotations)
+        _move_weapons(game, team, swords[env], arrows[env], rotations)
+        _strike(game, team, swords[env], arrows[env], zombies[env])
+        _move_zombies(game, team, swords[env], zombies[env], draws[env], sizes)
+        game.frames += 1
+
+        is_over, selected = _is_lost(game, team, zombies[env]), last
+        for index in range(len(team) - 1, -1, -1):
+            player = team[index]
+            terminated[env, index] = player.is_playing and (is_over or player.is_dying)
+            truncated[env, index] = player.is_playing and game.frames >= game.max_cycles
+            player.is_playing &= not player.is_dying
+            selected = index if player.is_playing else selected
+        rewards[env, selected] += team[selected].score
+        most_drawn = max(most_drawn, game.drawn)
+    return most_drawn
+
+
+@compiled
+def _act(
+    game: Record,
+    player: Record,
+    index: int,
+    action: int,
+    sword: Record,
+    arrows: Array,
+    sizes: Array,
+    rotations: Array,
+) -> None:
+    if player.kind == ARCHER and action == ATTACK and game.arrows == len(arrows):
+        action = WAIT
+    # An archer's rest passes only while it tries to attack. A knight can do nothing in its own.
+    if player.rest and (player.kind == KNIGHT or action == ATTACK):
+        player.rest -= 1
+        return
+    if action in (FORWARD, BACKWARD):
+        sign = 1 if action == FORWARD else -1
+        player.x += sign * int(np.rint(player.dx * _PLAYER_SPEED))
+        player.y += sign * int(np.rint(player.dy * _PLAYER_SPEED))
+    x, y = _centre(player)
+    if action in (TURN_LEFT, TURN_RIGHT):
+        turns = 1 if action == TURN_RIGHT else -1
+        player.dx, player.dy = _rotated(player, turns, rotations)
+        player.heading = (player.heading + turns) % HEADINGS
+        player.width = sizes[player.kind, player.heading, 0]
+        player.height = sizes[player.kind, player.heading, 1]
+    elif action == ATTACK and player.kind == ARCHER:
+        _wield(arrows[game.arrows], ARROW, player, index, sizes)
+        game.arrows, player.rest = game.arrows + 1, _ARCHER_RESTS
+    elif action == ATTACK:
+        _wield(sword, SWORD, player, index, sizes)
+        player.rest = _KNIGHT_RESTS
+
+    side, top = WALL + sizes[player.kind, 0, 0] // 2, sizes[player.kind, 0, 1] // 2
+    _centre_on(player, min(max(x, side), WIDTH - side), min(max(y, top), HEIGHT - top))
+    if game.line_death and not top <= y <= HEIGHT - top:
+        _kill(player, sword)
+
+
+@compiled
+def _wield(weapon: Record, kind: int, player: Record, index: int, sizes: Array) -> None:
+    weapon.kind, weapon.owner, weapon.age = kind, index, 0
+    weapon.width, weapon.height = sizes[kind, 0, 0], sizes[kind, 0, 1]
+    weapon.dx, weapon.dy = player.dx, player.dy
+    x, y = _centre(player)
+    _centre_on(weapon, x, y)
+
+
+@compiled
+def _kill(player: Record, sword: Record) -> None:
+    """A dead archer's arrows fly on."""
+    player.is_dying, player.is_solid, sword.age = 1, 0, -1
+
+
+@compiled
+def _move_weapons(
+    game: Record, team: Array, swords: Array, arrows: Array, rotations: Array
+) -> None:
+    for index in range(len(team)):
+        sword, knight = swords[index], team[index]
+        if sword.age == len(SWING):
+            sword.age = -1
+        elif sword.age >= 0:
+            dx, dy = _rotated(knight, SWING[sword.age] // TURN, rotations)
+            x, y = _centre(knight)
+            x += int(dx * (sword.width + knight.width) / 2)
+            y += int(dy * (sword.height + knight.height) / 2)
+            _centre_on(sword, x, y)
+            sword.age += 1
+    for place in range(game.arrows - 1, -1, -1):
+        arrow = arrows[place]
+        x, y = _centre(arrow)
+        _centre_on(arrow, int(x + arrow.dx * _ARROW_SPEED), int(y + arrow.dy * _ARROW_SPEED))
+        if not (0 <= arrow.x <= WIDTH and 0 <= arrow.y <= HEIGHT):
+            game.arrows = _remove(arrows, place, game.arrows)
+
+
+@compiled
+def _strike(game: Record, team: Array, swords: Array, arrows: Array, zombies: Array) -> None:
+    """A weapon kills every zombie that it touches. An arrow is then spent."""
+    for index in range(len(team)):
+        if swords[index].age >= 0:
+            team[index].score += _kill_zombies(game, swords[index], zombies)
+        place = 0
+        while place < game.arrows:
+            arrow = arrows[place]
+            kills = _kill_zombies(game, arrow, zombies) if arrow.owner == index else 0
+            if kills:
+                team[index].score += kills
+                game.arrows = _remove(arrows, place, game.arrows)
+            else:
+                place += 1
+
+
+@compiled
+def _kill_zombies(game: Record, weapon: Record, zombies: Array) -> int:
+    before: int = game.zombies
+    for place in range(before - 1, -1, -1):
+        if _touch(weapon, zombies[place]):
+            game.zombies = _remove(zombies, place, game.zombies)
+    return int(before - game.zombies)
+
+
+@compiled
+def _move_zombies(
+    game: Record, team: Array, swords: Array, zombies: Array, draws: Array, sizes: Array
+) -> None:
+    """Zombies attack, walk, and then one may appear."""
+    width, height = sizes[ZOMBIE, 0, 0], sizes[ZOMBIE, 0, 1]
+    left, right = WALL - height, WIDTH - WALL - width
+    for place in range(game.zombies):
+        zombie = zombies[place]
+        for index in range(len(team)):
+            if team[index].is_solid and _touch(zombie, team[index]):
+                team[index].is_solid = 0
+                if team[index].is_killable:
+                    _kill(team[index], swords[index])
+        zombie.y, zombie.age = zombie.y + _ZOMBIE_SPEED, zombie.age + 1
+        if zombie.age % 3 == 0:
+            x = zombie.x + _SIDESTEP * _SIDESTEPS[_below(len(_SIDESTEPS), game, draws)]
+            zombie.x = x if left <= x <= right else zombie.x
+    if game.zombies < len(zombies):
+        game.spawn_clock += 1
+        if game.spawn_clock == game.spawn_delay:
+            zombie = zombies[game.zombies]
+            zombie.kind, zombie.width, zombie.height, zombie.age = ZOMBIE, width, height, 0
+            zombie.x, zombie.y = left + _below(right - left, game, draws), _ZOMBIE_SPEED
+            zombie.dx, zombie.dy = 0.0, 1.0
+            game.zombies, game.spawn_clock = game.zombies + 1, 0
+
+
+@compiled
+def _is_lost(game: Record, team: Array, zombies: Array) -> bool:
+    for place in range(game.zombies):
+        if zombies[place].y > HEIGHT - zombies[place].height:
+            return True
+    solid = 0
+    for player in team:
+        solid += player.is_solid
+    return not solid
+
+
+@compiled
+def _below(limit: int, game: Record, draws: Array) -> int:
+    """Returns what numpy's `integers(limit)` makes of the next 32-bit draws, by Lemire's method."""
+    while True:
+        product: int = draws[game.drawn] * limit
+        game.drawn += 1
+        if product % 2**32 >= 2**32 % limit:
+            return product >> 32
+
+
+@compiled
+def _rotated(player: Record, turns: int, rotations: Array) -> tuple[float, float]:
+    cosine, sine = rotations[turns, 0], rotations[turns, 1]
+    return cosine * player.dx - sine * player.dy, sine * player.dx + cosine * player.dy
+
+
+@compiled
+def _centre(sprite: Record) -> tuple[int, int]:
+    return sprite.x + sprite.width // 2, sprite.y + sprite.height // 2
+
+
+@compiled
+def _centre_on(sprite: Record, x: int, y: int) -> None:
+    sprite.x, sprite.y = x - sprite.width // 2, y - sprite.height // 2
+
+
+@compiled
+def _touch(one: Record, other: Record) -> bool:
+    across = one.x < other.x + other.width and other.x < one.x + one.width
+    return bool(across and one.y < other.y + other.height and other.y < one.y + one.height)
+
+
+@compiled
+def _remove(sprites: Array, place: int, count: int) -> int:
+    """Closes the gap, so that the rest keep their order. Returns how many are left."""
+    for later in range(place + 1, count):
+        sprites[later - 1] = sprites[later]
+    return count - 1

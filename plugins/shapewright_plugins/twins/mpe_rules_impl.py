@@ -1,0 +1,167 @@
+"""The physics of MPE and the rules of three of its scenarios, compiled.
+
+`positions` and `velocities` are `[env, body, 2]`, with the agents before the landmarks.
+"""
+
+import numpy as np
+
+from shapewright.simulation.values import Array
+from shapewright_plugins.twins.twin_impl import compiled
+
+BODY = np.dtype([("radius", "f8"), ("push", "f8"), ("top_speed", "f8"), ("is_solid", "i8")])
+"""`push` is the force of an agent's full action. A body with none stays where it is."""
+_TIME_STEP, _DAMPING = 0.1, 0.25
+_STIFFNESS, _SOFTNESS = 100.0, 1e-3
+_UNDERFLOW = -746.0
+"""Below this an exponential is 0, so bodies that far apart exert no force."""
+_COVERS, _CATCH = 0.1, 10.0
+
+
+@compiled
+def move(bodies: Array, positions: Array, velocities: Array, controls: Array) -> None:
+    """Takes one step. `controls` is `[env, agent, (nothing, left, right, down, up)]`."""
+    agents = controls.shape[1]
+    forces = np.zeros((len(bodies), 2))
+    for env in range(len(positions)):
+        here, speeds = positions[env], velocities[env]
+        for agent in range(agents):
+            for axis in range(2):
+                net = controls[env, agent, 2 + 2 * axis] - controls[env, agent, 1 + 2 * axis]
+                forces[agent, axis] = net * bodies[agent].push
+        _add_contact_forces(bodies, here, agents, forces)
+        for agent in range(agents):
+            if bodies[agent].push:
+                _integrate(here[agent], speeds[agent], forces[agent], bodies[agent].top_speed)
+
+
+@compiled
+def _add_contact_forces(bodies: Array, here: Array, agents: int, forces: Array) -> None:
+    for one in range(agents):
+        for other in range(one + 1, len(bodies)):
+            if bodies[one].is_solid and bodies[other].is_solid:
+                distance = _distance(here, one, other)
+                depth = -(distance - (bodies[one].radius + bodies[other].radius)) / _SOFTNESS
+                if depth > _UNDERFLOW:
+                    overlap = np.logaddexp(0.0, depth) * _SOFTNESS
+                    for axis in range(2):
+                        apart = here[one, axis] - here[other, axis]
+                        force = _STIFFNESS * apart / distance * overlap
+                        forces[one, axis] += force
+                        forces[other, axis] -= force
+
+
+@compiled
+def _integrate(position: Array, velocity: Array, force: Array, top_speed: float) -> None:
+    for axis in range(2):
+        position[axis] += velocity[axis] * _TIME_STEP
+        velocity[axis] = velocity[axis] * (1 - _DAMPING) + force[axis] * _TIME_STEP
+    speed = np.sqrt(velocity[0] * velocity[0] + velocity[1] * velocity[1])
+    if speed > top_speed:
+        for axis in range(2):
+            velocity[axis] = velocity[axis] / speed * top_speed
+
+
+@compiled
+def observe(positions: Array, velocities: Array, first_prey: int, observations: Array) -> None:
+    """Writes an agent's velocity and position, and where the landmarks and the others lie from it.
+
+    The velocities of the others from `first_prey` on follow. The rest of a row stays zero.
+    """
+    agents = observations.shape[1]
+    for env in range(len(positions)):
+        here = positions[env]
+        for agent in range(agents):
+            row, x, y = observations[env, agent], here[agent, 0], here[agent, 1]
+            end = _put(row, 0, velocities[env, agent, 0], velocities[env, agent, 1])
+            end = _put(row, end, x, y)
+            for place in range(len(here)):
+                other = (agents + place) % len(here)
+                if other != agent:
+                    end = _put(row, end, here[other, 0] - x, here[other, 1] - y)
+            for prey in range(first_prey, agents):
+                if prey != agent:
+                    end = _put(row, end, velocities[env, prey, 0], velocities[env, prey, 1])
+
+
+@compiled
+def score_spread(
+    bodies: Array, positions: Array, local: float, penalty: float, rewards: Array, solved: Array
+) -> None:
+    """Pays for nearness to every landmark, less `penalty` for each collision, mixed by `local`."""
+    agents = rewards.shape[1]
+    for env in range(len(positions)):
+        here, shared = positions[env], 0.0
+        solved[env] = True
+        for landmark in range(agents, len(bodies)):
+            nearest = np.inf
+            for agent in range(agents):
+                nearest = min(nearest, _distance(here, agent, landmark))
+            shared -= nearest
+            solved[env] &= nearest < _COVERS
+        for agent in range(agents):
+            own = -penalty * _collisions(bodies, here, agent, agents)
+            rewards[env, agent] = shared * (1 - local) + own * local
+
+
+@compiled
+def score_tag(
+    bodies: Array, positions: Array, first_prey: int, rewards: Array, solved: Array
+) -> None:
+    """Every catch pays all adversaries. It costs its prey, as does straying from the field."""
+    for env in range(len(positions)):
+        here, catches = positions[env], 0
+        solved[env] = True
+        for prey in range(first_prey, rewards.shape[1]):
+            caught = _collisions(bodies, here, prey, first_prey)
+            rewards[env, prey] = -_CATCH * caught - _straying(here[prey, 0])
+            rewards[env, prey] -= _straying(here[prey, 1])
+            catches += caught
+            solved[env] &= caught > 0
+        for adversary in range(first_prey):
+            rewards[env, adversary] = _CATCH * catches
+
+
+@compiled
+def _straying(coordinate: float) -> float:
+    far = abs(coordinate)
+    return max(0.0, (far - 0.9) * 10) if far < 1 else float(min(np.exp(2 * far - 2), 10.0))
+
+
+@compiled
+def listen(
+    positions: Array, velocities: Array, goals: Array, observations: Array, rewards: Array
+) -> None:
+    """Writes the listener's velocity and landmarks, and pays both for its nearness to the goal."""
+    for env in range(len(positions)):
+        here, row = positions[env], observations[env, 1]
+        end = _put(row, 0, velocities[env, 1, 0], velocities[env, 1, 1])
+        for landmark in range(2, len(here)):
+            end = _put(row, end, here[landmark, 0] - here[1, 0], here[landmark, 1] - here[1, 1])
+        rewards[env, 0] = rewards[env, 1] = -_squared_distance(here, 1, 2 + goals[env])
+
+
+@compiled
+def _collisions(bodies: Array, here: Array, body: int, stop: int) -> int:
+    """Returns how many of the bodies before `stop` this one touches."""
+    count = 0
+    for other in range(stop):
+        reach = bodies[body].radius + bodies[other].radius
+        count += other != body and _distance(here, body, other) < reach
+    return count
+
+
+@compiled
+def _squared_distance(here: Array, one: int, other: int) -> float:
+    x, y = here[one, 0] - here[other, 0], here[one, 1] - here[other, 1]
+    return float(x * x + y * y)
+
+
+@compiled
+def _distance(here: Array, one: int, other: int) -> float:
+    return float(np.sqrt(_squared_distance(here, one, other)))
+
+
+@compiled
+def _put(row: Array, start: int, x: float, y: float) -> int:
+    row[start], row[start + 1] = x, y
+    return start + 2

@@ -1,0 +1,160 @@
+import shutil
+import sys
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+from pettingzoo.butterfly.knights_archers_zombies.src import constants
+
+import shapewright
+from experiments import ROOT, checked, in_a_new_process, only, plan_of, training, untimed
+from shapewright import Fault
+from shapewright.building import build
+from shapewright.runtime.envs.placement import simulated_vector_env
+from shapewright.runtime.rollout.evaluation import evaluation_env
+from shapewright.runtime.trace import Trace
+from shapewright.runtime.trainer import Trainer
+from shapewright.simulation.arrays import ArrayVectorEnv
+from shapewright.simulation.side_by_side import side_by_side
+from shapewright.simulation.vector_env import LocalVectorEnv
+from shapewright.tracking import Sink
+from twin_configs import GENERATORS
+
+SHORT = [
+    *("collector={num_envs:2,frames_per_batch:80,total_frames:160}", "buffer.batch_size=40"),
+    *("algorithm.epochs=1", "eval={episodes:1,max_steps:5}", "logger=none"),
+]
+KAZ = ["env=kaz", "agents.knights=1", "env.args.max_cycles=30", "env.args.spawn_delay=3", *SHORT]
+
+
+def assert_same(overrides, seed, steps):
+    """Returns how often an agent was paid, died before its team, or was truncated."""
+    plan = plan_of(None, *overrides, "collector={num_envs:2,frames_per_batch:256}")
+    specs, source, events = plan.specs("env"), plan.env.source, np.zeros(3)
+    with closing(simulated_vector_env(plan, Trace(plan, Sink()))) as original:
+        twin = build(plan.env.twin.recipe, source=source, groups=original.members)
+        pairs = side_by_side(original, ArrayVectorEnv(lambda: twin, specs), specs, seed)
+        for step, (expected, found) in enumerate(islice(pairs, steps)):
+            assert found.keys() == expected.keys()
+            for key, array in expected.items():
+                rounding = 1e-7 if key.endswith(("observation", "state")) else 0
+                where = f"{key} at {step} with {overrides}"
+                np.testing.assert_allclose(
+                    found[key], array, 0, rounding, err_msg=where, strict=True
+                )
+            for group in (
+                original.members if f"{next(iter(original.members))}.reward" in found else ()
+            ):
+                alone = found[f"{group}.terminated"][..., 0] & ~found["done"]
+                events += [found[f"{group}.reward"].any(), alone.any(), found["truncated"].any()]
+    return events
+
+
+@pytest.mark.parametrize("env", GENERATORS)
+def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
+    cases, steps = (12, 200) if env == "kaz" else (10, 60)
+    paid, died, cut = sum(
+        assert_same(GENERATORS[env](Random(seed)), seed, steps) for seed in range(cases)
+    )
+    assert min(paid, cut) > 0
+    assert (died > 0) == (env == "kaz")
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("words", [KAZ, ["env=simple_tag", *SHORT]])
+def test_one_seed_gives_one_run_with_a_twin_and_without(words):
+    twin, original = (shapewright.run(*words, f"env.compiled={each}") for each in ("true", "false"))
+    assert untimed(twin.metrics) == untimed(original.metrics)
+
+
+@pytest.mark.trains
+def test_a_run_says_that_it_trains_on_a_twin_and_evaluates_on_the_original(cli):
+    assert "Training on a compiled twin" in cli(*KAZ)[1]
+    with training(None, *KAZ) as run, evaluation_env(run.learners.policy) as env:
+        assert type(run.collector.env.base_env.vector_env) is ArrayVectorEnv
+        assert type(env.base_env.vector_env) is LocalVectorEnv
+
+
+def other_rules(monkeypatch):
+    monkeypatch.setattr(constants, "ARROW_SPEED", 44)
+
+
+def no_numba(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    package = sys.modules["shapewright_plugins.twins"]
+    for name in [each for each in sys.modules if each.startswith(f"{package.__name__}.")]:
+        monkeypatch.delitem(sys.modules, name)
+        monkeypatch.delattr(package, name.rpartition(".")[2])
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [(other_rules, "the twin differs from it, where `archers.observation`"), (no_numba, "numba")],
+)
+def test_a_twin_that_cannot_be_trusted_is_left_or_refused(spoil, reason, monkeypatch):
+    plans = [plan_of(None, *KAZ, f"env.compiled={each}") for each in ("auto", "true")]
+    spoil(monkeypatch)
+    warnings = []
+    with Trainer(plans[0], Sink(), warn=warnings.append) as run:
+        assert type(run.collector.env.base_env.vector_env) is LocalVectorEnv
+    assert [(each.code, reason in each.message) for each in warnings] == [("S515", True)]
+    with pytest.raises(Fault) as caught, Trainer(plans[1], Sink()):
+        pass
+    assert (only(caught.value).code, reason in only(caught.value).message) == ("S515", True)
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("env=cartpole", "it has no twin"),
+        ("env=kaz_pixels", "does not cover `obs_method: image`"),
+        ("env=kaz +env.reseed=true", "does not cover `env.reseed`"),
+        ("env=simple_spread +env.args.radius=0.5", "does not cover `radius: 0.5`"),
+        (
+            "env=simple_spread specs.agents.action.kind=one_hot +specs.agents.action.shape=[5]",
+            "a one_hot action",
+        ),
+    ],
+)
+def test_check_refuses_to_require_a_twin_that_does_not_cover_the_config(words, reason):
+    assert checked(None, *words.split()).ok
+    (error,) = (
+        each
+        for each in checked(None, *words.split(), "env.compiled=true").diagnostics
+        if each.severity == "error"
+    )
+    assert (error.code, error.key, reason in error.message) == ("S515", "env.compiled", True)
+
+
+@pytest.mark.trains
+def test_auto_says_what_the_twin_does_not_cover():
+    warnings = []
+    with Trainer(plan_of(None, *KAZ, "+env.reseed=true"), Sink(), warn=warnings.append):
+        assert ["does not cover `env.reseed`" in each.message for each in warnings] == [True]
+
+
+@pytest.mark.trains
+def test_a_run_resumes_with_or_without_its_twin():
+    folder = shapewright.run(*KAZ).folder
+    result = shapewright.resume(folder, "collector.total_frames=240", "env.compiled=false")
+    assert result.metrics[-1]["frames"] == 240
+
+
+@pytest.mark.trains
+def test_compiled_code_is_cached_also_where_the_package_cannot_be_written_to():
+    copy = Path("site/shapewright_plugins")
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "plugins/shapewright_plugins", copy, ignore=ignore)
+    (copy / "twins/__pycache__").touch()  # unlike a folder's mode, this also stops root
+    code = (
+        "from shapewright_plugins.twins.mpe_rules_impl import _straying as f;"
+        "f(2.0); print(sum(f.stats.cache_hits.values()))"
+    )
+    variables = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(Path("cache").resolve())}
+    hits = [in_a_new_process("-c", code, env=variables).stdout.split()[-1] for _ in range(2)]
+    assert hits == ["0", "1"]
+    assert list(Path("cache").rglob("*.nbc"))

@@ -1,0 +1,73 @@
+"""Random arguments for each env that has a twin, as overrides of its preset."""
+
+
+def _args(**values):
+    return [f"++env.args.{name}={value}" for name, value in values.items()]
+
+
+def _continuous(rng, **widths):
+    if rng.random() < 0.5:
+        return []
+    words = _args(continuous_actions=True)
+    for group, width in widths.items():
+        action = f"specs.{group}.action"
+        box = f"{{kind:continuous,shape:[{width}],low:0,high:1}}"
+        words += [f"~{action}.n", f"++{action}={box}"]
+    return words
+
+
+def _flags(rng, *names):
+    return {name: rng.random() < 0.5 for name in names}
+
+
+def kaz(rng):
+    archers, knights = rng.choice([(1, 0), (0, 1), (2, 0), (0, 3), (2, 2), (1, 2), (3, 1), (1, 11)])
+    return [
+        *("env=kaz", f"agents.archers={archers}", f"agents.knights={knights}"),
+        *_args(
+            max_zombies=rng.choice([1, 4, 10, 20]),
+            max_arrows=rng.choice([0, 1, 3, 10]),
+            spawn_delay=rng.choice([1, 2, 5, 20]),
+            max_cycles=rng.choice([7, 130, 900, 900]),
+            obs_method=rng.choice(["vector", "vector-masked"]),
+            **_flags(rng, "killable_archers", "killable_knights", "line_death"),
+        ),
+    ]
+
+
+def simple_spread(rng):
+    return [
+        *("env=simple_spread", f"agents.agents={rng.choice([1, 2, 3, 6])}"),
+        *_args(
+            local_ratio=rng.choice([0, 0.3, 1]),
+            max_cycles=rng.choice([1, 25, 50]),
+            **_flags(rng, "curriculum", "terminate_on_success"),
+        ),
+        *_continuous(rng, agents=5),
+    ]
+
+
+def simple_tag(rng):
+    return [
+        "env=simple_tag",
+        f"agents={{adversaries:{rng.choice([1, 3, 6])},agents:{rng.choice([1, 1, 3])}}}",
+        *_args(
+            num_obstacles=rng.choice([0, 2, 5]),
+            max_cycles=rng.choice([1, 25, 50]),
+            **_flags(rng, "curriculum", "terminate_on_success"),
+        ),
+        *_continuous(rng, adversaries=5, agents=5),
+    ]
+
+
+def simple_speaker_listener(rng):
+    return [
+        "env=simple_speaker_listener",
+        *_args(max_cycles=rng.choice([1, 25, 50])),
+        *_continuous(rng, speakers=3, listeners=5),
+    ]
+
+
+GENERATORS = {
+    each.__name__: each for each in (kaz, simple_spread, simple_tag, simple_speaker_listener)
+}
