@@ -1,7 +1,7 @@
 """Feed-forward IPPO on JaxMARL's `simple_spread`, at the settings of JaxMARL's own baseline.
 
 That script is not in its package, so this is the same loop: an iteration is one compiled program.
-It runs in JaxMARL's environment. For each number on its input, it trains that many iterations
+It runs in JaxMARL's environment. For each of its arguments, it trains that many iterations
 and prints their mean return.
 """
 
@@ -95,8 +95,8 @@ def main() -> None:
     weights = _NETWORK.init(key, jnp.zeros((1, 18)))
     learner = weights, _OPTIMISER.init(weights)
     envs = jax.vmap(_ENV.reset)(jax.random.split(key, _ENVS))
-    for line in sys.stdin:
-        for _ in range(int(line)):
+    for count in sys.argv[1:]:
+        for _ in range(int(count)):
             key, own = jax.random.split(key)
             learner, envs, episode_return = _iteration(learner, envs, own)
         print(f"return {episode_return:.2f}", flush=True)

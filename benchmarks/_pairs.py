@@ -6,9 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
+from typing import Any
+
+import psutil
 
 ROUNDS = 5
 Rounds = list[dict[str, float]]
@@ -53,11 +56,11 @@ def report(
 
 
 @contextmanager
-def running(*words: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
-    """The command line in a new process, with the file of its metrics."""
+def running(*words: str, **options: Any) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+    """The command line in a new process, with the file of its metrics. `options` are Popen's."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "shapewright", *words, f"hydra.run.dir={folder}"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
             try:
                 yield process, Path(folder, "metrics.jsonl")
             finally:
@@ -68,3 +71,16 @@ def lines_of(metrics: Path) -> list[dict[str, float]]:
     """Those that are whole."""
     text = metrics.read_text() if metrics.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def peak_mib(process: subprocess.Popen[bytes]) -> float:
+    """Waits for a run to end. Returns the peak of the memory summed over its Python processes."""
+    main, peak = psutil.Process(process.pid), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            own = [each for each in main.children() if "python" in each.name()]
+            peak = max(peak, sum(each.memory_info().rss for each in [main, *own]))
+        time.sleep(0.1)
+    if process.returncode:
+        raise RuntimeError(f"{process.args!r} ended with status {process.returncode}")
+    return peak / 2**20

@@ -35,7 +35,7 @@ _FRAMES, _TURNS = 512, 4
 
 def _plan(setting: str, workers: int) -> Plan:
     sizes = f"collector={{num_envs:16,frames_per_batch:{_FRAMES},workers:{workers}}}"
-    plan = shapewright.check(setting.split(), sizes, "~specs.state").plan
+    plan = shapewright.check(setting.split(), sizes, "~specs.state", "env.compiled=false").plan
     assert plan is not None
     return plan
 
@@ -139,6 +139,7 @@ def _compare(setting: str, cleanup: ExitStack) -> bool:
     return all(
         [
             report("2 workers / the best stock", rounds, "2 workers", best, 4),
+            report("2 workers / the ceiling", rounds, "2 workers", "ceiling", 0.7),
             report("2 workers / bare", rounds, "2 workers", "bare", 1.1),
             report("no workers / bare", rounds, "no workers", "bare", 0.75),
         ]

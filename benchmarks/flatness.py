@@ -4,32 +4,24 @@ The short run fills the buffer. Memory is the peak of the sum over the run's pro
 """
 
 import sys
-import time
-from contextlib import suppress
 
-import psutil
-from _pairs import ROUNDS, lines_of, middle, report, running
+from _pairs import ROUNDS, lines_of, middle, peak_mib, report, running
 
 _SETTING = (
     *("env=simple_spread", "algorithm=iql", "algorithm={warmup_frames:0,updates:8}"),
     *("collector={frames_per_batch:512,workers:2}", "buffer.capacity=2048", "eval.episodes=0"),
+    "env.compiled=false",
 )
 _FRAMES = {"short": 4096, "long": 40960}
 
 
 def _measured(name: str) -> dict[str, float]:
-    peak = 0
     with running(*_SETTING, f"collector.total_frames={_FRAMES[name]}") as (process, metrics):
-        main = psutil.Process(process.pid)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                own = [each for each in main.children() if "python" in each.name()]
-                peak = max(peak, sum(each.memory_info().rss for each in [main, *own]))
-            time.sleep(0.25)
+        peak = peak_mib(process)
         first, *_, last = lines_of(metrics)
     assert last["frames"] == _FRAMES[name]
     each = (last["seconds"] - first["seconds"]) / (last["frames"] - first["frames"])
-    return {f"{name} us": each * 1e6, f"{name} MiB": peak / 2**20}
+    return {f"{name} us": each * 1e6, f"{name} MiB": peak}
 
 
 if __name__ == "__main__":

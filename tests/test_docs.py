@@ -7,8 +7,9 @@ import torch
 import torchrl.data
 import yaml
 
+import shapewright
 from datasets import thirteen_states
-from experiments import ROOT, training, written
+from experiments import ROOT, training, untimed, written
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -90,6 +91,19 @@ def test_from_ten_lines_to_a_training_run(cli):
         cli("--config-dir", "conf", "env=walk", "collector.total_frames=1", "eval.episodes=0")[0]
         == 0
     )
+
+
+@pytest.mark.trains
+def test_from_a_slow_env_to_numpy_and_numba():
+    written("\n".join(blocks("docs/fast_envs.md", "python")[1:]), "walkers.py")
+    written(blocks("docs/fast_envs.md", "yaml")[0], "walkers.yaml")
+    words = blocks("docs/fast_envs.md", "console")[0].split()[2:]
+    plain, compiled = (
+        shapewright.run(words, "logger=none", f"env.target=walkers.{name}")
+        for name in ("Walkers", "Compiled")
+    )
+    assert plain.score == 1
+    assert untimed(plain.metrics) == untimed(compiled.metrics)
 
 
 @pytest.mark.trains

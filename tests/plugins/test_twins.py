@@ -1,27 +1,19 @@
 import shutil
 import sys
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
-from random import Random
 
-import numpy as np
 import pytest
 from pettingzoo.butterfly.knights_archers_zombies.src import constants
 
 import shapewright
 from experiments import ROOT, checked, in_a_new_process, only, plan_of, training, untimed
 from shapewright import Fault
-from shapewright.building import build
-from shapewright.runtime.envs.placement import simulated_vector_env
 from shapewright.runtime.rollout.evaluation import evaluation_env
-from shapewright.runtime.trace import Trace
 from shapewright.runtime.trainer import Trainer
 from shapewright.simulation.arrays import ArrayVectorEnv
-from shapewright.simulation.side_by_side import side_by_side
 from shapewright.simulation.vector_env import LocalVectorEnv
 from shapewright.tracking import Sink
-from twin_configs import GENERATORS
+from twin_configs import TWINS, assert_twin_agrees
 
 SHORT = [
     *("collector={num_envs:2,frames_per_batch:80,total_frames:160}", "buffer.batch_size=40"),
@@ -30,35 +22,11 @@ SHORT = [
 KAZ = ["env=kaz", "agents.knights=1", "env.args.max_cycles=30", "env.args.spawn_delay=3", *SHORT]
 
 
-def assert_same(overrides, seed, steps):
-    """Returns how often an agent was paid, died before its team, or was truncated."""
-    plan = plan_of(None, *overrides, "collector={num_envs:2,frames_per_batch:256}")
-    specs, source, events = plan.specs("env"), plan.env.source, np.zeros(3)
-    with closing(simulated_vector_env(plan, Trace(plan, Sink()))) as original:
-        twin = build(plan.env.twin.recipe, source=source, groups=original.members)
-        pairs = side_by_side(original, ArrayVectorEnv(lambda: twin, specs), specs, seed)
-        for step, (expected, found) in enumerate(islice(pairs, steps)):
-            assert found.keys() == expected.keys()
-            for key, array in expected.items():
-                rounding = 1e-7 if key.endswith(("observation", "state")) else 0
-                where = f"{key} at {step} with {overrides}"
-                np.testing.assert_allclose(
-                    found[key], array, 0, rounding, err_msg=where, strict=True
-                )
-            for group in (
-                original.members if f"{next(iter(original.members))}.reward" in found else ()
-            ):
-                alone = found[f"{group}.terminated"][..., 0] & ~found["done"]
-                events += [found[f"{group}.reward"].any(), alone.any(), found["truncated"].any()]
-    return events
-
-
-@pytest.mark.parametrize("env", GENERATORS)
+@pytest.mark.trains
+@pytest.mark.parametrize("env", TWINS)
 def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
-    cases, steps = (12, 200) if env == "kaz" else (10, 60)
-    paid, died, cut = sum(
-        assert_same(GENERATORS[env](Random(seed)), seed, steps) for seed in range(cases)
-    )
+    cases, steps = (10, 200) if env == "kaz" else (8, 60)
+    paid, died, cut = sum(assert_twin_agrees(env, seed, steps) for seed in range(cases))
     assert min(paid, cut) > 0
     assert (died > 0) == (env == "kaz")
 

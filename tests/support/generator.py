@@ -179,6 +179,10 @@ class Generator:
         self.vary_ppo(config["algorithm"])
         self.learn_otherwise(config, rows)
         self.declare_habits(config)
+        if "turn_based" not in config["env"] and self.maybe(0.2):
+            as_arrays(config)
+        if self.maybe(0.2):
+            config["env"]["compiled"] = rng.choice(["auto", False])
         return Case(config, leaves)
 
     def try_cnn(self, config, leaves):
@@ -189,6 +193,7 @@ class Generator:
 
     def vary_ppo(self, algorithm):
         options = {"normalize_values": True, "huber_delta": 0.5, "value_clip": 0.2}
+        options |= {"share_trunk": algorithm["critic"] == "independent"}
         algorithm |= {name: value for name, value in options.items() if self.maybe(0.3)}
 
     def declare_habits(self, config):
@@ -364,6 +369,16 @@ class Generator:
         prefix = owner if owner == "state" else f"{owner}.observation"
         leaves[prefix if into == "observation" else f"{prefix}.{into}"] = leaf
         return {"keys": keys, "into": into}
+
+
+def as_arrays(config):
+    """Has the same envs stepped as one batch."""
+    config["env"] = {
+        "library": "arrays",
+        "target": "array_envs.Echoes",
+        "args": config["env"]["args"],
+    }
+    return config
 
 
 def is_picture(leaf):

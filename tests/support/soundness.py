@@ -26,8 +26,9 @@ from shapewright.runtime import checkpoints
 from shapewright.runtime.envs.specs import tensor_spec
 from shapewright.runtime.tensors import leaves
 from shapewright.tracking import JsonlSink
+from twin_configs import TWINS, assert_twin_agrees
 
-_OFFLINE_EVERY, _BY_HAND_EVERY = 3, 4
+_OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY = 3, 4, 20
 
 
 def _appended(**transform):
@@ -217,6 +218,7 @@ FAULTS = {
     ),
     "a score that is never logged": ("S109", _set("eval", {"score": "win_rate"})),
     "an option of turns in a parallel env": ("S109", _option_of_turns),
+    "a twin that is not there": ("S515", _set("env.compiled", True)),
     "cnn without a picture": ("S302", _cnn_without_a_picture),
 }
 
@@ -319,6 +321,9 @@ def main(count=2000, first=0):
             if seed % _BY_HAND_EVERY == 0:
                 assert_agrees(seed // _BY_HAND_EVERY)
                 parts["a plain loop"] += 1
+            if seed % _TWIN_EVERY == 0:
+                assert_twin_agrees(Random(seed).choice(list(TWINS)), seed, 200)
+                parts["a twin"] += 1
             if seed % _OFFLINE_EVERY == 0:
                 parts[learnt_offline(seed, case)] += 1
         except Exception:
@@ -334,6 +339,7 @@ def main(count=2000, first=0):
                     buffer.get("sampler", "uniform"),
                     buffer["storage"],
                     case.config["model"]["type"],
+                    case.config["env"]["library"],
                 ]
             )
             parts.update(

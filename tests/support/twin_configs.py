@@ -1,4 +1,18 @@
-"""Random arguments for each env that has a twin, as overrides of its preset."""
+"""Random arguments for each env that has a twin, and the two played side by side."""
+
+from contextlib import closing
+from itertools import islice
+from random import Random
+
+import numpy as np
+
+from experiments import plan_of
+from shapewright.building import build
+from shapewright.runtime.envs.placement import simulated_vector_env
+from shapewright.runtime.trace import Trace
+from shapewright.simulation.arrays import ArrayVectorEnv
+from shapewright.simulation.side_by_side import side_by_side
+from shapewright.tracking import Sink
 
 
 def _args(**values):
@@ -68,6 +82,25 @@ def simple_speaker_listener(rng):
     ]
 
 
-GENERATORS = {
-    each.__name__: each for each in (kaz, simple_spread, simple_tag, simple_speaker_listener)
-}
+TWINS = {each.__name__: each for each in (kaz, simple_spread, simple_tag, simple_speaker_listener)}
+
+
+def assert_twin_agrees(env, seed, steps):
+    """Returns how often a group was paid, lost an agent in mid-episode, or was truncated."""
+    overrides = TWINS[env](Random(seed))
+    plan = plan_of(None, *overrides, "collector={num_envs:2,frames_per_batch:256}")
+    specs, events = plan.specs("env"), np.zeros(3)
+    with closing(simulated_vector_env(plan, Trace(plan, Sink()))) as original:
+        twin = build(plan.env.twin.recipe, source=plan.env.source, groups=original.members)
+        pairs = side_by_side(original, ArrayVectorEnv(lambda: twin, specs), specs, seed)
+        for step, (expected, found) in enumerate(islice(pairs, steps)):
+            assert found.keys() == expected.keys()
+            for key, array in expected.items():
+                rounding = 1e-7 if key.endswith(("observation", "state")) else 0
+                where = f"{key} at {step} with {overrides}"
+                assert found[key].dtype == array.dtype, where
+                assert np.abs(found[key].astype(float) - array).max() <= rounding, where
+            for group in (each for each in original.members if f"{each}.reward" in found):
+                alone = found[f"{group}.terminated"][..., 0] & ~found["done"]
+                events += [found[f"{group}.reward"].any(), alone.any(), found["truncated"].any()]
+    return events

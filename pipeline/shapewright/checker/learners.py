@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from shapewright.checker.counts import TOO_SMALL
+from shapewright.checker.counts import TOO_SMALL, UNUSED
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_chosen, read_mapping, unknown_key
 from shapewright.checker.sections import BufferSection
@@ -70,6 +70,7 @@ class AlgorithmChoices:
             if model := self._models.get(group):
                 problems += _against_model(algorithm, model, buffer)
             problems += self._against_buffer(algorithm, buffer)
+            self._warn_of_overruled_options(algorithm)
             warmup = (
                 algorithm.component.warmup_frames
                 if isinstance(algorithm.component, OffPolicy)
@@ -95,6 +96,22 @@ class AlgorithmChoices:
                         for diagnostic in _against_network(model, network, buffer):
                             self._findings.add(diagnostic.within(sections[-1]))
         return learning
+
+    def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:
+        """A preset's option that a later choice rules out is no mistake."""
+
+        def layer(option: str) -> int:
+            history = self._findings.config.history
+            return max(
+                (each.layer for key in choice.at(option) for each in history(key)), default=0
+            )
+
+        for option, other in choice.component.overruled.items():
+            if layer(option) >= layer(other):
+                message = (
+                    f"`{option}` has no effect with `{other}: {getattr(choice.component, other)}`"
+                )
+                self._findings.add(UNUSED(message, *choice.at(option), help="remove it"))
 
     def _has_data(self, choice: Choice[Algorithm]) -> bool:
         algorithm = choice.component

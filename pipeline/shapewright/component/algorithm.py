@@ -143,6 +143,11 @@ class Algorithm(Component):
         """Whether a group learns from one reward, to which its dead agents' rewards are added."""
         return False
 
+    @property
+    def overruled(self) -> Mapping[str, str]:
+        """The options that have no effect, each with the option whose value rules it out."""
+        return {}
+
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         """Why it cannot learn an action that is of one of its kinds, if it cannot."""
         return None

@@ -9,6 +9,7 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_HABIT
 from shapewright.plan import Plan
 from shapewright.probe.audit import audited
+from shapewright.probe.survey import no_spaces
 from shapewright.registry import components
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.policies.multi_agent import random_policy
@@ -39,6 +40,8 @@ def differences(plan: Plan) -> list[Diagnostic]:
     """Returns what differs in its agents and spaces, or else in a value of random play."""
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
+    if plan.env.gives_arrays:
+        return [no_spaces()]
     warnings: list[Diagnostic] = []
     try:
         with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:

@@ -64,12 +64,16 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     raise Fault(CANNOT_BUILD(f"no library takes `{source.id or source.target}`", notes=notes))
 
 
+def no_spaces() -> Diagnostic:
+    """Says why an env that gives arrays cannot be probed."""
+    fix = "declare its `specs` by hand; a run compares every value with them"
+    return CANNOT_BUILD("an env that gives arrays has no spaces to probe", "env.library", help=fix)
+
+
 def surveyed(library: str, source: EnvSource) -> Survey:
     adapter = components(EnvAdapter)[library]()
     if adapter.gives_arrays:
-        message = f"an env of the library `{library}` has no spaces to probe"
-        fix = "declare its `specs` by hand; a run compares every value with them"
-        raise Fault(CANNOT_BUILD(message, "env.library", help=fix))
+        raise Fault(no_spaces())
     simulator: Simulator = build(adapter.recipe(), source=source)
     with closing(simulator):
         batch = simulator.envs if isinstance(simulator, BatchSimulator) else None

@@ -1,5 +1,6 @@
 """PPO. IPPO and MAPPO differ only in what the critic reads."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -63,6 +64,12 @@ class Ppo(Algorithm):
     def title(self) -> str:
         return self.presets[self.critic == "centralised"]
 
+    @property
+    def overruled(self) -> Mapping[str, str]:
+        return (
+            {"share_trunk": "critic"} if self.share_trunk and self.critic != "independent" else {}
+        )
+
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         if self.critic == "centralised" and not has_state:
             return "with no `specs.state`, its centralised critic reads every agent's observation"
@@ -75,7 +82,7 @@ class Ppo(Algorithm):
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
         targets = ["advantage", "value_target", *["old_value"] * bool(self.value_clip)]
-        if has_one_trunk := self.share_trunk and self.critic == "independent":
+        if has_one_trunk := self.share_trunk and not self.overruled:
             heads = {head.name: head.output.width, "value": 1}
             networks = {"actor": group.policy_network(own | group.turn, heads)}
         else:

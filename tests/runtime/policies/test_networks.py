@@ -1,13 +1,16 @@
 import pytest
 import torch
 from tensordict import TensorDict
+from torch.distributions import Categorical, Independent
 
-from experiments import box, checked, discrete, echo, only, plan_of, run_and_compare
+from experiments import box, checked, discrete, echo, only, plan_of, run_and_compare, training
 from shapewright.component import Group
 from shapewright.runtime.learning.learners import load_learners
-from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.policies.distributions import MultiCategorical
+from shapewright.runtime.policies.networks import GroupNetwork, Teammates
 from shapewright.shapes import Axis
 from shapewright_plugins.models.encoded import Gru, Mlp
+from shapewright_plugins.models.encoded_impl import EntityEncoder
 from team_models import TeamCritic, TeamMean
 
 CHOICE = {"observation": box(1), "action": discrete(3)}
@@ -83,3 +86,57 @@ def test_named_heads_share_one_trunk(model):
         "value": (1, 2, 1),
     }
     assert torch.equal(heads["value"], outputs[..., 3:])
+
+
+def with_gradients(network, outputs):
+    weights = torch.linspace(-1, 1, outputs.numel()).view(outputs.shape)
+    return outputs, torch.autograd.grad((outputs * weights).sum(), list(network.parameters()))
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("agents", [1, 3])
+@pytest.mark.parametrize("hidden", ["[]", "[3,3]"])
+@pytest.mark.parametrize(
+    "words", ["algorithm=mappo", "algorithm=maddpg", "algorithm=ippo model=gru buffer.slice_len=3"]
+)
+def test_a_group_at_once_gives_what_each_agent_and_step_would(words, hidden, agents, shared):
+    seen = {"sets": box({"entity": 3}, {"feature": 3}), "index": discrete(3)}
+    config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
+    options = [f"algorithm.share_parameters={shared}", f"model.hidden={hidden}"]
+    with training(config, *words.split(), *options, "buffer.batch_size=9") as run:
+        batch, learner = run.collector.collect(), run.learners["team"]
+    name = "actor" if "gru" in words else "critic"
+    network = learner.context.network(name, writes="outputs", shared=shared)
+    for parameter in network.parameters():
+        parameter.data.normal_(0, 0.5)
+    given = {("team", "other_draws"): Teammates(batch["team", "action"])}
+    batch["team", "draw"], found = batch["team", "action"], []
+    for is_group_module in (True, False):
+        network._is_group_module = is_group_module
+        outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)
+        found.append(with_gradients(network, outputs))
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_many_sets_of_entities_are_read_as_few_are():
+    torch.manual_seed(0)
+    encoder = EntityEncoder([3, 4, 4])
+    sets = torch.randn(600, 5, 3) * (torch.rand(600, 5, 1) < 0.3)
+    few_at_a_time = torch.cat([encoder(part) for part in sets.split(10)])
+    found = [with_gradients(encoder, each) for each in (encoder(sets), few_at_a_time)]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    assert not encoder(torch.zeros(600, 5, 3)).any()
+
+
+def test_choices_are_distributed_as_torchs_are():
+    torch.manual_seed(0)
+    logits = torch.randn(3, 3, 3)
+    ours, theirs = MultiCategorical(logits), Independent(Categorical(logits=logits), 1)
+    draws = ours.sample((4000,))
+    shares = torch.nn.functional.one_hot(draws).float().mean(0)
+    torch.testing.assert_close(shares, theirs.base_dist.probs, atol=0.04, rtol=0)
+    torch.testing.assert_close(
+        (ours.log_prob(draws[0]), ours.entropy(), ours.mode, ours.probs),
+        (theirs.log_prob(draws[0]), theirs.entropy(), theirs.mode, theirs.base_dist.probs),
+    )

@@ -1,0 +1,58 @@
+"""IPPO on `simple_spread` at JaxMARL's settings, beside JaxMARL, both kept to one core.
+
+Each is timed from its process's start to a million frames. Frames a second leave out the first
+iterations, in which both compile. Shapewright logs to W&B and saves checkpoints as usual.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from _pairs import lines_of, middle, report, running
+
+_ITERATIONS, _WARM_UP, _FRAMES, _ROUNDS = 489, 9, 2048, 3
+_OURS = (
+    *("env=simple_spread", "env.compiled=true", "model={type:mlp,activation:tanh}"),
+    "algorithm={lr:2.5e-4,anneal_lr:true,epochs:4,gamma:0.99,value_clip:0.2,critic_coeff:0.25}",
+    *("algorithm.share_trunk=false", "buffer.batch_size=512", "~specs.state", "eval.episodes=0"),
+    f"collector={{num_envs:16,frames_per_batch:{_FRAMES},total_frames:{_ITERATIONS * _FRAMES}}}",
+)
+_HERE = Path(__file__).parent
+
+
+def _figures(name: str, warm: float, end: float, episode_return: float) -> dict[str, float]:
+    speed = (_ITERATIONS - _WARM_UP) * _FRAMES / (end - warm)
+    return {f"{name} frames/s": speed, f"{name} s": end, f"{name} return": episode_return}
+
+
+def _ours() -> dict[str, float]:
+    with running(*_OURS) as (process, metrics):
+        process.wait()
+        lines = lines_of(metrics)
+    warm, last = lines[_WARM_UP - 1], lines[_ITERATIONS - 1]
+    return _figures("Shapewright", warm["seconds"], last["seconds"], last["agents/return"])
+
+
+def _theirs() -> dict[str, float]:
+    command = [_HERE.parent / ".venv-jaxmarl/bin/python", _HERE / "_jaxmarl_ippo.py"]
+    counts, start = [str(_WARM_UP), str(_ITERATIONS - _WARM_UP)], time.perf_counter()
+    with subprocess.Popen([*command, *counts], stdout=subprocess.PIPE, text=True) as process:
+        (warm, _), (end, last) = (
+            (time.perf_counter() - start, line)
+            for line in process.stdout or ()
+            if line.startswith("return")
+        )
+    return _figures("JaxMARL", warm, end, float(last.split()[1]))
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    rounds = [_ours() | _theirs() for _ in range(int(next(iter(sys.argv[1:]), _ROUNDS)))]
+    print(*(f"  {name}: {middle(rounds, name):,.1f}" for name in rounds[0]), sep="\n")
+    results = [
+        report("frames a second", rounds, "Shapewright frames/s", "JaxMARL frames/s", least=1),
+        report("seconds to a million frames", rounds, "Shapewright s", "JaxMARL s", most=1),
+    ]
+    sys.exit(not all(results))
