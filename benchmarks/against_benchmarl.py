@@ -52,9 +52,12 @@ def _theirs(algorithm: str, width: int, threads: int) -> float:
         f"{kind}_n_envs_per_worker": _ENVS[algorithm],
         f"{kind}_collected_frames_per_batch": frames,
         "max_n_frames": _ITERATIONS[algorithm] * frames,
-        "on_policy_n_minibatch_iters": _EPOCHS, "on_policy_minibatch_size": _ROWS,
-        "off_policy_n_optimizer_steps": _UPDATES, "off_policy_train_batch_size": _ROWS,
-        "off_policy_memory_size": _CAPACITY, "loggers": "[csv]",
+        "on_policy_n_minibatch_iters": _EPOCHS,
+        "on_policy_minibatch_size": _ROWS,
+        "off_policy_n_optimizer_steps": _UPDATES,
+        "off_policy_train_batch_size": _ROWS,
+        "off_policy_memory_size": _CAPACITY,
+        "loggers": "[csv]",
         **dict.fromkeys(("render", "evaluation", "create_json"), False),
     }
     words = [f"algorithm={algorithm}", "task=vmas/navigation"]

@@ -80,7 +80,7 @@ def main() -> bool:
         times = interleaved(measures, _TURNS)
     rounds = [{name: _TURNS * _STEPS * _ENVS / t for name, t in each.items()} for each in times]
     print(*(f"  {name}: {middle(rounds, name):,.0f}" for name in measures), sep="\n")
-    return report("Shapewright / plain torch", rounds, *measures, least=0.9)
+    return report("Shapewright / plain torch", rounds, "Shapewright", "plain torch", least=0.9)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def _original(plan: Plan) -> Iterator[None]:
     assert plan.env is not None
     source, chance = plan.env.source, np.random.default_rng(0)
     envs = [pettingzoo.make("parallel", str(source.id), **source.args) for _ in range(plan.envs)]
-    choices = [envs[0].action_space(agent).n for agent in envs[0].possible_agents]
+    spaces: list[Any] = [*map(envs[0].action_space, envs[0].possible_agents)]
+    choices = [space.n for space in spaces]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
     while True:

@@ -1,6 +1,16 @@
 algorithms:
   ippo:
-    algorithm: {share_trunk: true, lr: 2e-3, anneal_lr: true, epochs: 1}
-    collector: {total_frames: 2457600}
+    algorithm:
+      share_trunk: true
+      critic_coeff: 0.25
+      lr: 3e-3
+      anneal_lr: true
+      epochs: 2
+      gamma: 0.995
+      gae_lambda: 0.85
+      entropy_coeff: 0.003
+    collector: {total_frames: 1638400}
     checkpoint: {every: 262144}
-  mappo: kaz_ippo
+  mappo:
+    defaults: [kaz_ippo, _self_]
+    algorithm: {share_trunk: false}

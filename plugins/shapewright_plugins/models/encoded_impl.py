@@ -35,7 +35,7 @@ class EncodedNetwork(GroupModule):
         return self.for_group([self], inputs, 0)
 
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        parts = []
+        parts: list[Any] = []
         for place, (encode, x) in enumerate(zip(self.encoders, inputs, strict=True)):
             if isinstance(x, Teammates):
                 parts.append(x if len(copies) == 1 else encode(x.dense()))

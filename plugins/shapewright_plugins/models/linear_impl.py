@@ -18,7 +18,8 @@ def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     once, and not once for each agent. The agents' own layers run as one batched product.
     """
     if len(layers) == 1:
-        weight, bias = layers[0].weight, layers[0].bias
+        weight: Tensor = layers[0].weight
+        bias: Tensor = layers[0].bias
         if len(parts) == 1:
             return functional.linear(parts[0], weight, bias)
     else:
@@ -27,7 +28,7 @@ def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     if all(isinstance(part, Tensor) and part.shape[:-1] == parts[0].shape[:-1] for part in parts):
         return _product(parts[0] if len(parts) == 1 else torch.cat(list(parts), -1), weight) + bias
     columns = weight.split([_width(part) for part in parts], -1)
-    products = sorted(map(_product, parts, columns), key=Tensor.numel)
+    products: list[Tensor] = sorted(map(_product, parts, columns), key=Tensor.numel)
     return reduce(torch.add, products, bias)
 
 

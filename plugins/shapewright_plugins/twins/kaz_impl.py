@@ -40,8 +40,10 @@ class KazTwin(Twin):
         players["kind"] = np.where(is_archer, rules.ARCHER, rules.KNIGHT)
         players["is_killable"] = np.where(is_archer, bool(killable_archers), bool(killable_knights))
         players["seat"] = [int(name[-1]) for name in self.agents]
-        sprites = (np.zeros((envs, n), rules.SPRITE) for n in (agents, max_arrows, max_zombies))
-        self._games, self._world = games, (games, players, *sprites)
+        swords, arrows, zombies = (
+            np.zeros((envs, count), rules.SPRITE) for count in (agents, max_arrows, max_zombies)
+        )
+        self._games, self._world = games, (games, players, swords, arrows, zombies)
         self._tables = _sprite_sizes(), _rotations()
 
         self._margin = 2 * max_zombies + 16
@@ -83,7 +85,7 @@ def _sprite_sizes() -> Array:
     """Returns `[kind, heading, (width, height)]`: the boxes of the library's pictures, turned."""
     folder = files("pettingzoo.butterfly.knights_archers_zombies") / "img"
     pictures = [pygame.image.load(str(folder / f"{name}.png")) for name in _SPRITES]
-    angles = -rules.TURN * np.arange(rules.HEADINGS)
+    angles = [-rules.TURN * heading for heading in range(rules.HEADINGS)]
     return np.array([[pygame.transform.rotate(p, a).get_size() for a in angles] for p in pictures])
 
 

@@ -68,7 +68,7 @@ class Twin(ABC):
     def reset(self, chosen: Array, seeds: Sequence[int] | None) -> dict[str, Array]:
         envs = np.flatnonzero(chosen)
         if seeds is not None:
-            for env in envs:
+            for env in envs.tolist():
                 self.seed(env, seeds[env])
         self.restart(envs)
         return self._shown()

@@ -1,12 +1,12 @@
 """Steps a transformed env on values by dotted key, without TorchRL's bookkeeping at each step."""
 
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from tensordict import TensorDict
-from torchrl.envs import TransformedEnv
+from torchrl.envs import Compose, TransformedEnv
 
 from shapewright.runtime.envs.batched import BatchedEnv
 from shapewright.runtime.envs.transforms import MapKeys, StageObserver
@@ -23,15 +23,16 @@ class FlatEnv:
 
     def __init__(self, env: TransformedEnv) -> None:
         assert isinstance(env.base_env, BatchedEnv)
-        self._base, self._device, self.nested = env.base_env, env.device, env.base_env.nested
-        chain: list[Any] = list(env.transform.transforms)
+        self._base, self.nested = env.base_env, env.base_env.nested
+        self.device: torch.device | None = self._base.device
+        chain: list[Any] = list(cast(Compose, env.transform).transforms)
         self._leading = list(takewhile(lambda each: type(each) in (MapKeys, StageObserver), chain))
         self._rest = chain[len(self._leading) :]
         self._rewards = {dotted(key) for key in env.reward_keys if key not in env.state_keys}
 
     def reset(self, chosen: Array) -> Values:
         """Resets the envs whose flag is set. The others' values mean nothing."""
-        flags = torch.as_tensor(chosen, device=self._device)[:, None]
+        flags = torch.as_tensor(chosen, device=self.device)[:, None]
         request = TensorDict({"_reset": flags}, [len(chosen)]) if self._rest else None
         for transform in reversed(self._rest):
             request = transform._reset_env_preprocess(request)
@@ -71,7 +72,7 @@ class FlatEnv:
         """Returns what the next step starts from: `after`, but for the envs that are reset."""
         now = now | {key: value for key, value in after.items() if key not in self._rewards}
         done = after["done"][:, 0]
-        chosen = done if self._device is None else torch.as_tensor(done).numpy(force=True)
+        chosen = done if self.device is None else torch.as_tensor(done).numpy(force=True)
         if not (count := np.count_nonzero(chosen)):
             return now
         first = self.reset(chosen)

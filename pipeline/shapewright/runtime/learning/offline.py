@@ -30,7 +30,7 @@ from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.tensors import Tree, leaves, nest
 from shapewright.shapes import TIME, Axis, Specs
 from shapewright.shapes.batches import along, for_envs, with_next
-from shapewright.shapes.keys import NEXT, following, is_carried, under
+from shapewright.shapes.keys import FLAGS, NEXT, following, is_carried, under
 from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays, VectorEnv
 
@@ -181,7 +181,8 @@ class _Playback(VectorEnv):
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
         seen = {key: self._step[key] for key in self._specs if is_carried(key)}
-        return {key: np.zeros_like(array) for key, array in self.step({}).items()} | seen
+        flags = {k: v for k, v in self.step({}).items() if k.rpartition(".")[2] in FLAGS}
+        return {key: np.zeros_like(array) for key, array in flags.items()} | seen
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         return {k.removeprefix(f"{NEXT}."): v for k, v in self._step.items() if under(k, NEXT)}

@@ -49,7 +49,7 @@ class Collector:
             self._episodes = count_episodes(self.env)
             load_statistics(self.env, plan, policy.statistics)
             self._flat, self._specs = FlatEnv(self.env), plan.specs("collector")
-            self._nested = Nesting(self._specs, self.env.device)
+            self._nested = Nesting(self._specs, self._flat.device)
             with torch.no_grad():
                 self._now = self._flat.reset(np.ones(plan.envs, bool))
         except BaseException:
@@ -78,7 +78,7 @@ class Collector:
     @set_exploration_type(ExplorationType.RANDOM)
     def _rollout(self, before_step: Callable[[], None]) -> Values:
         """Each batch has memory of its own, since a learner may keep it."""
-        policy, env, device = self._policy, self._flat, self.env.device
+        policy, env, device = self._policy, self._flat, self._flat.device
         batch = BatchWriter(self._specs, policy.trace, device)
         for t in range(self._steps):
             before_step()
