@@ -21,7 +21,8 @@ with runtime_imported():
     from shapewright.runtime.trainer import Trainer
 
 _SETTINGS = (
-    "env=kaz agents.archers=1 collector.frames_per_batch=256",
+    "env=kaz agents.archers=1 collector.frames_per_batch=256 env.compiled=false",
+    "env=kaz agents.archers=1 collector.frames_per_batch=512",
     "env=navigation algorithm=mappo collector.frames_per_batch=1200",
 )
 _TURNS = 50
@@ -43,6 +44,9 @@ _STUBS: dict[str, Any] = {
     "simulation.step_writer.StepWriter._refuse_rewards": _nothing,
     "simulation.step_writer.StepWriter._refuse_hidden_turns": _nothing,
     "simulation.step_writer.StepWriter._refuse_dead_ends": _nothing,
+    "simulation.arrays.ArrayVectorEnv._with_known_keys": lambda _, given, method: given,
+    "simulation.arrays.ArrayVectorEnv._result": lambda _, given, key, shape: given[key],
+    "simulation.arrays.ArrayVectorEnv._refuse_dead_ends": _nothing,
     "runtime.trace.Trace.observe": _nothing,
     "runtime.learning.context.LearnerContext.trace_loss": _nothing,
     "runtime.buffer.shape_safe.misfits": _nothing,

@@ -1,10 +1,9 @@
 """Where in W&B a run is logged."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from shapewright.checker import Verdict
-from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.jobs.folder import Outcome, RunFolder
 from shapewright.tracking.wandb_sink import WandbSink
@@ -12,7 +11,7 @@ from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent, with_
 
 
 def wandb_for(
-    folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Callable[[Diagnostic], None]
+    folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
 ) -> WandbSink | None:
     """Returns the run's W&B sink. A Hydra sweep's jobs share a group, named after its folder."""
     if verdict.logger is None:

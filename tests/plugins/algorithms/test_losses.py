@@ -164,11 +164,15 @@ def test_the_clipped_surrogate_is_torchrls():
     torch.testing.assert_close(clipped_surrogate(ratio, advantage, 0.2), expected["loss_objective"])
 
 
-def ppo_losses(name, **more):
+def ppo_losses(name, *, share_trunk=False, **more):
     """The ratios are 1.5 and 0.5, the advantages 2 and -4, and both value targets 3."""
-    learner = learner_of(name, CHOICE, clip_epsilon=0.2, entropy_coeff=0.1, critic_coeff=0.5)
-    set_layer(learner, "actor", LOGITS)
-    set_layer(learner, "critic", 0, 1, *[4] * (name == "mappo"))  # V = x, and + 4 state
+    options = {"clip_epsilon": 0.2, "entropy_coeff": 0.1, "critic_coeff": 0.5}
+    learner = learner_of(name, CHOICE, share_trunk=share_trunk, **options)
+    if share_trunk:
+        set_layer(learner, "actor", [*LOGITS, 0], [0, 0, 0, 1])
+    else:
+        set_layer(learner, "actor", LOGITS)
+        set_layer(learner, "critic", 0, 1, *[4] * (name == "mappo"))  # V = x, and + 4 state
     batch = minibatch(
         CHOICE,
         raw_action=([[0], [1]], [0]),
@@ -180,9 +184,12 @@ def ppo_losses(name, **more):
     return losses(learner, batch)
 
 
-@pytest.mark.parametrize(("name", "errors"), [("ippo", (2, 1)), ("mappo", (2, 3))])
-def test_ppo(name, errors):
-    assert ppo_losses(name) == close_to(
+@pytest.mark.parametrize(
+    ("name", "share_trunk", "errors"),
+    [("ippo", False, (2, 1)), ("ippo", True, (2, 1)), ("mappo", False, (2, 3))],
+)
+def test_ppo(name, share_trunk, errors):
+    assert ppo_losses(name, share_trunk=share_trunk) == close_to(
         loss_objective=(-1.2 * 2 + 0.8 * 4) / 2,
         loss_entropy=-0.1 * ENTROPY,
         loss_critic=0.5 * (errors[0] ** 2 + errors[1] ** 2) / 2,

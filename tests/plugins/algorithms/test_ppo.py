@@ -1,7 +1,9 @@
 import pytest
 import torch
 from tensordict import TensorDict
+from torchrl.objectives.value.functional import generalized_advantage_estimate
 
+import shapewright
 from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training
 from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
 from shapewright_plugins.algorithms.ppo_impl import advantages
@@ -26,6 +28,16 @@ def test_gae_runs_along_time(agents):
 def test_only_a_truncated_step_is_bootstrapped(flag, targets):
     values = torch.full((1, 3, 2, 1), 100.0)
     assert advantages(values, values, ending(flag), 1.0, 1.0)[1][0, :, 0, 0].tolist() == targets
+
+
+def test_gae_is_torchrls():
+    chance = torch.Generator().manual_seed(0)
+    values, next_values, rewards, fate = torch.rand(4, 3, 20, 2, 1, generator=chance)
+    after = TensorDict(
+        {"reward": rewards, "done": fate < 0.2, "terminated": fate < 0.1}, [3, 20, 2]
+    )
+    theirs = generalized_advantage_estimate(0.9, 0.8, values, next_values, **after, time_dim=1)
+    torch.testing.assert_close(advantages(values, next_values, after, 0.9, 0.8), theirs)
 
 
 def test_what_an_agent_earns_while_it_waits_goes_undiscounted_to_its_move():
@@ -124,6 +136,27 @@ def final_return(action, *overrides, observation=None, iterations=12, **args):
 )
 def test_it_learns_every_kind_of_action(action):
     assert final_return(action) > 0.85
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("action", [discrete(3), box(2, low=10, high=20)], ids=["choice", "box"])
+def test_it_learns_on_one_trunk(action):
+    assert final_return(action, "algorithm.share_trunk=true") > 0.85
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warnings"),
+    [
+        (["algorithm.critic=centralised"], []),
+        (["algorithm=mappo", "algorithm.share_trunk=true"], ["`share_trunk` has no effect"]),
+    ],
+)
+def test_a_centralised_critic_keeps_its_own_network_and_warns_only_of_the_users_wish(
+    overrides, warnings
+):
+    report = shapewright.check("env=kaz", overrides)
+    assert [each.message.partition(" with")[0] for each in report.diagnostics] == warnings
+    assert set(report.plan.learning["archers"].networks) == {"actor", "critic"}
 
 
 @pytest.mark.trains
