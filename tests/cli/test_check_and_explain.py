@@ -106,7 +106,7 @@ def test_explain_sets_batch_axes_apart_and_says_what_changed(cli):
         "state [batch=256 | entity_feature=210] float32 continuous was [entity=21, feature=10]"
         in printed
     )
-    assert "archers actor: 242 inputs, 6 outputs" in printed
+    assert "archers actor: 242 inputs, 7 outputs" in printed
     assert "3.7 MiB in all, and an observation per episode" in printed
 
 

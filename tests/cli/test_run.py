@@ -18,7 +18,8 @@ def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
     done = in_a_new_process(RUN, "env=kaz", "agents.archers=1", *SHORT, "collector.total_frames=40")
     (folder,) = Path("outputs").glob("*/*")
     assert (done.returncode, done.stderr) == (0, "")
-    printed = done.stdout.splitlines()
+    note, *printed = done.stdout.splitlines()
+    assert note.startswith("Training on a compiled twin")
     assert printed[0].split() == ["stage", "key", "predicted", "observed"]
     assert "[env=2, agent=1 | entity=22, feature=11]" in printed[1]
     assert [line.split()[0] for line in printed if "frames/s" in line] == ["32/64", "64/64"]

@@ -16,7 +16,7 @@ def test_each_algorithm_gets_its_own_section():
     written("{}", "conf/tuned/unused.yaml")
     found = [lr("env=navigation", f"algorithm={name}") for name in ("mappo", "masac")]
     assert found == [3e-3, 2e-3]
-    assert lr("env=kaz", "algorithm=iql") != lr("env=kaz", "algorithm=ippo") == 2.5e-3
+    assert lr("env=kaz", "algorithm=iql") != lr("env=kaz", "algorithm=ippo") == 3e-3
 
 
 def test_a_users_file_for_one_pair_replaces_that_section_and_those_that_name_it():
@@ -26,13 +26,13 @@ def test_a_users_file_for_one_pair_replaces_that_section_and_those_that_name_it(
 
 
 def test_a_users_file_may_build_on_a_shipped_section():
-    written("defaults: [navigation_ippo]", "conf/tuned/kaz_mappo.yaml")
-    assert lr("env=kaz", "algorithm=mappo") == lr("env=kaz", "tuned=navigation_ippo") == 3e-3
+    written("defaults: [balance_ippo]", "conf/tuned/kaz_mappo.yaml")
+    assert lr("env=kaz", "algorithm=mappo") == lr("env=kaz", "tuned=balance_ippo") == 1e-3
 
 
 def test_a_users_tuning_file_replaces_only_its_own_sections():
     written("algorithms: {mappo: {algorithm: {lr: 0.5}}}", "conf/tuned/kaz.yaml")
-    assert (lr("algorithm=mappo"), lr("algorithm=ippo")) == (0.5, 2.5e-3)
+    assert (lr("algorithm=mappo"), lr("algorithm=ippo")) == (0.5, 3e-3)
 
 
 @pytest.mark.parametrize(

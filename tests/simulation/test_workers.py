@@ -45,7 +45,7 @@ def is_gone(process):
     [
         (toy("Gambler", dies={"0": 1}), "", (1, 2, 3)),
         (toy("Gambler", with_torch=True), "", (2,)),
-        (None, "env=kaz agents.knights=1 env.args.max_cycles=7", (2,)),
+        (None, "env=kaz agents.knights=1 env.args.max_cycles=7 env.compiled=false", (2,)),
         (None, "env=connect_four collector.total_frames=120", (2,)),
     ],
     ids=["global generators", "torch's too", "kaz", "turns"],

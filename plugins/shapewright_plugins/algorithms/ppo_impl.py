@@ -1,9 +1,10 @@
 """PPO's loss, advantages and updates. Dead agents are in no loss and no statistic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any
 
+import tensordict
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -121,7 +122,7 @@ class PpoLearner(Learner):
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the batch's value targets, and its advantages over each network's own moves."""
         outputs, next_outputs = self._critic_outputs(batch)
-        outcomes = batch.get((NEXT, self.context.group)).select(*_OUTCOME, strict=False).cpu()
+        outcomes = self._outcomes(batch)
         values, next_values = map(self.value_norm.restored, (outputs, next_outputs))
         alive, acting = (each.cpu() > 0 for each in self.context.loss_weights(batch))
         ends = batch.get((NEXT, "done")).cpu()
@@ -153,9 +154,18 @@ class PpoLearner(Learner):
         return before, after
 
     def _values_of(self, frames: TensorDictBase) -> Tensor:
+        return torch.cat([self.critic.outputs(part)[..., -1:] for part in self._read(frames)]).cpu()
+
+    def _outcomes(self, batch: TensorDictBase) -> TensorDictBase:
+        """Returns the group's rewards and flags, as the samples' transforms leave them."""
+        own = (part[self.context.group] for part in self._read(batch[NEXT].reshape(-1)))
+        outcomes = tensordict.cat([each.select(*_OUTCOME, strict=False).cpu() for each in own])
+        return outcomes.unflatten(0, batch.shape)
+
+    def _read(self, frames: TensorDictBase) -> Iterator[TensorDictBase]:
+        """Yields frames as the networks read them, few enough at once to keep memory low."""
         rows = max(1, _ROWS_AT_ONCE // self.context.agents)
-        parts = map(self.context.preprocess, frames.split(rows) if len(frames) > rows else [frames])
-        return torch.cat([self.critic.outputs(part)[..., -1:] for part in parts]).cpu()
+        return map(self.context.preprocess, frames.split(rows) if len(frames) > rows else [frames])
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return mean_metrics(

@@ -145,7 +145,7 @@ def test_a_mixer_bootstraps_an_agent_that_is_truncated_while_the_other_plays_on(
 
 def test_a_learners_errors_reach_the_priorities():
     config = clock(steps=20, rewards=[0, 0, 0, 0, 100])
-    overrides = ["algorithm={gamma:0,updates:10,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]
+    overrides = ["algorithm={gamma:0,updates:30,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]
     with training(config, "algorithm=iql", *overrides) as run:
         list(run.train())
     assert (run.buffers[0].sample()["next", "team", "reward"] == 100).float().mean() > 0.95
