@@ -59,7 +59,7 @@ def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
         moments = run.learners["agent"].state_dict()["optimiser"]["state"].values()
         assert {each["step"].item() for each in moments} == {4}
         seen = TensorDict({"agent": TensorDict({"observation": torch.ones(1, 1, 4)}, [1, 1])}, [1])
-        values = run.learners["agent"].q.network.outputs(seen).flatten().tolist()
+        values = run.learners["agent"].q.outputs(seen).flatten().tolist()
         assert values == pytest.approx([0.010281, 0.045861], rel=1e-4)
         assert torch.equal(torch.get_rng_state(), state["random"]["torch"])
 

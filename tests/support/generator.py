@@ -27,8 +27,6 @@ OUR_NAMES = [
     *("advantage", "value", "draw", "log_prob", "steps_to_next_obs", "td_error", "eval"),
 ]
 """Names that have a role elsewhere in a batch, and must have none as a leaf's or a group's."""
-TORCHRLS_NAMES = {"reward", "action"}
-"""Those that a group cannot have under a loss of TorchRL's."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +216,7 @@ class Generator:
             group: self.off_policy(specs[group]["action"], has_teams, has_turns)
             for group in config["agents"]
         }
-        is_off_policy = all(options.values()) and not TORCHRLS_NAMES & set(options)
+        is_off_policy = all(options.values())
         if is_off_policy:
             first, *others = options
             config["algorithm"] = options[first] | {

@@ -16,7 +16,7 @@ import torch
 import shapewright
 from datasets import assert_holds, recorded
 from experiments import checked, run_and_compare, written
-from generator import TORCHRLS_NAMES, Generator
+from generator import Generator
 from plain_loop import assert_agrees
 from shapewright import Fault
 from shapewright.checker.score import metric_names
@@ -280,7 +280,6 @@ def learnt_offline(seed, case):
     live = recorded(config, rng.randint(1, 4))
     actions = [config["specs"][group]["action"] for group in config["agents"]]
     can_value = all(Generator(seed).families(action) for action in actions)
-    can_value = can_value and not TORCHRLS_NAMES & set(config["agents"])
     name = rng.choice(["bc", "crr", "crr", "cql", "cql"] if can_value else ["bc"])
     config["algorithm"] = {"type": name, "share_parameters": rng.random() < 0.5}
     config["dataset"] = {"path": "data.json", "updates": 2, "held_out": rng.choice([0, 0.4])}

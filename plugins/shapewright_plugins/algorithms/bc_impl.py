@@ -1,9 +1,7 @@
 """The learner of behaviour cloning."""
 
-from typing import Any
-
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from shapewright.runtime import Policy
@@ -16,7 +14,7 @@ from shapewright_plugins.algorithms.off_policy_impl import OffPolicyLearner
 class BcLearner(OffPolicyLearner):
     """A learner that makes the dataset's actions likely."""
 
-    def build(self) -> tuple[Policy, Any]:
+    def build(self) -> tuple[Policy, nn.Module]:
         network = self.context.network("actor", writes="outputs", shared=self.share_parameters)
         self.actor = StochasticPolicy(network, self.head)
         return self.actor, network

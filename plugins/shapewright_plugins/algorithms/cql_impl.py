@@ -1,7 +1,4 @@
-"""Conservative Q-learning (Kumar et al. 2020), as a penalty on the online learners.
-
-TorchRL's CQL losses know nothing of action masks or dead agents.
-"""
+"""Conservative Q-learning (Kumar et al. 2020), as a penalty on the online learners."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +13,7 @@ from shapewright.runtime.learning.context import LossWeights
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.q_learning_impl import QLearner, legal_values
 from shapewright_plugins.algorithms.sac_impl import SacLearner
+from shapewright_plugins.algorithms.weights_impl import each_member
 
 
 def discrete_penalty(values: Tensor, taken: Tensor, mask: Tensor | None) -> Tensor:
@@ -40,7 +38,7 @@ class DiscreteCql(QLearner):
         return {name: value for name, value in super().learn(sampler).items() if name != "epsilon"}
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        own, values = minibatch.get(self.context.group), self.q.network.outputs(minibatch)
+        own, values = minibatch.get(self.context.group), self.q.outputs(minibatch)
         penalty = discrete_penalty(values, own["draw"], own.get("action_mask", None))
         loss = self.conservatism * masked_mean(penalty, weights.acting)
         return super().losses(minibatch, weights) | {"loss_conservative": loss}
@@ -56,20 +54,16 @@ class ContinuousCql(SacLearner):
     entropy_share: float = 0
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        critic, key = self.networks.qvalue_network, self.context.key("draw")
         with torch.no_grad():
-            distribution = self.actor.get_dist(minibatch)
+            distribution = self.distribution(minibatch)
             own = distribution.sample((self.samples,))
             log_probs = distribution.log_prob(own)
             uniform = torch.full_like(log_probs, -self.context.action.width * log(2))
             log_densities = torch.cat([log_probs, uniform])
-            draws = torch.cat([minibatch.get(key)[None], own, torch.rand_like(own) * 2 - 1])
-        tried = minibatch.select(*critic.in_keys).expand(len(draws), *minibatch.shape)
-        tried.set(key, draws)
-        penalty = torch.zeros_like(weights.acting)
-        for parameters in self.networks.qvalue_network_params.unbind(0):
-            with parameters.to_module(critic):
-                values = critic.network.outputs(tried)[..., 0]
-            penalty = penalty + sampled_penalty(values[1:], log_densities, values[0])
+            taken = minibatch[self.context.key("draw")]
+            draws = torch.cat([taken[None], own, torch.rand_like(own) * 2 - 1])
+        values = each_member(self.critics, minibatch.expand(len(draws), *minibatch.shape), draws)
+        penalties = [sampled_penalty(each[1:], log_densities, each[0]) for each in values]
+        penalty = torch.stack(penalties).sum(0)
         loss = self.conservatism * masked_mean(penalty, weights.acting)
         return super().losses(minibatch, weights) | {"loss_conservative": loss}

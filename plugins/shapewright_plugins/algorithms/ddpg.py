@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shapewright.component import Group, Learning
-from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for, require_free_name
+from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for
 
 
 class Ddpg(ActorCritic):
@@ -20,7 +20,6 @@ class Ddpg(ActorCritic):
     """The deviation of the exploration noise, where an action runs from -1 to 1."""
 
     def learning(self, group: Group) -> Learning:
-        require_free_name(group)
         actor = group.policy_network(group.observations(group.name), group.action.width)
         critic = critic_for(group, centralised=self.critic == "centralised")
         networks = {"actor": actor, "critic": critic}

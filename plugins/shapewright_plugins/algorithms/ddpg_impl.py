@@ -1,21 +1,21 @@
-"""The learner of IDDPG and MADDPG, on TorchRL's loss."""
+"""The learner of IDDPG and MADDPG."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModule, TensorDictSequential
-from torch import Tensor
-from torchrl.objectives import DDPGLoss
+from torch import Tensor, nn
 
 from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.distributions import ActionHead
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.policies.policy import NetworkPolicy
+from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
+from shapewright_plugins.algorithms.weights_impl import frozen, stored_as
 
 _SATURATION = 1e-3
 
@@ -40,21 +40,33 @@ class DdpgLearner(TdLearner):
 
     noise: float
 
-    def build(self) -> tuple[Policy, Any]:
-        context = self.context
-        self.actor = context.network("actor", writes="unbounded", shared=self.share_parameters)
-        squash = TensorDictModule(torch.nn.Tanh(), self.actor.out_keys, [context.key("draw")])
-        critic: Any = Critic(context, shared=self.share_parameters)
-        actor: Any = TensorDictSequential(self.actor, squash)
-        loss = DDPGLoss(actor, critic, delay_actor=True, reduction="none")
-        policy = DeterministicPolicy(self.actor, self.head, self.noise)
-        return policy, self.with_keys(loss, state_action_value="value", priority="td_error")
+    def build(self) -> tuple[Policy, nn.Module]:
+        shared = self.share_parameters
+        make_actor = partial(self.context.network, "actor", writes="unbounded", shared=shared)
+        make_critic = partial(Critic, self.context, shared=shared)
+        self.actor, self.critic = make_actor(), make_critic()
+        self.target_actor = self.targets.of(self.actor, make_actor)
+        self.target_critic = self.targets.of(self.critic, make_critic)
+        networks = {
+            "actor_network_params.module.0": self.actor,
+            "value_network_params": self.critic,
+            "target_actor_network_params.module.0": self.target_actor,
+            "target_value_network_params": self.target_critic,
+        }
+        return DeterministicPolicy(self.actor, self.head, self.noise), stored_as(networks)
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        squared_error, _ = self.networks.loss_value(minibatch)
-        actor_loss, _ = self.networks.loss_actor(minibatch)
+        with torch.no_grad():
+            after = minibatch[NEXT]
+            next_value = self.target_critic(after, self.target_actor.outputs(after).tanh())
+        value = self.critic(minibatch, minibatch[self.context.key("draw")])
+        squared_error = (value - self.target_from(minibatch, next_value)).square()
+
+        outputs = self.actor.outputs(minibatch)
+        with frozen(self.critic):
+            own_value = self.critic(minibatch, outputs.tanh())
         # An actor that an untrained critic has driven to a bound would get no gradient back.
-        actor_loss = actor_loss + _SATURATION * self.actor.outputs(minibatch).square().mean(-1)
+        actor_loss = _SATURATION * outputs.square().mean(-1) - own_value
         return {
             "loss_value": masked_mean(squared_error, weights.alive),
             "loss_actor": masked_mean(actor_loss, weights.acting),

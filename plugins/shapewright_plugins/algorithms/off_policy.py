@@ -16,9 +16,7 @@ from shapewright.component import (
     Positive,
     recipe,
 )
-from shapewright.component.algorithm import UNFIT
 from shapewright.component.recipe import deferred
-from shapewright.diagnostics import Fault
 from shapewright.shapes import Axis, Spec
 from shapewright.shapes.spec import paired_bounds
 
@@ -97,13 +95,6 @@ class ActorCritic(OnlineTdAlgorithm):
 
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         return "its critic reads the whole team's step" if self.critic == "centralised" else None
-
-
-def require_free_name(group: Group) -> None:
-    """Refuses a group that TorchRL's value estimators would take for their own key, and drop."""
-    if group.name in ("reward", "action"):
-        message = f"this algorithm's loss, which is TorchRL's, cannot have a group `{group.name}`"
-        raise Fault(UNFIT(message, f"agents.{group.name}", help="give the group another name"))
 
 
 def critic_for(group: Group, *, centralised: bool = False) -> Network:

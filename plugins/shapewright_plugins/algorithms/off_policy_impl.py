@@ -7,17 +7,16 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
-from torch import Tensor
-from torchrl.objectives import LossModule, SoftUpdate, ValueEstimators
+from torch import Tensor, nn
 
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.learning.optimiser import only_losses
 from shapewright.runtime.policies.networks import Teammates
 from shapewright.runtime.policies.policy import RandomPolicy
-from shapewright.shapes.keys import NEXT, STEPS, WEIGHT
+from shapewright.shapes.keys import NEXT, STEPS
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
+from shapewright_plugins.algorithms.weights_impl import TargetNetworks
 
 
 def td_target(
@@ -46,8 +45,7 @@ class OffPolicyLearner(Learner):
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, self.head = context, context.action_head()
-        policy, networks = self.build()
-        self.networks = networks.to(context.device)
+        policy, self.networks = self.build()
         random = RandomPolicy(context.group, self.head)
         self.policy = WarmUpPolicy(policy, random, context.progress, self.warmup_frames)
         self.optimiser = Optimiser(
@@ -55,8 +53,8 @@ class OffPolicyLearner(Learner):
         )
 
     @abstractmethod
-    def build(self) -> tuple[Policy, Any]:
-        """Returns the policy, and a module that holds all networks, such as a TorchRL loss."""
+    def build(self) -> tuple[Policy, nn.Module]:
+        """Returns the policy, and a module that holds all networks."""
 
     @abstractmethod
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
@@ -84,8 +82,8 @@ class OffPolicyLearner(Learner):
         return only_losses(self.losses(self._completed(sample), self.context.loss_weights(sample)))
 
     def _completed(self, minibatch: TensorDictBase) -> TensorDictBase:
-        """Returns a copy with the keys that losses read, and no weights for TorchRL to apply."""
-        group, minibatch = self.context.group, minibatch.copy().exclude(WEIGHT)
+        """Returns a copy with the keys that losses read."""
+        group, minibatch = self.context.group, minibatch.copy()
         own, after = minibatch.get(group), minibatch.get((NEXT, group))
         draw = self.head.draw_of(own.get("action"))
         own.set("draw", draw[..., 0] if len(self.context.action.choices) == 1 else draw)
@@ -97,26 +95,24 @@ class OffPolicyLearner(Learner):
 
 @dataclass(kw_only=True)
 class TdLearner(OffPolicyLearner):
-    """A learner of temporal differences. Its networks are a `LossModule` with target networks."""
+    """A learner of temporal differences. `build` gets its target networks from `targets`."""
 
     gamma: float
     tau: float
 
     def __post_init__(self, context: LearnerContext) -> None:
+        self.targets = TargetNetworks(self.tau)
         super().__post_init__(context)
-        self._target_update = SoftUpdate(self.networks, tau=self.tau)
 
-    def with_keys(self, loss: LossModule, **keys: str) -> LossModule:
-        """Points a TorchRL loss to the group's keys, and gives it n-step targets."""
-        keys |= {name: name for name in ("reward", "done", "terminated")}
-        loss.set_keys(**{role: self.context.key(name) for role, name in keys.items()})
-        loss.make_value_estimator(ValueEstimators.TD0, gamma=self.gamma)
-        loss.value_estimator.set_keys(steps_to_next_obs=self.context.key(STEPS))
-        return loss
+    def target_from(self, minibatch: TensorDictBase, next_value: Tensor) -> Tensor:
+        """Returns each agent's `td_target`, given the `[..., agent]` values of what comes next."""
+        own, after = minibatch[self.context.group], minibatch[NEXT, self.context.group]
+        reward, terminated = after["reward"][..., 0], after["terminated"][..., 0]
+        return td_target(reward, next_value, terminated, own[STEPS][..., 0], self.gamma)
 
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         metrics = super().update(minibatch)
-        self._target_update.step()
+        self.targets.update()
         return metrics
 
 
@@ -136,21 +132,20 @@ class WarmUpPolicy:
         return chosen
 
 
-class Critic(TensorDictModuleBase):
+class Critic(nn.Module):
     """A Q network. A centralised one reads living teammates' draws, and sends them no gradient."""
 
     def __init__(self, context: LearnerContext, *, shared: bool) -> None:
         super().__init__()
         self.network = context.network("critic", writes="value", shared=shared)
-        self.group, others, mask = context.group, context.key("other_draws"), context.key("mask")
-        self.is_centralised = others in self.network.in_keys
-        self.in_keys = [key for key in self.network.in_keys if key not in (others, mask)] + [mask]
-        self.out_keys = self.network.out_keys
+        self._draw, self._others, self._mask = map(context.key, ("draw", "other_draws", "mask"))
+        self._is_centralised = self._others in self.network.in_keys
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        given = {}
-        if self.is_centralised:
-            own = tensordict.get(self.group)
-            draws = own.get("draw").detach() * own.get("mask")[..., None]
-            given = {(self.group, "other_draws"): Teammates(draws)}
-        return tensordict.set(self.out_keys[0], self.network.outputs(tensordict, given))
+    def forward(self, steps: TensorDictBase, draws: Tensor | None = None) -> Tensor:
+        """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`."""
+        if draws is None:
+            return self.network.outputs(steps)
+        given: dict[Any, Any] = {self._draw: draws}
+        if self._is_centralised:
+            given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
+        return self.network.outputs(steps, given)[..., 0]

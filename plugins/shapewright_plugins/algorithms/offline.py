@@ -11,7 +11,6 @@ from shapewright_plugins.algorithms.off_policy import (
     ReplayAlgorithm,
     TdAlgorithm,
     critic_for,
-    require_free_name,
 )
 from shapewright_plugins.algorithms.sac import SAC_STATISTICS
 
@@ -73,7 +72,6 @@ class Cql(TdAlgorithm):
     """How many continuous actions it draws for that, both at random and from its policy."""
 
     def learning(self, group: Group) -> Learning:
-        require_free_name(group)
         losses, options = ["loss_value", "loss_conservative"], {"conservatism": self.conservatism}
         if group.action.choices:
             seen = group.observations(group.name) | group.turn

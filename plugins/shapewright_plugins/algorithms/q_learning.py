@@ -6,7 +6,7 @@ from shapewright.component import Count, Fraction, Group, Learning
 from shapewright.component.algorithm import UNFIT
 from shapewright.diagnostics import Fault
 from shapewright.shapes import Spec
-from shapewright_plugins.algorithms.off_policy import OnlineTdAlgorithm, require_free_name
+from shapewright_plugins.algorithms.off_policy import OnlineTdAlgorithm
 
 
 class QLearning(OnlineTdAlgorithm):
@@ -50,8 +50,6 @@ class QLearning(OnlineTdAlgorithm):
         return None if self.mixer == "none" else "it mixes the values of a whole team's step"
 
     def learning(self, group: Group) -> Learning:
-        if self.mixer == "none":
-            require_free_name(group)
         seen = group.observations(group.name) | group.turn
         networks = {"values": group.policy_network(seen, group.action.width)}
         if self.mixer == "qmix":

@@ -2,7 +2,7 @@
 
 from shapewright.component import Fraction, Group, Learning, Positive
 from shapewright_plugins.algorithms.heads import head_for
-from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for, require_free_name
+from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for
 
 SAC_STATISTICS = ("entropy", "temperature")
 
@@ -21,7 +21,6 @@ class Sac(ActorCritic):
     """A discrete policy is kept at this share of the most entropy that its legal actions allow."""
 
     def learning(self, group: Group) -> Learning:
-        require_free_name(group)
         outputs = head_for(group.action).output.width
         actor = group.policy_network(group.observations(group.name), outputs)
         critic = critic_for(group, centralised=self.critic == "centralised")

@@ -1,24 +1,27 @@
-"""The learner of ISAC and MASAC, on TorchRL's losses."""
+"""The learner of ISAC and MASAC."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Categorical
 from torchrl.modules import TanhNormal
-from torchrl.objectives import DiscreteSACLoss, SACLoss
 
-from shapewright.runtime import LearnerContext, Policy
+from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import NetworkPolicy
-from shapewright_plugins.algorithms.means_impl import masked_mean
+from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.means_impl import MaskedMean, masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
+from shapewright_plugins.algorithms.weights_impl import each_member, frozen, stacked, stored_as
 
 _ILLEGAL = -1e8
 """Not infinite, since the loss multiplies each log-probability by its probability."""
+_FORMERLY_STORED = ("alpha_init", "target_entropy")
+"""Constants that the first release's checkpoints hold among the weights."""
 
 
 def action_distribution(outputs: Tensor, mask: Tensor | None, *, is_discrete: bool) -> Any:
@@ -44,21 +47,6 @@ class SacPolicy(NetworkPolicy):
         return {"action": self.head.action(draw)}
 
 
-class Actor(TensorDictModuleBase):
-    """The policy's network as TorchRL's losses take it: a module that gives a distribution."""
-
-    def __init__(self, context: LearnerContext, *, shared: bool) -> None:
-        super().__init__()
-        self.network = context.network("actor", writes="outputs", shared=shared)
-        self.is_discrete, self.mask_key = bool(context.action.choices), context.key("action_mask")
-        self.in_keys, self.out_keys = self.network.in_keys, [context.key("draw")]
-        self.dist_sample_keys, self.log_prob_keys = self.out_keys, [context.key("log_prob")]
-
-    def get_dist(self, observations: TensorDictBase) -> Any:
-        outputs, mask = self.network.outputs(observations), observations.get(self.mask_key, None)
-        return action_distribution(outputs, mask, is_discrete=self.is_discrete)
-
-
 @dataclass(kw_only=True)
 class SacLearner(TdLearner):
     """The learner of ISAC and MASAC. Its options are documented in `Sac`."""
@@ -66,47 +54,75 @@ class SacLearner(TdLearner):
     temperature: float
     entropy_share: float
 
-    def build(self) -> tuple[Policy, Any]:
-        self.actor = Actor(self.context, shared=self.share_parameters)
-        actor: Any = self.actor
-        critics: Any = [Critic(self.context, shared=self.share_parameters) for _ in range(2)]
-        options: dict[str, Any] = {
-            "alpha_init": self.temperature,
-            "target_entropy": 0.0,  # `losses` has a target for each row
-            "loss_function": "l2",
-            "reduction": "none",
-            "scalar_output_mode": "exclude",
+    def build(self) -> tuple[Policy, nn.Module]:
+        context, shared = self.context, self.share_parameters
+
+        def make_critics() -> Critic:
+            return stacked([Critic(context, shared=shared) for _ in range(2)])
+
+        self.actor = context.network("actor", writes="outputs", shared=shared)
+        self.critics = make_critics()
+        self.target_critics = self.targets.of(self.critics, make_critics)
+        self.log_alpha = nn.Parameter(torch.tensor(self.temperature, device=context.device).log())
+        self.is_discrete = bool(context.action.choices)
+        networks: dict[str, Any] = {
+            "log_alpha": self.log_alpha,
+            "actor_network_params.network": self.actor,
+            "qvalue_network_params": self.critics,
+            "target_qvalue_network_params": self.target_critics,
         }
-        policy, keys = (
-            SacPolicy(actor.network, self.head),
-            {"action": "draw", "value": "soft_value"},
-        )
-        if self.actor.is_discrete:
-            discrete = DiscreteSACLoss(actor, critics, action_space="categorical", **options)
-            return policy, self.with_keys(discrete, **keys, action_value="value")
-        loss = SACLoss(actor, critics, **options)
-        return policy, self.with_keys(loss, **keys, state_action_value="value")
+        return SacPolicy(self.actor, self.head), stored_as(networks)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        weights = {k: v for k, v in state.get("networks", {}).items() if k not in _FORMERLY_STORED}
+        super().load_state_dict({**state, "networks": weights})
+
+    def distribution(self, steps: TensorDictBase) -> Any:
+        outputs, mask = self.actor.outputs(steps), steps.get(self.context.key("action_mask"), None)
+        return action_distribution(outputs, mask, is_discrete=self.is_discrete)
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        sac = self.networks
-        value_loss = sac.qvalue_loss if self.actor.is_discrete else sac.qvalue_v2_loss
-        squared_error, errors = value_loss(minibatch)
-        actor_loss, drawn = sac.actor_loss(minibatch)
-        entropy = -drawn["log_prob"]
+        with torch.no_grad():
+            next_value, _ = self._soft_value(minibatch[NEXT], self.target_critics)
+        draws = minibatch[self.context.key("draw")]
+        if self.is_discrete:
+            values = each_member(self.critics, minibatch)
+            values = values.take_along_dim(draws[None, ..., None], -1)[..., 0]
+        else:
+            values = each_member(self.critics, minibatch, draws)
+        errors = values - self.target_from(minibatch, next_value)
+
+        with frozen(self.critics):
+            own_value, entropy = self._soft_value(minibatch, self.critics)
         excess_entropy = entropy - self._target_entropy(minibatch)
+        acting = MaskedMean(weights.acting)
         return {
-            "loss_value": masked_mean(squared_error, weights.alive),
-            "loss_actor": masked_mean(actor_loss, weights.acting),
-            "loss_temperature": masked_mean(sac.log_alpha * excess_entropy, weights.acting),
+            "loss_value": masked_mean(errors.square().sum(0), weights.alive),
+            "loss_actor": acting(-own_value),
+            "loss_temperature": acting(self.log_alpha * excess_entropy),
             "entropy": masked_mean(entropy, weights.acting.sign()),
-            "temperature": sac.log_alpha.exp(),
-            "td_error": errors["td_error"],
+            "temperature": self.log_alpha.exp(),
+            "td_error": errors.detach().abs().amax(0),
         }
+
+    def _soft_value(self, steps: TensorDictBase, critics: Critic) -> tuple[Tensor, Tensor]:
+        """Returns the policy's value by the lesser critic, with its entropy bonus, and its entropy.
+
+        Both are exact over classes, and from one draw over numbers.
+        """
+        policy = self.distribution(steps)
+        if self.is_discrete:
+            value = (policy.probs * each_member(critics, steps).min(0).values).sum(-1)
+            entropy = -(policy.probs * policy.logits).sum(-1)
+        else:
+            draws, log_prob = policy.rsample_and_log_prob()
+            value, entropy = each_member(critics, steps, draws).min(0).values, -log_prob
+        return value + self.log_alpha.detach().exp() * entropy, entropy.detach()
 
     def _target_entropy(self, minibatch: TensorDictBase) -> Tensor | float:
         """Returns a target for each row, since one for all could lie beyond what a mask leaves."""
         own, width = minibatch.get(self.context.group), self.context.action.width
-        if not self.actor.is_discrete:
+        if not self.is_discrete:
             return -width
         legal = own.get("action_mask", torch.ones(*own.shape, width, device=self.context.device))
         target: Tensor = self.entropy_share * legal.reshape(*own.shape, -1).float().sum(-1).log()

@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from shapewright.runtime.policies.networks import Teammates
 
+_SMALL_PRODUCT = 2**22
+"""Up to this many multiplications, one product is quicker than several that repeat less."""
+
 
 def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     """Applies one `nn.Linear`, or one for each agent, to the concatenation of `parts`.
@@ -25,8 +28,13 @@ def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     else:
         weight = torch.stack([layer.weight for layer in layers])
         bias = torch.stack([layer.bias for layer in layers])
-    if all(isinstance(part, Tensor) and part.shape[:-1] == parts[0].shape[:-1] for part in parts):
-        return _product(parts[0] if len(parts) == 1 else torch.cat(list(parts), -1), weight) + bias
+    shapes = {(part.values if isinstance(part, Teammates) else part).shape[:-1] for part in parts}
+    rows = max(shapes, key=torch.Size.numel)
+    is_alike = len(shapes) == 1 and not any(isinstance(part, Teammates) for part in parts)
+    if is_alike or rows.numel() * weight.shape[-2:].numel() <= _SMALL_PRODUCT:
+        dense = [p.dense().flatten(-2) if isinstance(p, Teammates) else p for p in parts]
+        joined = torch.cat([p.expand(*rows, -1) for p in dense], -1) if dense[1:] else dense[0]
+        return _product(joined, weight) + bias
     columns = weight.split([_width(part) for part in parts], -1)
     products: list[Tensor] = sorted(map(_product, parts, columns), key=Tensor.numel)
     return reduce(torch.add, products, bias)

@@ -3,12 +3,10 @@ import torch
 
 from experiments import (
     box,
-    checked,
     clock,
     discrete,
     echo,
     experiment,
-    only,
     plan_of,
     run_and_compare,
     training,
@@ -185,8 +183,9 @@ def test_each_group_has_its_own_algorithm_and_model():
 
 
 @pytest.mark.parametrize("name", ["reward", "action"])
-def test_a_group_that_torchrls_loss_would_drop_is_refused(name):
+def test_a_group_may_be_named_as_a_key_is(name):
     config = clock()
     config |= {"agents": {name: 2}, "specs": {name: config["specs"]["team"]}}
-    assert only(checked(config, "algorithm=iql")).key == f"agents.{name}"
-    assert checked(config, "algorithm=vdn").ok
+    config["env"]["groups"] = {name: "*"}
+    _, metrics = run_and_compare(plan_of(config, "algorithm=iql", "algorithm.updates=1"))
+    assert metrics[-1][f"{name}/loss_value"] > 0

@@ -100,7 +100,11 @@ def with_gradients(network, outputs):
 @pytest.mark.parametrize(
     "words", ["algorithm=mappo", "algorithm=maddpg", "algorithm=ippo model=gru buffer.slice_len=3"]
 )
-def test_a_group_at_once_gives_what_each_agent_and_step_would(words, hidden, agents, shared):
+@pytest.mark.parametrize("small", [0, 10**9], ids=["by parts", "joined"])
+def test_a_group_at_once_gives_what_each_agent_and_step_would(
+    words, hidden, agents, shared, small, monkeypatch
+):
+    monkeypatch.setattr("shapewright_plugins.models.linear_impl._SMALL_PRODUCT", small)
     seen = {"sets": box({"entity": 3}, {"feature": 3}), "index": discrete(3)}
     config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
     options = [f"algorithm.share_parameters={shared}", f"model.hidden={hidden}"]

@@ -41,9 +41,14 @@ def read_ahead(
     terminated is added to the window in which it does so.
     """
     length = ahead.steps + max(0, ahead.longest_wait - 1)
+    owners = rewarded(ring.specs)
+    if length == 1 and not ring.paid_late and not any(f"{o}acting" in ring.specs for o in owners):
+        found = ring.read(frames, agents)  # there is nothing to sum
+        for owner in owners:
+            found[owner + STEPS] = torch.ones_like(found[following(f"{owner}reward")]).long()
+        return found
     offsets = torch.arange(length, device=frames.device)
     places, inside = ring.around(frames, offsets)
-    owners = rewarded(ring.specs)
     wanted = [following(o + name) for o in {"", *owners} for name in ("reward", "acting", *FLAGS)]
     window = _read(ring, places, agents, wanted)
     found = ring.read(frames, agents, [key for key in ring.specs if not under(key, NEXT)])
