@@ -22,7 +22,7 @@ def compiled(function: F) -> F:
 
     Numba notices only changes to a function's own file, so one calls none of another file.
     """
-    dispatcher = numba.njit(error_model="numpy")(function)
+    dispatcher = numba.njit(error_model="numpy", forceinline=True)(function)
     with suppress(RuntimeError):  # there is no folder to write to
         dispatcher.enable_caching()
     return cast(F, dispatcher)
