@@ -1,4 +1,8 @@
 algorithms:
   ippo:
-    algorithm: {lr: 2e-3, gamma: 0.9}
+    # The goal's colours differ little, and the speaker tells them apart sooner once normalised.
+    transforms:
+      - {type: normalize}
+    algorithm: {lr: 3e-3, anneal_lr: true, epochs: 2, gamma: 0.9, gae_lambda: 0.8}
+    collector: {total_frames: 409600}
   mappo: simple_speaker_listener_ippo
