@@ -159,8 +159,9 @@ class PpoLearner(Learner):
     def _outcomes(self, batch: TensorDictBase) -> TensorDictBase:
         """Returns the group's rewards and flags, as the samples' transforms leave them."""
         own = (part[self.context.group] for part in self._read(batch[NEXT].reshape(-1)))
-        outcomes = tensordict.cat([each.select(*_OUTCOME, strict=False).cpu() for each in own])
-        return outcomes.unflatten(0, batch.shape)
+        parts = [each.select(*_OUTCOME, strict=False).cpu() for each in own]
+        outcomes: TensorDictBase = tensordict.cat(parts).unflatten(0, batch.shape)
+        return outcomes
 
     def _read(self, frames: TensorDictBase) -> Iterator[TensorDictBase]:
         """Yields frames as the networks read them, few enough at once to keep memory low."""

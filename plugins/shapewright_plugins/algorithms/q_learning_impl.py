@@ -75,7 +75,8 @@ class Mixer(nn.Module):
 
     def forward(self, values: Tensor, steps: TensorDictBase) -> Tensor:
         """Takes values as `[..., agent]`, and returns `[...]`."""
-        values = values * steps[self._mask]
+        alive: Tensor = steps[self._mask]
+        values = values * alive
         if self.reader is None or self.mix is None:
             return values.sum(-1)
         mixed: Tensor = self.mix(values[..., None], self.reader(*map(steps.get, self._state_keys)))
