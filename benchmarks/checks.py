@@ -46,6 +46,7 @@ _STUBS: dict[str, Any] = {
     "simulation.step_writer.StepWriter._refuse_dead_ends": _nothing,
     "simulation.arrays.ArrayVectorEnv._with_known_keys": lambda _, given, method: given,
     "simulation.arrays.ArrayVectorEnv._result": lambda _, given, key, shape: given[key],
+    "simulation.arrays.ArrayVectorEnv._flag": lambda _, given, key: given[key],
     "simulation.arrays.ArrayVectorEnv._refuse_dead_ends": _nothing,
     "runtime.trace.Trace.observe": _nothing,
     "runtime.learning.context.LearnerContext.trace_loss": _nothing,

@@ -65,6 +65,12 @@ def test_a_generated_env_gives_the_same_batches_in_arrays_as_one_by_one(seed):
         ("'team.reward': None", "S502", "none for `team.reward`"),
         ("'team.reward': np.full((2, 2), np.inf)", "S505", "inf for agent 0 at step 2"),
         ("'truncated': True", "S502", "[] bool for `truncated`, not [env=2]"),
+        (
+            "'truncated': self.steps",
+            "S502",
+            "is a flag, but holds the value 2.0 at step",
+        ),
+        ("'team.terminated': np.full((2, 2), np.nan)", "S502", "the value nan for agent 0"),
         ("'team.done': np.ones((2, 2))", "S502", "returned `team.done`, which is not declared"),
         ("'team.action_mask': np.ones((2, 2, 2))", "S502", "`team.action_mask`, which is not"),
     ],
@@ -74,6 +80,13 @@ def test_a_value_that_is_not_as_declared_stops_the_run(spoil, code, message):
         first_batch(counters(spoil=f"{{{spoil}}}"))
     assert only(caught.value).code == code
     assert message in only(caught.value).message
+
+
+@pytest.mark.trains
+def test_a_reset_with_other_arguments_is_refused():
+    with pytest.raises(Fault) as caught:
+        first_batch(counters(), "env.target=array_envs.GymLike")
+    assert only(caught.value).help == "define it as `reset(self, chosen, seeds)`"
 
 
 @pytest.mark.parametrize(

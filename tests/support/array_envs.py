@@ -84,3 +84,8 @@ class Counters:
 
     def render(self):
         return np.full((4, 4, 3), 50 * self.steps[0], np.uint8)
+
+
+class GymLike(Counters):
+    def reset(self, seed=None):
+        return {}

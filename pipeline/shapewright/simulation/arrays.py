@@ -80,7 +80,7 @@ class ArrayVectorEnv(VectorEnv):
         self._step += 1
         given = self._with_known_keys(result, "step")
         rewards = {f"{group}.reward": self._rewards(given, group) for group in self._shapes}
-        flags = {k: self._result(given, k, shape) for k, shape in self._flags.items() if k in given}
+        flags = {key: self._flag(given, key) for key in self._flags if key in given}
         is_quiet = not any(map(np.count_nonzero, flags.values()))
         if is_quiet and self._playing in self._quiet:
             found = {key: array.copy() for key, array in self._quiet[self._playing].items()}
@@ -119,7 +119,7 @@ class ArrayVectorEnv(VectorEnv):
         """A state that is not declared is not wanted. Any other stray key is a mistake."""
         if not isinstance(given, MAPPINGS):
             message = f"`{method}` returned a {type(given).__name__}, not a mapping of arrays"
-            raise Fault(ENV_DIFFERS(message, "env", help=f"name them as in `{min(self._seen)}`"))
+            raise Fault(ENV_DIFFERS(message, "env", help="name them as in `GROUP.observation`"))
         for key in given.keys() - self._known:
             if not under(str(key), STATE):
                 message = f"`{method}` returned `{key}`, which is not declared"
@@ -137,7 +137,8 @@ class ArrayVectorEnv(VectorEnv):
             except WrongValueError as error:
                 if error.array is not None:
                     self._mismatch(column.key, error.array.shape, str(error.array.dtype))
-                self._refuse(column, error, self._when(0), lead)
+                place = self._when(0) if chosen is None else "at a reset, where every env has a row"
+                self._refuse(column, error, place, lead)
             if chosen is not None:
                 array[~chosen] = self._seen[column.key][~chosen]
             if group and np.count_nonzero(is_absent := ~self._status.present[group]):
@@ -160,6 +161,13 @@ class ArrayVectorEnv(VectorEnv):
             message = f"`step` returned {error} for `{key}`, not {wanted}"
             raise Fault(ENV_DIFFERS(message, "env")) from None
         return array
+
+    def _flag(self, given: Mapping[str, Any], key: str) -> Array:
+        flags = self._result(given, key, self._flags[key])
+        if flags.dtype != bool and (wrong := (flags != 0) & (flags != 1)).any():
+            found = f"the value {flags[wrong][0]} {self._at(wrong, group_of(key))}"
+            raise Fault(ENV_DIFFERS(f"`{key}` is a flag, but holds {found}", "env"))
+        return flags
 
     def _rewards(self, given: Mapping[str, Any], group: str) -> Array:
         key = f"{group}.reward"

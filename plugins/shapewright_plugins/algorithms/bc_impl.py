@@ -1,7 +1,7 @@
 """The learner of behaviour cloning."""
 
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Distribution
 
 from shapewright.runtime import Policy
@@ -9,15 +9,16 @@ from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import OffPolicyLearner
+from shapewright_plugins.algorithms.weights_impl import Weights
 
 
 class BcLearner(OffPolicyLearner):
     """A learner that makes the dataset's actions likely."""
 
-    def build(self) -> tuple[Policy, nn.Module]:
+    def build(self) -> tuple[Policy, Weights]:
         network = self.context.network("actor", writes="outputs", shared=self.share_parameters)
         self.actor = StochasticPolicy(network, self.head)
-        return self.actor, network
+        return self.actor, {"copies": network.copies}
 
     def log_likelihood(self, minibatch: TensorDictBase, distribution: Distribution) -> Tensor:
         """Returns the log-probability of each action that was taken."""

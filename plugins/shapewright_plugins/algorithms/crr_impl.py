@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 
 from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
@@ -14,7 +14,7 @@ from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.bc_impl import BcLearner
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
-from shapewright_plugins.algorithms.weights_impl import stored_as
+from shapewright_plugins.algorithms.weights_impl import Weights
 
 _GREATEST_WEIGHT = 20
 
@@ -34,17 +34,17 @@ class CrrLearner(TdLearner, BcLearner):
     temperature: float
     samples: int
 
-    def build(self) -> tuple[Policy, nn.Module]:
+    def build(self) -> tuple[Policy, Weights]:
         make = partial(Critic, self.context, shared=self.share_parameters)
         self.critic = make()
         self.target_critic = self.targets.of(self.critic, make)
-        policy, actor = BcLearner.build(self)
+        policy, _ = BcLearner.build(self)
         networks = {
-            "actor": actor,
+            "actor": self.actor.network,
             "critic_params": self.critic.network,
             "target_critic_params": self.target_critic.network,
         }
-        return policy, stored_as(networks)
+        return policy, networks
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         with torch.no_grad():

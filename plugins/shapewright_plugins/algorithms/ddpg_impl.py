@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 
 from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
@@ -15,7 +15,7 @@ from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
-from shapewright_plugins.algorithms.weights_impl import frozen, stored_as
+from shapewright_plugins.algorithms.weights_impl import Weights, frozen
 
 _SATURATION = 1e-3
 
@@ -40,7 +40,7 @@ class DdpgLearner(TdLearner):
 
     noise: float
 
-    def build(self) -> tuple[Policy, nn.Module]:
+    def build(self) -> tuple[Policy, Weights]:
         shared = self.share_parameters
         make_actor = partial(self.context.network, "actor", writes="unbounded", shared=shared)
         make_critic = partial(Critic, self.context, shared=shared)
@@ -53,7 +53,7 @@ class DdpgLearner(TdLearner):
             "target_actor_network_params.module.0": self.target_actor,
             "target_value_network_params": self.target_critic,
         }
-        return DeterministicPolicy(self.actor, self.head, self.noise), stored_as(networks)
+        return DeterministicPolicy(self.actor, self.head, self.noise), networks
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         with torch.no_grad():

@@ -16,7 +16,7 @@ from shapewright.runtime.policies.networks import Teammates
 from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
-from shapewright_plugins.algorithms.weights_impl import TargetNetworks
+from shapewright_plugins.algorithms.weights_impl import TargetNetworks, Weights, stored_as
 
 
 def td_target(
@@ -45,16 +45,18 @@ class OffPolicyLearner(Learner):
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, self.head = context, context.action_head()
-        policy, self.networks = self.build()
+        policy, weights = self.build()
+        self.networks = stored_as(weights)
+        trained = {name: each for name, each in weights.items() if not name.startswith("target_")}
         random = RandomPolicy(context.group, self.head)
         self.policy = WarmUpPolicy(policy, random, context.progress, self.warmup_frames)
         self.optimiser = Optimiser(
-            context, self.make_optimiser, [self.networks], max_grad_norm=self.max_grad_norm
+            context, self.make_optimiser, [stored_as(trained)], max_grad_norm=self.max_grad_norm
         )
 
     @abstractmethod
-    def build(self) -> tuple[Policy, nn.Module]:
-        """Returns the policy, and a module that holds all networks."""
+    def build(self) -> tuple[Policy, Weights]:
+        """Returns the policy, and all networks."""
 
     @abstractmethod
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT, STEPS, WHOLE_TEAM, nested
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import TdLearner, td_target
-from shapewright_plugins.algorithms.weights_impl import stored_as
+from shapewright_plugins.algorithms.weights_impl import Weights
 
 
 def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -91,7 +91,7 @@ class QLearner(TdLearner):
     exploring: float
     double_q: bool = True
 
-    def build(self) -> tuple[Policy, nn.Module]:
+    def build(self) -> tuple[Policy, Weights]:
         context = self.context
         make = partial(context.network, "values", writes="values", shared=self.share_parameters)
         self.q = make()
@@ -99,7 +99,7 @@ class QLearner(TdLearner):
         self.epsilon_greedy = EpsilonGreedyPolicy(
             self.q, self.head, context.progress, self.final_epsilon, self.exploring
         )
-        return self.epsilon_greedy, stored_as(self.build_networks())
+        return self.epsilon_greedy, self.build_networks()
 
     def build_networks(self) -> dict[str, nn.Module]:
         """Builds any further networks, and returns all by their stored names."""

@@ -16,7 +16,7 @@ from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.means_impl import MaskedMean, masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
-from shapewright_plugins.algorithms.weights_impl import each_member, frozen, stacked, stored_as
+from shapewright_plugins.algorithms.weights_impl import Weights, each_member, frozen, stacked
 
 _ILLEGAL = -1e8
 """Not infinite, since the loss multiplies each log-probability by its probability."""
@@ -54,7 +54,7 @@ class SacLearner(TdLearner):
     temperature: float
     entropy_share: float
 
-    def build(self) -> tuple[Policy, nn.Module]:
+    def build(self) -> tuple[Policy, Weights]:
         context, shared = self.context, self.share_parameters
 
         def make_critics() -> Critic:
@@ -65,13 +65,13 @@ class SacLearner(TdLearner):
         self.target_critics = self.targets.of(self.critics, make_critics)
         self.log_alpha = nn.Parameter(torch.tensor(self.temperature, device=context.device).log())
         self.is_discrete = bool(context.action.choices)
-        networks: dict[str, Any] = {
+        networks: Weights = {
             "log_alpha": self.log_alpha,
             "actor_network_params.network": self.actor,
             "qvalue_network_params": self.critics,
             "target_qvalue_network_params": self.target_critics,
         }
-        return SacPolicy(self.actor, self.head), stored_as(networks)
+        return SacPolicy(self.actor, self.head), networks
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         weights = {k: v for k, v in state.get("networks", {}).items() if k not in _FORMERLY_STORED}

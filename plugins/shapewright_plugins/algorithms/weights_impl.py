@@ -12,6 +12,8 @@ from torch.func import functional_call
 from shapewright.runtime import randomness
 
 M = TypeVar("M", bound=nn.Module)
+Weights = Mapping[str, nn.Module | nn.Parameter]
+"""By the dotted names that checkpoints have. Only a target network's starts with `target_`."""
 
 
 class TargetNetworks:
@@ -22,16 +24,12 @@ class TargetNetworks:
         self._pairs: list[tuple[Tensor, Tensor]] = []
 
     def of(self, network: M, make: Callable[[], M]) -> M:
-        """Returns a network's target, from `make`. Its weights are buffers: none is trained."""
+        """Returns a network's target, from `make`, since not every module can be copied."""
         with randomness.isolated():
-            target = make()  # not every module can be copied
-        for module in target.modules():
-            for name, parameter in list(module.named_parameters(recurse=False)):
-                delattr(module, name)
-                module.register_buffer(name, parameter.detach())
+            target = make().requires_grad_(False)
+        own = _tensors(target)
         for name, tensor in _tensors(network).items():
-            source = tensor.detach()
-            self._pairs.append((target.get_buffer(name).copy_(source), source))
+            self._pairs.append((own[name].copy_(tensor.detach()), tensor.detach()))
         return target
 
     def update(self) -> None:
@@ -67,8 +65,8 @@ def frozen(network: nn.Module) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-def stored_as(parts: Mapping[str, nn.Module | nn.Parameter]) -> nn.Module:
-    """Returns one module with the parts under these dotted names, which checkpoints have."""
+def stored_as(parts: Weights) -> nn.Module:
+    """Returns one module that has the parts under their names."""
     root = nn.Module()
     for path, part in parts.items():
         node, (*parents, name) = root, path.split(".")

@@ -13,7 +13,7 @@ def test_a_target_begins_as_its_network_and_trails_it_with_its_counters_whole():
     chance = torch.get_rng_state()
     target = targets.of(network, normalising)
     assert torch.equal(torch.get_rng_state(), chance)
-    assert not list(target.parameters())
+    assert [each.requires_grad for each in target.parameters()] == [False] * 4
     torch.testing.assert_close(dict(target.state_dict()), dict(network.state_dict()))
 
     before = network[0].weight.detach().clone()
