@@ -8,11 +8,11 @@ from shapewright_plugins.models.encoded import Mlp
 
 
 class TeamMeanNetwork(nn.Module):
-    """A linear layer on an agent's inputs and on their mean over the living."""
+    """A lazy linear layer on an agent's inputs and on their mean over the living."""
 
-    def __init__(self, width, outputs):
+    def __init__(self, outputs):
         super().__init__()
-        self.layer = nn.Linear(2 * width, outputs)
+        self.layer = nn.LazyLinear(outputs)
 
     def forward(self, *inputs, alive):
         own = torch.cat([each.float().reshape(*alive.shape, -1) for each in inputs], -1)
@@ -25,13 +25,12 @@ class TeamMean(Model):
     name = "team_mean"
 
     def network(self, inputs, outputs):
-        width = sum(spec.width for spec in inputs.values())
         return Network(
             inputs=dict(inputs),
             encoders=dict.fromkeys(inputs, "flat"),
             outputs=outputs,
             scope="team",
-            recipe=recipe("team_models.TeamMeanNetwork", width=width, outputs=outputs),
+            recipe=recipe("team_models.TeamMeanNetwork", outputs=outputs),
         )
 
 

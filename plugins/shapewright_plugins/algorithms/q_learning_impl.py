@@ -9,11 +9,10 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.modules import QMixer
 
-from shapewright.building import build
 from shapewright.runtime import BatchSampler, LearnerContext, Policy
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.policies.distributions import ActionHead
-from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.policies.networks import GroupNetwork, built
 from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT, STEPS, WHOLE_TEAM, nested
 from shapewright_plugins.algorithms.means_impl import masked_mean
@@ -68,7 +67,7 @@ class Mixer(nn.Module):
         self._state_keys = (
             [nested(k.removesuffix(WHOLE_TEAM)) for k in planned.inputs] if planned else []
         )
-        self.reader = build(planned.recipe) if planned else None
+        self.reader = built(planned, context.agents) if planned else None
         self.mix = (
             QMixer((planned.outputs,), planned.outputs, context.agents, "cpu") if planned else None
         )

@@ -58,7 +58,9 @@ class LearnerContext:
     def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
         """Builds a planned network: one for all agents if `shared`, or else one for each."""
         copies = 1 if shared else self.agents
-        network = GroupNetwork(self.group, self.learning.networks[name], writes, copies)
+        network = GroupNetwork(
+            self.group, self.learning.networks[name], writes, copies, self.agents
+        )
         if self.agent_rows and not shared:
             network.in_keys = [*network.in_keys, self.key("agent_index")]
         return network.to(self.device)

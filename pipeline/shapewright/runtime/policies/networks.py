@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from shapewright.building import build
 from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
 DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
@@ -44,13 +46,29 @@ class GroupModule(nn.Module, ABC):
         """
 
 
+def built(network: Network, agents: int) -> nn.Module:
+    """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
+    module: nn.Module = build(network.recipe)
+    if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
+        rows = (2, agents) if network.scope == "team" else (2,)
+        blanks = [
+            torch.full(rows + spec.feature_shape, spec.start, dtype=torch_dtype(spec.dtype))
+            for spec in network.inputs.values()
+        ]
+        with torch.no_grad():
+            module(*blanks, **{"alive": torch.ones(rows, dtype=torch.bool)} if rows[1:] else {})
+    return module
+
+
 class GroupNetwork(TensorDictModuleBase):
     """One network for all agents of a group, or a copy for each.
 
     Whether there is an agent axis is read from the group's batch axes, never from a size.
     """
 
-    def __init__(self, group: str, network: Network, writes: str, copies: int) -> None:
+    def __init__(
+        self, group: str, network: Network, writes: str, copies: int, agents: int = 1
+    ) -> None:
         super().__init__()
         self.group, self.writes = group, writes
         self._width, self._is_recurrent = network.outputs, bool(network.memory)
@@ -61,7 +79,7 @@ class GroupNetwork(TensorDictModuleBase):
         self._is_own = [
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
         ]
-        self.copies = nn.ModuleList(build(network.recipe) for _ in range(copies))
+        self.copies = nn.ModuleList(built(network, agents) for _ in range(copies))
         self._networks: list[Any] = list(self.copies)  # a ModuleList is slow to index
         self._is_group_module = isinstance(self.copies[0], GroupModule)
         self._state_key = (group, HIDDEN)
