@@ -34,7 +34,8 @@ def score(config, *overrides, iterations):
 def test_it_learns_to_answer_a_cue(name, action):
     config = echo({"observation": discrete(2), "action": action}, envs=4, steps=16)
     config["env"]["target"] = "toy_envs.Signal"
-    tuning = "algorithm={updates:30,lr:5e-3}", "buffer.batch_size=64"
+    tuning = ["algorithm={updates:30,lr:5e-3}", "buffer.batch_size=64"]
+    tuning += ["algorithm.temperature=0.01"] * name.endswith("sac")  # or the bonus shifts its mean
     assert score(config, f"algorithm={name}", *tuning, iterations=5) > 0.9
 
 
