@@ -116,6 +116,15 @@ def test_grayscale_and_resize_are_weighted_means():
     )
 
 
+def test_large_pictures_are_resized_each_on_its_own():
+    large = box({"height": 600}, {"width": 600}, {"channel": 3})
+    dot, plain = with_and_without(large, {"type": "resize", "height": 1, "width": 1})
+    weights = 1 - (torch.arange(600) - 299.5).abs() / 600
+    weights = weights / weights.sum()
+    expected = torch.einsum("...hwc,h,w->...c", plain["observation"], weights, weights)
+    torch.testing.assert_close(dot["observation"][..., 0, 0, :], expected)
+
+
 def test_images_are_held_as_bytes_and_sampled_as_the_very_floats_that_were_written():
     chain = [
         {"type": "to_image"},

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 from shapewright.shapes import DType
 from shapewright_plugins.transforms.axes_impl import permute
 from shapewright_plugins.transforms.values_impl import Limit, bounded, cast
 
 _LUMA = (0.299, 0.587, 0.114)
+_PIXELS_AT_ONCE = 2**20
+"""So many fit a cache as floats. Resizing all envs' large pictures at once takes twice as long."""
 
 
 def to_image(
@@ -27,9 +30,12 @@ def resize(
     low: Limit,
     high: Limit,
 ) -> Tensor:
-    planes = _precise(tensor).movedim(list(dims), [-2, -1])
+    planes = tensor.movedim(list(dims), [-2, -1])
     flat = planes.reshape(-1, 1, *planes.shape[-2:])
-    resized = nn.functional.interpolate(flat, list(size), mode="bilinear", antialias=True)
+    parts = map(_precise, flat.split(max(1, _PIXELS_AT_ONCE // flat.shape[1:].numel())))
+    resized = torch.cat(
+        [interpolate(p, list(size), mode="bilinear", antialias=True) for p in parts]
+    )
     result = resized.reshape(*planes.shape[:-2], *size).movedim([-2, -1], list(dims))
     return _like(result, tensor, steps, low, high)
 
