@@ -1,4 +1,12 @@
 algorithms:
   ippo:
-    algorithm: {lr: 1e-3}
-  mappo: kaz_pixels_ippo
+    algorithm:
+      share_trunk: true
+      critic_coeff: 0.25
+      lr: 1e-3
+      anneal_lr: true
+      epochs: 2
+      gae_lambda: 0.9
+  mappo:
+    defaults: [kaz_pixels_ippo, _self_]
+    algorithm: {share_trunk: false}
