@@ -9,7 +9,7 @@ algorithms:
       gamma: 0.995
       gae_lambda: 0.85
       entropy_coeff: 0.003
-    collector: {total_frames: 1638400}
+    collector: {total_frames: 1433600}
     checkpoint: {every: 262144}
   mappo:
     defaults: [kaz_ippo, _self_]
