@@ -30,6 +30,14 @@ def test_a_users_file_may_build_on_a_shipped_section():
     assert lr("env=kaz", "algorithm=mappo") == lr("env=kaz", "tuned=balance_ippo") == 1e-3
 
 
+@pytest.mark.parametrize("env", ["kaz", "kaz_pixels", "simple_speaker_listener"])
+def test_a_users_mappo_file_may_build_on_ippos_section_and_leaves_it_alone(env):
+    shipped = shapewright.check(f"env={env}").plan.config["algorithm"]["lr"]
+    text = f"defaults: [{env}_ippo, _self_]\nalgorithm: {{lr: 0.5}}"
+    written(text, f"conf/tuned/{env}_mappo.yaml")
+    assert (lr(f"env={env}", "algorithm=mappo"), lr(f"env={env}")) == (0.5, shipped)
+
+
 def test_a_users_tuning_file_replaces_only_its_own_sections():
     written("algorithms: {mappo: {algorithm: {lr: 0.5}}}", "conf/tuned/kaz.yaml")
     assert (lr("algorithm=mappo"), lr("algorithm=ippo")) == (0.5, 3e-3)
