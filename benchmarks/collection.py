@@ -16,7 +16,7 @@ import numpy as np
 from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
-from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.importing import runtime_imported
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 

@@ -13,7 +13,7 @@ from tensordict import TensorDictBase
 import shapewright
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
-from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():

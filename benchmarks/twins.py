@@ -13,7 +13,7 @@ from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
 from shapewright.building import build
-from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.importing import runtime_imported
 from shapewright.plan import Plan
 
 with runtime_imported():

@@ -8,7 +8,7 @@ from typing import Any
 import shapewright.api  # noqa: F401 - it defines the codes of runs and sweeps
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.schema import documentation, experiment_schema
-from shapewright.checker.sections import SETTINGS, EnvSection, TopLevel
+from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, TopLevel
 from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
 from shapewright.registry import all_codes, components
 
@@ -20,6 +20,7 @@ _FAMILIES = {
     "S4": "Counts",
     "S5": "At run time",
     "S6": "Datasets",
+    "S7": "Your own networks and losses",
 }
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"string": "text", "boolean": "true or false", "object": "mapping"}
@@ -60,12 +61,19 @@ def _options() -> Iterator[str]:
     keys = f"Each also takes `keys`. {documentation(Transform)['keys']}"
     yield from _choices("`type` of a transform", components(Transform), keys)
     groups = "`groups` lays [other settings](algorithms.md#settings-for-one-group) over these."
-    yield from _choices("`algorithm.type`", components(Algorithm), groups)
-    yield from _choices("`model.type`", components(Model), groups)
+    yield from _choices("`algorithm.type`", components(Algorithm), groups, LearnerSection)
+    critic = "`critic` is [another model](algorithms.md#another-model-for-the-critic) for critics."
+    yield from _choices("`model.type`", components(Model), f"{groups} {critic}")
 
 
-def _choices(heading: str, choices: Mapping[str, type[Options]], note: str = "") -> Iterator[str]:
+def _choices(
+    heading: str,
+    choices: Mapping[str, type[Options]],
+    note: str = "",
+    shared: type[Options] = Options,
+) -> Iterator[str]:
     yield f"\n## {heading}" + (f"\n\n{note}" if note else "")
+    yield from _table(shared)
     for name, model in choices.items():
         yield f"\n### `{name}`\n\n{' '.join((model.__doc__ or '').split())}"
         yield from _table(model)

@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import csv
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ import yaml
 
 import shapewright
 from datasets import thirteen_states
-from experiments import ROOT, training, untimed, written
+from experiments import ROOT, in_a_new_process, training, untimed, written
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -51,7 +53,7 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
 @pytest.mark.parametrize(
     "declaration",
     [each for each in EXAMPLES if not each.startswith("algorithms:")],
-    ids=range(5),
+    ids=range(7),
 )
 def test_the_configuration_examples_train(declaration):
     short = ["collector.num_envs=1", "collector.frames_per_batch=4", "collector.total_frames=4"]
@@ -120,6 +122,26 @@ def test_the_offline_example_reads_the_line_shown():
     (declaration,) = blocks("docs/offline.md", "yaml")
     with training(declaration, "dataset.updates=2", "dataset.held_out=0") as run:
         assert [each["dataset/reward_sum"] for each in run.train()] == [1]
+
+
+@pytest.mark.trains
+def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
+    (code,), (config,) = (blocks("docs/tutorial.md", each) for each in ("python", "yaml"))
+    assert len(code.splitlines()) < 60
+    written(code, "talk.py")
+    written(config, "talk.yaml")
+    commands = [line.split()[2:] for line in blocks("docs/tutorial.md", "console")[0].splitlines()]
+    brief = ["collector={num_envs:2,frames_per_batch:50,total_frames:50}", "logger=none"]
+    for words in commands:
+        status, output = cli(*words, *brief * ("-m" in words))
+        assert status == 0, output
+    with Path("paper/scores.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["metric"] == "eval/pair/arrived"]
+    assert [row["seeds"] for row in rows] == ["3", "3"]
+
+    written(code.replace("said.sum(1,", "said.sum(0,") + "\n", "talk.py")  # or its bytecode holds
+    checking = in_a_new_process("-m", "shapewright", *commands[0])
+    assert blocks("docs/tutorial.md", "text")[0] in checking.stdout
 
 
 def test_the_readme_shows_a_real_diagnostic(cli):

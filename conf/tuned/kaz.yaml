@@ -14,3 +14,4 @@ algorithms:
   mappo:
     defaults: [kaz_ippo, _self_]
     algorithm: {share_trunk: false}
+  happo: kaz_mappo

@@ -10,3 +10,4 @@ algorithms:
   mappo:
     defaults: [kaz_pixels_ippo, _self_]
     algorithm: {share_trunk: false}
+  happo: kaz_pixels_mappo

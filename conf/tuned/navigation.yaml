@@ -6,6 +6,7 @@ algorithms:
     algorithm: {lr: 3e-3, anneal_lr: true, epochs: 3, entropy_coeff: 0, gamma: 0.95, gae_lambda: 0.8}
     collector: {num_envs: 120, frames_per_batch: 2400, total_frames: 120000}
   mappo: navigation_ippo
+  happo: navigation_mappo
   iddpg:
     algorithm: {gamma: 0.9, updates: 100, lr: 2e-3, tau: 0.02}
     collector: {num_envs: 60, frames_per_batch: 3000, total_frames: 60000}

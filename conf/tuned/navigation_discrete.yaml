@@ -1,6 +1,7 @@
 algorithms:
   ippo: navigation_ippo
   mappo: navigation_ippo
+  happo: navigation_discrete_mappo
   iql: navigation_iddpg
   vdn: navigation_iddpg
   qmix: navigation_iddpg

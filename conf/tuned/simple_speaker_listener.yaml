@@ -22,3 +22,4 @@ algorithms:
     collector: {total_frames: 409600}
     buffer: {batch_size: null}
     checkpoint: {every: 32768}
+  happo: simple_speaker_listener_mappo

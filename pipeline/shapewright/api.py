@@ -1,6 +1,7 @@
-"""The Python interface: `check`, `run`, `resume` and `load`."""
+"""The Python interface. An experiment is a file, or a dict that holds what a file would."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,38 +9,59 @@ from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.folder import RunFolder
-from shapewright.jobs.job import Result
+from shapewright.jobs.importing import runtime_imported
+from shapewright.jobs.job import Callback, Result
+from shapewright.jobs.probing import Probed, probe_env, spelt_out
 from shapewright.jobs.running import resume_run, start_run
 from shapewright.jobs.subjects import subjects
 from shapewright.jobs.trained import PolicySource
 
 if TYPE_CHECKING:
+    from shapewright.report import Written
+    from shapewright.runtime.export import Signature
     from shapewright.runtime.rollout.external import TrainedPolicy
 
-__all__ = ["Report", "Result", "check", "load", "resume", "run"]
+__all__ = [
+    "Probed",
+    "Report",
+    "Result",
+    "check",
+    "evaluate",
+    "export",
+    "load",
+    "probe",
+    "report",
+    "resume",
+    "run",
+]
 
 
-def check(*arguments: Argument, config_dir: str | Path | None = None) -> Report:
-    """Checks what `shapewright check` would: experiment files, folders, overrides and sweeps."""
-    paths, overrides = split(arguments)
-    return check_all(subjects(paths, overrides, Path(config_dir) if config_dir else None))
+def check(
+    *arguments: Argument, config_dir: str | Path | None = None, build: bool = False
+) -> Report:
+    """Checks what `shapewright check` would: experiments, folders, overrides and sweeps.
 
-
-def run(*arguments: Argument, config_dir: str | Path | None = None) -> Result:
-    """Checks and trains one config: an experiment file, overrides, or both.
-
-    Raises a Fault for a mistake in the config or the env. Warnings go to Python's `warnings`.
+    With `build`, it also imports the user's code and tries the networks.
     """
     paths, overrides = split(arguments)
-    if len(paths) > 1:
-        raise ValueError(f"a run takes one experiment file, not {len(paths)}")
-    loader = Loader(paths[0] if paths else None, Path(config_dir) if config_dir else None)
-    return start_run(loader, overrides, _warn)
+    return check_all(subjects(paths, overrides, _path(config_dir)), build=build)
 
 
-def resume(folder: str | Path, *overrides: str) -> Result:
+def run(
+    *arguments: Argument, config_dir: str | Path | None = None, callback: Callback | None = None
+) -> Result:
+    """Checks and trains one config: an experiment, overrides, or both.
+
+    `callback` is given each iteration's metrics. If it returns true, the run is saved and stops.
+    Raises a Fault for a mistake in the config or the env. Warnings go to Python's `warnings`.
+    """
+    file, overrides = _one_experiment(arguments)
+    return start_run(Loader(file, _path(config_dir)), overrides, _warn, callback=callback)
+
+
+def resume(folder: str | Path, *overrides: str, callback: Callback | None = None) -> Result:
     """Goes on with a run from its last whole checkpoint."""
-    return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn)
+    return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn, callback=callback)
 
 
 def load(path: str | Path, *overrides: str) -> "TrainedPolicy":
@@ -47,7 +69,67 @@ def load(path: str | Path, *overrides: str) -> "TrainedPolicy":
     source = PolicySource.trained(Path(path), overrides, _warn)
     from shapewright.runtime.rollout.external import TrainedPolicy
 
-    return TrainedPolicy(source.learners(1).policy)
+    with source.config.locating():
+        return TrainedPolicy(source.learners(1).policy)
+
+
+def evaluate(
+    path: str | Path, *overrides: str, episodes: int | None = None, sample: bool | None = None
+) -> dict[str, float]:
+    """Returns the `eval/` metrics of a run or a checkpoint. By default its `eval` section holds."""
+    if episodes is not None and episodes < 1:
+        raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
+    source = PolicySource.trained(Path(path), overrides, _warn)
+    with source.config.locating():
+        explores = source.plan.evaluation.sample if sample is None else sample
+        return source.evaluation(episodes, sample=explores)[1]
+
+
+def export(path: str | Path, out: str | Path, *, group: str | None = None) -> "Signature":
+    """Writes a group's greedy policy as `.onnx` or `.pt2`. Returns its inputs and outputs."""
+    source = PolicySource.trained(Path(path), (), _warn)
+    with source.config.locating():
+        return source.export(Path(out), group)
+
+
+def probe(
+    *arguments: Argument,
+    library: str | None = None,
+    vary: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+) -> Probed:
+    """Returns the YAML that declares a live env or, for a config with specs, where they differ.
+
+    The env is an id or `module.callable`, followed by its arguments as `name=value`, or a config.
+    """
+    words = [each for each in arguments if isinstance(each, str)]
+    file, overrides = _one_experiment(spelt_out(words) if words == [*arguments] else arguments)
+    return probe_env(file, overrides, _path(config_dir), library, _names(vary))
+
+
+def report(
+    folder: str | Path, out: str | Path | None = None, *, metrics: Sequence[str] = ()
+) -> "Written":
+    """Writes the report of the runs in a folder, with `metrics` besides the usual ones."""
+    with runtime_imported():
+        from shapewright.report import write_report
+
+    return write_report(Path(folder), Path(out or folder), _names(metrics))
+
+
+def _one_experiment(arguments: Sequence[Argument]) -> tuple[Path | None, list[str]]:
+    paths, overrides = split(arguments)
+    if len(paths) > 1:
+        raise ValueError(f"a run takes one experiment file, not {len(paths)}")
+    return paths[0] if paths else None, overrides
+
+
+def _path(name: str | Path | None) -> Path | None:
+    return Path(name) if name else None
+
+
+def _names(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def _warn(diagnostic: Diagnostic) -> None:

@@ -20,11 +20,16 @@ def build(recipe: Recipe, /, **live: Any) -> Any:
 
     The call is made here and not by Hydra, which would copy those objects and wrap exceptions.
     """
+    return prepared(recipe)(**live)
+
+
+def prepared(recipe: Recipe) -> partial[Any]:
+    """Returns a recipe's target with its arguments built and bound."""
     try:
-        bound = instantiate(thaw(recipe), _partial_=True, _convert_="all")
+        bound: partial[Any] = instantiate(thaw(recipe), _partial_=True, _convert_="all")
     except InstantiationException as error:
         raise _explained(error, recipe["_target_"]) from error
-    return bound(**live)
+    return bound
 
 
 def direct(function: Callable[..., T]) -> Callable[..., T]:

@@ -11,6 +11,10 @@ from shapewright.shapes.batches import for_envs
 from shapewright.shapes.keys import following
 
 Device = Literal["cpu", "cuda", "auto"]
+Reduction = Literal["last", "sum", "mean", "max"]
+Goal = Literal["max", "min"]
+INFO_STAGE = "info"
+"""The stage of what the env's `info` gives for `env.metrics`. Without those there is none."""
 
 
 class Stage(Frozen):
@@ -58,6 +62,8 @@ class EnvPlan(Frozen):
     workers: int | Literal["auto"]
     timeout: float
     twin: TwinPlan | None = None
+    metrics: dict[str, Reduction] = Field(default={})
+    agent_returns: bool = False
 
 
 class BufferPlan(Frozen):
@@ -113,15 +119,18 @@ class CheckpointPlan(Frozen):
 
     every: int
     keep: int
+    best: bool = False
 
 
 class EvalPlan(Frozen):
-    """When and how the greedy policy is scored. The `eval` section documents its fields."""
+    """When and how the policy is scored. The `eval` section documents its fields."""
 
     episodes: int
     every: int | None
     max_steps: int
     score: str | None
+    sample: bool = False
+    goal: Goal | None = None
 
 
 class Plan(Frozen):
@@ -151,6 +160,8 @@ class Plan(Frozen):
     """The resolved config. Here and in recipes, `${oc.env:...}` stands unread."""
     defaults: dict[str, dict[str, Any]] = Field(default={})
     """What options stood for that the config left out, by section or as in `algorithm.ppo`."""
+    folders: tuple[str, ...] = ()
+    """Where the user's modules are looked for first."""
 
     @property
     def total_frames(self) -> int:
@@ -159,6 +170,11 @@ class Plan(Frozen):
     @property
     def envs(self) -> int:
         return self.specs("env")[following("done")].shape[0]
+
+    @property
+    def infos(self) -> Specs:
+        """The keys `GROUP.info.NAME` of one step, for `env.metrics`."""
+        return next((each.keys for each in self.stages if each.name == INFO_STAGE), {})
 
     def is_due(self, frames: int, every: int | None) -> bool:
         """After an iteration: an interval fires when it is passed, not only hit, and at the end."""

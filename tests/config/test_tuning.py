@@ -48,6 +48,7 @@ def test_a_users_tuning_file_replaces_only_its_own_sections():
     [
         ("algorithms:\n  ippo: {}\n  mappo:\n    algorithm: {gama: 1}", 4, "gama"),
         ("algorithms:\n  ippo: {}\n  mappo: kaz_ipo", 3, "no preset `kaz_ipo`"),
+        ("algorithms:\n  ippo: kaz_ippo", 2, "includes itself through `defaults`"),
         ("algorithms:\n  ippo: [1]", 2, "neither a mapping of settings nor the name"),
         ("algorithms: {ippo: {}}\nseed: 1", 2, "holds only `algorithms`"),
         ("algorithms: [ippo]", 1, "holds only `algorithms`"),
@@ -65,4 +66,14 @@ def test_a_section_for_an_unknown_algorithm_is_refused():
 
 
 def test_a_whole_tuning_file_is_no_preset():
-    assert only(shapewright.check("tuned=kaz")).help == "choose `kaz_ippo` or `kaz_mappo`"
+    assert (
+        only(shapewright.check("tuned=kaz")).help == "choose `kaz_ippo`, `kaz_mappo` or `kaz_happo`"
+    )
+
+
+def test_files_that_include_each_other_are_refused_at_one_of_the_lines():
+    written("defaults: [second]", "first.yaml")
+    written("defaults: [first]", "second.yaml")
+    diagnostic = only(shapewright.check("first.yaml"))
+    assert "includes itself" in diagnostic.message
+    assert diagnostic.origin.text in ("defaults: [first]", "defaults: [second]")

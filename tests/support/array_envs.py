@@ -39,7 +39,7 @@ class Echoes:
             for name, given in zip(("reward", "terminated", "truncated"), results, strict=True):
                 for agent, (group, place) in self._places(given).items():
                     found[f"{group}.{name}"][env, place] = given[agent]
-        return self.arrays | found
+        return self.arrays | found | {"info.t": [echo.t for echo in self.envs]}
 
     def _places(self, agents):
         return {a: (a.rpartition("_")[0], int(a.rpartition("_")[2])) for a in agents}

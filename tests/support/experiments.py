@@ -74,6 +74,18 @@ def echo(specs, *, agents=2, **options):
     return experiment("Echo", specs, agents=agents, args=args, **options)
 
 
+def two_groups(red_action, blue_action, **options):
+    """Two `reds` and one of `blues`, which see unlike observations."""
+    specs = {
+        "reds": {"observation": box(3), "action": red_action},
+        "blues": {"observation": discrete(4), "action": blue_action},
+    }
+    agents, config = {"reds": 2, "blues": 1}, echo({}, **options)
+    config["env"]["args"]["groups"] = {g: {"agents": n, **specs[g]} for g, n in agents.items()}
+    config["env"]["groups"] = {group: f"{group}_*" for group in agents}
+    return config | {"agents": agents, "specs": specs}
+
+
 def checked(content=None, *overrides):
     return shapewright.check(*([] if content is None else [written(content)]), *overrides)
 

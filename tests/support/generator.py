@@ -46,6 +46,8 @@ class Case:
     config: dict
     leaves: dict = field(default_factory=dict)
     """What the networks are to read, by key."""
+    parts: list = field(default_factory=list)
+    """The names of what has been varied since."""
 
 
 class Generator:

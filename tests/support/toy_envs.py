@@ -271,6 +271,10 @@ class Echo(Toy):
         mask = np.concatenate(self.masks[agent]).reshape(_kept_space(own["action_mask"]).shape)
         return {"observation": observation, "action_mask": mask.astype(np.int8)}
 
+    def step(self, actions):
+        *results, infos = super().step(actions)
+        return *results, {agent: {"t": self.t} for agent in infos}
+
     def state(self):
         return drawn(self.state_spec, self.rng)
 

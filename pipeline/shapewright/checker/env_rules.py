@@ -8,6 +8,7 @@ from shapewright.checker.roster import check_single_agent, patterns
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.component.env_adapter import Habits
+from shapewright.component.target import Call, Target, is_dotted_name
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, MISSING, children
 from shapewright.diagnostics import Code, Fault, Size
@@ -44,6 +45,9 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
         missing_key(findings, "env", "target", f"{env.library} envs have no ids")
     if adapter and env.turn_based and not adapter.has_turns:
         wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
+    if adapter and env.wrappers and not adapter.takes_wrappers:
+        wrong_value(findings, "env.wrappers", f"{env.library} envs take no wrappers")
+    _wrappers(findings, env)
     if adapter:
         _check_habits(findings, env, adapter)
     if adapter and adapter.single_agent:
@@ -53,7 +57,8 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
     return adapter() if adapter else None
 
 
-def source_of(config: Config, env: EnvSection, envs: int, roster: dict[str, Axis]) -> EnvSource:
+def source_of(findings: Findings, env: EnvSection, envs: int, roster: dict[str, Axis]) -> EnvSource:
+    config = findings.config
     public = config.shown("env")
     with_mask_leaf = [
         globs
@@ -69,6 +74,16 @@ def source_of(config: Config, env: EnvSection, envs: int, roster: dict[str, Axis
         turn_based=env.turn_based,
         habits=Habits(**env.model_dump(include=set(Habits.model_fields))),
         plain_mask_leaves=sum(with_mask_leaf, ()),
+        wrappers=_wrappers(findings, env),
+    )
+
+
+def _wrappers(findings: Findings, env: EnvSection) -> tuple[Call, ...]:
+    sections = [f"env.wrappers.{place}" for place in range(len(env.wrappers))]
+    return tuple(
+        Call(target=read.target, args=read.args or {}, key=f"{key}.target")
+        for key in sections
+        if (read := read_options(findings, Target, key))
     )
 
 
@@ -81,11 +96,12 @@ def env_source(config: Config) -> tuple[str | None, EnvSource]:
     findings = Findings(config)
     if env := read_options(findings, _Undeclared, "env"):
         _check_name(findings, env)
+        _wrappers(findings, env)
         if env.library:
             choose(findings, components(EnvAdapter), "env.library")
     if findings.failed or env is None:
         raise Fault(*findings.diagnostics)
-    return env.library or None, source_of(config, env, 2, {})
+    return env.library or None, source_of(findings, env, 2, {})
 
 
 def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]) -> None:
@@ -106,10 +122,8 @@ def _check_name(findings: Findings, env: EnvSection) -> None:
     elif not env.id and not env.target:
         fix = "name a registered env with `id`, or your own with `target: module.callable`"
         findings.add(MISSING_KEY("`env` needs `id` or `target`", "env.id", "env.target", help=fix))
-    elif env.target:
-        parts = env.target.split(".")
-        if len(parts) < 2 or not all(part.isidentifier() for part in parts) or parts[-1] == "py":
-            wrong_value(findings, "env.target", "should be `module.callable`")
+    elif env.target and not is_dotted_name(env.target):
+        wrong_value(findings, "env.target", "should be `module.callable`")
 
 
 class _Edits:

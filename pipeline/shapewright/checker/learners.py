@@ -1,48 +1,34 @@
 """Checks each group's algorithm and model against its action, each other, and the buffer."""
 
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
 
+from shapewright.checker.choices import Choice, read_choices, read_critic, read_learner
 from shapewright.checker.counts import TOO_SMALL, UNUSED
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_chosen, read_mapping, unknown_key
-from shapewright.checker.sections import BufferSection
-from shapewright.component import Algorithm, Component, Group, Learning, Model, Network, OffPolicy
+from shapewright.checker.reading import WRONG_VALUE
+from shapewright.checker.sections import BufferSection, LearnerSection
+from shapewright.component import Algorithm, Group, Learning, Model, Network, OffPolicy
 from shapewright.component.algorithm import UNFIT
-from shapewright.config.merging import children
 from shapewright.diagnostics import Diagnostic, listing
 from shapewright.registry import components
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.keys import STATE
 
-C = TypeVar("C", bound=Component)
-_EVERYONE = ""
-
-
-class Choice(NamedTuple, Generic[C]):
-    """A group's algorithm or model, with the sections that set it."""
-
-    component: C
-    sections: tuple[str, ...]
-    """Where it is set: for all groups, and then perhaps for this one."""
-
-    def at(self, option: str = "type") -> list[str]:
-        return [f"{section}.{option}" for section in self.sections]
-
 
 class AlgorithmChoices:
-    """Each group's algorithm and model.
-
-    `algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups.
-    """
+    """Each group's algorithm and models."""
 
     def __init__(self, findings: Findings, roster: dict[str, Axis], *, offline: bool) -> None:
         self._findings = findings
         self._roster = roster
         self._offline = offline
-        read = self._read(Algorithm, "algorithm")
+        read = read_choices(
+            findings, Algorithm, "algorithm", roster, [*LearnerSection.model_fields]
+        )
         self._algorithms = {group: each for group, each in read.items() if self._has_data(each)}
-        self._models = self._read(Model, "model")
+        self._learners = {group: read_learner(findings, each) for group, each in read.items()}
+        self._models = read_choices(findings, Model, "model", roster, ["critic"])
+        self._critics = {group: read_critic(findings, each) for group, each in self._models.items()}
 
     @property
     def on_policy(self) -> bool:
@@ -88,14 +74,50 @@ class AlgorithmChoices:
         learning = {}
         for name, agents in self._roster.items():
             if name in self._algorithms and name in self._models:
-                model, sections = self._models[name]
-                with self._findings.catching(sections[-1]):
-                    group = Group(name, agents, specs, buffer.agent_rows, model, updates)
-                    learning[name] = self._algorithms[name].component.learning(group)
-                    for network in learning[name].networks.values():
-                        for diagnostic in _against_network(model, network, buffer):
-                            self._findings.add(diagnostic.within(sections[-1]))
+                model, critic = self._models[name], self._critics[name]
+                own = critic.component if critic else None
+                group = Group(name, agents, specs, buffer.agent_rows, model.component, updates, own)
+                with self._findings.catching(model.sections[-1]):
+                    learning[name] = self._learning(group)
+        criticised = [
+            self._critics[name]
+            for name, own in learning.items()
+            if any(network.role == "critic" for network in own.networks.values())
+        ]
+        used = {section for critic in criticised if critic for section in critic.sections}
+        for name in learning:
+            if (critic := self._critics[name]) and critic.sections[-1] not in used:
+                message = f"{self._algorithms[name].component.title} has no critic"
+                self._findings.add(UNUSED(message, critic.sections[-1], help="remove it"))
         return learning
+
+    def _learning(self, group: Group) -> Learning:
+        algorithm, model = self._algorithms[group.name], self._models[group.name]
+        critic = self._critics[group.name] or Choice(group.critic_model, model.sections)
+        for diagnostic in algorithm.component.review(group):
+            self._findings.add(algorithm.anchored(diagnostic))
+        learning, networks = algorithm.component.learning(group), {}
+        for name, network in learning.networks.items():
+            planner = critic if network.role == "critic" else model
+            networks[name] = network.model_copy(update={"section": self._naming(planner)})
+            for diagnostic in _against_network(planner.component, network, group):
+                self._findings.add(planner.anchored(diagnostic))
+        changes = {"networks": networks}
+        if (learner := self._learners[group.name]) is None:
+            return Learning(**dict(learning) | changes)
+        taken = {"setup", *learning.recipe, *type(algorithm.component).model_fields}
+        for name in taken.intersection(learner.args):
+            section = learner.key.removesuffix(".learner")
+            message = f"`{name}` is one of {algorithm.component.title}'s own settings"
+            fix = f"set `{section}.{name}`, or give your argument another name"
+            self._findings.add(WRONG_VALUE(message, f"{section}.args.{name}", help=fix))
+        return Learning(**dict(learning) | changes | {"learner": learner, "statistics": None})
+
+    def _naming(self, model: Choice[Model]) -> str:
+        """Returns the last of a model's sections that says which it is."""
+        history = self._findings.config.history
+        named = [s for s in model.sections if history(f"{s}.type") or history(f"{s}.target")]
+        return named[-1] if named else "model"
 
     def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:
         """A preset's option that a later choice rules out is no mistake."""
@@ -125,24 +147,6 @@ class AlgorithmChoices:
             keys = [*choice.at(), *["dataset.path"] * self._offline]
             self._findings.add(UNFIT(f"{algorithm.title} {message}", *keys, help=fix))
         return algorithm.offline == self._offline
-
-    def _read(self, family: type[C], section: str) -> dict[str, Choice[C]]:
-        findings, choices = self._findings, components(family)
-        common = read_chosen(findings, choices, section, besides=["groups"])
-        if common is None:
-            return {}
-        # With no sound group, what does not depend on one can still be checked.
-        found = {group: Choice(common, (section,)) for group in self._roster or [_EVERYONE]}
-        counted = [name for name, _ in children(findings.config.value("agents"))]
-        for group in read_mapping(findings, f"{section}.groups") or ():
-            key = f"{section}.groups.{group}"
-            if group not in counted:
-                unknown_key(findings, f"{section}.groups", group, counted)
-            elif not (own := read_chosen(findings, choices, key, over=common)):
-                found.pop(group, None)
-            elif group in found:
-                found[group] = Choice(own, (section, key))
-        return found
 
     def _against_buffer(
         self, choice: Choice[Algorithm], buffer: BufferSection
@@ -210,12 +214,12 @@ def _against_model(
         yield UNFIT(message, "buffer.n_step", *model.at(), help="use `n_step: 1`")
 
 
-def _against_network(model: Model, network: Network, buffer: BufferSection) -> Iterator[Diagnostic]:
-    model = model.critic_model if network.role == "critic" else model
+def _against_network(model: Model, network: Network, group: Group) -> Iterator[Diagnostic]:
     yield from model.review(network.inputs)
-    if network.scope == "team" and buffer.agent_rows:
+    if network.scope == "team" and group.agent_rows:
         message = f"{model.name} sees the whole team, so it cannot learn from rows of one agent"
-        yield UNFIT(message, ".type", "buffer.layout", help="use `buffer.layout: [env, time]`")
+        keys = [".type", *[".scope"] * hasattr(model, "scope"), "buffer.layout"]
+        yield UNFIT(message, *keys, help="use `buffer.layout: [env, time]`")
 
 
 def _known_as(fits: Callable[[type[Algorithm]], bool]) -> str:

@@ -16,9 +16,10 @@ from shapewright.checker.dims import Dims
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
+from shapewright.checker.metrics import check_metrics, info_stage
 from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
-from shapewright.checker.score import check_score
+from shapewright.checker.score import check_score, plan_evaluation
 from shapewright.checker.sections import (
     SECTIONS,
     BufferSection,
@@ -35,7 +36,7 @@ from shapewright.component import EnvAdapter, recipe
 from shapewright.config import Config
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Diagnostic
-from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, EvalPlan, Plan
+from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, Plan
 from shapewright.shapes import ENV, Axis, Specs
 from shapewright.shapes.batches import agent_axes, one_step
 from shapewright.tracking.settings import UNSET_MODE, LoggerSection
@@ -137,12 +138,13 @@ def plan_config(
     )
     buffers = stage_specs.buffers()
     episodes = collector.num_envs if evaluation.episodes is None else evaluation.episodes
+    episodes *= adapter is not None
     plan = Plan(
         seed=top.seed,
         device=top.device,
         frames_per_batch=counts.frames,
         iterations=counts.iterations,
-        stages=tuple(stage_specs.stages()),
+        stages=(*stage_specs.stages(), *(info_stage(env, step) if adapter else ())),
         env=_env_plan(findings, env, adapter, step, collector) if adapter else None,
         transforms=tuple(link.step for link in transforms),
         collector=None if offline else recipe(_COLLECTOR, steps=counts.steps.size),
@@ -151,11 +153,13 @@ def plan_config(
         buffer_bytes=sum(map(stage_specs.bytes_of, buffers)),
         sample_transforms=tuple(link.step for link in sample_transforms),
         learning=learning,
-        evaluation=EvalPlan(**evaluation.model_dump() | {"episodes": episodes if adapter else 0}),
+        evaluation=plan_evaluation(evaluation, checkpoint, episodes),
         checkpoint=CheckpointPlan(**checkpoint.model_dump()),
         config=config.resolved.public,
         defaults=findings.defaults,
+        folders=config.folders,
     )
+    check_metrics(findings, env, plan)
     check_score(findings, plan)
     if findings.failed:
         return Verdict(tuple(findings.diagnostics))
@@ -172,7 +176,7 @@ def _env_plan(
     collector: CollectorSection,
 ) -> EnvPlan:
     roster = agent_axes(step)
-    source = source_of(findings.config, env, collector.num_envs, roster)
+    source = source_of(findings, env, collector.num_envs, roster)
     return EnvPlan(
         source=source,
         patterns=patterns(env, roster),
@@ -185,6 +189,8 @@ def _env_plan(
         workers=collector.workers,
         timeout=collector.timeout,
         twin=plan_twin(findings, env, adapter, source, step, collector),
+        metrics=env.metrics or {},
+        agent_returns=env.agent_returns,
     )
 
 

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from shapewright.checker.findings import Findings
 from shapewright.component import Component, Options, Transform
 from shapewright.component.frozen import thaw
+from shapewright.component.target import Target
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Code, listing, offer
 from shapewright.diagnostics.wording import nearest
@@ -63,7 +64,9 @@ def read_options(
         return None
     known = [*model.model_fields, *besides]
     values = {name: value for name, value in given.items() if name in model.model_fields}
-    if isinstance(over, model):
+    if issubclass(model, Target) and isinstance(values.get("args"), dict):
+        values["args"] = findings.config.shown(f"{key}.args")
+    if isinstance(over, model) and not (issubclass(model, Target) and "target" in given):
         values = {name: getattr(over, name) for name in over.model_fields_set} | values
     values = _pinned_defaults(findings, model, key) | values
     for name in given:
@@ -92,13 +95,14 @@ def read_chosen(
 ) -> T | None:
     """Reads a section whose `type` or `kind` says which options it has.
 
-    `over` gives the type and the options that the section leaves out, unless it names another type.
+    `over` gives the type and the options that the section leaves out, unless that names another
+    type or a `target` of its own.
     """
     given = read_mapping(findings, key)
     if given is None:
         return None
     if by not in given and over:
-        return read_options(findings, type(over), key, besides=[by], over=over)
+        return read_options(findings, type(over), key, besides=[by, *besides], over=over)
     if by not in given:
         if typo := nearest(by, given):
             unknown_key(findings, key, typo, [by])

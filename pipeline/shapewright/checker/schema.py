@@ -9,8 +9,9 @@ from typing import Any
 
 from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
-from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, TopLevel
+from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, LearnerSection, TopLevel
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
+from shapewright.component.target import Target
 from shapewright.config import GROUPS
 from shapewright.registry import components
 
@@ -22,6 +23,9 @@ def experiment_schema() -> Schema:
     """Nothing is required, since a file is laid over presets."""
     env, settings = _options(EnvSection), {name: _options(own) for name, own in SETTINGS.items()}
     env["properties"]["library"] |= _or_unresolved({"enum": [*components(EnvAdapter), NO_ENV]})
+    env["properties"]["wrappers"] |= _or_unresolved({"type": "array", "items": _options(Target)})
+    learner = _options(LearnerSection)["properties"]
+    critic = _ref("critic", "Another model for the critics. By default they have the policy's.")
     settings["buffer"]["properties"]["transforms"] = _ref("transforms", "They run on samples.")
     group = _object(
         observation=_ref("observation", "What one agent sees: a spec, or a mapping of them."),
@@ -43,8 +47,8 @@ def experiment_schema() -> Schema:
         "specs": _mapping(group, "What one agent of each group sees and does, and `state`.")
         | {"properties": {"state": _ref("observation", "The global state.")}},
         "transforms": _ref("transforms", "They run on the env, in order."),
-        "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP),
-        "model": _chosen(components(Model), "type", groups=_BY_GROUP),
+        "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP, **learner),
+        "model": _chosen(components(Model), "type", groups=_BY_GROUP, critic=critic),
         **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
     for name in GROUPS:
@@ -58,6 +62,7 @@ def experiment_schema() -> Schema:
         **root,
         "definitions": {
             "unresolved": {"type": ["string", "null"], "pattern": r"\$\{"},
+            "critic": _chosen(components(Model), "type"),
             "spec": _chosen(KINDS, "kind"),
             "observation": {
                 "if": has_leaves,

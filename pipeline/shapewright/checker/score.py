@@ -1,47 +1,63 @@
-"""The metrics that a run will log, and the rule that `eval.score` is one of them."""
+"""A run's score: which metrics make it up, which way is better, and when it is measured."""
+
+import re
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import WRONG_VALUE
+from shapewright.checker.metrics import metric_names
+from shapewright.checker.reading import MISSING_KEY, WRONG_VALUE
+from shapewright.checker.sections import CheckpointSection, EvalSection
 from shapewright.diagnostics import listing
 from shapewright.diagnostics.wording import nearest
-from shapewright.plan import Plan
+from shapewright.plan import EvalPlan, Goal, Plan
+from shapewright.tracking.scores import DEFAULT_SCORES
 
-_OF_EPISODES = ("return", "episode_length")
+_BETTER: dict[Goal, str] = {"max": "return|accuracy", "min": "loss_.*|action_error"}
 
 
-def metric_names(plan: Plan) -> list[str]:
-    """Returns the names that the last iteration may have, as far as the algorithms list theirs."""
-    names = []
-    for group, learning in plan.learning.items():
-        losses = [key.removeprefix(f"{group}.") for key in learning.losses]
-        names += [f"eval/{group}/{name}" for name in _OF_EPISODES if plan.evaluation.episodes]
-        names += [f"{group}/{name}" for name in _OF_EPISODES if not plan.dataset]
-        names += [f"{group}/{name}" for name in (*losses, *(learning.statistics or ()))]
-        if plan.dataset and plan.dataset.held_out:
-            is_continuous = plan.specs("env")[f"{group}.action"].kind == "continuous"
-            nearness = "action_error" if is_continuous else "accuracy"
-            names += [f"held_out/{group}/{name}" for name in (nearness, *losses)]
-    times = ["buffer", "update", *["eval"] * bool(plan.evaluation.episodes)]
-    if plan.dataset:
-        totals = ("steps", "episodes", "reward_sum", "held_out_steps")
-        names += ["updates", *(f"dataset/{name}" for name in totals)]
-    else:
-        names += ["collect/fps", "collect/episodes", "time/env", "time/policy"]
-    return [*names, "frames", "seconds", *(f"time/{name}" for name in times)]
+def natural_goal(score: str | None) -> Goal | None:
+    """Returns which way a score is better, if its name says so."""
+    figure = (score or "return").rpartition("/")[2]
+    return next((goal for goal, names in _BETTER.items() if re.fullmatch(names, figure)), None)
+
+
+def plan_evaluation(section: EvalSection, checkpoint: CheckpointSection, episodes: int) -> EvalPlan:
+    """To find a best policy by evaluation, each checkpoint is evaluated, unless `every` is set."""
+    is_judged = checkpoint.best and (section.score or "eval/").startswith("eval/")
+    settled = {
+        "episodes": episodes,
+        "every": section.every or (checkpoint.every if is_judged else None),
+        "goal": section.goal or natural_goal(section.score),
+    }
+    return EvalPlan(**section.model_dump() | settled)
+
+
+def score_names(plan: Plan) -> list[str]:
+    """Returns the metrics whose mean is the score. There may be none."""
+    if plan.evaluation.score:
+        return [plan.evaluation.score]
+    logged = set(metric_names(plan))
+    forms = ([form.format(group) for group in plan.learning] for form in DEFAULT_SCORES)
+    return next((names for names in forms if logged.issuperset(names)), [])
 
 
 def check_score(findings: Findings, plan: Plan) -> None:
     score, names = plan.evaluation.score, metric_names(plan)
     unlisted = [group for group, each in plan.learning.items() if each.statistics is None]
     prefixes = tuple(f"{stage}{group}/" for group in unlisted for stage in ("", "held_out/"))
-    if score is None or score in names or score.startswith(prefixes):
-        return
-    close = nearest(score, names)
-    problem = WRONG_VALUE(
-        f"this run logs no metric `{score}`",
-        "eval.score",
-        notes=[f"it logs {listing(names)}"],
-        help=f"did you mean `{close}`?" if close else "name one of those, or leave it out",
-    )
-    is_stored = bool(findings.config.defaults)  # such a run must still open
-    findings.add(problem.as_warning() if is_stored else problem)
+    if not (score is None or score in names or score.startswith(prefixes)):
+        close = nearest(score, names)
+        problem = WRONG_VALUE(
+            f"this run logs no metric `{score}`",
+            "eval.score",
+            notes=[f"it logs {listing(names)}"],
+            help=f"did you mean `{close}`?" if close else "name one of those, or leave it out",
+        )
+        is_stored = bool(findings.config.defaults)  # such a run must still open
+        findings.add(problem.as_warning() if is_stored else problem)
+    elif plan.checkpoint.best and not score_names(plan):
+        message = "the best checkpoint needs `eval.score`, since this run has no return"
+        findings.add(MISSING_KEY(message, "checkpoint.best", help=f"it logs {listing(names)}"))
+    elif plan.checkpoint.best and not plan.evaluation.goal:
+        message = f"the best checkpoint needs `eval.goal`, which does not follow from `{score}`"
+        fix = "set `eval.goal` to `max` or `min`"
+        findings.add(MISSING_KEY(message, "checkpoint.best", "eval.score", help=fix))

@@ -6,7 +6,8 @@ from pydantic import Field, StrictBool, field_validator
 
 from shapewright.component import Count, Fraction, Options
 from shapewright.component.env_adapter import Habits
-from shapewright.plan import Device
+from shapewright.component.target import DottedName
+from shapewright.plan import Device, Goal, Reduction
 from shapewright.shapes import AGENT, ENV, TIME
 from shapewright.tracking.settings import LoggerSection
 
@@ -48,6 +49,8 @@ class _Making(Options):
     """`module.callable` that returns an env, in place of `id`. It may lie beside the file."""
     args: dict[str, Any] | None = None
     """Passed to the env."""
+    wrappers: tuple[dict[str, Any], ...] = ()
+    """Each is `{target: module.Class, args: {...}}`, given the env. `specs` are the result's."""
     shape_free_args: tuple[str, ...] = ()
     """Arguments that change no shape, and so can be overridden without a warning."""
     turn_based: bool = False
@@ -58,8 +61,26 @@ class _Making(Options):
     """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
 
 
-class EnvSection(Habits, _Making):
-    """The `env` section: which env is made, and what its habits mean."""
+class _Measuring(Options):
+    """The options of the `env` section that say what is logged of its episodes."""
+
+    metrics: dict[str, Reduction] | None = None
+    """Keys of `info` to log, each with `last`, `sum`, `mean` or `max` over an episode."""
+    agent_returns: bool = False
+    """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
+
+
+class EnvSection(_Measuring, Habits, _Making):
+    """The `env` section: which env is made, what its habits mean, and what is logged of it."""
+
+
+class LearnerSection(Options):
+    """The options of the `algorithm` section that every algorithm has."""
+
+    learner: DottedName | None = None
+    """`module.Class`: your subclass of the algorithm's learner. Its other settings stay."""
+    args: dict[str, Any] | None = None
+    """Passed to that by name, beside the algorithm's own settings."""
 
 
 class CollectorSection(Options):
@@ -107,19 +128,25 @@ class CheckpointSection(Options):
     """Frames between checkpoints. There is always one at the end, and when a run is stopped."""
     keep: Annotated[int, Field(ge=2)] = 2
     """How many of the newest are kept."""
+    best: bool = False
+    """Whether the policy with the best `eval.score` is kept too, as `checkpoints/best.pt`."""
 
 
 class EvalSection(Options):
-    """The `eval` section: when and how the greedy policy is scored."""
+    """The `eval` section: when and how the policy is scored."""
 
     episodes: Annotated[int, Field(ge=0, le=10**6)] | None = None
     """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
     every: Count | None = None
     """Frames between evaluations. There is always one at the end."""
+    sample: bool = False
+    """Whether the policy draws its actions as in training, or takes the likeliest."""
     max_steps: Count = 30000
     """An episode that has not ended after this many steps is cut short, and said to be."""
     score: str | None = None
     """The metric that a run returns to a sweeper. By default the groups' mean final return."""
+    goal: Goal | None = None
+    """Which way the score is better. By default `max` for a return, and `min` for a loss."""
 
 
 class BufferSection(Options):

@@ -26,7 +26,7 @@ def plan_twin(
     if env.compiled is False:
         return None
     twin, is_required = adapter.twin(source), env.compiled is True
-    lacks = twin if isinstance(twin, str) else next(_uncovered(source, step), "")
+    lacks = twin if isinstance(twin, str) else next(_uncovered(env, source, step), "")
     if is_required and (twin is None or lacks):
         reason = f"its twin does not cover {lacks}" if twin else "it has no twin"
         message = f"`{source.id or source.target}` cannot be compiled: {reason}"
@@ -41,10 +41,11 @@ def plan_twin(
     return TwinPlan(recipe=twin, is_required=is_required)
 
 
-def _uncovered(source: EnvSource, step: Specs) -> Iterator[str]:
+def _uncovered(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]:
     """Yields what no twin does."""
-    if source.turn_based:
-        yield "`env.turn_based`"
+    for name in ("turn_based", "wrappers", "metrics"):
+        if getattr(env, name):
+            yield f"`env.{name}`"
     for name in source.habits.model_dump(exclude_defaults=True):
         yield f"`env.{name}`"
     for group in agent_axes(step):

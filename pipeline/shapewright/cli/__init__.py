@@ -4,7 +4,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shapewright.cli import check, evaluate, explain, probe, record, report, resume, run, schema
+from shapewright.cli import (
+    check,
+    evaluate,
+    explain,
+    export,
+    probe,
+    record,
+    report,
+    resume,
+    run,
+    schema,
+)
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
 from shapewright.jobs.signals import Stopped
@@ -18,6 +29,7 @@ _COMMANDS = {
     "report": report.main,
     "resume": resume.main,
     "eval": evaluate.main,
+    "export": export.main,
     "record": record.main,
     "schema": schema.main,
 }

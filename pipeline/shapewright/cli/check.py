@@ -13,8 +13,11 @@ from shapewright.jobs.subjects import config_files, presets, subjects
 
 
 def main(words: Sequence[str]) -> int:
-    parser = parser_for("check", "Checks configs and sweeps, and builds nothing.", "FILE or DIR")
+    parser = parser_for("check", "Checks configs and sweeps, and trains nothing.", "FILE or DIR")
     parser.add_argument("--all", action="store_true", help="check every preset too")
+    parser.add_argument(
+        "--build", action="store_true", help="also import your code, and try the networks"
+    )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--format", choices=["text", "json", "github"], default="text")
     parser.add_argument("--multirun", "-m", action="store_true", help="as for `run`; not needed")
@@ -25,7 +28,8 @@ def main(words: Sequence[str]) -> int:
             parser.error(f"`{path}` holds no .yaml or .yml file")
 
     named = subjects(paths, overrides, given.config_dir) if paths or not given.all else ()
-    report = check_all(chain(presets(overrides, given.config_dir) if given.all else (), named))
+    shipped = presets(overrides, given.config_dir) if given.all else ()
+    report = check_all(chain(shipped, named), build=given.build)
     show_report(report, given.format)
     return int(not report.ok or (given.strict and bool(report.diagnostics)))
 

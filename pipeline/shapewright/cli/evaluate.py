@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.cli.output import counted, cut_episodes, located, warn
+from shapewright.cli.output import added_metrics, counted, cut_episodes, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
 from shapewright.jobs.trained import PolicySource
 
@@ -17,7 +17,7 @@ def main(words: Sequence[str]) -> int:
     )
     parser = parser_for("eval", description, "RUN_DIR or CHECKPOINT", presets=False)
     parser.add_argument("--episodes", type=positive, help="by default, `eval.episodes`")
-    parser.add_argument("--sample", action="store_true", help="draw actions, as in training")
+    parser.add_argument("--sample", action="store_true", help="draw actions, as `eval.sample` does")
     parser.add_argument(
         "--video",
         type=Path,
@@ -35,27 +35,25 @@ def main(words: Sequence[str]) -> int:
     source = PolicySource.trained(path, overrides, warn)
     assert source.folder is not None
     video = source.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
-    with located(source.config):
-        learners = source.learners()
-        from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
-
-        policy, frames = learners.policy, learners.progress.frames
-        count = given.episodes or source.plan.evaluation.episodes or source.plan.envs
-        found: dict[str, float] = {"frames": frames, "episodes": count}
-        lines = [f"After {frames:,} frames, over {counted(count, 'episode')}:"]
-        act = policy if given.sample else None
-        evaluation = evaluate(policy, act, count, evaluation_seed(source.seed))
-        found |= evaluation.metrics()
+    with source.config.locating():
+        sample = given.sample or source.plan.evaluation.sample
+        evaluation, found = source.evaluation(given.episodes, sample=sample)
+        lines = [
+            f"After {found['frames']:,} frames, over {counted(int(found['episodes']), 'episode')}:"
+        ]
         for group, episodes in evaluation.groups.items():
             means = episodes.returns.nanmean(1)
             means = means[~means.isnan()]
             if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"  {name}: {found[name]:.2f}, {spread}")
+        lines += [
+            f"  {name}: {found[name]:.3g}" for name in added_metrics(source.plan, found, "eval/")
+        ]
         lines += cut_episodes(found)
         print(json.dumps(found, indent=1) if given.format == "json" else "\n".join(lines))
         if video:
-            steps = source.film(video, explore=given.sample)
+            steps = source.film(video, explore=sample)
             source.send_to_wandb(video, warn)
             if given.format == "text":
                 print(f"  video of {counted(steps, 'step')}: {video}")

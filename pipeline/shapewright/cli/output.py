@@ -1,14 +1,13 @@
 """Prints diagnostics and counts to the terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from shapewright.config import Config
-from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.render import as_text, printable
+from shapewright.plan import Plan
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -37,17 +36,15 @@ def warn(diagnostic: Diagnostic) -> None:
     show_diagnostics([diagnostic], stderr=True)
 
 
-@contextmanager
-def located(config: Config) -> Iterator[None]:
-    """Points what the runtime finds at the config's lines."""
-    try:
-        yield
-    except Fault as fault:
-        raise Fault(*map(config.locate, fault.diagnostics)) from fault.__cause__
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def added_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:
+    """Returns the names of those of `env.metrics` that have been logged under a prefix."""
+    infos = plan.env.metrics if plan.env else {}
+    names = (f"{prefix}{group}/{name}" for group in plan.learning for name in infos)
+    return [name for name in names if name in metrics]
 
 
 def cut_episodes(metrics: Mapping[str, float]) -> list[str]:

@@ -1,11 +1,12 @@
 """What the terminal shows of a run: a short shape table, progress, and a summary."""
 
+import re
 from collections.abc import Sequence
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from shapewright.cli.output import aligned, console, counted, cut_episodes
+from shapewright.cli.output import added_metrics, aligned, console, counted, cut_episodes
 from shapewright.cli.plan_table import shape_of
 from shapewright.jobs.job import Result
 from shapewright.plan import Plan
@@ -13,7 +14,7 @@ from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
 from shapewright.tracking.scores import LAST
 
-_FIGURES = ("/return", "/accuracy", "/action_error")
+_FIGURES = re.compile(r"^((eval|held_out)/)?[^/]+/(return|accuracy|action_error)$")
 
 
 class TerminalProgress(Sink):
@@ -67,7 +68,7 @@ class TerminalProgress(Sink):
         self._console.print(f"{right} of {counted(len(comparisons), 'tensor')} as predicted\n")
 
     def metrics(self, metrics: Metrics) -> None:
-        self._returns |= {name: value for name, value in metrics.items() if name.endswith(_FIGURES)}
+        self._returns |= {name: value for name, value in metrics.items() if _FIGURES.search(name)}
         parts = [f"{metrics['frames']:,}/{self._plan.total_frames:,} frames"]
         if data := self._plan.dataset:
             parts = [f"{metrics['updates']:,}/{self._plan.iterations * data.updates:,} updates"]
@@ -107,6 +108,10 @@ def show_summary(result: Result) -> None:
     lines += [
         f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")
     ]
+    for name in (
+        each for prefix in ("", "eval/") for each in added_metrics(result.plan, last, prefix)
+    ):
+        lines.append(f"  {name}: {result.final(name):.3g}")
     lines += cut_episodes(last)
     lines.append(f"  results: {result.folder}")
     lines += [f"  W&B: {result.wandb}"] if result.wandb else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.cli.output import counted, located, warn
+from shapewright.cli.output import counted, warn
 from shapewright.cli.usage import files_and_overrides, folder_and_overrides, parser_for, positive
 from shapewright.config import Loader
 from shapewright.jobs.checking import split
@@ -35,7 +35,7 @@ def main(words: Sequence[str]) -> int:
     out = given.out or Path(agents.folder.path if agents.folder else "", "dataset.json")
     is_overridden = any(word.lstrip("+").startswith("seed=") for word in given.words)
     seed = agents.plan.seed * is_overridden if given.seed is None else given.seed
-    with located(agents.config):
+    with agents.config.locating():
         steps = agents.record(out, given.episodes, seed, policy=given.policy or "sampled")
     print(f"Wrote {counted(given.episodes, 'episode')}, {counted(steps, 'step')}, to {out}")
     return 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console, counted
 from shapewright.diagnostics.render import printable
-from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.importing import runtime_imported
 
 _DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
 
@@ -16,13 +16,20 @@ def main(words: Sequence[str]) -> int:
     parser = ArgumentParser("shapewright report", description=_DESCRIPTION, allow_abbrev=False)
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run, or a folder with runs")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write; by default DIR")
+    parser.add_argument(
+        "--metric",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="also show this one, as `GROUP/episode_length`",
+    )
     given = parser.parse_args(words)
     if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{given.folder}`"))
     with runtime_imported():
         from shapewright.report import plain, write_report
 
-    report = write_report(given.folder, given.out or given.folder)
+    report = write_report(given.folder, given.out or given.folder, given.metric)
     left_out = [run for run in report.runs if not run.counts]
     scored = len(report.runs) - len(left_out)
     tail = f", {len(left_out):,} left out:" if left_out else ""

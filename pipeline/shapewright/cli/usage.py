@@ -12,7 +12,7 @@ from shapewright.jobs.checking import split
 
 OVERVIEW = """\
 usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
-       shapewright check [FILE or DIR ...] [key=value ...]
+       shapewright check [FILE or DIR ...] [key=value ...] [--build]
        shapewright explain [FILE] [key=value ...]       every key's shape at every stage
        shapewright explain CODE                         what a diagnostic means
        shapewright probe ID|module.callable [arg=value] the YAML that declares a live env
@@ -20,6 +20,7 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright report DIR                           curves, scores and shapes on one page
        shapewright resume RUN_DIR|SWEEP_DIR [key=value ...]
        shapewright eval RUN_DIR [--video]               score a checkpoint, and film it
+       shapewright export RUN_DIR --out policy.onnx     a policy for ONNX or torch.export
        shapewright record RUN_DIR|--random              write episodes as a dataset
        shapewright schema                               a JSON Schema, for editors
 

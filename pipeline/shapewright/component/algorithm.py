@@ -1,7 +1,7 @@
 """The interface of an algorithm, which plans how one group of agents acts and learns."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, get_args
 
@@ -11,7 +11,8 @@ from shapewright.component.base import Component, Count
 from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
 from shapewright.component.recipe import Recipe
-from shapewright.diagnostics import Code
+from shapewright.component.target import Call
+from shapewright.diagnostics import Code, Diagnostic
 from shapewright.shapes import Axis, Kind, Spec, Specs, keys
 
 UNFIT = Code(
@@ -39,6 +40,12 @@ class Group:
     model: Model
     updates: int = 0
     """Offline, the gradient steps of an iteration."""
+    critic: Model | None = None
+    """The config's `model.critic`, if it has one."""
+
+    @property
+    def critic_model(self) -> Model:
+        return self.critic or self.model.critic_model
 
     def key(self, name: str) -> str:
         return f"{self.name}.{name}"
@@ -81,8 +88,13 @@ class Group:
         return plan({**inputs, **self.memory}, width).model_copy(update={"heads": heads})
 
     def critic_network(self, inputs: Specs, outputs: int) -> Network:
-        """Plans a network that only a loss reads, with the model for critics."""
-        network = self.model.critic_model.network(inputs, outputs)
+        """Plans a network that only a loss reads, with the model for critics.
+
+        A model that sees the whole team is not also given the team's inputs side by side.
+        """
+        twice = [key + keys.WHOLE_TEAM for key in inputs if self.critic_model.reach == "team"]
+        inputs = {key: spec for key, spec in inputs.items() if key not in twice}
+        network = self.critic_model.network(inputs, outputs)
         return network.model_copy(update={"role": "critic"})
 
     def everything(self) -> dict[str, Spec]:
@@ -110,6 +122,8 @@ class Learning(Frozen):
     """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
     statistics: tuple[str, ...] | None = None
     """The names of its other metrics, for `eval.score`. If None, the checker takes any name."""
+    learner: Call | None = None
+    """The user's subclass, which is built in the place of the recipe's class."""
 
 
 class Algorithm(Component):
@@ -155,6 +169,10 @@ class Algorithm(Component):
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         """Why it cannot learn from the layout `[env, time, agent]`, if it cannot."""
         return None
+
+    def review(self, group: Group) -> Iterable[Diagnostic]:
+        """Errors and warnings about its options for this group, with keys such as `.lr`."""
+        return ()
 
     @abstractmethod
     def learning(self, group: Group) -> Learning:

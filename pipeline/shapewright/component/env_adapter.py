@@ -8,6 +8,7 @@ from pydantic import Field
 from shapewright.component.base import Component, Options
 from shapewright.component.frozen import Frozen
 from shapewright.component.recipe import Recipe
+from shapewright.component.target import Call
 
 
 class Habits(Options):
@@ -42,6 +43,8 @@ class EnvSource(Frozen):
     habits: Habits = Field(default_factory=Habits)
     plain_mask_leaves: tuple[str, ...] = ()
     """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
+    wrappers: tuple[Call, ...] = ()
+    """Innermost first. `make_env` applies them."""
 
 
 class EnvAdapter(Component):
@@ -67,6 +70,9 @@ class EnvAdapter(Component):
 
     gives_arrays: ClassVar[bool] = False
     """Whether its recipe builds one `ArrayEnv` for all envs, which has no spaces and no names."""
+
+    takes_wrappers: ClassVar[bool] = False
+    """Whether it applies `env.wrappers`, as it does if `make_env` gives it the env."""
 
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
     """The options of `Habits` that it honours. The core honours `respawn` for every library."""

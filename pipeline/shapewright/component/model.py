@@ -28,6 +28,8 @@ class Network(Frozen):
     """A `team` network's last leading axis is the agents'. It takes their mask as `alive=`."""
     role: Literal["policy", "critic"] = "policy"
     """Which of a group's models has planned it."""
+    section: str = "model"
+    """Where the config sets that model. The checker fills it in."""
     heads: dict[str, int] = Field(default={})
     """The names and widths of the parts of its outputs, in order, if they have parts."""
 
@@ -43,6 +45,11 @@ class Model(Component):
     def critic_model(self) -> "Model":
         """The model that plans the critics."""
         return self
+
+    @property
+    def reach(self) -> Literal["agent", "neighbours", "team"]:
+        """Whose inputs an agent's output can depend on. Beyond `agent`, its scope is `team`."""
+        return "agent"
 
     @property
     def state_width(self) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from hydra._internal.config_repository import IConfigRepository
@@ -39,6 +40,9 @@ def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) 
         keys = [] if group in ("", FILE_GROUP) else [group]
         message = f"`{group}` has no preset `{word}`" if keys else f"there is no config `{word}`"
         fix = offer(word, repo.get_group_options(group))
+    except RecursionError:
+        word = _including_itself(opened(repo.get_sources()))
+        message, fix = f"`{word}` includes itself through `defaults`", "remove one of the items"
     except (HydraException, OmegaConfBaseException, ValueError, *_CRASHES) as error:
         if isinstance(error, _CRASHES) and any(_PARAMS in text for text in overrides):
             message, word = f"Hydra cannot add to `{_PARAMS}` while it is null", _PARAMS
@@ -56,6 +60,19 @@ def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) 
             message.rstrip("."), *keys, help=fix, origin=_mention(word, overrides, files)
         )
     )
+
+
+def _including_itself(files: dict[str, Document]) -> str:
+    """Returns the name of a config whose `defaults` lead back to it."""
+    includes = {
+        Path(path).stem: [Path(str(item)).stem for item in document.values.get("defaults") or ()]
+        for path, document in files.items()
+    }
+    try:
+        TopologicalSorter(includes).prepare()
+    except CycleError as cycle:
+        return str(cycle.args[1][0])
+    return "a config"
 
 
 def _gist(error: Exception) -> tuple[str, str]:

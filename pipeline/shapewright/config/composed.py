@@ -1,12 +1,13 @@
 """A composed config, and the way from a key back to the line or override that set it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shapewright.config.merging import ALIAS, Setting, Written, select, walk
 from shapewright.config.resolving import Resolved, references
-from shapewright.diagnostics import Diagnostic, Origin, Size
+from shapewright.diagnostics import Diagnostic, Fault, Origin, Size
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Config:
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
         notes = (*filter(None, traced), *diagnostic.notes)
         return replace(diagnostic, keys=keys, origin=origin, sizes=(), notes=notes)
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Points the Faults of the block at the config's lines."""
+        try:
+            yield
+        except Fault as fault:
+            raise Fault(*map(self.locate, fault.diagnostics)) from fault.__cause__
 
     def canonical(self, key: str) -> str:
         """The key under which a value is really written, when `key` passes through aliases."""

@@ -1,5 +1,6 @@
 """Reads one YAML file into plain values, and keeps the place of each."""
 
+import io
 import json
 import re
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ UNREADABLE = Code(
     "override is `key=value` in Hydra's grammar.",
 )
 
+IN_MEMORY: dict[Path, bytes] = {}
+"""The files that are not on any disk."""
 _PLAIN = "plain"
 _PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
 _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
@@ -51,7 +54,7 @@ def read_document(path: Path, package: str = "") -> Document:
     name = str(path.relative_to(here) if path.is_relative_to(here) else path)
     whole = Origin("", name)
     try:
-        with path.open("rb") as file:
+        with io.BytesIO(IN_MEMORY[path]) if path in IN_MEMORY else path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise Fault(UNREADABLE(f"cannot read `{name}`: {error.strerror}", origin=whole)) from None

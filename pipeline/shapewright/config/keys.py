@@ -1,4 +1,4 @@
-"""Keys of mappings. All are text, except inside an argument of the env or of a transform.
+"""Keys of mappings. All are text, except inside an argument for the user's own code.
 
 There they are the user's data, and may be numbers or booleans. A dotted key spells them as text.
 """
@@ -10,7 +10,12 @@ from typing import Any
 from shapewright.config.scalars import read_key
 from shapewright.diagnostics import Origin
 
-_IN_ARGUMENT = re.compile(r"(algorithms\.[^.]+\.)?(env|(buffer\.)?transforms\.\d+)\.args\.[^.]+\.")
+ARGUMENTS = (
+    r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
+    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
+)
+"""A pattern for the start of every key that lies in an `args`."""
+_IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
 
 
 def holds_data(prefix: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shapewright.component.frozen import thaw
 from shapewright.config.document import Document
-from shapewright.config.keys import first_key
+from shapewright.config.keys import ARGUMENTS, first_key
 from shapewright.diagnostics import Code, Fault, Origin
 from shapewright.shapes.keys import under
 
@@ -78,9 +78,11 @@ class Written:
     """Every setting of each key, oldest first."""
     layer: int = 0
     """Each file is a layer. All the overrides together are the last."""
+    dropped: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
+    """The history of each key that went when its section began afresh."""
 
     def next_layer(self) -> "Written":
-        return Written(thaw(self.tree), dict(self.history), self.layer + 1)
+        return Written(thaw(self.tree), dict(self.history), self.layer + 1, self.dropped)
 
     def merge(self, document: Document) -> None:
         for name, value in document.values.items():
@@ -117,7 +119,7 @@ class Written:
             return
         self._record(key, new, origins)
         if isinstance(old, dict) and _starts_afresh(key, old, new):
-            self._drop_earlier(old, key, list(old))
+            self._drop_earlier(old, key, [n for n in old if not _stands_alone(n, old[n])])
         for child, value in new.items():
             inner = f"{key}.{child}"
             if isinstance(old, list) and select(old, str(child)) is MISSING:
@@ -142,6 +144,7 @@ class Written:
             settings = self.history.get(f"{key}.{name}")
             if name in mapping and not (settings and settings[-1].layer == self.layer):
                 del mapping[name]
+                self.dropped = self.dropped | {f"{key}.{name}": settings or ()}
                 self._forget(f"{key}.{name}")
 
     def _forget(self, key: str) -> None:
@@ -162,4 +165,10 @@ def _starts_afresh(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
     if under(key, "specs"):
         now_has_leaves = any(isinstance(value, dict) for value in new.values())
         return "kind" in new or ("kind" in old and now_has_leaves)
-    return not under(key, "env") and "type" in new and new["type"] != old.get("type")
+    is_data = under(key, "env") or re.match(ARGUMENTS, f"{key}.")
+    return not is_data and "type" in new and new["type"] != old.get("type")
+
+
+def _stands_alone(name: str, value: Any) -> bool:
+    """Whether a key is a critic with a type of its own, which outlasts a sweep of the policy's."""
+    return name == "critic" and isinstance(value, dict) and "type" in value

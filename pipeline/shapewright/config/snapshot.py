@@ -12,7 +12,7 @@ from shapewright.config.source import GROUPS
 _OF_THE_MOMENT = re.compile(r"\$\{\s*(now|hydra)\s*:")
 
 
-class _Quoting(yaml.SafeDumper):
+class Quoting(yaml.SafeDumper):
     """Text such as `010` or `1e3` must not come back as anything else."""
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -23,7 +23,7 @@ class _Quoting(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_plain else '"')
 
 
-_Quoting.add_representer(str, _Quoting.represent_str)
+Quoting.add_representer(str, Quoting.represent_str)
 
 
 def as_one_file(config: Config, dataset_path: str | None) -> str:
@@ -36,7 +36,7 @@ def as_one_file(config: Config, dataset_path: str | None) -> str:
     ):
         tree["dataset"]["path"] = dataset_path.replace("${", r"\${")
     defaults = ["_self_", *({group: None} for group in GROUPS)]
-    return yaml.dump({"defaults": defaults, **tree}, Dumper=_Quoting, sort_keys=False, width=1000)
+    return yaml.dump({"defaults": defaults, **tree}, Dumper=Quoting, sort_keys=False, width=1000)
 
 
 def _settled(config: Config, value: Any, key: str) -> Any:

@@ -4,9 +4,10 @@ from shapewright.diagnostics.record import Code
 
 CANNOT_BUILD = Code(
     "S501",
-    "the env or a transform cannot be built",
+    "something that the config names cannot be built",
     "`check` imports nothing that a config names, so a wrong `env.id`, a `target` that does not "
-    "import and an argument that is refused all show when the run starts.",
+    "import and an argument that is refused all show when the run starts. `check --build` "
+    "finds them in a model, a learner and a wrapper.",
 )
 ENV_DIFFERS = Code(
     "S502",
@@ -66,7 +67,7 @@ PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
     "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
-    "worker settings, `env.compiled`, and the options for an env's habits. "
+    "worker settings, `env.compiled`, `env.metrics`, and the options for an env's habits. "
     "Anything else would make its weights, its buffer or its curve mean something "
     "different. So would weights of other names or shapes than the checkpoint's.",
 )
@@ -104,4 +105,18 @@ NO_TWIN = Code(
     "A twin stands in for a library's env only if it covers the config, Numba imports, and it "
     "gives what the original does when the two are played side by side at the run's start. "
     "Otherwise `env.compiled: auto` warns and trains on the original, and `true` is an error.",
+)
+NO_INFO = Code(
+    "S516",
+    "the env's `info` lacks a metric",
+    "A key of `env.metrics` is logged only once an `info` has had it. An episode in which none has "
+    "it then counts as 0 in a `sum`, and is left out of a `last`, a `mean` or a `max`.",
+    "warning",
+)
+CANNOT_EXPORT = Code(
+    "S517",
+    "the policy cannot be exported",
+    "`export` traces one group's transforms and network, and then plays the result beside the "
+    "policy on random observations. It writes no file unless the two agree. A TorchRL transform "
+    "with a memory, and a module that branches on its tensors' values, cannot be traced.",
 )

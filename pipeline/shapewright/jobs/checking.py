@@ -1,22 +1,24 @@
 """Checks one config, a sweep, or many files, and reports each cause once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shapewright.checker import Verdict, plan_config
 from shapewright.checker.counts import on_another_machine
 from shapewright.config import Config, Loader
+from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.jobs.builds import Builds
 from shapewright.jobs.direction import search_overrides
 from shapewright.plan import DatasetHead, DataSource, Plan
 from shapewright.shapes import Specs
 
-Argument = str | Path | Sequence[str]
+Argument = str | Path | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,13 @@ class Subject(NamedTuple):
 
 
 def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
-    """Tells files from overrides. A name with a `=` in it is a file only if there is one."""
+    """Tells files from overrides. A name with a `=` in it is a file only if there is one.
+
+    A mapping is an experiment file in the working directory.
+    """
     paths, overrides = [], []
     for argument in arguments:
+        argument = as_file(argument) if isinstance(argument, Mapping) else argument
         for each in [argument] if isinstance(argument, str | Path) else argument:
             is_override = isinstance(each, str) and ("=" in each or each.startswith(("~", "+")))
             if is_override and not (str(each).endswith(SUFFIXES) and _exists(Path(each))):
@@ -62,12 +68,14 @@ def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
     return paths, overrides
 
 
-def check_all(subjects: Iterable[Subject]) -> Report:
+def check_all(subjects: Iterable[Subject], *, build: bool = False) -> Report:
+    """Checks every config. With `build`, the networks of each sound one are tried too."""
+    builds = Builds() if build else None
     found: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
     configs, last, remarks = 0, None, []
     for subject in subjects:
         remarks += [subject.remark] if subject.remark else []
-        for name, last in _verdicts(subject):
+        for name, last in _verdicts(subject, builds):
             configs += 1
             remarks += [last.remark] if last.remark else []
             for diagnostic in last.diagnostics:
@@ -84,9 +92,10 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
     return plan_config(config, read_head=_read_head, steps=steps, trained=trained)
 
 
-def verdict_on(loader: Loader, overrides: Sequence[str]) -> Verdict:
+def verdict_on(loader: Loader, overrides: Sequence[str], builds: Builds | None = None) -> Verdict:
     try:
-        return check_config(loader.compose(overrides))
+        verdict = check_config(config := loader.compose(overrides))
+        return builds.tried(verdict, config) if builds else verdict
     except Fault as fault:
         return Verdict(fault.diagnostics)
 
@@ -102,7 +111,7 @@ def _read_head(source: DataSource, specs: Specs) -> DatasetHead:
     return head(source, specs)
 
 
-def _verdicts(subject: Subject) -> Iterator[tuple[str, Verdict]]:
+def _verdicts(subject: Subject, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
     loader, overrides, name, _ = subject
     try:
         settings = sweep_settings(loader, overrides)
@@ -118,7 +127,7 @@ def _verdicts(subject: Subject) -> Iterator[tuple[str, Verdict]]:
         shared = ()
     for point in swept:
         with on_jobs_machine(settings):
-            verdict = verdict_on(loader, point)
+            verdict = verdict_on(loader, point, builds)
         varied = [text for text in point if text not in overrides]
         verdict = Verdict((*verdict.diagnostics, *shared)) if shared else verdict
         yield " ".join(filter(None, [name, *varied])), verdict

@@ -19,16 +19,18 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.jobs.migration import migrated
-from shapewright.plan import Plan
+from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.declaring import as_yaml
 
 _FREE_SECTIONS = ("logger", "eval", "checkpoint", "device")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
-    rf"|dataset\.(path|updates)|env\.(compiled|{'|'.join(Habits.model_fields)}))(\.|$)"
+    rf"|dataset\.(path|updates)|env\.(compiled|metrics|agent_returns"
+    rf"|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|iterations|evaluation|checkpoint|buffer_bytes|env\.(workers|timeout|twin)"
+    r"(device|iterations|evaluation|checkpoint|buffer_bytes|folders"
+    r"|env\.(workers|timeout|twin|metrics|agent_returns)"
     r"|env\.source\.(folders|habits)|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )
 """What a resumed run may change: as keys of the config, and as fields of the Plan."""
@@ -97,7 +99,7 @@ def _shapes(plan: Plan) -> Flat:
         f"`{key}` at `{stage.name}`": f"{spec} {spec.dtype}"
         + (f" {as_yaml(spec)}" if stage.name == "env" and spec.kind != "binary" else "")
         for stage in plan.stages
-        if stage.name != "dataset"  # the same data may come in another form
+        if stage.name not in ("dataset", INFO_STAGE)  # the same data may come in another form
         for key, spec in stage.keys.items()
     }
 

@@ -1,9 +1,9 @@
 """Whether a search is to raise or to lower a run's score."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from shapewright.checker.score import natural_goal
 from shapewright.config import Config, Loader
 from shapewright.config.merging import MISSING
 from shapewright.config.sweeps import SweepSettings
@@ -12,13 +12,13 @@ from shapewright.diagnostics import Code, Fault, listing
 NO_DIRECTION = Code(
     "S117",
     "a search does not know whether to raise or to lower the score",
-    "Unless `hydra.sweeper.direction` is set, Optuna maximises the default score, a `return` and "
-    "an `accuracy`, and minimises a `loss_*` and an `action_error`. Of any other `eval.score`, "
-    "only you know which way is better.",
+    "Unless `hydra.sweeper.direction` or `eval.goal` is set, Optuna maximises the default score, a "
+    "`return` and an `accuracy`, and minimises a `loss_*` and an `action_error`. Of any other "
+    "`eval.score`, only you know which way is better.",
 )
 
 _DIRECTION, _SCORE = "hydra.sweeper.direction", "eval.score"
-_BETTER = {"maximize": "return|accuracy", "minimize": "loss_.*|action_error"}
+_DIRECTIONS = {"max": "maximize", "min": "minimize"}
 
 
 def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
@@ -31,16 +31,18 @@ def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
 
 
 def _shared_direction(configs: Sequence[Config]) -> str:
-    found = {_direction(config.value(_SCORE)) for config in configs}
+    found = {_direction(config) for config in configs}
     if len(found) == 1 and (direction := found.pop()):
         return direction
     scores = dict.fromkeys(config.shown(_SCORE) for config in configs)
     names = listing(name if isinstance(name, str) else "return" for name in scores)
     message = f"the search needs `{_DIRECTION}`, which does not follow from {names}"
-    fix = f"add `{_DIRECTION}=maximize` or `{_DIRECTION}=minimize`"
+    fix = f"add `{_DIRECTION}=maximize` or `{_DIRECTION}=minimize`, or set `eval.goal`"
     raise Fault(configs[0].locate(NO_DIRECTION(message, _SCORE, help=fix)))
 
 
-def _direction(score: object) -> str | None:
-    figure = "return" if score in (MISSING, None, "") else str(score).rpartition("/")[2]
-    return next((word for word, names in _BETTER.items() if re.fullmatch(names, figure)), None)
+def _direction(config: Config) -> str | None:
+    score, goal = config.value(_SCORE), config.value("eval.goal")
+    if goal in (MISSING, None):
+        goal = natural_goal(None if score in (MISSING, None) else str(score))
+    return _DIRECTIONS.get(str(goal))

@@ -1,15 +1,13 @@
 """One training job: its logs, checkpoints and signals, in a folder that is locked."""
 
 import json
-import logging
-import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -23,30 +21,33 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import (
     CHECKPOINT_FAILED,
     ENV_DIFFERS,
-    MACHINE_LACKS,
     NOT_FINITE,
 )
+from shapewright.jobs.best import BestCheckpoint
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
-from shapewright.jobs.logs import wandb_for
+from shapewright.jobs.importing import runtime_imported
+from shapewright.jobs.logs import tensorboard_for, wandb_for
 from shapewright.jobs.redaction import without_secrets
 from shapewright.jobs.signals import Signals
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
-from shapewright.tracking.scores import final
+from shapewright.tracking.scores import DEFAULT_SCORES, final
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
     from shapewright.runtime.trainer import Trainer
 
+Callback = Callable[[Metrics], object]
+"""Is given each iteration's metrics, and returns true to stop the run."""
 _clock_starts = [machine.IMPORTED]
 """The first run of a process counts its start-up. A later one starts its own clock."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run."""
+    """A run that has finished, or that its callback has stopped."""
 
     folder: Path
     plan: Plan
@@ -60,14 +61,15 @@ class Result:
         """`eval.score`, or the groups' mean of the first figure that all of them have."""
         if name := self.plan.evaluation.score:
             return self.final(name)
-        for form in ("eval/{}/return", "{}/return", "held_out/{}/accuracy"):
+        for form in DEFAULT_SCORES:
             found = [self.final(form.format(group)) for group in self.plan.learning]
             if None not in found:
                 return fmean(each or 0 for each in found)
         return None
 
     def final(self, name: str) -> float | None:
-        return final(self.metrics, name, self.plan.learning)
+        infos = self.plan.env.metrics if self.plan.env else ()
+        return final(self.metrics, name, self.plan.learning, infos)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> Verdict:
@@ -87,10 +89,16 @@ def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
 class Job:
     """The training of one run. The caller holds the folder's lock, and the folder has begun."""
 
-    def __init__(self, folder: RunFolder, warn: Warn, sinks: Sequence[Sink] = ()) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        warn: Warn,
+        sinks: Sequence[Sink] = (),
+        callback: Callback | None = None,
+    ) -> None:
         self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
         self._folder, self._warn, self._sinks = folder, warn, sinks
-        self._outcome = folder.outcome()
+        self._outcome, self._callback = folder.outcome(), callback
         sys.path += [each for each in folder.module_folders() if each not in sys.path]
         self._history: list[Metrics] = []
         self._saved: tuple[int, int] | None = None
@@ -111,6 +119,9 @@ class Job:
         except BaseException as error:
             self._end(error, is_new=earlier is None)
             raise
+        if self._frames < result.plan.total_frames:
+            self._folder.note(self._news(), status="stopped")
+            return result
         if result.score is None and (name := result.plan.evaluation.score):
             message = f"the run has no score, since its last iteration has no `{name}`"
             self._warn(config.locate(UNUSED(message, "eval.score")))
@@ -157,13 +168,14 @@ class Job:
             self._started -= self._history[-1]["seconds"] if self._history else 0
         elif earlier:
             self._start_over()
+        tensorboard = tensorboard_for(self._folder, verdict)
         self._has_started = True
         self._folder.note(self._news(), status="running")
         self._folder.keep(config, plan)
         (self._folder.path / ERROR).unlink(missing_ok=True)
 
         wandb = wandb_for(self._folder, self._outcome, verdict, self._warn)
-        logs = [JsonlSink(self._folder.path), *filter(None, [wandb]), *self._sinks]
+        logs = [JsonlSink(self._folder.path), *filter(None, [wandb, tensorboard]), *self._sinks]
         tracker = Tracker(logs, self._warn)
         tracker.open(without_secrets(plan), self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
@@ -199,6 +211,7 @@ class Job:
         from shapewright.runtime import checkpoints
 
         progress = trainer.learners.progress
+        best = BestCheckpoint(self._folder, plan, self._warn) if plan.checkpoint.best else None
 
         def save() -> None:
             history = [each for each in self._history if each["frames"] <= progress.frames]
@@ -222,6 +235,10 @@ class Job:
                 frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
                 self._history.append({"frames": frames, "seconds": seconds, **metrics})
                 tracker.metrics(self._history[-1])
+                if best:
+                    self._try(partial(best.consider, self._history[-1], trainer.learners))
+                if self._callback and self._callback(dict(self._history[-1])):
+                    break
                 if frames < plan.total_frames:
                     signals.attend(save)
                     if plan.is_due(int(frames), plan.checkpoint.every):
@@ -278,21 +295,3 @@ def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
             text = "".join(traceback.format_exception(error))
         folder.note(outcome, status="failed", error=folder.redacted(headline))
         write_text(folder.path / ERROR, folder.redacted(text))
-
-
-@contextmanager
-def runtime_imported() -> Iterator[None]:
-    """For the block that first imports torch. Keeps the libraries quiet from then on."""
-    # pygame greets on import, probes for sound, and would take over SIGTERM.
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    try:
-        with machine.importing():
-            yield
-    except ModuleNotFoundError as error:
-        message = f"this needs the package `{error.name}`, which is not installed"
-        raise Fault(
-            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
-        ) from None
-    logging.getLogger("torchrl").setLevel(logging.WARNING)

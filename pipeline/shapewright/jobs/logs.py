@@ -1,11 +1,14 @@
-"""Where in W&B a run is logged."""
+"""Where in W&B a run is logged, and whether in TensorBoard."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from shapewright.checker import Verdict
+from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import LOGGING_FAILED
+from shapewright.diagnostics.run_codes import LOGGING_FAILED, MACHINE_LACKS
 from shapewright.jobs.folder import Outcome, RunFolder
+from shapewright.tracking.tensorboard_sink import TensorBoardSink
 from shapewright.tracking.wandb_sink import WandbSink
 from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent, with_variables
 
@@ -29,3 +32,14 @@ def wandb_for(
     return WandbSink(
         folder.path, settings, warn, outcome.wandb_id, sweep_id=sweep_id, has_logged=has_logged
     )
+
+
+def tensorboard_for(folder: RunFolder, verdict: Verdict) -> TensorBoardSink | None:
+    if not (verdict.logger and verdict.logger.tensorboard):
+        return None
+    if find_spec("tensorboard") is None:
+        message = "this needs the package `tensorboard`, which is not installed"
+        raise Fault(
+            MACHINE_LACKS(message, "logger.tensorboard", help="run `pip install tensorboard`")
+        )
+    return TensorBoardSink(folder.path / "tensorboard")

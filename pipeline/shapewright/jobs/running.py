@@ -13,7 +13,7 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.jobs.compatibility import refuse_differences
 from shapewright.jobs.folder import Outcome, RunFolder, claim, locked, refuse_results
-from shapewright.jobs.job import Job, Result, check_for_run
+from shapewright.jobs.job import Callback, Job, Result, check_for_run
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS
@@ -22,7 +22,11 @@ _CAPACITY = "buffer.capacity"
 
 
 def start_run(
-    loader: Loader, overrides: Sequence[str], warn: Warn, sinks: Sequence[Sink] = ()
+    loader: Loader,
+    overrides: Sequence[str],
+    warn: Warn,
+    sinks: Sequence[Sink] = (),
+    callback: Callback | None = None,
 ) -> Result:
     def job(assignment: Assignment) -> Result:
         # Only now can `${hydra:...}` be resolved.
@@ -32,7 +36,7 @@ def start_run(
         with locked(folder.path):
             refuse_results(folder.path)
             folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
-            return Job(folder, warn, sinks).train(config, verdict)
+            return Job(folder, warn, sinks, callback).train(config, verdict)
 
     for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
         warn(diagnostic)
@@ -42,7 +46,11 @@ def start_run(
 
 
 def resume_run(
-    folder: RunFolder, overrides: Sequence[str], warn: Warn, sinks: Sequence[Sink] = ()
+    folder: RunFolder,
+    overrides: Sequence[str],
+    warn: Warn,
+    sinks: Sequence[Sink] = (),
+    callback: Callback | None = None,
 ) -> Result:
     folder.outcome()
     with locked(folder.path):
@@ -55,7 +63,7 @@ def resume_run(
         if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
             message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
             warn(PLAN_DIFFERS(message).as_warning())
-        return Job(folder, warn, sinks).train(config, verdict)
+        return Job(folder, warn, sinks, callback).train(config, verdict)
 
 
 def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -18,11 +19,17 @@ from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE, LOGGING_FAILED
+from shapewright.diagnostics.run_codes import (
+    CANNOT_EXPORT,
+    CHECKPOINT_FAILED,
+    FOLDER_UNUSABLE,
+    LOGGING_FAILED,
+    MACHINE_LACKS,
+)
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
-from shapewright.jobs.job import runtime_imported
+from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import wandb_for
 from shapewright.plan import Plan
 from shapewright.registry import components
@@ -31,12 +38,16 @@ from shapewright.tracking.files import replacing
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
+    from shapewright.runtime.export import Signature
     from shapewright.runtime.learning.learners import Learners
+    from shapewright.runtime.rollout.evaluation import Evaluation
 
 _ONLY_FOR_TRAINING = re.compile(
-    r"algorithm|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score)"
+    r"algorithm|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score|goal)"
     r"|collector\.(total_frames|frames_per_batch|workers)"
 )
+_EXPORTS = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
+"""The packages that each format needs."""
 _LONGEST_FILM = 1000
 """In steps, unless `eval.max_steps` is set."""
 
@@ -96,6 +107,37 @@ class PolicySource:
         return load_learners(
             self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state, self.warn
         )
+
+    def evaluation(
+        self, episodes: int | None, *, sample: bool
+    ) -> tuple["Evaluation", dict[str, float]]:
+        """Plays episodes. Returns them, and their metrics with `frames` and `episodes`."""
+        learners = self.learners()
+        from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
+
+        count = episodes or self.plan.evaluation.episodes or self.plan.envs
+        act = learners.policy if sample else None
+        played = evaluate(learners.policy, act, count, evaluation_seed(self.seed))
+        return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics()
+
+    def export(self, path: Path, group: str | None) -> "Signature":
+        """Writes one group's greedy policy. Returns the file's inputs and outputs."""
+        if path.suffix not in _EXPORTS:
+            message = f"a policy cannot be written as `{path.name}`"
+            raise Fault(CANNOT_EXPORT(message, help=f"end its name in {listing(_EXPORTS, 'or')}"))
+        for name in _EXPORTS[path.suffix]:
+            if find_spec(name) is None:
+                message = f"this needs the package `{name}`, which is not installed"
+                raise Fault(MACHINE_LACKS(message, help="run `pip install 'shapewright[onnx]'`"))
+        policy = (
+            replace(self, plan=self.plan.model_copy(update={"device": "cpu"})).learners().policy
+        )
+        from shapewright.runtime.export import exported
+
+        content, signature = exported(policy, policy.group_named(group), path.suffix)
+        with _writing(path) as file:
+            file.write(content)
+        return signature
 
     def film(self, path: Path, *, explore: bool) -> int:
         """Writes one episode as a GIF. Returns its steps."""

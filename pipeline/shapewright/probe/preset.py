@@ -90,6 +90,10 @@ class Preset:
         for name, value in source.args.items():
             text = self._names[name] if name in self._ties else _scalar(value)
             yield f"    {_scalar(name)}: {text}"
+        yield from ["  wrappers:"] * bool(source.wrappers)
+        for each in source.wrappers:
+            args = f", args: {as_flow(each.args)}" if each.args else ""
+            yield f"    - {{target: {each.target}{args}}}"
         if all(found.formulas.values()):
             used = {
                 name for formula in found.formulas.values() if formula for name in formula.arguments

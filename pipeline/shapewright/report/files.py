@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from shapewright.plan import INFO_STAGE
 from shapewright.report.settings import RESUMABLE, Settings, flat
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
@@ -53,6 +54,12 @@ class Outline(BaseModel):
     frames_per_batch: int | None = None
     learning: dict[str, Any]
     stages: tuple[Stage, ...]
+
+    @property
+    def infos(self) -> list[str]:
+        """The names in `env.metrics`."""
+        keys = [key for stage in self.stages if stage.name == INFO_STAGE for key in stage.keys]
+        return list(dict.fromkeys(key.split(".", 2)[-1] for key in keys))
 
     @property
     def is_offline(self) -> bool:

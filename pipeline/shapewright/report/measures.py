@@ -48,10 +48,10 @@ class Measure:
     results: list[Result]
 
 
-def measures_of(configs: Sequence[Config]) -> list[Measure]:
+def measures_of(configs: Sequence[Config], asked: Sequence[str] = ()) -> list[Measure]:
     measures = []
     for (env, unit), alike in grouped(configs, _setting).items():
-        shown = [{m: None for run in config.runs for m in _metrics(run)} for config in alike]
+        shown = [{m: None for run in config.runs for m in _metrics(run, asked)} for config in alike]
         for metric in dict.fromkeys(metric for metrics in shown for metric in metrics):
             having = [c for c, metrics in zip(alike, shown, strict=True) if metric in metrics]
             measures.append(Measure(env, unit, metric, [_result(c, metric) for c in having]))
@@ -62,21 +62,30 @@ def _setting(config: Config) -> tuple[str, str]:
     return next(((run.env, run.unit) for run in config.runs if run.plan), ("", ""))
 
 
-def _metrics(run: Run) -> Iterator[str]:
-    """Returns and held-out figures. Losses too, offline or where a whole run has nothing else."""
+def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
+    """Yields returns, `env.metrics`, held-out figures, `eval.score` and what is asked for.
+
+    Losses too, offline or where a whole run has nothing else.
+    """
     if run.plan is None:
         return
     logged = dict.fromkeys(name for line in run.lines for name in line)
     for group in run.plan.learning:
-        names = [name for name in (f"{group}/return", f"eval/{group}/return") if name in logged]
+        played = [f"{group}/{name}" for name in ("return", *run.plan.infos)]
+        names = [name for each in played for name in (each, f"eval/{each}") if name in logged]
         names += [name for name in logged if name.startswith(f"held_out/{group}/")]
         if run.plan.is_offline or (run.counts and not names):
             names += [name for name in logged if name.startswith(f"{group}/loss_")]
         yield from names
+    yield from (name for name in (run.config.get("eval.score"), *asked) if name and name in logged)
 
 
 def _result(config: Config, metric: str) -> Result:
-    found = [final(run.lines, metric, run.plan.learning) for run in config.finished if run.plan]
+    found = [
+        final(run.lines, metric, run.plan.learning, run.plan.infos)
+        for run in config.finished
+        if run.plan
+    ]
     finals = [value for value in found if value is not None]
     died = [run for run in config.runs if run.plan and run.status not in ("finished", "repeated")]
     series, finished = _series([*config.finished, *died], metric), len(config.finished)

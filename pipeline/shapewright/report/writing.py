@@ -1,9 +1,10 @@
 """Reads a folder of runs, and writes the report's three files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.report.figure import as_png
 from shapewright.report.grouping import Config, configs_of
@@ -26,8 +27,12 @@ class Written:
         return [run for config in self.configs for run in config.runs]
 
 
-def write_report(folder: Path, out: Path) -> Written:
-    """Raises a Fault if `folder` holds no run, or if `out` cannot be written to."""
+def write_report(folder: Path, out: Path, metrics: Sequence[str] = ()) -> Written:
+    """Writes a report, which shows `metrics` besides the usual ones.
+
+    Raises a Fault if `folder` holds no run, or none that has one of those, or if `out` cannot be
+    written to.
+    """
     runs = find_runs(folder)
     if not runs:
         raise Fault(
@@ -37,8 +42,13 @@ def write_report(folder: Path, out: Path) -> Written:
                 help="name a run, a sweep, or a folder above them, such as `outputs` or `multirun`",
             )
         )
+    logged = {name for run in runs for line in run.lines for name in line} if metrics else set()
+    for name in metrics:
+        if name not in logged:
+            message, fix = f"no run has logged `{name}`", offer(name, sorted(logged))
+            raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
     configs = configs_of(runs)
-    measures = measures_of(configs)
+    measures = measures_of(configs, metrics)
     png = as_png(measures, configs)
     page = as_html("/".join(folder.resolve().parts[1:][-2:]), measures, configs, png)
     contents = {

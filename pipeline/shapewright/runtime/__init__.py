@@ -6,7 +6,7 @@ Recipes name these classes, and plugins' torch code builds on them.
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.envs.batched import BatchedEnv
 from shapewright.runtime.envs.transforms import MapKeys, Stateless
-from shapewright.runtime.learning.context import LearnerContext
+from shapewright.runtime.learning.context import LearnerContext, LossWeights
 from shapewright.runtime.learning.learner import Learner
 from shapewright.runtime.learning.optimiser import Optimiser
 from shapewright.runtime.learning.sampler import BatchSampler
@@ -23,6 +23,7 @@ __all__ = [
     "Feed",
     "Learner",
     "LearnerContext",
+    "LossWeights",
     "MapKeys",
     "Optimiser",
     "Policy",

@@ -26,7 +26,12 @@ def listed(folder: Path) -> list[Path]:
 
 
 def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None:
-    path = folder / f"{frames:09}.pt"
+    write(folder / f"{frames:09}.pt", state, keep)
+
+
+def write(path: Path, state: Mapping[str, Any], keep: int) -> None:
+    """Writes a checkpoint, and then keeps only the `keep` newest of those named by their frames."""
+    folder = path.parent
     try:
         folder.mkdir(exist_ok=True)
         for leftover in folder.glob(".*.partial"):

@@ -30,6 +30,9 @@ class Trace:
     def keys(self, stage: str) -> list[str]:
         return list(self._stages[stage])
 
+    def has_observed(self, stage: str, key: str) -> bool:
+        return (stage, key) in self._rows
+
     def observe(
         self,
         stage: str,

@@ -26,6 +26,7 @@ from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
+from shapewright.runtime.trial import require_sound_networks
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
@@ -113,7 +114,7 @@ class Trainer:
 
         def act(step: TensorDictBase) -> TensorDictBase:
             before_step()
-            return policy.greedy(step)
+            return policy(step, explore=self._plan.evaluation.sample)
 
         if self._plan.evaluation.episodes:
             self.unevaluated = {"metrics": metrics, "random": randomness.states()}
@@ -156,6 +157,8 @@ class Trainer:
         is_small = sum(spec.bytes for spec in plan.specs("sample").values()) < _SMALL_SAMPLE
         cleanup.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(1 if is_small else min(threads, machine.cores()))
+        if not saved:
+            require_sound_networks(plan, self.trace.warn)
         learners = self.learners = Learners(plan, self.trace)
         if saved:
             learners.load_state_dict(saved["team"])

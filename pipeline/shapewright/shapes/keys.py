@@ -9,6 +9,8 @@ INDEX, WEIGHT, VALID, STEPS = "index", "priority_weight", "valid", "steps_to_nex
 """What sampling may add, under TorchRL's names where it has them."""
 HIDDEN, NEXT_HIDDEN = "hidden", "next_hidden"
 """Within a group: a recurrent policy's state before it acts, and after."""
+TAKEN_ACTION: Final = "taken_action"
+"""Within a group: its actions as others' critics read them, one-hot or from -1 to 1."""
 TAKEN: Final = ("shape", "device", "dtype", "space")
 """Names that a TorchRL Composite keeps for itself."""
 RESERVED: Final = (NEXT, STATE, "collector", *FLAGS, INDEX, WEIGHT, VALID, *TAKEN)
@@ -52,6 +54,15 @@ def is_observation(key: str) -> bool:
 def is_action_mask(key: str) -> bool:
     """Whether a key is a group's mask of legal actions, and not a leaf of that name."""
     return key.removeprefix(f"{NEXT}.") == f"{group_of(key)}.action_mask"
+
+
+def info_key(group: str, name: str) -> str:
+    """The key of a number from the `info` of a group's agents."""
+    return f"{group}.info.{name}"
+
+
+def is_info(key: str) -> bool:
+    return key.removeprefix(f"{NEXT}.").startswith(info_key(str(group_of(key)), ""))
 
 
 def is_carried(key: str) -> bool:

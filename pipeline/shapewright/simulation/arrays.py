@@ -12,6 +12,7 @@ from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import STATE, group_of, is_action_mask, is_observation, under
 from shapewright.simulation.agent_status import AgentSignals, AgentStatus
+from shapewright.simulation.infos import as_numbers, info_specs
 from shapewright.simulation.step_writer import Mismatch
 from shapewright.simulation.values import MAPPINGS, Array, Column, WrongValueError, as_array
 from shapewright.simulation.vector_env import LEAST_TO_START, Arrays, VectorEnv
@@ -54,6 +55,8 @@ class ArrayVectorEnv(VectorEnv):
             f"{group}.{flag}": shape for group, shape in self._shapes.items() for flag in _FLAGS
         }
         self._known = {*seen, *self._flags, *(f"{group}.reward" for group in roster)}
+        self._optional = [STATE, "info", *(f"{group}.info" for group in roster)]
+        self._infos = info_specs(specs)
         self._status = AgentStatus(envs, roster, respawn=False, is_list_exact=True)
         self._quiet: dict[bytes, Arrays] = {}
         """The masks and flags of a step in which nobody is flagged, by who was then playing."""
@@ -89,7 +92,8 @@ class ArrayVectorEnv(VectorEnv):
             for array in rewards.values():
                 array[self._status.over()] = 0  # TorchRL lets a caller step on without a reset
             found = self._status_after(flags, is_quiet=is_quiet)
-        return self._observations(given, None) | found | rewards
+        infos = {key: self._info(given, key, spec.shape) for key, spec in self._infos.items()}
+        return self._observations(given, None) | found | rewards | infos
 
     def picture(self) -> Any:
         return self._env.render()
@@ -116,12 +120,12 @@ class ArrayVectorEnv(VectorEnv):
         self._playing = b"".join(own.tobytes() for own in self._status.playing.values())
 
     def _with_known_keys(self, given: Any, method: str) -> Mapping[str, Any]:
-        """A state that is not declared is not wanted. Any other stray key is a mistake."""
+        """A state or an info that is not declared is not wanted. Any other key is a mistake."""
         if not isinstance(given, MAPPINGS):
             message = f"`{method}` returned a {type(given).__name__}, not a mapping of arrays"
             raise Fault(ENV_DIFFERS(message, "env", help="name them as in `GROUP.observation`"))
         for key in given.keys() - self._known:
-            if not under(str(key), STATE):
+            if not any(under(str(key), each) for each in self._optional):
                 message = f"`{method}` returned `{key}`, which is not declared"
                 raise Fault(ENV_DIFFERS(message, "specs", help=offer(str(key), self._known)))
         return given
@@ -161,6 +165,14 @@ class ArrayVectorEnv(VectorEnv):
             message = f"`step` returned {error} for `{key}`, not {wanted}"
             raise Fault(ENV_DIFFERS(message, "env")) from None
         return array
+
+    def _info(self, given: Mapping[str, Any], key: str, shape: tuple[int, ...]) -> Array:
+        """Returns `GROUP.info.NAME`, or else `info.NAME` for every agent, or else NaN."""
+        _, _, name = key.split(".", 2)
+        if key in given:
+            return as_numbers(given[key], shape, f"`{key}`", name)
+        shared = given.get(f"info.{name}", np.full(shape[0], np.nan))
+        return as_numbers(shared, shape[:1], f"`info.{name}`", name)[:, None].repeat(shape[1], 1)
 
     def _flag(self, given: Mapping[str, Any], key: str) -> Array:
         flags = self._result(given, key, self._flags[key])

@@ -1,21 +1,16 @@
-"""Makes the env that a config names. This is the only place where a `target` is imported."""
+"""Makes the env that a config names, inside its wrappers."""
 
 import inspect
-import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from importlib import import_module
-from importlib.machinery import PathFinder
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
-
-from omegaconf import OmegaConf
 
 from shapewright.component import EnvSource
 from shapewright.component.frozen import thaw
-from shapewright.diagnostics import Fault, offer
+from shapewright.component.target import Call
+from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
 from shapewright.diagnostics.wording import nearest
+from shapewright.targets import bound, importing_from, with_variables_read
 
 
 class WrongLibraryError(Fault):
@@ -37,22 +32,30 @@ def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = Non
     An exception from inside the user's own code keeps its traceback.
     """
     given = resolved(source)
-    with _importing_from(source.folders):
+    with importing_from(source.folders):
         if given.id and registry:
-            return _registered(given, str(source.id), registry(given.id))
+            return wrapped(_registered(given, str(source.id), registry(given.id)), source)
         if given.id:
             raise WrongLibraryError(CANNOT_BUILD("this library's envs have no ids", "env.id"))
-        _forget_namesake(str(given.target).partition(".")[0], source.folders)
-        factory = imported(str(given.target), "env.target")
-        _check_arguments(factory, str(source.target), given.args)
-        return factory(**thaw(given.args))
+        make = bound(Call(target=str(given.target), args=source.args, key="env.target"))
+        return wrapped(make(), source)
+
+
+def wrapped(env: Any, source: EnvSource) -> Any:
+    """Returns the env inside `env.wrappers`, of which the first is the innermost."""
+    with importing_from(source.folders):
+        for wrapper in source.wrappers:
+            env = bound(wrapper, env)()
+            if not (hasattr(env, "reset") and hasattr(env, "step")):
+                message = f"`{wrapper.target}` gives a `{type(env).__name__}`, which is no env"
+                raise Fault(CANNOT_BUILD(message, wrapper.key, help="return the wrapped env"))
+    return env
 
 
 def resolved(source: EnvSource) -> EnvSource:
     """Reads the environment variables that the Plan leaves unread."""
-    unread = OmegaConf.create(thaw({"id": source.id, "target": source.target, "args": source.args}))
-    values: Any = OmegaConf.to_container(unread, resolve=True)
-    return source.model_copy(update=values)
+    unread = {"id": source.id, "target": source.target, "args": source.args}
+    return source.model_copy(update=with_variables_read(unread))
 
 
 def missing_package(name: str, install: str, *keys: str) -> Fault:
@@ -98,55 +101,3 @@ def require_seeding(env: Any) -> None:
         message = f"`{type(env).__name__}.reset` does not take `seed`"
         fix = "define it as `reset(self, seed=None, options=None)`"
         raise Fault(CANNOT_BUILD(message, "env.target", help=fix)) from None
-
-
-def imported(target: str, *keys: str) -> Callable[..., Any]:
-    try:
-        module, _, name = target.rpartition(".")
-        found = getattr(import_module(module), name, None)
-    except ImportError as error:
-        message = f"`{target}` cannot be imported: {error}"
-        fix = "the module must be installed, on `PYTHONPATH`, or beside the experiment file"
-        raise Fault(CANNOT_BUILD(message, *keys, help=fix)) from error
-    if not callable(found):
-        fix = offer(name, [n for n, v in vars(sys.modules[module]).items() if callable(v)])
-        raise Fault(CANNOT_BUILD(f"`{module}` has nothing to call as `{name}`", *keys, help=fix))
-    factory: Callable[..., Any] = found
-    return factory
-
-
-def _forget_namesake(name: str, folders: Sequence[str]) -> None:
-    """An earlier experiment of this process may have had a module of that name beside its file."""
-    own, known = (
-        PathFinder.find_spec(name, folders),
-        getattr(sys.modules.get(name), "__file__", None),
-    )
-    if own and own.origin and known and Path(known).resolve() != Path(own.origin).resolve():
-        for each in [each for each in sys.modules if each.partition(".")[0] == name]:
-            del sys.modules[each]
-
-
-def _check_arguments(factory: Callable[..., Any], target: str, args: dict[str, Any]) -> None:
-    try:
-        signature = inspect.signature(factory)
-    except ValueError:
-        return
-    try:
-        signature.bind(**args)
-    except TypeError as error:
-        wrong = [name for name in args if f"'{name}'" in str(error)]
-        key = f"env.args.{wrong[0]}" if wrong else "env.args"
-        fix = offer(wrong[0], signature.parameters) if wrong else "add it to `env.args`"
-        raise Fault(CANNOT_BUILD(f"`{target}` cannot be called: {error}", key, help=fix)) from None
-
-
-@contextmanager
-def _importing_from(folders: Collection[str]) -> Iterator[None]:
-    """The working directory comes last, where it can hide no installed package."""
-    before = list(sys.path)
-    sys.path[:] = [*folders, *before, str(Path.cwd())]
-    try:
-        yield
-    finally:
-        # The folders stay, at the end, for transforms and for what an env imports as it steps.
-        sys.path[:] = dict.fromkeys([*before, *sys.path])

@@ -11,7 +11,7 @@ import numpy as np
 
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import NEXT, following, is_carried, under
+from shapewright.shapes.keys import NEXT, following, is_carried, is_info, under
 from shapewright.simulation.vector_env import Arrays
 
 STEP, RESET, SEEDED_RESET = b"s", b"r", b"S"
@@ -60,4 +60,8 @@ class SharedStepBuffer:
             if is_carried(key) or under(key, NEXT)
         }
         rewards = {f"{group}.reward" for group in self.actions}
-        self.after_reset = {k: array for k, array in self.after_step.items() if k not in rewards}
+        self.after_reset = {
+            key: array
+            for key, array in self.after_step.items()
+            if not (key in rewards or is_info(key))
+        }

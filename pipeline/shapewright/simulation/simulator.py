@@ -29,6 +29,8 @@ class TimeStep(NamedTuple):
     truncated: Mapping[str, Any] = _NOTHING
     acting: Collection[str] | None = None
     """In a turn-based env, whose turn it is."""
+    infos: Mapping[str, Any] = _NOTHING
+    """Each agent's `info` after a step, for `env.metrics`. Any other key holds for all agents."""
 
 
 class Simulator(ABC):

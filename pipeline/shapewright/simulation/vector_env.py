@@ -17,6 +17,7 @@ from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.encoding import encoder
+from shapewright.simulation.infos import InfoWriter
 from shapewright.simulation.rng import PerEnvRng
 from shapewright.simulation.simulator import BatchSimulator, Simulator, TimeStep
 from shapewright.simulation.step_writer import Mismatch, StepWriter, Where
@@ -55,10 +56,10 @@ class LocalVectorEnv(VectorEnv):
 
     An episode goes on while any agent plays. `GROUP.mask` says which ones do.
 
-    `specs` are those of the Plan's `env` stage. `mismatch` is told the key, shape and dtype of a
-    value that is not as declared, just before the Fault is raised. With a `seed`, each env has
-    random generators of its own. `first` is the number that the first of these envs has among all.
-    A step or a reset may take `timeout` seconds.
+    `specs` are those of the Plan's `env` stage, and any `next.GROUP.info.NAME`. `mismatch` is told
+    the key, shape and dtype of a value that is not as declared, just before the Fault is raised.
+    With a `seed`, each env has random generators of its own. `first` is the number that the first
+    of these envs has among all. A step or a reset may take `timeout` seconds.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class LocalVectorEnv(VectorEnv):
         for simulator in self.simulators:
             simulator.warn = warn
         self._encoders: dict[str, Callable[[Any], Any]] = {}
+        self._infos = InfoWriter(specs, self._index.slots)
         self._writer = StepWriter(
             specs,
             self._index.slots,
@@ -141,7 +143,8 @@ class LocalVectorEnv(VectorEnv):
                             self._writer.refuse_lingering(where, error.args[0])
                         raise
                     self._writer.take(where, time_step, simulator)
-        return self._writer.finish()
+                    self._infos.take(where, time_step.infos)
+        return self._writer.finish() | self._infos.finish()
 
     @property
     def members(self) -> Mapping[str, Sequence[str]]:

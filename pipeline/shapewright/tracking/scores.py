@@ -1,16 +1,27 @@
 """A run's final figures, from its metrics."""
 
+import re
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from shapewright.tracking.sink import Metrics
 
 LAST = 10
-"""A final training return is the mean over this many iterations."""
+"""A final figure of training episodes is the mean over this many iterations."""
+OF_EPISODES = ("return", "episode_length")
+DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
+"""Without `eval.score`, the score is the groups' mean of the first of these that all have."""
 
 
-def final(lines: Sequence[Metrics], name: str, groups: Collection[str]) -> float | None:
-    """Any other is the last iteration's: an earlier evaluation never stands in for that."""
-    is_of_episodes = any(name in (f"{g}/return", f"{g}/episode_length") for g in groups)
-    values = [line[name] for line in lines[-LAST if is_of_episodes else -1 :] if name in line]
+def final(
+    lines: Sequence[Metrics], name: str, groups: Collection[str], infos: Collection[str] = ()
+) -> float | None:
+    """Returns a metric's final figure. `infos` are the names in `env.metrics`.
+
+    All but those of training episodes are the last iteration's: no earlier evaluation stands in.
+    """
+    group, _, figure = name.partition("/")
+    is_played = figure in (*OF_EPISODES, *infos) or re.fullmatch(r"agent_\d+/return", figure)
+    count = LAST if group in groups and is_played else 1
+    values = [line[name] for line in lines[-count:] if name in line]
     return fmean(values) if values else None

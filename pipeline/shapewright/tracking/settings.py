@@ -28,6 +28,8 @@ class LoggerSection(Options):
     """The group of runs that it belongs to."""
     tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
     """Tags for the run."""
+    tensorboard: bool = False
+    """Whether the metrics also go to TensorBoard's files, in the run's `tensorboard/`."""
 
     def without_mode(self) -> "LoggerSection":
         return LoggerSection(**self.model_dump(exclude_unset=True, exclude={"mode"}))

@@ -12,8 +12,9 @@ from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.bc_impl import BcLearner
+from shapewright_plugins.algorithms.critic_impl import Critic
 from shapewright_plugins.algorithms.means_impl import masked_mean
-from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
+from shapewright_plugins.algorithms.off_policy_impl import TdLearner
 from shapewright_plugins.algorithms.weights_impl import Weights
 
 _GREATEST_WEIGHT = 20

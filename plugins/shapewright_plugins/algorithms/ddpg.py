@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shapewright.component import Group, Learning
-from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for
+from shapewright_plugins.algorithms.off_policy import ActorCritic
 
 
 class Ddpg(ActorCritic):
@@ -21,7 +21,6 @@ class Ddpg(ActorCritic):
 
     def learning(self, group: Group) -> Learning:
         actor = group.policy_network(group.observations(group.name), group.action.width)
-        critic = critic_for(group, centralised=self.critic == "centralised")
-        networks = {"actor": actor, "critic": critic}
+        networks = {"actor": actor, "critic": self.critic_network(group)}
         losses = ["loss_value", "loss_actor"]
         return self.planned(group, "ddpg_impl.DdpgLearner", networks, losses, noise=self.noise)

@@ -13,8 +13,9 @@ from shapewright.runtime.policies.distributions import ActionHead
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.critic_impl import Critic
 from shapewright_plugins.algorithms.means_impl import masked_mean
-from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
+from shapewright_plugins.algorithms.off_policy_impl import TdLearner
 from shapewright_plugins.algorithms.weights_impl import Weights, frozen
 
 _SATURATION = 1e-3
@@ -55,14 +56,17 @@ class DdpgLearner(TdLearner):
         }
         return DeterministicPolicy(self.actor, self.head, self.noise), networks
 
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        return self.head.action(self.target_actor.outputs(steps).tanh())
+
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
             after = minibatch[NEXT]
             next_value = self.target_critic(after, self.target_actor.outputs(after).tanh())
         value = self.critic(minibatch, minibatch[self.context.key("draw")])
         squared_error = (value - self.target_from(minibatch, next_value)).square()
 
-        outputs = self.actor.outputs(minibatch)
         with frozen(self.critic):
             own_value = self.critic(minibatch, outputs.tanh())
         # An actor that an untrained critic has driven to a bound would get no gradient back.

@@ -1,10 +1,14 @@
 """Masks and means that leave out dead agents and skipped updates."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.module_codes import WRONG_LOSS
 
 
 def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
@@ -21,17 +25,24 @@ class MaskedMean:
         self._shares = (weights / self._counts.count_nonzero().clamp(min=1)).flatten()
 
     def __call__(self, terms: Tensor) -> Tensor:
+        if terms.shape != self._counts.shape:  # they would be broadcast against each other
+            found, due = list(terms.shape), list(self._counts.shape)
+            message = f"a mean is taken of {found} terms, with weights {due}"
+            fix = "give one term for each agent and row: reduce any further axis first"
+            raise Fault(WRONG_LOSS(message, "algorithm.learner", help=fix))
         return torch.where(self._counts, terms, 0.0).flatten() @ self._shares
 
 
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
+    """Returns the mean of `[..., agent]` terms under weights of that shape, without the dead."""
     return MaskedMean(weights)(terms)
 
 
 def mean_metrics(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
     """Returns the metrics of an iteration, from those of the updates that were made."""
-    made = [update for update in updates if update]
-    if not made:
-        return {}
-    means = [torch.stack([each[name] for each in made]).mean() for name in made[0]]
-    return dict(zip(made[0], torch.stack(means).tolist(), strict=True))
+    values: dict[str, list[Tensor]] = defaultdict(list)
+    for update in updates:
+        for name, tensor in update.items():
+            values[name].append(tensor)
+    means = [torch.stack(each).float().mean() for each in values.values()]
+    return dict(zip(values, torch.stack(means).tolist(), strict=True)) if means else {}

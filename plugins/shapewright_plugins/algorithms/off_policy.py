@@ -1,6 +1,6 @@
 """What the algorithms that learn from replayed steps share, online and offline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Annotated, Any, Literal
 
@@ -16,9 +16,32 @@ from shapewright.component import (
     Positive,
     recipe,
 )
+from shapewright.component.algorithm import UNFIT
+from shapewright.component.base import Schedule
 from shapewright.component.recipe import deferred
+from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.shapes import Axis, Spec
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM
 from shapewright.shapes.spec import paired_bounds
+
+HIDDEN_ACTIONS = Code(
+    "S304",
+    "a centralised critic does not read other groups' actions",
+    "By default it reads those of its own group. Where one team is split into groups, it then "
+    "takes its other teammates for a part of the env, which changes as they learn. Set "
+    "`algorithm.critic_actions` to `all`, or to `group` if that is meant.",
+    "warning",
+)
+_PASSED_ON = {
+    "gamma",
+    "updates",
+    "warmup_frames",
+    "share_parameters",
+    "tau",
+    "max_grad_norm",
+    "lr_schedule",
+}
 
 
 class ReplayAlgorithm(Algorithm):
@@ -30,6 +53,8 @@ class ReplayAlgorithm(Algorithm):
     """Whether the agents of a group have one set of networks between them."""
     lr: Positive = 1e-3
     """Adam's learning rate."""
+    lr_schedule: Schedule = "constant"
+    """How it falls, to reach 0 at the end of the run."""
     max_grad_norm: Positive = 10.0
     """The gradient is clipped to this norm."""
 
@@ -43,18 +68,17 @@ class ReplayAlgorithm(Algorithm):
         **options: Any,
     ) -> Learning:
         """Returns the plan for a learner of `off_policy_impl`, with these networks and losses."""
-        shared = {"gamma", "updates", "warmup_frames", "share_parameters", "tau", "max_grad_norm"}
         return Learning(
             networks=networks,
             acts=group.memory_in_acting,
             stores=group.memory,
             terms=group.keyed({"td_error": Spec("continuous", "float32")}),
             losses=tuple(map(group.key, losses)),
-            statistics=tuple(statistics),
+            statistics=(*statistics, *["lr"] * (self.lr_schedule != "constant")),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),
-                **{"updates": group.updates} | self.model_dump(include=shared),
+                **{"updates": group.updates} | self.model_dump(include=_PASSED_ON),
                 **options,
             ),
         )
@@ -86,8 +110,12 @@ class OnlineTdAlgorithm(TdAlgorithm, OffPolicy):
 class ActorCritic(OnlineTdAlgorithm):
     """An off-policy algorithm with an actor, and a critic that may be centralised."""
 
+    can_be_recurrent = True
+
     critic: Literal["independent", "centralised"] = "independent"
-    """A `centralised` one also reads the state, or every observation, and the group's actions."""
+    """A `centralised` one also reads the state, or every observation, and others' actions."""
+    critic_actions: Literal["group", "all"] | None = None
+    """Which: by default its `group`'s continuous ones, or those of `all` agents, of any kind."""
 
     @property
     def title(self) -> str:
@@ -96,16 +124,48 @@ class ActorCritic(OnlineTdAlgorithm):
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         return "its critic reads the whole team's step" if self.critic == "centralised" else None
 
+    @property
+    def overruled(self) -> Mapping[str, str]:
+        is_idle = self.critic_actions and self.critic == "independent"
+        return {"critic_actions": "critic"} if is_idle else {}
 
-def critic_for(group: Group, *, centralised: bool = False) -> Network:
+    def review(self, group: Group) -> Iterator[Diagnostic]:
+        others = [name for name in agent_axes(group.specs) if name != group.name]
+        if self.critic == "centralised" and others and self.critic_actions is None:
+            message = f"the critic of `{group.name}` does not read the actions of {listing(others)}"
+            fix = "set `algorithm.critic_actions` to `all`, or to `group` to keep it so"
+            yield HIDDEN_ACTIONS(message, ".critic", ".type", help=fix)
+        reads_choices = self._reads_all and group.action.choices and group.agents.size > 1
+        if reads_choices and group.critic_model.reach != "agent":
+            message = "through its teammates, a team critic would see the choice that it values"
+            fix = "give `model.critic` a model for one agent, such as `auto`"
+            yield UNFIT(message, ".critic_actions", help=fix)
+
+    def critic_network(self, group: Group) -> Network:
+        return critic_for(
+            group, centralised=self.critic == "centralised", all_actions=self._reads_all
+        )
+
+    @property
+    def _reads_all(self) -> bool:
+        return self.critic == "centralised" and self.critic_actions == "all"
+
+
+def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = False) -> Network:
     """Plans a Q critic: of a continuous action that it is given, or of every discrete one."""
-    known = group.observations(group.name) | group.turn
+
+    def floats(*axes: Axis) -> Spec:
+        return Spec("continuous", "float32", axes)
+
+    known = group.observations(group.name) | group.turn | group.memory
     known |= group.everything() if centralised else {}
-    if group.action.choices:
-        return group.critic_network(known, group.action.width)
-    numbers = Axis("number", group.action.width)
-    known[group.key("draw")] = Spec("continuous", "float32", (numbers,))
-    if centralised:
-        others = (Axis("teammate", group.agents.size), numbers)
-        known[group.key("other_draws")] = Spec("continuous", "float32", others)
-    return group.critic_network(known, 1)
+    numbers, is_discrete = Axis("number", group.action.width), bool(group.action.choices)
+    if not is_discrete:
+        known[group.key("draw")] = floats(numbers)
+    if (all_actions if is_discrete else centralised) and group.critic_model.reach != "team":
+        known[group.key("other_draws")] = floats(Axis("teammate", group.agents.size), numbers)
+    for name, agents in agent_axes(group.specs).items() if all_actions else ():
+        if name != group.name:
+            width = group.specs[f"{name}.action"].width
+            known[f"{name}.{TAKEN_ACTION}{WHOLE_TEAM}"] = floats(agents, Axis("number", width))
+    return group.critic_network(known, group.action.width if is_discrete else 1)

@@ -1,4 +1,4 @@
-"""What the off-policy and offline learners share: their loop, target networks and Q critic."""
+"""What the off-policy and offline learners share: their loop and target networks."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 
+from shapewright.component.base import Schedule
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.learning.optimiser import only_losses
-from shapewright.runtime.policies.networks import Teammates
+from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS
+from shapewright_plugins.algorithms.critic_impl import JointActions
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
 from shapewright_plugins.algorithms.weights_impl import TargetNetworks, Weights, stored_as
 
@@ -42,6 +44,7 @@ class OffPolicyLearner(Learner):
     warmup_frames: int = 0
     share_parameters: bool
     max_grad_norm: float
+    lr_schedule: Schedule = "constant"
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, self.head = context, context.action_head()
@@ -51,8 +54,13 @@ class OffPolicyLearner(Learner):
         random = RandomPolicy(context.group, self.head)
         self.policy = WarmUpPolicy(policy, random, context.progress, self.warmup_frames)
         self.optimiser = Optimiser(
-            context, self.make_optimiser, [stored_as(trained)], max_grad_norm=self.max_grad_norm
+            context,
+            self.make_optimiser,
+            [stored_as(trained)],
+            max_grad_norm=self.max_grad_norm,
+            schedule=self.lr_schedule,
         )
+        self._joint_actions = JointActions(context)
 
     @abstractmethod
     def build(self) -> tuple[Policy, Weights]:
@@ -71,17 +79,22 @@ class OffPolicyLearner(Learner):
         for minibatch in sampler.samples(self.updates * is_warm):
             updates.append(self.update(minibatch))
             sampler.prioritize(minibatch, self.context.group, updates[-1].pop("td_error"))
-        return mean_metrics(updates)
+        return mean_metrics(updates) | self.optimiser.metrics()
 
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Takes one gradient step. Returns its metrics and each agent's `td_error`."""
         losses = self.losses(self._completed(minibatch), self.context.loss_weights(minibatch))
+        self.context.require_numbers(losses, but=["td_error"])
         self.context.trace_loss(losses)
         self.optimiser.step(losses)
         return {name: tensor.detach() for name, tensor in losses.items()}
 
     def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
         return only_losses(self.losses(self._completed(sample), self.context.loss_weights(sample)))
+
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        """Returns the action that other groups' critics assume in their targets."""
+        return self.policy.act(steps, explore=False)["action"]
 
     def _completed(self, minibatch: TensorDictBase) -> TensorDictBase:
         """Returns a copy with the keys that losses read."""
@@ -92,6 +105,7 @@ class OffPolicyLearner(Learner):
         after.set("mask", bootstrapped(own, after))
         if self.context.agent_rows:
             after.set("agent_index", own.get("agent_index"))
+        self._joint_actions.add_to(minibatch)
         return minibatch
 
 
@@ -127,27 +141,12 @@ class WarmUpPolicy:
     progress: Progress
     frames: int
 
+    @property
+    def network(self) -> GroupNetwork | None:
+        return getattr(self.policy, "network", None)
+
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         chosen = self.policy.act(observations, explore=explore)  # a recurrent state moves on
         if explore and self.progress.frames < self.frames:
             return {**chosen, **self.random.act(observations, explore=True)}
         return chosen
-
-
-class Critic(nn.Module):
-    """A Q network. A centralised one reads living teammates' draws, and sends them no gradient."""
-
-    def __init__(self, context: LearnerContext, *, shared: bool) -> None:
-        super().__init__()
-        self.network = context.network("critic", writes="value", shared=shared)
-        self._draw, self._others, self._mask = map(context.key, ("draw", "other_draws", "mask"))
-        self._is_centralised = self._others in self.network.in_keys
-
-    def forward(self, steps: TensorDictBase, draws: Tensor | None = None) -> Tensor:
-        """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`."""
-        if draws is None:
-            return self.network.outputs(steps)
-        given: dict[Any, Any] = {self._draw: draws}
-        if self._is_centralised:
-            given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
-        return self.network.outputs(steps, given)[..., 0]

@@ -1,18 +1,22 @@
-"""PPO. IPPO and MAPPO differ only in what the critic reads."""
+"""PPO. IPPO and MAPPO differ in what the critic reads, and HAPPO updates agent by agent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from shapewright.component import Algorithm, Count, Fraction, Group, Learning, Positive, recipe
+from shapewright.component.algorithm import UNFIT
+from shapewright.component.base import Schedule
 from shapewright.component.recipe import deferred
+from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import Spec
 from shapewright_plugins.algorithms.heads import head_for
 
 _Weight = Annotated[float, Field(ge=0)]
 _TERMS = ("ratio", "term_objective", "term_entropy", "term_critic")
 _LOSSES = ("loss_objective", "loss_entropy", "loss_critic")
+_SETTLED_HERE = {"critic", "sequential", "share_trunk", "lr", "lr_schedule", "anneal_lr"}
 
 
 class Ppo(Algorithm):
@@ -21,12 +25,13 @@ class Ppo(Algorithm):
     name = "ppo"
     on_policy = True
     can_be_recurrent = True
-    presets = ("ippo", "mappo")
+    presets = ("ippo", "mappo", "happo")
     examples = (
         {},
         {"critic": "centralised", "share_parameters": False},
         {"share_trunk": True},
         {"normalize_values": True, "huber_delta": 1, "value_clip": 0.2},
+        {"sequential": True, "share_parameters": False, "lr_schedule": "cosine"},
     )
 
     critic: Literal["independent", "centralised"] = "independent"
@@ -34,11 +39,15 @@ class Ppo(Algorithm):
     share_parameters: bool = True
     """Whether the agents of a group have one actor and one critic between them."""
     share_trunk: bool = False
-    """Whether an independent critic is one more output of the actor's network, which is quicker."""
+    """Whether an independent critic is one more output of the actor, without a `model.critic`."""
+    sequential: bool = False
+    """Whether agents are updated one by one, each in the light of the last, as in HAPPO."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
+    lr_schedule: Schedule | None = None
+    """How it falls, to reach 0 at the end of the run. By default, `anneal_lr` says."""
     anneal_lr: bool = False
-    """Whether it falls in a straight line, to reach 0 at the end of the run."""
+    """Whether it falls in a straight line, where `lr_schedule` is not set."""
     epochs: Count = 4
     """Passes over each batch, in samples of `buffer.batch_size` rows."""
     gamma: Fraction = 0.99
@@ -49,6 +58,8 @@ class Ppo(Algorithm):
     """How far the probability ratio may move from 1 before it earns nothing more."""
     entropy_coeff: _Weight = 0.01
     """The weight of the entropy bonus."""
+    entropy_schedule: Schedule = "constant"
+    """How that falls, to reach 0 at the end of the run."""
     critic_coeff: Positive = 0.5
     """The weight of the critic's error."""
     normalize_values: bool = False
@@ -62,18 +73,26 @@ class Ppo(Algorithm):
 
     @property
     def title(self) -> str:
-        return self.presets[self.critic == "centralised"]
+        return "happo" if self.sequential else self.presets[self.critic == "centralised"]
 
     @property
     def overruled(self) -> Mapping[str, str]:
-        return (
-            {"share_trunk": "critic"} if self.share_trunk and self.critic != "independent" else {}
+        has_no_trunk = self.share_trunk and self.critic != "independent"
+        ruled_out = {"share_trunk": "critic"} if has_no_trunk else {}
+        return ruled_out | (
+            {"anneal_lr": "lr_schedule"} if self.anneal_lr and self.lr_schedule else {}
         )
 
     def needs_team_rows(self, *, has_state: bool) -> str | None:
         if self.critic == "centralised" and not has_state:
             return "with no `specs.state`, its centralised critic reads every agent's observation"
-        return None
+        return "it weighs an agent's step by its teammates' updates" if self.sequential else None
+
+    def review(self, group: Group) -> Iterator[Diagnostic]:
+        if self.sequential and self.share_parameters and group.agents.size > 1:
+            message = "agents that share their weights cannot be updated one by one"
+            fix = "set `share_parameters: false`, or use mappo"
+            yield UNFIT(message, ".share_parameters", ".sequential", help=fix)
 
     def learning(self, group: Group) -> Learning:
         head = head_for(group.action)
@@ -82,7 +101,7 @@ class Ppo(Algorithm):
         number, single = Spec.number(), Spec("continuous", "float32")
         drawn = {"raw_action": head.draw, "log_prob": single}
         targets = ["advantage", "value_target", *["old_value"] * bool(self.value_clip)]
-        if has_one_trunk := self.share_trunk and not self.overruled:
+        if has_one_trunk := self.share_trunk and self.critic == "independent" and not group.critic:
             heads = {head.name: head.output.width, "value": 1}
             networks = {"actor": group.policy_network(own | group.turn, heads)}
         else:
@@ -90,18 +109,25 @@ class Ppo(Algorithm):
                 "actor": group.policy_network(own, head.output.width),
                 "critic": group.critic_network(known | group.turn | group.memory, 1),
             }
+        stores = drawn | dict.fromkeys(targets, number)
+        stores |= {"frame": Spec("continuous", "int64")} if self.sequential else {}
+        schedule = self.lr_schedule or ("linear" if self.anneal_lr else "constant")
+        schedules = {"lr": schedule, "entropy_coeff": self.entropy_schedule}
+        scheduled = [name for name, each in schedules.items() if each != "constant"]
+        learner = "happo_impl.HappoLearner" if self.sequential else "ppo_impl.PpoLearner"
         return Learning(
             networks=networks,
             acts=group.keyed({head.name: head.output, **drawn}) | group.memory_in_acting,
-            stores=group.keyed(drawn | dict.fromkeys(targets, number)) | group.memory,
+            stores=group.keyed(stores) | group.memory,
             terms=group.keyed(dict.fromkeys(_TERMS, single)),
             losses=tuple(map(group.key, _LOSSES)),
-            statistics=("entropy", "kl", "clip_fraction"),
+            statistics=("entropy", "kl", "clip_fraction", *scheduled),
             recipe=recipe(
-                "shapewright_plugins.algorithms.ppo_impl.PpoLearner",
+                f"shapewright_plugins.algorithms.{learner}",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),
                 actor_output=head.name,
                 share_trunk=has_one_trunk,
-                **self.model_dump(include=set(Ppo.model_fields) - {"critic", "lr", "share_trunk"}),
+                lr_schedule=schedule,
+                **self.model_dump(include=set(Ppo.model_fields) - _SETTLED_HERE),
             ),
         )

@@ -1,6 +1,6 @@
 """PPO's loss, advantages and updates. Dead agents are in no loss and no statistic."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from shapewright.component.base import Schedule
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
@@ -83,7 +84,6 @@ class PpoLearner(Learner):
     make_optimiser: Callable[..., torch.optim.Optimizer]
     actor_output: str
     share_parameters: bool
-    anneal_lr: bool
     epochs: int
     gamma: float
     gae_lambda: float
@@ -91,6 +91,8 @@ class PpoLearner(Learner):
     entropy_coeff: float
     critic_coeff: float
     max_grad_norm: float
+    lr_schedule: Schedule = "constant"
+    entropy_schedule: Schedule = "constant"
     share_trunk: bool = False
     normalize_values: bool = False
     huber_delta: float | None = None
@@ -111,7 +113,7 @@ class PpoLearner(Learner):
             self.make_optimiser,
             list(self.networks.values()),
             max_grad_norm=self.max_grad_norm,
-            anneal_lr=self.anneal_lr,
+            schedule=self.lr_schedule,
         )
 
     def parts(self) -> Mapping[str, Any]:
@@ -168,17 +170,30 @@ class PpoLearner(Learner):
         rows = max(1, _ROWS_AT_ONCE // self.context.agents)
         return map(self.context.preprocess, frames.split(rows) if len(frames) > rows else [frames])
 
+    @property
+    def entropy_weight(self) -> float:
+        return self.context.progress.scheduled(self.entropy_coeff, self.entropy_schedule)
+
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
-        return mean_metrics(
-            [self.update(minibatch) for _ in range(self.epochs) for minibatch in sampler.epoch()]
-        )
+        minibatches = (minibatch for _ in range(self.epochs) for minibatch in sampler.epoch())
+        return self.metrics([self.update(minibatch) for minibatch in minibatches])
+
+    def metrics(self, updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
+        """Returns an iteration's metrics: the means over its updates, and what is scheduled."""
+        metrics = mean_metrics(updates) | self.optimiser.metrics()
+        is_constant = self.entropy_schedule == "constant"
+        return metrics if is_constant else metrics | {"entropy_coeff": self.entropy_weight}
+
+    def loss_weights(self, minibatch: TensorDictBase) -> LossWeights:
+        return self.context.loss_weights(minibatch)
 
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Takes one gradient step, unless the whole group is dead. Returns its metrics."""
-        weights = self.context.loss_weights(minibatch)
+        weights = self.loss_weights(minibatch)
         if not weights.alive.any():
             return {}
         losses = self.losses(minibatch, weights)
+        self.context.require_numbers(losses)
         self.optimiser.step(losses)
         return {name: tensor.detach() for name, tensor in losses.items()}
 
@@ -200,7 +215,7 @@ class PpoLearner(Learner):
             "term_objective": clipped_surrogate(
                 ratio, agents["advantage"][..., 0], self.clip_epsilon
             ),
-            "term_entropy": -self.entropy_coeff * entropy,
+            "term_entropy": -self.entropy_weight * entropy,
             "term_critic": self.critic_coeff * value_error[..., 0],
         }
         acting, alive = MaskedMean(weights.acting), MaskedMean(weights.alive)

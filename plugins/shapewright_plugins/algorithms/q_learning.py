@@ -3,8 +3,6 @@
 from typing import Literal
 
 from shapewright.component import Count, Fraction, Group, Learning
-from shapewright.component.algorithm import UNFIT
-from shapewright.diagnostics import Fault
 from shapewright.shapes import Spec
 from shapewright_plugins.algorithms.off_policy import OnlineTdAlgorithm
 
@@ -53,10 +51,8 @@ class QLearning(OnlineTdAlgorithm):
         seen = group.observations(group.name) | group.turn
         networks = {"values": group.policy_network(seen, group.action.width)}
         if self.mixer == "qmix":
-            networks["mixer"] = group.critic_network(group.everything(), self.mixing_width)
-            if networks["mixer"].scope == "team":
-                message = "qmix reads the state once for the team, which has no agent axis"
-                raise Fault(UNFIT(message, ".type", help="use a model for one agent, or `vdn`"))
+            own = {} if group.critic_model.reach == "agent" else group.observations(group.name)
+            networks["mixer"] = group.critic_network(own | group.everything(), self.mixing_width)
         learner = "q_learning_impl." + ("QLearner" if self.mixer == "none" else "MixedQLearner")
         options = self.model_dump(include={"final_epsilon", "exploring"})
         options["double_q"] = self.mixer == "none" if self.double_q is None else self.double_q

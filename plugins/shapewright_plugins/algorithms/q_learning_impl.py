@@ -58,7 +58,10 @@ class EpsilonGreedyPolicy(NetworkPolicy):
 
 
 class Mixer(nn.Module):
-    """Mixes the living agents' values: by their sum, or by QMIX if the Plan has its network."""
+    """Mixes the living agents' values: by their sum, or by QMIX if the Plan has its network.
+
+    QMIX is told of the state by that network or, if it sees the team, by its mean over the living.
+    """
 
     def __init__(self, context: LearnerContext) -> None:
         super().__init__()
@@ -67,7 +70,11 @@ class Mixer(nn.Module):
         self._state_keys = (
             [nested(k.removesuffix(WHOLE_TEAM)) for k in planned.inputs] if planned else []
         )
-        self.reader = built(planned, context.agents) if planned else None
+        self.reader: nn.Module | None = None
+        if planned and planned.scope == "team":
+            self.reader = context.network("mixer", writes="state", shared=True)
+        elif planned:
+            self.reader = built(planned, context.agents)
         self.mix = (
             QMixer((planned.outputs,), planned.outputs, context.agents, "cpu") if planned else None
         )
@@ -78,7 +85,12 @@ class Mixer(nn.Module):
         values = values * alive
         if self.reader is None or self.mix is None:
             return values.sum(-1)
-        mixed: Tensor = self.mix(values[..., None], self.reader(*map(steps.get, self._state_keys)))
+        if isinstance(self.reader, GroupNetwork):
+            shares = alive / alive.sum(-1, keepdim=True).clamp(min=1)
+            state = (self.reader.outputs(steps) * shares[..., None]).sum(-2)
+        else:
+            state = self.reader(*map(steps.get, self._state_keys))
+        mixed: Tensor = self.mix(values[..., None], state)
         return mixed[..., 0]
 
 

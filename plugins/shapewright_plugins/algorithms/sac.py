@@ -2,7 +2,7 @@
 
 from shapewright.component import Fraction, Group, Learning, Positive
 from shapewright_plugins.algorithms.heads import head_for
-from shapewright_plugins.algorithms.off_policy import ActorCritic, critic_for
+from shapewright_plugins.algorithms.off_policy import ActorCritic
 
 SAC_STATISTICS = ("entropy", "temperature")
 
@@ -23,8 +23,7 @@ class Sac(ActorCritic):
     def learning(self, group: Group) -> Learning:
         outputs = head_for(group.action).output.width
         actor = group.policy_network(group.observations(group.name), outputs)
-        critic = critic_for(group, centralised=self.critic == "centralised")
-        networks = {"actor": actor, "critic": critic}
+        networks = {"actor": actor, "critic": self.critic_network(group)}
         losses = ["loss_value", "loss_actor", "loss_temperature"]
         options = self.model_dump(include={"temperature", "entropy_share"})
         return self.planned(

@@ -14,8 +14,9 @@ from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.critic_impl import Critic
 from shapewright_plugins.algorithms.means_impl import MaskedMean, masked_mean
-from shapewright_plugins.algorithms.off_policy_impl import Critic, TdLearner
+from shapewright_plugins.algorithms.off_policy_impl import TdLearner
 from shapewright_plugins.algorithms.weights_impl import Weights, each_member, frozen, stacked
 
 _ILLEGAL = -1e8
@@ -77,13 +78,20 @@ class SacLearner(TdLearner):
         weights = {k: v for k, v in state.get("networks", {}).items() if k not in _FORMERLY_STORED}
         super().load_state_dict({**state, "networks": weights})
 
-    def distribution(self, steps: TensorDictBase) -> Any:
-        outputs, mask = self.actor.outputs(steps), steps.get(self.context.key("action_mask"), None)
+    def distribution(self, steps: TensorDictBase, outputs: Tensor | None = None) -> Any:
+        """Returns the policy's distribution, from the actor's `outputs` if they are at hand."""
+        outputs = self.actor.outputs(steps) if outputs is None else outputs
+        mask = steps.get(self.context.key("action_mask"), None)
         return action_distribution(outputs, mask, is_discrete=self.is_discrete)
 
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        return SacPolicy(self.actor, self.head).act(steps, explore=True)["action"]
+
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
+        outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
-            next_value, _ = self._soft_value(minibatch[NEXT], self.target_critics)
+            after = minibatch[NEXT]
+            next_value, _ = self._soft_value(after, self.distribution(after), self.target_critics)
         draws = minibatch[self.context.key("draw")]
         if self.is_discrete:
             values = each_member(self.critics, minibatch)
@@ -93,7 +101,8 @@ class SacLearner(TdLearner):
         errors = values - self.target_from(minibatch, next_value)
 
         with frozen(self.critics):
-            own_value, entropy = self._soft_value(minibatch, self.critics)
+            policy = self.distribution(minibatch, outputs)
+            own_value, entropy = self._soft_value(minibatch, policy, self.critics)
         excess_entropy = entropy - self._target_entropy(minibatch)
         acting = MaskedMean(weights.acting)
         return {
@@ -105,12 +114,13 @@ class SacLearner(TdLearner):
             "td_error": errors.detach().abs().amax(0),
         }
 
-    def _soft_value(self, steps: TensorDictBase, critics: Critic) -> tuple[Tensor, Tensor]:
+    def _soft_value(
+        self, steps: TensorDictBase, policy: Any, critics: Critic
+    ) -> tuple[Tensor, Tensor]:
         """Returns the policy's value by the lesser critic, with its entropy bonus, and its entropy.
 
         Both are exact over classes, and from one draw over numbers.
         """
-        policy = self.distribution(steps)
         if self.is_discrete:
             value = (policy.probs * each_member(critics, steps).min(0).values).sum(-1)
             entropy = -(policy.probs * policy.logits).sum(-1)

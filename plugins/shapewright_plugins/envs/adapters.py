@@ -7,7 +7,11 @@ from shapewright.component.env_adapter import Habits
 from shapewright_plugins.twins.coverage import twin_of
 
 
-class _Farama(EnvAdapter):
+class _Wrappable(EnvAdapter):
+    takes_wrappers = True
+
+
+class _Farama(_Wrappable):
     is_plain = True
     lends = True
 
@@ -30,7 +34,7 @@ class PettingZoo(_Farama):
         return twin_of(source)
 
 
-class Vmas(EnvAdapter):
+class Vmas(_Wrappable):
     """A VMAS scenario, stepped as one batch. `id` is its name, or `target` its class."""
 
     name = "vmas"
@@ -41,7 +45,7 @@ class Vmas(EnvAdapter):
         return recipe("shapewright_plugins.envs.vmas_impl.VmasSimulator")
 
 
-class TorchRl(EnvAdapter):
+class TorchRl(_Wrappable):
     """A TorchRL `EnvBase`, batched or not. The agents of a group `g` are `g_0`, `g_1`, ..."""
 
     name = "torchrl"
@@ -62,7 +66,7 @@ class Gymnasium(_Farama):
         return recipe("shapewright_plugins.envs.gymnasium_impl.GymnasiumSimulator")
 
 
-class Arrays(EnvAdapter):
+class Arrays(_Wrappable):
     """A `target` that steps all envs at once, in numpy, Numba or C. It is given `num_envs`."""
 
     name = "arrays"

@@ -13,7 +13,12 @@ from shapewright.component import EnvSource
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, TimeStep, make_env, require_api
 from shapewright.simulation.making import require_seeding
-from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set, with_spaces
+from shapewright_plugins.envs.habits_impl import (
+    PlainSimulator,
+    is_librarys_own,
+    is_set,
+    with_spaces,
+)
 
 _AGENT = "agent"
 
@@ -45,7 +50,7 @@ class GymnasiumSimulator(PlainSimulator):
             require_api(
                 env, "Gymnasium's API", name, fix="set it in `__init__`, or mend `env.library`"
             )
-        is_stock = bool(source.id) and type(env.unwrapped).__module__.startswith("gymnasium.")
+        is_stock = is_librarys_own(source, env, "gymnasium.")
         super().__init__(source, env, is_stock=is_stock, is_lent=is_lent)
         self._spaces = self._agent_spaces(_AGENT, env.observation_space, env.action_space)
 
@@ -62,6 +67,9 @@ class GymnasiumSimulator(PlainSimulator):
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         resets = self._resets.count
         observation, *results, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)
+        return self._after(observation, results, info, resets)._replace(infos={_AGENT: info})
+
+    def _after(self, observation: Any, results: Sequence[Any], info: Any, resets: int) -> TimeStep:
         by_agent = ({_AGENT: result} for result in results)
         terminated, truncated = map(is_set, results[1:])
         if terminated or truncated:

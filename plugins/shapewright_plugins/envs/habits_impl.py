@@ -123,6 +123,12 @@ class _ResetCounter:
         return self._reset(*arguments, **options)
 
 
+def is_librarys_own(source: EnvSource, env: Any, *packages: str) -> bool:
+    """Whether all of an env's code lies in these packages."""
+    is_bare = bool(source.id) and not source.wrappers
+    return is_bare and type(env.unwrapped).__module__.startswith(packages)
+
+
 def is_set(flag: Any) -> bool:
     """Reads a done flag of any form. One that is no single number is refused when it is copied."""
     return flag if type(flag) is bool else bool(np.any(flag))

@@ -125,7 +125,7 @@ class ParallelSimulator(ZooSimulator):
             if agent in seen and not is_set(ends.get(agent)):
                 with suppress(Exception):  # the env owes no mask to an agent that has left
                     seen[agent] = self._seen_by(agent, observations[agent], None, may_act=True)
-        return TimeStep(seen, playing, rewards, ends, cuts)
+        return TimeStep(seen, playing, rewards, ends, cuts, infos=infos)
 
     def state(self) -> Any:
         if self.has_own_generator:

@@ -14,7 +14,7 @@ from shapewright.component import EnvSource
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.simulation import Registry, Simulator, make_env, require_api
 from shapewright.simulation.making import WrongLibraryError, missing_package, require_seeding
-from shapewright_plugins.envs.habits_impl import with_spaces
+from shapewright_plugins.envs.habits_impl import is_librarys_own, with_spaces
 from shapewright_plugins.envs.parallel_impl import ParallelSimulator
 from shapewright_plugins.envs.turns_impl import TurnSimulator
 
@@ -27,7 +27,7 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
     """Returns the simulator of a new env or, if one is given, of the user's own."""
     is_lent = env is not None
     env = env if is_lent else make_env(source, partial(_registry, turn_based=source.turn_based))
-    is_stock = bool(source.id) and type(env.unwrapped).__module__.startswith(_STOCK)
+    is_stock = is_librarys_own(source, env, *_STOCK)
     if isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
         require_seeding(env)
         with suppress(AttributeError):

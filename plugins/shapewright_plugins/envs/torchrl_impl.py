@@ -94,7 +94,9 @@ class TorchRlSimulator(BatchSimulator):
             for flag in ("done", "terminated")
         )
         truncated = {name: done[name] & ~terminated[name] for name in own}
-        return TimeStep(*self._present(own), rewards, terminated, truncated)
+        infos = {name: each.get("info") for name, each in own.items()}
+        infos |= {name: v for name, v in shared.get("info", {}).items() if name not in infos}
+        return TimeStep(*self._present(own), rewards, terminated, truncated, infos=infos)
 
     def state(self) -> Any:
         return as_numpy(self._now.select("state", strict=False).reshape(self.envs)).get("state")

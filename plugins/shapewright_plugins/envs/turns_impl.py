@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -94,6 +94,8 @@ class TurnSimulator(ZooSimulator):
         self.env.reset(seed=seed)
         self._rewards = TurnRewards(self.habits.rewards_from)
         self._playing: list[str] = []
+        self._infos: dict[str, Any] = {}
+        """Those that `last()` has given since the last move. The others' are stale."""
         return self._time_step(self._until_next_move({}, {}))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
@@ -107,6 +109,7 @@ class TurnSimulator(ZooSimulator):
         flags = self._for_each(played, env.terminations, env.truncations)
         ends, cuts = ({a: each.get(a, False) for a in played} for each in flags)
         is_over = is_set(env.terminations.get("__all__")) or is_set(env.truncations.get("__all__"))
+        self._infos = dict(env.infos) if is_over else {}
         seen = {} if is_over else self._until_next_move(ends, cuts)
         time_step = self._time_step(seen, is_over=is_over or self._resets.count > resets)
         if self._resets.count == resets:
@@ -119,7 +122,9 @@ class TurnSimulator(ZooSimulator):
             if found.severity == "error":
                 raise Fault(found)
             self.warn(found)
-        return time_step._replace(rewards=rewards, terminated=ends, truncated=cuts)
+        return time_step._replace(
+            rewards=rewards, terminated=ends, truncated=cuts, infos=self._infos
+        )
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
         env, mover = self.env, self.env.agent_selection
@@ -144,6 +149,7 @@ class TurnSimulator(ZooSimulator):
             is_done = is_set(terminated) or is_set(truncated)
             if is_done and agent in seen:  # an env that leaves its dead in `agents`
                 break
+            self._infos[agent] = copy(info)
             self._rewards.add_turn(agent, reward, is_done=is_done)
             seen[agent] = self._copied(agent, observation, info, may_act=not is_set(terminated))
             if not is_done:

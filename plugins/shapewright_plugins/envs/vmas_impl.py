@@ -18,7 +18,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.tensors import as_numpy
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, TimeStep, make_env, require_api
-from shapewright.simulation.making import missing_package, resolved
+from shapewright.simulation.making import missing_package, resolved, wrapped
 from shapewright.simulation.simulator import DeviceSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
@@ -45,9 +45,9 @@ class VmasSimulator(DeviceSimulator):
                 names = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
                 self.env = make_env(source, lambda _: Registry(names, make, "vmas"))
             else:
-                scenario = make_env(source.model_copy(update={"args": {}}))
+                scenario = make_env(source.model_copy(update={"args": {}, "wrappers": ()}))
                 require_api(scenario, "the API of a VMAS scenario", "make_world")
-                self.env = make(scenario, **resolved(source).args)
+                self.env = wrapped(make(scenario, **resolved(source).args), source)
         observations, actions = self.env.observation_space, self.env.action_space
         self._spaces = {
             name: AgentSpaces(_modern(observations[name]), _modern(actions[name]))
@@ -74,13 +74,14 @@ class VmasSimulator(DeviceSimulator):
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         sent = {agent: torch.from_numpy(action) for agent, action in actions.items()}
-        return TimeStep(*map(as_numpy, self.step_tensors(sent)))
+        *values, infos = self.step_tensors(sent)  # of which few are ever read
+        return TimeStep(*map(as_numpy, values))._replace(infos=infos)
 
     def step_tensors(self, actions: Mapping[str, Any]) -> TimeStep:
         with self._own_randomness():
-            observations, rewards, *flags, _ = self.env.step(dict(actions))
-        shared = (dict.fromkeys(self._spaces, flag) for flag in flags)
-        return TimeStep(self._seen(observations), self.agents, rewards, *shared)
+            observations, rewards, *flags, infos = self.env.step(dict(actions))
+        ended, cut = (dict.fromkeys(self._spaces, flag) for flag in flags)
+        return TimeStep(self._seen(observations), self.agents, rewards, ended, cut, infos=infos)
 
     def picture(self) -> Any:
         return self.env.render(mode="rgb_array")

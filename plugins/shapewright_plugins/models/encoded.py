@@ -68,7 +68,7 @@ class Encoded(Model):
             yield MISFIT(
                 f"{self.name} would need {weights:,} weights in one layer to read `{key}`",
                 ".type",
-                _declared_at(key),
+                declared_at(key),
                 label=f"it is {inputs[key]}",
                 help="make it smaller with `resize`, or name its axes and use `model=auto`",
             )
@@ -127,7 +127,7 @@ class Auto(Encoded):
             if is_large and not _is_image(spec) and _ENTITY not in spec.names:
                 message = f"`{key}` is {spec}, which will be read as {spec.width:,} flat numbers"
                 fix = "name its axes `height`, `width` and `channel`, or `entity`, in `shape`"
-                yield FLATTENED(message, _declared_at(key), help=fix)
+                yield FLATTENED(message, declared_at(key), help=fix)
 
     def encoder(self, spec: Spec) -> Encoder:
         if _is_image(spec):
@@ -169,34 +169,51 @@ class Cnn(Auto):
         yield MISFIT(
             f"cnn needs `height` and `width` axes, but `{key}` is {spec}",
             ".type",
-            _declared_at(key),
+            declared_at(key),
             help="name the axes in `shape` and do not flatten them, or use `model=auto`",
         )
 
 
-class Gru(Auto):
-    """As `auto`, with a GRU before the policy's last layer. It learns from slices."""
-
-    name = "gru"
+class _Recurrent(Auto):
     examples = ({}, {"hidden": [], "units": 1})
 
     units: Annotated[int, Field(ge=1, le=8192)] = 64
-    """The width of its state."""
+    """The width of its recurrent layer."""
 
-    @property
-    def state_width(self) -> int:
-        return self.units
+    layers_class: ClassVar[str]
 
     def recurrent(self, inputs: Specs, outputs: int) -> Network:
         *seen, state = inputs
         reader = self.network({key: inputs[key] for key in seen}, outputs)
         return Network(
             inputs=dict(inputs),
-            encoders={**reader.encoders, state: "the state of a GRU"},
+            encoders={**reader.encoders, state: f"the state of its {self.name.upper()}"},
             outputs=outputs,
-            memory=self.units,
-            recipe=reader.recipe | recipe(f"{_IMPL}.RecurrentNetwork", units=self.units),
+            memory=self.state_width,
+            recipe=reader.recipe | recipe(f"{_IMPL}.{self.layers_class}", units=self.units),
         )
+
+
+class Gru(_Recurrent):
+    """As `auto`, with a GRU before the policy's last layer. It learns from slices."""
+
+    name = "gru"
+    layers_class = "RecurrentNetwork"
+
+    @property
+    def state_width(self) -> int:
+        return self.units
+
+
+class Lstm(_Recurrent):
+    """As `gru`, with an LSTM. Its state is its output and its cell, side by side."""
+
+    name = "lstm"
+    layers_class = "LstmNetwork"
+
+    @property
+    def state_width(self) -> int:
+        return 2 * self.units
 
 
 def _separable(spec: Spec) -> tuple[str, ...]:
@@ -208,7 +225,7 @@ def _is_image(spec: Spec) -> bool:
     return {_HEIGHT, _WIDTH} <= set(_separable(spec))
 
 
-def _declared_at(key: str) -> str:
+def declared_at(key: str) -> str:
     return f"specs.{key.removesuffix(WHOLE_TEAM)}"
 
 

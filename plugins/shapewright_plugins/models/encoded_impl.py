@@ -1,6 +1,6 @@
 """The layers of the built-in models. Each takes any number of leading axes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +11,7 @@ from shapewright.runtime.policies.networks import GroupModule, Teammates
 from shapewright_plugins.models.linear_impl import linear
 from shapewright_plugins.transforms.values_impl import one_hot
 
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _FEW_ROWS = 1024
 
 
@@ -27,8 +27,8 @@ class EncodedNetwork(GroupModule):
         super().__init__()
         self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
         # Small first outputs give a nearly uniform policy and values near zero.
-        head = _initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
-        self.trunk = nn.Sequential(*_layers(widths[:-1], _ACTIVATIONS[activation]), head)
+        head = initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
+        self.trunk = nn.Sequential(*dense_layers(widths[:-1], ACTIVATIONS[activation]), head)
         self._learns_to_encode = [bool(list(each.parameters())) for each in self.encoders]
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -64,6 +64,8 @@ class RecurrentNetwork(EncodedNetwork):
     Its last input is its state. It gives its outputs, and then its next state.
     """
 
+    make_cell: Callable[[int, int], nn.Module] = nn.GRUCell
+
     def __init__(
         self,
         encoders: Sequence[Sequence[nn.Module]],
@@ -73,11 +75,12 @@ class RecurrentNetwork(EncodedNetwork):
     ) -> None:
         super().__init__(encoders, widths, activation)
         del self.trunk[-1]
-        self.cell = nn.GRUCell(widths[-2], units)
-        self.head = _initialised(nn.Linear(units, widths[-1]), gain=0.01)
+        self.cell = self.make_cell(widths[-2], units)
+        self.units = units
+        self.head = initialised(nn.Linear(units, widths[-1]), gain=0.01)
 
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        """Only the GRU goes step by step. The layers around it take whole slices at once."""
+        """Only the cell goes step by step. The layers around it take whole slices at once."""
         *seen, state = inputs
         read = super().for_group(copies, seen, axis)
         if len(copies) == 1:
@@ -85,15 +88,29 @@ class RecurrentNetwork(EncodedNetwork):
         else:
             agents = zip(copies, read.unbind(-2), state.unbind(-2), strict=True)
             after = torch.stack([network._remember(*own) for network, *own in agents], -2)
-        return torch.cat([linear([each.head for each in copies], [after]), after], -1)
+        output = after[..., : self.units]
+        return torch.cat([linear([each.head for each in copies], [output]), after], -1)
 
     def _remember(self, read: Tensor, state: Tensor) -> Tensor:
         """Returns the state after a step or, if `read` has a `time` axis too, after each."""
         is_slice, flat, states = read.ndim > state.ndim, state.flatten(0, -2), []
         for step in read.unbind(1) if is_slice else [read]:
-            flat = self.cell(step.flatten(0, -2), flat)
+            flat = self._next_state(step.flatten(0, -2), flat)
             states.append(flat.view_as(state))
         return torch.stack(states, 1) if is_slice else states[0]
+
+    def _next_state(self, read: Tensor, state: Tensor) -> Tensor:
+        after: Tensor = self.cell(read, state)
+        return after
+
+
+class LstmNetwork(RecurrentNetwork):
+    """The same with an LSTM, whose state is its output and then its cell."""
+
+    make_cell = nn.LSTMCell
+
+    def _next_state(self, read: Tensor, state: Tensor) -> Tensor:
+        return torch.cat(self.cell(read, state.chunk(2, -1)), -1)
 
 
 class Arrange(nn.Module):
@@ -130,15 +147,15 @@ class EntityEncoder(nn.Module):
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.first = _initialised(nn.Linear(widths[0], widths[1]))
-        self.own = _initialised(nn.Linear(widths[0], 2 * widths[1]))
-        self.rest = nn.Sequential(nn.ReLU(), *_layers(widths[1:], nn.ReLU))
+        self.first = initialised(nn.Linear(widths[0], widths[1]))
+        self.own = initialised(nn.Linear(widths[0], 2 * widths[1]))
+        self.rest = nn.Sequential(nn.ReLU(), *dense_layers(widths[1:], nn.ReLU))
 
     def forward(self, rows: Tensor) -> Tensor:
         sets = rows.reshape(-1, *rows.shape[-2:])
         own, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
         # After a ReLU nothing is below zero, so a zeroed row never wins.
-        if is_present.numel() <= _FEW_ROWS:
+        if torch.compiler.is_exporting() or is_present.numel() <= _FEW_ROWS:
             pooled = (self._read(sets, own.unsqueeze(1)) * is_present).amax(1)
         else:  # most sets are far from full, so it pays to pick out the rows that are present
             (present,) = is_present.flatten().nonzero(as_tuple=True)
@@ -166,7 +183,7 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential()
         for (before, after), (down, across) in zip(pairwise(channels), strides, strict=True):
             convolution = nn.Conv2d(before, after, 3, (down, across), padding=1)
-            self.layers.extend([_initialised(convolution), nn.ReLU()])
+            self.layers.extend([initialised(convolution), nn.ReLU()])
 
     def forward(self, images: Tensor) -> Tensor:
         flat = images.reshape(-1, *images.shape[-3:]).permute(0, 3, 1, 2)
@@ -179,13 +196,13 @@ def _each_its_own(encoders: Sequence[nn.Module], inputs: Tensor, axis: int) -> T
     return torch.stack([encode(x) for encode, x in zip(encoders, own, strict=True)], axis)
 
 
-def _layers(widths: Sequence[int], activation: type[nn.Module]) -> Iterator[nn.Module]:
+def dense_layers(widths: Sequence[int], activation: type[nn.Module]) -> Iterator[nn.Module]:
     for before, after in pairwise(widths):
-        yield _initialised(nn.Linear(before, after))
+        yield initialised(nn.Linear(before, after))
         yield activation()
 
 
-def _initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:
+def initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)

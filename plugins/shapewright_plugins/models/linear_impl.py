@@ -28,6 +28,8 @@ def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     else:
         weight = torch.stack([layer.weight for layer in layers])
         bias = torch.stack([layer.bias for layer in layers])
+    if torch.compiler.is_exporting():  # where a batch has no size to choose by
+        return _product(torch.cat([*parts], -1), weight) + bias
     shapes = {(part.values if isinstance(part, Teammates) else part).shape[:-1] for part in parts}
     rows = max(shapes, key=torch.Size.numel)
     is_alike = len(shapes) == 1 and not any(isinstance(part, Teammates) for part in parts)

@@ -9,6 +9,7 @@ from torchrl.envs import Transform
 
 from shapewright.building import direct
 from shapewright.runtime import envs_to_reset
+from shapewright.runtime.envs.transforms import History
 from shapewright.shapes.keys import nested
 
 
@@ -39,6 +40,11 @@ class StackFrames(Transform):
             next_tensordict.set(key, join(list(self._frames[key])))
         return next_tensordict
 
+    def with_history(self, data: TensorDictBase, history: History) -> None:
+        """Stacks frames that the caller keeps, as an exported policy's does."""
+        for key, join in self.joins.items():
+            data.set(key, join(history(key, data.get(key), self.n)))
+
 
 class StepLimit(Transform):
     """A transform that truncates each env's episode after a number of steps."""
@@ -63,6 +69,9 @@ class StepLimit(Transform):
         for group in map(next_tensordict.get, self.groups):
             _truncate(group, cut[:, None] & ~group.get("done"))
         return next_tensordict
+
+    def with_history(self, data: TensorDictBase, history: History) -> None:
+        """Does nothing, since it changes no observation."""
 
 
 def _truncate(data: TensorDictBase, where: Tensor) -> None:

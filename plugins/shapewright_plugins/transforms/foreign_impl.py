@@ -10,7 +10,7 @@ from torchrl.envs import Compose, Transform
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes.keys import nested
-from shapewright.simulation.making import imported
+from shapewright.targets import imported
 
 
 def built(target: str, args: dict[str, Any], key: str) -> Transform:

@@ -32,7 +32,8 @@ def resize(
 ) -> Tensor:
     planes = tensor.movedim(list(dims), [-2, -1])
     flat = planes.reshape(-1, 1, *planes.shape[-2:])
-    parts = map(_precise, flat.split(max(1, _PIXELS_AT_ONCE // flat.shape[1:].numel())))
+    count = max(1, _PIXELS_AT_ONCE // flat.shape[1:].numel())
+    parts = map(_precise, [flat] if torch.compiler.is_exporting() else flat.split(count))
     resized = torch.cat(
         [interpolate(p, list(size), mode="bilinear", antialias=True) for p in parts]
     )

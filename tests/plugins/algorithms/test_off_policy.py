@@ -63,6 +63,21 @@ def test_only_the_gru_recalls_a_cue(algorithm):
     assert score(config, *algorithm, "model=mlp", *sequences, iterations=12) < 0.7
 
 
+@pytest.mark.parametrize("name", ["ippo", "isac", "iddpg"])
+def test_the_lstm_recalls_a_sign(name):
+    specs = {"observation": box(2, low=-1, high=1), "action": box(1, low=-1, high=1)}
+    config = experiment("", specs, agents=1, envs=8, steps=24)
+    config["env"]["target"] = "user_code.RecallSign"
+    overrides = [
+        f"algorithm={name}",
+        "algorithm.lr=3e-3",
+        "buffer.slice_len=3",
+        "buffer.batch_size=96",
+    ]
+    overrides += ["algorithm.updates=15"] * (name != "ippo")
+    assert score(config, *overrides, "model=lstm", iterations=12) > 0.8
+
+
 @pytest.mark.parametrize("name", ["ippo", "qmix"])
 def test_the_state_is_planned_carried_and_cleared_at_an_episodes_start(name):
     plan = plan_of(clock(length=3, steps=6), f"algorithm={name}", "model={type:gru,units:2}")

@@ -1,6 +1,7 @@
 """Presents a vector env to TorchRL as one batched env."""
 
 from collections import deque
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,7 +12,7 @@ from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import TRACE_DIFFERS
-from shapewright.plan import Plan
+from shapewright.plan import INFO_STAGE, Plan, Reduction
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
@@ -27,9 +28,19 @@ from shapewright.simulation.vector_env import Arrays, VectorEnv
 
 
 class BatchedEnv(EnvBase):
-    """A vector env as a TorchRL env. `specs` are those of the Plan's `env` stage."""
+    """A vector env as a TorchRL env. `specs` are those of the Plan's `env` stage.
 
-    def __init__(self, stepper: VectorEnv, specs: Specs) -> None:
+    The keys in `infos` go to the episodes' statistics, and into no TensorDict. `on_info` is shown
+    each one that holds a number.
+    """
+
+    def __init__(
+        self,
+        stepper: VectorEnv,
+        specs: Specs,
+        infos: Collection[str] = (),
+        on_info: Callable[[str, Array], None] = lambda key, values: None,
+    ) -> None:
         (envs,) = specs[following("done")].batch
         device = stepper.device if isinstance(stepper, DeviceVectorEnv) else None
         super().__init__(batch_size=torch.Size([envs.size]), device=device)
@@ -38,7 +49,7 @@ class BatchedEnv(EnvBase):
         self._seeds: list[int] | None = None
         self._recent: deque[tuple[Values, Values]] = deque([({}, {})], maxlen=2)
         """The actions that were sent and the values that came back, of the last two calls."""
-        self._specs = specs
+        self._specs, self._infos, self._on_info = specs, infos, on_info
         self._episodes: EpisodeStatistics | None = None
 
         seen = {key: spec for key, spec in specs.items() if is_carried(key)}
@@ -50,9 +61,9 @@ class BatchedEnv(EnvBase):
         self.full_done_spec = composite(flags)
         self.nested = Nesting(specs, device)
 
-    def count_episodes(self) -> EpisodeStatistics:
+    def count_episodes(self, reductions: Mapping[str, Reduction]) -> EpisodeStatistics:
         """Returns statistics that every later step is added to. A reset ends an episode."""
-        self._episodes = EpisodeStatistics(self._specs, self.device)
+        self._episodes = EpisodeStatistics(self._specs, self.device, reductions)
         return self._episodes
 
     def last_step(self) -> Arrays:
@@ -80,6 +91,9 @@ class BatchedEnv(EnvBase):
         after = self._received(actions, self.vector_env.step(actions))
         if self._episodes:
             self._episodes.add_step(before, after)
+        for key in self._infos:
+            if key in after and not np.isnan(values := after.pop(key)).all():
+                self._on_info(key, values)
         return after
 
     def close(self, *, raise_if_closed: bool = True) -> None:
@@ -109,20 +123,24 @@ class BatchedEnv(EnvBase):
         return values
 
 
-def count_episodes(env: TransformedEnv) -> EpisodeStatistics:
+def count_episodes(env: TransformedEnv, plan: Plan) -> EpisodeStatistics:
     """Returns the statistics of the episodes under an env's transforms."""
     assert isinstance(env.base_env, BatchedEnv)
-    return env.base_env.count_episodes()
+    return env.base_env.count_episodes(plan.env.metrics if plan.env else {})
 
 
 def batched_env(
     plan: Plan, trace: Trace, seed: int | None, vector_env: VectorEnv | None = None
 ) -> TransformedEnv:
     """The envs, seeded, under the Plan's transforms."""
+
+    def observe(key: str, values: Array) -> None:
+        trace.observe(INFO_STAGE, {key: torch.from_numpy(values)}, [key])
+
     vector_env = vector_env or local_vector_env(plan, trace)
     with ExitStack() as cleanup:
         cleanup.callback(vector_env.close)
-        env = BatchedEnv(vector_env, plan.specs("env"))
+        env = BatchedEnv(vector_env, plan.specs("env"), plan.infos, observe)
         if seed is not None:
             env.set_seed(seed)
         result = transformed(env, plan, trace)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shapewright.runtime.tensors import Values, as_numpy, quick_view, torch_dtype
 from shapewright.shapes import Spec, Specs
-from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_observation, nested
+from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_info, is_observation, nested
 from shapewright.simulation import Simulator, TimeStep
 from shapewright.simulation.simulator import DeviceSimulator
 from shapewright.simulation.step_writer import Mismatch
@@ -41,7 +41,7 @@ class DeviceVectorEnv(LocalVectorEnv):
         spaces = {g: self._index.spaces[own[0]] for g, own in self._index.members.items()}
         self._is_plain = all(
             spec.kind == "continuous" and group_of(key) for key, spec in self._seen.items()
-        ) and not any(map(is_action_mask, specs))
+        ) and not any(is_action_mask(key) or is_info(key) for key in specs)
         self._sends = {g: own["action"] for g, own in spaces.items()}
         self._limits = {g: self._bounds_of(live) for g, live in self._sends.items()}
 
@@ -54,8 +54,10 @@ class DeviceVectorEnv(LocalVectorEnv):
             self._writer.count_step()
             return {key: quick_view(tensor) for key, tensor in tensors.items()}
         self._writer.begin()
-        self._writer.take(self._places[0], TimeStep(*map(as_numpy, time_step)), self._simulator)
-        return self._uploaded(self._writer.finish())
+        time_step = TimeStep(*map(as_numpy, time_step))
+        self._writer.take(self._places[0], time_step, self._simulator)
+        self._infos.take(self._places[0], time_step.infos)
+        return self._uploaded(self._writer.finish()) | self._infos.finish()
 
     def _moves(self, actions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         moves: dict[str, Tensor] = {}

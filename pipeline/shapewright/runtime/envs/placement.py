@@ -16,6 +16,8 @@ from shapewright.plan import EnvPlan, Plan
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.twins import trusted_twin
 from shapewright.runtime.trace import Trace
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import following
 from shapewright.simulation import Simulator
 from shapewright.simulation.arrays import ArrayVectorEnv
 from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
@@ -32,13 +34,13 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
     if not (env := _env_of(plan)).gives_arrays:
         return simulated_vector_env(plan, trace, seed=seed)
     mismatch = partial(trace.record, "env")
-    return ArrayVectorEnv(_maker(env), plan.specs("env"), mismatch, env.timeout)
+    return ArrayVectorEnv(_maker(env), _step_specs(plan), mismatch, env.timeout)
 
 
 def simulated_vector_env(
     plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None, seed: int | None = None
 ) -> LocalVectorEnv:
-    env, specs = _env_of(plan), plan.specs("env")
+    env, specs = _env_of(plan), _step_specs(plan)
     habits = env.source.habits
     if make or not env.is_plain:  # there is no spare env to ask
         habits = habits.model_copy(update={"reseed": bool(habits.reseed)})
@@ -55,7 +57,7 @@ def simulated_vector_env(
 
 
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
-    env, specs, mismatch = _env_of(plan), plan.specs("env"), partial(trace.record, "env")
+    env, specs, mismatch = _env_of(plan), _step_specs(plan), partial(trace.record, "env")
     if env.follows_device and device.type != "cpu":
         make = _maker(env, device=str(device))
         return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
@@ -77,6 +79,10 @@ def _workers(plan: Plan, env: EnvPlan) -> int:
         return min(env.workers, plan.envs)
     count = min(machine.cores(), plan.envs)
     return count if count > 1 and plan.total_frames >= _SHORT_RUN * plan.envs else 0
+
+
+def _step_specs(plan: Plan) -> Specs:
+    return {**plan.specs("env"), **{following(key): spec for key, spec in plan.infos.items()}}
 
 
 def _env_of(plan: Plan) -> EnvPlan:

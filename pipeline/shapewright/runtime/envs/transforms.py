@@ -18,6 +18,9 @@ from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, following, is_carried, nested
 
+History = Callable[[tuple[str, ...], Tensor, int], list[Tensor]]
+"""Takes a key, its newest value and a count. Returns so many of its last values, oldest first."""
+
 
 class Stateless(Transform):
     """A transform that does the same to a reset, a step and a sample: `forward`."""

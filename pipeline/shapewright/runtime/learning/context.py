@@ -1,7 +1,8 @@
 """What a learner is built with: its group's part of the Plan, and the run's progress."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.component import Learning
+from shapewright.component.base import Schedule
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.runtime.policies.distributions import ActionHead, action_head
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.trace import Trace
@@ -24,6 +28,12 @@ class Progress:
     frames_per_batch: int
     frames: int = 0
     """Those of the batches that have been collected whole."""
+
+    def scheduled(self, start: float, schedule: Schedule) -> float:
+        """Returns this iteration's value of something that falls from `start` to 0 at the end."""
+        done = (self.frames - self.frames_per_batch) / self.total_frames
+        shares = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return shares[schedule] * start
 
 
 class LossWeights(NamedTuple):
@@ -50,6 +60,10 @@ class LearnerContext:
     progress: Progress
     agent_rows: bool
     """Whether a row of a minibatch is one agent's step, not the whole team's."""
+    actions: Mapping[str, Spec] = field(default_factory=dict)
+    """Every group's `action`."""
+    learners: Mapping[str, Any] = field(default_factory=dict)
+    """Every group's `Learner`, once all have been built."""
 
     def key(self, name: str) -> Any:
         """Returns the TensorDict key of one of the group's tensors."""
@@ -87,3 +101,21 @@ class LearnerContext:
         """Reports the planned `terms` and `losses` of an update, by name within the group."""
         named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
         self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
+
+    def require_numbers(self, losses: object, but: Collection[str] = ()) -> None:
+        """Raises a Fault unless a learner's `losses` are single numbers that can be minimised."""
+        key = self.learning.learner.key if self.learning.learner else "algorithm"
+        if not isinstance(losses, Mapping):
+            message = f"`losses` returns a `{type(losses).__name__}`, not tensors by name"
+            raise Fault(WRONG_LOSS(message, key, help="return `super().losses(...) | {...}`"))
+        for name, tensor in losses.items():
+            if not isinstance(tensor, Tensor) or (tensor.ndim and name not in but):
+                found = list(tensor.shape) if isinstance(tensor, Tensor) else "no tensor"
+                message = f"`{name}` of `losses` is {found}, where a tensor of one number is due"
+                fix = "take its mean over the living: `masked_mean(terms, weights.acting)`"
+                raise Fault(WRONG_LOSS(message, key, help=fix))
+            is_minimised = name.startswith("loss_") and torch.is_grad_enabled()
+            if is_minimised and not tensor.requires_grad:
+                message = f"`{name}` depends on no weight, so minimising it changes nothing"
+                fix = "work it out from the networks' outputs, or name it without `loss_`"
+                self.trace.warn(WRONG_LOSS(message, key, help=fix).as_warning())

@@ -1,14 +1,15 @@
 """Builds every group's learner from a Plan, and saves and restores them together."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 
-from shapewright.building import build
+from shapewright.building import build, prepared
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
 from shapewright.plan import Device, Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
@@ -18,6 +19,7 @@ from shapewright.runtime.learning.learner import Learner, policy_of
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.batches import agent_axes
+from shapewright.targets import bound, imported, importing_from
 from shapewright.tracking import Sink
 
 
@@ -29,19 +31,23 @@ class Learners(Mapping[str, Learner]):
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
         preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
         self._learners: dict[str, Learner] = {}
+        actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
         for group, learning in plan.learning.items():
             context = LearnerContext(
                 group=group,
                 agents=agent_axes(step)[group].size,
-                action=step[f"{group}.action"].over(),
+                action=actions[group],
                 learning=learning,
                 device=self.device,
                 read=preprocess,
                 trace=trace,
                 progress=self.progress,
                 agent_rows=f"{group}.agent_index" in plan.specs("sample"),
+                actions=actions,
+                learners=self._learners,
             )
-            self._learners[group] = build(learning.recipe, setup=context)
+            with importing_from(plan.folders):
+                self._learners[group] = _learner(context)
         policies = {group: policy_of(learner) for group, learner in self.items()}
         self.policy = MultiAgentPolicy(plan, policies, preprocess, trace)
 
@@ -75,6 +81,24 @@ def load_learners(plan: Plan, state: Mapping[str, Any] | None, warn: Warn = igno
     if state:
         learners.load_state_dict(state)
     return learners
+
+
+def _learner(context: LearnerContext) -> Learner:
+    """Builds the recipe's learner or, with the same settings, the user's subclass of it."""
+    if (call := context.learning.learner) is None:
+        return cast(Learner, build(context.learning.recipe, setup=context))
+    stock, own = prepared(context.learning.recipe), imported(call.target, call.key)
+    base = stock.func if isinstance(stock.func, type) else Learner
+    if not (isinstance(own, type) and issubclass(own, base)):
+        message = f"`{call.target}` is not a subclass of this algorithm's `{base.__name__}`"
+        fix = "derive it from that, or choose the algorithm that it is for"
+        raise Fault(CANNOT_BUILD(message, call.key, help=fix))
+    try:
+        make = bound(call, setup=context, **stock.keywords)
+    except Fault as fault:
+        note = "in a subclass marked `@dataclass(kw_only=True)`, each field is an argument"
+        raise Fault(*(replace(each, notes=(note,)) for each in fault.diagnostics)) from None
+    return cast(Learner, make())
 
 
 def _device(wanted: Device) -> torch.device:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.runtime.learning.context import LearnerContext
@@ -21,8 +22,8 @@ _COPY = re.compile(r"\bcopies\.(\d+)\.")
 class Optimiser:
     """Takes gradient steps with a torch optimiser, which `make` builds from the parameters.
 
-    Each of `networks`, and each agent's own copy in one, has its gradient clipped on its own. With
-    `anneal_lr`, the learning rate falls in a straight line, to reach 0 at the end of the run.
+    Each of `networks`, and each agent's own copy in one, has its gradient clipped on its own. The
+    learning rate follows `schedule`.
     """
 
     def __init__(
@@ -32,10 +33,10 @@ class Optimiser:
         networks: Sequence[nn.Module],
         *,
         max_grad_norm: float,
-        anneal_lr: bool = False,
+        schedule: Schedule = "constant",
     ) -> None:
         self._group, self._progress = context.group, context.progress
-        self._max_grad_norm, self._anneal_lr = max_grad_norm, anneal_lr
+        self._max_grad_norm, self._schedule = max_grad_norm, schedule
         self._parameters = [own for network in networks for own in _by_agent(network)]
         self._optimiser = make([each for network in networks for each in network.parameters()])
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
@@ -55,12 +56,15 @@ class Optimiser:
             numbers = {name: loss.item() for name, loss in losses.items()} | {"gradient_norm": norm}
             named = {f"{self._group}/{name}": number for name, number in numbers.items()}
             refuse_non_finite(named, self._progress.frames)
-        if self._anneal_lr:
-            progress = self._progress
-            left = 1 - (progress.frames - progress.frames_per_batch) / progress.total_frames
+        if self._schedule != "constant":
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-                group["lr"] = left * rate
+                group["lr"] = self._progress.scheduled(rate, self._schedule)
         self._optimiser.step()
+
+    def metrics(self) -> dict[str, float]:
+        """Returns this iteration's learning rate, unless it is constant."""
+        rate = self._progress.scheduled(self._rates[0], self._schedule)
+        return {} if self._schedule == "constant" else {"lr": rate}
 
     def _clip_gradients(self) -> float:
         """Does `clip_grad_norm_` to each part, in a few calls. Returns the sum of their norms."""

@@ -7,6 +7,8 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.plan import Plan
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.policies.distributions import action_head
@@ -58,6 +60,15 @@ class MultiAgentPolicy:
         for key, tensor in self.act(step.copy(), explore=explore).items():
             step.set(nested(key), tensor.to(step.device or "cpu"))
         return step
+
+    def group_named(self, name: str | None) -> str:
+        """Returns the group that a user means, who need not name the only one."""
+        if name in self.policies or (name is None and len(self.policies) == 1):
+            return name or next(iter(self.policies))
+        message = f"the run has no group `{name}`" if name else "the run has several groups"
+        raise Fault(
+            CANNOT_EXPORT(message, help=f"name {listing(self.policies, 'or')} as the group")
+        )
 
     def greedy(self, step: TensorDictBase) -> TensorDictBase:
         return self(step, explore=False)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -15,8 +16,10 @@ from torch import Tensor, nn
 from shapewright.building import build
 from shapewright.component import Network
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.module_codes import WRONG_OUTPUT
 from shapewright.diagnostics.run_codes import NOT_FINITE
-from shapewright.runtime.tensors import torch_dtype
+from shapewright.runtime.tensors import dtype_name, torch_dtype
+from shapewright.shapes.axis import Axis, describe
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
 DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
@@ -48,7 +51,14 @@ class GroupModule(nn.Module, ABC):
 
 def built(network: Network, agents: int) -> nn.Module:
     """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
-    module: nn.Module = build(network.recipe)
+    try:
+        module: nn.Module = build(network.recipe)
+    except Fault as fault:
+        raise Fault(*(each.within(network.section) for each in fault.diagnostics)) from fault
+    if not isinstance(module, GroupModule):
+        first = next(iter(network.inputs.values()))
+        rank = len(first.features) + (network.scope == "team")
+        module.register_forward_pre_hook(partial(_set_mode, rank=rank))
     if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
         rows = (2, agents) if network.scope == "team" else (2,)
         blanks = [
@@ -58,6 +68,13 @@ def built(network: Network, agents: int) -> nn.Module:
         with torch.no_grad():
             module(*blanks, **{"alive": torch.ones(rows, dtype=torch.bool)} if rows[1:] else {})
     return module
+
+
+def _set_mode(module: nn.Module, inputs: Sequence[Tensor], rank: int) -> None:
+    """Has dropout and batch norm act only where a gradient is taken, over more than one row."""
+    learns = torch.is_grad_enabled() and math.prod(inputs[0].shape[: inputs[0].ndim - rank]) > 1
+    if module.training != learns:
+        module.train(learns)
 
 
 class GroupNetwork(TensorDictModuleBase):
@@ -72,9 +89,9 @@ class GroupNetwork(TensorDictModuleBase):
         super().__init__()
         self.group, self.writes = group, writes
         self._width, self._is_recurrent = network.outputs, bool(network.memory)
-        self.heads, self._sees_team = network.heads, network.scope == "team"
+        self.heads, self.sees_team = network.heads, network.scope == "team"
         self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
-        self.in_keys = self._inputs + [nested(f"{group}.mask")] * self._sees_team
+        self.in_keys = self._inputs + [nested(f"{group}.mask")] * self.sees_team
         self.out_keys = [nested(f"{group}.{writes}")]
         self._is_own = [
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
@@ -83,6 +100,9 @@ class GroupNetwork(TensorDictModuleBase):
         self._networks: list[Any] = list(self.copies)  # a ModuleList is slow to index
         self._is_group_module = isinstance(self.copies[0], GroupModule)
         self._state_key = (group, HIDDEN)
+        self._agent_dims = [-1 - len(spec.features) for spec in network.inputs.values()]
+        self.only: int | None = None
+        """If set, only this agent's copy runs. The other agents' outputs then mean nothing."""
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
@@ -102,7 +122,7 @@ class GroupNetwork(TensorDictModuleBase):
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns the outputs to act on and, if it is recurrent, its next state."""
         result = self._outputs(data)
-        if not math.isfinite(result.sum()):
+        if not (torch.compiler.is_exporting() or math.isfinite(result.sum())):
             message = f"the policy of `{self.group}` gives numbers that are not finite"
             raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
         if not self._is_recurrent:
@@ -140,6 +160,8 @@ class GroupNetwork(TensorDictModuleBase):
             if key == self._state_key and not self._is_recurrent:
                 tensor = tensor.detach()  # a critic reads the policy's state, and does not train it
             inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_own else tensor)
+        if self.only is not None and len(self.copies) > 1:
+            return self._for_one_agent(members, inputs, axis, self.only)
         if has_agent_axis and self._is_group_module:
             together: Tensor = self._networks[0].for_group(self._networks, inputs, axis)
             return together
@@ -148,8 +170,21 @@ class GroupNetwork(TensorDictModuleBase):
             inputs = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
         return self._for_each_agent(members, inputs, axis)
 
+    def _for_one_agent(
+        self, members: TensorDictBase, inputs: list[Tensor], axis: int, agent: int
+    ) -> Tensor:
+        network, agents = self._networks[agent], members.shape[axis]
+        if self.sees_team:
+            whole = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+            outputs: Tensor = network(*whole, alive=members.get("mask"))
+        else:
+            dims = zip(inputs, self._agent_dims, strict=True)
+            outputs = network(*(x.narrow(dim, agent % x.shape[dim], 1) for x, dim in dims))
+        is_own = torch.arange(agents, device=outputs.device)[:, None] == agent
+        return torch.where(is_own, outputs, outputs.detach())
+
     def _for_each_agent(self, members: TensorDictBase, inputs: list[Tensor], axis: int) -> Tensor:
-        if self._sees_team:
+        if self.sees_team:
             teams: list[Tensor] = [net(*inputs, alive=members.get("mask")) for net in self.copies]
             if len(teams) == 1:
                 return teams[0]
@@ -164,3 +199,16 @@ class GroupNetwork(TensorDictModuleBase):
         parts = [net(*(each[index == i] for each in inputs)) for i, net in enumerate(self.copies)]
         # The parts are the rows in the order of a stable sort by agent, which this undoes.
         return torch.cat(parts)[index.flatten().argsort(stable=True).argsort().view_as(index)]
+
+
+def require_outputs(outputs: object, axes: Sequence[Axis]) -> Tensor:
+    """Returns what a module has returned, or raises a Fault unless that is floats of these axes."""
+    if not isinstance(outputs, Tensor):
+        found = f"a `{type(outputs).__name__}`"
+    elif tuple(outputs.shape) != tuple(axis.size for axis in axes):
+        found = str(list(outputs.shape))
+    elif outputs.dtype != torch.float32:
+        found = f"{list(outputs.shape)} {dtype_name(outputs)}"
+    else:
+        return outputs
+    raise Fault(WRONG_OUTPUT(f"the network returns {found}, not {describe(axes)} float32"))

@@ -58,11 +58,18 @@ class StochasticPolicy(NetworkPolicy):
     def distribution(self, observations: TensorDictBase) -> Distribution:
         """Returns the distribution, with gradients, for a loss."""
         outputs = self.network.outputs(observations)
-        return self.head.distribution(outputs, self.action_mask(observations))
+        return self.distribution_of(outputs, self.action_mask(observations))
+
+    def distribution_of(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        return self.head.distribution(self._own(outputs), mask)
+
+    def _own(self, outputs: Tensor) -> Tensor:
+        """Returns the outputs without those of a critic on the same trunk."""
+        heads = self.network.heads
+        return outputs[..., : heads[self.network.writes]] if heads else outputs
 
     def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
-        if heads := self.network.heads:  # the others belong to a critic on the same trunk
-            outputs = outputs[..., : heads[self.network.writes]]
+        outputs = self._own(outputs)
         distribution = self.head.distribution(outputs, mask)
         draw = distribution.sample() if explore else self.head.likeliest(outputs, mask)
         return {

@@ -17,6 +17,7 @@ from shapewright.runtime.envs.placement import training_vector_env
 from shapewright.runtime.envs.transforms import load_statistics, statistics_of
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.batch import BatchWriter
+from shapewright.runtime.rollout.metrics import episode_metrics
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import Nesting, Values, quick_view
 from shapewright.shapes.keys import NEXT
@@ -46,7 +47,7 @@ class Collector:
                 plan, trace, seed, training_vector_env(plan, trace, seed, device)
             )
         try:
-            self._episodes = count_episodes(self.env)
+            self._episodes = count_episodes(self.env, plan)
             load_statistics(self.env, plan, policy.statistics)
             self._flat, self._specs = FlatEnv(self.env), plan.specs("collector")
             self._nested = Nesting(self._specs, self._flat.device)
@@ -66,8 +67,7 @@ class Collector:
             "collect/episodes": int(batch.get((NEXT, "done")).sum()),
         }
         policy.trace.observe("collector", batch)
-        for group, episodes in self._episodes.take().items():
-            self.metrics |= episodes.metrics(group)
+        self.metrics |= episode_metrics(self._episodes.take(), policy.plan, policy.trace)
         policy.statistics = statistics_of(self.env, policy.plan)
         return batch
 

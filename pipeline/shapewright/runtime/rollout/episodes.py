@@ -1,16 +1,25 @@
 """Episode statistics: one accumulator for training and evaluation."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from shapewright.plan import Reduction
 from shapewright.runtime.tensors import Values, as_numpy, quick_view
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import info_key
 from shapewright.simulation.values import Array
+
+_REDUCE: dict[Reduction, Callable[[Array, Array, Array], Array]] = {
+    "last": lambda total, new, count: new,
+    "sum": lambda total, new, count: total + new,
+    "mean": lambda total, new, count: total + (new - total) / count,
+    "max": lambda total, new, count: np.maximum(total, new),
+}
 
 
 class Episodes(NamedTuple):
@@ -22,18 +31,32 @@ class Episodes(NamedTuple):
     """`[episode, agent]`: the steps for which an agent was alive."""
     envs: Tensor
     """`[episode]`: the env that each was played in."""
+    infos: Tensor
+    """`[episode, agent, metric]`: each of `env.metrics`, and NaN where no info had it."""
 
     def at(self, index: Tensor | slice) -> "Episodes":
         return Episodes(*(tensor[index] for tensor in self))
 
-    def metrics(self, prefix: str) -> dict[str, float]:
-        """Returns means over the agents that took part, or nothing if none did."""
-        if not (took_part := ~self.returns.isnan()).any():
-            return {}
-        return {
-            f"{prefix}/return": self.returns.nanmean().item(),
-            f"{prefix}/episode_length": self.lengths[took_part].double().mean().item(),
-        }
+
+class _InfoTotals:
+    """Reduces the numbers in one group's infos over each episode. NaN stands for none."""
+
+    def __init__(self, group: str, shape: tuple[int, ...], reductions: Mapping[str, Reduction]):
+        self._reductions = {info_key(group, name): each for name, each in reductions.items()}
+        self._totals = np.full((*shape, len(reductions)), np.nan)
+        self._counts = np.zeros_like(self._totals)
+
+    def add_step(self, after: Values) -> None:
+        for place, (key, reduction) in enumerate(self._reductions.items()):
+            new, total, count = after[key], self._totals[..., place], self._counts[..., place]
+            count += (is_given := ~np.isnan(new))
+            reduced = np.where(count > 1, _REDUCE[reduction](total, new, count.clip(1)), new)
+            np.copyto(total, reduced, where=is_given)
+
+    def finish(self, envs: Array) -> Array:
+        totals: Array = self._totals[envs]
+        self._totals[envs], self._counts[envs] = np.nan, 0
+        return totals
 
 
 class EpisodeStatistics:
@@ -42,12 +65,15 @@ class EpisodeStatistics:
     So returns are in the env's own units, whatever the transforms make of its rewards.
     """
 
-    def __init__(self, specs: Specs, device: torch.device | None = None) -> None:
+    def __init__(
+        self, specs: Specs, device: torch.device | None, reductions: Mapping[str, Reduction]
+    ) -> None:
         def zeros(group: str) -> Any:
             shape = specs[f"{group}.mask"].shape
             return quick_view(torch.zeros(shape, dtype=torch.float64, device=device))
 
         self._sums = {group: (zeros(group), zeros(group)) for group in agent_axes(specs)}
+        self._infos = {g: _InfoTotals(g, specs[f"{g}.mask"].shape, reductions) for g in self._sums}
         self._finished: dict[str, list[tuple[Any, ...]]] = {group: [] for group in self._sums}
 
     def add_step(self, before: Values, after: Values) -> None:
@@ -55,11 +81,13 @@ class EpisodeStatistics:
         for group, (returns, lengths) in self._sums.items():
             returns += after[f"{group}.reward"][..., 0]
             lengths += before[f"{group}.mask"]
+            self._infos[group].add_step(after)
 
     def finish(self, envs: Array) -> None:
         """Ends the episodes of the envs with these numbers as they stand, and begins new ones."""
         for group, (returns, lengths) in self._sums.items():
-            self._finished[group].append((returns[envs], lengths[envs], envs))
+            infos = self._infos[group].finish(envs)
+            self._finished[group].append((returns[envs], lengths[envs], envs, infos))
             returns[envs] = lengths[envs] = 0
 
     def take(self) -> dict[str, Episodes]:
@@ -68,7 +96,7 @@ class EpisodeStatistics:
         taken = {group: joined(parts) for group, parts in self._finished.items()}
         self._finished = {group: [] for group in taken}
         has_begun = torch.cat([own.lengths for own in taken.values()], 1).any(1)
-        for returns, lengths, _ in taken.values():
+        for returns, lengths, *_ in taken.values():
             returns.masked_fill_((lengths == 0) & (returns == 0), torch.nan)
         return {group: own.at(has_begun) for group, own in taken.items()}
 
@@ -76,5 +104,5 @@ class EpisodeStatistics:
 def joined(parts: Iterable[tuple[Any, ...]]) -> Episodes:
     """Returns several lots of episodes as one, on the CPU."""
     fields = zip(*(map(as_numpy, part) for part in parts), strict=True)
-    returns, lengths, envs = (torch.from_numpy(np.concatenate(field)) for field in fields)
-    return Episodes(returns, lengths.long(), envs)
+    returns, lengths, *rest = (torch.from_numpy(np.concatenate(field)) for field in fields)
+    return Episodes(returns, lengths.long(), *rest)

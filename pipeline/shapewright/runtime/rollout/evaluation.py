@@ -18,6 +18,7 @@ from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.transforms import freeze, load_statistics
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
 from shapewright.runtime.rollout.episodes import Episodes, joined
+from shapewright.runtime.rollout.metrics import episode_metrics
 from shapewright.shapes.keys import NEXT
 from shapewright.simulation.vector_env import VectorEnv
 
@@ -36,12 +37,11 @@ class Evaluation(NamedTuple):
     groups: dict[str, Episodes]
     cut: int
     """How many reached `eval.max_steps`. They count with what they had earned."""
+    means: dict[str, float]
 
     def metrics(self) -> dict[str, float]:
-        metrics: dict[str, float] = {"eval/cut_episodes": self.cut} if self.cut else {}
-        for group, episodes in self.groups.items():
-            metrics |= episodes.metrics(f"eval/{group}")
-        return metrics
+        metrics: dict[str, float] = {"cut_episodes": self.cut} if self.cut else {}
+        return {f"eval/{name}": value for name, value in (metrics | self.means).items()}
 
 
 def evaluate(
@@ -56,7 +56,7 @@ def evaluate(
     finished: dict[str, list[Episodes]] = {group: [] for group in policy.policies}
     cut = 0
     with evaluation_env(policy, seed) as env:
-        statistics = count_episodes(env)
+        statistics = count_episodes(env, plan)
         for first in range(0, episodes, plan.envs):
             wanted = min(plan.envs, episodes - first)
             steps = rollout(env, act or policy.greedy, plan.evaluation.max_steps)
@@ -67,7 +67,8 @@ def evaluate(
                 _, firsts = np.unique(played.envs.numpy(), return_index=True)
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
     warn_of_cut_episodes(policy, cut, episodes)
-    return Evaluation({group: joined(parts) for group, parts in finished.items()}, cut)
+    groups = {group: joined(parts) for group, parts in finished.items()}
+    return Evaluation(groups, cut, episode_metrics(groups, plan, policy.trace))
 
 
 def warn_of_cut_episodes(policy: MultiAgentPolicy, cut: int, episodes: int) -> None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torch import nn
 
 from shapewright.building import build
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
 from shapewright.runtime.envs.placement import simulated_vector_env
+from shapewright.runtime.export import GreedyModule, greedy_module
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
 from shapewright.shapes import Specs
@@ -32,6 +34,18 @@ class TrainedPolicy:
         return Episode(
             self._policy, build(planned.simulator, source=planned.source, env=env), greedy
         )
+
+    def module(self, group: str | None = None) -> GreedyModule:
+        """Returns a group's greedy policy with its transforms, as `export` writes it."""
+        return greedy_module(self._policy, self._policy.group_named(group))
+
+    def network(self, group: str | None = None, agent: int = 0) -> nn.Module:
+        """Returns the trained network that an agent acts with: for `model: module`, your own."""
+        group = self._policy.group_named(group)
+        if (network := getattr(self._policy.policies[group], "network", None)) is None:
+            raise Fault(CANNOT_EXPORT(f"the policy of `{group}` has no attribute `network`"))
+        own: nn.Module = network.copies[agent if len(network.copies) > 1 else 0]
+        return getattr(own, "module", own).eval()
 
 
 class Episode:

@@ -1,0 +1,2 @@
+# Each agent attends to the living agents of its group.
+type: attention

@@ -1,0 +1,2 @@
+# As `gru`, with an LSTM.
+type: lstm

@@ -1,0 +1,70 @@
+"""The metrics that a run will log, and the rules for those that the config adds."""
+
+import re
+from collections.abc import Iterator
+
+from shapewright.checker.counts import UNUSED
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import WRONG_VALUE
+from shapewright.checker.sections import EnvSection
+from shapewright.plan import INFO_STAGE, Plan, Stage
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import info_key
+from shapewright.tracking.scores import OF_EPISODES
+
+_TAKEN = re.compile(r"loss_.*|agent_\d+/return")
+_MOST_METRICS = 100
+
+
+def info_stage(env: EnvSection, step: Specs) -> Iterator[Stage]:
+    """Yields the stage of `env.metrics`, if there are any."""
+    keys = {
+        info_key(group, name): Spec("continuous", "float64", batch=step[f"{group}.mask"].batch)
+        for group in agent_axes(step)
+        for name in env.metrics or ()
+    }
+    if keys:
+        yield Stage(name=INFO_STAGE, about="one step's numbers for `env.metrics`", keys=keys)
+
+
+def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
+    names, is_played = env.metrics or {}, not plan.dataset or plan.evaluation.episodes
+    others = {name for each in plan.learning.values() for name in each.statistics or ()}
+    for name in names:
+        if not name or name in (*OF_EPISODES, *others) or _TAKEN.fullmatch(name):
+            message = f"`{name}` is the name of another metric" if name else "a metric has no name"
+            fix = "a wrapper in `env.wrappers` can put the value under another key of the info"
+            findings.add(WRONG_VALUE(message, f"env.metrics.{name}", help=fix))
+    if len(names) > _MOST_METRICS:
+        message = f"`env.metrics` has {len(names):,} keys, and may have {_MOST_METRICS}"
+        findings.add(WRONG_VALUE(message, "env.metrics"))
+    for option in ("metrics", "agent_returns"):
+        if getattr(env, option) and not is_played:
+            fix = "remove it, or evaluate in an env"
+            findings.add(UNUSED("this run plays no episode", f"env.{option}", help=fix))
+
+
+def metric_names(plan: Plan) -> list[str]:
+    """Returns the names that the last iteration may have, as far as the algorithms list theirs."""
+    names = []
+    for group, agents in agent_axes(plan.specs("env")).items():
+        learning = plan.learning[group]
+        losses = [key.removeprefix(f"{group}.") for key in learning.losses]
+        played = [*OF_EPISODES, *(plan.env.metrics if plan.env else ())]
+        if plan.env and plan.env.agent_returns:
+            played += [f"agent_{agent}/return" for agent in range(agents.size)]
+        names += [f"eval/{group}/{name}" for name in played if plan.evaluation.episodes]
+        names += [f"{group}/{name}" for name in played if not plan.dataset]
+        names += [f"{group}/{name}" for name in (*losses, *(learning.statistics or ()))]
+        if plan.dataset and plan.dataset.held_out:
+            is_continuous = plan.specs("env")[f"{group}.action"].kind == "continuous"
+            nearness = "action_error" if is_continuous else "accuracy"
+            names += [f"held_out/{group}/{name}" for name in (nearness, *losses)]
+    times = ["buffer", "update", *["eval"] * bool(plan.evaluation.episodes)]
+    if plan.dataset:
+        totals = ("steps", "episodes", "reward_sum", "held_out_steps")
+        names += ["updates", *(f"dataset/{name}" for name in totals)]
+    else:
+        names += ["collect/fps", "collect/episodes", "time/env", "time/policy"]
+    return [*names, "frames", "seconds", *(f"time/{name}" for name in times)]

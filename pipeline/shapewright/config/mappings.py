@@ -1,0 +1,46 @@
+"""An experiment that Python gives as a mapping, which is then read as a file would be."""
+
+import hashlib
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from shapewright.config import limits
+from shapewright.config.document import IN_MEMORY, UNREADABLE
+from shapewright.config.snapshot import Quoting
+from shapewright.diagnostics import Fault
+
+
+def as_file(experiment: Mapping[str, Any]) -> Path:
+    """Returns the name of a file in the working directory, which is in memory only."""
+    text = yaml.dump(_plain(experiment, ()), Dumper=Quoting, sort_keys=False, width=1000).encode()
+    path = Path.cwd() / f"<dict {hashlib.sha256(text).hexdigest()[:8]}>"
+    IN_MEMORY[path] = text
+    return path
+
+
+def _plain(value: Any, path: tuple[object, ...]) -> Any:
+    """Returns a value in YAML's types. A class or a function stands for its `module.name`."""
+    if len(path) > limits.DEPTH:
+        raise Fault(limits.TOO_LARGE(f"the dict exceeds the limit of {limits.DEPTH} levels"))
+    if isinstance(value, DictConfig):
+        value = OmegaConf.to_container(value, resolve=True)
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return f"{value.__module__}.{value.__qualname__}"
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {_plain(key, path): _plain(item, (*path, key)) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_plain(item, (*path, place)) for place, item in enumerate(value)]
+    key = ".".join(map(str, path))
+    message = f"`{key}` is a `{type(value).__name__}`, which a config cannot hold"
+    raise Fault(UNREADABLE(message, key, help="give numbers, text, lists and dicts, or a class"))

@@ -1,0 +1,45 @@
+"""Codes for what the trial of a network, and the first use of a loss, can find."""
+
+from shapewright.diagnostics.record import Code
+
+WRONG_OUTPUT = Code(
+    "S701",
+    "a network fails, or returns the wrong shape",
+    "`check --build` and the start of a run try each network on random inputs: on a batch whose "
+    "size no other axis has, and on one row. It must return one float32 tensor, `[batch, outputs]` "
+    "or for a team `[batch, agent, outputs]`, with finite gradients.",
+)
+MIXES_ROWS = Code(
+    "S702",
+    "one row of a batch changes another's output",
+    "The rows of a batch are unrelated steps, and differ between acting and learning. A network "
+    "that attends, normalises or averages along axis 0, or keeps a state between calls, trains "
+    "without an error and learns something that it cannot do in play.",
+)
+DEAD_INFLUENCE = Code(
+    "S703",
+    "a dead agent changes a living one's output",
+    "A dead agent's rows are padding. A module with `scope: team` must leave them out of every "
+    "sum, mean, max and softmax over agents, by its keyword `alive`.",
+)
+NOT_TRAINED = Code(
+    "S704",
+    "a parameter is not trained",
+    "A parameter that the outputs do not depend on gets no gradient, which is a warning. It is an "
+    "error if none gets one, or if a layer is used that is no part of the module, as one in a "
+    "plain list is: no optimiser and no checkpoint would have it.",
+    "warning",
+)
+UNSTEADY_UNDER_PPO = Code(
+    "S705",
+    "dropout or batch norm under PPO",
+    "They act only while a gradient is taken. PPO compares the policy of an update with the one "
+    "that acted, so its probability ratio is then off before any weight has changed.",
+    "warning",
+)
+WRONG_LOSS = Code(
+    "S706",
+    "a loss has the wrong shape, or no gradient",
+    "A learner's `losses` returns tensors of one number by name. A mean over the living needs one "
+    "term for each weight, since torch would broadcast any other shape without an error.",
+)

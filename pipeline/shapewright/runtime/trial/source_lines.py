@@ -1,0 +1,51 @@
+"""Finds the line of the user's own file among the frames of a call."""
+
+import linecache
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from textwrap import shorten
+from types import FrameType
+
+from shapewright.diagnostics import Origin
+
+Frames = Iterable[tuple[FrameType, int]]
+_NEVER_THE_USERS = {"shapewright", "shapewright_plugins", "torch", "hydra", "importlib", "builtins"}
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def users_line(frames: Frames) -> tuple[str, int] | None:
+    """Returns the file and line of the innermost frame that is the user's, from inner to outer.
+
+    A file of the user's comes before one of a package that it calls.
+    """
+    lines = [
+        (frame.f_code.co_filename, number)
+        for frame, number in frames
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NEVER_THE_USERS
+        and frame.f_code.co_filename != "<string>"
+    ]
+    return next((each for each in lines if not each[0].startswith(_INSTALLED)), None) or next(
+        reversed(lines), None
+    )
+
+
+def line_of_error(error: BaseException) -> Origin | None:
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return as_origin((error.filename, error.lineno))
+    return as_origin(users_line(reversed(list(traceback.walk_tb(error.__traceback__)))))
+
+
+def as_origin(place: tuple[str, int] | None) -> Origin | None:
+    if place is None:
+        return None
+    linecache.checkcache(place[0])
+    path, text = Path(place[0]), linecache.getline(*place).rstrip()
+    name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    code = text.lstrip()
+    return Origin(text, str(name), place[1], len(text) - len(code) + 1, len(code))
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {shorten(str(error), 300)}"

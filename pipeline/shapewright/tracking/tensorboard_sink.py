@@ -1,0 +1,35 @@
+"""Writes a run's metrics as TensorBoard's event files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shapewright.plan import Plan
+from shapewright.tracking.sink import Metrics, Sink
+
+
+class TensorBoardSink(Sink):
+    """A sink of scalars, with frames as their steps. A resumed run writes its history anew."""
+
+    name = "TensorBoard"
+    _writer: Any = None
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        for earlier in self._folder.glob("events.out.tfevents.*"):
+            earlier.unlink()
+        self._writer = SummaryWriter(self._folder, flush_secs=10)
+        for metrics in history:
+            self.metrics(metrics)
+
+    def metrics(self, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name, value, int(metrics["frames"]))
+
+    def close(self, *, failed: bool) -> None:
+        if self._writer:
+            self._writer.close()

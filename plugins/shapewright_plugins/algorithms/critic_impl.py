@@ -1,0 +1,81 @@
+"""The Q critic of the actor-critic learners, and the other agents' actions that it may read."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from shapewright.runtime import LearnerContext
+from shapewright.runtime.policies.distributions import ActionHead, action_head
+from shapewright.runtime.policies.networks import Teammates
+from shapewright.shapes.keys import NEXT, TAKEN_ACTION, WHOLE_TEAM
+from shapewright_plugins.algorithms.means_impl import bootstrapped
+
+
+class Critic(nn.Module):
+    """A Q network. An agent's value may read its teammates' draws, and sends them no gradient."""
+
+    def __init__(self, context: LearnerContext, *, shared: bool) -> None:
+        super().__init__()
+        self.network = context.network("critic", writes="value", shared=shared)
+        self._draw, self._others, self._mask = map(context.key, ("draw", "other_draws", "mask"))
+        self._taken = context.key(TAKEN_ACTION)
+        self._reads_others = self._others in self.network.in_keys
+
+    def forward(self, steps: TensorDictBase, draws: Tensor | None = None) -> Tensor:
+        """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`."""
+        if draws is None:
+            others = {self._others: Teammates(steps[self._taken])} if self._reads_others else {}
+            return self.network.outputs(steps, others)
+        if not (self.network.sees_team and draws.requires_grad):
+            return self._values(steps, draws)
+        # Every draw reaches every value, so each agent gets a batch in which only its own is live.
+        agents = draws.shape[-2]
+        is_own = torch.eye(agents, dtype=torch.bool, device=draws.device)
+        each = torch.where(is_own.view(agents, *[1] * steps.ndim, agents, 1), draws, draws.detach())
+        return self._values(steps.expand(agents, *steps.shape), each).diagonal(0, 0, -1)
+
+    def _values(self, steps: TensorDictBase, draws: Tensor) -> Tensor:
+        given: dict[Any, Any] = {self._draw: draws}
+        if self._reads_others:
+            given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
+        return self.network.outputs(steps, given)[..., 0]
+
+
+class JointActions:
+    """Adds the `taken_action` of each group that a critic reads to a minibatch.
+
+    Before a step it is the one that was replayed, and after it the one that its learner would take.
+    """
+
+    def __init__(self, context: LearnerContext) -> None:
+        critic, suffix = context.learning.networks.get("critic"), f".{TAKEN_ACTION}{WHOLE_TEAM}"
+        inputs = critic.inputs if critic else {}
+        groups = [key.removesuffix(suffix) for key in inputs if key.endswith(suffix)]
+        if context.action.choices and f"{context.group}.other_draws" in inputs:
+            groups.append(context.group)
+        self._heads = {g: action_head(context.actions[g]).to(context.device) for g in groups}
+        self._learners = context.learners
+
+    def add_to(self, minibatch: TensorDictBase) -> None:
+        for group, head in self._heads.items():
+            own, after, learner = minibatch[group], minibatch[NEXT, group], self._learners[group]
+            after.set("mask", bootstrapped(own, after))
+            with torch.no_grad():
+                if hasattr(learner, "next_action"):
+                    following = learner.next_action(minibatch[NEXT])
+                else:
+                    following = learner.act(minibatch[NEXT], explore=False)["action"]
+            for agents, action in ((own, own["action"]), (after, following)):
+                acts = agents.get("acting", agents["mask"])
+                agents.set(TAKEN_ACTION, _features(head, action) * acts[..., None])
+
+
+def _features(head: ActionHead, action: Tensor) -> Tensor:
+    """Returns an action as `[..., agent, width]` floats: one-hots, bits, or from -1 to 1."""
+    draw = head.draw_of(action)
+    if not (choices := head.spec.choices):
+        return draw
+    hot = map(nn.functional.one_hot, draw.unbind(-1), choices)
+    return torch.cat(list(hot), -1).float()

@@ -1,0 +1,69 @@
+"""The model that is a user's own `nn.Module`."""
+
+from typing import Any, Literal
+
+from shapewright.component import Model, Network, recipe
+from shapewright.component.target import Target
+from shapewright.shapes import Spec, Specs
+from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM, group_of
+
+_ACTIONS = {"draw": "action", "other_draws": "other_actions"}
+
+
+class Module(Model, Target):
+    """Your own `nn.Module`, built as `target(inputs, outputs, **args)`."""
+
+    name = "module"
+    examples = ()
+
+    scope: Literal["agent", "team"] = "agent"
+    """Whether it takes `[batch, ...]`, or `[batch, agent, ...]` and the keyword `alive`."""
+
+    @property
+    def reach(self) -> Literal["agent", "team"]:
+        return self.scope
+
+    def network(self, inputs: Specs, outputs: int) -> Network:
+        given = {key: _as_given(key, spec) for key, spec in inputs.items()}
+        return Network(
+            inputs=dict(inputs),
+            encoders={
+                key: f"`{each['name']}` of {self.target}, {tuple(each['shape'])}"
+                for key, each in given.items()
+            },
+            outputs=outputs,
+            scope=self.scope,
+            recipe=recipe(
+                "shapewright_plugins.models.module_impl.UserNetwork",
+                target=self.target,
+                args=self.args or {},
+                inputs=list(given.values()),
+                outputs=outputs,
+                _recursive_=False,  # so that a `_target_` among the user's arguments is only data
+            ),
+        )
+
+
+def _as_given(key: str, spec: Spec) -> dict[str, Any]:
+    """Returns an input's name and shape as the module gets them, and how they come about."""
+    shape = list(spec.feature_shape)
+    if spec.is_index:
+        shape = [*shape[: -1 if spec.kind == "multi_categorical" else None], sum(spec.classes)]
+    return {
+        "name": _name(key),
+        "shape": shape or [1],
+        "rank": len(spec.features),
+        "classes": list(spec.classes) if spec.is_index else [],
+        "start": spec.start,
+    }
+
+
+def _name(key: str) -> str:
+    """An agent's own inputs go without the group's name, so that one module fits any group."""
+    group = group_of(key)
+    if key == f"{group}.{TAKEN_ACTION}{WHOLE_TEAM}":
+        return f"{group}.action{WHOLE_TEAM}"
+    if group is None or key.endswith(WHOLE_TEAM):
+        return key
+    name = key.removeprefix(f"{group}.")
+    return _ACTIONS.get(name, name)

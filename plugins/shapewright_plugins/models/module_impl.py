@@ -1,0 +1,59 @@
+"""Runs a user's module, which knows of one batch axis and of float32 only."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shapewright.component.target import Call
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime.policies.networks import require_outputs
+from shapewright.shapes import AGENT, BATCH, Axis
+from shapewright.targets import bound
+from shapewright_plugins.models.encoded_impl import Arrange
+
+
+class UserNetwork(nn.Module):
+    """A user's module, behind any number of leading axes. Each of its outputs is checked."""
+
+    def __init__(
+        self,
+        target: str,
+        args: dict[str, Any],
+        inputs: Sequence[Mapping[str, Any]],
+        outputs: int,
+    ) -> None:
+        super().__init__()
+        shapes = {each["name"]: tuple(each["shape"]) for each in inputs}
+        self.module = bound(Call(target=target, args=args, key=".target"), dict(shapes), outputs)()
+        if not isinstance(self.module, nn.Module):
+            message = f"`{target}` gives a `{type(self.module).__name__}`, not an `nn.Module`"
+            raise Fault(CANNOT_BUILD(message, ".target"))
+        self._floats = [
+            Arrange(each["rank"], [], each["classes"], each["start"]) for each in inputs
+        ]
+        self._shapes, self._outputs = list(shapes.values()), outputs
+
+    def forward(self, *inputs: Tensor, alive: Tensor | None = None) -> Tensor:
+        flat: list[Tensor] = [
+            as_floats(x) for as_floats, x in zip(self._floats, inputs, strict=True)
+        ]
+        leading = flat[0].shape[:-1]
+        rows = [prod(leading)] if alive is None else [prod(leading[:-1]), leading[-1]]
+        if not (torch.compiler.is_exporting() or rows[0]):
+            return flat[0].new_zeros(*leading, self._outputs)
+        # Copies, since a module may change its inputs in place, or take views of them.
+        given = [
+            x.reshape(*rows, *shape).clone(memory_format=torch.contiguous_format)
+            for x, shape in zip(flat, self._shapes, strict=True)
+        ]
+        axes = [*map(Axis, (BATCH, AGENT), rows), Axis("outputs", self._outputs)]
+        if alive is None:
+            return require_outputs(self.module(*given), axes).reshape(*leading, self._outputs)
+        # With nobody alive, a masked mean or softmax would be NaN.
+        living = (alive | ~alive.any(-1, keepdim=True)).reshape(rows)
+        outputs = require_outputs(self.module(*given, alive=living), axes)
+        return torch.where(alive[..., None], outputs.reshape(*leading, self._outputs), 0)

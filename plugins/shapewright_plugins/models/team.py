@@ -1,0 +1,114 @@
+"""Models in which an agent reads its living teammates: by attention, or along a graph."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shapewright.component import Network, Positive, Recipe, recipe
+from shapewright.diagnostics import Diagnostic, offer
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import WHOLE_TEAM, group_of, is_observation
+from shapewright_plugins.models.encoded import MISFIT, Auto
+
+_IMPL = "shapewright_plugins.models.team_impl"
+
+
+class _TeamModel(Auto):
+    width: Annotated[int, Field(ge=1, le=8192)] = 64
+    """The width of each agent's vector, while the agents exchange them."""
+    layers: Annotated[int, Field(ge=1, le=64)] = 1
+    """How many times they do."""
+
+    @abstractmethod
+    def exchange(self, inputs: Specs) -> Recipe:
+        """Returns the network's class, with the arguments that are its own."""
+
+    def network(self, inputs: Specs, outputs: int) -> Network:
+        alone = super().network(inputs, outputs)
+        shared = {"width": self.width, "layers": self.layers}
+        together = {"scope": "team", "recipe": alone.recipe | shared | self.exchange(inputs)}
+        return Network(**dict(alone) | together)
+
+
+class Attention(_TeamModel):
+    """As `auto`, with self-attention over a group's living agents before the MLP."""
+
+    name = "attention"
+    examples = ({}, {"width": 3, "heads": 3, "layers": 2, "hidden": []})
+
+    heads: Annotated[int, Field(ge=1, le=8192)] = 4
+    """The attention heads, among which `width` must divide."""
+
+    @property
+    def reach(self) -> Literal["team"]:
+        return "team"
+
+    def review(self, inputs: Specs) -> Iterator[Diagnostic]:
+        yield from super().review(inputs)
+        if self.width % self.heads:
+            message = f"a `width` of {self.width} does not divide among {self.heads} heads"
+            yield MISFIT(message, ".heads", ".width", help="make it a multiple of `heads`")
+
+    def exchange(self, inputs: Specs) -> Recipe:
+        return recipe(f"{_IMPL}.AttentionNetwork", heads=self.heads)
+
+
+class Gnn(_TeamModel):
+    """As `auto`, with each agent reading the mean of its living neighbours' messages first."""
+
+    name = "gnn"
+    examples = (
+        {},
+        {"radius": 1, "position": "observation.vector", "coordinates": [0, 1], "layers": 2},
+    )
+
+    radius: Positive | None = None
+    """How near a teammate's `position` must be. By default, all teammates are neighbours."""
+    position: str | None = None
+    """The leaf that holds it, such as `observation.pos`, in the units that the transforms leave."""
+    coordinates: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] | None = (
+        None
+    )
+    """Which of that leaf's numbers are the position, counted from 0. By default, all."""
+
+    @property
+    def reach(self) -> Literal["neighbours", "team"]:
+        return "neighbours" if self.radius else "team"
+
+    def review(self, inputs: Specs) -> Iterator[Diagnostic]:
+        yield from super().review(inputs)
+        leaves = _own_leaves(inputs)
+        if not self.radius:
+            if self.position or self.coordinates:
+                message = "a position has no effect without a `radius`"
+                yield MISFIT(message, ".position", ".coordinates", help="set one, or remove it")
+        elif self.position is None:
+            message = "a `radius` needs a `position`"
+            yield MISFIT(message, ".radius", help=offer("", leaves))
+        elif (key := leaves.get(self.position)) is None:
+            message = f"an agent has no leaf `{self.position}`"
+            yield MISFIT(message, ".position", help=offer(self.position, leaves))
+        elif (spec := inputs[key]).kind != "continuous":
+            yield MISFIT(f"`{key}` is {spec.kind}, so it has no distances", ".position")
+        elif max(self.coordinates or [0]) >= spec.width:
+            message = f"`{key}` is {spec}, so it has no number {max(self.coordinates or [0])}"
+            yield MISFIT(message, ".coordinates", ".position", sizes=spec.sizes)
+
+    def exchange(self, inputs: Specs) -> Recipe:
+        key = _own_leaves(inputs).get(self.position or "")
+        if not (self.radius and key):
+            return recipe(f"{_IMPL}.GraphNetwork")
+        return recipe(
+            f"{_IMPL}.GraphNetwork",
+            radius=self.radius,
+            place=list(inputs).index(key),
+            coordinates=list(self.coordinates or range(inputs[key].width)),
+        )
+
+
+def _own_leaves(inputs: Specs) -> dict[str, str]:
+    """Returns the keys of an agent's own observation, by their names within the group."""
+    own = [key for key in inputs if group_of(key) and not key.endswith(WHOLE_TEAM)]
+    return {key.partition(".")[2]: key for key in own if is_observation(key)}

@@ -1,0 +1,122 @@
+"""The layers of the team models. Inputs are `[..., agent, *shape]`, `alive` `[..., agent]`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from shapewright_plugins.models.encoded_impl import ACTIVATIONS, dense_layers, initialised
+
+
+class TeamNetwork(nn.Module, ABC):
+    """Encodes each agent's inputs, lets the agents exchange the results, and ends in an MLP."""
+
+    def __init__(
+        self,
+        encoders: Sequence[Sequence[nn.Module]],
+        widths: Sequence[int],
+        activation: str,
+        width: int,
+        layers: int,
+    ) -> None:
+        super().__init__()
+        encoded, *hidden, outputs = widths
+        nonlinear = ACTIVATIONS[activation]
+        self.encoders = nn.ModuleList(nn.Sequential(*each) for each in encoders)
+        self.embed = nn.Sequential(*dense_layers([encoded, width], nonlinear))
+        self.exchanges = nn.ModuleList(self.exchange(width) for _ in range(layers))
+        self.updates = nn.ModuleList(
+            nn.Sequential(*dense_layers([2 * width, width], nonlinear)) for _ in range(layers)
+        )
+        head = initialised(nn.Linear([width, *hidden][-1], outputs), gain=0.01)
+        self.trunk = nn.Sequential(*dense_layers([width, *hidden], nonlinear), head)
+
+    @abstractmethod
+    def exchange(self, width: int) -> nn.Module:
+        """Returns a layer from the agents' vectors and `edges` to what each agent receives."""
+
+    def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
+        """Returns bool `[..., receiver, sender]`: whose vectors each agent may read."""
+        return alive[..., None, :] & ~_identity(alive)
+
+    def forward(self, *inputs: Tensor, alive: Tensor) -> Tensor:
+        parts = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
+        vectors, edges = self.embed(torch.cat(parts, -1)), self.edges(inputs, alive)
+        for exchange, update in zip(self.exchanges, self.updates, strict=True):
+            vectors = vectors + update(torch.cat([vectors, exchange(vectors, edges)], -1))
+        outputs: Tensor = self.trunk(vectors)
+        return outputs
+
+
+class AttentionNetwork(TeamNetwork):
+    """A team network whose agents attend to themselves and to the living."""
+
+    def __init__(self, heads: int, **options: Any) -> None:
+        self._heads = heads
+        super().__init__(**options)
+
+    def exchange(self, width: int) -> nn.Module:
+        return _SelfAttention(width, self._heads)
+
+    def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
+        return alive[..., None, :] | _identity(alive)
+
+
+class GraphNetwork(TeamNetwork):
+    """A team network whose agents read their neighbours. Input number `place` has positions."""
+
+    def __init__(
+        self,
+        radius: float | None = None,
+        place: int = 0,
+        coordinates: Sequence[int] = (),
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self._radius, self._place, self._coordinates = radius, place, list(coordinates)
+
+    def exchange(self, width: int) -> nn.Module:
+        return _MeanMessage(width)
+
+    def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
+        teammates = super().edges(inputs, alive)
+        if self._radius is None:
+            return teammates
+        at = inputs[self._place].reshape(*alive.shape, -1)[..., self._coordinates].float()
+        squared = (at[..., :, None, :] - at[..., None, :, :]).square().sum(-1)
+        return teammates & (squared <= self._radius**2)
+
+
+class _SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.project, self._heads = initialised(nn.Linear(width, 3 * width), gain=1), heads
+
+    def forward(self, vectors: Tensor, edges: Tensor) -> Tensor:
+        agents, width = vectors.shape[-2:]
+        parts = self.project(vectors).reshape(-1, agents, 3, self._heads, width // self._heads)
+        queries, keys, values = parts.permute(2, 0, 3, 1, 4).unbind()
+        mask = edges.reshape(-1, 1, agents, agents)
+        read = scaled_dot_product_attention(queries, keys, values, mask)
+        return torch.cat(read.unbind(1), -1).view_as(vectors)
+
+
+class _MeanMessage(nn.Module):
+    """As in GraphSAGE, a message is its sender's alone, so no vector is kept for each pair."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.message = nn.Sequential(*dense_layers([width, width], nn.ReLU))
+
+    def forward(self, vectors: Tensor, edges: Tensor) -> Tensor:
+        shares = edges / edges.sum(-1, keepdim=True).clamp(min=1)
+        received: Tensor = shares @ self.message(vectors)
+        return received
+
+
+def _identity(alive: Tensor) -> Tensor:
+    places = torch.arange(alive.shape[-1], device=alive.device)
+    return places[:, None] == places

@@ -1,0 +1,99 @@
+"""What a centralised Q critic reads of the others' actions, and where its gradients go."""
+
+import pytest
+import torch
+
+from experiments import box, checked, discrete, only, plan_of, run_and_compare, training, two_groups
+
+NUMBERS = box(2, low=0, high=10)
+ALL = ["algorithm.critic_actions=all", "algorithm.updates=2"]
+
+
+def test_a_split_team_brings_a_warning_until_it_is_settled():
+    config = two_groups(NUMBERS, NUMBERS)
+    warning = only(checked(config, "algorithm=maddpg"))
+    assert (warning.code, warning.severity) == ("S304", "warning")
+    for choice in ("group", "all"):
+        assert not checked(
+            config, "algorithm=maddpg", f"algorithm.critic_actions={choice}"
+        ).diagnostics
+    assert only(checked(config, "algorithm=iddpg", *ALL)).code == "S403"
+
+
+@pytest.mark.trains
+def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors():
+    config = two_groups(
+        NUMBERS,
+        discrete(3, start=1),
+        algorithm={
+            "groups": {"blues": {"type": "sac", "critic": "centralised", "critic_actions": "all"}}
+        },
+    )
+    config["env"]["args"]["dies"] = {"0": 1}
+    with training(config, "algorithm=maddpg", *ALL) as run:
+        next(run.train())
+        sample = next(run.samplers["reds"].samples(1))
+        reds, blues = (run.learners[group] for group in ("reds", "blues"))
+        for_reds, for_blues = reds._completed(sample), blues._completed(sample)
+        assert torch.equal(
+            for_reds["blues", "taken_action"].argmax(-1) + 1, sample["blues", "action"]
+        )
+        living = sample["reds", "mask"][..., None]
+        assert not living.all()
+        assert torch.allclose(
+            for_blues["reds", "taken_action"],
+            (sample["reds", "action"] / 5 - 1) * living,
+            atol=1e-6,
+        )
+        after = for_blues["next"]
+        due = reds.target_actor.outputs(after).tanh() * after["reds", "mask"][..., None]
+        assert torch.allclose(after["reds", "taken_action"], due, atol=1e-6)
+
+        values = reds.critic(for_reds, for_reds["reds", "draw"])
+        for_reds["blues", "taken_action"] = for_reds["blues", "taken_action"].roll(1, -1)
+        assert (reds.critic(for_reds, for_reds["reds", "draw"]) != values).all()
+
+
+@pytest.mark.trains
+def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own():
+    with training(two_groups(discrete(3), discrete(2)), "algorithm=masac", *ALL) as run:
+        next(run.train())
+        learner = run.learners["reds"]
+        sample = learner._completed(next(run.samplers["reds"].samples(1)))
+        critic = type(learner.critics)(learner.context, shared=True)
+        before = critic(sample)
+        sample["reds", "taken_action"][:, 0] = sample["reds", "taken_action"][:, 0].roll(1, -1)
+        assert (critic(sample) != before).any(-1).any(0).tolist() == [False, True]
+
+
+def test_a_team_critic_may_not_read_the_choices_that_it_values():
+    report = checked(
+        two_groups(discrete(3), discrete(2)), "algorithm=masac", "model=attention", *ALL
+    )
+    assert only(report).key == "algorithm.critic_actions"
+
+
+@pytest.mark.trains
+def test_a_team_critic_sends_each_agent_the_gradient_of_its_own_value_alone():
+    with training(two_groups(NUMBERS, NUMBERS), "algorithm=maddpg", "model=attention", *ALL) as run:
+        next(run.train())
+        learner = run.learners["reds"]
+        sample = learner._completed(next(run.samplers["reds"].samples(1)))
+        draws = sample["reds", "draw"].clone().requires_grad_()
+        values = learner.critic(sample, draws)
+        assert torch.allclose(values, learner.critic(sample, draws.detach()), atol=1e-6)
+        (gradient,) = torch.autograd.grad(values[:, 0].sum(), draws)
+        assert gradient.any(-1).any(0).tolist() == [True, False]
+        assert (learner.critic(sample, draws.detach() * torch.tensor([[1], [0]])) != values)[
+            :, 0
+        ].all()
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("name", ["maddpg", "masac"])
+def test_it_goes_with_recurrent_policies(name):
+    plan = plan_of(two_groups(NUMBERS, NUMBERS), f"algorithm={name}", "model=lstm", *ALL)
+    assert {"reds.hidden", "blues.taken_action[*]"} <= set(
+        plan.learning["reds"].networks["critic"].inputs
+    )
+    run_and_compare(plan)

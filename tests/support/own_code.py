@@ -1,0 +1,122 @@
+"""Gives a generated config a share of team models, users' code, schedules and metrics."""
+
+from random import Random
+
+LEARNERS = {
+    "ppo": "PpoLearner",
+    "ddpg": "DdpgLearner",
+    "sac": "SacLearner",
+    "q_learning": "QLearner",
+}
+
+
+class Variations:
+    def __init__(self, seed, case):
+        self.rng, self.config, self.leaves = Random(f"own {seed}"), case.config, case.leaves
+        self.has_teams = "agent" not in self.config["buffer"]["layout"]
+        self.parts = []
+        """What it has added, by name."""
+
+    def maybe(self, name, chance):
+        self.parts += [name] * (is_chosen := self.rng.random() < chance)
+        return is_chosen
+
+    def apply(self):
+        config = self.config
+        algorithms = [config["algorithm"], *config["algorithm"].get("groups", {}).values()]
+        self.models(algorithms)
+        for options in algorithms:
+            self.algorithm(options)
+        self.measures()
+        return self.parts
+
+    def model(self):
+        kinds = ["module", "mlp"] + ["attention", "gnn", "team module"] * self.has_teams
+        self.parts.append(kind := self.rng.choice(kinds))
+        size = self.rng.randint(1, 3)
+        if kind.endswith("module"):
+            name, scope = ("DeepSet", "team") if kind == "team module" else ("Flat", "agent")
+            return {
+                "type": "module",
+                "target": f"user_modules.{name}",
+                "scope": scope,
+                "args": {"width": size},
+            }
+        options = {
+            "attention": {"heads": size, "width": 2 * size},
+            "gnn": {"layers": size, "width": size},
+        }
+        group, *others = self.config["agents"]
+        places = [
+            k
+            for k, leaf in self.leaves.items()
+            if k.startswith(f"{group}.") and leaf.family == "numbers"
+        ]
+        if kind == "gnn" and places and not others and self.maybe("radius", 0.7):
+            options["gnn"] |= {
+                "radius": 0.5,
+                "position": places[0].partition(".")[2],
+                "coordinates": [0],
+            }
+        return {"type": kind, **options.get(kind, {})}
+
+    def models(self, algorithms):
+        model, buffer = self.config["model"], self.config["buffer"]
+        groups = model.get("groups", {})
+        if "slice_len" in buffer and not groups and self.maybe("recurrent", 0.3):
+            groups, buffer["n_step"] = (
+                {self.rng.choice([*self.config["agents"]]): {"type": "gru", "units": 2}},
+                1,
+            )
+        for own in groups.values():
+            own["type"] = "lstm" if self.maybe("lstm", 0.5) else "gru"
+        model = self.model() if self.rng.random() < 0.3 else model
+        self.config["model"] = model | ({"groups": groups} if groups else {})
+        has_critic = any(each.get("mixer", "qmix") == "qmix" for each in algorithms)
+        if has_critic and self.maybe("model.critic", 0.25):
+            self.config["model"]["critic"] = self.model()
+
+    def algorithm(self, options):
+        family, schedules = options.get("type", "ppo"), ["constant", "linear", "cosine"]
+        options["lr_schedule"] = self.rng.choice(schedules)
+        base = "MixedQLearner" if options.get("mixer", "none") != "none" else LEARNERS[family]
+        if family == "ppo":
+            options["entropy_schedule"] = self.rng.choice(schedules)
+            if self.has_teams and self.maybe("happo", 0.3):
+                options |= {"sequential": True, "share_parameters": False}
+                base = "HappoLearner"
+        elif "critic" in options:
+            is_team = {"attention", "gnn", "team module"} & set(self.parts)
+            is_numbers = all(
+                self.config["specs"][g]["action"]["kind"] == "continuous"
+                for g in self.config["agents"]
+            )
+            options["critic_actions"] = "group" if options["critic"] == "centralised" else None
+            if (
+                options["critic_actions"]
+                and (is_numbers or not is_team)
+                and self.maybe("all actions", 0.7)
+            ):
+                options["critic_actions"] = "all"
+        options["learner"] = None
+        if self.maybe("learner", 0.2):
+            options |= {"learner": f"user_learners.Decaying{base}", "args": {"decay": 0.1}}
+
+    def measures(self):
+        config, env = self.config, self.config["env"]
+        if self.maybe("wrappers", 0.2):
+            env["wrappers"] = [{"target": "user_code.Forwarding"}] * self.rng.randint(1, 2)
+        # An episode that is cut within its first round of turns has no info.
+        is_cut = "turn_based" in env and any(
+            t["type"] == "step_limit" for t in config["transforms"]
+        )
+        if not is_cut and self.maybe("metrics", 0.25):
+            env["metrics"] = {"t": self.rng.choice(["last", "sum", "mean", "max"])}
+        env["agent_returns"] = self.maybe("agent_returns", 0.2)
+        config["eval"] = {"sample": self.maybe("eval.sample", 0.2)}
+        if self.maybe("best", 0.2):
+            config["checkpoint"], config["eval"]["goal"] = (
+                {"best": True},
+                self.rng.choice(["max", "min"]),
+            )
+        config["logger"]["tensorboard"] = self.maybe("tensorboard", 0.05)

@@ -1,0 +1,39 @@
+"""Learners as users write them."""
+
+from dataclasses import dataclass
+
+from shapewright_plugins import algorithms
+from shapewright_plugins.algorithms import PpoLearner, masked_mean
+
+
+def _with_decay(base):
+    @dataclass(kw_only=True)
+    class Decaying(base):
+        decay: float = 0.0
+
+        def losses(self, minibatch, weights):
+            parts = [part for part in self.parts().values() if hasattr(part, "parameters")]
+            size = sum(w.square().sum() for part in parts for w in part.parameters())
+            return super().losses(minibatch, weights) | {"loss_decay": self.decay * size}
+
+    return Decaying
+
+
+for _name in set(algorithms.__all__) - {"masked_mean"}:
+    globals()[f"Decaying{_name}"] = _with_decay(getattr(algorithms, _name))
+
+
+class Careless(PpoLearner):
+    def __init__(self, *arguments, fault, **settings):
+        super().__init__(*arguments, **settings)
+        self.fault = fault
+
+    def losses(self, minibatch, weights):
+        values = self.critic.outputs(minibatch)
+        extra = {
+            "unreduced": lambda: values,
+            "broadcast": lambda: masked_mean(values, weights.alive),
+            "number": lambda: 0.5,
+            "constant": lambda: values.detach().mean(),
+        }
+        return super().losses(minibatch, weights) | {"loss_own": extra[self.fault]()}
