@@ -195,7 +195,7 @@ FAULTS = [
         "S301",
         "env: balance",
         "algorithm=qmix",
-        "use `iddpg`, `maddpg`, `ippo`, `mappo`, `isac` or `masac`",
+        "use `iddpg`, `maddpg`, `ippo`, `mappo`, `happo`, `isac` or `masac`",
         "algorithm=masac",
     ),
     (
@@ -207,7 +207,13 @@ FAULTS = [
     ),
     ("S301", "env: connect_four", "algorithm=vdn", "these take turns", "algorithm=iql"),
     ("S301", "buffer: {n_step: 3}", "algorithm=mappo", "mappo is on-policy", "algorithm=isac"),
-    ("S301", "model: gru", "algorithm=isac", "cannot train a recurrent model", "algorithm=qmix"),
+    (
+        "S304",
+        "env: simple_speaker_listener",
+        "algorithm=masac",
+        "does not read the actions of",
+        "algorithm=isac",
+    ),
     ("S301", "model: gru", "buffer.sampler=uniform", "learns from sequences", "buffer.slice_len=8"),
     (
         "S301",
@@ -309,7 +315,7 @@ def test_one_cause_gives_one_message_and_the_mended_twin_passes(code, file, bad,
 
 
 def test_every_code_of_the_checker_has_a_fixture():
-    elsewhere = {"S112"} | {code for code in all_codes() if code.startswith(("S5", "S6"))}
+    elsewhere = {"S112"} | {code for code in all_codes() if code.startswith(("S5", "S6", "S7"))}
     assert {fault[0] for fault in FAULTS} == set(all_codes()) - elsewhere
 
 

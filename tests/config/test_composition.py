@@ -92,7 +92,7 @@ def test_an_override_of_a_group_beats_the_files_choice():
 
 def test_a_file_may_choose_presets_as_the_command_line_does():
     assert plan_of("env: kaz\nalgorithm: mappo") == plan_of(None, "algorithm=mappo").model_copy(
-        update={"env": plan_of("seed: 0").env}
+        update={name: getattr(plan_of("seed: 0"), name) for name in ("env", "folders")}
     )
 
 

@@ -25,11 +25,13 @@ from shapewright.config import Loader
 from shapewright.jobs.folder import Outcome, RunFolder
 from shapewright.runtime import checkpoints
 from shapewright.runtime.envs.specs import tensor_spec
+from shapewright.runtime.export import exported
 from shapewright.runtime.tensors import leaves
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 
-_OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY = 3, 4, 20
+_OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY = 3, 4, 20, 25
+FORMATS = (".onnx", ".onnx", ".pt2")
 
 
 def _appended(**transform):
@@ -258,7 +260,7 @@ def assert_contains(specs, data):
         assert built.is_in(tensors[key]), f"{key} {spec!r} does not contain {tensors[key]}"
 
 
-def accepted_and_run(seed, *, resumes=True):
+def accepted_and_run(seed, *, resumes=True, exports=False):
     """A valid config passes, has the shapes that the generator expects, and runs as planned."""
     case = Generator(seed).case()
     case.parts = Variations(seed, case).apply()
@@ -273,7 +275,8 @@ def accepted_and_run(seed, *, resumes=True):
         or (key.split(".")[0] != "next" and key.split(".")[1:2] in (["observation"], ["agent_id"]))
     }
     run, metrics = run_and_compare(plan)
-    assert {name for name in metrics[-1] if "loss_decay" not in name} <= set(metric_names(plan))
+    unlisted = {group for group, learning in plan.learning.items() if learning.learner}
+    assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
     assert_contains(plan.specs("collector"), run.batch)
     for buffer, each in zip(run.buffers, plan.buffers, strict=True):
         written = leaves(run.batch)
@@ -281,6 +284,9 @@ def accepted_and_run(seed, *, resumes=True):
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
         for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
+    if exports:  # which raises unless the file acts as the policy does
+        exported(run.learners.policy, next(iter(plan.learning)), Random(seed).choice(FORMATS))
+        case.parts.append("an export")
     if resumes:
         resumed(case, run, metrics)
     return case
@@ -345,7 +351,7 @@ def main(count=2000, first=0):
     failed, transforms, parts, faults = [], Counter(), Counter(), Counter()
     for seed in range(first, first + count):
         try:
-            case = accepted_and_run(seed)
+            case = accepted_and_run(seed, exports=seed % _EXPORT_EVERY == 1)
             faults[refused(seed, case)] += 1
             if seed % _BY_HAND_EVERY == 0:
                 assert_agrees(seed // _BY_HAND_EVERY)

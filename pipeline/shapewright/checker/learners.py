@@ -9,6 +9,7 @@ from shapewright.checker.reading import WRONG_VALUE
 from shapewright.checker.sections import BufferSection, LearnerSection
 from shapewright.component import Algorithm, Group, Learning, Model, Network, OffPolicy
 from shapewright.component.algorithm import UNFIT
+from shapewright.config.merging import children
 from shapewright.diagnostics import Diagnostic, listing
 from shapewright.registry import components
 from shapewright.shapes import Axis, Spec, Specs
@@ -115,8 +116,8 @@ class AlgorithmChoices:
 
     def _naming(self, model: Choice[Model]) -> str:
         """Returns the last of a model's sections that says which it is."""
-        history = self._findings.config.history
-        named = [s for s in model.sections if history(f"{s}.type") or history(f"{s}.target")]
+        value = self._findings.config.value
+        named = [s for s in model.sections if dict(children(value(s))).keys() & {"type", "target"}]
         return named[-1] if named else "model"
 
     def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:

@@ -30,6 +30,7 @@ _FREE_SETTINGS = re.compile(
 )
 _FREE_FIELDS = re.compile(
     r"(device|iterations|evaluation|checkpoint|buffer_bytes|folders"
+    r"|learning\.[^.]+\.networks\.[^.]+\.encoders"
     r"|env\.(workers|timeout|twin|metrics|agent_returns)"
     r"|env\.source\.(folders|habits)|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
 )

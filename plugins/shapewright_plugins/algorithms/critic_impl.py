@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from shapewright.runtime import LearnerContext
 from shapewright.runtime.policies.distributions import ActionHead, action_head
 from shapewright.runtime.policies.networks import Teammates
-from shapewright.shapes.keys import NEXT, TAKEN_ACTION, WHOLE_TEAM
+from shapewright.shapes.keys import HIDDEN, NEXT, TAKEN_ACTION, WHOLE_TEAM
 from shapewright_plugins.algorithms.means_impl import bootstrapped
 
 
@@ -20,24 +20,33 @@ class Critic(nn.Module):
         super().__init__()
         self.network = context.network("critic", writes="value", shared=shared)
         self._draw, self._others, self._mask = map(context.key, ("draw", "other_draws", "mask"))
-        self._taken = context.key(TAKEN_ACTION)
+        self._taken, self._state = context.key(TAKEN_ACTION), context.key(HIDDEN)
         self._reads_others = self._others in self.network.in_keys
 
-    def forward(self, steps: TensorDictBase, draws: Tensor | None = None) -> Tensor:
-        """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`."""
+    def forward(
+        self, steps: TensorDictBase, draws: Tensor | None = None, trains_state: bool = False
+    ) -> Tensor:
+        """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`.
+
+        With `trains_state`, gradients reach a recurrent policy through its state. That is for the
+        critic's error: an actor alone has no reason to remember what its critic cannot yet value.
+        """
+        given: dict[Any, Any] = {}
+        if trains_state and self._state in self.network.in_keys:
+            given[self._state] = steps[self._state]
         if draws is None:
-            others = {self._others: Teammates(steps[self._taken])} if self._reads_others else {}
-            return self.network.outputs(steps, others)
+            given |= {self._others: Teammates(steps[self._taken])} if self._reads_others else {}
+            return self.network.outputs(steps, given)
         if not (self.network.sees_team and draws.requires_grad):
-            return self._values(steps, draws)
+            return self._values(steps, draws, given)
         # Every draw reaches every value, so each agent gets a batch in which only its own is live.
         agents = draws.shape[-2]
         is_own = torch.eye(agents, dtype=torch.bool, device=draws.device)
         each = torch.where(is_own.view(agents, *[1] * steps.ndim, agents, 1), draws, draws.detach())
-        return self._values(steps.expand(agents, *steps.shape), each).diagonal(0, 0, -1)
+        return self._values(steps.expand(agents, *steps.shape), each, {}).diagonal(0, 0, -1)
 
-    def _values(self, steps: TensorDictBase, draws: Tensor) -> Tensor:
-        given: dict[Any, Any] = {self._draw: draws}
+    def _values(self, steps: TensorDictBase, draws: Tensor, given: dict[Any, Any]) -> Tensor:
+        given = given | {self._draw: draws}
         if self._reads_others:
             given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
         return self.network.outputs(steps, given)[..., 0]

@@ -64,7 +64,7 @@ class DdpgLearner(TdLearner):
         with torch.no_grad():
             after = minibatch[NEXT]
             next_value = self.target_critic(after, self.target_actor.outputs(after).tanh())
-        value = self.critic(minibatch, minibatch[self.context.key("draw")])
+        value = self.critic(minibatch, minibatch[self.context.key("draw")], trains_state=True)
         squared_error = (value - self.target_from(minibatch, next_value)).square()
 
         with frozen(self.critic):

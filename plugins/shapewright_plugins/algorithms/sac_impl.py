@@ -94,10 +94,10 @@ class SacLearner(TdLearner):
             next_value, _ = self._soft_value(after, self.distribution(after), self.target_critics)
         draws = minibatch[self.context.key("draw")]
         if self.is_discrete:
-            values = each_member(self.critics, minibatch)
+            values = each_member(self.critics, minibatch, trains_state=True)
             values = values.take_along_dim(draws[None, ..., None], -1)[..., 0]
         else:
-            values = each_member(self.critics, minibatch, draws)
+            values = each_member(self.critics, minibatch, draws, trains_state=True)
         errors = values - self.target_from(minibatch, next_value)
 
         with frozen(self.critics):

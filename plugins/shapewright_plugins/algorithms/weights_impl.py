@@ -47,11 +47,11 @@ def stacked(members: Sequence[M]) -> M:
     return members[0]
 
 
-def each_member(ensemble: nn.Module, *inputs: Any) -> Tensor:
+def each_member(ensemble: nn.Module, *inputs: Any, **options: Any) -> Tensor:
     """Returns the `[member, ...]` outputs of `stacked` networks. For two, `vmap` is slower."""
     tensors = _tensors(ensemble)
     members = (dict(zip(tensors, own, strict=True)) for own in zip(*tensors.values(), strict=True))
-    return torch.stack([functional_call(ensemble, each, inputs) for each in members])
+    return torch.stack([functional_call(ensemble, each, inputs, options) for each in members])
 
 
 @contextmanager

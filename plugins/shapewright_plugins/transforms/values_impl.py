@@ -31,8 +31,8 @@ def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DTy
 def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
     if low is None and high is None:
         return tensor
-    if tensor.dtype == torch.bool:  # which torch does not clamp
-        return bounded(tensor.float(), low, high).bool()
+    if tensor.dtype in (torch.bool, torch.int8, torch.int16):  # torch or ONNX clamps none of these
+        return bounded(tensor.float(), low, high).to(tensor.dtype)
     least, greatest = (None if limit is None else tensor.new_tensor(limit) for limit in (low, high))
     return tensor.clamp(least, greatest)
 

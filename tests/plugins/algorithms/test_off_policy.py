@@ -75,7 +75,7 @@ def test_the_lstm_recalls_a_sign(name):
         "buffer.batch_size=96",
     ]
     overrides += ["algorithm.updates=15"] * (name != "ippo")
-    assert score(config, *overrides, "model=lstm", iterations=12) > 0.8
+    assert score(config, *overrides, "model=lstm", iterations=12 if name == "ippo" else 6) > 0.8
 
 
 @pytest.mark.parametrize("name", ["ippo", "qmix"])

@@ -173,3 +173,8 @@ def test_an_env_that_is_not_as_declared_shows_before_any_update():
     with pytest.raises(shapewright.Fault) as stop:
         run_and_compare(plan_of(config))
     assert only(stop.value).code == "S502"
+
+
+def test_a_recurrent_model_is_refused():
+    report = shapewright.check("experiment=offline", "model=gru")
+    assert "cannot train a recurrent model" in str(shapewright.Fault(*report.diagnostics))

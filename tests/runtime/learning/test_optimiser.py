@@ -26,7 +26,7 @@ def test_only_losses_are_minimised_and_each_network_is_clipped_on_its_own():
 
 @pytest.mark.parametrize(("frames", "rate"), [(10, 1), (20, 0.75), (40, 0.25)])
 def test_an_annealed_rate_falls_in_a_straight_line(frames, rate):
-    optimiser, actor, _ = descending(frames, max_grad_norm=2, anneal_lr=True)
+    optimiser, actor, _ = descending(frames, max_grad_norm=2, schedule="linear")
     optimiser.step({"loss_actor": actor})
     assert actor.item() == -rate
 
@@ -53,7 +53,7 @@ def test_each_parameter_group_is_annealed_from_its_own_rate():
     def make(both):
         return torch.optim.SGD([{"params": both[:1], "lr": 0.5}, {"params": both[1:]}], lr=1)
 
-    Optimiser(context, make, [weights], max_grad_norm=9, anneal_lr=True).step(
+    Optimiser(context, make, [weights], max_grad_norm=9, schedule="linear").step(
         {"loss_": sum(weights)}
     )
     assert [each.item() for each in weights] == [-0.25, -0.5]

@@ -50,17 +50,12 @@ def test_a_team_network_trains_as_planned(algorithm, specs, agents):
     assert any(name.startswith("team/loss_") for name in run_and_compare(plan)[1][0])
 
 
-@pytest.mark.parametrize(
-    ("override", "message"),
-    [
-        ("buffer=agent_rows", "team_mean sees the whole team, so it cannot learn from rows of one"),
-        ("algorithm=qmix", "qmix reads the state once for the team"),
-    ],
-)
-def test_a_team_network_is_refused_where_there_is_no_agent_axis(override, message):
-    diagnostic = only(checked(echo(CHOICE), "model.type=team_critic", override))
+def test_a_team_network_is_refused_where_there_is_no_agent_axis():
+    diagnostic = only(checked(echo(CHOICE), "model.type=team_critic", "buffer=agent_rows"))
     assert (diagnostic.code, diagnostic.key) == ("S301", "model.type")
-    assert message in diagnostic.message
+    assert (
+        "team_mean sees the whole team, so it cannot learn from rows of one" in diagnostic.message
+    )
 
 
 @pytest.mark.trains

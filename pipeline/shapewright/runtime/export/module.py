@@ -94,7 +94,9 @@ class GreedyModule(nn.Module):
             if (name := self._frames.get((stage, dotted(key)))) is None:
                 return [newest] * count
             has_past = given[STARTED].view(-1, *[1] * newest.ndim)
-            frames = [*torch.where(has_past, given[name], newest[:, :, None]).unbind(2), newest]
+            # As doubles, since onnxruntime has no `Where` for bools and small integers.
+            past = torch.where(has_past, given[name].double(), newest[:, :, None].double())
+            frames = [*past.to(newest.dtype).unbind(2), newest]
             states[name] = torch.stack(frames[1:], 2)
             return frames
 

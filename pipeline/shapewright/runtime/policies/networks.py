@@ -157,8 +157,8 @@ class GroupNetwork(TensorDictModuleBase):
         inputs = []
         for key, is_own in zip(self._inputs, self._is_own, strict=True):
             tensor = given[key] if key in given else data.get(key)
-            if key == self._state_key and not self._is_recurrent:
-                tensor = tensor.detach()  # a critic reads the policy's state, and does not train it
+            if key == self._state_key and not (self._is_recurrent or key in given):
+                tensor = tensor.detach()  # a critic trains the policy's state only if it asks to
             inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_own else tensor)
         if self.only is not None and len(self.copies) > 1:
             return self._for_one_agent(members, inputs, axis, self.only)

@@ -11,24 +11,20 @@ from types import FrameType
 from shapewright.diagnostics import Origin
 
 Frames = Iterable[tuple[FrameType, int]]
-_NEVER_THE_USERS = {"shapewright", "shapewright_plugins", "torch", "hydra", "importlib", "builtins"}
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OURS = {"shapewright", "shapewright_plugins"}
+_ELSEWHERE = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def users_line(frames: Frames) -> tuple[str, int] | None:
-    """Returns the file and line of the innermost frame that is the user's, from inner to outer.
-
-    A file of the user's comes before one of a package that it calls.
-    """
-    lines = [
-        (frame.f_code.co_filename, number)
-        for frame, number in frames
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NEVER_THE_USERS
-        and frame.f_code.co_filename != "<string>"
-    ]
-    return next((each for each in lines if not each[0].startswith(_INSTALLED)), None) or next(
-        reversed(lines), None
-    )
+    """Returns the file and line of the first frame that is neither ours nor an installed one."""
+    for frame, number in frames:
+        package, file = (
+            str(frame.f_globals.get("__name__")).partition(".")[0],
+            frame.f_code.co_filename,
+        )
+        if package not in _OURS and not file.startswith(_ELSEWHERE):
+            return file, number
+    return None
 
 
 def line_of_error(error: BaseException) -> Origin | None:
