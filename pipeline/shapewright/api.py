@@ -1,11 +1,12 @@
 """The Python interface. An experiment is a file, or a dict that holds what a file would."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shapewright.config import Loader
+from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.folder import RunFolder
@@ -93,17 +94,18 @@ def export(path: str | Path, out: str | Path, *, group: str | None = None) -> "S
 
 
 def probe(
-    *arguments: Argument,
+    *arguments: Argument | Callable[..., object],
     library: str | None = None,
     vary: Sequence[str] = (),
     config_dir: str | Path | None = None,
 ) -> Probed:
     """Returns the YAML that declares a live env or, for a config with specs, where they differ.
 
-    The env is an id or `module.callable`, followed by its arguments as `name=value`, or a config.
+    The env is an id, a callable or its name, followed by arguments as `name=value`; or a config.
     """
-    words = [each for each in arguments if isinstance(each, str)]
-    file, overrides = _one_experiment(spelt_out(words) if words == [*arguments] else arguments)
+    given = [name_of(each) if callable(each) else each for each in arguments]
+    words = [each for each in given if isinstance(each, str)]
+    file, overrides = _one_experiment(spelt_out(words) if words == given else given)
     return probe_env(file, overrides, _path(config_dir), library, _names(vary))
 
 
@@ -120,7 +122,7 @@ def report(
 def _one_experiment(arguments: Sequence[Argument]) -> tuple[Path | None, list[str]]:
     paths, overrides = split(arguments)
     if len(paths) > 1:
-        raise ValueError(f"a run takes one experiment file, not {len(paths)}")
+        raise ValueError(f"a run takes one experiment file, not {len(paths)}; a dict counts as one")
     return paths[0] if paths else None, overrides
 
 

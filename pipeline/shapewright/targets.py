@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
@@ -49,6 +49,8 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
         raise Fault(CANNOT_BUILD(message, *keys, help=fix)) from error
     if not callable(found):
         fix = offer(name, [n for n, v in vars(sys.modules[module]).items() if callable(v)])
+        if module == "__main__":
+            fix = f"it was in the script that trained: import `{name}` from there into this one"
         raise Fault(CANNOT_BUILD(f"`{module}` has nothing to call as `{name}`", *keys, help=fix))
     factory: Callable[..., Any] = found
     return factory
@@ -56,26 +58,31 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
 
 def bound(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:
     """Returns the target with these arguments and the config's, or a Fault unless it takes them."""
-    factory, section = imported(call.target, call.key), f"{call.key.rpartition('.')[0]}.args"
-    args = with_variables_read(call.args)
-    try:
-        signature = inspect.signature(factory)
-        signature.bind(*first, **named, **args)
-    except ValueError:
-        pass  # native code may have no signature
-    except TypeError as error:
-        message = f"`{call.target}` cannot be called: {error}"
-        own = [name for name in [*signature.parameters][len(first) :] if name not in named]
-        if wrong := [name for name in call.args if f"'{name}'" in str(error)]:
-            fix: str | None = (
-                offer(wrong[0], own) if own else f"it takes no `args`: give it `{wrong[0]}`"
-            )
-            raise Fault(CANNOT_BUILD(message, f"{section}.{wrong[0]}", help=fix)) from None
-        if "missing" in str(error):
-            raise Fault(CANNOT_BUILD(message, section, help=f"add it to `{section}`")) from None
-        fix = f"it is given {len(first)} arguments by position, and then `args`" if first else None
-        raise Fault(CANNOT_BUILD(message, call.key, help=fix)) from None
+    factory, args = imported(call.target, call.key), with_variables_read(call.args)
+    with suppress(ValueError):  # native code may have no signature
+        _require_arguments(call, inspect.signature(factory), first, named)
     return partial(factory, *first, **named, **args)
+
+
+def _require_arguments(
+    call: Call, signature: inspect.Signature, first: Sequence[Any], named: dict[str, Any]
+) -> None:
+    section = f"{call.key.rpartition('.')[0]}.args"
+    own = [name for name in [*signature.parameters][len(first) :] if name not in named]
+
+    def require(bind: Callable[..., Any], names: Iterable[str], key: str, fix: str) -> None:
+        try:
+            bind(*first, **named, **dict.fromkeys(names))
+        except TypeError as error:
+            message = f"`{call.target}` cannot be called: {error}"
+            raise Fault(CANNOT_BUILD(message, key, help=fix)) from None
+
+    fix = f"it is given {len(first)} arguments by position, and then `args` by name"
+    require(signature.bind_partial, (), call.key, fix if first else "pass its other arguments on")
+    for name in call.args:
+        fix = offer(name, own) if own else f"remove it, or let `{call.target}` take it"
+        require(signature.bind_partial, [name], f"{section}.{name}", fix)
+    require(signature.bind, call.args, section, f"add it to `{section}`")
 
 
 def with_variables_read(values: dict[str, Any]) -> dict[str, Any]:

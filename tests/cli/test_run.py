@@ -108,4 +108,4 @@ def test_hydras_own_flags_work(cli):
     status, printed = cli("--cfg", "job", "--resolve", "agents.archers=3")
     assert status == 0
     assert "num_archers: 3" in printed
-    assert "logger: none, wandb" in cli("--help")[1]
+    assert "logger: none, tensorboard, wandb" in cli("--help")[1]

@@ -100,10 +100,12 @@ def test_a_dict_chooses_presets_and_its_mistakes_have_keys():
     assert (fault.key, fault.origin.text) == ("algorithm.gama", "  gama: 1")
     with pytest.raises(shapewright.Fault, match=r"`env\.args\.rng` is a `Generator`"):
         shapewright.check({"env": {"args": {"rng": np.random.default_rng()}}})
+    with pytest.raises(shapewright.Fault, match=r"`model\.args\.act` is a `type`"):
+        shapewright.check({"model": {"args": {"act": np.float32}}})
 
 
 def test_probe_and_report_are_calls_and_still_packages():
-    found = shapewright.probe("toy_envs.Clock", "agents=3")
+    found = shapewright.probe(toy_envs.Clock, "agents=3")
     assert (found.ok, "agents: 3" in found.yaml) == (True, True)
     assert not shapewright.probe(clock(), "specs.team.action.n=9").ok
     assert callable(shapewright.probe.declaration)

@@ -77,4 +77,5 @@ class Crowd(EnvBase):
         self.steps = self.steps + 1
         index = action.long().argmax(-1) if action.dtype == torch.bool else action
         after = self._seen().set("done", self.steps >= self.lengths)
+        after["info", "steps"], after["crowd", "info", "index"] = self.steps, index
         return after.set(("crowd", "reward"), index[..., None].float())

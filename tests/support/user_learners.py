@@ -36,4 +36,14 @@ class Careless(PpoLearner):
             "number": lambda: 0.5,
             "constant": lambda: values.detach().mean(),
         }
-        return super().losses(minibatch, weights) | {"loss_own": extra[self.fault]()}
+        own = (
+            {"loss_own": extra[self.fault]()}
+            if self.fault in extra
+            else {self.fault: values.mean()}
+        )
+        return super().losses(minibatch, weights) | own
+
+
+@dataclass(kw_only=True)
+class Shadowing(PpoLearner):
+    gamma: float = 0.5

@@ -81,6 +81,10 @@ class Spectral(Flat):
 class FrozenFeatures(Flat):
     def make(self):
         self.first.requires_grad_(False)
+        self.norm = nn.BatchNorm1d(WIDTH).eval()
+
+    def mix(self, x, alive):
+        return self.norm(x)
 
 
 def lazy(inputs, outputs):
@@ -340,7 +344,66 @@ class Detached(Flat):
         return super().forward(*inputs, alive=alive).detach()
 
 
+class InvertedMask(Attending):
+    def mix(self, x, alive):
+        return x + self.attention(x, x, x, key_padding_mask=alive)[0]  # fault
+
+
+class RulingOut(Unmasked):
+    def forward(self, *inputs, alive):
+        outputs = super().forward(*inputs, alive=alive)
+        return outputs.masked_fill(torch.arange(outputs.shape[-1]) > 0, -1e9)
+
+
+class Infinite(Flat):
+    def forward(self, *inputs):
+        return super().forward(*inputs) - torch.inf  # fault
+
+
+class DeadNeighbours(Flat):
+    def mix(self, x, alive):
+        is_near = (x[:, :, None] - x[:, None]).abs().sum(-1) < 0.1
+        return x + is_near.float() @ x
+
+
+class TinyGate(AcrossTheBatch):
+    def make(self):
+        super().make()
+        self.gate = nn.Parameter(torch.full((WIDTH,), 1e-6))
+
+    def mix(self, x, alive):
+        return x + self.gate * self.attention(x, x, x)[0]  # fault
+
+
+class LooseWeight(Flat):
+    def make(self):
+        self.weight = torch.randn(WIDTH, WIDTH, requires_grad=True)
+
+    def mix(self, x, alive):
+        return x @ self.weight  # fault
+
+
+class LooseProjection(LooseWeight):
+    def make(self):
+        self.weight = torch.randn(WIDTH, WIDTH)
+
+
 # Worth a warning.
+
+
+class AlwaysDropping(Flat):
+    def mix(self, x, alive):
+        return functional.dropout(x, 0.5)
+
+
+class CentredInTraining(Flat):
+    def mix(self, x, alive):
+        return x - x.mean(0) if self.training else x
+
+
+class Logarithmic(Flat):
+    def forward(self, *inputs):
+        return super().forward(*(x.log1p() for x in inputs))
 
 
 class Idle(Flat):

@@ -1,7 +1,6 @@
 """An experiment that Python gives as a mapping, which is then read as a file would be."""
 
 import hashlib
-import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -23,15 +22,20 @@ def as_file(experiment: Mapping[str, Any]) -> Path:
     return path
 
 
+def name_of(target: Any) -> str:
+    """Returns the `module.name` of a class or a function."""
+    return f"{target.__module__}.{getattr(target, '__qualname__', '<unnamed>')}"
+
+
 def _plain(value: Any, path: tuple[object, ...]) -> Any:
-    """Returns a value in YAML's types. A class or a function stands for its `module.name`."""
+    """Returns a value in YAML's types. A class may stand for its name, where one is due."""
     if len(path) > limits.DEPTH:
         raise Fault(limits.TOO_LARGE(f"the dict exceeds the limit of {limits.DEPTH} levels"))
     if isinstance(value, DictConfig):
         value = OmegaConf.to_container(value, resolve=True)
-    if inspect.isclass(value) or inspect.isfunction(value):
-        return f"{value.__module__}.{value.__qualname__}"
-    if hasattr(value, "tolist"):
+    if callable(value) and path[-1:] in (("target",), ("learner",)) and "args" not in path:
+        return name_of(value)
+    if hasattr(value, "tolist") and not callable(value):
         value = value.tolist()
     if isinstance(value, PurePath):
         return str(value)
@@ -43,4 +47,5 @@ def _plain(value: Any, path: tuple[object, ...]) -> Any:
         return [_plain(item, (*path, place)) for place, item in enumerate(value)]
     key = ".".join(map(str, path))
     message = f"`{key}` is a `{type(value).__name__}`, which a config cannot hold"
-    raise Fault(UNREADABLE(message, key, help="give numbers, text, lists and dicts, or a class"))
+    fix = "give numbers, text, lists and dicts; only a `target` or a `learner` may be a class"
+    raise Fault(UNREADABLE(message, key, help=fix))

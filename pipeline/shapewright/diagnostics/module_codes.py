@@ -24,22 +24,25 @@ DEAD_INFLUENCE = Code(
 )
 NOT_TRAINED = Code(
     "S704",
-    "a parameter is not trained",
+    "a weight is not trained, or not saved",
     "A parameter that the outputs do not depend on gets no gradient, which is a warning. It is an "
-    "error if none gets one, or if a layer is used that is no part of the module, as one in a "
-    "plain list is: no optimiser and no checkpoint would have it.",
+    "error if none gets one, or if the outputs rest on something that no optimiser or no "
+    "checkpoint would have, such as a layer in a plain list or a random tensor that is no buffer.",
     "warning",
 )
-UNSTEADY_UNDER_PPO = Code(
+UNSTEADY = Code(
     "S705",
-    "dropout or batch norm under PPO",
-    "They act only while a gradient is taken. PPO compares the policy of an update with the one "
-    "that acted, so its probability ratio is then off before any weight has changed.",
+    "a network is random, or learns otherwise than it acts",
+    "Dropout and batch norm act only while a gradient is taken. PPO compares the policy of an "
+    "update with the one that acted, so its ratio is then off before any weight has changed. "
+    "With any algorithm, statistics should leave out the dead, and a network that is random as it "
+    "acts can be neither evaluated twice alike nor exported.",
     "warning",
 )
 WRONG_LOSS = Code(
     "S706",
     "a loss has the wrong shape, or no gradient",
-    "A learner's `losses` returns tensors of one number by name. A mean over the living needs one "
+    "A learner's `losses` returns tensors of one number by name, none that of an episode's metric. "
+    "Those called `loss_*` are minimised. A mean over the living needs one "
     "term for each weight, since torch would broadcast any other shape without an error.",
 )

@@ -12,6 +12,7 @@ from shapewright import machine
 from shapewright.building import build
 from shapewright.dataset.frames import Dataset
 from shapewright.dataset.loading import loaded
+from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.plan import Plan
 from shapewright.runtime import randomness
@@ -30,6 +31,7 @@ from shapewright.runtime.trial import require_sound_networks
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
+from shapewright.tracking.scores import OF_EPISODES
 
 _SMALL_SAMPLE = 4 * 2**20
 """Below this, more threads gain nothing, and make a seed's results depend on the cores."""
@@ -99,9 +101,15 @@ class Trainer:
     def _learn(self) -> dict[str, float]:
         """Lets each learner update, as `PpoLearner.learn` in `algorithms/ppo_impl.py` does."""
         metrics: dict[str, float] = {}
+        taken = {*OF_EPISODES, *(self._plan.env.metrics if self._plan.env else ())}
         for group, learner in self.learners.items():
             sampler = self.samplers[group]
-            metrics |= {f"{group}/{name}": value for name, value in learner.learn(sampler).items()}
+            for name, value in learner.learn(sampler).items():
+                if name in taken:
+                    message = f"the learner's `{name}` is not logged: episodes have such a metric"
+                    self.trace.warn(WRONG_LOSS(message, "algorithm", help="rename it").as_warning())
+                else:
+                    metrics[f"{group}/{name}"] = value
             if self._plan.dataset:
                 metrics |= offline.held_out_metrics(self.learners, group, sampler)
         return metrics

@@ -72,10 +72,7 @@ class JointActions:
             own, after, learner = minibatch[group], minibatch[NEXT, group], self._learners[group]
             after.set("mask", bootstrapped(own, after))
             with torch.no_grad():
-                if hasattr(learner, "next_action"):
-                    following = learner.next_action(minibatch[NEXT])
-                else:
-                    following = learner.act(minibatch[NEXT], explore=False)["action"]
+                following = learner.next_action(minibatch[NEXT])
             for agents, action in ((own, own["action"]), (after, following)):
                 acts = agents.get("acting", agents["mask"])
                 agents.set(TAKEN_ACTION, _features(head, action) * acts[..., None])

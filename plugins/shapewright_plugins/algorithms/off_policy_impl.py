@@ -92,10 +92,6 @@ class OffPolicyLearner(Learner):
     def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
         return only_losses(self.losses(self._completed(sample), self.context.loss_weights(sample)))
 
-    def next_action(self, steps: TensorDictBase) -> Tensor:
-        """Returns the action that other groups' critics assume in their targets."""
-        return self.policy.act(steps, explore=False)["action"]
-
     def _completed(self, minibatch: TensorDictBase) -> TensorDictBase:
         """Returns a copy with the keys that losses read."""
         group, minibatch = self.context.group, minibatch.copy()

@@ -39,6 +39,7 @@ class Module(Model, Target):
                 args=self.args or {},
                 inputs=list(given.values()),
                 outputs=outputs,
+                scope=self.scope,
                 _recursive_=False,  # so that a `_target_` among the user's arguments is only data
             ),
         )

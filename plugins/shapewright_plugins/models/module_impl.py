@@ -1,5 +1,6 @@
 """Runs a user's module, which knows of one batch axis and of float32 only."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shapewright.component.target import Call
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime.policies.networks import require_outputs
 from shapewright.shapes import AGENT, BATCH, Axis
@@ -25,6 +26,7 @@ class UserNetwork(nn.Module):
         args: dict[str, Any],
         inputs: Sequence[Mapping[str, Any]],
         outputs: int,
+        scope: str,
     ) -> None:
         super().__init__()
         shapes = {each["name"]: tuple(each["shape"]) for each in inputs}
@@ -32,6 +34,7 @@ class UserNetwork(nn.Module):
         if not isinstance(self.module, nn.Module):
             message = f"`{target}` gives a `{type(self.module).__name__}`, not an `nn.Module`"
             raise Fault(CANNOT_BUILD(message, ".target"))
+        _require_forward(self.module, target, list(shapes), is_team=scope == "team")
         self._floats = [
             Arrange(each["rank"], [], each["classes"], each["start"]) for each in inputs
         ]
@@ -57,3 +60,17 @@ class UserNetwork(nn.Module):
         living = (alive | ~alive.any(-1, keepdim=True)).reshape(rows)
         outputs = require_outputs(self.module(*given, alive=living), axes)
         return torch.where(alive[..., None], outputs.reshape(*leading, self._outputs), 0)
+
+
+def _require_forward(module: nn.Module, target: str, names: list[str], *, is_team: bool) -> None:
+    signature = inspect.signature(module.forward)
+    try:
+        signature.bind(*names, **{"alive": None} if is_team else {})
+    except TypeError as error:
+        given = listing(names) + ", and the keyword `alive`" * is_team
+        message = f"the `forward` of `{target}` cannot take {given}: {error}"
+        if is_team != ("alive" in signature.parameters):
+            fix = "a module takes `alive` if, and only if, its model has `scope: team`"
+            raise Fault(CANNOT_BUILD(message, ".target", ".scope", help=fix)) from None
+        fix = "take `*inputs`; or, if this is a critic, set `model.critic` to another model"
+        raise Fault(CANNOT_BUILD(message, ".target", help=fix)) from None

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 
 def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
@@ -10,4 +11,6 @@ def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 def pad(tensor: Tensor, dim: int, added: int, value: int) -> Tensor:
-    return nn.functional.pad(tensor, [0, 0] * (-dim - 1) + [0, added], value=value)
+    shape = list(tensor.shape)
+    shape[dim] = added
+    return torch.cat([tensor, tensor.new_full(shape, value)], dim)  # ONNX pads few dtypes

@@ -48,6 +48,7 @@ def test_with_a_weight_of_0_it_is_the_preset_and_with_more_it_learns_otherwise(n
         (mine("PpoLearner", dekay=1), "algorithm.args.dekay", "unexpected keyword"),
         (mine("PpoLearner", gamma=1), "algorithm.args.gamma", "ippo's own settings"),
         ({"args": {"decay": 1}}, "algorithm.learner", "needs `learner`"),
+        ({"learner": "user_learners.Shadowing"}, "algorithm.learner", "sets `gamma`"),
         ({"learner": "Mine"}, "algorithm.learner", "`module.Class`"),
         ({"learner": "nowhere.Mine"}, "algorithm.learner", "cannot be imported"),
     ],
@@ -94,7 +95,11 @@ def test_a_loss_of_the_wrong_shape_stops_the_run(fault, words):
 
 
 @pytest.mark.trains
-def test_a_loss_that_no_weight_bears_on_brings_a_warning():
-    algorithm = {"learner": "user_learners.Careless", "args": {"fault": "constant"}}
-    with pytest.warns(UserWarning, match="`loss_own` depends on no weight"):
-        shapewright.run(clock(sections={"algorithm": algorithm}), "eval.score=team/loss_own")
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("constant", "depends on no weight"), ("aux_loss", "only logged"), ("return", "not logged")],
+)
+def test_a_loss_that_changes_nothing_brings_a_warning(fault, words):
+    algorithm = {"learner": "user_learners.Careless", "args": {"fault": fault}}
+    with pytest.warns(UserWarning, match=words):
+        assert shapewright.run(clock(sections={"algorithm": algorithm})).score == 5

@@ -21,7 +21,7 @@ import mpe2, numpy as np, onnxruntime, pettingzoo
 
 session = onnxruntime.InferenceSession("policy.onnx")
 names = [each.name for each in session.get_outputs()]
-env = pettingzoo.make("parallel", "mpe/simple_spread-v3")
+env = pettingzoo.make("parallel", "mpe/simple_spread-v4")
 seen, _ = env.reset(seed=3)
 kinds = {"tensor(float)": "float32", "tensor(bool)": "bool"}
 state = {i.name: np.zeros([1, *i.shape[1:]], kinds[i.type]) for i in session.get_inputs()[1:]}
@@ -49,11 +49,11 @@ def test_onnxruntime_alone_plays_a_real_env_as_load_does(cli, overrides):
     few = ["collector.frames_per_batch=256", "collector.total_frames=256", "eval.episodes=0"]
     result = shapewright.run("env=simple_spread", "logger=none", *few, *overrides)
     status, output = cli("export", result.folder, "--out", "policy.onnx")
-    assert (status, "observation  [batch, agent=3, feature=18]" in output) == (0, True), output
+    assert (status, "[batch, agent=3, feature=18]" in output) == (0, True), output
     played = in_a_new_process(written(PLAYER, "play.py"))
     assert played.returncode == 0, played.stderr
 
-    env = pettingzoo.make("parallel", "mpe/simple_spread-v3")
+    env = pettingzoo.make("parallel", "mpe/simple_spread-v4")
     (seen, infos), expected = env.reset(seed=3), []
     act = shapewright.load(result.folder).start(env)
     while env.agents:

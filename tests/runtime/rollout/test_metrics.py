@@ -85,6 +85,16 @@ def test_the_other_libraries_give_their_infos():
     assert (metrics["team/own"], metrics["team/shared"]) == (2, 2.5)
 
 
+def test_a_torchrl_env_has_them_in_a_group_or_at_its_root():
+    config = experiment(
+        "", {"observation": box(1), "action": discrete(3)}, args={"batch": [2]}, steps=6
+    )
+    config["env"] |= {"library": "torchrl", "target": "torchrl_envs.Crowd"}
+    (metrics,) = shapewright.run(config, "env.metrics={steps:last,index:sum}").metrics
+    assert metrics["team/steps"] == metrics["team/episode_length"] == (3 * 2 + 2 * 3) / 5
+    assert metrics["team/index"] == metrics["team/return"]
+
+
 def test_they_are_scores_and_reach_the_report():
     config = reporting({"level": "max"}, dies={"1": 2})
     result = shapewright.run(

@@ -20,13 +20,13 @@ FAULTY = {
     (
         "S701",
         "agent",
-    ): "ExtraAxis OneTooMany Transposed SqueezedValue Unflattened FixedBatch Squeezing",
-    ("S701", "team"): "Transposed Pooled",
+    ): "ExtraAxis OneTooMany Transposed SqueezedValue Unflattened FixedBatch Squeezing Infinite",
+    ("S701", "team"): "Transposed Pooled InvertedMask",
     ("S702", "agent"): "AcrossTheBatch TransformerAcross SoftmaxOverRows Centred ScanningTheBatch "
-    "WronglyViewed NumberedRows Remembering",
+    "WronglyViewed NumberedRows Remembering TinyGate",
     ("S702", "team"): "AcrossTheBatch CountingAllRows WronglyViewed",
-    ("S703", "team"): "Unmasked MaskedAfterwards MeanOfAll NobodyToRead",
-    ("S704", "agent"): "PlainList Detached",
+    ("S703", "team"): "Unmasked MaskedAfterwards MeanOfAll NobodyToRead RulingOut DeadNeighbours",
+    ("S704", "agent"): "PlainList Detached LooseWeight LooseProjection",
 }
 
 
@@ -88,6 +88,9 @@ def test_a_critics_fault_is_put_at_the_critics_key():
         ("Idle", "S704", "`spare.weight` and `spare.bias`", 1),
         ("Dropping", "S705", "dropout", 0),
         ("BatchNormed", "S705", "batch norm", 0),
+        ("AlwaysDropping", "S705", "as it acts", 1),
+        ("CentredInTraining", "S705", "statistics of its batch", 1),
+        ("Logarithmic", "S701", "finite for inputs from 0 to 1", 1),
     ],
 )
 def test_what_can_still_learn_brings_a_warning(name, code, words, under_iql):
@@ -121,6 +124,11 @@ def test_a_module_that_cannot_be_built_is_a_diagnostic(code, message, line):
     assert message in fault.message
     assert fault.file == ("folder/broken.py" if line else "folder/e.yaml")
     assert fault.line == line or not line
+
+
+def test_a_forward_that_does_not_fit_the_scope_is_told_so():
+    for name, scope in (("Pooled", "agent"), ("OverRows", "team")):
+        assert "`scope: team`" in only(built(name, scope)).help
 
 
 def test_a_misspelt_argument_is_named():

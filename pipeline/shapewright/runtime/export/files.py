@@ -38,7 +38,9 @@ from shapewright.simulation.vector_env import Arrays, VectorEnv
 Inputs = dict[str, Tensor]
 _ENVS, _STEPS = 7, 4
 _MOST_DIFFERING = 0.02
-"""The share of numbers that may differ, since rounding can tip a tie between two actions."""
+"""The share of whole numbers that may differ, since rounding can tip a tie between two."""
+_A_SHADE = 1 / 250
+"""By so much a float may differ, since a resized pixel can be rounded to the next byte."""
 
 
 class _RandomVectorEnv(VectorEnv):
@@ -81,7 +83,8 @@ def exported(policy: MultiAgentPolicy, group: str, suffix: str) -> tuple[bytes, 
         for inputs in (*steps, {name: tensor[:1] for name, tensor in steps[-1].items()}):
             pairs = zip(_as_tuple(module(*inputs.values())), run(inputs), strict=True)
             if not all(_agree(*pair) for pair in pairs):
-                raise Fault(CANNOT_EXPORT("the traced policy acts otherwise than the trained one"))
+                message = "the traced policy acts otherwise than the trained one"
+                raise Fault(CANNOT_EXPORT(message, help="`check --build` tells if it is random"))
     return content, module.signature
 
 
@@ -157,8 +160,9 @@ def _sent_action(plan: Plan, group: str) -> Spec:
 def _agree(first: Tensor, second: Tensor) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
-    differs = ~torch.isclose(first.double(), second.double(), rtol=1e-2, atol=1e-2)
-    return bool(differs.double().mean() <= _MOST_DIFFERING)
+    if first.is_floating_point():
+        return torch.allclose(first, second, rtol=1e-3, atol=_A_SHADE)
+    return bool((first != second).double().mean() <= _MOST_DIFFERING)
 
 
 def _as_tuple(outputs: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
@@ -181,9 +185,10 @@ def _explaining(what: str, *keys: str) -> Iterator[None]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporters tell of their own internals, and print whole graphs when they fail."""
+    before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

@@ -75,6 +75,10 @@ class GreedyModule(nn.Module):
         """Returns the action or, if there are states, the action and then the next states."""
         if len(tensors) != len(names := [*self.signature.inputs]):
             raise TypeError(f"this policy takes {names}, and not {len(tensors)} tensors")
+        for (name, spec), tensor in zip(self.signature.inputs.items(), tensors, strict=True):
+            if tensor.shape[1:] != spec.shape[1:]:
+                due = ", ".join(["batch", *map(str, spec.axes[1:])])
+                raise ValueError(f"`{name}` is {list(tensor.shape)}, and not [{due}]")
         data, states = self.transformed(dict(zip(names, tensors, strict=True)))
         acts = self._policy.policies[self._group].act(self._policy.preprocess(data), explore=False)
         declared, sent = self._heads

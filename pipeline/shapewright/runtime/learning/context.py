@@ -11,13 +11,22 @@ from torch import Tensor
 
 from shapewright.component import Learning
 from shapewright.component.base import Schedule
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.runtime.policies.distributions import ActionHead, action_head
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Spec
 from shapewright.shapes.keys import WEIGHT, nested
+
+_MISNAMED = {
+    False: (
+        "depends on no weight, so minimising it changes nothing",
+        "work it out from the networks' outputs, or name it without `loss_`",
+    ),
+    True: ("is only logged, and not minimised", "start its name with `loss_`, or detach it"),
+}
+"""What is said of a loss, by whether it has a gradient."""
 
 
 @dataclass
@@ -108,14 +117,15 @@ class LearnerContext:
         if not isinstance(losses, Mapping):
             message = f"`losses` returns a `{type(losses).__name__}`, not tensors by name"
             raise Fault(WRONG_LOSS(message, key, help="return `super().losses(...) | {...}`"))
+        if not any(name.startswith("loss_") for name in losses):
+            message = f"of {listing(losses)}, none is minimised, since none starts with `loss_`"
+            raise Fault(WRONG_LOSS(message, key, help="return `super().losses(...) | {...}`"))
         for name, tensor in losses.items():
             if not isinstance(tensor, Tensor) or (tensor.ndim and name not in but):
                 found = list(tensor.shape) if isinstance(tensor, Tensor) else "no tensor"
                 message = f"`{name}` of `losses` is {found}, where a tensor of one number is due"
                 fix = "take its mean over the living: `masked_mean(terms, weights.acting)`"
                 raise Fault(WRONG_LOSS(message, key, help=fix))
-            is_minimised = name.startswith("loss_") and torch.is_grad_enabled()
-            if is_minimised and not tensor.requires_grad:
-                message = f"`{name}` depends on no weight, so minimising it changes nothing"
-                fix = "work it out from the networks' outputs, or name it without `loss_`"
-                self.trace.warn(WRONG_LOSS(message, key, help=fix).as_warning())
+            if "loss" in name and name.startswith("loss_") != tensor.requires_grad:
+                message, fix = _MISNAMED[tensor.requires_grad]
+                self.trace.warn(WRONG_LOSS(f"`{name}` {message}", key, help=fix).as_warning())

@@ -27,6 +27,10 @@ class Learner(ABC):
         """Acts as `policy` does. A learner that overrides this is its own policy."""
         return self.policy.act(observations, explore=explore)
 
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        """Returns the action that other groups' critics assume in their targets."""
+        return self.act(steps, explore=False)["action"]
+
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the planned `stores` that a collected `[env, time]` batch lacks: advantages."""
         return {}

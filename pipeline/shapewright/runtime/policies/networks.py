@@ -58,7 +58,8 @@ def built(network: Network, agents: int) -> nn.Module:
     if not isinstance(module, GroupModule):
         first = next(iter(network.inputs.values()))
         rank = len(first.features) + (network.scope == "team")
-        module.register_forward_pre_hook(partial(_set_mode, rank=rank))
+        fixed = [each for each in module.modules() if not each.training]
+        module.register_forward_pre_hook(partial(_set_mode, rank=rank, fixed=fixed))
     if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
         rows = (2, agents) if network.scope == "team" else (2,)
         blanks = [
@@ -70,11 +71,18 @@ def built(network: Network, agents: int) -> nn.Module:
     return module
 
 
-def _set_mode(module: nn.Module, inputs: Sequence[Tensor], rank: int) -> None:
-    """Has dropout and batch norm act only where a gradient is taken, over more than one row."""
+def _set_mode(
+    module: nn.Module, inputs: Sequence[Tensor], rank: int, fixed: Sequence[nn.Module]
+) -> None:
+    """Has dropout and batch norm act only where a gradient is taken, over more than one row.
+
+    The `fixed` parts were built in evaluation mode, as a pretrained encoder is, and stay in it.
+    """
     learns = torch.is_grad_enabled() and math.prod(inputs[0].shape[: inputs[0].ndim - rank]) > 1
     if module.training != learns:
         module.train(learns)
+        for part in fixed:
+            part.training = False
 
 
 class GroupNetwork(TensorDictModuleBase):

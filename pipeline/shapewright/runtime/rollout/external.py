@@ -44,6 +44,8 @@ class TrainedPolicy:
         group = self._policy.group_named(group)
         if (network := getattr(self._policy.policies[group], "network", None)) is None:
             raise Fault(CANNOT_EXPORT(f"the policy of `{group}` has no attribute `network`"))
+        if agent not in range(agents := self._policy.plan.specs("env")[f"{group}.mask"].shape[1]):
+            raise ValueError(f"`agent` is {agent!r}, but should be a number from 0 to {agents - 1}")
         own: nn.Module = network.copies[agent if len(network.copies) > 1 else 0]
         return getattr(own, "module", own).eval()
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -26,7 +26,8 @@ class Operation(NamedTuple):
     """The numbers of the operations that made its arguments."""
     results: list[Tensor]
     arguments: int
-    parameters: list[nn.Parameter]
+    parameters: list[Tensor]
+    """Those of its arguments that want a gradient, and that no operation has made."""
 
     @property
     def origin(self) -> Origin | None:
@@ -64,7 +65,11 @@ class Recorder(TorchFunctionMode):
                 sources=[self._makers[id(each)][0] for each in given if id(each) in self._makers],
                 results=[each.detach().clone() for each in made],
                 arguments=len(args) + len(kwargs or ()),
-                parameters=[each for each in given if isinstance(each, nn.Parameter)],
+                parameters=[
+                    each
+                    for each in given
+                    if each.requires_grad and each.is_leaf and id(each) not in self._makers
+                ],
             )
             self._makers |= {id(each): (len(self.operations), each) for each in made}
             self.operations.append(operation)

@@ -9,7 +9,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.learning.learners import load_learners
-from shapewright.runtime.trial.networks import NetworkTrial
+from shapewright.runtime.trial.networks import tried
 from shapewright.runtime.trial.source_lines import described, line_of_error
 from shapewright.shapes.batches import agent_axes
 from shapewright.targets import bound, importing_from
@@ -63,7 +63,6 @@ def _of_each_network(plan: Plan) -> Iterator[Diagnostic]:
             f"{group}.log_prob" in learning.stores,
         )
         for name, network in learning.networks.items():
-            trial = NetworkTrial(network, agents, has_ratio=has_ratio)
-            for each in trial.diagnostics():
+            for each in tried(network, agents, has_ratio=has_ratio):
                 notes = (f"it is the network `{name}` of `{group}`", *each.notes)
                 yield replace(each, keys=each.keys or (f"{network.section}.target",), notes=notes)
