@@ -388,6 +388,11 @@ class LooseProjection(LooseWeight):
         self.weight = torch.randn(WIDTH, WIDTH)
 
 
+class WarnedAndSqueezing(Flat):
+    def forward(self, *inputs):
+        return super().forward(*(x.log1p() for x in inputs)).squeeze(-1)  # fault
+
+
 # Worth a warning.
 
 

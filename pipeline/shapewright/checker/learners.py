@@ -80,17 +80,22 @@ class AlgorithmChoices:
                 group = Group(name, agents, specs, buffer.agent_rows, model.component, updates, own)
                 with self._findings.catching(model.sections[-1]):
                     learning[name] = self._learning(group)
-        criticised = [
-            self._critics[name]
-            for name, own in learning.items()
-            if any(network.role == "critic" for network in own.networks.values())
-        ]
-        used = {section for critic in criticised if critic for section in critic.sections}
-        for name in learning:
-            if (critic := self._critics[name]) and critic.sections[-1] not in used:
+        self._warn_of_idle_critics(learning)
+        return learning
+
+    def _warn_of_idle_critics(self, learning: dict[str, Learning]) -> None:
+        """A critic for all groups is no mistake while one of them has a use for it."""
+        critics = {name: critic for name in learning if (critic := self._critics[name])}
+        used = {
+            section
+            for name, critic in critics.items()
+            for section in critic.sections
+            if any(network.role == "critic" for network in learning[name].networks.values())
+        }
+        for name, critic in critics.items():
+            if critic.sections[-1] not in used:
                 message = f"{self._algorithms[name].component.title} has no critic"
                 self._findings.add(UNUSED(message, critic.sections[-1], help="remove it"))
-        return learning
 
     def _learning(self, group: Group) -> Learning:
         algorithm, model = self._algorithms[group.name], self._models[group.name]

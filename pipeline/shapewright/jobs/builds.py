@@ -25,9 +25,8 @@ class Builds:
             for group, own in plan.learning.items()
         }
         wrappers = plan.env.source.wrappers if plan.env else ()
-        if (
-            key := repr((built, wrappers, plan.folders, agent_axes(plan.specs("env"))))
-        ) not in self._found:
+        key = repr((built, wrappers, plan.folders, agent_axes(plan.specs("env"))))
+        if key not in self._found:
             with runtime_imported():
                 from shapewright.runtime.trial import try_build
             with redirect_stdout(sys.stderr):  # what a module prints must not land in the JSON

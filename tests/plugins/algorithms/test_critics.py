@@ -97,3 +97,20 @@ def test_it_goes_with_recurrent_policies(name):
         plan.learning["reds"].networks["critic"].inputs
     )
     run_and_compare(plan)
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(("name", "action"), [("maddpg", NUMBERS), ("masac", discrete(3))])
+def test_both_groups_learn_to_answer_a_cue(name, action):
+    config = two_groups(action, action, envs=4, steps=16)
+    for own in (config["specs"]["reds"], config["env"]["args"]["groups"]["reds"]):
+        own["observation"] = discrete(2)
+    config["env"]["target"] = "toy_envs.Signal"
+    tuning = [
+        "algorithm={updates:30,lr:5e-3}",
+        "buffer.batch_size=64",
+        "collector.total_frames=320",
+    ]
+    with training(config, f"algorithm={name}", *ALL, *tuning, "eval.episodes=40") as run:
+        metrics = list(run.train())[-1]
+    assert min(metrics["eval/reds/return"], metrics["eval/blues/return"]) > 0.9

@@ -3,7 +3,18 @@
 import pytest
 
 import shapewright
-from experiments import box, checked, clock, discrete, echo, only, plan_of, training, untimed
+from experiments import (
+    box,
+    checked,
+    clock,
+    discrete,
+    echo,
+    only,
+    plan_of,
+    training,
+    untimed,
+    written,
+)
 
 
 def mine(base, **args):
@@ -56,6 +67,12 @@ def test_with_a_weight_of_0_it_is_the_preset_and_with_more_it_learns_otherwise(n
 def test_a_mistake_is_found_at_its_key(algorithm, key, words):
     found = only(shapewright.check(clock(sections={"algorithm": algorithm}), build=True))
     assert (found.key, words in found.message) == (key, True)
+
+
+def test_an_exception_in_its_file_is_put_at_its_line():
+    written("import torch\nraise KeyError('oops')\n", "failing.py")
+    found = only(shapewright.check(clock(), "algorithm.learner=failing.Mine", build=True))
+    assert (found.key, found.file, found.line) == ("algorithm.learner", "failing.py", 2)
 
 
 def test_a_group_inherits_it_unless_it_is_of_another_type():

@@ -17,10 +17,8 @@ SOUND = {
     "team": "Normed DeepSet MaxPool Attending TeamTransformer Messages",
 }
 FAULTY = {
-    (
-        "S701",
-        "agent",
-    ): "ExtraAxis OneTooMany Transposed SqueezedValue Unflattened FixedBatch Squeezing Infinite",
+    ("S701", "agent"): "ExtraAxis OneTooMany Transposed SqueezedValue Unflattened FixedBatch "
+    "Squeezing Infinite WarnedAndSqueezing",
     ("S701", "team"): "Transposed Pooled InvertedMask",
     ("S702", "agent"): "AcrossTheBatch TransformerAcross SoftmaxOverRows Centred ScanningTheBatch "
     "WronglyViewed NumberedRows Remembering TinyGate",

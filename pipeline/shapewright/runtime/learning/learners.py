@@ -93,11 +93,10 @@ def _learner(context: LearnerContext) -> Learner:
         message = f"`{call.target}` is not a subclass of this algorithm's `{base.__name__}`"
         fix = "derive it from that, or choose the algorithm that it is for"
         raise Fault(CANNOT_BUILD(message, call.key, help=fix))
-    for name in (stock.keywords.keys() & vars(own).keys()) if own is not base else ():
+    if own is not base and (name := min(stock.keywords.keys() & vars(own).keys(), default=None)):
         message = f"`{call.target}` sets `{name}`, which the algorithm's setting would overrule"
-        raise Fault(
-            CANNOT_BUILD(message, call.key, help=f"set `algorithm.{name}`, or rename yours")
-        )
+        fix = f"set `algorithm.{name}`, or rename yours"
+        raise Fault(CANNOT_BUILD(message, call.key, help=fix))
     try:
         make = bound(call, setup=context, **stock.keywords)
     except Fault as fault:

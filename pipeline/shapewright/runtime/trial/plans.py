@@ -1,8 +1,10 @@
 """The trial of all that a Plan builds."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, once_each
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
@@ -17,52 +19,54 @@ from shapewright.targets import bound, importing_from
 
 def require_sound_networks(plan: Plan, warn: Warn) -> None:
     """Raises a Fault if a network fails its trial. It draws nothing from the run's generators."""
-    found = _of_networks(plan)
-    if errors := [each for each in found if each.severity == "error"]:
+    with randomness.isolated(), importing_from(plan.folders):
+        found = list(_diagnostics(plan))
+    errors: list[Diagnostic] = []
+    first_error, first_warning = once_each(errors.append), once_each(warn)
+    for each in found:  # an actor and a critic often have the same
+        (first_error if each.severity == "error" else first_warning)(each)
+    if errors:
         raise Fault(*errors)
-    for warning in found:
-        warn(warning)
 
 
 def try_build(plan: Plan) -> list[Diagnostic]:
-    """Tries the networks, builds the learners, and sees that the wrappers take their arguments."""
-    found = _of_networks(plan)
-    calls = [each.learner for each in plan.learning.values() if each.learner]
+    """Tries the networks, builds the learners, and sees that the wrappers take their arguments.
+
+    Returns the first step's errors or, if there are none, the warnings.
+    """
+    warnings: list[Diagnostic] = []
+    learners = [each.learner for each in plan.learning.values() if each.learner]
     try:
+        require_sound_networks(plan, warnings.append)
         with importing_from(plan.folders):
             for wrapper in plan.env.source.wrappers if plan.env else ():
-                calls.append(wrapper)
-                bound(wrapper, None)
-                calls.pop()
-        if all(each.severity != "error" for each in found):
+                with _blaming(wrapper):
+                    bound(wrapper, None)
+        with _blaming(learners[0]) if learners else nullcontext():
             load_learners(plan.model_copy(update={"device": "cpu"}), None)
     except Fault as fault:
-        found += fault.diagnostics
-    except Exception as error:
-        if not calls:
-            raise
-        message = f"`{calls[-1].target}` cannot be built: {described(error)}"
-        found.append(CANNOT_BUILD(message, calls[-1].key, origin=line_of_error(error)))
-    return found
+        return list(fault.diagnostics)
+    return warnings
 
 
-def _of_networks(plan: Plan) -> list[Diagnostic]:
-    """Returns one diagnostic for each cause, though an actor and a critic may share it."""
-    found: list[Diagnostic] = []
-    tell = once_each(found.append)
-    with randomness.isolated(), importing_from(plan.folders):
-        for diagnostic in _of_each_network(plan):
-            tell(diagnostic)
-    return found
-
-
-def _of_each_network(plan: Plan) -> Iterator[Diagnostic]:
-    for group, learning in plan.learning.items():
-        agents, has_ratio = (
-            agent_axes(plan.specs("env"))[group],
-            f"{group}.log_prob" in learning.stores,
-        )
+def _diagnostics(plan: Plan) -> Iterator[Diagnostic]:
+    for group, agents in agent_axes(plan.specs("env")).items():
+        learning = plan.learning[group]
+        has_ratio = f"{group}.log_prob" in learning.stores
         for name, network in learning.networks.items():
+            key = f"{network.section}.{'target' if 'target' in network.recipe else 'type'}"
             for each in tried(network, agents, has_ratio=has_ratio):
                 notes = (f"it is the network `{name}` of `{group}`", *each.notes)
-                yield replace(each, keys=each.keys or (f"{network.section}.target",), notes=notes)
+                yield replace(each, keys=each.keys or (key,), notes=notes)
+
+
+@contextmanager
+def _blaming(call: Call) -> Iterator[None]:
+    """Turns an exception of the user's code into a Fault at its line."""
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        message = f"`{call.target}` cannot be built: {described(error)}"
+        raise Fault(CANNOT_BUILD(message, call.key, origin=line_of_error(error))) from error
