@@ -1,6 +1,6 @@
 """Functions of pictures, for any batch axes and any order of the feature axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -32,8 +32,10 @@ def resize(
 ) -> Tensor:
     planes = tensor.movedim(list(dims), [-2, -1])
     flat = planes.reshape(-1, 1, *planes.shape[-2:])
-    count = max(1, _PIXELS_AT_ONCE // flat.shape[1:].numel())
-    parts = map(_precise, [flat] if torch.compiler.is_exporting() else flat.split(count))
+    if torch.compiler.is_exporting():  # a batch then has no size, and ONNX resizes no doubles
+        parts: Iterable[Tensor] = [flat.float()]
+    else:
+        parts = map(_precise, flat.split(max(1, _PIXELS_AT_ONCE // flat.shape[1:].numel())))
     resized = torch.cat(
         [interpolate(p, list(size), mode="bilinear", antialias=True) for p in parts]
     )

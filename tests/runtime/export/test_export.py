@@ -161,3 +161,12 @@ def test_a_torchrl_transform_comes_along_unless_it_has_a_memory():
             trained("CatFrames", {"N": 2, "dim": -1}, {"team.observation": box(4)}), "p.pt2"
         )
     assert (only(raised.value).key, Path("p.pt2").exists()) == ("transforms.0", False)
+
+
+@pytest.mark.filterwarnings("ignore:warning.S705")
+def test_a_file_that_acts_otherwise_is_not_written():
+    model = {"type": "module", "target": "user_modules.AlwaysDropping"}
+    folder = shapewright.run(echo({"observation": box(2), "action": box(1)}, model=model)).folder
+    with pytest.raises(shapewright.Fault, match="acts otherwise"):
+        shapewright.export(folder, "p.pt2")
+    assert not Path("p.pt2").exists()

@@ -37,10 +37,9 @@ from shapewright.simulation.vector_env import Arrays, VectorEnv
 
 Inputs = dict[str, Tensor]
 _ENVS, _STEPS = 7, 4
-_MOST_DIFFERING = 0.02
-"""The share of whole numbers that may differ, since rounding can tip a tie between two."""
-_A_SHADE = 1 / 250
-"""By so much a float may differ, since a resized pixel can be rounded to the next byte."""
+_TIES, _FEW_PIXELS = 1, 0.001
+"""Rounding can tip a tie, between two actions or two shades. So many rows may differ for that, and
+in any row this share of the numbers."""
 
 
 class _RandomVectorEnv(VectorEnv):
@@ -80,11 +79,13 @@ def exported(policy: MultiAgentPolicy, group: str, suffix: str) -> tuple[bytes, 
         sizes = (tuple({0: batch} for _ in example),)
         program = torch.export.export(module, example, dynamic_shapes=sizes)
         content, run = (_as_onnx if suffix == ".onnx" else _as_pt2)(program, module.signature)
+        differing = 0
         for inputs in (*steps, {name: tensor[:1] for name, tensor in steps[-1].items()}):
             pairs = zip(_as_tuple(module(*inputs.values())), run(inputs), strict=True)
-            if not all(_agree(*pair) for pair in pairs):
-                message = "the traced policy acts otherwise than the trained one"
-                raise Fault(CANNOT_EXPORT(message, help="`check --build` tells if it is random"))
+            differing += int(torch.stack([_differing_rows(*pair) for pair in pairs]).any(0).sum())
+    if differing > _TIES:
+        message = "the traced policy acts otherwise than the trained one"
+        raise Fault(CANNOT_EXPORT(message, help="`check --build` tells if it is random"))
     return content, module.signature
 
 
@@ -138,7 +139,7 @@ def _module_and_inputs(policy: MultiAgentPolicy, group: str) -> tuple[GreedyModu
             }
             own, real = leaves(module.transformed(inputs)[0]), leaves(now)
             for key in (key for key in real if group_of(key) == group and is_observation(key)):
-                if key not in own or not _agree(own[key], real[key]):
+                if key not in own or _differing_rows(own[key], real[key]).any():
                     message = f"`{key}` depends on more than this group's step, as on earlier ones"
                     fix = "only `stack_frames` and `normalize` can be exported with their memory"
                     raise Fault(CANNOT_EXPORT(message, *impure, help=fix))
@@ -157,12 +158,12 @@ def _sent_action(plan: Plan, group: str) -> Spec:
     return index.spaces[index.members[group][0]]["action"]
 
 
-def _agree(first: Tensor, second: Tensor) -> bool:
+def _differing_rows(first: Tensor, second: Tensor) -> Tensor:
+    """Flags each row in which more than a few pixels' worth of the numbers differ."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
-        return False
-    if first.is_floating_point():
-        return torch.allclose(first, second, rtol=1e-3, atol=_A_SHADE)
-    return bool((first != second).double().mean() <= _MOST_DIFFERING)
+        return torch.ones(len(first), dtype=torch.bool)
+    differs = ~torch.isclose(first.double(), second.double(), rtol=1e-3, atol=1e-3)
+    return differs.reshape(len(first), -1).double().mean(1) > _FEW_PIXELS
 
 
 def _as_tuple(outputs: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
