@@ -174,7 +174,7 @@ def test_an_exception_in_the_users_env_stays_as_it_is():
         ("specs.state={kind:binary,shape:[2]}", "S502", "`state` is declared as"),
         ("env.target=toy_envs.Clok", "S501", "did you mean `Clock`?"),
         ("env.target=nowhere.Env", "S501", "No module named 'nowhere'"),
-        ("env.target=toy_envs.Signal", "S501", "missing a required argument: 'groups'"),
+        ("env.target=toy_envs.Signal", "S501", "unexpected keyword argument 'agents'"),
         ("env={target:toy_envs.Corridor,args:null}", "S501", "does not follow PettingZoo's"),
         ("env.id=butterfly/nothing-v1", "S501", "the library has no env"),
     ],

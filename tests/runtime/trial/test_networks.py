@@ -129,6 +129,12 @@ def test_a_forward_that_does_not_fit_the_scope_is_told_so():
         assert "`scope: team`" in only(built(name, scope)).help
 
 
+def test_a_missing_argument_is_named():
+    written("def Net(inputs, outputs, width): ...\n", "needy.py")
+    fault = only(built("Flat", "agent", "model.target=needy.Net"))
+    assert (fault.key, "argument: 'width'" in fault.message) == ("model.args", True)
+
+
 def test_a_misspelt_argument_is_named():
     fault = only(built("Flat", "agent", "model.args.widht=3"))
     assert (fault.key, fault.help) == ("model.args.widht", "did you mean `width`?")
