@@ -10,7 +10,7 @@ from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import NEXT, is_info
 from shapewright.simulation.agent_index import AgentSlot
-from shapewright.simulation.values import MAPPINGS, Array, WrongValueError, as_array
+from shapewright.simulation.values import MAPPINGS, Array, WrongValueError, single_numbers
 
 
 class InfoWriter:
@@ -47,18 +47,16 @@ def info_specs(specs: Specs) -> Specs:
 
 
 def as_numbers(value: Any, shape: tuple[int, ...], what: str, name: str) -> Array:
-    """Returns a metric's values as floats. A trailing axis of size 1 may come with them."""
+    """Returns a metric's values as floats, or raises a Fault at its key."""
     try:
-        array = as_array(value)
-        if array.shape not in (shape, (*shape, 1)):
-            raise WrongValueError(f"{list(array.shape)} {array.dtype}")
+        array = single_numbers(value, shape)
     except WrongValueError as error:
         message = f"{what} is {error}, not {list(shape) if shape else 'one number'}"
         fix = "a wrapper in `env.wrappers` can put one number into the info"
         raise Fault(ENV_DIFFERS(message, f"env.metrics.{name}", help=fix)) from None
     if np.isinf(array).any():
         raise Fault(NOT_FINITE(f"{what} is infinite", f"env.metrics.{name}"))
-    return array.reshape(shape).astype(float)
+    return array.astype(float)
 
 
 def _entry(info: Any, name: str) -> Any:

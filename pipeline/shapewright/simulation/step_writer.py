@@ -14,7 +14,14 @@ from shapewright.shapes.keys import group_of, is_action_mask, is_observation, ne
 from shapewright.simulation.agent_index import AgentSlot
 from shapewright.simulation.agent_status import AgentSignals, AgentStatus
 from shapewright.simulation.simulator import Simulator, TimeStep
-from shapewright.simulation.values import Array, Column, WrongValueError, as_array, flat_mask, pick
+from shapewright.simulation.values import (
+    Array,
+    Column,
+    WrongValueError,
+    flat_mask,
+    pick,
+    single_numbers,
+)
 
 Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
 Where = int | slice
@@ -203,19 +210,16 @@ class StepWriter:
             self._arrays[column.key][index] = value
 
     def _single(self, where: Where, agent: str, name: str, value: Any) -> Any:
-        """One number for each env. TorchRL's trailing axis of size 1 may come with it."""
+        """Returns a reward or a flag: one number for each env."""
         lead = (where.stop - where.start,) if isinstance(where, slice) else ()
         if not lead and isinstance(value, _NUMBER):
             return value
         try:
-            array = as_array(value)
-            if array.shape not in (lead, (*lead, 1)):
-                raise WrongValueError(f"{list(array.shape)} {array.dtype}")
+            return single_numbers(value, lead)
         except WrongValueError as error:
             what = f"`{name.removesuffix('s')}` {self._when(where)}"
             message = f"`{agent}` was given {error} for {what}, not one number for each env"
             raise Fault(ENV_DIFFERS(message, "env")) from None
-        return array.reshape(lead)
 
     def _refuse_rewards(self, group: str, rewards: Array) -> None:
         if (wrong := ~np.isfinite(rewards)).any():

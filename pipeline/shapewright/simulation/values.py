@@ -116,6 +116,14 @@ def as_array(value: Any) -> Array:
     return array
 
 
+def single_numbers(value: Any, shape: tuple[int, ...]) -> Array:
+    """Returns one number for each place in `shape`. TorchRL's trailing axis of 1 may come too."""
+    array = as_array(value)
+    if array.shape not in (shape, (*shape, 1)):
+        raise WrongValueError(f"{list(array.shape)} {array.dtype}")
+    return array.reshape(shape)
+
+
 def fingerprint(value: Any) -> Any:
     """Returns a nested value in a form that `==` compares, and that later writes leave as it is."""
     if isinstance(value, MAPPINGS):

@@ -11,6 +11,7 @@ from shapewright.runtime.policies.distributions import ActionHead, action_head
 from shapewright.runtime.policies.networks import Teammates
 from shapewright.shapes.keys import HIDDEN, NEXT, TAKEN_ACTION, WHOLE_TEAM
 from shapewright_plugins.algorithms.means_impl import bootstrapped
+from shapewright_plugins.transforms.values_impl import one_hot
 
 
 class Critic(nn.Module):
@@ -81,7 +82,4 @@ class JointActions:
 def _features(head: ActionHead, action: Tensor) -> Tensor:
     """Returns an action as `[..., agent, width]` floats: one-hots, bits, or from -1 to 1."""
     draw = head.draw_of(action)
-    if not (choices := head.spec.choices):
-        return draw
-    hot = map(nn.functional.one_hot, draw.unbind(-1), choices)
-    return torch.cat(list(hot), -1).float()
+    return one_hot(draw, head.spec.choices, 0, "float32") if head.spec.choices else draw
