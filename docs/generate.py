@@ -7,6 +7,7 @@ from typing import Any
 
 import shapewright.api  # noqa: F401 - it defines the codes of runs and sweeps
 from shapewright.checker.kinds import KINDS
+from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.schema import documentation, experiment_schema
 from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, TopLevel
 from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
@@ -16,7 +17,7 @@ _NOTICE = "<!-- Written by docs/generate.py from the source. -->"
 _FAMILIES = {
     "S1": "Reading and composing",
     "S2": "Specs and transforms",
-    "S3": "Algorithms and models",
+    "S3": "Algorithms, models and opponents",
     "S4": "Counts",
     "S5": "At run time",
     "S6": "Datasets",
@@ -64,6 +65,8 @@ def _options() -> Iterator[str]:
     yield from _choices("`algorithm.type`", components(Algorithm), groups, LearnerSection)
     critic = "`critic` is [another model](algorithms.md#another-model-for-the-critic) for critics."
     yield from _choices("`model.type`", components(Model), f"{groups} {critic}")
+    seats = "`policies` and `eval.policies` give [a group or an agent](opponents.md) one of these."
+    yield from _choices("`type` of a fixed policy", POLICY_TYPES, seats)
 
 
 def _choices(

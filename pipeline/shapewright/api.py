@@ -71,7 +71,7 @@ def load(path: str | Path, *overrides: str) -> "TrainedPolicy":
     from shapewright.runtime.rollout.external import TrainedPolicy
 
     with source.config.locating():
-        return TrainedPolicy(source.learners(1).policy)
+        return TrainedPolicy(source.learners(1).policy.against(source.opponents().seating()))
 
 
 def evaluate(

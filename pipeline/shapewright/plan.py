@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field
 
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
+from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import Spec, Specs
-from shapewright.shapes.batches import for_envs
+from shapewright.shapes.batches import agent_axes, for_envs
 from shapewright.shapes.keys import following
 
 Device = Literal["cpu", "cuda", "auto"]
@@ -122,6 +123,40 @@ class CheckpointPlan(Frozen):
     best: bool = False
 
 
+class FixedPlan(Frozen):
+    """A policy that plays, and does not learn."""
+
+    type: Literal["random", "scripted", "frozen"]
+    key: str
+    """Where the config sets it."""
+    group: str
+    agent: str | None = None
+    """The one agent that it plays for, if not for the whole group."""
+    script: Call | None = None
+    run: str | None = None
+    """A frozen policy's run, as the config writes it."""
+    run_group: str | None = None
+    sample: bool = False
+
+
+class SelfPlayPlan(Frozen):
+    """Which snapshots the learners play against. The `self_play` section documents its fields."""
+
+    groups: tuple[str, ...]
+    pool: int
+    every: int
+    latest: float
+
+
+class InitPlan(Frozen):
+    """The run whose weights the learners start from."""
+
+    run: str
+    """As the config writes it."""
+    groups: dict[str, str]
+    """Each group's name there. That run need not have it."""
+
+
 class EvalPlan(Frozen):
     """When and how the policy is scored. The `eval` section documents its fields."""
 
@@ -131,6 +166,12 @@ class EvalPlan(Frozen):
     score: str | None
     sample: bool = False
     goal: Goal | None = None
+    policies: tuple[FixedPlan, ...] = ()
+    """They are laid over the Plan's own."""
+    rotates: bool = False
+    """Whether these fill every side of self-play, so that the learner takes each in turn."""
+    replaced: tuple[str, ...] = ()
+    """The groups in which they leave the learner no seat."""
 
 
 class Plan(Frozen):
@@ -154,6 +195,7 @@ class Plan(Frozen):
     sample_transforms: tuple[Step, ...]
     """They run on every sample, and on what the policy reads, so that the two agree."""
     learning: dict[str, Learning]
+    """By group. One that only fixed policies play has none."""
     evaluation: EvalPlan
     checkpoint: CheckpointPlan
     config: dict[str, Any]
@@ -162,6 +204,28 @@ class Plan(Frozen):
     """What options stood for that the config left out, by section or as in `algorithm.ppo`."""
     folders: tuple[str, ...] = ()
     """Where the user's modules are looked for first."""
+    policies: tuple[FixedPlan, ...] = ()
+    self_play: SelfPlayPlan | None = None
+    init: InitPlan | None = None
+
+    @property
+    def groups(self) -> list[str]:
+        return list(agent_axes(self.specs("env")))
+
+    @property
+    def fixed_policies(self) -> tuple[FixedPlan, ...]:
+        """Those of training, and those of evaluation."""
+        return *self.policies, *self.evaluation.policies
+
+    @property
+    def scripts(self) -> list[Call]:
+        return [each.script for each in self.fixed_policies if each.script]
+
+    @property
+    def scored_groups(self) -> list[str]:
+        """Those whose returns make up the default score: the learners' that are evaluated."""
+        evaluated = [group for group in self.learning if group not in self.evaluation.replaced]
+        return evaluated or list(self.learning) or self.groups
 
     @property
     def total_frames(self) -> int:

@@ -125,11 +125,8 @@ def _continuous(step: Specs) -> dict[str, Spec]:
 def _files(
     findings: Findings, section: DatasetSection, suffixes: list[str]
 ) -> tuple[str, list[Path]]:
-    """From the file that sets the path, which may be a preset; then from FILE; then from here."""
     config = findings.config
-    setters = [setting.origin.file for setting in config.history(_PATH)[-1:]]
-    folders = [Path(name).absolute().parent for name in setters if name]
-    folders = list(dict.fromkeys([*folders, *map(Path, config.folders), Path.cwd()]))
+    folders = config.places(_PATH)
     try:
         pattern = Path(section.path).expanduser()
         for folder in folders:

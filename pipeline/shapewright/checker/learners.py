@@ -13,11 +13,12 @@ from shapewright.config.merging import children
 from shapewright.diagnostics import Diagnostic, listing
 from shapewright.registry import components
 from shapewright.shapes import Axis, Spec, Specs
+from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import STATE
 
 
 class AlgorithmChoices:
-    """Each group's algorithm and models."""
+    """The algorithm and the models of each group in `roster`, which are those that learn."""
 
     def __init__(self, findings: Findings, roster: dict[str, Axis], *, offline: bool) -> None:
         self._findings = findings
@@ -72,12 +73,14 @@ class AlgorithmChoices:
         return not problems
 
     def plan(self, specs: Specs, buffer: BufferSection, updates: int) -> dict[str, Learning]:
-        learning = {}
+        learning, fixed = {}, tuple(name for name in agent_axes(specs) if name not in self._roster)
         for name, agents in self._roster.items():
             if name in self._algorithms and name in self._models:
                 model, critic = self._models[name], self._critics[name]
                 own = critic.component if critic else None
-                group = Group(name, agents, specs, buffer.agent_rows, model.component, updates, own)
+                group = Group(
+                    name, agents, specs, buffer.agent_rows, model.component, updates, own, fixed
+                )
                 with self._findings.catching(model.sections[-1]):
                     learning[name] = self._learning(group)
         self._warn_of_idle_critics(learning)

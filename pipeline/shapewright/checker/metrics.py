@@ -1,7 +1,7 @@
 """The metrics that a run will log, and the rules for those that the config adds."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
@@ -11,7 +11,7 @@ from shapewright.plan import INFO_STAGE, Plan, Stage
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import info_key
-from shapewright.tracking.scores import OF_EPISODES
+from shapewright.tracking.scores import FIXED, OF_EPISODES, RATES
 
 _TAKEN = re.compile(r"loss_.*|agent_\d+/return")
 _MOST_METRICS = 100
@@ -31,6 +31,8 @@ def info_stage(env: EnvSection, step: Specs) -> Iterator[Stage]:
 def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
     names, is_played = env.metrics or {}, not plan.dataset or plan.evaluation.episodes
     others = {name for each in plan.learning.values() for name in each.statistics or ()}
+    if plan.fixed_policies or plan.self_play:
+        others |= {*RATES, *(f"{FIXED}/{name}" for name in (*OF_EPISODES, *names))}
     for name in names:
         if not name or name in (*OF_EPISODES, *others) or _TAKEN.fullmatch(name):
             message = f"`{name}` is the name of another metric" if name else "a metric has no name"
@@ -49,13 +51,21 @@ def metric_names(plan: Plan) -> list[str]:
     """Returns the names that the last iteration may have, as far as the algorithms list theirs."""
     names = []
     for group, agents in agent_axes(plan.specs("env")).items():
-        learning = plan.learning[group]
-        losses = [key.removeprefix(f"{group}.") for key in learning.losses]
         played = [*OF_EPISODES, *(plan.env.metrics if plan.env else ())]
         if plan.env and plan.env.agent_returns:
             played += [f"agent_{agent}/return" for agent in range(agents.size)]
-        names += [f"eval/{group}/{name}" for name in played if plan.evaluation.episodes]
-        names += [f"{group}/{name}" for name in played if not plan.dataset]
+        learning, evaluation = plan.learning.get(group), plan.evaluation
+        if evaluation.episodes:
+            fixed = {each.group for each in plan.fixed_policies}
+            learns = learning and group not in evaluation.replaced
+            names += [f"eval/{n}" for n in _of_episodes(group, played, fixed if learns else ())]
+        if not plan.dataset:
+            fixed = {each.group for each in plan.policies}
+            fixed |= {*plan.self_play.groups} if plan.self_play else set()
+            names += _of_episodes(group, played, fixed if learning else ())
+        if learning is None:
+            continue
+        losses = [key.removeprefix(f"{group}.") for key in learning.losses]
         names += [f"{group}/{name}" for name in (*losses, *(learning.statistics or ()))]
         if plan.dataset and plan.dataset.held_out:
             is_continuous = plan.specs("env")[f"{group}.action"].kind == "continuous"
@@ -68,3 +78,9 @@ def metric_names(plan: Plan) -> list[str]:
     else:
         names += ["collect/fps", "collect/episodes", "time/env", "time/policy"]
     return [*names, "frames", "seconds", *(f"time/{name}" for name in times)]
+
+
+def _of_episodes(group: str, played: list[str], fixed: Collection[str]) -> list[str]:
+    """`fixed` are the groups that have fixed players, if a learner plays in this one."""
+    apart = [f"{FIXED}/{name}" for name in played if group in fixed]
+    return [f"{group}/{name}" for name in (*played, *apart, *(RATES if fixed else ()))]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from shapewright.checker.borrowing import RunReader, check_borrowed
 from shapewright.checker.chain import TransformChain
 from shapewright.checker.counts import (
     Counts,
@@ -17,6 +18,7 @@ from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
 from shapewright.checker.metrics import check_metrics, info_stage
+from shapewright.checker.opponents import Seats, check_opponents
 from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
 from shapewright.checker.score import check_score, plan_evaluation
@@ -62,6 +64,7 @@ def plan_config(
     config: Config,
     *,
     read_head: HeadReader | None = None,
+    read_run: RunReader | None = None,
     steps: int | None = None,
     trained: Plan | None = None,
 ) -> Verdict:
@@ -69,6 +72,7 @@ def plan_config(
 
     `read_head` looks at a dataset's first rows, and `steps` is how many a run has counted. Given
     the Plan that was `trained`, it takes that one's word for the dataset, which may be gone.
+    Without `read_run`, the policies of other runs are taken to fit.
     """
     findings = Findings(config)
     top = read_options(findings, TopLevel, "", besides=SECTIONS) or TopLevel()
@@ -80,11 +84,12 @@ def plan_config(
 
     offline = config.value("dataset") not in (MISSING, None)
     dataset = read_options(findings, DatasetSection, "dataset") if offline else None
-    choices = AlgorithmChoices(findings, roster, offline=offline)
+    seats = Seats(findings, env, roster, offline=offline)
+    choices = AlgorithmChoices(findings, seats.learners, offline=offline)
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
     buffer = buffer or BufferSection()
-    evaluation = read_options(findings, EvalSection, "eval") or EvalSection()
+    evaluation = read_options(findings, EvalSection, "eval", besides=["policies"]) or EvalSection()
     checkpoint = read_options(findings, CheckpointSection, "checkpoint") or CheckpointSection()
     logger = read_options(findings, LoggerSection, "logger")
     if logger and select(config.written.tree, "logger.mode") == UNSET_MODE:
@@ -103,14 +108,20 @@ def plan_config(
         data = replace(data, steps=steps, is_counted=True) if steps else data
     if dataset:
         counts = check_offline_counts(
-            findings, dataset, buffer, roster, envs, steps=data.steps, is_counted=data.is_counted
+            findings,
+            dataset,
+            buffer,
+            seats.learners,
+            envs,
+            steps=data.steps,
+            is_counted=data.is_counted,
         )
     else:
         counts = check_counts(
             findings,
             collector,
             buffer,
-            roster,
+            seats.learners,
             on_policy=choices.on_policy,
             is_recurrent=choices.is_recurrent,
         )
@@ -128,7 +139,7 @@ def plan_config(
         step,
         transforms,
         sample_transforms,
-        roster,
+        seats.learners,
         learning,
         counts,
         buffer,
@@ -153,12 +164,18 @@ def plan_config(
         buffer_bytes=sum(map(stage_specs.bytes_of, buffers)),
         sample_transforms=tuple(link.step for link in sample_transforms),
         learning=learning,
-        evaluation=plan_evaluation(evaluation, checkpoint, episodes),
+        evaluation=plan_evaluation(evaluation, checkpoint, seats, episodes),
         checkpoint=CheckpointPlan(**checkpoint.model_dump()),
         config=config.resolved.public,
         defaults=findings.defaults,
         folders=config.folders,
+        policies=seats.policies,
+        self_play=seats.self_play,
+        init=seats.init,
     )
+    check_opponents(findings, plan, choices.teams)
+    if read_run:
+        check_borrowed(findings, plan, read_run)
     check_metrics(findings, env, plan)
     check_score(findings, plan)
     if findings.failed:

@@ -9,6 +9,7 @@ from typing import Any
 
 from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
+from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, LearnerSection, TopLevel
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
 from shapewright.component.target import Target
@@ -27,6 +28,7 @@ def experiment_schema() -> Schema:
     learner = _options(LearnerSection)["properties"]
     critic = _ref("critic", "Another model for the critics. By default they have the policy's.")
     settings["buffer"]["properties"]["transforms"] = _ref("transforms", "They run on samples.")
+    settings["eval"]["properties"]["policies"] = _ref("policies", "Other players in evaluation.")
     group = _object(
         observation=_ref("observation", "What one agent sees: a spec, or a mapping of them."),
         action=_ref("spec", "What one agent does."),
@@ -49,6 +51,7 @@ def experiment_schema() -> Schema:
         "transforms": _ref("transforms", "They run on the env, in order."),
         "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP, **learner),
         "model": _chosen(components(Model), "type", groups=_BY_GROUP, critic=critic),
+        "policies": _ref("policies", "Whoever is not listed learns."),
         **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
     for name in GROUPS:
@@ -63,6 +66,7 @@ def experiment_schema() -> Schema:
         "definitions": {
             "unresolved": {"type": ["string", "null"], "pattern": r"\$\{"},
             "critic": _chosen(components(Model), "type"),
+            "policies": _mapping(_chosen(POLICY_TYPES, "type"), "By group, or by an agent's name."),
             "spec": _chosen(KINDS, "kind"),
             "observation": {
                 "if": has_leaves,

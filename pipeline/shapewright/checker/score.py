@@ -4,6 +4,7 @@ import re
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.metrics import metric_names
+from shapewright.checker.opponents import Seats
 from shapewright.checker.reading import MISSING_KEY, WRONG_VALUE
 from shapewright.checker.sections import CheckpointSection, EvalSection
 from shapewright.diagnostics import listing
@@ -11,7 +12,7 @@ from shapewright.diagnostics.wording import nearest
 from shapewright.plan import EvalPlan, Goal, Plan
 from shapewright.tracking.scores import DEFAULT_SCORES
 
-_BETTER: dict[Goal, str] = {"max": "return|accuracy", "min": "loss_.*|action_error"}
+_BETTER: dict[Goal, str] = {"max": "return|accuracy|win_rate", "min": "loss_.*|action_error"}
 
 
 def natural_goal(score: str | None) -> Goal | None:
@@ -20,13 +21,18 @@ def natural_goal(score: str | None) -> Goal | None:
     return next((goal for goal, names in _BETTER.items() if re.fullmatch(names, figure)), None)
 
 
-def plan_evaluation(section: EvalSection, checkpoint: CheckpointSection, episodes: int) -> EvalPlan:
+def plan_evaluation(
+    section: EvalSection, checkpoint: CheckpointSection, seats: Seats, episodes: int
+) -> EvalPlan:
     """To find a best policy by evaluation, each checkpoint is evaluated, unless `every` is set."""
     is_judged = checkpoint.best and (section.score or "eval/").startswith("eval/")
     settled = {
         "episodes": episodes,
         "every": section.every or (checkpoint.every if is_judged else None),
         "goal": section.goal or natural_goal(section.score),
+        "policies": seats.in_evaluation,
+        "rotates": seats.rotates,
+        "replaced": seats.replaced,
     }
     return EvalPlan(**section.model_dump() | settled)
 
@@ -36,7 +42,7 @@ def score_names(plan: Plan) -> list[str]:
     if plan.evaluation.score:
         return [plan.evaluation.score]
     logged = set(metric_names(plan))
-    forms = ([form.format(group) for group in plan.learning] for form in DEFAULT_SCORES)
+    forms = ([form.format(group) for group in plan.scored_groups] for form in DEFAULT_SCORES)
     return next((names for names in forms if logged.issuperset(names)), [])
 
 

@@ -20,6 +20,9 @@ SECTIONS = (
     "transforms",
     "algorithm",
     "model",
+    "policies",
+    "self_play",
+    "init",
     "collector",
     "dataset",
     "buffer",
@@ -83,6 +86,28 @@ class LearnerSection(Options):
     """Passed to that by name, beside the algorithm's own settings."""
 
 
+class SelfPlaySection(Options):
+    """The `self_play` section: one side learns, and an earlier snapshot plays the others."""
+
+    pool: Annotated[int, Field(ge=1, le=1000)] = 8
+    """How many of the newest snapshots are kept."""
+    every: Count = 20000
+    """Frames between snapshots. The first is of the policy that the run starts with."""
+    latest: Fraction = 0.5
+    """The chance that the newest policy plays every side of an episode, and learns from all."""
+    groups: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The sides. By default every group that learns. The agents of a single group are its sides."""
+
+
+class InitSection(Options):
+    """The `init` section: the run whose weights and normalisers this one starts from."""
+
+    run: Annotated[str, Field(min_length=1)]
+    """A run's folder, or one of its checkpoints. A relative path is found as `dataset.path` is."""
+    groups: dict[str, str | None] | None = None
+    """The name that a group had there, if it had another, or `null` for one that starts anew."""
+
+
 class CollectorSection(Options):
     """The `collector` section: how many frames are collected, and in how many envs."""
 
@@ -144,7 +169,7 @@ class EvalSection(Options):
     max_steps: Count = 30000
     """An episode that has not ended after this many steps is cut short, and said to be."""
     score: str | None = None
-    """The metric that a run returns to a sweeper. By default the groups' mean final return."""
+    """The metric that a run returns to a sweeper. By default the learners' mean final return."""
     goal: Goal | None = None
     """Which way the score is better. By default `max` for a return, and `min` for a loss."""
 
@@ -184,6 +209,8 @@ class BufferSection(Options):
 
 
 SETTINGS: dict[str, type[Options]] = {
+    "self_play": SelfPlaySection,
+    "init": InitSection,
     "collector": CollectorSection,
     "dataset": DatasetSection,
     "buffer": BufferSection,

@@ -10,7 +10,7 @@ from shapewright.checker.sections import BufferSection
 from shapewright.component import Learning, recipe
 from shapewright.plan import BufferPlan, Stage
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
-from shapewright.shapes.batches import along, for_envs, with_next
+from shapewright.shapes.batches import agent_axes, along, for_envs, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
@@ -22,6 +22,7 @@ class StageSpecs:
     transforms: list[CheckedTransform]
     sample_transforms: list[CheckedTransform]
     roster: dict[str, Axis]
+    """The groups that learn."""
     learning: dict[str, Learning]
     counts: Counts
     buffer: BufferSection
@@ -42,11 +43,11 @@ class StageSpecs:
         return self.sample_transforms[-1].specs if self.sample_transforms else self.collected
 
     def stages(self) -> list[Stage]:
-        acts, stores = self._added(lambda each: each.acts), self._added(lambda each: each.stores)
+        acts = self._added(lambda each: each.acts)
         read = {
             key: spec
             for key, spec in self.seen.items()
-            if (group := group_of(key))
+            if (group := group_of(key)) in self.roster
             and (is_observation(key) or key in (f"{group}.action_mask", f"{group}.action"))
         }
         actions = {key: read.pop(key) for key in [f"{group}.action" for group in self.roster]}
@@ -65,13 +66,13 @@ class StageSpecs:
             ),
             ("buffer", "what is held; each observation once", along(stored, self.counts.held)),
             *(
-                (link.step.stage, link.about, self._sampled(with_next({**link.specs, **stores})))
+                (link.step.stage, link.about, self._sampled(link.specs))
                 for link in self.sample_transforms
             ),
             (
                 "sample",
                 f"a row is {whose} at one step",
-                self._sampled(with_next({**self.seen, **stores})),
+                self._sampled(self.seen),
             ),
             (
                 "loss",
@@ -95,7 +96,9 @@ class StageSpecs:
             BufferPlan(
                 groups=team,
                 specs={
-                    k: spec for k, spec in self._written.items() if group_of(k) in (None, *team)
+                    key: spec
+                    for key, spec in self._written.items()
+                    if group_of(key) in team or group_of(key) not in self.roster
                 },
                 recipe=recipe(
                     "shapewright.runtime.ShapeSafeBuffer",
@@ -111,6 +114,7 @@ class StageSpecs:
                 ),
             )
             for team in teams
+            if team
         ]
 
     def bytes_of(self, buffer: BufferPlan) -> int:
@@ -123,13 +127,24 @@ class StageSpecs:
     def _longest_wait(self) -> int:
         """Two rounds of a turn-based env. A slice's `next` must stay its following frame."""
         has_turns = any(f"{group}.acting" in self.declared for group in self.roster)
-        players = sum(axis.size for axis in self.roster.values())
+        players = sum(axis.size for axis in agent_axes(self.declared).values())
         return 2 * players if has_turns and len(self.counts.sampling.rows) == 1 else 0
 
     @property
     def _written(self) -> Specs:
-        stores = self._added(lambda each: each.stores)
-        return for_envs({**self.collected, **stores}, self.counts.held_envs)
+        return for_envs(self._kept(self.collected), self.counts.held_envs)
+
+    def _kept(self, specs: Specs) -> dict[str, Spec]:
+        """Returns what a buffer has: of a group with no learner, only what a critic reads of it."""
+        networks = [each for own in self.learning.values() for each in own.networks.values()]
+        read = {group_of(key) for network in networks for key in network.inputs}
+        kept = {
+            key: spec
+            for key, spec in specs.items()
+            if group_of(key) in (None, *self.roster)
+            or (group_of(key) in read and is_observation(key))
+        }
+        return kept | self._added(lambda each: each.stores) if self.roster else {}
 
     def _added(self, part: Callable[[Learning], Specs]) -> dict[str, Spec]:
         return {
@@ -140,4 +155,4 @@ class StageSpecs:
         }
 
     def _sampled(self, specs: Specs) -> dict[str, Spec]:
-        return self.counts.sampling.of(specs)
+        return self.counts.sampling.of(with_next(self._kept(specs))) if self.roster else {}

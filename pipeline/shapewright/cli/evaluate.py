@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from math import nan
 from pathlib import Path
 
-from shapewright.cli.output import added_metrics, counted, cut_episodes, warn
+from shapewright.cli.output import added_metrics, against_fixed, counted, cut_episodes, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
 from shapewright.jobs.trained import PolicySource
+from shapewright.tracking.scores import FIXED
 
 _IN_THE_RUN = Path("video.gif")
 
@@ -42,11 +44,13 @@ def main(words: Sequence[str]) -> int:
             f"After {found['frames']:,} frames, over {counted(int(found['episodes']), 'episode')}:"
         ]
         for group, episodes in evaluation.groups.items():
-            means = episodes.returns.nanmean(1)
+            is_apart = f"eval/{group}/{FIXED}/return" in found
+            means = episodes.returns.masked_fill(episodes.is_fixed & is_apart, nan).nanmean(1)
             means = means[~means.isnan()]
             if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"  {name}: {found[name]:.2f}, {spread}")
+        lines += against_fixed(source.plan, found.get, "eval/")
         lines += [
             f"  {name}: {found[name]:.3g}" for name in added_metrics(source.plan, found, "eval/")
         ]

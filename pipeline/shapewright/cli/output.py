@@ -1,6 +1,6 @@
 """Prints diagnostics and counts to the terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -8,6 +8,7 @@ from rich.text import Text
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.render import as_text, printable
 from shapewright.plan import Plan
+from shapewright.tracking.scores import FIXED, RATES
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -43,8 +44,22 @@ def counted(count: int, noun: str) -> str:
 def added_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:
     """Returns the names of those of `env.metrics` that have been logged under a prefix."""
     infos = plan.env.metrics if plan.env else {}
-    names = (f"{prefix}{group}/{name}" for group in plan.learning for name in infos)
+    names = (f"{prefix}{group}/{name}" for group in plan.groups for name in infos)
     return [name for name in names if name in metrics]
+
+
+def against_fixed(plan: Plan, figure: Callable[[str], float | None], prefix: str) -> list[str]:
+    """Returns a summary's lines on the fixed players in learners' groups, and on who has won."""
+    lines = []
+    for group in plan.learning:
+        if (value := figure(name := f"{prefix}{group}/{FIXED}/return")) is not None:
+            lines.append(f"  {name}: {value:.2f}")
+        wins, draws, losses = (figure(f"{prefix}{group}/{name}") for name in RATES)
+        if wins is not None:
+            lines.append(
+                f"  {prefix}{group}/win_rate: {wins:.1%}; {draws:.1%} drawn, {losses:.1%} lost"
+            )
+    return lines
 
 
 def cut_episodes(metrics: Mapping[str, float]) -> list[str]:

@@ -8,7 +8,7 @@ from rich.text import Text
 from shapewright.cli.output import aligned, counted
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import in_bytes
-from shapewright.plan import Plan
+from shapewright.plan import FixedPlan, Plan
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import is_observation, under
@@ -22,7 +22,7 @@ _LEGEND = (
 def plan_table(plan: Plan) -> Iterator[Text]:
     yield Text(_LEGEND, "dim")
     before: Specs = {}
-    for stage in plan.stages:
+    for stage in filter(lambda stage: stage.keys or stage.name == "dataset", plan.stages):
         yield Text.assemble("\n", (stage.name, "bold"), f": {stage.about}")
         if stage.name == "buffer":
             yield from aligned([_row(k, s, in_bytes(s.bytes)) for k, s in stage.keys.items()], "  ")
@@ -39,6 +39,7 @@ def plan_table(plan: Plan) -> Iterator[Text]:
         before = stage.keys
     yield Text.assemble("\n", ("networks", "bold"), ": for one agent")
     yield from _networks(plan)
+    yield from _opponents(plan)
     if data := plan.dataset:
         about = "" if data.is_counted else "about "
         updates = counted(plan.iterations * data.updates, "update")
@@ -110,3 +111,26 @@ def _networks(plan: Plan) -> Iterator[Text]:
                 yield Text.assemble(
                     f"    {printable(key)} ", shape_of(spec), f": {network.encoders[key]}"
                 )
+
+
+def _opponents(plan: Plan) -> Iterator[Text]:
+    rows = [[_seat(each), _player(each)] for each in plan.policies]
+    if own := plan.self_play:
+        every = f"one of the last {counted(own.pool, 'snapshot')}, taken every {own.every:,} frames"
+        rows.append([", ".join(own.groups), f"{every}, in {1 - own.latest:.0%} of the episodes"])
+    turns = ", on all sides but the learner's" * plan.evaluation.rotates
+    rows += [[_seat(e), f"{_player(e)} in evaluation{turns}"] for e in plan.evaluation.policies]
+    if rows:
+        yield Text.assemble("\n", ("fixed players", "bold"), ": to a learner, they are absent")
+        yield from aligned(rows, "  ")
+    if plan.init:
+        yield Text(printable(f"\nthe first weights are those of {plan.init.run}"))
+
+
+def _seat(fixed: FixedPlan) -> str:
+    return f"{fixed.agent} of {fixed.group}" if fixed.agent else fixed.group
+
+
+def _player(fixed: FixedPlan) -> str:
+    frozen = f"`{fixed.run_group}` of {fixed.run}" if fixed.run else "random play"
+    return fixed.script.target if fixed.script else frozen

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from shapewright.cli.output import added_metrics, aligned, console, counted, cut_episodes
+from shapewright.cli.output import (
+    added_metrics,
+    against_fixed,
+    aligned,
+    console,
+    counted,
+    cut_episodes,
+)
 from shapewright.cli.plan_table import shape_of
 from shapewright.jobs.job import Result
 from shapewright.plan import Plan
@@ -14,7 +21,7 @@ from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
 from shapewright.tracking.scores import LAST
 
-_FIGURES = re.compile(r"^((eval|held_out)/)?[^/]+/(return|accuracy|action_error)$")
+_FIGURES = re.compile(r"^((eval|held_out)/)?[^/]+/(return|win_rate|accuracy|action_error)$")
 
 
 class TerminalProgress(Sink):
@@ -93,7 +100,7 @@ def show_summary(result: Result) -> None:
             data += f", less {held_out:,} held out,"
         work = f"{counted(int(last['updates']), 'update')} on {data}"
     lines = [f"\nTrained for {work} in {last['seconds']:.0f} s."]
-    for group in result.plan.learning:
+    for group in result.plan.groups:
         name, over = (
             f"{group}/return",
             f"the last {counted(len(result.metrics[-LAST:]), 'iteration')}",
@@ -105,6 +112,8 @@ def show_summary(result: Result) -> None:
         if (score := last.get(f"eval/{name}")) is not None:
             over = counted(result.plan.evaluation.episodes, "episode")
             lines.append(f"  eval/{name}: {score:.2f} over {over}")
+    for prefix in ("", "eval/"):
+        lines += against_fixed(result.plan, result.final, prefix)
     lines += [
         f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")
     ]

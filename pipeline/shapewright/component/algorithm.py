@@ -14,6 +14,7 @@ from shapewright.component.recipe import Recipe
 from shapewright.component.target import Call
 from shapewright.diagnostics import Code, Diagnostic
 from shapewright.shapes import Axis, Kind, Spec, Specs, keys
+from shapewright.shapes.batches import agent_axes
 
 UNFIT = Code(
     "S301",
@@ -42,10 +43,18 @@ class Group:
     """Offline, the gradient steps of an iteration."""
     critic: Model | None = None
     """The config's `model.critic`, if it has one."""
+    fixed: tuple[str, ...] = ()
+    """The groups that have no learner. Only their observations can be read from a buffer."""
 
     @property
     def critic_model(self) -> Model:
         return self.critic or self.model.critic_model
+
+    @property
+    def other_learners(self) -> dict[str, Axis]:
+        """The agents of each other group that learns."""
+        roster = agent_axes(self.specs)
+        return {name: roster[name] for name in roster if name not in (self.name, *self.fixed)}
 
     def key(self, name: str) -> str:
         return f"{self.name}.{name}"
@@ -124,6 +133,15 @@ class Learning(Frozen):
     """The names of its other metrics, for `eval.score`. If None, the checker takes any name."""
     learner: Call | None = None
     """The user's subclass, which is built in the place of the recipe's class."""
+
+    @property
+    def policy_name(self) -> str:
+        """The name of the network that acts."""
+        return next(name for name, each in self.networks.items() if each.role == "policy")
+
+    @property
+    def policy_network(self) -> Network:
+        return self.networks[self.policy_name]
 
 
 class Algorithm(Component):

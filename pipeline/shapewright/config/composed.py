@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from shapewright.config.merging import ALIAS, Setting, Written, select, walk
@@ -20,6 +21,8 @@ class Config:
     """Where relative paths and targets are looked for first: that of FILE, if one was given."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """A stored run's, as in `Plan.defaults`. They hold where today's have changed."""
+    run_folder: Path | None = None
+    """That of a stored run, which holds copies of the policies that it has borrowed."""
 
     def value(self, key: str) -> Any:
         """The resolved value, or MISSING."""
@@ -33,9 +36,15 @@ class Config:
         """Every setting of a key, oldest first."""
         return self.written.history.get(key, ())
 
+    def places(self, key: str) -> list[Path]:
+        """Returns where a relative path is looked for: by the file that sets it, by FILE, here."""
+        setters = [setting.origin.file for setting in self.history(key)[-1:]]
+        folders = [Path(name).absolute().parent for name in setters if name]
+        return list(dict.fromkeys([*folders, *map(Path, self.folders), Path.cwd()]))
+
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         """Points a diagnostic at whichever of its keys was set last, and traces its sizes."""
-        keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self._layer, reverse=True))
+        keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self.layer, reverse=True))
         origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
         notes = (*filter(None, traced), *diagnostic.notes)
@@ -69,7 +78,8 @@ class Config:
                 found += [name for name in references(inner, value) if name not in found]
         return found
 
-    def _layer(self, key: str) -> int:
+    def layer(self, key: str) -> int:
+        """Returns a number that is higher for a key that a later file or override has set."""
         settings = self.history(key)
         return settings[-1].layer if settings else -1
 
@@ -83,6 +93,6 @@ class Config:
         if not self.history(key):
             return None
         note = f"{size.text} comes from {self._origin(key)}"
-        later = [each for each in self.sources(key) if self._layer(each) > self._layer(key)]
+        later = [each for each in self.sources(key) if self.layer(each) > self.layer(key)]
         origins = dict.fromkeys(str(self._origin(each)) for each in later)
         return f"{note}, with {' and '.join(origins)}" if origins else note

@@ -12,6 +12,7 @@ from shapewright.diagnostics import Origin
 
 ARGUMENTS = (
     r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
+    r"|(eval\.)?policies\.[^.]+"
     r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
 )
 """A pattern for the start of every key that lies in an `args`."""

@@ -22,6 +22,8 @@ NO_SUCH_ITEM = Code(
 
 MISSING: Any = object()
 ALIAS = re.compile(r"\$\{\s*(\w[\w.-]*)\s*\}")
+_OPTIONAL = ("policies", "self_play", "init")
+"""The sections that `null` switches off."""
 _RIVALS = {"env.id": "target", "env.target": "id"}
 
 
@@ -104,7 +106,7 @@ class Written:
         self, parent: Any, name: Any, key: str, new: Any, origins: dict[str, Origin]
     ) -> None:
         old = parent[name] if isinstance(parent, list) else parent.get(name, MISSING)
-        if new is None and isinstance(old, dict) and "." not in key:
+        if new is None and isinstance(old, dict) and "." not in key and key not in _OPTIONAL:
             return  # a section's heading with nothing under it
         if isinstance(new, dict) and isinstance(old, str) and (alias := ALIAS.fullmatch(old)):
             old = parent[name] = self._copy(alias[1], key)

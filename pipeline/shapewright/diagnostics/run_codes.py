@@ -7,7 +7,7 @@ CANNOT_BUILD = Code(
     "something that the config names cannot be built",
     "`check` imports nothing that a config names, so a wrong `env.id`, a `target` that does not "
     "import and an argument that is refused all show when the run starts. `check --build` "
-    "finds them in a model, a learner and a wrapper.",
+    "finds them in a model, a learner, a wrapper and a script.",
 )
 ENV_DIFFERS = Code(
     "S502",
@@ -45,7 +45,8 @@ FOLDER_UNUSABLE = Code(
     "the run's folder cannot be used",
     "A run never overwrites another run's results, and two processes never write one folder. Name "
     "a new, writable one with `hydra.run.dir=` or, for a sweep, `hydra.sweep.dir=`. `resume`, "
-    "`eval`, `record` and `report` need the folder that a run or a sweep has left.",
+    "`eval`, `record`, `match` and `report` need the folder that a run or a sweep has left, and "
+    "so do `init` and a `frozen` policy.",
 )
 LOGGING_FAILED = Code(
     "S508",
@@ -119,4 +120,11 @@ CANNOT_EXPORT = Code(
     "`export` traces one group's transforms and network, and then plays the result beside the "
     "policy on random observations. It writes no file unless the two agree. A TorchRL transform "
     "with a memory, and a module that branches on its tensors' values, cannot be traced.",
+)
+WRONG_ACTION = Code(
+    "S518",
+    "a scripted policy's action is misshapen or illegal",
+    "A script returns one agent's action as the env takes it: an index for a `Discrete` space, "
+    "and else an array of the space's shape, within its bounds. Its `action_mask` must allow it. "
+    "Nothing is clipped or rounded into place.",
 )

@@ -25,7 +25,7 @@ class Builds:
             for group, own in plan.learning.items()
         }
         wrappers = plan.env.source.wrappers if plan.env else ()
-        key = repr((built, wrappers, plan.folders, agent_axes(plan.specs("env"))))
+        key = repr((built, wrappers, plan.scripts, plan.folders, agent_axes(plan.specs("env"))))
         if key not in self._found:
             with runtime_imported():
                 from shapewright.runtime.trial import try_build

@@ -13,6 +13,7 @@ from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.jobs.borrowing import read_run
 from shapewright.jobs.builds import Builds
 from shapewright.jobs.direction import search_overrides
 from shapewright.plan import DatasetHead, DataSource, Plan
@@ -89,7 +90,9 @@ def check_all(subjects: Iterable[Subject], *, build: bool = False) -> Report:
 
 def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
     """Returns the checker's verdict on a config and on the head of its dataset, if it has one."""
-    return plan_config(config, read_head=_read_head, steps=steps, trained=trained)
+    return plan_config(
+        config, read_head=_read_head, read_run=read_run, steps=steps, trained=trained
+    )
 
 
 def verdict_on(loader: Loader, overrides: Sequence[str], builds: Builds | None = None) -> Verdict:

@@ -6,10 +6,11 @@ The weights' names and shapes are compared when a learner loads them.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
-from shapewright.checker import plan_config
+from shapewright.checker import Verdict, plan_config
 from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
@@ -57,7 +58,9 @@ def refuse_differences(stored: Plan, plan: Plan) -> None:
 
 def refuse_other_networks(stored: Plan, plan: Plan) -> None:
     """Raises a Fault unless the networks are the same. A trained policy may play in another env."""
-    if found := _option_changes(stored, _replanned(stored), plan, _networks):
+    if found := _option_changes(
+        stored, _replanned(stored), plan, partial(_networks, groups=plan.learning)
+    ):
         message = "the run was trained with other networks"
         raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help="leave that override out"))
 
@@ -67,13 +70,25 @@ def other_dataset(how: str) -> Fault:
     return Fault(PLAN_DIFFERS(f"the dataset has changed: {how}", "dataset.path", help=fix))
 
 
+def planned_anew(stored: Plan) -> Plan:
+    """Returns today's Plan for a stored config, with its folders, or raises a Fault."""
+    verdict = _verdict_on(stored)
+    if verdict.plan is None:
+        notes = [each.message for each in verdict.diagnostics if each.severity == "error"]
+        raise Fault(PLAN_DIFFERS("that run's config no longer passes", notes=abridged(notes)))
+    return verdict.plan.model_copy(update={"folders": stored.folders})
+
+
 def _replanned(stored: Plan) -> Plan:
     """Today's Plan for the stored config or, if that has none, the stored Plan itself."""
+    return _verdict_on(stored).plan or stored
+
+
+def _verdict_on(stored: Plan) -> Verdict:
     tree = {key: thaw(value) for key, value in stored.config.items() if key not in _FREE_SECTIONS}
     if stored.dataset:
         tree["dataset"]["path"] = "unread"  # it may name a variable that is no longer set
-    config = migrated(Config(Written(tree), resolve(tree)), stored)
-    return plan_config(config, trained=stored).plan or stored
+    return plan_config(migrated(Config(Written(tree), resolve(tree)), stored), trained=stored)
 
 
 def _option_changes(
@@ -110,10 +125,11 @@ def _fields(plan: Plan) -> Flat:
     return {key: value for key, value in _flat(fields) if not _FREE_FIELDS.match(key)}
 
 
-def _networks(plan: Plan) -> Flat:
+def _networks(plan: Plan, groups: Collection[str]) -> Flat:
     recipes = {
         group: {name: network.recipe for name, network in own.networks.items()}
         for group, own in plan.learning.items()
+        if group in groups
     }
     return dict(_flat(recipes))
 

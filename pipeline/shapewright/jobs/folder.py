@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -52,6 +52,22 @@ class RunFolder:
 
     path: Path
 
+    @classmethod
+    def of(cls, path: Path) -> "RunFolder":
+        """Returns the folder itself or, for a checkpoint, that of its run."""
+        if not path.is_file():
+            return cls(path)
+        for folder in path.absolute().parents:
+            if (folder / OUTCOME).exists():
+                return cls(folder)
+        message = f"`{path}` does not lie in its run's folder, whose config it needs"
+        raise Fault(FOLDER_UNUSABLE(message))
+
+    @property
+    def borrowed(self) -> Path:
+        """Where it keeps copies of other runs' policies."""
+        return self.path / "borrowed"
+
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
@@ -78,7 +94,7 @@ class RunFolder:
         loader.folders = self.module_folders()
         if not self.has_begun:
             raise Fault(FOLDER_UNUSABLE(f"`{self.path}` has no `{CONFIG}`: its run never began"))
-        config, stored = loader.compose(overrides), self.plan()
+        config, stored = replace(loader.compose(overrides), run_folder=self.path), self.plan()
         return migrated(config, stored) if stored else config
 
     def module_folders(self) -> tuple[str, ...]:
@@ -88,7 +104,11 @@ class RunFolder:
 
     def begin(self, config: Config, plan: Plan, outcome: Outcome, cwd: str) -> None:
         """From here on the run can be resumed."""
-        for stale in [*self.checkpoints.glob("*.pt"), self.path / PLAN]:
+        for stale in [
+            *self.checkpoints.glob("*.pt"),
+            *self.borrowed.glob("run-*"),
+            self.path / PLAN,
+        ]:
             stale.unlink(missing_ok=True)
         self.note(outcome, folders=(*config.folders, cwd), place=str(self.path.absolute()))
         self.keep(config, plan)

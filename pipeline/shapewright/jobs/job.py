@@ -24,6 +24,7 @@ from shapewright.diagnostics.run_codes import (
     NOT_FINITE,
 )
 from shapewright.jobs.best import BestCheckpoint
+from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
@@ -62,14 +63,14 @@ class Result:
         if name := self.plan.evaluation.score:
             return self.final(name)
         for form in DEFAULT_SCORES:
-            found = [self.final(form.format(group)) for group in self.plan.learning]
+            found = [self.final(form.format(group)) for group in self.plan.scored_groups]
             if None not in found:
                 return fmean(each or 0 for each in found)
         return None
 
     def final(self, name: str) -> float | None:
         infos = self.plan.env.metrics if self.plan.env else ()
-        return final(self.metrics, name, self.plan.learning, infos)
+        return final(self.metrics, name, self.plan.groups, infos)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> Verdict:
@@ -168,6 +169,8 @@ class Job:
             self._started -= self._history[-1]["seconds"] if self._history else 0
         elif earlier:
             self._start_over()
+        runs = named_runs(plan.fixed_policies, None if saved else plan.init)
+        borrowed = borrow(config, runs, plan.device, self._warn, into=self._folder)
         tensorboard = tensorboard_for(self._folder, verdict)
         self._has_started = True
         self._folder.note(self._news(), status="running")
@@ -185,6 +188,7 @@ class Job:
             self._folder.path,
             saved=saved,
             data=data,
+            borrowed=borrowed,
             warn=lambda warning: self._warn(config.locate(warning)),
         )
         with Signals() as signals, abandoning_calls(signals.is_to_stop):

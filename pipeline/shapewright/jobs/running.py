@@ -92,7 +92,10 @@ def recheck(
     assert verdict.plan is not None
     if earlier is None:
         return config, verdict
-    old, new = (plan.buffers[0].recipe["capacity"] for plan in (earlier, verdict.plan))
+    old, new = (
+        plan.buffers[0].recipe["capacity"] if plan.buffers else 0
+        for plan in (earlier, verdict.plan)
+    )
     is_derived = config.value(_CAPACITY) in (MISSING, None) and not earlier.dataset
     if old < new and is_derived and verdict.plan.iterations > earlier.iterations:
         # The default follows the length of the run, but the saved buffer keeps its size.

@@ -21,11 +21,11 @@ from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import (
     CANNOT_EXPORT,
-    CHECKPOINT_FAILED,
     FOLDER_UNUSABLE,
     LOGGING_FAILED,
     MACHINE_LACKS,
 )
+from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
@@ -35,15 +35,15 @@ from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Tracker
 from shapewright.tracking.files import replacing
-from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
     from shapewright.runtime.export import Signature
     from shapewright.runtime.learning.learners import Learners
+    from shapewright.runtime.opponents.seatings import Opponents
     from shapewright.runtime.rollout.evaluation import Evaluation
 
 _ONLY_FOR_TRAINING = re.compile(
-    r"algorithm|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score|goal)"
+    r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score|goal)"
     r"|collector\.(total_frames|frames_per_batch|workers)"
 )
 _EXPORTS = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
@@ -78,22 +78,13 @@ class PolicySource:
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
         """Opens a run or a checkpoint. Its config is checked anew: no stored recipe is built."""
         path = path.absolute()
-        above = [each for each in path.parents if (each / OUTCOME).exists()]
-        if path.is_file() and not above:
-            message = f"`{path}` does not lie in its run's folder, whose config it needs"
-            raise Fault(FOLDER_UNUSABLE(message))
-        folder = RunFolder(above[0] if path.is_file() else path)
+        folder = RunFolder.of(path)
         found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
         if earlier:
             refuse_other_networks(earlier, found.plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
-        if path.is_file():
-            state = checkpoints.read(path)
-        elif newest := checkpoints.newest(folder.checkpoints, warn):
-            state = newest[1]
-        else:
-            raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
+        state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)
         keys = [parse(text).key_or_group for text in overrides]
         for key in filter(_ONLY_FOR_TRAINING.match, keys):
             found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
@@ -108,6 +99,12 @@ class PolicySource:
             self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state, self.warn
         )
 
+    def opponents(self) -> "Opponents":
+        with runtime_imported():
+            from shapewright.runtime.opponents.seatings import Opponents
+        runs = named_runs(self.plan.fixed_policies)
+        return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
+
     def evaluation(
         self, episodes: int | None, *, sample: bool
     ) -> tuple["Evaluation", dict[str, float]]:
@@ -116,8 +113,8 @@ class PolicySource:
         from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
 
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
-        act = learners.policy if sample else None
-        played = evaluate(learners.policy, act, count, evaluation_seed(self.seed))
+        policy = learners.policy.against(self.opponents().evaluation_seating())
+        played = evaluate(policy, policy if sample else None, count, evaluation_seed(self.seed))
         return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics()
 
     def export(self, path: Path, group: str | None) -> "Signature":
@@ -141,7 +138,7 @@ class PolicySource:
 
     def film(self, path: Path, *, explore: bool) -> int:
         """Writes one episode as a GIF. Returns its steps."""
-        policy = self.learners(1, drawn=True).policy
+        policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
         from shapewright.runtime.rollout.evaluation import evaluation_seed
         from shapewright.runtime.rollout.recording import filmed
 
@@ -193,7 +190,8 @@ class PolicySource:
         made_by = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
         name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derived(seed, episodes)
-        with evaluation_env(learners.policy, env_seed) as env, _writing(path) as file:
+        seated = learners.policy.against(self.opponents().seating())
+        with evaluation_env(seated, env_seed) as env, _writing(path) as file:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from shapewright.plan import INFO_STAGE
 from shapewright.report.settings import RESUMABLE, Settings, flat
+from shapewright.shapes.keys import group_of
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
 
@@ -60,6 +61,12 @@ class Outline(BaseModel):
         """The names in `env.metrics`."""
         keys = [key for stage in self.stages if stage.name == INFO_STAGE for key in stage.keys]
         return list(dict.fromkeys(key.split(".", 2)[-1] for key in keys))
+
+    @property
+    def groups(self) -> list[str]:
+        """Those that learn, and then those that only fixed policies play."""
+        keys = [key for stage in self.stages if stage.name == "env" for key in stage.keys]
+        return list(dict.fromkeys([*self.learning, *filter(None, map(group_of, keys))]))
 
     @property
     def is_offline(self) -> bool:

@@ -63,15 +63,15 @@ def _setting(config: Config) -> tuple[str, str]:
 
 
 def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
-    """Yields returns, `env.metrics`, held-out figures, `eval.score` and what is asked for.
+    """Yields returns, win rates, `env.metrics`, held-out figures, `eval.score` and `asked`.
 
     Losses too, offline or where a whole run has nothing else.
     """
     if run.plan is None:
         return
     logged = dict.fromkeys(name for line in run.lines for name in line)
-    for group in run.plan.learning:
-        played = [f"{group}/{name}" for name in ("return", *run.plan.infos)]
+    for group in run.plan.groups:
+        played = [f"{group}/{name}" for name in ("return", "win_rate", *run.plan.infos)]
         names = [name for each in played for name in (each, f"eval/{each}") if name in logged]
         names += [name for name in logged if name.startswith(f"held_out/{group}/")]
         if run.plan.is_offline or (run.counts and not names):
@@ -82,7 +82,7 @@ def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
 
 def _result(config: Config, metric: str) -> Result:
     found = [
-        final(run.lines, metric, run.plan.learning, run.plan.infos)
+        final(run.lines, metric, run.plan.groups, run.plan.infos)
         for run in config.finished
         if run.plan
     ]

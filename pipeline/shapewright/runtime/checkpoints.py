@@ -68,6 +68,15 @@ def newest(
     return None
 
 
+def of_run(path: Path, warn: Callable[[Diagnostic], None]) -> dict[str, Any]:
+    """Returns the state in a checkpoint, or in the newest whole one of a folder of them."""
+    if path.is_file():
+        return read(path)
+    if found := newest(path, warn):
+        return found[1]
+    raise Fault(CHECKPOINT_FAILED(f"`{path.parent}` has no checkpoint yet"))
+
+
 def read(path: Path) -> dict[str, Any]:
     """Returns a checkpoint's state, and runs no pickled code. torch would skip the checksums."""
     try:

@@ -1,6 +1,6 @@
 """The training loop, and the building of what it runs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from shapewright.dataset.frames import Dataset
 from shapewright.dataset.loading import loaded
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.plan import Plan
+from shapewright.plan import InitPlan, Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer
 from shapewright.runtime.checkpoints import refusing_mismatch
@@ -22,6 +22,10 @@ from shapewright.runtime.learning import offline
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.optimiser import refuse_non_finite
 from shapewright.runtime.learning.sampler import BatchSampler
+from shapewright.runtime.learning.trained import Borrowed
+from shapewright.runtime.learning.transfer import take_over
+from shapewright.runtime.opponents.pool import SnapshotPool
+from shapewright.runtime.opponents.seatings import Opponents
 from shapewright.runtime.rollout.collector import Collector, do_nothing
 from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env
 from shapewright.runtime.stopwatch import Stopwatch
@@ -31,8 +35,10 @@ from shapewright.runtime.trial import require_sound_networks
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
+from shapewright.tracking.files import replace_text
 from shapewright.tracking.scores import OF_EPISODES
 
+TAKEN_OVER = "init.txt"
 _SMALL_SAMPLE = 4 * 2**20
 """Below this, more threads gain nothing, and make a seed's results depend on the cores."""
 
@@ -41,6 +47,7 @@ class Trainer:
     """One run. `with` builds what its Plan names, and `train` runs it.
 
     `saved` is an earlier `state_dict` to go on from, and `data` the dataset if it is loaded.
+    `borrowed` has the runs that `init` and frozen policies name.
     """
 
     def __init__(
@@ -51,13 +58,16 @@ class Trainer:
         *,
         saved: Mapping[str, Any] | None = None,
         data: Dataset | None = None,
+        borrowed: Borrowed | None = None,
         warn: Warn = ignore,
     ) -> None:
         self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
+        self._borrowed = borrowed or {}
         self._stopwatch = Stopwatch(*[] if plan.dataset else ["env", "policy"], "buffer", "update")
         self.trace = Trace(plan, sink, warn)
         self.buffers: list[ShapeSafeBuffer] = []
         self.samplers: dict[str, BatchSampler] = {}
+        self.pool: SnapshotPool | None = None
         self.batch: TensorDictBase
         """The batch that was collected last."""
         self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
@@ -78,6 +88,8 @@ class Trainer:
             metrics = {"frames": progress.frames} | self._store() | self._learn()
             self.trace.flush()
             refuse_non_finite(metrics, progress.frames)
+            if self.pool:
+                self.pool.update()
             if plan.is_due(progress.frames, plan.evaluation.every):
                 metrics = self._evaluated(metrics, before_step)
             yield metrics | self._stopwatch.metrics()
@@ -118,7 +130,7 @@ class Trainer:
         self, metrics: dict[str, float], before_step: Callable[[], None]
     ) -> dict[str, float]:
         """Returns an iteration's metrics with its evaluation's, if the run has any."""
-        policy = self.learners.policy
+        policy = self.learners.policy.against(self._evaluation_seating)
 
         def act(step: TensorDictBase) -> TensorDictBase:
             before_step()
@@ -147,6 +159,7 @@ class Trainer:
             "buffers": [buffer.snapshot(steps=steps) for buffer in self.buffers],
             "random": self.unevaluated["random"] if self.unevaluated else randomness.states(),
             "unevaluated": self.unevaluated,
+            "pool": self.pool.state_dict() if self.pool else [],
         }
 
     def __enter__(self) -> Self:
@@ -170,6 +183,9 @@ class Trainer:
         learners = self.learners = Learners(plan, self.trace)
         if saved:
             learners.load_state_dict(saved["team"])
+        elif plan.init:
+            self._start_from(plan.init)
+        self._seat_opponents(saved.get("pool", ()) if saved else ())
         if plan.collector is None:
             self._build_buffers(torch.device("cpu"))
             self._load_dataset()
@@ -186,6 +202,26 @@ class Trainer:
                     buffer.restore(snapshot)
             randomness.restore(saved["random"])
         self._saved = self._data = None
+        self._borrowed = {}
+
+    def _start_from(self, init: InitPlan) -> None:
+        with randomness.isolated():
+            taken = "\n".join(take_over(self.learners, init, self._borrowed[init.run]))
+        self.trace.note(taken)
+        if self._folder:
+            replace_text(self._folder / TAKEN_OVER, f"{taken}\n")
+
+    def _seat_opponents(self, snapshots: Sequence[Mapping[str, Any]]) -> None:
+        plan, opponents = self._plan, Opponents(self._plan, self._borrowed)
+        if plan.self_play:
+            self.pool = SnapshotPool(
+                self.learners, opponents.sides(plan.self_play.groups), snapshots
+            )
+        if plan.collector:
+            self.learners.policy.seating = opponents.seating(self.pool.draw if self.pool else None)
+        self._evaluation_seating = (
+            opponents.evaluation_seating() if plan.evaluation.episodes else None
+        )
 
     def _build_buffers(self, device: torch.device) -> None:
         self._storage_device, preprocess = device, self.learners.policy.preprocess
@@ -202,7 +238,9 @@ class Trainer:
         with ExitStack() as cleanup:
             load = loaded(plan.dataset.source, plan.specs("env"), self._folder)
             data = self._data or cleanup.enter_context(load)
-            self._dataset_totals = offline.fill(data, self.buffers, policy)
+            self._dataset_totals = offline.fill(
+                data, self.buffers, policy, is_resumed=bool(self._saved)
+            )
         if plan.evaluation.episodes:
             with evaluation_env(policy) as env:
                 env.reset()  # an env that is not as declared should not show only at the end

@@ -45,6 +45,12 @@ def under(key: str, prefix: str) -> bool:
     return key == prefix or key.startswith(f"{prefix}.")
 
 
+def renamed(key: str, group: str, name: str) -> str:
+    """The key that it would be if `group` were called `name`."""
+    prefix = f"{NEXT}." * under(key, NEXT)
+    return prefix + name + key.removeprefix(prefix + group) if group_of(key) == group else key
+
+
 def is_observation(key: str) -> bool:
     """Whether a key is a leaf of the global state, or of what an agent observes."""
     group = group_of(key)

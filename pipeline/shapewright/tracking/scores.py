@@ -9,6 +9,10 @@ from shapewright.tracking.sink import Metrics
 LAST = 10
 """A final figure of training episodes is the mean over this many iterations."""
 OF_EPISODES = ("return", "episode_length")
+RATES = ("win_rate", "draw_rate", "loss_rate")
+"""The shares of its episodes against fixed players that a learner has won, drawn and lost."""
+FIXED = "fixed"
+"""After the name of a group in which a learner plays too, it marks the fixed players' metrics."""
 DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
 """Without `eval.score`, the score is the groups' mean of the first of these that all have."""
 
@@ -21,7 +25,10 @@ def final(
     All but those of training episodes are the last iteration's: no earlier evaluation stands in.
     """
     group, _, figure = name.partition("/")
-    is_played = figure in (*OF_EPISODES, *infos) or re.fullmatch(r"agent_\d+/return", figure)
+    figure = figure.removeprefix(f"{FIXED}/")
+    is_played = figure in (*OF_EPISODES, *RATES, *infos) or re.fullmatch(
+        r"agent_\d+/return", figure
+    )
     count = LAST if group in groups and is_played else 1
     values = [line[name] for line in lines[-count:] if name in line]
     return fmean(values) if values else None

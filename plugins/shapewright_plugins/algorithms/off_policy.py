@@ -21,7 +21,6 @@ from shapewright.component.base import Schedule
 from shapewright.component.recipe import deferred
 from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.shapes import Axis, Spec
-from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM
 from shapewright.shapes.spec import paired_bounds
 
@@ -130,7 +129,7 @@ class ActorCritic(OnlineTdAlgorithm):
         return {"critic_actions": "critic"} if is_idle else {}
 
     def review(self, group: Group) -> Iterator[Diagnostic]:
-        others = [name for name in agent_axes(group.specs) if name != group.name]
+        others = group.other_learners
         if self.critic == "centralised" and others and self.critic_actions is None:
             message = f"the critic of `{group.name}` does not read the actions of {listing(others)}"
             fix = "set `algorithm.critic_actions` to `all`, or to `group` to keep it so"
@@ -164,8 +163,7 @@ def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = F
         known[group.key("draw")] = floats(numbers)
     if (all_actions if is_discrete else centralised) and group.critic_model.reach != "team":
         known[group.key("other_draws")] = floats(Axis("teammate", group.agents.size), numbers)
-    for name, agents in agent_axes(group.specs).items() if all_actions else ():
-        if name != group.name:
-            width = group.specs[f"{name}.action"].width
-            known[f"{name}.{TAKEN_ACTION}{WHOLE_TEAM}"] = floats(agents, Axis("number", width))
+    for name, agents in group.other_learners.items() if all_actions else ():
+        width = group.specs[f"{name}.action"].width
+        known[f"{name}.{TAKEN_ACTION}{WHOLE_TEAM}"] = floats(agents, Axis("number", width))
     return group.critic_network(known, group.action.width if is_discrete else 1)

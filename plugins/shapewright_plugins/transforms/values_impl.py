@@ -85,6 +85,11 @@ class Normalize(Transform):
         self.keys = list(functions)
         self.standardisers = nn.ModuleList(functions.values())
 
+    @property
+    def by_key(self) -> dict[str, nn.Module]:
+        """Each key's statistics, which `init` takes over one by one."""
+        return dict(zip(self.keys, self.standardisers, strict=True))
+
     def freeze(self) -> None:
         """Stops the statistics, as TorchRL's `VecNorm.freeze` does."""
         self.frozen = True

@@ -17,6 +17,7 @@ from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.envs.transforms import transformed
+from shapewright.runtime.opponents.lineup import Lineup, Seating
 from shapewright.runtime.rollout.episodes import EpisodeStatistics
 from shapewright.runtime.tensors import Nesting, Values, envs_to_reset, quick_view
 from shapewright.runtime.trace import Trace
@@ -31,7 +32,7 @@ class BatchedEnv(EnvBase):
     """A vector env as a TorchRL env. `specs` are those of the Plan's `env` stage.
 
     The keys in `infos` go to the episodes' statistics, and into no TensorDict. `on_info` is shown
-    each one that holds a number.
+    each one that holds a number. The players of a `lineup` act in place of whoever steps it.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class BatchedEnv(EnvBase):
         specs: Specs,
         infos: Collection[str] = (),
         on_info: Callable[[str, Array], None] = lambda key, values: None,
+        lineup: Lineup | None = None,
     ) -> None:
         (envs,) = specs[following("done")].batch
         device = stepper.device if isinstance(stepper, DeviceVectorEnv) else None
@@ -50,6 +52,7 @@ class BatchedEnv(EnvBase):
         self._recent: deque[tuple[Values, Values]] = deque([({}, {})], maxlen=2)
         """The actions that were sent and the values that came back, of the last two calls."""
         self._specs, self._infos, self._on_info = specs, infos, on_info
+        self._lineup = lineup
         self._episodes: EpisodeStatistics | None = None
 
         seen = {key: spec for key, spec in specs.items() if is_carried(key)}
@@ -63,7 +66,8 @@ class BatchedEnv(EnvBase):
 
     def count_episodes(self, reductions: Mapping[str, Reduction]) -> EpisodeStatistics:
         """Returns statistics that every later step is added to. A reset ends an episode."""
-        self._episodes = EpisodeStatistics(self._specs, self.device, reductions)
+        is_fixed = self._lineup.is_fixed if self._lineup else None
+        self._episodes = EpisodeStatistics(self._specs, self.device, reductions, is_fixed)
         return self._episodes
 
     def last_step(self) -> Arrays:
@@ -78,10 +82,21 @@ class BatchedEnv(EnvBase):
         seeds, self._seeds = self._seeds, None
         if self._episodes:
             self._episodes.finish(np.flatnonzero(chosen))
-        return self._received({}, self.vector_env.reset(chosen, seeds))
+        first = self._received({}, self.vector_env.reset(chosen, seeds))
+        if self._lineup:
+            self._lineup.reset(chosen, first)
+        return first
+
+    def fixed_actions(self, step: Values) -> Values:
+        """Returns the actions of the groups that have fixed players, with those filled in."""
+        actions = self._lineup.actions(step) if self._lineup else {}
+        if self.device is None:
+            return actions
+        return {k: quick_view(torch.as_tensor(a, device=self.device)) for k, a in actions.items()}
 
     def step_values(self, step: Values) -> Values:
         """Sends a step's actions. Returns what `step` puts under `next`, by dotted key."""
+        step = step | self.fixed_actions(step) if self._lineup else step
         actions = {group: step[f"{group}.action"] for group in self._actions}
         for group, spec in self._actions.items():
             if actions[group].shape != spec.shape:
@@ -94,7 +109,14 @@ class BatchedEnv(EnvBase):
         for key in self._infos:
             if key in after and not np.isnan(values := after.pop(key)).all():
                 self._on_info(key, values)
+        if self._lineup:
+            self._lineup.step(after)
         return after
+
+    def actions_in(self, step: TensorDictBase) -> Values:
+        """Returns a step's actions by dotted key. A group with no learner need have none."""
+        given = {f"{group}.action": step.get((group, "action"), None) for group in self._actions}
+        return {key: quick_view(action) for key, action in given.items() if action is not None}
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.vector_env.close()
@@ -115,8 +137,7 @@ class BatchedEnv(EnvBase):
         return self.nested(self.reset_values(chosen.numpy(force=True)))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = {f"{g}.action": quick_view(tensordict.get((g, "action"))) for g in self._actions}
-        return self.nested(self.step_values(actions))
+        return self.nested(self.step_values(self.actions_in(tensordict)))
 
     def _received(self, actions: Values, values: Values) -> Values:
         self._recent.append((actions, values))
@@ -130,19 +151,24 @@ def count_episodes(env: TransformedEnv, plan: Plan) -> EpisodeStatistics:
 
 
 def batched_env(
-    plan: Plan, trace: Trace, seed: int | None, vector_env: VectorEnv | None = None
+    plan: Plan,
+    trace: Trace,
+    seed: int | None,
+    vector_env: VectorEnv | None = None,
+    seating: Seating | None = None,
 ) -> TransformedEnv:
-    """The envs, seeded, under the Plan's transforms."""
+    """The envs, seeded, under the Plan's transforms, and with the fixed players of a `seating`."""
 
     def observe(key: str, values: Array) -> None:
         trace.observe(INFO_STAGE, {key: torch.from_numpy(values)}, [key])
 
     vector_env = vector_env or local_vector_env(plan, trace)
+    lineup = Lineup(seating, plan.specs("env")) if seating else None
     with ExitStack() as cleanup:
         cleanup.callback(vector_env.close)
-        env = BatchedEnv(vector_env, plan.specs("env"), plan.infos, observe)
+        env = BatchedEnv(vector_env, plan.specs("env"), plan.infos, observe, lineup)
         if seed is not None:
             env.set_seed(seed)
-        result = transformed(env, plan, trace)
+        result = transformed(env, plan, trace, lineup)
         cleanup.pop_all()
     return result

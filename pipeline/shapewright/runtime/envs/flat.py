@@ -9,9 +9,11 @@ from tensordict import TensorDict
 from torchrl.envs import Compose, TransformedEnv
 
 from shapewright.runtime.envs.batched import BatchedEnv
-from shapewright.runtime.envs.transforms import MapKeys, StageObserver
+from shapewright.runtime.envs.transforms import HideFixedPlayers, MapKeys, StageObserver
 from shapewright.runtime.tensors import Values, dotted, values_of
 from shapewright.simulation.values import Array
+
+_ON_VALUES = (MapKeys, StageObserver, HideFixedPlayers)
 
 
 class FlatEnv:
@@ -24,9 +26,10 @@ class FlatEnv:
     def __init__(self, env: TransformedEnv) -> None:
         assert isinstance(env.base_env, BatchedEnv)
         self._base, self.nested = env.base_env, env.base_env.nested
+        self.fixed_actions = self._base.fixed_actions
         self.device: torch.device | None = self._base.device
         chain: list[Any] = list(cast(Compose, env.transform).transforms)
-        self._leading = list(takewhile(lambda each: type(each) in (MapKeys, StageObserver), chain))
+        self._leading = list(takewhile(lambda each: type(each) in _ON_VALUES, chain))
         self._rest = chain[len(self._leading) :]
         self._rewards = {dotted(key) for key in env.reward_keys if key not in env.state_keys}
 
@@ -51,10 +54,20 @@ class FlatEnv:
 
     def step(self, now: Values) -> Values:
         """Takes a step with its actions, and returns its `next`."""
+        self.send(now)
+        return self.receive()
+
+    def send(self, now: Values) -> Values:
+        """The first half of `step`. Returns the step as the transforms hand it to the env."""
         sent = self.nested(now) if self._rest else None
         for transform in reversed(self._rest):
             sent = transform._inv_call(sent)
-        now = now if sent is None else values_of(sent)
+        self._sent = sent, now if sent is None else values_of(sent)
+        return self._sent[1]
+
+    def receive(self) -> Values:
+        """The second half, in which the env steps."""
+        sent, now = self._sent
         values = self._base.step_values(now)
         for transform in self._leading:
             if type(transform) is StageObserver:
@@ -70,17 +83,26 @@ class FlatEnv:
 
     def next_start(self, now: Values, after: Values) -> Values:
         """Returns what the next step starts from: `after`, but for the envs that are reset."""
-        now = now | {key: value for key, value in after.items() if key not in self._rewards}
         done = after["done"][:, 0]
         chosen = done if self.device is None else torch.as_tensor(done).numpy(force=True)
+        return self.restarted(self.carried(now, after), chosen)
+
+    def carried(self, now: Values, after: Values) -> Values:
+        """Returns what the next step starts from if no env is reset."""
+        return now | {key: value for key, value in after.items() if key not in self._rewards}
+
+    def restarted(self, now: Values, chosen: Array) -> Values:
+        """Resets the envs whose flag is set, and returns `now` with their first values."""
         if not (count := np.count_nonzero(chosen)):
             return now
         first = self.reset(chosen)
         if count == len(chosen):
             return now | first
-        return now | {key: _where(done, new, now.get(key, new)) for key, new in first.items()}
+        return now | {key: _where(chosen, new, now.get(key, new)) for key, new in first.items()}
 
 
-def _where(flags: Any, new: Any, old: Any) -> Any:
-    where: Any = np.where if isinstance(new, np.ndarray) else torch.where
-    return where(flags.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+def _where(chosen: Array, new: Any, old: Any) -> Any:
+    flags = chosen.reshape(-1, *[1] * (new.ndim - 1))
+    if isinstance(new, np.ndarray):
+        return np.where(flags, new, old)
+    return torch.where(torch.as_tensor(flags, device=new.device), new, old)

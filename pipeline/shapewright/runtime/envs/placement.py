@@ -1,10 +1,10 @@
 """Chooses how a Plan's envs are stepped: in this process, in workers, as a twin, or on the GPU."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,12 +13,15 @@ from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import EnvPlan, Plan
+from shapewright.runtime import randomness
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.twins import trusted_twin
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
-from shapewright.shapes.keys import following
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import following, under
 from shapewright.simulation import Simulator
+from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.arrays import ArrayVectorEnv
 from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
 from shapewright.simulation.worker import WorkerConfig
@@ -27,6 +30,37 @@ from shapewright.tracking import Sink
 
 _SHORT_RUN = 1000
 """In fewer steps of each env, workers rarely win back the second that they take to start."""
+
+
+class LiveGroup(NamedTuple):
+    """What only the env itself says of a group."""
+
+    agents: Sequence[str]
+    spaces: Specs
+    """Those of one agent, by their names within the group."""
+
+
+def live_groups(plan: Plan) -> dict[str, LiveGroup]:
+    """Asks a spare env. Where there is none to ask, the agents of `g` are `g_0`, `g_1`, ..."""
+    specs = plan.specs("env")
+    if plan.env is None or plan.env.gives_arrays:
+        return {
+            group: LiveGroup(
+                [f"{group}_{agent}" for agent in range(axis.size)],
+                {
+                    k.removeprefix(f"{group}."): s.over()
+                    for k, s in specs.items()
+                    if under(k, group)
+                },
+            )
+            for group, axis in agent_axes(specs).items()
+        }
+    with randomness.isolated(), closing(_maker(plan.env)()) as simulator:
+        index = AgentIndex(simulator, plan.env.patterns, specs)
+    if problems := [*index.misplaced()] or [*index.misdeclared()]:
+        raise Fault(*problems)
+    members = index.members.items()
+    return {group: LiveGroup([*map(str, own)], index.spaces[own[0]]) for group, own in members}
 
 
 def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:

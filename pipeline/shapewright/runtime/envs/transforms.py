@@ -13,6 +13,7 @@ from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
 from shapewright.runtime.envs.specs import composite
+from shapewright.runtime.opponents.lineup import Lineup
 from shapewright.runtime.tensors import Values, discard, leaves, quick_view
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
@@ -59,6 +60,25 @@ class MapKeys(Stateless):
         for key, function in self.functions.items():
             if (tensor := tensordict.get(key, None)) is not None:
                 tensordict.set(key, function(tensor))
+        return tensordict
+
+
+class HideFixedPlayers(Stateless):
+    """The last transform: to a learner, the seats of its group that others play are absent.
+
+    So whatever leaves out dead agents leaves them out too: losses, mixers, critics and samplers.
+    """
+
+    def __init__(self, lineup: Lineup) -> None:
+        super().__init__()
+        self._lineup = lineup
+
+    def map_values(self, values: Values) -> Values:
+        return values | self._lineup.hidden(values)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for key, tensor in self._lineup.hidden(leaves(tensordict)).items():
+            tensordict.set(nested(key), tensor)
         return tensordict
 
 
@@ -141,15 +161,18 @@ class _PlannedEnv(TransformedEnv):
         return next_tensordict_out
 
 
-def transformed(env: EnvBase, plan: Plan, trace: Trace) -> TransformedEnv:
+def transformed(
+    env: EnvBase, plan: Plan, trace: Trace, lineup: Lineup | None = None
+) -> TransformedEnv:
     before = plan.specs("env")
     chain: list[Transform] = [StageObserver("env", before, before, trace)]
     for step in plan.transforms:
         after = plan.specs(step.stage)
-        chain += [_built(step), StageObserver(step.stage, before, after, trace)]
+        chain += [built_transform(step), StageObserver(step.stage, before, after, trace)]
         before = after
     states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
     chain += [RecurrentState(states)] if states else []
+    chain += [HideFixedPlayers(lineup)] if lineup else []
     return _PlannedEnv(env, Compose(chain).to(env.device or "cpu"))
 
 
@@ -181,13 +204,13 @@ def _for_envs(state: Any, envs: int) -> Any:
     return state[torch.arange(envs) % len(state)] if state.ndim else state
 
 
-def normalisers(env: TransformedEnv) -> list[Any]:
-    """The transforms that gather statistics. As in TorchRL, they have a `freeze` method."""
-    return [each for each in env.transform.modules() if callable(getattr(each, "freeze", None))]
+def gatherers(transform: Transform) -> list[Any]:
+    """The parts of a transform that gather statistics. As in TorchRL, they have a `freeze`."""
+    return [each for each in transform.modules() if callable(getattr(each, "freeze", None))]
 
 
 def freeze(env: TransformedEnv) -> None:
-    for each in normalisers(env):
+    for each in gatherers(env.transform):
         each.freeze()
 
 
@@ -196,7 +219,7 @@ class Preprocessor:
 
     def __init__(self, steps: Iterable[Step], device: torch.device) -> None:
         self._device = device
-        self._chain = {step.stage: _built(step).to(device) for step in steps}
+        self._chain = {step.stage: built_transform(step).to(device) for step in steps}
         for transform in self._chain.values():
             transform.set_missing_tolerance(True)  # a sample of one group lacks the others' keys
 
@@ -216,7 +239,7 @@ class Preprocessor:
         return data
 
 
-def _built(step: Step) -> Transform:
+def built_transform(step: Step) -> Transform:
     try:
         transform: Transform = build(step.recipe)
     except Fault as fault:

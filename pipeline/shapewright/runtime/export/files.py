@@ -4,25 +4,24 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
-from shapewright.plan import Plan
 from shapewright.runtime import randomness
+from shapewright.runtime.envs.placement import live_groups
 from shapewright.runtime.export.module import ALIVE, GreedyModule, Signature, zero_states
-from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
+from shapewright.runtime.policies.multi_agent import MultiAgentPolicy, random_policy
 from shapewright.runtime.random_values import random_values
 from shapewright.runtime.rollout.evaluation import frozen_env
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trial.source_lines import described, line_of_error
-from shapewright.shapes import Spec, Specs
+from shapewright.shapes import Specs
 from shapewright.shapes.keys import (
     NEXT,
     group_of,
@@ -31,7 +30,6 @@ from shapewright.shapes.keys import (
     is_observation,
     under,
 )
-from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays, VectorEnv
 
@@ -122,14 +120,16 @@ def _as_onnx(
 def _module_and_inputs(policy: MultiAgentPolicy, group: str) -> tuple[GreedyModule, list[Inputs]]:
     """Plays random steps through the run's own transforms, and through the module's beside them."""
     plan = policy.plan.for_envs(_ENVS)
-    playing = MultiAgentPolicy(plan, policy.policies, policy.preprocess)
+    playing = MultiAgentPolicy(
+        plan, {**random_policy(plan).policies, **policy.policies}, policy.preprocess
+    )
     playing.statistics, source = policy.statistics, _RandomVectorEnv(plan.specs("env"))
     impure = [step.stage for step in reversed(plan.transforms) if not step.is_pure]
     with randomness.isolated(0), _explaining("cannot stand on its own", *impure):
         env = frozen_env(playing, None, source)
         spare = frozen_env(playing, None, _RandomVectorEnv(plan.specs("env")))
         now, _ = env.reset(), spare.reset()
-        module = GreedyModule(playing, group, spare, _sent_action(plan, group))
+        module = GreedyModule(playing, group, spare, live_groups(plan)[group].spaces["action"])
         states, steps = zero_states(module.signature), []
         for _ in range(_STEPS):
             keys = {n: f"{group}.{'mask' if n == ALIVE else n}" for n in module.signature.inputs}
@@ -147,15 +147,6 @@ def _module_and_inputs(policy: MultiAgentPolicy, group: str) -> tuple[GreedyModu
             steps.append(inputs)
             now = env.step_mdp(env.step(playing.greedy(now)))
     return module, steps
-
-
-def _sent_action(plan: Plan, group: str) -> Spec:
-    """Returns one agent's action as the env takes it, which may be in another encoding."""
-    if plan.env is None or plan.env.gives_arrays:
-        return plan.specs("env")[f"{group}.action"].over()
-    with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
-        index = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
-    return index.spaces[index.members[group][0]]["action"]
 
 
 def _differing_rows(first: Tensor, second: Tensor) -> Tensor:

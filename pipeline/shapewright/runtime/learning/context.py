@@ -73,6 +73,8 @@ class LearnerContext:
     """Every group's `action`."""
     learners: Mapping[str, Any] = field(default_factory=dict)
     """Every group's `Learner`, once all have been built."""
+    networks: dict[str, list[GroupNetwork]] = field(default_factory=dict)
+    """All that `network` has built, by name. A target network comes after its own."""
 
     def key(self, name: str) -> Any:
         """Returns the TensorDict key of one of the group's tensors."""
@@ -86,6 +88,7 @@ class LearnerContext:
         )
         if self.agent_rows and not shared:
             network.in_keys = [*network.in_keys, self.key("agent_index")]
+        self.networks.setdefault(name, []).append(network)
         return network.to(self.device)
 
     def action_head(self) -> ActionHead:

@@ -16,6 +16,7 @@ from shapewright.diagnostics.wording import abridged, changes
 from shapewright.runtime.learning.optimiser import Optimiser
 from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.policies.policy import Policy
+from shapewright.runtime.tensors import cloned
 
 
 class Learner(ABC):
@@ -53,6 +54,12 @@ class Learner(ABC):
             for name, part in self.parts().items()
         }
 
+    def snapshot(self) -> dict[str, Any]:
+        """Returns a copy of its `state_dict`, with None for each optimiser."""
+        left_out = {name: None for name, p in self.parts().items() if not isinstance(p, nn.Module)}
+        state: dict[str, Any] = cloned(self.state_dict() | left_out)
+        return state
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raises a Fault, and loads nothing, unless the weights have the same names and shapes."""
         parts = self.parts()
@@ -66,7 +73,7 @@ class Learner(ABC):
             if isinstance(part, nn.Module):
                 for key, tensor in modules[name].items():
                     tensor.copy_(saved[name][key])
-            else:
+            elif state[name] is not None:
                 part.load_state_dict(deepcopy(state[name]))
 
 

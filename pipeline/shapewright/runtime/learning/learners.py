@@ -1,6 +1,6 @@
 """Builds every group's learner from a Plan, and saves and restores them together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -17,6 +17,8 @@ from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
+from shapewright.runtime.policies.networks import GroupNetwork
+from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.batches import agent_axes
 from shapewright.targets import bound, imported, importing_from
@@ -31,6 +33,8 @@ class Learners(Mapping[str, Learner]):
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
         preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
         self._learners: dict[str, Learner] = {}
+        self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
+        """Each group's `LearnerContext.networks`."""
         actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
         for group, learning in plan.learning.items():
             context = LearnerContext(
@@ -45,6 +49,7 @@ class Learners(Mapping[str, Learner]):
                 agent_rows=f"{group}.agent_index" in plan.specs("sample"),
                 actions=actions,
                 learners=self._learners,
+                networks=self.networks[group],
             )
             with importing_from(plan.folders):
                 self._learners[group] = _learner(context)
@@ -65,6 +70,14 @@ class Learners(Mapping[str, Learner]):
             "frames": self.progress.frames,
             "learners": {group: learner.state_dict() for group, learner in self.items()},
             "statistics": self.policy.statistics,
+        }
+
+    def snapshot(self, groups: Iterable[str]) -> dict[str, Any]:
+        """Returns a copy of the `state_dict` that has only those groups, and no optimiser."""
+        return {
+            "frames": self.progress.frames,
+            "learners": {group: self[group].snapshot() for group in groups},
+            "statistics": cloned(self.policy.statistics),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

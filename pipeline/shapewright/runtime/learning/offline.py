@@ -19,7 +19,8 @@ from shapewright.runtime.envs.transforms import (
     Preprocessor,
     Stateless,
     freeze,
-    normalisers,
+    gatherers,
+    load_statistics,
     statistics_of,
     steps_of,
 )
@@ -38,7 +39,11 @@ _SCORED_ROWS, _SCORED_BYTES = 4096, 64 * 2**20
 
 
 def fill(
-    data: Dataset, buffers: Sequence[ShapeSafeBuffer], policy: MultiAgentPolicy
+    data: Dataset,
+    buffers: Sequence[ShapeSafeBuffer],
+    policy: MultiAgentPolicy,
+    *,
+    is_resumed: bool = False,
 ) -> dict[str, float]:
     """Writes a dataset into the buffers. Returns the totals of what they then hold."""
     plan, trace = policy.plan, policy.trace
@@ -48,7 +53,9 @@ def fill(
     trace.observe("dataset", _tensors(data.first))
     is_pure = all(step.is_pure for step in plan.transforms)
     for number, steps in enumerate(
-        _transformed_in_bulk(data, policy) if is_pure else _transformed_by_episode(data, policy)
+        _transformed_in_bulk(data, policy)
+        if is_pure
+        else _transformed_by_episode(data, policy, is_resumed=is_resumed)
     ):
         if not number:
             policy.greedy(_as_envs(steps, plan))
@@ -118,27 +125,29 @@ def _transformed_in_bulk(data: Dataset, policy: MultiAgentPolicy) -> Iterator[di
         yield leaves(transform(steps, report))
 
 
-def _transformed_by_episode(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
+def _transformed_by_episode(
+    data: Dataset, policy: MultiAgentPolicy, *, is_resumed: bool
+) -> Iterator[dict[str, Tensor]]:
     """Yields frames through transforms with a memory. A first pass gathers their statistics."""
     playback = _Playback(data, policy.plan.specs("env"))
     runs = data.runs()
     with closing(batched_env(policy.plan, policy.trace, None, playback)) as env:
         _refuse_missing_history(data, runs, env, policy.plan)
-        if normalisers(env):
+        load_statistics(env, policy.plan, policy.statistics)
+        if gatherers(env.transform) and not is_resumed:
             for _ in playback.transformed(env, runs):
                 pass
-            freeze(env)
+        freeze(env)
         policy.statistics = statistics_of(env, policy.plan)
         yield from playback.transformed(env, runs)
 
 
 def _refuse_missing_history(data: Dataset, runs: Array, env: TransformedEnv, plan: Plan) -> None:
     """Refuses a transform that remembers earlier steps, where the data cannot give them."""
-    before, jumps, gatherers = plan.specs("env"), data.jumps(runs), normalisers(env)
+    before, jumps = plan.specs("env"), data.jumps(runs)
     for step, transform in zip(plan.transforms, steps_of(env, plan).values(), strict=True):
         changes_keys, before = plan.specs(step.stage) != before, plan.specs(step.stage)
-        is_gatherer = any(each in gatherers for each in transform.modules())
-        if step.is_pure or is_gatherer or isinstance(transform, Stateless):
+        if step.is_pure or gatherers(transform) or isinstance(transform, Stateless):
             continue
         if len(jumps):
             message = (

@@ -1,7 +1,8 @@
-"""The policies of all groups as one, which fills in every action of a step."""
+"""The policies of all groups as one, which fills in the learners' actions of a step."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -11,6 +12,7 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.plan import Plan
 from shapewright.runtime.envs.transforms import Preprocessor
+from shapewright.runtime.opponents.lineup import Seating
 from shapewright.runtime.policies.distributions import action_head
 from shapewright.runtime.policies.policy import Policy, RandomPolicy
 from shapewright.runtime.tensors import leaves
@@ -24,7 +26,7 @@ Act = Callable[[TensorDictBase], TensorDictBase]
 
 
 class MultiAgentPolicy:
-    """A policy for each group, with the Plan and the normalisers' statistics that they act under.
+    """A policy for each group that learns, with the Plan and the normalisers' statistics.
 
     With a `trace`, its first step is compared with the Plan's `policy` stage.
     """
@@ -40,7 +42,15 @@ class MultiAgentPolicy:
         self.trace = trace or Trace(plan, Sink())
         self.statistics: dict[str, Any] = {}
         """What the env's transforms have gathered, by stage."""
+        self.seating: Seating | None = None
+        """The fixed players of the envs that are made for it."""
         self._is_to_be_traced = trace is not None
+
+    def against(self, seating: Seating | None) -> Self:
+        """Returns the policy as it is now, with other fixed players."""
+        other = copy(self)
+        other.seating = seating
+        return other
 
     def act(self, step: TensorDictBase, *, explore: bool = True) -> dict[str, Tensor]:
         """Returns every group's action and planned `acts`, by dotted key."""
@@ -66,6 +76,10 @@ class MultiAgentPolicy:
         if name in self.policies or (name is None and len(self.policies) == 1):
             return name or next(iter(self.policies))
         message = f"the run has no group `{name}`" if name else "the run has several groups"
+        if name in self.plan.groups or not self.policies:
+            raise Fault(
+                CANNOT_EXPORT(f"`{name or self.plan.groups[0]}` has not learnt in this run")
+            )
         raise Fault(
             CANNOT_EXPORT(message, help=f"name {listing(self.policies, 'or')} as the group")
         )

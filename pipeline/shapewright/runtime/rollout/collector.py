@@ -43,9 +43,8 @@ class Collector:
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with randomness.isolated():
-            self.env = batched_env(
-                plan, trace, seed, training_vector_env(plan, trace, seed, device)
-            )
+            vector_env = training_vector_env(plan, trace, seed, device)
+            self.env = batched_env(plan, trace, seed, vector_env, policy.seating)
         try:
             self._episodes = count_episodes(self.env, plan)
             load_statistics(self.env, plan, policy.statistics)
@@ -67,7 +66,7 @@ class Collector:
             "collect/episodes": int(batch.get((NEXT, "done")).sum()),
         }
         policy.trace.observe("collector", batch)
-        self.metrics |= episode_metrics(self._episodes.take(), policy.plan, policy.trace)
+        self.metrics |= episode_metrics(self._episodes.take(), policy)
         policy.statistics = statistics_of(self.env, policy.plan)
         return batch
 
@@ -84,8 +83,9 @@ class Collector:
             before_step()
             self._stopwatch.switch("policy")
             acts = policy.act(env.nested(self._now))
-            self._stopwatch.switch("env")
             step = self._now | {key: _beside(each, device) for key, each in acts.items()}
+            step |= env.fixed_actions(step)
+            self._stopwatch.switch("env")
             batch.write(t, step)
             after = env.step(step)
             batch.write(t, after, f"{NEXT}.")

@@ -33,6 +33,8 @@ class Episodes(NamedTuple):
     """`[episode]`: the env that each was played in."""
     infos: Tensor
     """`[episode, agent, metric]`: each of `env.metrics`, and NaN where no info had it."""
+    is_fixed: Tensor
+    """`[episode, agent]`: whether a fixed policy played it."""
 
     def at(self, index: Tensor | slice) -> "Episodes":
         return Episodes(*(tensor[index] for tensor in self))
@@ -63,10 +65,15 @@ class EpisodeStatistics:
     """Sums each env's steps from one reset to the next, as the env gives them.
 
     So returns are in the env's own units, whatever the transforms make of its rewards.
+    `is_fixed` has each group's `[env, agent]` flags for the seats that fixed players have now.
     """
 
     def __init__(
-        self, specs: Specs, device: torch.device | None, reductions: Mapping[str, Reduction]
+        self,
+        specs: Specs,
+        device: torch.device | None,
+        reductions: Mapping[str, Reduction],
+        is_fixed: Mapping[str, Array] | None = None,
     ) -> None:
         def zeros(group: str) -> Any:
             shape = specs[f"{group}.mask"].shape
@@ -74,6 +81,9 @@ class EpisodeStatistics:
 
         self._sums = {group: (zeros(group), zeros(group)) for group in agent_axes(specs)}
         self._infos = {g: _InfoTotals(g, specs[f"{g}.mask"].shape, reductions) for g in self._sums}
+        self._is_fixed = is_fixed or {
+            g: np.zeros(specs[f"{g}.mask"].shape, bool) for g in self._sums
+        }
         self._finished: dict[str, list[tuple[Any, ...]]] = {group: [] for group in self._sums}
 
     def add_step(self, before: Values, after: Values) -> None:
@@ -86,8 +96,8 @@ class EpisodeStatistics:
     def finish(self, envs: Array) -> None:
         """Ends the episodes of the envs with these numbers as they stand, and begins new ones."""
         for group, (returns, lengths) in self._sums.items():
-            infos = self._infos[group].finish(envs)
-            self._finished[group].append((returns[envs], lengths[envs], envs, infos))
+            infos, is_fixed = self._infos[group].finish(envs), self._is_fixed[group][envs]
+            self._finished[group].append((returns[envs], lengths[envs], envs, infos, is_fixed))
             returns[envs] = lengths[envs] = 0
 
     def take(self) -> dict[str, Episodes]:
@@ -99,6 +109,20 @@ class EpisodeStatistics:
         for returns, lengths, *_ in taken.values():
             returns.masked_fill_((lengths == 0) & (returns == 0), torch.nan)
         return {group: own.at(has_begun) for group, own in taken.items()}
+
+
+def mean_returns(groups: Mapping[str, Episodes], seats: Mapping[str, Tensor]) -> Tensor:
+    """Returns each episode's mean return over the flagged seats, and NaN where none took part."""
+    own = [groups[group].returns.where(flags, torch.nan) for group, flags in seats.items()]
+    return torch.cat(own, 1).nanmean(1)
+
+
+def outcomes(own: Tensor, others: Tensor) -> Tensor:
+    """Returns `[game, 3]` flags for a win, a draw and a loss, where both sides have a return."""
+    is_game = ~(own.isnan() | others.isnan())
+    own, others = own[is_game], others[is_game]
+    is_draw = torch.isclose(own, others, rtol=1e-6, atol=1e-9)  # the mean of equals may round
+    return torch.stack([(own > others) & ~is_draw, is_draw, (own < others) & ~is_draw], 1)
 
 
 def joined(parts: Iterable[tuple[Any, ...]]) -> Episodes:

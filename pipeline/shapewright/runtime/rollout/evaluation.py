@@ -53,7 +53,7 @@ def evaluate(
     """Plays episodes on fixed seeds, under the greedy policy or under `act`."""
     plan = policy.plan
     episodes = episodes or plan.evaluation.episodes
-    finished: dict[str, list[Episodes]] = {group: [] for group in policy.policies}
+    finished: dict[str, list[Episodes]] = {group: [] for group in plan.groups}
     cut = 0
     with evaluation_env(policy, seed) as env:
         statistics = count_episodes(env, plan)
@@ -68,7 +68,7 @@ def evaluate(
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
     warn_of_cut_episodes(policy, cut, episodes)
     groups = {group: joined(parts) for group, parts in finished.items()}
-    return Evaluation(groups, cut, episode_metrics(groups, plan, policy.trace))
+    return Evaluation(groups, cut, episode_metrics(groups, policy))
 
 
 def warn_of_cut_episodes(policy: MultiAgentPolicy, cut: int, episodes: int) -> None:
@@ -111,7 +111,7 @@ def frozen_env(
     policy: MultiAgentPolicy, seed: int | None, vector_env: VectorEnv | None = None
 ) -> TransformedEnv:
     """Returns new envs whose normalisers have the policy's statistics, and keep them still."""
-    env = batched_env(policy.plan, policy.trace, seed, vector_env)
+    env = batched_env(policy.plan, policy.trace, seed, vector_env, policy.seating)
     with refusing_mismatch():
         load_statistics(env, policy.plan, policy.statistics)
     freeze(env)

@@ -60,7 +60,6 @@ class Episode:
         self._vector_env = simulated_vector_env(policy.plan, policy.trace, lambda: self._mirror)
         self._env = frozen_env(policy, None, self._vector_env)
         self._act = policy.greedy if greedy else policy
-        self._groups = list(policy.policies)
         self._last: TensorDictBase | None = None
 
     @torch.no_grad()
@@ -74,7 +73,11 @@ class Episode:
         self._last = self._act(
             env.reset() if self._last is None else env.step_mdp(env.step(self._last))
         )
-        actions = {group: self._last.get((group, "action")).numpy() for group in self._groups}
+        base: Any = env.base_env
+        own = base.actions_in(self._last)
+        actions = {
+            key.removesuffix(".action"): a for key, a in (own | base.fixed_actions(own)).items()
+        }
         return self._simulator.sent(self._vector_env.moves(actions))
 
 

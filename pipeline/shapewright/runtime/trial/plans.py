@@ -11,6 +11,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.learning.learners import load_learners
+from shapewright.runtime.opponents.scripted import script_maker
 from shapewright.runtime.trial.networks import tried
 from shapewright.runtime.trial.source_lines import described, line_of_error
 from shapewright.shapes.batches import agent_axes
@@ -30,7 +31,7 @@ def require_sound_networks(plan: Plan, warn: Warn) -> None:
 
 
 def try_build(plan: Plan) -> list[Diagnostic]:
-    """Tries the networks, builds the learners, and sees that the wrappers take their arguments.
+    """Tries the networks, builds the learners, and sees that wrappers and scripts import.
 
     Returns the first step's errors or, if there are none, the warnings.
     """
@@ -42,6 +43,9 @@ def try_build(plan: Plan) -> list[Diagnostic]:
             for wrapper in plan.env.source.wrappers if plan.env else ():
                 with _blaming(wrapper):
                     bound(wrapper, None)
+            for script in plan.scripts:
+                with _blaming(script):
+                    script_maker(script)
         with _blaming(learners[0]) if learners else nullcontext():
             load_learners(plan.model_copy(update={"device": "cpu"}), None)
     except Fault as fault:
@@ -50,8 +54,8 @@ def try_build(plan: Plan) -> list[Diagnostic]:
 
 
 def _diagnostics(plan: Plan) -> Iterator[Diagnostic]:
-    for group, agents in agent_axes(plan.specs("env")).items():
-        learning = plan.learning[group]
+    for group, learning in plan.learning.items():
+        agents = agent_axes(plan.specs("env"))[group]
         has_ratio = f"{group}.log_prob" in learning.stores
         for name, network in learning.networks.items():
             key = f"{network.section}.{'target' if 'target' in network.recipe else 'type'}"
