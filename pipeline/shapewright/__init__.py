@@ -10,7 +10,7 @@ from shapewright import machine  # noqa: F401 - it notes the time of the import
 
 if TYPE_CHECKING:
     from shapewright import probe, report
-    from shapewright.api import check, evaluate, export, load, resume, run
+    from shapewright.api import check, evaluate, export, load, match, resume, run
     from shapewright.diagnostics import Fault
     from shapewright.runtime import ShapeSafeBuffer
 
@@ -21,6 +21,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "match",
     "probe",
     "report",
     "resume",

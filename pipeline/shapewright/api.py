@@ -12,6 +12,7 @@ from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.job import Callback, Result
+from shapewright.jobs.matching import Match, play_match
 from shapewright.jobs.probing import Probed, probe_env, spelt_out
 from shapewright.jobs.running import resume_run, start_run
 from shapewright.jobs.subjects import subjects
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from shapewright.runtime.rollout.external import TrainedPolicy
 
 __all__ = [
+    "Match",
     "Probed",
     "Report",
     "Result",
@@ -30,6 +32,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "match",
     "probe",
     "report",
     "resume",
@@ -84,6 +87,26 @@ def evaluate(
     with source.config.locating():
         explores = source.plan.evaluation.sample if sample is None else sample
         return source.evaluation(episodes, sample=explores)[1]
+
+
+def match(
+    *arguments: str | Path,
+    episodes: int = 100,
+    snapshots: int | None = None,
+    greedy: bool = False,
+    out: str | Path | None = None,
+) -> Match:
+    """Plays what `shapewright match` would: runs, checkpoints, `random`, scripts and overrides."""
+    if min(episodes, 1 if snapshots is None else snapshots) < 1:
+        raise ValueError("`episodes` and `snapshots` should be at least 1")
+    return play_match(
+        arguments,
+        _warn,
+        episodes=episodes,
+        snapshots=snapshots,
+        greedy=greedy,
+        out=_path(out),
+    )
 
 
 def export(path: str | Path, out: str | Path, *, group: str | None = None) -> "Signature":

@@ -20,6 +20,7 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright report DIR                           curves, scores and shapes on one page
        shapewright resume RUN_DIR|SWEEP_DIR [key=value ...]
        shapewright eval RUN_DIR [--video]               score a checkpoint, and film it
+       shapewright match RUN_DIR ...                    play every pairing from every seat
        shapewright export RUN_DIR --out policy.onnx     a policy for ONNX or torch.export
        shapewright record RUN_DIR|--random              write episodes as a dataset
        shapewright schema                               a JSON Schema, for editors

@@ -17,20 +17,38 @@ from shapewright.jobs.folder import RunFolder, read_record, write_text
 from shapewright.plan import Device, FixedPlan, InitPlan, Plan
 
 if TYPE_CHECKING:
-    from shapewright.runtime.learning.trained import Trained
+    from shapewright.runtime.learning.trained import Borrowed
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
+    """Where a trained policy lies."""
+
     stored: Plan
-    """With the folders in which its modules now lie."""
+    """With the folders in which its modules are now."""
     weights: Path
     """A checkpoint, or a folder of them."""
 
+    @classmethod
+    def at(cls, path: Path) -> "Source":
+        """Takes a run's folder, or one of its checkpoints."""
+        folder = RunFolder.of(path)
+        folders, stored = folder.module_folders(), folder.plan()
+        if path.is_file() and path.suffix != ".pt":
+            raise Fault(FOLDER_UNUSABLE(f"`{path}` is no checkpoint", help="name the run's folder"))
+        if stored is None or not (path.is_file() or any(folder.checkpoints.glob("*.pt"))):
+            raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
+        weights = path if path.is_file() else folder.checkpoints
+        return cls(stored.model_copy(update={"folders": folders}), weights)
+
+    def plan(self, device: Device = "cpu") -> Plan:
+        """Returns today's Plan for it, since no stored recipe is built."""
+        return planned_anew(self.stored).model_copy(update={"device": device})
+
 
 def read_run(config: Config, key: str) -> Plan:
-    """Returns today's Plan for the run that a key names. It reads no weights."""
-    with _at(key):
-        return planned_anew(_found(config, key).stored)
+    """Returns the Plan of the run that a key names. It reads no weights."""
+    with _blaming(key):
+        return _named(config, key).plan()
 
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
@@ -41,51 +59,45 @@ def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> d
 
 def borrow(
     config: Config, runs: dict[str, str], device: Device, warn: Warn, into: RunFolder | None = None
-) -> dict[str, "Trained"]:
+) -> "Borrowed":
     """Loads `named_runs`. A copy of each that has none yet goes `into` a run's folder."""
     from shapewright.runtime import checkpoints
     from shapewright.runtime.learning.trained import Trained
 
     borrowed = {}
     for run, key in runs.items():
-        with _at(key):
-            stored, weights = _found(config, key)
-            state = checkpoints.of_run(weights, warn)["team"]
-        if into and weights != (copy := _copy_in(into.path, run)):
+        with _blaming(key):
+            source = _named(config, key)
+            state = checkpoints.of_run(source.weights, warn)["team"]
+            borrowed[run] = Trained(source.plan(device), state)
+        if into and source.weights != (copy := _copy_in(into.path, run)):
             checkpoints.write(copy, {"team": state}, keep=1)
-            write_text(copy.with_suffix(".json"), stored.model_dump_json())  # last: now it is whole
-        borrowed[run] = Trained(planned_anew(stored).model_copy(update={"device": device}), state)
+            write_text(copy.with_suffix(".json"), source.stored.model_dump_json())
     return borrowed
 
 
 def _copy_in(folder: Path, run: str) -> Path:
+    """Returns the place of a copy's weights. It is whole once its Plan lies beside them."""
     name = hashlib.sha256(os.fsencode(run)).hexdigest()[:12]
     return RunFolder(folder).borrowed / f"run-{name}.pt"
 
 
-def _found(config: Config, key: str) -> _Source:
+def _named(config: Config, key: str) -> Source:
+    """A stored run's copy goes before the run that it is of, which may have changed since."""
     shown = str(config.shown(key))
-    if (
-        config.run_folder
-        and (plan := _copy_in(config.run_folder, shown).with_suffix(".json")).exists()
-    ):
-        return _Source(read_record(plan, Plan), plan.with_suffix(".pt"))
+    copy = _copy_in(config.run_folder, shown) if config.run_folder else None
+    if copy and copy.with_suffix(".json").exists():
+        return Source(read_record(copy.with_suffix(".json"), Plan), copy)
     given, places = os.path.expanduser(str(config.value(key))), config.places(key)  # noqa: PTH111
-    # Unlike a Path's, this `exists` raises on no text.
-    paths = [place / given for place in places if os.path.exists(place / given)]  # noqa: PTH110
-    if not paths:
-        notes = [] if Path(given).is_absolute() else [f"it was looked for in {listing(places)}"]
-        raise Fault(FOLDER_UNUSABLE(f"there is no run at `{shown}`", notes=notes))
-    folder = RunFolder.of(paths[0])
-    folders, stored = folder.module_folders(), folder.plan()
-    if stored is None or not (paths[0].is_file() or any(folder.checkpoints.glob("*.pt"))):
-        raise Fault(CHECKPOINT_FAILED(f"`{shown}` has no checkpoint yet"))
-    weights = paths[0] if paths[0].is_file() else folder.checkpoints
-    return _Source(stored.model_copy(update={"folders": folders}), weights)
+    for place in places:
+        if os.path.exists(place / given):  # noqa: PTH110 - a Path raises on some text
+            return Source.at(place / given)
+    notes = [] if Path(given).is_absolute() else [f"it was looked for in {listing(places)}"]
+    raise Fault(FOLDER_UNUSABLE(f"there is no run at `{shown}`", notes=notes))
 
 
 @contextmanager
-def _at(key: str) -> Iterator[None]:
+def _blaming(key: str) -> Iterator[None]:
     try:
         yield
     except Fault as fault:

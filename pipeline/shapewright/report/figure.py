@@ -1,7 +1,7 @@
 """The learning curves, drawn by matplotlib."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import BytesIO
 from math import ceil, nan
 from textwrap import fill
@@ -53,10 +53,14 @@ def colour(config: Config) -> str:
 
 
 def as_png(measures: Sequence[Measure], configs: Sequence[Config]) -> bytes:
+    return png_of(lambda: _figure(measures, configs))
+
+
+def png_of(draw: Callable[[], Figure]) -> bytes:
     """Ignores the user's matplotlibrc, which might send the labels through LaTeX."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure, image = _figure(measures, configs), BytesIO()
+        figure, image = draw(), BytesIO()
         figure.savefig(image, format="png", dpi=min(_DPI, _MOST_PIXELS / figure.get_figheight()))
     return image.getvalue()
 

@@ -26,7 +26,15 @@ class _Table:
     rows: list[tuple[Config, list[Result | None]]]
 
 
-def as_html(title: str, measures: Sequence[Measure], configs: Sequence[Config], png: bytes) -> str:
+def as_html(
+    title: str,
+    measures: Sequence[Measure],
+    configs: Sequence[Config],
+    png: bytes,
+    heat_map: bytes = b"",
+    unread: Sequence[str] = (),
+) -> str:
+    """`heat_map` shows the matches, and `unread` says which it leaves out."""
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -47,6 +55,8 @@ def as_html(title: str, measures: Sequence[Measure], configs: Sequence[Config], 
         troubled=[(config, run) for config, run in runs if run.reason],
         shared=spelt(shared_overrides([run for _, run in runs])),
         png=b64encode(png).decode(),
+        heat_map=b64encode(heat_map).decode(),
+        unread=unread,
         measures=measures,
         tables=[_table(alike) for alike in grouped(measures, lambda m: (m.env, m.unit)).values()],
         unmeasured=[config for config in configs if config.number not in measured],

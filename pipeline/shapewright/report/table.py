@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from shapewright.report.grouping import Config
@@ -28,6 +28,10 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
             rows.append([*named, measure.env, measure.metric, *figures, result.note])
         if not found:
             rows.append([*named, *[None] * 5, 0, left_out, unscored(config)])
+    return csv_text(rows)
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
     text = StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()

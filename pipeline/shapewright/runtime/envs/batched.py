@@ -96,7 +96,8 @@ class BatchedEnv(EnvBase):
 
     def step_values(self, step: Values) -> Values:
         """Sends a step's actions. Returns what `step` puts under `next`, by dotted key."""
-        step = step | self.fixed_actions(step) if self._lineup else step
+        if self._lineup:  # again, since no transform of actions may change theirs
+            step = step | self.fixed_actions(step)
         actions = {group: step[f"{group}.action"] for group in self._actions}
         for group, spec in self._actions.items():
             if actions[group].shape != spec.shape:
@@ -112,11 +113,6 @@ class BatchedEnv(EnvBase):
         if self._lineup:
             self._lineup.step(after)
         return after
-
-    def actions_in(self, step: TensorDictBase) -> Values:
-        """Returns a step's actions by dotted key. A group with no learner need have none."""
-        given = {f"{group}.action": step.get((group, "action"), None) for group in self._actions}
-        return {key: quick_view(action) for key, action in given.items() if action is not None}
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.vector_env.close()
@@ -137,7 +133,8 @@ class BatchedEnv(EnvBase):
         return self.nested(self.reset_values(chosen.numpy(force=True)))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self.nested(self.step_values(self.actions_in(tensordict)))
+        actions = {f"{g}.action": quick_view(tensordict.get((g, "action"))) for g in self._actions}
+        return self.nested(self.step_values(actions))
 
     def _received(self, actions: Values, values: Values) -> Values:
         self._recent.append((actions, values))

@@ -9,11 +9,11 @@ from tensordict import TensorDict
 from torchrl.envs import Compose, TransformedEnv
 
 from shapewright.runtime.envs.batched import BatchedEnv
-from shapewright.runtime.envs.transforms import HideFixedPlayers, MapKeys, StageObserver
+from shapewright.runtime.envs.transforms import FixedPlayers, MapKeys, StageObserver
 from shapewright.runtime.tensors import Values, dotted, values_of
 from shapewright.simulation.values import Array
 
-_ON_VALUES = (MapKeys, StageObserver, HideFixedPlayers)
+_ON_VALUES = (MapKeys, StageObserver, FixedPlayers)
 
 
 class FlatEnv:

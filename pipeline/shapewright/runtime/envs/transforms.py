@@ -63,10 +63,11 @@ class MapKeys(Stateless):
         return tensordict
 
 
-class HideFixedPlayers(Stateless):
-    """The last transform: to a learner, the seats of its group that others play are absent.
+class FixedPlayers(Stateless):
+    """The last transform. It adds the fixed players' actions to a step, and hides their seats.
 
-    So whatever leaves out dead agents leaves them out too: losses, mixers, critics and samplers.
+    To a learner they are absent, so whatever leaves out dead agents leaves them out too: losses,
+    mixers, critics' inputs and samplers.
     """
 
     def __init__(self, lineup: Lineup) -> None:
@@ -79,6 +80,11 @@ class HideFixedPlayers(Stateless):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         for key, tensor in self._lineup.hidden(leaves(tensordict)).items():
             tensordict.set(nested(key), tensor)
+        return tensordict
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for key, action in self._lineup.actions(leaves(tensordict)).items():
+            tensordict.set(nested(key), torch.as_tensor(action, device=tensordict.device))
         return tensordict
 
 
@@ -172,7 +178,7 @@ def transformed(
         before = after
     states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
     chain += [RecurrentState(states)] if states else []
-    chain += [HideFixedPlayers(lineup)] if lineup else []
+    chain += [FixedPlayers(lineup)] if lineup else []
     return _PlannedEnv(env, Compose(chain).to(env.device or "cpu"))
 
 

@@ -82,6 +82,13 @@ class Opponents:
                 free[each.group] &= ~self._seats(each)
         return Sides({group: own for group, own in free.items() if own.any()})
 
+    def names(self, sides: Sides) -> list[str]:
+        """Returns each side's name: that of its group, or of its agent."""
+        if len(sides.groups) > 1:
+            return sides.groups
+        ((group, seats),) = sides.seats(np.arange(len(sides))).items()
+        return [self._live[group].agents[agent] for agent in seats.argmax(1)]
+
     def policy(self, planned: FixedPlan) -> FixedPolicy:
         """Seats that are given the same frozen policy share it, so a team model sees them all."""
         name = planned.model_dump_json(exclude={"key", "agent"})

@@ -14,6 +14,7 @@ from shapewright.runtime.envs.placement import simulated_vector_env
 from shapewright.runtime.export import GreedyModule, greedy_module
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
+from shapewright.runtime.tensors import values_of
 from shapewright.shapes import Specs
 from shapewright.simulation import Simulator, TimeStep
 from shapewright.simulation.simulator import ExternalEnvSimulator
@@ -60,6 +61,7 @@ class Episode:
         self._vector_env = simulated_vector_env(policy.plan, policy.trace, lambda: self._mirror)
         self._env = frozen_env(policy, None, self._vector_env)
         self._act = policy.greedy if greedy else policy
+        self._groups = policy.plan.groups
         self._last: TensorDictBase | None = None
 
     @torch.no_grad()
@@ -74,10 +76,9 @@ class Episode:
             env.reset() if self._last is None else env.step_mdp(env.step(self._last))
         )
         base: Any = env.base_env
-        own = base.actions_in(self._last)
-        actions = {
-            key.removesuffix(".action"): a for key, a in (own | base.fixed_actions(own)).items()
-        }
+        step = values_of(self._last)
+        step |= base.fixed_actions(step)
+        actions = {group: step[f"{group}.action"] for group in self._groups}
         return self._simulator.sent(self._vector_env.moves(actions))
 
 

@@ -1,0 +1,77 @@
+"""The command `shapewright match`, which plays trained policies against each other."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.progress import Progress
+from rich.text import Text
+
+from shapewright.cli.output import aligned, console, counted, warn
+from shapewright.cli.usage import parser_for, positive
+from shapewright.diagnostics.render import printable
+from shapewright.jobs.matching import play_match
+
+if TYPE_CHECKING:
+    from shapewright.report.matches import Pairing
+
+_DESCRIPTION = (
+    "Plays every pairing from every seat, in the first run's env. A player is a run, a checkpoint, "
+    "every job of a sweep, `random`, or a script as `module.function`."
+)
+
+
+def main(words: Sequence[str]) -> int:
+    parser = parser_for("match", _DESCRIPTION, "RUN_DIR ...", presets=False)
+    parser.add_argument("--episodes", type=positive, default=100, help="for each pairing and seat")
+    parser.add_argument(
+        "--snapshots",
+        type=positive,
+        help="how many of each run's policies play, from early to last; by default 5 of a "
+        "single run, and else the last",
+    )
+    parser.add_argument("--greedy", action="store_true", help="take the likeliest actions")
+    parser.add_argument("--out", "-o", type=Path, help="by default `matches.csv` above the runs")
+    given = parser.parse_intermixed_args(words)
+    if not given.words:
+        parser.error("name a run's folder")
+    shown = console(stderr=True)
+    with Progress(console=shown, transient=True, disable=not shown.is_terminal) as progress:
+        task = progress.add_task("playing", total=None)
+        match = play_match(
+            given.words,
+            warn,
+            episodes=given.episodes,
+            snapshots=given.snapshots,
+            greedy=given.greedy,
+            out=given.out,
+            on_progress=lambda done, total: progress.update(task, completed=done, total=total),
+        )
+    console().print(*_tables(match.pairings), sep="\n")
+    print(f"{counted(given.episodes, 'episode')} a pairing and seat: {printable(str(match.file))}")
+    return 0
+
+
+def _tables(pairings: Sequence["Pairing"]) -> Iterator[Text]:
+    """Columns are headed by the rows' numbers, since names may be long."""
+    from shapewright.report.matches import players, tables
+
+    names = players(pairings)
+    for table in tables(pairings):
+        form = ".1%" if table.is_rate else ".2f"
+        yield Text(f"The row's {table.title} over all seats, with its 95% interval", "bold")
+        rows = [["", "with", *(str(number) for number in range(1, len(names) + 1))]]
+        for number, name in enumerate(names, 1):
+            cells = [table.cells.get((name, other)) for other in names]
+            rows.append([str(number), name, *(_cell(cell, form) if cell else "" for cell in cells)])
+        yield from (*aligned(rows, "  "), Text())
+    ratings = {each.player: each.rating for each in pairings if each.rating is not None}
+    if ratings:
+        ranked = sorted(ratings, key=ratings.__getitem__, reverse=True)
+        yield Text("Ratings: 400 points more are odds of 10 to 1", "bold")
+        yield from (*aligned([[f"{ratings[name]:+6.0f}", name] for name in ranked], "  "), Text())
+
+
+def _cell(cell: tuple[float, float | None, float | None], form: str) -> str:
+    mean, low, high = cell
+    return f"{mean:{form}}" + ("" if low is None else f" [{low:{form}}, {high:{form}}]")

@@ -1,0 +1,140 @@
+"""The results of `match`: their intervals, the ratings, and the file `matches.csv`."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, fields, replace
+from math import log, sqrt
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import FiniteFloat, TypeAdapter
+
+from shapewright.report.table import csv_text
+
+MATCHES, ALL_SEATS = "matches.csv", "all seats"
+_Z = NormalDist().inv_cdf(0.975)
+_ELO = 400 / log(10)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How `player` has done from one seat, or from all, with `opponent` in the others.
+
+    Each `low` and `high` bound a 95% interval. One episode gives none for a return.
+    """
+
+    player: str
+    opponent: str
+    seat: str
+    episodes: int
+    mean_return: FiniteFloat
+    return_low: FiniteFloat | None
+    return_high: FiniteFloat | None
+    opponent_return: FiniteFloat
+    team_return: FiniteFloat
+    """The mean over the agents of both."""
+    team_low: FiniteFloat | None
+    team_high: FiniteFloat | None
+    win_rate: FiniteFloat
+    win_low: FiniteFloat
+    win_high: FiniteFloat
+    draw_rate: FiniteFloat
+    loss_rate: FiniteFloat
+    rating: FiniteFloat | None = None
+    """The player's, over all its games. None if every game was a draw."""
+
+
+class Table(NamedTuple):
+    """One figure of the pairings over all seats, with its interval, by player and opponent."""
+
+    title: str
+    cells: Mapping[tuple[str, str], tuple[float, float | None, float | None]]
+    is_rate: bool = False
+
+
+def pairing(
+    player: str,
+    opponent: str,
+    seat: str,
+    played: Sequence[NDArray[Any]],
+    flags: Sequence[NDArray[Any]],
+) -> Pairing:
+    """Takes lots of `[episode, 3]`: returns of player, opponent and both; win, draw and loss."""
+    returns = np.concatenate(played)
+    wins, draws, losses = np.concatenate(flags).mean(0).tolist()
+    own, team = _mean_with_interval(returns[:, 0]), _mean_with_interval(returns[:, 2])
+    figures = (*own, float(returns[:, 1].mean()), *team, wins, *wilson(wins, len(returns)))
+    return Pairing(player, opponent, seat, len(returns), *figures, draws, losses)
+
+
+def _mean_with_interval(values: NDArray[Any]) -> tuple[float, float | None, float | None]:
+    mean = float(values.mean())
+    if len(values) < 2:
+        return mean, None, None
+    radius = _Z * float(values.std(ddof=1)) / sqrt(len(values))
+    return mean, mean - radius, mean + radius
+
+
+def wilson(rate: float, count: int) -> tuple[float, float]:
+    """Returns Wilson's interval for a share, which has a width even at 0 and at 1."""
+    centre, extra = rate + _Z**2 / (2 * count), 1 + _Z**2 / count
+    radius = _Z * sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
+    return max(0, (centre - radius) / extra), min(1, (centre + radius) / extra)
+
+
+def rated(pairings: Sequence[Pairing]) -> list[Pairing]:
+    """Adds Bradley-Terry ratings on the Elo scale, with a mean of 0. A draw is half a win.
+
+    Each pair that has met is given one more draw, so that an unbeaten player's rating is finite.
+    """
+    place = {name: place for place, name in enumerate(players(pairings))}
+    points = np.zeros((len(place), len(place)))
+    rivals = [each for each in pairings if each.seat == ALL_SEATS and each.player != each.opponent]
+    if all(each.draw_rate == 1 for each in rivals):
+        return list(pairings)
+    for each in rivals:  # every game is in the rows of both its players
+        own, other = place[each.player], place[each.opponent]
+        points[own, other] += (each.episodes * (each.win_rate + each.draw_rate / 2) + 0.5) / 2
+        points[other, own] += (each.episodes * (each.loss_rate + each.draw_rate / 2) + 0.5) / 2
+    games, strength = points + points.T, np.zeros(len(place))
+    for _ in range(100):  # Newton's method, in steps that cannot overshoot far
+        chance = 1 / (1 + np.exp(strength - strength[:, None]))
+        weights = games * chance * (1 - chance)
+        gradient = (points - games * chance).sum(1)
+        strength += np.linalg.lstsq(np.diag(weights.sum(1)) - weights, gradient)[0].clip(-1, 1)
+    ratings = _ELO * (strength - strength.mean())
+    return [replace(each, rating=float(ratings[place[each.player]])) for each in pairings]
+
+
+def players(pairings: Sequence[Pairing]) -> list[str]:
+    return list(dict.fromkeys([*(p.player for p in pairings), *(p.opponent for p in pairings)]))
+
+
+def tables(pairings: Sequence[Pairing]) -> Iterator[Table]:
+    """Yields the figures that tell something: a shared reward has no wins, a zero sum no team."""
+    rows = {(each.player, each.opponent): each for each in pairings if each.seat == ALL_SEATS}
+    own = {pair: (r.mean_return, r.return_low, r.return_high) for pair, r in rows.items()}
+    team = {pair: (r.team_return, r.team_low, r.team_high) for pair, r in rows.items()}
+    yield Table("return", own)
+    if any(each.draw_rate < 1 for each in rows.values()):
+        if not np.allclose([each.team_return for each in rows.values()], 0):
+            yield Table("mean return of both", team)
+        wins = {pair: (r.win_rate, r.win_low, r.win_high) for pair, r in rows.items()}
+        yield Table("win rate", wins, is_rate=True)
+
+
+def as_csv(pairings: Sequence[Pairing]) -> str:
+    return csv_text([[each.name for each in fields(Pairing)], *map(astuple, pairings)])
+
+
+def read_matches(path: Path) -> list[Pairing]:
+    """Raises an OSError, a ValueError or a `csv.Error` unless the file is as `match` writes it."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = [{name: cell or None for name, cell in row.items()} for row in csv.DictReader(file)]
+    pairings = TypeAdapter(list[Pairing]).validate_python(rows)
+    if all(each.seat != ALL_SEATS for each in pairings):
+        raise ValueError(f"it has no row with the seat `{ALL_SEATS}`")
+    return pairings
