@@ -23,6 +23,7 @@ VARIANTS = {
         "env.args={obs_range:4,x_size:9,y_size:12,n_evaders:5}",
     ],
     "connect_four": ["algorithm.share_parameters=false buffer=agent_rows"],
+    "tictactoe": ["policies.player_2.type=random"],
     "cartpole": ["env.args.max_episode_steps=1"],
     "pendulum": ["env.args.g=1"],
     "frozen_lake": ["env.args.map_name=8x8"],

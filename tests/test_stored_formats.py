@@ -81,6 +81,20 @@ def test_the_policy_acts_as_it_did(name):
     assert pinned.greedy_actions(name) == pytest.approx(taken, abs=1e-5)
 
 
+@pytest.mark.trains
+@pytest.mark.parametrize("name", pinned.STORED_RUNS)
+def test_the_policy_scores_as_much_frozen_and_can_be_started_from(name):
+    pinned.copy_stored(name)
+    frozen = shapewright.evaluate(name, f"eval.policies.team={{type:frozen,run:{name}}}")
+    assert frozen["eval/team/return"] == pytest.approx(
+        shapewright.evaluate(name)["eval/team/return"]
+    )
+    data = RunFolder(Path(name)).plan().dataset
+    moved = [f"dataset.path={Path(data.source.path).name}"] if data else []
+    result = shapewright.run(f"{name}/config.yaml", f"init.run={name}", "logger=none", *moved)
+    assert "is new" not in (result.folder / "init.txt").read_text()
+
+
 def test_a_report_has_the_score_of_every_run(cli):
     shutil.copytree(pinned.STORED, "all", ignore=shutil.ignore_patterns("sweep"))
     assert cli("report", "all")[0] == 0

@@ -208,6 +208,13 @@ FAULTS = [
     ("S301", "env: connect_four", "algorithm=vdn", "these take turns", "algorithm=iql"),
     ("S301", "buffer: {n_step: 3}", "algorithm=mappo", "mappo is on-policy", "algorithm=isac"),
     (
+        "S305",
+        None,
+        "policies.archer.type=random",
+        "did you mean `archers`?",
+        "policies.archers.type=random",
+    ),
+    (
         "S304",
         "env: simple_speaker_listener",
         "algorithm=masac",
@@ -315,7 +322,9 @@ def test_one_cause_gives_one_message_and_the_mended_twin_passes(code, file, bad,
 
 
 def test_every_code_of_the_checker_has_a_fixture():
-    elsewhere = {"S112"} | {code for code in all_codes() if code.startswith(("S5", "S6", "S7"))}
+    elsewhere = {"S112", "S306", "S307"} | {
+        code for code in all_codes() if code.startswith(("S5", "S6", "S7"))
+    }
     assert {fault[0] for fault in FAULTS} == set(all_codes()) - elsewhere
 
 

@@ -147,4 +147,4 @@ def test_groups_with_different_specs():
 @pytest.mark.trains
 @pytest.mark.parametrize("seed", range(60))
 def test_generated_configs_run_as_planned_and_planted_faults_are_refused(seed):
-    assert refused(seed, accepted_and_run(seed, resumes=seed < 12))
+    assert refused(seed, accepted_and_run(seed, resumes=seed < 12, opponents=seed % 3 == 1))

@@ -120,12 +120,12 @@ def first_batch(content=None, *overrides):
         return run.collector.collect()
 
 
-def run_and_compare(plan):
+def run_and_compare(plan, **options):
     """Trains, and demands that every key of every stage was seen, and was as predicted."""
     from shapewright.runtime.trainer import Trainer
 
     recorder = Recorder()
-    with Trainer(plan, recorder) as run:
+    with Trainer(plan, recorder, **options) as run:
         metrics = list(run.train())
     observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
     assert observed == {

@@ -17,6 +17,7 @@ import shapewright
 from datasets import assert_holds, recorded
 from experiments import checked, run_and_compare, written
 from generator import Generator
+from opponents import with_opponents
 from own_code import Variations
 from plain_loop import assert_agrees
 from shapewright import Fault
@@ -30,7 +31,7 @@ from shapewright.runtime.tensors import leaves
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 
-_OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY = 3, 4, 20, 25
+_OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
 FORMATS = (".onnx", ".onnx", ".pt2")
 
 
@@ -243,6 +244,13 @@ FAULTS = {
         "S109",
         _both(_set("algorithm", {"learner": "a.B", "args": {"lr": 1}}), _set("buffer", {})),
     ),
+    "a policy for nobody": ("S305", _set("policies", {"greens_0": {"type": "random"}})),
+    "a script without a target": (
+        "S110",
+        _set("policies", lambda c: {next(iter(c["agents"])): {"type": "scripted"}}),
+    ),
+    "a start from a run that is not there": ("S507", _set("init", {"run": "nowhere"})),
+    "an empty pool": ("S109", _set("self_play", {"pool": 0})),
     "a metric called return": ("S109", _set("env.metrics", {"return": "sum"})),
     "a best without a goal": (
         "S110",
@@ -260,7 +268,7 @@ def assert_contains(specs, data):
         assert built.is_in(tensors[key]), f"{key} {spec!r} does not contain {tensors[key]}"
 
 
-def accepted_and_run(seed, *, resumes=True, exports=False):
+def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
     """A valid config passes, has the shapes that the generator expects, and runs as planned."""
     case = Generator(seed).case()
     case.parts = Variations(seed, case).apply()
@@ -287,23 +295,30 @@ def accepted_and_run(seed, *, resumes=True, exports=False):
     if exports:  # which raises unless the file acts as the policy does
         exported(run.learners.policy, next(iter(plan.learning)), Random(seed).choice(FORMATS))
         case.parts.append("an export")
-    if resumes:
-        resumed(case, run, metrics)
+    if resumes or opponents:
+        with tempfile.TemporaryDirectory() as name:
+            store(case, run, metrics, name)
+            if opponents:
+                with_opponents(seed, case, run.learners, name)
+            if resumes:
+                assert_resumes(name, metrics)
     return case
 
 
-def resumed(case, run, metrics):
-    """The run goes on from a folder that holds what a job would have written."""
-    config, frames = Loader(written(case.config)).compose([]), metrics[-1]["frames"]
-    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
-        folder, plan = RunFolder(Path(name)), run.learners.policy.plan
-        history = [{"seconds": 0, **each} for each in metrics]
-        folder.begin(config, plan, Outcome(), name)
-        JsonlSink(folder.path).open(plan, history)
-        state = run.state_dict() | {"metrics": json.dumps(history), "dataset": None}
-        checkpoints.save(folder.checkpoints, frames, state, 2)
-        result = shapewright.resume(name, f"collector.total_frames={frames + 1}", "eval.episodes=0")
-    assert len(result.metrics) == len(metrics) + 1
+def store(case, run, metrics, name):
+    """Fills a folder with what a job would have written."""
+    folder, plan = RunFolder(Path(name)), run.learners.policy.plan
+    history = [{"seconds": 0, **each} for each in metrics]
+    folder.begin(Loader(written(case.config)).compose([]), plan, Outcome(), name)
+    JsonlSink(folder.path).open(plan, history)
+    state = run.state_dict() | {"metrics": json.dumps(history), "dataset": None}
+    checkpoints.save(folder.checkpoints, metrics[-1]["frames"], state, 2)
+
+
+def assert_resumes(name, metrics):
+    longer = f"collector.total_frames={metrics[-1]['frames'] + 1}"
+    with warnings.catch_warnings(action="ignore"):
+        assert len(shapewright.resume(name, longer, "eval.episodes=0").metrics) == len(metrics) + 1
 
 
 def learnt_offline(seed, case):
@@ -351,7 +366,9 @@ def main(count=2000, first=0):
     failed, transforms, parts, faults = [], Counter(), Counter(), Counter()
     for seed in range(first, first + count):
         try:
-            case = accepted_and_run(seed, exports=seed % _EXPORT_EVERY == 1)
+            case = accepted_and_run(
+                seed, exports=seed % _EXPORT_EVERY == 1, opponents=seed % _OPPONENTS_EVERY == 1
+            )
             faults[refused(seed, case)] += 1
             if seed % _BY_HAND_EVERY == 0:
                 assert_agrees(seed // _BY_HAND_EVERY)

@@ -1,13 +1,16 @@
 """Checks that the policies which a config takes from other runs fit its own groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.opponents import INIT
 from shapewright.component import Learning
+from shapewright.component.frozen import thaw
 from shapewright.config import Config
-from shapewright.config.merging import select, walk
+from shapewright.config.keys import as_flow
+from shapewright.config.merging import MISSING, select, walk
 from shapewright.diagnostics import Code, Diagnostic, Fault, listing
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.plan import FixedPlan, InitPlan, Plan
@@ -43,6 +46,31 @@ UNCERTAIN = Code(
 
 RunReader = Callable[[Config, str], Plan]
 """Returns the Plan of the run that a key of the config names, or raises a Fault."""
+_RUN = f"{INIT}.run"
+
+
+class _Pair(NamedTuple):
+    """A group of another run, and the one of this run that is to take its policy."""
+
+    source: Plan
+    theirs: str
+    plan: Plan
+    ours: str
+
+    def differences(self, keys: Iterable[str], old: Specs, new: Specs) -> list[str]:
+        """Returns both specs of each of the other run's `keys` that differs here."""
+        notes = []
+        for key in keys:
+            was, now = old.get(key), new.get(own := renamed(key, self.theirs, self.ours))
+            if _form(key, was) != _form(key, now):
+                notes.append(f"there, `{key}` is {as_yaml(was) if was else 'not declared'}")
+                notes.append(f"here, `{own}` is {as_yaml(now) if now else 'not declared'}")
+        return notes
+
+    def other_count(self, each_had: str) -> list[str]:
+        was = agent_axes(self.source.specs("env"))[self.theirs].size
+        now = agent_axes(self.plan.specs("env"))[self.ours].size
+        return [f"there, each of {was} agents had {each_had}; here there are {now}"] * (was != now)
 
 
 def check_borrowed(findings: Findings, plan: Plan, read_run: RunReader) -> None:
@@ -52,7 +80,7 @@ def check_borrowed(findings: Findings, plan: Plan, read_run: RunReader) -> None:
                 refuse_unfit_frozen(plan, fixed, read_run(findings.config, f"{fixed.key}.run"))
     with findings.catching(INIT):
         if plan.init:
-            for found in _of_init(plan, plan.init, read_run(findings.config, f"{INIT}.run")):
+            for found in _of_init(plan, plan.init, read_run(findings.config, _RUN)):
                 findings.add(found)
 
 
@@ -64,15 +92,15 @@ def refuse_unfit_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> None:
         raise Fault(
             MISFIT(f"`{fixed.run}` has no policy for `{theirs}`", ".group", ".run", help=fix)
         )
-    learning = source.learning[theirs]
+    learning, pair = source.learning[theirs], _Pair(source, theirs, plan, ours)
     read = {group_of(key) or STATE for key in _policy_inputs(learning)} | {theirs}
     keys = [k for k in source.specs("env") if is_observation(k) and (group_of(k) or STATE) in read]
     keys += [f"{theirs}.{name}" for name in ("action", "action_mask")]
     keys += [key for key in source.specs("env") if key == f"{theirs}.acting"]
-    notes = list(_differences(keys, source.specs("env"), plan.specs("env"), theirs, ours))
+    notes = pair.differences(keys, source.specs("env"), plan.specs("env"))
     has_ids = f"{theirs}.agent_id" in source.specs("policy")
     if has_ids or not _is_shared(learning):
-        notes += _other_count(source, plan, theirs, ours, "an id" if has_ids else "a network")
+        notes += pair.other_count("an id" if has_ids else "a network")
     if notes:
         message = f"the policy of `{fixed.run}` does not fit `{ours}`"
         fix = "make the env as it was there, or name a run that was trained in this one"
@@ -80,65 +108,55 @@ def refuse_unfit_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> None:
 
 
 def _of_init(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
-    named = select(plan.config, f"{INIT}.groups")
-    shared = {ours: theirs for ours, theirs in init.groups.items() if theirs in source.learning}
-    for ours, theirs in init.groups.items():
-        if theirs not in source.learning and (
-            not shared or (isinstance(named, dict) and ours in named)
-        ):
-            fix = f"set `init.groups.{ours}` to {listing(source.learning, 'or')}"
-            message = f"`{init.run}` has no policy for `{theirs}`"
-            yield MISFIT(message, f"{INIT}.run", f"{INIT}.groups.{ours}", help=fix)
+    """A group that the other run lacks starts anew, unless it is named, or all would."""
     if not init.groups:
         yield MISFIT("no group is left that could start from it", INIT, help="remove `init`")
-    for ours, theirs in shared.items():
-        old, new = source.learning[theirs], plan.learning[ours]
-        notes = [
-            *_differences(
-                [f"{theirs}.action"], source.specs("env"), plan.specs("env"), theirs, ours
-            )
-        ]
-        if not _is_shared(old):
-            notes += _other_count(source, plan, theirs, ours, "a network")
-            if _is_shared(new) and agent_axes(source.specs("env"))[theirs].size > 1:
-                notes.append("there each agent had a network, and here all share one")
-        was, now = _policy_inputs(old), _policy_inputs(new)
-        keys = [*{**was, **{renamed(key, ours, theirs): None for key in now}}]
-        inputs = list(_differences(keys, was, now, theirs, ours))
-        verdict = _layers_fit(old, new, was, now) if not notes else False
-        if verdict is False:
-            notes += inputs or notes or _model_changes(source, plan, old, new)
-            message = f"`{ours}` cannot start from the policy of `{init.run}`"
-            fix = f"use its model and transforms, or start anew: `init.groups.{ours}=null`"
-            notes = abridged([*dict.fromkeys(notes)])
-            yield MISFIT(message, f"{INIT}.run", notes=notes, help=fix)
-        elif notes := [
-            *inputs * (verdict is None),
-            *_transform_changes(source, plan, theirs, ours),
-        ]:
-            message = f"the policy of `{ours}` reads other inputs than it did in `{init.run}`"
-            yield UNCERTAIN(message, f"{INIT}.run", notes=abridged(notes))
+    is_shared = any(theirs in source.learning for theirs in init.groups.values())
+    for ours, theirs in init.groups.items():
+        key = f"{INIT}.groups.{ours}"
+        if theirs in source.learning:
+            yield from _of_group(_Pair(source, theirs, plan, ours), init.run)
+        elif not is_shared or select(plan.config, key) is not MISSING:
+            fix = f"set `{key}` to {listing(source.learning, 'or')}"
+            yield MISFIT(f"`{init.run}` has no policy for `{theirs}`", _RUN, key, help=fix)
 
 
-def _layers_fit(old: Learning, new: Learning, was: Specs, now: Specs) -> bool | None:
+def _of_group(pair: _Pair, run: str) -> Iterator[Diagnostic]:
+    source, theirs, plan, ours = pair
+    old, new = source.learning[theirs], plan.learning[ours]
+    notes = pair.differences([f"{theirs}.action"], source.specs("env"), plan.specs("env"))
+    if not _is_shared(old):
+        notes += pair.other_count("a network")
+        if _is_shared(new) and agent_axes(source.specs("env"))[theirs].size > 1:
+            notes.append("there each agent had a network, and here all share one")
+    was, now = _policy_inputs(old), _policy_inputs(new)
+    keys = dict.fromkeys([*was, *(renamed(key, ours, theirs) for key in now)])
+    inputs, fits = pair.differences(keys, was, now), _layers_fit(old, new)
+    if fits is False:
+        notes += inputs or _model_changes(pair)
+    if notes or fits is False:
+        fix = f"use its model and transforms, or start anew: `{INIT}.groups.{ours}=null`"
+        message = f"`{ours}` cannot start from the policy of `{run}`"
+        yield MISFIT(message, _RUN, notes=abridged(notes), help=fix)
+    elif notes := inputs * (fits is None) + _transform_changes(pair):
+        message = f"the policy of `{ours}` reads other inputs than it did in `{run}`"
+        yield UNCERTAIN(message, _RUN, notes=abridged(notes))
+
+
+def _layers_fit(old: Learning, new: Learning) -> bool | None:
     """Returns whether two policies have the same layers, or None if only building them can tell."""
-    first, second = (each.policy_network.recipe for each in (old, new))
-    names = [[key.partition(".")[2] for key in inputs] for inputs in (was, now)]
-    pairs = zip(was.values(), now.values(), strict=False)
-    is_shuffled = any(a.width == b.width and a.feature_shape != b.feature_shape for a, b in pairs)
-    if names[0] != names[1] or is_shuffled:
+    if old.policy_network is None or new.policy_network is None:
         return False
+    first, second = old.policy_network.recipe, new.policy_network.recipe
+    was, now = _policy_inputs(old), _policy_inputs(new)
+    if [key.partition(".")[2] for key in was] != [key.partition(".")[2] for key in now]:
+        return False
+    pairs = zip(was.values(), now.values(), strict=True)
+    if any(a.width == b.width and a.feature_shape != b.feature_shape for a, b in pairs):
+        return False  # as many numbers, in another order
     if "target" in first and first != second:  # the user's module is told its inputs' shapes
         return None if {**first, "inputs": ()} == {**second, "inputs": ()} else False
     return first == second
-
-
-def _differences(keys: list[str], old: Specs, new: Specs, theirs: str, ours: str) -> Iterator[str]:
-    for key in keys:
-        was, now = old.get(key), new.get(own := renamed(key, theirs, ours))
-        if _form(key, was) != _form(key, now):
-            yield f"there, `{key}` is {as_yaml(was.over()) if was else 'not declared'}"
-            yield f"here, `{own}` is {as_yaml(now.over()) if now else 'not declared'}"
 
 
 def _form(key: str, spec: Spec | None) -> object:
@@ -146,13 +164,7 @@ def _form(key: str, spec: Spec | None) -> object:
     if spec is None:
         return None
     spec = spec if under(key, f"{group_of(key)}.action") else replace(spec, low=None, high=None)
-    return as_yaml(spec.over())
-
-
-def _other_count(source: Plan, plan: Plan, theirs: str, ours: str, each_has: str) -> list[str]:
-    was, now = agent_axes(source.specs("env"))[theirs], agent_axes(plan.specs("env"))[ours]
-    note = f"there, each of {was.size} agents had {each_has} of its own; here there are {now.size}"
-    return [note] * (was.size != now.size)
+    return as_yaml(spec)
 
 
 def _is_shared(learning: Learning) -> bool:
@@ -160,30 +172,31 @@ def _is_shared(learning: Learning) -> bool:
 
 
 def _policy_inputs(learning: Learning) -> dict[str, Spec]:
-    inputs = learning.policy_network.inputs.items()
+    inputs = learning.policy_network.inputs.items() if learning.policy_network else ()
     return {k.removesuffix(WHOLE_TEAM): s for k, s in inputs if k != f"{group_of(k)}.{HIDDEN}"}
 
 
-def _model_changes(source: Plan, plan: Plan, old: Learning, new: Learning) -> list[str]:
-    def settings(of: Plan) -> dict[str, object]:
-        found = walk(of.config.get("model"), "model")
-        return {key: _listed(value) for key, value in found if not isinstance(value, dict)}
+def _model_changes(pair: _Pair) -> list[str]:
+    def settings(plan: Plan, group: str) -> dict[str, object]:
+        found = walk(thaw(plan.config.get("model")), "model")
+        own = {
+            k: v for k, v in found if not (isinstance(v, dict) or k.rpartition(".")[2].isdecimal())
+        }
+        network = plan.learning[group].policy_network
+        return own | {"the network's outputs": network.outputs if network else 0}
 
-    outputs = [{"the network's outputs": each.policy_network.outputs} for each in (old, new)]
-    return [*changes(settings(source), settings(plan)), *changes(*outputs)]
+    return changes(settings(pair.source, pair.theirs), settings(pair.plan, pair.ours))
 
 
-def _transform_changes(source: Plan, plan: Plan, theirs: str, ours: str) -> list[str]:
-    def of(owner: Plan, group: str) -> list[str]:
-        steps = (*owner.transforms, *owner.sample_transforms)
+def _transform_changes(pair: _Pair) -> list[str]:
+    def of(plan: Plan, group: str) -> list[str]:
+        steps = (*plan.transforms, *plan.sample_transforms)
         own = [each for each in steps if f"{group}.observation" in str(each.recipe)]
-        items = (select(owner.config, each.stage) for each in own)
-        return [str({k: _listed(v) for k, v in item.items() if k != "keys"}) for item in items]
+        items = (select(thaw(plan.config), each.stage) for each in own)
+        return [
+            as_flow({name: item[name] for name in sorted(item) if name != "keys"}) for item in items
+        ]
 
-    was, now = of(source, theirs), of(plan, ours)
+    was, now = of(pair.source, pair.theirs), of(pair.plan, pair.ours)
     lines = [f"there, its transforms are {listing(was)}", f"here they are {listing(now)}"]
     return lines * (was != now)
-
-
-def _listed(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else value

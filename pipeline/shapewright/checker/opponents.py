@@ -189,10 +189,9 @@ def check_opponents(findings: Findings, plan: Plan, pooling: Sequence[str]) -> N
         return
     if len(self_play.groups) == 1:
         (group,), fix = self_play.groups, "make each side a group, or set `self_play=null`"
-        for network in plan.learning[group].networks.values():
-            if network.role == "policy" and network.scope == "team":
-                message = f"the policy of `{group}` reads its whole group, and so its opponent"
-                findings.add(CANNOT_SEAT(message, SELF_PLAY, f"{network.section}.type", help=fix))
+        if (network := plan.learning[group].policy_network) and network.scope == "team":
+            message = f"the policy of `{group}` reads its whole group, and so its opponent"
+            findings.add(CANNOT_SEAT(message, SELF_PLAY, f"{network.section}.type", help=fix))
         if group in pooling:
             message = f"the algorithm adds up the rewards of `{group}`, its opponent's included"
             findings.add(CANNOT_SEAT(message, SELF_PLAY, "algorithm.mixer", help=fix))

@@ -136,12 +136,12 @@ class Learning(Frozen):
 
     @property
     def policy_name(self) -> str:
-        """The name of the network that acts."""
-        return next(name for name, each in self.networks.items() if each.role == "policy")
+        """The name of the network that acts, or nothing if there is none."""
+        return next((name for name, each in self.networks.items() if each.role == "policy"), "")
 
     @property
-    def policy_network(self) -> Network:
-        return self.networks[self.policy_name]
+    def policy_network(self) -> Network | None:
+        return self.networks.get(self.policy_name)
 
 
 class Algorithm(Component):

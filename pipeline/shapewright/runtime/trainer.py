@@ -32,7 +32,7 @@ from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
 from shapewright.runtime.trial import require_sound_networks
-from shapewright.shapes.batches import with_next
+from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
 from shapewright.tracking.files import replace_text
@@ -228,7 +228,8 @@ class Trainer:
         place = {"scratch_dir": self._folder, "storage_device": device}
         for planned in self._plan.buffers:
             buffer = build(planned.recipe, specs=with_next(planned.specs), **place)
-            sampler = BatchSampler(buffer, planned.groups, preprocess, self.trace, self._stopwatch)
+            held = agent_axes(planned.specs)  # with any group that only a critic reads
+            sampler = BatchSampler(buffer, held, preprocess, self.trace, self._stopwatch)
             self.buffers.append(buffer)
             self.samplers |= dict.fromkeys(planned.groups, sampler)
 

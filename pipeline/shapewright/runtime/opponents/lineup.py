@@ -72,10 +72,13 @@ class Lineup:
         self._rounds += bool(chosen.all())
         for seats in (*self.is_fixed.values(), *(seats for _, seats in self._seated.values())):
             seats[envs] = False
-        for policy, drawn in self.seating.draw(self._rounds * len(chosen) + envs):
-            if drawn.any():
-                self._seats_of(policy)[envs] |= drawn
-                self.is_fixed[policy.group][envs] |= drawn
+        drawn = list(self.seating.draw(self._rounds * len(chosen) + envs))
+        offered = {policy for policy, _ in drawn}  # a snapshot that is not goes with its last seat
+        self._seated = {p: own for p, own in self._seated.items() if p in offered or own[1].any()}
+        for policy, flags in drawn:
+            if flags.any():
+                self._seats_of(policy)[envs] |= flags
+                self.is_fixed[policy.group][envs] |= flags
         for group, player, seats in self._playing():
             if seats[envs].any():
                 player.reset(chosen & seats.any(1), self._shown(group, seats))
@@ -110,9 +113,7 @@ class Lineup:
         }
 
     def _seats_of(self, policy: FixedPolicy) -> Array:
-        """Idle players are let go when a new one comes, so that old snapshots do not pile up."""
         if policy not in self._seated:
-            self._seated = {each: own for each, own in self._seated.items() if own[1].any()}
             seats = np.zeros_like(self.is_fixed[policy.group])
             self._seated[policy] = policy.start(self._specs), seats
         return self._seated[policy][1]

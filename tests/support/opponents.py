@@ -1,0 +1,108 @@
+"""Gives a generated config fixed players and self-play, and has it borrow from its own run."""
+
+from copy import deepcopy
+from random import Random
+
+import numpy as np
+import torch
+
+from experiments import checked, run_and_compare, written
+from players import script
+from shapewright import Fault
+from shapewright.checker.metrics import metric_names
+from shapewright.config import Loader
+from shapewright.jobs.borrowing import borrow, named_runs
+from shapewright.runtime.learning.learners import load_learners
+from shapewright.runtime.opponents.seatings import Opponents
+from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
+from shapewright.runtime.tensors import leaves
+
+
+def with_opponents(seed, case, earlier, folder):
+    """Runs a variation of the config whose run `earlier` is stored in `folder`."""
+    rng, config = Random(f"opponents {seed}"), deepcopy(case.config)
+    seats = {g: [f"{g}_{i}" for i in range(n)] for g, n in config["agents"].items()}
+
+    def policy(group):
+        case.parts.append(kind := rng.choice(["random", "scripted", "frozen"]))
+        if kind == "scripted":
+            return script("legal", spec=config["specs"][group]["action"])
+        return {"type": kind} | (
+            {"run": folder, "sample": rng.random() < 0.5} if kind == "frozen" else {}
+        )
+
+    def some(chance):
+        named = {g: [g] if rng.random() < chance else [] for g in seats}
+        for group, agents in seats.items():
+            named[group] += [agent for agent in agents if rng.random() < chance]
+        return {name: policy(group) for group, names in named.items() for name in names}
+
+    fixed = config["policies"] = some(0.25)
+    free = {g: [a for a in own if not {g, a} & fixed.keys()] for g, own in seats.items()}
+    learning = {g: earlier.policy.plan.learning[g] for g in seats if free[g]}
+    reads_all = any(
+        each.policy_network.scope == "team" or "Mixed" in each.recipe["_target_"]
+        for each in learning.values()
+    )
+    has_sides = len(learning) > 1 or (sum(map(len, free.values())) > 1 and not reads_all)
+    if has_sides and rng.random() < 0.6:
+        config["self_play"] = {
+            "pool": rng.randint(1, 2),
+            "every": 1,
+            "latest": rng.choice([0, 0.5]),
+        }
+        case.parts.append("self_play")
+    if learning and rng.random() < 0.4:
+        config["init"] = {"run": folder}
+        case.parts.append("init")
+    if rng.random() < 0.5:
+        config["eval"]["policies"] = some(0.4)
+
+    report = checked(config)
+    alarms = [each for each in report.diagnostics if not _is_due(each, learning)]
+    assert not alarms, f"a false alarm:\n{Fault(*alarms)}"
+    plan = report.plan
+    assert list(plan.learning) == list(learning)
+    assert {group for each in plan.buffers for group in each.groups} == set(learning)
+    runs = named_runs(plan.fixed_policies, plan.init)
+    borrowed = borrow(Loader(written(config)).compose([]), runs, "cpu", print)
+    run, metrics = run_and_compare(plan, borrowed=borrowed)
+    unlisted = {group for group, own in learning.items() if own.learner}
+    assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
+    for buffer, planned in zip(run.buffers, plan.buffers, strict=True):
+        held = leaves(buffer.contents())
+        for group in planned.groups:
+            is_fixed = torch.tensor([agent not in free[group] for agent in seats[group]])
+            assert not held[f"{group}.mask"][..., is_fixed].any(), "a fixed player's row counts"
+    assert_frozen_acts_as_it_did(case, earlier, folder)
+
+
+def _is_due(diagnostic, learning):
+    """With a group fixed, a critic for all groups may be idle."""
+    is_idle = "has no critic" in diagnostic.message
+    return is_idle or (not learning and "nobody learns" in diagnostic.message)
+
+
+def assert_frozen_acts_as_it_did(case, earlier, folder):
+    """In a config with no transforms but its step limits, they take the run's own actions."""
+    config = deepcopy(case.config)
+    config["transforms"] = [each for each in config["transforms"] if each["type"] == "step_limit"]
+    config["buffer"]["transforms"] = []
+    config["policies"] = {group: {"type": "frozen", "run": folder} for group in config["agents"]}
+    plan = checked(config).plan
+    borrowed = borrow(Loader(written(config)).compose([]), named_runs(plan.policies), "cpu", print)
+    nobody = load_learners(plan, None).policy.against(Opponents(plan, borrowed).seating())
+    for was, now in zip(_actions(earlier.policy), _actions(nobody), strict=True):
+        np.testing.assert_allclose(now, was, 1e-5, 1e-6)
+
+
+def _actions(policy):
+    found = []
+    with evaluation_env(policy) as env:
+        for _ in range(2):
+            for _ in rollout(env, policy.greedy, 20):
+                step = env.base_env.last_step()
+                for group in policy.plan.groups:
+                    acted = step.get(f"{group}.acting", step[f"{group}.mask"])
+                    found.append(step[f"{group}.action"][acted].astype(float))
+    return found
