@@ -8,8 +8,6 @@ from argparse import ArgumentParser
 from itertools import product
 from statistics import fmean
 
-from tensordict import TensorDictBase
-
 import shapewright
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
@@ -17,12 +15,11 @@ from shapewright.jobs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.runtime.policies.multi_agent import Act, random_policy
+    from shapewright.runtime.policies.multi_agent import random_policy
     from shapewright.runtime.rollout.evaluation import evaluate
     from shapewright.runtime.trainer import Trainer
 
 _RANDOM_EPISODES = 96
-_GAMES = 400
 
 
 def _train(preset: str, seed: int, overrides: list[str]) -> None:
@@ -47,22 +44,6 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
                 f"training {trained:.2f}, greedy {greedy:.2f}, {seconds:.0f} s",
                 flush=True,
             )
-        if report.plan.env and report.plan.env.source.turn_based:
-            wins = fmean(_wins(run, random, seat) for seat in (0, 1))
-            print(f"{title}: wins {wins:.1%} of {2 * _GAMES} games against random play")
-
-
-def _wins(run: Trainer, random: Act, seat: int) -> float:
-    """The share of games that the greedy policy wins from one seat of a two-player game."""
-    (group,) = run.learners
-
-    def act(now: TensorDictBase) -> TensorDictBase:
-        best = run.learners.policy(now.copy(), explore=False).get((group, "action"))
-        random(now).get((group, "action"))[:, seat] = best[:, seat]
-        return now
-
-    returns = evaluate(run.learners.policy, act, _GAMES).groups[group].returns
-    return (returns[:, seat] > 0).double().mean().item()
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ VARIANTS = {
     ],
     "connect_four": ["algorithm.share_parameters=false buffer=agent_rows"],
     "tictactoe": ["policies.player_2.type=random"],
+    "go": ["env.args.board_size=3"],
     "cartpole": ["env.args.max_episode_steps=1"],
     "pendulum": ["env.args.g=1"],
     "frozen_lake": ["env.args.map_name=8x8"],

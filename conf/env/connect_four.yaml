@@ -1,5 +1,5 @@
 # @package _global_
-# Two players move in turn. With shared parameters, that is self-play.
+# Two players move in turn: `player_0`, and then `player_1`.
 agents: {players: 2}
 
 env:

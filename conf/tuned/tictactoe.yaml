@@ -4,5 +4,6 @@ algorithms:
     model: {hidden: [128, 128]}
     collector: {total_frames: 614400}
     self_play: {pool: 16, every: 40000}
+    eval: {episodes: 200}
   mappo: tictactoe_ippo
   happo: tictactoe_mappo

@@ -25,7 +25,9 @@ def by_key(match):
 
 def test_every_pairing_is_played_from_every_seat(cli):
     run(higher(), "best", *LEARNING, "algorithm.lr=0.03")
-    written("def lowest(observation, action_mask):\n    return int(observation[0]) - 1\n", "mine.py")
+    written(
+        "def lowest(observation, action_mask):\n    return int(observation[0]) - 1\n", "mine.py"
+    )
     status, printed = cli(
         "match", "best", "random", "mine.lowest", "--episodes", 150, "--snapshots", 1, "--greedy"
     )
