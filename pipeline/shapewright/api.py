@@ -9,6 +9,7 @@ from shapewright.config import Loader
 from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.jobs.checking import Argument, Report, check_all, split
+from shapewright.jobs.entrants import Word
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.job import Callback, Result
@@ -90,7 +91,7 @@ def evaluate(
 
 
 def match(
-    *arguments: str | Path,
+    *arguments: Word,
     episodes: int = 100,
     snapshots: int | None = None,
     greedy: bool = False,

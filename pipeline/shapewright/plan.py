@@ -138,6 +138,11 @@ class FixedPlan(Frozen):
     run_group: str | None = None
     sample: bool = False
 
+    @property
+    def loan(self) -> str:
+        """What its run is known by once loaded. In another section, the text may mean another."""
+        return f"{self.key.partition('.')[0]}: {self.run}"
+
 
 class SelfPlayPlan(Frozen):
     """Which snapshots the learners play against. The `self_play` section documents its fields."""
@@ -155,6 +160,10 @@ class InitPlan(Frozen):
     """As the config writes it."""
     groups: dict[str, str]
     """Each group's name there. That run need not have it."""
+
+    @property
+    def loan(self) -> str:
+        return f"init: {self.run}"
 
 
 class EvalPlan(Frozen):

@@ -7,8 +7,18 @@ import pytest
 import torch
 
 import shapewright
-from experiments import box, checked, discrete, echo, in_a_new_process, only, two_groups, written
-from players import delayed
+from experiments import (
+    box,
+    checked,
+    contents,
+    discrete,
+    echo,
+    in_a_new_process,
+    only,
+    two_groups,
+    written,
+)
+from players import delayed, higher
 from shapewright import Fault
 from shapewright.runtime import checkpoints
 
@@ -58,11 +68,11 @@ def test_a_run_goes_on_after_the_other_folder_is_gone_and_after_it_has_moved(cli
         eval={"policies": {"team_1": FROZEN}},
     )
     run(config, "new")
-    assert len(list(Path("new/borrowed").glob("*.pt"))) == 1
     shutil.rmtree("old")
     Path("new").rename("moved")
     assert len(shapewright.resume("moved", "collector.total_frames=20").metrics) == 2
     assert "eval/team/return" in shapewright.evaluate("moved")
+    assert shapewright.check("moved").diagnostics == ()
     run(echo(SPECS, init={"run": "moved"}), "third")
     assert "2 runs of" in cli("report", ".")[1]
 
@@ -73,6 +83,75 @@ def test_a_copy_goes_before_a_run_that_has_changed_since():
     shutil.rmtree("old")
     run(echo(SPECS | {"action": discrete(9)}), "old")
     assert len(shapewright.resume("new", "collector.total_frames=20").metrics) == 2
+
+
+def test_the_same_text_in_another_section_names_the_run_that_is_there_now():
+    run(echo(SPECS), "old")
+    run(echo(SPECS, policies={"team_0": FROZEN}), "new")
+    shutil.rmtree("old")
+    with pytest.raises(Fault, match="no run at `old`"):
+        shapewright.evaluate("new", "eval.policies.team_0={type:frozen,run:old}")
+
+
+NETWORK = """
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, outputs)
+
+        def forward(self, seen):
+            return self.layer(seen) + 9 * torch.eye(3)[{}]
+"""
+
+
+def test_a_frozen_policy_keeps_its_own_module_after_a_move_and_no_variable_is_stored(monkeypatch):
+    model = {"type": "module", "target": "net.Net", "critic": {"type": "mlp"}}
+    for name, action in (("first", 0), ("second", 2)):
+        written(NETWORK.format(action), f"project/{name}/net.py")
+    shapewright.run(
+        written(higher(model=model), "project/first/exp.yaml"), "hydra.run.dir=project/first/run"
+    )
+    file = written(
+        higher(model=model, policies={"left": FROZEN | {"run": "../first/run"}}),
+        "project/second/exp.yaml",
+    )
+    shapewright.run(file, "hydra.run.dir=project/second/run")
+    Path("project").rename("hidden")
+    Path("hidden/first/run").rename("hidden/first/other")
+    assert shapewright.evaluate("hidden/second/run")["eval/team/fixed/return"] == -2
+
+    monkeypatch.setenv("PLACE", str(Path("hidden/first").absolute()))
+    shapewright.run(
+        "hidden/second/exp.yaml", "policies.left.run=${oc.env:PLACE}/other", "hydra.run.dir=new"
+    )
+    assert not [name for name, data in contents("new").items() if b"hidden/first" in data]
+    assert shapewright.evaluate("new")["eval/team/fixed/return"] == -2
+
+    shutil.rmtree("hidden/first")
+    with pytest.warns(UserWarning, match="module `net` is gone"):
+        shapewright.evaluate("hidden/second/run")
+
+
+def test_a_network_that_has_never_played_is_not_taken_in_silence():
+    run(
+        echo(SPECS, policies={"team_1": {"type": "random"}}),
+        "old",
+        "algorithm.share_parameters=false",
+    )
+    assert checked(echo(SPECS, policies={"team_0": FROZEN})).diagnostics == ()
+    assert only(checked(echo(SPECS, policies={"team_1": FROZEN}))).code == "S306"
+    found = only(checked(echo(SPECS, init={"run": "old"}), "algorithm.share_parameters=false"))
+    assert (found.code, found.notes[0][:15]) == ("S307", "there, `team_1`")
+
+
+@pytest.mark.parametrize("section", [{"policies": {"team_0": FROZEN}}, {"init": {"run": "old"}}])
+def test_other_wrappers_are_warned_of(section):
+    run(echo(SPECS), "old", "env.wrappers=[{target:user_code.Forwarding}]")
+    found = only(checked(echo(SPECS, **section)))
+    assert (found.code, found.severity) == ("S307", "warning")
+    assert "user_code.Forwarding" in found.notes[0]
 
 
 def test_a_relative_path_is_found_beside_the_file_and_may_name_a_checkpoint():

@@ -8,7 +8,7 @@ from PIL import Image
 
 import shapewright
 from experiments import box, discrete, echo, written
-from players import higher, higher_in_groups, script
+from players import always, higher, higher_in_groups, script
 from shapewright import Fault
 
 pytestmark = pytest.mark.trains
@@ -80,19 +80,25 @@ def test_a_cooperative_sweep_gives_the_cross_play_of_its_seeds_and_a_heat_map(cl
 def test_a_run_plays_only_the_groups_that_it_has_learnt():
     run(higher_in_groups(policies={"blues": script()}), "red")
     run(higher_in_groups(policies={"reds": script()}), "blue")
-    assert set(by_key(shapewright.match("red", "blue", episodes=1))) == {
-        ("red", "blue", "reds"),
-        ("red", "blue", "all seats"),
-        ("blue", "red", "blues"),
-        ("blue", "red", "all seats"),
+    found = by_key(shapewright.match("red", "blue", episodes=1))
+    assert set(found) == {("red", "blue", "reds"), ("blue", "red", "blues")}
+    found = by_key(shapewright.match("red", always, episodes=1))
+    assert {key for key in found if "red" in key} == {
+        ("red", "players.always", "reds"),
+        ("players.always", "red", "blues"),
     }
 
 
-def test_the_first_runs_fixed_players_stay_and_count_for_no_side():
+def test_the_first_runs_fixed_players_stay_unless_their_seats_are_needed():
     run(higher(args={"names": ["a", "b", "c"]}, policies={"b": script(action=2)}), "out")
     found = by_key(shapewright.match("out", "players.always", episodes=1))
     assert {seat for *_, seat in found} == {"a", "c", "all seats"}
     assert found["players.always", "players.always", "a"].team_return == -1
+    run(higher(policies={"left": script()}), "two")
+    assert ("two", "random", "left") in by_key(shapewright.match("two", "random", episodes=1))
+    run(higher(policies={"left": script()}), "apart", "algorithm.share_parameters=false")
+    with pytest.raises(Fault, match="has not learnt to play that seat"):
+        shapewright.match("apart", "random")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +108,7 @@ def test_the_first_runs_fixed_players_stay_and_count_for_no_side():
         (["random"], "needs a run"),
         (["one", "wide"], "here, `team.observation` is"),
         (["one", "no_such.script"], "cannot be imported"),
-        (["one", "policies.left.type=random"], "needs two sides"),
+        (["one", "agents.team=1", "env.args.names=[a]"], "needs two sides"),
         (["one", "one/plan.json"], "is no checkpoint"),
     ],
 )

@@ -5,19 +5,20 @@ from math import log10
 import numpy as np
 import pytest
 
-from shapewright.report.matches import ALL_SEATS, pairing, rated, tables, wilson
+from shapewright.report.matches import pairing, rated, tables, wilson
 
 
-def games(player, opponent, wins, draws, losses):
+def games(player, opponent, wins, draws, losses, seat="first"):
     flags = np.eye(3, dtype=bool).repeat([wins, draws, losses], 0)
     own = flags @ [1.0, 0, -1]
-    return pairing(player, opponent, ALL_SEATS, [np.stack([own, -own, 0 * own], 1)], [flags])
+    return pairing(player, opponent, seat, [np.stack([own, -own, 0 * own], 1)], [flags])
 
 
 def ratings(*results):
     rows = [games(*each) for each in results] + [
         games(b, a, *rest[::-1]) for a, b, *rest in results
     ]
+    rows += [games(name, name, 1, 0, 1) for name in {each.player for each in rows}]
     return {each.player: each.rating for each in rated(rows)}
 
 
@@ -36,8 +37,10 @@ def test_a_returns_interval_is_the_normal_one_and_one_episode_has_none():
 
 
 def test_odds_of_ten_to_one_are_400_points():
-    found = ratings(("a", "b", 10_000, 0, 1000), ("b", "c", 9000, 2000, 0))
-    assert found == pytest.approx({"a": 400, "b": 0, "c": -400}, abs=0.2)
+    found = ratings(
+        ("a", "b", 10_000, 0, 1000), ("b", "c", 9000, 2000, 0), ("a", "c", 10_000, 0, 100)
+    )
+    assert found == pytest.approx({"a": 400, "b": 0, "c": -400}, abs=1)
 
 
 def test_an_unbeaten_player_has_a_finite_rating():
@@ -46,6 +49,11 @@ def test_an_unbeaten_player_has_a_finite_rating():
 
 
 def test_a_shared_reward_has_no_rating_and_no_table_of_wins():
-    rows = rated([games("a", "b", 0, 5, 0), games("b", "a", 0, 5, 0)])
-    assert [each.rating for each in rows] == [None, None]
-    assert [each.title for each in tables(rows)] == ["return"]
+    rows = rated([games(first, second, 0, 5, 0) for first in "ab" for second in "ab"])
+    assert {each.rating for each in rows} == {None}
+    assert [each.title for each in tables(rows, "first")] == ["return"]
+
+
+def test_players_that_have_had_other_seats_are_not_rated():
+    rows = rated([games("a", "b", 9, 0, 1, "hunter"), games("b", "a", 1, 0, 9, "prey")])
+    assert {each.rating for each in rows} == {None}

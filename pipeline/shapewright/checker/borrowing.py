@@ -11,7 +11,7 @@ from shapewright.component.frozen import thaw
 from shapewright.config import Config
 from shapewright.config.keys import as_flow
 from shapewright.config.merging import MISSING, select, walk
-from shapewright.diagnostics import Code, Diagnostic, Fault, listing
+from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.plan import FixedPlan, InitPlan, Plan
 from shapewright.shapes import Spec, Specs
@@ -37,10 +37,10 @@ MISFIT = Code(
 )
 UNCERTAIN = Code(
     "S307",
-    "`init` takes weights that were trained on other inputs",
-    "The weights fit, or the checker cannot know whether those of your own module do, but the "
-    "transforms or the shapes differ from the other run's. The policy may then act otherwise than "
-    "it did there. The run refuses weights of other shapes.",
+    "another run's policy may act otherwise here",
+    "It fits, but it was trained inside other `env.wrappers` or, for `init`, behind other "
+    "transforms. Or `init` takes the network of an agent that did not learn, or a module of your "
+    "own for inputs of other shapes, of which only the run can tell whether its weights fit.",
     "warning",
 )
 
@@ -72,26 +72,59 @@ class _Pair(NamedTuple):
         now = agent_axes(self.plan.specs("env"))[self.ours].size
         return [f"there, each of {was} agents had {each_had}; here there are {now}"] * (was != now)
 
+    def untrained(self, only: str | None = None) -> list[str]:
+        """Returns a line for each agent whose own network has never played, and would here."""
+        if _is_shared(self.source.learning[self.theirs]):
+            return []
+        there = {each.agent for each in self.source.policies if each.group == self.theirs}
+        here = {each.agent for each in self.plan.policies if each.group == self.ours}
+        idle = there & {only} if only else there - here
+        return [
+            f"there, `{agent}` had a network of its own and a fixed policy"
+            for agent in sorted(filter(None, idle))
+        ]
+
+    def other_wrappers(self) -> list[str]:
+        if not (self.source.env and self.plan.env):
+            return []
+        sources = (self.source.env.source, self.plan.env.source)
+        was, now = (
+            [each.target + (f" {as_flow(each.args)}" if each.args else "") for each in own.wrappers]
+            for own in sources
+        )
+        return _side_by_side("the env's wrappers", was, now)
+
+
+def _side_by_side(what: str, was: list[str], now: list[str]) -> list[str]:
+    return (
+        [] if was == now else [f"there, {what} are {listing(was)}", f"here they are {listing(now)}"]
+    )
+
 
 def check_borrowed(findings: Findings, plan: Plan, read_run: RunReader) -> None:
     for fixed in plan.fixed_policies:
         with findings.catching(fixed.key):
             if fixed.run:
-                refuse_unfit_frozen(plan, fixed, read_run(findings.config, f"{fixed.key}.run"))
+                source = read_run(findings.config, f"{fixed.key}.run")
+                for found in of_frozen(plan, fixed, source):
+                    findings.add(found.within(fixed.key))
     with findings.catching(INIT):
         if plan.init:
             for found in _of_init(plan, plan.init, read_run(findings.config, _RUN)):
                 findings.add(found)
 
 
-def refuse_unfit_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> None:
-    """Raises a Fault unless a run's policy can play for a group of this Plan."""
+def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic]:
+    """Yields what speaks against a run's policy playing for a group of this Plan."""
     ours, theirs = fixed.group, str(fixed.run_group)
     if theirs not in source.learning:
-        fix = f"set `group` to {listing(source.learning, 'or')}" if source.learning else None
-        raise Fault(
-            MISFIT(f"`{fixed.run}` has no policy for `{theirs}`", ".group", ".run", help=fix)
+        yield MISFIT(
+            f"`{fixed.run}` has no policy for `{theirs}`",
+            ".group",
+            ".run",
+            help=_naming("group", source),
         )
+        return
     learning, pair = source.learning[theirs], _Pair(source, theirs, plan, ours)
     read = {group_of(key) or STATE for key in _policy_inputs(learning)} | {theirs}
     keys = [k for k in source.specs("env") if is_observation(k) and (group_of(k) or STATE) in read]
@@ -104,7 +137,17 @@ def refuse_unfit_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> None:
     if notes:
         message = f"the policy of `{fixed.run}` does not fit `{ours}`"
         fix = "make the env as it was there, or name a run that was trained in this one"
-        raise Fault(MISFIT(message, ".run", notes=abridged(notes), help=fix))
+        yield MISFIT(message, ".run", notes=abridged(notes), help=fix)
+    elif notes := pair.untrained(fixed.agent):
+        yield MISFIT(f"`{fixed.run}` has not learnt to play that seat", ".run", notes=notes)
+    elif notes := pair.other_wrappers():
+        yield UNCERTAIN(f"`{fixed.run}` was trained inside other wrappers", ".run", notes=notes)
+
+
+def _naming(key: str, source: Plan) -> str:
+    if not source.learning:
+        return "nobody has learnt in that run"
+    return f"set `{key}` to {listing(source.learning, 'or')}"
 
 
 def _of_init(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
@@ -117,7 +160,7 @@ def _of_init(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
         if theirs in source.learning:
             yield from _of_group(_Pair(source, theirs, plan, ours), init.run)
         elif not is_shared or select(plan.config, key) is not MISSING:
-            fix = f"set `{key}` to {listing(source.learning, 'or')}"
+            fix = _naming(key, source)
             yield MISFIT(f"`{init.run}` has no policy for `{theirs}`", _RUN, key, help=fix)
 
 
@@ -128,7 +171,9 @@ def _of_group(pair: _Pair, run: str) -> Iterator[Diagnostic]:
     if not _is_shared(old):
         notes += pair.other_count("a network")
         if _is_shared(new) and agent_axes(source.specs("env"))[theirs].size > 1:
-            notes.append("there each agent had a network, and here all share one")
+            notes.append(
+                "there each agent had a network, and here all share one: see `share_parameters`"
+            )
     was, now = _policy_inputs(old), _policy_inputs(new)
     keys = dict.fromkeys([*was, *(renamed(key, ours, theirs) for key in now)])
     inputs, fits = pair.differences(keys, was, now), _layers_fit(old, new)
@@ -138,9 +183,11 @@ def _of_group(pair: _Pair, run: str) -> Iterator[Diagnostic]:
         fix = f"use its model and transforms, or start anew: `{INIT}.groups.{ours}=null`"
         message = f"`{ours}` cannot start from the policy of `{run}`"
         yield MISFIT(message, _RUN, notes=abridged(notes), help=fix)
-    elif notes := inputs * (fits is None) + _transform_changes(pair):
-        message = f"the policy of `{ours}` reads other inputs than it did in `{run}`"
-        yield UNCERTAIN(message, _RUN, notes=abridged(notes))
+        return
+    doubts = [*pair.other_wrappers(), *_transform_changes(pair), *pair.untrained()]
+    if doubts := [*inputs, *doubts] if fits is None else doubts:
+        message = f"the policy of `{ours}` may act otherwise than it did in `{run}`"
+        yield UNCERTAIN(message, _RUN, notes=abridged(doubts))
 
 
 def _layers_fit(old: Learning, new: Learning) -> bool | None:
@@ -191,12 +238,10 @@ def _model_changes(pair: _Pair) -> list[str]:
 def _transform_changes(pair: _Pair) -> list[str]:
     def of(plan: Plan, group: str) -> list[str]:
         steps = (*plan.transforms, *plan.sample_transforms)
-        own = [each for each in steps if f"{group}.observation" in str(each.recipe)]
+        own = [each for each in steps if f"'{group}.observation" in str(each.recipe)]
         items = (select(thaw(plan.config), each.stage) for each in own)
         return [
             as_flow({name: item[name] for name in sorted(item) if name != "keys"}) for item in items
         ]
 
-    was, now = of(pair.source, pair.theirs), of(pair.plan, pair.ours)
-    lines = [f"there, its transforms are {listing(was)}", f"here they are {listing(now)}"]
-    return lines * (was != now)
+    return _side_by_side("its transforms", of(pair.source, pair.theirs), of(pair.plan, pair.ours))

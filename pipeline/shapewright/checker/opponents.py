@@ -9,7 +9,13 @@ from pydantic import Field
 
 from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_chosen, read_mapping, read_options, unknown_key
+from shapewright.checker.reading import (
+    read_chosen,
+    read_mapping,
+    read_options,
+    unknown_key,
+    wrong_value,
+)
 from shapewright.checker.roster import patterns
 from shapewright.checker.sections import NO_ENV, EnvSection, InitSection, SelfPlaySection
 from shapewright.component import Options
@@ -93,6 +99,10 @@ class Seats:
         config = self._findings.config
         for name, entry in (read_mapping(self._findings, section) or {}).items():
             key = f"{section}.{name}"
+            if isinstance(entry, str):
+                fix = f"write `{{type: {entry if entry in POLICY_TYPES else 'TYPE, ...'}}}`"
+                wrong_value(self._findings, key, "should be a mapping", fix)
+                continue
             chosen = None if entry is None else read_chosen(self._findings, POLICY_TYPES, key)
             if chosen is None or (group := self._group_of(section, name)) is None:
                 continue
@@ -170,6 +180,8 @@ class Seats:
         return None
 
     def _init(self) -> InitPlan | None:
+        if isinstance(self._findings.config.value(INIT), str):
+            wrong_value(self._findings, INIT, "should be a mapping", "write `init: {run: PATH}`")
         section = self._is_set(INIT) and read_options(self._findings, InitSection, INIT)
         if not section:
             return None

@@ -10,6 +10,7 @@ from rich.text import Text
 from shapewright.cli.output import aligned, console, counted, warn
 from shapewright.cli.usage import parser_for, positive
 from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import abridged
 from shapewright.jobs.matching import play_match
 
 if TYPE_CHECKING:
@@ -54,12 +55,14 @@ def main(words: Sequence[str]) -> int:
 
 def _tables(pairings: Sequence["Pairing"]) -> Iterator[Text]:
     """Columns are headed by the rows' numbers, since names may be long."""
-    from shapewright.report.matches import players, tables
+    from shapewright.report.matches import ALL_SEATS, players, shown_seats, tables
 
     names = players(pairings)
-    for table in tables(pairings):
+    seats = dict.fromkeys(each.seat for each in pairings if each.seat != ALL_SEATS)
+    yield from (Text(printable(f"The seats are {', '.join(abridged(list(seats)))}.")), Text())
+    for seat, table in ((s, table) for s in shown_seats(pairings) for table in tables(pairings, s)):
         form = ".1%" if table.is_rate else ".2f"
-        yield Text(f"The row's {table.title} over all seats, with its 95% interval", "bold")
+        yield Text(printable(f"{seat}: the row's {table.title}, with its 95% interval"), "bold")
         rows = [["", "with", *(str(number) for number in range(1, len(names) + 1))]]
         for number, name in enumerate(names, 1):
             cells = [table.cells.get((name, other)) for other in names]

@@ -51,7 +51,9 @@ def refuse_differences(stored: Plan, plan: Plan) -> None:
     if not found and plan.total_frames < stored.total_frames:
         found = [f"frames in all: {stored.total_frames:,} -> {plan.total_frames:,}"]
     if found:
-        notes = abridged([*changes(_settings(stored), _settings(plan))[:6], *found])
+        notes = abridged(
+            [*dict.fromkeys([*changes(_settings(stored), _settings(plan))[:6], *found])]
+        )
         fix = "start a new run for that; a resumed one can only be made longer"
         raise Fault(PLAN_DIFFERS("the run was made with another Plan", notes=notes, help=fix))
 

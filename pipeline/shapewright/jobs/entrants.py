@@ -1,27 +1,29 @@
 """Who takes part in a match: runs, their snapshots and checkpoints, random play and scripts."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shapewright.checker.borrowing import refuse_unfit_frozen
+from shapewright.checker.borrowing import of_frozen
 from shapewright.checker.opponents import CANNOT_SEAT
 from shapewright.component.target import Call, is_dotted_name
+from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.jobs.borrowing import Source
 from shapewright.jobs.checking import split
-from shapewright.jobs.folder import SWEEP
+from shapewright.jobs.folder import SWEEP, RunFolder
 from shapewright.plan import Device, FixedPlan, Plan
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
     from shapewright.runtime.learning.trained import Borrowed, Trained
 
-_RANDOM = "random"
+_RANDOM, _KEY = "random", "match"
+Word = str | Path | Callable[..., object]
 
 
 class Entry(NamedTuple):
@@ -34,14 +36,13 @@ class Entry(NamedTuple):
     overrides: list[str]
 
 
-def read_entry(words: Sequence[str | Path]) -> Entry:
+def read_entry(words: Sequence[Word], warn: Warn) -> Entry:
     """A sweep stands for its jobs. A word with a `=` is an override, unless a folder has it."""
     paths: dict[Path, Path] = {}
     others, overrides = [], []
-    for word in map(str, words):
+    for word in (name_of(each) if callable(each) else str(each) for each in words):
         if os.path.exists(word):  # noqa: PTH110 - a Path raises on some text
-            jobs = sorted(Path(word).glob(f"*/{OUTCOME}"), key=lambda job: (len(str(job)), job))
-            found = [job.parent for job in jobs] if Path(word, SWEEP).exists() else [Path(word)]
+            found = _jobs(Path(word), warn) if Path(word, SWEEP).exists() else [Path(word)]
             paths |= {path.resolve(): path for path in found}
         elif split([word])[1]:
             overrides.append(word)
@@ -53,6 +54,14 @@ def read_entry(words: Sequence[str | Path]) -> Entry:
     if not paths:
         raise Fault(FOLDER_UNUSABLE("a match needs a run, in whose env it is played"))
     return Entry(list(paths.values()), list(dict.fromkeys(others)), overrides)
+
+
+def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
+    for outcome in sorted(sweep.glob(f"*/{OUTCOME}"), key=lambda path: (len(str(path)), path)):
+        if any(RunFolder(job := outcome.parent).checkpoints.glob("*.pt")):
+            yield job
+        else:
+            warn(CHECKPOINT_FAILED(f"`{job}` has no checkpoint, so it does not play").as_warning())
 
 
 def versions(path: Path, count: int, device: Device, warn: Warn) -> dict[str, "Trained"]:
@@ -86,23 +95,31 @@ def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
 
 
 def policies_of(
-    name: str, runs: "Borrowed", plan: Plan, groups: Sequence[str], *, sample: bool
-) -> Iterator[FixedPlan]:
-    """Yields an entrant's policy for each of the groups that it can play, or raises a Fault."""
-    for group in groups if name not in runs else ():
-        script = None if name == _RANDOM else Call(target=name, args={}, key=name)
-        yield FixedPlan(
-            type="scripted" if script else "random", key=name, group=group, script=script
-        )
-    if name not in runs:
-        return
-    if not (learnt := [group for group in groups if group in runs[name].state["learners"]]):
+    name: str, run: "Trained | None", plan: Plan, groups: Sequence[str], warn: Warn, *, sample: bool
+) -> list[FixedPlan]:
+    """Returns an entrant's policy for each of the groups that it can play, or raises a Fault."""
+    if run is None and name == _RANDOM:
+        return [FixedPlan(type="random", key=_KEY, group=group) for group in groups]
+    if run is None:
+        script = Call(target=name, args={}, key=_KEY)
+        return [FixedPlan(type="scripted", key=_KEY, group=g, script=script) for g in groups]
+    policies = [
+        FixedPlan(type="frozen", key=_KEY, group=group, run=name, run_group=group, sample=sample)
+        for group in groups
+        if group in run.state["learners"]
+    ]
+    if not policies:
         raise Fault(CANNOT_SEAT(f"`{name}` has no policy for {listing(groups, 'or')}"))
-    for group in learnt:
-        frozen = {"run": name, "run_group": group, "sample": sample}
-        fixed = FixedPlan(type="frozen", key=name, group=group, **frozen)
-        try:
-            refuse_unfit_frozen(plan, fixed, runs[name].plan)
-        except Fault as fault:
-            raise Fault(*(replace(each, keys=()) for each in fault.diagnostics)) from None
-        yield fixed
+    for found in (found for each in policies for found in of_frozen(plan, each, run.plan)):
+        if found.severity == "error":
+            raise Fault(replace(found, keys=()))
+        warn(replace(found, keys=()))
+    return policies
+
+
+def as_loans(runs: Mapping[str, "Trained"]) -> "Borrowed":
+    """Returns the entrants' runs under the names by which their policies ask for them."""
+    return {
+        FixedPlan(type="frozen", key=_KEY, group="", run=name).loan: run
+        for name, run in runs.items()
+    }

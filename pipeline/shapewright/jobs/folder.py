@@ -106,7 +106,7 @@ class RunFolder:
         """From here on the run can be resumed."""
         for stale in [
             *self.checkpoints.glob("*.pt"),
-            *self.borrowed.glob("run-*"),
+            *self.borrowed.glob(f"*-{'[0-9a-f]' * 12}.*"),
             self.path / PLAN,
         ]:
             stale.unlink(missing_ok=True)

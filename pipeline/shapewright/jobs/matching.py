@@ -1,24 +1,24 @@
 """A match: has its entrants play in the first run's env, and writes `matches.csv`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright.checker.opponents import CANNOT_SEAT
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.record import Warn, once_each
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.borrowing import borrow, named_runs
-from shapewright.jobs.entrants import policies_of, read_entry, versions
+from shapewright.jobs.entrants import Word, as_loans, policies_of, read_entry, versions
 from shapewright.jobs.folder import RunFolder, write_text
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.trained import PolicySource
 from shapewright.plan import Plan
+from shapewright.shapes.batches import agent_axes
 
 if TYPE_CHECKING:
     from shapewright.report.matches import Pairing
-    from shapewright.runtime.learning.trained import Borrowed
     from shapewright.runtime.opponents.matches import Games
 
 _SNAPSHOTS_OF_ONE_RUN, _MOST_PAIRINGS, _MOST_EPISODES = 5, 5000, 10**6
@@ -32,7 +32,7 @@ class Match(NamedTuple):
 
 
 def play_match(
-    words: Sequence[str | Path],
+    words: Sequence[Word],
     warn: Warn,
     *,
     episodes: int,
@@ -42,38 +42,45 @@ def play_match(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Match:
     """`on_progress` is told how many pairings have been played, and how many there may be."""
-    paths, others, overrides = read_entry(words)
+    paths, others, overrides = read_entry(words, warn)
     if episodes > _MOST_EPISODES:
         raise Fault(CANNOT_SEAT(f"a pairing may have {_MOST_EPISODES:,} episodes at most"))
-    folder, warn = RunFolder.of(paths[0]), once_each(warn)
+    folder = RunFolder.of(paths[0])
     source = PolicySource.untrained(folder.config(overrides), folder.plan(), warn)
     with runtime_imported():
         from shapewright.report import matches
         from shapewright.runtime.opponents.matches import play_all
         from shapewright.runtime.opponents.seatings import Opponents
     out = out or _above(paths) / matches.MATCHES
-    if out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
-        raise Fault(FOLDER_UNUSABLE(f"`{out}` cannot be written", help="name another `--out`"))
+    if out.suffix != ".csv" or out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
+        fix = "name a `.csv` file in a folder that is there"
+        raise Fault(FOLDER_UNUSABLE(f"`{out}` cannot be written", help=fix))
 
-    count, device = (
-        snapshots or (_SNAPSHOTS_OF_ONE_RUN if len(paths) == 1 else 1),
-        source.plan.device,
-    )
+    count = snapshots or (_SNAPSHOTS_OF_ONE_RUN if len(paths) == 1 else 1)
+    device = source.plan.device
     runs = {name: each for p in paths for name, each in versions(p, count, device, warn).items()}
     names = [*runs, *others]
-    plan, groups = _without_learners(source.plan, runs, episodes)
+    learnt = {group for run in runs.values() for group in run.state["learners"]}
+    plan, groups = _without_learners(source.plan, source.plan.groups if others else learnt)
+    plan = plan.for_envs(min(plan.envs, episodes))
     with source.config.locating():
         borrowed = borrow(source.config, named_runs(plan.policies), device, warn)
-        opponents = Opponents(plan, {**borrowed, **runs})
+        opponents = Opponents(plan, {**borrowed, **as_loans(runs)})
         sides = opponents.sides(groups)
         total = _count_pairings(len(names), len(sides))
-        planned = (policies_of(name, runs, plan, sides.groups, sample=not greedy) for name in names)
+        planned = [
+            policies_of(name, runs.get(name), plan, sides.groups, warn, sample=not greedy)
+            for name in names
+        ]
         entrants = [{each.group: opponents.policy(each) for each in own} for own in planned]
         played = []
         for games in play_all(plan, opponents, sides, entrants, episodes, source.warn):
             played.append(games)
             on_progress(len(played), total)
-        pairings = matches.rated(list(_pairings(played, names, opponents.names(sides))))
+        seats = opponents.names(sides)
+    pairings = matches.rated(
+        list(_pairings(played, names, seats, are_alike=len(sides.groups) == 1))
+    )
     if not pairings:
         raise Fault(CANNOT_SEAT("no two of these players fill all sides", help="add `random`"))
     write_text(out, matches.as_csv(pairings))
@@ -86,18 +93,25 @@ def _above(paths: Iterable[Path]) -> Path:
     return Path() if Path.cwd().is_relative_to(common) else common
 
 
-def _without_learners(host: Plan, runs: "Borrowed", episodes: int) -> tuple[Plan, list[str]]:
-    """Returns the Plan to play by, and the groups that the entrants take over in it."""
-    groups = [g for g in host.groups if any(g in run.state["learners"] for run in runs.values())]
-    kept = tuple(p for p in host.policies if p.group not in groups or p.group in host.learning)
-    plan = host.for_envs(min(host.envs, episodes))
-    return plan.model_copy(update={"policies": kept, "learning": {}}), groups
+def _without_learners(host: Plan, playable: Collection[str]) -> tuple[Plan, list[str]]:
+    """Returns the Plan to play by, and the groups that the entrants take over in it.
+
+    Single agents' fixed policies stay, unless that would leave fewer than two seats.
+    """
+    groups = [group for group in host.groups if group in playable]
+    outside = [each for each in host.policies if each.group not in groups]
+    inside = [
+        each for each in host.policies if each.group in groups and each.group in host.learning
+    ]
+    seats = sum(agent_axes(host.specs("env"))[group].size for group in groups)
+    kept = (*outside, *inside) if seats - len(inside) >= 2 else tuple(outside)
+    return host.model_copy(update={"policies": kept, "learning": {}}), groups
 
 
 def _count_pairings(players: int, sides: int) -> int:
     if sides < 2:
-        fix = "`policies=null` frees fixed players' seats; `shapewright eval` scores one policy"
-        raise Fault(CANNOT_SEAT("a match needs two sides that these runs have learnt", help=fix))
+        fix = "add a player for the other side, such as `random`, or use `shapewright eval`"
+        raise Fault(CANNOT_SEAT("a match needs two sides, and these players have one", help=fix))
     if (total := players**2 * sides) > _MOST_PAIRINGS:
         message = f"{players:,} players on {sides:,} sides make {total:,} pairings"
         raise Fault(CANNOT_SEAT(f"{message}, and a match may have {_MOST_PAIRINGS:,}"))
@@ -105,14 +119,14 @@ def _count_pairings(players: int, sides: int) -> int:
 
 
 def _pairings(
-    played: Sequence["Games"], names: Sequence[str], seats: Sequence[str]
+    played: Sequence["Games"], names: Sequence[str], seats: Sequence[str], *, are_alike: bool
 ) -> Iterator["Pairing"]:
+    """Seats that `are_alike`, as one group's are, also have a row for all of them together."""
     from shapewright.report.grouping import grouped
     from shapewright.report.matches import ALL_SEATS, pairing
 
     by_pair = grouped(played, lambda games: (names[games.player], names[games.opponent]))
     for pair, own in by_pair.items():
-        for seat, parts in [*((seats[each.side], [each]) for each in own), (ALL_SEATS, own)]:
-            yield pairing(
-                *pair, seat, [each.returns for each in parts], [each.outcomes for each in parts]
-            )
+        lots = {seats[each.side]: [each] for each in own} | ({ALL_SEATS: own} if are_alike else {})
+        for seat, lot in lots.items():
+            yield pairing(*pair, seat, [g.returns for g in lot], [g.outcomes for g in lot])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shapewright.report.figure import png_of
-from shapewright.report.matches import Pairing, Table, players, tables
+from shapewright.report.matches import Pairing, Table, players, shown_seats, tables
 from shapewright.report.text import plain, rounded
 
 _MOST_WRITTEN = 12
@@ -17,15 +17,16 @@ _LONGEST_NAME = 40
 
 
 def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> bytes:
-    """Returns a PNG with a row of panels for each file."""
+    """Returns a PNG with a row of panels for each file, and for each seat that it shows."""
+    parts = [(name, own, seat) for name, own in matches.items() for seat in shown_seats(own)]
 
     def draw() -> Figure:
-        heights = [2 + 0.5 * min(len(players(each)), 16) for each in matches.values()]
+        heights = [2 + 0.5 * min(len(players(own)), 16) for _, own, _ in parts]
         figure = Figure((max(11, 2 * max(heights)), sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(matches), squeeze=False, height_ratios=heights)[:, 0]
-        for row, (name, pairings) in zip(rows, matches.items(), strict=True):
-            row.suptitle(fill(plain(name), 120), x=0.01, ha="left")
-            shown = list(tables(pairings))
+        rows = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
+        for row, (name, pairings, seat) in zip(rows, parts, strict=True):
+            row.suptitle(fill(plain(f"{name}: {seat}"), 120), x=0.01, ha="left")
+            shown = list(tables(pairings, seat))
             panels = row.subplots(1, len(shown), squeeze=False, sharey=True)[0]
             for axes, table in zip(panels, shown, strict=True):
                 _draw(axes, table, pairings)

@@ -44,11 +44,11 @@ class Pairing:
     draw_rate: FiniteFloat
     loss_rate: FiniteFloat
     rating: FiniteFloat | None = None
-    """The player's, over all its games. None if every game was a draw."""
+    """The player's, over all its games. `rated` says when there is none."""
 
 
 class Table(NamedTuple):
-    """One figure of the pairings over all seats, with its interval, by player and opponent."""
+    """One figure of the pairings from a seat, with its interval, by player and opponent."""
 
     title: str
     cells: Mapping[tuple[str, str], tuple[float, float | None, float | None]]
@@ -88,17 +88,20 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
 def rated(pairings: Sequence[Pairing]) -> list[Pairing]:
     """Adds Bradley-Terry ratings on the Elo scale, with a mean of 0. A draw is half a win.
 
-    Each pair that has met is given one more draw, so that an unbeaten player's rating is finite.
+    Each pair is given one more draw, so that an unbeaten player's rating is finite. Unless all have
+    played every seat there is none, since it would rate the seats.
     """
     place = {name: place for place, name in enumerate(players(pairings))}
-    points = np.zeros((len(place), len(place)))
-    rivals = [each for each in pairings if each.seat == ALL_SEATS and each.player != each.opponent]
-    if all(each.draw_rate == 1 for each in rivals):
+    rows = [each for each in pairings if each.seat != ALL_SEATS]
+    rivals = [each for each in rows if each.player != each.opponent]
+    is_complete = len(rows) == len(place) ** 2 * len({each.seat for each in rows})
+    if not is_complete or all(each.draw_rate == 1 for each in rivals):
         return list(pairings)
-    for each in rivals:  # every game is in the rows of both its players
+    points = (1 - np.eye(len(place))) / 2
+    for each in rivals:  # with two sides, every game is in the rows of both its players
         own, other = place[each.player], place[each.opponent]
-        points[own, other] += (each.episodes * (each.win_rate + each.draw_rate / 2) + 0.5) / 2
-        points[other, own] += (each.episodes * (each.loss_rate + each.draw_rate / 2) + 0.5) / 2
+        points[own, other] += each.episodes * (each.win_rate + each.draw_rate / 2) / 2
+        points[other, own] += each.episodes * (each.loss_rate + each.draw_rate / 2) / 2
     games, strength = points + points.T, np.zeros(len(place))
     for _ in range(100):  # Newton's method, in steps that cannot overshoot far
         chance = 1 / (1 + np.exp(strength - strength[:, None]))
@@ -113,9 +116,15 @@ def players(pairings: Sequence[Pairing]) -> list[str]:
     return list(dict.fromkeys([*(p.player for p in pairings), *(p.opponent for p in pairings)]))
 
 
-def tables(pairings: Sequence[Pairing]) -> Iterator[Table]:
+def shown_seats(pairings: Sequence[Pairing]) -> list[str]:
+    """Returns the seats that get tables: all together if they are alike, and else each."""
+    seats = list(dict.fromkeys(each.seat for each in pairings))
+    return [ALL_SEATS] if ALL_SEATS in seats else seats
+
+
+def tables(pairings: Sequence[Pairing], seat: str) -> Iterator[Table]:
     """Yields the figures that tell something: a shared reward has no wins, a zero sum no team."""
-    rows = {(each.player, each.opponent): each for each in pairings if each.seat == ALL_SEATS}
+    rows = {(each.player, each.opponent): each for each in pairings if each.seat == seat}
     own = {pair: (r.mean_return, r.return_low, r.return_high) for pair, r in rows.items()}
     team = {pair: (r.team_return, r.team_low, r.team_high) for pair, r in rows.items()}
     yield Table("return", own)
@@ -135,6 +144,6 @@ def read_matches(path: Path) -> list[Pairing]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = [{name: cell or None for name, cell in row.items()} for row in csv.DictReader(file)]
     pairings = TypeAdapter(list[Pairing]).validate_python(rows)
-    if all(each.seat != ALL_SEATS for each in pairings):
-        raise ValueError(f"it has no row with the seat `{ALL_SEATS}`")
+    if not pairings:
+        raise ValueError("it has no rows")
     return pairings

@@ -1,7 +1,7 @@
 """The training loop, and the building of what it runs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -206,10 +206,11 @@ class Trainer:
 
     def _start_from(self, init: InitPlan) -> None:
         with randomness.isolated():
-            taken = "\n".join(take_over(self.learners, init, self._borrowed[init.run]))
+            taken = "\n".join(take_over(self.learners, init, self._borrowed[init.loan]))
         self.trace.note(taken)
         if self._folder:
-            replace_text(self._folder / TAKEN_OVER, f"{taken}\n")
+            with suppress(OSError):  # like any log
+                replace_text(self._folder / TAKEN_OVER, f"{taken}\n")
 
     def _seat_opponents(self, snapshots: Sequence[Mapping[str, Any]]) -> None:
         plan, opponents = self._plan, Opponents(self._plan, self._borrowed)

@@ -276,3 +276,16 @@ def test_check_build_imports_a_script_and_tries_its_arguments():
     assert shapewright.check(written(config)).diagnostics == ()
     found = only(shapewright.check(written(config), build=True))
     assert (found.key, found.help) == ("policies.left.args.acton", "did you mean `action`?")
+
+
+@pytest.mark.parametrize("body", ["pass", "def __call__(self, observation): ..."])
+def test_a_class_that_cannot_be_called_so_is_refused(body):
+    written(f"class Bot:\n    {body}\n", "bots.py")
+    config = higher(policies={"left": {"type": "scripted", "target": "bots.Bot"}})
+    assert "has no `__call__(self," in only(shapewright.check(written(config), build=True)).message
+
+
+def test_an_exception_in_a_script_keeps_its_traceback_and_names_the_agent():
+    with pytest.raises(AttributeError) as caught:
+        first_batch(higher(policies={"right": script("first_legal")}))
+    assert caught.value.__notes__ == ["`players.first_legal` played `right`"]

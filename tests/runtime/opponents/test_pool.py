@@ -9,7 +9,7 @@ import torch
 
 import shapewright
 from experiments import lines, paused, training, untimed, written
-from players import higher, higher_in_groups, script
+from players import CALLS, higher, higher_in_groups, script
 from processes import iterations_of, started, wait_until
 from shapewright.runtime import checkpoints
 
@@ -89,6 +89,16 @@ def test_in_evaluation_the_learner_takes_each_seat_in_turn_unless_one_is_named()
     from_one = shapewright.evaluate(folder, "~eval.policies.team", "eval.policies.left.type=random")
     assert "eval/team/agent_0/return" not in from_one
     assert "eval/team/win_rate" not in shapewright.evaluate(folder, "~eval.policies.team")
+
+
+def test_a_scripted_agent_stays_in_an_evaluation_against_random_play():
+    config = higher(
+        args={"names": ["a", "b", "c"]}, policies={"b": script(action=2)}, self_play={"every": 1}
+    )
+    folder = shapewright.run(written(config)).folder
+    CALLS.clear()
+    shapewright.evaluate(folder, episodes=4)
+    assert len(CALLS) == 4
 
 
 def test_a_seed_decides_a_run_whether_or_not_it_is_evaluated():

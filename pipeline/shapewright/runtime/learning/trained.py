@@ -23,7 +23,7 @@ class Trained(NamedTuple):
 
 
 Borrowed = Mapping[str, Trained]
-"""The runs that a config names, by the text that names each."""
+"""The runs that a config names, each by the `loan` of the Plan that names it."""
 
 
 @contextmanager

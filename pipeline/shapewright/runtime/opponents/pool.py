@@ -63,8 +63,8 @@ class SnapshotPool:
 
     def _choose(self) -> None:
         snapshot = self._snapshots[self._rng.integers(len(self._snapshots))]
-        trained = Trained(self._plan, snapshot.state)
-        snapshot.policies = self._opponent = snapshot.policies or {
-            group: FrozenPolicy(group, trained, group, sample=True)
-            for group in self._options.groups
-        }
+        if not snapshot.policies:
+            trained = Trained(self._plan, snapshot.state)
+            for group in self._options.groups:
+                snapshot.policies[group] = FrozenPolicy(group, trained, group, sample=True)
+        self._opponent = snapshot.policies

@@ -1,5 +1,6 @@
 """The fixed policies that need no network: random play, and a script of the user's."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -9,7 +10,7 @@ import torch
 
 from shapewright.component.target import Call
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import WRONG_ACTION
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRONG_ACTION
 from shapewright.runtime.opponents.lineup import Player
 from shapewright.runtime.policies.distributions import action_head
 from shapewright.shapes import Axis, Spec, Specs
@@ -55,7 +56,13 @@ class ScriptedPolicy:
 
 def script_maker(call: Call) -> Callable[[], Script]:
     """Imports a script, and raises a Fault unless it takes its arguments."""
-    if isinstance(imported(call.target, call.key), type):
+    if isinstance(target := imported(call.target, call.key), type):
+        methods = (vars(each)["__call__"] for each in target.__mro__ if "__call__" in vars(each))
+        try:
+            inspect.signature(next(methods)).bind(None, None, None)
+        except (StopIteration, TypeError):
+            message = f"`{call.target}` has no `__call__(self, observation, action_mask)`"
+            raise Fault(CANNOT_BUILD(message, call.key)) from None
         return bound(call)
     function: Any = bound(call, None, None)
     return lambda: lambda observation, mask: function.func(observation, mask, **function.keywords)
@@ -111,7 +118,11 @@ class _ScriptedPlayer(Player):
             self._scripts[seat] = self._policy.make()
         leaves = {key: step[key][seat].astype(dtype) for key, dtype in self._leaves.items()}
         mask = None if masks is None else masks[seat].astype(self._mask_dtype)
-        action = self._scripts[seat](_nested(leaves, f"{self._group}.observation"), mask)
+        try:
+            action = self._scripts[seat](_nested(leaves, f"{self._group}.observation"), mask)
+        except Exception as error:
+            error.add_note(f"`{self._policy.call.target}` played `{self._policy.agents[seat[1]]}`")
+            raise
         try:
             return self._one.checked(action).astype(self._form.dtype)
         except WrongValueError as error:

@@ -44,12 +44,12 @@ class Sides:
 
 
 class Opponents:
-    """The fixed policies of a Plan. Each is built once, when a seating first needs it."""
+    """The fixed policies of a Plan. Each is built when a seating needs it."""
 
     def __init__(self, plan: Plan, borrowed: Borrowed) -> None:
         self._plan, self._borrowed = plan, borrowed
         self._agents = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
-        self._built: dict[str, FixedPolicy] = {}
+        self._frozen: dict[object, FixedPolicy] = {}
 
     def seating(self, draw: Callable[[Array], Iterable[Seated]] | None = None) -> Seating | None:
         """Returns the seating of `policies` and of whomever `draw` seats, if there is anybody."""
@@ -60,7 +60,7 @@ class Opponents:
 
     def evaluation_seating(self) -> Seating | None:
         plan, evaluation = self._plan, self._plan.evaluation
-        fixed = self._seated(plan.policies, evaluation.policies)
+        fixed = self._seated(plan.fixed_policies)
         learners = [group for group in plan.learning if group not in evaluation.replaced]
         if not (plan.self_play and evaluation.rotates):
             return Seating(lambda episodes: fixed, learners) if fixed else None
@@ -91,20 +91,22 @@ class Opponents:
 
     def policy(self, planned: FixedPlan) -> FixedPolicy:
         """Seats that are given the same frozen policy share it, so a team model sees them all."""
-        name = planned.model_dump_json(exclude={"key", "agent"})
-        if name not in self._built:
-            self._built[name] = self._build(planned)
-        return self._built[name]
+        if planned.run is None:
+            return self._build(planned)
+        same = planned.loan, planned.run_group, planned.group, planned.sample
+        if same not in self._frozen:
+            self._frozen[same] = self._build(planned)
+        return self._frozen[same]
 
-    def _seated(self, *layers: Sequence[FixedPlan]) -> list[Seated]:
-        """A later layer's entry goes before an earlier one's, and an agent's before its group's."""
+    def _seated(self, policies: Sequence[FixedPlan]) -> list[Seated]:
+        """An agent's entry goes before a group's, and else a later one before an earlier one."""
         free = {group: np.ones(count, bool) for group, count in self._agents.items()}
         seated = []
-        for layer in reversed(layers):
-            for each in sorted(layer, key=lambda each: each.agent is None):
-                seats = self._seats(each) & free[each.group]
+        by_rank = sorted(policies, key=lambda each: each.agent is not None)
+        for each in reversed(by_rank):
+            if (seats := self._seats(each) & free[each.group]).any():
                 free[each.group] &= ~seats
-                seated += [(self.policy(each), seats)] if seats.any() else []
+                seated.append((self.policy(each), seats))
         return seated
 
     def _seats(self, planned: FixedPlan) -> Array:
@@ -129,7 +131,7 @@ class Opponents:
         if planned.run is None:
             return RandomPlayer(group, self._plan.specs("env")[f"{group}.action"])
         with blaming_run(planned.run, f"{planned.key}.run"):
-            trained = self._borrowed[planned.run]
+            trained = self._borrowed[planned.loan]
             return FrozenPolicy(group, trained, planned.run_group or group, sample=planned.sample)
 
     @cached_property
