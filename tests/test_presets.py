@@ -25,6 +25,8 @@ VARIANTS = {
     "connect_four": ["algorithm.share_parameters=false buffer=agent_rows"],
     "tictactoe": ["policies.player_2.type=random"],
     "go": ["env.args.board_size=3"],
+    "lbf": ["agents.agents=3 env.args={max_num_food:1,sight:2,force_coop:true}"],
+    "rware": ["agents.agents=1 env.args={sensor_range:2,max_steps:3}"],
     "cartpole": ["env.args.max_episode_steps=1"],
     "pendulum": ["env.args.g=1"],
     "frozen_lake": ["env.args.map_name=8x8"],

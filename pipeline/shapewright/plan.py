@@ -16,6 +16,21 @@ Reduction = Literal["last", "sum", "mean", "max"]
 Goal = Literal["max", "min"]
 INFO_STAGE = "info"
 """The stage of what the env's `info` gives for `env.metrics`. Without those there is none."""
+COLUMNS = (
+    *(
+        "obs",
+        "action_mask",
+        "acting",
+        "state",
+        "new_obs",
+        "new_action_mask",
+        "new_acting",
+        "new_state",
+    ),
+    *("actions", "rewards", "dones", "terminateds", "truncateds", "is_absent"),
+    *("eps_id", "t", "policy_id", "agent_id", "agent_index", "seat", "group_size"),
+)
+"""The names under which a dataset's columns are read, which are RLlib's where it has them."""
 
 
 class Stage(Frozen):
@@ -90,6 +105,9 @@ class DataSource(Frozen):
     actions: Literal["env", "normalised"]
     clip_actions: bool
     unpack_limit: int
+    columns: dict[str, str] = Field(default={})
+    needs_outcomes: bool = True
+    """Whether the rows must say what followed each action: rewards, flags and `new_obs`."""
 
 
 class DatasetHead(NamedTuple):

@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -38,22 +39,42 @@ def importing_from(folders: Sequence[str]) -> Iterator[None]:
 
 
 def imported(target: str, *keys: str) -> Callable[..., Any]:
-    """Returns what `module.name` names, or raises a Fault at the config's `keys`."""
-    module, _, name = target.rpartition(".")
-    _forget_namesake(module.partition(".")[0])
+    """Returns what `module.name` or `module.Class.method` names, or raises a Fault at `keys`."""
+    _forget_namesake(target.partition(".")[0])
     try:
-        found = getattr(import_module(module), name, None)
+        module, names = _module_of(target)
     except ImportError as error:
         message = f"`{target}` cannot be imported: {error}"
         fix = "the module must be installed, on `PYTHONPATH`, or beside the experiment file"
         raise Fault(CANNOT_BUILD(message, *keys, help=fix)) from error
-    if not callable(found):
-        fix = offer(name, [n for n, v in vars(sys.modules[module]).items() if callable(v)])
-        if module == "__main__":
-            fix = f"it was in the script that trained: import `{name}` from there into this one"
-        raise Fault(CANNOT_BUILD(f"`{module}` has nothing to call as `{name}`", *keys, help=fix))
-    factory: Callable[..., Any] = found
+    owner: Any = module
+    for place, name in enumerate(names, 1):
+        found = getattr(owner, name, None)
+        if found is None or (place == len(names) and not callable(found)):
+            known = [n for n, v in getattr(owner, "__dict__", {}).items() if callable(v)]
+            fix = offer(name, known)
+            if module.__name__ == "__main__":
+                fix = f"it was in the script that trained: import `{name}` from there into this one"
+            path = ".".join([module.__name__, *names[: place - 1]])
+            raise Fault(CANNOT_BUILD(f"`{path}` has nothing to call as `{name}`", *keys, help=fix))
+        owner = found
+    factory: Callable[..., Any] = owner
     return factory
+
+
+def _module_of(target: str) -> tuple[ModuleType, list[str]]:
+    """Imports the longest start of a target that is a module. Returns it, and the other names."""
+    path, *names = target.split(".")
+    module = import_module(path)
+    while len(names) > 1 and hasattr(module, "__path__"):
+        try:
+            module = import_module(inner := f"{path}.{names[0]}")
+        except ModuleNotFoundError as error:
+            if error.name != inner or not hasattr(module, names[0]):
+                raise
+            break
+        path, names = inner, names[1:]
+    return module, names
 
 
 def bound(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:

@@ -109,3 +109,7 @@ def test_explain_says_who_plays(cli):
     printed = cli("explain", "env=simple_tag", "policies.agent_0={type:scripted,target:my.flee}")[1]
     assert "agent_0 of agents  my.flee" in printed
     assert "agents actor" not in printed
+
+
+def test_with_nobody_learning_the_buffers_settings_do_not_matter():
+    assert checked(higher(), f"policies.team.{RANDOM}", "buffer.batch_size=999").ok

@@ -135,7 +135,7 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
 )
 def test_a_broken_line_is_named(text, code, message):
     written(f"{json.dumps(batch())}\n{text}".encode(), "data.json")
-    diagnostic = only(checked(offline()))
+    diagnostic = only(checked(offline(algorithm="crr")))
     assert (diagnostic.code, diagnostic.file, diagnostic.line) == (code, "data.json", 2)
     assert message in diagnostic.message
 

@@ -7,13 +7,13 @@ from math import ceil, inf
 from pathlib import Path
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import choose, wrong_value
+from shapewright.checker.reading import UNKNOWN_KEY, choose, wrong_value
 from shapewright.checker.sections import DatasetSection
 from shapewright.component import DatasetFormat
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DatasetHead, DataSource
+from shapewright.plan import COLUMNS, DatasetHead, DataSource
 from shapewright.registry import components
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
@@ -37,7 +37,9 @@ class DatasetSummary:
     """Says how much was read."""
 
 
-def data_source(findings: Findings, section: DatasetSection, step: Specs) -> DataSource | None:
+def data_source(
+    findings: Findings, section: DatasetSection, step: Specs, needs_outcomes: bool
+) -> DataSource | None:
     formats, groups = components(DatasetFormat), list(agent_axes(step))
     for policy, group in section.policies.items():
         if groups and group not in groups:
@@ -48,17 +50,21 @@ def data_source(findings: Findings, section: DatasetSection, step: Specs) -> Dat
         bounds = paired_bounds(action.low, action.high)
         if section.actions == "normalised" and any(high - low == inf for low, high in bounds):
             wrong_value(findings, "dataset.actions", f"the action of `{group}` has no bounds")
+    _check_columns(findings, section)
     if section.format and not choose(findings, formats, "dataset.format"):
         return None
     by_suffix = {suffix: name for name, each in formats.items() for suffix in each.suffixes}
     files = {}
     whole, paths = _files(findings, section, list(by_suffix))
     for path in paths:
-        if not (name := section.format or by_suffix.get(path.suffix.lower())):
+        indexed = (name for name, each in formats.items() if each.index_of(path.parent) == path)
+        if not (name := section.format or next(indexed, by_suffix.get(path.suffix.lower()))):
             message = f"the suffix of `{path.name}` says nothing of its format"
             fix = f"set `dataset.format` to {listing(formats, 'or')}, or leave the file out"
             findings.reject(UNREADABLE_DATA(message, _PATH, help=fix))
             return None
+        if section.columns and formats[name].has_own_names:
+            wrong_value(findings, "dataset.columns", f"a {name} dataset has names of its own")
         files[str(path)] = name
     if not findings.is_sound("dataset"):
         return None
@@ -67,8 +73,17 @@ def data_source(findings: Findings, section: DatasetSection, step: Specs) -> Dat
         files=files,
         readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
         actions=section.actions or "env",
-        **section.model_dump(include={"policies", "clip_actions", "unpack_limit"}),
+        needs_outcomes=needs_outcomes,
+        **section.model_dump(include={"columns", "policies", "clip_actions", "unpack_limit"}),
     )
+
+
+def _check_columns(findings: Findings, section: DatasetSection) -> None:
+    for ours, theirs in section.columns.items():
+        if ours not in COLUMNS:
+            key = f"dataset.columns.{ours}"
+            fix = f"write `{theirs}: {ours}`" if theirs in COLUMNS else offer(ours, COLUMNS)
+            findings.reject(UNKNOWN_KEY(f"no column is read as `{ours}`", key, help=fix))
 
 
 def summarise(
@@ -154,6 +169,9 @@ def _inside(findings: Findings, path: Path, suffixes: list[str], chosen: str | N
     """A folder's data files. Names that start with `.` or `_` are the writer's bookkeeping."""
     if not path.is_dir():
         return [path]
+    formats = components(DatasetFormat).values()
+    if index := next(filter(None, (each.index_of(path) for each in formats)), None):
+        return [index]
     wanted = components(DatasetFormat)[chosen].suffixes if chosen else suffixes
     files = [
         each

@@ -50,7 +50,7 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
     _wrappers(findings, env)
     if adapter:
         _check_habits(findings, env, adapter)
-    if adapter and adapter.single_agent:
+    if adapter and adapter.has_one_agent(env.id) and (adapter.single_agent or not env.groups):
         check_single_agent(findings, env.library, roster)
     if roster:
         _check_changes(findings, env, roster)

@@ -37,6 +37,12 @@ class AlgorithmChoices:
         return any(choice.component.on_policy for choice in self._algorithms.values())
 
     @property
+    def needs_outcomes(self) -> bool:
+        """A learner of the user's may read anything."""
+        chosen = self._algorithms.values()
+        return any(each.component.needs_outcomes for each in chosen) or any(self._learners.values())
+
+    @property
     def is_recurrent(self) -> bool:
         return any(choice.component.state_width for choice in self._models.values())
 

@@ -88,7 +88,7 @@ def plan_config(
     choices = AlgorithmChoices(findings, seats.learners, offline=offline)
     collector = read_options(findings, CollectorSection, "collector") or CollectorSection()
     buffer = read_options(findings, BufferSection, "buffer", besides=["transforms"])
-    buffer = buffer or BufferSection()
+    buffer = buffer if buffer and (seats.learners or not roster) else BufferSection()
     evaluation = read_options(findings, EvalSection, "eval", besides=["policies"]) or EvalSection()
     checkpoint = read_options(findings, CheckpointSection, "checkpoint") or CheckpointSection()
     logger = read_options(findings, LoggerSection, "logger")
@@ -103,7 +103,11 @@ def plan_config(
     if trained and trained.dataset:
         source = trained.dataset.source
         data = DatasetSummary(trained.dataset.steps, True, dict(trained.specs("dataset")))
-    elif dataset and (source := data_source(findings, dataset, step)) and whole:
+    elif (
+        dataset
+        and (source := data_source(findings, dataset, step, choices.needs_outcomes))
+        and whole
+    ):
         data = summarise(findings, dataset, source, step, read_head) if read_head else data
         data = replace(data, steps=steps, is_counted=True) if steps else data
     if dataset:

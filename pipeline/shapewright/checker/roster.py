@@ -22,8 +22,9 @@ UNKNOWN_GROUP = Code(
 NO_AGENTS = Code(
     "S114",
     "the env cannot have this many agents",
-    "At least one group must have an agent. A single-agent library has one group of one agent, "
-    "and no global state.",
+    "At least one group must have an agent. A single-agent env has one group of one agent, "
+    "and no global state. A Gymnasium env is taken for one unless it has a `target`, an id that "
+    "names its module, as in `module:Name-v0`, or `env.groups`.",
 )
 
 _NAME = re.compile(r"[^\W\d_][\w-]*")
@@ -82,9 +83,10 @@ def patterns(env: EnvSection, roster: dict[str, Axis]) -> dict[str, tuple[str, .
 def check_single_agent(findings: Findings, library: str, roster: dict[str, Axis]) -> None:
     if (total := sum(axis.size for axis in roster.values())) > 1:
         keys = [f"agents.{name}" for name in roster]
-        findings.add(NO_AGENTS(f"a {library} env has one agent, not {total}", *keys, "env.library"))
+        message = f"this {library} env has one agent, not {total}"
+        findings.add(NO_AGENTS(message, *keys, "env.library"))
     if isinstance(findings.config.value(f"specs.{STATE}"), dict):
-        message = f"a {library} env has no global state"
+        message = f"this {library} env has no global state"
         findings.add(
             NO_AGENTS(message, f"specs.{STATE}", "env.library", help="remove `specs.state`")
         )

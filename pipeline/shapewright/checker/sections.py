@@ -49,7 +49,7 @@ class _Making(Options):
     id: str | None = None
     """The env's id in that library's registry."""
     target: str | None = None
-    """`module.callable` that returns an env, in place of `id`. It may lie beside the file."""
+    """`module.callable` or `module.Class.method` that returns an env. It may lie beside FILE."""
     args: dict[str, Any] | None = None
     """Passed to the env."""
     wrappers: tuple[dict[str, Any], ...] = ()
@@ -138,6 +138,8 @@ class DatasetSection(Options):
     """The share of the steps that is only scored, in whole episodes. 0.1 with no env, else 0."""
     policies: dict[str, str] = Field(default={})
     """The group of each policy of the data that is not named after one."""
+    columns: dict[str, str] = Field(default={})
+    """The file's name for each column that it calls otherwise, as in `{obs: observations}`."""
     actions: Literal["env", "normalised"] | None = None
     """Whether continuous actions are in the env's units, or run from -1 to 1 between the bounds."""
     clip_actions: bool = False

@@ -153,6 +153,9 @@ class Algorithm(Component):
     offline: ClassVar[bool] = False
     """Whether it learns from a `dataset`, and not from an env."""
 
+    needs_outcomes: ClassVar[bool] = True
+    """Whether it reads what follows an action. If not, a dataset need not have that."""
+
     action_kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
 
     can_be_recurrent: ClassVar[bool] = False

@@ -1,6 +1,7 @@
 """A dataset's file format: how its rows are read, and perhaps written."""
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import ClassVar
 
 from shapewright.component.base import Component
@@ -14,6 +15,14 @@ class DatasetFormat(Component):
     """
 
     suffixes: ClassVar[tuple[str, ...]]
+
+    has_own_names: ClassVar[bool] = False
+    """Whether it fixes its columns' names, so that `dataset.columns` does not apply."""
+
+    @classmethod
+    def index_of(cls, folder: Path) -> Path | None:
+        """If a folder is one dataset of this format, returns the file that the reader is given."""
+        return None
 
     @abstractmethod
     def reader(self) -> Recipe:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from shapewright.component.base import Component, Options
+from shapewright.component.base import Component, Count, Options
 from shapewright.component.frozen import Frozen
 from shapewright.component.recipe import Recipe
 from shapewright.component.target import Call
@@ -24,6 +24,8 @@ class Habits(Options):
     """Where a turn-based env pays. Unset: in `last()`, unless that never pays."""
     observe_waiting: bool = True
     """Whether a turn-based env is also asked what the agents see that are not on turn."""
+    time_limit: Count | None = None
+    """The step at which a Gymnasium env flags its time limit as a termination. It truncates."""
     ignore: tuple[Literal["action_masks", "running_statistics"], ...] = ()
     """Habits that are not to stop a run: a mask method, or a wrapper that keeps statistics."""
 
@@ -76,6 +78,11 @@ class EnvAdapter(Component):
 
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
     """The options of `Habits` that it honours. The core honours `respawn` for every library."""
+
+    @classmethod
+    def has_one_agent(cls, id: str | None) -> bool:
+        """Whether the env is known to have one agent, and no global state."""
+        return cls.single_agent
 
     @property
     def drawing(self) -> dict[str, Any]:

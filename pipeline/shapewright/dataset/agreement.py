@@ -21,7 +21,10 @@ def refuse_unlike_states(alignment: Alignment, records: Records, blame: Blame) -
         keys = [(moved(key), moved(key)) for key in records.state]
         for group, table in alignment.rows.items():
             frames, rows = (table >= 0).nonzero()[0], table[table >= 0]
-            if (wrong := ~_agrees_with_frames(alignment, records, group, rows, frames, keys)).any():
+            wrong = ~_agrees_with_frames(alignment, records, group, rows, frames, keys)
+            if wrong.any() and not (
+                moved is following and alignment.marks[group]["lacks_next"].any()
+            ):
                 message = f"`{column}` differs from that of another agent's row at the same step"
                 raise blame(alignment.marks[group][rows[wrong].min()], message, _NO_STATE)
 

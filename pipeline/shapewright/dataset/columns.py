@@ -9,10 +9,10 @@ import numpy as np
 
 from shapewright.dataset.conversion import Converter, described, first_row, numbers
 from shapewright.dataset.marks import POSITIONS
-from shapewright.dataset.rows import DataFile, Rows
+from shapewright.dataset.rows import DataFile, Rows, renaming
 from shapewright.diagnostics import listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
-from shapewright.plan import DataSource
+from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, following, group_of, under
@@ -20,13 +20,6 @@ from shapewright.simulation.values import Array, WrongValueError
 
 CARRIED = {"obs": "observation", "action_mask": "action_mask", "acting": "acting", "state": STATE}
 """Columns that have a `new_` twin, and their keys' names."""
-COLUMNS = frozenset(
-    [
-        *(prefix + name for name in CARRIED for prefix in ("", "new_")),
-        *("actions", "rewards", "dones", "terminateds", "truncateds", "is_absent"),
-        *("eps_id", "agent_id", *POSITIONS),
-    ]
-)
 _FLAG = Converter("flag", Spec.flag())
 _POSITION = Converter("position", Spec("continuous", "int64", low=0))
 _HINTS = {
@@ -42,9 +35,9 @@ def root_of(column: str, group: str) -> str:
 
 
 class _MisfitError(Exception):
-    def __init__(self, message: str, help: str | None = None) -> None:
+    def __init__(self, message: str, help: str | None = None, missing: str = "") -> None:
         super().__init__(message)
-        self.help = help
+        self.help, self.missing = help, missing
 
 
 class Columns:
@@ -82,9 +75,13 @@ class Columns:
             self._settle_moves(records, marks)
         except _MisfitError as error:
             if len(rows) == 1:
-                raise file.fault(
-                    str(error), *rows.places[0], code=DATA_DIFFERS, help=error.help
-                ) from None
+                message, fix = str(error), error.help
+                if (name := error.missing) and (
+                    others := [n for n in rows.names if n not in COLUMNS]
+                ):
+                    message = f"the column `{file.name_of(name)}` is missing"
+                    fix = "; or ".join(filter(None, [fix, renaming(name, others)]))
+                raise file.fault(message, *rows.places[0], code=DATA_DIFFERS, help=fix) from None
         else:
             for key, (values, spec, kind) in self._seen.items():
                 if key not in self.first:
@@ -243,7 +240,7 @@ class Columns:
 
 def _column(columns: Mapping[str, Any], name: str) -> Any:
     if name not in columns:
-        raise _MisfitError(f"the column `{name}` is missing", _HINTS.get(name))
+        raise _MisfitError(f"the column `{name}` is missing", _HINTS.get(name), name)
     return columns[name]
 
 

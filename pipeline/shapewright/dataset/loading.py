@@ -17,7 +17,7 @@ from shapewright.dataset.agreement import (
     undeclared_turns,
 )
 from shapewright.dataset.alignment import REPEATED, Alignment, align
-from shapewright.dataset.columns import COLUMNS, Columns
+from shapewright.dataset.columns import CARRIED, Columns
 from shapewright.dataset.frames import Dataset
 from shapewright.dataset.identifiers import Identifiers
 from shapewright.dataset.marks import MARK, PLACE, POSITIONS, UNKNOWN
@@ -28,7 +28,7 @@ from shapewright.dataset.turns import TurnDataset
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
-from shapewright.plan import DatasetHead, DataSource
+from shapewright.plan import COLUMNS, DatasetHead, DataSource
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
@@ -83,7 +83,7 @@ def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Ite
 
         def mapped(group: str) -> Array:
             """Maps the file anew each time, so that its pages do not pile up in this process."""
-            return np.memmap(spools[group], reading.columns[group].dtype, "r")
+            return np.memmap(spools[group], reading.columns[group].dtype, "r+")
 
         def dataset(alignment: Alignment) -> Dataset:
             kind = TurnDataset if alignment.is_by_turns else Dataset
@@ -103,7 +103,13 @@ class _Reading:
     def __init__(self, source: DataSource, specs: Specs) -> None:
         self._source = source
         self.roster = {group: axis.size for group, axis in agent_axes(specs).items()}
-        self._files = [DataFile(Path(name), COLUMNS, source.unpack_limit) for name in source.files]
+        taken = set(source.columns.values()) - source.columns.keys()
+        self._names = {n: source.columns.get(n, n) for n in COLUMNS if n not in taken}
+        """The file's name for each of ours. One that the file uses for another column has none."""
+        needed = {theirs for ours, theirs in self._names.items() if ours != "policy_id"}
+        self._files = [
+            DataFile(Path(n), needed, source.unpack_limit, source.columns) for n in source.files
+        ]
         self._episodes = Identifiers("eps_id")
         self._agents = Identifiers("agent_id", is_optional=True)
         self.columns = {group: Columns(group, specs, source) for group in self.roster}
@@ -128,6 +134,11 @@ class _Reading:
             raise Fault(UNREADABLE_DATA("the dataset has no rows", "dataset.path"))
         marks, self.marks = np.concatenate(self.marks), []
         alignment = align(marks, self.roster, self._agents.names, self.blame, is_whole=is_whole)
+        for group, own in alignment.marks.items():
+            (rows, later), _ = alignment.successive(group)
+            records.continue_with(
+                group, rows[own["lacks_next"][rows]], later[own["lacks_next"][rows]]
+            )
         if not alignment.is_by_turns:
             refuse_unlike_states(alignment, records, self.blame)
         elif is_whole:
@@ -161,7 +172,10 @@ class _Reading:
             raise file.fault(message, *rows.places[0], help="upgrade Shapewright")
         self.is_recorded &= rows.version is not None
         foreign = _FOREIGN_COLUMNS[rows.version]
-        rows = replace(rows, columns={n: c for n, c in rows.columns.items() if n not in foreign})
+        given = {n: rows.columns[own] for n, own in self._names.items() if own in rows.columns}
+        lacks_next = not self._source.needs_outcomes and "new_obs" not in given
+        given = given if self._source.needs_outcomes else _with_outcomes(given, len(rows))
+        rows = replace(rows, columns={n: c for n, c in given.items() if n not in foreign})
         group = self._group_of(file, rows)
         if sum(self.roster.values()) > 1:
             for name in ("eps_id", "t"):
@@ -178,6 +192,7 @@ class _Reading:
             # Without ids, a file counts as one episode, which only its done flags part.
             marks["episode"] = self._episodes.numbered(file, part, str(file.path))
             marks["agent_id"] = self._agents.numbered(file, part)
+            marks["lacks_next"] = lacks_next
             marks["has_id"] = "eps_id" in part.columns
             self.marks.append(marks)
             yield group, records
@@ -196,6 +211,16 @@ class _Reading:
         fix = f"say whose it is: `dataset.policies: {{{rows.policy}: GROUP}}`"
         fix = fix if rows.policy else "give each row a `policy_id`, or use a `MultiAgentBatch`"
         raise file.fault(message, rows.places[0][0], code=ROWS_DIFFER, help=fix)
+
+
+def _with_outcomes(columns: dict[str, Any], count: int) -> dict[str, Any]:
+    """Returns columns with stand-ins for what follows each action, where they do not have it."""
+    stand_ins: dict[str, Any] = {"rewards": np.zeros(count)}
+    if "terminateds" not in columns:
+        stand_ins["dones"] = np.zeros(count, bool)
+    if "new_obs" not in columns:
+        stand_ins |= {f"new_{name}": columns[name] for name in CARRIED if name in columns}
+    return stand_ins | columns
 
 
 @contextmanager

@@ -16,10 +16,12 @@ MARK = np.dtype(
         *((name, np.int64) for name in ("episode", *POSITIONS, *PLACE)),
         *((name, np.int32) for name in ("file", "group", "agent_id")),
         *((name, bool) for name in ("terminated", "truncated", "has_id", "is_absent", "is_turn")),
+        ("lacks_next", bool),
     ]
 )
 """`episode` and `agent_id` number the ids. `is_turn` flags a row that spans an agent's turn, from
-its move to its next one, and `is_absent` one that holds only the reward of a dead agent."""
+its move to its next one, and `is_absent` one that holds only the reward of a dead agent. One that
+`lacks_next` came without `new_obs`."""
 
 
 class Blame(Protocol):

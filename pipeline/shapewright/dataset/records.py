@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from shapewright.dataset.columns import Columns
-from shapewright.shapes.keys import group_of
+from shapewright.shapes.keys import following, group_of
 from shapewright.simulation.values import Array
 
 _CHUNK_BYTES = 8 * 2**20
@@ -25,6 +25,13 @@ class Records:
     def __call__(self, group: str, rows: Array) -> Array:
         """Returns the records of these numbers, in one flat array. A number of -1 is left out."""
         return np.asarray(self._array_of(group)[rows[rows >= 0]])
+
+    def continue_with(self, group: str, rows: Array, later: Array) -> None:
+        """Makes what records see after their step that which the `later` ones see before theirs."""
+        for part in chunked(len(rows), self._bytes):
+            records = self._array_of(group)
+            for key in self.carried[group]:
+                records[following(key)][rows[part]] = records[key][later[part]]
 
     def agree(
         self, ours: tuple[str, Array], theirs: tuple[str, Array], keys: Iterable[tuple[str, str]]

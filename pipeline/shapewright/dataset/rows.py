@@ -1,11 +1,11 @@
 """What a dataset's reader is given, and what it gives."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from shapewright.diagnostics import Code, Fault, Origin
+from shapewright.diagnostics import Code, Fault, Origin, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 
 FORMAT_VERSION = 1
@@ -20,15 +20,32 @@ All count from 1.
 """
 
 
+def renaming(column: str, names: Sequence[str]) -> str:
+    """Returns the help for a column that a file with these names lacks."""
+    return f"it has {listing(names[:20])}; say which it is with `dataset.columns.{column}`"
+
+
 @dataclass(frozen=True)
 class DataFile:
     """One file of a dataset, with what its reader needs to know."""
 
     path: Path
     columns: Collection[str]
-    """Those that are needed. A reader passes over the others."""
+    """Those that are needed, by the file's names. A reader passes over the others."""
     unpack_limit: int
     """The most bytes that one compressed value may grow to."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """`dataset.columns`."""
+
+    def name_of(self, column: str) -> str:
+        return self.names.get(column, column)
+
+    def require_any(self, wanted: Collection[str], names: Sequence[str]) -> None:
+        """Raises a Fault if none of the file's `names` is wanted."""
+        if not wanted:
+            raise self.fault(
+                "it has none of the columns that are needed", help=renaming("obs", names)
+            )
 
     def fault(
         self,
@@ -49,7 +66,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Rows:
-    """Steps of single agents, under RLlib's column names. Values are as the file has them."""
+    """Steps of single agents, under the file's column names. Values are as the file has them."""
 
     policy: str | None
     columns: Mapping[str, Any]
@@ -57,6 +74,8 @@ class Rows:
     places: Sequence[Place]
     version: Any = None
     """Set in what `record` wrote."""
+    names: Sequence[str] = ()
+    """Those of all the file's columns, for a message."""
 
     def __len__(self) -> int:
         return len(self.places)

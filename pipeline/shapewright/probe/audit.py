@@ -70,6 +70,10 @@ class _Auditor:
             self._settle(
                 "respawn", True, "an agent that is done stays in `agents`; false if it is dead"
             )
+        if limit := simulator.likely_time_limit:
+            self._settle(
+                "time_limit", limit, "a termination at this step is taken for a truncation"
+            )
         if "observe_waiting" in noticed:
             self._settle("observe_waiting", False, "only the agent on turn can be observed")
         if "autoreset" in noticed or self._resets_itself(first):
@@ -141,7 +145,7 @@ class _Auditor:
                     return count == len(steps) - 1
         return False
 
-    def _settle(self, name: str, value: bool, reason: str) -> None:
+    def _settle(self, name: str, value: int, reason: str) -> None:
         if name in self._adapter.habits:
             self._audit.options.setdefault(name, (value, reason))
 

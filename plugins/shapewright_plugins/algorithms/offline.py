@@ -28,6 +28,7 @@ class Bc(ReplayAlgorithm):
 
     name = "bc"
     offline = True
+    needs_outcomes = False
     examples = ({}, {"share_parameters": False})
 
     def learning(self, group: Group) -> Learning:

@@ -1,4 +1,6 @@
-"""The forms in which RLlib writes its offline data."""
+"""The forms that offline data comes in: RLlib's, numpy's and Minari's."""
+
+from pathlib import Path
 
 from shapewright.component import DatasetFormat, Recipe, recipe
 
@@ -32,3 +34,35 @@ class Parquet(DatasetFormat):
 
     def reader(self) -> Recipe:
         return recipe(f"{_HERE}.parquet_impl.read")
+
+
+class Npz(DatasetFormat):
+    """numpy's archives, with an array for each column.
+
+    A row is one agent's step, as in Parquet. A Dict's leaves are the arrays `obs.NAME`.
+    """
+
+    name = "npz"
+    suffixes = (".npz",)
+
+    def reader(self) -> Recipe:
+        return recipe(f"{_HERE}.npz_impl.read")
+
+
+class Minari(DatasetFormat):
+    """A Minari dataset's folder, in any of its storages. It needs the extra `minari`."""
+
+    name = "minari"
+    suffixes = ()
+    has_own_names = True
+
+    @classmethod
+    def index_of(cls, folder: Path) -> Path | None:
+        for data in (folder / "data", folder):
+            storages = (data / "main_data.hdf5", data / "0" / "metadata.json")
+            if (index := data / "metadata.json").is_file() and any(map(Path.is_file, storages)):
+                return index
+        return None
+
+    def reader(self) -> Recipe:
+        return recipe(f"{_HERE}.minari_impl.read")

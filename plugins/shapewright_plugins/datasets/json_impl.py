@@ -66,7 +66,7 @@ def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows
     elif kind == "SampleBatch":
         yield _batch(file, None, record, place, version)
     elif kind is None:
-        if isinstance(record.get("rewards"), list) and record["rewards"][1:]:
+        if isinstance(rewards := record.get(file.name_of("rewards")), list) and rewards[1:]:
             fix = 'an object of several steps needs `"type": "SampleBatch"`'
             raise file.fault("it has no `type`, but several `rewards`", *place, help=fix)
         columns = {
@@ -74,8 +74,8 @@ def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows
             for name, value in record.items()
             if name in file.columns
         }
-        policy = record.get(POLICY)
-        yield Rows(None if policy is None else str(policy), columns, [place], version)
+        policy = record.get(file.name_of(POLICY))
+        yield Rows(None if policy is None else str(policy), columns, [place], version, list(record))
     else:
         message = f"its `type` is `{str(kind)[:40]}`, not `SampleBatch` or `MultiAgentBatch`"
         raise file.fault(message, *place)
@@ -85,14 +85,15 @@ def _batch(
     file: DataFile, policy: str | None, batch: dict[str, Any], place: Place, version: Any
 ) -> Rows:
     given = {name: value for name, value in batch.items() if name in file.columns}
-    has_one_agent = not isinstance(agent := given.get(_AGENT_ID, []), list) and not is_packed(agent)
+    agent_id = file.name_of(_AGENT_ID)
+    has_one_agent = not isinstance(agent := given.get(agent_id, []), list) and not is_packed(agent)
     if has_one_agent:
-        del given[_AGENT_ID]
+        del given[agent_id]
     columns = {name: _listed(file, name, value, place) for name, value in given.items()}
     count = _common_length(file, columns, place) if columns else 1
-    columns |= {_AGENT_ID: [agent] * count} if has_one_agent else {}
+    columns |= {agent_id: [agent] * count} if has_one_agent else {}
     places = [_at(place, row + 1) if count > 1 else place for row in range(count)]
-    return Rows(policy, columns, places, version)
+    return Rows(policy, columns, places, version, list(batch))
 
 
 def _listed(file: DataFile, name: str, column: Any, place: Place) -> list[Any]:

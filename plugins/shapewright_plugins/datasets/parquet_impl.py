@@ -1,40 +1,34 @@
 """Parquet, with one agent's step in each row."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pyarrow import lib, parquet
 
-from shapewright.dataset import Block, DataFile, Rows
-from shapewright_plugins.datasets.values_impl import POLICY, unpacked
+from shapewright.dataset import Block, DataFile
+from shapewright_plugins.datasets.values_impl import POLICY, by_policy
 
 _BLOCK_ROWS = 1024
+_CONVERTING = (
+    "record with `output_write_episodes=False`; or, in RLlib, make each `item` an episode with "
+    "`SingleAgentEpisode.from_state`, and save the columns of its `get_sample_batch()`"
+)
 
 
 def read(file: DataFile) -> Iterator[Block]:
     done = 0
     try:
         with parquet.ParquetFile(file.path, pre_buffer=False, buffer_size=2**20) as table:
-            names = [n for n in table.schema_arrow.names if n in file.columns or n == POLICY]
-            for batch in table.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False):
-                rows = list(_by_policy(file, batch.to_pydict(), done, len(batch)))
+            names = table.schema_arrow.names
+            if names == ["item"]:
+                raise file.fault(
+                    "it holds RLlib's episodes, each packed into one value", help=_CONVERTING
+                )
+            wanted = [n for n in names if n in file.columns or n == file.name_of(POLICY)]
+            file.require_any(wanted, names)
+            for batch in table.iter_batches(_BLOCK_ROWS, columns=wanted, use_threads=False):
+                rows = list(by_policy(file, batch.to_pydict(), done, len(batch), names))
                 done += len(batch)
                 yield Block(rows, done / max(done, table.metadata.num_rows))
     except (lib.ArrowException, ValueError, OverflowError) as error:
         reason = str(error).partition("\n")[0][:120]
         raise file.fault(f"it is not a whole Parquet file: {reason}") from None
-
-
-def _by_policy(file: DataFile, columns: dict[str, Any], done: int, count: int) -> Iterator[Rows]:
-    members: dict[str | None, list[int]] = {}
-    for row, policy in enumerate(columns.pop(POLICY, [None] * count)):
-        members.setdefault(None if policy is None else str(policy), []).append(row)
-    for policy, rows in members.items():
-        own = {name: [column[row] for row in rows] for name, column in columns.items()}
-        places = [(None, done + row + 1) for row in rows]
-        for name, column in own.items():
-            if isinstance(column[0], str | dict):
-                own[name] = [
-                    unpacked(file, name, v, at) for v, at in zip(column, places, strict=True)
-                ]
-        yield Rows(policy, own, places)

@@ -6,6 +6,13 @@ from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
 from shapewright.component.env_adapter import Habits
 from shapewright_plugins.twins.coverage import twin_of
 
+PACKAGES = {"Foraging-": "lbforaging", "rware-": "rware"}
+"""The packages that register Gymnasium envs of several agents, by how their ids start."""
+
+
+def package_of(id: str) -> str | None:
+    return next((package for start, package in PACKAGES.items() if id.startswith(start)), None)
+
 
 class _Wrappable(EnvAdapter):
     takes_wrappers = True
@@ -25,7 +32,7 @@ class PettingZoo(_Farama):
 
     name = "pettingzoo"
     has_turns = True
-    habits = tuple(Habits.model_fields)
+    habits = tuple(name for name in Habits.model_fields if name != "time_limit")
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.pettingzoo_impl.simulator")
@@ -56,14 +63,18 @@ class TorchRl(_Wrappable):
 
 
 class Gymnasium(_Farama):
-    """A Gymnasium env: one group of one agent."""
+    """A Gymnasium env: of one agent or, if its spaces are Tuples, of one for each entry."""
 
     name = "gymnasium"
-    single_agent = True
-    habits = ("autoreset", "reseed", "ignore")
+    habits = ("respawn", "autoreset", "reseed", "time_limit", "ignore")
+
+    @classmethod
+    def has_one_agent(cls, id: str | None) -> bool:
+        """An id that needs no module to register it is one of Gymnasium's own."""
+        return bool(id and ":" not in id and not package_of(id))
 
     def recipe(self) -> Recipe:
-        return recipe("shapewright_plugins.envs.gymnasium_impl.GymnasiumSimulator")
+        return recipe("shapewright_plugins.envs.gymnasium_impl.simulator")
 
 
 class Arrays(_Wrappable):

@@ -1,9 +1,10 @@
-"""A Gymnasium env as a Simulator of one agent."""
+"""Makes a Gymnasium env, and presents one of a single agent as a Simulator."""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import gymnasium
@@ -11,20 +12,44 @@ from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
 from shapewright.shapes import Specs
-from shapewright.simulation import Registry, TimeStep, make_env, require_api
-from shapewright.simulation.making import require_seeding
+from shapewright.simulation import Registry, Simulator, TimeStep, make_env, require_api
+from shapewright.simulation.making import missing_package, require_seeding
+from shapewright_plugins.envs.adapters import PACKAGES, package_of
 from shapewright_plugins.envs.habits_impl import (
     PlainSimulator,
     is_librarys_own,
     is_set,
     with_spaces,
 )
+from shapewright_plugins.envs.tuples_impl import TupleSimulator, has_several_agents
 
 _AGENT = "agent"
 
 
+def simulator(source: EnvSource, env: Any = None) -> Simulator:
+    """Returns the simulator of a new env or, if one is given, of the user's own."""
+    is_lent = env is not None
+    env = env if is_lent else make_env(source, _registry)
+    require_api(env, "Gymnasium's API", "reset", without="possible_agents")
+    require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
+    require_api(env, "Gymnasium's API", "step", without="full_action_spec")
+    require_seeding(env)
+    with suppress(AttributeError):
+        with_spaces(env, lambda: (env.observation_space.shape, env.action_space.shape))
+    for name in ("action_space", "observation_space"):
+        require_api(env, "Gymnasium's API", name, fix="set it in `__init__`, or mend `env.library`")
+    kind = TupleSimulator if has_several_agents(env) else GymnasiumSimulator
+    return kind(source, env, is_lent=is_lent)
+
+
 def _registry(name: str) -> Registry:
     """An id may name a module that registers it: `my_envs:Maze-v0`."""
+    package = name.partition(":")[0] if ":" in name else package_of(name)
+    if package and package in PACKAGES.values():
+        try:
+            import_module(package)
+        except ModuleNotFoundError as error:
+            raise missing_package(str(error.name), package, "env.id") from error
     ids = [name] if ":" in name else list(gymnasium.registry)
     family = re.search(
         r"envs\.(\w+)", str(getattr(gymnasium.registry.get(name), "entry_point", ""))
@@ -37,19 +62,7 @@ def _registry(name: str) -> Registry:
 class GymnasiumSimulator(PlainSimulator):
     """A Gymnasium env, whose one agent makes up the group."""
 
-    def __init__(self, source: EnvSource, env: Any = None) -> None:
-        is_lent = env is not None
-        env = env if is_lent else make_env(source, _registry)
-        require_api(env, "Gymnasium's API", "reset", without="possible_agents")
-        require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
-        require_api(env, "Gymnasium's API", "step", without="full_action_spec")
-        require_seeding(env)
-        with suppress(AttributeError):
-            with_spaces(env, lambda: (env.observation_space.shape, env.action_space.shape))
-        for name in ("action_space", "observation_space"):
-            require_api(
-                env, "Gymnasium's API", name, fix="set it in `__init__`, or mend `env.library`"
-            )
+    def __init__(self, source: EnvSource, env: Any, *, is_lent: bool) -> None:
         is_stock = is_librarys_own(source, env, "gymnasium.")
         super().__init__(source, env, is_stock=is_stock, is_lent=is_lent)
         self._spaces = self._agent_spaces(_AGENT, env.observation_space, env.action_space)
@@ -62,6 +75,7 @@ class GymnasiumSimulator(PlainSimulator):
         return self._spaces.specs()
 
     def reset(self, seed: int | None) -> TimeStep:
+        self._steps = 0
         return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
@@ -70,8 +84,9 @@ class GymnasiumSimulator(PlainSimulator):
         return self._after(observation, results, info, resets)._replace(infos={_AGENT: info})
 
     def _after(self, observation: Any, results: Sequence[Any], info: Any, resets: int) -> TimeStep:
-        by_agent = ({_AGENT: result} for result in results)
-        terminated, truncated = map(is_set, results[1:])
+        reward, *flags = ({_AGENT: result} for result in results)
+        by_agent = (reward, *self._at_time_limit(*flags))
+        terminated, truncated = (is_set(each[_AGENT]) for each in by_agent[1:])
         if terminated or truncated:
             has_reset = self._has_reset_itself(resets)
             observation = self._last_observation(observation, info, has_reset=has_reset)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.component import EnvSource
-from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.simulation.simulator import ExternalEnvSimulator
 from shapewright.simulation.values import MAPPINGS, fingerprint
@@ -40,6 +40,7 @@ class PlainSimulator(ExternalEnvSimulator):
         is_used = methods and "action_masks" not in self.habits.ignore
         self._mask_method: Callable[..., Any] | None = methods[0] if is_used else None
         self._resets = _ResetCounter(layers[-1])
+        self._steps = 0
         if not (is_stock or is_lent):
             self._resets.attach()
 
@@ -78,6 +79,19 @@ class PlainSimulator(ExternalEnvSimulator):
     def _agent_spaces(self, agent: str, observation: Any, action: Any) -> AgentSpaces:
         is_plain = any(fnmatchcase(str(agent), each) for each in self._plain_mask_leaves)
         return AgentSpaces(observation, action, keeps_mask_leaf=is_plain)
+
+    def _at_time_limit(
+        self, ends: Mapping[str, Any], cuts: Mapping[str, Any]
+    ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """Counts a step. Returns its flags, with terminations at `time_limit` as truncations."""
+        self._steps += 1
+        if self._steps - 1 == (limit := self.habits.time_limit):
+            message = f"an episode has gone on beyond the {limit:,} steps of `env.time_limit`"
+            fix = "set it to the env's own limit; the transform `step_limit` makes a shorter one"
+            raise Fault(ENV_HABIT(message, "env.time_limit", help=fix))
+        if self._steps != limit:
+            return ends, cuts
+        return dict.fromkeys(ends, False), {a: is_set(ends[a]) or is_set(cuts[a]) for a in ends}
 
     def _has_reset_itself(self, resets_before: int) -> bool:
         """Whether the step that has just ended an episode has also begun the next."""
