@@ -1,7 +1,7 @@
 """The Python interface. An experiment is a file, or a dict that holds what a file would."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -134,13 +134,17 @@ def probe(
 
 
 def report(
-    folder: str | Path, out: str | Path | None = None, *, metrics: Sequence[str] = ()
+    folder: str | Path,
+    out: str | Path | None = None,
+    *,
+    metrics: Sequence[str] = (),
+    names: Mapping[str, str] | None = None,
 ) -> "Written":
     """Writes the report of the runs in a folder, with `metrics` besides the usual ones."""
     with runtime_imported():
         from shapewright.report import write_report
 
-    return write_report(Path(folder), Path(out or folder), _names(metrics))
+    return write_report(Path(folder), Path(out or folder), _names(metrics), names)
 
 
 def _one_experiment(arguments: Sequence[Argument]) -> tuple[Path | None, list[str]]:

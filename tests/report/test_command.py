@@ -8,7 +8,7 @@ from PIL import Image
 
 from experiments import clock, in_a_new_process, lines, written
 
-FILES = ("report.html", "curves.png", "scores.csv")
+FILES = ("report.html", "curves.png", "curves.pdf", "scores.csv", "curves.csv", "scores.tex")
 
 
 @pytest.mark.trains

@@ -7,11 +7,12 @@ from shapewright.report.grouping import configs_of
 from shapewright.report.measures import measures_of
 from shapewright.report.runs import find_runs
 from shapewright.report.statistics import estimate
+from shapewright.report.tasks import with_tasks
 from shapewright.report.text import rounded
 
 
 def configs():
-    return configs_of(find_runs(Path("runs")))
+    return with_tasks(configs_of(find_runs(Path("runs"))))
 
 
 def only_result():

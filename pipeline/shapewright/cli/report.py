@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console, counted
 from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import abridged
 from shapewright.jobs.importing import runtime_imported
 
 _DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
@@ -23,13 +24,23 @@ def main(words: Sequence[str]) -> int:
         metavar="NAME",
         help="also show this one, as `GROUP/episode_length`",
     )
+    parser.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="call a method, a task or a metric otherwise, as in `algorithm=ippo=IPPO`",
+    )
     given = parser.parse_args(words)
+    names = dict(each.rpartition("=")[::2] for each in given.name)
+    if not all([*names, *names.values()]):
+        parser.error("`--name` takes `OLD=NEW`")
     if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{given.folder}`"))
     with runtime_imported():
         from shapewright.report import plain, write_report
 
-    report = write_report(given.folder, given.out or given.folder, given.metric)
+    report = write_report(given.folder, given.out or given.folder, given.metric, names)
     left_out = [run for run in report.runs if not run.counts]
     scored = len(report.runs) - len(left_out)
     tail = f", {len(left_out):,} left out:" if left_out else ""
@@ -38,5 +49,8 @@ def main(words: Sequence[str]) -> int:
         f"{scored:,} finished{tail}"
     )
     rows = [[run.name, run.status, plain(run.reason.partition("\n")[0])] for run in left_out]
-    console().print(*aligned(rows, "  "), *(plain(str(file)) for file in report.files), sep="\n")
+    keys = list(dict.fromkeys(key for each in report.tunings for key in each.values))
+    differ = [f"the compared configs also differ in {', '.join(abridged(keys))}"] if keys else []
+    files = (plain(str(file)) for file in report.files)
+    console().print(*aligned(rows, "  "), *differ, *files, sep="\n")
     return 0

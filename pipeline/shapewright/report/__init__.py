@@ -1,4 +1,4 @@
-"""Runs' folders to one page, one figure and one table. It reads their files and loads no torch."""
+"""Runs' folders to a page, figures and tables. It reads their files and loads no torch."""
 
 from shapewright.callable_package import make_callable
 from shapewright.report.text import plain

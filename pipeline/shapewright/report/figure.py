@@ -1,11 +1,12 @@
 """The learning curves, drawn by matplotlib."""
 
+import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
 from math import ceil, nan
 from textwrap import fill
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -13,17 +14,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from shapewright.report.grouping import Config
+from shapewright.report.grouping import Config, grouped
 from shapewright.report.measures import Measure, Result
 from shapewright.report.text import counted, plain
 
-# The first six are Okabe and Ito's, which stay apart under colour blindness.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5b3a9b", "#6b6b3a")
+# Okabe and Ito's, which stay apart under colour blindness, less the yellow that is faint on white.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
 _Dashes = Literal["-", "--", "-."]
 _DASHES: tuple[_Dashes, ...] = ("-", "--", "-.")
 _GREY = "#59636e"
 _STYLE = {
     "text.parse_math": False,
+    "pdf.fonttype": 42,  # conferences refuse Type 3
     "font.size": 9.5,
     "figure.constrained_layout.h_pad": 0.1,
     "figure.constrained_layout.w_pad": 0.1,
@@ -43,56 +45,69 @@ _STYLE = {
     "xtick.color": _GREY,
     "ytick.color": _GREY,
 }
-_WIDTH, _PANEL_HEIGHT = 11.0, 3.8
+WIDTH, _PANEL_HEIGHT = 11.0, 3.8
 _DPI, _MOST_PIXELS = 160, 16_000
-_LONGEST_LABEL = 300
+_LONGEST_LABEL, _ROOM_FOR_NAMES = 300, 48
 
 
 def colour(config: Config) -> str:
-    return _COLOURS[config.number % len(_COLOURS)]
+    return _COLOURS[config.method_number % len(_COLOURS)]
 
 
-def as_png(measures: Sequence[Measure], configs: Sequence[Config]) -> bytes:
-    return png_of(lambda: _figure(measures, configs))
+class Drawn(NamedTuple):
+    """One figure as the content of two files."""
+
+    png: bytes
+    pdf: bytes
 
 
-def png_of(draw: Callable[[], Figure]) -> bytes:
+def drawn(draw: Callable[[], Figure]) -> Drawn:
     """Ignores the user's matplotlibrc, which might send the labels through LaTeX."""
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # it tells of each table
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure, image = draw(), BytesIO()
-        figure.savefig(image, format="png", dpi=min(_DPI, _MOST_PIXELS / figure.get_figheight()))
-    return image.getvalue()
+        figure, png, pdf = draw(), BytesIO(), BytesIO()
+        figure.savefig(png, format="png", dpi=min(_DPI, _MOST_PIXELS / figure.get_figheight()))
+        figure.set_layout_engine("none")  # it is laid out
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Drawn(png.getvalue(), pdf.getvalue())
 
 
-def _figure(measures: Sequence[Measure], configs: Sequence[Config]) -> Figure:
+def curves_figure(
+    measures: Sequence[Measure], configs: Sequence[Config], names: Mapping[str, str]
+) -> Figure:
+    """`names` has the user's own for some metrics."""
     if not measures:
-        figure = Figure((_WIDTH, 1))
+        figure = Figure((WIDTH, 1))
         figure.text(0.5, 0.5, "No run logged a metric to draw.", ha="center", color=_GREY)
         return figure
-    figure = Figure((_WIDTH, _PANEL_HEIGHT), layout="constrained")
-    legend_height = _add_legend(figure, _keys(measures, configs))
+    figure = Figure((WIDTH, _PANEL_HEIGHT), layout="constrained")
+    legend_height = add_legend(figure, measures, configs)
     columns = 3 if len(measures) == 3 else min(len(measures), 2)
     rows = ceil(len(measures) / columns)
     figure.set_figheight(rows * _PANEL_HEIGHT + legend_height)
     for place, measure in enumerate(measures, 1):
-        axes = figure.add_subplot(rows, columns, place)
-        names = filter(None, [measure.env, plain(measure.metric)])
-        lines = [fill(_clipped(name), 100 // columns) for name in names]
-        axes.set_title(("\n" if sum(map(len, lines)) > 100 // columns else ": ").join(lines))
-        if any(len(r.curve) > 1 or any(len(s) > 1 for s in r.partial) for r in measure.results):
-            _draw_curves(axes, measure)
-        else:
-            _draw_side_by_side(axes, measure)
+        draw_measure(figure.add_subplot(rows, columns, place), measure, 100 // columns, names)
     return figure
 
 
-def _add_legend(figure: Figure, keys: Sequence[Line2D]) -> float:
+def draw_measure(axes: Axes, measure: Measure, width: int, names: Mapping[str, str]) -> None:
+    """`width` is how many characters fit a line of its title."""
+    axes.set_title(fill(clipped(measure.env), width))
+    axes.set_ylabel(fill(clipped(plain(names.get(measure.metric, measure.metric))), 36))
+    if _has_curves(measure):
+        _draw_curves(axes, measure)
+    else:
+        _draw_side_by_side(axes, measure)
+
+
+def add_legend(figure: Figure, measures: Sequence[Measure], configs: Sequence[Config]) -> float:
     """In as many columns as fit. Gives its height in inches."""
-    for across in (3, 2, 1):
+    keys = _keys(measures, configs)
+    for across in (4, 3, 2, 1):
         legend = figure.legend(handles=keys, loc="outside lower center", ncols=across)
         box = legend.get_window_extent()
-        if box.width / figure.dpi < _WIDTH - 0.2 or across == 1:
+        if box.width / figure.dpi < WIDTH - 0.2 or across == 1:
             break
         legend.remove()
     return box.height / figure.dpi
@@ -109,7 +124,7 @@ def _draw_curves(axes: Axes, measure: Measure) -> None:
             axes.plot(steps, middle, "o", color=tint)
         elif steps:
             axes.fill_between(steps, low, high, color=tint, alpha=0.16, linewidth=0)
-            axes.plot(steps, middle, _dashes(result.config), color=tint, linewidth=1.9, zorder=3)
+            axes.plot(steps, middle, dashes(result.config), color=tint, linewidth=1.9, zorder=3)
         for series in result.partial:
             values = list(series.values())
             axes.plot(list(series), values, ":x", color=tint, linewidth=1, markevery=[-1], zorder=4)
@@ -123,10 +138,12 @@ def _draw_side_by_side(axes: Axes, measure: Measure) -> None:
     """Measured only once, the configs would lie on top of each other."""
     for place, result in enumerate(measure.results):
         _draw_score(axes, place, result)
-    letters = [result.config.letter for result in measure.results]
-    axes.set_xticks(range(len(letters)), letters, rotation=90 if len(letters) > 26 else 0)
-    axes.set_xlim(-0.6, len(letters) - 0.4)
-    axes.set_xlabel("config (measured once; a small dot is a seed)")
+    labels = [result.config.method for result in measure.results]
+    if sum(map(len, labels)) > _ROOM_FOR_NAMES:
+        labels = [str(result.config.method_number + 1) for result in measure.results]
+    axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 20 else 0)
+    axes.set_xlim(-0.6, len(labels) - 0.4)
+    axes.set_xlabel("measured once; a small dot is a seed")
     axes.grid(False, axis="x")
 
 
@@ -143,11 +160,21 @@ def _draw_score(axes: Axes, place: int, result: Result) -> None:
 
 def _keys(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D]:
     """The legend says all that is needed to read the figure away from the page."""
+    methods = grouped(configs, lambda config: config.method).values()
+    is_numbered = any(
+        sum(len(r.config.method) for r in m.results) > _ROOM_FOR_NAMES and not _has_curves(m)
+        for m in measures
+    )
     keys = [
         Line2D(
-            [], [], color=colour(each), linestyle=_dashes(each), linewidth=2.5, label=_label(each)
+            [],
+            [],
+            color=colour(own[0]),
+            linestyle=dashes(own[0]),
+            linewidth=2.5,
+            label=_label(own, is_numbered=is_numbered),
         )
-        for each in configs
+        for own in methods
     ]
     if any(len(config.finished) > 1 for config in configs):
         label = "interquartile mean, 95% bootstrap interval"
@@ -158,17 +185,25 @@ def _keys(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D
     return keys
 
 
-def _label(config: Config) -> str:
-    finished = len(config.finished)
-    facts = [counted(finished, "seed")] + ["no interval"] * (finished == 1)
-    if left_out := len(config.runs) - finished:
+def _label(method: Sequence[Config], *, is_numbered: bool) -> str:
+    """Takes a method's configs, one for each task."""
+    fewest, most = (pick(len(config.finished) for config in method) for pick in (min, max))
+    facts = [f"{fewest} to " * (fewest < most) + counted(most, "seed")] + ["no interval"] * (
+        most == 1
+    )
+    if left_out := sum(len(config.runs) - len(config.finished) for config in method):
         facts.append(f"{left_out} left out")
-    return fill(f"{config.letter}  {_clipped(config.label)}  ({', '.join(facts)})", 100)
+    number = f"{method[0].method_number + 1}:  " * is_numbered
+    return fill(f"{number}{clipped(method[0].method)}  ({', '.join(facts)})", 100)
 
 
-def _dashes(config: Config) -> _Dashes:
-    return _DASHES[config.number // len(_COLOURS) % len(_DASHES)]
+def _has_curves(measure: Measure) -> bool:
+    return any(len(r.curve) > 1 or any(len(s) > 1 for s in r.partial) for r in measure.results)
 
 
-def _clipped(text: str) -> str:
+def dashes(config: Config) -> _Dashes:
+    return _DASHES[config.method_number // len(_COLOURS) % len(_DASHES)]
+
+
+def clipped(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "…"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from shapewright.plan import INFO_STAGE
 from shapewright.report.settings import RESUMABLE, Settings, flat
@@ -55,6 +55,7 @@ class Outline(BaseModel):
     frames_per_batch: int | None = None
     learning: dict[str, Any]
     stages: tuple[Stage, ...]
+    evaluation: dict[str, Any] = Field(default={})
 
     @property
     def infos(self) -> list[str]:
@@ -67,6 +68,16 @@ class Outline(BaseModel):
         """Those that learn, and then those that only fixed policies play."""
         keys = [key for stage in self.stages if stage.name == "env" for key in stage.keys]
         return list(dict.fromkeys([*self.learning, *filter(None, map(group_of, keys))]))
+
+    @property
+    def scored_groups(self) -> list[str]:
+        """As the Plan's."""
+        evaluated = [g for g in self.learning if g not in (self.evaluation.get("replaced") or ())]
+        return evaluated or list(self.learning) or self.groups
+
+    @property
+    def goal(self) -> object:
+        return self.evaluation.get("goal")
 
     @property
     def is_offline(self) -> bool:

@@ -27,6 +27,10 @@ class Config:
     """What sets it apart from the others."""
     label: str
     runs: tuple[Run, ...]
+    task: str = ""
+    method: str = ""
+    """Its label, less what only says which task it is."""
+    method_number: int = 0
 
     @property
     def letter(self) -> str:
@@ -40,7 +44,7 @@ class Config:
 
 
 def configs_of(runs: Sequence[Run]) -> list[Config]:
-    varied = _differing([_overrides(run) for run in runs])
+    varied = differing([_overrides(run) for run in runs])
     found: list[tuple[Settings, list[Run]]] = []
     for alike in grouped(runs, lambda run: frozenset(_overrides(run).items())).values():
         named = {key: alike[0].overrides[key] for key in varied if key in alike[0].overrides}
@@ -54,7 +58,7 @@ def configs_of(runs: Sequence[Run]) -> list[Config]:
 
 def shared_overrides(runs: Sequence[Run]) -> Settings:
     overrides = [_overrides(run) for run in runs]
-    varied = _differing(overrides)
+    varied = differing(overrides)
     return {key: value for key, value in overrides[0].items() if key not in varied}
 
 
@@ -79,7 +83,7 @@ def _overrides(run: Run) -> Settings:
     return {key: value for key, value in run.overrides.items() if not _INCIDENTAL.fullmatch(key)}
 
 
-def _differing(settings: Sequence[Settings]) -> list[str]:
+def differing(settings: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys(key for each in settings for key in each)
     return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
@@ -89,7 +93,7 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Ru
     known = [(run, run.config) for run in runs if run.plan]
     keys = [
         key
-        for key in _differing([values for _, values in known])
+        for key in differing([values for _, values in known])
         # A value such as `${seed}` is the seed by another name.
         if not _INCIDENTAL.fullmatch(key) and any(each.get(key) != run.seed for run, each in known)
     ]
@@ -97,14 +101,14 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Ru
         yield {}, list(runs)
         return
     if len(keys) > _MOST_KEYS:
-        keys = _enough(keys, [values for _, values in known])
+        keys = enough(keys, [values for _, values in known])
     for same in grouped(known, lambda each: tuple(map(each[1].get, keys))).values():
         yield {key: same[0][1].get(key, "(unset)") for key in keys}, [run for run, _ in same]
     if unknown := [run for run in runs if not run.plan]:
         yield {}, unknown
 
 
-def _enough(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:
+def enough(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:
     """A few of the keys, which tell the configs apart as well as all of them do."""
 
     def kinds(some: Sequence[str]) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shapewright.report.figure import png_of
+from shapewright.report.figure import Drawn, drawn
 from shapewright.report.matches import Pairing, Table, players, shown_seats, tables
 from shapewright.report.text import plain, rounded
 
@@ -16,8 +16,8 @@ _MOST_WRITTEN = 12
 _LONGEST_NAME = 40
 
 
-def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> bytes:
-    """Returns a PNG with a row of panels for each file, and for each seat that it shows."""
+def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Drawn:
+    """Returns a figure with a row of panels for each file, and for each seat that it shows."""
     parts = [(name, own, seat) for name, own in matches.items() for seat in shown_seats(own)]
 
     def draw() -> Figure:
@@ -33,7 +33,7 @@ def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> bytes:
             panels[0].set_ylabel("player" + " (rating)" * (pairings[0].rating is not None))
         return figure
 
-    return png_of(draw)
+    return drawn(draw)
 
 
 def _draw(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:

@@ -40,7 +40,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Measure:
-    """A metric in one env. Returns of different envs share no scale, so they share no axes."""
+    """A metric in one task. Returns of different tasks share no scale, so they share no axes."""
 
     env: str
     unit: str
@@ -54,12 +54,12 @@ def measures_of(configs: Sequence[Config], asked: Sequence[str] = ()) -> list[Me
         shown = [{m: None for run in config.runs for m in _metrics(run, asked)} for config in alike]
         for metric in dict.fromkeys(metric for metrics in shown for metric in metrics):
             having = [c for c, metrics in zip(alike, shown, strict=True) if metric in metrics]
-            measures.append(Measure(env, unit, metric, [_result(c, metric) for c in having]))
+            measures.append(Measure(env, unit, metric, [result_of(c, metric) for c in having]))
     return measures
 
 
 def _setting(config: Config) -> tuple[str, str]:
-    return next(((run.env, run.unit) for run in config.runs if run.plan), ("", ""))
+    return config.task, next((run.unit for run in config.runs if run.plan), "")
 
 
 def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
     yield from (name for name in (run.config.get("eval.score"), *asked) if name and name in logged)
 
 
-def _result(config: Config, metric: str) -> Result:
+def result_of(config: Config, metric: str) -> Result:
     found = [
         final(run.lines, metric, run.plan.groups, run.plan.infos)
         for run in config.finished

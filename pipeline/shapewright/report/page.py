@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,6 +13,7 @@ from shapewright.report.grouping import Config, grouped, shared_overrides, spelt
 from shapewright.report.measures import Measure, Result
 from shapewright.report.statistics import RESAMPLES
 from shapewright.report.table import unscored
+from shapewright.report.tasks import tunings_of
 from shapewright.report.text import counted, plain, rounded
 from shapewright.tracking.scores import LAST
 
@@ -30,11 +31,11 @@ def as_html(
     title: str,
     measures: Sequence[Measure],
     configs: Sequence[Config],
-    png: bytes,
-    heat_map: bytes = b"",
-    unread: Sequence[str] = (),
+    figures: Mapping[str, bytes],
+    unread: Sequence[str],
+    notes: Sequence[str],
 ) -> str:
-    """`heat_map` shows the matches, and `unread` says which it leaves out."""
+    """`figures` are PNGs. `unread` says which matches they lack, and `notes` are on the summary."""
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -54,8 +55,9 @@ def as_html(
         statuses=Counter(run.status for _, run in runs),
         troubled=[(config, run) for config, run in runs if run.reason],
         shared=spelt(shared_overrides([run for _, run in runs])),
-        png=b64encode(png).decode(),
-        heat_map=b64encode(heat_map).decode(),
+        figures={name: b64encode(png).decode() for name, png in figures.items()},
+        notes=notes,
+        tunings=tunings_of(configs),
         unread=unread,
         measures=measures,
         tables=[_table(alike) for alike in grouped(measures, lambda m: (m.env, m.unit)).values()],

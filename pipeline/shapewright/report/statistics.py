@@ -1,4 +1,4 @@
-"""The interquartile mean across seeds, and its bootstrap interval."""
+"""Estimates across seeds, and across tasks as in Agarwal et al. 2021, with bootstrap intervals."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 10_000
+Scores = NDArray[np.float64]
+"""One method's runs in one task."""
 _TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
-    """An interquartile mean and its interval. One value gives no interval."""
+    """A figure, mostly an interquartile mean, and its interval. One value gives no interval."""
 
     iqm: float
     low: float | None = None
@@ -27,6 +29,48 @@ def estimate(values: Sequence[float]) -> Estimate:
         return Estimate(iqm)
     low, high = np.quantile(ranked[_resampled_ranks(len(ranked))].mean(axis=-1), _TAILS)
     return Estimate(iqm, float(low), float(high))
+
+
+def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:
+    """Returns the interquartile mean of all runs. Each task's runs are resampled on their own."""
+    middle = _middle(sum(map(len, tasks)))
+    means = np.sort(_with_resamples(tasks))[:, middle].mean(-1)
+    return _estimate(means, tasks)
+
+
+def profile(tasks: Sequence[Scores], thresholds: Scores) -> list[Estimate]:
+    """Returns the share of all runs that lie above each threshold."""
+    runs = _with_resamples(tasks)
+    return [_estimate((runs > each).mean(-1), tasks) for each in thresholds]
+
+
+def improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
+    """Returns the chance that a run of ours beats one of theirs in a task. A tie counts half."""
+    rng, chances = np.random.default_rng(0), []
+    for first, second in zip(ours, theirs, strict=True):
+        wins = (np.sign(first[:, None] - second) + 1) / 2
+        own, other = (_shares(rng, len(each)) for each in (first, second))
+        chances.append((own @ wins * other).sum(-1))
+    return _estimate(np.mean(chances, 0), [*ours, *theirs])
+
+
+def _with_resamples(tasks: Sequence[Scores]) -> Scores:
+    """Returns `[1 + resample, run]`: all runs as they are, and then resampled within each task."""
+    rng = np.random.default_rng(0)
+    return np.hstack([np.vstack([own, rng.choice(own, (RESAMPLES, len(own)))]) for own in tasks])
+
+
+def _shares(rng: np.random.Generator, count: int) -> Scores:
+    """Returns `[1 + resample, run]`: each run's share in the sample, and in the resamples."""
+    even = np.full(count, 1 / count)
+    return np.vstack([even, rng.multinomial(count, even, RESAMPLES) / count])
+
+
+def _estimate(figures: Scores, tasks: Sequence[Scores]) -> Estimate:
+    """Takes a figure of the sample, followed by those of the resamples."""
+    if max(map(len, tasks)) < 2:
+        return Estimate(float(figures[0]))
+    return Estimate(float(figures[0]), *map(float, np.quantile(figures[1:], _TAILS)))
 
 
 def _middle(count: int) -> slice:

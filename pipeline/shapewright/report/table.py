@@ -1,4 +1,4 @@
-"""The final scores as CSV."""
+"""The scores, the curves and the comparison across tasks as CSV."""
 
 import csv
 import re
@@ -7,6 +7,7 @@ from io import StringIO
 
 from shapewright.report.grouping import Config
 from shapewright.report.measures import Measure
+from shapewright.report.summary import THRESHOLDS, Comparison
 from shapewright.report.text import plain
 
 _COLUMNS = ("environment", "metric", "iqm", "low", "high", "seeds", "left_out", "note")
@@ -28,6 +29,30 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
             rows.append([*named, measure.env, measure.metric, *figures, result.note])
         if not found:
             rows.append([*named, *[None] * 5, 0, left_out, unscored(config)])
+    return csv_text(rows)
+
+
+def curves_csv(measures: Sequence[Measure]) -> str:
+    """A row for each point that is drawn of a mean curve."""
+    head = ("config", "method", "environment", "metric", "unit", "step", "iqm", "low", "high")
+    rows = (
+        (r.config.label, r.config.method, m.env, m.metric, m.unit, step, *point)
+        for m in measures
+        for r in m.results
+        for step, point in r.curve.items()
+    )
+    return csv_text([head, *rows])
+
+
+def comparison_csv(found: Comparison) -> str:
+    rows: list[Sequence[object]] = [("figure", "method", "against", "value", "low", "high")]
+    for config, iqm, shares in zip(found.methods, found.iqm, found.profiles, strict=True):
+        rows.append(("iqm", config.method, None, *iqm))
+        rows += [
+            ("profile", config.method, float(t), *s)
+            for t, s in zip(THRESHOLDS, shares, strict=True)
+        ]
+    rows += [("improvement", a.method, b.method, *chance) for a, b, chance in found.improvements]
     return csv_text(rows)
 
 

@@ -1,20 +1,24 @@
 """Reads a folder of runs, and writes the report's files."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.report.figure import as_png
+from shapewright.report.figure import curves_figure, drawn
 from shapewright.report.grouping import Config, configs_of
 from shapewright.report.heat_map import heat_maps
+from shapewright.report.latex import as_latex
 from shapewright.report.matches import MATCHES, Pairing, read_matches
 from shapewright.report.measures import measures_of
 from shapewright.report.page import as_html
 from shapewright.report.runs import Run, find_runs
-from shapewright.report.table import as_csv
+from shapewright.report.summary import compared, task_scores
+from shapewright.report.summary_figure import summary_figure
+from shapewright.report.table import as_csv, comparison_csv, curves_csv
+from shapewright.report.tasks import Tuning, renamed, tunings_of, with_tasks
 from shapewright.report.text import plain
 
 _MOST_MATCHES = 12
@@ -26,14 +30,17 @@ class Written:
 
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
+    tunings: tuple[Tuning, ...] = ()
 
     @property
     def runs(self) -> list[Run]:
         return [run for config in self.configs for run in config.runs]
 
 
-def write_report(folder: Path, out: Path, metrics: Sequence[str] = ()) -> Written:
-    """Writes a report, which shows `metrics` besides the usual ones.
+def write_report(
+    folder: Path, out: Path, metrics: Sequence[str] = (), names: Mapping[str, str] | None = None
+) -> Written:
+    """Writes a report, which shows `metrics` besides the usual ones, and calls things by `names`.
 
     Raises a Fault if `folder` holds no run, or none that has one of those, or if `out` cannot be
     written to.
@@ -52,18 +59,19 @@ def write_report(folder: Path, out: Path, metrics: Sequence[str] = ()) -> Writte
         if name not in logged:
             message, fix = f"no run has logged `{name}`", offer(name, sorted(logged))
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
-    configs = configs_of(runs)
-    measures = measures_of(configs, metrics)
-    png = as_png(measures, configs)
-    matches, unread = _matches_in(folder)
-    heat_map = heat_maps(matches) if matches else b""
-    title = "/".join(folder.resolve().parts[1:][-2:])
-    page = as_html(title, measures, configs, png, heat_map, unread)
+    names = {plain(old): plain(new) for old, new in (names or {}).items()}
+    configs = with_tasks(configs_of(runs))
+    shown = (
+        [
+            *measures_of(configs, metrics),
+            *(m for t in task_scores(configs) for m in (t.final, t.curve)),
+        ]
+        if names
+        else []
+    )
+    configs = renamed(configs, names, [each.metric for each in shown])
     contents = {
-        out / "report.html": page.encode(errors="backslashreplace"),
-        out / "curves.png": png,
-        out / "scores.csv": as_csv(measures, configs).encode(),
-        **({out / "matches.png": heat_map} if heat_map else {}),
+        out / name: each for name, each in _contents(folder, configs, metrics, names).items()
     }
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -74,7 +82,34 @@ def write_report(folder: Path, out: Path, metrics: Sequence[str] = ()) -> Writte
         raise Fault(
             FOLDER_UNUSABLE(plain(message), help="name another folder with `--out`")
         ) from None
-    return Written(tuple(contents), tuple(configs))
+    return Written(tuple(contents), tuple(configs), tuple(tunings_of(configs)))
+
+
+def _contents(
+    folder: Path, configs: Sequence[Config], metrics: Sequence[str], names: Mapping[str, str]
+) -> dict[str, bytes]:
+    measures, tasks = measures_of(configs, metrics), task_scores(configs)
+    figures = {"curves": drawn(lambda: curves_figure(measures, configs, names))}
+    texts = {"scores.csv": as_csv(measures, configs), "curves.csv": curves_csv(measures)}
+    if comparison := compared(tasks):
+        figures["summary"] = drawn(lambda: summary_figure(tasks, comparison, names))
+        texts["summary.csv"] = comparison_csv(comparison)
+    texts["scores.tex"] = as_latex(tasks, comparison, names)
+    matches, unread = _matches_in(folder)
+    if matches:
+        figures["matches"] = heat_maps(matches)
+    title = "/".join(folder.resolve().parts[1:][-2:])
+    pngs = {name: each.png for name, each in figures.items()}
+    page = as_html(title, measures, configs, pngs, unread, comparison.notes if comparison else ())
+    return {
+        "report.html": page.encode(errors="backslashreplace"),
+        **{
+            f"{name}.{form}": content
+            for name, own in figures.items()
+            for form, content in own._asdict().items()
+        },
+        **{name: text.encode() for name, text in texts.items()},
+    }
 
 
 def _matches_in(folder: Path) -> tuple[dict[str, list[Pairing]], list[str]]:

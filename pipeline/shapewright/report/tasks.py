@@ -1,0 +1,123 @@
+"""Tells a config's task, which is the problem that it solves, from its method, which is how."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shapewright.diagnostics import Fault, offer
+from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.report.grouping import Config, differing, enough, grouped, spelt
+from shapewright.report.settings import Settings
+from shapewright.report.text import plain
+
+_OF_TASK = re.compile(
+    r"(agents|policies|dataset\.path|env\.(id|target|args|wrappers|time_limit))(\..*)?"
+)
+"""Resolved keys. A return in one task says nothing of a return in another."""
+_MAY_SET_TASK = re.compile(r"(env|agents|policies|dims|specs|experiment|dataset\.path)([./@].*)?")
+_NO_SETTING = re.compile(r"(seed|logger|hydra|device|collector\.workers)(\..*)?")
+
+
+class Tuning(NamedTuple):
+    """The settings in which a task's configs differ, though no override of theirs says so."""
+
+    task: str
+    configs: list[Config]
+    values: dict[str, list[str | None]]
+    """By key, one for each config. None stands for the default."""
+
+
+def with_tasks(configs: Sequence[Config]) -> list[Config]:
+    """Names each config's task and method. One method has one number in all tasks."""
+    tasks = grouped(configs, lambda config: frozenset(_task(config).items()))
+    labels = {}
+    for env, alike in grouped(tasks, lambda task: _env(tasks[task][0])).items():
+        own = [dict(sorted(task)) for task in alike]
+        keys = enough(differing(own), own)
+        for task, values in zip(alike, own, strict=True):
+            apart = spelt({key: values.get(key, "(unset)") for key in keys})
+            labels[task] = " ".join(filter(None, [env, apart]))
+    within = {key for own in tasks.values() for key in differing([each.settings for each in own])}
+    named, numbers = [], dict[str, int]()
+    for config in configs:
+        how = {
+            k: v
+            for k, v in config.settings.items()
+            if k in within or not _MAY_SET_TASK.fullmatch(k)
+        }
+        is_whole = how == config.settings or not _task(config)
+        method = config.label if is_whole else spelt(how) or "defaults"
+        label, number = (
+            labels[frozenset(_task(config).items())],
+            numbers.setdefault(method, len(numbers)),
+        )
+        named.append(replace(config, task=label, method=method, method_number=number))
+    return named
+
+
+def renamed(
+    configs: Sequence[Config], names: Mapping[str, str], metrics: Iterable[str]
+) -> list[Config]:
+    """Gives tasks and methods the user's names, or raises a Fault for one that names nothing.
+
+    A name may stand for a whole method or for one `key=value` of it, and `env=NAME` for a task.
+    """
+    known = dict.fromkeys(metrics)
+    for config in configs:
+        known |= dict.fromkeys([config.task, config.method, *_words(config)])
+    for old in names.keys() - known.keys():
+        message = f"no task, method or metric of this report is called `{old}`"
+        raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(offer(old, filter(None, known)))))
+
+    def task_of(config: Config) -> str:
+        if config.task in names:
+            return names[config.task]
+        given = (names[w] for w in _words(config) if w in names and w not in config.method.split())
+        return " ".join(given) or config.task
+
+    def method_of(config: Config) -> str:
+        return names.get(config.method) or " ".join(
+            names.get(w, w) for w in config.method.split(" ")
+        )
+
+    result = [replace(each, task=task_of(each), method=method_of(each)) for each in configs]
+    for what in ("task", "method"):
+        if len({getattr(c, what) for c in result}) < len({getattr(c, what) for c in configs}):
+            raise Fault(FOLDER_UNUSABLE(f"these names give two {what}s the same one"))
+    return result
+
+
+def tunings_of(configs: Sequence[Config]) -> list[Tuning]:
+    found = []
+    for task, alike in grouped(
+        (each for each in configs if _first(each)), lambda c: c.task
+    ).items():
+        resolved = [_first(config) for config in alike]
+        given = {key for config in alike for key in config.settings}
+        values = {
+            key: [each.get(key) for each in resolved]
+            for key in differing(resolved)
+            if key not in given and not _NO_SETTING.fullmatch(key)
+        }
+        found += [Tuning(task, alike, values)] if values else []
+    return found
+
+
+def _words(config: Config) -> list[str]:
+    return [f"{key}={value}" for key, value in config.settings.items()]
+
+
+def _first(config: Config) -> Settings:
+    return next((run.config for run in config.runs if run.plan), {})
+
+
+def _env(config: Config) -> str:
+    return next((run.env for run in config.runs if run.plan), "")
+
+
+def _task(config: Config) -> Settings:
+    """A value that follows the seed, as a partner's folder may, makes no other task."""
+    runs = [run.config for run in config.runs if run.plan]
+    varied = differing(runs)
+    return {k: v for k, v in _first(config).items() if _OF_TASK.fullmatch(k) and k not in varied}
