@@ -155,7 +155,7 @@ def test_a_minari_dataset_gives_what_the_same_json_does(storage, monkeypatch):
         storage,
     )
     saved(batch(3), batch(2, eps_id=[8, 8], truncateds=[False, True]))
-    for folder in (path, f"{path}/data"):
+    for folder in (path, f"{path}/data", "."):
         assert checked(offline(path=folder)).diagnostics == ()
         assert_same(frames_of(offline(path=folder)), frames_of(offline()))
     assert only(checked(offline(path=path, columns={"obs": "x"}))).key == "dataset.columns"

@@ -127,7 +127,7 @@ def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
         "algorithm=ours=A_b & 5% {x}",
         "env=t1=[$1\\n]",
         "Task2=#2~^",
-        "eval/team/return=return",
+        "evaluation return=return",
     ]
     assert cli("report", "runs", *(word for name in names for word in ("--name", name)))[0] == 0
     table = Path("runs/scores.tex").read_text().splitlines()

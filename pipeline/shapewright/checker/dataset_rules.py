@@ -169,13 +169,14 @@ def _inside(findings: Findings, path: Path, suffixes: list[str], chosen: str | N
     """A folder's data files. Names that start with `.` or `_` are the writer's bookkeeping."""
     if not path.is_dir():
         return [path]
-    formats = components(DatasetFormat).values()
-    if index := next(filter(None, (each.index_of(path) for each in formats)), None):
-        return [index]
+    formats, found = components(DatasetFormat).values(), list(path.rglob("*"))
+    folders = [path, *filter(Path.is_dir, found)]
+    if indexes := {index for f in folders for each in formats if (index := each.index_of(f))}:
+        return list(indexes)
     wanted = components(DatasetFormat)[chosen].suffixes if chosen else suffixes
     files = [
         each
-        for each in path.rglob("*")
+        for each in found
         if each.is_file()
         and not any(p.startswith((".", "_")) for p in each.relative_to(path).parts)
     ]

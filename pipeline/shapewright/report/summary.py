@@ -15,6 +15,9 @@ from shapewright.report.statistics import Estimate, Scores
 from shapewright.tracking.scores import DEFAULT_SCORES
 
 THRESHOLDS = np.linspace(0, 1, 101)
+_IN_WORDS = dict(
+    zip(DEFAULT_SCORES, ("evaluation return", "training return", "held-out accuracy"), strict=True)
+)
 _MOST_COMPARED = 6
 """With more methods, only the best is compared with each other one."""
 
@@ -74,7 +77,7 @@ def _has(run: Run, form: str) -> bool:
 def _measure(task: str, configs: Sequence[Config], form: str) -> Measure:
     """The groups' mean stands in for the first one's figure."""
     first = configs[0].finished[0]
-    metric, *others = _names(first, form)
+    metric = _names(first, form)[0]
 
     def averaged(run: Run) -> Run:
         names = _names(run, form)
@@ -92,7 +95,7 @@ def _measure(task: str, configs: Sequence[Config], form: str) -> Measure:
     results = [
         result_of(replace(each, runs=tuple(map(averaged, each.runs))), metric) for each in configs
     ]
-    return Measure(task, first.unit, form.replace("{}", "mean") if others else metric, results)
+    return Measure(task, first.unit, _IN_WORDS.get(form, form), results)
 
 
 def compared(tasks: Sequence[TaskScores]) -> Comparison | None:

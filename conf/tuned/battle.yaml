@@ -1,0 +1,10 @@
+algorithms:
+  ippo:
+    algorithm: {lr: 2e-3, anneal_lr: true, epochs: 1, gamma: 0.9, gae_lambda: 0.8, share_trunk: true}
+    model: {hidden: [64]}
+    # A frame has 128 agents' pictures.
+    collector: {num_envs: 4, frames_per_batch: 128, total_frames: 12800}
+    buffer: {batch_size: 8}
+  mappo:
+    defaults: [battle_ippo, _self_]
+    algorithm: {share_trunk: false}
