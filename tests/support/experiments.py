@@ -10,6 +10,7 @@ from textwrap import dedent
 import yaml
 
 import shapewright
+from shapewright.shapes.keys import group_of
 from shapewright.tracking import Sink
 
 ROOT = Path(__file__).parents[2]
@@ -120,18 +121,25 @@ def first_batch(content=None, *overrides):
         return run.collector.collect()
 
 
-def run_and_compare(plan, **options):
-    """Trains, and demands that every key of every stage was seen, and was as predicted."""
+def run_and_compare(plan, *, may_idle=False, **options):
+    """Trains, and demands that every key of every stage was seen, and was as predicted.
+
+    With `may_idle`, a group need not have been sampled if it has had no seat in so short a run.
+    """
     from shapewright.runtime.trainer import Trainer
 
     recorder = Recorder()
     with Trainer(plan, recorder, **options) as run:
-        metrics = list(run.train())
+        metrics, idle = [], set(plan.learning if may_idle else ())
+        for each in run.train():
+            metrics.append(each)
+            idle = {group for group in idle if not run.batch[group, "mask"].any()}
     observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
     assert observed == {
         (stage.name, key): (spec.shape, spec.dtype)
         for stage in plan.stages
         for key, spec in stage.keys.items()
+        if group_of(key) not in idle or (stage.name, key) in observed
     }
     return run, metrics
 

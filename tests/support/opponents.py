@@ -66,7 +66,7 @@ def with_opponents(seed, case, earlier, folder):
     assert {group for each in plan.buffers for group in each.groups} == set(learning)
     runs = named_runs(plan.fixed_policies, plan.init)
     borrowed = borrow(Loader(written(config)).compose([]), runs, "cpu", print)
-    run, metrics = run_and_compare(plan, borrowed=borrowed)
+    run, metrics = run_and_compare(plan, may_idle=bool(plan.self_play), borrowed=borrowed)
     unlisted = {group for group, own in learning.items() if own.learner}
     assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
     for buffer, planned in zip(run.buffers, plan.buffers, strict=True):

@@ -61,15 +61,10 @@ def write_report(
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
     names = {plain(old): plain(new) for old, new in (names or {}).items()}
     configs = with_tasks(configs_of(runs))
-    shown = (
-        [
-            *measures_of(configs, metrics),
-            *(m for t in task_scores(configs) for m in (t.final, t.curve)),
-        ]
-        if names
-        else []
-    )
-    configs = renamed(configs, names, [each.metric for each in shown])
+    if names:
+        mains = [each for task in task_scores(configs) for each in (task.final, task.curve)]
+        shown = [each.metric for each in (*measures_of(configs, metrics), *mains)]
+        configs = renamed(configs, names, shown)
     contents = {
         out / name: each for name, each in _contents(folder, configs, metrics, names).items()
     }
