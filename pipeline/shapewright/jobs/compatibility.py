@@ -33,7 +33,8 @@ _FREE_FIELDS = re.compile(
     r"(device|iterations|evaluation|checkpoint|buffer_bytes|folders"
     r"|learning\.[^.]+\.networks\.[^.]+\.encoders"
     r"|env\.(workers|timeout|twin|metrics|agent_returns)"
-    r"|env\.source\.(folders|habits)|dataset\.source\.(path|files|readers|unpack_limit))(\.|$)"
+    r"|env\.source\.(folders|habits)"
+    r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"
 )
 """What a resumed run may change: as keys of the config, and as fields of the Plan."""
 
