@@ -27,7 +27,7 @@ VARIANTS = {
     "go": ["env.args.board_size=3"],
     "lbf": ["agents.agents=3 env.args={max_num_food:1,sight:2,force_coop:true}"],
     "rware": ["agents.agents=1 env.args={sensor_range:2,max_steps:3}"],
-    "battle": ["policies.blues.type=random buffer.batch_size=2"],
+    "battle": ["policies.blues.type=random"],
     "mamujoco": ["model=gru buffer.slice_len=2"],
     "sampling": ["agents.agents=2"],
     "cartpole": ["env.args.max_episode_steps=1"],
@@ -53,7 +53,7 @@ def test_every_preset_is_listed():
 )
 def test_it_trains_an_iteration_with_the_predicted_shapes(preset, variant):
     envs, algorithm = (1, "ippo") if variant else (2, "mappo")
-    counts = f"collector={{num_envs:{envs},frames_per_batch:4,total_frames:4}}"
+    counts = f"collector={{num_envs:{envs},frames_per_batch:8,total_frames:8}}"
     report = checked(
         None,
         f"env={preset}",

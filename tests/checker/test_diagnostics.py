@@ -209,10 +209,10 @@ FAULTS = [
     ("S301", "buffer: {n_step: 3}", "algorithm=mappo", "mappo is on-policy", "algorithm=isac"),
     (
         "S305",
-        None,
-        "policies.archer.type=random",
-        "did you mean `archers`?",
-        "policies.archers.type=random",
+        "env: simple_tag",
+        "policies.adversary.type=random",
+        "did you mean `adversaries`?",
+        "policies.adversaries.type=random",
     ),
     (
         "S304",

@@ -271,7 +271,7 @@ def test_ppo_warns_if_late_rewards_fall_in_other_batches_than_their_deaths():
     [
         (clock(), "env.observe_waiting=false", "only to a `turn_based` env"),
         (quiz(), "env.respawn=true", "needs no such option"),
-        (counter("Counter"), "env.respawn=true", "does not apply to gymnasium"),
+        (counter("Counter"), "env.observe_waiting=false", "does not apply to gymnasium"),
         (quiz() | {"algorithm": "iql", "model": "gru"}, "env.observe_waiting=false", "it waits"),
     ],
 )

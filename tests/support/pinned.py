@@ -56,7 +56,7 @@ RUNS = {
     "cql": f"{_CHOICES} algorithm=cql",
     "cql, continuous": f"{_NUMBERS} algorithm=cql",
     "kaz": f"env=kaz agents.knights=1 env.args.max_cycles=7 algorithm.epochs=1 {_PRESET}",
-    "turns": f"env=connect_four algorithm.epochs=1 model.channels=[2] {_PRESET}",
+    "turns": f"env=connect_four ~tuned algorithm={{lr:1e-3,epochs:1}} model.channels=[2] {_PRESET}",
     "vmas": f"env=navigation algorithm=mappo algorithm.epochs=1 env.args.max_steps=5 {_PRESET}",
 }
 """Their files are among the stored runs'."""

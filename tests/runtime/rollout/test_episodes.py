@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 
 from experiments import clock, plan_of, training
+from shapewright.runtime.policies.multi_agent import random_policy
 from shapewright.runtime.rollout.episodes import EpisodeStatistics
 from shapewright.runtime.rollout.evaluation import evaluate
 from shapewright.runtime.rollout.metrics import episode_metrics
-from shapewright.runtime.trace import Trace
-from shapewright.tracking import Sink
 
 
 def test_a_dead_agents_pay_counts_and_one_that_took_no_part_has_no_return():
     plan = plan_of(clock(envs=1))
-    statistics, trace = EpisodeStatistics(plan.specs("env"), None, {}), Trace(plan, Sink())
+    statistics, policy = EpisodeStatistics(plan.specs("env"), None, {}), random_policy(plan)
 
     def play(*steps):
         for rewards, alive in steps:
@@ -19,14 +18,14 @@ def test_a_dead_agents_pay_counts_and_one_that_took_no_part_has_no_return():
             statistics.add_step({"team.mask": np.array([alive], bool)}, after)
 
     play(([1.0, 2], [1, 1]))
-    assert episode_metrics(statistics.take(), plan, trace) == {}
+    assert episode_metrics(statistics.take(), policy) == {}
     for steps in ([([4.0, 3], [1, 0])], [([8.0, 0], [1, 0])], []):
         play(*steps)
         statistics.finish(np.array([0]))
     episodes = statistics.take()["team"]
     assert episodes.returns.nan_to_num(-1).tolist() == [[5, 5], [8, -1]]
     assert episodes.lengths.tolist() == [[2, 1], [1, 0]]
-    assert episode_metrics({"team": episodes}, plan, trace) == {
+    assert episode_metrics({"team": episodes}, policy) == {
         "team/return": 6,
         "team/episode_length": 4 / 3,
     }
