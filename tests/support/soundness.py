@@ -99,6 +99,14 @@ def _option_of_turns(config, case):
     config["env"] |= {"turn_based": False, "observe_waiting": False}
 
 
+def _policy_for_nobody(config, case):
+    """A group on its own takes agents of any name, so there only the env can tell."""
+    if len(config["agents"]) == 1 and not config["env"].get("groups"):
+        return False
+    config["policies"] = {"greens_0": {"type": "random"}}
+    return None
+
+
 def _both(*plants):
     return lambda config, case: [plant(config, case) for plant in plants]
 
@@ -244,7 +252,7 @@ FAULTS = {
         "S109",
         _both(_set("algorithm", {"learner": "a.B", "args": {"lr": 1}}), _set("buffer", {})),
     ),
-    "a policy for nobody": ("S305", _set("policies", {"greens_0": {"type": "random"}})),
+    "a policy for nobody": ("S305", _policy_for_nobody),
     "a script without a target": (
         "S110",
         _set("policies", lambda c: {next(iter(c["agents"])): {"type": "scripted"}}),
