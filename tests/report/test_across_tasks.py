@@ -138,6 +138,12 @@ def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
     assert r"all tasks & normalised & $\mathbf{0.511}$ & $0.433$ \\" in table
 
 
+def test_a_new_name_may_have_an_equals_sign_and_greek_letters(sweep, cli):
+    sweep()
+    assert cli("report", "runs", "--name", "algorithm=ours=PPO (λ=0.9)")[0] == 0
+    assert r"& PPO (\ensuremath{\lambda}=0.9) &" in Path("runs/scores.tex").read_text()
+
+
 @pytest.mark.parametrize(
     ("names", "text"),
     [

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from pylatexenc.latexencode import unicode_to_latex
+
 from shapewright.report.statistics import Estimate
 from shapewright.report.summary import Comparison, TaskScores
 from shapewright.report.text import plain, rounded
@@ -16,6 +18,8 @@ _ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        '"': r'\texttt{"}',
+        "`": "{}`",  # after `!` or `?` it would make one sign with that
     }
 )
 _HEAD = (
@@ -74,4 +78,5 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return plain(text).translate(_ESCAPES).replace("--", "-{}-")
+    escaped = plain(text).translate(_ESCAPES).replace("--", "-{}-")
+    return str(unicode_to_latex(escaped, non_ascii_only=True, unknown_char_warning=False))

@@ -56,19 +56,35 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
     return named
 
 
-def renamed(
+def known_names(
     configs: Sequence[Config], names: Mapping[str, str], metrics: Iterable[str]
-) -> list[Config]:
-    """Gives tasks and methods the user's names, or raises a Fault for one that names nothing.
+) -> dict[str, str]:
+    """Returns the user's names by what they rename, or raises a Fault for one that names nothing.
 
-    A name may stand for a whole method or for one `key=value` of it, and `env=NAME` for a task.
+    Both sides of `OLD=NEW` may hold a `=`, so the old name is the longest start that is known.
     """
     known = dict.fromkeys(metrics)
     for config in configs:
         known |= dict.fromkeys([config.task, config.method, *_words(config)])
-    for old in names.keys() - known.keys():
-        message = f"no task, method or metric of this report is called `{old}`"
-        raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(offer(old, filter(None, known)))))
+    found = {}
+    for given, new in names.items():
+        old = given
+        while old not in known and "=" in old:
+            old, _, start = old.rpartition("=")
+            new = f"{start}={new}"
+        if old not in known:
+            message = f"no task, method or metric of this report is called `{given}`"
+            fix = offer(given, filter(None, known))
+            raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
+        found[old] = new
+    return found
+
+
+def renamed(configs: Sequence[Config], names: Mapping[str, str]) -> list[Config]:
+    """Gives tasks and methods the user's names.
+
+    A name may stand for a whole method or for one `key=value` of it, and `env=NAME` for a task.
+    """
 
     def task_of(config: Config) -> str:
         if config.task in names:

@@ -18,7 +18,7 @@ from shapewright.report.runs import Run, find_runs
 from shapewright.report.summary import compared, task_scores
 from shapewright.report.summary_figure import summary_figure
 from shapewright.report.table import as_csv, comparison_csv, curves_csv
-from shapewright.report.tasks import Tuning, renamed, tunings_of, with_tasks
+from shapewright.report.tasks import Tuning, known_names, renamed, tunings_of, with_tasks
 from shapewright.report.text import plain
 
 _MOST_MATCHES = 12
@@ -64,7 +64,8 @@ def write_report(
     if names:
         mains = [each for task in task_scores(configs) for each in (task.final, task.curve)]
         shown = [each.metric for each in (*measures_of(configs, metrics), *mains)]
-        configs = renamed(configs, names, shown)
+        names = known_names(configs, names, shown)
+        configs = renamed(configs, names)
     contents = {
         out / name: each for name, each in _contents(folder, configs, metrics, names).items()
     }
