@@ -16,6 +16,8 @@ VARIANTS = {
         "agents.agents=3 env.args.num_obstacles=0",
     ],
     "simple_speaker_listener": ["env.args.max_cycles=1"],
+    "speaker_team": ["buffer=agent_rows"],
+    "speaker_team_continuous": ["policies.speaker_0.type=random"],
     "multiwalker": ["agents.walkers=1", "agents.walkers=4"],
     "pursuit": [
         "agents.pursuers=1 env.args.obs_range=1",
@@ -61,6 +63,7 @@ def test_it_trains_an_iteration_with_the_predicted_shapes(preset, variant):
         *variant.split(),
         counts,
         "eval.max_steps=2",
+        *["buffer.batch_size=null"] * (preset == "rware"),
     )
     assert report.diagnostics == ()
     _, (metrics,) = run_and_compare(report.plan)

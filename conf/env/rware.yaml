@@ -1,13 +1,13 @@
 # @package _global_
 # The robotic warehouse: robots fetch the shelves that are asked for. Needs `pip install rware`.
-agents: {agents: 2}
+agents: {agents: 4}
 
 env:
   library: gymnasium
-  id: rware:rware-tiny-2ag-v2
+  id: rware:rware-tiny-4ag-easy-v2
   args:
     n_agents: ${agents.agents}
-    request_queue_size: ${agents.agents}
+    request_queue_size: 8
     sensor_range: 1
     max_steps: 500
   shape_free_args: [request_queue_size, max_steps, shelf_rows, shelf_columns, column_height]

@@ -11,8 +11,14 @@ algorithms:
     algorithm: {gamma: 0.9, updates: 100, lr: 2e-3, tau: 0.02}
     collector: {num_envs: 60, frames_per_batch: 3000, total_frames: 60000}
     buffer: {n_step: 3}
-  maddpg: navigation_iddpg
+  maddpg:
+    defaults: [navigation_iddpg, _self_]
+    transforms:
+      - {type: normalize}
   isac:
     defaults: [navigation_iddpg, _self_]
     algorithm: {temperature: 0.01}
-  masac: navigation_isac
+  masac:
+    defaults: [navigation_isac, _self_]
+    transforms:
+      - {type: normalize}

@@ -4,4 +4,6 @@ algorithms:
   happo: navigation_discrete_mappo
   iql: navigation_iddpg
   vdn: navigation_iddpg
-  qmix: navigation_iddpg
+  qmix:
+    defaults: [navigation_maddpg, _self_]
+    algorithm: {normalize_rewards: true}

@@ -108,6 +108,8 @@ class DataSource(Frozen):
     columns: dict[str, str] = Field(default={})
     needs_outcomes: bool = True
     """Whether the rows must say what followed each action: rewards, flags and `new_obs`."""
+    time_limit: int | None = None
+    """`env.time_limit`."""
 
 
 class DatasetHead(NamedTuple):

@@ -178,6 +178,13 @@ FAULTS = [
     ),
     ("S210", None, HATCH + "}]", "declare `output`", HATCH + ",output:{}}]"),
     (
+        "S211",
+        clock(),
+        "specs.team.action.agent_sizes=[5]",
+        "give one for each agent",
+        "specs.team.action.agent_sizes=[5,3]",
+    ),
+    (
         "S301",
         clock(sections={"algorithm": {"critic": "centralised"}}),
         "buffer=agent_rows",

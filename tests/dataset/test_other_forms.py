@@ -53,6 +53,7 @@ def test_an_npz_may_have_leaves_and_several_groups():
     [
         ({"obs": np.array([{}] * 3)}, "`obs` holds Python objects"),
         ({"obs": np.zeros((4, 2))}, "has 3 rows, but `obs` has 4"),
+        ({"obs.x": np.zeros(3)}, "it has both `obs` and `obs.x`"),
         ({"rewards": np.array(1.0)}, "`rewards` is one value"),
         ({"actions": np.array([0, 1, 7])}, "row 3: `actions` holds the index 7"),
     ],
@@ -95,6 +96,23 @@ def test_a_name_of_ours_that_the_file_uses_for_another_column_is_only_that():
     )
     mapped = offline(path="odd.json", columns={"obs": "state", "actions": "t"})
     assert_same(frames_of(mapped), frames_of(offline()))
+
+
+def test_a_name_that_the_file_lacks_is_refused_though_its_column_is_optional():
+    np.savez("data.npz", **columns(), **{"infos/timeouts": np.array([0, 1, 0])})
+    found = only(checked(offline(path="data.npz", columns={"truncateds": "timeout"})))
+    assert (found.key, "`timeout`" in found.message) == ("dataset.columns.truncateds", True)
+    frames = frames_of(offline(path="data.npz", columns={"truncateds": "infos/timeouts"}))
+    assert frames["next.team.truncated"].ravel().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("limit", "is_cut"), [(3, True), (4, False)])
+def test_a_termination_at_the_envs_time_limit_is_a_truncation(limit, is_cut):
+    np.savez("data.npz", **columns() | {"t": np.arange(3), "dones": np.array([0, 0, 1])})
+    env = {"library": "none", "time_limit": limit}
+    frames = frames_of(offline(path="data.npz", algorithm="crr") | {"env": env})
+    flags = [frames[f"next.team.{name}"][-1].item() for name in ("truncated", "terminated")]
+    assert flags == [is_cut, not is_cut]
 
 
 def test_a_mapping_the_wrong_way_round_is_turned():
@@ -177,6 +195,22 @@ def test_minaris_dicts_are_leaves_and_its_tuples_with_a_reward_each_are_agents(m
     assert frames["team.action"].tolist() == [[0, 2], [1, 2]]
     assert frames["next.team.reward"][..., 0].tolist() == [[1, 2], [3, 4]]
     assert frames["next.team.observation.pos"][1].tolist() == [[2, 0.5], [3, 1.5]]
+
+
+def test_minaris_agents_can_be_given_to_groups(monkeypatch):
+    own = {
+        "observations": (np.zeros((2, 1), np.float32), np.ones((2, 2), np.float32)),
+        "actions": (np.array([1]), np.array([2])),
+        "rewards": np.array([[5.0, 6.0]]),
+        "terminations": np.array([True]),
+        "truncations": np.array([False]),
+    }
+    seen = spaces.Tuple([spaces.Box(0, 1, (size,)) for size in (1, 2)])
+    path = in_minari([own], seen, spaces.Tuple([spaces.Discrete(3)] * 2), monkeypatch)
+    config = offline(agents={"a": 1, "b": 1}, path=path, policies={"agent_0": "a", "agent_1": "b"})
+    config["specs"] = {g: SPECS | {"observation": box(n)} for g, n in (("a", 1), ("b", 2))}
+    frames = frames_of(config)
+    assert [frames[f"next.{group}.reward"].item() for group in "ab"] == [5, 6]
 
 
 def test_a_minari_dataset_without_its_spaces_has_no_env_made(monkeypatch):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -213,6 +214,7 @@ def test_unlike_agents_in_one_group_are_refused_with_the_split_that_works():
     assert only(stop.value).help.endswith(
         "`agents: {agents: 2, agents_2: 1}` and "
         '`env.groups: {agents: ["agent_0", "agent_1"], agents_2: ["agent_2"]}`'
+        "; or pad `action`, with `agent_sizes: [5, 5, 6]`"
     )
 
 
@@ -234,3 +236,16 @@ def test_a_slip_in_the_api_gets_a_diagnostic(how, text):
     with pytest.raises(Fault) as stop:
         first_batch(config)
     assert text in str(stop.value)
+
+
+@pytest.mark.trains
+def test_a_state_may_fail_only_where_nothing_is_bootstrapped_from_it(monkeypatch):
+    def state(env):
+        return np.full(1, 1 / len(env.agents) + env.t, np.float32)
+
+    monkeypatch.setattr("toy_envs.Clock.state", state)
+    config = clock(length=2, steps=2)
+    config["specs"]["state"] = box(1)
+    assert first_batch(config)["next", "state"][0, :, 0].tolist() == [1.5, 1.5]
+    with pytest.raises(ZeroDivisionError):
+        first_batch(config, "env.args.ending=truncated")

@@ -1,4 +1,4 @@
-"""Gives a generated config a share of team models, users' code, schedules and metrics."""
+"""Gives a generated config a share of team models, users' code, schedules, metrics and padding."""
 
 from random import Random
 
@@ -28,6 +28,8 @@ class Variations:
         for options in algorithms:
             self.algorithm(options)
         self.measures()
+        self.as_in_papers(algorithms)
+        self.pad()
         return self.parts
 
     def model(self):
@@ -120,3 +122,35 @@ class Variations:
                 self.rng.choice(["max", "min"]),
             )
         config["logger"]["tensorboard"] = self.maybe("tensorboard", 0.05)
+
+    def as_in_papers(self, algorithms):
+        model, buffer = self.config["model"], self.config["buffer"]
+        if model["type"] != "module" and self.maybe("layer norm", 0.3):
+            model |= {"layer_norm": self.rng.choice(["hidden", "both"]), "hidden": [3]}
+        if "type" not in algorithms[0]:
+            return
+        for options in algorithms:
+            options["normalize_rewards"] = self.maybe("normalize_rewards", 0.3)
+            if "critic" in options:
+                options["critic_lr"] = 3e-3 if self.maybe("critic_lr", 0.3) else None
+        if "slice_len" in buffer and self.maybe("whole episodes", 0.5):
+            buffer["sampler"] = "episode"
+
+    def pad(self):
+        env = self.config["env"]
+        if env["library"] == "arrays" or not self.maybe("padding", 0.3):
+            return
+        for group, count in self.config["agents"].items():
+            declared, live = self.config["specs"][group], env["args"]["groups"][group]
+            for part in ("observation", "action"):
+                self.pad_leaves(declared[part], live[part], count, is_action=part == "action")
+
+    def pad_leaves(self, declared, live, count, *, is_action):
+        kind, shape = declared.get("kind"), declared.get("shape")
+        if kind is None:
+            for name in declared:
+                self.pad_leaves(declared[name], live[name], count, is_action=False)
+        elif kind == ("continuous" if shape else "categorical") and not (is_action and shape[1:]):
+            (whole,) = shape[-1].values() if shape else [declared["n"]]
+            sizes = [whole, *(self.rng.randint(1, whole) for _ in range(count - 1))]
+            declared["agent_sizes"] = live["agent_sizes"] = self.rng.sample(sizes, count)

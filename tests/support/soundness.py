@@ -223,6 +223,19 @@ FAULTS = {
             _set("buffer.capacity", 120),
         ),
     ),
+    "episodes of no length": ("S402", _set("buffer", {"sampler": "episode"})),
+    "a layer norm over two units": (
+        "S302",
+        _both(
+            _set("algorithm", {}),
+            _set("model", {"type": "mlp", "hidden": [2], "layer_norm": "hidden"}),
+            _set("buffer", {}),
+        ),
+    ),
+    "sizes for too many agents": (
+        "S211",
+        _action({"kind": "categorical", "n": 2, "agent_sizes": [2] * 9}),
+    ),
     "offline without a dataset": ("S301", _set("algorithm", {"type": "bc"})),
     "a dataset that is not there": (
         "S601",

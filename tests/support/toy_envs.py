@@ -238,12 +238,31 @@ def indices_of(spec, action):
     return [int(part.argmax()) for part in parts]
 
 
+def own_part(specs, agent):
+    """A group's specs as they are for one agent, without the padding of `agent_sizes`."""
+    if not isinstance(specs, dict):
+        return specs
+    if not isinstance(sizes := specs.get("agent_sizes"), list):
+        own = {name: own_part(each, agent) for name, each in specs.items()}
+        if isinstance(own.get("agents"), int) and "action_mask" in own and "n" in own["action"]:
+            is_padded = "agent_sizes" in specs["action"]
+            own["action_mask"] |= {"shape": [own["action"]["n"]]} if is_padded else {}
+        return own
+    own, size = {k: v for k, v in specs.items() if k != "agent_sizes"}, sizes[agent]
+    if specs["kind"] == "categorical":
+        return own | {"n": size}
+    bounds = {k: own[k][:size] for k in ("low", "high") if isinstance(own.get(k), list)}
+    return own | bounds | {"shape": [*own["shape"][:-1], size]}
+
+
 class Echo(Toy):
     """Emits whatever is declared, and refuses an action that its space or its mask rules out."""
 
     def __init__(self, groups, state=None, length=3, **options):
         self.specs = {
-            f"{name}_{i}": own for name, own in groups.items() for i in range(own["agents"])
+            f"{name}_{i}": own_part(own, i)
+            for name, own in groups.items()
+            for i in range(own["agents"])
         }
         super().__init__(list(self.specs), length, **options)
         self.state_spec = state

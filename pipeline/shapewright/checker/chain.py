@@ -15,6 +15,7 @@ from shapewright.plan import Step
 from shapewright.registry import components
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import is_observation, under
+from shapewright.shapes.padding import still_padded
 
 NEEDS_EPISODES = Code(
     "S209",
@@ -102,6 +103,7 @@ class TransformChain:
             real = all(any(under(leaf, name) for leaf in before) for name in touched)
             self._unknown |= touched if real and transform.in_place else {_EVERYTHING}
             return None
+        self.specs = still_padded(before, self.specs)
         made = transform.recipe(before, self.specs)
         step = Step(stage=key, recipe=made, is_pure=transform.is_pure)
         return CheckedTransform(transform.name, step, self.specs)

@@ -162,7 +162,7 @@ def _sampling(
     fewest = min(roster.values(), key=lambda axis: axis.size, default=None)
     agents = fewest if buffer.agent_rows else None
     rows = usable * (agents.size if agents else 1)
-    is_sliced = buffer.sampler == "slice" or bool(
+    is_sliced = buffer.sampler in ("slice", "episode") or bool(
         not buffer.sampler and (buffer.slice_len or is_recurrent)
     )
     length = _check_windows(findings, buffer, max(1, usable // envs), is_sliced=is_sliced)
@@ -217,6 +217,10 @@ def _check_windows(
             message = f"the {buffer.sampler} sampler draws no slices"
             findings.add(UNUSED(message, _SLICE, "buffer.sampler", help="use `sampler: slice`"))
         return 1
+    if buffer.sampler == "episode" and not buffer.slice_len:
+        message = "the episode sampler pads episodes to a length, and none is given"
+        fix = f"set `{_SLICE}` to the most steps that an episode has"
+        findings.reject(TOO_SMALL(message, "buffer.sampler", help=fix))
     size = buffer.batch_size
     fitting = (n for n in range(min(_DEFAULT_SLICE, steps), 0, -1) if not (size or 0) % n)
     length = buffer.slice_len or next(fitting)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import UNKNOWN_KEY, choose, wrong_value
-from shapewright.checker.sections import DatasetSection
+from shapewright.checker.sections import DatasetSection, EnvSection
 from shapewright.component import DatasetFormat
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
@@ -38,7 +38,11 @@ class DatasetSummary:
 
 
 def data_source(
-    findings: Findings, section: DatasetSection, step: Specs, needs_outcomes: bool
+    findings: Findings,
+    section: DatasetSection,
+    step: Specs,
+    needs_outcomes: bool,
+    env: EnvSection | None,
 ) -> DataSource | None:
     formats, groups = components(DatasetFormat), list(agent_axes(step))
     for policy, group in section.policies.items():
@@ -74,6 +78,7 @@ def data_source(
         readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
         actions=section.actions or "env",
         needs_outcomes=needs_outcomes,
+        time_limit=env.time_limit if env and needs_outcomes else None,
         **section.model_dump(include={"columns", "policies", "clip_actions", "unpack_limit"}),
     )
 

@@ -12,11 +12,12 @@ from shapewright.checker.reading import (
     read_chosen,
     read_mapping,
     unknown_key,
+    wrong_value,
 )
 from shapewright.diagnostics import Code, listing
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.arithmetic import LARGEST
-from shapewright.shapes.keys import STATE, TAKEN, is_plain_name
+from shapewright.shapes.keys import STATE, TAKEN, group_of, is_plain_name
 
 BAD_ACTION = Code(
     "S208",
@@ -97,6 +98,10 @@ def _leaves(
                 findings.reject(WRONG_VALUE(message, f"{section}.{name}", help=fix))
         return found
     spec = _read_spec(findings, dims, section)
+    if spec and spec.agent_sizes and (root != "specs" or not group_of(key)):
+        reason = "only an agent's own spec, under `specs`, is padded"
+        wrong_value(findings, f"{section}.agent_sizes", reason)
+        return {}
     return {key: spec} if spec else {}
 
 

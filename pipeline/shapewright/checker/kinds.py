@@ -1,6 +1,7 @@
 """How each kind of spec is written, and the Spec that it stands for."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from math import inf, isnan
 from typing import Annotated
 
@@ -32,7 +33,15 @@ class Declared(Options):
         """The spec that is written at `key`."""
 
 
-class Continuous(Declared):
+class _Paddable(Declared):
+    agent_sizes: _Sizes | None = None
+    """Each agent's own last axis, or number of classes, where those differ. The rest is padding."""
+
+    def padded(self, spec: Spec, dims: Dims, key: str) -> Spec:
+        return replace(spec, agent_sizes=_sizes(self.agent_sizes or (), dims, f"{key}.agent_sizes"))
+
+
+class Continuous(_Paddable):
     """A Box."""
 
     shape: tuple[ShapeItem, ...]
@@ -61,12 +70,13 @@ class Continuous(Declared):
             raise Fault(
                 INCONSISTENT(f"{self.dtype} cannot hold these bounds", ".dtype", ".low", ".high")
             )
-        return Spec(
+        spec = Spec(
             "continuous", self.dtype, features, low=compact_bound(lows), high=compact_bound(highs)
         )
+        return self.padded(spec, dims, key)
 
 
-class Categorical(Declared):
+class Categorical(_Paddable):
     """A Discrete: the index of one class."""
 
     n: SizeText
@@ -81,7 +91,8 @@ class Categorical(Declared):
     def spec(self, dims: Dims, key: str) -> Spec:
         classes = (dims.size(self.n, f"{key}.n"),)
         features = dims.shape(self.shape, f"{key}.shape")
-        return _indices(Spec("categorical", self.dtype, features, (), classes, self.start), ".n")
+        spec = Spec("categorical", self.dtype, features, (), classes, self.start)
+        return self.padded(_indices(spec, ".n"), dims, key)
 
 
 class MultiCategorical(Declared):
@@ -93,7 +104,7 @@ class MultiCategorical(Declared):
     """The element type."""
 
     def spec(self, dims: Dims, key: str) -> Spec:
-        classes = _classes(self.nvec, dims, key)
+        classes = _sizes(self.nvec, dims, f"{key}.nvec")
         features = (Axis("choice", len(classes), f"{key}.nvec"),)
         return _indices(Spec("multi_categorical", self.dtype, features, (), classes), ".nvec")
 
@@ -120,7 +131,7 @@ class MultiOneHot(Declared):
     """The element type."""
 
     def spec(self, dims: Dims, key: str) -> Spec:
-        classes = _classes(self.nvec, dims, key)
+        classes = _sizes(self.nvec, dims, f"{key}.nvec")
         features = (Axis("class", sum(classes), f"{key}.nvec"),)
         return Spec("multi_one_hot", self.dtype, features, classes=classes)
 
@@ -147,8 +158,8 @@ KINDS: dict[str, type[Declared]] = {
 }
 
 
-def _classes(nvec: tuple[SizeText, ...], dims: Dims, key: str) -> tuple[int, ...]:
-    return tuple(dims.size(n, f"{key}.nvec.{place}") for place, n in enumerate(nvec))
+def _sizes(texts: tuple[SizeText, ...], dims: Dims, key: str) -> tuple[int, ...]:
+    return tuple(dims.size(text, f"{key}.{place}") for place, text in enumerate(texts))
 
 
 def _indices(spec: Spec, option: str) -> Spec:

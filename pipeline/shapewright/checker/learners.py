@@ -182,7 +182,10 @@ class AlgorithmChoices:
             message = f"from slices, {name} bootstraps from what an agent sees while it waits"
             fix = "sample single rows, without a recurrent model, or use ippo or mappo"
             yield UNFIT(message, "env.observe_waiting", *choice.at(), help=fix)
-        replayed = {"sampler": buffer.sampler == "prioritized", "n_step": buffer.n_step > 1}
+        replayed = {
+            "sampler": buffer.sampler in ("prioritized", "episode"),
+            "n_step": buffer.n_step > 1,
+        }
         for option in (
             option for option, is_set in replayed.items() if is_set and algorithm.on_policy
         ):
@@ -221,7 +224,7 @@ def _against_model(
         message = f"{choice.component.title} cannot train a recurrent model such as {name}"
         fix = f"use {_known_as(lambda each: each.can_be_recurrent)}"
         yield UNFIT(message, *model.at(), *choice.at(), help=fix)
-    if buffer.sampler not in (None, "slice"):
+    if buffer.sampler not in (None, "slice", "episode"):
         message = f"{name} learns from sequences, which the {buffer.sampler} sampler does not draw"
         yield UNFIT(message, "buffer.sampler", *model.at(), help="use `sampler: slice`")
     if buffer.n_step > 1:

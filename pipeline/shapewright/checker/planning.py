@@ -19,6 +19,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
 from shapewright.checker.metrics import check_metrics, info_stage
 from shapewright.checker.opponents import Seats, check_opponents
+from shapewright.checker.padding import check_padding
 from shapewright.checker.reading import read_options
 from shapewright.checker.roster import patterns, read_roster
 from shapewright.checker.score import check_score, plan_evaluation
@@ -80,7 +81,7 @@ def plan_config(
     roster = read_roster(findings, env)
     adapter = check_env(findings, env, roster) if env else None
     dims = Dims(findings)
-    declared = declared_specs(findings, roster, dims)
+    declared = check_padding(findings, declared_specs(findings, roster, dims), roster, adapter)
 
     offline = config.value("dataset") not in (MISSING, None)
     dataset = read_options(findings, DatasetSection, "dataset") if offline else None
@@ -105,7 +106,7 @@ def plan_config(
         data = DatasetSummary(trained.dataset.steps, True, dict(trained.specs("dataset")))
     elif (
         dataset
-        and (source := data_source(findings, dataset, step, choices.needs_outcomes))
+        and (source := data_source(findings, dataset, step, choices.needs_outcomes, env))
         and whole
     ):
         data = summarise(findings, dataset, source, step, read_head) if read_head else data

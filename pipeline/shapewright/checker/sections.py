@@ -185,10 +185,10 @@ class BufferSection(Options):
     """Frames held, in whole steps of all envs. By default a batch, or off-policy up to 100,000."""
     batch_size: Count | None = None
     """Rows in a sample. By default 256, or all the rows of a batch if they are fewer."""
-    sampler: Literal["uniform", "prioritized", "slice"] | None = None
+    sampler: Literal["uniform", "prioritized", "slice", "episode"] | None = None
     """By default `slice` with a `slice_len` or a recurrent model, and otherwise `uniform`."""
     slice_len: Count | None = None
-    """Steps in a slice; by default up to 16. A sample has `batch_size / slice_len` slices."""
+    """Steps in a slice (by default up to 16) or a padded episode. It divides `batch_size`."""
     alpha: Fraction = 0.6
     """For `prioritized`: the power of its error to which a row's chance is proportional."""
     beta: Fraction = 0.4

@@ -105,7 +105,7 @@ class StageSpecs:
                     layout=[ENV, TIME, AGENT] if self.buffer.agent_rows else [ENV, TIME],
                     capacity=self.counts.held.size * self.counts.held_envs,
                     batch_size=prod(axis.size for axis in rows),
-                    sampler="slice" if len(rows) > 1 else self.buffer.sampler or "uniform",
+                    sampler=self.buffer.sampler or ("slice" if len(rows) > 1 else "uniform"),
                     slice_len=rows[1].size if len(rows) > 1 else None,
                     gamma=self.gammas or None,
                     teams=[group for group in team if group in self.teams],

@@ -48,6 +48,8 @@ def _uncovered(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]
             yield f"`env.{name}`"
     for name in source.habits.model_dump(exclude_defaults=True):
         yield f"`env.{name}`"
+    if any(spec.agent_sizes for spec in step.values()):
+        yield "`agent_sizes`"
     for group in agent_axes(step):
         if (kind := step[f"{group}.action"].kind) not in ("categorical", "continuous"):
             yield f"a {kind} action"

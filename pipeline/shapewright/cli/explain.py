@@ -32,7 +32,8 @@ def main(words: Sequence[str]) -> int:
         if given.format == "json":
             print(json.dumps({"code": code.id, **vars(code)}, indent=1))
         else:
-            print(f"{code.severity}[{code.id}]: {code.title}\n\n{fill(code.explanation, 88)}")
+            explanation = fill(code.explanation, 88, break_on_hyphens=False)
+            print(f"{code.severity}[{code.id}]: {code.title}\n\n{explanation}")
         return 0
 
     paths, overrides = files_and_overrides(parser, given.words, given.config_dir)

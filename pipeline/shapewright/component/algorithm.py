@@ -22,7 +22,7 @@ UNFIT = Code(
     "Each algorithm declares the action kinds and layouts that it accepts. One that reads a whole "
     "team's step needs the layout `[env, time]`, since a row of `[env, time, agent]` holds one "
     "agent only. So does a network that sees the whole team. "
-    "An on-policy algorithm takes no priorities and no `n_step`, and cannot share a "
+    "An on-policy algorithm takes no priorities, `episode` sampler or `n_step`, and cannot share a "
     "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1. An offline "
     "algorithm and a `dataset` go together.",
 )

@@ -1,4 +1,4 @@
-"""Compares the values that several rows give for one frame, which can hold only one of them."""
+"""Checks what shows only once rows have their frames and seats: that their values agree."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from shapewright.dataset.alignment import Alignment
 from shapewright.dataset.marks import Blame
-from shapewright.dataset.records import Records
+from shapewright.dataset.records import Records, chunked, same
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.data_codes import UNVERIFIED
-from shapewright.shapes.keys import following, group_of
-from shapewright.simulation.values import Array
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import following, group_of, is_observation
+from shapewright.simulation.values import Array, Column
 
 _NO_STATE = "`~specs.state` drops the state, and what only one agent sees belongs in its `obs`"
 
@@ -46,6 +47,28 @@ def refuse_broken_turns(alignment: Alignment, records: Records, blame: Blame) ->
         if not is_kept.all():
             message = "`new_state` is the `state` of neither the next move nor the agent's next row"
             raise blame(marks[rows[~is_kept].min()], message, _NO_STATE)
+
+
+def refuse_filled_padding(
+    alignment: Alignment, records: Records, specs: Specs, blame: Blame
+) -> None:
+    """Refuses a row with a class, or an observed number, that `agent_sizes` denies its agent."""
+    for key, spec in specs.items():
+        group = str(group_of(key))
+        is_checked = spec.is_index or is_observation(key)
+        for seat, size in enumerate(spec.agent_sizes if is_checked else ()):
+            rows = (column := alignment.rows[group][:, seat])[column >= 0]
+            blank = Column(key, spec.over()).blank
+            for part in chunked(len(rows), records.bytes):
+                values = records(group, rows[part])[key]
+                if spec.is_index:
+                    fits = values < spec.start + size
+                else:
+                    fits = same(values[..., size:], blank[None, ..., size:])
+                if not fits.all():
+                    message = f"`{key}` has values beyond its agent's size, which is {size}"
+                    fix = "mend `agent_sizes`, or pad the data as a live env's would be"
+                    raise blame(alignment.marks[group][rows[part][~fits][0]], message, fix)
 
 
 def undeclared_turns(alignment: Alignment, records: Records) -> Iterator[Diagnostic]:

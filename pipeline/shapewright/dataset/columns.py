@@ -16,6 +16,7 @@ from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, following, group_of, under
+from shapewright.shapes.padding import is_padding_mask
 from shapewright.simulation.values import Array, WrongValueError
 
 CARRIED = {"obs": "observation", "action_mask": "action_mask", "acting": "acting", "state": STATE}
@@ -54,6 +55,8 @@ class Columns:
             for column in CARRIED
             if (keys := [key for key in own if under(key, root_of(column, group))])
         }
+        mask = f"{group}.action_mask"
+        self._is_mask_given = mask in own and not is_padding_mask(mask, own[mask])
         self.carried = [key for keys in self._carried.values() for key in keys]
         fields = {name: own[key] for key in self.carried for name in (key, following(key))}
         fields |= {key: own[key] for key in (f"{group}.action", following(f"{group}.reward"))}
@@ -96,6 +99,9 @@ class Columns:
         group, records = self._group, np.zeros(len(rows), self.dtype)
         for prefix, moved in (("", str), ("new_", following)):
             for column, keys in self._carried.items():
+                if column == "action_mask" and not self._is_mask_given:
+                    records[moved(keys[0])] = True  # until the rows have seats
+                    continue
                 if column == "action_mask" and prefix + column not in rows.columns:
                     continue
                 if column == "acting" and self._are_turns(rows.columns):
@@ -122,12 +128,12 @@ class Columns:
         if marks["is_turn"].any():
             records[acting] = True
             records[following(acting)] = ~(marks["terminated"] | marks["truncated"])
-        if "action_mask" in self._carried:
+        if self._is_mask_given:
             moves = records[acting] if "acting" in self._carried else True
             self._check_legal(records, moves & ~marks["is_absent"])
 
     def _lacks_mask(self, rows: Rows, prefix: str) -> bool:
-        return "action_mask" in self._carried and f"{prefix}action_mask" not in rows.columns
+        return self._is_mask_given and f"{prefix}action_mask" not in rows.columns
 
     def _leaves(
         self, column: str, values: Any, root: str, leaves: Mapping[str, str]
@@ -225,6 +231,14 @@ class Columns:
                 marks[name] = _POSITION(columns[name])[0]
             except WrongValueError as error:
                 raise _MisfitError(f"`{name}` holds {error}, but it counts from 0") from None
+        if limit := self._source.time_limit:
+            if "t" not in marks:
+                message = "the column `t` is missing, by which `env.time_limit` is applied"
+                raise _MisfitError(
+                    message, "if no time limit is flagged as a termination, unset that"
+                )
+            is_limit = marks["terminated"] & (marks["t"] + 1 == limit)
+            marks |= {"terminated": marks["terminated"] & ~is_limit, "truncated": cut | is_limit}
         return marks
 
     def _converted(self, column: str, values: Any, key: str, by: Converter | None = None) -> Array:

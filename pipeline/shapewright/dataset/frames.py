@@ -13,6 +13,7 @@ from shapewright.dataset.records import Records, chunked, same
 from shapewright.diagnostics import Fault
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import following, group_of, is_carried
+from shapewright.shapes.padding import exists
 from shapewright.simulation.agent_status import flags
 from shapewright.simulation.values import Array, Column
 
@@ -34,6 +35,12 @@ class Dataset:
         self._alignment, self._records = alignment, records
         self._blame, self._by_index = blame, by_index
         self._blanks = {key: Column(key, spec.over()).blank for key, spec in specs.items()}
+        self._existing = {
+            f"{key}_mask": np.reshape(exists(spec), specs[f"{key}_mask"].shape[1:])
+            for key, spec in specs.items()
+            if spec.agent_sizes and key == f"{group_of(key)}.action"
+        }
+        """For the mask of each padded action, what each agent has."""
         self._frame_bytes = sum(spec.bytes // spec.shape[0] for spec in specs.values())
         self.first = records.first
         """The first row of each key, as the file has it."""
@@ -144,6 +151,8 @@ class Dataset:
         result = np.broadcast_to(blank, (*parts[0][0].shape, *blank.shape)).copy()
         for rows, values in parts:
             result[rows >= 0] = values
+        if key in self._existing:
+            result[:, ~self._existing[key]] = False
         return result
 
     @staticmethod

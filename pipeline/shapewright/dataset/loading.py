@@ -13,6 +13,7 @@ import numpy as np
 from shapewright.building import build
 from shapewright.dataset.agreement import (
     refuse_broken_turns,
+    refuse_filled_padding,
     refuse_unlike_states,
     undeclared_turns,
 )
@@ -26,7 +27,7 @@ from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Block,
 from shapewright.dataset.seats import empty_seats
 from shapewright.dataset.turns import TurnDataset
 from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA
+from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import COLUMNS, DatasetHead, DataSource
 from shapewright.shapes import Specs
@@ -101,7 +102,9 @@ def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Ite
 
 class _Reading:
     def __init__(self, source: DataSource, specs: Specs) -> None:
-        self._source = source
+        self._source, self._specs = source, specs
+        self._unmet = {ours for ours in source.columns if ours != "policy_id"}
+        """The columns that the config names, and no row has had."""
         self.roster = {group: axis.size for group, axis in agent_axes(specs).items()}
         taken = set(source.columns.values()) - source.columns.keys()
         self._names = {n: source.columns.get(n, n) for n in COLUMNS if n not in taken}
@@ -132,6 +135,10 @@ class _Reading:
         """Returns where the rows that were read belong, if they make frames."""
         if not self.marks:
             raise Fault(UNREADABLE_DATA("the dataset has no rows", "dataset.path"))
+        for ours in sorted(self._unmet):
+            message = f"no row that was read has the column `{self._source.columns[ours]}`"
+            key = f"dataset.columns.{ours}"
+            raise Fault(DATA_DIFFERS(message, key, help="mend its name, or leave it out"))
         marks, self.marks = np.concatenate(self.marks), []
         alignment = align(marks, self.roster, self._agents.names, self.blame, is_whole=is_whole)
         for group, own in alignment.marks.items():
@@ -143,6 +150,8 @@ class _Reading:
             refuse_unlike_states(alignment, records, self.blame)
         elif is_whole:
             refuse_broken_turns(alignment, records, self.blame)
+        if is_whole:  # before that, a seat may be empty, and so another's
+            refuse_filled_padding(alignment, records, self._specs, self.blame)
         return alignment
 
     def by_index(self, alignment: Alignment) -> Alignment:
@@ -173,6 +182,7 @@ class _Reading:
         self.is_recorded &= rows.version is not None
         foreign = _FOREIGN_COLUMNS[rows.version]
         given = {n: rows.columns[own] for n, own in self._names.items() if own in rows.columns}
+        self._unmet -= given.keys()
         lacks_next = not self._source.needs_outcomes and "new_obs" not in given
         given = given if self._source.needs_outcomes else _with_outcomes(given, len(rows))
         rows = replace(rows, columns={n: c for n, c in given.items() if n not in foreign})

@@ -16,7 +16,7 @@ class Records:
 
     def __init__(self, columns: Mapping[str, Columns], array_of: Callable[[str], Array]) -> None:
         self._array_of = array_of
-        self._bytes = max(each.dtype.itemsize for each in columns.values())
+        self.bytes = max(each.dtype.itemsize for each in columns.values())
         self.carried = {group: each.carried for group, each in columns.items()}
         """Each group's keys that have a `next` twin, the state's among them."""
         self.state = [key for key in next(iter(self.carried.values())) if group_of(key) is None]
@@ -28,7 +28,7 @@ class Records:
 
     def continue_with(self, group: str, rows: Array, later: Array) -> None:
         """Makes what records see after their step that which the `later` ones see before theirs."""
-        for part in chunked(len(rows), self._bytes):
+        for part in chunked(len(rows), self.bytes):
             records = self._array_of(group)
             for key in self.carried[group]:
                 records[following(key)][rows[part]] = records[key][later[part]]
@@ -41,7 +41,7 @@ class Records:
         Each side is a group and the numbers of its records.
         """
         result, keys = np.ones(len(ours[1]), bool), list(keys)
-        for part in chunked(len(result), self._bytes) if keys else ():
+        for part in chunked(len(result), self.bytes) if keys else ():
             one, other = (self(group, rows[part]) for group, rows in (ours, theirs))
             for key, twin in keys:
                 result[part] &= same(one[key], other[twin])

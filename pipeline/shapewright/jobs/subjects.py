@@ -126,7 +126,7 @@ def _choosing(loader: Loader, group: str, name: str, overrides: Sequence[str]) -
     """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check.
 
     A preset that does not fit the default env is checked with the first env or experiment
-    that it does fit.
+    that it does fit. An experiment that changes the preset's values could hide a fault in them.
     """
     path = [text for text in overrides if text.startswith(f"{SEARCHPATH}=")]
     if group == TUNED:
@@ -136,6 +136,15 @@ def _choosing(loader: Loader, group: str, name: str, overrides: Sequence[str]) -
     choice = f"{group}={name}" if group in _FOLDERS else f"+{group}={name}"
     if group in OVERLAYS:
         return [] if choice == "env=custom" else [[choice]]
-    others = [f"{g}={each}" for g in ("env", "experiment") for each in loader.presets(g, path)]
-    partners = [[choice], *([other, choice] for other in others)]
-    return [next((each for each in partners if verdict_on(loader, each + path).plan), [choice])]
+    envs, experiments = (loader.presets(each, path) for each in ("env", "experiment"))
+    partners = [[choice], *([f"env={each}", choice] for each in envs)]
+    partners += [[f"experiment={each}", choice] for each in experiments]
+
+    def fits(choices: list[str]) -> bool:
+        is_sound = verdict_on(loader, choices + path).plan is not None
+        if not (is_sound and choices[0].startswith("experiment=")):
+            return is_sound
+        alone, beside = (loader.compose(each + path).value(group) for each in ([choice], choices))
+        return bool(alone == beside)
+
+    return [next(filter(fits, partners), [choice])]

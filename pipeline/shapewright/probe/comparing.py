@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from shapewright.building import build
 from shapewright.component import EnvAdapter
 from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Diagnostic, Fault
@@ -12,6 +11,7 @@ from shapewright.probe.audit import audited
 from shapewright.probe.survey import no_spaces
 from shapewright.registry import components
 from shapewright.runtime.envs.batched import batched_env
+from shapewright.runtime.envs.placement import env_maker
 from shapewright.runtime.policies.multi_agent import random_policy
 from shapewright.runtime.rollout.evaluation import rollout
 from shapewright.runtime.trace import Trace
@@ -44,7 +44,7 @@ def differences(plan: Plan) -> list[Diagnostic]:
         return [no_spaces()]
     warnings: list[Diagnostic] = []
     try:
-        with closing(build(plan.env.simulator, source=plan.env.source)) as simulator:
+        with closing(env_maker(plan)()) as simulator:
             index = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
         if found := [*index.misplaced(), *index.misdeclared()]:
             return found

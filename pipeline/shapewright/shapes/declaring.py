@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from shapewright.shapes.padding import can_be_padded
 from shapewright.shapes.spec import Spec
 
 
@@ -16,6 +17,8 @@ def as_yaml(spec: Spec, **written: object) -> str:
         options["shape"] = spec.feature_shape
     if spec.kind == "continuous":
         options |= {"dtype": spec.dtype, "low": spec.low, "high": spec.high}
+    if can_be_padded(spec):
+        options["agent_sizes"] = spec.agent_sizes or None
     return _text({name: written.get(name, value) for name, value in options.items()})
 
 

@@ -51,6 +51,8 @@ class Spec:
     high: Bound = None
     byte_scale: int | None = None
     """Set on floats that are a uint8 divided by this number: the buffer keeps the uint8."""
+    agent_sizes: tuple[int, ...] = ()
+    """If it is padded: each agent's own size of the last axis, or its own number of classes."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

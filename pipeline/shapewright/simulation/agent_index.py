@@ -12,7 +12,8 @@ from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.keys import RESERVED, under
+from shapewright.shapes.keys import RESERVED, group_of, under
+from shapewright.shapes.padding import can_be_padded, padded_size
 from shapewright.simulation.encoding import can_encode
 from shapewright.simulation.simulator import Simulator
 
@@ -49,7 +50,16 @@ class AgentIndex:
         }
 
     def misplaced(self) -> Iterator[Diagnostic]:
-        """Agents in no group or in several, groups of another size, and unlike agents in one."""
+        """Agents in no group or in several, unlike agents in one, and groups of another size."""
+        unlike = [
+            self._unlike(group, members[0], others[0])
+            for group, members in self.members.items()
+            if (others := [a for a in members if self.spaces[a] != self.spaces[members[0]]])
+        ]
+        yield from unlike if unlike and len(self.slots) == len(self.spaces) else self.miscounted()
+
+    def miscounted(self) -> Iterator[Diagnostic]:
+        """Agents in no group or in several, and groups of another size."""
         notes = [f"the env's agents are {_some(list(self.spaces))}"]
         if lost := [agent for agent, owners in self._owners.items() if len(owners) != 1]:
             owners = listing(self._owners[lost[0]]) if self._owners[lost[0]] else "no group"
@@ -58,12 +68,9 @@ class AgentIndex:
             yield ENV_DIFFERS(message, "env.groups", notes=notes, help=fix)
             return
         for group, axis in agent_axes(self._specs).items():
-            members = self.members[group]
-            if unlike := [a for a in members if self.spaces[a] != self.spaces[members[0]]]:
-                yield self._unlike(group, members[0], unlike[0])
-            elif len(members) != axis.size:
+            if (count := len(self.members[group])) != axis.size:
                 yield ENV_DIFFERS(
-                    f"`{group}` is declared with {axis}, but the env has {len(members)}",
+                    f"`{group}` is declared with {axis}, but the env has {count}",
                     f"agents.{group}",
                     sizes=[Size(str(axis), f"agents.{group}")],
                     notes=notes,
@@ -82,7 +89,7 @@ class AgentIndex:
                     notes = [f"the config has {listing(others)}"] if others else []
                     fix = f"declare it: `{as_yaml(live)}`"
                     yield ENV_DIFFERS(message, f"specs.{key}", notes=notes, help=fix)
-                elif not (can_encode if name == "action" else _describes)(declared, live):
+                elif not fits_space(key, declared, live):
                     yield ENV_DIFFERS(
                         f"`{key}` is declared as {as_yaml(declared)}, "
                         f"but the space of `{members[0]}` is {as_yaml(live)}",
@@ -97,6 +104,12 @@ class AgentIndex:
         split = natural_groups({agent: self.spaces[agent] for agent in self.members[group]})
         globs = {name: pattern_for(own, list(self.spaces)) for name, own in split.items()}
         counts = {name: len(own) for name, own in split.items()}
+        paddings = [
+            f"`{key}`, with `agent_sizes: {sizes}`"
+            for key in ours
+            if key != "action_mask"
+            and (sizes := _padding_for([self.spaces[a].get(key) for a in self.members[group]]))
+        ]
         return ENV_DIFFERS(
             f"`{first}` and `{other}` are both in `{group}`, but differ in their `{name}`",
             f"env.groups.{group}",
@@ -106,7 +119,8 @@ class AgentIndex:
                 for agent, own in ((first, ours), (other, theirs))
             ],
             help=f"split it, with specs for each part: `agents: {_flow(counts)}` "
-            f"and `env.groups: {_flow(globs)}`",
+            f"and `env.groups: {_flow(globs)}`"
+            + (f"; or pad {', and '.join(paddings)}" if paddings else ""),
         )
 
 
@@ -140,12 +154,23 @@ def pattern_for(members: Sequence[str], agents: Sequence[str]) -> str | list[str
     return [glob.escape(str(agent)) for agent in members]
 
 
-def _describes(declared: Spec, live: Spec) -> bool:
+def fits_space(key: str, declared: Spec, live: Spec) -> bool:
+    """Whether a declared action can be sent to a space, or an observation describes one."""
+    if key == f"{group_of(key)}.action":
+        return can_encode(declared, live)
     if live.feature_shape != declared.feature_shape:
         return False
     if live.is_index and declared.kind != "binary":
         return declared.is_index and _covers(declared, live)
     return True
+
+
+def _padding_for(spaces: Sequence[Spec | None]) -> list[int]:
+    """Returns the agents' sizes, if padding would make their spaces alike."""
+    paddable = [space for space in spaces if space and can_be_padded(space)]
+    forms = {(space.kind, space.feature_shape[:-1]) for space in paddable}
+    sizes = [padded_size(space) for space in paddable]
+    return sizes if len(sizes) == len(spaces) and len(forms) == 1 < len(set(sizes)) else []
 
 
 def _covers(declared: Spec, live: Spec) -> bool:

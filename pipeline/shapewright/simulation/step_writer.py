@@ -59,7 +59,8 @@ class StepWriter:
         """What each group sees, and under None the state."""
         for key, spec in specs.items():
             if is_observation(key) or is_action_mask(key):
-                self._columns.setdefault(group_of(key), []).append(Column(key, spec))
+                action = specs.get(f"{group_of(key)}.action")
+                self._columns.setdefault(group_of(key), []).append(Column(key, spec, action))
         self._arrays = {c.key: c.blank for own in self._columns.values() for c in own}
         self._is_turn_based = any(f"{group}.acting" in specs for group in roster)
         sizes = {group: axis.size for group, axis in roster.items()}
@@ -69,7 +70,7 @@ class StepWriter:
         self._takes_mask = {
             group
             for group in roster
-            if f"{group}.{_MASK}" in specs
+            if any(each.is_mask and each.is_given for each in self._columns[group])
             or any(under(key, f"{group}.observation.{_MASK}") for key in specs)
         }
         self._steps = np.zeros(self._envs, np.int64)
@@ -197,6 +198,8 @@ class StepWriter:
     ) -> None:
         lead = (where.stop - where.start,) if isinstance(where, slice) else ()
         for column in columns:
+            if not column.is_given:
+                continue
             if column.is_mask and _MASK not in given:
                 self._arrays[column.key][index] = False  # which is fine unless it is to act
                 continue
@@ -261,7 +264,7 @@ class StepWriter:
             env, agent = self._first(wrong, group)
             message = f"`{agent}` has no legal action, or no `{_MASK}`, {self._when(env)}"
             raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
-        masks[is_stuck] = True
+        masks[is_stuck] = column.blank[is_stuck]
 
     def _refuse(self, wrong: Array, column: Column, found: str) -> None:
         if wrong.any():

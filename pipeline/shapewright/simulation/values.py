@@ -13,6 +13,7 @@ from shapewright.shapes import Spec, is_float
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import is_action_mask, is_observation
+from shapewright.shapes.padding import exists, is_padding_mask
 
 Array = NDArray[Any]
 MAPPINGS = (dict, Mapping)
@@ -29,12 +30,13 @@ class WrongValueError(Exception):
 
 
 class Column:
-    """One key of one step, for all envs and agents."""
+    """One key of one step, for all envs and agents. A mask is told of its `action`'s padding."""
 
-    def __init__(self, key: str, spec: Spec) -> None:
+    def __init__(self, key: str, spec: Spec, action: Spec | None = None) -> None:
         self.key = key
         self.spec = spec
         self.is_mask = is_action_mask(key)
+        self.is_given = not is_padding_mask(key, spec)
         self._shape, self._has_choices = spec.feature_shape, bool(spec.choices)
         self._dtype, self._is_float = np.dtype(spec.dtype), is_float(spec.dtype)
         self._is_strict = spec.kind == "continuous" and is_observation(key)
@@ -42,6 +44,8 @@ class Column:
         self._low, self._high = _limits(spec)
         self.blank = np.broadcast_to(self._blank(), spec.shape).copy()
         """What stands for absent agents: zeros, or the nearest value that the spec allows."""
+        if self.is_mask and action and action.agent_sizes:
+            self.blank[...] = np.reshape(exists(action), spec.shape[-1 - len(self._shape) :])
 
     def checked(self, value: Any, lead: tuple[int, ...] = ()) -> Array:
         """One agent's value, after the sizes in `lead`. What is left to the copy loses nothing."""

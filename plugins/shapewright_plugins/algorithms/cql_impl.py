@@ -58,7 +58,7 @@ class ContinuousCql(SacLearner):
             distribution = self.distribution(minibatch)
             own = distribution.sample((self.samples,))
             log_probs = distribution.log_prob(own)
-            uniform = torch.full_like(log_probs, -self.context.action.width * log(2))
+            uniform = -self.action_sizes(minibatch).expand_as(log_probs) * log(2)
             log_densities = torch.cat([log_probs, uniform])
             taken = minibatch[self.context.key("draw")]
             draws = torch.cat([taken[None], own, torch.rand_like(own) * 2 - 1])

@@ -7,7 +7,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.runtime import LearnerContext
-from shapewright.runtime.policies.distributions import ActionHead, action_head
+from shapewright.runtime.policies.distributions import ActionHead, action_head, without_padding
 from shapewright.runtime.policies.networks import Teammates
 from shapewright.shapes.keys import HIDDEN, NEXT, TAKEN_ACTION, WHOLE_TEAM
 from shapewright_plugins.algorithms.means_impl import bootstrapped
@@ -22,6 +22,7 @@ class Critic(nn.Module):
         self.network = context.network("critic", writes="value", shared=shared)
         self._draw, self._others, self._mask = map(context.key, ("draw", "other_draws", "mask"))
         self._taken, self._state = context.key(TAKEN_ACTION), context.key(HIDDEN)
+        self._action_mask = context.key("action_mask")
         self._reads_others = self._others in self.network.in_keys
 
     def forward(
@@ -47,6 +48,7 @@ class Critic(nn.Module):
         return self._values(steps.expand(agents, *steps.shape), each, {}).diagonal(0, 0, -1)
 
     def _values(self, steps: TensorDictBase, draws: Tensor, given: dict[Any, Any]) -> Tensor:
+        draws = without_padding(draws, steps.get(self._action_mask, None))
         given = given | {self._draw: draws}
         if self._reads_others:
             given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
@@ -76,10 +78,13 @@ class JointActions:
                 following = learner.next_action(minibatch[NEXT])
             for agents, action in ((own, own["action"]), (after, following)):
                 acts = agents.get("acting", agents["mask"])
-                agents.set(TAKEN_ACTION, _features(head, action) * acts[..., None])
+                features = _features(head, action, agents.get("action_mask", None))
+                agents.set(TAKEN_ACTION, features * acts[..., None])
 
 
-def _features(head: ActionHead, action: Tensor) -> Tensor:
+def _features(head: ActionHead, action: Tensor, mask: Tensor | None) -> Tensor:
     """Returns an action as `[..., agent, width]` floats: one-hots, bits, or from -1 to 1."""
     draw = head.draw_of(action)
-    return one_hot(draw, head.spec.choices, 0, "float32") if head.spec.choices else draw
+    if head.spec.choices:
+        return one_hot(draw, head.spec.choices, 0, "float32")
+    return without_padding(draw, mask)

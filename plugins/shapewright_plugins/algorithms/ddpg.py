@@ -14,7 +14,11 @@ class Ddpg(ActorCritic):
     name = "ddpg"
     presets = ("iddpg", "maddpg")
     action_kinds = ("continuous",)
-    examples = ({"updates": 2}, {"updates": 2, "critic": "centralised", "share_parameters": False})
+    examples = (
+        {"updates": 2},
+        {"updates": 2, "critic": "centralised", "share_parameters": False},
+        {"updates": 2, "critic_lr": 3e-3, "normalize_rewards": True},
+    )
 
     noise: Annotated[float, Field(ge=0)] = 0.3
     """The deviation of the exploration noise, where an action runs from -1 to 1."""

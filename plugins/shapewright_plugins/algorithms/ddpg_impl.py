@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
-from shapewright.runtime.policies.distributions import ActionHead
+from shapewright.runtime.policies.distributions import ActionHead, without_padding
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
@@ -32,7 +32,7 @@ class DeterministicPolicy(NetworkPolicy):
     def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
         draw = outputs.tanh()
         draw = draw + self.noise * torch.randn_like(draw) if explore else draw
-        return {"action": self.head.action(draw)}
+        return {"action": self.head.action(without_padding(draw, mask))}
 
 
 @dataclass(kw_only=True)
@@ -70,7 +70,8 @@ class DdpgLearner(TdLearner):
         with frozen(self.critic):
             own_value = self.critic(minibatch, outputs.tanh())
         # An actor that an untrained critic has driven to a bound would get no gradient back.
-        actor_loss = _SATURATION * outputs.square().mean(-1) - own_value
+        used = without_padding(outputs, minibatch.get(self.context.key("action_mask"), None))
+        actor_loss = _SATURATION * used.square().mean(-1) - own_value
         return {
             "loss_value": masked_mean(squared_error, weights.alive),
             "loss_actor": masked_mean(actor_loss, weights.acting),

@@ -40,6 +40,8 @@ _PASSED_ON = {
     "tau",
     "max_grad_norm",
     "lr_schedule",
+    "critic_lr",
+    "normalize_rewards",
 }
 
 
@@ -105,6 +107,9 @@ class TdAlgorithm(ReplayAlgorithm):
 class OnlineTdAlgorithm(TdAlgorithm, OffPolicy):
     """A temporal-difference algorithm that collects its own steps."""
 
+    normalize_rewards: bool = False
+    """Whether it learns from rewards less their running mean, over their deviation."""
+
 
 class ActorCritic(OnlineTdAlgorithm):
     """An off-policy algorithm with an actor, and a critic that may be centralised."""
@@ -115,6 +120,8 @@ class ActorCritic(OnlineTdAlgorithm):
     """A `centralised` one also reads the state, or every observation, and others' actions."""
     critic_actions: Literal["group", "all"] | None = None
     """Which: by default its `group`'s continuous ones, or those of `all` agents, of any kind."""
+    critic_lr: Positive | None = None
+    """The critic's learning rate, if it is not `lr`."""
 
     @property
     def title(self) -> str:

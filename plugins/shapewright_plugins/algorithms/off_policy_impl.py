@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from shapewright.component.base import Schedule
+from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.learning.optimiser import only_losses
@@ -18,6 +19,7 @@ from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS
 from shapewright_plugins.algorithms.critic_impl import JointActions
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics
+from shapewright_plugins.algorithms.value_norm_impl import RewardNorm
 from shapewright_plugins.algorithms.weights_impl import TargetNetworks, Weights, stored_as
 
 
@@ -45,6 +47,7 @@ class OffPolicyLearner(Learner):
     share_parameters: bool
     max_grad_norm: float
     lr_schedule: Schedule = "constant"
+    critic_lr: float | None = None
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, self.head = context, context.action_head()
@@ -55,12 +58,23 @@ class OffPolicyLearner(Learner):
         self.policy = WarmUpPolicy(policy, random, context.progress, self.warmup_frames)
         self.optimiser = Optimiser(
             context,
-            self.make_optimiser,
+            self._torch_optimiser,
             [stored_as(trained)],
             max_grad_norm=self.max_grad_norm,
             schedule=self.lr_schedule,
         )
         self._joint_actions = JointActions(context)
+
+    def _torch_optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.critic_lr is None:
+            return self.make_optimiser(parameters)
+        critics = set(nn.ModuleList(self.context.networks["critic"]).parameters())
+        return self.make_optimiser(
+            [
+                {"params": [each for each in parameters if each not in critics]},
+                {"params": [each for each in parameters if each in critics], "lr": self.critic_lr},
+            ]
+        )
 
     @abstractmethod
     def build(self) -> tuple[Policy, Weights]:
@@ -111,16 +125,41 @@ class TdLearner(OffPolicyLearner):
 
     gamma: float
     tau: float
+    normalize_rewards: bool = False
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.targets = TargetNetworks(self.tau)
+        self.reward_norm = RewardNorm(self.gamma).to(context.device)
         super().__post_init__(context)
+
+    def parts(self) -> Mapping[str, Any]:
+        norm = {"reward_norm": self.reward_norm} if self.normalize_rewards else {}
+        return {**super().parts(), **norm}
+
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        metrics = super().learn(sampler)
+        if self.normalize_rewards and (reward := self.reward_norm.constant):
+            message = f"every reward of `{self.context.group}` so far is {reward:g}, and becomes 0"
+            fix = "where only an episode's length tells good from bad, turn it off"
+            self.context.trace.warn(
+                ENV_HABIT(message, "algorithm.normalize_rewards", help=fix).as_warning()
+            )
+        return metrics
+
+    def learnt_rewards(self, rewards: Tensor, steps: Tensor, alive: Tensor) -> Tensor:
+        """Returns a minibatch's n-step rewards, standardised if `normalize_rewards` says so."""
+        if not self.normalize_rewards:
+            return rewards
+        rewards, steps = rewards[..., None], steps[..., None]
+        self.reward_norm.observe(rewards, steps, alive)
+        return self.reward_norm.standardised(rewards, steps)[..., 0]
 
     def target_from(self, minibatch: TensorDictBase, next_value: Tensor) -> Tensor:
         """Returns each agent's `td_target`, given the `[..., agent]` values of what comes next."""
         own, after = minibatch[self.context.group], minibatch[NEXT, self.context.group]
-        reward, terminated = after["reward"][..., 0], after["terminated"][..., 0]
-        return td_target(reward, next_value, terminated, own[STEPS][..., 0], self.gamma)
+        steps, terminated = own[STEPS][..., 0], after["terminated"][..., 0]
+        reward = self.learnt_rewards(after["reward"][..., 0], steps, own["mask"])
+        return td_target(reward, next_value, terminated, steps, self.gamma)
 
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         metrics = super().update(minibatch)

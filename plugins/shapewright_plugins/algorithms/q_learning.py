@@ -16,7 +16,8 @@ class QLearning(OnlineTdAlgorithm):
     can_be_recurrent = True
     examples = (
         {"updates": 2},
-        {"updates": 2, "mixer": "vdn"},
+        {"updates": 2, "normalize_rewards": True},
+        {"updates": 2, "mixer": "vdn", "normalize_rewards": True},
         {"updates": 2, "mixer": "qmix", "double_q": True},
     )
 

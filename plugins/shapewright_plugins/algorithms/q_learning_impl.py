@@ -165,11 +165,12 @@ class MixedQLearner(QLearner):
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         taken, minibatch = self._taken_values(minibatch)
         own, after = minibatch[self.context.group], minibatch[NEXT, self.context.group]
+        steps, reward = own[STEPS][..., 0].amax(-1), team_reward(after["reward"][..., 0])
         target = td_target(
-            team_reward(after["reward"][..., 0]),
+            self.learnt_rewards(reward, steps, own["mask"].any(-1)),
             self.target_mixer(self._best_values(minibatch[NEXT]), minibatch[NEXT]),
             ~after["mask"].any(-1),
-            own[STEPS][..., 0].amax(-1),
+            steps,
             self.gamma,
         )
         error = self.mixer(taken, minibatch) - target

@@ -13,7 +13,11 @@ class Sac(ActorCritic):
     name = "sac"
     presets = ("isac", "masac")
     action_kinds = ("continuous", "categorical", "one_hot", "multi_categorical", "multi_one_hot")
-    examples = ({"updates": 2}, {"updates": 2, "critic": "centralised", "share_parameters": False})
+    examples = (
+        {"updates": 2},
+        {"updates": 2, "critic": "centralised", "share_parameters": False},
+        {"updates": 2, "critic_lr": 3e-3, "normalize_rewards": True},
+    )
 
     temperature: Positive = 0.1
     """The weight of the entropy at the start."""

@@ -12,6 +12,7 @@ from torchrl.modules import TanhNormal
 
 from shapewright.runtime import Policy
 from shapewright.runtime.learning.context import LossWeights
+from shapewright.runtime.policies.distributions import MaskedIndependent
 from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.critic_impl import Critic
@@ -29,7 +30,10 @@ def action_distribution(outputs: Tensor, mask: Tensor | None, *, is_discrete: bo
     """Returns a distribution over the legal classes, or a Gaussian that tanh has squashed."""
     if not is_discrete:
         loc, log_scale = outputs.chunk(2, -1)
-        return TanhNormal(loc, log_scale.clamp(-5, 1).exp())
+        scale = log_scale.clamp(-5, 1).exp()
+        if mask is None:
+            return TanhNormal(loc, scale)
+        return MaskedIndependent(TanhNormal(loc, scale, event_dims=0), mask)
     if mask is not None:
         outputs = outputs.masked_fill(~mask.reshape(outputs.shape).bool(), _ILLEGAL)
     return Categorical(logits=outputs, validate_args=False)
@@ -129,11 +133,14 @@ class SacLearner(TdLearner):
             value, entropy = each_member(critics, steps, draws).min(0).values, -log_prob
         return value + self.log_alpha.detach().exp() * entropy, entropy.detach()
 
-    def _target_entropy(self, minibatch: TensorDictBase) -> Tensor | float:
-        """Returns a target for each row, since one for all could lie beyond what a mask leaves."""
+    def action_sizes(self, minibatch: TensorDictBase) -> Tensor:
+        """Returns how many legal classes, or how many numbers, each agent's action has."""
         own, width = minibatch.get(self.context.group), self.context.action.width
-        if not self.is_discrete:
-            return -width
         legal = own.get("action_mask", torch.ones(*own.shape, width, device=self.context.device))
-        target: Tensor = self.entropy_share * legal.reshape(*own.shape, -1).float().sum(-1).log()
-        return target
+        sizes: Tensor = legal.reshape(*own.shape, -1).float().sum(-1)
+        return sizes
+
+    def _target_entropy(self, minibatch: TensorDictBase) -> Tensor:
+        """Returns a target for each row, since one for all could lie beyond what a mask leaves."""
+        sizes = self.action_sizes(minibatch)
+        return self.entropy_share * sizes.log() if self.is_discrete else -sizes

@@ -61,6 +61,7 @@ def _rows(episode: Mapping[str, Any], done: int) -> Iterator[Rows]:
             columns |= {name: listed[:-1], f"new_{name}": listed[1:]}
         columns |= {"eps_id": [int(episode["id"])] * steps, "t": np.arange(steps)}
         columns |= {"agent_index": [agent] * steps} if has_agents else {}
-        rows = Rows(None, columns, [(None, done + step + 1) for step in range(steps)])
+        policy = f"agent_{agent}" if has_agents else None
+        rows = Rows(policy, columns, [(None, done + step + 1) for step in range(steps)])
         is_done = np.logical_or(columns["terminateds"], columns["truncateds"]).ravel()
         yield rows[: is_done.argmax() + 1] if has_agents and is_done.any() else rows

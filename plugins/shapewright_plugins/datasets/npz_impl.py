@@ -48,8 +48,9 @@ class _Column:
 def read(file: DataFile) -> Iterator[Block]:
     try:
         with zipfile.ZipFile(file.path) as archive, ExitStack() as streams:
-            names = {n.removesuffix(".npy").replace("/", "."): n for n in archive.namelist()}
             wanted = {*file.columns, file.name_of(POLICY)}
+            stems = {member.removesuffix(".npy"): member for member in archive.namelist()}
+            names = {n if n in wanted else n.replace("/", "."): own for n, own in stems.items()}
             columns = {
                 name: _Column(file, name, streams.enter_context(archive.open(member)))
                 for name, member in names.items()
@@ -62,6 +63,13 @@ def read(file: DataFile) -> Iterator[Block]:
 
 def _blocks(file: DataFile, columns: dict[str, _Column], names: list[str]) -> Iterator[Block]:
     file.require_any(columns, names)
+    for name in columns:
+        if (
+            name not in file.columns
+            and (whole := name.partition(".")[0]) != name
+            and whole in columns
+        ):
+            raise file.fault(f"it has both `{whole}` and `{name}`", help="keep one of them")
     (first, total), *others = ((name, column.shape[0]) for name, column in columns.items())
     for name, count in others:
         if count != total:

@@ -98,11 +98,13 @@ class ParallelSimulator(ZooSimulator):
     _state: Any = None
     _has_reset = False
     """Whether the env has begun the next episode by itself, whose state is then not this one's."""
+    _is_terminal = False
+    """Whether all agents have terminated, so that nothing is bootstrapped from the state."""
 
     def reset(self, seed: int | None) -> TimeStep:
         result = self.unpacked(self.env.reset(seed=seed), "reset", 2, by_agent=True)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
-        self._has_reset = False
+        self._has_reset = self._is_terminal = False
         return self.shown(*result)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
@@ -120,6 +122,7 @@ class ParallelSimulator(ZooSimulator):
                 given, info = observations.get(agent), infos.get(agent)
                 observations[agent] = self._last_observation(given, info, has_reset=False)
         playing = [] if is_over or self._has_reset else self.env.agents
+        self._is_terminal = not playing and all(is_set(ends.get(agent, False)) for agent in actions)
         seen = self._seen(observations, {} if self._has_reset else infos, done)
         for agent in done if self._mask_method and not self._has_reset else ():
             if agent in seen and not is_set(ends.get(agent)):
@@ -131,7 +134,9 @@ class ParallelSimulator(ZooSimulator):
         if self.has_own_generator:
             return super().state()
         if not self._has_reset:
-            self._state = deepcopy(super().state())
+            # MAgent2 raises once an army is gone. The state before then stands in.
+            with suppress(*[Exception] * self._is_terminal):
+                self._state = deepcopy(super().state())
         return self._state
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:

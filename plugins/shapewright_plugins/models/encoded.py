@@ -12,13 +12,15 @@ from pydantic import Field
 from shapewright.component import Count, Model, Network, Recipe, recipe
 from shapewright.diagnostics import Code, Diagnostic
 from shapewright.shapes import AGENT, Spec, Specs
-from shapewright.shapes.keys import WHOLE_TEAM
+from shapewright.shapes.keys import WHOLE_TEAM, is_observation
 from shapewright.shapes.rearranging import value_range
 
 _IMPL = "shapewright_plugins.models.encoded_impl"
 _ENTITY, _HEIGHT, _WIDTH = "entity", "height", "width"
 _LARGE = 4096
 _MOST_WEIGHTS = 2**28
+_FEWEST_TO_NORM = 3
+"""Of one number a layer norm leaves nothing, and of two only which is the greater."""
 _Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 
@@ -26,7 +28,8 @@ MISFIT = Code(
     "S302",
     "the model does not fit the observation",
     "A CNN needs axes named `height` and `width`, since a role is never guessed from a size. No "
-    f"layer of a network may have more than {_MOST_WEIGHTS:,} weights.",
+    f"layer of a network may have more than {_MOST_WEIGHTS:,} weights. A layer norm needs "
+    f"{_FEWEST_TO_NORM} numbers: of fewer it would leave next to nothing.",
 )
 FLATTENED = Code(
     "S303",
@@ -54,13 +57,24 @@ class Encoded(Model):
     """The widths of the MLP's hidden layers."""
     activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each of them."""
+    layer_norm: Literal["none", "inputs", "hidden", "both"] = "none"
+    """Layer norms: on each continuous observation of 3 or more numbers, and after activations."""
 
     @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
         """Reads one agent's value of one input."""
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
-        widths = {key: self._for_each_agent(spec).width for key, spec in inputs.items()}
+        if self.layer_norm == "inputs" and not any(map(self._has_norm, inputs, inputs.values())):
+            message = f"no input is a continuous observation of {_FEWEST_TO_NORM} or more numbers"
+            yield MISFIT(message, ".layer_norm", help="join leaves with `concat`, or use `hidden`")
+        if (
+            self.layer_norm in ("hidden", "both")
+            and min(self.hidden, default=_LARGE) < _FEWEST_TO_NORM
+        ):
+            message = f"a layer norm needs hidden layers of {_FEWEST_TO_NORM} or more units"
+            yield MISFIT(message, ".layer_norm", ".hidden", help="widen them, or leave it out")
+        widths = {key: self._for_each_agent(key, spec).width for key, spec in inputs.items()}
         if (weights := max(map(prod, pairwise([1, *self.hidden, 1])))) > _MOST_WEIGHTS:
             yield MISFIT(f"`hidden` asks for {weights:,} weights in one layer", ".hidden")
         elif (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MOST_WEIGHTS:
@@ -74,7 +88,7 @@ class Encoded(Model):
             )
 
     def network(self, inputs: Specs, outputs: int) -> Network:
-        encoders = {key: self._for_each_agent(spec) for key, spec in inputs.items()}
+        encoders = {key: self._for_each_agent(key, spec) for key, spec in inputs.items()}
         return Network(
             inputs=dict(inputs),
             encoders={key: encoder.about for key, encoder in encoders.items()},
@@ -84,23 +98,35 @@ class Encoded(Model):
                 encoders=[encoder.layers for encoder in encoders.values()],
                 widths=[sum(each.width for each in encoders.values()), *self.hidden, outputs],
                 activation=self.activation,
+                **{"layer_norm": True} if self.layer_norm in ("hidden", "both") else {},
             ),
         )
 
-    def _for_each_agent(self, spec: Spec) -> Encoder:
+    def _for_each_agent(self, key: str, spec: Spec) -> Encoder:
         """One encoder reads every member of a whole team's input."""
-        if spec.feature_names[:1] != (AGENT,):
-            return self.encoder(spec)
-        about, width, layers = self.encoder(replace(spec, features=spec.features[1:]))
+        about, width, layers = self.encoder(own := _of_one_agent(spec))
+        if self._has_norm(key, spec):
+            norm = recipe("torch.nn.LayerNorm", normalized_shape=width)
+            about, layers = f"{about}, layer norm", [*layers, norm]
+        if own is spec:
+            return Encoder(about, width, layers)
         joined = recipe("torch.nn.Flatten", start_dim=-2)
         return Encoder(f"{about}, for each agent", width * spec.features[0].size, [*layers, joined])
+
+    def _has_norm(self, key: str, spec: Spec) -> bool:
+        return (
+            self.layer_norm in ("inputs", "both")
+            and is_observation(key.removesuffix(WHOLE_TEAM))
+            and spec.kind == "continuous"
+            and min([self.encoder(_of_one_agent(spec)).width, *spec.agent_sizes]) >= _FEWEST_TO_NORM
+        )
 
 
 class Mlp(Encoded):
     """An MLP that flattens every input, whatever its axes."""
 
     name = "mlp"
-    examples = ({}, {"hidden": []}, {"activation": "tanh"})
+    examples = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
 
     def encoder(self, spec: Spec) -> Encoder:
         return _flat(spec)
@@ -113,6 +139,7 @@ class Auto(Encoded):
     examples: ClassVar[Sequence[Mapping[str, Any]]] = (
         {},
         {"hidden": [8], "entity_hidden": [4], "channels": [2]},
+        {"hidden": [3], "layer_norm": "both"},
     )
 
     entity_hidden: _Widths = (32, 32)
@@ -175,7 +202,7 @@ class Cnn(Auto):
 
 
 class _Recurrent(Auto):
-    examples = ({}, {"hidden": [], "units": 1})
+    examples = ({}, {"hidden": [], "units": 1}, {"layer_norm": "hidden"})
 
     units: Annotated[int, Field(ge=1, le=8192)] = 64
     """The width of its recurrent layer."""
@@ -214,6 +241,10 @@ class Lstm(_Recurrent):
     @property
     def state_width(self) -> int:
         return 2 * self.units
+
+
+def _of_one_agent(spec: Spec) -> Spec:
+    return replace(spec, features=spec.features[1:]) if spec.feature_names[:1] == (AGENT,) else spec
 
 
 def _separable(spec: Spec) -> tuple[str, ...]:

@@ -23,12 +23,14 @@ class EncodedNetwork(GroupModule):
         encoders: Sequence[Sequence[nn.Module]],
         widths: Sequence[int],
         activation: str,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
         # Small first outputs give a nearly uniform policy and values near zero.
         head = initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
-        self.trunk = nn.Sequential(*dense_layers(widths[:-1], ACTIVATIONS[activation]), head)
+        hidden = dense_layers(widths[:-1], ACTIVATIONS[activation], layer_norm=layer_norm)
+        self.trunk = nn.Sequential(*hidden, head)
         self._learns_to_encode = [bool(list(each.parameters())) for each in self.encoders]
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -46,8 +48,12 @@ class EncodedNetwork(GroupModule):
         if len(copies) == 1 == len(parts):
             return self._mlp(parts[0])
         for layers in zip(*(each.trunk for each in copies), strict=True):
-            is_linear = type(layers[0]) is nn.Linear
-            parts = [linear(layers, parts) if is_linear else layers[0].forward(*parts)]
+            if type(layers[0]) is nn.Linear:
+                parts = [linear(layers, parts)]
+            elif type(layers[0]) is nn.LayerNorm and len(layers) > 1:
+                parts = [_each_its_own(layers, parts[0], parts[0].ndim - 2)]
+            else:
+                parts = [layers[0].forward(*parts)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _mlp(self, encoded: Tensor) -> Tensor:
@@ -72,8 +78,9 @@ class RecurrentNetwork(EncodedNetwork):
         widths: Sequence[int],
         activation: str,
         units: int,
+        layer_norm: bool = False,
     ) -> None:
-        super().__init__(encoders, widths, activation)
+        super().__init__(encoders, widths, activation, layer_norm)
         del self.trunk[-1]
         self.cell = self.make_cell(widths[-2], units)
         self.units = units
@@ -196,10 +203,14 @@ def _each_its_own(encoders: Sequence[nn.Module], inputs: Tensor, axis: int) -> T
     return torch.stack([encode(x) for encode, x in zip(encoders, own, strict=True)], axis)
 
 
-def dense_layers(widths: Sequence[int], activation: type[nn.Module]) -> Iterator[nn.Module]:
+def dense_layers(
+    widths: Sequence[int], activation: type[nn.Module], *, layer_norm: bool = False
+) -> Iterator[nn.Module]:
     for before, after in pairwise(widths):
         yield initialised(nn.Linear(before, after))
         yield activation()
+        if layer_norm:
+            yield nn.LayerNorm(after)
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:

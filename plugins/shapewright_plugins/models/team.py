@@ -36,7 +36,7 @@ class Attention(_TeamModel):
     """As `auto`, with self-attention over a group's living agents before the MLP."""
 
     name = "attention"
-    examples = ({}, {"width": 3, "heads": 3, "layers": 2, "hidden": []})
+    examples = ({}, {"width": 3, "heads": 3, "layers": 2, "hidden": []}, {"layer_norm": "both"})
 
     heads: Annotated[int, Field(ge=1, le=8192)] = 4
     """The attention heads, among which `width` must divide."""

@@ -21,6 +21,7 @@ class TeamNetwork(nn.Module, ABC):
         activation: str,
         width: int,
         layers: int,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         encoded, *hidden, outputs = widths
@@ -32,7 +33,8 @@ class TeamNetwork(nn.Module, ABC):
             nn.Sequential(*dense_layers([2 * width, width], nonlinear)) for _ in range(layers)
         )
         head = initialised(nn.Linear([width, *hidden][-1], outputs), gain=0.01)
-        self.trunk = nn.Sequential(*dense_layers([width, *hidden], nonlinear), head)
+        mlp = dense_layers([width, *hidden], nonlinear, layer_norm=layer_norm)
+        self.trunk = nn.Sequential(*mlp, head)
 
     @abstractmethod
     def exchange(self, width: int) -> nn.Module:

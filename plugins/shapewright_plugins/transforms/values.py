@@ -12,6 +12,7 @@ from shapewright.component.recipe import deferred
 from shapewright.component.transform import UnfitError, require_free, require_numbers
 from shapewright.shapes import DTYPES, Axis, DType, Kind, Spec, Specs, is_float
 from shapewright.shapes.dtypes import holds
+from shapewright.shapes.padding import exists
 from shapewright.shapes.rearranging import retyped, value_range
 from shapewright.shapes.spec import compact_bound, paired_bounds
 
@@ -151,7 +152,8 @@ class Normalize(KeywiseTransform):
 
     def function(self, before: Spec, after: Spec) -> Recipe:
         shape = list(before.feature_shape)
-        return recipe(f"{_IMPL}.Standardiser", shape=shape, clip=self.clip, dtype=after.dtype)
+        made = recipe(f"{_IMPL}.Standardiser", shape=shape, clip=self.clip, dtype=after.dtype)
+        return made | {"exists": exists(before)} if before.agent_sizes else made
 
     def recipe(self, before: Specs, after: Specs) -> Recipe:
         return super().recipe(before, after) | {"_target_": f"{_IMPL}.Normalize"}

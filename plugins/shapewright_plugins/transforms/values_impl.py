@@ -45,34 +45,46 @@ def scale(
 
 
 class Standardiser(nn.Module):
-    """The running mean and deviation of one key, by which it is standardised."""
+    """The running mean and deviation of one key, by which it is standardised.
+
+    If the key is padded, `exists` flags what is not padding, as `[agent, last axis]`.
+    """
 
     count: Tensor
     mean: Tensor
     squares: Tensor
     """The sum of squared differences from the mean."""
+    exists: Tensor | None
 
-    def __init__(self, shape: Sequence[int], clip: float, dtype: DType) -> None:
+    def __init__(
+        self, shape: Sequence[int], clip: float, dtype: DType, exists: Sequence[Sequence[bool]] = ()
+    ) -> None:
         super().__init__()
         self.clip, self.dtype = clip, dtype
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(shape if exists else (), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("squares", torch.zeros(shape, dtype=torch.float64))
+        flags = (
+            torch.tensor(exists).view(len(exists), *[1] * len(shape[1:]), -1) if exists else None
+        )
+        self.register_buffer("exists", flags, persistent=False)
 
-    def update(self, values: Tensor) -> None:
-        """Takes in `[n, ...]` values."""
+    def update(self, values: Tensor, alive: Tensor | None = None) -> None:
+        """Takes in `[n, ...]` values or, of `[n, agent, ...]` ones, those that are `alive`."""
+        counts = None if self.exists is None else self.exists.expand_as(values)[alive]
+        values = (values if alive is None else values[alive]).double()
         if len(values):
-            self.count += len(values)
-            values = values.double()
+            values = values if counts is None else torch.where(counts, values, self.mean)
+            self.count += len(values) if counts is None else counts.sum(0)
             difference = values - self.mean
-            self.mean += difference.sum(0) / self.count
+            self.mean += difference.sum(0) / self.count.clamp(min=1)
             self.squares += (difference * (values - self.mean)).sum(0)
 
     def forward(self, values: Tensor) -> Tensor:
         deviation = (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
-        return bounded(
-            cast((values.double() - self.mean) / deviation, self.dtype), -self.clip, self.clip
-        )
+        scores = cast((values.double() - self.mean) / deviation, self.dtype)
+        scores = scores if self.exists is None else torch.where(self.exists, scores, 0)
+        return bounded(scores, -self.clip, self.clip)
 
 
 class Normalize(Transform):
@@ -108,6 +120,6 @@ class Normalize(Transform):
             assert isinstance(standardiser, Standardiser)
             if not self.frozen:
                 values, group = new.get(nested(key)), group_of(key)
-                standardiser.update(values[new.get((group, "mask"))] if group else values)
+                standardiser.update(values, new.get((group, "mask")) if group else None)
             data.set(nested(key), standardiser(data.get(nested(key))))
         return data

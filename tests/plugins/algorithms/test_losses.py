@@ -219,6 +219,34 @@ def test_iql_values_its_own_best_legal_action_by_the_target_network():
     )
 
 
+def test_each_of_a_windows_rewards_is_standardised_over_the_living():
+    """A step pays agent 0 on average 1 / 1.5, and agent 1 is paid 3: they become -1 and 1."""
+    learner = q_learner("iql", "value_network", normalize_rewards=True)
+    errors = abs((-1.5 + 0.25 * 8) - 1), abs(1 - 4)
+    assert losses(learner, minibatch(CHOICE)) == close_to(
+        loss_value=(errors[0] ** 2 + errors[1] ** 2) / 2, td_error_0=errors[0], td_error_1=errors[1]
+    )
+    assert learner.state_dict()["reward_norm"]["sums"][0].item() == 2
+
+
+def test_a_mixer_standardises_the_teams_reward_by_all_that_it_has_seen():
+    learner = q_learner("vdn", "local_value_network", normalize_rewards=True, lr=1e-12, tau=1e-12)
+    first, second = (losses(learner, with_late_pay(each))["td_error_0"] for each in (5, 11))
+    assert (first, second) == pytest.approx((5 - 0.25 * 16, (1.5 + 0.25 * 16) - 5))
+
+
+@pytest.mark.parametrize("name", ["maddpg", "masac"])
+def test_adams_first_step_moves_the_critic_by_its_own_rate(name):
+    learner = learner_of(name, NUMBER, lr=0.01, critic_lr=0.5)
+    for weight in weights_of(learner).values():
+        weight += 0.1
+    learner.update(minibatch(NUMBER))
+    moved = {
+        k: (w - 0.1).abs().max().item() for k, w in weights_of(learner).items() if "target" not in k
+    }
+    assert moved == pytest.approx({key: 0.01 if "actor" in key else 0.5 for key in moved}, rel=1e-3)
+
+
 def test_an_importance_weight_scales_its_rows_loss():
     batch = minibatch(CHOICE).set("priority_weight", torch.tensor([0.5, 1.0]))
     assert losses(q_learner("iql", "value_network"), batch)["loss_value"] == pytest.approx(1.25)

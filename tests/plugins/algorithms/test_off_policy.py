@@ -157,6 +157,17 @@ def test_a_mixer_bootstraps_an_agent_that_is_truncated_while_the_other_plays_on(
     assert metrics["team/loss_value"] == 1
 
 
+@pytest.mark.parametrize(("rewards", "count"), [([2], 1), ([0], 0), ([2, 3], 0)])
+def test_a_reward_that_standardising_would_erase_brings_one_warning(rewards, count):
+    options = "algorithm={updates:30,normalize_rewards:true}"
+    plan, found = (
+        plan_of(clock(rewards=rewards), "algorithm=iql", options, "collector.total_frames=40"),
+        [],
+    )
+    run_and_compare(plan, warn=found.append)
+    assert [each.key for each in found] == ["algorithm.normalize_rewards"] * count
+
+
 def test_a_learners_errors_reach_the_priorities():
     config = clock(steps=20, rewards=[0, 0, 0, 0, 100])
     overrides = ["algorithm={gamma:0,updates:30,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]

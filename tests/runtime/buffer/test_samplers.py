@@ -104,6 +104,41 @@ def test_an_episode_shorter_than_a_slice_is_padded_and_masked():
     assert sample["valid"].tolist() == sample["team", "mask"][..., 0].tolist() == [[1, 1, 0, 0]] * 3
 
 
+@pytest.mark.parametrize("layout", [TEAM_ROWS, AGENT_ROWS])
+def test_whole_episodes_are_all_as_likely_whatever_their_lengths(layout):
+    torch.manual_seed(0)
+    world = World(1, 2, 8, layout=layout, sampler="episode", slice_len=5, batch_size=15000)
+    world.write([["terminated", None, "truncated", None, None, None, None, "terminated"]])
+    sample = world.buffer.sample()
+    steps = places(sample)[..., 1].reshape(3000, 5, -1)[..., 0]
+    drawn, counts = torch.where(sample["valid"], steps, -1).unique(dim=0, return_counts=True)
+    assert drawn.tolist() == [[0, -1, -1, -1, -1], [1, 2, -1, -1, -1], [3, 4, 5, 6, 7]]
+    assert counts.tolist() == pytest.approx([1000] * 3, abs=100)
+
+
+def test_an_episode_that_is_too_long_is_drawn_in_slices_as_often_as_its_steps_ask():
+    torch.manual_seed(0)
+    world = World(1, 1, 8, layout=AGENT_ROWS, sampler="episode", slice_len=2, batch_size=8000)
+    world.write([[None, "terminated", *[None] * 5, "terminated"]])
+    starts = places(world.buffer.sample())[:, 0, 1]
+    assert starts.unique().tolist() == [0, 2, 3, 4, 5, 6]
+    assert (starts == 0).sum().item() == pytest.approx(1000, abs=100)
+
+
+def test_the_end_of_an_episode_that_is_a_step_too_long_is_drawn_often():
+    torch.manual_seed(0)
+    world = World(1, 1, 26, layout=AGENT_ROWS, sampler="episode", slice_len=25, batch_size=25000)
+    world.write([[*[None] * 25, "terminated"]])
+    assert world.buffer.sample()["next", "done"].sum().item() == pytest.approx(500, abs=60)
+
+
+def test_an_agent_that_joins_late_has_its_episodes_drawn():
+    world = World(1, 2, 4, layout=AGENT_ROWS, sampler="episode", slice_len=4, batch_size=400)
+    world.write([[None, None, None, "terminated"]])
+    world.buffer.allocated()["team.mask"][0, :2, 1] = False
+    assert world.buffer.sample()["team", "agent_index"].unique().tolist() == [0, 1]
+
+
 def test_an_epoch_of_slices_has_each_new_row_once():
     world = World(2, 1, 20, layout=AGENT_ROWS, sampler="slice", slice_len=3, batch_size=3)
     world.write([[None] * 2] * 2)

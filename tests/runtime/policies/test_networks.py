@@ -91,7 +91,7 @@ def with_gradients(network, outputs):
 @pytest.mark.trains
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("agents", [1, 3])
-@pytest.mark.parametrize("hidden", ["[]", "[3,3]"])
+@pytest.mark.parametrize("hidden", ["[]", "[3,3]", "[3,3] model.layer_norm=both"])
 @pytest.mark.parametrize(
     "words", ["algorithm=mappo", "algorithm=maddpg", "algorithm=ippo model=gru buffer.slice_len=3"]
 )
@@ -102,7 +102,7 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
     monkeypatch.setattr("shapewright_plugins.models.linear_impl._SMALL_PRODUCT", small)
     seen = {"sets": box({"entity": 3}, {"feature": 3}), "index": discrete(3)}
     config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
-    options = [f"algorithm.share_parameters={shared}", f"model.hidden={hidden}"]
+    options = [f"algorithm.share_parameters={shared}", *f"model.hidden={hidden}".split()]
     with training(config, *words.split(), *options, "buffer.batch_size=9") as run:
         batch, learner = run.collector.collect(), run.learners["team"]
     name = "actor" if "gru" in words else "critic"
@@ -116,6 +116,36 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
         outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)
         found.append(with_gradients(network, outputs))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def actor_of(observation, *overrides):
+    plan = plan_of(echo(CHOICE | {"observation": observation}), *overrides)
+    return load_learners(plan, None)["team"].actor.copies[0]
+
+
+@pytest.mark.parametrize(("layer_norm", "is_same"), [("inputs", True), ("none", False)])
+def test_a_layer_norm_on_inputs_removes_their_scale_but_spares_short_ones(layer_norm, is_same):
+    actor = actor_of({"long": box(3), "short": box(2)}, f"model.layer_norm={layer_norm}")
+    long, short = torch.tensor([1.0, 2, 6]), torch.tensor([1.0, 2])
+    assert torch.allclose(actor(long, short), actor(5 * long + 7, short), atol=1e-6) == is_same
+    assert not torch.allclose(actor(long, short), actor(long, 5 * short + 7), atol=1e-6)
+
+
+def test_a_hidden_layer_norm_follows_each_activation():
+    kinds = [type(each).__name__ for each in actor_of(box(3), "model.layer_norm=hidden").trunk]
+    assert kinds == ["Linear", "ReLU", "LayerNorm"] * 2 + ["Linear"]
+
+
+@pytest.mark.parametrize("words", ["inputs", "hidden model.hidden=[8,2]"])
+def test_a_layer_norm_over_too_few_numbers_is_refused(words):
+    diagnostic = only(checked(echo(CHOICE), *f"model.layer_norm={words}".split()))
+    assert (diagnostic.code, diagnostic.key) == ("S302", "model.layer_norm")
+
+
+def test_weights_begin_orthogonal_and_those_of_the_last_layer_small():
+    first, _, head = actor_of(box(3), "model.hidden=[8]").trunk
+    torch.testing.assert_close(first.weight.T @ first.weight, 2 * torch.eye(3))
+    torch.testing.assert_close(1e4 * head.weight @ head.weight.T, torch.eye(3))
 
 
 def test_many_sets_of_entities_are_read_as_few_are():

@@ -1,4 +1,4 @@
-"""The samplers: uniform, of slices, and prioritized. None draws a dead agent's row."""
+"""The samplers: uniform, of slices or episodes, and prioritized. None draws a dead agent's row."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -53,7 +53,7 @@ class Slices(Uniform):
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
         """A slice lies at random around a uniformly drawn row, shifted to fit its episode."""
-        rows = self._living(storage, self._count(batch_size))
+        rows = self._anchors(storage, self._count(batch_size))
         reach = torch.arange(1, self.length, device=rows.device)
         frames = rows // storage.agents
         before, after = (storage.ring.around(frames, way)[1].sum(1) for way in (-reach, reach))
@@ -73,6 +73,10 @@ class Slices(Uniform):
         for rows in _shuffled(starts[storage.is_live(whole.rows).any(1)], self._count(batch_size)):
             yield self._from(storage, rows, torch.zeros_like(rows))
 
+    def _anchors(self, storage: RowStorage, count: int) -> Tensor:
+        """Draws the rows around which slices lie."""
+        return self._living(storage, count)
+
     def _from(self, storage: RowStorage, rows: Tensor, back: Tensor) -> SampledRows:
         offsets = torch.arange(self.length, device=rows.device) - back[:, None]
         frames, valid = storage.ring.around(rows // storage.agents, offsets)
@@ -82,6 +86,33 @@ class Slices(Uniform):
         if batch_size % self.length:
             raise ValueError(f"{batch_size} rows do not make whole slices of {self.length}")
         return batch_size // self.length
+
+
+class Episodes(Slices):
+    """A sampler of whole episodes, which are all as likely. They are padded to `length`.
+
+    A longer one is drawn as `Slices` would, as often as the episodes that would fill its steps.
+    """
+
+    def _anchors(self, storage: RowStorage, count: int) -> Tensor:
+        """Of uniform rows it keeps a short episode's first, and one in `length` of a long one's."""
+        kept = torch.zeros(0, dtype=torch.int64, device=storage.device)
+        reach = torch.arange(-self.length, self.length + 1, device=storage.device)
+        while len(kept) < count:
+            rows = self._living(storage, 2 * count * self.length)
+            frames, is_there = storage.ring.around(rows // storage.agents, rows.new_tensor([-1]))
+            previous = frames[:, 0] * storage.agents + rows % storage.agents
+            is_first = ~(is_there[:, 0] & storage.is_live(previous))
+            is_picked = torch.randint(self.length, rows.shape, generator=self._rng) == 0
+            is_picked = is_picked.to(rows.device)
+            (some,) = (is_first | is_picked).nonzero(as_tuple=True)
+            is_long = (
+                storage.ring.around(rows[some] // storage.agents, reach)[1].sum(1) > self.length
+            )
+            kept = torch.cat(
+                [kept, rows[some[torch.where(is_long, is_picked[some], is_first[some])]]]
+            )
+        return kept[:count]
 
 
 class Prioritized(Uniform):

@@ -16,7 +16,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
 from shapewright.runtime.buffer.allocation import Allocator
 from shapewright.runtime.buffer.ring import Ring
 from shapewright.runtime.buffer.rows import RowStorage, RowWriter
-from shapewright.runtime.buffer.samplers import Prioritized, Slices, Uniform
+from shapewright.runtime.buffer.samplers import Episodes, Prioritized, Slices, Uniform
 from shapewright.runtime.buffer.schema import is_stock_output, misfits, specs_of
 from shapewright.runtime.buffer.windows import Window
 from shapewright.runtime.tensors import Tree, dotted, leaves, nest
@@ -35,7 +35,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         layout: `[env, time]` makes a row a team's step, and `[env, time, agent]` one agent's.
         capacity: Frames held, rounded down to whole steps of all envs.
         batch_size: Rows in a sample.
-        sampler: `uniform`, `prioritized` (with `alpha` and `beta`) or `slice` (with `slice_len`).
+        sampler: `uniform`, `prioritized` (with `alpha` and `beta`), or `slice` or `episode` (with
+            `slice_len`).
         n_step: The most steps that a sample's rewards are summed over.
         gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
         teams: The groups that learn from the sum of their agents' rewards, the dead included.
@@ -58,7 +59,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         layout: Sequence[str] = (ENV, TIME),
         capacity: int,
         batch_size: int | None = None,
-        sampler: Literal["uniform", "prioritized", "slice"] = "uniform",
+        sampler: Literal["uniform", "prioritized", "slice", "episode"] = "uniform",
         slice_len: int | None = None,
         alpha: float = 0.6,
         beta: float = 0.4,
@@ -259,13 +260,15 @@ def _require(condition: bool, message: str) -> None:
 def _sampler(
     name: str, rows: RowStorage, length: int | None, size: int | None, alpha: float, beta: float
 ) -> Uniform:
-    names = ("uniform", "prioritized", "slice")
+    names = ("uniform", "prioritized", "slice", "episode")
     _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
-    _require((name == "slice") == bool(length), "`slice_len` and the `slice` sampler go together")
+    sliced = {"slice": Slices, "episode": Episodes}
+    together = "`slice_len` and the `slice` sampler, or `episode`, go together"
+    _require((name in sliced) == bool(length), together)
     if length:
         _require(length > 0, f"`slice_len` is 1 or more, not {length}")
         _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
-        return Slices(length)
+        return sliced[name](length)
     return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
 
 

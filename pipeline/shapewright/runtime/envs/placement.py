@@ -23,6 +23,7 @@ from shapewright.shapes.keys import following, under
 from shapewright.simulation import Simulator
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.arrays import ArrayVectorEnv
+from shapewright.simulation.padding import PaddedSimulator
 from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
 from shapewright.simulation.worker import WorkerConfig
 from shapewright.simulation.workers import WorkerVectorEnv
@@ -55,7 +56,7 @@ def live_groups(plan: Plan) -> dict[str, LiveGroup]:
             )
             for group, axis in agent_axes(specs).items()
         }
-    with randomness.isolated(), closing(_maker(plan.env)()) as simulator:
+    with randomness.isolated(), closing(env_maker(plan)()) as simulator:
         index = AgentIndex(simulator, plan.env.patterns, specs)
     if problems := [*index.misplaced()] or [*index.misdeclared()]:
         raise Fault(*problems)
@@ -68,7 +69,7 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
     if not (env := _env_of(plan)).gives_arrays:
         return simulated_vector_env(plan, trace, seed=seed)
     mismatch = partial(trace.record, "env")
-    return ArrayVectorEnv(_maker(env), _step_specs(plan), mismatch, env.timeout)
+    return ArrayVectorEnv(env_maker(plan), _step_specs(plan), mismatch, env.timeout)
 
 
 def simulated_vector_env(
@@ -79,7 +80,7 @@ def simulated_vector_env(
     if make or not env.is_plain:  # there is no spare env to ask
         habits = habits.model_copy(update={"reseed": bool(habits.reseed)})
     return LocalVectorEnv(
-        make or _maker(env),
+        make or env_maker(plan),
         specs,
         env.patterns,
         partial(trace.record, "env"),
@@ -93,13 +94,13 @@ def simulated_vector_env(
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
     env, specs, mismatch = _env_of(plan), _step_specs(plan), partial(trace.record, "env")
     if env.follows_device and device.type != "cpu":
-        make = _maker(env, device=str(device))
+        make = env_maker(plan, device=str(device))
         return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
     if twin := trusted_twin(plan, trace, lambda few: simulated_vector_env(few, Trace(few, Sink()))):
         return twin
     if count := _workers(plan, env):
         envs, habits = range(plan.envs), env.source.habits
-        config = WorkerConfig(_maker(env), specs, env.patterns, seed, envs, habits)
+        config = WorkerConfig(env_maker(plan), specs, env.patterns, seed, envs, habits)
         # An env that only this process knows, as one from a notebook, is made here after all.
         with suppress(*[Fault] * (env.workers == "auto")):
             return WorkerVectorEnv(config, count, env.timeout, mismatch, trace.warn)
@@ -125,5 +126,11 @@ def _env_of(plan: Plan) -> EnvPlan:
     return plan.env
 
 
-def _maker(env: EnvPlan, **changes: str) -> Callable[[], Any]:
-    return partial(build, env.simulator, source=env.source.model_copy(update=changes))
+def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable[[], Any]:
+    """Returns what builds the Plan's simulator, with any padding. It can be sent to a worker."""
+    env = _env_of(plan)
+    source = env.source.model_copy(update={"device": device} if device else {})
+    make = partial(build, env.simulator, source=source, **live)
+    specs = dict(plan.specs("env"))
+    is_padded = any(spec.agent_sizes for spec in specs.values())
+    return partial(PaddedSimulator, make, env.patterns, specs) if is_padded else make

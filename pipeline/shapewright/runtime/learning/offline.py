@@ -93,7 +93,9 @@ def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> d
     taken = head.draw_of(own.get("action"))[acting]
     figures = dict(learner.assess(sample))
     if head.spec.kind == "continuous":
-        figures["action_error"] = (best - taken).square().mean().sqrt()
+        errors = best - taken
+        errors = errors[own["action_mask"][acting]] if "action_mask" in own else errors
+        figures["action_error"] = errors.square().mean().sqrt()
     else:
         figures["accuracy"] = (best == taken).double().mean()
     return {f"held_out/{group}/{name}": figure.item() for name, figure in figures.items()}

@@ -16,6 +16,7 @@ from shapewright.runtime.policies.distributions import action_head
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import under
+from shapewright.shapes.padding import is_padding_mask, own_part
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.values import Array, Column, WrongValueError
 from shapewright.simulation.vector_env import Arrays
@@ -85,6 +86,12 @@ class _ScriptedPlayer(Player):
         own = (key for key in specs if under(key, f"{self._group}.observation"))
         self._leaves = {key: self._dtype_in_env(key, specs[key]) for key in own}
         self._mask_dtype = getattr(policy.spaces.get("action_mask"), "dtype", "int8")
+        self._agent_sizes = {
+            k: s.agent_sizes for k, s in specs.items() if under(k, self._group) and s.agent_sizes
+        }
+        """A script sees nothing of the padding."""
+        mask = f"{self._group}.action_mask"
+        self._is_shown_mask = mask in specs and not is_padding_mask(mask, specs[mask])
         self._scripts: dict[tuple[int, int], Script] = {}
 
     def _dtype_in_env(self, key: str, declared: Spec) -> str:
@@ -104,8 +111,8 @@ class _ScriptedPlayer(Player):
         chosen = np.stack([self._called(step, masks, seat) for seat in seats])
         if outside := self._one.outside(chosen):
             row = np.argwhere(outside[0])[0, 0]
-            self._refuse(seats[row], f"{chosen[row].tolist()}", self._due())
-        if masks is not None:
+            self._refuse(seats[row], f"{chosen[row].tolist()}", _due(self._form))
+        if masks is not None and self._form.choices:
             legal = masks[is_due].reshape(len(seats), -1).astype(bool)
             for row in np.flatnonzero((self._one_hots(chosen) & ~legal).any(1)):
                 note = f"its `action_mask` is {legal[row].astype(int).tolist()}"
@@ -116,25 +123,41 @@ class _ScriptedPlayer(Player):
     def _called(self, step: Arrays, masks: Array | None, seat: tuple[int, int]) -> Array:
         if seat not in self._scripts:
             self._scripts[seat] = self._policy.make()
-        leaves = {key: step[key][seat].astype(dtype) for key, dtype in self._leaves.items()}
-        mask = None if masks is None else masks[seat].astype(self._mask_dtype)
+        sizes = {key: own[seat[1]] for key, own in self._agent_sizes.items()}
+        size = sizes.get(self._one.key)
+        leaves = {
+            key: _first(step[key][seat], sizes.get(key)).astype(dtype)
+            for key, dtype in self._leaves.items()
+        }
+        mask = None
+        if masks is not None and self._is_shown_mask:
+            mask = _first(masks[seat], size).astype(self._mask_dtype)
         try:
             action = self._scripts[seat](_nested(leaves, f"{self._group}.observation"), mask)
         except Exception as error:
             error.add_note(f"`{self._policy.call.target}` played `{self._policy.agents[seat[1]]}`")
             raise
+        own = Column(self._one.key, own_part(self._form, size)) if size else self._one
+        whole: Array = self._one.blank[0, ...].copy()
         try:
-            return self._one.checked(action).astype(self._form.dtype)
+            _first(whole, size)[...] = own.checked(action)
         except WrongValueError as error:
-            self._refuse(seat, str(error), self._due())
-
-    def _due(self) -> str:
-        return f"the env takes {as_yaml(self._form)}"
+            self._refuse(seat, str(error), _due(own.spec))
+        return whole
 
     def _refuse(self, seat: tuple[int, int], found: str, note: str) -> NoReturn:
         call, agent = self._policy.call, self._policy.agents[seat[1]]
         message = f"`{call.target}` returned {found} for `{agent}`"
         raise Fault(WRONG_ACTION(message, call.key, notes=[note]))
+
+
+def _due(action: Spec) -> str:
+    return f"the env takes {as_yaml(action.over())}"
+
+
+def _first(values: Array, size: int | None) -> Array:
+    """Returns a view of the values without their padding."""
+    return values[..., :size] if size and values.ndim else values
 
 
 def _nested(leaves: Mapping[str, Array], key: str) -> Any:

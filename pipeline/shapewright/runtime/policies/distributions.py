@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +46,44 @@ class MultiCategorical(Distribution):
 
     def entropy(self) -> Tensor:
         return -(self._log_probs.exp() * self._log_probs).sum((0, -1))
+
+
+class MaskedIndependent(Distribution):
+    """Independent numbers, of which only those in `mask` exist. The others are always 0."""
+
+    def __init__(self, each: Distribution, mask: Tensor) -> None:
+        super().__init__(each.batch_shape[:-1], each.batch_shape[-1:], validate_args=False)
+        self._each: Any = each
+        self._mask = mask
+
+    @property
+    def mode(self) -> Tensor:
+        return self._kept(self._each.mode)
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        return self._kept(self._each.deterministic_sample)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._kept(self._each.rsample(torch.Size(sample_shape)))
+
+    def rsample_and_log_prob(self) -> tuple[Tensor, Tensor]:
+        draw, log_prob = map(self._kept, self._each.rsample_and_log_prob())
+        return draw, log_prob.sum(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._kept(self._each.log_prob(self._kept(value))).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self._kept(self._each.entropy()).sum(-1)
+
+    def _kept(self, values: Tensor) -> Tensor:
+        return without_padding(values, self._mask)
+
+
+def without_padding(draws: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns continuous draws with 0 wherever an `action_mask` marks padding."""
+    return draws if mask is None else torch.where(mask, draws, 0)
 
 
 class ActionHead(nn.Module, ABC):
@@ -164,10 +203,15 @@ class ClippedGaussian(ActionHead):
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         loc, log_scale = outputs.chunk(2, -1)
         each = Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
-        return Independent(each, 1, validate_args=False)
+        return (
+            Independent(each, 1, validate_args=False)
+            if mask is None
+            else MaskedIndependent(each, mask)
+        )
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
-        return torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1
+        draws = torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1
+        return without_padding(draws, mask)
 
     def encode(self, draw: Tensor) -> Tensor:
         return (self.centre + self.radius * draw).clamp(self.low, self.high)

@@ -7,10 +7,9 @@ import torch
 from tensordict import TensorDictBase
 from torch import nn
 
-from shapewright.building import build
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
-from shapewright.runtime.envs.placement import simulated_vector_env
+from shapewright.runtime.envs.placement import env_maker, simulated_vector_env
 from shapewright.runtime.export import GreedyModule, greedy_module
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
@@ -32,9 +31,7 @@ class TrainedPolicy:
         if planned is None or not planned.lends:
             message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
             raise Fault(CANNOT_BUILD(message, "env.library"))
-        return Episode(
-            self._policy, build(planned.simulator, source=planned.source, env=env), greedy
-        )
+        return Episode(self._policy, env_maker(self._policy.plan, env=env)(), greedy)
 
     def module(self, group: str | None = None) -> GreedyModule:
         """Returns a group's greedy policy with its transforms, as `export` writes it."""
