@@ -1,0 +1,5 @@
+# @package _global_
+# IQL on `simple_spread`, with the settings of Papoudakis et al. 2021.
+defaults:
+  - epymarl_spread_qmix
+  - override /algorithm: iql

@@ -1,0 +1,6 @@
+# @package _global_
+# MAPPO on `simple_speaker_listener`, with the settings of HARL (Zhong et al. 2024).
+defaults:
+  - harl_spread_mappo
+  - override /env: simple_speaker_listener
+collector: {total_frames: 1500000}
