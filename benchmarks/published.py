@@ -34,8 +34,8 @@ ROWS = [
     Published("harl_spread_mappo", 1_000_000, -16.8),
     Published("harl_spread_mappo", 2_000_000, -13.8),
     Published("harl_spread_mappo", 10_000_000, -7.5),
-    Published("epymarl_spread_qmix", 2_000_000, -8.6, is_best=True),
-    Published("epymarl_spread_vdn", 2_000_000, -9.3, is_best=True),
+    Published("epymarl_spread_qmix", 1_000_000, -8.6, is_best=True),
+    Published("epymarl_spread_vdn", 1_000_000, -9.3, is_best=True),
     Published("epymarl_spread_iql", 2_000_000, -9.6, is_best=True),
     Published("epymarl_foraging_qmix", 2_000_000, 0.5, is_best=True, margin=0.05),
 ]

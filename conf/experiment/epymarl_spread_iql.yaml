@@ -3,3 +3,5 @@
 defaults:
   - epymarl_spread_qmix
   - override /algorithm: iql
+algorithm: {exploring: 0.1}
+collector: {total_frames: 2000000}

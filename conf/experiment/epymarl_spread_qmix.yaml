@@ -13,10 +13,10 @@ algorithm:
   tau: 0.01
   double_q: true
   normalize_rewards: true
-  exploring: 0.1
+  exploring: 0.2
   updates: 40
 model: {hidden: [128, 128]}
-collector: {num_envs: 40, frames_per_batch: 1000, total_frames: 2000000}
+collector: {num_envs: 40, frames_per_batch: 1000, total_frames: 1000000}
 # 5,000 episodes, and samples of 32.
 buffer: {capacity: 125000, sampler: episode, slice_len: 25, batch_size: 800}
 eval: {every: 50000, episodes: 100}
