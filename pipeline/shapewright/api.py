@@ -12,9 +12,10 @@ from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.entrants import Word
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
-from shapewright.jobs.job import Callback, Result
+from shapewright.jobs.job import Callback
 from shapewright.jobs.matching import Match, play_match
 from shapewright.jobs.probing import Probed, probe_env, spelt_out
+from shapewright.jobs.result import Result
 from shapewright.jobs.running import resume_run, start_run
 from shapewright.jobs.subjects import subjects
 from shapewright.jobs.trained import PolicySource

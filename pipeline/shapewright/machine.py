@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from math import ceil
 from pathlib import Path
 
@@ -38,6 +38,11 @@ def cores() -> int:
         with suppress(KeyError, ValueError):
             limits.append(int(os.environ[name]))
     return max(1, min(filter(None, limits), default=1))
+
+
+def sharing_cores(processes: int) -> AbstractContextManager[None]:
+    """A block in which this process, and those that it starts, use one of so many equal shares."""
+    return environment(**{CORES: str(max(1, cores() // processes))})
 
 
 def for_child() -> dict[str, str]:

@@ -7,8 +7,8 @@ from pydantic import Field
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
 from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic
-from shapewright.shapes import Spec, Specs
-from shapewright.shapes.batches import agent_axes, for_envs
+from shapewright.shapes import BATCH, ENV, Spec, Specs
+from shapewright.shapes.batches import agent_axes, divided, for_envs
 from shapewright.shapes.keys import following
 
 Device = Literal["cpu", "cuda", "auto"]
@@ -143,6 +143,13 @@ class CheckpointPlan(Frozen):
     best: bool = False
 
 
+class DistributedPlan(Frozen):
+    """How many processes share the run, and how many seconds one may keep the others waiting."""
+
+    processes: int = 1
+    timeout: float = 600
+
+
 class FixedPlan(Frozen):
     """A policy that plays, and does not learn."""
 
@@ -236,6 +243,8 @@ class Plan(Frozen):
     policies: tuple[FixedPlan, ...] = ()
     self_play: SelfPlayPlan | None = None
     init: InitPlan | None = None
+    distributed: DistributedPlan = Field(default_factory=DistributedPlan)
+    """All else in a Plan is the whole run's, whatever the number of processes."""
 
     @property
     def groups(self) -> list[str]:
@@ -288,3 +297,32 @@ class Plan(Frozen):
             source = env.source.model_copy(update={"envs": count, "args": args})
             env = env.model_copy(update={"source": source})
         return self.model_copy(update={"stages": tuple(stages), "env": env})
+
+    def per_process(self) -> Self:
+        """The Plan with one process's envs, buffers and samples. Frames stay the whole run's.
+
+        Offline, every process holds the whole dataset.
+        """
+        if (parts := self.distributed.processes) == 1:
+            return self
+        own, held = self.for_envs(max(1, self.envs // parts)), 1 if self.dataset else parts
+        stages = [
+            each.model_copy(update={"keys": divided(each.keys, BATCH, parts)})
+            for each in own.stages
+        ]
+        buffers = [
+            BufferPlan(
+                groups=each.groups,
+                specs=divided(each.specs, ENV, held),
+                recipe=each.recipe
+                | {"capacity": each.recipe["capacity"] // held}
+                | {"batch_size": each.recipe["batch_size"] // parts},
+            )
+            for each in self.buffers
+        ]
+        if self.dataset:
+            stages = [
+                a if a.name == "buffer" else b for a, b in zip(self.stages, stages, strict=True)
+            ]
+        update = {"stages": tuple(stages), "buffers": tuple(buffers)}
+        return own.model_copy(update=update | {"buffer_bytes": self.buffer_bytes // held})

@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
     ["shapewright.cli", "shapewright.runtime.trainer", "torchrl.collectors", "torch._dynamo"]
 )
 
@@ -31,7 +31,7 @@ def _main(words, log, first):
 @contextmanager
 def started(*words, log="printed.txt", first=None):
     """`first` is called in the new process, before the command."""
-    process = _CONTEXT.Process(target=_main, args=([str(word) for word in words], log, first))
+    process = CONTEXT.Process(target=_main, args=([str(word) for word in words], log, first))
     process.start()
     try:
         yield process

@@ -75,6 +75,26 @@ class Clock(Toy):
         return self.rewards[self.t % len(self.rewards)]
 
 
+class Fortune(Clock):
+    """What its agents see and earn follows from its seed alone. `luck` is an info."""
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (5,), np.float32)
+
+    def action_space(self, agent):
+        return spaces.Discrete(4)
+
+    def observe(self, agent):
+        return self.rng.normal(100, 3, 5).astype(np.float32)
+
+    def reward(self, agent, action):
+        return self.rng.random()
+
+    def step(self, actions):
+        *rest, infos = super().step(actions)
+        return *rest, {agent: {"luck": self.rng.random()} for agent in infos}
+
+
 class Liar(Clock):
     """From step `at` on, `agent_1` is given something that its spaces rule out."""
 
@@ -139,6 +159,23 @@ class Paused(Clock):
         self.left -= 1
         while not self.left and Path("pause").exists():
             time.sleep(0.001)
+        return super().step(actions)
+
+
+class Faulty(Clock):
+    """In the process `rank` it raises, dies, freezes or hangs, once the file `now` is there."""
+
+    def __init__(self, rank, how, **options):
+        super().__init__(**options)
+        self.is_chosen, self.how = str(rank) == os.environ["RANK"], how
+
+    def step(self, actions):
+        if self.is_chosen and Path("now").exists():
+            if self.how == "raises":
+                raise ZeroDivisionError("the env's own bug")
+            if self.how == "hangs":
+                time.sleep(1000)
+            os.kill(os.getpid(), signal.SIGKILL if self.how == "dies" else signal.SIGSTOP)
         return super().step(actions)
 
 

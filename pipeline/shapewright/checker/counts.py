@@ -20,7 +20,7 @@ UNEVEN = Code(
     "a count does not divide",
     "Every env takes the same number of steps in a batch. TorchRL would round the batch up "
     "without a word, and every count of frames would then be off. Likewise, `batch_size` rows "
-    "must make whole slices.",
+    "must make whole slices, and a run's processes share its envs and its samples evenly.",
 )
 TOO_SMALL = Code(
     "S402",

@@ -14,6 +14,7 @@ from shapewright.checker.counts import (
 from shapewright.checker.dataset_rules import DatasetSummary, HeadReader, data_source, summarise
 from shapewright.checker.declarations import declared_specs
 from shapewright.checker.dims import Dims
+from shapewright.checker.distributed import check_distributed, on_one_machine
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
@@ -39,7 +40,7 @@ from shapewright.component import EnvAdapter, recipe
 from shapewright.config import Config
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Diagnostic
-from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, EnvPlan, Plan
+from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, DistributedPlan, EnvPlan, Plan
 from shapewright.shapes import ENV, Axis, Specs
 from shapewright.shapes.batches import agent_axes, one_step
 from shapewright.tracking.settings import UNSET_MODE, LoggerSection
@@ -131,6 +132,9 @@ def plan_config(
             is_recurrent=choices.is_recurrent,
         )
         check_workers(findings, collector, adapter)
+    distributed = DistributedPlan()  # a trained policy acts in one process
+    if not trained:
+        distributed = check_distributed(findings, counts, has_envs=adapter is not None)
 
     chain = TransformChain(findings, dims, step, complete=whole)
     transforms = chain.follow("transforms")
@@ -177,6 +181,7 @@ def plan_config(
         policies=seats.policies,
         self_play=seats.self_play,
         init=seats.init,
+        distributed=distributed,
     )
     check_opponents(findings, plan, choices.teams)
     if read_run:
@@ -185,8 +190,11 @@ def plan_config(
     check_score(findings, plan)
     if findings.failed:
         return Verdict(tuple(findings.diagnostics))
-    batch_bytes = 0 if offline else sum(spec.bytes for spec in plan.specs("collector").values())
-    check_memory(findings, plan.buffer_bytes * (buffer.storage == "memory"), batch_bytes)
+    own, here = plan.per_process(), on_one_machine(distributed)
+    batch_bytes = 0 if offline else sum(spec.bytes for spec in own.specs("collector").values())
+    check_memory(
+        findings, here * own.buffer_bytes * (buffer.storage == "memory"), here * batch_bytes
+    )
     return Verdict(tuple(findings.diagnostics), plan, logger, data.remark)
 
 

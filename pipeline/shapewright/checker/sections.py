@@ -28,6 +28,7 @@ SECTIONS = (
     "buffer",
     "eval",
     "checkpoint",
+    "distributed",
     "logger",
 )
 
@@ -159,6 +160,15 @@ class CheckpointSection(Options):
     """Whether the policy with the best `eval.score` is kept too, as `checkpoints/best.pt`."""
 
 
+class DistributedSection(Options):
+    """The `distributed` section: the processes that share a run. All counts are their totals."""
+
+    processes: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """How many to start here. By default 1, or those of `torchrun` or Slurm, which `1` ignores."""
+    timeout: Annotated[float, Field(ge=1, le=10**6)] = 600
+    """Seconds that a process may keep the others waiting."""
+
+
 class EvalSection(Options):
     """The `eval` section: when and how the policy is scored."""
 
@@ -218,6 +228,7 @@ SETTINGS: dict[str, type[Options]] = {
     "buffer": BufferSection,
     "eval": EvalSection,
     "checkpoint": CheckpointSection,
+    "distributed": DistributedSection,
     "logger": LoggerSection,
 }
 """The sections that hold plain options."""

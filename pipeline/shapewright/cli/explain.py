@@ -43,10 +43,14 @@ def main(words: Sequence[str]) -> int:
         return 1
     if given.format == "json":
         diagnostics = [as_json(diagnostic) for diagnostic in verdict.diagnostics]
-        print(json.dumps({**_as_json(verdict.plan), "diagnostics": diagnostics}, indent=1))
+        print(
+            json.dumps(
+                {**_as_json(verdict.plan.per_process()), "diagnostics": diagnostics}, indent=1
+            )
+        )
     else:
         show_diagnostics(verdict.diagnostics, stderr=True)
-        console().print(*plan_table(verdict.plan), sep="\n")
+        console().print(*plan_table(verdict.plan.per_process()), sep="\n")
         if verdict.remark:
             print(f"note: {verdict.remark}")
     return 0
@@ -68,6 +72,7 @@ def _as_json(plan: Plan) -> dict[str, Any]:
             for name, network in learning.networks.items()
         },
         "buffer_bytes": plan.buffer_bytes,
+        "processes": plan.distributed.processes,
     }
 
 

@@ -21,6 +21,8 @@ _LEGEND = (
 
 def plan_table(plan: Plan) -> Iterator[Text]:
     yield Text(_LEGEND, "dim")
+    if (processes := plan.distributed.processes) > 1:
+        yield Text(f"Shapes and bytes are those of each of {processes} processes.")
     before: Specs = {}
     for stage in filter(lambda stage: stage.keys or stage.name == "dataset", plan.stages):
         yield Text.assemble("\n", (stage.name, "bold"), f": {stage.about}")

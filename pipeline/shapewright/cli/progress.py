@@ -15,7 +15,7 @@ from shapewright.cli.output import (
     cut_episodes,
 )
 from shapewright.cli.plan_table import shape_of
-from shapewright.jobs.job import Result
+from shapewright.jobs.result import Result
 from shapewright.plan import Plan
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
@@ -42,7 +42,7 @@ class TerminalProgress(Sink):
         )
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._plan = plan
+        self._plan = plan.per_process()
         if history:
             self._console.print(f"Going on after {history[-1]['frames']:,} frames.")
         self._task = self._progress.add_task("starting", total=plan.total_frames)
@@ -91,6 +91,8 @@ class TerminalProgress(Sink):
 
 
 def show_summary(result: Result) -> None:
+    if result.rank:
+        return
     last = result.metrics[-1]
     work = f"{last['frames']:,} frames"
     if result.plan.dataset:

@@ -9,6 +9,7 @@ from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.jobs.folder import RunFolder, is_locked
+from shapewright.jobs.result import Result
 from shapewright.jobs.running import resume_run
 from shapewright.jobs.sweeps import Sweep
 
@@ -31,8 +32,9 @@ def watch_sweep(sweep: Sweep) -> int:
     return 128 + sweep.stopped_by if sweep.stopped_by else int(not is_whole)
 
 
-def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> None:
-    show_summary(resume_run(folder, overrides, warn, [TerminalProgress()]))
+def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
+    show_summary(result := resume_run(folder, overrides, warn, [TerminalProgress()]))
+    return result
 
 
 def _show_table(sweep: Sweep) -> bool:

@@ -34,6 +34,9 @@ class SweepSettings:
     """Whether it is Optuna's, and `hydra.sweeper.direction` has not been set."""
     job_gib: float | None = None
     """The memory that each job asks its scheduler for."""
+    nodes: int = 1
+    tasks_per_node: int = 1
+    """The processes that submitit starts for each job."""
 
     @property
     def is_local(self) -> bool:
@@ -60,6 +63,8 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
         # The plugin's default is a member of an enum, and whatever a user writes is text.
         needs_direction=isinstance(setting("sweeper.direction"), Enum),
         job_gib=setting("launcher.mem_gb"),
+        nodes=setting("launcher.nodes") or 1,
+        tasks_per_node=setting("launcher.tasks_per_node") or 1,
     )
 
 

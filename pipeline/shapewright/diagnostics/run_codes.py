@@ -67,10 +67,10 @@ CHECKPOINT_FAILED = Code(
 PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
-    "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device` and "
-    "worker settings, `env.compiled`, `env.metrics`, and the options for an env's habits. "
-    "Anything else would make its weights, its buffer or its curve mean something "
-    "different. So would weights of other names or shapes than the checkpoint's.",
+    "A resumed run may be longer, and may have other `eval`, `checkpoint`, `logger`, `device`, "
+    "`distributed` and worker settings, `env.compiled`, `env.metrics`, and the options for an "
+    "env's habits. Anything else would make its weights, its buffer or its curve mean "
+    "something different. So would weights of other names or shapes than the checkpoint's.",
 )
 WORKER_FAILED = Code(
     "S511",
@@ -127,4 +127,11 @@ WRONG_ACTION = Code(
     "A script returns one agent's action as the env takes it: an index for a `Discrete` space, "
     "and else an array of the space's shape, within its bounds. Its `action_mask` must allow it. "
     "Nothing is clipped or rounded into place.",
+)
+PROCESS_FAILED = Code(
+    "S519",
+    "one of a run's processes is lost",
+    "If a process fails, dies, or keeps the others waiting for `distributed.timeout`, all of them "
+    "end. The run goes on from its last checkpoint with `shapewright resume`, or by itself under "
+    "`torchrun --max-restarts`.",
 )

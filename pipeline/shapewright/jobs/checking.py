@@ -1,13 +1,14 @@
 """Checks one config, a sweep, or many files, and reports each cause once."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapewright.checker import Verdict, plan_config
 from shapewright.checker.counts import on_another_machine
+from shapewright.checker.distributed import launched_as
 from shapewright.config import Config, Loader
 from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES
@@ -103,9 +104,14 @@ def verdict_on(loader: Loader, overrides: Sequence[str], builds: Builds | None =
         return Verdict(fault.diagnostics)
 
 
-def on_jobs_machine(settings: SweepSettings) -> AbstractContextManager[None]:
-    """A block in which configs are checked for the machine that a sweep's jobs will run on."""
-    return nullcontext() if settings.is_local else on_another_machine(settings.job_gib)
+@contextmanager
+def on_jobs_machine(settings: SweepSettings) -> Iterator[None]:
+    """A block in which configs are checked for the machines that a sweep's jobs will run on."""
+    with (
+        nullcontext() if settings.is_local else on_another_machine(settings.job_gib),
+        launched_as(settings.nodes * settings.tasks_per_node, settings.tasks_per_node),
+    ):
+        yield
 
 
 def _read_head(source: DataSource, specs: Specs) -> DatasetHead:

@@ -23,14 +23,14 @@ from shapewright.jobs.migration import migrated
 from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.declaring import as_yaml
 
-_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device")
+_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
     rf"|dataset\.(path|updates)|env\.(compiled|metrics|agent_returns"
     rf"|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|iterations|evaluation|checkpoint|buffer_bytes|folders"
+    r"(device|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
     r"|learning\.[^.]+\.networks\.[^.]+\.encoders"
     r"|env\.(workers|timeout|twin|metrics|agent_returns)"
     r"|env\.source\.(folders|habits)"

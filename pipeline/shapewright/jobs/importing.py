@@ -26,3 +26,11 @@ def runtime_imported() -> Iterator[None]:
             MACHINE_LACKS(message, help="install Shapewright with its dependencies")
         ) from None
     logging.getLogger("torchrl").setLevel(logging.WARNING)
+
+
+@contextmanager
+def distributed_imported() -> Iterator[None]:
+    """The same for one of a run's processes. torch would log a native stack for each lost peer."""
+    level = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
+    with machine.environment(TORCH_CPP_LOG_LEVEL=level), runtime_imported():
+        yield

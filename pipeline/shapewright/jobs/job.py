@@ -6,10 +6,8 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from shapewright import machine
@@ -27,14 +25,15 @@ from shapewright.jobs.best import BestCheckpoint
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
+from shapewright.jobs.distributed.leading import Followers, followers_of
 from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import tensorboard_for, wandb_for
 from shapewright.jobs.redaction import without_secrets
+from shapewright.jobs.result import Result
 from shapewright.jobs.signals import Signals
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
-from shapewright.tracking.scores import DEFAULT_SCORES, final
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
@@ -44,33 +43,6 @@ Callback = Callable[[Metrics], object]
 """Is given each iteration's metrics, and returns true to stop the run."""
 _clock_starts = [machine.IMPORTED]
 """The first run of a process counts its start-up. A later one starts its own clock."""
-
-
-@dataclass(frozen=True)
-class Result:
-    """A run that has finished, or that its callback has stopped."""
-
-    folder: Path
-    plan: Plan
-    metrics: tuple[Metrics, ...]
-    """The lines of `metrics.jsonl`."""
-    wandb: str | None
-    """The W&B run's URL, or its folder when offline."""
-
-    @property
-    def score(self) -> float | None:
-        """`eval.score`, or the groups' mean of the first figure that all of them have."""
-        if name := self.plan.evaluation.score:
-            return self.final(name)
-        for form in DEFAULT_SCORES:
-            found = [self.final(form.format(group)) for group in self.plan.scored_groups]
-            if None not in found:
-                return fmean(each or 0 for each in found)
-        return None
-
-    def final(self, name: str) -> float | None:
-        infos = self.plan.env.metrics if self.plan.env else ()
-        return final(self.metrics, name, self.plan.groups, infos)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> Verdict:
@@ -134,6 +106,7 @@ class Job:
     ) -> Result:
         plan, data = verdict.plan, None
         assert plan is not None
+        followers = cleanup.enter_context(followers_of(plan))
         if plan.dataset:
             with runtime_imported():
                 from shapewright.dataset.loading import loaded
@@ -183,17 +156,17 @@ class Job:
         tracker.open(without_secrets(plan), self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
         trainer = Trainer(
-            plan,
+            plan.per_process(),
             tracker,
             self._folder.path,
-            saved=saved,
+            saved=followers.start(plan, self._folder.path, saved, borrowed),
             data=data,
             borrowed=borrowed,
             warn=lambda warning: self._warn(config.locate(warning)),
         )
-        with Signals() as signals, abandoning_calls(signals.is_to_stop):
+        with Signals() as signals, abandoning_calls(lambda: not followers and signals.is_to_stop()):
             try:
-                self._iterate(cleanup.enter_context(trainer), plan, tracker, signals)
+                self._iterate(cleanup.enter_context(trainer), plan, tracker, signals, followers)
             except Abandoned:  # while the envs were made, so there is nothing to save
                 signals.attend(lambda: None)
                 raise
@@ -211,15 +184,25 @@ class Job:
             raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
         self._warn(CHECKPOINT_FAILED(f"{message}, so its run starts over").as_warning())
 
-    def _iterate(self, trainer: "Trainer", plan: Plan, tracker: Tracker, signals: Signals) -> None:
+    def _iterate(
+        self,
+        trainer: "Trainer",
+        plan: Plan,
+        tracker: Tracker,
+        signals: Signals,
+        followers: Followers,
+    ) -> None:
+        """With followers, a run can be saved only between iterations, when all of them listen."""
         from shapewright.runtime import checkpoints
 
+        followers.meet()
         progress = trainer.learners.progress
         best = BestCheckpoint(self._folder, plan, self._warn) if plan.checkpoint.best else None
 
         def save() -> None:
             history = [each for each in self._history if each["frames"] <= progress.frames]
             if self._saved != (progress.frames, len(history)):
+                followers.tell("save")
                 extras = {"metrics": json.dumps(history), "dataset": self._digest}
                 state, keep = trainer.state_dict() | extras, plan.checkpoint.keep
                 checkpoints.save(self._folder.checkpoints, progress.frames, state, keep)
@@ -235,28 +218,34 @@ class Job:
             signals.attend(save)
 
         try:
-            for metrics in trainer.train(before_step):
+            for metrics in trainer.train(followers.require_all if followers else before_step):
+                if followers.hear(trainer.trace.warn):
+                    signals.ask_to_stop()
                 frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
                 self._history.append({"frames": frames, "seconds": seconds, **metrics})
                 tracker.metrics(self._history[-1])
                 if best:
                     self._try(partial(best.consider, self._history[-1], trainer.learners))
-                if self._callback and self._callback(dict(self._history[-1])):
-                    break
+                with followers.apart():
+                    if self._callback and self._callback(dict(self._history[-1])):
+                        break
                 if frames < plan.total_frames:
                     signals.attend(save)
                     if plan.is_due(int(frames), plan.checkpoint.every):
                         self._try(save)
+                    followers.tell("go on")
         except Abandoned:
             signals.attend(save)
             raise
         except (Exception, SystemExit) as error:
             if _has_diverged(error):
                 trainer.roll_back()
-            if progress.frames <= self._frames or trainer.unevaluated:  # or it is half learnt
+            is_half_learnt = progress.frames > self._frames and not trainer.unevaluated
+            if not (is_half_learnt or followers):
                 self._try(save)
             raise
         save()
+        followers.tell("end")
 
     def _try(self, save: Callable[[], None]) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from shapewright.checker import Verdict
@@ -12,8 +13,10 @@ from shapewright.config.merging import MISSING
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.jobs.compatibility import refuse_differences
+from shapewright.jobs.distributed.joining import as_one_run, folder_before_restart, note_folder
 from shapewright.jobs.folder import Outcome, RunFolder, claim, locked, refuse_results
-from shapewright.jobs.job import Callback, Job, Result, check_for_run
+from shapewright.jobs.job import Callback, Job, check_for_run
+from shapewright.jobs.result import Result
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS
@@ -28,6 +31,32 @@ def start_run(
     sinks: Sequence[Sink] = (),
     callback: Callback | None = None,
 ) -> Result:
+    def lead() -> Result:
+        if folder := folder_before_restart():
+            return _resume(RunFolder(folder), (), warn, sinks, callback)
+        return _start(loader, overrides, warn, sinks, callback)
+
+    return as_one_run(lambda: loader.compose(overrides), overrides, lead, warn)
+
+
+def resume_run(
+    folder: RunFolder,
+    overrides: Sequence[str],
+    warn: Warn,
+    sinks: Sequence[Sink] = (),
+    callback: Callback | None = None,
+) -> Result:
+    lead = partial(_resume, folder, overrides, warn, sinks, callback)
+    return as_one_run(lambda: folder.config(overrides), [folder.path, *overrides], lead, warn)
+
+
+def _start(
+    loader: Loader,
+    overrides: Sequence[str],
+    warn: Warn,
+    sinks: Sequence[Sink],
+    callback: Callback | None,
+) -> Result:
     def job(assignment: Assignment) -> Result:
         # Only now can `${hydra:...}` be resolved.
         config = loader.compose([*assignment.hydras, *assignment.overrides])
@@ -36,6 +65,7 @@ def start_run(
         with locked(folder.path):
             refuse_results(folder.path)
             folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
+            note_folder(folder.path)
             return Job(folder, warn, sinks, callback).train(config, verdict)
 
     for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
@@ -45,12 +75,12 @@ def start_run(
     return launch.run(job)
 
 
-def resume_run(
+def _resume(
     folder: RunFolder,
     overrides: Sequence[str],
     warn: Warn,
-    sinks: Sequence[Sink] = (),
-    callback: Callback | None = None,
+    sinks: Sequence[Sink],
+    callback: Callback | None,
 ) -> Result:
     folder.outcome()
     with locked(folder.path):

@@ -30,7 +30,7 @@ class Signals:
 
     def __init__(self) -> None:
         self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
-        self.has_passed_on = False
+        self.has_passed_on = self._is_asked = False
         self._handlers: dict[int, Any] = {}
         self._pending: list[int] = []
 
@@ -61,9 +61,14 @@ class Signals:
             self._looked = 0
         if self._flag and time.monotonic() > self._looked + _LOOK_EVERY:
             self._looked = time.monotonic()
-            if Path(self._flag).exists():
-                save()
-                raise Stopped(signal.SIGTERM)
+            self._is_asked |= Path(self._flag).exists()
+        if self._is_asked:
+            save()
+            raise Stopped(signal.SIGTERM)
+
+    def ask_to_stop(self) -> None:
+        """Has `attend` end the run as SIGTERM does."""
+        self._is_asked = True
 
     def is_to_stop(self) -> bool:
         """Whether `attend` is sure to end the run."""

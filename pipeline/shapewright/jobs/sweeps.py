@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
 from shapewright import machine
 from shapewright.component import Frozen
-from shapewright.config import Loader
+from shapewright.config import Config, Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.overrides import parse
 from shapewright.config.sweeps import (
@@ -23,10 +24,12 @@ from shapewright.config.sweeps import (
     sweep_settings,
 )
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
 from shapewright.jobs.direction import search_overrides
+from shapewright.jobs.distributed.joining import as_one_run
+from shapewright.jobs.distributed.launchers import on_its_own
 from shapewright.jobs.folder import (
     SWEEP,
     Outcome,
@@ -39,13 +42,14 @@ from shapewright.jobs.folder import (
     write_text,
 )
 from shapewright.jobs.job import check_for_run, for_running, note_end
+from shapewright.jobs.result import Result
 from shapewright.jobs.running import finished_result, recheck
 from shapewright.jobs.signals import STOP_FILE, Stopped
 from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_workers
 from shapewright.tracking.jsonl import OUTCOME
 
 LOG, STOP = "output.log", ".stop"
-Finish = Callable[[RunFolder, Sequence[str]], object]
+Finish = Callable[[RunFolder, Sequence[str]], Result]
 """Trains a folder that has begun, under further overrides. Launchers pickle it."""
 
 
@@ -131,6 +135,7 @@ class Sweep:
     def run(self, finish: Finish) -> None:
         command, is_new = self.command, not (self.folder / SWEEP).exists()
         with ExitStack() as cleanup:
+            cleanup.enter_context(on_its_own())
             cleanup.enter_context(locked(self.folder))
             cleanup.enter_context(self._at_home())
             loader, overrides = command.loader(), list(command.overrides)
@@ -196,15 +201,12 @@ class _Task:
     cores: int | None
 
     def __call__(self, assignment: Assignment) -> float | None:
-        folder, later = RunFolder(assignment.folder), self.command.later
-        if (self.sweep / STOP).exists():
-            return None
+        folder = RunFolder(assignment.folder)
         share = {machine.CORES: str(self.cores)} if self.cores else {}
         try:
             with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
-                self._begin(folder, assignment)
-                if not finished_result(folder, later):
-                    (_finish_apart if self.launcher == JOBLIB else self.finish)(folder, later)
+                config = partial(self._config, assignment)
+                as_one_run(config, [folder.path], partial(self._run, folder, assignment), ignore)
         except Stopped:
             return None
         except Exception as error:
@@ -212,6 +214,17 @@ class _Task:
             print(f"{folder.path}:\n{folder.redacted(text)}", file=sys.stderr)
             return None
         return folder.outcome().score
+
+    def _run(self, folder: RunFolder, assignment: Assignment) -> Result | None:
+        if (self.sweep / STOP).exists():
+            raise Stopped(signal.SIGTERM)
+        self._begin(folder, assignment)
+        finish = _finish_apart if self.launcher == JOBLIB else self.finish
+        return finished_result(folder, self.command.later) or finish(folder, self.command.later)
+
+    def _config(self, assignment: Assignment) -> Config:
+        overrides = [*assignment.hydras, *assignment.overrides, *self.command.later]
+        return self.command.loader().compose(overrides)
 
     def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
         """Checks again, since an adaptive sweeper's point has not been seen before."""
@@ -225,9 +238,7 @@ class _Task:
                     folder.note(earlier, sweep=outcome.sweep)
                 return
             try:
-                overrides = [*assignment.hydras, *assignment.overrides, *self.command.later]
-                config = self.command.loader().compose(overrides)
-                plan = check_for_run(config).plan
+                plan = check_for_run(config := self._config(assignment)).plan
             except Fault as fault:
                 note_end(folder, outcome, fault)
                 raise

@@ -1,7 +1,8 @@
-"""The processes of a sweep under joblib, each of which ends when its parent has, even by SIGKILL.
+"""Processes that end when their parent has, even by SIGKILL.
 
-The sweep is the parent of joblib's workers, and a worker is the parent of one job at a time.
-`python -m shapewright.jobs.tethered PARENT ARGS` is `shapewright ARGS`, as such a job.
+A sweep is the parent of joblib's workers, a worker is the parent of one job at a time, and a run's
+leader is that of its local followers. `python -m shapewright.jobs.tethered PARENT MODULE ARGS` is
+`python -m MODULE ARGS`, as such a process.
 """
 
 import os
@@ -40,9 +41,14 @@ def tethered_workers() -> Iterator[None]:
         parallel.register_parallel_backend("loky", plain)
 
 
+def tethered(module: str, *words: str) -> list[str]:
+    """Returns the command that runs a module, which gets SIGTERM once this process has ended."""
+    return [sys.executable, "-m", __name__, str(os.getpid()), module, *words]
+
+
 def run_tethered(words: Sequence[str], log: IO[str]) -> int:
     """Runs `shapewright WORDS` in a process of its own, and returns its status."""
-    command = [sys.executable, "-m", __name__, str(os.getpid()), *words]
+    command = tethered("shapewright", *words)
     return subprocess.call(
         command, env=machine.for_child(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
     )
@@ -66,4 +72,4 @@ def _signal_when_orphaned(parent: int, number: int) -> None:
 
 if __name__ == "__main__":
     _signal_when_orphaned(int(sys.argv.pop(1)), signal.SIGTERM)
-    runpy.run_module("shapewright", run_name="__main__")
+    runpy.run_module(sys.argv.pop(1), run_name="__main__")

@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from shapewright.runtime.rollout.evaluation import Evaluation
 
 _ONLY_FOR_TRAINING = re.compile(
-    r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|buffer(?!\.transforms)|eval\.(every|score|goal)"
-    r"|collector\.(total_frames|frames_per_batch|workers)"
+    r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
+    r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
 _EXPORTS = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
 """The packages that each format needs."""

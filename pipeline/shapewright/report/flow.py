@@ -95,9 +95,12 @@ def _tensors(key: str, spec: Predicted, seen: Seen) -> Iterator[Tensor]:
     telling = [(run, row) for run, row in seen if not row.ok] or seen
     for same in grouped(telling, lambda each: (each[1].observed, each[1].observed_dtype)).values():
         row, runs = same[0][1], [run.name for run, _ in same]
-        observed = None if row.observed is None else _observed(row.observed, predicted)
+        # The Plan's sizes are the whole run's, and the trace's are one process's.
+        due = [b._replace(size=size) for b, size in zip(predicted, row.predicted, strict=False)]
+        due = due if len(row.predicted) == len(predicted) else predicted
+        observed = None if row.observed is None else _observed(row.observed, due)
         verdict: Literal["ok", "differs"] = "ok" if row.ok else "differs"
-        yield Tensor(key, predicted, spec.dtype, verdict, observed, row.observed_dtype, runs)
+        yield Tensor(key, due, spec.dtype, verdict, observed, row.observed_dtype, runs)
 
 
 def _observed(shape: Sequence[int], predicted: Sequence[Block]) -> list[Block]:

@@ -10,7 +10,7 @@ from shapewright.report.text import plain
 
 Settings = dict[str, str]
 
-RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device")
+RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "distributed")
 """The sections in which `resume` may change a key that can name a config."""
 
 

@@ -16,7 +16,9 @@ _OF_TASK = re.compile(
 )
 """Resolved keys. A return in one task says nothing of a return in another."""
 _MAY_SET_TASK = re.compile(r"(env|agents|policies|dims|specs|experiment|dataset\.path)([./@].*)?")
-_NO_SETTING = re.compile(r"(seed|logger|hydra|device|checkpoint|collector\.workers)(\..*)?")
+_NO_SETTING = re.compile(
+    r"(seed|logger|hydra|device|distributed|checkpoint|collector\.workers)(\..*)?"
+)
 
 
 class Tuning(NamedTuple):

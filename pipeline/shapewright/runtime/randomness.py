@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from shapewright.runtime.distributed import rank
+
 
 def seed_all(seed: int) -> None:
     random.seed(seed)
@@ -18,6 +20,11 @@ def seed_all(seed: int) -> None:
 def derived(*parts: int) -> int:
     """A seed that has nothing in common with those of other parts."""
     return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0])
+
+
+def of_this_process(seed: int) -> int:
+    """The seed itself in a run's first process, and in each of the others one of its own."""
+    return derived(seed, 0, 0, rank()) if rank() else seed
 
 
 def states() -> dict[str, Any]:

@@ -33,6 +33,9 @@ class Trace:
     def has_observed(self, stage: str, key: str) -> bool:
         return (stage, key) in self._rows
 
+    def rows(self, stage: str) -> list[Comparison]:
+        return [row for row in self._rows.values() if row.stage == stage]
+
     def observe(
         self,
         stage: str,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -16,8 +17,9 @@ from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.plan import InitPlan, Plan
 from shapewright.runtime import randomness
-from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.buffer import ShapeSafeBuffer, shares
 from shapewright.runtime.checkpoints import refusing_mismatch
+from shapewright.runtime.distributed import collectives
 from shapewright.runtime.learning import offline
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.optimiser import refuse_non_finite
@@ -43,8 +45,14 @@ _SMALL_SAMPLE = 4 * 2**20
 """Below this, more threads gain nothing, and make a seed's results depend on the cores."""
 
 
+def saved_share(saved: Mapping[str, Any], rank: int, processes: int) -> dict[str, Any]:
+    """Returns a checkpoint's state with one process's part of the buffers."""
+    with refusing_mismatch():
+        return {**saved, "buffers": [shares.share_of(b, rank, processes) for b in saved["buffers"]]}
+
+
 class Trainer:
-    """One run. `with` builds what its Plan names, and `train` runs it.
+    """One process of a run. `with` builds what its Plan names, and `train` runs it.
 
     `saved` is an earlier `state_dict` to go on from, and `data` the dataset if it is loaded.
     `borrowed` has the runs that `init` and frozen policies name.
@@ -77,6 +85,8 @@ class Trainer:
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:
         """Yields each iteration's metrics. `before_step` may save: only the envs are mid-batch."""
         plan, progress = self._plan, self.learners.progress
+        collectives.use_device(self.learners.device)
+        self.learners.follow_leader()
         if self.unevaluated:  # the run was saved before an evaluation that never ended
             yield self._evaluated(self.unevaluated["metrics"], before_step)
         while progress.frames < plan.total_frames:
@@ -124,7 +134,11 @@ class Trainer:
                     metrics[f"{group}/{name}"] = value
             if self._plan.dataset:
                 metrics |= offline.held_out_metrics(self.learners, group, sampler)
-        return metrics
+        self.learners.follow_leader()
+        parts = collectives.gathered({name: float(value) for name, value in metrics.items()})
+        if len(parts) == 1:
+            return metrics
+        return {name: fmean(part[name] for part in parts if name in part) for name in metrics}
 
     def _evaluated(
         self, metrics: dict[str, float], before_step: Callable[[], None]
@@ -151,12 +165,18 @@ class Trainer:
             self.unevaluated = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns a checkpoint's state. It holds neither a dataset nor an on-policy batch."""
+        """Returns a checkpoint's state. It holds neither a dataset nor an on-policy batch.
+
+        All processes call this together, and the leader gets the whole.
+        """
         replays = any(f"{group}.{STEPS}" in self._plan.specs("sample") for group in self.learners)
         steps = replays and not self._plan.dataset
+        buffers: list[shares.Snapshot] = [buffer.snapshot(steps=steps) for buffer in self.buffers]
+        if steps and collectives.world_size() > 1:
+            buffers = [shares.joined(collectives.gathered(own)) for own in buffers]
         return {
             "team": self.learners.state_dict(),  # the name that stored checkpoints have
-            "buffers": [buffer.snapshot(steps=steps) for buffer in self.buffers],
+            "buffers": buffers,
             "random": self.unevaluated["random"] if self.unevaluated else randomness.states(),
             "unevaluated": self.unevaluated,
             "pool": self.pool.state_dict() if self.pool else [],
@@ -201,6 +221,8 @@ class Trainer:
                 for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
                     buffer.restore(snapshot)
             randomness.restore(saved["random"])
+        if rank := collectives.rank():
+            randomness.seed_all(randomness.derived(plan.seed, learners.progress.frames, 2, rank))
         self._saved = self._data = None
         self._borrowed = {}
 
@@ -208,7 +230,7 @@ class Trainer:
         with randomness.isolated():
             taken = "\n".join(take_over(self.learners, init, self._borrowed[init.loan]))
         self.trace.note(taken)
-        if self._folder:
+        if self._folder and not collectives.rank():
             with suppress(OSError):  # like any log
                 replace_text(self._folder / TAKEN_OVER, f"{taken}\n")
 

@@ -52,6 +52,16 @@ def for_envs(specs: Specs, count: int) -> dict[str, Spec]:
     }
 
 
+def divided(specs: Specs, name: str, parts: int) -> dict[str, Spec]:
+    """The specs with one of so many equal parts of a batch axis."""
+    return {
+        key: spec.over(
+            *(replace(a, size=a.size // parts) if a.name == name else a for a in spec.batch)
+        )
+        for key, spec in specs.items()
+    }
+
+
 def with_next(specs: Specs) -> dict[str, Spec]:
     """Adds what the agents see after the step."""
     return {**specs, **{following(key): spec for key, spec in specs.items() if is_carried(key)}}

@@ -8,6 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.runtime import BatchSampler, LossWeights
+from shapewright.runtime.distributed.collectives import from_leader
 from shapewright_plugins.algorithms.ppo_impl import PpoLearner
 from shapewright_plugins.algorithms.weights_impl import frozen
 
@@ -32,7 +33,7 @@ class HappoLearner(PpoLearner):
         if self is team[0]:
             agents = [(each, agent) for each in team for agent in range(each.context.agents)]
             factor = torch.ones(self._frames, device=self.context.device)
-            for place in torch.randperm(len(agents)).tolist():
+            for place in from_leader(torch.randperm(len(agents)).tolist()):
                 learner, agent = agents[place]
                 factor = factor * learner.learn_agent(sampler, agent, factor)
         return self.metrics(self._updates)

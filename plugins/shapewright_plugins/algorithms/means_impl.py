@@ -9,6 +9,7 @@ from torch import Tensor
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
+from shapewright.runtime.distributed import sum_over_processes, world_size
 
 
 def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
@@ -18,11 +19,15 @@ def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
 
 
 class MaskedMean:
-    """Takes means of weighted terms, over those whose weight is not 0. With none, they are 0."""
+    """Takes means of weighted terms, over those whose weight is not 0. With none, they are 0.
+
+    In a run of several processes each gets its part: the mean of theirs is that of all the terms.
+    """
 
     def __init__(self, weights: Tensor) -> None:
         self._counts = weights > 0
-        self._shares = (weights / self._counts.count_nonzero().clamp(min=1)).flatten()
+        count = sum_over_processes(self._counts.count_nonzero()).clamp(min=1) / world_size()
+        self._shares = (weights / count).flatten()
 
     def __call__(self, terms: Tensor) -> Tensor:
         if terms.shape != self._counts.shape:  # they would be broadcast against each other

@@ -12,6 +12,7 @@ from torch.nn.functional import huber_loss
 
 from shapewright.component.base import Schedule
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
+from shapewright.runtime.distributed import any_process, sum_over_processes
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
@@ -51,9 +52,12 @@ def critic_error(
 
 
 def standardised(advantage: Tensor, counts: Tensor) -> Tensor:
-    """Returns advantages less the mean of those that count, over their deviation."""
-    counted = advantage[counts]
-    return (advantage - counted.mean()) / (counted.std() + 1e-8) if len(counted) > 1 else advantage
+    """Returns advantages less the mean of all that count in any process, over their deviation."""
+    counted = advantage[counts].double()
+    powers = torch.stack([(counted**power).sum() for power in range(3)])
+    count, total, squares = sum_over_processes(powers)
+    deviation = ((squares - total**2 / count).clamp(min=0) / (count - 1)).sqrt().float()
+    return (advantage - (total / count).float()) / (deviation + 1e-8) if count > 1 else advantage
 
 
 def advantages(
@@ -190,7 +194,7 @@ class PpoLearner(Learner):
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Takes one gradient step, unless the whole group is dead. Returns its metrics."""
         weights = self.loss_weights(minibatch)
-        if not weights.alive.any():
+        if not any_process(bool(weights.alive.any())):
             return {}
         losses = self.losses(minibatch, weights)
         self.context.require_numbers(losses)

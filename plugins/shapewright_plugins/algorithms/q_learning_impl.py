@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchrl.modules import QMixer
 
 from shapewright.runtime import BatchSampler, LearnerContext, Policy
+from shapewright.runtime.distributed import mean_over_processes
 from shapewright.runtime.learning.context import LossWeights, Progress
 from shapewright.runtime.policies.distributions import ActionHead
 from shapewright.runtime.policies.networks import GroupNetwork, built
@@ -175,7 +176,8 @@ class MixedQLearner(QLearner):
         )
         error = self.mixer(taken, minibatch) - target
         weight = weights.alive.amax(-1)
+        total = mean_over_processes(weight.sum())
         return {
-            "loss_value": (weight * error.square()).sum() / weight.sum().clamp(min=1e-20),
+            "loss_value": (weight * error.square()).sum() / total.clamp(min=1e-20),
             "td_error": error.detach().abs()[..., None].expand_as(weights.alive),
         }

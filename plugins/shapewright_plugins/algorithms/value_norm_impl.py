@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from shapewright.runtime.distributed import sum_over_processes
+
 _MANY = 1000
 
 
@@ -25,7 +27,7 @@ class ValueNorm(nn.Module):
     def update(self, targets: Tensor, alive: Tensor) -> None:
         """Adds the targets of the living, which `alive` flags as `[..., agent]`."""
         powers = torch.stack([targets[..., 0].double() ** power * alive for power in range(3)])
-        self.sums += powers.reshape(3, -1, self.sums.shape[1]).sum(1)
+        self.sums += sum_over_processes(powers.reshape(3, -1, self.sums.shape[1]).sum(1))
 
     def normalised(self, values: Tensor) -> Tensor:
         mean, deviation = self._moments()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchrl.envs import Transform
 
 from shapewright.runtime import envs_to_reset
+from shapewright.runtime.distributed import sum_over_processes
 from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import DType
 from shapewright.shapes.keys import group_of, nested
@@ -68,9 +69,12 @@ class Standardiser(nn.Module):
             torch.tensor(exists).view(len(exists), *[1] * len(shape[1:]), -1) if exists else None
         )
         self.register_buffer("exists", flags, persistent=False)
+        self._pooled: list[Tensor] = []
+        """The count, the mean and the squares, as all of a run's processes last had them."""
 
     def update(self, values: Tensor, alive: Tensor | None = None) -> None:
         """Takes in `[n, ...]` values or, of `[n, agent, ...]` ones, those that are `alive`."""
+        self._pooled = self._pooled or self._copied()
         counts = None if self.exists is None else self.exists.expand_as(values)[alive]
         values = (values if alive is None else values[alive]).double()
         if len(values):
@@ -79,6 +83,24 @@ class Standardiser(nn.Module):
             difference = values - self.mean
             self.mean += difference.sum(0) / self.count.clamp(min=1)
             self.squares += (difference * (values - self.mean)).sum(0)
+
+    def pool(self) -> None:
+        """Takes in the values that the other processes have, since this was last called."""
+        count, mean, squares = self._pooled or self._copied()
+        shift = self.mean - mean
+        news = (
+            self.count - count,
+            self.count * shift,
+            self.squares + self.count * shift**2 - squares,
+        )
+        added, total, spread = map(sum_over_processes, news)
+        self.count.copy_(count + added)
+        self.mean.copy_(mean + total / self.count.clamp(min=1))
+        self.squares.copy_(squares + spread - total**2 / self.count.clamp(min=1))
+        self._pooled = self._copied()
+
+    def _copied(self) -> list[Tensor]:
+        return [each.clone() for each in (self.count, self.mean, self.squares)]
 
     def forward(self, values: Tensor) -> Tensor:
         deviation = (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
@@ -105,6 +127,12 @@ class Normalize(Transform):
     def freeze(self) -> None:
         """Stops the statistics, as TorchRL's `VecNorm.freeze` does."""
         self.frozen = True
+
+    def pool(self) -> None:
+        """Joins its statistics with those of the run's other processes."""
+        for standardiser in self.standardisers:
+            assert isinstance(standardiser, Standardiser)
+            standardiser.pool()
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
         return self._standardised(next_tensordict, slice(None))

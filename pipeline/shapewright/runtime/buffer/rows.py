@@ -25,7 +25,7 @@ class SampledRows(NamedTuple):
 
     rows: Tensor
     valid: Tensor | None = None
-    """For slices: which rows are no padding."""
+    """Which rows are no padding."""
     weights: Tensor | None = None
 
 

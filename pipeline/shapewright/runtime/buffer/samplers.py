@@ -27,6 +27,11 @@ class Uniform(RandomSampler):
         rows = storage.rows(storage.ring.frames(storage.ring.newest))
         return map(SampledRows, _shuffled(rows[storage.is_live(rows)], batch_size))
 
+    def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
+        """Returns rows that are all padding."""
+        rows = torch.zeros(batch_size, dtype=torch.int64, device=storage.device)
+        return SampledRows(rows, rows.bool())
+
     def _living(self, storage: RowStorage, count: int) -> Tensor:
         def drawn(limit: int, count: int) -> Tensor:
             if not limit:
@@ -72,6 +77,10 @@ class Slices(Uniform):
         whole = self._from(storage, starts, torch.zeros_like(starts))
         for rows in _shuffled(starts[storage.is_live(whole.rows).any(1)], self._count(batch_size)):
             yield self._from(storage, rows, torch.zeros_like(rows))
+
+    def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
+        rows = super().blank(storage, batch_size).rows.view(-1, self.length)
+        return SampledRows(rows, rows.bool())
 
     def _anchors(self, storage: RowStorage, count: int) -> Tensor:
         """Draws the rows around which slices lie."""
@@ -141,6 +150,10 @@ class Prioritized(Uniform):
         return SampledRows(
             torch.from_numpy(rows).to(storage.device), None, weights.to(storage.device)
         ), {}
+
+    def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
+        draw = super().blank(storage, batch_size)
+        return draw._replace(weights=draw.rows.float())
 
     def extend(self, index: Tensor) -> None:
         rows = index.numpy(force=True)

@@ -180,6 +180,12 @@ class ShapeSafeBuffer(ReplayBuffer):
             data = self._storage.get(draw)
             yield self._delivered(self._transform(data) if self._transform else data)
 
+    def blank(self) -> TensorDictBase:
+        """A sample of the usual shape in which every agent is dead."""
+        return self._delivered(
+            self._storage.get(self._sampler.blank(self._storage, self.batch_size))
+        )
+
     def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
         """Takes each row's priority from `key`, at the root or in any group: its greatest value."""
         _require(isinstance(self._sampler, Prioritized), "only a prioritized buffer has priorities")

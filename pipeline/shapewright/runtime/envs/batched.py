@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase, TransformedEnv
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.plan import INFO_STAGE, Plan, Reduction
+from shapewright.runtime.distributed import rank
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
@@ -125,7 +126,10 @@ class BatchedEnv(EnvBase):
 
     def _set_seed(self, seed: int | None) -> None:
         # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
-        self._seeds = np.random.SeedSequence(seed).generate_state(self.batch_size[0]).tolist()
+        envs = self.batch_size[0]
+        self._seeds = (
+            np.random.SeedSequence(seed).generate_state(envs * (rank() + 1))[-envs:].tolist()
+        )
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         chosen = torch.zeros(self.batch_size, dtype=torch.bool, device=self.device)

@@ -12,6 +12,7 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv, VecNormV2
 from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
+from shapewright.runtime.distributed import mean_over_processes, world_size
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.opponents.lineup import Lineup
 from shapewright.runtime.tensors import Values, discard, leaves, quick_view
@@ -191,6 +192,22 @@ def steps_of(env: TransformedEnv, plan: Plan) -> dict[str, Transform]:
 def statistics_of(env: TransformedEnv, plan: Plan) -> dict[str, Any]:
     """What the transforms have gathered."""
     return {stage: dict(each.state_dict()) for stage, each in steps_of(env, plan).items()}
+
+
+def pool_statistics(env: TransformedEnv, plan: Plan) -> None:
+    """Gives every process the statistics of all: by a transform's own `pool`, or as their mean."""
+    for transform in steps_of(env, plan).values() if world_size() > 1 else ():
+        if pool := getattr(transform, "pool", None):
+            pool()
+        elif gatherers(transform):
+            transform.load_state_dict(_averaged(transform.state_dict()))
+
+
+def _averaged(state: Any) -> Any:
+    if isinstance(state, Mapping):
+        return {name: _averaged(item) for name, item in state.items()}
+    is_real = isinstance(state, Tensor) and state.is_floating_point()
+    return mean_over_processes(state) if is_real else state
 
 
 def load_statistics(env: TransformedEnv, plan: Plan, statistics: Mapping[str, Any]) -> None:

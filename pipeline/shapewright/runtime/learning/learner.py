@@ -50,7 +50,7 @@ class Learner(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            name: _weights(part) if isinstance(part, nn.Module) else part.state_dict()
+            name: weights_of(part) if isinstance(part, nn.Module) else part.state_dict()
             for name, part in self.parts().items()
         }
 
@@ -63,7 +63,7 @@ class Learner(ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raises a Fault, and loads nothing, unless the weights have the same names and shapes."""
         parts = self.parts()
-        modules = {n: _weights(part) for n, part in parts.items() if isinstance(part, nn.Module)}
+        modules = {n: weights_of(part) for n, part in parts.items() if isinstance(part, nn.Module)}
         saved = {name: state.get(name, {}) for name in modules}
         if found := changes(_shapes(saved, modules), _shapes(modules, modules)):
             message = "the checkpoint holds other weights than the config's networks have"
@@ -82,7 +82,7 @@ def policy_of(learner: Learner) -> Policy:
     return learner.policy if type(learner).act is Learner.act else learner
 
 
-def _weights(module: nn.Module) -> dict[str, Tensor]:
+def weights_of(module: nn.Module) -> dict[str, Tensor]:
     """Returns a module's own tensors, which a TorchRL loss shares with the networks that act."""
     found = chain(module.named_parameters(), module.named_buffers())
     return {key: tensor.detach() for key, tensor in found if not tensor.is_meta}

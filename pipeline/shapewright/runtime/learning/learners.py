@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import torch
+from torch import nn
 
 from shapewright.building import build, prepared
 from shapewright.diagnostics import Fault
@@ -13,9 +14,11 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
 from shapewright.plan import Device, Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
+from shapewright.runtime.distributed.collectives import copy_from_leader, world_size
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
-from shapewright.runtime.learning.learner import Learner, policy_of
+from shapewright.runtime.learning.learner import Learner, policy_of, weights_of
+from shapewright.runtime.learning.optimiser import Optimiser
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.tensors import cloned
@@ -53,6 +56,8 @@ class Learners(Mapping[str, Learner]):
             )
             with importing_from(plan.folders):
                 self._learners[group] = _learner(context)
+            if world_size() > 1:
+                _require_averaging(self._learners[group], context)
         policies = {group: policy_of(learner) for group, learner in self.items()}
         self.policy = MultiAgentPolicy(plan, policies, preprocess, trace)
 
@@ -64,6 +69,12 @@ class Learners(Mapping[str, Learner]):
 
     def __len__(self) -> int:
         return len(self._learners)
+
+    def follow_leader(self) -> None:
+        """Takes the leader's weights. Batch norms would drift apart, as would unlike CPUs."""
+        for learner in self.values() if world_size() > 1 else ():
+            modules = [part for part in learner.parts().values() if isinstance(part, nn.Module)]
+            copy_from_leader(each for module in modules for each in weights_of(module).values())
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -116,6 +127,15 @@ def _learner(context: LearnerContext) -> Learner:
         note = "in a subclass marked `@dataclass(kw_only=True)`, each field is an argument"
         raise Fault(*(replace(each, notes=(note,)) for each in fault.diagnostics)) from None
     return cast(Learner, make())
+
+
+def _require_averaging(learner: Learner, context: LearnerContext) -> None:
+    parts = learner.parts().values()
+    is_own = any(isinstance(part, torch.optim.Optimizer) for part in parts)
+    if is_own or not any(isinstance(part, Optimiser) for part in parts):
+        message = f"the learner of `{context.group}` takes steps that no other process would share"
+        fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
+        raise Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))
 
 
 def _device(wanted: Device) -> torch.device:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime.distributed.collectives import average_gradients
 from shapewright.runtime.learning.context import LearnerContext
 from shapewright.runtime.policies.networks import DIVERGED
 
@@ -23,7 +24,7 @@ class Optimiser:
     """Takes gradient steps with a torch optimiser, which `make` builds from the parameters.
 
     Each of `networks`, and each agent's own copy in one, has its gradient clipped on its own. The
-    learning rate follows `schedule`.
+    learning rate follows `schedule`. A run's processes average their gradients before that.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Optimiser:
         for parameter in chain.from_iterable(self._parameters):
             parameter.grad = None
         total.backward()
+        average_gradients(chain.from_iterable(self._parameters))
         if not math.isfinite((norm := self._clip_gradients()) + total.item()):
             numbers = {name: loss.item() for name, loss in losses.items()} | {"gradient_norm": norm}
             named = {f"{self._group}/{name}": number for name, number in numbers.items()}

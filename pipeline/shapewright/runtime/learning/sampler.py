@@ -6,6 +6,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.runtime.buffer import ShapeSafeBuffer
+from shapewright.runtime.distributed import any_process
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.trace import Trace
@@ -32,11 +33,13 @@ class BatchSampler:
 
     def epoch(self) -> Iterator[TensorDictBase]:
         """Yields minibatches that cover the newest batch once."""
-        return self._timed(self._buffer.epoch())
+        return self._timed(self._in_step(self._buffer.epoch()))
 
     def samples(self, count: int) -> Iterator[TensorDictBase]:
         """Yields minibatches, each drawn by the latest priorities, unless all agents are dead."""
-        return self._timed(self._buffer.sample() for _ in range(count * self._buffer.has_living()))
+        has_living = self._buffer.has_living()
+        draw = self._buffer.sample if has_living else self._buffer.blank
+        return self._timed(draw() for _ in range(count * any_process(has_living)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Returns up to `count` of a dataset's held-out rows: always the same ones."""
@@ -48,6 +51,11 @@ class BatchSampler:
         if INDEX in sample:
             known = sample.select(INDEX, (group, "mask"))
             self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
+
+    def _in_step(self, own: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+        """Goes on with dead rows for as long as another process has living ones."""
+        while any_process((minibatch := next(own, None)) is not None):
+            yield self._buffer.blank() if minibatch is None else minibatch
 
     def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
         while True:

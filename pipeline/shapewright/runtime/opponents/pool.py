@@ -36,9 +36,8 @@ class SnapshotPool:
         self._learners, self._sides, self._plan = learners, sides, learners.policy.plan
         assert self._plan.self_play is not None
         self._options = self._plan.self_play
-        self._rng = np.random.default_rng(
-            randomness.derived(self._plan.seed, learners.progress.frames, 1)
-        )
+        seed = randomness.derived(self._plan.seed, learners.progress.frames, 1)
+        self._rng = np.random.default_rng(randomness.of_this_process(seed))
         states = saved or [learners.snapshot(self._options.groups)]
         self._snapshots = deque(map(_Snapshot, states), maxlen=self._options.pool)
         self._choose()

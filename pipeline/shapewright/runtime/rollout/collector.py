@@ -11,13 +11,14 @@ from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from shapewright.runtime import randomness
+from shapewright.runtime.distributed import sum_over_processes, world_size
 from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.flat import FlatEnv
 from shapewright.runtime.envs.placement import training_vector_env
-from shapewright.runtime.envs.transforms import load_statistics, statistics_of
+from shapewright.runtime.envs.transforms import load_statistics, pool_statistics, statistics_of
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.batch import BatchWriter
-from shapewright.runtime.rollout.metrics import episode_metrics
+from shapewright.runtime.rollout.metrics import episode_metrics, of_all_processes
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import Nesting, Values, quick_view
 from shapewright.shapes.keys import NEXT
@@ -43,7 +44,7 @@ class Collector:
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with randomness.isolated():
-            vector_env = training_vector_env(plan, trace, seed, device)
+            vector_env = training_vector_env(plan, trace, randomness.of_this_process(seed), device)
             self.env = batched_env(plan, trace, seed, vector_env, policy.seating)
         try:
             self._episodes = count_episodes(self.env, plan)
@@ -61,12 +62,14 @@ class Collector:
         policy, started = self._policy, time.perf_counter()
         with self._stopwatch.measure("env"):
             batch = self._nested(self._rollout(before_step))
+        ended = int(sum_over_processes(batch.get((NEXT, "done")).sum()))  # waits for the slowest
         self.metrics = {
-            "collect/fps": batch.numel() / (time.perf_counter() - started),
-            "collect/episodes": int(batch.get((NEXT, "done")).sum()),
+            "collect/fps": batch.numel() * world_size() / (time.perf_counter() - started),
+            "collect/episodes": ended,
         }
         policy.trace.observe("collector", batch)
-        self.metrics |= episode_metrics(self._episodes.take(), policy)
+        self.metrics |= episode_metrics(of_all_processes(self._episodes.take(), policy), policy)
+        pool_statistics(self.env, policy.plan)
         policy.statistics = statistics_of(self.env, policy.plan)
         return batch
 

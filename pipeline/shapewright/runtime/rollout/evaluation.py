@@ -14,11 +14,12 @@ from torchrl.envs import EnvBase, TransformedEnv
 from shapewright.diagnostics.run_codes import CUT_SHORT
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
+from shapewright.runtime.distributed import rank, sum_over_processes, world_size
 from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.transforms import freeze, load_statistics
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
 from shapewright.runtime.rollout.episodes import Episodes, joined
-from shapewright.runtime.rollout.metrics import episode_metrics
+from shapewright.runtime.rollout.metrics import episode_metrics, of_all_processes
 from shapewright.shapes.keys import NEXT
 from shapewright.simulation.vector_env import VectorEnv
 
@@ -50,14 +51,17 @@ def evaluate(
     episodes: int | None = None,
     seed: int = EVALUATION_SEED,
 ) -> Evaluation:
-    """Plays episodes on fixed seeds, under the greedy policy or under `act`."""
+    """Plays episodes on fixed seeds, under the greedy policy or under `act`.
+
+    A run's processes share the episodes, and the leader gets them all.
+    """
     plan = policy.plan
     episodes = episodes or plan.evaluation.episodes
-    finished: dict[str, list[Episodes]] = {group: [] for group in plan.groups}
     cut = 0
     with evaluation_env(policy, seed) as env:
         statistics = count_episodes(env, plan)
-        for first in range(0, episodes, plan.envs):
+        finished = {group: [none] for group, none in statistics.take().items()}
+        for first in range(rank() * plan.envs, episodes, world_size() * plan.envs):
             wanted = min(plan.envs, episodes - first)
             steps = rollout(env, act or policy.greedy, plan.evaluation.max_steps)
             step, running = deque(steps, maxlen=1).pop()
@@ -66,8 +70,9 @@ def evaluate(
             for group, played in statistics.take().items():
                 _, firsts = np.unique(played.envs.numpy(), return_index=True)
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
+    cut = int(sum_over_processes(torch.tensor(cut)))
     warn_of_cut_episodes(policy, cut, episodes)
-    groups = {group: joined(parts) for group, parts in finished.items()}
+    groups = of_all_processes({group: joined(parts) for group, parts in finished.items()}, policy)
     return Evaluation(groups, cut, episode_metrics(groups, policy))
 
 
@@ -103,7 +108,10 @@ def evaluation_env(
     policy: MultiAgentPolicy, seed: int = EVALUATION_SEED
 ) -> Iterator[TransformedEnv]:
     """Gives new envs and random generators, so that evaluating changes nothing in the training."""
-    with randomness.isolated(seed), closing(frozen_env(policy, seed)) as env:
+    with (
+        randomness.isolated(randomness.of_this_process(seed)),
+        closing(frozen_env(policy, seed)) as env,
+    ):
         yield env
 
 

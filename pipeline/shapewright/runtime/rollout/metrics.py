@@ -7,18 +7,34 @@ from torch import Tensor
 
 from shapewright.diagnostics.run_codes import NO_INFO
 from shapewright.plan import INFO_STAGE, Plan, Reduction
+from shapewright.runtime.distributed.collectives import gathered, rank, world_size
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
-from shapewright.runtime.rollout.episodes import Episodes, mean_returns, outcomes
+from shapewright.runtime.rollout.episodes import Episodes, joined, mean_returns, outcomes
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.keys import info_key
 from shapewright.tracking.scores import FIXED, RATES
 
 
+def of_all_processes(groups: dict[str, Episodes], policy: MultiAgentPolicy) -> dict[str, Episodes]:
+    """Returns every process's episodes to the leader, whose trace learns of their infos too."""
+    if world_size() == 1:
+        return groups
+    trace = policy.trace
+    infos = [(row.key, row.observed, row.observed_dtype) for row in trace.rows(INFO_STAGE)]
+    parts = gathered(({group: tuple(own) for group, own in groups.items()}, infos))
+    for key, shape, dtype in (row for _, rows in parts for row in rows):
+        if not trace.has_observed(INFO_STAGE, key):
+            trace.record(INFO_STAGE, key, shape, dtype)
+    return {group: joined(own[group] for own, _ in parts) for group in groups}
+
+
 def episode_metrics(groups: Mapping[str, Episodes], policy: MultiAgentPolicy) -> dict[str, float]:
     """Returns means over the episodes and the agents that took part, for each group that did.
 
-    Where a learner plays in a group, its fixed players' are apart.
+    Where a learner plays in a group, its fixed players' are apart. Only the leader has any.
     """
+    if rank():
+        return {}
     plan, trace = policy.plan, policy.trace
     assert plan.env is not None
     means: dict[str, Tensor] = {}

@@ -1,0 +1,139 @@
+"""Makes one run of the processes that a launcher has started."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from shapewright import machine
+from shapewright.checker.counts import UNUSED
+from shapewright.checker.distributed import is_launched, launched_as
+from shapewright.checker.findings import Findings
+from shapewright.checker.reading import read_options
+from shapewright.checker.sections import DistributedSection
+from shapewright.config import Config
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+from shapewright.jobs.distributed.following import follow
+from shapewright.jobs.distributed.launchers import LOOPBACK, Launched, launched
+from shapewright.jobs.distributed.leading import Followers
+from shapewright.jobs.importing import distributed_imported
+from shapewright.jobs.result import Result
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
+
+R = TypeVar("R", bound=Result | None)
+_commands: list[str] = []
+"""A digest of each run that this process has been launched for."""
+_is_inside = False
+
+
+def as_one_run(
+    config: Callable[[], Config], words: Sequence[object], lead: Callable[[], R], warn: Warn
+) -> R | Result:
+    """Calls `lead` in process 0, and follows it in the others. All return its Result.
+
+    `words` are the arguments, which the processes must agree on, as on the config.
+    """
+    global _is_inside
+    if _is_inside or not (own := launched()):
+        return lead()
+    section = read_options(Findings(config()), DistributedSection, "distributed")
+    if section is None or section.processes == 1:
+        return lead()
+    _is_inside = True
+    try:
+        return _joined(own, section, _digest(config(), words), lead, warn)
+    finally:
+        _is_inside = False
+
+
+def folder_before_restart() -> Path | None:
+    """Returns the run's folder, if `torchrun` has started this command before."""
+    if not is_launched() or not (store := _launchers_store()).check([key := _folder_key()]):
+        return None
+    return Path(os.fsdecode(store.get(key)))
+
+
+def note_folder(folder: Path) -> None:
+    """Keeps the run's folder for after a restart. Only `torchrun`'s store lasts that long."""
+    if is_launched():
+        _launchers_store().set(_folder_key(), os.fsencode(folder.absolute()))  # type: ignore[arg-type]
+
+
+def _joined(
+    own: Launched, section: DistributedSection, digest: str, lead: Callable[[], R], warn: Warn
+) -> R | Result:
+    with distributed_imported():
+        from shapewright.runtime.distributed.collectives import connected
+        from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
+        from shapewright.runtime.distributed.store import on_loopback
+
+    _commands.append(digest)
+    with ExitStack() as cleanup:
+        member = Member(*own[:4])
+        rendezvous = cleanup.enter_context(Rendezvous(_launchers_store(), member, section.timeout))
+        digests = rendezvous.exchange(digest)
+        if len(set(digests)) == 1:
+            if len(set(rendezvous.hosts)) == 1 and _is_on_one_machine(own):
+                cleanup.enter_context(on_loopback())
+            cleanup.enter_context(_own_cores(own))
+            cleanup.enter_context(connected(rendezvous))
+            if own.rank:
+                return follow(rendezvous)
+            with launched_as(own.size, own.local_size):
+                result = lead()
+            assert result is not None
+            Followers.here().finish(result)
+            return result
+        other = next(rank for rank, each in enumerate(digests) if each != digests[0])
+        message = f"process {other} has other arguments, or another config, than process 0"
+        if own.job is None:
+            raise Fault(PROCESS_FAILED(message, help="give every machine the same command"))
+    warn(UNUSED(f"{message}, so each makes a run of its own", help="set `distributed.processes=1`"))
+    return lead()
+
+
+def _digest(config: Config, words: Sequence[object]) -> str:
+    values = {key: value for key, value in config.resolved.values.items() if key != "logger"}
+    return sha256(json.dumps([words, values], default=str).encode()).hexdigest()
+
+
+def _folder_key() -> str:
+    return f"folder/{_commands[-1]}/{_commands.count(_commands[-1])}"
+
+
+def _own_cores(own: Launched) -> AbstractContextManager[None]:
+    is_allotted = "SLURM_CPUS_PER_TASK" in os.environ and own.job
+    return machine.sharing_cores(1 if is_allotted else own.local_size)
+
+
+def _is_on_one_machine(own: Launched) -> bool:
+    return own.size == own.local_size or own.address()[0] in (LOOPBACK, "localhost")
+
+
+@cache
+def _launchers_store() -> "Store":
+    """It lasts as long as the process, so that a script can make one run after another."""
+    from torch.distributed import PrefixStore
+
+    from shapewright.runtime.distributed.rendezvous import LEAST_TO_START
+    from shapewright.runtime.distributed.store import store_at
+
+    own, listener = launched(), None
+    assert own is not None
+    host, port = own.address()
+    if not own.rank and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        try:
+            listener = socket.create_server((host if _is_on_one_machine(own) else "", port))
+        except OSError as error:
+            message = f"process 0 cannot listen on port {port}: {error.strerror}"
+            raise Fault(PROCESS_FAILED(message, help="name a free one in `MASTER_PORT`")) from None
+    return PrefixStore(f"shapewright/{own.job}", store_at(host, port, LEAST_TO_START, listener))

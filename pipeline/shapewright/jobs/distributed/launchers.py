@@ -1,0 +1,87 @@
+"""Whether `torchrun`, Slurm or submitit has started this process as one of several."""
+
+import os
+import subprocess
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+from zlib import crc32
+
+from shapewright import machine
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+
+LOOPBACK = "127.0.0.1"
+_PORTS = range(20000, 30000)
+"""Below those that the system hands out."""
+
+
+class Launched(NamedTuple):
+    """This process's place in a launcher's group."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    job: str | None
+    """The scheduler's name for this start of its tasks. None under `torchrun`."""
+
+    def address(self) -> tuple[str, int]:
+        """Returns where the store listens: as the variables say, or on the job's first node."""
+        port = os.environ.get("MASTER_PORT") or _PORTS[crc32(f"{self.job}".encode()) % len(_PORTS)]
+        is_local = self.size == self.local_size
+        host = os.environ.get("MASTER_ADDR") or (LOOPBACK if is_local else _first_node())
+        return host, int(port)
+
+
+def launched() -> Launched | None:
+    """Returns None for a process that is alone, as a batch script's is until it calls `srun`."""
+    found = _by_torchrun() or _by_submitit_here() or _by_slurm()
+    return found if found and found.size > 1 else None
+
+
+def on_its_own() -> AbstractContextManager[None]:
+    """A block for a sweep, whose jobs are no part of the group that its own process may be in."""
+    if (own := launched()) and own.job is None:
+        message = "every process of `torchrun` would launch the whole sweep"
+        fix = "start it alone, with `distributed.processes` or `hydra.launcher.tasks_per_node`"
+        raise Fault(PROCESS_FAILED(message, help=fix))
+    return machine.environment(SLURM_STEP_NUM_TASKS="1") if own else nullcontext()
+
+
+def _by_torchrun() -> Launched | None:
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        return None
+    local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    rank, size = _numbers("RANK", "WORLD_SIZE")
+    return Launched(rank, size, *local, None)
+
+
+def _by_submitit_here() -> Launched | None:
+    if not (job := os.environ.get("SUBMITIT_LOCAL_JOB_ID")):
+        return None
+    rank, size = _numbers("SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_NTASKS")
+    return Launched(rank, size, rank, size, job)
+
+
+def _by_slurm() -> Launched | None:
+    if "SLURM_STEP_NUM_TASKS" not in os.environ or "SLURM_PTY_PORT" in os.environ:
+        return None  # with `srun --pty`, only the first task has a shell
+    rank, local_rank = _numbers("SLURM_PROCID", "SLURM_LOCALID")
+    size, nodes = _numbers("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
+    job = ".".join(
+        os.environ.get(f"SLURM_{n}", "0") for n in ("JOB_ID", "STEP_ID", "RESTART_COUNT")
+    )
+    return Launched(rank, size, local_rank, -(-size // nodes), job)
+
+
+def _numbers(*names: str) -> list[int]:
+    return [int(os.environ[name]) for name in names]
+
+
+def _first_node() -> str:
+    command = ["scontrol", "show", "hostnames", os.environ.get("SLURM_STEP_NODELIST", "")]
+    try:
+        return subprocess.check_output(command, text=True).split()[0]
+    except (OSError, subprocess.CalledProcessError, IndexError) as error:
+        message = f"`scontrol` does not name the job's first node: {error}"
+        raise Fault(PROCESS_FAILED(message, help="name it in `MASTER_ADDR`")) from None

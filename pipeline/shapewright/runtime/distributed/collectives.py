@@ -1,0 +1,198 @@
+"""The calls to `torch.distributed`. Process 0 is the leader."""
+
+import io
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+from shapewright.runtime.distributed.rendezvous import Rendezvous
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Group:
+    rendezvous: Rendezvous
+    nccl: Any = None
+    """For tensors on a GPU, if no two processes share one. All else goes by Gloo."""
+
+
+_groups: list[_Group | None] = [None]
+
+
+@contextmanager
+def connected(rendezvous: Rendezvous) -> Iterator[None]:
+    """A block in which this module's functions span the processes that have met."""
+    member, timeout = rendezvous.member, timedelta(seconds=rendezvous.timeout)
+    if dist.is_initialized():
+        message = "this process has a group of `torch.distributed` already"
+        raise Fault(PROCESS_FAILED(message, help="leave `init_process_group` to the run"))
+    with rendezvous.waiting():
+        dist.init_process_group(
+            "gloo",
+            store=rendezvous.store,
+            rank=member.rank,
+            world_size=member.size,
+            timeout=timeout,
+        )
+    _groups.append(_Group(rendezvous))
+    try:
+        yield
+    except BaseException as error:
+        rendezvous.report(error)  # before the others find the connections closed
+        raise
+    finally:
+        _groups.pop()
+        dist.destroy_process_group()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """A block that the other processes take no part in."""
+    _groups.append(None)
+    try:
+        yield
+    finally:
+        _groups.pop()
+
+
+def current_rendezvous() -> Rendezvous | None:
+    return group.rendezvous if (group := _groups[-1]) else None
+
+
+def rank() -> int:
+    """Returns this process's number, from 0."""
+    return group.rendezvous.member.rank if (group := _groups[-1]) else 0
+
+
+def local_rank() -> int:
+    """Returns its number among those on this machine."""
+    return group.rendezvous.member.local_rank if (group := _groups[-1]) else 0
+
+
+def world_size() -> int:
+    """Returns how many processes the run has."""
+    return group.rendezvous.member.size if (group := _groups[-1]) else 1
+
+
+def use_device(device: torch.device) -> None:
+    """Takes NCCL for tensors on GPUs if each process has its own. It cannot share one."""
+    if not (group := _groups[-1]):
+        return
+    is_usable = device.type == "cuda" and dist.is_nccl_available()
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if is_usable else None
+    gpus = gathered(gpu and (socket.gethostname(), gpu))
+    if from_leader(all(gpus) and len(set(gpus)) == len(gpus)):
+        timeout = timedelta(seconds=group.rendezvous.timeout)
+        group.nccl = dist.new_group(backend="nccl", timeout=timeout)
+
+
+def sum_over_processes(tensor: Tensor) -> Tensor:
+    """Returns the sum of every process's tensor. No gradient passes between them."""
+    if _groups[-1]:
+        _in_place(dist.all_reduce, tensor := tensor.detach().contiguous().clone())
+    return tensor
+
+
+def mean_over_processes(tensor: Tensor) -> Tensor:
+    """Returns the mean of every process's tensor.
+
+    Gradients are averaged too. So a process's sum of terms, over this mean of their count, has the
+    gradient that the mean of all terms would have in one process.
+    """
+    return sum_over_processes(tensor) / world_size() if _groups[-1] else tensor
+
+
+def any_process(flag: bool) -> bool:
+    """Returns whether a flag is set in any process."""
+    return bool(sum_over_processes(torch.tensor(int(flag)))) if _groups[-1] else flag
+
+
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """Replaces gradients by their means. A parameter that has one in no process stays without."""
+    if not _groups[-1]:
+        return
+    for like in _by_kind(each for each in parameters if each.requires_grad):
+        lacking = [each for each in like if each.grad is None]
+        flags = [each.new_full((1,), each.grad is not None) for each in like]
+        for parameter in lacking:
+            parameter.grad = torch.zeros_like(parameter)
+        _as_one([*(each.grad for each in like if each.grad is not None), *flags], _average)
+        if lacking:
+            for parameter, is_used in zip(like, torch.cat(flags).tolist(), strict=True):
+                parameter.grad = parameter.grad if is_used else None
+
+
+def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+    """Overwrites tensors with the leader's."""
+    for like in _by_kind(tensors) if _groups[-1] else ():
+        _as_one(like, partial(_in_place, partial(dist.broadcast, src=0)))
+
+
+def gathered(value: T) -> list[T]:
+    """Returns every process's tensors and plain data to the leader. The others get their own."""
+    if rank():
+        send(value, 0)
+    return [value, *map(receive, range(1, 0 if rank() else world_size()))]
+
+
+def from_leader(value: T) -> T:
+    """Returns the leader's tensors and plain data."""
+    if rank():
+        received: T = receive(0)
+        return received
+    for other in range(1, world_size()):
+        send(value, other)
+    return value
+
+
+def send(value: object, to: int) -> None:
+    """Sends tensors and plain data. Unlike torch's calls for objects, these run no pickled code."""
+    torch.save(value, file := io.BytesIO())
+    data = torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
+    for part in (torch.tensor(len(data)), data):
+        _in_place(partial(dist.send, dst=to), part)
+
+
+def receive(source: int) -> Any:
+    """Returns what a process sends, on the CPU."""
+    _in_place(partial(dist.recv, src=source), size := torch.tensor(0))
+    _in_place(partial(dist.recv, src=source), data := torch.empty(int(size), dtype=torch.uint8))
+    return torch.load(io.BytesIO(data.numpy().data), "cpu", weights_only=True)
+
+
+def _in_place(call: Callable[..., object], tensor: Tensor) -> None:
+    group = _groups[-1]
+    assert group is not None
+    with group.rendezvous.waiting():
+        call(tensor, group=group.nccl if tensor.is_cuda else None)
+
+
+def _average(tensor: Tensor) -> None:
+    _in_place(dist.all_reduce, tensor.div_(world_size()))
+
+
+@torch.no_grad()
+def _as_one(tensors: Sequence[Tensor], change: Callable[[Tensor], None]) -> None:
+    """Changes like tensors in place, by one message."""
+    change(flat := torch.cat([each.flatten() for each in tensors]))
+    for tensor, part in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
+
+
+def _by_kind(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:
+    kinds: dict[object, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        kinds[tensor.device, tensor.dtype].append(tensor)
+    return kinds.values()

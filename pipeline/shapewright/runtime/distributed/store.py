@@ -1,0 +1,36 @@
+"""Opens torch's key-value store, and keeps a group on one machine off the network."""
+
+import os
+import socket
+import sys
+from contextlib import AbstractContextManager
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from shapewright import machine
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+
+
+def store_at(host: str, port: int, seconds: float, listener: socket.socket | None) -> dist.Store:
+    """Returns a client of the store. Given a `listener`, this process serves it there too."""
+    try:
+        return dist.TCPStore(
+            host,
+            port,
+            is_master=listener is not None,
+            timeout=timedelta(seconds=seconds),
+            wait_for_workers=False,
+            master_listen_fd=listener.detach() if listener else None,
+        )
+    except dist.DistError as error:
+        message = f"process 0 cannot be reached at `{host}:{port}`"
+        raise Fault(PROCESS_FAILED(message, notes=str(error).splitlines()[:1])) from None
+
+
+def on_loopback() -> AbstractContextManager[None]:
+    """A block in which Gloo and NCCL listen on no other interface, unless the user names one."""
+    name = "lo" if sys.platform == "linux" else "lo0"
+    variables = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+    return machine.environment(**{each: os.environ.get(each, name) for each in variables})

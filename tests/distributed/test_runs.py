@@ -1,0 +1,232 @@
+"""Whole runs of several processes: one folder, one checkpoint, and what happens if one is lost."""
+
+import json
+import os
+import signal
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import shapewright
+from experiments import ROOT, clock, lines, untimed, wandb_ids, written
+from launching import as_slurm, as_torchrun, free_port, launched
+from processes import iterations_of, started, status_of, wait_until
+from shapewright.runtime import checkpoints
+from shapewright.runtime.distributed.store import store_at
+
+pytestmark = pytest.mark.trains
+RUN = "hydra.run.dir=run"
+ENDLESS = ("collector.total_frames=100000000", "checkpoint.every=60")
+REPLAY = {
+    "algorithm": {"type": "q_learning", "updates": 2, "warmup_frames": 0},
+    "buffer": {"sampler": "prioritized", "batch_size": 12, "capacity": 600},
+    "transforms": [{"type": "normalize"}],
+}
+
+
+def experiment(**sections):
+    config = clock(envs=6, sections={"buffer": {"batch_size": 12}, **sections})
+    config["collector"] |= {"total_frames": 90, "workers": 0}
+    return written(config)
+
+
+def printed(rank):
+    return Path(f"{rank}.txt").read_text()
+
+
+def outcome():
+    return json.loads(Path("run/outcome.json").read_text())
+
+
+def assert_whole(frames=None):
+    found = [each["frames"] for each in lines("run/metrics.jsonl")]
+    assert found == list(range(30, (frames or found[-1]) + 1, 30))
+
+
+def test_local_processes_make_one_run_and_listen_on_loopback_only():
+    addresses, family = set(), []
+
+    def look(metrics):
+        family[:] = [psutil.Process(), *psutil.Process().children()]
+        ours = [p for p in family if p == family[0] or "following" in " ".join(p.cmdline())]
+        found = [c for p in ours for c in p.net_connections() if c.status == "LISTEN"]
+        addresses.update(each.laddr.ip for each in found)
+        family[:] = ours
+        if metrics["frames"] == 60:  # which the other process takes no part in
+            assert shapewright.evaluate("run", episodes=2)["eval/team/return"] == 5
+
+    words = ["distributed.processes=2", "logger.mode=offline", "eval.episodes=4", RUN]
+    result = shapewright.run(experiment(), *words, "checkpoint.every=30", callback=look)
+    assert addresses == {"127.0.0.1"}
+    assert [each.is_running() for each in family] == [True, False]
+    assert_whole(90)
+    assert result.metrics[-1]["collect/episodes"] == 6
+    assert len(wandb_ids("run")) == 1
+    (row, *_) = lines("run/trace.jsonl")
+    assert row["observed"][0] == row["predicted"][0] == 3
+    assert result.plan.envs == 6
+
+
+@pytest.mark.parametrize("by", [as_torchrun, as_slurm])
+def test_a_launchers_processes_make_one_run_in_a_folder_with_a_timestamp(by):
+    with launched(experiment(), by=by) as processes:
+        assert [*map(status_of, processes)] == [0, 0]
+    (plan,) = Path("outputs").rglob("plan.json")
+    assert [path.parent for path in Path().rglob(".hydra")] == [plan.parent]
+    assert json.loads(plan.read_text())["distributed"]["processes"] == 2
+    assert "Trained for 90 frames" in printed(0)
+    assert printed(1) == ""
+
+
+def test_a_seed_decides_a_run():
+    for name in "ab":
+        with launched(experiment(**REPLAY), f"hydra.run.dir={name}") as processes:
+            assert [*map(status_of, processes)] == [0, 0]
+    assert untimed(lines("a/metrics.jsonl")) == untimed(lines("b/metrics.jsonl"))
+
+
+def test_a_run_resumes_on_other_numbers_of_processes_with_its_whole_buffer():
+    shapewright.run(experiment(**REPLAY), RUN)
+    for frames, size in ((150, 3), (210, 2), (270, 1)):
+        _, before = checkpoints.newest(Path("run/checkpoints"), print)
+        with launched("resume", "run", f"collector.total_frames={frames}", size=size) as processes:
+            assert [*map(status_of, processes)] == [0] * size
+        assert_whole(frames)
+        _, after = checkpoints.newest(Path("run/checkpoints"), print)
+        old, new = (each["buffers"][0]["steps"]["columns"] for each in (before, after))
+        assert {len(column) for column in new.values()} == {frames}
+        torch.testing.assert_close({key: new[key][: frames - 60] for key in old}, old)
+
+
+def test_a_dataset_is_learnt_from_by_all():
+    file = experiment()
+    with started(
+        "record", file, "--policy", "random", "--out", "data.json", "--episodes", 6
+    ) as process:
+        assert status_of(process) == 0
+    data = {"path": "data.json", "updates": 4, "log_every": 2, "held_out": 0.3}
+    with launched(experiment(dataset=data, algorithm={"type": "bc"}), RUN) as processes:
+        assert [*map(status_of, processes)] == [0, 0]
+    last = lines("run/metrics.jsonl")[-1]
+    assert (last["frames"], last["updates"], last["dataset/steps"]) == (48, 4, 30)
+    assert "held_out/team/accuracy" in last
+
+
+@contextmanager
+def failing(rank, how, size=3):
+    file = experiment()
+    words = ["env.target=toy_envs.Faulty", f"+env.args.rank={rank}", f"+env.args.how={how}"]
+    timeout = 5 if how in ("hangs", "freezes") else 100
+    with launched(file, RUN, *ENDLESS, *words, f"distributed.timeout={timeout}", size=size) as all_:
+        wait_until(lambda: iterations_of("run") > 4)
+        Path("now").touch()
+        yield all_
+
+
+@pytest.mark.parametrize(
+    ("rank", "how", "said"),
+    [
+        (2, "dies", "has died"),
+        (0, "dies", "has died"),
+        (1, "freezes", "does not answer"),
+        (0, "freezes", "does not answer"),
+        (1, "hangs", "kept the others waiting for 5 s"),
+        (2, "raises", "the env's own bug"),
+    ],
+)
+def test_a_lost_process_ends_the_others_which_name_it(rank, how, said):
+    with failing(rank, how) as processes:
+        for other in {0, 1, 2} - {rank}:
+            assert status_of(processes[other]) == 1
+            assert f"process {rank} of 3" in printed(other)
+            assert said in printed(other)
+        if how != "freezes":
+            assert status_of(processes[rank]) not in (0, None)
+    assert outcome()["status"] == ("failed" if rank else "running")
+    _, saved = checkpoints.newest(Path("run/checkpoints"), print)
+    assert 0 <= 30 * iterations_of("run") - saved["team"]["frames"] <= 60
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_killing_a_local_process_leaves_none_behind(victim):
+    with started(experiment(**REPLAY), RUN, *ENDLESS, "distributed.processes=2") as process:
+        wait_until(lambda: iterations_of("run") > 4)
+        family = [leader := psutil.Process(process.pid), *leader.children()]
+        family[victim].kill()
+        assert status_of(process) == (1 if victim else -signal.SIGKILL)
+        wait_until(lambda: not family[1].is_running() or family[1].status() == "zombie")
+    how = "was ended by SIGKILL" if victim else "has died"
+    assert f"process {victim} of 2" in Path("printed.txt").read_text()
+    assert how in Path("printed.txt").read_text()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_signal_to_any_process_saves_and_stops_all(rank):
+    with launched(experiment(**REPLAY), RUN, ENDLESS[0]) as processes:
+        wait_until(lambda: iterations_of("run") > 2)
+        os.kill(processes[rank].pid, signal.SIGTERM)
+        assert [*map(status_of, processes)] == [128 + signal.SIGTERM] * 2
+    assert outcome()["status"] == "stopped"
+    _, saved = checkpoints.newest(Path("run/checkpoints"), print)
+    assert saved["team"]["frames"] == 30 * iterations_of("run")
+
+
+def test_a_restart_under_torchruns_store_goes_on_in_the_same_folder():
+    listener = socket.create_server(("127.0.0.1", 0))
+    port, file = listener.getsockname()[1], experiment()
+    store = store_at("127.0.0.1", port, 60, listener)
+    options = {"port": port, "more": {"TORCHELASTIC_USE_AGENT_STORE": True}}
+    frames = []
+    for _ in range(2):
+        with launched(file, *ENDLESS, **options) as processes:
+            wait_until(lambda: any(Path("outputs").rglob("metrics.jsonl")))
+            (metrics,) = Path("outputs").rglob("metrics.jsonl")
+            wait_until(lambda: iterations_of(metrics.parent) > 4 + sum(frames))  # noqa: B023
+            processes[1].kill()
+            assert status_of(processes[0]) == 1
+        frames.append(iterations_of(metrics.parent))
+    assert "Going on after" in printed(0)
+    assert [*Path("outputs").rglob("metrics.jsonl")] == [metrics]
+    del store
+
+
+def test_torchruns_processes_must_have_one_command():
+    with launched(experiment(), RUN, "seed={rank}") as processes:
+        assert [*map(status_of, processes)] == [1, 1]
+    assert "process 1 has other arguments" in printed(0)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("words", [[], ["distributed.processes=1"]])
+def test_slurms_tasks_with_commands_of_their_own_make_a_run_each(words):
+    with launched(experiment(), "seed={rank}", "hydra.run.dir=r{rank}", *words, by=as_slurm) as two:
+        assert [*map(status_of, two)] == [0, 0]
+    assert [iterations_of(f"r{rank}") for rank in (0, 1)] == [3, 3]
+    assert ("a run of its own" in printed(1)) != bool(words)
+
+
+def test_a_config_that_the_launchers_number_does_not_divide_ends_all():
+    with launched(experiment(), RUN, size=4) as processes:
+        assert [*map(status_of, processes)] == [1] * 4
+    assert all("6 envs do not divide among 4 processes" in printed(rank) for rank in range(4))
+
+
+def test_a_sweep_is_refused_under_torchrun(cli, monkeypatch):
+    for name, value in as_torchrun(0, 2, free_port()).items():
+        monkeypatch.setenv(name, str(value))
+    status, text = cli("-m", experiment(), "seed=0,1")
+    assert status == 1
+    assert "would launch the whole sweep" in text
+
+
+def test_a_sweeps_job_may_have_several_tasks(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"))
+    launcher = ["hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"]
+    status, text = cli("-m", experiment(), *launcher, "hydra.sweep.dir=sweep")
+    assert status == 0, text
+    assert json.loads(Path("sweep/0/plan.json").read_text())["distributed"]["processes"] == 2
+    assert iterations_of("sweep/0") == 3

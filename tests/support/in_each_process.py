@@ -1,0 +1,44 @@
+"""What tests have each process of a group do. A new process cannot import a test's own module."""
+
+import torch
+
+from shapewright.runtime.distributed import rank, world_size
+from shapewright.runtime.learning.learner import weights_of
+from shapewright.runtime.trainer import Trainer
+from shapewright.tracking import Sink
+
+
+def updated(plan, batch):
+    """Learns from this process's envs of the batch. Returns gradients, weights and metrics."""
+    with Trainer(plan.per_process(), Sink()) as run:
+        learner, gradients = run.learners["team"], []
+        modules = [part for part in learner.parts().values() if isinstance(part, torch.nn.Module)]
+        trained = [each for module in modules for each in module.parameters()]
+
+        def note(*_):
+            gradients.append([None if p.grad is None else p.grad.clone() for p in trained])
+
+        learner.optimiser._optimiser.register_step_pre_hook(note)
+        run.batch = batch.chunk(world_size())[rank()]
+        run.samplers["team"].samples = lambda count: run.samplers["team"].epoch()  # every row once
+        run._store()
+        torch.manual_seed(0)  # for the order of HAPPO's agents
+        metrics = run._learn()
+        return gradients, [dict(weights_of(module)) for module in modules], metrics
+
+
+def steps_taken(plan, batch):
+    with Trainer(plan.per_process(), Sink()) as run:
+        run.batch, living = batch.chunk(world_size())[rank()], []
+        run._store()
+        sampler = run.samplers["team"]
+        for minibatch in sampler.samples(3) if plan.buffers[0].recipe["gamma"] else sampler.epoch():
+            living.append(bool(minibatch["team", "mask"].any()))
+        run._learn()
+        return living
+
+
+def collected(plan):
+    with Trainer(plan.per_process(), Sink()) as run:
+        metrics = list(run.train())
+        return metrics, run.learners.policy.statistics, run.state_dict()["buffers"], run.batch
