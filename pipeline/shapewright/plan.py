@@ -1,8 +1,9 @@
 """The Plan: all that the checker proved, and all that the runtime is told."""
 
-from typing import Any, Literal, NamedTuple, Self
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from shapewright.component import EnvSource, Frozen, Learning, Recipe
 from shapewright.component.target import Call
@@ -11,7 +12,18 @@ from shapewright.shapes import BATCH, ENV, Spec, Specs
 from shapewright.shapes.batches import agent_axes, divided, for_envs
 from shapewright.shapes.keys import following
 
-Device = Literal["cpu", "cuda", "auto"]
+_DEVICE = "auto|cpu|cuda(:(0|[1-9][0-9]?))?"
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(_DEVICE, name):
+        raise ValueError("should be `auto`, `cpu`, `cuda`, or one GPU, such as `cuda:1`")
+    return name
+
+
+Device = Annotated[
+    str, AfterValidator(_device), Field(json_schema_extra={"pattern": f"^({_DEVICE})$"})
+]
 Reduction = Literal["last", "sum", "mean", "max"]
 Goal = Literal["max", "min"]
 INFO_STAGE = "info"

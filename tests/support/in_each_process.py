@@ -2,6 +2,7 @@
 
 import torch
 
+from experiments import run_and_compare
 from shapewright.runtime.distributed import rank, world_size
 from shapewright.runtime.learning.learner import weights_of
 from shapewright.runtime.trainer import Trainer
@@ -42,3 +43,11 @@ def collected(plan):
     with Trainer(plan.per_process(), Sink()) as run:
         metrics = list(run.train())
         return metrics, run.learners.policy.statistics, run.state_dict()["buffers"], run.batch
+
+
+def trained_as_planned(plan):
+    """Returns the optimisers' states. Unlike weights, they are never taken from the leader."""
+    run, _ = run_and_compare(plan.per_process(), may_idle=True)
+    return {
+        group: learner.optimiser.state_dict()["state"] for group, learner in run.learners.items()
+    }

@@ -8,18 +8,23 @@ import warnings
 from collections import Counter
 from contextlib import chdir
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from random import Random
 
+import pytest
 import torch
 
 import shapewright
 from datasets import assert_holds, recorded
-from experiments import checked, run_and_compare, written
+from experiments import checked, plan_of, run_and_compare, untimed, written
 from generator import Generator
+from in_each_process import trained_as_planned
+from launching import in_processes
 from opponents import with_opponents
 from own_code import Variations
 from plain_loop import assert_agrees
+from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
@@ -32,6 +37,8 @@ from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 
 _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
+_GPU_EVERY, _SHARED_EVERY = 5, 20
+_COUNTS = ("num_envs", "frames_per_batch", "total_frames")
 FORMATS = (".onnx", ".onnx", ".pt2")
 
 
@@ -176,6 +183,9 @@ FAULTS = {
     ),
     "group without specs": ("S113", _set("agents.greens", 1)),
     "uneven frames": ("S401", _uneven),
+    "more processes than envs": ("S401", _set("distributed", {"processes": 97})),
+    "no time to wait for the others": ("S109", _set("distributed", {"timeout": 0})),
+    "a device that torch does not know": ("S109", _set("device", "gpu:0")),
     "sample beyond the batch": (
         "S402",
         _set("buffer.batch_size", lambda c: 3 * _frames(c) * min(c["agents"].values()) + 1),
@@ -369,6 +379,23 @@ def learnt_offline(seed, case):
     return name
 
 
+def same_on_a_gpu(case):
+    """The pretend device finds no misplaced tensor, and the run learns what it does on the CPU."""
+    _, metrics = run_and_compare(plan_of(case.config, "device=cpu"))
+    with pretend_cuda(gpus=2):
+        _, on_gpu = run_and_compare(plan_of(case.config, "device=cuda:1"))
+    assert untimed(on_gpu) == [pytest.approx(each, abs=1e-4) for each in untimed(metrics)]
+
+
+def shared_by_two(case):
+    """With its counts doubled, each of two processes runs as planned, and takes the same steps."""
+    config = deepcopy(case.config) | {"distributed": {"processes": 2, "timeout": 60}}
+    for section, names in {"collector": _COUNTS, "buffer": ("batch_size", "capacity")}.items():
+        config[section] |= {n: 2 * config[section][n] for n in names if n in config[section]}
+    first, second = in_processes(partial(trained_as_planned, plan_of(config)))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 def refused(seed, case):
     """The same config with one fault planted. Returns the fault's name."""
     for name in Random(seed).sample(list(FAULTS), len(FAULTS)):
@@ -397,6 +424,12 @@ def main(count=2000, first=0):
             if seed % _TWIN_EVERY == 0:
                 assert_twin_agrees(Random(seed).choice(list(TWINS)), seed, 200)
                 parts["a twin"] += 1
+            if seed % _GPU_EVERY == 2:
+                same_on_a_gpu(case)
+                parts["a pretend GPU"] += 1
+            if seed % _SHARED_EVERY == 3:
+                shared_by_two(case)
+                parts["two processes"] += 1
             if seed % _OFFLINE_EVERY == 0:
                 parts[learnt_offline(seed, case)] += 1
         except Exception:

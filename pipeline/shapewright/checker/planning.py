@@ -192,9 +192,9 @@ def plan_config(
         return Verdict(tuple(findings.diagnostics))
     own, here = plan.per_process(), on_one_machine(distributed)
     batch_bytes = 0 if offline else sum(spec.bytes for spec in own.specs("collector").values())
-    check_memory(
-        findings, here * own.buffer_bytes * (buffer.storage == "memory"), here * batch_bytes
-    )
+    in_memory = own.buffer_bytes * (buffer.storage == "memory")
+    if not (plan.env and plan.env.follows_device and plan.device.startswith("cuda")):
+        check_memory(findings, here * in_memory, here * batch_bytes)  # a GPU's shows in the run
     return Verdict(tuple(findings.diagnostics), plan, logger, data.remark)
 
 

@@ -39,7 +39,7 @@ class TopLevel(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
-    """Where the networks are. `auto` takes CUDA if it can. VMAS and its buffer follow them."""
+    """Where the networks are: `cpu`, `cuda`, `cuda:N`, or `auto`, which takes CUDA if it can."""
 
 
 class _Making(Options):

@@ -124,26 +124,25 @@ class Job:
             refuse_differences(earlier, plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
+            from shapewright.runtime.devices import for_this_machine
             from shapewright.runtime.learning.learners import load_learners
             from shapewright.runtime.trainer import Trainer
 
-        saved = None
+        saved, here = None, plan
         if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
-            saved = found[1]
+            saved, here = found[1], for_this_machine(plan, self._warn)
             if saved["dataset"] != self._digest and not (
                 data and data.had_digest(saved["dataset"])
             ):
                 raise other_dataset("it has as many steps as it had, but other values")
-            load_learners(
-                plan, saved["team"]
-            )  # other weights are refused before the folder changes
+            load_learners(here, saved["team"])  # refuses other weights before the folder changes
             self._history = json.loads(saved["metrics"])
             self._saved = saved["team"]["frames"], len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
         elif earlier:
             self._start_over()
         runs = named_runs(plan.fixed_policies, None if saved else plan.init)
-        borrowed = borrow(config, runs, plan.device, self._warn, into=self._folder)
+        borrowed = borrow(config, runs, here.device, self._warn, into=self._folder)
         tensorboard = tensorboard_for(self._folder, verdict)
         self._has_started = True
         self._folder.note(self._news(), status="running")
@@ -156,10 +155,10 @@ class Job:
         tracker.open(without_secrets(plan), self._history)
         cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
         trainer = Trainer(
-            plan.per_process(),
+            here.per_process(),
             tracker,
             self._folder.path,
-            saved=followers.start(plan, self._folder.path, saved, borrowed),
+            saved=followers.start(here, self._folder.path, saved, borrowed),
             data=data,
             borrowed=borrowed,
             warn=lambda warning: self._warn(config.locate(warning)),

@@ -84,12 +84,14 @@ class PolicySource:
             refuse_other_networks(earlier, found.plan)
         with runtime_imported():
             from shapewright.runtime import checkpoints
+            from shapewright.runtime.devices import for_this_machine
         state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)
         keys = [parse(text).key_or_group for text in overrides]
         for key in filter(_ONLY_FOR_TRAINING.match, keys):
             found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
         seed = found.plan.seed if "seed" in keys else None
-        return replace(found, folder=folder, state=state["team"], seed=seed)
+        plan = for_this_machine(found.plan, found.warn)
+        return replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
 
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
         """Builds the learners, for another number of `envs` if one is given."""

@@ -19,6 +19,7 @@ from shapewright.plan import InitPlan, Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer, shares
 from shapewright.runtime.checkpoints import refusing_mismatch
+from shapewright.runtime.devices import deferring_checks, device_of
 from shapewright.runtime.distributed import collectives
 from shapewright.runtime.learning import offline
 from shapewright.runtime.learning.learners import Learners
@@ -126,7 +127,9 @@ class Trainer:
         taken = {*OF_EPISODES, *(self._plan.env.metrics if self._plan.env else ())}
         for group, learner in self.learners.items():
             sampler = self.samplers[group]
-            for name, value in learner.learn(sampler).items():
+            with deferring_checks():
+                own = learner.learn(sampler)
+            for name, value in own.items():
                 if name in taken:
                     message = f"the learner's `{name}` is not logged: episodes have such a metric"
                     self.trace.warn(WRONG_LOSS(message, "algorithm", help="rename it").as_warning())
@@ -198,6 +201,8 @@ class Trainer:
         is_small = sum(spec.bytes for spec in plan.specs("sample").values()) < _SMALL_SAMPLE
         cleanup.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(1 if is_small else min(threads, machine.cores()))
+        if (device := device_of(plan.device)).type == "cuda":
+            cleanup.enter_context(torch.cuda.device(device))  # for NCCL and the random generator
         if not saved:
             require_sound_networks(plan, self.trace.warn)
         learners = self.learners = Learners(plan, self.trace)

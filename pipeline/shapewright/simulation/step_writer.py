@@ -93,9 +93,9 @@ class StepWriter:
         }
         self._steps = self._steps + 1 if resetting is None else self._steps * ~resetting
 
-    def count_step(self) -> None:
-        """For one that was taken in elsewhere."""
-        self._steps += 1
+    def count_steps(self, count: int) -> None:
+        """For those that were taken in elsewhere."""
+        self._steps += count
 
     def take(self, where: Where, time_step: TimeStep, simulator: Simulator) -> None:
         if strangers := [agent for agent in time_step.playing if agent not in self._slots]:

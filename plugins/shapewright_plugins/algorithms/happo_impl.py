@@ -66,11 +66,11 @@ class HappoLearner(PpoLearner):
     @torch.no_grad()
     def _ratios(self, sampler: BatchSampler) -> Tensor:
         """Returns each frame's ratio, which is 1 where the agent did not act."""
-        ratios = torch.ones(self._frames, device=self.context.device)
+        ratios = torch.ones(self._frames + 1, device=self.context.device)  # the last is a spare
         for minibatch in sampler.epoch():
             own, (outputs, _) = minibatch[self.context.group], self.actor.unroll(minibatch)
             distribution = self.policy.distribution_of(outputs, own.get("action_mask", None))
             log_ratio = distribution.log_prob(own["raw_action"]) - own["log_prob"]
             acted = self.loss_weights(minibatch).acting > 0
-            ratios[own["frame"][acted]] = log_ratio[acted].exp()
-        return ratios
+            ratios[torch.where(acted, own["frame"], self._frames)] = log_ratio.exp()
+        return ratios[:-1]

@@ -11,6 +11,9 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.runtime.distributed import sum_over_processes, world_size
 
+IS_MADE = "is_made"
+"""Among an update's metrics on a GPU: a flag that is false if its step was skipped there."""
+
 
 def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:
     """Returns which of a group's agents have a next value: the living, and the truncated."""
@@ -46,8 +49,11 @@ def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
 def mean_metrics(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
     """Returns the metrics of an iteration, from those of the updates that were made."""
     values: dict[str, list[Tensor]] = defaultdict(list)
-    for update in updates:
+    flags = [update[IS_MADE] for update in updates if IS_MADE in update]
+    is_made = iter(torch.stack(flags).tolist() if flags else ())
+    for update in (each for each in updates if IS_MADE not in each or next(is_made)):
         for name, tensor in update.items():
             values[name].append(tensor)
+    values.pop(IS_MADE, None)
     means = [torch.stack(each).float().mean() for each in values.values()]
     return dict(zip(values, torch.stack(means).tolist(), strict=True)) if means else {}

@@ -12,12 +12,17 @@ from torch.nn.functional import huber_loss
 
 from shapewright.component.base import Schedule
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
-from shapewright.runtime.distributed import any_process, sum_over_processes
+from shapewright.runtime.distributed import sum_over_processes
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
-from shapewright_plugins.algorithms.means_impl import MaskedMean, bootstrapped, mean_metrics
+from shapewright_plugins.algorithms.means_impl import (
+    IS_MADE,
+    MaskedMean,
+    bootstrapped,
+    mean_metrics,
+)
 from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 
 _TIME, _AGENT = 1, 2
@@ -194,12 +199,14 @@ class PpoLearner(Learner):
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Takes one gradient step, unless the whole group is dead. Returns its metrics."""
         weights = self.loss_weights(minibatch)
-        if not any_process(bool(weights.alive.any())):
+        has_living = sum_over_processes(weights.alive.count_nonzero()) > 0
+        if has_living.is_cpu and not has_living:  # on a GPU, the host would have to wait for this
             return {}
         losses = self.losses(minibatch, weights)
         self.context.require_numbers(losses)
-        self.optimiser.step(losses)
-        return {name: tensor.detach() for name, tensor in losses.items()}
+        self.optimiser.step(losses, only_if=has_living)
+        metrics = {name: tensor.detach() for name, tensor in losses.items()}
+        return metrics if has_living.is_cpu else metrics | {IS_MADE: has_living}
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns single numbers by name. Those called `loss_*` are minimised; all are logged."""

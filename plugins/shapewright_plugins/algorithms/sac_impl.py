@@ -30,10 +30,10 @@ def action_distribution(outputs: Tensor, mask: Tensor | None, *, is_discrete: bo
     """Returns a distribution over the legal classes, or a Gaussian that tanh has squashed."""
     if not is_discrete:
         loc, log_scale = outputs.chunk(2, -1)
-        scale = log_scale.clamp(-5, 1).exp()
-        if mask is None:
-            return TanhNormal(loc, scale)
-        return MaskedIndependent(TanhNormal(loc, scale, event_dims=0), mask)
+        # Made on a GPU, it would send its bounds there, and wait to hear that they are -1 and 1.
+        squashed = TanhNormal(torch.zeros(0), torch.ones(0), event_dims=int(mask is None))
+        squashed.update(loc, log_scale.clamp(-5, 1).exp())
+        return squashed if mask is None else MaskedIndependent(squashed, mask)
     if mask is not None:
         outputs = outputs.masked_fill(~mask.reshape(outputs.shape).bool(), _ILLEGAL)
     return Categorical(logits=outputs, validate_args=False)
@@ -48,7 +48,7 @@ class SacPolicy(NetworkPolicy):
         if is_discrete:
             draw = (distribution.sample() if explore else distribution.mode)[..., None]
         else:
-            draw = distribution.sample() if explore else distribution.deterministic_sample
+            draw = distribution.rsample() if explore else distribution.deterministic_sample
         return {"action": self.head.action(draw)}
 
 

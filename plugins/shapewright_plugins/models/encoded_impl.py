@@ -162,9 +162,9 @@ class EntityEncoder(nn.Module):
         sets = rows.reshape(-1, *rows.shape[-2:])
         own, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
         # After a ReLU nothing is below zero, so a zeroed row never wins.
-        if torch.compiler.is_exporting() or is_present.numel() <= _FEW_ROWS:
+        if torch.compiler.is_exporting() or sets.is_cuda or is_present.numel() <= _FEW_ROWS:
             pooled = (self._read(sets, own.unsqueeze(1)) * is_present).amax(1)
-        else:  # most sets are far from full, so it pays to pick out the rows that are present
+        else:  # most sets are far from full, so on a CPU it pays to pick out the present rows
             (present,) = is_present.flatten().nonzero(as_tuple=True)
             owners = present // sets.shape[1]
             read = self._read(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchrl.envs import Transform
 
 from shapewright.runtime import envs_to_reset
+from shapewright.runtime.devices import to_device
 from shapewright.runtime.distributed import sum_over_processes
 from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import DType
@@ -34,8 +35,13 @@ def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
         return tensor
     if tensor.dtype in (torch.bool, torch.int8, torch.int16):  # torch or ONNX clamps none of these
         return bounded(tensor.float(), low, high).to(tensor.dtype)
-    least, greatest = (None if limit is None else tensor.new_tensor(limit) for limit in (low, high))
-    return tensor.clamp(least, greatest)
+    return tensor.clamp(_beside(low, tensor), _beside(high, tensor))
+
+
+def _beside(limit: Limit, tensor: Tensor) -> Tensor | None:
+    if isinstance(limit, Sequence):
+        return to_device(torch.tensor(limit, dtype=tensor.dtype), tensor.device)
+    return None if limit is None else tensor.new_full((), limit)
 
 
 def scale(
@@ -75,14 +81,15 @@ class Standardiser(nn.Module):
     def update(self, values: Tensor, alive: Tensor | None = None) -> None:
         """Takes in `[n, ...]` values or, of `[n, agent, ...]` ones, those that are `alive`."""
         self._pooled = self._pooled or self._copied()
-        counts = None if self.exists is None else self.exists.expand_as(values)[alive]
-        values = (values if alive is None else values[alive]).double()
-        if len(values):
-            values = values if counts is None else torch.where(counts, values, self.mean)
-            self.count += len(values) if counts is None else counts.sum(0)
-            difference = values - self.mean
-            self.mean += difference.sum(0) / self.count.clamp(min=1)
-            self.squares += (difference * (values - self.mean)).sum(0)
+        alive = values.new_ones(len(values), dtype=torch.bool) if alive is None else alive
+        rows = tuple(range(alive.ndim))
+        counts = alive.reshape(*alive.shape, *[1] * self.mean.ndim)
+        counts = counts if self.exists is None else (counts & self.exists).expand_as(values)
+        values = torch.where(counts, values.double(), self.mean)
+        self.count += counts.sum(rows).view_as(self.count)
+        difference = values - self.mean
+        self.mean += difference.sum(rows) / self.count.clamp(min=1)
+        self.squares += (difference * (values - self.mean)).sum(rows)
 
     def pool(self) -> None:
         """Takes in the values that the other processes have, since this was last called."""

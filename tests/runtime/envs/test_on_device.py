@@ -1,28 +1,34 @@
-"""VMAS with its tensors left where they are. Without CUDA, the CPU stands in for the device."""
+"""VMAS with its tensors left where they are. Without CUDA, the device is a pretend one."""
 
-from contextlib import closing
-from functools import partial
+from contextlib import closing, nullcontext
 
 import pytest
 import torch
 
 from experiments import only, plan_of, run_and_compare
+from pretend_cuda import pretend_cuda
 from shapewright import Fault
-from shapewright.building import build
+from shapewright.runtime.devices import deferring_checks
 from shapewright.runtime.envs.batched import batched_env
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
+from shapewright.runtime.envs.placement import env_maker
 from shapewright.runtime.policies.multi_agent import random_policy
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
 from shapewright.tracking import Sink
 
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 SMALL = ["collector={num_envs:3,frames_per_batch:24,total_frames:48}", "env.args.max_steps=5"]
 
 
-def vector_env_for(plan):
-    make = partial(build, plan.env.simulator, source=plan.env.source)
-    return DeviceVectorEnv(make, plan.specs("env"), plan.env.patterns, print, torch.device("cpu"))
+@pytest.fixture(autouse=True)
+def _with_a_gpu():
+    with nullcontext() if torch.cuda.is_available() else pretend_cuda():
+        yield
+
+
+def vector_env_for(plan, device="cuda:0"):
+    make = env_maker(plan, device=device)
+    return DeviceVectorEnv(make, plan.specs("env"), plan.env.patterns, print, torch.device(device))
 
 
 def rollout(plan, vector_env):
@@ -44,8 +50,8 @@ def rollout(plan, vector_env):
 )
 def test_it_gives_what_the_way_over_the_host_does(words, monkeypatch):
     plan = plan_of(None, *SMALL, *words.split())
-    vector_env, joined = vector_env_for(plan), []
-    monkeypatch.setattr(vector_env._writer, "count_step", lambda: joined.append(1))
+    vector_env, joined = vector_env_for(plan, "cpu"), []  # a GPU would round otherwise
+    monkeypatch.setattr(vector_env._writer, "count_steps", joined.append)
     ours, hosts = rollout(plan, vector_env), rollout(plan, None)
     assert len(joined) == 40
     assert ours.keys() == hosts.keys()
@@ -70,14 +76,13 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
         scenario = vector_env.simulators[0].env.scenario
         right = getattr(scenario, method)
         setattr(scenario, method, lambda agent: harm(right(agent)))
-        with pytest.raises(Fault) as stop:
+        with pytest.raises(Fault) as stop, deferring_checks():
             env.rand_step(now)
     assert only(stop.value).code == code
     assert "at step 2 of env 0" in only(stop.value).message
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 @pytest.mark.parametrize(
     "words",
     [
@@ -88,13 +93,8 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
         "buffer={sampler:prioritized,n_step:2,batch_size:8}",
     ],
 )
-def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words, device, monkeypatch):
-    plan = plan_of(None, *words.split(), *SMALL, f"device={device}", "buffer.batch_size=8")
-    if device == "cpu":
-        monkeypatch.setattr(
-            "shapewright.runtime.rollout.collector.training_vector_env",
-            lambda *_: vector_env_for(plan),
-        )
+def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words):
+    plan = plan_of(None, *words.split(), *SMALL, "device=cuda", "buffer.batch_size=8")
     run, metrics = run_and_compare(plan)
     world = run.collector.env.base_env.vector_env.simulators[0].env
     held = [
@@ -102,5 +102,5 @@ def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words, device, monk
         *leaves(run.batch).values(),
         *run.buffers[0].allocated().values(),
     ]
-    assert {each.device.type for each in held} == {run.collector.env.device.type} == {device}
+    assert {each.device.type for each in held} == {run.collector.env.device.type} == {"cuda"}
     assert "eval/agents/return" in metrics[-1]

@@ -29,7 +29,14 @@ class Allocator(NamedTuple):
             return _mapped(self.folder, prod(shape), dtype).view(shape)
         if self.device.type == "cpu":
             return torch.from_numpy(np.zeros(shape, dtype))  # takes no memory until it is written
-        return torch.zeros(shape, dtype=torch_dtype(dtype), device=self.device)
+        try:
+            return torch.zeros(shape, dtype=torch_dtype(dtype), device=self.device)
+        except torch.OutOfMemoryError:
+            free, total = map(in_bytes, torch.cuda.mem_get_info(self.device))
+            size = in_bytes(prod(shape) * DTYPES[dtype].bytes)
+            message = f"the buffer needs {size} more, but `{self.device}` has {free} of {total}"
+            fix = "lower `buffer.capacity`, or use `buffer.storage: disk`"
+            raise Fault(MACHINE_LACKS(message, "buffer.capacity", "device", help=fix)) from None
 
 
 def _mapped(folder: Path, count: int, dtype: DType) -> Tensor:

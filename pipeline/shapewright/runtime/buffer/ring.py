@@ -1,6 +1,6 @@
 """An `[env, time]` ring that holds each observation once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -66,6 +66,8 @@ class Ring:
         self.newest = 0
         """Steps in the last write."""
         self._episodes = 0
+        self.listed: dict[Hashable, Tensor] = {}
+        """Rows that samplers have listed. They are forgotten when the steps change."""
         self.withholds = False
         self.paid_late: set[str] = set()
         """The prefixes of the rewards that have been paid to an absent agent."""
@@ -95,7 +97,7 @@ class Ring:
         resumed, earlier = self._join_newest({key: data[key][0] for key in self.carried})
 
         overwritten = max(0, self.written + count - max(self.steps, self.written))
-        self.written, self.newest = self.written + count, count
+        self.written, self.newest, self.listed = self.written + count, count, {}
         frames = self.frames(count)
         old = self.successor[frames[count - overwritten :]]
         self._free += (-1 - old[old < 0]).tolist()
@@ -117,7 +119,7 @@ class Ring:
         episode = self.episode[: len(starts)]
         starts = starts | (episode != episode.roll(1)) | (withheld != withheld.roll(1))
         episode.copy_(starts.cumsum(0) * torch.where(withheld, -1, 1))
-        self.withholds = bool(withheld.any())
+        self.withholds, self.listed = bool(withheld.any()), {}
 
     def around(self, frames: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """The frames that lie some steps from each of `frames`, and whether they are there at all.
@@ -142,8 +144,11 @@ class Ring:
             return source.flatten(0, 1).index_select(0, at * source.shape[1] + of)
 
         successors = self.successor.index_select(0, frames)
-        (last,) = (successors < 0).nonzero(as_tuple=True)
-        slots, their_agents = -1 - successors[last], None if agents is None else agents[last]
+        is_last = successors < 0
+        # A GPU reads every row from both places, since the host would wait to pick some out.
+        last = is_last.nonzero()[:, 0] if is_last.is_cpu else slice(None)
+        slots = (-1 - successors[last]).clamp(min=0)
+        their_agents = None if agents is None else agents[last]
         successors = successors.clamp(min=0)
         found = {}
         for key in self.specs if keys is None else keys:
@@ -152,7 +157,11 @@ class Ring:
             else:
                 now = key.removeprefix(f"{NEXT}.")
                 tensor = take(self.columns[now], key, successors, agents)
-                tensor.index_copy_(0, last, take(self._side[now], key, slots, their_agents))
+                twins = take(self._side[now], key, slots, their_agents)
+                if isinstance(last, Tensor):
+                    tensor.index_copy_(0, last, twins)
+                else:
+                    tensor = torch.where(is_last.view(-1, *[1] * (twins.ndim - 1)), twins, tensor)
             found[key] = self._unpacked(key, tensor)
         return found
 
@@ -192,7 +201,7 @@ class Ring:
         self.successor[:held] = state["successor"]
         self.episode[:held] = state["episode"]
         self.written, self.newest, self._episodes, self._slots = state["counts"]
-        self._free = list(state["free"])
+        self._free, self.listed = list(state["free"]), {}
         self._note_late_rewards(state["columns"])
 
     def _note_late_rewards(self, steps: Mapping[str, Tensor]) -> None:

@@ -1,6 +1,6 @@
 """The ring as TorchRL sees it: a storage of rows, and its writer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,6 +62,12 @@ class RowStorage(Storage):
     def living(self, *, withheld: bool = False) -> Tensor:
         rows = torch.arange(len(self), device=self.device)
         return self.is_live(rows, withheld=withheld).nonzero()[:, 0]
+
+    def listed(self, name: Hashable, rows: Callable[[], Tensor]) -> Tensor:
+        """Returns some `rows`, which are worked out once for each write."""
+        if name not in self.ring.listed:
+            self.ring.listed[name] = rows()
+        return self.ring.listed[name]
 
     def get(self, index: Any) -> TensorDictBase:
         if isinstance(index, tuple):

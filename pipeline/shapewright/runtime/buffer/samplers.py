@@ -11,6 +11,7 @@ from torchrl.data import RandomSampler
 
 from shapewright.runtime.buffer.rows import RowStorage, SampledRows
 from shapewright.runtime.buffer.sum_tree import SumTree
+from shapewright.runtime.devices import downloaded, to_device, uploaded
 
 _ATTEMPTS = 4
 _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
@@ -24,8 +25,12 @@ class Uniform(RandomSampler):
 
     def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[SampledRows]:
         """Covers the newest write once."""
-        rows = storage.rows(storage.ring.frames(storage.ring.newest))
-        return map(SampledRows, _shuffled(rows[storage.is_live(rows)], batch_size))
+
+        def living() -> Tensor:
+            rows = storage.rows(storage.ring.frames(storage.ring.newest))
+            return rows[storage.is_live(rows)]
+
+        return map(SampledRows, _shuffled(storage.listed("newest", living), batch_size))
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
         """Returns rows that are all padding."""
@@ -36,16 +41,16 @@ class Uniform(RandomSampler):
         def drawn(limit: int, count: int) -> Tensor:
             if not limit:
                 raise RuntimeError(_NO_ROWS)
-            return torch.randint(limit, (count,), generator=self._rng).to(storage.device)
+            return to_device(torch.randint(limit, (count,), generator=self._rng), storage.device)
 
-        rows = drawn(len(storage), count)
-        for _ in range(_ATTEMPTS):
-            dead = ~storage.is_live(rows)
-            if not dead.any():
-                return rows
-            rows[dead] = drawn(len(storage), int(dead.sum()))
-        # Most rows are dead, so list the others. This alone takes time that grows with the buffer.
-        live = storage.living()
+        if storage.device.type == "cpu":  # for a GPU, the host would wait to hear of the dead
+            rows = drawn(len(storage), count)
+            for _ in range(_ATTEMPTS):
+                dead = ~storage.is_live(rows)
+                if not dead.any():
+                    return rows
+                rows[dead] = drawn(len(storage), int(dead.sum()))
+        live = storage.listed("living", storage.living)  # in a time that grows with the buffer
         return live[drawn(len(live), count)]
 
 
@@ -62,12 +67,17 @@ class Slices(Uniform):
         reach = torch.arange(1, self.length, device=rows.device)
         frames = rows // storage.agents
         before, after = (storage.ring.around(frames, way)[1].sum(1) for way in (-reach, reach))
-        wished = torch.randint(self.length, rows.shape, generator=self._rng).to(rows.device)
+        wished = to_device(torch.randint(self.length, rows.shape, generator=self._rng), rows.device)
         return self._from(
             storage, rows, wished.maximum(self.length - 1 - after).minimum(before)
         ), {}
 
     def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[SampledRows]:
+        starts = storage.listed(("starts", self.length), lambda: self._starts(storage))
+        for rows in _shuffled(starts, self._count(batch_size)):
+            yield self._from(storage, rows, torch.zeros_like(rows))
+
+    def _starts(self, storage: RowStorage) -> Tensor:
         """Cuts each episode's part of the newest write into slices."""
         frames = storage.ring.frames(storage.ring.newest)
         episodes = storage.ring.episode[frames]
@@ -75,8 +85,7 @@ class Slices(Uniform):
         began = torch.where(episodes != episodes.roll(1, 0), steps, 0).cummax(0).values
         starts = storage.rows(frames[(steps - began) % self.length == 0])
         whole = self._from(storage, starts, torch.zeros_like(starts))
-        for rows in _shuffled(starts[storage.is_live(whole.rows).any(1)], self._count(batch_size)):
-            yield self._from(storage, rows, torch.zeros_like(rows))
+        return starts[storage.is_live(whole.rows).any(1)]
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
         rows = super().blank(storage, batch_size).rows.view(-1, self.length)
@@ -147,19 +156,18 @@ class Prioritized(Uniform):
         rows = self._tree.find(shares * self._tree.total)
         priorities = self._tree[rows]
         weights = torch.from_numpy((priorities / priorities.min()) ** -self.beta).float()
-        return SampledRows(
-            torch.from_numpy(rows).to(storage.device), None, weights.to(storage.device)
-        ), {}
+        drawn = uploaded({"rows": torch.from_numpy(rows), "weights": weights}, storage.device)
+        return SampledRows(drawn["rows"], None, drawn["weights"]), {}
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
         draw = super().blank(storage, batch_size)
         return draw._replace(weights=draw.rows.float())
 
     def extend(self, index: Tensor) -> None:
-        rows = index.numpy(force=True)
+        rows, is_live = self._on_host(index)
         for priorities in self._by_source.values():
             priorities[rows] = 0
-        self._set(index, np.full(len(rows), self._greatest))
+        self._tree[rows] = self._greatest * is_live
 
     def update_priority(
         self, index: Any, priority: Any, *, storage: Any = None, source: str = ""
@@ -170,14 +178,14 @@ class Prioritized(Uniform):
         if len(errors) not in (1, len(index)):
             message = f"{len(errors)} errors are given for {len(index)} rows"
             raise ValueError(f"{message}: `update_tensordict_priority` takes one for each agent")
-        if not errors.isfinite().all():
+        rows, is_live, sizes = self._on_host(index, errors=errors)
+        if not np.isfinite(sizes).all():
             raise ValueError("a priority is not finite")
-        rows = index.numpy(force=True)
         own = self._by_source.setdefault(source, np.zeros(self._rows.max_size))
-        own[rows] = (errors.numpy(force=True) + self.eps) ** self.alpha
+        own[rows] = (sizes + self.eps) ** self.alpha
         priorities = np.max([each[rows] for each in self._by_source.values()], 0)
         self._greatest = max(self._greatest, float(priorities.max()))
-        self._set(index, priorities)
+        self._tree[rows] = priorities * is_live
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the priorities of the rows that are held."""
@@ -209,13 +217,18 @@ class Prioritized(Uniform):
         self._by_source = {}
         self._greatest = 1.0
 
-    def _set(self, rows: Tensor, priorities: Any) -> None:
-        is_live = self._rows.is_live(rows.to(self._rows.device)).numpy(force=True)
-        self._tree[rows.numpy(force=True)] = priorities * is_live
+    def _on_host(self, rows: Tensor, **more: Tensor) -> list[Any]:
+        """Returns arrays: the rows, whether they can be drawn, and `more`."""
+        tensors = {"rows": rows, **more}
+        if self._rows.device.type == "cpu":
+            tensors = downloaded(tensors)
+        is_live = self._rows.is_live(to_device(tensors["rows"], self._rows.device))
+        tensors = downloaded({"rows": rows, "is_live": is_live} | tensors)
+        return [each.numpy() for each in tensors.values()]
 
 
 def _shuffled(rows: Tensor, size: int) -> Iterator[Tensor]:
     """The last part is filled up from the first, so that all have the planned shape."""
-    rows = rows[torch.randperm(len(rows))]
-    if len(rows):
-        yield from rows[torch.arange(len(rows) + -len(rows) % size) % len(rows)].split(size)
+    if count := len(rows):
+        order = torch.randperm(count)[torch.arange(count + -count % size) % count]
+        yield from rows[to_device(order, rows.device)].split(size)

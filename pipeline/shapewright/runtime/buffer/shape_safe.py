@@ -19,12 +19,11 @@ from shapewright.runtime.buffer.rows import RowStorage, RowWriter
 from shapewright.runtime.buffer.samplers import Episodes, Prioritized, Slices, Uniform
 from shapewright.runtime.buffer.schema import is_stock_output, misfits, specs_of
 from shapewright.runtime.buffer.windows import Window
+from shapewright.runtime.devices import CPU, data_on
 from shapewright.runtime.tensors import Tree, dotted, leaves, nest
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
 from shapewright.shapes.batches import agent_axes, along, rewarded
 from shapewright.shapes.keys import INDEX, group_of
-
-_CPU = torch.device("cpu")
 
 
 class ShapeSafeBuffer(ReplayBuffer):
@@ -44,7 +43,7 @@ class ShapeSafeBuffer(ReplayBuffer):
             so many frames.
         storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
         device: Where samples are delivered. By default they stay where they are stored.
-        pin_memory: Whether samples pass through pinned memory on their way to a GPU.
+        pin_memory: Whether samples on the CPU are in pinned memory.
         storage_device: Where the steps are held.
         options: `ReplayBuffer`'s, such as `prefetch`, `generator`, or a `transform` of samples.
     """
@@ -71,7 +70,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         scratch_dir: str | Path | None = None,
         device: torch.device | str | None = None,
         pin_memory: bool = False,
-        storage_device: torch.device = _CPU,
+        storage_device: torch.device | str = "cpu",
         **options: Any,
     ) -> None:
         envs = next(iter(specs.values())).batch[0].size
@@ -80,8 +79,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         _require(n_step >= 1, f"`n_step` is 1 or more, not {n_step}")
         _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
         _require(alpha >= 0 and beta >= 0, "`alpha` and `beta` are 0 or more")
-        on_disk = Allocator(_CPU, Path(scratch_dir or tempfile.gettempdir()))
-        place = on_disk if storage == "disk" else Allocator(storage_device)
+        on_disk = Allocator(CPU, Path(scratch_dir or tempfile.gettempdir()))
+        place = on_disk if storage == "disk" else Allocator(torch.device(storage_device))
         self._ring = Ring(specs, envs, int(capacity) // envs, place)
         gammas, owners = _gammas(specs, gamma), [f"{group}." for group in teams]
         window = None if gammas is None else Window(n_step, gammas, owners, longest_wait)
@@ -92,7 +91,7 @@ class ShapeSafeBuffer(ReplayBuffer):
             writer=RowWriter(),
             collate_fn=_unchanged,
             batch_size=batch_size,
-            pin_memory=pin_memory and place.device == _CPU and torch.cuda.is_available(),
+            pin_memory=pin_memory and place.device == CPU and torch.cuda.is_available(),
             **options,
         )
         self._sample_device = None if device is None else torch.device(device)
@@ -116,7 +115,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         It stores the env's keys, of one `group` if given, and `extra_keys`, whose shapes the first
         batch gives. It passes over the first batch's other keys. `options` are the constructor's.
         """
-        buffer = cls(specs_of(env, group), storage_device=env.device or _CPU, **options)
+        buffer = cls(specs_of(env, group), **{"storage_device": env.device or CPU} | options)
         buffer._env_shape = env.batch_size
         listed = [extra_keys] if isinstance(extra_keys, str) else extra_keys
         buffer._ring.late_keys = [dotted(key) for key in listed]
@@ -255,7 +254,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         return data.reshape(self._ring.envs, data.shape[-1])
 
     def _delivered(self, data: TensorDictBase) -> TensorDictBase:
-        return data if self._sample_device is None else data.to(self._sample_device)
+        return data if self._sample_device is None else data_on(data, self._sample_device)
 
 
 def _require(condition: bool, message: str) -> None:

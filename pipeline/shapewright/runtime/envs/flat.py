@@ -6,8 +6,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 from torchrl.envs import Compose, TransformedEnv
 
+from shapewright.runtime.devices import downloaded
 from shapewright.runtime.envs.batched import BatchedEnv
 from shapewright.runtime.envs.transforms import FixedPlayers, MapKeys, StageObserver
 from shapewright.runtime.tensors import Values, dotted, values_of
@@ -84,8 +86,9 @@ class FlatEnv:
     def next_start(self, now: Values, after: Values) -> Values:
         """Returns what the next step starts from: `after`, but for the envs that are reset."""
         done = after["done"][:, 0]
-        chosen = done if self.device is None else torch.as_tensor(done).numpy(force=True)
-        return self.restarted(self.carried(now, after), chosen)
+        if isinstance(done, Tensor):
+            done = downloaded({"done": done})["done"].numpy()
+        return self.restarted(self.carried(now, after), done)
 
     def carried(self, now: Values, after: Values) -> Values:
         """Returns what the next step starts from if no env is reset."""

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shapewright.runtime.devices import unless_finite, uploaded
 from shapewright.runtime.tensors import Values, as_numpy, quick_view, torch_dtype
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_info, is_observation, nested
@@ -50,9 +51,18 @@ class DeviceVectorEnv(LocalVectorEnv):
 
     def step(self, actions: Mapping[str, Any]) -> dict[str, Any]:
         time_step = self._simulator.step_tensors(self._moves(actions))
-        if self._is_plain and (tensors := self._joined(time_step)):
-            self._writer.count_step()
-            return {key: quick_view(tensor) for key, tensor in tensors.items()}
+        if not (joined := self._is_plain and self._joined(time_step)):
+            return self._over_the_host(time_step)
+        tensors, is_sound = joined
+        self._writer.count_steps(1)
+        unless_finite(torch.where(is_sound, 0.0, torch.nan), lambda: self._explain(time_step))
+        return {key: quick_view(tensor) for key, tensor in tensors.items()}
+
+    def _explain(self, time_step: TimeStep) -> None:
+        self._writer.count_steps(-1)
+        self._over_the_host(time_step)
+
+    def _over_the_host(self, time_step: TimeStep) -> Values:
         self._writer.begin()
         time_step = TimeStep(*map(as_numpy, time_step))
         self._writer.take(self._places[0], time_step, self._simulator)
@@ -75,7 +85,8 @@ class DeviceVectorEnv(LocalVectorEnv):
             moves |= dict(zip(self._index.members[group], own, strict=True))
         return moves
 
-    def _joined(self, time_step: TimeStep) -> dict[str, Tensor] | None:
+    def _joined(self, time_step: TimeStep) -> tuple[dict[str, Tensor], Tensor] | None:
+        """Returns a step of the declared forms, and whether its values are allowed."""
         found, checks, members = {}, [], self._index.members
         for key, spec in self._seen.items():
             group, *path = nested(key)
@@ -99,7 +110,7 @@ class DeviceVectorEnv(LocalVectorEnv):
             found |= {f"{group}.reward": rewards, f"{group}.mask": ~ended.repeat(1, len(own))}
             for name, flag in zip(FLAGS, (ended | cut, ended, cut), strict=True):
                 found[f"{group}.{name}"] = flag[:, None].repeat(1, len(own), 1)
-        return found if torch.stack(checks).all() else None
+        return found, torch.stack(checks).all()
 
     def _bounds_of(self, spec: Spec) -> tuple[Tensor, Tensor]:
         dtype = torch.float64 if spec.dtype == "float64" else torch.float32
@@ -110,4 +121,5 @@ class DeviceVectorEnv(LocalVectorEnv):
         return low, high
 
     def _uploaded(self, arrays: Mapping[str, Array]) -> Values:
-        return {k: quick_view(torch.as_tensor(a, device=self.device)) for k, a in arrays.items()}
+        tensors = uploaded({key: torch.as_tensor(a) for key, a in arrays.items()}, self.device)
+        return {key: quick_view(tensor) for key, tensor in tensors.items()}

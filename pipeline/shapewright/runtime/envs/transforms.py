@@ -12,6 +12,7 @@ from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv, VecNormV2
 from shapewright.building import build, direct
 from shapewright.diagnostics import Fault
 from shapewright.plan import Plan, Step
+from shapewright.runtime.devices import data_on
 from shapewright.runtime.distributed import mean_over_processes, world_size
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.opponents.lineup import Lineup
@@ -250,7 +251,7 @@ class Preprocessor:
         self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
     ) -> TensorDictBase:
         """Returns `data` itself if there is nothing to do. `report` is given each stage."""
-        data = data if self._device.type == "cpu" else data.to(self._device)
+        data = data if self._device.type == "cpu" else data_on(data, self._device)
         data = data.copy() if self._chain else data
         for stage, transform in self._chain.items():
             after = data.pop(NEXT, None)

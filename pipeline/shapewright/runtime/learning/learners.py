@@ -10,10 +10,11 @@ from torch import nn
 from shapewright.building import build, prepared
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
-from shapewright.plan import Device, Plan
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
+from shapewright.runtime.devices import device_of
 from shapewright.runtime.distributed.collectives import copy_from_leader, world_size
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
@@ -32,7 +33,7 @@ class Learners(Mapping[str, Learner]):
     """The learners by group, with their progress and the policy that they make up."""
 
     def __init__(self, plan: Plan, trace: Trace) -> None:
-        self.device = _device(plan.device)
+        self.device = device_of(plan.device)
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
         preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
         self._learners: dict[str, Learner] = {}
@@ -136,11 +137,3 @@ def _require_averaging(learner: Learner, context: LearnerContext) -> None:
         message = f"the learner of `{context.group}` takes steps that no other process would share"
         fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
         raise Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))
-
-
-def _device(wanted: Device) -> torch.device:
-    has_cuda = wanted != "cpu" and torch.cuda.is_available()
-    if wanted == "cuda" and not has_cuda:
-        message = f"`device` is `cuda`, but torch {torch.__version__} finds no CUDA device"
-        raise Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
-    return torch.device("cuda" if has_cuda else "cpu")

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime.devices import unless_finite
 from shapewright.runtime.distributed.collectives import average_gradients
 from shapewright.runtime.learning.context import LearnerContext
 from shapewright.runtime.policies.networks import DIVERGED
@@ -42,10 +44,11 @@ class Optimiser:
         self._optimiser = make([each for network in networks for each in network.parameters()])
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
-    def step(self, tensors: Mapping[str, Tensor]) -> None:
-        """Descends on the sum of the `loss_*` tensors.
+    def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> None:
+        """Descends on the sum of the `loss_*` tensors, unless the flag `only_if` is false.
 
-        Raises a Fault, and changes no weight, if a loss or a gradient is not finite.
+        If a loss or a gradient is not finite, no weight changes and a Fault is raised. A fused
+        optimiser on a GPU skips such a step by itself, so the Fault can wait until `learn` ends.
         """
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
@@ -54,29 +57,40 @@ class Optimiser:
             parameter.grad = None
         total.backward()
         average_gradients(chain.from_iterable(self._parameters))
-        if not math.isfinite((norm := self._clip_gradients()) + total.item()):
-            numbers = {name: loss.item() for name, loss in losses.items()} | {"gradient_norm": norm}
-            named = {f"{self._group}/{name}": number for name, number in numbers.items()}
-            refuse_non_finite(named, self._progress.frames)
+        norm = self._clip_gradients()
+        numbers = {name: each.detach() for name, each in losses.items()} | {"gradient_norm": norm}
+        both = total.detach() + norm
+        counted = both if only_if is None else both.where(only_if, 0)
+        unless_finite(counted, partial(self._refuse, numbers))
         if self._schedule != "constant":
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"] = self._progress.scheduled(rate, self._schedule)
-        self._optimiser.step()
+        if total.is_cuda:
+            only_if = both.isfinite() if only_if is None else both.isfinite() & only_if
+            if self._optimiser.defaults.get("fused"):  # which reads this, for `GradScaler`
+                self._optimiser.found_inf, only_if = (~only_if).float(), None  # type: ignore[attr-defined]
+        if only_if is None or only_if:
+            self._optimiser.step()
+
+    def _refuse(self, numbers: Mapping[str, Tensor]) -> None:
+        named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
+        refuse_non_finite(named, self._progress.frames)
 
     def metrics(self) -> dict[str, float]:
         """Returns this iteration's learning rate, unless it is constant."""
         rate = self._progress.scheduled(self._rates[0], self._schedule)
         return {} if self._schedule == "constant" else {"lr": rate}
 
-    def _clip_gradients(self) -> float:
+    def _clip_gradients(self) -> Tensor:
         """Does `clip_grad_norm_` to each part, in a few calls. Returns the sum of their norms."""
         parts = [[p.grad for p in own if p.grad is not None] for own in self._parameters]
-        each = iter(torch.stack(torch._foreach_norm(list(chain(*parts)))).tolist())
-        norms = [math.hypot(*islice(each, len(gradients))) for gradients in parts]
-        for gradients, norm in zip(parts, norms, strict=True):
-            if gradients and (share := self._max_grad_norm / (norm + 1e-6)) < 1:
-                torch._foreach_mul_(gradients, torch.tensor(share))
-        return sum(norms)
+        parts = [gradients for gradients in parts if gradients]
+        each = torch.stack(torch._foreach_norm(list(chain(*parts)))).double()
+        norms = torch.stack(torch._foreach_norm(each.split([*map(len, parts)])))
+        shares = (self._max_grad_norm / (norms + 1e-6)).clamp(max=1).float()
+        for gradients, share in zip(parts, shares.unbind(), strict=True):
+            torch._foreach_mul_(gradients, share)
+        return norms.sum()
 
     def state_dict(self) -> dict[str, Any]:
         return self._optimiser.state_dict()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from shapewright.plan import Plan, Stage
+from shapewright.runtime.devices import downloaded
 from shapewright.runtime.envs.flat import FlatEnv
 from shapewright.runtime.learning.trained import Trained
 from shapewright.runtime.opponents.lineup import Player
@@ -85,7 +86,8 @@ class _FrozenPlayer(Player):
     @torch.no_grad()
     def act(self, step: Arrays) -> Array:
         acts = self._policy.act(self._env.nested(self._now), explore=self._sample)
-        action: Array = self._env.send(self._now | self._idle | as_numpy(acts))[self._action]
+        acts = as_numpy(downloaded(acts))
+        action: Array = self._env.send(self._now | self._idle | acts)[self._action]
         return action
 
     @torch.no_grad()

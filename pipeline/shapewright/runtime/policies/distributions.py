@@ -48,6 +48,12 @@ class MultiCategorical(Distribution):
         return -(self._log_probs.exp() * self._log_probs).sum((0, -1))
 
 
+class Gaussian(Normal):
+    """A `Normal` that draws as `rsample` does, since `torch.normal` makes the host wait."""
+
+    sample = Distribution.sample
+
+
 class MaskedIndependent(Distribution):
     """Independent numbers, of which only those in `mask` exist. The others are always 0."""
 
@@ -202,7 +208,7 @@ class ClippedGaussian(ActionHead):
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         loc, log_scale = outputs.chunk(2, -1)
-        each = Normal(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
+        each = Gaussian(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
         return (
             Independent(each, 1, validate_args=False)
             if mask is None

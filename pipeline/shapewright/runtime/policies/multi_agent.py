@@ -11,6 +11,7 @@ from torch import Tensor
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.plan import Plan
+from shapewright.runtime.devices import deferring_checks, downloaded
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.opponents.lineup import Seating
 from shapewright.runtime.policies.distributions import action_head
@@ -67,8 +68,11 @@ class MultiAgentPolicy:
 
     def __call__(self, step: TensorDictBase, *, explore: bool = True) -> TensorDictBase:
         """Writes the actions into `step`, on the env's device, wherever the networks are."""
-        for key, tensor in self.act(step.copy(), explore=explore).items():
-            step.set(nested(key), tensor.to(step.device or "cpu"))
+        with deferring_checks():
+            acts = self.act(step.copy(), explore=explore)
+            acts = acts if step.device and step.device.type != "cpu" else downloaded(acts)
+        for key, tensor in acts.items():
+            step.set(nested(key), tensor)
         return step
 
     def group_named(self, name: str | None) -> str:

@@ -18,6 +18,7 @@ from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_OUTPUT
 from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime.devices import unless_finite
 from shapewright.runtime.tensors import dtype_name, torch_dtype
 from shapewright.shapes.axis import Axis, describe
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
@@ -130,12 +131,15 @@ class GroupNetwork(TensorDictModuleBase):
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns the outputs to act on and, if it is recurrent, its next state."""
         result = self._outputs(data)
-        if not (torch.compiler.is_exporting() or math.isfinite(result.sum())):
-            message = f"the policy of `{self.group}` gives numbers that are not finite"
-            raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
+        if not torch.compiler.is_exporting():
+            unless_finite(result.sum(), self._refuse_outputs)
         if not self._is_recurrent:
             return result, {}
         return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
+
+    def _refuse_outputs(self) -> None:
+        message = f"the policy of `{self.group}` gives numbers that are not finite"
+        raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
 
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
         """Returns the outputs for a minibatch, and that with its recurrent states recomputed."""

@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from shapewright.runtime import randomness
+from shapewright.runtime.devices import deferring_checks, downloaded
 from shapewright.runtime.distributed import sum_over_processes, world_size
 from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.flat import FlatEnv
@@ -77,6 +76,7 @@ class Collector:
         self.env.close(raise_if_closed=False)
 
     @torch.no_grad()
+    @deferring_checks()
     @set_exploration_type(ExplorationType.RANDOM)
     def _rollout(self, before_step: Callable[[], None]) -> Values:
         """Each batch has memory of its own, since a learner may keep it."""
@@ -86,7 +86,8 @@ class Collector:
             before_step()
             self._stopwatch.switch("policy")
             acts = policy.act(env.nested(self._now))
-            step = self._now | {key: _beside(each, device) for key, each in acts.items()}
+            acts = downloaded(acts) if device is None else acts
+            step = self._now | {key: quick_view(each) for key, each in acts.items()}
             step |= env.fixed_actions(step)
             self._stopwatch.switch("env")
             batch.write(t, step)
@@ -94,8 +95,3 @@ class Collector:
             batch.write(t, after, f"{NEXT}.")
             self._now = env.next_start(self._now, after)
         return batch.tensors
-
-
-def _beside(tensor: Tensor, device: torch.device | None) -> Any:
-    """Returns a policy's tensor in the form and the place of the env's values."""
-    return tensor.numpy(force=True) if device is None else quick_view(tensor.to(device))
