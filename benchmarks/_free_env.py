@@ -1,5 +1,6 @@
 """An env that costs nothing, for timing all that is not the env."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,14 @@ class FreeEnv:
         shown = self._shown[self._step]
         cut = np.full(len(shown), self._step == EPISODE)
         return {"team.observation": shown, "team.reward": shown[..., 0], "truncated": cut}
+
+
+class SlowEnv(FreeEnv):
+    """Waits 5 ms for each env's step, one after another."""
+
+    def step(self, actions: Mapping[str, Any]) -> dict[str, Any]:
+        time.sleep(0.005 * self._shown.shape[1])
+        return super().step(actions)
 
 
 def free_env(agents: int, *, continuous: bool = False) -> list[str]:

@@ -229,7 +229,8 @@ class PpoLearner(Learner):
             "term_entropy": -self.entropy_weight * entropy,
             "term_critic": self.critic_coeff * value_error[..., 0],
         }
-        acting, alive = MaskedMean(weights.acting), MaskedMean(weights.alive)
+        acting = MaskedMean(weights.acting)
+        alive = acting if weights.alive is weights.acting else MaskedMean(weights.alive)
         losses = {
             "loss_objective": acting(terms["term_objective"]),
             "loss_entropy": acting(terms["term_entropy"]),

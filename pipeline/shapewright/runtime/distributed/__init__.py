@@ -5,11 +5,11 @@ anything.
 """
 
 from shapewright.runtime.distributed.collectives import (
-    any_process,
+    max_over_processes,
     mean_over_processes,
     rank,
     sum_over_processes,
     world_size,
 )
 
-__all__ = ["any_process", "mean_over_processes", "rank", "sum_over_processes", "world_size"]
+__all__ = ["max_over_processes", "mean_over_processes", "rank", "sum_over_processes", "world_size"]

@@ -114,9 +114,12 @@ def mean_over_processes(tensor: Tensor) -> Tensor:
     return sum_over_processes(tensor) / world_size() if _groups[-1] else tensor
 
 
-def any_process(flag: bool) -> bool:
-    """Returns whether a flag is set in any process."""
-    return bool(sum_over_processes(torch.tensor(int(flag)))) if _groups[-1] else flag
+def max_over_processes(count: int) -> int:
+    """Returns the greatest of every process's count."""
+    if _groups[-1]:
+        _in_place(partial(dist.all_reduce, op=dist.ReduceOp.MAX), most := torch.tensor(count))
+        return int(most)
+    return count
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:

@@ -6,7 +6,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.runtime.buffer import ShapeSafeBuffer
-from shapewright.runtime.distributed import any_process
+from shapewright.runtime.distributed import max_over_processes, world_size
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.trace import Trace
@@ -39,7 +39,7 @@ class BatchSampler:
         """Yields minibatches, each drawn by the latest priorities, unless all agents are dead."""
         has_living = self._buffer.has_living()
         draw = self._buffer.sample if has_living else self._buffer.blank
-        return self._timed(draw() for _ in range(count * any_process(has_living)))
+        return self._timed(draw() for _ in range(max_over_processes(count * has_living)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Returns up to `count` of a dataset's held-out rows: always the same ones."""
@@ -54,8 +54,13 @@ class BatchSampler:
 
     def _in_step(self, own: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
         """Goes on with dead rows for as long as another process has living ones."""
-        while any_process((minibatch := next(own, None)) is not None):
-            yield self._buffer.blank() if minibatch is None else minibatch
+        if world_size() == 1:
+            yield from own
+            return
+        minibatches = list(own)
+        lacking = max_over_processes(len(minibatches)) - len(minibatches)
+        yield from minibatches
+        yield from (self._buffer.blank() for _ in range(lacking))
 
     def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
         while True:
