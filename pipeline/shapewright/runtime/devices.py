@@ -19,6 +19,7 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import Device, Plan
 from shapewright.runtime.distributed.collectives import local_rank, world_size
+from shapewright.runtime.tensors import dotted, leaves
 
 K = TypeVar("K")
 CPU = torch.device("cpu")
@@ -73,8 +74,8 @@ def data_on(data: TensorDictBase, device: torch.device) -> TensorDictBase:
     """Is `data.to(device)`, by way of `uploaded`."""
     if data.device == device or device.type != "cuda":
         return data.to(device)
-    tensors = uploaded(dict(data.items(include_nested=True, leaves_only=True)), device)
-    moved = data.named_apply(lambda key, _: tensors[key], nested_keys=True, device=device)
+    tensors = uploaded(leaves(data), device)
+    moved = data.named_apply(lambda key, _: tensors[dotted(key)], nested_keys=True, device=device)
     assert moved is not None
     return moved
 

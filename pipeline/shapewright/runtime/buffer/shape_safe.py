@@ -115,7 +115,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         It stores the env's keys, of one `group` if given, and `extra_keys`, whose shapes the first
         batch gives. It passes over the first batch's other keys. `options` are the constructor's.
         """
-        buffer = cls(specs_of(env, group), **{"storage_device": env.device or CPU} | options)
+        options.setdefault("storage_device", env.device or CPU)
+        buffer = cls(specs_of(env, group), **options)
         buffer._env_shape = env.batch_size
         listed = [extra_keys] if isinstance(extra_keys, str) else extra_keys
         buffer._ring.late_keys = [dotted(key) for key in listed]

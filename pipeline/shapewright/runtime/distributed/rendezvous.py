@@ -176,7 +176,8 @@ class Rendezvous:
     def _roll_call(self) -> dict[int, _Answer]:
         own = self._answer or _Answer(state="waiting" if self._is_waiting else "busy")
         keys = [f"answer/{rank}" for rank in range(self.member.size)]
-        self.store.multi_set([keys[self.member.rank], _ALARM], [own.model_dump_json(), ""])
+        self.store.set(keys[self.member.rank], own.model_dump_json())
+        self.store.set(_ALARM, "")
         self._allow(_TO_ANSWER, keys)
         found = {rank: key for rank, key in enumerate(keys) if self.store.check([key])}
         return {n: _Answer.model_validate_json(self.store.get(key)) for n, key in found.items()}
