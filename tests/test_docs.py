@@ -149,11 +149,10 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
 def test_the_commands_of_the_page_on_opponents_run(cli):
     written(blocks("docs/opponents.md", "python")[0], "prey.py")
     written(blocks("docs/opponents.md", "yaml")[0], "chase.yaml")
-    assert cli("record", "--random", "env=cartpole", "--episodes", 1, "-o", "episodes.json")[0] == 0
     brief = ["collector={num_envs:2,frames_per_batch:4,total_frames:4}", "eval.episodes=0"]
     for line in "".join(blocks("docs/opponents.md", "console")).splitlines():
         words = shlex.split(line)[2:]
-        words += ["--episodes", 1] if "match" in words else [*brief, "logger=none"]
+        words += ["--episodes", 1] if words[0] in ("match", "record") else [*brief, "logger=none"]
         status, output = cli(*words, *["dataset.updates=1"] * ("algorithm=bc" in words))
         assert status == 0, output
     assert "second,first,agents,1" in Path("matches.csv").read_text()

@@ -6,6 +6,7 @@ from typing import Any
 
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.record import has_errors
 from shapewright.shapes.keys import under
 
 
@@ -24,7 +25,7 @@ class Findings:
 
     @property
     def failed(self) -> bool:
-        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
+        return has_errors(self.diagnostics)
 
     def add(self, diagnostic: Diagnostic) -> None:
         """Reports values that do not go together, though each may be right."""

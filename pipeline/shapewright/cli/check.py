@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
-from shapewright.cli.output import counted, show_diagnostics
+from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.diagnostics.render import as_annotation, as_json
+from shapewright.diagnostics.wording import counted
 from shapewright.jobs.checking import Report, check_all
 from shapewright.jobs.subjects import config_files, presets, subjects
 

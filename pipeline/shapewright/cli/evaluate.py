@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from math import nan
 from pathlib import Path
 
-from shapewright.cli.output import added_metrics, against_fixed, counted, cut_episodes, warn
+from shapewright.cli.output import added_metrics, against_fixed, cut_episodes, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
+from shapewright.diagnostics.wording import counted
 from shapewright.jobs.trained import PolicySource
 from shapewright.tracking.scores import FIXED
 

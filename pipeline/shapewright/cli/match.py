@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from rich.progress import Progress
 from rich.text import Text
 
-from shapewright.cli.output import aligned, console, counted, warn
+from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import parser_for, positive
 from shapewright.diagnostics.render import printable
-from shapewright.diagnostics.wording import abridged
+from shapewright.diagnostics.wording import abridged, counted
 from shapewright.jobs.matching import play_match
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.render import as_text, printable
+from shapewright.diagnostics.wording import counted
 from shapewright.plan import Plan
 from shapewright.tracking.scores import FIXED, RATES
 
@@ -35,10 +36,6 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic], *, stderr: bool) -> None
 
 def warn(diagnostic: Diagnostic) -> None:
     show_diagnostics([diagnostic], stderr=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def added_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from shapewright.cli.output import aligned, counted
+from shapewright.cli.output import aligned
 from shapewright.diagnostics.render import printable
-from shapewright.diagnostics.wording import in_bytes
+from shapewright.diagnostics.wording import counted, in_bytes
 from shapewright.plan import FixedPlan, Plan
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import with_next

@@ -15,6 +15,7 @@ from shapewright.cli.output import (
     cut_episodes,
 )
 from shapewright.cli.plan_table import shape_of
+from shapewright.diagnostics.wording import counted
 from shapewright.jobs.result import Result
 from shapewright.plan import Plan
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.cli.output import counted, warn
+from shapewright.cli.output import warn
 from shapewright.cli.usage import files_and_overrides, folder_and_overrides, parser_for, positive
 from shapewright.config import Loader
+from shapewright.diagnostics.wording import counted
 from shapewright.jobs.checking import split
 from shapewright.jobs.trained import PolicySource
 

@@ -5,9 +5,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.cli.output import aligned, console, counted
+from shapewright.cli.output import aligned, console
 from shapewright.diagnostics.render import printable
-from shapewright.diagnostics.wording import abridged
+from shapewright.diagnostics.wording import abridged, counted
 from shapewright.jobs.importing import runtime_imported
 
 _DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."

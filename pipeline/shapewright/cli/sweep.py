@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from shapewright.cli.output import aligned, console, counted, warn
+from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import counted
 from shapewright.jobs.folder import RunFolder, is_locked
 from shapewright.jobs.result import Result
 from shapewright.jobs.running import resume_run

@@ -112,3 +112,7 @@ def once_each(warn: Warn) -> Warn:
             warn(diagnostic)
 
     return first_only
+
+
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(diagnostic.severity == "error" for diagnostic in diagnostics)

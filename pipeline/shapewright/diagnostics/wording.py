@@ -4,6 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(names: Iterable[object], joiner: str = "and") -> str:
     """Names in backticks, as in "`a`, `b` and `c`"."""
     quoted = [f"`{name}`" for name in names]

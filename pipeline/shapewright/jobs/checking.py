@@ -14,6 +14,7 @@ from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.record import has_errors
 from shapewright.jobs.borrowing import read_run
 from shapewright.jobs.builds import Builds
 from shapewright.jobs.direction import search_overrides
@@ -37,7 +38,7 @@ class Report:
     @property
     def ok(self) -> bool:
         """Whether there is no error. There may be warnings."""
-        return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+        return not has_errors(self.diagnostics)
 
     def __bool__(self) -> bool:
         return self.ok

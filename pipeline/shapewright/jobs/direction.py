@@ -13,8 +13,8 @@ NO_DIRECTION = Code(
     "S117",
     "a search does not know whether to raise or to lower the score",
     "Unless `hydra.sweeper.direction` or `eval.goal` is set, Optuna maximises the default score, a "
-    "`return` and an `accuracy`, and minimises a `loss_*` and an `action_error`. Of any other "
-    "`eval.score`, only you know which way is better.",
+    "`return`, a `win_rate` and an `accuracy`, and minimises a `loss_*` and an `action_error`. Of "
+    "any other `eval.score`, only you know which way is better.",
 )
 
 _DIRECTION, _SCORE = "hydra.sweeper.direction", "eval.score"

@@ -15,7 +15,7 @@ from shapewright.checker import Verdict
 from shapewright.checker.counts import TOO_BIG, UNUSED
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.record import Warn, has_errors
 from shapewright.diagnostics.run_codes import (
     CHECKPOINT_FAILED,
     ENV_DIFFERS,
@@ -49,7 +49,7 @@ def check_for_run(config: Config, steps: int | None = None) -> Verdict:
     """The verdict on a config that may run on this machine, or a Fault."""
     verdict = check_config(config, steps)
     diagnostics = for_running(verdict.diagnostics)
-    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+    if has_errors(diagnostics):
         raise Fault(*diagnostics)
     return verdict
 

@@ -11,6 +11,7 @@ from shapewright.checker.env_rules import env_source
 from shapewright.config import Loader
 from shapewright.config.source import SUFFIXES
 from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import has_errors
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.job import check_for_run
 
@@ -28,7 +29,7 @@ class Probed:
     @property
     def ok(self) -> bool:
         """Whether there is no error. There may be warnings."""
-        return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+        return not has_errors(self.diagnostics)
 
 
 def probe_env(

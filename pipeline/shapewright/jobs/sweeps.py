@@ -24,7 +24,7 @@ from shapewright.config.sweeps import (
     sweep_settings,
 )
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.record import Warn, ignore
+from shapewright.diagnostics.record import Warn, has_errors, ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
 from shapewright.jobs.direction import search_overrides
@@ -100,7 +100,7 @@ class Sweep:
                 diagnostics = _faults_of_every_trial(loader, settings)
             else:
                 diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
-        if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        if has_errors(diagnostics):
             raise Fault(*diagnostics)
         for diagnostic in diagnostics:
             warn(diagnostic)

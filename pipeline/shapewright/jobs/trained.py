@@ -127,7 +127,8 @@ class PolicySource:
         for name in _EXPORTS[path.suffix]:
             if find_spec(name) is None:
                 message = f"this needs the package `{name}`, which is not installed"
-                raise Fault(MACHINE_LACKS(message, help="run `pip install 'shapewright[onnx]'`"))
+                fix = f"run `pip install {' '.join(_EXPORTS[path.suffix])}`"
+                raise Fault(MACHINE_LACKS(message, help=fix))
         policy = (
             replace(self, plan=self.plan.model_copy(update={"device": "cpu"})).learners().policy
         )

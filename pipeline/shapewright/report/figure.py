@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from shapewright.diagnostics.wording import counted
 from shapewright.report.grouping import Config, grouped
 from shapewright.report.measures import Measure, Result
-from shapewright.report.text import counted, plain
+from shapewright.report.text import plain
 
 # Okabe and Ito's, which stay apart under colour blindness, less the yellow that is faint on white.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")

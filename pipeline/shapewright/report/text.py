@@ -10,10 +10,6 @@ def plain(text: str) -> str:
     return printable(text).encode(errors="backslashreplace").decode()
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def rounded(value: float, largest: float) -> str:
     """With the decimals that give a column's largest value four digits, so that they line up."""
     if not 1e-3 <= largest < 1e9 or 0 < abs(value) < largest / 1e3:
