@@ -104,9 +104,7 @@ def test_a_run_resumes_on_other_numbers_of_processes_with_its_whole_buffer():
 
 def test_a_dataset_is_learnt_from_by_all():
     file = experiment()
-    with started(
-        "record", file, "--policy", "random", "--out", "data.json", "--episodes", 6
-    ) as process:
+    with started("record", file, "--random", "--out", "data.json", "--episodes", 6) as process:
         assert status_of(process) == 0
     data = {"path": "data.json", "updates": 4, "log_every": 2, "held_out": 0.3}
     with launched(experiment(dataset=data, algorithm={"type": "bc"}), RUN) as processes:
@@ -213,6 +211,22 @@ def test_a_config_that_the_launchers_number_does_not_divide_ends_all():
     with launched(experiment(), RUN, size=4) as processes:
         assert [*map(status_of, processes)] == [1] * 4
     assert all("6 envs do not divide among 4 processes" in printed(rank) for rank in range(4))
+
+
+def test_a_class_of_the_calling_script_is_refused_before_any_process_starts():
+    with pytest.raises(shapewright.Fault, match=r"`__main__\.Mine` is in your script"):
+        shapewright.run(experiment(), "distributed.processes=2", "algorithm.learner=__main__.Mine")
+
+
+def test_a_local_leader_that_hangs_ends_the_others_and_says_so():
+    words = ["env.target=toy_envs.Faulty", "+env.args.rank=0", "+env.args.how=hangs"]
+    own = "distributed={processes:2,timeout:5}"
+    with started(experiment(), RUN, *ENDLESS, *words, own) as process:
+        wait_until(lambda: iterations_of("run") > 2)
+        (follower,) = psutil.Process(process.pid).children()
+        Path("now").touch()
+        wait_until(lambda: "kept the others waiting" in Path("printed.txt").read_text())
+        assert not follower.is_running() or follower.status() == "zombie"
 
 
 def test_a_sweep_is_refused_under_torchrun(cli, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from experiments import box, discrete, echo, plan_of
-from in_each_process import collected, steps_taken, updated
+from in_each_process import collected, copied_and_compared, deviation_of, steps_taken, updated
 from launching import in_processes
 from shapewright.runtime.buffer import shares
 from shapewright.runtime.tensors import leaves
@@ -94,6 +94,18 @@ def test_a_process_with_no_living_row_takes_as_many_steps(name, sampler, steps):
     assert first == [True] * len(second)
     assert second == [False] * len(first)
     assert len(first) >= steps
+
+
+def test_any_function_of_masked_means_is_as_in_one_process():
+    terms, weights = torch.randn(9, 2), torch.rand(9, 2) * (torch.arange(9) < 5)[:, None]
+    for own in in_processes(partial(deviation_of, terms, weights), 3):
+        torch.testing.assert_close(own, deviation_of(terms, weights))
+
+
+def test_any_dtype_is_copied_and_another_dataset_is_refused():
+    (first, said), (second, _) = in_processes(copied_and_compared)
+    assert first[0].tolist() == second[0].tolist() == [7]
+    assert "process 1 has another dataset than process 0" in said
 
 
 @pytest.mark.parametrize("size", [2, 3])

@@ -3,10 +3,12 @@
 import torch
 
 from experiments import run_and_compare
-from shapewright.runtime.distributed import rank, world_size
+from shapewright import Fault
+from shapewright.runtime.distributed import collectives, rank, world_size
 from shapewright.runtime.learning.learner import weights_of
 from shapewright.runtime.trainer import Trainer
 from shapewright.tracking import Sink
+from shapewright_plugins.algorithms import masked_mean
 
 
 def updated(plan, batch):
@@ -51,3 +53,23 @@ def trained_as_planned(plan):
     return {
         group: learner.optimiser.state_dict()["state"] for group, learner in run.learners.items()
     }
+
+
+def deviation_of(terms, weights):
+    """Returns a function of two means, and its gradient as an `Optimiser` would have it."""
+    scale = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    terms, weights = (each.chunk(world_size())[rank()] for each in (terms, weights))
+    values = terms * scale
+    result = masked_mean((values - masked_mean(values, weights)) ** 4, weights).sqrt()
+    result.backward()
+    collectives.average_gradients([scale])
+    return result.detach(), scale.grad
+
+
+def copied_and_compared():
+    collectives.copy_from_leader(own := [torch.tensor([rank() + 7], dtype=torch.int16)])
+    try:
+        collectives.require_alike(device="cpu", dataset=rank())
+    except Fault as fault:
+        return own, str(fault)
+    return own, None

@@ -167,7 +167,8 @@ class Faulty(Clock):
 
     def __init__(self, rank, how, **options):
         super().__init__(**options)
-        self.is_chosen, self.how = str(rank) == os.environ["RANK"], how
+        own = importlib.import_module("shapewright.runtime.distributed").rank()
+        self.is_chosen, self.how = rank == own, how
 
     def step(self, actions):
         if self.is_chosen and Path("now").exists():

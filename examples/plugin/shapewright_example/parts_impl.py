@@ -14,6 +14,7 @@ from shapewright.component import EnvSource
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.simulation import Registry, Simulator, TimeStep, make_env
+from shapewright_plugins.algorithms import masked_mean
 
 
 class LinearNetwork(nn.Module):
@@ -59,7 +60,7 @@ class BanditLearner(Learner):
             own, after = minibatch[group], minibatch["next", group]
             pay = self.network.outputs(minibatch).gather(-1, own["action"][..., None])
             error = pay - after["reward"]
-            losses = {"loss_pay": error[own["mask"]].square().mean()}
+            losses = {"loss_pay": masked_mean(error[..., 0].square(), own["mask"].float())}
             self.context.trace_loss({"error": error, **losses})
             self.optimiser.step(losses)
             metrics["loss_pay"] = losses["loss_pay"].item()

@@ -11,7 +11,6 @@ from shapewright.cli.output import (
     against_fixed,
     aligned,
     console,
-    counted,
     cut_episodes,
 )
 from shapewright.cli.plan_table import shape_of

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from shapewright.diagnostics.wording import counted
 from shapewright.report.figure import colour
 from shapewright.report.flow import flows_of
 from shapewright.report.grouping import Config, grouped, shared_overrides, spelt
@@ -14,7 +15,7 @@ from shapewright.report.measures import Measure, Result
 from shapewright.report.statistics import RESAMPLES
 from shapewright.report.table import unscored
 from shapewright.report.tasks import tunings_of
-from shapewright.report.text import counted, plain, rounded
+from shapewright.report.text import plain, rounded
 from shapewright.tracking.scores import LAST
 
 

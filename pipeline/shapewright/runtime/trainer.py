@@ -82,10 +82,13 @@ class Trainer:
         self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
         """While an iteration is evaluated: its metrics, and the training's random generators."""
         self._last_sound: dict[str, Any] | None = None
+        self._digest: int | None = None
+        """The dataset's, if other processes load it too."""
 
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:
         """Yields each iteration's metrics. `before_step` may save: only the envs are mid-batch."""
         plan, progress = self._plan, self.learners.progress
+        collectives.require_alike(device=self.learners.device.type, dataset=self._digest)
         collectives.use_device(self.learners.device)
         self.learners.follow_leader()
         if self.unevaluated:  # the run was saved before an evaluation that never ended
@@ -206,6 +209,7 @@ class Trainer:
         if not saved:
             require_sound_networks(plan, self.trace.warn)
         learners = self.learners = Learners(plan, self.trace)
+        learners.require_averaging()
         if saved:
             learners.load_state_dict(saved["team"])
         elif plan.init:
@@ -267,6 +271,7 @@ class Trainer:
         with ExitStack() as cleanup:
             load = loaded(plan.dataset.source, plan.specs("env"), self._folder)
             data = self._data or cleanup.enter_context(load)
+            self._digest = data.digest() if collectives.world_size() > 1 else None
             self._dataset_totals = offline.fill(
                 data, self.buffers, policy, is_resumed=bool(self._saved)
             )

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.runtime import LearnerContext
+from shapewright.runtime.distributed import sum_over_processes
 
 
 class LateRewards:
@@ -26,7 +27,7 @@ class LateRewards:
         rewards: Tensor = outcomes.get("reward").clone()
         alive = alive[..., None]
         is_late = ~alive & (rewards != 0)
-        self._has_met_one |= bool(is_late.any())
+        self._has_met_one = self._has_met_one or bool(sum_over_processes(is_late.sum()))
         if not self._has_met_one:
             return rewards
         gamma = 1 if "acting" in outcomes else self._gamma  # as for an agent that waits

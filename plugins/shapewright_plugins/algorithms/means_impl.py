@@ -10,6 +10,7 @@ from torch import Tensor
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.runtime.distributed import sum_over_processes, world_size
+from shapewright.runtime.distributed.collectives import alone, differentiable_sum
 
 IS_MADE = "is_made"
 """Among an update's metrics on a GPU: a flag that is false if its step was skipped there."""
@@ -42,8 +43,17 @@ class MaskedMean:
 
 
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
-    """Returns the mean of `[..., agent]` terms under weights of that shape, without the dead."""
-    return MaskedMean(weights)(terms)
+    """Returns the mean of `[..., agent]` terms under weights of that shape, without the dead.
+
+    It is that of all a run's processes, so any function of it is as in one process.
+    """
+    if world_size() == 1:
+        return MaskedMean(weights)(terms)
+    with alone():
+        own = MaskedMean(weights)(terms)
+    count = (weights > 0).sum().to(own.dtype)
+    sums = differentiable_sum(torch.stack([own * count, count]))
+    return sums[0] / sums[1].detach().clamp(min=1)
 
 
 def mean_metrics(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:

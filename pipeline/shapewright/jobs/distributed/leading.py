@@ -1,6 +1,7 @@
 """What process 0 tells the others, which it starts itself unless a launcher has."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shapewright import machine
 from shapewright.checker.distributed import is_launched, launched_as
+from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.jobs.distributed import following
 from shapewright.jobs.distributed.following import News, Order
 from shapewright.jobs.distributed.launchers import LOOPBACK
@@ -116,6 +119,9 @@ def followers_of(plan: Plan) -> AbstractContextManager[Followers]:
 
 @contextmanager
 def _local_followers(plan: Plan) -> Iterator[Followers]:
+    if found := re.search(r'"target":"(__main__[.:][^"]*)', plan.model_dump_json()):
+        message = f"`{found[1]}` is in your script, which the other processes do not run"
+        raise Fault(CANNOT_BUILD(message, "distributed.processes", help="move it into a module"))
     size, timeout = plan.distributed.processes, plan.distributed.timeout
     with ExitStack() as cleanup:
         cleanup.enter_context(machine.sharing_cores(size))

@@ -105,6 +105,24 @@ def sum_over_processes(tensor: Tensor) -> Tensor:
     return tensor
 
 
+class _JointSum(torch.autograd.Function):
+    """Every process's loss depends on every process's part, so the backward pass sums too."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        return sum_over_processes(tensor)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return sum_over_processes(gradients[0])
+
+
+def differentiable_sum(tensor: Tensor) -> Tensor:
+    """Is `sum_over_processes`, with the gradients that one process would have, once averaged."""
+    total: Tensor = _JointSum.apply(tensor)  # type: ignore[no-untyped-call]
+    return total
+
+
 def mean_over_processes(tensor: Tensor) -> Tensor:
     """Returns the mean of every process's tensor.
 
@@ -140,7 +158,15 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:
     """Overwrites tensors with the leader's."""
     for like in _by_kind(tensors) if _groups[-1] else ():
-        _as_one(like, partial(_in_place, partial(dist.broadcast, src=0)))
+        _as_one(like, _broadcast)
+
+
+def require_alike(**values: object) -> None:
+    """Raises a Fault in the leader unless all processes have the same values."""
+    for other, own in enumerate(gathered(values)):
+        for name in (name for name in values if own[name] != values[name]):
+            message = f"process {other} has another {name} than process 0"
+            raise Fault(PROCESS_FAILED(message, name, help="give every machine the same"))
 
 
 def gathered(value: T) -> list[T]:
@@ -180,6 +206,11 @@ def _in_place(call: Callable[..., object], tensor: Tensor) -> None:
     assert group is not None
     with group.rendezvous.waiting():
         call(tensor, group=group.nccl if tensor.is_cuda else None)
+
+
+def _broadcast(tensor: Tensor) -> None:
+    """As bytes, since Gloo and NCCL each lack some dtypes."""
+    _in_place(partial(dist.broadcast, src=0), tensor.view(torch.uint8))
 
 
 def _average(tensor: Tensor) -> None:

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from subprocess import Popen
@@ -44,6 +44,8 @@ class _Answer(Frozen):
 
     state: Literal["waiting", "busy", "failed", "stopped"]
     diagnostics: tuple[Diagnostic, ...] = ()
+    errors: Sequence[str] = ()
+    """What the transport has raised."""
 
 
 class Rendezvous:
@@ -104,7 +106,7 @@ class Rendezvous:
         try:
             yield
         except RuntimeError as error:  # which is all that Gloo raises
-            self._raise_alarm(_Answer(state="waiting"))
+            self._raise_alarm(_Answer(state="waiting", errors=str(error).splitlines()[:1]))
             raise self.failure or self._lost([0]) from error
         finally:
             self._is_waiting = False
@@ -158,7 +160,7 @@ class Rendezvous:
 
     def _watch(self) -> None:
         try:
-            while not (self._answer or self.store.check([_ALARM])):
+            while not (self._answer or self.store.check([_ALARM]) or self._has_lost_a_child()):
                 if self._is_leaving.wait(_TICK):
                     self._sign_off(range(self.member.size), _TO_LEAVE)
                     return
@@ -169,9 +171,14 @@ class Rendezvous:
         self._has_decided.set()
         for child in self._children.values():
             child.kill()
-        if not self._is_leaving.wait(_TO_LEAVE) and not self._children:
+        if not self._is_leaving.wait(_TO_LEAVE):
             print(self.failure, file=sys.stderr, flush=True)
-            os._exit(1)
+            if not self._children:  # or else this is the user's own process, perhaps a notebook
+                os._exit(1)
+
+    def _has_lost_a_child(self) -> bool:
+        """NCCL, unlike Gloo, need not notice."""
+        return any(child.poll() for child in self._children.values())
 
     def _roll_call(self) -> dict[int, _Answer]:
         own = self._answer or _Answer(state="waiting" if self._is_waiting else "busy")
@@ -207,7 +214,8 @@ class Rendezvous:
             return self._late(busy, self.timeout)
         message = "all processes were waiting, for different things or on a broken connection"
         fix = "each must make the same calls, such as to `masked_mean`, whatever its data"
-        return Fault(PROCESS_FAILED(message, help=fix))
+        errors = dict.fromkeys(error for answer in answers.values() for error in answer.errors)
+        return Fault(PROCESS_FAILED(message, notes=list(errors), help=fix))
 
     def _lost(self, ranks: list[int]) -> Fault:
         self.is_leader_lost |= 0 in ranks

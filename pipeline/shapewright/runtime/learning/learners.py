@@ -57,8 +57,6 @@ class Learners(Mapping[str, Learner]):
             )
             with importing_from(plan.folders):
                 self._learners[group] = _learner(context)
-            if world_size() > 1:
-                _require_averaging(self._learners[group], context)
         policies = {group: policy_of(learner) for group, learner in self.items()}
         self.policy = MultiAgentPolicy(plan, policies, preprocess, trace)
 
@@ -70,6 +68,16 @@ class Learners(Mapping[str, Learner]):
 
     def __len__(self) -> int:
         return len(self._learners)
+
+    def require_averaging(self) -> None:
+        """Raises a Fault if a learner's gradients would not be averaged over the processes."""
+        for group, learner in self.items() if world_size() > 1 else ():
+            parts = learner.parts().values()
+            is_own = any(isinstance(part, torch.optim.Optimizer) for part in parts)
+            if is_own or not any(isinstance(part, Optimiser) for part in parts):
+                message = f"the learner of `{group}` takes steps that no other process would share"
+                fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
+                raise Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))
 
     def follow_leader(self) -> None:
         """Takes the leader's weights. Batch norms would drift apart, as would unlike CPUs."""
@@ -128,12 +136,3 @@ def _learner(context: LearnerContext) -> Learner:
         note = "in a subclass marked `@dataclass(kw_only=True)`, each field is an argument"
         raise Fault(*(replace(each, notes=(note,)) for each in fault.diagnostics)) from None
     return cast(Learner, make())
-
-
-def _require_averaging(learner: Learner, context: LearnerContext) -> None:
-    parts = learner.parts().values()
-    is_own = any(isinstance(part, torch.optim.Optimizer) for part in parts)
-    if is_own or not any(isinstance(part, Optimiser) for part in parts):
-        message = f"the learner of `{context.group}` takes steps that no other process would share"
-        fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
-        raise Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))

@@ -47,8 +47,9 @@ class Optimiser:
     def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> None:
         """Descends on the sum of the `loss_*` tensors, unless the flag `only_if` is false.
 
-        If a loss or a gradient is not finite, no weight changes and a Fault is raised. A fused
-        optimiser on a GPU skips such a step by itself, so the Fault can wait until `learn` ends.
+        All processes must give the same flag. If a loss or a gradient is not finite, no weight
+        changes and a Fault is raised. A fused optimiser on a GPU skips such a step by itself, so
+        the Fault can wait until `learn` ends.
         """
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
