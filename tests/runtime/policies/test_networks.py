@@ -116,6 +116,8 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
         outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)
         found.append(with_gradients(network, outputs))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    if "gru" in words:  # under the first release's name
+        assert (network.unrolled(batch) == network.unroll(batch)[1]).all()
 
 
 def actor_of(observation, *overrides):
