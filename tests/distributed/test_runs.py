@@ -102,6 +102,16 @@ def test_a_run_resumes_on_other_numbers_of_processes_with_its_whole_buffer():
         torch.testing.assert_close({key: new[key][: frames - 60] for key in old}, old)
 
 
+def test_a_learner_with_torchs_own_optimiser_may_play_frozen_but_not_learn():
+    words = [experiment(), "logger=none"]
+    own, two = "algorithm.learner=user_learners.WithTorchsOptimiser", "distributed.processes=2"
+    with pytest.raises(shapewright.Fault, match="steps that no other process would share"):
+        shapewright.run(*words, own, two)
+    shapewright.run(*words, own, "hydra.run.dir=alone")
+    frozen = "policies={agent_0:{type:frozen,run:alone}}"
+    assert shapewright.run(*words, frozen, two).metrics[-1]["team/fixed/return"] == 5
+
+
 def test_a_dataset_is_learnt_from_by_all():
     file = experiment()
     with started("record", file, "--random", "--out", "data.json", "--episodes", 6) as process:

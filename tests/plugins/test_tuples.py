@@ -1,5 +1,7 @@
 """Gymnasium envs whose spaces are Tuples, with one entry for each agent."""
 
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
@@ -80,6 +82,15 @@ def test_a_termination_at_the_time_limit_is_a_truncation_and_an_earlier_one_is_n
     assert after["team", "terminated"][3, :, 0].tolist() == [False, True, False]
     assert after["team", "observation"][3, 0].tolist() == [4, 0]
     assert (after["truncated"][3].item(), after["terminated"][3].item()) == (True, False)
+
+
+def test_a_time_limit_that_the_env_never_reaches_is_warned_of():
+    brief = ["collector={num_envs:1,frames_per_batch:4,total_frames:4}", "logger=none"]
+    words = [written(trio()), *brief, "eval.episodes=0"]
+    with warnings.catch_warnings(action="error"):
+        shapewright.run(*words, "env.time_limit=4")
+    with pytest.warns(UserWarning, match="end after 4 steps, before the 5 of `env.time_limit`"):
+        shapewright.run(*words, "env.time_limit=5")
 
 
 def test_a_single_agents_time_limit_is_a_truncation_too():

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from shapewright_plugins import algorithms
 from shapewright_plugins.algorithms import PpoLearner, masked_mean
 
@@ -47,3 +49,8 @@ class Careless(PpoLearner):
 @dataclass(kw_only=True)
 class Shadowing(PpoLearner):
     gamma: float = 0.5
+
+
+class WithTorchsOptimiser(PpoLearner):
+    def parts(self):
+        return {**super().parts(), "own": torch.optim.SGD(self.actor.parameters(), lr=0.1)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from shapewright.dataset.columns import CARRIED, root_of
 from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Rows
-from shapewright.shapes.keys import following, under
+from shapewright.shapes.keys import following, subtree, under
 from shapewright.simulation.values import Array
 
 
@@ -32,7 +32,7 @@ def rows_of(
                 if leaves := {
                     key: array[index] for key, array in steps.items() if under(key, root)
                 }:
-                    columns[prefix + column] = _nested(leaves, root)
+                    columns[prefix + column] = subtree(leaves, root)
         columns["actions"] = steps[f"{group}.action"][t, seat]
         for name in ("reward", "terminated", "truncated"):
             columns[f"{name}s"] = steps[following(f"{group}.{name}")][t, seat, 0]
@@ -45,13 +45,3 @@ def rows_of(
             columns["is_absent"], version = is_absent, ABSENT_ROWS_VERSION
         if len(t):
             yield Rows(group, columns, [(None, None)] * len(t), version)
-
-
-def _nested(leaves: Mapping[str, Array], root: str) -> Any:
-    """An array, or a mapping of them for a Dict."""
-    if root in leaves:
-        return leaves[root]
-    names = dict.fromkeys(
-        key.removeprefix(f"{root}.").partition(".")[0] for key in leaves if under(key, root)
-    )
-    return {name: _nested(leaves, f"{root}.{name}") for name in names}

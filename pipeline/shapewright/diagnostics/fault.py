@@ -1,5 +1,9 @@
 """The exception that carries diagnostics."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
 from shapewright.diagnostics.record import Diagnostic
 from shapewright.diagnostics.render import as_text
 
@@ -13,3 +17,13 @@ class Fault(Exception):
 
     def __str__(self) -> str:
         return "\n\n".join(as_text(diagnostic).plain for diagnostic in self.diagnostics)
+
+
+@contextmanager
+def blaming(key: str, *notes: str) -> Iterator[None]:
+    """Points the block's Faults at `key`, where their own keys are those of another config."""
+    try:
+        yield
+    except Fault as fault:
+        moved = (replace(d, keys=(key,), notes=(*d.notes, *notes)) for d in fault.diagnostics)
+        raise Fault(*moved) from fault.__cause__

@@ -3,8 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from shapewright.checker.borrowing import UNCERTAIN
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault, listing
+from shapewright.diagnostics.fault import blaming
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.jobs.compatibility import planned_anew
@@ -50,7 +50,7 @@ class Source(NamedTuple):
 
 def read_run(config: Config, key: str) -> Plan:
     """Returns the Plan of the run that a key names. It reads no weights."""
-    with _blaming(key):
+    with blaming(key):
         return _named(config, key).plan()
 
 
@@ -69,7 +69,7 @@ def borrow(
 
     borrowed = {}
     for loan, key in runs.items():
-        with _blaming(key):
+        with blaming(key):
             source = _named(config, key)
             state = checkpoints.of_run(source.weights, warn)["team"]
             borrowed[loan] = Trained(plan := source.plan(device), state)
@@ -134,11 +134,3 @@ def _strayed_modules(plan: Plan, config: Config, key: str) -> Iterator[Diagnosti
         if other and not own:
             message = f"that run's module `{module}` is gone, so `{other.origin}` is taken for it"
             yield UNCERTAIN(message, key, help="make sure that its code is the same")
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        raise Fault(*(replace(each, keys=(key,)) for each in fault.diagnostics)) from None

@@ -1,5 +1,6 @@
 """Keys name tensors as TorchRL does, written with dots: `next.archers.reward`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 NEXT: Final = "next"
@@ -43,6 +44,17 @@ def group_of(key: str) -> str | None:
 def under(key: str, prefix: str) -> bool:
     """Whether `key` is `prefix` or lies inside it."""
     return key == prefix or key.startswith(f"{prefix}.")
+
+
+def subtree(
+    leaves: Mapping[str, Any], key: str, node: Callable[[dict[str, Any]], Any] = dict
+) -> Any:
+    """The leaf at `key`, or those inside it, nested. `node` makes each level from its children."""
+    if key in leaves:
+        return leaves[key]
+    inner = (leaf.removeprefix(f"{key}.") for leaf in leaves if under(leaf, key))
+    names = dict.fromkeys(each.partition(".")[0] for each in inner)
+    return node({name: subtree(leaves, f"{key}.{name}", node) for name in names})
 
 
 def renamed(key: str, group: str, name: str) -> str:

@@ -14,7 +14,7 @@ from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import following
+from shapewright.shapes.keys import following, group_of
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.infos import InfoWriter
@@ -49,6 +49,13 @@ class VectorEnv(ABC):
 
     def close(self) -> None:  # noqa: B027 - not all hold anything
         """Lets go of the envs."""
+
+
+class StatelessVectorEnv(VectorEnv):
+    """A vector env that simulates nothing. A reset gives what a step would, without rewards."""
+
+    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        return {k: v for k, v in self.step({}).items() if k != f"{group_of(k)}.reward"}
 
 
 class LocalVectorEnv(VectorEnv):

@@ -74,10 +74,6 @@ class GymnasiumSimulator(PlainSimulator):
     def spaces(self, agent: str) -> Specs:
         return self._spaces.specs()
 
-    def reset(self, seed: int | None) -> TimeStep:
-        self._steps = 0
-        return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
-
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         resets = self._resets.count
         observation, *results, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)

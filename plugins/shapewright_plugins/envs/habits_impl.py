@@ -12,7 +12,7 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.simulation.simulator import ExternalEnvSimulator
+from shapewright.simulation.simulator import ExternalEnvSimulator, TimeStep
 from shapewright.simulation.values import MAPPINGS, fingerprint
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
@@ -43,6 +43,10 @@ class PlainSimulator(ExternalEnvSimulator):
         self._steps = 0
         if not (is_stock or is_lent):
             self._resets.attach()
+
+    def reset(self, seed: int | None) -> TimeStep:
+        self._steps = 0
+        return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def review(self) -> Iterator[Diagnostic]:
         """Yields an error for a known normalising wrapper, and a warning for a likely one."""

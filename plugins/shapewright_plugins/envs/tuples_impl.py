@@ -1,6 +1,6 @@
 """Gymnasium's convention for several agents: a Tuple of spaces, with one entry for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +9,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
 from shapewright.shapes import Specs
 from shapewright.simulation import TimeStep
 from shapewright.simulation.values import MAPPINGS, Column
@@ -44,15 +44,21 @@ class TupleSimulator(PlainSimulator):
     def spaces(self, agent: str) -> Specs:
         return self._spaces[agent].specs()
 
+    def review(self) -> Iterator[Diagnostic]:
+        yield from super().review()
+        if (own := self.likely_time_limit) and 0 < own < (limit := self.habits.time_limit or 0):
+            message = (
+                f"the env seems to end after {own:,} steps, before the {limit:,} of "
+                "`env.time_limit`, so that stays a termination"
+            )
+            fix = "set it to the env's own limit, or raise that in `env.args`"
+            yield ENV_HABIT(message, "env.time_limit", help=fix).as_warning()
+
     def state(self) -> Any:
         with suppress(AttributeError, NotImplementedError):
             if callable(method := self.env.get_wrapper_attr("state")):
                 return method()
         return None
-
-    def reset(self, seed: int | None) -> TimeStep:
-        self._steps = 0
-        return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         resets, result = self._resets.count, self.env.step(self.sent(actions))

@@ -118,11 +118,11 @@ class Episodes(Slices):
         reach = torch.arange(-self.length, self.length + 1, device=storage.device)
         while len(kept) < count:
             rows = self._living(storage, 2 * count * self.length)
-            frames, is_there = storage.ring.around(rows // storage.agents, rows.new_tensor([-1]))
+            frames, is_there = storage.ring.around(rows // storage.agents, rows.new_full((1,), -1))
             previous = frames[:, 0] * storage.agents + rows % storage.agents
             is_first = ~(is_there[:, 0] & storage.is_live(previous))
             is_picked = torch.randint(self.length, rows.shape, generator=self._rng) == 0
-            is_picked = is_picked.to(rows.device)
+            is_picked = to_device(is_picked, rows.device)
             (some,) = (is_first | is_picked).nonzero(as_tuple=True)
             is_long = (
                 storage.ring.around(rows[some] // storage.agents, reach)[1].sum(1) > self.length

@@ -31,7 +31,7 @@ from shapewright.shapes.keys import (
     under,
 )
 from shapewright.simulation.values import Array
-from shapewright.simulation.vector_env import Arrays, VectorEnv
+from shapewright.simulation.vector_env import Arrays, StatelessVectorEnv
 
 Inputs = dict[str, Tensor]
 _ENVS, _STEPS = 7, 4
@@ -40,15 +40,12 @@ _TIES, _FEW_PIXELS = 1, 0.001
 in any row this share of the numbers."""
 
 
-class _RandomVectorEnv(VectorEnv):
+class _RandomVectorEnv(StatelessVectorEnv):
     """Gives random values that the specs contain. Nobody dies, and no episode ends."""
 
     def __init__(self, specs: Specs) -> None:
         self._specs = specs
         self.last: Arrays = {}
-
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        return {k: v for k, v in self.step({}).items() if k != f"{group_of(k)}.reward"}
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         self.last = {}

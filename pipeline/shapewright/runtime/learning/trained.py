@@ -1,11 +1,10 @@
 """Another run's learners, as a frozen policy or `init` takes them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics.fault import blaming
 from shapewright.plan import Plan
 from shapewright.runtime.learning.learners import Learners, load_learners
 
@@ -26,12 +25,6 @@ Borrowed = Mapping[str, Trained]
 """The runs that a config names, each by the `loan` of the Plan that names it."""
 
 
-@contextmanager
-def blaming_run(run: str, key: str) -> Iterator[None]:
-    """Points the block's Faults at the key that names a run, since their own are that run's."""
-    try:
-        yield
-    except Fault as fault:
-        note = f"that is in the policy of `{run}`"
-        moved = (replace(d, keys=(key,), notes=(*d.notes, note)) for d in fault.diagnostics)
-        raise Fault(*moved) from fault.__cause__
+def blaming_run(run: str, key: str) -> AbstractContextManager[None]:
+    """Points the block's Faults at the key that names a run."""
+    return blaming(key, f"that is in the policy of `{run}`")

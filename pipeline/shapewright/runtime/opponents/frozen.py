@@ -1,6 +1,6 @@
 """A trained policy that plays in another run's env, behind its own transforms and normalisers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from shapewright.runtime.tensors import Values, as_numpy
 from shapewright.shapes import AGENT, Spec, Specs
 from shapewright.shapes.keys import NEXT, group_of, is_carried, renamed, under
 from shapewright.simulation.values import Array, Column
-from shapewright.simulation.vector_env import Arrays, VectorEnv
+from shapewright.simulation.vector_env import Arrays, StatelessVectorEnv
 
 
 class FrozenPolicy:
@@ -37,7 +37,7 @@ class FrozenPolicy:
         return _FrozenPlayer(policy, _Mirror(plan.specs("env"), specs, keys), self._sample)
 
 
-class _Mirror(VectorEnv):
+class _Mirror(StatelessVectorEnv):
     """Gives what another env has shown, under a Plan's own keys. What that env lacks is blank."""
 
     shown: Arrays
@@ -53,9 +53,6 @@ class _Mirror(VectorEnv):
             for key, spec in given.items()
             if (other := others.get(keys[key])) and other.shape == spec.shape
         }
-
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        return {k: v for k, v in self.step({}).items() if k != f"{group_of(k)}.reward"}
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         return self._blank | {

@@ -15,7 +15,7 @@ from shapewright.runtime.opponents.lineup import Player
 from shapewright.runtime.policies.distributions import action_head
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.keys import under
+from shapewright.shapes.keys import subtree, under
 from shapewright.shapes.padding import is_padding_mask, own_part
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.values import Array, Column, WrongValueError
@@ -90,6 +90,10 @@ class _ScriptedPlayer(Player):
             k: s.agent_sizes for k, s in specs.items() if under(k, self._group) and s.agent_sizes
         }
         """A script sees nothing of the padding."""
+        self._unpadded = {
+            size: Column(self._one.key, own_part(self._form, size))
+            for size in set(declared.agent_sizes)
+        }
         mask = f"{self._group}.action_mask"
         self._is_shown_mask = mask in specs and not is_padding_mask(mask, specs[mask])
         self._scripts: dict[tuple[int, int], Script] = {}
@@ -132,12 +136,13 @@ class _ScriptedPlayer(Player):
         mask = None
         if masks is not None and self._is_shown_mask:
             mask = _first(masks[seat], size).astype(self._mask_dtype)
+        observation = subtree(leaves, f"{self._group}.observation", _as_in_env)
         try:
-            action = self._scripts[seat](_nested(leaves, f"{self._group}.observation"), mask)
+            action = self._scripts[seat](observation, mask)
         except Exception as error:
             error.add_note(f"`{self._policy.call.target}` played `{self._policy.agents[seat[1]]}`")
             raise
-        own = Column(self._one.key, own_part(self._form, size)) if size else self._one
+        own = self._unpadded[size] if size else self._one
         whole: Array = self._one.blank[0, ...].copy()
         try:
             _first(whole, size)[...] = own.checked(action)
@@ -160,13 +165,7 @@ def _first(values: Array, size: int | None) -> Array:
     return values[..., :size] if size and values.ndim else values
 
 
-def _nested(leaves: Mapping[str, Array], key: str) -> Any:
-    """Returns the leaves under a key as dicts, or as a tuple where their names count from 0."""
-    if key in leaves:
-        return leaves[key]
-    inner = (leaf.removeprefix(f"{key}.") for leaf in leaves if under(leaf, key))
-    names = dict.fromkeys(each.partition(".")[0] for each in inner)
-    counted = [str(place) for place in range(len(names))]
-    if set(names) == set(counted):
-        return tuple(_nested(leaves, f"{key}.{name}") for name in counted)
-    return {name: _nested(leaves, f"{key}.{name}") for name in names}
+def _as_in_env(children: Mapping[str, Any]) -> Any:
+    """Returns a Dict's values as they are, or a Tuple's, whose names count from 0, in order."""
+    counted = [str(place) for place in range(len(children))]
+    return tuple(map(children.get, counted)) if children.keys() == set(counted) else children
