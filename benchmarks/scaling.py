@@ -30,10 +30,12 @@ class Workload(NamedTuple):
     """The least speed-up, by the number of processes."""
 
 
+SLOW, TARGETS = str(Path(__file__).with_name("_slow.yaml")), {2: 1.8, 4: 3.2}
 WORKLOADS = {
-    "an env that waits 5 ms a step": Workload(
-        [str(Path(__file__).with_name("_slow.yaml"))], 64, 16, 256, {2: 1.8, 4: 3.2}
+    "an env that waits 5 ms a step, with DD-PPO's 2 epochs of 2 minibatches": Workload(
+        [SLOW, "algorithm.epochs=2"], 64, 16, 512, TARGETS
     ),
+    "the same with 4 epochs of 4": Workload([SLOW], 64, 16, 256, TARGETS),
     "MAPPO on navigation": Workload(["env=navigation", "algorithm=mappo"], 512, 32, 4096, {2: 1}),
 }
 

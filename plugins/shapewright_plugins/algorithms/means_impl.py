@@ -13,7 +13,7 @@ from shapewright.runtime.distributed import sum_over_processes, world_size
 from shapewright.runtime.distributed.collectives import alone, differentiable_sum
 
 IS_MADE = "is_made"
-"""Among an update's metrics on a GPU: a flag that is false if its step was skipped there."""
+"""Among an update's metrics: a flag that is false if its step was skipped."""
 
 
 def bootstrapped(step: TensorDictBase, next_step: TensorDictBase) -> Tensor:

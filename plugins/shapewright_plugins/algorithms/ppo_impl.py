@@ -12,7 +12,7 @@ from torch.nn.functional import huber_loss
 
 from shapewright.component.base import Schedule
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
-from shapewright.runtime.distributed import sum_over_processes
+from shapewright.runtime.distributed import sum_over_processes, world_size
 from shapewright.runtime.learning.context import LossWeights
 from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
@@ -199,14 +199,13 @@ class PpoLearner(Learner):
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Takes one gradient step, unless the whole group is dead. Returns its metrics."""
         weights = self.loss_weights(minibatch)
-        has_living = sum_over_processes(weights.alive.count_nonzero()) > 0
-        if has_living.is_cpu and not has_living:  # on a GPU, the host would have to wait for this
+        has_living = weights.alive.any()
+        if world_size() == 1 and has_living.is_cpu and not has_living:  # known with no wait
             return {}
         losses = self.losses(minibatch, weights)
         self.context.require_numbers(losses)
-        self.optimiser.step(losses, only_if=has_living)
-        metrics = {name: tensor.detach() for name, tensor in losses.items()}
-        return metrics if has_living.is_cpu else metrics | {IS_MADE: has_living}
+        is_made = self.optimiser.step(losses, only_if=has_living)
+        return {name: tensor.detach() for name, tensor in losses.items()} | {IS_MADE: is_made}
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns single numbers by name. Those called `loss_*` are minimised; all are logged."""

@@ -140,19 +140,24 @@ def max_over_processes(count: int) -> int:
     return count
 
 
-def average_gradients(parameters: Iterable[Tensor]) -> None:
-    """Replaces gradients by their means. A parameter that has one in no process stays without."""
+def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
+    """Replaces gradients, and any `others`, by their means, in one message for each dtype.
+
+    A parameter that has a gradient in no process stays without.
+    """
     if not _groups[-1]:
         return
-    for like in _by_kind(each for each in parameters if each.requires_grad):
-        lacking = [each for each in like if each.grad is None]
-        flags = [each.new_full((1,), each.grad is not None) for each in like]
-        for parameter in lacking:
-            parameter.grad = torch.zeros_like(parameter)
-        _as_one([*(each.grad for each in like if each.grad is not None), *flags], _average)
-        if lacking:
-            for parameter, is_used in zip(like, torch.cat(flags).tolist(), strict=True):
-                parameter.grad = parameter.grad if is_used else None
+    trained = [each for each in parameters if each.requires_grad]
+    lacking = [each for each in trained if each.grad is None]
+    flags = [each.new_full((1,), each.grad is not None) for each in trained]
+    for parameter in lacking:
+        parameter.grad = torch.zeros_like(parameter)
+    gradients = [each.grad for each in trained if each.grad is not None]
+    for like in _by_kind([*gradients, *flags, *others]):
+        _as_one(like, _average)
+    if lacking:
+        for parameter, is_used in zip(trained, torch.cat(flags).tolist(), strict=True):
+            parameter.grad = parameter.grad if is_used else None
 
 
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:

@@ -44,12 +44,12 @@ class Optimiser:
         self._optimiser = make([each for network in networks for each in network.parameters()])
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
-    def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> None:
-        """Descends on the sum of the `loss_*` tensors, unless the flag `only_if` is false.
+    def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> Tensor:
+        """Descends on the sum of the `loss_*` tensors. Returns a flag of whether it did.
 
-        All processes must give the same flag. If a loss or a gradient is not finite, no weight
-        changes and a Fault is raised. A fused optimiser on a GPU skips such a step by itself, so
-        the Fault can wait until `learn` ends.
+        It does unless the flag `only_if` is false in every process. If a loss or a gradient is not
+        finite, no weight changes and a Fault is raised. A fused optimiser on a GPU skips such a
+        step by itself, so the Fault can wait until `learn` ends.
         """
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
@@ -57,21 +57,23 @@ class Optimiser:
         for parameter in chain.from_iterable(self._parameters):
             parameter.grad = None
         total.backward()
-        average_gradients(chain.from_iterable(self._parameters))
-        norm = self._clip_gradients()
+        votes = total.new_ones(()) if only_if is None else only_if.to(total.dtype, copy=True)
+        average_gradients(chain.from_iterable(self._parameters), votes)
+        is_due, norm = votes > 0, self._clip_gradients()
         numbers = {name: each.detach() for name, each in losses.items()} | {"gradient_norm": norm}
         both = total.detach() + norm
-        counted = both if only_if is None else both.where(only_if, 0)
-        unless_finite(counted, partial(self._refuse, numbers))
+        unless_finite(both.where(is_due, 0), partial(self._refuse, numbers))
         if self._schedule != "constant":
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"] = self._progress.scheduled(rate, self._schedule)
-        if total.is_cuda:
-            only_if = both.isfinite() if only_if is None else both.isfinite() & only_if
-            if self._optimiser.defaults.get("fused"):  # which reads this, for `GradScaler`
-                self._optimiser.found_inf, only_if = (~only_if).float(), None  # type: ignore[attr-defined]
-        if only_if is None or only_if:
+        is_made = is_due & both.isfinite() if total.is_cuda else is_due
+        if total.is_cuda and self._optimiser.defaults.get("fused"):
+            # It reads this, which is there for `GradScaler`.
+            self._optimiser.found_inf = (~is_made).float()  # type: ignore[attr-defined]
             self._optimiser.step()
+        elif is_made:
+            self._optimiser.step()
+        return is_made
 
     def _refuse(self, numbers: Mapping[str, Tensor]) -> None:
         named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
