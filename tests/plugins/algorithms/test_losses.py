@@ -196,6 +196,7 @@ def test_ppo(name, share_trunk, errors):
         entropy=ENTROPY,
         kl=(0.5 - log(1.5) - 0.5 - log(0.5)) / 2,
         clip_fraction=1,
+        is_made=1,
     )
 
 
