@@ -12,11 +12,23 @@ import pytest
 
 import shapewright
 import toy_envs
-from experiments import checked, clock, lines, only, run_and_compare, training, untimed, written
+from experiments import (
+    checked,
+    clock,
+    lines,
+    only,
+    plan_of,
+    run_and_compare,
+    training,
+    untimed,
+    written,
+)
 from processes import iterations_of, started, status_of, wait_until
 from shapewright import Fault
+from shapewright.runtime.trainer import Trainer
 from shapewright.simulation.vector_env import LocalVectorEnv
 from shapewright.simulation.workers import WorkerVectorEnv
+from shapewright.tracking import Sink
 
 LONG = "collector.total_frames=100000"
 
@@ -149,6 +161,15 @@ def test_they_start_from_a_spawned_daemon():
 def test_auto_follows_the_cores_the_envs_and_the_length(monkeypatch, cores, overrides, count):
     monkeypatch.setattr("shapewright.machine.cores", lambda: cores)
     with training(clock(envs=3), *overrides):
+        assert len(workers_of()) == count
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(("steps", "count"), [(990, 0), (1000, 2)])
+def test_auto_counts_the_steps_of_an_env_on_several_processes_too(monkeypatch, steps, count):
+    monkeypatch.setattr("shapewright.machine.cores", lambda: 2)
+    plan = plan_of(clock(envs=4), f"collector.total_frames={4 * steps}", "distributed.processes=2")
+    with Trainer(plan.per_process(), Sink()):
         assert len(workers_of()) == count
 
 

@@ -113,7 +113,8 @@ def _workers(plan: Plan, env: EnvPlan) -> int:
     if env.workers != "auto":
         return min(env.workers, plan.envs)
     count = min(machine.cores(), plan.envs)
-    return count if count > 1 and plan.total_frames >= _SHORT_RUN * plan.envs else 0
+    steps = plan.total_frames // (plan.envs * plan.distributed.processes)
+    return count if count > 1 and steps >= _SHORT_RUN else 0
 
 
 def _step_specs(plan: Plan) -> Specs:
