@@ -54,3 +54,19 @@ class Shadowing(PpoLearner):
 class WithTorchsOptimiser(PpoLearner):
     def parts(self):
         return {**super().parts(), "own": torch.optim.SGD(self.actor.parameters(), lr=0.1)}
+
+
+class WithUnlistedOptimiser(PpoLearner):
+    def learn(self, sampler):
+        torch.optim.SGD(self.actor.parameters(), lr=0.1).step()
+        return super().learn(sampler)
+
+
+class WithInnerOptimiser(PpoLearner):
+    """It descends on a tensor that is no weight, as a search for the best action does."""
+
+    def learn(self, sampler):
+        action = torch.ones(1, requires_grad=True)
+        action.sum().backward()
+        torch.optim.SGD([action], lr=0.25).step()
+        return super().learn(sampler) | {"found": action.item()}

@@ -23,7 +23,7 @@ from shapewright.runtime.devices import deferring_checks, device_of
 from shapewright.runtime.distributed import collectives
 from shapewright.runtime.learning import offline
 from shapewright.runtime.learning.learners import Learners
-from shapewright.runtime.learning.optimiser import refuse_non_finite
+from shapewright.runtime.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps
 from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.learning.trained import Borrowed
 from shapewright.runtime.learning.transfer import take_over
@@ -97,9 +97,11 @@ class Trainer:
             self._stopwatch.restart("update")
             if not plan.dataset:
                 self.batch = self.collector.collect(before_step)
-            self._last_sound = cloned(self.learners.state_dict())
+            if collectives.world_size() == 1:  # several save nothing after an error
+                self._last_sound = cloned(self.learners.state_dict())
             progress.frames += plan.frames_per_batch
-            metrics = {"frames": progress.frames} | self._store() | self._learn()
+            with refusing_unaveraged_steps():
+                metrics = {"frames": progress.frames} | self._store() | self._learn()
             self.trace.flush()
             refuse_non_finite(metrics, progress.frames)
             if self.pool:

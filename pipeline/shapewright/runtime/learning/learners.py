@@ -19,7 +19,7 @@ from shapewright.runtime.distributed.collectives import copy_from_leader, world_
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of, weights_of
-from shapewright.runtime.learning.optimiser import Optimiser
+from shapewright.runtime.learning.optimiser import Optimiser, unaveraged
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.tensors import cloned
@@ -75,9 +75,7 @@ class Learners(Mapping[str, Learner]):
             parts = learner.parts().values()
             is_own = any(isinstance(part, torch.optim.Optimizer) for part in parts)
             if is_own or not any(isinstance(part, Optimiser) for part in parts):
-                message = f"the learner of `{group}` takes steps that no other process would share"
-                fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
-                raise Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))
+                raise unaveraged(f"the learner of `{group}`")
 
     def follow_leader(self) -> None:
         """Takes the leader's weights. Batch norms would drift apart, as would unlike CPUs."""

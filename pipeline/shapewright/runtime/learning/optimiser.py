@@ -2,24 +2,29 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, NOT_FINITE
 from shapewright.runtime.devices import unless_finite
-from shapewright.runtime.distributed.collectives import average_gradients
+from shapewright.runtime.distributed.collectives import average_gradients, world_size
 from shapewright.runtime.learning.context import LearnerContext
 from shapewright.runtime.policies.networks import DIVERGED
 
 _COPY = re.compile(r"\bcopies\.(\d+)\.")
 """In a parameter's name: which of a `GroupNetwork`'s copies it belongs to."""
+_is_averaged = ContextVar("is_averaged", default=False)
+"""True while an `Optimiser` takes its step."""
 
 
 class Optimiser:
@@ -70,10 +75,17 @@ class Optimiser:
         if total.is_cuda and self._optimiser.defaults.get("fused"):
             # It reads this, which is there for `GradScaler`.
             self._optimiser.found_inf = (~is_made).float()  # type: ignore[attr-defined]
-            self._optimiser.step()
+            self._descend()
         elif is_made:
-            self._optimiser.step()
+            self._descend()
         return is_made
+
+    def _descend(self) -> None:
+        token = _is_averaged.set(True)
+        try:
+            self._optimiser.step()
+        finally:
+            _is_averaged.reset(token)
 
     def _refuse(self, numbers: Mapping[str, Tensor]) -> None:
         named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
@@ -109,6 +121,26 @@ def _by_agent(network: nn.Module) -> list[list[nn.Parameter]]:
         copy = _COPY.search(name)
         parts.setdefault(copy[1] if copy else "0", []).append(parameter)
     return list(parts.values())
+
+
+@contextmanager
+def refusing_unaveraged_steps() -> Iterator[None]:
+    """In a block of several processes, no torch optimiser may change weights on its own."""
+
+    def check(optimiser: torch.optim.Optimizer, *_: object) -> None:
+        tensors = (each for group in optimiser.param_groups for each in group["params"])
+        if not _is_averaged.get() and any(isinstance(each, nn.Parameter) for each in tensors):
+            raise unaveraged(f"a learner's own `{type(optimiser).__name__}`")
+
+    with register_optimizer_step_pre_hook(check) if world_size() > 1 else nullcontext():
+        yield
+
+
+def unaveraged(who: str) -> Fault:
+    """Returns the Fault for gradient steps that an `Optimiser` does not take."""
+    message = f"{who} takes steps that no other process would share"
+    fix = "take them with `shapewright.runtime.Optimiser`, or use one process"
+    return Fault(CANNOT_BUILD(message, "distributed.processes", "algorithm", help=fix))
 
 
 def only_losses(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
