@@ -17,6 +17,7 @@ from launching import as_slurm, as_torchrun, free_port, launched
 from processes import iterations_of, started, status_of, wait_until
 from shapewright.runtime import checkpoints
 from shapewright.runtime.distributed.store import store_at
+from shapewright.tracking import JsonlSink
 
 pytestmark = pytest.mark.trains
 RUN = "hydra.run.dir=run"
@@ -112,6 +113,29 @@ def test_a_learner_with_torchs_own_optimiser_may_play_frozen_but_not_learn():
     assert shapewright.run(*words, frozen, two).metrics[-1]["team/fixed/return"] == 5
 
 
+def test_a_torch_optimiser_that_is_not_among_the_parts_may_change_no_weights():
+    words = [experiment(), "logger=none", "distributed.processes=2"]
+    with pytest.raises(shapewright.Fault, match="own `SGD` takes steps that no other process"):
+        shapewright.run(*words, "algorithm.learner=user_learners.WithUnlistedOptimiser")
+    result = shapewright.run(*words, "algorithm.learner=user_learners.WithInnerOptimiser", RUN)
+    assert result.metrics[-1]["team/found"] == 0.75
+
+
+def test_a_run_that_was_killed_after_its_last_checkpoint_resumes_to_its_end():
+    metrics = shapewright.run(experiment(**REPLAY), RUN).metrics
+    Path("run/outcome.json").write_text(json.dumps(outcome() | {"status": "running"}))
+    assert shapewright.resume("run", "distributed={processes:2,timeout:20}").metrics == metrics
+    assert outcome()["status"] == "finished"
+
+
+def test_a_failure_is_noted_before_the_logs_close_since_a_launcher_may_not_wait(monkeypatch):
+    seen = []
+    monkeypatch.setattr(JsonlSink, "close", lambda *_, **__: seen.append(outcome()["status"]))
+    with pytest.raises(ZeroDivisionError):
+        shapewright.run(experiment(), RUN, callback=lambda _: 1 / 0)
+    assert seen == ["failed"]
+
+
 def test_a_dataset_is_learnt_from_by_all():
     file = experiment()
     with started("record", file, "--random", "--out", "data.json", "--episodes", 6) as process:
@@ -144,6 +168,7 @@ def failing(rank, how, size=3):
         (0, "freezes", "does not answer"),
         (1, "hangs", "kept the others waiting for 5 s"),
         (2, "raises", "the env's own bug"),
+        (1, "exits", "called `sys.exit(3)`"),
     ],
 )
 def test_a_lost_process_ends_the_others_which_name_it(rank, how, said):

@@ -51,7 +51,7 @@ def launched(*words, size=2, by=as_torchrun, port=None, more=None):
 
 def _member(function, rank, size, port, listener):
     store = store_at("127.0.0.1", port, 120, listener)
-    member = Member(rank, size, rank, size)
+    member = Member(rank, size, rank)
     with on_loopback(), Rendezvous(store, member, 120) as met, connected(met):
         Path(f"{rank}.pickle").write_bytes(pickle.dumps(pickle.loads(function)()))
         met.exchange()

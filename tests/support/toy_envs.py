@@ -163,7 +163,7 @@ class Paused(Clock):
 
 
 class Faulty(Clock):
-    """In the process `rank` it raises, dies, freezes or hangs, once the file `now` is there."""
+    """In the process `rank` it raises, exits, dies, freezes or hangs, once a file `now` exists."""
 
     def __init__(self, rank, how, **options):
         super().__init__(**options)
@@ -174,6 +174,8 @@ class Faulty(Clock):
         if self.is_chosen and Path("now").exists():
             if self.how == "raises":
                 raise ZeroDivisionError("the env's own bug")
+            if self.how == "exits":
+                raise SystemExit(3)
             if self.how == "hangs":
                 time.sleep(1000)
             os.kill(os.getpid(), signal.SIGKILL if self.how == "dies" else signal.SIGSTOP)

@@ -4,8 +4,8 @@ import json
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -16,11 +16,7 @@ from shapewright.checker.counts import TOO_BIG, UNUSED
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors
-from shapewright.diagnostics.run_codes import (
-    CHECKPOINT_FAILED,
-    ENV_DIFFERS,
-    NOT_FINITE,
-)
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, NOT_FINITE
 from shapewright.jobs.best import BestCheckpoint
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
@@ -82,16 +78,10 @@ class Job:
     def train(self, config: Config, verdict: Verdict) -> Result:
         """Trains the run, and notes in its folder how it has ended."""
         earlier = self._folder.plan()
-        try:
-            with ExitStack() as cleanup:
-                result = self._train(config, verdict, earlier, cleanup)
-        except Fault as fault:
-            located = Fault(*map(config.locate, fault.diagnostics))
-            self._end(located, is_new=earlier is None)
-            raise located from fault.__cause__
-        except BaseException as error:
-            self._end(error, is_new=earlier is None)
-            raise
+        noting = partial(self._noting_failure, config, is_new=earlier is None)
+        # Also before the clean-up, since a launcher may not wait for W&B to close.
+        with noting(), ExitStack() as cleanup, noting():
+            result = self._train(config, verdict, earlier, cleanup)
         if self._frames < result.plan.total_frames:
             self._folder.note(self._news(), status="stopped")
             return result
@@ -163,17 +153,16 @@ class Job:
             borrowed=borrowed,
             warn=lambda warning: self._warn(config.locate(warning)),
         )
-        with Signals() as signals, abandoning_calls(lambda: not followers and signals.is_to_stop()):
+        with (
+            Signals() as signals,
+            signals.refusing_exit(),
+            abandoning_calls(lambda: not followers and signals.is_to_stop()),
+        ):
             try:
                 self._iterate(cleanup.enter_context(trainer), plan, tracker, signals, followers)
             except Abandoned:  # while the envs were made, so there is nothing to save
                 signals.attend(lambda: None)
                 raise
-            except SystemExit as error:
-                if signals.has_passed_on:
-                    raise
-                message = f"the env or a plugin called `sys.exit({error.code!r})`"
-                raise Fault(ENV_DIFFERS(message, "env")) from error
         location = wandb.location if wandb and wandb not in tracker.broken else None
         return Result(self._folder.path, plan, tuple(self._history), location)
 
@@ -262,10 +251,16 @@ class Job:
         news = {"frames": self._frames, "score": None, "error": None}
         return self._outcome.model_copy(update=news)
 
-    def _end(self, error: BaseException, *, is_new: bool) -> None:
-        """Notes a failure, except a refused resumption, which leaves the folder as it was."""
-        if is_new or self._has_started:
-            note_end(self._folder, self._news(), error)
+    @contextmanager
+    def _noting_failure(self, config: Config, *, is_new: bool) -> Iterator[None]:
+        """Notes any but a refused resumption, which leaves the folder as it was."""
+        try:
+            with config.locating():
+                yield
+        except BaseException as error:
+            if is_new or self._has_started:
+                note_end(self._folder, self._news(), error)
+            raise
 
 
 def _has_diverged(error: BaseException) -> bool:

@@ -4,9 +4,13 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS
 
 STOP_FILE = "SHAPEWRIGHT_STOP_FILE"
 """The variable in which a sweep names the file that it makes to stop its jobs."""
@@ -30,7 +34,7 @@ class Signals:
 
     def __init__(self) -> None:
         self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
-        self.has_passed_on = self._is_asked = False
+        self._has_passed_on = self._is_asked = False
         self._handlers: dict[int, Any] = {}
         self._pending: list[int] = []
 
@@ -56,7 +60,7 @@ class Signals:
             number = self._pending.pop(0)
             if not self._is_handled(number):
                 raise Stopped(number)
-            self.has_passed_on = True
+            self._has_passed_on = True
             self._handlers[number](number, None)
             self._looked = 0
         if self._flag and time.monotonic() > self._looked + _LOOK_EVERY:
@@ -65,6 +69,17 @@ class Signals:
         if self._is_asked:
             save()
             raise Stopped(signal.SIGTERM)
+
+    @contextmanager
+    def refusing_exit(self) -> Iterator[None]:
+        """Makes a Fault of `sys.exit`, unless the program's own handler of a signal calls it."""
+        try:
+            yield
+        except SystemExit as error:
+            if self._has_passed_on:
+                raise
+            message = f"the env or a plugin called `sys.exit({error.code!r})`"
+            raise Fault(ENV_DIFFERS(message, "env")) from error
 
     def ask_to_stop(self) -> None:
         """Has `attend` end the run as SIGTERM does."""

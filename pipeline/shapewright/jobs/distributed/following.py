@@ -21,6 +21,7 @@ from shapewright.tracking import Sink
 
 if TYPE_CHECKING:
     from shapewright.runtime.distributed.rendezvous import Rendezvous
+    from shapewright.runtime.trainer import Trainer
 
 Order = Literal["save", "go on", "end"]
 """What the leader says between two iterations."""
@@ -52,22 +53,35 @@ def follow(rendezvous: "Rendezvous") -> Result:
 
 
 def _train(rendezvous: "Rendezvous", run: dict[str, Any]) -> None:
-    from shapewright.runtime.distributed.collectives import from_leader, gathered
+    from shapewright.runtime.distributed.collectives import gathered
 
     warnings: list[Diagnostic] = []
-    with Signals() as signals, _trainer(run, run.pop("saved"), warnings) as trainer:
+    with (
+        Signals() as signals,
+        signals.refusing_exit(),
+        _trainer(run, run.pop("saved"), warnings) as trainer,
+    ):
         rendezvous.exchange()
         for _ in trainer.train(rendezvous.require_whole):
             news = News(warnings=tuple(warnings), is_to_stop=signals.is_to_stop())
             gathered(news.model_dump_json())
             warnings.clear()
-            while (order := from_leader("")) == "save":
-                trainer.state_dict()
-            if order == "end":
-                break
+            if _after_saves(trainer) == "end":
+                return
+        _after_saves(trainer)  # the run was resumed with nothing left to train
 
 
-def _trainer(run: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]) -> Any:
+def _after_saves(trainer: "Trainer") -> Order:
+    """Takes part in any checkpoints, and returns the leader's next order."""
+    from shapewright.runtime.distributed.collectives import from_leader
+
+    order: Order = "save"
+    while (order := from_leader(order)) == "save":
+        trainer.state_dict()
+    return order
+
+
+def _trainer(run: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]) -> "Trainer":
     from shapewright.runtime.learning.trained import Trained
     from shapewright.runtime.trainer import Trainer
 
@@ -90,7 +104,7 @@ def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
         from shapewright.runtime.distributed.store import on_loopback, store_at
 
     store = store_at(LOOPBACK, port, LEAST_TO_START, None)
-    rendezvous = Rendezvous(store, Member(rank, size, rank, size), timeout)
+    rendezvous = Rendezvous(store, Member(rank, size, rank), timeout)
     try:
         with on_loopback(), rendezvous, connected(rendezvous):
             rendezvous.exchange()

@@ -78,7 +78,7 @@ def _joined(
 
     _commands.append(digest)
     with ExitStack() as cleanup:
-        member = Member(*own[:4])
+        member = Member(own.rank, own.size, own.local_rank)
         rendezvous = cleanup.enter_context(Rendezvous(_launchers_store(), member, section.timeout))
         digests = rendezvous.exchange(digest)
         if len(set(digests)) == 1:

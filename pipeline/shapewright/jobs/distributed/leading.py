@@ -138,7 +138,7 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
             from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
             from shapewright.runtime.distributed.store import on_loopback, store_at
 
-        store, member = store_at(LOOPBACK, port, timeout, listener), Member(0, size, 0, size)
+        store, member = store_at(LOOPBACK, port, timeout, listener), Member(0, size, 0)
         cleanup.enter_context(on_loopback())
         rendezvous = cleanup.enter_context(Rendezvous(store, member, timeout, children))
         cleanup.enter_context(connected(rendezvous))

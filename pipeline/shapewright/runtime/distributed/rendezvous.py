@@ -36,7 +36,6 @@ class Member(NamedTuple):
     rank: int
     size: int
     local_rank: int
-    local_size: int
 
 
 class _Answer(Frozen):
