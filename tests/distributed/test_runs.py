@@ -195,6 +195,7 @@ def test_killing_a_local_process_leaves_none_behind(victim):
     how = "was ended by SIGKILL" if victim else "has died"
     assert f"process {victim} of 2" in Path("printed.txt").read_text()
     assert how in Path("printed.txt").read_text()
+    assert "leaked" not in Path("printed.txt").read_text()
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -1,5 +1,7 @@
 """The buffer in a user's own TorchRL script."""
 
+import multiprocessing
+
 import pettingzoo
 import pytest
 import torch
@@ -106,3 +108,14 @@ def test_a_loaded_buffer_takes_further_stock_batches(tmp_path):
 def test_a_misspelt_group_is_offered_the_right_one():
     with pytest.raises(Fault, match="did you mean `archers`"):
         ShapeSafeBuffer.from_env(kaz(1), group="archer", capacity=10)
+
+
+def test_a_buffer_that_a_collector_has_shared_refuses_its_workers_writes(capfd):
+    env = GymEnv("CartPole-v1")
+    buffer, (batch,) = ShapeSafeBuffer.from_env(env, capacity=20).share(), batches(env, 5, 1)
+    worker = multiprocessing.get_context("fork").Process(target=buffer.extend, args=(batch,))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 1
+    assert "only the process that has the buffer can write" in capfd.readouterr().err
+    assert len(buffer.extend(batch)) == 5

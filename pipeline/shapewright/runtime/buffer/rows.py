@@ -42,7 +42,8 @@ class RowStorage(Storage):
         self.device = ring.device
         self.agents = agent_axes(ring.specs)[group].size if group else 1
         self._trees: dict[Sampling, Tree] = {}
-        super().__init__(len(ring.successor) * self.agents)
+        # Otherwise its counters are semaphores, of which Python complains if a process is killed.
+        super().__init__(len(ring.successor) * self.agents, compilable=True)
 
     def __len__(self) -> int:
         return len(self.ring) * self.agents

@@ -1,5 +1,6 @@
 """A TorchRL replay buffer that is told its axes, and so never guesses them."""
 
+import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -50,6 +51,8 @@ class ShapeSafeBuffer(ReplayBuffer):
 
     _storage: RowStorage
     _sampler: Uniform
+    _shared_by: int | None = None
+    """The process that has shared it. A copy in another has its tensors, but not its cursor."""
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         super().__init__(
             storage=rows,
             sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta),
-            writer=RowWriter(),
+            writer=RowWriter(compilable=True),
             collate_fn=_unchanged,
             batch_size=batch_size,
             pin_memory=pin_memory and place.device == CPU and torch.cuda.is_available(),
@@ -134,8 +137,16 @@ class ShapeSafeBuffer(ReplayBuffer):
         """What is allocated."""
         return self._ring.bytes
 
+    def share(self, shared: bool = True) -> Self:
+        self._shared_by = os.getpid() if shared else None
+        super().share(shared)
+        return self
+
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """Writes a batch and returns its rows, or raises a Fault and changes nothing."""
+        if self._shared_by not in (None, os.getpid()):
+            fix = "give the collector no `replay_buffer`, and `extend` it with each batch"
+            raise Fault(WRITE_REFUSED("only the process that has the buffer can write", help=fix))
         batch = self._over_env_and_time(data)
         tensors = leaves(batch)
         late = [key for key in self._ring.late_keys if key not in self._ring.specs]
