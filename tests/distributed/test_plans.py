@@ -26,6 +26,13 @@ def test_counts_that_do_not_divide_are_refused(words, key, said, fix):
     assert found.help.endswith(fix)
 
 
+@pytest.mark.parametrize(("processes", "offered"), [(5, "`4` or `6`"), (24, "`12`")])
+def test_the_help_offers_processes_that_divide_every_count(processes, offered):
+    config = clock(envs=12) | {"buffer": {"batch_size": 36}}
+    found = checked(config, f"distributed.processes={processes}").diagnostics
+    assert [each.help.partition(" processes")[0] for each in found] == [f"use {offered}"] * 2
+
+
 def test_a_process_has_the_shapes_and_bytes_of_a_run_of_its_share():
     own = plan_of(clock(envs=6), "buffer.batch_size=12", "distributed.processes=3").per_process()
     small = plan_of(clock(envs=2), "buffer.batch_size=4")

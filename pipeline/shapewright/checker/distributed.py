@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from shapewright.checker.counts import UNEVEN, UNUSED, Counts
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_options
-from shapewright.checker.sections import DistributedSection
-from shapewright.diagnostics import listing
+from shapewright.checker.sections import MOST_PROCESSES, DistributedSection
+from shapewright.diagnostics import Size, listing
 from shapewright.plan import DistributedPlan
 
 _PROCESSES = "distributed.processes"
@@ -57,11 +57,23 @@ def check_distributed(findings: Findings, counts: Counts, *, has_envs: bool) -> 
     length = prod(axis.size for axis in slices)
     shared = [("collector.num_envs", counts.envs.size, 1, "envs")] * has_envs
     shared += [("buffer.batch_size", samples.size, length, "slices" if slices else "rows")]
+    whole = gcd(*(count for _, count, *_ in shared))
     for key, count, unit, what in shared:
         if count % processes:
             step = processes * unit
             below = count * unit // step * step
-            fix = f"set `{key}` to {listing(filter(None, (below, below + step)), 'or')}"
+            fix = (
+                f"use {_nearest_divisors(whole, processes)} processes or, in a new run, "
+                f"set `{key}` to {listing(filter(None, (below, below + step)), 'or')}"
+            )
             message = f"{count} {what} do not divide among {processes} processes"
-            findings.add(UNEVEN(message, key, *keys, help=fix))
+            sizes = [Size(f"{count} {what}", key)]
+            findings.add(UNEVEN(message, key, *keys, sizes=sizes, help=fix))
     return DistributedPlan(processes=processes, timeout=section.timeout)
+
+
+def _nearest_divisors(whole: int, processes: int) -> str:
+    """Lists the next fewer and the next more processes among which `whole` divides."""
+    fewer, more = range(processes, 0, -1), range(processes, MOST_PROCESSES + 1)
+    found = (next((n for n in each if not whole % n), None) for each in (fewer, more))
+    return listing(filter(None, found), "or")

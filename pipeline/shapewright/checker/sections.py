@@ -12,6 +12,7 @@ from shapewright.shapes import AGENT, ENV, TIME
 from shapewright.tracking.settings import LoggerSection
 
 NO_ENV = "none"
+MOST_PROCESSES = 1024
 SECTIONS = (
     "agents",
     "env",
@@ -163,7 +164,7 @@ class CheckpointSection(Options):
 class DistributedSection(Options):
     """The `distributed` section: the processes that share a run. All counts are their totals."""
 
-    processes: Annotated[int, Field(ge=1, le=1024)] | None = None
+    processes: Annotated[int, Field(ge=1, le=MOST_PROCESSES)] | None = None
     """How many to start here. By default 1, or those of `torchrun` or Slurm, which `1` ignores."""
     timeout: Annotated[float, Field(ge=1, le=10**6)] = 600
     """Seconds that a process may keep the others waiting."""
