@@ -82,7 +82,8 @@ def test_a_signal_saves_and_stops_and_meanwhile_nobody_else_writes(cli, number):
     (checkpoint,) = Path("out/checkpoints").iterdir()
     assert int(checkpoint.stem) == frames_in("out")[-1] == outcome_of("out")["frames"]
     assert outcome_of("out")["status"] == "stopped"
-    assert "the run is saved" in Path("printed.txt").read_text()
+    said = f"the run is saved, and `shapewright resume {Path('out').absolute()}` goes on"
+    assert said in Path("printed.txt").read_text()
 
 
 @pytest.mark.trains

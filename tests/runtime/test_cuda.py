@@ -186,6 +186,19 @@ def test_a_cuda_run_evaluates_and_resumes_on_a_machine_without_one():
             assert longer.metrics[-1]["frames"] == frames
 
 
+@pytest.mark.parametrize(
+    ("command", "more"),
+    [(shapewright.evaluate, []), (shapewright.resume, ["collector.total_frames=999"])],
+)
+def test_a_stored_run_is_refused_another_device_that_is_missing(command, more):
+    run = shapewright.run(written(clock()), "device=cpu")
+    stored = (run.folder / "config.yaml").read_text()
+    with pretend_cuda(gpus=0), pytest.raises(Fault) as stop:
+        command(run.folder, "device=cuda", *more)
+    assert "finds no CUDA device" in only(stop.value).message
+    assert (run.folder / "config.yaml").read_text() == stored
+
+
 @pytest.mark.parametrize(("gpus", "said"), [(0, "no CUDA device"), (2, "only 2, from `cuda:0` on")])
 def test_a_new_run_needs_the_device_that_it_names(gpus, said):
     with pretend_cuda(gpus), pytest.raises(Fault) as stop:

@@ -1,6 +1,7 @@
 """The command line: `shapewright ARGS`, or `python run.py ARGS`."""
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ from shapewright.cli import (
 )
 from shapewright.cli.output import show_diagnostics
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.render import printable
 from shapewright.jobs.signals import Stopped
 from shapewright.tracking.wandb_variables import is_under_agent
 
@@ -52,7 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         show_diagnostics(fault.diagnostics, stderr=True)
         return 1
     except Stopped as stop:
-        print("\ninterrupted: the run is saved, and `shapewright resume` goes on", file=sys.stderr)
+        folder = f" {printable(shlex.quote(str(stop.folder)))}" if stop.folder else ""
+        message = f"interrupted: the run is saved, and `shapewright resume{folder}` goes on"
+        print(f"\n{message}", file=sys.stderr)
         # `wandb agent` stops runs to save time, and would count this status as a failure.
         return 0 if is_under_agent() else 128 + stop.number
     except KeyboardInterrupt:

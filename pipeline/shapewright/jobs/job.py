@@ -120,7 +120,7 @@ class Job:
 
         saved, here = None, plan
         if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
-            saved, here = found[1], for_this_machine(plan, self._warn)
+            saved, here = found[1], for_this_machine(plan, earlier, self._warn)
             if saved["dataset"] != self._digest and not (
                 data and data.had_digest(saved["dataset"])
             ):
@@ -154,7 +154,7 @@ class Job:
             warn=lambda warning: self._warn(config.locate(warning)),
         )
         with (
-            Signals() as signals,
+            Signals(self._folder.path) as signals,
             signals.refusing_exit(),
             abandoning_calls(lambda: not followers and signals.is_to_stop()),
         ):

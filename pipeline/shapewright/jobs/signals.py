@@ -20,9 +20,9 @@ _LOOK_EVERY = 0.5
 class Stopped(KeyboardInterrupt):
     """Raised when a run has saved, after a signal told it to stop."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, folder: Path | None = None) -> None:
         super().__init__(number)
-        self.number = number
+        self.number, self.folder = number, folder
 
 
 class Signals:
@@ -32,7 +32,8 @@ class Signals:
     gets its SIGUSR2 and requeues the job.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
         self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
         self._has_passed_on = self._is_asked = False
         self._handlers: dict[int, Any] = {}
@@ -59,7 +60,7 @@ class Signals:
             save()
             number = self._pending.pop(0)
             if not self._is_handled(number):
-                raise Stopped(number)
+                raise Stopped(number, self._folder)
             self._has_passed_on = True
             self._handlers[number](number, None)
             self._looked = 0
@@ -68,7 +69,7 @@ class Signals:
             self._is_asked |= Path(self._flag).exists()
         if self._is_asked:
             save()
-            raise Stopped(signal.SIGTERM)
+            raise Stopped(signal.SIGTERM, self._folder)
 
     @contextmanager
     def refusing_exit(self) -> Iterator[None]:

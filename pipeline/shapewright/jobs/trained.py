@@ -90,7 +90,8 @@ class PolicySource:
         for key in filter(_ONLY_FOR_TRAINING.match, keys):
             found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
         seed = found.plan.seed if "seed" in keys else None
-        plan = for_this_machine(found.plan, found.warn)
+        with found.config.locating():
+            plan = for_this_machine(found.plan, earlier, found.warn)
         return replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
 
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":

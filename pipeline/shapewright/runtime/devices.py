@@ -32,9 +32,7 @@ _unchecked = ContextVar("unchecked", default=None)
 def device_of(wanted: Device) -> torch.device:
     """Returns this process's device. Unless one GPU is named, a machine's processes take turns."""
     if not _is_here(wanted):
-        found = f"only {_gpus()}, from `cuda:0` on" if _gpus() else "no CUDA device"
-        message = f"`device` is `{wanted}`, but torch {torch.__version__} finds {found}"
-        raise Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
+        raise _lacking(wanted)
     if wanted == "cpu" or not _gpus():
         return CPU
     if ":" in wanted:
@@ -43,13 +41,24 @@ def device_of(wanted: Device) -> torch.device:
     return torch.device("cuda", index)
 
 
-def for_this_machine(plan: Plan, warn: Warn) -> Plan:
-    """Returns a trained run's Plan, with `auto` in place of a device that is not here."""
+def for_this_machine(plan: Plan, stored: Plan | None, warn: Warn) -> Plan:
+    """Returns a trained run's Plan, with `auto` if the device that it has had is not here.
+
+    Raises a Fault if another device is asked for, and is not here.
+    """
     if _is_here(plan.device):
         return plan
+    if stored and stored.device != plan.device:
+        raise _lacking(plan.device)
     message = f"this machine has no `{plan.device}`, so `{device_of('auto')}` takes its place"
     warn(MACHINE_LACKS(message, "device", help="say `device=auto`").as_warning())
     return plan.model_copy(update={"device": "auto"})
+
+
+def _lacking(wanted: Device) -> Fault:
+    found = f"only {_gpus()}, from `cuda:0` on" if _gpus() else "no CUDA device"
+    message = f"`device` is `{wanted}`, but torch {torch.__version__} finds {found}"
+    return Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
