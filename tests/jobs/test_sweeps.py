@@ -70,6 +70,13 @@ def test_a_job_that_fails_stops_no_other_and_resume_finishes_only_that(cli):
     assert [iterations_of(f"out/{job}") for job in (0, 1)] == [3, 3]
 
 
+def test_the_jobs_of_a_sweep_in_a_folder_below_are_not_its_own(cli):
+    assert cli("-m", written(clock()), "seed=0,1", "hydra.sweep.dir='a b/earlier'")[0] == 0
+    status, printed = cli("-m", written(clock()), "seed=2", "hydra.sweep.dir='a b'")
+    assert (status, "1 of 1 job finished" in printed) == (0, True)
+    assert printed.endswith("a b'\n")
+
+
 def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
     words = ["-m", written(paused(at=8)), "collector.total_frames=60,10", OUT]
     with started(*words) as process:

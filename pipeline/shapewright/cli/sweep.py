@@ -1,5 +1,6 @@
 """What the terminal shows of a sweep: each job's run, and then a table of them all."""
 
+import shlex
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -66,7 +67,7 @@ def _show_table(sweep: Sweep) -> bool:
     console().print(f"\n{done} of {counted(total, 'job')} finished{waiting}")
     due = total if sweep.count else sum(job.has_begun for job in sweep.jobs())
     advice = "report" if done == due else "resume"
-    console().print(printable(f"next: shapewright {advice} {sweep.folder}"))
+    console().print(printable(f"next: shapewright {advice} {shlex.quote(str(sweep.folder))}"))
     return 0 < done == due
 
 

@@ -129,7 +129,10 @@ class Sweep:
         return sweep
 
     def jobs(self) -> list[RunFolder]:
-        folders = [path.parent for path in self.folder.rglob(OUTCOME)]
+        """Returns those that have a folder, apart from the jobs of other sweeps below this one."""
+        others = {path.parent for path in self.folder.rglob(SWEEP)} - {self.folder}
+        found = self.folder.rglob(OUTCOME)
+        folders = [path.parent for path in found if others.isdisjoint(path.parents)]
         return [RunFolder(path) for path in sorted(folders, key=lambda p: (len(str(p)), p))]
 
     def run(self, finish: Finish) -> None:
