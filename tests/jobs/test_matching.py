@@ -77,7 +77,7 @@ def test_a_cooperative_sweep_gives_the_cross_play_of_its_seeds_and_a_heat_map(cl
     assert {(253, 231, 36), (68, 1, 84)} <= colours  # the two ends of viridis
 
 
-def test_a_run_plays_only_the_groups_that_it_has_learnt():
+def test_a_run_plays_only_the_groups_that_it_has_learnt(cli):
     run(higher_in_groups(policies={"blues": script()}), "red")
     run(higher_in_groups(policies={"reds": script()}), "blue")
     found = by_key(shapewright.match("red", "blue", episodes=1))
@@ -87,6 +87,9 @@ def test_a_run_plays_only_the_groups_that_it_has_learnt():
         ("red", "players.always", "reds"),
         ("players.always", "red", "blues"),
     }
+    _, printed = cli("match", "red", "blue", "--episodes", 1)
+    assert "There are no ratings, since not all have played every seat." in printed
+    assert ["2", "blue", "-", "-"] in [line.split() for line in printed.splitlines()]
 
 
 def test_the_first_runs_fixed_players_stay_unless_their_seats_are_needed():

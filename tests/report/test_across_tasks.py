@@ -92,6 +92,15 @@ def test_a_method_that_lacks_a_task_is_left_out_and_said_to_be(sweep, job):
     assert "algorithm=late lacks a score in some task" in Path("runs/report.html").read_text()
 
 
+def test_the_page_says_why_it_compares_no_method_across_tasks(job):
+    for task, method in enumerate(("ours", "theirs")):
+        config = {"env": {"id": f"Task{task}"}}
+        job(method, f"env=t{task} algorithm={method}", [{"eval/team/return": 1}], config=config)
+    shapewright.report("runs")
+    assert not Path("runs/summary.csv").exists()
+    assert "No method has a score in every task" in Path("runs/report.html").read_text()
+
+
 def test_the_same_env_with_other_agents_or_arguments_is_another_task(job):
     for agents, size in ((1, 5), (2, 5), (2, 7)):
         config = {"agents": {"team": agents}, "env": {"id": "Grid", "args": {"size": size}}}

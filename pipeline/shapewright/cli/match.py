@@ -55,24 +55,32 @@ def main(words: Sequence[str]) -> int:
 
 def _tables(pairings: Sequence["Pairing"]) -> Iterator[Text]:
     """Columns are headed by the rows' numbers, since names may be long."""
-    from shapewright.report.matches import ALL_SEATS, players, shown_seats, tables
+    from shapewright.report.matches import ALL_SEATS, is_complete, players, shown_seats, tables
 
     names = players(pairings)
     seats = dict.fromkeys(each.seat for each in pairings if each.seat != ALL_SEATS)
-    yield from (Text(printable(f"The seats are {', '.join(abridged(list(seats)))}.")), Text())
+    yield Text(printable(f"The seats are {', '.join(abridged(list(seats)))}."))
+    if not (is_whole := is_complete(pairings)):
+        yield Text("A run plays only the groups that it has learnt. Other pairings have a dash.")
+    yield Text()
     for seat, table in ((s, table) for s in shown_seats(pairings) for table in tables(pairings, s)):
         form = ".1%" if table.is_rate else ".2f"
         yield Text(printable(f"{seat}: the row's {table.title}, with its 95% interval"), "bold")
         rows = [["", "with", *(str(number) for number in range(1, len(names) + 1))]]
         for number, name in enumerate(names, 1):
             cells = [table.cells.get((name, other)) for other in names]
-            rows.append([str(number), name, *(_cell(cell, form) if cell else "" for cell in cells)])
+            rows.append(
+                [str(number), name, *(_cell(cell, form) if cell else "-" for cell in cells)]
+            )
         yield from (*aligned(rows, "  "), Text())
     ratings = {each.player: each.rating for each in pairings if each.rating is not None}
     if ratings:
         ranked = sorted(ratings, key=ratings.__getitem__, reverse=True)
         yield Text("Ratings: 400 points more are odds of 10 to 1", "bold")
         yield from (*aligned([[f"{ratings[name]:+6.0f}", name] for name in ranked], "  "), Text())
+    else:
+        cause = "no player has beaten another" if is_whole else "not all have played every seat"
+        yield Text(f"There are no ratings, since {cause}.")
 
 
 def _cell(cell: tuple[float, float | None, float | None], form: str) -> str:

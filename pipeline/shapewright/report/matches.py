@@ -92,10 +92,8 @@ def rated(pairings: Sequence[Pairing]) -> list[Pairing]:
     played every seat there is none, since it would rate the seats.
     """
     place = {name: place for place, name in enumerate(players(pairings))}
-    rows = [each for each in pairings if each.seat != ALL_SEATS]
-    rivals = [each for each in rows if each.player != each.opponent]
-    is_complete = len(rows) == len(place) ** 2 * len({each.seat for each in rows})
-    if not is_complete or all(each.draw_rate == 1 for each in rivals):
+    rivals = [each for each in pairings if each.seat != ALL_SEATS and each.player != each.opponent]
+    if not is_complete(pairings) or all(each.draw_rate == 1 for each in rivals):
         return list(pairings)
     points = (1 - np.eye(len(place))) / 2
     for each in rivals:  # with two sides, every game is in the rows of both its players
@@ -110,6 +108,12 @@ def rated(pairings: Sequence[Pairing]) -> list[Pairing]:
         strength += np.linalg.lstsq(np.diag(weights.sum(1)) - weights, gradient)[0].clip(-1, 1)
     ratings = _ELO * (strength - strength.mean())
     return [replace(each, rating=float(ratings[place[each.player]])) for each in pairings]
+
+
+def is_complete(pairings: Sequence[Pairing]) -> bool:
+    """Returns whether every player has met every other from every seat."""
+    seats = [each.seat for each in pairings if each.seat != ALL_SEATS]
+    return len(seats) == len(players(pairings)) ** 2 * len(set(seats))
 
 
 def players(pairings: Sequence[Pairing]) -> list[str]:

@@ -87,7 +87,9 @@ def _contents(
     measures, tasks = measures_of(configs, metrics), task_scores(configs)
     figures = {"curves": drawn(lambda: curves_figure(measures, configs, names))}
     texts = {"scores.csv": as_csv(measures, configs), "curves.csv": curves_csv(measures)}
+    notes = ["No method has a score in every task, so none is compared"] * (len(tasks) > 1)
     if comparison := compared(tasks):
+        notes = comparison.notes
         figures["summary"] = drawn(lambda: summary_figure(tasks, comparison, names))
         texts["summary.csv"] = comparison_csv(comparison)
     texts["scores.tex"] = as_latex(tasks, comparison, names)
@@ -96,7 +98,7 @@ def _contents(
         figures["matches"] = heat_maps(matches)
     title = "/".join(folder.resolve().parts[1:][-2:])
     pngs = {name: each.png for name, each in figures.items()}
-    page = as_html(title, measures, configs, pngs, unread, comparison.notes if comparison else ())
+    page = as_html(title, measures, configs, pngs, unread, notes)
     return {
         "report.html": page.encode(errors="backslashreplace"),
         **{
