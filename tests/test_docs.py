@@ -131,7 +131,7 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
     assert len(code.splitlines()) < 60
     written(code, "talk.py")
     written(config, "talk.yaml")
-    commands = [line.split()[2:] for line in blocks("docs/tutorial.md", "console")[0].splitlines()]
+    commands = [shlex.split(c)[2:] for c in blocks("docs/tutorial.md", "console")[0].splitlines()]
     brief = ["collector={num_envs:2,frames_per_batch:50,total_frames:50}", "logger=none"]
     for words in commands:
         status, output = cli(*words, *brief * ("-m" in words))
@@ -139,6 +139,7 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
     with Path("paper/scores.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["metric"] == "eval/pair/arrived"]
     assert [row["seeds"] for row in rows] == ["3", "3"]
+    assert all(name in Path("paper/scores.tex").read_text() for name in ("Talk", "MAPPO"))
 
     written(code.replace("said.sum(1,", "said.sum(0,") + "\n", "talk.py")  # or its bytecode holds
     checking = in_a_new_process("-m", "shapewright", *commands[0])

@@ -102,15 +102,14 @@ def show_summary(result: Result) -> None:
             data += f", less {held_out:,} held out,"
         work = f"{counted(int(last['updates']), 'update')} on {data}"
     lines = [f"\nTrained for {work} in {last['seconds']:.0f} s."]
+    count = len(result.metrics[-LAST:])
+    lately = f"the last {count} iterations" if count > 1 else "the last iteration"
     for group in result.plan.groups:
-        name, over = (
-            f"{group}/return",
-            f"the last {counted(len(result.metrics[-LAST:]), 'iteration')}",
-        )
+        name = f"{group}/return"
         if (score := result.final(name)) is not None:
-            lines.append(f"  {name}: {score:.2f} over {over}")
+            lines.append(f"  {name}: {score:.2f} over {lately}")
         elif not result.plan.dataset:
-            lines.append(f"  {name}: no episode ended in {over}")
+            lines.append(f"  {name}: no episode ended in {lately}")
         if (score := last.get(f"eval/{name}")) is not None:
             over = counted(result.plan.evaluation.episodes, "episode")
             lines.append(f"  eval/{name}: {score:.2f} over {over}")

@@ -69,7 +69,8 @@ def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> I
     elif file.stem == "config" and (folder == conf or _holds(folder, _FOLDERS)):
         yield Subject(Loader(None, folder), overrides, str(file))
     elif conf and not config_dir and conf != shipped_configs():
-        remark = f"checked with `--config-dir {os.path.relpath(conf)}`, which a run must be given"
+        flag = f"`--config-dir {os.path.relpath(conf)}`"
+        remark = f"checked with {flag}, which a run needs too if it uses those presets"
         yield Subject(Loader(file, conf), overrides, str(file), remark)
     else:
         yield Subject(Loader(file, config_dir), overrides, str(file))
