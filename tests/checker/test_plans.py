@@ -148,3 +148,9 @@ def test_groups_with_different_specs():
 @pytest.mark.parametrize("seed", range(60))
 def test_generated_configs_run_as_planned_and_planted_faults_are_refused(seed):
     assert refused(seed, accepted_and_run(seed, resumes=seed < 12, opponents=seed % 3 == 1))
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("seed", [871, 892, 937])
+def test_generated_configs_with_padded_actions_run_with_fixed_players(seed):
+    assert "padding" in accepted_and_run(seed, resumes=False, opponents=True).parts

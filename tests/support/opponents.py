@@ -16,6 +16,7 @@ from shapewright.runtime.learning.learners import load_learners
 from shapewright.runtime.opponents.seatings import Opponents
 from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
 from shapewright.runtime.tensors import leaves
+from toy_envs import own_part
 
 
 def with_opponents(seed, case, earlier, folder):
@@ -23,10 +24,18 @@ def with_opponents(seed, case, earlier, folder):
     rng, config = Random(f"opponents {seed}"), deepcopy(case.config)
     seats = {g: [f"{g}_{i}" for i in range(n)] for g, n in config["agents"].items()}
 
-    def policy(group):
-        case.parts.append(kind := rng.choice(["random", "scripted", "frozen"]))
+    def policy(group, name):
+        kind, action = (
+            rng.choice(["random", "scripted", "frozen"]),
+            config["specs"][group]["action"],
+        )
+        if name != group:
+            action = own_part(action, seats[group].index(name))
+        elif kind == "scripted" and len(set(action.get("agent_sizes", ()))) > 1:
+            kind = "random"  # a script is not told whose seat it has, and so which size is due
+        case.parts.append(kind)
         if kind == "scripted":
-            return script("legal", spec=config["specs"][group]["action"])
+            return script("legal", spec=action)
         return {"type": kind} | (
             {"run": folder, "sample": rng.random() < 0.5} if kind == "frozen" else {}
         )
@@ -35,7 +44,7 @@ def with_opponents(seed, case, earlier, folder):
         named = {g: [g] if rng.random() < chance else [] for g in seats}
         for group, agents in seats.items():
             named[group] += [agent for agent in agents if rng.random() < chance]
-        return {name: policy(group) for group, names in named.items() for name in names}
+        return {name: policy(group, name) for group, names in named.items() for name in names}
 
     fixed = config["policies"] = some(0.25)
     free = {g: [a for a in own if not {g, a} & fixed.keys()] for g, own in seats.items()}
