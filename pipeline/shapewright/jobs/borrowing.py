@@ -15,8 +15,9 @@ from shapewright.diagnostics.fault import blaming
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.jobs.compatibility import planned_anew
-from shapewright.jobs.folder import RunFolder, read_record, relocated, write_text
+from shapewright.jobs.folder import RunFolder, read_record, relocated
 from shapewright.jobs.redaction import redacted
+from shapewright.outputs import write_text
 from shapewright.plan import Device, FixedPlan, InitPlan, Plan
 
 if TYPE_CHECKING:

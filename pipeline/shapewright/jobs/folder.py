@@ -17,8 +17,8 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.migration import migrated
 from shapewright.jobs.redaction import redacted
+from shapewright.outputs import write_text
 from shapewright.plan import Plan
-from shapewright.tracking.files import replace_text
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN
 from shapewright.tracking.wandb_variables import lasting_variables, new_run_id
 
@@ -199,10 +199,3 @@ def read_record(path: Path, model: type[Record]) -> Record:
         raise Fault(FOLDER_UNUSABLE(f"`{path}` cannot be read: {error.strerror}")) from None
     except (ValidationError, ValueError, LookupError, TypeError):
         raise Fault(FOLDER_UNUSABLE(f"`{path}` is damaged")) from None
-
-
-def write_text(path: Path, text: str) -> None:
-    try:
-        replace_text(path, text)
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{path}` cannot be written: {error.strerror}")) from None

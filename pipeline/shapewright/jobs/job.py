@@ -22,12 +22,13 @@ from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.distributed.leading import Followers, followers_of
-from shapewright.jobs.folder import ERROR, Outcome, RunFolder, write_text
+from shapewright.jobs.folder import ERROR, Outcome, RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import tensorboard_for, wandb_for
 from shapewright.jobs.redaction import without_secrets
 from shapewright.jobs.result import Result
 from shapewright.jobs.signals import Signals
+from shapewright.outputs import write_text
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
 from shapewright.watchdog import Abandoned, abandoning_calls

@@ -11,9 +11,10 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.entrants import Word, as_loans, policies_of, read_entry, versions
-from shapewright.jobs.folder import RunFolder, write_text
+from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.trained import PolicySource
+from shapewright.outputs import write_text
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
 

@@ -1,8 +1,9 @@
-"""The one step through which a stored run's config is read, whichever version wrote it."""
+"""Gives a stored run's config the defaults that it had, whichever version wrote it."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from shapewright.config import Config
 from shapewright.plan import Plan
@@ -10,7 +11,17 @@ from shapewright.plan import Plan
 _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The first release's Plans do not hold their defaults. This file does, and never changes."""
 
+_BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
+    "eval": {"sample": False},
+}
+"""For each option added later, the value that gives what runs did before the option existed."""
+
 
 def migrated(config: Config, stored: Plan) -> Config:
     """Returns the config with the meaning that it had when `stored` was planned from it."""
-    return replace(config, defaults=stored.defaults or json.loads(_FIRST_DEFAULTS.read_bytes()))
+    recorded = stored.defaults or json.loads(_FIRST_DEFAULTS.read_bytes())
+    defaults = {
+        section: {**_BEFORE_THE_OPTION.get(section, {}), **recorded.get(section, {})}
+        for section in (*recorded, *_BEFORE_THE_OPTION)
+    }
+    return replace(config, defaults=defaults)

@@ -39,13 +39,13 @@ from shapewright.jobs.folder import (
     locked,
     read_record,
     relocated,
-    write_text,
 )
 from shapewright.jobs.job import check_for_run, for_running, note_end
 from shapewright.jobs.result import Result
 from shapewright.jobs.running import finished_result, recheck
 from shapewright.jobs.signals import STOP_FILE, Stopped
 from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_workers
+from shapewright.outputs import write_text
 from shapewright.tracking.jsonl import OUTCOME
 
 LOG, STOP = "output.log", ".stop"

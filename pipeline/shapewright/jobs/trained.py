@@ -31,10 +31,10 @@ from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import wandb_for
+from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Tracker
-from shapewright.tracking.files import replacing
 
 if TYPE_CHECKING:
     from shapewright.runtime.export import Signature
@@ -207,7 +207,7 @@ class PolicySource:
 def _writing(path: Path) -> Iterator[IO[bytes]]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             yield file
     except OSError as error:
         raise Fault(FOLDER_UNUSABLE(f"`{path}` cannot be written: {error.strerror}")) from None

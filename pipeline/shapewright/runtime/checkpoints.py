@@ -10,7 +10,7 @@ import torch
 
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
-from shapewright.tracking.files import replacing
+from shapewright.outputs import atomic_write, remove_drafts
 
 FORMAT_VERSION = 1
 
@@ -34,9 +34,8 @@ def write(path: Path, state: Mapping[str, Any], keep: int) -> None:
     folder = path.parent
     try:
         folder.mkdir(exist_ok=True)
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
-        with replacing(path) as file:
+        remove_drafts(folder)
+        with atomic_write(path) as file:
             torch.save({"format_version": FORMAT_VERSION, **state}, file)
         for old in listed(folder)[:-keep]:
             old.unlink()

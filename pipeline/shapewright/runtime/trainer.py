@@ -13,8 +13,10 @@ from shapewright import machine
 from shapewright.building import build
 from shapewright.dataset.frames import Dataset
 from shapewright.dataset.loading import loaded
+from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
+from shapewright.outputs import Output
 from shapewright.plan import InitPlan, Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.buffer import ShapeSafeBuffer, shares
@@ -38,7 +40,6 @@ from shapewright.runtime.trial import require_sound_networks
 from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import STEPS, nested
 from shapewright.tracking import Sink
-from shapewright.tracking.files import replace_text
 from shapewright.tracking.scores import OF_EPISODES
 
 TAKEN_OVER = "init.txt"
@@ -242,8 +243,8 @@ class Trainer:
             taken = "\n".join(take_over(self.learners, init, self._borrowed[init.loan]))
         self.trace.note(taken)
         if self._folder and not collectives.rank():
-            with suppress(OSError):  # like any log
-                replace_text(self._folder / TAKEN_OVER, f"{taken}\n")
+            with suppress(Fault):  # like any log
+                Output(self._folder / TAKEN_OVER, "init").write(f"{taken}\n".encode())
 
     def _seat_opponents(self, snapshots: Sequence[Mapping[str, Any]]) -> None:
         plan, opponents = self._plan, Opponents(self._plan, self._borrowed)

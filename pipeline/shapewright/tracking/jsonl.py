@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
-from shapewright.tracking.files import replacing
 from shapewright.tracking.sink import Comparison, Metrics, Sink
 
 PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
@@ -63,7 +63,7 @@ class JsonlSink(Sink):
         errors = []
         for name, content in list(self._unwritten.items()):
             try:
-                with replacing(self._folder / name) as file:
+                with atomic_write(self._folder / name) as file:
                     file.writelines(content)
             except OSError as error:
                 errors.append(error)

@@ -1,0 +1,176 @@
+"""Writes output files atomically, and never replaces or removes a file that we did not write.
+
+`atomic_write` is for the fixed files of a run's folder, which the run claims when it begins.
+`Output` is for every other file. It keeps a receipt in the hidden folder `.shapewright` beside the
+file, with a checksum, so a file that the user has since edited counts as the user's.
+"""
+
+import hashlib
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+
+RECEIPTS = ".shapewright"
+_DRAFT = ".shapewright-{}.partial"
+_FATAL_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_open_drafts: set[Path] = set()
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that a command writes. It replaces only an unedited file of the same `subject`."""
+
+    path: Path
+    subject: str
+    """What the file holds, such as `report` or `policy of archers in RUN`."""
+
+    def is_ours(self) -> bool:
+        """Whether the file is an earlier output of the same subject, and still as we wrote it."""
+        try:
+            receipt = self._receipt.read_bytes().split()
+            return not self.path.is_symlink() and self._checksum(self.path) in receipt
+        except OSError:
+            return False
+
+    def is_free(self) -> bool:
+        """Whether writing would lose nothing."""
+        return not os.path.lexists(self.path) or self.is_ours()
+
+    def require_free(self, help: str = "move it away, or name another `--out`") -> None:
+        """Raises a Fault if the file cannot be written. Call it before any long work."""
+        with naming_failure(self.path), suppress(FileNotFoundError):
+            self.path.lstat()
+        if not self.is_free():
+            message = f"`{self.path}` already exists, and writing here would lose it"
+            note = "a command replaces only its own earlier output of the same thing, if unedited"
+            raise Fault(FOLDER_UNUSABLE(message, notes=[note], help=help))
+
+    def or_numbered(self) -> "Output":
+        """Returns the first free one of `NAME.EXT`, `NAME-2.EXT`, and so on, for default names."""
+        names = (self.path.with_stem(f"{self.path.stem}-{number}") for number in count(2))
+        numbered = (replace(self, path=path) for path in names)
+        return self if self.is_free() else next(each for each in numbered if each.is_free())
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Yields a file that takes the path once the block has ended without an error."""
+        self.require_free()
+        with naming_failure(self.path):
+            self._receipt.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(self.path) as file:
+                yield file
+                file.flush()
+                self.require_free()
+                # The receipt lists both versions, so it holds whether or not the rename happens.
+                versions = [path for path in (self.path, Path(file.name)) if path.exists()]
+                with atomic_write(self._receipt) as receipt:
+                    receipt.write(b"\n".join(map(self._checksum, versions)))
+
+    def write(self, content: bytes) -> None:
+        write_all({self: content})
+
+    def remove(self) -> None:
+        """Removes the file if it is ours, and otherwise leaves it."""
+        if self.is_ours():
+            with naming_failure(self.path):
+                self.path.unlink()
+                self._receipt.unlink()
+
+    @property
+    def _receipt(self) -> Path:
+        name = hashlib.sha256(os.fsencode(self.path.name)).hexdigest()[:16]
+        return self.path.parent / RECEIPTS / name
+
+    def _checksum(self, path: Path) -> bytes:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(self.subject)))
+        return digest.hexdigest().encode()
+
+
+def write_all(contents: Mapping[Output, bytes]) -> None:
+    """Writes several files. None is replaced until all have been written out."""
+    for output in contents:
+        output.require_free()
+    with ExitStack() as stack:
+        for output, content in contents.items():
+            file = stack.enter_context(output.open())
+            file.write(content)
+            file.flush()
+
+
+def write_text(path: Path, text: str) -> None:
+    """Atomically writes one of the fixed files of a run's or a sweep's folder."""
+    with naming_failure(path), atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a temporary file, which replaces `path` once it is complete and on the disk."""
+    draft = path.with_name(_DRAFT.format(secrets.token_hex(8)))
+    with _removed_at_exit(draft):
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    with suppress(OSError):  # not every system can sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Removes the temporary files that a killed process left. The caller must lock the folder."""
+    for draft in set(folder.glob(_DRAFT.format("*"))) - _open_drafts:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_failure(path: Path) -> Iterator[None]:
+    """Turns the block's OSError into a Fault that names the file and the cause."""
+    try:
+        yield
+    except OSError as error:
+        message = f"`{path}` cannot be written: {error.strerror or error}"
+        raise Fault(FOLDER_UNUSABLE(message)) from None
+
+
+@contextmanager
+def _removed_at_exit(draft: Path) -> Iterator[None]:
+    """Removes a temporary file when the block ends, also if a signal ends the whole process."""
+    with ExitStack() as cleanup:
+        if threading.current_thread() is threading.main_thread():
+            for number in _FATAL_SIGNALS:
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    cleanup.callback(
+                        signal.signal, number, signal.signal(number, _clean_up_and_die)
+                    )
+        _open_drafts.add(draft)
+        cleanup.callback(_remove_draft, draft)
+        yield
+
+
+def _remove_draft(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+    _open_drafts.discard(draft)
+
+
+def _clean_up_and_die(number: int, frame: object) -> None:
+    for draft in list(_open_drafts):
+        _remove_draft(draft)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
