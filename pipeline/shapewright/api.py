@@ -10,6 +10,7 @@ from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.entrants import Word
+from shapewright.jobs.exporting import export_policy
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.job import Callback
@@ -115,7 +116,7 @@ def export(path: str | Path, out: str | Path, *, group: str | None = None) -> "S
     """Writes a group's greedy policy as `.onnx` or `.pt2`. Returns its inputs and outputs."""
     source = PolicySource.trained(Path(path), (), _warn)
     with source.config.locating():
-        return source.export(Path(out), group)
+        return export_policy(source, Path(out), group)
 
 
 def probe(

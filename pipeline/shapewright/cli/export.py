@@ -5,6 +5,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for
+from shapewright.jobs.exporting import export_policy
 from shapewright.jobs.trained import PolicySource
 
 
@@ -25,7 +26,7 @@ def main(words: Sequence[str]) -> int:
     assert source.folder is not None
     out = given.out or source.folder.path / "policy.onnx"
     with source.config.locating():
-        signature = source.export(out, given.group)
+        signature = export_policy(source, out, given.group)
     rows = [
         [role, name, f"[{', '.join(['batch', *map(str, spec.axes[1:])])}]", spec.dtype]
         for role, specs in (("input", signature.inputs), ("output", signature.outputs))

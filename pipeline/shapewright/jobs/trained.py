@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -20,10 +19,8 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import (
-    CANNOT_EXPORT,
     FOLDER_UNUSABLE,
     LOGGING_FAILED,
-    MACHINE_LACKS,
 )
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
@@ -37,7 +34,6 @@ from shapewright.registry import components
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
-    from shapewright.runtime.export import Signature
     from shapewright.runtime.learning.learners import Learners
     from shapewright.runtime.opponents.seatings import Opponents
     from shapewright.runtime.rollout.evaluation import Evaluation
@@ -46,8 +42,6 @@ _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
     r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
-_EXPORTS = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
-"""The packages that each format needs."""
 _LONGEST_FILM = 1000
 """In steps, unless `eval.max_steps` is set."""
 
@@ -119,26 +113,6 @@ class PolicySource:
         policy = learners.policy.against(self.opponents().evaluation_seating())
         played = evaluate(policy, policy if sample else None, count, evaluation_seed(self.seed))
         return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics()
-
-    def export(self, path: Path, group: str | None) -> "Signature":
-        """Writes one group's greedy policy. Returns the file's inputs and outputs."""
-        if path.suffix not in _EXPORTS:
-            message = f"a policy cannot be written as `{path.name}`"
-            raise Fault(CANNOT_EXPORT(message, help=f"end its name in {listing(_EXPORTS, 'or')}"))
-        for name in _EXPORTS[path.suffix]:
-            if find_spec(name) is None:
-                message = f"this needs the package `{name}`, which is not installed"
-                fix = f"run `pip install {' '.join(_EXPORTS[path.suffix])}`"
-                raise Fault(MACHINE_LACKS(message, help=fix))
-        policy = (
-            replace(self, plan=self.plan.model_copy(update={"device": "cpu"})).learners().policy
-        )
-        from shapewright.runtime.export import exported
-
-        content, signature = exported(policy, policy.group_named(group), path.suffix)
-        with _writing(path) as file:
-            file.write(content)
-        return signature
 
     def film(self, path: Path, *, explore: bool) -> int:
         """Writes one episode as a GIF. Returns its steps."""
