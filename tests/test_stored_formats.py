@@ -33,21 +33,12 @@ def _copied(_in_an_empty_folder):
     shutil.copytree(FIXTURE, "run")
 
 
-def holds(found, stored):
-    """Whether all that was stored is there, beside whatever has been added since."""
-    if isinstance(stored, dict):
-        return all(key in found and holds(found[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(holds, found, stored))
-    return found == stored
-
-
 @pytest.mark.parametrize("name", ["run", *pinned.STORED_RUNS])
 def test_the_plan_opens_with_every_field(name):
     pinned.copy_stored(name)
     stored = json.loads(Path(name, "plan.json").read_text())
     assert stored["format_version"] == 1
-    assert holds(json.loads(RunFolder(Path(name)).plan().model_dump_json()), stored)
+    assert pinned.holds(json.loads(RunFolder(Path(name)).plan().model_dump_json()), stored)
 
 
 @pytest.mark.trains

@@ -73,6 +73,15 @@ def copy_stored(*runs):
             shutil.copytree(path, path.name)
 
 
+def holds(found, stored):
+    """Whether all that was stored is there, beside whatever has been added since."""
+    if isinstance(stored, dict):
+        return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
+
+
 def trained(name):
     return untimed(shapewright.run(RUNS[name].split()).metrics)
 
