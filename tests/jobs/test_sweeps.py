@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -68,6 +69,76 @@ def test_a_job_that_fails_stops_no_other_and_resume_finishes_only_that(cli):
     assert cli("resume", "out", "collector.total_frames=30", "seed=9")[0] == 1
     assert cli("resume", "out", "collector.total_frames=30")[0] == 0
     assert [iterations_of(f"out/{job}") for job in (0, 1)] == [3, 3]
+
+
+def grid_file(params, subdir="${hydra.job.num}"):
+    hydra = {"mode": "MULTIRUN", "sweep": {"dir": "out", "subdir": subdir}}
+    return written(clock() | {"hydra": hydra | {"sweeper": {"params": params}}})
+
+
+def contents(*folders):
+    files = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    return {path: path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+def test_a_resume_runs_only_the_points_that_the_file_has_gained(cli, launcher):
+    assert cli(grid_file({"env.args.length": "4,5", "seed": "0"}))[0] == 0
+    Path("out/2").mkdir()
+    Path("out/2/output.log").write_text("my notes")
+    before = contents("out/0", "out/1", "out/2")
+    grid_file({"seed": "0", "env.args.length": "3,5,4"})
+    done = in_a_new_process(ROOT / "run.py", "resume", "out", f"hydra/launcher={launcher}")
+    assert "3 of 3 jobs finished" in done.stdout, done.stdout + done.stderr
+    assert [each["score"] for each in outcomes()] == [4, 5, 3]
+    assert iterations_of("out/3") == 1
+    assert contents("out/0", "out/1", "out/2") == before
+
+
+def test_a_reordered_job_resumes_in_its_folder_and_a_removed_one_is_left(cli):
+    assert cli(grid_file({"seed": "0,1"}))[0] == 0
+    before = contents("out/0", "out/1/.hydra")
+    grid_file({"seed": "1"})
+    status, printed = cli("resume", "out", "collector.total_frames=20")
+    assert status == 0
+    assert "1 of 1 job finished\nno longer in the sweep, and left as they are: 0" in printed
+    assert [iterations_of(f"out/{job}") for job in (0, 1)] == [1, 2]
+    assert contents("out/0", "out/1/.hydra") == before
+
+
+def test_a_job_that_never_started_keeps_its_number(cli):
+    assert cli("-m", written(clock()), "env.args.length=4,5", "seed=${hydra:job.num}", OUT)[0] == 0
+    shutil.rmtree("out/1")
+    assert cli("resume", "out")[0] == 0
+    assert [run.seed for run in find_runs(Path("out"))] == ["0", "1"]
+
+
+def test_a_new_point_whose_folder_name_is_taken_gets_another(cli):
+    assert cli(grid_file({"env.args.length": "4"}, subdir="seed${seed}"))[0] == 0
+    grid_file({"env.args.length": "5,4"}, subdir="seed${seed}")
+    assert cli("resume", "out")[0] == 0
+    paths = [Path(f"out/{name}/outcome.json") for name in ("seed0", "seed0-2")]
+    assert [json.loads(path.read_text())["score"] for path in paths] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "sweeper"),
+    [
+        ("sweep.json", "basic"),
+        ("multirun.yaml", "basic"),
+        (".stop", "basic"),
+        ("1/output.log", "basic"),
+        ("optimization_results.yaml", "optuna"),
+        ("7/output.log", "optuna"),
+    ],
+)
+def test_a_sweep_refuses_a_folder_that_holds_a_file_under_one_of_its_names(cli, name, sweeper):
+    path = Path("out", name)
+    path.parent.mkdir(parents=True)
+    path.touch()
+    status, printed = cli("-m", written(clock()), "seed=0,1", f"hydra/sweeper={sweeper}", OUT)
+    assert (status, path.name in printed) == (1, True)
+    assert contents("out") == {path: b""}
 
 
 def test_the_jobs_of_a_sweep_in_a_folder_below_are_not_its_own(cli):
@@ -168,7 +239,9 @@ def test_a_sweep_for_a_cluster_is_not_judged_by_this_machines_memory(cli, monkey
     assert cli(*words)[0] == 0
     slurm, launched = "hydra/launcher=submitit_slurm", []
     monkeypatch.setattr(machine, "memory", lambda: 1)
-    monkeypatch.setattr(Launch, "sweep", lambda launch, task, folder: launched.append(folder.name))
+    monkeypatch.setattr(
+        Launch, "sweep", lambda _, task, folder, points: launched.append(folder.name)
+    )
     assert "this machine has 1 B" in cli(*words, "hydra.sweep.dir=here")[1]
     assert "S404" not in cli(*words, slurm, "hydra.sweep.dir=there")[1]
     assert "S404" not in cli("resume", "out", slurm, "collector.total_frames=20")[1]

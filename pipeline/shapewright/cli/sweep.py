@@ -41,7 +41,8 @@ def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
 
 def _show_table(sweep: Sweep) -> bool:
     """Returns whether all is done. A point that the checker refused counts only in a grid."""
-    outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in sweep.jobs()}
+    jobs = [job for job in sweep.jobs() if job not in sweep.dropped]
+    outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in jobs}
     common = (
         set.intersection(*(set(each.overrides) for each in outcomes.values())) if outcomes else ()
     )
@@ -65,7 +66,10 @@ def _show_table(sweep: Sweep) -> bool:
     waiting = f"; {total - len(outcomes)} never started" if total > len(outcomes) else ""
     console().print("", *aligned(table), sep="\n")
     console().print(f"\n{done} of {counted(total, 'job')} finished{waiting}")
-    due = total if sweep.count else sum(job.has_begun for job in sweep.jobs())
+    if sweep.dropped:
+        names = ", ".join(sorted(str(job.path.relative_to(sweep.folder)) for job in sweep.dropped))
+        console().print(printable(f"no longer in the sweep, and left as they are: {names}"))
+    due = total if sweep.count else sum(job.has_begun for job in jobs)
     advice = "report" if done == due else "resume"
     console().print(printable(f"next: shapewright {advice} {shlex.quote(str(sweep.folder))}"))
     return 0 < done == due

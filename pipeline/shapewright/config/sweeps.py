@@ -78,6 +78,20 @@ def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     return [list(point) for point in product(*axes.values())]
 
 
+def job_overrides(point: Sequence[str]) -> list[str]:
+    """A point's overrides of the experiment, spelt as by Hydra: `lr=0.001` for `lr=1e-3`."""
+    return [
+        f"{override.get_key_element()}={override.get_value_element_as_str()}"
+        for override in map(parse, point)
+        if not override.is_hydra_override()
+    ]
+
+
+def job_identity(point: Sequence[str]) -> frozenset[str]:
+    """What tells a job from the others of its sweep, however its overrides are ordered or spelt."""
+    return frozenset(text.lstrip("+") for text in job_overrides(point))
+
+
 def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     """A few points of a search, which hold every choice and both ends of every span."""
     axes = []

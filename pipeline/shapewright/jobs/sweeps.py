@@ -1,12 +1,13 @@
 """A sweep, on any of Hydra's launchers. Launching it again finishes what is unfinished."""
 
+import os
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,12 +16,13 @@ from typing import Literal, Self
 from shapewright import machine
 from shapewright.component import Frozen
 from shapewright.config import Config, Loader
-from shapewright.config.launch import Assignment, Launch
+from shapewright.config.launch import MULTIRUN, Assignment, Launch, placed
 from shapewright.config.overrides import parse
 from shapewright.config.sweeps import (
     JOBLIB,
     SUBMITIT_LOCAL,
     SweepSettings,
+    job_overrides,
     sweep_settings,
 )
 from shapewright.diagnostics import Diagnostic, Fault
@@ -40,6 +42,7 @@ from shapewright.jobs.folder import (
     read_record,
     relocated,
 )
+from shapewright.jobs.grid import in_free_folders, match_jobs
 from shapewright.jobs.job import check_for_run, for_running, note_end
 from shapewright.jobs.result import Result
 from shapewright.jobs.running import finished_result, recheck
@@ -48,7 +51,7 @@ from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_worke
 from shapewright.outputs import write_text
 from shapewright.tracking.jsonl import OUTCOME
 
-LOG, STOP = "output.log", ".stop"
+LOG, STOP, BEST_TRIAL = "output.log", ".stop", "optimization_results.yaml"
 Finish = Callable[[RunFolder, Sequence[str]], Result]
 """Trains a folder that has begun, under further overrides. Launchers pickle it."""
 
@@ -85,6 +88,8 @@ class Sweep:
         self.folder, self.command = folder.absolute(), command.at(folder.absolute())
         self.count: int | None = None
         """How many jobs it has, if that is known in advance."""
+        self.dropped: set[RunFolder] = set()
+        """The jobs that match no point of the grid as it is now. They are left as they are."""
         self.stopped_by: int | None = None
 
     @classmethod
@@ -108,6 +113,7 @@ class Sweep:
         if (folder := launch.folder) is None:
             raise Fault(FOLDER_UNUSABLE("`hydra.sweep.dir` must not depend on a job"))
         claim(folder)
+        _refuse_foreign_files(folder, launch, settings, settings.points(loader))
         folder.mkdir(parents=True, exist_ok=True)
         return cls(folder, command)
 
@@ -145,27 +151,53 @@ class Sweep:
             settings = sweep_settings(loader, overrides)
             directed = search_overrides(loader, settings) if is_new else []
             launch = Launch(loader, [*overrides, *directed], multirun=True)
-            self.count = None if settings.is_search else len(settings.points(loader))
+            due = None
+            if not settings.is_search:
+                grid = list(map(job_overrides, settings.points(loader)))
+                self.count = len(grid)
+                with on_jobs_machine(settings):
+                    due = grid if is_new else self._unfinished(launch, grid)
             write_text(self.folder / SWEEP, command.model_dump_json(indent=1))
             cleanup.enter_context(self._stoppable(is_local=settings.is_local))
 
             kind = settings.launcher
             if kind == JOBLIB:
                 cleanup.enter_context(tethered_workers())
-            at_once = self.count or launch.setting("sweeper.n_jobs") or 1
+            at_once = len(due or ()) or launch.setting("sweeper.n_jobs") or 1
             task = _Task(self.folder, command, finish, kind, _share(launch, kind, at_once))
-            if is_new or self.count:
-                try:
-                    launch.sweep(task, self.folder)
-                except Exception:
-                    # submitit gives up at the first job that has died, while others still run.
-                    while not self.stopped_by and any(is_locked(job.path) for job in self.jobs()):
-                        time.sleep(1)
-                    raise
-            else:  # an adaptive sweeper would choose other points
-                for job in self.jobs():
-                    if job.has_begun:
-                        task(Assignment(job.path, list(job.outcome().overrides), []))
+            try:
+                if due:
+                    launch.sweep(task, self.folder, due)
+                elif settings.is_search and is_new:
+                    launch.search(task, self.folder)
+                elif settings.is_search:  # an adaptive sweeper would choose other points
+                    for job in self.jobs():
+                        if job.has_begun:
+                            task(Assignment(job.path, list(job.outcome().overrides), []))
+            except Exception:
+                # submitit gives up at the first job that has died, while others still run.
+                while not self.stopped_by and any(is_locked(job.path) for job in self.jobs()):
+                    time.sleep(1)
+                raise
+
+    def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
+        """Returns the overrides of each job to launch, with those that place it in its folder."""
+        jobs = match_jobs(grid, self.jobs())
+        self.dropped = set(self.jobs()).difference(jobs)
+        due, missing = [], {}
+        for position, job in enumerate(jobs):
+            if job is None:
+                missing[position] = grid[position]
+            elif not self._is_finished(job):
+                name, point = str(job.path.relative_to(self.folder)), job.outcome().overrides
+                number = int(name) if name.isdecimal() else position
+                due.append(placed(point, number, name, has_begun=job.has_begun))
+        return [*due, *in_free_folders(launch, self.folder, missing)]
+
+    def _is_finished(self, job: RunFolder) -> bool:
+        with suppress(Fault):  # the job reports it when it is launched
+            return finished_result(job, self.command.later) is not None
+        return False
 
     def _at_home(self) -> AbstractContextManager[None]:
         return chdir(self.command.cwd if Path(self.command.cwd).is_dir() else Path.cwd())
@@ -183,6 +215,8 @@ class Sweep:
             self.stopped_by = number
             (self.folder / STOP).touch()
 
+        if (self.folder / STOP).exists() and (self.folder / STOP).stat().st_size:  # ours is empty
+            raise _foreign_file(self.folder / STOP)
         (self.folder / STOP).unlink(missing_ok=True)
         with ExitStack() as cleanup:
             for number in STOP_SIGNALS if is_local else (signal.SIGINT, signal.SIGTERM):
@@ -260,6 +294,29 @@ def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
         is_asked = -status in STOP_SIGNALS or status == 128 + signal.SIGINT
         death = ChildProcessError(f"its process was ended {machine.ending(status)}; see `{LOG}`")
         note_end(folder, outcome, KeyboardInterrupt() if is_asked else death)
+
+
+def _refuse_foreign_files(
+    folder: Path, launch: Launch, settings: SweepSettings, points: Sequence[list[str]]
+) -> None:
+    """Raises a Fault if a new sweep or one of its jobs would replace or remove an existing file."""
+    paths = [folder / name for name in (SWEEP, MULTIRUN, STOP)]
+    if settings.is_search:
+        paths.append(folder / BEST_TRIAL)
+    if any(path.is_dir() for path in folder.glob("*")):
+        trials = range(launch.setting("sweeper.n_trials") or 1)
+        for position, point in enumerate(points):
+            subdir = launch.job_subdir(job_overrides(point))
+            for number in trials if settings.is_search else [position]:
+                claim(job := folder / subdir(number))
+                paths.append(job / LOG)
+    if existing := next(filter(os.path.lexists, paths), None):
+        raise _foreign_file(existing)
+
+
+def _foreign_file(path: Path) -> Fault:
+    message = f"`{path}` already exists, and the sweep would replace or remove it"
+    return Fault(FOLDER_UNUSABLE(message, help="move it away, or name another `hydra.sweep.dir`"))
 
 
 def _faults_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:
