@@ -14,7 +14,7 @@ from shapewright.shapes.keys import nested
 from shapewright.shapes.padding import is_padding_mask, own_part
 from shapewright.simulation.agent_index import AgentIndex, fits_space
 from shapewright.simulation.encoding import encoder
-from shapewright.simulation.simulator import ExternalEnvSimulator, TimeStep
+from shapewright.simulation.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright.simulation.values import Array, Column, WrongValueError, pick
 
 _ACTION, _MASK = "action", "action_mask"
@@ -104,6 +104,9 @@ class PaddedSimulator(ExternalEnvSimulator):
         if _ACTION in padded and _MASK not in padded:
             spaces.pop(_MASK, None)  # its first value brings the message that it is not declared
         return spaces
+
+    def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
+        return dict(self._inner.native_spaces(agent))
 
     def reset(self, seed: int | None) -> TimeStep:
         return self._padded(self._inner.reset(seed))

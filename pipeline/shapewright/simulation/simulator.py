@@ -1,7 +1,7 @@
 """What an env adapter provides: one env, in terms that every library can meet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -31,6 +31,16 @@ class TimeStep(NamedTuple):
     """In a turn-based env, whose turn it is."""
     infos: Mapping[str, Any] = _NOTHING
     """Each agent's `info` after a step, for `env.metrics`. Any other key holds for all agents."""
+
+
+class NativeSpace(NamedTuple):
+    """One of the env's own spaces, with what a Spec leaves out. Export builds this into a file."""
+
+    start: NDArray[Any]
+    """What the env adds to a value as declared. It has the shape and the dtype of the space."""
+    bounds: tuple[NDArray[Any], NDArray[Any]] | None
+    read: Callable[[NDArray[Any]], NDArray[Any]]
+    """Converts an observation in this space to its declared form."""
 
 
 class Simulator(ABC):
@@ -70,6 +80,10 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         """Each acting agent's action comes in the form that `spaces` gave for it."""
+
+    def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
+        """Those of `spaces` that the env itself may have in another form."""
+        return {}
 
     def review(self) -> Iterable[Diagnostic]:
         """Returns what is wrong with how the env is put together. An error stops a run."""

@@ -12,7 +12,7 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.simulation.simulator import ExternalEnvSimulator, TimeStep
+from shapewright.simulation.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright.simulation.values import MAPPINGS, fingerprint
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
@@ -31,6 +31,7 @@ class PlainSimulator(ExternalEnvSimulator):
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_lent: bool) -> None:
         self.env, self.habits, self.has_own_generator = env, source.habits, is_stock
         self._plain_mask_leaves = source.plain_mask_leaves
+        self._spaces_by_agent: dict[str, AgentSpaces] = {}
         layers = list(_layers(env))
         methods = [
             method
@@ -74,6 +75,9 @@ class PlainSimulator(ExternalEnvSimulator):
             for name, state in first.items()
         )
 
+    def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
+        return self._spaces_by_agent[agent].native()
+
     def picture(self) -> Any:
         return self.env.render()
 
@@ -82,7 +86,8 @@ class PlainSimulator(ExternalEnvSimulator):
 
     def _agent_spaces(self, agent: str, observation: Any, action: Any) -> AgentSpaces:
         is_plain = any(fnmatchcase(str(agent), each) for each in self._plain_mask_leaves)
-        return AgentSpaces(observation, action, keeps_mask_leaf=is_plain)
+        self._spaces_by_agent[agent] = AgentSpaces(observation, action, keeps_mask_leaf=is_plain)
+        return self._spaces_by_agent[agent]
 
     def _at_time_limit(
         self, ends: Mapping[str, Any], cuts: Mapping[str, Any]

@@ -1,6 +1,7 @@
 """Gymnasium's spaces as specs, and the usual ways of passing an action mask."""
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from shapewright.shapes import DTYPES, Spec
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.spec import compact_bound
+from shapewright.simulation.simulator import NativeSpace
 from shapewright.simulation.values import MAPPINGS
 
 _MASK = "action_mask"
@@ -41,6 +43,11 @@ class AgentSpaces:
         """By the keys that a config declares them under."""
         named = {**self._leaves, "action": _flat_if_uneven(self._action)}
         return {key: _spec(key, space) for key, space in named.items()}
+
+    def native(self) -> dict[str, NativeSpace]:
+        """The action's space, and each observation space whose values `seen` converts."""
+        recoded = {key: space for key, space in self._leaves.items() if _is_recoded(space)}
+        return {key: _native(space) for key, space in {**recoded, "action": self._action}.items()}
 
     def seen(self, observation: Any, info: Any = None) -> dict[str, Any]:
         """Splits off the mask, which lies in a Dict observation or else in `info`."""
@@ -125,6 +132,13 @@ def _from_zero(value: Any, space: Any) -> Any:
     if _is_recoded(space) and np.shape(value) == space.shape:
         return (value - space.start).reshape(space.shape if _is_grid(space) else -1)
     return value
+
+
+def _native(space: Any) -> NativeSpace:
+    dtype = np.int64 if isinstance(space, spaces.Discrete) else space.dtype  # sent as an `int`
+    start = space.start if _is_recoded(space) else np.zeros(space.shape, dtype)
+    bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
+    return NativeSpace(start, bounds, partial(_from_zero, space=space))
 
 
 def _spec(key: str, space: Any) -> Spec:
