@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,7 @@ from experiments import (
 from shapewright import Fault
 from shapewright.component import EnvSource
 from shapewright.probe import declaration
+from shapewright.runtime.envs.placement import env_maker
 from toy_envs import SPACES
 
 TINY = [
@@ -249,3 +252,12 @@ def test_a_state_may_fail_only_where_nothing_is_bootstrapped_from_it(monkeypatch
     assert first_batch(config)["next", "state"][0, :, 0].tolist() == [1.5, 1.5]
     with pytest.raises(ZeroDivisionError):
         first_batch(config, "env.args.ending=truncated")
+
+
+def test_each_magent2_army_takes_its_own_actions_at_the_first_step():
+    stay, attack = np.array(6), np.array(13)
+    with closing(env_maker(plan_of(None, "env=battle"))()) as battle:
+        for seed in (0, None):
+            agents = battle.reset(seed).playing
+            rewards = battle.step({a: attack if "blue" in a else stay for a in agents}).rewards
+            assert [rewards["red_0"], rewards["blue_0"]] == pytest.approx([-0.005, -0.015])

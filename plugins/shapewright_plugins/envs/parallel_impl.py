@@ -57,6 +57,15 @@ class ZooSimulator(PlainSimulator):
                 raise
             return None
 
+    def _recount_armies(self) -> None:
+        """Works around MAgent2 0.3.4, whose `reset` counts the armies before it has placed them.
+
+        Its first step would otherwise give every army the first army's actions.
+        """
+        env = getattr(self.env, "unwrapped", self.env)
+        if any(base.__name__ == "magent_parallel_env" for base in type(env).__mro__):
+            env.team_sizes = [env.env.get_num(handle) for handle in env.handles]
+
     def _read_spaces(self) -> dict[str, AgentSpaces]:
         env, found = self.env, {}
         for agent in env.possible_agents:
@@ -140,6 +149,7 @@ class ParallelSimulator(ZooSimulator):
         return self._state
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
+        self._recount_armies()
         return TimeStep(self._seen(observations or {}, infos or {}, ()), self.env.agents)
 
     def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:

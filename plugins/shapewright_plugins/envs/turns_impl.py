@@ -92,6 +92,7 @@ class TurnSimulator(ZooSimulator):
 
     def reset(self, seed: int | None) -> TimeStep:
         self.env.reset(seed=seed)
+        self._recount_armies()
         self._rewards = TurnRewards(self.habits.rewards_from)
         self._playing: list[str] = []
         self._infos: dict[str, Any] = {}
@@ -127,6 +128,7 @@ class TurnSimulator(ZooSimulator):
         )
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
+        self._recount_armies()
         env, mover = self.env, self.env.agent_selection
         seen = {mover: self._copied(mover, env.observe(mover), env.infos.get(mover), may_act=True)}
         return TimeStep(self._with_waiting(seen, env.agents), env.agents, acting=[mover])
