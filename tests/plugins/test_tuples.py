@@ -65,7 +65,7 @@ def test_each_entry_is_an_agent_with_its_own_reward_mask_and_info(form):
     assert team["team", "observation"][2].tolist() == [[2, 0], [2, 1], [2, 2]]
     assert team["team", "action"].tolist() == [[1, 2, 3]] * 4
     assert team["next", "team", "reward"][..., 0].tolist() == [[0, 2, 6]] * 4
-    assert team["next", "team", "terminated"][..., 0].tolist() == [[False] * 3] * 3 + [[True] * 3]
+    assert team["next", "team", "truncated"][..., 0].tolist() == [[False] * 3] * 3 + [[True] * 3]
     assert (metrics["team/load"], metrics["team/rounds"]) == (20, 4)
 
 
@@ -82,6 +82,25 @@ def test_a_termination_at_the_time_limit_is_a_truncation_and_an_earlier_one_is_n
     assert after["team", "terminated"][3, :, 0].tolist() == [False, True, False]
     assert after["team", "observation"][3, 0].tolist() == [4, 0]
     assert (after["truncated"][3].item(), after["terminated"][3].item()) == (True, False)
+
+
+@pytest.mark.parametrize(("limit", "truncated"), [("auto", True), (9, True), ("null", False)])
+def test_the_envs_own_time_limit_applies_unless_it_is_turned_off(limit, truncated):
+    after = first_batch(trio(), f"env.time_limit={limit}")["next"][0, 3]
+    assert (after["truncated"].item(), after["terminated"].item()) == (truncated, not truncated)
+
+
+def test_foraging_is_truncated_at_its_limit_with_no_option():
+    config = experiment("", {"observation": box(12), "action": discrete(6)}, envs=1, steps=50)
+    config["env"] = {"library": "gymnasium", "id": "lbforaging:Foraging-8x8-2p-2f-v3"}
+    after = first_batch(config)["next"][0]
+    assert after["truncated"].flatten().tolist() == [False] * 49 + [True]
+    assert not after["terminated"].any()
+
+
+def test_every_agent_gets_a_single_team_reward():
+    rewards = first_batch(trio(rewards=1.5))["next", "team", "reward"]
+    assert rewards[0, ..., 0].tolist() == [[1.5] * 3] * 4
 
 
 def test_a_time_limit_that_the_env_never_reaches_is_warned_of():
@@ -106,7 +125,7 @@ def test_a_single_agents_time_limit_is_a_truncation_too():
     ("config", "override", "text"),
     [
         (trio(), "env.time_limit=3", "beyond the 3 steps of `env.time_limit`"),
-        (trio(rewards=1.0), "seed=0", "a `float` as its rewards, not one for each of 3 agents"),
+        (trio(rewards="high"), "seed=0", "no array of numbers for `reward`"),
         (trio(rewards=[1, 2]), "seed=0", "returned 2 rewards"),
         (trio(ends=[1, 2]), "seed=0", "returned 2 flags"),
         (trio(agents=2), "seed=0", "but the env has 3"),

@@ -78,7 +78,7 @@ def data_source(
         readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
         actions=section.actions or "env",
         needs_outcomes=needs_outcomes,
-        time_limit=env.time_limit if env and needs_outcomes else None,
+        time_limit=env.stated_time_limit if env and needs_outcomes else None,
         **section.model_dump(include={"columns", "policies", "clip_actions", "unpack_limit"}),
     )
 

@@ -105,9 +105,7 @@ def env_source(config: Config) -> tuple[str | None, EnvSource]:
 
 
 def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]) -> None:
-    for name, field in Habits.model_fields.items():
-        if getattr(env, name) == field.default:
-            continue
+    for name in env.changed():
         if name not in adapter.habits:
             wrong_value(findings, f"env.{name}", f"it does not apply to {env.library} envs")
         elif name in _OF_TURNS and not env.turn_based:

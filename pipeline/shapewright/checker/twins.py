@@ -46,7 +46,7 @@ def _uncovered(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]
     for name in ("turn_based", "wrappers", "metrics"):
         if getattr(env, name):
             yield f"`env.{name}`"
-    for name in source.habits.model_dump(exclude_defaults=True):
+    for name in source.habits.changed():
         yield f"`env.{name}`"
     if any(spec.agent_sizes for spec in step.values()):
         yield "`agent_sizes`"

@@ -24,10 +24,20 @@ class Habits(Options):
     """Where a turn-based env pays. Unset: in `last()`, unless that never pays."""
     observe_waiting: bool = True
     """Whether a turn-based env is also asked what the agents see that are not on turn."""
-    time_limit: Count | None = None
-    """The step at which a Gymnasium env flags its time limit as a termination. It truncates."""
+    time_limit: Count | Literal["auto"] | None = "auto"
+    """The step at which a Gymnasium env's termination is a truncation. `auto` reads the limit of
+    an env of several agents from an attribute such as `max_steps`. `null` changes no flag."""
     ignore: tuple[Literal["action_masks", "running_statistics"], ...] = ()
     """Habits that are not to stop a run: a mask method, or a wrapper that keeps statistics."""
+
+    @property
+    def stated_time_limit(self) -> int | None:
+        return None if self.time_limit == "auto" else self.time_limit
+
+    def changed(self) -> list[str]:
+        """Returns the names of the options that are set to something other than their default."""
+        changed = self.model_dump(exclude_defaults=True, exclude_none=True)
+        return [name for name in changed if name in Habits.model_fields]
 
 
 class EnvSource(Frozen):

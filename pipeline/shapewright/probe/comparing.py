@@ -31,7 +31,7 @@ def unsettled_habits(plan: Plan) -> list[Diagnostic]:
             reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`"
         ).as_warning()
         for name, (value, reason) in audit.options.items()
-        if getattr(habits, name) == Habits.model_fields[name].default
+        if getattr(habits, name) == Habits.model_fields[name].default != "auto"
     ]
     return [*unset, *audit.warnings]
 

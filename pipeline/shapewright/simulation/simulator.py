@@ -53,7 +53,7 @@ class Simulator(ABC):
     """The habits that it has met and honoured, which `probe` tells of."""
 
     likely_time_limit: int | None = None
-    """The step at which it seems to flag a time limit as a termination, for `probe` to write."""
+    """The step at which it seems to flag a time limit as a termination."""
 
     has_own_generator = False
     """Whether it is known not to draw from the global ones. That saves swapping them."""

@@ -92,13 +92,13 @@ class PlainSimulator(ExternalEnvSimulator):
     def _at_time_limit(
         self, ends: Mapping[str, Any], cuts: Mapping[str, Any]
     ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Counts a step. Returns its flags, with terminations at `time_limit` as truncations."""
+        """Counts a step. Returns its flags, with terminations at the time limit as truncations."""
         self._steps += 1
-        if self._steps - 1 == (limit := self.habits.time_limit):
+        if self._steps - 1 == (limit := self.habits.stated_time_limit):
             message = f"an episode has gone on beyond the {limit:,} steps of `env.time_limit`"
             fix = "set it to the env's own limit; the transform `step_limit` makes a shorter one"
             raise Fault(ENV_HABIT(message, "env.time_limit", help=fix))
-        if self._steps != limit:
+        if not self.habits.time_limit or self._steps not in (limit, self.likely_time_limit):
             return ends, cuts
         return dict.fromkeys(ends, False), {a: is_set(ends[a]) or is_set(cuts[a]) for a in ends}
 

@@ -34,7 +34,7 @@ class TupleSimulator(PlainSimulator):
         self._spaces = {name: self._agent_spaces(name, *pair) for name, pair in names.items()}
         actions = {name: own.specs()["action"] for name, own in self._spaces.items()}
         self._idle = {name: Column("action", spec).blank for name, spec in actions.items()}
-        limits = (vars(getattr(env, "unwrapped", env)).get(name) for name in _LIMITS)
+        limits = (getattr(getattr(env, "unwrapped", env), name, None) for name in _LIMITS)
         self.likely_time_limit = next((each for each in limits if type(each) is int), None)
 
     @property
@@ -46,10 +46,11 @@ class TupleSimulator(PlainSimulator):
 
     def review(self) -> Iterator[Diagnostic]:
         yield from super().review()
-        if (own := self.likely_time_limit) and 0 < own < (limit := self.habits.time_limit or 0):
+        limit = self.habits.stated_time_limit or 0
+        if (own := self.likely_time_limit) and 0 < own < limit:
             message = (
                 f"the env seems to end after {own:,} steps, before the {limit:,} of "
-                "`env.time_limit`, so that stays a termination"
+                "`env.time_limit`, so a termination at either step is a truncation"
             )
             fix = "set it to the env's own limit, or raise that in `env.args`"
             yield ENV_HABIT(message, "env.time_limit", help=fix).as_warning()
@@ -63,14 +64,14 @@ class TupleSimulator(PlainSimulator):
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         resets, result = self._resets.count, self.env.step(self.sent(actions))
         observations, rewards, *flags, info = self.unpacked(result, "step", 5)
-        ends, cuts = self._at_time_limit(*map(self._flags, flags))
+        ends, cuts = self._at_time_limit(*(self._each_or_shared(flag, "flags") for flag in flags))
         infos, shown = self._infos(info), self._each(observations, "observations")
         is_over = all(is_set(ends[agent]) or is_set(cuts[agent]) for agent in self._spaces)
         has_reset = is_over and self._has_reset_itself(resets)
         for agent in self._spaces if is_over else ():
             shown[agent] = self._last_observation(shown[agent], infos[agent], has_reset=has_reset)
         seen = self._seen(shown, {} if has_reset else infos, asks_masks=not is_over)
-        paid = self._each(rewards, "rewards")
+        paid = self._each_or_shared(rewards, "rewards")
         return TimeStep(seen, [] if has_reset else self.agents, paid, ends, cuts, infos=infos)
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
@@ -93,10 +94,11 @@ class TupleSimulator(PlainSimulator):
         masks = self._each(self._mask_method(), "action masks")
         return {agent: self._with_mask(own, masks[agent]) for agent, own in seen.items()}
 
-    def _flags(self, given: Any) -> dict[str, Any]:
-        return (
-            self._each(given, "flags") if np.size(given) > 1 else dict.fromkeys(self._spaces, given)
-        )
+    def _each_or_shared(self, given: Any, what: str) -> dict[str, Any]:
+        """Returns each agent's reward or flag. A single value holds for the whole team."""
+        if _is_sequence(given) and len(given) != 1:
+            return self._each(given, what)
+        return dict.fromkeys(self._spaces, given)
 
     def _infos(self, info: Any) -> dict[str, Any]:
         """Returns each agent's info. A value with an entry for each agent is dealt out."""
