@@ -10,7 +10,7 @@ from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.jobs.checking import Argument, Report, check_all, split
 from shapewright.jobs.entrants import Word
-from shapewright.jobs.exporting import export_policy
+from shapewright.jobs.exporting import Exported, export_policy
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.job import Callback
@@ -23,7 +23,6 @@ from shapewright.jobs.trained import PolicySource
 
 if TYPE_CHECKING:
     from shapewright.report import Written
-    from shapewright.runtime.export import Signature
     from shapewright.runtime.rollout.external import TrainedPolicy
 
 __all__ = [
@@ -112,11 +111,17 @@ def match(
     )
 
 
-def export(path: str | Path, out: str | Path, *, group: str | None = None) -> "Signature":
-    """Writes a group's greedy policy as `.onnx` or `.pt2`. Returns its inputs and outputs."""
+def export(
+    path: str | Path,
+    out: str | Path | None = None,
+    *,
+    group: str | None = None,
+    sample: bool | None = None,
+) -> Exported:
+    """Writes a group's policy as `.onnx` or `.pt2`. `sample` overrides the run's record."""
     source = PolicySource.trained(Path(path), (), _warn)
     with source.config.locating():
-        return export_policy(source, Path(out), group)
+        return export_policy(source, _path(out), group, sample=sample)
 
 
 def probe(

@@ -1,6 +1,7 @@
-"""One group's greedy policy as a module of plain tensors, and as an ONNX or a torch.export file."""
+"""One group's policy as a module of plain tensors, and as an ONNX or a torch.export file."""
 
-from shapewright.runtime.export.files import exported, greedy_module
-from shapewright.runtime.export.module import GreedyModule, Signature
+from shapewright.runtime.export.files import exported
+from shapewright.runtime.export.module import PolicyModule, Signature, sampling_choice
+from shapewright.runtime.export.verification import policy_module
 
-__all__ = ["GreedyModule", "Signature", "exported", "greedy_module"]
+__all__ = ["PolicyModule", "Signature", "exported", "policy_module", "sampling_choice"]

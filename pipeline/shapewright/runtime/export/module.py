@@ -1,6 +1,7 @@
 """The module that is exported: from a group's observations in the env's form to its action."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +11,13 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import TransformedEnv
 
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.runtime.envs.transforms import steps_of
-from shapewright.runtime.policies.distributions import action_head
+from shapewright.runtime.export.env_format import EnvFormat
+from shapewright.runtime.export.noise import Noise
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
+from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.runtime.tensors import Tree, dotted, torch_dtype
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.keys import (
@@ -34,41 +39,50 @@ class Signature(NamedTuple):
     outputs: dict[str, Spec]
 
 
-class GreedyModule(nn.Module):
-    """A group's transforms and greedy policy, as a function of the tensors of its `signature`.
+class PolicyModule(nn.Module):
+    """A group's transforms and policy, as a function of the tensors of its `signature`.
 
     It keeps no state. An input `X` that has an output `next_X` is zeros at an episode's start, and
-    that output from then on. It takes over the transforms of `env`. `sent` is the action's form.
+    that output from then on. It takes over the transforms of `env`. If it `samples`, it uses
+    torch's global generator.
     """
 
     def __init__(
-        self, policy: MultiAgentPolicy, group: str, env: TransformedEnv, sent: Spec
+        self,
+        policy: MultiAgentPolicy,
+        group: str,
+        env: TransformedEnv,
+        env_format: EnvFormat,
+        *,
+        sample: bool,
     ) -> None:
         super().__init__()
         self._policy, self._group, self._transforms = policy, group, steps_of(env, policy.plan)
+        self._format, self.samples = env_format, sample
         self._envs = [env]  # which is no submodule, but to which its transforms refer only weakly
         for transform in self._transforms.values():
             transform.set_missing_tolerance(True)  # it is given no rewards and no flags
         self.network = getattr(policy.policies[group], "network", None)
         step = policy.plan.specs("env")
         self._seen = {key: spec for key, spec in step.items() if is_carried(key)}
-        self._heads = action_head(step[f"{group}.action"].over()), action_head(sent)
-        self._keys = {
+        self.declared_action = step[f"{group}.action"]
+        self.input_keys = {
             key.removeprefix(f"{group}."): key
             for key in sorted(self._seen, key=is_action_mask)
             if group_of(key) == group and (is_observation(key) or is_action_mask(key))
         }
         networks = policy.plan.learning[group].networks.values()
         if any(each.role == "policy" and each.scope == "team" for each in networks):
-            self._keys[ALIVE] = f"{group}.mask"
-            self._keys |= {"acting": f"{group}.acting"} if f"{group}.acting" in step else {}
+            self.input_keys[ALIVE] = f"{group}.mask"
+            self.input_keys |= {"acting": f"{group}.acting"} if f"{group}.acting" in step else {}
         self._frames: dict[tuple[str, str], str] = {}
         """The name of the state that holds the earlier values of a key, at a stage."""
         states = self._states()
-        action = sent.over(*step[f"{group}.mask"].batch)
+        inputs = {name: env_format.spec(self._name(key)) for name, key in self.input_keys.items()}
         self.signature = Signature(
-            {name: step[key] for name, key in self._keys.items()} | states,
-            {"action": action} | {f"next_{name}": spec for name, spec in states.items()},
+            inputs | states,
+            {"action": env_format.spec("action")}
+            | {f"next_{name}": spec for name, spec in states.items()},
         )
 
     def forward(self, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -80,19 +94,21 @@ class GreedyModule(nn.Module):
                 due = ", ".join(["batch", *map(str, spec.axes[1:])])
                 raise ValueError(f"`{name}` is {list(tensor.shape)}, and not [{due}]")
         data, states = self.transformed(dict(zip(names, tensors, strict=True)))
-        acts = self._policy.policies[self._group].act(self._policy.preprocess(data), explore=False)
-        declared, sent = self._heads
-        action = acts["action"].to(tensors[0].device)
-        if sent.spec.choices:
-            action = sent.action(declared.draw_of(action))
+        observations = self._policy.preprocess(data)
+        with Noise() if self.samples else nullcontext():
+            acts = self._policy.policies[self._group].act(observations, explore=self.samples)
+        data.set((self._group, "action"), acts["action"].to(tensors[0].device))
+        for transform in reversed(self._transforms.values()):
+            data = transform._inv_call(data)
+        action = self._format.encode(data.get((self._group, "action")))
         states |= {HIDDEN: acts[NEXT_HIDDEN]} if HIDDEN in names else {}
         later = [states[name] for name in names if name in states]
-        action = action.to(torch_dtype(sent.spec.dtype))
         return (action, *later) if later else action
 
     def transformed(self, given: Mapping[str, Tensor]) -> tuple[TensorDictBase, dict[str, Tensor]]:
         """Returns a step as the env's transforms leave it, and their next states."""
-        data, states = self._step(given), {}
+        keys, states = self.input_keys.items(), {}
+        data = self._step({key: self._format.decode(self._name(key), given[n]) for n, key in keys})
 
         def history(stage: str, key: tuple[str, ...], newest: Tensor, count: int) -> list[Tensor]:
             if (name := self._frames.get((stage, dotted(key)))) is None:
@@ -118,10 +134,13 @@ class GreedyModule(nn.Module):
                 data = transform._call(data)
         return data
 
+    def _name(self, key: str) -> str:
+        return key.removeprefix(f"{self._group}.")
+
     def _step(self, given: Mapping[str, Tensor]) -> TensorDictBase:
         """Returns all groups' keys. Those that are not given are constants, and reach no output."""
         rows = next(iter(given.values())).shape[0]
-        values = {self._keys[name]: tensor for name, tensor in given.items() if name in self._keys}
+        values = dict(given)
         for key, spec in self._seen.items():
             if key not in values:
                 filling = spec.start if is_observation(key) else 1
@@ -148,12 +167,20 @@ class GreedyModule(nn.Module):
                 states[name] = replace(spec, features=(Axis("earlier", count - 1), *spec.features))
             return [newest] * count
 
-        name, key = next(iter(self._keys.items()))
+        key = next(iter(self.input_keys.values()))
         spec = self._seen[key]
         blank = torch.full(spec.shape, spec.start, dtype=torch_dtype(spec.dtype))
-        self._through_transforms(self._step({name: blank}), history)
+        self._through_transforms(self._step({key: blank}), history)
         flag = Spec("binary", "bool", batch=spec.batch[:1])
         return states | ({STARTED: flag} if self._frames else {})
+
+
+def sampling_choice(policy: MultiAgentPolicy, group: str, sample: bool | None) -> bool:
+    """Returns whether to sample: as the user has asked, or else as the run's record says."""
+    if sample and not isinstance(policy.policies[group], StochasticPolicy):
+        message = f"the policy of `{group}` is not stochastic, so it has no distribution to sample"
+        raise Fault(CANNOT_EXPORT(message, help="export it as a greedy policy"))
+    return bool(sample)
 
 
 def zero_states(signature: Signature) -> dict[str, Tensor]:

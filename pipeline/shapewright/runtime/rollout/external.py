@@ -10,7 +10,7 @@ from torch import nn
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
 from shapewright.runtime.envs.placement import env_maker, simulated_vector_env
-from shapewright.runtime.export import GreedyModule, greedy_module
+from shapewright.runtime.export import PolicyModule, policy_module
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
 from shapewright.runtime.tensors import values_of
@@ -33,9 +33,9 @@ class TrainedPolicy:
             raise Fault(CANNOT_BUILD(message, "env.library"))
         return Episode(self._policy, env_maker(self._policy.plan, env=env)(), greedy)
 
-    def module(self, group: str | None = None) -> GreedyModule:
-        """Returns a group's greedy policy with its transforms, as `export` writes it."""
-        return greedy_module(self._policy, self._policy.group_named(group))
+    def module(self, group: str | None = None, *, sample: bool | None = None) -> PolicyModule:
+        """Returns a group's policy with its transforms, as `export` writes it."""
+        return policy_module(self._policy, self._policy.group_named(group), sample=sample)
 
     def network(self, group: str | None = None, agent: int = 0) -> nn.Module:
         """Returns the trained network that an agent acts with: for `model: module`, your own."""
