@@ -89,6 +89,7 @@ class EnvPlan(Frozen):
     """`EnvAdapter` documents these four."""
     workers: int | Literal["auto"]
     timeout: float
+    action_bounds: Literal["auto", "declared"] = "declared"
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     agent_returns: bool = False

@@ -6,8 +6,10 @@ import torch
 
 import shapewright
 from datasets import frames_of, offline
-from experiments import box, checked, discrete, echo, first_batch, only, training, written
+from experiments import box, checked, discrete, echo, first_batch, only, plan_of, training, written
 from shapewright import Fault
+from shapewright.runtime.envs.placement import action_specs
+from shapewright.shapes import Spec
 from toy_envs import Echo
 
 SEES = box(3, low=1, high=2, agent_sizes=[1, 3])
@@ -212,3 +214,44 @@ def test_a_dataset_needs_no_column_for_the_mask_of_its_padding():
 @pytest.mark.parametrize("changes", [{"actions": [1, 3]}, {"obs": [[1, 2, 3], [5, 0, 0]]}])
 def test_a_dataset_that_fills_the_padding_is_refused(changes):
     assert "values beyond its agent's size" in only(checked(recorded_by_hand(**changes))).message
+
+
+def unlike_dials(low, high, **options):
+    """`team_0` has two dials from -1 to 1, and `team_1` has one from 2 to 6."""
+    action = box(2, low=low, high=high, agent_sizes=[2, 1])
+    config = echo({"observation": box(1), "action": action}, steps=200, **options)
+    config["env"]["target"] = "toy_envs.Dials"
+    return config
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(
+    ("low", "high", "player"),
+    [(-1, 6, "seed=0"), (-1, 1, "seed=0"), (-np.inf, np.inf, "seed=0"), (-9, 9, "algorithm=isac")],
+)
+def test_each_agent_acts_between_its_own_bounds(low, high, player):
+    with training(unlike_dials(low, high), player) as run:
+        actions = run.collector.collect()["team", "action"][..., 0]
+        sent = run.collector.env.base_env.vector_env.simulators[0]._inner.env.sent
+    assert actions.amin((0, 1)).tolist() == pytest.approx([-1, 2], abs=0.3)
+    assert actions.amax((0, 1)).tolist() == pytest.approx([1, 6], abs=0.3)
+    assert actions.mean((0, 1)).tolist() == pytest.approx([0, 4], abs=0.3)
+    assert sent["team_1"].item() == actions[0, -1, 1].item()
+
+
+def test_a_bound_inside_every_agents_range_stays():
+    action = action_specs(plan_of(padded(NUMBERS), "specs.team.action.high=12"))["team"]
+    assert (type(action), action.low, action.high) == (Spec, 10, 12)
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(
+    ("overrides", "text"),
+    [
+        (["env.action_bounds=declared"], "but its space is"),
+        (["algorithm=isac", "buffer.layout=[env,time,agent]"], "different action bounds"),
+    ],
+)
+def test_one_scale_is_never_used_for_agents_with_different_bounds(overrides, text):
+    with pytest.raises(Fault, match=text):
+        first_batch(unlike_dials(-1, 6), *overrides)

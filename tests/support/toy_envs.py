@@ -614,3 +614,14 @@ def broken(how):
         case "no spaces":
             env.action_space = spaces.Discrete(5)
     return env
+
+
+class Dials(Echo):
+    """Two agents whose actions differ in size and in bounds. It keeps the last actions."""
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (2,)) if agent == "team_0" else spaces.Box(2, 6, (1,))
+
+    def step(self, actions):
+        self.sent = actions
+        return super().step(actions)

@@ -15,8 +15,9 @@ from shapewright.checker.reading import (
     wrong_value,
 )
 from shapewright.diagnostics import Code, listing
-from shapewright.shapes import Spec, is_float
+from shapewright.shapes import Spec, Specs, is_float
 from shapewright.shapes.arithmetic import LARGEST
+from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, without_huge_bounds
 from shapewright.shapes.keys import STATE, TAKEN, group_of, is_plain_name
 
 BAD_ACTION = Code(
@@ -24,7 +25,8 @@ BAD_ACTION = Code(
     "an action or its mask cannot work",
     "An action is one spec. A continuous one has a float `dtype` and room between its bounds. An "
     "`action_mask` is `binary`, goes with an action that chooses among classes, and has one "
-    "element for each class of each choice.",
+    "element for each class of each choice. A bound of 1e9 or more in magnitude means no limit. "
+    "One between 1e6 and 1e9 may mean either, so the config has to say which.",
 )
 
 _PARTS = ("observation", "action_mask", "action")
@@ -51,6 +53,24 @@ def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dic
     if (read_mapping(findings, "specs") or {}).get(STATE) is not None:
         specs |= _leaves(findings, dims, STATE, nests=True)
     return specs
+
+
+def unlimited_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
+    """Returns the actions without the bounds that mean "no limit", and reports doubtful bounds."""
+    actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
+    for key, action in actions.items():
+        if (unbounded := without_huge_bounds(action, PERHAPS_NO_LIMIT)) != action:
+            side = "low" if unbounded.low != action.low else "high"
+            findings.add(
+                BAD_ACTION(
+                    f"the `{side}` bound of `{key}` is so large that it may stand for no limit",
+                    f"specs.{key}.{side}",
+                    notes=["a policy explores the whole range between an action's bounds"],
+                    help="remove the bound if it is no real limit, or set "
+                    "`env.action_bounds: declared` if it is",
+                )
+            )
+    return actions
 
 
 def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[str, Spec]:

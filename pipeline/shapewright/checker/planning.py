@@ -12,7 +12,7 @@ from shapewright.checker.counts import (
     check_workers,
 )
 from shapewright.checker.dataset_rules import DatasetSummary, HeadReader, data_source, summarise
-from shapewright.checker.declarations import declared_specs
+from shapewright.checker.declarations import declared_specs, unlimited_actions
 from shapewright.checker.dims import Dims
 from shapewright.checker.distributed import check_distributed, on_one_machine
 from shapewright.checker.env_rules import check_env, source_of
@@ -82,7 +82,10 @@ def plan_config(
     roster = read_roster(findings, env)
     adapter = check_env(findings, env, roster) if env else None
     dims = Dims(findings)
-    declared = check_padding(findings, declared_specs(findings, roster, dims), roster, adapter)
+    declared = declared_specs(findings, roster, dims)
+    if env and env.action_bounds == "auto":
+        declared |= unlimited_actions(findings, declared)
+    declared = check_padding(findings, declared, roster, adapter)
 
     offline = config.value("dataset") not in (MISSING, None)
     dataset = read_options(findings, DatasetSection, "dataset") if offline else None
@@ -218,6 +221,7 @@ def _env_plan(
         gives_arrays=adapter.gives_arrays,
         workers=collector.workers,
         timeout=collector.timeout,
+        action_bounds=env.action_bounds,
         twin=plan_twin(findings, env, adapter, source, step, collector),
         metrics=env.metrics or {},
         agent_returns=env.agent_returns,

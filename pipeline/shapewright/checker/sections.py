@@ -62,6 +62,9 @@ class _Making(Options):
     """Whether agents move one at a time, as in PettingZoo's AEC API. A frame is then one move."""
     groups: dict[str, str | tuple[str, ...]] | None = None
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
+    action_bounds: Literal["auto", "declared"] = "auto"
+    """`auto` takes a huge action bound for no bound, and gives each agent of a padded group the
+    bounds of its own space. `declared` takes `low` and `high` as written, for every agent."""
     compiled: Literal["auto"] | StrictBool = "auto"
     """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
 

@@ -12,7 +12,7 @@ _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The first release's Plans do not hold their defaults. This file does, and never changes."""
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
-    "env": {"time_limit": None},
+    "env": {"time_limit": None, "action_bounds": "declared"},
     "eval": {"sample": False},
 }
 """For each option added later, the value that gives what runs did before the option existed."""

@@ -16,6 +16,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_DIFFERS, ENV_HAB
 from shapewright.registry import components
 from shapewright.shapes import Spec, is_float
 from shapewright.shapes.axis import unnamed
+from shapewright.shapes.bounds import without_huge_bounds
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import STATE, group_of, is_observation, nested
@@ -149,9 +150,9 @@ def _as_returned(space: Spec, values: Mapping[str, Any], name: str, batch: int |
 
 
 def _as_chosen(action: Spec) -> Spec:
-    """A Box of whole numbers is a choice among them."""
+    """A Box of whole numbers is a choice among them. A Box of floats loses its huge bounds."""
     if action.kind != "continuous" or is_float(action.dtype):
-        return action
+        return without_huge_bounds(action)
     low, high = value_range(action)
     if low is None or high is None or tuple in (type(action.low), type(action.high)):
         message = "the env's action is a Box of whole numbers with unlike bounds"

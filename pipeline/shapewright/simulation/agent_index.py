@@ -170,7 +170,8 @@ def _padding_for(spaces: Sequence[Spec | None]) -> list[int]:
     paddable = [space for space in spaces if space and can_be_padded(space)]
     forms = {(space.kind, space.feature_shape[:-1]) for space in paddable}
     sizes = [padded_size(space) for space in paddable]
-    return sizes if len(sizes) == len(spaces) and len(forms) == 1 < len(set(sizes)) else []
+    is_unlike = len({(padded_size(space), space.low, space.high) for space in paddable}) > 1
+    return sizes if len(sizes) == len(spaces) and len(forms) == 1 and is_unlike else []
 
 
 def _covers(declared: Spec, live: Spec) -> bool:

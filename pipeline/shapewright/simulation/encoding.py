@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 
 from shapewright.shapes import Spec, is_float
+from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, without_huge_bounds
 from shapewright.shapes.rearranging import value_range
 from shapewright.shapes.spec import Bound
 from shapewright.simulation.values import Array
@@ -28,8 +29,11 @@ def can_encode(declared: Spec, live: Spec) -> bool:
         return False
 
     def rounded(bound: Bound, unset: float) -> Array:
-        return np.asarray(unset if bound is None else bound, np.float32)
+        with np.errstate(over="ignore"):
+            return np.asarray(unset if bound is None else bound, np.float32)
 
+    # A space's huge bound need not be declared. The encoder still clips to it.
+    live = without_huge_bounds(live, PERHAPS_NO_LIMIT)
     lowest, highest = (0, 1) if live.kind == "binary" else (live.low, live.high)
     above = rounded(low, -inf) >= rounded(lowest, -inf)
     return bool(above.all() and (rounded(high, inf) <= rounded(highest, inf)).all())

@@ -100,7 +100,7 @@ class TdAlgorithm(ReplayAlgorithm):
             -inf < low and high < inf for low, high in paired_bounds(action.low, action.high)
         )
         if action.kind == "continuous" and not is_bounded:
-            return "it needs both `low` and `high`"
+            return "it needs both `low` and `high`, and a huge bound counts as none"
         return None
 
 

@@ -17,17 +17,18 @@ from shapewright.runtime import randomness
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.twins import trusted_twin
 from shapewright.runtime.trace import Trace
-from shapewright.shapes import Specs
+from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following, under
 from shapewright.simulation import Simulator
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.arrays import ArrayVectorEnv
 from shapewright.simulation.padding import PaddedSimulator
-from shapewright.simulation.vector_env import LocalVectorEnv, VectorEnv
+from shapewright.simulation.vector_env import LEAST_TO_START, LocalVectorEnv, VectorEnv
 from shapewright.simulation.worker import WorkerConfig
 from shapewright.simulation.workers import WorkerVectorEnv
 from shapewright.tracking import Sink
+from shapewright.watchdog import Deadline
 
 _SHORT_RUN = 1000
 """In fewer steps of each env, workers rarely win back the second that they take to start."""
@@ -62,6 +63,36 @@ def live_groups(plan: Plan) -> dict[str, LiveGroup]:
         raise Fault(*problems)
     members = index.members.items()
     return {group: LiveGroup([*map(str, own)], index.spaces[own[0]]) for group, own in members}
+
+
+def action_specs(plan: Plan) -> dict[str, Spec]:
+    """Returns each group's action, without batch axes. A spare env gives padded agents' bounds."""
+    step = plan.specs("env")
+    actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
+    is_padded = any(spec.agent_sizes and spec.kind == "continuous" for spec in actions.values())
+    if is_padded and plan.env and plan.env.action_bounds == "auto":
+        with (
+            randomness.isolated(),
+            Deadline(max(plan.env.timeout, LEAST_TO_START)),
+            closing(env_maker(plan)()) as simulator,
+        ):
+            for group, action in simulator.per_agent_actions.items():
+                _require_agents_apart(plan, group)
+                actions[group] = action
+    return actions
+
+
+def _require_agents_apart(plan: Plan, group: str) -> None:
+    """Refuses the settings under which one scale would be used for all of a group's agents."""
+    if f"{group}.agent_index" in plan.specs("sample"):
+        key, fix = "buffer.layout", "remove `agent` from `buffer.layout`"
+    elif plan.dataset and plan.dataset.source.actions == "normalised":
+        key, fix = "dataset.actions", "store the actions in the env's units"
+    else:
+        return
+    message = f"the agents of `{group}` have different action bounds, which `{key}` cannot follow"
+    fix += ", split the group, or set `env.action_bounds: declared` to share the declared bounds"
+    raise Fault(CANNOT_BUILD(message, key, f"specs.{group}.action", help=fix))
 
 
 def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:
@@ -133,5 +164,7 @@ def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable
     source = env.source.model_copy(update={"device": device} if device else {})
     make = partial(build, env.simulator, source=source, **live)
     specs = dict(plan.specs("env"))
-    is_padded = any(spec.agent_sizes for spec in specs.values())
-    return partial(PaddedSimulator, make, env.patterns, specs) if is_padded else make
+    if not any(spec.agent_sizes for spec in specs.values()):
+        return make
+    own_bounds = env.action_bounds == "auto"
+    return partial(PaddedSimulator, make, env.patterns, specs, own_bounds=own_bounds)

@@ -16,6 +16,7 @@ from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.devices import device_of
 from shapewright.runtime.distributed.collectives import copy_from_leader, world_size
+from shapewright.runtime.envs.placement import action_specs
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of, weights_of
@@ -39,7 +40,7 @@ class Learners(Mapping[str, Learner]):
         self._learners: dict[str, Learner] = {}
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
         """Each group's `LearnerContext.networks`."""
-        actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
+        actions = action_specs(plan)
         for group, learning in plan.learning.items():
             context = LearnerContext(
                 group=group,

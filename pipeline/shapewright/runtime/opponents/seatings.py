@@ -8,7 +8,7 @@ import numpy as np
 from shapewright.diagnostics import Fault, listing, offer
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.plan import FixedPlan, Plan
-from shapewright.runtime.envs.placement import LiveGroup, live_groups
+from shapewright.runtime.envs.placement import LiveGroup, action_specs, live_groups
 from shapewright.runtime.learning.trained import Borrowed, blaming_run
 from shapewright.runtime.opponents.frozen import FrozenPolicy
 from shapewright.runtime.opponents.lineup import FixedPolicy, Seated, Seating
@@ -129,7 +129,7 @@ class Opponents:
                     group, planned.script, script_maker(planned.script), *self._live[group]
                 )
         if planned.run is None:
-            return RandomPlayer(group, self._plan.specs("env")[f"{group}.action"])
+            return RandomPlayer(group, action_specs(self._plan)[group])
         with blaming_run(planned.run, f"{planned.key}.run"):
             trained = self._borrowed[planned.loan]
             return FrozenPolicy(group, trained, planned.run_group or group, sample=planned.sample)

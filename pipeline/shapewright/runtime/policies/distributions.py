@@ -11,6 +11,7 @@ from torch.distributions import Bernoulli, Distribution, Independent, Normal
 
 from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import Spec
+from shapewright.shapes.bounds import PerAgentAction
 from shapewright.shapes.spec import Bound
 
 _ILLEGAL = -1e30
@@ -200,6 +201,8 @@ class ClippedGaussian(ActionHead):
             return values.expand(action.feature_shape).flatten()
 
         low, high = spread(action.low, -inf), spread(action.high, inf)
+        if isinstance(action, PerAgentAction):  # `[agent, element]`, as a draw's last two axes
+            low, high = torch.tensor([action.agent_lows, action.agent_highs], dtype=torch.float64)
         is_bounded = low.isfinite() & high.isfinite()
         centre = torch.where(is_bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
         radius = torch.where(is_bounded, (high - low) / 2, 1)

@@ -12,13 +12,13 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.plan import Plan
 from shapewright.runtime.devices import deferring_checks, downloaded
+from shapewright.runtime.envs.placement import action_specs
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.opponents.lineup import Seating
 from shapewright.runtime.policies.distributions import action_head
 from shapewright.runtime.policies.policy import Policy, RandomPolicy
 from shapewright.runtime.tensors import leaves
 from shapewright.runtime.trace import Trace
-from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import nested
 from shapewright.tracking import Sink
 
@@ -94,7 +94,6 @@ class MultiAgentPolicy:
 
 def random_policy(plan: Plan) -> MultiAgentPolicy:
     """Returns the policy in which every group acts at random."""
-    step = plan.specs("env")
-    heads = {group: action_head(step[f"{group}.action"].over()) for group in agent_axes(step)}
+    heads = {group: action_head(action) for group, action in action_specs(plan).items()}
     policies = {group: RandomPolicy(group, head) for group, head in heads.items()}
     return MultiAgentPolicy(plan, policies, Preprocessor((), torch.device("cpu")))
