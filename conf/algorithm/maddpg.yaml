@@ -1,3 +1,3 @@
-# DDPG, with a critic that also sees the state and the group's other actions.
+# DDPG, with a critic that also sees the state and all other agents' actions.
 type: ddpg
 critic: centralised

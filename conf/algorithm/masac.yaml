@@ -1,3 +1,3 @@
-# SAC, with critics that also see the state and the group's other continuous actions.
+# SAC, with critics that also see the state and all other agents' actions.
 type: sac
 critic: centralised

@@ -13,7 +13,6 @@ algorithm:
   lr: 3e-4
   gamma: 0.99
   tau: 0.01
-  double_q: true
   normalize_rewards: true
   exploring: 0.1
   updates: 20

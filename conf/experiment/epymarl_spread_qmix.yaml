@@ -11,7 +11,6 @@ algorithm:
   # Theirs is 0.99, but ends every value at step 25, where ours are bootstrapped.
   gamma: 0.9
   tau: 0.01
-  double_q: true
   normalize_rewards: true
   exploring: 0.2
   updates: 40

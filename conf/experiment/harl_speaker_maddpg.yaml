@@ -12,7 +12,6 @@ specs:
   listeners:
     action: {kind: continuous, shape: [{force: 5}], low: 0, high: 1}
 algorithm:
-  critic_actions: all
   lr: 5e-4
   critic_lr: 1e-3
   gamma: 0.99

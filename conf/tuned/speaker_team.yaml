@@ -4,6 +4,4 @@ algorithms:
     collector: {num_envs: 40, frames_per_batch: 1000, total_frames: 80000}
     eval: {episodes: 200}
   vdn: speaker_team_iql
-  qmix:
-    defaults: [speaker_team_iql, _self_]
-    algorithm: {double_q: true}
+  qmix: speaker_team_iql

@@ -221,13 +221,6 @@ FAULTS = [
         "did you mean `adversaries`?",
         "policies.adversaries.type=random",
     ),
-    (
-        "S304",
-        "env: simple_speaker_listener",
-        "algorithm=masac",
-        "does not read the actions of",
-        "algorithm=isac",
-    ),
     ("S301", "model: gru", "buffer.sampler=uniform", "learns from sequences", "buffer.slice_len=8"),
     (
         "S301",

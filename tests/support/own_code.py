@@ -88,18 +88,10 @@ class Variations:
                 options |= {"sequential": True, "share_parameters": False}
                 base = "HappoLearner"
         elif "critic" in options:
-            is_team = {"attention", "gnn", "team module"} & set(self.parts)
-            is_numbers = all(
-                self.config["specs"][g]["action"]["kind"] == "continuous"
-                for g in self.config["agents"]
-            )
-            options["critic_actions"] = "group" if options["critic"] == "centralised" else None
-            if (
-                options["critic_actions"]
-                and (is_numbers or not is_team)
-                and self.maybe("all actions", 0.7)
-            ):
-                options["critic_actions"] = "all"
+            if options["critic"] == "centralised" and not self.maybe("all actions", 0.7):
+                options["critic_actions"] = "group"
+            if family == "ddpg":
+                options["teammate_actions"] = self.rng.choice(["replayed", "current"])
         options["learner"] = None
         if self.maybe("learner", 0.2):
             options |= {"learner": f"user_learners.Decaying{base}", "args": {"decay": 0.1}}

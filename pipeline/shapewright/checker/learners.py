@@ -135,16 +135,16 @@ class AlgorithmChoices:
         return named[-1] if named else "model"
 
     def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:
-        """A preset's option that a later choice rules out is no mistake."""
+        """A default, or a preset's option that a later choice rules out, is no mistake."""
 
         def layer(option: str) -> int:
             history = self._findings.config.history
             return max(
-                (each.layer for key in choice.at(option) for each in history(key)), default=0
+                (each.layer for key in choice.at(option) for each in history(key)), default=-1
             )
 
         for option, other in choice.component.overruled.items():
-            if layer(option) >= layer(other):
+            if layer(option) >= max(0, layer(other)):
                 message = (
                     f"`{option}` has no effect with `{other}: {getattr(choice.component, other)}`"
                 )

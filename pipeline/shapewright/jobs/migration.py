@@ -13,6 +13,9 @@ _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
     "env": {"time_limit": None, "action_bounds": "declared"},
+    "algorithm.ddpg": {"critic_actions": "group", "teammate_actions": "current"},
+    "algorithm.q_learning": {"double_q": None},
+    "algorithm.sac": {"critic_actions": "group"},
     "eval": {"sample": False},
 }
 """For each option added later, the value that gives what runs did before the option existed."""

@@ -26,9 +26,15 @@ class Critic(nn.Module):
         self._reads_others = self._others in self.network.in_keys
 
     def forward(
-        self, steps: TensorDictBase, draws: Tensor | None = None, trains_state: bool = False
+        self,
+        steps: TensorDictBase,
+        draws: Tensor | None = None,
+        trains_state: bool = False,
+        teammates: Tensor | None = None,
     ) -> Tensor:
         """Returns the `[..., agent]` values of `draws` or, with none, `[..., agent, class]`.
+
+        Each agent's teammates take the actions in `teammates`, or by default those in `draws`.
 
         With `trains_state`, gradients reach a recurrent policy through its state. That is for the
         critic's error: an actor alone has no reason to remember what its critic cannot yet value.
@@ -36,23 +42,34 @@ class Critic(nn.Module):
         given: dict[Any, Any] = {}
         if trains_state and self._state in self.network.in_keys:
             given[self._state] = steps[self._state]
-        if draws is None:
-            given |= {self._others: Teammates(steps[self._taken])} if self._reads_others else {}
+        if draws is not None:
+            action_mask = steps.get(self._action_mask, None)
+            own = others = without_padding(draws, action_mask)
+            if teammates is not None:
+                others = without_padding(teammates, action_mask)
+            elif own.requires_grad:
+                others = own.detach()
+            return self._values(steps, own, others, given)[..., 0]
+        if not (self._reads_others or self._draw in self.network.in_keys):
             return self.network.outputs(steps, given)
-        if not (self.network.sees_team and draws.requires_grad):
-            return self._values(steps, draws, given)
-        # Every draw reaches every value, so each agent gets a batch in which only its own is live.
-        agents = draws.shape[-2]
-        is_own = torch.eye(agents, dtype=torch.bool, device=draws.device)
-        each = torch.where(is_own.view(agents, *[1] * steps.ndim, agents, 1), draws, draws.detach())
-        return self._values(steps.expand(agents, *steps.shape), each, {}).diagonal(0, 0, -1)
+        # The zeros hide the discrete action that is being valued.
+        return self._values(steps, torch.zeros_like(steps[self._taken]), steps[self._taken], given)
 
-    def _values(self, steps: TensorDictBase, draws: Tensor, given: dict[Any, Any]) -> Tensor:
-        draws = without_padding(draws, steps.get(self._action_mask, None))
-        given = given | {self._draw: draws}
-        if self._reads_others:
-            given[self._others] = Teammates(draws.detach() * steps[self._mask][..., None])
-        return self.network.outputs(steps, given)[..., 0]
+    def _values(
+        self, steps: TensorDictBase, own: Tensor, others: Tensor, given: dict[Any, Any]
+    ) -> Tensor:
+        """Returns each agent's outputs, given its `own` action and its teammates' in `others`."""
+        alive = steps[self._mask][..., None]
+        if not self.network.sees_team or own is others:
+            given = given | {self._draw: own, self._others: Teammates(others * alive)}
+            return self.network.outputs(steps, given)
+        # In a team critic every action reaches every value, so each agent needs a pass of its own.
+        agents = own.shape[-2]
+        is_own = torch.eye(agents, dtype=torch.bool, device=own.device)
+        actions = torch.where(is_own.view(agents, *[1] * steps.ndim, agents, 1), own, others)
+        given = {key: tensor.expand(agents, *tensor.shape) for key, tensor in given.items()}
+        passes = steps.expand(agents, *steps.shape)
+        return self._values(passes, actions, actions, given).diagonal(0, 0, -2).mT
 
 
 class JointActions:
@@ -65,7 +82,8 @@ class JointActions:
         critic, suffix = context.learning.networks.get("critic"), f".{TAKEN_ACTION}{WHOLE_TEAM}"
         inputs = critic.inputs if critic else {}
         groups = [key.removesuffix(suffix) for key in inputs if key.endswith(suffix)]
-        if context.action.choices and f"{context.group}.other_draws" in inputs:
+        own_actions = {f"{context.group}.draw", f"{context.group}.other_draws"}
+        if context.action.choices and own_actions.intersection(inputs):
             groups.append(context.group)
         self._heads = {g: action_head(context.actions[g]).to(context.device) for g in groups}
         self._learners = context.learners

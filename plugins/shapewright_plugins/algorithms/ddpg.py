@@ -1,6 +1,6 @@
 """DDPG. IDDPG and MADDPG differ only in what the critic reads."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,9 +22,12 @@ class Ddpg(ActorCritic):
 
     noise: Annotated[float, Field(ge=0)] = 0.3
     """The deviation of the exploration noise, where an action runs from -1 to 1."""
+    teammate_actions: Literal["replayed", "current"] = "replayed"
+    """The teammates' actions in an actor's loss: from the buffer, or from their current actors."""
 
     def learning(self, group: Group) -> Learning:
         actor = group.policy_network(group.observations(group.name), group.action.width)
         networks = {"actor": actor, "critic": self.critic_network(group)}
         losses = ["loss_value", "loss_actor"]
-        return self.planned(group, "ddpg_impl.DdpgLearner", networks, losses, noise=self.noise)
+        options = self.model_dump(include={"noise", "teammate_actions"})
+        return self.planned(group, "ddpg_impl.DdpgLearner", networks, losses, **options)

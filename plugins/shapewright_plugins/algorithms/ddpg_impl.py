@@ -40,6 +40,7 @@ class DdpgLearner(TdLearner):
     """The learner of IDDPG and MADDPG. Its options are documented in `Ddpg`."""
 
     noise: float
+    teammate_actions: str = "replayed"
 
     def build(self) -> tuple[Policy, Weights]:
         shared = self.share_parameters
@@ -64,11 +65,13 @@ class DdpgLearner(TdLearner):
         with torch.no_grad():
             after = minibatch[NEXT]
             next_value = self.target_critic(after, self.target_actor.outputs(after).tanh())
-        value = self.critic(minibatch, minibatch[self.context.key("draw")], trains_state=True)
+        replayed = minibatch[self.context.key("draw")]
+        value = self.critic(minibatch, replayed, trains_state=True)
         squared_error = (value - self.target_from(minibatch, next_value)).square()
 
+        teammates = replayed if self.teammate_actions == "replayed" else None
         with frozen(self.critic):
-            own_value = self.critic(minibatch, outputs.tanh())
+            own_value = self.critic(minibatch, outputs.tanh(), teammates=teammates)
         # An actor that an untrained critic has driven to a bound would get no gradient back.
         used = without_padding(outputs, minibatch.get(self.context.key("action_mask"), None))
         actor_loss = _SATURATION * used.square().mean(-1) - own_value

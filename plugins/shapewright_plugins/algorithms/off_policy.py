@@ -1,6 +1,6 @@
 """What the algorithms that learn from replayed steps share, online and offline."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Annotated, Any, Literal
 
@@ -16,22 +16,12 @@ from shapewright.component import (
     Positive,
     recipe,
 )
-from shapewright.component.algorithm import UNFIT
 from shapewright.component.base import Schedule
 from shapewright.component.recipe import deferred
-from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.shapes import Axis, Spec
 from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM
 from shapewright.shapes.spec import paired_bounds
 
-HIDDEN_ACTIONS = Code(
-    "S304",
-    "a centralised critic does not read other groups' actions",
-    "By default it reads those of its own group. Where one team is split into groups, it then "
-    "takes its other teammates for a part of the env, which changes as they learn. Set "
-    "`algorithm.critic_actions` to `all`, or to `group` if that is meant.",
-    "warning",
-)
 _PASSED_ON = {
     "gamma",
     "updates",
@@ -118,8 +108,8 @@ class ActorCritic(OnlineTdAlgorithm):
 
     critic: Literal["independent", "centralised"] = "independent"
     """A `centralised` one also reads the state, or every observation, and others' actions."""
-    critic_actions: Literal["group", "all"] | None = None
-    """Which: by default its `group`'s continuous ones, or those of `all` agents, of any kind."""
+    critic_actions: Literal["group", "all"] | None = "all"
+    """Which: those of `all` agents or, with `group` or null, only its group's continuous ones."""
     critic_lr: Positive | None = None
     """The critic's learning rate, if it is not `lr`."""
 
@@ -135,26 +125,10 @@ class ActorCritic(OnlineTdAlgorithm):
         is_idle = self.critic_actions and self.critic == "independent"
         return {"critic_actions": "critic"} if is_idle else {}
 
-    def review(self, group: Group) -> Iterator[Diagnostic]:
-        others = group.other_learners
-        if self.critic == "centralised" and others and self.critic_actions is None:
-            message = f"the critic of `{group.name}` does not read the actions of {listing(others)}"
-            fix = "set `algorithm.critic_actions` to `all`, or to `group` to keep it so"
-            yield HIDDEN_ACTIONS(message, ".critic", ".type", help=fix)
-        reads_choices = self._reads_all and group.action.choices and group.agents.size > 1
-        if reads_choices and group.critic_model.reach != "agent":
-            message = "through its teammates, a team critic would see the choice that it values"
-            fix = "give `model.critic` a model for one agent, such as `auto`"
-            yield UNFIT(message, ".critic_actions", help=fix)
-
     def critic_network(self, group: Group) -> Network:
-        return critic_for(
-            group, centralised=self.critic == "centralised", all_actions=self._reads_all
-        )
-
-    @property
-    def _reads_all(self) -> bool:
-        return self.critic == "centralised" and self.critic_actions == "all"
+        centralised = self.critic == "centralised"
+        all_actions = centralised and self.critic_actions == "all"
+        return critic_for(group, centralised=centralised, all_actions=all_actions)
 
 
 def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = False) -> Network:
@@ -166,9 +140,12 @@ def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = F
     known = group.observations(group.name) | group.turn | group.memory
     known |= group.everything() if centralised else {}
     numbers, is_discrete = Axis("number", group.action.width), bool(group.action.choices)
-    if not is_discrete:
+    reads_teammates = all_actions if is_discrete else centralised
+    sees_team = group.critic_model.reach == "team"
+    # A team critic gets each teammate's action beside that teammate's observation.
+    if not is_discrete or (reads_teammates and sees_team and group.agents.size > 1):
         known[group.key("draw")] = floats(numbers)
-    if (all_actions if is_discrete else centralised) and group.critic_model.reach != "team":
+    if reads_teammates and not sees_team:
         known[group.key("other_draws")] = floats(Axis("teammate", group.agents.size), numbers)
     for name, agents in group.other_learners.items() if all_actions else ():
         width = group.specs[f"{name}.action"].width

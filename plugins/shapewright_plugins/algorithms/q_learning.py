@@ -18,13 +18,13 @@ class QLearning(OnlineTdAlgorithm):
         {"updates": 2},
         {"updates": 2, "normalize_rewards": True},
         {"updates": 2, "mixer": "vdn", "normalize_rewards": True},
-        {"updates": 2, "mixer": "qmix", "double_q": True},
+        {"updates": 2, "mixer": "qmix", "double_q": False},
     )
 
     mixer: Literal["none", "vdn", "qmix"] = "none"
     """With one, a group learns from its rewards' sum over its number of agents, dead or alive."""
-    double_q: bool | None = None
-    """Whether the online network picks the next action. Unset, it does so without a mixer."""
+    double_q: bool | None = True
+    """Whether the online network picks the next action. With null, only if there is no mixer."""
     mixing_width: Count = 32
     """The width of QMIX's mixing layer, and of what it is told of the state."""
     final_epsilon: Fraction = 0.05

@@ -6,18 +6,24 @@ import torch
 from experiments import box, checked, discrete, only, plan_of, run_and_compare, training, two_groups
 
 NUMBERS = box(2, low=0, high=10)
-ALL = ["algorithm.critic_actions=all", "algorithm.updates=2"]
+FEW = "algorithm.updates=2"
 
 
-def test_a_split_team_brings_a_warning_until_it_is_settled():
+@pytest.mark.parametrize(("name", "action"), [("maddpg", NUMBERS), ("masac", discrete(3))])
+def test_by_default_it_reads_the_actions_of_teammates_and_other_groups(name, action):
+    def inputs(*overrides):
+        report = checked(two_groups(action, action), f"algorithm={name}", *overrides)
+        assert not report.diagnostics
+        return set(report.plan.learning["reds"].networks["critic"].inputs)
+
+    assert {"reds.other_draws", "blues.taken_action[*]"} <= inputs()
+    assert "blues.taken_action[*]" not in inputs("algorithm.critic_actions=group")
+
+
+def test_an_independent_critic_warns_only_if_it_is_told_to_read_actions():
     config = two_groups(NUMBERS, NUMBERS)
-    warning = only(checked(config, "algorithm=maddpg"))
-    assert (warning.code, warning.severity) == ("S304", "warning")
-    for choice in ("group", "all"):
-        assert not checked(
-            config, "algorithm=maddpg", f"algorithm.critic_actions={choice}"
-        ).diagnostics
-    assert only(checked(config, "algorithm=iddpg", *ALL)).code == "S403"
+    assert not checked(config, "algorithm=iddpg").diagnostics
+    assert only(checked(config, "algorithm=iddpg", "algorithm.critic_actions=all")).code == "S403"
 
 
 @pytest.mark.trains
@@ -25,12 +31,10 @@ def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors(
     config = two_groups(
         NUMBERS,
         discrete(3, start=1),
-        algorithm={
-            "groups": {"blues": {"type": "sac", "critic": "centralised", "critic_actions": "all"}}
-        },
+        algorithm={"groups": {"blues": {"type": "sac", "critic": "centralised"}}},
     )
     config["env"]["args"]["dies"] = {"0": 1}
-    with training(config, "algorithm=maddpg", *ALL) as run:
+    with training(config, "algorithm=maddpg", FEW) as run:
         next(run.train())
         sample = next(run.samplers["reds"].samples(1))
         reds, blues = (run.learners[group] for group in ("reds", "blues"))
@@ -55,8 +59,12 @@ def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors(
 
 
 @pytest.mark.trains
-def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own():
-    with training(two_groups(discrete(3), discrete(2)), "algorithm=masac", *ALL) as run:
+@pytest.mark.parametrize(
+    "critic", ["{type:mlp}", "{type:attention}", "{type:gnn,radius:99,position:observation}"]
+)
+def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own(critic):
+    config = two_groups(discrete(3), discrete(2))
+    with training(config, "algorithm=masac", f"model.groups.reds.critic={critic}", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
         sample = learner._completed(next(run.samplers["reds"].samples(1)))
@@ -66,16 +74,9 @@ def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own():
         assert (critic(sample) != before).any(-1).any(0).tolist() == [False, True]
 
 
-def test_a_team_critic_may_not_read_the_choices_that_it_values():
-    report = checked(
-        two_groups(discrete(3), discrete(2)), "algorithm=masac", "model=attention", *ALL
-    )
-    assert only(report).key == "algorithm.critic_actions"
-
-
 @pytest.mark.trains
 def test_a_team_critic_sends_each_agent_the_gradient_of_its_own_value_alone():
-    with training(two_groups(NUMBERS, NUMBERS), "algorithm=maddpg", "model=attention", *ALL) as run:
+    with training(two_groups(NUMBERS, NUMBERS), "algorithm=maddpg", "model=attention", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
         sample = learner._completed(next(run.samplers["reds"].samples(1)))
@@ -92,7 +93,7 @@ def test_a_team_critic_sends_each_agent_the_gradient_of_its_own_value_alone():
 @pytest.mark.trains
 @pytest.mark.parametrize("name", ["maddpg", "masac"])
 def test_it_goes_with_recurrent_policies(name):
-    plan = plan_of(two_groups(NUMBERS, NUMBERS), f"algorithm={name}", "model=lstm", *ALL)
+    plan = plan_of(two_groups(NUMBERS, NUMBERS), f"algorithm={name}", "model=lstm", FEW)
     assert {"reds.hidden", "blues.taken_action[*]"} <= set(
         plan.learning["reds"].networks["critic"].inputs
     )
@@ -111,6 +112,6 @@ def test_both_groups_learn_to_answer_a_cue(name, action):
         "buffer.batch_size=64",
         "collector.total_frames=320",
     ]
-    with training(config, f"algorithm={name}", *ALL, *tuning, "eval.episodes=40") as run:
+    with training(config, f"algorithm={name}", FEW, *tuning, "eval.episodes=40") as run:
         metrics = list(run.train())[-1]
     assert min(metrics["eval/reds/return"], metrics["eval/blues/return"]) > 0.9

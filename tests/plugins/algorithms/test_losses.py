@@ -233,7 +233,7 @@ def test_each_of_a_windows_rewards_is_standardised_over_the_living():
 def test_a_mixer_standardises_the_teams_reward_by_all_that_it_has_seen():
     learner = q_learner("vdn", "local_value_network", normalize_rewards=True, lr=1e-12, tau=1e-12)
     first, second = (losses(learner, with_late_pay(each))["td_error_0"] for each in (5, 11))
-    assert (first, second) == pytest.approx((5 - 0.25 * 16, (1.5 + 0.25 * 16) - 5))
+    assert (first, second) == pytest.approx((5 - 0.25 * 8, 5 - (1.5 + 0.25 * 8)))
 
 
 @pytest.mark.parametrize("name", ["maddpg", "masac"])
@@ -276,9 +276,9 @@ def test_qmix_mixes_them_with_positive_weights():
     set_layer(learner, f"mixer_network_{mix}.V.2", 1)
     set_layer(learner, f"target_mixer_network_{mix}.hyper_w_1", 1)
     set_layer(learner, f"target_mixer_network_{mix}.hyper_w_final", 2)
-    error = ((1 + 3 + 2) / 3 + 0.25 * 2 * 16) - (0.5 * (2 * 1 + 3 * 4 + 1) + 1)
+    error = ((1 + 3 + 2) / 3 + 0.25 * 2 * 8) - (0.5 * (2 * 1 + 3 * 4 + 1) + 1)
     assert losses(learner, with_late_pay(2)) == close_to(
-        loss_value=error**2, td_error_0=error, td_error_1=error
+        loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
     )
 
 
@@ -287,8 +287,8 @@ def test_qmix_mixes_them_with_positive_weights():
     [
         # Q = x + 2a, and its target 2x + 4a.
         ("iddpg", [1, 2], [2, 4], (2 - (1 + 0.25 * 2), 3 - 1), (2, 3)),
-        # They add 4 and 1 times the state, and twice each living teammate's action.
-        ("maddpg", [1, 4, 2, 2, 2, 2], [2, 1, 4, 2, 2, 2], (5 - (1 + 0.25 * 4), 6 - 3), (7, 8)),
+        # They add 4 and 1 times the state, and twice each living teammate's replayed action.
+        ("maddpg", [1, 4, 2, 2, 2, 2], [2, 1, 4, 2, 2, 2], (5 - (1 + 0.25 * 4), 6 - 3), (5, 8)),
     ],
 )
 def test_ddpg(name, critic, target, errors, own_values):
@@ -303,6 +303,16 @@ def test_ddpg(name, critic, target, errors, own_values):
         td_error_0=errors[0],
         td_error_1=errors[1],
     )
+
+
+@pytest.mark.parametrize(("teammates", "mean_value"), [("replayed", 0), ("current", 0.5)])
+def test_maddpgs_actor_is_valued_beside_the_chosen_teammate_actions(teammates, mean_value):
+    """Q is the teammate's action: -0.5 and 0.5 in the buffer, and 0.5 from the current actor."""
+    learner = learner_of("maddpg", NUMBER, teammate_actions=teammates)
+    set_layer(learner, "actor_network", atanh(0.5))
+    set_layer(learner, "value_network", 0, 0, 0, 0, 1, 1, 1)
+    loss = losses(learner, minibatch(NUMBER))["loss_actor"]
+    assert loss == pytest.approx(-mean_value + 0.001 * atanh(0.5) ** 2, abs=1e-6)
 
 
 def without_errors(found):
