@@ -427,3 +427,15 @@ class BatchNormed(Flat):
 
     def mix(self, x, alive):
         return self.norm(x)
+
+
+class CountingModes(BatchNormed):
+    """Counts its passes in training mode, in a buffer that it assigns anew each time."""
+
+    def make(self):
+        super().make()
+        self.register_buffer("trained", torch.zeros(()))
+
+    def mix(self, x, alive):
+        self.trained = self.trained + self.training
+        return functional.dropout(self.norm(x), 0.5, self.training)

@@ -143,6 +143,10 @@ class Learning(Frozen):
     def policy_network(self) -> Network | None:
         return self.networks.get(self.policy_name)
 
+    def has_ratio(self, group: str, network: str) -> bool:
+        """Whether updates compare that network with the log-probabilities that it acted with."""
+        return network == self.policy_name and f"{group}.log_prob" in self.stores
+
 
 class Algorithm(Component):
     """A way to learn, chosen by `algorithm.type`."""

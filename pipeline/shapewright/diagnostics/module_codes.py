@@ -33,10 +33,10 @@ NOT_TRAINED = Code(
 UNSTEADY = Code(
     "S705",
     "a network is random, or learns otherwise than it acts",
-    "Dropout and batch norm act only while a gradient is taken. PPO compares the policy of an "
-    "update with the one that acted, so its ratio is then off before any weight has changed. "
-    "With any algorithm, statistics should leave out the dead, and a network that is random as it "
-    "acts can be neither evaluated twice alike nor exported.",
+    "A network that is random as it acts cannot be evaluated reproducibly or exported. As PPO's "
+    "policy it is an error, since the probability ratio would differ from 1 before any update. "
+    "For the same reason PPO updates its policy in evaluation mode, where dropout has no effect. "
+    "With any algorithm, batch statistics should leave out dead agents.",
     "warning",
 )
 WRONG_LOSS = Code(

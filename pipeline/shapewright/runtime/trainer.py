@@ -131,10 +131,10 @@ class Trainer:
         """Lets each learner update, as `PpoLearner.learn` in `algorithms/ppo_impl.py` does."""
         metrics: dict[str, float] = {}
         taken = {*OF_EPISODES, *(self._plan.env.metrics if self._plan.env else ())}
-        for group, learner in self.learners.items():
+        for group in self.learners:
             sampler = self.samplers[group]
             with deferring_checks():
-                own = learner.learn(sampler)
+                own = self.learners.learn(group, sampler)
             for name, value in own.items():
                 if name in taken:
                     message = f"the learner's `{name}` is not logged: episodes have such a metric"

@@ -55,14 +55,11 @@ class CrrLearner(TdLearner, BcLearner):
             )
         target = self.target_from(minibatch, next_value)
 
-        draws = minibatch[self.context.key("draw")]
-        if self.context.action.choices:
-            value = self.critic(minibatch).gather(-1, draws[..., None])[..., 0]
-        else:
-            value = self.critic(minibatch, draws)
+        value = self._taken_value(minibatch)
         distribution = self.actor.distribution(minibatch)
-        with torch.no_grad():
-            advantage = value - self._state_value(self.critic, minibatch, distribution)
+        with torch.no_grad():  # new passes, so that both networks are in evaluation mode
+            baseline = self._state_value(self.critic, minibatch, self.actor.distribution(minibatch))
+            advantage = self._taken_value(minibatch) - baseline
         weight = cloning_weight(advantage, self.weighting, self.temperature)
         log_likelihood = self.log_likelihood(minibatch, distribution)
         return {
@@ -71,6 +68,15 @@ class CrrLearner(TdLearner, BcLearner):
             "weight": masked_mean(weight, weights.acting.sign()),
             "td_error": (value - target).detach().abs(),
         }
+
+    def _taken_value(self, steps: TensorDictBase) -> Tensor:
+        """Returns the critic's value of each action that was taken."""
+        draws = steps[self.context.key("draw")]
+        if self.context.action.choices:
+            value: Tensor = self.critic(steps).gather(-1, draws[..., None])[..., 0]
+        else:
+            value = self.critic(steps, draws)
+        return value
 
     def _state_value(self, critic: Critic, steps: TensorDictBase, distribution: Any) -> Tensor:
         """The policy's own value: exact over classes, and from a few draws over numbers."""

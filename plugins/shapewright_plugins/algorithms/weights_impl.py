@@ -22,6 +22,8 @@ class TargetNetworks:
     def __init__(self, tau: float) -> None:
         self._tau = tau
         self._pairs: list[tuple[Tensor, Tensor]] = []
+        self._with_buffers: list[tuple[nn.Module, nn.Module]] = []
+        """Their buffers are looked up at each update, since a module may assign new ones."""
 
     def of(self, network: M, make: Callable[[], M]) -> M:
         """Returns a network's target, from `make`, since not every module can be copied."""
@@ -29,11 +31,19 @@ class TargetNetworks:
             target = make().requires_grad_(False)
         own = _tensors(target)
         for name, tensor in _tensors(network).items():
-            self._pairs.append((own[name].copy_(tensor.detach()), tensor.detach()))
+            own[name].copy_(tensor.detach())
+        self._pairs += [(own[name], weight.detach()) for name, weight in network.named_parameters()]
+        if any(True for _ in network.buffers()):
+            self._with_buffers.append((target, network))
         return target
 
     def update(self) -> None:
-        for target, source in self._pairs:
+        buffers = [
+            (target.get_buffer(name), buffer.detach())
+            for target, network in self._with_buffers
+            for name, buffer in network.named_buffers()
+        ]
+        for target, source in chain(self._pairs, buffers):
             if source.is_floating_point():
                 target.lerp_(source, self._tau)
             else:
@@ -49,9 +59,14 @@ def stacked(members: Sequence[M]) -> M:
 
 def each_member(ensemble: nn.Module, *inputs: Any, **options: Any) -> Tensor:
     """Returns the `[member, ...]` outputs of `stacked` networks. For two, `vmap` is slower."""
-    tensors = _tensors(ensemble)
-    members = (dict(zip(tensors, own, strict=True)) for own in zip(*tensors.values(), strict=True))
-    return torch.stack([functional_call(ensemble, each, inputs, options) for each in members])
+    tensors, outputs = _tensors(ensemble), []
+    for given in zip(*tensors.values(), strict=True):
+        member = dict(zip(tensors, given, strict=True))
+        outputs.append(functional_call(ensemble, member, inputs, options))
+        for before, after in zip(given, member.values(), strict=True):
+            if after is not before:  # the module assigned a new buffer, which would be lost
+                before.data.copy_(after)
+    return torch.stack(outputs)
 
 
 @contextmanager

@@ -99,11 +99,40 @@ def test_a_module_that_changes_its_inputs_leaves_the_batch_as_it_was():
 
 @pytest.mark.trains
 def test_dropout_acts_only_in_updates():
-    with training(with_model(module("Dropping"))) as run:
-        actor, batch = run.learners["team"].actor, run.collector.collect()
-        assert not torch.equal(actor.outputs(batch), actor.outputs(batch))
+    with training(with_model(module("Dropping")), "algorithm=iql") as run:
+        network, batch = run.learners["team"].q, run.collector.collect()
+        assert not torch.equal(network.outputs(batch), network.outputs(batch))
         with torch.no_grad():
-            assert torch.allclose(actor.outputs(batch), batch["team", "logits"], atol=1e-6)
+            assert torch.equal(network.outputs(batch), network.outputs(batch))
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("name", ["iql", "qmix", "maddpg", "masac", "isac", "crr"])
+def test_one_update_has_one_pass_in_training_mode_for_each_network_and_none_for_targets(name):
+    config = with_model(module("CountingModes"), ALGORITHMS[name])
+    if name == "crr":
+        recorded(config, 2)
+        config["dataset"] = {"path": "data.json", "updates": 1}
+    one_update = [] if name == "crr" else ["algorithm.updates=1"]
+    with training(config, f"algorithm={name}", "algorithm.tau=0.25", *one_update) as run:
+        next(run.train())
+        weights = run.learners["team"].state_dict()["networks"]
+    counts = {key: count for key, count in weights.items() if key.endswith(".trained")}
+    assert len(counts) >= 2
+    for key, count in counts.items():  # a target has only followed its network's count
+        assert (count == (0.25 if key.startswith("target_") else 1)).all(), key
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("words", ["ippo", "ippo algorithm.share_trunk=true", "happo"])
+def test_ppos_ratio_is_1_while_no_weight_moves_and_batch_norm_still_follows_the_data(words):
+    overrides = [*f"algorithm={words}".split(), "algorithm.lr=1e-30", "collector.total_frames=18"]
+    with training(with_model(module("CountingModes")), *overrides) as run:
+        for metrics in run.train():
+            assert metrics["team/kl"] == pytest.approx(0, abs=1e-7)
+        norm = run.learners["team"].actor.copies[0].module.norm
+    assert norm.num_batches_tracked == 2
+    assert norm.running_mean.all()
 
 
 @pytest.mark.trains

@@ -166,7 +166,8 @@ def test_a_torchrl_transform_comes_along_unless_it_has_a_memory():
 @pytest.mark.filterwarnings("ignore:warning.S705")
 def test_a_file_that_acts_otherwise_is_not_written():
     model = {"type": "module", "target": "user_modules.AlwaysDropping"}
-    folder = shapewright.run(echo({"observation": box(2), "action": box(1)}, model=model)).folder
+    config = echo({"observation": box(2), "action": box(1, low=-1, high=1)}, model=model)
+    folder = shapewright.run(config, "algorithm=iddpg", "algorithm.updates=1").folder
     with pytest.raises(shapewright.Fault, match="acts otherwise"):
         shapewright.export(folder, "p.pt2")
     assert not Path("p.pt2").exists()

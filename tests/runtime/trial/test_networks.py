@@ -12,8 +12,8 @@ from experiments import box, discrete, echo, in_a_new_process, only, written
 
 SPECS = {"observation": box({"row": 5}, {"feature": 4}), "action": discrete(3)}
 SOUND = {
-    "agent": "Flat Normed ZeroGated StableSoftmax Experts Spectral FrozenFeatures lazy "
-    "Convolutional Convolutional1d OverRows Transformer SequenceFirst Scanning InPlace",
+    "agent": "Flat Normed BatchNormed ZeroGated StableSoftmax Experts Spectral FrozenFeatures "
+    "lazy Convolutional Convolutional1d OverRows Transformer SequenceFirst Scanning InPlace",
     "team": "Normed DeepSet MaxPool Attending TeamTransformer Messages",
 }
 FAULTY = {
@@ -85,8 +85,6 @@ def test_a_critics_fault_is_put_at_the_critics_key():
     [
         ("Idle", "S704", "`spare.weight` and `spare.bias`", 1),
         ("Dropping", "S705", "dropout", 0),
-        ("BatchNormed", "S705", "batch norm", 0),
-        ("AlwaysDropping", "S705", "as it acts", 1),
         ("CentredInTraining", "S705", "statistics of its batch", 1),
         ("Logarithmic", "S701", "finite for inputs from 0 to 1", 1),
     ],
@@ -96,6 +94,13 @@ def test_what_can_still_learn_brings_a_warning(name, code, words, under_iql):
     assert (warning.code, warning.severity) == (code, "warning")
     assert words in warning.message
     assert len(built(name, "agent", "algorithm=iql").diagnostics) == under_iql
+
+
+@pytest.mark.parametrize(("algorithm", "severity"), [("ippo", "error"), ("iql", "warning")])
+def test_a_policy_that_is_random_as_it_acts_is_refused_only_by_ppo(algorithm, severity):
+    critic = ["model.critic.type=mlp"] * (algorithm == "ippo")
+    found = only(built("AlwaysDropping", "agent", f"algorithm={algorithm}", *critic))
+    assert (found.code, found.severity) == ("S705", severity)
 
 
 def test_a_team_module_on_rows_of_single_agents_is_refused_without_a_build():

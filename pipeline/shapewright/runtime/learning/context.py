@@ -88,6 +88,8 @@ class LearnerContext:
         )
         if self.agent_rows and not shared:
             network.in_keys = [*network.in_keys, self.key("agent_index")]
+        if self.learning.has_ratio(self.group, name):
+            network.hold_in_eval_mode()
         self.networks.setdefault(name, []).append(network)
         return network.to(self.device)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -21,6 +22,7 @@ from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of, weights_of
 from shapewright.runtime.learning.optimiser import Optimiser, unaveraged
+from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.policies.networks import GroupNetwork
 from shapewright.runtime.tensors import cloned
@@ -69,6 +71,13 @@ class Learners(Mapping[str, Learner]):
 
     def __len__(self) -> int:
         return len(self._learners)
+
+    def learn(self, group: str, sampler: BatchSampler) -> Mapping[str, float]:
+        """Lets one group's learner update its networks. Returns its metrics."""
+        metrics = self[group].learn(sampler)
+        for network in chain.from_iterable(self.networks[group].values()):
+            network.update_statistics(sampler.epoch)
+        return metrics
 
     def require_averaging(self) -> None:
         """Raises a Fault if a learner's gradients would not be averaged over the processes."""

@@ -2,8 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_OUTPUT
 from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.runtime import randomness
 from shapewright.runtime.devices import unless_finite
 from shapewright.runtime.tensors import dtype_name, torch_dtype
 from shapewright.shapes.axis import Axis, describe
@@ -50,6 +50,33 @@ class GroupModule(nn.Module, ABC):
         """
 
 
+class ModeSwitch:
+    """A forward pre-hook that puts a module in training mode only for a pass that trains it.
+
+    Such a pass takes a gradient of the module's own weights, over more than one row. So a target
+    network never has one, and neither has a critic that is frozen for the actor's loss.
+    """
+
+    def __init__(self, module: nn.Module, rank: int) -> None:
+        self.may_train = True
+        self._rank = rank
+        """How many axes one row of the first input has."""
+        self._fixed = [part for part in module.modules() if not part.training]
+        """Parts that were built in evaluation mode, such as a pretrained encoder. They stay so."""
+
+    def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+        trains = (
+            self.may_train
+            and torch.is_grad_enabled()
+            and math.prod(inputs[0].shape[: inputs[0].ndim - self._rank]) > 1
+            and any(weight.requires_grad for weight in module.parameters())
+        )
+        if module.training != trains:
+            module.train(trains)
+            for part in self._fixed:
+                part.training = False
+
+
 def built(network: Network, agents: int) -> nn.Module:
     """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
     try:
@@ -59,8 +86,7 @@ def built(network: Network, agents: int) -> nn.Module:
     if not isinstance(module, GroupModule):
         first = next(iter(network.inputs.values()))
         rank = len(first.features) + (network.scope == "team")
-        fixed = [each for each in module.modules() if not each.training]
-        module.register_forward_pre_hook(partial(_set_mode, rank=rank, fixed=fixed))
+        module.register_forward_pre_hook(ModeSwitch(module, rank))
     if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
         rows = (2, agents) if network.scope == "team" else (2,)
         blanks = [
@@ -70,20 +96,6 @@ def built(network: Network, agents: int) -> nn.Module:
         with torch.no_grad():
             module(*blanks, **{"alive": torch.ones(rows, dtype=torch.bool)} if rows[1:] else {})
     return module
-
-
-def _set_mode(
-    module: nn.Module, inputs: Sequence[Tensor], rank: int, fixed: Sequence[nn.Module]
-) -> None:
-    """Has dropout and batch norm act only where a gradient is taken, over more than one row.
-
-    The `fixed` parts were built in evaluation mode, as a pretrained encoder is, and stay in it.
-    """
-    learns = torch.is_grad_enabled() and math.prod(inputs[0].shape[: inputs[0].ndim - rank]) > 1
-    if module.training != learns:
-        module.train(learns)
-        for part in fixed:
-            part.training = False
 
 
 class GroupNetwork(TensorDictModuleBase):
@@ -112,6 +124,24 @@ class GroupNetwork(TensorDictModuleBase):
         self._agent_dims = [-1 - len(spec.features) for spec in network.inputs.values()]
         self.only: int | None = None
         """If set, only this agent's copy runs. The other agents' outputs then mean nothing."""
+        self._is_held_in_eval = False
+
+    def hold_in_eval_mode(self, hold: bool = True) -> None:
+        """Makes updates compute the same function as acting does, as a probability ratio needs."""
+        self._is_held_in_eval = hold
+        for network in self.copies:
+            for hook in network._forward_pre_hooks.values():
+                if isinstance(hook, ModeSwitch):
+                    hook.may_train = not hold
+
+    def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
+        """If it is held in evaluation mode, lets layers such as batch norm update their buffers."""
+        if self._is_held_in_eval and any(True for _ in self.buffers()):
+            self.hold_in_eval_mode(False)
+            with randomness.isolated():
+                for minibatch in minibatches():
+                    self.unroll(minibatch)
+            self.hold_in_eval_mode()
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))

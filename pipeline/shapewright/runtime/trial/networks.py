@@ -27,7 +27,7 @@ _TINY = 1e-3
 
 
 def tried(network: Network, agents: Axis, *, has_ratio: bool) -> Iterator[Diagnostic]:
-    """Yields a new copy's warnings, and stops at its first error. `has_ratio` is for PPO."""
+    """Yields a new copy's warnings, and stops at its first error. PPO's policy `has_ratio`."""
     try:
         rebuilt, module = (_built(network, agents, seed) for seed in (1, 0))
         passes = Passes(module, network, agents)
@@ -144,17 +144,21 @@ def _unsteadiness(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagnostic
     """Warns of what is random, and of what differs between acting and learning."""
     inputs, passes = acting.inputs, replace(acting.passes, learning=True)
     if acting.passes.draws(inputs):
+        fix = "give `F.dropout` the argument `training=self.training`"
+        if has_ratio:
+            message = "the policy draws random numbers as it acts, so its ratio is never 1"
+            raise Fault(replace(UNSTEADY(message, help=fix), severity="error"))
         message = "the network draws random numbers as it acts, so even its greedy action is random"
-        yield UNSTEADY(message, help="give `F.dropout` the argument `training=self.training`")
+        yield UNSTEADY(message, help=fix)
     if differ(passes(inputs), passes(inputs)):
         return  # it changes as it learns, as a spectral norm does, so nothing can be compared
     if has_ratio and passes.draws(inputs):
-        message = "the network draws random numbers as it learns, as dropout does"
+        message = "dropout has no effect in this policy, which is updated in evaluation mode"
         yield UNSTEADY(message, help="set `dropout=0`, also in a transformer's layers")
     learning, fix = replace(acting, passes=passes), "use `nn.LayerNorm` or `nn.GroupNorm`"
     has_batch_norm = any(isinstance(each, _BatchNorm) for each in passes.module.modules())
-    if (has_ratio or not has_batch_norm) and (found := learning.on_other_rows()):
-        message = "the network takes statistics of its batch as it learns, as batch norm does"
+    if not has_batch_norm and (found := learning.on_other_rows()):
+        message = "in training mode, the network takes statistics of its batch"
         yield UNSTEADY(message, help=fix, origin=found.origin)
     elif found := learning.on_the_dead():
         message = "as it learns, the network takes statistics that count the dead"

@@ -56,10 +56,9 @@ def try_build(plan: Plan) -> list[Diagnostic]:
 def _diagnostics(plan: Plan) -> Iterator[Diagnostic]:
     for group, learning in plan.learning.items():
         agents = agent_axes(plan.specs("env"))[group]
-        has_ratio = f"{group}.log_prob" in learning.stores
         for name, network in learning.networks.items():
             key = f"{network.section}.{'target' if 'target' in network.recipe else 'type'}"
-            for each in tried(network, agents, has_ratio=has_ratio):
+            for each in tried(network, agents, has_ratio=learning.has_ratio(group, name)):
                 notes = (f"it is the network `{name}` of `{group}`", *each.notes)
                 yield replace(each, keys=each.keys or (key,), notes=notes)
 
