@@ -16,7 +16,7 @@ from shapewright.tracking import Sink
 
 with runtime_imported():
     from shapewright.runtime.policies.multi_agent import random_policy
-    from shapewright.runtime.rollout.evaluation import evaluate
+    from shapewright.runtime.rollout.evaluation import chosen_seed, play_episodes
     from shapewright.runtime.trainer import Trainer
 
 _RANDOM_EPISODES = 96
@@ -32,16 +32,16 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     with Trainer(report.plan, Sink()) as run:
         metrics = list(run.train())
         seconds = time.perf_counter() - start
-        at_random = evaluate(run.learners.policy, random, _RANDOM_EPISODES)
+        at_random = play_episodes(run.learners.policy, random, _RANDOM_EPISODES, chosen_seed(seed))
         for group, episodes in at_random.groups.items():
             name = f"{group}/return"
             trained = fmean(
                 [each[name] for each in metrics if name in each][-max(1, len(metrics) // 6) :]
             )
-            greedy = metrics[-1][f"eval/{name}"]
+            evaluated = metrics[-1][f"eval/{name}"]
             print(
                 f"{title} {group}: random {episodes.returns.nanmean():.2f}, "
-                f"training {trained:.2f}, greedy {greedy:.2f}, {seconds:.0f} s",
+                f"training {trained:.2f}, evaluation {evaluated:.2f}, {seconds:.0f} s",
                 flush=True,
             )
 

@@ -9,7 +9,7 @@ import shapewright.api  # noqa: F401 - it defines the codes of runs and sweeps
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.schema import documentation, experiment_schema
-from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, TopLevel
+from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, MetricEntry, TopLevel
 from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
 from shapewright.registry import all_codes, components
 
@@ -56,6 +56,8 @@ def _options() -> Iterator[str]:
     for heading, section in sections.items():
         yield f"\n## {heading}"
         yield from _table(section)
+    yield "\n## An entry of `env.metrics`"
+    yield from _table(MetricEntry)
     yield from _choices("`env.library`", components(EnvAdapter))
     yield from _choices("`dataset.format`", components(DatasetFormat))
     yield from _choices("`kind` of a spec", KINDS)
@@ -96,6 +98,8 @@ def _table(model: type[Options]) -> Iterator[str]:
 
 
 def _takes(schema: dict[str, Any]) -> str:
+    if "$ref" in schema:
+        return "mapping"
     if "anyOf" in schema:
         return " or ".join(_takes(each) for each in schema["anyOf"] if each.get("type") != "null")
     if values := schema.get("enum") or [*filter(None, [schema.get("const")])]:

@@ -87,8 +87,7 @@ def evaluate(
         raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
     source = PolicySource.trained(Path(path), overrides, _warn)
     with source.config.locating():
-        explores = source.plan.evaluation.sample if sample is None else sample
-        return source.evaluation(episodes, sample=explores)[1]
+        return source.evaluation(episodes, sample=sample)[1]
 
 
 def match(
@@ -97,6 +96,7 @@ def match(
     snapshots: int | None = None,
     greedy: bool = False,
     out: str | Path | None = None,
+    allow_other_wrappers: bool = False,
 ) -> Match:
     """Plays what `shapewright match` would: runs, checkpoints, `random`, scripts and overrides."""
     if min(episodes, 1 if snapshots is None else snapshots) < 1:
@@ -108,6 +108,7 @@ def match(
         snapshots=snapshots,
         greedy=greedy,
         out=_path(out),
+        allow_other_wrappers=allow_other_wrappers,
     )
 
 

@@ -25,6 +25,8 @@ Device = Annotated[
     str, AfterValidator(_device), Field(json_schema_extra={"pattern": f"^({_DEVICE})$"})
 ]
 Reduction = Literal["last", "sum", "mean", "max"]
+MetricOf = Literal["auto", "team", "agent"]
+Missing = float | Literal["skip"] | None
 Goal = Literal["max", "min"]
 INFO_STAGE = "info"
 """The stage of what the env's `info` gives for `env.metrics`. Without those there is none."""
@@ -73,6 +75,15 @@ class TwinPlan(Frozen):
     is_required: bool = False
 
 
+class InfoMetric(Frozen):
+    """A key of the env's `info` that is read. `env.metrics` documents the fields."""
+
+    name: str
+    reduce: Reduction
+    of: MetricOf = "auto"
+    missing: Missing = None
+
+
 class EnvPlan(Frozen):
     """How the envs are made and stepped."""
 
@@ -92,7 +103,11 @@ class EnvPlan(Frozen):
     action_bounds: Literal["auto", "declared"] = "declared"
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
+    info_metrics: tuple[InfoMetric, ...] = ()
+    """All that is read from infos: each of `metrics` in full, and then `outcome`."""
     agent_returns: bool = False
+    sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
+    outcome: str | None = None
 
 
 class BufferPlan(Frozen):
@@ -176,7 +191,9 @@ class FixedPlan(Frozen):
     run: str | None = None
     """A frozen policy's run, as the config writes it."""
     run_group: str | None = None
-    sample: bool = False
+    sample: bool | Literal["auto", "if_stochastic"] = False
+    """With `auto`, a frozen policy acts in the way that scored better in its run."""
+    allow_other_wrappers: bool = False
 
     @property
     def loan(self) -> str:
@@ -213,7 +230,8 @@ class EvalPlan(Frozen):
     every: int | None
     max_steps: int
     score: str | None
-    sample: bool = False
+    sample: bool | Literal["auto"] = False
+    seed: int | None = 0
     goal: Goal | None = None
     policies: tuple[FixedPlan, ...] = ()
     """They are laid over the Plan's own."""
@@ -221,6 +239,11 @@ class EvalPlan(Frozen):
     """Whether these fill every side of self-play, so that the learner takes each in turn."""
     replaced: tuple[str, ...] = ()
     """The groups in which they leave the learner no seat."""
+
+    @property
+    def is_scored_by_wins(self) -> bool:
+        """Whether `score` is a rate of wins, draws or losses, which says that there are rivals."""
+        return (self.score or "").endswith(("/win_rate", "/draw_rate", "/loss_rate"))
 
 
 class Plan(Frozen):

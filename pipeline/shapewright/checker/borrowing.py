@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.opponents import INIT
+from shapewright.checker.opponents import INIT, POLICIES
 from shapewright.component import Learning
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
@@ -30,7 +30,7 @@ from shapewright.shapes.keys import (
 MISFIT = Code(
     "S306",
     "another run's policy does not fit",
-    "A `frozen` policy needs the observations, the action and the mask that its run declared. "
+    "A `frozen` policy needs the observations, the action, the mask and the wrappers of its run. "
     "`init` needs the same action, and a policy network with the same layers, which an `entity` "
     "axis or a team model keeps for any number of agents. A run that had a network for each "
     "agent fits only as many agents.",
@@ -38,7 +38,7 @@ MISFIT = Code(
 UNCERTAIN = Code(
     "S307",
     "another run's policy may act otherwise here",
-    "It fits, but it was trained inside other `env.wrappers` or, for `init`, behind other "
+    "The policy of `init` fits, but it was trained inside other `env.wrappers` or behind other "
     "transforms. Or `init` takes the network of an agent that did not learn, or a module of your "
     "own for inputs of other shapes, of which only the run can tell whether its weights fit.",
     "warning",
@@ -140,8 +140,27 @@ def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic
         yield MISFIT(message, ".run", notes=abridged(notes), help=fix)
     elif notes := pair.untrained(fixed.agent):
         yield MISFIT(f"`{fixed.run}` has not learnt to play that seat", ".run", notes=notes)
-    elif notes := pair.other_wrappers():
-        yield UNCERTAIN(f"`{fixed.run}` was trained inside other wrappers", ".run", notes=notes)
+    elif (notes := pair.other_wrappers()) and not fixed.allow_other_wrappers:
+        fix = (
+            "use the same wrappers or, if they change no observation or action, set "
+            "`allow_other_wrappers: true` (in a match, pass `--allow-other-wrappers`)"
+        )
+        message = f"`{fixed.run}` was trained inside other wrappers"
+        yield MISFIT(message, ".run", notes=notes, help=fix)
+
+
+def of_own_run(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
+    """Yields what speaks against a run's policies acting under its config with overrides."""
+    for group in plan.learning:
+        pair = _Pair(trained, group, plan, group)
+        if group not in trained.learning:
+            message = f"`{group}` has not learnt in this run"
+            yield MISFIT(message, POLICIES, help="leave that override out")
+        elif notes := pair.untrained():
+            message = f"the run has not learnt to play every seat of `{group}`"
+            yield MISFIT(message, POLICIES, notes=notes, help="leave that override out")
+        elif notes := [] if _is_shared(trained.learning[group]) else pair.other_count("a network"):
+            yield MISFIT(f"the policy of `{group}` does not fit", f"agents.{group}", notes=notes)
 
 
 def _naming(key: str, source: Plan) -> str:

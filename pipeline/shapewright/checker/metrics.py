@@ -7,22 +7,35 @@ from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import WRONG_VALUE
 from shapewright.checker.sections import EnvSection
-from shapewright.plan import INFO_STAGE, Plan, Stage
+from shapewright.plan import INFO_STAGE, InfoMetric, Plan, Stage
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import info_key
-from shapewright.tracking.scores import FIXED, OF_EPISODES, RATES
+from shapewright.tracking.scores import FIXED, OF_EPISODES, RATES, RETURN_WHEN, SAMPLED
 
 _TAKEN = re.compile(r"loss_.*|agent_\d+/return")
 _MOST_METRICS = 100
 
 
+def info_metrics(env: EnvSection) -> Iterator[InfoMetric]:
+    """Yields what is read from infos: each of `env.metrics`, and then `env.outcome`."""
+    for name, entry in (env.metrics or {}).items():
+        given = (
+            {"reduce": entry} if isinstance(entry, str) else entry.model_dump(exclude_unset=True)
+        )
+        yield InfoMetric(name=name, **env.metric_defaults.model_dump() | given)
+    if env.outcome:
+        yield InfoMetric(name=env.outcome, reduce="last")
+
+
 def info_stage(env: EnvSection, step: Specs) -> Iterator[Stage]:
-    """Yields the stage of `env.metrics`, if there are any."""
+    """Yields the stage of `env.metrics` and `env.outcome`, if either is set."""
     keys = {
-        info_key(group, name): Spec("continuous", "float64", batch=step[f"{group}.mask"].batch)
+        info_key(group, metric.name): Spec(
+            "continuous", "float64", batch=step[f"{group}.mask"].batch
+        )
         for group in agent_axes(step)
-        for name in env.metrics or ()
+        for metric in info_metrics(env)
     }
     if keys:
         yield Stage(name=INFO_STAGE, about="one step's numbers for `env.metrics`", keys=keys)
@@ -31,7 +44,8 @@ def info_stage(env: EnvSection, step: Specs) -> Iterator[Stage]:
 def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
     names, is_played = env.metrics or {}, not plan.dataset or plan.evaluation.episodes
     others = {name for each in plan.learning.values() for name in each.statistics or ()}
-    if plan.fixed_policies or plan.self_play:
+    others |= set(RETURN_WHEN.values())
+    if plan.fixed_policies or plan.self_play or env.outcome or isinstance(env.sides, dict):
         others |= {*RATES, *(f"{FIXED}/{name}" for name in (*OF_EPISODES, *names))}
     for name in names:
         if not name or name in (*OF_EPISODES, *others) or _TAKEN.fullmatch(name):
@@ -41,7 +55,7 @@ def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
     if len(names) > _MOST_METRICS:
         message = f"`env.metrics` has {len(names):,} keys, and may have {_MOST_METRICS}"
         findings.add(WRONG_VALUE(message, "env.metrics"))
-    for option in ("metrics", "agent_returns"):
+    for option in ("metrics", "agent_returns", "outcome"):
         if getattr(env, option) and not is_played:
             fix = "remove it, or evaluate in an env"
             findings.add(UNUSED("this run plays no episode", f"env.{option}", help=fix))
@@ -49,7 +63,9 @@ def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
 
 def metric_names(plan: Plan) -> list[str]:
     """Returns the names that the last iteration may have, as far as the algorithms list theirs."""
-    names = []
+    names = [SAMPLED] if plan.evaluation.episodes else []
+    ways = [name for way, name in RETURN_WHEN.items() if plan.evaluation.sample in (way, "auto")]
+    is_contest = bool(plan.env and (plan.env.outcome or isinstance(plan.env.sides, dict)))
     for group, agents in agent_axes(plan.specs("env")).items():
         played = [*OF_EPISODES, *(plan.env.metrics if plan.env else ())]
         if plan.env and plan.env.agent_returns:
@@ -58,11 +74,14 @@ def metric_names(plan: Plan) -> list[str]:
         if evaluation.episodes:
             fixed = {each.group for each in plan.fixed_policies}
             learns = learning and group not in evaluation.replaced
-            names += [f"eval/{n}" for n in _of_episodes(group, played, fixed if learns else ())]
+            own = _of_episodes(group, played, fixed, is_contest) if learns else played
+            own = [*own, *ways] if learns else own
+            names += [f"eval/{group}/{name}" for name in own]
         if not plan.dataset:
             fixed = {each.group for each in plan.policies}
             fixed |= {*plan.self_play.groups} if plan.self_play else set()
-            names += _of_episodes(group, played, fixed if learning else ())
+            own = _of_episodes(group, played, fixed, is_contest) if learning else played
+            names += [f"{group}/{name}" for name in own]
         if learning is None:
             continue
         losses = [key.removeprefix(f"{group}.") for key in learning.losses]
@@ -80,7 +99,9 @@ def metric_names(plan: Plan) -> list[str]:
     return [*names, "frames", "seconds", *(f"time/{name}" for name in times)]
 
 
-def _of_episodes(group: str, played: list[str], fixed: Collection[str]) -> list[str]:
-    """`fixed` are the groups that have fixed players, if a learner plays in this one."""
+def _of_episodes(
+    group: str, played: list[str], fixed: Collection[str], is_contest: bool
+) -> list[str]:
+    """Returns a learning group's episode metrics. `fixed` are the groups with fixed players."""
     apart = [f"{FIXED}/{name}" for name in played if group in fixed]
-    return [f"{group}/{name}" for name in (*played, *apart, *(RATES if fixed else ()))]
+    return [*played, *apart, *(RATES if fixed or is_contest else ())]

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
@@ -30,8 +30,9 @@ CANNOT_SEAT = Code(
     "S305",
     "the players do not fit the env's seats",
     "A key of `policies` is a group, or the name of one agent that `env.groups` gives to a group. "
-    "`self_play` needs two sides that learn: two groups, or two agents of one. Within a group, "
-    "no network or mixer may read the whole team, since that would read the opponent.",
+    "`self_play` needs two sides that learn. An agent is on at most one of `env.sides`. Where a "
+    "group has agents of several sides, no network or mixer may read the whole group, since that "
+    "would read the opponent.",
 )
 
 POLICIES, EVAL_POLICIES, SELF_PLAY, INIT = "policies", "eval.policies", "self_play", "init"
@@ -48,12 +49,16 @@ class Scripted(Target):
 class FromRun(Options):
     """Acts as another run's policy did, with that run's transforms and normalisers."""
 
+    defaults_key: ClassVar[str] = "policies.frozen"
+
     run: Annotated[str, Field(min_length=1)]
     """A run's folder, or one of its checkpoints. A relative path is found as `dataset.path` is."""
     group: str | None = None
     """The group that learnt there. By default it has the same name."""
-    sample: bool = False
-    """Whether it draws its actions as in its training, or takes the likeliest."""
+    sample: Literal["auto"] | StrictBool = "auto"
+    """Whether its actions are sampled or greedy. `auto` takes the way that its run recorded."""
+    allow_other_wrappers: bool = False
+    """Says that it may play inside other `env.wrappers` than it was trained in."""
 
 
 POLICY_TYPES: dict[str, type[Options]] = {"random": Random, "scripted": Scripted, "frozen": FromRun}
@@ -111,8 +116,8 @@ class Seats:
                 call = Call(target=chosen.target, args=chosen.args or {}, key=f"{key}.target")
                 own = {"script": call}
             elif isinstance(chosen, FromRun):
-                own = {"run": str(config.shown(f"{key}.run")), "sample": chosen.sample}
-                own["run_group"] = chosen.group or group
+                own = chosen.model_dump(exclude={"group"})
+                own |= {"run": str(config.shown(f"{key}.run")), "run_group": chosen.group or group}
             agent = None if name == group else name
             yield FixedPlan(type=entry["type"], key=key, group=group, agent=agent, **own)
 
@@ -193,20 +198,12 @@ class Seats:
         return InitPlan(run=str(self._findings.config.shown(f"{INIT}.run")), groups=groups)
 
 
-def check_opponents(findings: Findings, plan: Plan, pooling: Sequence[str]) -> None:
-    """Checks what needs the whole Plan. `pooling` are the groups that learn from one reward."""
+def check_opponents(findings: Findings, plan: Plan) -> None:
+    """Checks the rules that need the whole Plan."""
     if plan.evaluation.policies and not plan.env:
         findings.add(UNUSED("this run has no env to evaluate in", EVAL_POLICIES, help="remove it"))
     if (self_play := plan.self_play) is None:
         return
-    if len(self_play.groups) == 1:
-        (group,), fix = self_play.groups, "make each side a group, or set `self_play=null`"
-        if (network := plan.learning[group].policy_network) and network.scope == "team":
-            message = f"the policy of `{group}` reads its whole group, and so its opponent"
-            findings.add(CANNOT_SEAT(message, SELF_PLAY, f"{network.section}.type", help=fix))
-        if group in pooling:
-            message = f"the algorithm adds up the rewards of `{group}`, its opponent's included"
-            findings.add(CANNOT_SEAT(message, SELF_PLAY, "algorithm.mixer", help=fix))
     keys = f"{SELF_PLAY}.every", "collector.total_frames"
     is_a_presets = findings.config.layer(keys[0]) < findings.config.layer(keys[1])
     if self_play.every >= plan.total_frames and self_play.latest < 1 and not is_a_presets:

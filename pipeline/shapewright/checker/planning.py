@@ -18,7 +18,7 @@ from shapewright.checker.distributed import check_distributed, on_one_machine
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
-from shapewright.checker.metrics import check_metrics, info_stage
+from shapewright.checker.metrics import check_metrics, info_metrics, info_stage
 from shapewright.checker.opponents import Seats, check_opponents
 from shapewright.checker.padding import check_padding
 from shapewright.checker.reading import read_options
@@ -34,6 +34,7 @@ from shapewright.checker.sections import (
     EvalSection,
     TopLevel,
 )
+from shapewright.checker.sides import check_sides, side_patterns
 from shapewright.checker.stages import StageSpecs
 from shapewright.checker.twins import plan_twin
 from shapewright.component import EnvAdapter, recipe
@@ -186,7 +187,8 @@ def plan_config(
         init=seats.init,
         distributed=distributed,
     )
-    check_opponents(findings, plan, choices.teams)
+    check_opponents(findings, plan)
+    check_sides(findings, plan, choices.teams)
     if read_run:
         check_borrowed(findings, plan, read_run)
     check_metrics(findings, env, plan)
@@ -208,7 +210,7 @@ def _env_plan(
     step: Specs,
     collector: CollectorSection,
 ) -> EnvPlan:
-    roster = agent_axes(step)
+    roster, metrics = agent_axes(step), tuple(info_metrics(env))
     source = source_of(findings, env, collector.num_envs, roster)
     return EnvPlan(
         source=source,
@@ -223,8 +225,11 @@ def _env_plan(
         timeout=collector.timeout,
         action_bounds=env.action_bounds,
         twin=plan_twin(findings, env, adapter, source, step, collector),
-        metrics=env.metrics or {},
+        metrics={each.name: each.reduce for each in metrics[: len(env.metrics or ())]},
+        info_metrics=metrics,
         agent_returns=env.agent_returns,
+        sides=side_patterns(env),
+        outcome=env.outcome,
     )
 
 

@@ -150,6 +150,8 @@ def _pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict
     """Returns a stored run's defaults where today's differ, and notes all of them for the Plan."""
     if issubclass(model, Component):
         key = f"{'transforms' if issubclass(model, Transform) else key.split('.')[0]}.{model.name}"
+    elif name := getattr(model, "defaults_key", None):
+        key = name
     elif "." in key:
         return {}  # a spec or a dim, which shows in the shapes
     today, stored = _defaults_of(model), findings.config.defaults.get(key, {})

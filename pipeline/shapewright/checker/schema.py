@@ -95,13 +95,24 @@ def documentation(model: type[Options]) -> dict[str, str]:
 
 def _options(model: type[Options]) -> Schema:
     texts, properties = documentation(model), {}
-    for name, given in model.model_json_schema()["properties"].items():
+    schema = model.model_json_schema()
+    for name, given in _inlined(schema["properties"], schema.get("$defs", {})).items():
         default = {"default": given["default"]} if "default" in given else {}
         own = {key: value for key, value in given.items() if key not in ("title", "default")}
         if own.get("type") == "array":
             own["items"] = _or_unresolved(own["items"])
         properties[name] = {"description": texts[name], **default, **_or_unresolved(own)}
     return _object(**properties)
+
+
+def _inlined(schema: Any, definitions: Schema) -> Any:
+    """Replaces pydantic's references to nested options by those options."""
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    own = {key: _inlined(value, definitions) for key, value in schema.items() if key != "$ref"}
+    return definitions[schema["$ref"].rpartition("/")[2]] | own if "$ref" in schema else own
 
 
 def _chosen(choices: Mapping[str, type[Options]], by: str, **also: Schema) -> Schema:

@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, field_validator
 from shapewright.component import Count, Fraction, Options
 from shapewright.component.env_adapter import Habits
 from shapewright.component.target import DottedName
-from shapewright.plan import Device, Goal, Reduction
+from shapewright.plan import Device, Goal, MetricOf, Missing, Reduction
 from shapewright.shapes import AGENT, ENV, TIME
 from shapewright.tracking.settings import LoggerSection
 
@@ -69,13 +69,35 @@ class _Making(Options):
     """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
 
 
+class MetricOptions(Options):
+    """What an entry of `env.metrics` may say besides its reduction."""
+
+    of: MetricOf = "auto"
+    """Whom it describes. `auto` is the `team` if all living agents always get the same value."""
+    missing: Missing = None
+    """What an episode without the key counts as, or `skip`. Unset, that stops the run."""
+
+
+class MetricEntry(MetricOptions):
+    """The long form of an entry of `env.metrics`."""
+
+    reduce: Reduction
+    """How the values of an episode's steps become one."""
+
+
 class _Measuring(Options):
     """The options of the `env` section that say what is logged of its episodes."""
 
-    metrics: dict[str, Reduction] | None = None
-    """Keys of `info` to log, each with `last`, `sum`, `mean` or `max` over an episode."""
+    metrics: dict[str, Reduction | MetricEntry] | None = None
+    """Keys of `info` to log, each with `last`, `sum`, `mean`, `max` or `{reduce, of, missing}`."""
+    metric_defaults: MetricOptions = MetricOptions()
+    """The values of `of` and `missing` for each entry of `metrics` that leaves them out."""
     agent_returns: bool = False
     """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
+    sides: dict[str, tuple[str, ...] | str] | Literal["auto"] | None = "auto"
+    """Each side's groups, agents or globs. `auto` also goes by agents' names, unlike `null`."""
+    outcome: Annotated[str, Field(min_length=1)] | None = None
+    """A key of `info` with an agent's result: above 0 a win, 0 a draw, below 0 a loss."""
 
 
 class EnvSection(_Measuring, Habits, _Making):
@@ -101,7 +123,7 @@ class SelfPlaySection(Options):
     latest: Fraction = 0.5
     """The chance that the newest policy plays every side of an episode, and learns from all."""
     groups: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The sides. By default every group that learns. The agents of a single group are its sides."""
+    """The groups that take part. By default every group that learns. `env.sides` has the sides."""
 
 
 class InitSection(Options):
@@ -180,8 +202,10 @@ class EvalSection(Options):
     """Episodes in each evaluation. By default one for each env, and 0 means no evaluation."""
     every: Count | None = None
     """Frames between evaluations. There is always one at the end."""
-    sample: bool = False
-    """Whether the policy draws its actions as in training, or takes the likeliest."""
+    sample: Literal["auto"] | StrictBool = "auto"
+    """Whether actions are sampled or greedy. `auto` tries both, and reports the better."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """Gives runs with different seeds the same episodes. By default they follow the run's seed."""
     max_steps: Count = 30000
     """An episode that has not ended after this many steps is cut short, and said to be."""
     score: str | None = None

@@ -43,7 +43,7 @@ def plan_twin(
 
 def _uncovered(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]:
     """Yields what no twin does."""
-    for name in ("turn_based", "wrappers", "metrics"):
+    for name in ("turn_based", "wrappers", "metrics", "outcome"):
         if getattr(env, name):
             yield f"`env.{name}`"
     for name in source.habits.changed():

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from math import nan
 from pathlib import Path
 
-from shapewright.cli.output import added_metrics, against_fixed, cut_episodes, warn
+from shapewright.cli.output import (
+    added_metrics,
+    against_fixed,
+    cut_episodes,
+    team_returns,
+    warn,
+    way_of_acting,
+)
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
 from shapewright.diagnostics.wording import counted
 from shapewright.jobs.trained import PolicySource
@@ -16,11 +23,16 @@ _IN_THE_RUN = Path("video.gif")
 
 def main(words: Sequence[str]) -> int:
     description = (
-        "Scores a run's last checkpoint, or the one that is named, on fixed seeds or `seed=N`."
+        "Scores a run's last checkpoint, or the one that is named, on its own episodes or `seed=N`."
     )
     parser = parser_for("eval", description, "RUN_DIR or CHECKPOINT", presets=False)
     parser.add_argument("--episodes", type=positive, help="by default, `eval.episodes`")
-    parser.add_argument("--sample", action="store_true", help="draw actions, as `eval.sample` does")
+    way = parser.add_mutually_exclusive_group()
+    for name, text in [("sample", "sample actions"), ("greedy", "take the most likely actions")]:
+        text += "; by default, whichever the run found better"
+        way.add_argument(
+            f"--{name}", dest="sample", action="store_const", const=name == "sample", help=text
+        )
     parser.add_argument(
         "--video",
         type=Path,
@@ -36,11 +48,9 @@ def main(words: Sequence[str]) -> int:
     path, overrides = folder_and_overrides(parser, given.words)
 
     source = PolicySource.trained(path, overrides, warn)
-    assert source.folder is not None
-    video = source.folder.path / "video.gif" if given.video is _IN_THE_RUN else given.video
+    video = given.video and source.video_file(None if given.video is _IN_THE_RUN else given.video)
     with source.config.locating():
-        sample = given.sample or source.plan.evaluation.sample
-        evaluation, found = source.evaluation(given.episodes, sample=sample)
+        evaluation, found = source.evaluation(given.episodes, sample=given.sample)
         lines = [
             f"After {found['frames']:,} frames, over {counted(int(found['episodes']), 'episode')}:"
         ]
@@ -51,6 +61,7 @@ def main(words: Sequence[str]) -> int:
             if (name := f"eval/{group}/return") in found:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"  {name}: {found[name]:.2f}, {spread}")
+        lines += way_of_acting(source.plan, found) + team_returns(source.plan, found.get, "eval/")
         lines += against_fixed(source.plan, found.get, "eval/")
         lines += [
             f"  {name}: {found[name]:.3g}" for name in added_metrics(source.plan, found, "eval/")
@@ -58,8 +69,9 @@ def main(words: Sequence[str]) -> int:
         lines += cut_episodes(found)
         print(json.dumps(found, indent=1) if given.format == "json" else "\n".join(lines))
         if video:
-            steps = source.film(video, explore=sample)
-            source.send_to_wandb(video, warn)
+            sample = evaluation.sampled and (given.sample or source.sample == "auto" or None)
+            steps = source.film(video, sample=sample)
+            source.send_to_wandb(video.path, warn)
             if given.format == "text":
-                print(f"  video of {counted(steps, 'step')}: {video}")
+                print(f"  video of {counted(steps, 'step')}: {video.path}")
     return 0

@@ -32,6 +32,11 @@ def main(words: Sequence[str]) -> int:
         "single run, and else the last",
     )
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions")
+    parser.add_argument(
+        "--allow-other-wrappers",
+        action="store_true",
+        help="let runs play inside other `env.wrappers` than they were trained in",
+    )
     parser.add_argument("--out", "-o", type=Path, help="by default `matches.csv` above the runs")
     given = parser.parse_intermixed_args(words)
     if not given.words:
@@ -46,6 +51,7 @@ def main(words: Sequence[str]) -> int:
             snapshots=given.snapshots,
             greedy=given.greedy,
             out=given.out,
+            allow_other_wrappers=given.allow_other_wrappers,
             on_progress=lambda done, total: progress.update(task, completed=done, total=total),
         )
     console().print(*_tables(match.pairings), sep="\n")

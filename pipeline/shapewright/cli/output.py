@@ -9,7 +9,7 @@ from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.render import as_text, printable
 from shapewright.diagnostics.wording import counted
 from shapewright.plan import Plan
-from shapewright.tracking.scores import FIXED, RATES
+from shapewright.tracking.scores import FIXED, RATES, RETURN_WHEN, SAMPLED, TEAM_RETURN
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -43,6 +43,27 @@ def added_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list
     infos = plan.env.metrics if plan.env else {}
     names = (f"{prefix}{group}/{name}" for group in plan.groups for name in infos)
     return [name for name in names if name in metrics]
+
+
+def way_of_acting(plan: Plan, metrics: Mapping[str, float]) -> list[str]:
+    """Returns a summary's line on whether an evaluation's actions were sampled or greedy."""
+    if SAMPLED not in metrics:
+        return []
+    is_sampled, words = bool(metrics[SAMPLED]), {True: "sampled", False: "greedy"}
+    names = {group: f"eval/{group}/{RETURN_WHEN[not is_sampled]}" for group in plan.groups}
+    others = [f"{metrics[name]:.2f} for {g}" for g, name in names.items() if name in metrics]
+    line = f"  evaluated with {words[is_sampled]} actions"
+    return [f"{line}; {words[not is_sampled]} ones earn {', '.join(others)}" if others else line]
+
+
+def team_returns(plan: Plan, figure: Callable[[str], float | None], prefix: str) -> list[str]:
+    """Returns a summary's lines on the teams' returns, where deaths set them apart."""
+    lines = []
+    for group in plan.groups:
+        value, mean = (figure(f"{prefix}{group}/{name}") for name in (TEAM_RETURN, "return"))
+        if value is not None and mean is not None and f"{value:.2f}" != f"{mean:.2f}":
+            lines.append(f"  {prefix}{group}/{TEAM_RETURN}: {value:.2f}")
+    return lines
 
 
 def against_fixed(plan: Plan, figure: Callable[[str], float | None], prefix: str) -> list[str]:

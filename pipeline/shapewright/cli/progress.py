@@ -12,6 +12,8 @@ from shapewright.cli.output import (
     aligned,
     console,
     cut_episodes,
+    team_returns,
+    way_of_acting,
 )
 from shapewright.cli.plan_table import shape_of
 from shapewright.diagnostics.wording import counted
@@ -113,7 +115,9 @@ def show_summary(result: Result) -> None:
         if (score := last.get(f"eval/{name}")) is not None:
             over = counted(result.plan.evaluation.episodes, "episode")
             lines.append(f"  eval/{name}: {score:.2f} over {over}")
+    lines += way_of_acting(result.plan, last)
     for prefix in ("", "eval/"):
+        lines += team_returns(result.plan, result.final, prefix)
         lines += against_fixed(result.plan, result.final, prefix)
     lines += [
         f"  {name}: {value:.3f}" for name, value in last.items() if name.startswith("held_out/")

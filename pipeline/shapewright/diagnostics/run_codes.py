@@ -110,8 +110,9 @@ NO_TWIN = Code(
 NO_INFO = Code(
     "S516",
     "the env's `info` lacks a metric",
-    "A key of `env.metrics` is logged only once an `info` has had it. An episode in which none has "
-    "it then counts as 0 in a `sum`, and is left out of a `last`, a `mean` or a `max`.",
+    "A key of `env.metrics` or `env.outcome` is logged only once an `info` has had it. An episode "
+    "without it then counts as 0 in a `sum`. For `last`, `mean` and `max` such an episode stops "
+    "the run, unless the entry's `missing` says what it counts as.",
     "warning",
 )
 CANNOT_EXPORT = Code(

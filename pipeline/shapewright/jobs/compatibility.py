@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from shapewright.checker import Verdict, plan_config
+from shapewright.checker.borrowing import of_own_run
 from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
@@ -21,18 +22,19 @@ from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.jobs.migration import migrated
 from shapewright.plan import INFO_STAGE, Plan
+from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 
 _FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
-    rf"|dataset\.(path|updates)|env\.(compiled|metrics|agent_returns"
+    rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
     rf"|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
     r"(device|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
     r"|learning\.[^.]+\.networks\.[^.]+\.encoders"
-    r"|env\.(workers|timeout|twin|metrics|agent_returns)"
+    r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome)"
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"
 )
@@ -59,13 +61,22 @@ def refuse_differences(stored: Plan, plan: Plan) -> None:
         raise Fault(PLAN_DIFFERS("the run was made with another Plan", notes=notes, help=fix))
 
 
-def refuse_other_networks(stored: Plan, plan: Plan) -> None:
-    """Raises a Fault unless the networks are the same. A trained policy may play in another env."""
-    if found := _option_changes(
-        stored, _replanned(stored), plan, partial(_networks, groups=plan.learning)
-    ):
+def refuse_other_networks(stored: Plan, plan: Plan) -> Plan | None:
+    """Raises a Fault unless the networks that act are the same, and have been trained.
+
+    A trained policy may play in another env, which its critics need not fit. If they do not, or
+    may not, this returns today's Plan for the stored config, which they do fit.
+    """
+    replanned = _replanned(stored)
+    actors = partial(_networks, groups=plan.learning, roles={"policy"})
+    if found := _option_changes(stored, replanned, plan, actors):
         message = "the run was trained with other networks"
         raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help="leave that override out"))
+    if problems := list(of_own_run(plan, replanned)):
+        raise Fault(*problems)
+    every = partial(_networks, groups=plan.learning)
+    is_same = every(replanned) == every(plan) and _roster(replanned) == _roster(plan)
+    return None if is_same else replanned.model_copy(update={"folders": plan.folders})
 
 
 def other_dataset(how: str) -> Fault:
@@ -128,9 +139,17 @@ def _fields(plan: Plan) -> Flat:
     return {key: value for key, value in _flat(fields) if not _FREE_FIELDS.match(key)}
 
 
-def _networks(plan: Plan, groups: Collection[str]) -> Flat:
+def _roster(plan: Plan) -> dict[str, int]:
+    return {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
+
+
+def _networks(plan: Plan, groups: Collection[str], roles: Collection[str] | None = None) -> Flat:
     recipes = {
-        group: {name: network.recipe for name, network in own.networks.items()}
+        group: {
+            name: network.recipe
+            for name, network in own.networks.items()
+            if roles is None or network.role in roles
+        }
         for group, own in plan.learning.items()
         if group in groups
     }

@@ -82,7 +82,9 @@ def versions(path: Path, count: int, device: Device, warn: Warn) -> dict[str, "T
             checkpoints.read(each)["team"] if isinstance(each := earlier[frames], Path) else each
         )
         found[f"{path}@{frames}"] = Trained(plan, state)
-    return found | {f"{path}@{newest}" if found else str(path): Trained(plan, last["team"])}
+    is_final = source.weights.is_file() or newest >= source.stored.total_frames
+    name = str(path) if is_final and not found else f"{path}@{newest}"
+    return found | {name: Trained(plan, last["team"])}
 
 
 def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
@@ -95,25 +97,26 @@ def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
 
 
 def policies_of(
-    name: str, run: "Trained | None", plan: Plan, groups: Sequence[str], warn: Warn, *, sample: bool
+    name: str, run: "Trained | None", plan: Plan, groups: Sequence[str], **options: Any
 ) -> list[FixedPlan]:
-    """Returns an entrant's policy for each of the groups that it can play, or raises a Fault."""
+    """Returns an entrant's policy for each of the groups that it can play, or raises a Fault.
+
+    `options` are fields of a frozen policy.
+    """
     if run is None and name == _RANDOM:
         return [FixedPlan(type="random", key=_KEY, group=group) for group in groups]
     if run is None:
         script = Call(target=name, args={}, key=_KEY)
         return [FixedPlan(type="scripted", key=_KEY, group=g, script=script) for g in groups]
     policies = [
-        FixedPlan(type="frozen", key=_KEY, group=group, run=name, run_group=group, sample=sample)
+        FixedPlan(type="frozen", key=_KEY, group=group, run=name, run_group=group, **options)
         for group in groups
         if group in run.state["learners"]
     ]
     if not policies:
         raise Fault(CANNOT_SEAT(f"`{name}` has no policy for {listing(groups, 'or')}"))
     for found in (found for each in policies for found in of_frozen(plan, each, run.plan)):
-        if found.severity == "error":
-            raise Fault(replace(found, keys=()))
-        warn(replace(found, keys=()))
+        raise Fault(replace(found, keys=()))
     return policies
 
 

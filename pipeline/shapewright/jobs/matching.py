@@ -14,7 +14,7 @@ from shapewright.jobs.entrants import Word, as_loans, policies_of, read_entry, v
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.trained import PolicySource
-from shapewright.outputs import write_text
+from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
 
@@ -40,6 +40,7 @@ def play_match(
     snapshots: int | None,
     greedy: bool,
     out: Path | None,
+    allow_other_wrappers: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Match:
     """`on_progress` is told how many pairings have been played, and how many there may be."""
@@ -52,10 +53,9 @@ def play_match(
         from shapewright.report import matches
         from shapewright.runtime.opponents.matches import play_all
         from shapewright.runtime.opponents.seatings import Opponents
-    out = out or _above(paths) / matches.MATCHES
-    if out.suffix != ".csv" or out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
-        fix = "name a `.csv` file in a folder that is there"
-        raise Fault(FOLDER_UNUSABLE(f"`{out}` cannot be written", help=fix))
+    players = [(RunFolder.of(p).outcome().wandb_id, p.name * p.is_file()) for p in paths]
+    subject = repr(("match", players, others, overrides, episodes, snapshots, greedy))
+    output = _results_file(out, _above(paths) / matches.MATCHES, subject)
 
     count = snapshots or (_SNAPSHOTS_OF_ONE_RUN if len(paths) == 1 else 1)
     device = source.plan.device
@@ -66,26 +66,36 @@ def play_match(
     plan = plan.for_envs(min(plan.envs, episodes))
     with source.config.locating():
         borrowed = borrow(source.config, named_runs(plan.policies), device, warn)
-        opponents = Opponents(plan, {**borrowed, **as_loans(runs)})
-        sides = opponents.sides(groups)
+        opponents = Opponents(plan, {**borrowed, **as_loans(runs)}, groups)
+        sides = opponents.open_sides
         total = _count_pairings(len(names), len(sides))
+        sample = False if greedy else "if_stochastic"
+        options = {"sample": sample, "allow_other_wrappers": allow_other_wrappers}
         planned = [
-            policies_of(name, runs.get(name), plan, sides.groups, warn, sample=not greedy)
-            for name in names
+            policies_of(name, runs.get(name), plan, sides.groups, **options) for name in names
         ]
         entrants = [{each.group: opponents.policy(each) for each in own} for own in planned]
         played = []
-        for games in play_all(plan, opponents, sides, entrants, episodes, source.warn):
+        for games in play_all(plan, opponents, entrants, episodes, source.warn):
             played.append(games)
             on_progress(len(played), total)
-        seats = opponents.names(sides)
     pairings = matches.rated(
-        list(_pairings(played, names, seats, are_alike=len(sides.groups) == 1))
+        list(_pairings(played, names, sides.names, are_alike=len(sides.groups) == 1))
     )
     if not pairings:
         raise Fault(CANNOT_SEAT("no two of these players fill all sides", help="add `random`"))
-    write_text(out, matches.as_csv(pairings))
-    return Match(pairings, out)
+    output.write(matches.as_csv(pairings).encode(errors="backslashreplace"))
+    return Match(pairings, output.path)
+
+
+def _results_file(out: Path | None, default: Path, subject: str) -> Output:
+    """Only a repeat of the same match replaces a file. Another match's default gets a number."""
+    output = Output(out, subject) if out else Output(default, subject).or_numbered()
+    output.require_free()
+    if output.path.suffix != ".csv" or not os.access(output.path.absolute().parent, os.W_OK):
+        fix = "name a `.csv` file in a folder that is there"
+        raise Fault(FOLDER_UNUSABLE(f"`{output.path}` cannot be written", help=fix))
+    return output
 
 
 def _above(paths: Iterable[Path]) -> Path:

@@ -12,11 +12,17 @@ _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The first release's Plans do not hold their defaults. This file does, and never changes."""
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
-    "env": {"time_limit": None, "action_bounds": "declared"},
+    "env": {
+        "time_limit": None,
+        "action_bounds": "declared",
+        "metric_defaults": {"of": "agent", "missing": "skip"},
+        "sides": None,
+    },
     "algorithm.ddpg": {"critic_actions": "group", "teammate_actions": "current"},
     "algorithm.q_learning": {"double_q": None},
     "algorithm.sac": {"critic_actions": "group"},
-    "eval": {"sample": False},
+    "eval": {"sample": False, "seed": 0},
+    "policies.frozen": {"sample": False, "allow_other_wrappers": True},
 }
 """For each option added later, the value that gives what runs did before the option existed."""
 

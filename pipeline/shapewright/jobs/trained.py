@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from shapewright.building import build
 from shapewright.checker import Verdict
@@ -19,7 +19,6 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import (
-    FOLDER_UNUSABLE,
     LOGGING_FAILED,
 )
 from shapewright.jobs.borrowing import borrow, named_runs
@@ -28,7 +27,7 @@ from shapewright.jobs.compatibility import refuse_other_networks
 from shapewright.jobs.folder import RunFolder, locked
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import wandb_for
-from shapewright.outputs import atomic_write
+from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.tracking import Tracker
@@ -55,9 +54,13 @@ class PolicySource:
     plan: Plan
     warn: Warn
     folder: RunFolder | None = None
-    state: dict[str, object] | None = None
+    state: dict[str, Any] | None = None
     seed: int | None = None
-    """That of an override, which takes the place of the fixed seeds of evaluation."""
+    """That of an override, which takes the place of the run's own seed of evaluation."""
+    sample: Literal["auto"] | None = None
+    """Set if an override asks to try both ways to act again, whatever the run has recorded."""
+    resized_from: Plan | None = None
+    """The Plan that was trained, if overrides have changed what its critics would read."""
 
     @classmethod
     def untrained(
@@ -74,8 +77,8 @@ class PolicySource:
         path = path.absolute()
         folder = RunFolder.of(path)
         found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
-        if earlier:
-            refuse_other_networks(earlier, found.plan)
+        with found.config.locating():
+            trained = refuse_other_networks(earlier, found.plan) if earlier else None
         with runtime_imported():
             from shapewright.runtime import checkpoints
             from shapewright.runtime.devices import for_this_machine
@@ -86,15 +89,19 @@ class PolicySource:
         seed = found.plan.seed if "seed" in keys else None
         with found.config.locating():
             plan = for_this_machine(found.plan, earlier, found.warn)
-        return replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
+        asked = "eval.sample" in keys and plan.evaluation.sample == "auto"
+        found = replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
+        return replace(found, sample="auto" if asked else None, resized_from=trained)
 
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
         """Builds the learners, for another number of `envs` if one is given."""
         with runtime_imported():
             from shapewright.runtime.learning.learners import load_learners
-        return load_learners(
-            self.plan.for_envs(envs, drawn=drawn) if envs else self.plan, self.state, self.warn
-        )
+            from shapewright.runtime.learning.resizing import load_actors
+        plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
+        if self.resized_from and self.state:
+            return load_actors(plan, self.resized_from, self.state, self.warn)
+        return load_learners(plan, self.state, self.warn)
 
     def opponents(self) -> "Opponents":
         with runtime_imported():
@@ -103,30 +110,46 @@ class PolicySource:
         return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
 
     def evaluation(
-        self, episodes: int | None, *, sample: bool
+        self, episodes: int | None, *, sample: bool | None
     ) -> tuple["Evaluation", dict[str, float]]:
-        """Plays episodes. Returns them, and their metrics with `frames` and `episodes`."""
-        learners = self.learners()
-        from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
+        """Plays episodes. Returns them, and their metrics with `frames` and `episodes`.
 
+        Unless `sample` says otherwise, the policy acts as its run has recorded.
+        """
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
-        policy = learners.policy.against(self.opponents().evaluation_seating())
-        played = evaluate(policy, policy if sample else None, count, evaluation_seed(self.seed))
-        return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics()
+        learners = self.learners(min(count, self.plan.envs))
+        from shapewright.runtime.rollout.evaluation import evaluate
 
-    def film(self, path: Path, *, explore: bool) -> int:
+        policy = learners.policy.against(self.opponents().evaluation_seating())
+        way = self.sample if sample is None else sample
+        played = evaluate(policy, sample=way, episodes=count, seed=self._evaluation_seed())
+        return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics
+
+    def video_file(self, path: Path | None) -> Output:
+        """Returns where to write a video: at `path`, or else under a free name in the run."""
+        assert self.folder is not None
+        subject = f"video of {self.folder.outcome().wandb_id}"
+        if path is None:
+            return Output(self.folder.path / "video.gif", subject).or_numbered()
+        (output := Output(path, subject)).require_free("move it away, or name another file")
+        return output
+
+    def film(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns its steps."""
         policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
-        from shapewright.runtime.rollout.evaluation import evaluation_seed
         from shapewright.runtime.rollout.recording import filmed
 
         is_set = self.config.value("eval.max_steps") is not MISSING
         steps = self.plan.evaluation.max_steps if is_set else _LONGEST_FILM
-        act = policy if explore else policy.greedy
-        first, *rest = filmed(policy, act, steps, evaluation_seed(self.seed))
-        with _writing(path) as file:
+        first, *rest = filmed(policy, policy.acting(sample), steps, self._evaluation_seed())
+        with output.open() as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
         return len(rest) + 1
+
+    def _evaluation_seed(self) -> int:
+        from shapewright.runtime.rollout.evaluation import chosen_seed, evaluation_seed
+
+        return evaluation_seed(self.plan) if self.seed is None else chosen_seed(self.seed)
 
     def send_to_wandb(self, video: Path, warn: Warn) -> None:
         assert self.folder is not None
@@ -150,8 +173,8 @@ class PolicySource:
         if path.suffix not in writers:
             message = f"a dataset cannot be written as `{path.name}`"
             raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
-        if path.exists():
-            raise Fault(FOLDER_UNUSABLE(f"`{path}` is there already", help="name another `--out`"))
+        output = Output(path, f"recording {secrets.token_hex()}")  # no other is the same thing
+        output.require_free()
         learners = self.learners(min(episodes, self.plan.envs))
         from shapewright.runtime import randomness
         from shapewright.runtime.policies.multi_agent import Act, random_policy
@@ -169,19 +192,9 @@ class PolicySource:
         name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derived(seed, episodes)
         seated = learners.policy.against(self.opponents().seating())
-        with evaluation_env(seated, env_seed) as env, _writing(path) as file:
+        with evaluation_env(seated, env_seed) as env, output.open() as file:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)
         warn_of_cut_episodes(learners.policy, recording.cut, episodes)
         return recording.steps
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            yield file
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{path}` cannot be written: {error.strerror}")) from None

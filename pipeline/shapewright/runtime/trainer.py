@@ -32,7 +32,7 @@ from shapewright.runtime.learning.transfer import take_over
 from shapewright.runtime.opponents.pool import SnapshotPool
 from shapewright.runtime.opponents.seatings import Opponents
 from shapewright.runtime.rollout.collector import Collector, do_nothing
-from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env
+from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env, evaluation_seed
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
@@ -153,17 +153,14 @@ class Trainer:
         self, metrics: dict[str, float], before_step: Callable[[], None]
     ) -> dict[str, float]:
         """Returns an iteration's metrics with its evaluation's, if the run has any."""
-        policy = self.learners.policy.against(self._evaluation_seating)
-
-        def act(step: TensorDictBase) -> TensorDictBase:
-            before_step()
-            return policy(step, explore=self._plan.evaluation.sample)
-
-        if self._plan.evaluation.episodes:
+        policy, options = self.learners.policy, self._plan.evaluation
+        if options.episodes:
             self.unevaluated = {"metrics": metrics, "random": randomness.states()}
             with self._stopwatch.measure("eval"):
                 before_step()
-                metrics = metrics | evaluate(policy, act).metrics()
+                seated = policy.against(self.evaluation_seating)
+                played = evaluate(seated, sample=options.sample, before_step=before_step)
+            metrics, policy.sampled = metrics | played.metrics, played.sampled
         self.unevaluated = None
         return metrics
 
@@ -249,12 +246,10 @@ class Trainer:
     def _seat_opponents(self, snapshots: Sequence[Mapping[str, Any]]) -> None:
         plan, opponents = self._plan, Opponents(self._plan, self._borrowed)
         if plan.self_play:
-            self.pool = SnapshotPool(
-                self.learners, opponents.sides(plan.self_play.groups), snapshots
-            )
+            self.pool = SnapshotPool(self.learners, opponents.open_sides, snapshots)
         if plan.collector:
             self.learners.policy.seating = opponents.seating(self.pool.draw if self.pool else None)
-        self._evaluation_seating = (
+        self.evaluation_seating = (
             opponents.evaluation_seating() if plan.evaluation.episodes else None
         )
 
@@ -279,5 +274,6 @@ class Trainer:
                 data, self.buffers, policy, is_resumed=bool(self._saved)
             )
         if plan.evaluation.episodes:
-            with evaluation_env(policy) as env:
+            evaluated = policy.for_envs(min(plan.envs, plan.evaluation.episodes))
+            with evaluation_env(evaluated, evaluation_seed(plan)) as env:
                 env.reset()  # an env that is not as declared should not show only at the end

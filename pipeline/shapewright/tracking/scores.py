@@ -8,9 +8,14 @@ from shapewright.tracking.sink import Metrics
 
 LAST = 10
 """A final figure of training episodes is the mean over this many iterations."""
-OF_EPISODES = ("return", "episode_length")
+TEAM_RETURN = "team_return"
+OF_EPISODES = ("return", "episode_length", TEAM_RETURN)
+SAMPLED = "eval/sampled"
+"""1 if the `eval/` metrics are those of sampled actions, and 0 if they are those of greedy ones."""
+RETURN_WHEN = {True: "sampled_return", False: "greedy_return"}
+"""The name of an evaluation's return, by whether its actions were sampled."""
 RATES = ("win_rate", "draw_rate", "loss_rate")
-"""The shares of its episodes against fixed players that a learner has won, drawn and lost."""
+"""The shares of its episodes against rivals that a learner has won, drawn and lost."""
 FIXED = "fixed"
 """After the name of a group in which a learner plays too, it marks the fixed players' metrics."""
 DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
@@ -31,4 +36,7 @@ def final(
     )
     count = LAST if group in groups and is_played else 1
     values = [line[name] for line in lines[-count:] if name in line]
+    ended = [line for line in lines[-count:] if name.replace(TEAM_RETURN, "return") in line]
+    if figure == TEAM_RETURN and len(values) < len(ended):
+        return None  # the group's rewards have turned out not to be shared
     return fmean(values) if values else None

@@ -25,6 +25,8 @@ _SATURATION = 1e-3
 class DeterministicPolicy(NetworkPolicy):
     """A policy that acts on the tanh of its outputs, and explores with Gaussian noise."""
 
+    is_stochastic = False
+
     network: GroupNetwork
     head: ActionHead
     noise: float

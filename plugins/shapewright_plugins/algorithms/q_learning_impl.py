@@ -37,6 +37,8 @@ def team_reward(rewards: Tensor) -> Tensor:
 class EpsilonGreedyPolicy(NetworkPolicy):
     """A policy that takes the best legal action or, with a falling chance, a random one."""
 
+    is_stochastic = False
+
     network: GroupNetwork
     head: ActionHead
     progress: Progress

@@ -5,7 +5,7 @@ import pytest
 import shapewright
 from experiments import checked, clock, lines, only, plan_of, training, untimed, written
 from shapewright.runtime.learning.learners import load_learners
-from shapewright.runtime.rollout.evaluation import evaluate
+from shapewright.runtime.rollout.evaluation import evaluate, play_episodes
 
 pytestmark = pytest.mark.trains
 
@@ -36,7 +36,7 @@ def test_the_default_limit_cuts_no_episode_without_a_warning():
     brief = plan.model_copy(
         update={"evaluation": plan.evaluation.model_copy(update={"max_steps": 2})}
     )
-    evaluate(load_learners(brief, None, told.append).policy)
+    evaluate(load_learners(brief, None, told.append).policy, sample=False)
     assert [each.message for each in told] == ["3 of 3 episodes had not ended after 2 steps"]
 
 
@@ -71,7 +71,8 @@ def test_evaluating_changes_nothing_in_the_training(preset):
     common += ["collector={num_envs:2,frames_per_batch:32,total_frames:96}"]
     once, often = metrics_of(None, *common), metrics_of(None, *common, "eval.every=1")
     assert once[-1] == often[-1]
-    assert len(often[0]) == len(once[0]) + 2
+    assert once[0] == {name: v for name, v in often[0].items() if not name.startswith("eval/")}
+    assert "eval/sampled" in often[0]
 
 
 def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():
@@ -84,7 +85,7 @@ def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():
             seen.append(now["team", "observation"][0, 0, 1].item())
             return run.learners.policy(now)
 
-        evaluate(run.learners.policy, act, 1)
+        play_episodes(run.learners.policy, act, 1, seed=0)
     deviation = (standardiser.squares[1] / standardiser.count).sqrt()
     assert seen == pytest.approx(
         [((step - standardiser.mean[1]) / deviation).item() for step in range(5)], abs=1e-5

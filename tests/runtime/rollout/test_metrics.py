@@ -40,10 +40,14 @@ def test_in_turns_each_info_counts_once():
     assert metrics["team/level"] == (13 + 53) / 2
 
 
-def test_an_episode_without_the_key_is_0_in_a_sum_and_otherwise_said_to_be_left_out():
+def test_an_episode_without_the_key_is_0_in_a_sum_and_otherwise_needs_a_meaning():
     assert shapewright.run(reporting({"won": "sum"})).metrics[0]["team/won"] == 0.5
-    with pytest.warns(UserWarning, match="in some episodes no `info` has `won`"):
-        assert shapewright.run(reporting({"won": "last"})).metrics[0]["team/won"] == 1
+    with pytest.raises(shapewright.Fault, match="missing: 0") as raised:
+        shapewright.run(reporting({"won": "last"}))
+    assert only(raised.value).key == "env.metrics.won"
+    for missing, mean in ((0, 0.5), ("skip", 1)):
+        config = reporting({"won": {"reduce": "last", "missing": missing}})
+        assert shapewright.run(config).metrics[0]["team/won"] == mean
 
 
 def test_a_key_that_no_info_has_is_not_logged_as_0():

@@ -1,7 +1,7 @@
 """Presents a vector env to TorchRL as one batched env."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,13 +12,14 @@ from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import TRACE_DIFFERS
-from shapewright.plan import INFO_STAGE, Plan, Reduction
+from shapewright.plan import INFO_STAGE, InfoMetric, Plan
 from shapewright.runtime.distributed import rank
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.placement import local_vector_env
 from shapewright.runtime.envs.specs import composite
 from shapewright.runtime.envs.transforms import transformed
 from shapewright.runtime.opponents.lineup import Lineup, Seating
+from shapewright.runtime.opponents.sides import Sides, one_side
 from shapewright.runtime.rollout.episodes import EpisodeStatistics
 from shapewright.runtime.tensors import Nesting, Values, envs_to_reset, quick_view
 from shapewright.runtime.trace import Trace
@@ -65,10 +66,10 @@ class BatchedEnv(EnvBase):
         self.full_done_spec = composite(flags)
         self.nested = Nesting(specs, device)
 
-    def count_episodes(self, reductions: Mapping[str, Reduction]) -> EpisodeStatistics:
+    def count_episodes(self, metrics: Sequence[InfoMetric], sides: Sides) -> EpisodeStatistics:
         """Returns statistics that every later step is added to. A reset ends an episode."""
         is_fixed = self._lineup.is_fixed if self._lineup else None
-        self._episodes = EpisodeStatistics(self._specs, self.device, reductions, is_fixed)
+        self._episodes = EpisodeStatistics(self._specs, self.device, metrics, sides, is_fixed)
         return self._episodes
 
     def last_step(self) -> Arrays:
@@ -145,10 +146,11 @@ class BatchedEnv(EnvBase):
         return values
 
 
-def count_episodes(env: TransformedEnv, plan: Plan) -> EpisodeStatistics:
+def count_episodes(env: TransformedEnv, plan: Plan, seating: Seating | None) -> EpisodeStatistics:
     """Returns the statistics of the episodes under an env's transforms."""
     assert isinstance(env.base_env, BatchedEnv)
-    return env.base_env.count_episodes(plan.env.metrics if plan.env else {})
+    sides = seating.sides if seating else one_side(plan)
+    return env.base_env.count_episodes(plan.env.info_metrics if plan.env else (), sides)
 
 
 def batched_env(
@@ -164,7 +166,7 @@ def batched_env(
         trace.observe(INFO_STAGE, {key: torch.from_numpy(values)}, [key])
 
     vector_env = vector_env or local_vector_env(plan, trace)
-    lineup = Lineup(seating, plan.specs("env")) if seating else None
+    lineup = Lineup(seating, plan.specs("env")) if seating and seating.draw else None
     with ExitStack() as cleanup:
         cleanup.callback(vector_env.close)
         env = BatchedEnv(vector_env, plan.specs("env"), plan.infos, observe, lineup)

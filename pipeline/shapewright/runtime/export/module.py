@@ -17,7 +17,6 @@ from shapewright.runtime.envs.transforms import steps_of
 from shapewright.runtime.export.env_format import EnvFormat
 from shapewright.runtime.export.noise import Noise
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
-from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.runtime.tensors import Tree, dotted, torch_dtype
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.keys import (
@@ -177,10 +176,10 @@ class PolicyModule(nn.Module):
 
 def sampling_choice(policy: MultiAgentPolicy, group: str, sample: bool | None) -> bool:
     """Returns whether to sample: as the user has asked, or else as the run's record says."""
-    if sample and not isinstance(policy.policies[group], StochasticPolicy):
+    if sample and group not in policy.stochastic:
         message = f"the policy of `{group}` is not stochastic, so it has no distribution to sample"
         raise Fault(CANNOT_EXPORT(message, help="export it as a greedy policy"))
-    return bool(sample)
+    return policy.samples(group) if sample is None else sample
 
 
 def zero_states(signature: Signature) -> dict[str, Tensor]:

@@ -98,6 +98,7 @@ class Learners(Mapping[str, Learner]):
             "frames": self.progress.frames,
             "learners": {group: learner.state_dict() for group, learner in self.items()},
             "statistics": self.policy.statistics,
+            "sampled": self.policy.sampled,
         }
 
     def snapshot(self, groups: Iterable[str]) -> dict[str, Any]:
@@ -110,6 +111,8 @@ class Learners(Mapping[str, Learner]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.progress.frames, self.policy.statistics = state["frames"], state["statistics"]
+        if self.policy.plan.evaluation.sample == "auto":
+            self.policy.sampled = state.get("sampled")
         with refusing_mismatch():
             for group, learner in self.items():
                 learner.load_state_dict(state["learners"][group])

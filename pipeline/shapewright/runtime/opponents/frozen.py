@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -23,9 +24,21 @@ from shapewright.simulation.vector_env import Arrays, StatelessVectorEnv
 class FrozenPolicy:
     """What `run_group` has learnt in a run, as a policy for `group`."""
 
-    def __init__(self, group: str, trained: Trained, run_group: str, *, sample: bool) -> None:
-        self.group, self._run_group, self._sample = group, run_group, sample
+    def __init__(
+        self,
+        group: str,
+        trained: Trained,
+        run_group: str,
+        *,
+        sample: bool | Literal["auto", "if_stochastic"],
+    ) -> None:
+        self.group, self._run_group = group, run_group
         self._policy = trained.learners(run_group).policy
+        if sample == "auto":
+            sample = self._policy.samples(run_group)
+        elif sample == "if_stochastic":
+            sample = run_group in self._policy.stochastic
+        self._sample = sample
 
     def start(self, specs: Specs) -> Player:
         envs, agents = specs[f"{self.group}.mask"].shape

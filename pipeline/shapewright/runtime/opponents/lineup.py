@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
+from shapewright.runtime.opponents.sides import Sides
 from shapewright.runtime.tensors import Values, as_numpy
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
@@ -48,10 +49,11 @@ Seated = tuple[FixedPolicy, Array]
 class Seating(NamedTuple):
     """The rule by which each episode's seats are given out. Those that are left are learners'."""
 
-    draw: Callable[[Array], Iterable[Seated]]
-    """Takes the numbers of the episodes that begin."""
+    draw: Callable[[Array], Iterable[Seated]] | None
+    """Takes the numbers of the episodes that begin. None if there are no fixed players."""
     learners: Collection[str]
     """The groups in which a learner may get a seat."""
+    sides: Sides
 
 
 class Lineup:
@@ -72,6 +74,7 @@ class Lineup:
         self._rounds += bool(chosen.all())
         for seats in (*self.is_fixed.values(), *(seats for _, seats in self._seated.values())):
             seats[envs] = False
+        assert self.seating.draw is not None
         drawn = list(self.seating.draw(self._rounds * len(chosen) + envs))
         offered = {policy for policy, _ in drawn}  # a snapshot that is not goes with its last seat
         self._seated = {p: own for p, own in self._seated.items() if p in offered or own[1].any()}

@@ -12,10 +12,11 @@ from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.envs.transforms import Preprocessor
 from shapewright.runtime.opponents.lineup import FixedPolicy, Seated
-from shapewright.runtime.opponents.seatings import Opponents, Sides
+from shapewright.runtime.opponents.seatings import Opponents
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
-from shapewright.runtime.rollout.episodes import Episodes, mean_returns, outcomes
-from shapewright.runtime.rollout.evaluation import evaluate, evaluation_seed
+from shapewright.runtime.rollout.episodes import Episodes
+from shapewright.runtime.rollout.evaluation import chosen_seed, play_episodes, warn_of_cut_episodes
+from shapewright.runtime.rollout.wins import side_results
 from shapewright.runtime.trace import Trace
 from shapewright.simulation.values import Array
 from shapewright.tracking import Sink
@@ -37,25 +38,23 @@ class Games(NamedTuple):
 
 
 def play_all(
-    plan: Plan,
-    opponents: Opponents,
-    sides: Sides,
-    entrants: Sequence[Entrant],
-    episodes: int,
-    warn: Warn,
+    plan: Plan, opponents: Opponents, entrants: Sequence[Entrant], episodes: int, warn: Warn
 ) -> Iterator[Games]:
     """Yields the games of each pairing that can fill the sides, beside the Plan's fixed players.
 
     All pairings have the same seeds, and each side has its own.
     """
+    assert plan.env is not None
     nobody = MultiAgentPolicy(plan, {}, Preprocessor((), torch.device("cpu")))
     nobody.trace = Trace(plan, Sink(), warn)
+    sides = opponents.open_sides
 
     def play(seated: Sequence[Seated], side: int) -> dict[str, Episodes]:
         policy = nobody.against(opponents.seating(lambda episodes: seated))
-        return evaluate(
-            policy, None, episodes, evaluation_seed(randomness.derived(plan.seed, side))
-        ).groups
+        seed = chosen_seed(randomness.derived(plan.seed, side))
+        played = play_episodes(policy, policy, episodes, seed)
+        warn_of_cut_episodes(policy, played.cut, episodes)
+        return played.groups
 
     to_mirror: dict[tuple[int, int, int], dict[str, Episodes]] = {}
     for player, opponent, side in product(*[range(len(entrants))] * 2, range(len(sides))):
@@ -73,11 +72,15 @@ def play_all(
         if len(sides) == 2 and player < opponent:  # the same games, from the other side
             to_mirror[opponent, player, 1 - side] = groups
         both = {group: own[group] | others[group] for group in own}
-        returns = torch.stack([_mean(groups, seats) for seats in (own, others, both)], 1)
-        if len(returns := returns[~returns.isnan().any(1)]):
-            flags = outcomes(returns[:, 0], returns[:, 1])
-            yield Games(player, opponent, side, returns.numpy(), flags.numpy())
+        returns = np.stack([_mean_return(groups, seats) for seats in (own, others, both)], 1)
+        results = side_results(groups, opponents.sides, plan.env, nobody.trace)
+        result = results[:, opponents.sides.names.index(sides.names[side])]
+        if (is_game := ~np.isnan(returns).any(1) & ~np.isnan(result)).any():
+            flags = result[is_game, None] == (1, 0, -1)
+            yield Games(player, opponent, side, returns[is_game], flags)
 
 
-def _mean(groups: Mapping[str, Episodes], seats: Mapping[str, Array]) -> torch.Tensor:
-    return mean_returns(groups, {group: torch.from_numpy(own) for group, own in seats.items()})
+def _mean_return(groups: Mapping[str, Episodes], seats: Mapping[str, Array]) -> Array:
+    """Returns each episode's mean return over the flagged seats, and NaN where none took part."""
+    own = [groups[g].returns.where(torch.from_numpy(f), torch.nan) for g, f in seats.items()]
+    return torch.cat(own, 1).nanmean(1).numpy()

@@ -12,7 +12,7 @@ from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.trained import Trained
 from shapewright.runtime.opponents.frozen import FrozenPolicy
 from shapewright.runtime.opponents.lineup import Seated
-from shapewright.runtime.opponents.seatings import Sides
+from shapewright.runtime.opponents.sides import Sides
 from shapewright.simulation.values import Array
 
 

@@ -13,81 +13,59 @@ from shapewright.runtime.learning.trained import Borrowed, blaming_run
 from shapewright.runtime.opponents.frozen import FrozenPolicy
 from shapewright.runtime.opponents.lineup import FixedPolicy, Seated, Seating
 from shapewright.runtime.opponents.scripted import RandomPlayer, ScriptedPolicy, script_maker
+from shapewright.runtime.opponents.sides import Sides, sides_of
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
 from shapewright.targets import importing_from
 
 
-class Sides:
-    """The sides of a game: its groups or, if it has only one, that group's agents.
+class Opponents:
+    """The fixed policies and the sides of a Plan. A policy is built when a seating needs it.
 
-    `free` flags each group's agents that are on a side at all.
+    `rivals` are the groups that play each other in a match. By default they are self-play's.
     """
 
-    def __init__(self, free: Mapping[str, Array]) -> None:
-        self.groups = list(free)
-        self._side_of = {
-            group: np.where(own, place if len(free) > 1 else own.cumsum() - 1, -1)
-            for place, (group, own) in enumerate(free.items())
-        }
-
-    def __len__(self) -> int:
-        return 1 + max((int(own.max()) for own in self._side_of.values()), default=-1)
-
-    def seats(self, sides: Array) -> dict[str, Array]:
-        """Takes a side for each episode. Returns `[episode, agent]` flags for its agents."""
-        return {group: own == sides[:, None] for group, own in self._side_of.items()}
-
-    def all_but(self, sides: Array) -> dict[str, Array]:
-        """Returns such flags for the agents of all other sides."""
-        return {g: (own >= 0) & (own != sides[:, None]) for g, own in self._side_of.items()}
-
-
-class Opponents:
-    """The fixed policies of a Plan. Each is built when a seating needs it."""
-
-    def __init__(self, plan: Plan, borrowed: Borrowed) -> None:
+    def __init__(self, plan: Plan, borrowed: Borrowed, rivals: Sequence[str] = ()) -> None:
         self._plan, self._borrowed = plan, borrowed
+        self._rivals = rivals or (plan.self_play.groups if plan.self_play else ())
         self._agents = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
         self._frozen: dict[object, FixedPolicy] = {}
 
-    def seating(self, draw: Callable[[Array], Iterable[Seated]] | None = None) -> Seating | None:
-        """Returns the seating of `policies` and of whomever `draw` seats, if there is anybody."""
-        fixed = self._seated(self._plan.policies)
-        if draw:
-            return Seating(lambda episodes: [*fixed, *draw(episodes)], self._plan.learning)
-        return Seating(lambda episodes: fixed, self._plan.learning) if fixed else None
+    @cached_property
+    def sides(self) -> Sides:
+        """The sides by which episodes are scored."""
+        return sides_of(self._plan, lambda group: self._live[group].agents, self._rivals)
 
-    def evaluation_seating(self) -> Seating | None:
+    @cached_property
+    def open_sides(self) -> Sides:
+        """The sides that self-play or a match fills: without the agents that `policies` play."""
+        free = {group: np.ones(self._agents[group], bool) for group in self._rivals}
+        for each in self._plan.policies:
+            if each.group in free:
+                free[each.group] &= ~self._seats(each)
+        return self.sides.among(free)
+
+    def seating(self, draw: Callable[[Array], Iterable[Seated]] | None = None) -> Seating:
+        """Returns the seating of `policies`, and of the players that `draw` adds to an episode."""
+        fixed, learners = self._seated(self._plan.policies), self._plan.learning
+        if draw:
+            return Seating(lambda episodes: [*fixed, *draw(episodes)], learners, self.sides)
+        return Seating((lambda episodes: fixed) if fixed else None, learners, self.sides)
+
+    def evaluation_seating(self) -> Seating:
         plan, evaluation = self._plan, self._plan.evaluation
         fixed = self._seated(plan.fixed_policies)
         learners = [group for group in plan.learning if group not in evaluation.replaced]
         if not (plan.self_play and evaluation.rotates):
-            return Seating(lambda episodes: fixed, learners) if fixed else None
-        sides = self.sides(plan.self_play.groups)
+            return Seating((lambda episodes: fixed) if fixed else None, learners, self.sides)
 
         def draw(episodes: Array) -> Iterable[Seated]:
-            learners_own = sides.seats(episodes % len(sides))
+            learners_own = self.open_sides.seats(episodes % len(self.open_sides))
             return [
                 (each, seats & ~learners_own.get(each.group, np.False_)) for each, seats in fixed
             ]
 
-        return Seating(draw, learners)
-
-    def sides(self, groups: Iterable[str]) -> Sides:
-        """Returns the sides that those groups make, without the agents that `policies` play."""
-        free = {group: np.ones(self._agents[group], bool) for group in groups}
-        for each in self._plan.policies:
-            if each.group in free:
-                free[each.group] &= ~self._seats(each)
-        return Sides({group: own for group, own in free.items() if own.any()})
-
-    def names(self, sides: Sides) -> list[str]:
-        """Returns each side's name: that of its group, or of its agent."""
-        if len(sides.groups) > 1:
-            return sides.groups
-        ((group, seats),) = sides.seats(np.arange(len(sides))).items()
-        return [self._live[group].agents[agent] for agent in seats.argmax(1)]
+        return Seating(draw, learners, self.sides)
 
     def policy(self, planned: FixedPlan) -> FixedPolicy:
         """Seats that are given the same frozen policy share it, so a team model sees them all."""

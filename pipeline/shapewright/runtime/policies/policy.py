@@ -14,10 +14,19 @@ from shapewright.runtime.policies.networks import GroupNetwork
 
 
 class Policy(Protocol):
-    """Chooses the actions of one group. It need not have a learner, or a network."""
+    """Chooses the actions of one group. It need not have a learner, or a network.
+
+    A policy whose randomness is only exploration noise sets `is_stochastic = False`.
+    """
 
     def act(self, observations: TensorDictBase, /, *, explore: bool) -> Mapping[str, Tensor]:
         """Returns the `action` and the planned `acts` for one step, by name within the group."""
+
+
+def is_stochastic(policy: Policy) -> bool:
+    """Whether a policy was trained as a distribution, so that sampling from it may score better."""
+    inner = getattr(policy, "policy", None)  # a learner or a warm-up policy acts through another
+    return bool(getattr(policy, "is_stochastic", inner is None or is_stochastic(inner)))
 
 
 class RandomPolicy:

@@ -46,7 +46,7 @@ class Collector:
             vector_env = training_vector_env(plan, trace, randomness.of_this_process(seed), device)
             self.env = batched_env(plan, trace, seed, vector_env, policy.seating)
         try:
-            self._episodes = count_episodes(self.env, plan)
+            self._episodes = count_episodes(self.env, plan, policy.seating)
             load_statistics(self.env, plan, policy.statistics)
             self._flat, self._specs = FlatEnv(self.env), plan.specs("collector")
             self._nested = Nesting(self._specs, self._flat.device)
@@ -67,7 +67,8 @@ class Collector:
             "collect/episodes": ended,
         }
         policy.trace.observe("collector", batch)
-        self.metrics |= episode_metrics(of_all_processes(self._episodes.take(), policy), policy)
+        episodes = of_all_processes(self._episodes.take(), policy)
+        self.metrics |= episode_metrics(episodes, policy, self._episodes.sides)
         pool_statistics(self.env, policy.plan)
         policy.statistics = statistics_of(self.env, policy.plan)
         return batch

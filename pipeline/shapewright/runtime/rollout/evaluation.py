@@ -1,9 +1,12 @@
 """Plays whole episodes in new envs, apart from the training, and scores them."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import NamedTuple
+from functools import partial
+from itertools import product
+from math import inf
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,24 +15,33 @@ from torch import Tensor
 from torchrl.envs import EnvBase, TransformedEnv
 
 from shapewright.diagnostics.run_codes import CUT_SHORT
+from shapewright.plan import Plan
 from shapewright.runtime import randomness
 from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.distributed import rank, sum_over_processes, world_size
 from shapewright.runtime.envs.batched import batched_env, count_episodes
 from shapewright.runtime.envs.transforms import freeze, load_statistics
 from shapewright.runtime.policies.multi_agent import Act, MultiAgentPolicy
+from shapewright.runtime.rollout.collector import do_nothing
 from shapewright.runtime.rollout.episodes import Episodes, joined
 from shapewright.runtime.rollout.metrics import episode_metrics, of_all_processes
 from shapewright.shapes.keys import NEXT
 from shapewright.simulation.vector_env import VectorEnv
+from shapewright.tracking.scores import RETURN_WHEN, SAMPLED
 
-EVALUATION_SEED = 2**63
-"""No run can have it as its own, so none is scored on the episodes that it trained on."""
+_FIRST_SEED = 2**63
+"""Evaluation seeds start here. No run can have one, so none is scored on its training episodes."""
 
 
-def evaluation_seed(chosen: int | None) -> int:
-    """Returns the fixed seed or, for one that the user has chosen, another that no run has."""
-    return EVALUATION_SEED if chosen is None else EVALUATION_SEED | randomness.derived(chosen)
+def evaluation_seed(plan: Plan) -> int:
+    """Returns the seed of a run's evaluations. Methods with the same `seed` share episodes."""
+    seed = plan.evaluation.seed
+    return _FIRST_SEED | (randomness.derived(plan.seed, 3) if seed is None else seed)
+
+
+def chosen_seed(seed: int) -> int:
+    """Returns the seed for `eval seed=N`, whose episodes no run has been evaluated on."""
+    return _FIRST_SEED | randomness.derived(seed)
 
 
 class Evaluation(NamedTuple):
@@ -38,42 +50,88 @@ class Evaluation(NamedTuple):
     groups: dict[str, Episodes]
     cut: int
     """How many reached `eval.max_steps`. They count with what they had earned."""
-    means: dict[str, float]
-
-    def metrics(self) -> dict[str, float]:
-        metrics: dict[str, float] = {"cut_episodes": self.cut} if self.cut else {}
-        return {f"eval/{name}": value for name, value in (metrics | self.means).items()}
+    metrics: dict[str, float]
+    """By their whole names, which start with `eval/`."""
+    sampled: bool = False
 
 
 def evaluate(
     policy: MultiAgentPolicy,
-    act: Act | None = None,
+    *,
+    sample: bool | Literal["auto"] | None,
     episodes: int | None = None,
-    seed: int = EVALUATION_SEED,
+    seed: int | None = None,
+    before_step: Callable[[], None] = do_nothing,
 ) -> Evaluation:
-    """Plays episodes on fixed seeds, under the greedy policy or under `act`.
+    """Scores a policy with sampled actions, greedy actions or, with `auto`, the better of the two.
 
-    A run's processes share the episodes, and the leader gets them all.
+    Both ways play the same episodes. In `auto`, only the stochastic policies ever sample.
+    With None, the policy acts as its run has recorded, and as in `auto` if there is no record.
     """
-    plan = policy.plan
-    episodes = episodes or plan.evaluation.episodes
-    cut = 0
+    plan, episodes = policy.plan, episodes or policy.plan.evaluation.episodes
+    seed = evaluation_seed(plan) if seed is None else seed
+    policy = policy.for_envs(min(plan.envs, episodes))
+    learners = policy.seating.learners if policy.seating else policy.policies
+    all_explore = (plan.evaluation.sample if sample is None else sample) is True
+    exploring = set(learners) if all_explore else policy.stochastic.intersection(learners)
+    way = policy.sampled if sample is None else sample
+    ways = [way] if isinstance(way, bool) else [False, True]
+    acts: dict[bool, Act] = {False: policy.greedy, True: partial(policy, explore=exploring)}
+    played = {
+        each: play_episodes(policy, acts[each], episodes, seed, before_step)
+        for each in (ways if exploring else [False])
+    }
+    sampled = max(played, key=lambda each: _merit(plan, played[each].metrics))  # greedy on a tie
+    chosen = played[sampled]
+    warn_of_cut_episodes(policy, chosen.cut, episodes)
+    if exploring:
+        chosen.metrics[SAMPLED] = int(sampled)
+        for (way, own), group in product(played.items(), learners):
+            if (value := own.metrics.get(f"eval/{group}/return")) is not None:
+                chosen.metrics[f"eval/{group}/{RETURN_WHEN[way]}"] = value
+    return chosen._replace(sampled=sampled)
+
+
+def _merit(plan: Plan, metrics: Mapping[str, float]) -> tuple[float, float]:
+    """Ranks the two ways to act: by `eval.score` if it is one of these metrics, then by return."""
+    score, sign = plan.evaluation.score, {"max": 1, "min": -1, None: 0}[plan.evaluation.goal]
+    names = [f"eval/{group}/return" for group in plan.scored_groups]
+    return (
+        sign * metrics[score] if score and score in metrics else -inf,
+        sum(metrics[name] for name in names if name in metrics),
+    )
+
+
+def play_episodes(
+    policy: MultiAgentPolicy,
+    act: Act,
+    episodes: int,
+    seed: int,
+    before_step: Callable[[], None] = do_nothing,
+) -> Evaluation:
+    """Plays whole episodes in new envs. A run's processes share them, and the leader gets all."""
+    plan, cut = policy.plan, 0
+
+    def attended(step: TensorDictBase) -> TensorDictBase:
+        before_step()
+        return act(step)
+
     with evaluation_env(policy, seed) as env:
-        statistics = count_episodes(env, plan)
+        statistics = count_episodes(env, plan, policy.seating)
         finished = {group: [none] for group, none in statistics.take().items()}
         for first in range(rank() * plan.envs, episodes, world_size() * plan.envs):
             wanted = min(plan.envs, episodes - first)
-            steps = rollout(env, act or policy.greedy, plan.evaluation.max_steps)
-            step, running = deque(steps, maxlen=1).pop()
+            step, running = deque(rollout(env, attended, plan.evaluation.max_steps), 1).pop()
             cut += int((running & ~step.get((NEXT, "done"))[:, 0])[:wanted].sum())
             statistics.finish(np.arange(plan.envs))
             for group, played in statistics.take().items():
                 _, firsts = np.unique(played.envs.numpy(), return_index=True)
                 finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
     cut = int(sum_over_processes(torch.tensor(cut)))
-    warn_of_cut_episodes(policy, cut, episodes)
     groups = of_all_processes({group: joined(parts) for group, parts in finished.items()}, policy)
-    return Evaluation(groups, cut, episode_metrics(groups, policy))
+    metrics: dict[str, float] = {"cut_episodes": cut} if cut else {}
+    metrics |= episode_metrics(groups, policy, statistics.sides)
+    return Evaluation(groups, cut, {f"eval/{name}": value for name, value in metrics.items()})
 
 
 def warn_of_cut_episodes(policy: MultiAgentPolicy, cut: int, episodes: int) -> None:
@@ -104,9 +162,7 @@ def rollout(env: EnvBase, act: Act, max_steps: int) -> Iterator[tuple[TensorDict
 
 
 @contextmanager
-def evaluation_env(
-    policy: MultiAgentPolicy, seed: int = EVALUATION_SEED
-) -> Iterator[TransformedEnv]:
+def evaluation_env(policy: MultiAgentPolicy, seed: int) -> Iterator[TransformedEnv]:
     """Gives new envs and random generators, so that evaluating changes nothing in the training."""
     with (
         randomness.isolated(randomness.of_this_process(seed)),

@@ -25,8 +25,11 @@ class TrainedPolicy:
     def __init__(self, policy: MultiAgentPolicy) -> None:
         self._policy = policy
 
-    def start(self, env: Any, *, greedy: bool = True) -> "Episode":
-        """Begins an episode. Call it after each reset, to clear frames and recurrent states."""
+    def start(self, env: Any, *, greedy: bool | None = None) -> "Episode":
+        """Begins an episode. Call it after each reset, to clear frames and recurrent states.
+
+        By default, actions are greedy or sampled as the run's evaluation has found better.
+        """
         planned = self._policy.plan.env
         if planned is None or not planned.lends:
             message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
@@ -39,7 +42,7 @@ class TrainedPolicy:
 
     def network(self, group: str | None = None, agent: int = 0) -> nn.Module:
         """Returns the trained network that an agent acts with: for `model: module`, your own."""
-        group = self._policy.group_named(group)
+        group = self._policy.group_named(group, agent)
         if (network := getattr(self._policy.policies[group], "network", None)) is None:
             raise Fault(CANNOT_EXPORT(f"the policy of `{group}` has no attribute `network`"))
         if agent not in range(agents := self._policy.plan.specs("env")[f"{group}.mask"].shape[1]):
@@ -52,12 +55,12 @@ class Episode:
     """A policy within one episode of the user's env. Call it at each step."""
 
     def __init__(
-        self, policy: MultiAgentPolicy, simulator: ExternalEnvSimulator, greedy: bool
+        self, policy: MultiAgentPolicy, simulator: ExternalEnvSimulator, greedy: bool | None
     ) -> None:
         self._simulator, self._mirror = simulator, _MirroredEnv(simulator)
         self._vector_env = simulated_vector_env(policy.plan, policy.trace, lambda: self._mirror)
         self._env = frozen_env(policy, None, self._vector_env)
-        self._act = policy.greedy if greedy else policy
+        self._act = policy.acting(None if greedy is None else not greedy)
         self._groups = policy.plan.groups
         self._last: TensorDictBase | None = None
 

@@ -1,18 +1,24 @@
 """Turns finished episodes into the metrics that are logged, in training and evaluation alike."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NO_INFO
-from shapewright.plan import INFO_STAGE, Plan, Reduction
+from shapewright.plan import INFO_STAGE, EnvPlan, InfoMetric
 from shapewright.runtime.distributed.collectives import gathered, rank, world_size
+from shapewright.runtime.opponents.sides import Sides
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
-from shapewright.runtime.rollout.episodes import Episodes, joined, mean_returns, outcomes
+from shapewright.runtime.rollout.episodes import Episodes, joined
+from shapewright.runtime.rollout.wins import side_means, side_results
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.keys import info_key
-from shapewright.tracking.scores import FIXED, RATES
+from shapewright.simulation.values import Array
+from shapewright.tracking.scores import FIXED, RATES, TEAM_RETURN
 
 
 def of_all_processes(groups: dict[str, Episodes], policy: MultiAgentPolicy) -> dict[str, Episodes]:
@@ -28,28 +34,34 @@ def of_all_processes(groups: dict[str, Episodes], policy: MultiAgentPolicy) -> d
     return {group: joined(own[group] for own, _ in parts) for group in groups}
 
 
-def episode_metrics(groups: Mapping[str, Episodes], policy: MultiAgentPolicy) -> dict[str, float]:
-    """Returns means over the episodes and the agents that took part, for each group that did.
+def episode_metrics(
+    groups: Mapping[str, Episodes], policy: MultiAgentPolicy, sides: Sides
+) -> dict[str, float]:
+    """Returns each group's means over the episodes. Only the leader process gets any.
 
-    Where a learner plays in a group, its fixed players' are apart. Only the leader has any.
+    In a group that has a learner, the fixed players' means are logged apart, under `fixed`.
     """
     if rank():
         return {}
-    plan, trace = policy.plan, policy.trace
-    assert plan.env is not None
+    env, trace = policy.plan.env, policy.trace
+    assert env is not None
+    learners = policy.seating.learners if policy.seating else policy.plan.learning
+    has_results = learners and (len(sides) > 1 or env.outcome)
+    results = side_results(groups, sides, env, trace) if has_results else None
     means: dict[str, Tensor] = {}
     for group, episodes in groups.items():
-        if not (policy.seating and group in policy.seating.learners):
-            means |= _means(group, group, episodes, plan, trace)
-            continue
-        for prefix, seats in ((group, ~episodes.is_fixed), (f"{group}/{FIXED}", episodes.is_fixed)):
-            own = episodes._replace(returns=episodes.returns.where(seats, torch.nan))
-            means |= _means(prefix, group, own, plan, trace)
-        others = mean_returns(groups, {name: each.is_fixed for name, each in groups.items()})
-        rates = outcomes(mean_returns(groups, {group: ~episodes.is_fixed}), others).double().mean(0)
-        means |= {f"{group}/{name}": rate for name, rate in zip(RATES, rates, strict=True)}
+        seats = {group: ~episodes.returns.isnan()}
+        if policy.seating and group in learners:
+            seats[f"{group}/{FIXED}"] = seats[group] & episodes.is_fixed
+            seats[group] &= ~episodes.is_fixed
+        for prefix, flags in seats.items():
+            own = _means(group, episodes, flags, env, sides, trace)
+            means |= {f"{prefix}/{name}": mean for name, mean in own.items()}
+        if results is not None and group in learners:
+            own = _rates(results[_contests(groups, group, sides, env)])
+            means |= {f"{group}/{name}": rate for name, rate in own.items()}
     has_ended = any(len(episodes.envs) for episodes in groups.values())
-    for name in plan.env.metrics if has_ended else ():
+    for name in env.metrics if has_ended else ():
         if not any(trace.has_observed(INFO_STAGE, info_key(group, name)) for group in groups):
             message = f"no `info` has had `{name}` so far, though episodes have ended"
             fix = "mend its name, or have the env or a wrapper put it there"
@@ -58,28 +70,60 @@ def episode_metrics(groups: Mapping[str, Episodes], policy: MultiAgentPolicy) ->
 
 
 def _means(
-    prefix: str, group: str, episodes: Episodes, plan: Plan, trace: Trace
+    group: str, episodes: Episodes, seats: Tensor, env: EnvPlan, sides: Sides, trace: Trace
 ) -> dict[str, Tensor]:
-    assert plan.env is not None
-    returns, took_part = episodes.returns, ~episodes.returns.isnan()
-    means = {
-        "return": returns.nanmean(),
-        "episode_length": episodes.lengths[took_part].double().mean(),
+    """Returns the means over the `[episode, agent]` seats. A team counts once in an episode."""
+    returns, teams = episodes.returns.where(seats, torch.nan), sides.teams(group)
+    team_seats = torch.zeros_like(seats)
+    for team in teams:
+        team_seats[:, team[0]] = seats[:, team].any(1)
+    means = {"return": returns.nanmean(), "episode_length": episodes.lengths[seats].double().mean()}
+    are_all_rivals = 1 < len(teams) == seats.shape[1]
+    if not (are_all_rivals or episodes.rewards_differ.any()):
+        means[TEAM_RETURN] = episodes.team_returns[team_seats].mean()
+    if env.agent_returns:
+        means |= {f"agent_{agent}/return": own for agent, own in enumerate(returns.nanmean(0))}
+    for column, metric in enumerate(env.info_metrics[: len(env.metrics)]):
+        if trace.has_observed(INFO_STAGE, info_key(group, metric.name)):
+            is_shared = not episodes.infos_differ[:, column].any()
+            if metric.of == "team" or (metric.of == "auto" and is_shared):
+                mean = _info_mean(episodes.team_infos[..., column], team_seats, metric)
+            else:
+                mean = _info_mean(episodes.infos[..., column], seats, metric)
+            means[metric.name] = mean
+    return means
+
+
+def _info_mean(values: Tensor, seats: Tensor, metric: InfoMetric) -> Tensor:
+    """Returns the mean over the seats. In a sum, a seat without a value counts as 0."""
+    missing = 0 if metric.missing is None and metric.reduce == "sum" else metric.missing
+    if missing is None and (values.isnan() & seats).any():
+        name = metric.name
+        message = f"no `info` has had `{name}` in some agent's episode, so its mean is unclear"
+        fix = (
+            f"write `{name}: {{reduce: {metric.reduce}, missing: 0}}` to count such an episode "
+            "as 0, or `missing: skip` to leave it out; a run can be resumed with either"
+        )
+        raise Fault(replace(NO_INFO(message, f"env.metrics.{name}", help=fix), severity="error"))
+    if isinstance(missing, int | float):
+        values = values.nan_to_num(missing)
+    return values[seats].nanmean()
+
+
+def _contests(groups: Mapping[str, Episodes], group: str, sides: Sides, env: EnvPlan) -> Array:
+    """Returns `[episode, side]` flags for the sides on which a group's learner has met a rival."""
+    is_fixed = {name: episodes.is_fixed.numpy() for name, episodes in groups.items()}
+    is_learners = side_means({group: ~is_fixed[group]}, sides) > 0
+    if len(sides) == 1:
+        return is_learners
+    is_rival = ~is_learners
+    if not isinstance(env.sides, dict):  # other learners may be partners, unless the config says
+        is_rival &= side_means(is_fixed, sides) > 0
+    return np.asarray(is_learners & is_rival.any(1, keepdims=True))
+
+
+def _rates(results: Array) -> dict[str, Tensor]:
+    known = torch.from_numpy(results[~np.isnan(results)])
+    return {
+        n: (known == result).double().mean() for n, result in zip(RATES, (1, 0, -1), strict=True)
     }
-    for agent, own in enumerate(returns.nanmean(0) if plan.env.agent_returns else ()):
-        means[f"agent_{agent}/return"] = own
-    infos = zip(plan.env.metrics.items(), episodes.infos.unbind(-1), strict=True)
-    for (name, reduction), values in infos:
-        if trace.has_observed(INFO_STAGE, info_key(group, name)):
-            means[name] = _mean(values, took_part, name, reduction, trace)
-    return {f"{prefix}/{name}": mean for name, mean in means.items()}
-
-
-def _mean(values: Tensor, took_part: Tensor, name: str, how: Reduction, trace: Trace) -> Tensor:
-    if how == "sum":
-        return values[took_part].nan_to_num().mean()
-    if (values.isnan().all(1) & took_part.any(1)).any():
-        message = f"in some episodes no `info` has `{name}`, so its mean is that of the others"
-        fix = "give it in every episode, or use `sum`, for which such an episode counts as 0"
-        trace.warn(NO_INFO(message, f"env.metrics.{name}", "env.metrics", help=fix))
-    return values[took_part].nanmean()

@@ -1,0 +1,137 @@
+"""Which agents play together, and which side has won an episode."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.plan import Plan
+from shapewright.shapes.batches import agent_axes
+from shapewright.simulation.values import Array
+
+AgentNames = Callable[[str], Sequence[str]]
+"""Returns the names of a group's agents. It may have to build an env, so it is called sparingly."""
+NO_SIDE = -1
+_NUMBER = re.compile(r"[_-]?\d+$")
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The sides of a game."""
+
+    names: Sequence[str]
+    side_of: Mapping[str, Array]
+    """For each group, the index of each agent's side, or `NO_SIDE`."""
+    are_declared: bool
+    """Whether `env.sides`, self-play or a match says that these sides are rivals."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that have an agent on some side."""
+        return [group for group, sides in self.side_of.items() if (sides != NO_SIDE).any()]
+
+    def seats(self, sides: Array) -> dict[str, Array]:
+        """Takes one side for each episode. Returns `[episode, agent]` flags for its agents."""
+        return {group: self.side_of[group] == sides[:, None] for group in self.groups}
+
+    def all_but(self, sides: Array) -> dict[str, Array]:
+        """Returns `[episode, agent]` flags for the agents of all other sides."""
+        return {g: ~own & (self.side_of[g] != NO_SIDE) for g, own in self.seats(sides).items()}
+
+    def among(self, agents: Mapping[str, Array]) -> "Sides":
+        """Returns the sides that have one of the flagged agents, with only those agents."""
+        side_of = {g: np.where(agents.get(g, False), s, NO_SIDE) for g, s in self.side_of.items()}
+        kept = np.setdiff1d(np.concatenate(list(side_of.values())), [NO_SIDE])
+        side_of = {g: np.where(s == NO_SIDE, s, kept.searchsorted(s)) for g, s in side_of.items()}
+        return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
+
+    def teams(self, group: str) -> list[Array]:
+        """Returns the agents of each team in a group. Only declared sides split a group."""
+        sides = self.side_of[group]
+        if not self.are_declared:
+            return [np.arange(len(sides))]
+        order = np.argsort(sides, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(sides[order])) + 1)
+
+
+def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sides:
+    """Returns `env.sides`, or the default sides. `rivals` are the groups of self-play or a match.
+
+    Where nobody is known to be a rival, all agents are on one side.
+    """
+    sizes = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
+    setting = plan.env.sides if plan.env else None
+    if isinstance(setting, dict) and not (rivals and len(setting) == 1):
+        return _declared(plan, setting, {group: names(group) for group in sizes})
+    if not (rivals or plan.fixed_policies):
+        return one_side(plan)
+    playing = list(rivals or sizes)
+    labels = {group: [group] * sizes[group] for group in playing}
+    if len(playing) == 1:
+        agents = names(group := playing[0])
+        prefixes = [_NUMBER.sub("", agent) for agent in agents]
+        if setting == "auto" and 1 < len(set(prefixes)) < len(agents):
+            labels[group] = prefixes
+        elif rivals or len(agents) == 2 or plan.evaluation.is_scored_by_wins:
+            labels[group] = list(agents)
+    return _numbered({g: labels.get(g, [None] * n) for g, n in sizes.items()}, bool(rivals))
+
+
+def one_side(plan: Plan) -> Sides:
+    """Returns the sides of an env in which all agents play together."""
+    roster = agent_axes(plan.specs("env"))
+    return _numbered({group: ["all"] * axis.size for group, axis in roster.items()}, False)
+
+
+def results(scores: Array, *, from_info: bool) -> Array:
+    """Returns 1 for a win, 0 for a draw and -1 for a loss, from `[episode, side]` scores.
+
+    A side wins if it is strictly the best, and draws if it ties for the best. A score `from_info`
+    is the env's own verdict. The result is NaN for a side that took no part or had no rival.
+    """
+    if from_info:
+        return np.asarray(np.sign(scores))
+    took_part = ~np.isnan(scores)
+    best = scores.max(1, keepdims=True, initial=-np.inf, where=took_part)
+    is_best = np.isclose(scores, best, rtol=1e-6, atol=1e-9)  # a mean of equal values may round
+    found = np.where(is_best, is_best.sum(1, keepdims=True) == 1, -1)
+    return np.where(took_part & (took_part.sum(1, keepdims=True) > 1), found, np.nan)
+
+
+def _declared(
+    plan: Plan, patterns: Mapping[str, Sequence[str]], agents: Mapping[str, Sequence[str]]
+) -> Sides:
+    """A pattern is a group, an agent's name or a glob. Only fixed players may be on no side."""
+    labels: dict[str, list[str | None]] = {g: [None] * len(own) for g, own in agents.items()}
+    seats = [(g, index, name) for g, own in agents.items() for index, name in enumerate(own)]
+    for side, pattern in ((side, each) for side, own in patterns.items() for each in own):
+        key = f"env.sides.{side}"
+        matches = [s for s in seats if pattern in (s[0], s[2]) or fnmatchcase(s[2], pattern)]
+        if not matches:
+            known = [name for *_, name in seats]
+            message, note = f"the env has no agent `{pattern}`", f"it has {listing(known[:8])}"
+            raise Fault(ENV_DIFFERS(message, key, notes=[note], help=offer(pattern, known)))
+        for group, index, name in matches:
+            if (other := labels[group][index]) not in (None, side):
+                raise Fault(ENV_DIFFERS(f"`{name}` is on both `{other}` and `{side}`", key))
+            labels[group][index] = side
+    fixed = {(each.group, each.agent) for each in plan.policies}
+    for group, index, name in seats:
+        if labels[group][index] is None and fixed.isdisjoint({(group, None), (group, name)}):
+            fix = "add it to a side; only an agent that `policies` lists may be neutral"
+            raise Fault(ENV_DIFFERS(f"`{name}` is on no side", "env.sides", help=fix))
+    return _numbered(labels, True)
+
+
+def _numbered(labels: Mapping[str, Sequence[str | None]], are_declared: bool) -> Sides:
+    names = dict.fromkeys(label for own in labels.values() for label in own if label is not None)
+    index: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    side_of = {g: np.array([index.get(each, NO_SIDE) for each in own]) for g, own in labels.items()}
+    return Sides(list(names), side_of, are_declared)
