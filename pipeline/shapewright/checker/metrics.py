@@ -92,7 +92,7 @@ def metric_names(plan: Plan) -> list[str]:
             names += [f"held_out/{group}/{name}" for name in (nearness, *losses)]
     times = ["buffer", "update", *["eval"] * bool(plan.evaluation.episodes)]
     if plan.dataset:
-        totals = ("steps", "episodes", "reward_sum", "held_out_steps")
+        totals = ("steps", "episodes", "reward_sum", "held_out_steps", "skipped_steps")
         names += ["updates", *(f"dataset/{name}" for name in totals)]
     else:
         names += ["collect/fps", "collect/episodes", "time/env", "time/policy"]

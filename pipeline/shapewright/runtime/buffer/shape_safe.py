@@ -51,6 +51,7 @@ class ShapeSafeBuffer(ReplayBuffer):
 
     _storage: RowStorage
     _sampler: Uniform
+    _skipped: Tensor | None = None
     _shared_by: int | None = None
     """The process that has shared it. A copy in another has its tensors, but not its cursor."""
 
@@ -212,14 +213,22 @@ class ShapeSafeBuffer(ReplayBuffer):
             with self._replay_lock:
                 self._sampler.update_priority(tensors[INDEX], greatest, source=name)
 
-    def divide(self, starts: Tensor, withheld: Tensor) -> None:
-        """For a dataset: flags each episode's first step, and the steps that are never drawn."""
+    def divide(self, starts: Tensor, withheld: Tensor, skipped: Tensor | None = None) -> None:
+        """For a dataset: flags each episode's first step, and the steps that are never sampled.
+
+        `withheld` steps are scored. `skipped` steps are not, and no window or slice enters them.
+        """
+        if skipped is not None:
+            starts, withheld = starts | (skipped != skipped.roll(1)), withheld | skipped
+        self._skipped = skipped
         self._ring.divide(starts, withheld)
         self._sampler.extend(torch.arange(len(self)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Up to `count` of those rows, evenly spread."""
         rows = self._storage.living(withheld=True)
+        if self._skipped is not None:
+            rows = rows[~self._skipped[rows // self._storage.agents]]
         return self._storage.get(rows[:: -(-len(rows) // count)]) if len(rows) else None
 
     def snapshot(self, *, steps: bool = True) -> dict[str, Any]:
