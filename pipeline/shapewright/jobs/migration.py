@@ -12,6 +12,7 @@ _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The first release's Plans do not hold their defaults. This file does, and never changes."""
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
+    "dataset": {"ignore_columns": ["*"], "check_continuity": False},
     "env": {
         "time_limit": None,
         "action_bounds": "declared",
