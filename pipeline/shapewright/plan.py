@@ -41,7 +41,7 @@ COLUMNS = (
         "new_acting",
         "new_state",
     ),
-    *("actions", "rewards", "dones", "terminateds", "truncateds", "is_absent"),
+    *("actions", "rewards", "dones", "terminateds", "truncateds", "episode_starts", "is_absent"),
     *("eps_id", "t", "policy_id", "agent_id", "agent_index", "seat", "group_size"),
 )
 """The names under which a dataset's columns are read, which are RLlib's where it has them."""
@@ -130,12 +130,16 @@ class DataSource(Frozen):
     readers: dict[str, Recipe]
     """By format."""
     policies: dict[str, str]
-    actions: Literal["env", "normalised"]
+    actions: Literal["auto", "env", "normalised"]
     clip_actions: bool
     unpack_limit: int
     columns: dict[str, str] = Field(default={})
+    ignore_columns: tuple[str, ...] = ("*",)
+    check_continuity: bool = False
+    """The defaults of these two are for stored Plans that lack them."""
+    episode_end: Literal["terminated", "truncated"] | None = None
     needs_outcomes: bool = True
-    """Whether the rows must say what followed each action: rewards, flags and `new_obs`."""
+    """Whether the algorithm uses what followed each action: rewards, flags and `new_obs`."""
     time_limit: int | None = None
     """`env.time_limit`."""
 
@@ -147,7 +151,6 @@ class DatasetHead(NamedTuple):
     steps: int
     share: float
     """How much of the files these steps take up."""
-    is_recorded: bool
     warnings: tuple[Diagnostic, ...] = ()
 
 

@@ -123,7 +123,7 @@ def test_the_units_of_continuous_actions_are_declared():
     saved(batch(actions=[-1, 0.5, 1]))
     specs = {"observation": box(2), "action": box(1, low=-2, high=6)}
     report = checked(offline(specs))
-    assert (report.ok, only(report).code) == (True, "S604")
+    assert (report.ok, only(report).key) == (False, "dataset.actions")
     assert frames_of(offline(specs, actions="env"))["team.action"].ravel().tolist() == [-1, 0.5, 1]
     assert frames_of(offline(specs, actions="normalised"))["team.action"].ravel().tolist() == [
         -2,
@@ -136,6 +136,23 @@ def test_the_units_of_continuous_actions_are_declared():
     assert "row 3: `actions` holds the value 1.5, but `team.action` is normalised" in message
     clipped = frames_of(offline(specs, actions="normalised", clip_actions=True))
     assert clipped["team.action"].ravel().tolist() == [2, 2, 6]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "actions", "clips", "is_clear"),
+    [
+        ((-2, 2), [0, 0.5, 1.5], False, True),
+        ((-1, 1), [0, 0.5, 3], True, True),
+        ((0, 1), [0, 0.5, 1], False, True),
+        ((0, 1), [-1, 0.5, 1], True, False),
+        ((0, 9), [0, 0.5, 1], False, False),
+    ],
+)
+def test_units_are_asked_for_only_if_the_actions_fit_both(bounds, actions, clips, is_clear):
+    saved(batch(actions=actions))
+    specs = {"observation": box(2), "action": box(1, low=bounds[0], high=bounds[1])}
+    found = checked(offline(specs, clip_actions=clips)).diagnostics
+    assert [each.key for each in found] == ([] if is_clear else ["dataset.actions"])
 
 
 @pytest.mark.parametrize(

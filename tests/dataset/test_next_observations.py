@@ -1,10 +1,11 @@
 """A `new_obs` that is not the next row's `obs` is stored as given, or refused."""
 
+import numpy as np
 import pytest
 import torch
 
 import shapewright
-from datasets import SPECS, frames_of, offline, saved, step
+from datasets import SPECS, batch, frames_of, offline, saved, step
 from experiments import box, checked, only, training
 
 SEEN, SEEN_NEXT = [0, 1, 2, 3, 4, 5], [1, 2, 9, 4, 5, 8]
@@ -65,6 +66,48 @@ def test_a_window_of_rewards_ends_there(agents):
 def test_a_transform_that_would_forget_the_episode_there_is_refused(transform):
     with pytest.raises(shapewright.Fault, match="line 3: the next step does not begin where"):
         training(jumping(2), f"transforms=[{transform}]").__enter__()
+
+
+WALK = np.array([0, 0, 1, 1, 1, 2, 3, 3, 4, 5, 5])
+"""It often stands still, so a shifted column still matches the next row at times."""
+
+
+def walking(seen, seen_next, **columns):
+    rows = {"obs": [[int(x), 0] for x in seen], "new_obs": [[int(x), 0] for x in seen_next]}
+    saved(batch(len(seen), **rows, **columns))
+    return offline(algorithm="cql")
+
+
+@pytest.mark.parametrize("ids", [{}, {"eps_id": None}])
+@pytest.mark.parametrize(
+    ("seen", "seen_next", "named"),
+    [
+        (WALK, WALK, "the same row"),
+        (WALK[1:], WALK[:-1], "the previous row"),
+        (WALK[:-2], WALK[2:], "the row after the next"),
+    ],
+)
+def test_a_shifted_column_is_refused_and_the_shift_is_named(seen, seen_next, named, ids):
+    report = checked(config := walking(seen, seen_next, **ids))
+    assert not report.ok
+    assert f"`new_obs` is always the `obs` of {named}, and not" in only(report).message
+    assert not checked(config, "dataset.check_continuity=false").diagnostics
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_accepted"),
+    [({}, False), ({"eps_id": None, "t": list(range(6))}, False), ({"eps_id": None}, True)],
+)
+def test_rows_that_never_meet_are_refused_unless_they_may_be_shuffled(columns, is_accepted):
+    report = checked(walking([4, 0, 3, 5, 2, 1], [5, 1, 4, 6, 3, 2], **columns))
+    assert report.ok == is_accepted
+    assert "`new_obs` is never the next row's `obs`" in only(report).message
+
+
+def test_one_shifted_file_is_found_among_good_ones():
+    saved(batch(9), name="data/a.json")
+    saved(batch(5, new_obs=batch(5)["obs"], eps_id=[8] * 5), name="data/b.json")
+    assert only(checked(offline(path="data"))).file == "data/b.json"
 
 
 def with_states(groups, **change):

@@ -15,7 +15,8 @@ from pyarrow import parquet
 from datasets import SPECS, batch, frames_of, offline, saved, step
 from experiments import box, checked, discrete, only, training
 
-D4RL = {"obs": "observations", "new_obs": "next_observations", "terminateds": "terminals"}
+RENAMED = {"obs": "pixels", "new_obs": "pixels_after", "terminateds": "crashed"}
+MASK = {"kind": "binary", "shape": [3]}
 
 
 def columns(steps=3, **changes):
@@ -74,7 +75,7 @@ def test_other_names_are_mapped_and_offered(name):
     saved(batch())
     own = columns()
     own["terminateds"] = own.pop("dones")
-    own = {D4RL.get(key, key): column.tolist() for key, column in own.items()}
+    own = {RENAMED.get(key, key): column.tolist() for key, column in own.items()}
     np.savez("data.npz", **own)
     parquet.write_table(pa.table(own), "data.parquet")
     saved(
@@ -82,10 +83,12 @@ def test_other_names_are_mapped_and_offered(name):
         name="steps.json",
     )
     saved(own | {"type": "SampleBatch"}, name="batch.json")
-    assert_same(frames_of(offline(path=name, columns=D4RL, algorithm="crr")), frames_of(offline()))
+    assert_same(
+        frames_of(offline(path=name, columns=RENAMED, algorithm="crr")), frames_of(offline())
+    )
     found = only(checked(offline(path=name)))
     assert "`obs` is missing" in found.message
-    assert "`observations`" in found.help
+    assert "`pixels`" in found.help
     assert "`dataset.columns.obs`" in found.help
 
 
@@ -135,7 +138,7 @@ def test_bc_needs_only_observations_and_actions_and_takes_the_next_rows_for_the_
     assert after.tolist() == [[[t, 0], [t, 1]] for t in (1, 2, 2)]
     with training(config, "transforms=[{type:stack_frames,n:2}]") as run:
         assert list(run.train())[-1]["dataset/steps"] == 3
-    assert "`new_obs` is missing" in only(checked(config, "algorithm.type=crr")).message
+    assert "`rewards` is missing" in only(checked(config, "algorithm.type=crr")).message
 
 
 def test_rllibs_packed_episodes_are_refused_with_the_way_to_convert_them():
@@ -211,6 +214,48 @@ def test_minaris_agents_can_be_given_to_groups(monkeypatch):
     config["specs"] = {g: SPECS | {"observation": box(n)} for g, n in (("a", 1), ("b", 2))}
     frames = frames_of(config)
     assert [frames[f"next.{group}.reward"].item() for group in "ab"] == [5, 6]
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minaris_infos_give_the_mask_before_and_after_each_step(storage, monkeypatch):
+    masks = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 1]], np.int8)
+    own = episode(2) | {"infos": {"action_mask": masks}}
+    path = in_minari([own], spaces.Box(0, 9, (2,)), spaces.Discrete(3), monkeypatch, storage)
+    frames = frames_of(offline(SPECS | {"action_mask": MASK}, path=path))
+    assert frames["team.action_mask"][:, 0].tolist() == [[1, 0, 0], [0, 1, 0]]
+    assert frames["next.team.action_mask"][:, 0].tolist() == [[0, 1, 0], [0, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"infos": {"action_mask": np.ones((5, 3))}}, "has 5 entries, but its 5 steps need 6"),
+        ({"infos": {"action_mask": np.ones((1, 3))}}, "has 1 entries, but its 5 steps need 6"),
+        ({"infos": {"action_mask": np.ones((6, 2))}}, "`action_mask` holds the shape [2]"),
+        ({"observations": np.ones((5, 2), np.float32)}, "`observations` of episode 0 has 5"),
+        ({"actions": np.zeros(4, int)}, "`actions` has 4 entries for 5 steps"),
+        ({"terminations": [True]}, "`terminateds` has 1 entries for 5 steps"),
+    ],
+)
+def test_a_misshapen_minari_column_is_named_if_it_is_needed(change, message, monkeypatch):
+    own = episode(5) | {"infos": {"action_mask": np.ones((6, 3))}} | change
+    path = in_minari([own], spaces.Box(0, 9, (2,)), spaces.Discrete(3), monkeypatch)
+    assert message in only(checked(offline(SPECS | {"action_mask": MASK}, path=path))).message
+    assert checked(offline(path=path)).ok == ("infos" in change)
+
+
+def test_unpadded_minari_agents_are_refused_in_a_padded_group(monkeypatch):
+    own = episode(1) | {
+        "observations": (np.zeros((2, 1), np.float32), np.ones((2, 2), np.float32)),
+        "actions": (np.array([1]), np.array([2])),
+        "rewards": np.array([[5.0, 6.0]]),
+    }
+    seen = spaces.Tuple([spaces.Box(0, 1, (size,)) for size in (1, 2)])
+    path = in_minari([own], seen, spaces.Tuple([spaces.Discrete(3)] * 2), monkeypatch)
+    specs = SPECS | {"observation": box(2, agent_sizes=[1, 2])}
+    found = only(checked(offline(specs, agents={"team": 2}, path=path)))
+    assert "`obs` holds the shape [1]" in found.message
+    assert "pad them, or give agents of different sizes their own groups" in found.help
 
 
 def test_a_minari_dataset_without_its_spaces_has_no_env_made(monkeypatch):

@@ -127,6 +127,19 @@ def test_turns_that_are_not_declared_get_a_warning():
     assert not checked(PAIR, TURNS).diagnostics
 
 
+def test_a_movers_next_observation_is_derived_only_if_the_game_is_played_out():
+    saved(*game("abab"))
+    expected = frames_of(PAIR, TURNS)["next.team.observation"][:2]
+    derived = ["algorithm.type=cql", "dataset.ignore_columns=[new_obs]"]
+    found = frames_of(PAIR, TURNS, *derived)["next.team.observation"][:2]
+    assert found.tolist() == expected.tolist()
+    assert "seem to take turns" in only(report := checked(PAIR, *derived)).message
+    assert not report.ok
+    saved(*game("abab")[:3])
+    message = only(checked(PAIR, TURNS, *derived)).message
+    assert "neither terminates nor has a next row" in message
+
+
 @pytest.mark.trains
 def test_frames_cannot_be_stacked_but_may_be_normalised_and_limited():
     saved(*game("abab"))

@@ -365,6 +365,11 @@ def learnt_offline(seed, case):
     if name != "crr":
         config["model"].pop("critic", None)
     config["dataset"] = {"path": "data.json", "updates": 2, "held_out": rng.choice([0, 0.4])}
+    config["dataset"] |= {  # none of these changes how a recording is read
+        "ignore_columns": rng.choice([[], ["*"], ["infos"]]),
+        "episode_end": rng.choice([None, "terminated", "truncated"]),
+        "check_continuity": rng.random() < 0.8,
+    }
     config["buffer"].pop("capacity", None)
     if rng.random() < 0.5 and "turn_based" not in config["env"]:
         config["env"] = {"library": "none"}

@@ -77,9 +77,13 @@ def data_source(
         files=files,
         readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
         actions=section.actions or "env",
+        ignore_columns=tuple(section.ignore_columns),
         needs_outcomes=needs_outcomes,
         time_limit=env.stated_time_limit if env and needs_outcomes else None,
-        **section.model_dump(include={"columns", "policies", "clip_actions", "unpack_limit"}),
+        episode_end=section.episode_end if needs_outcomes else None,
+        **section.model_dump(
+            include={"columns", "policies", "clip_actions", "unpack_limit", "check_continuity"}
+        ),
     )
 
 
@@ -89,11 +93,12 @@ def _check_columns(findings: Findings, section: DatasetSection) -> None:
             key = f"dataset.columns.{ours}"
             fix = f"write `{theirs}: {ours}`" if theirs in COLUMNS else offer(ours, COLUMNS)
             findings.reject(UNKNOWN_KEY(f"no column is read as `{ours}`", key, help=fix))
+        if theirs in section.ignore_columns:
+            wrong_value(findings, "dataset.ignore_columns", f"`dataset.columns` reads `{theirs}`")
 
 
 def summarise(
     findings: Findings,
-    section: DatasetSection,
     source: DataSource,
     step: Specs,
     read_head: HeadReader,
@@ -116,15 +121,6 @@ def summarise(
 
     for each in found.warnings:
         findings.add(each)
-    for group, action in _continuous(step).items():
-        bounds = paired_bounds(action.low, action.high)
-        matters = set(bounds) != {(-1, 1)} and all(high - low < inf for low, high in bounds)
-        if matters and not (section.actions or found.is_recorded):
-            message = (
-                f"the actions of `{group}` are read in the env's units, which they may not be in"
-            )
-            fix = "set `dataset.actions` to `env`, or to `normalised` if they run from -1 to 1"
-            findings.add(UNVERIFIED(message, "dataset.actions", help=fix))
     if found.share == 1:
         return DatasetSummary(
             found.steps, True, found.forms, f"read all {found.steps:,} steps of the dataset"

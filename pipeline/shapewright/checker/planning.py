@@ -114,7 +114,7 @@ def plan_config(
         and (source := data_source(findings, dataset, step, choices.needs_outcomes, env))
         and whole
     ):
-        data = summarise(findings, dataset, source, step, read_head) if read_head else data
+        data = summarise(findings, source, step, read_head) if read_head else data
         data = replace(data, steps=steps, is_counted=True) if steps else data
     if dataset:
         counts = check_offline_counts(

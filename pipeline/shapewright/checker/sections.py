@@ -166,9 +166,18 @@ class DatasetSection(Options):
     policies: dict[str, str] = Field(default={})
     """The group of each policy of the data that is not named after one."""
     columns: dict[str, str] = Field(default={})
-    """The file's name for each column that it calls otherwise, as in `{obs: observations}`."""
-    actions: Literal["env", "normalised"] | None = None
-    """Whether continuous actions are in the env's units, or run from -1 to 1 between the bounds."""
+    """The file's name for each column that is not recognised, as in `{obs: pixels}`."""
+    ignore_columns: list[str] = Field(default=[])
+    """Columns that are not read. `"*"` means all but RLlib's names and those in `columns`."""
+    episode_end: Literal["terminated", "truncated"] | None = None
+    """How episodes end in data that has no termination flag. `bc` does not need it."""
+    check_continuity: bool = True
+    """Whether data is refused if its `new_obs` column seems to be shifted against `obs`."""
+    actions: Literal["auto", "env", "normalised"] | None = "auto"
+    """The units of continuous actions: the env's (also `null`), or -1 to 1 between the bounds.
+
+    `auto` reads them in the env's units, and stops if they could just as well be normalised.
+    """
     clip_actions: bool = False
     """Whether a continuous action beyond its bounds is clipped, as an env would, or refused."""
     unpack_limit: Count = 2**28

@@ -45,6 +45,13 @@ class Alignment:
         pairs = np.array(neighbours(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
         return self.rows[group][frame, seat][pairs], frame[pairs]
 
+    def is_next_unknown(self) -> Array:
+        """Flags the frames that have a row with an unknown next observation."""
+        result = np.zeros(len(self), bool)
+        for group, table in self.rows.items():
+            result |= np.isin(table, self.marks[group]["is_next_unknown"].nonzero()).any(1)
+        return result
+
 
 def align(
     marks: Array, roster: Mapping[str, int], names: Sequence[str], blame: Blame, *, is_whole: bool
@@ -90,6 +97,8 @@ def align(
         is_there = rows[group] >= 0
         goes_on |= linked & (~is_there & np.roll(is_there, -1, 0)).any(1)
     goes_on[frame[~(marks["terminated"] | marks["truncated"] | marks["is_absent"])]] = True
+    is_flagged_start = np.bincount(frame, ~marks["is_start"]) == 0
+    goes_on &= ~np.roll(is_flagged_start, -1)
     starts = np.r_[True, ~(is_same & goes_on)[:-1]]
     by_group = {group: marks[each] for group, each in own.items()}
     return Alignment(rows, paid, by_group, linked & goes_on, starts, is_by_turns)

@@ -26,8 +26,13 @@ _POSITION = Converter("position", Spec("continuous", "int64", low=0))
 _HINTS = {
     "state": "if the data has no global state, remove the declaration with `~specs.state`",
     "acting": "give `acting` and `new_acting`, or neither if there are only the mover's rows",
-    "dones": "give either `dones`, or `terminateds` and `truncateds`",
+    "dones": "give either `dones`, or `terminateds` and `truncateds`; or set `dataset.episode_end` "
+    "to `terminated` if the task itself ends the episodes, or to `truncated` if they are cut off",
 }
+_PADDING = (
+    "with `agent_sizes`, a dataset holds each agent's values padded to the declared shape: "
+    "pad them, or give agents of different sizes their own groups with `dataset.policies`"
+)
 
 
 def root_of(column: str, group: str) -> str:
@@ -65,6 +70,10 @@ class Columns:
         self.first: dict[str, Array] = {}
         """The first row of each key, as the file has it."""
         self.forms: dict[str, Spec] = {}
+        self.may_be_normalised = False
+        """Whether actions were read that would mean something else if they were normalised."""
+        self.exceeds_unit_range = False
+        """Whether an action beyond [-1, 1] was read, which shows that they are not normalised."""
 
     def read(self, file: DataFile, rows: Rows) -> Iterator[tuple[Rows, Array, dict[str, Array]]]:
         """Gives rows with their records, and with their flags and positions.
@@ -186,6 +195,13 @@ class Columns:
                 f"`actions` holds the value {actions[wrong][0]}, but `{key}` is {declared}",
                 "mend `dataset.actions`, or set `dataset.clip_actions` if the env clipped them",
             )
+        if self._source.actions == "auto" and not rows.in_env_units:
+            # Within narrower bounds, normalised actions would have been refused above or clipped.
+            is_wider = ((low < -1) | (high > 1)).any()
+            is_clipped = ((rounded < least) | (rounded > most)).any()
+            is_bounded = np.isfinite(high - low).all()
+            self.may_be_normalised |= bool(is_bounded and (is_wider or is_clipped))
+            self.exceeds_unit_range |= bool((np.abs(rounded) > 1).any())
         actions = (low + high) / 2 + (high - low) / 2 * actions if is_scaled else actions
         seen = self._seen[key]
         result = self._converted("actions", actions.clip(low, high), key)
@@ -220,25 +236,16 @@ class Columns:
             cut = cut | (flags("dones", "done") & ~ended)
         marks = {"terminated": ended if is_new else ended & ~cut, "truncated": cut}
         marks["is_turn"] = np.full(len(ended), self._are_turns(columns))
-        marks["is_absent"] = np.zeros(len(ended), bool)
-        if "is_absent" in columns:
+        for name, mark in (("is_absent", "is_absent"), ("episode_starts", "is_start")):
             try:
-                marks["is_absent"] = _FLAG(columns["is_absent"])[0][:, 0]
+                marks[mark] = _FLAG(columns[name])[0][:, 0] if name in columns else ended & False
             except WrongValueError as error:
-                raise _MisfitError(f"`is_absent` holds {error}, but it is a flag") from None
+                raise _MisfitError(f"`{name}` holds {error}, but it is a flag") from None
         for name in filter(columns.__contains__, POSITIONS):
             try:
                 marks[name] = _POSITION(columns[name])[0]
             except WrongValueError as error:
                 raise _MisfitError(f"`{name}` holds {error}, but it counts from 0") from None
-        if limit := self._source.time_limit:
-            if "t" not in marks:
-                message = "the column `t` is missing, by which `env.time_limit` is applied"
-                raise _MisfitError(
-                    message, "if no time limit is flagged as a termination, unset that"
-                )
-            is_limit = marks["terminated"] & (marks["t"] + 1 == limit)
-            marks |= {"terminated": marks["terminated"] & ~is_limit, "truncated": cut | is_limit}
         return marks
 
     def _converted(self, column: str, values: Any, key: str, by: Converter | None = None) -> Array:
@@ -247,7 +254,8 @@ class Columns:
             array, kind = (by or self._converters[key])(values)
         except WrongValueError as error:
             message = f"`{column}` holds {error}, but `{key}` is declared as {as_yaml(declared)}"
-            raise _MisfitError(message) from None
+            is_unpadded = declared.agent_sizes and str(error).startswith("the shape")
+            raise _MisfitError(message, _PADDING if is_unpadded else None) from None
         self._seen[key] = (values, declared, kind)
         return array
 

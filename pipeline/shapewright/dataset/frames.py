@@ -46,6 +46,8 @@ class Dataset:
         """The first row of each key, as the file has it."""
         self.starts = alignment.starts
         """Whether a frame is an episode's first."""
+        self.is_next_unknown = alignment.is_next_unknown()
+        """Whether a frame holds a stand-in for a next observation, so must not be learnt from."""
         self.is_by_turns = alignment.is_by_turns
         """Whether the files lack what an agent sees while it waits for its turn."""
 

@@ -16,12 +16,13 @@ MARK = np.dtype(
         *((name, np.int64) for name in ("episode", *POSITIONS, *PLACE)),
         *((name, np.int32) for name in ("file", "group", "agent_id")),
         *((name, bool) for name in ("terminated", "truncated", "has_id", "is_absent", "is_turn")),
-        ("lacks_next", bool),
+        *((name, bool) for name in ("is_start", "lacks_ends", "lacks_next", "is_next_unknown")),
     ]
 )
 """`episode` and `agent_id` number the ids. `is_turn` flags a row that spans an agent's turn, from
 its move to its next one, and `is_absent` one that holds only the reward of a dead agent. One that
-`lacks_next` came without `new_obs`."""
+`lacks_next` came without `new_obs`, and one that `lacks_ends` without a termination flag.
+`is_next_unknown` flags a row whose next observation is needed and cannot be derived."""
 
 
 class Blame(Protocol):

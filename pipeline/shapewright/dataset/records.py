@@ -1,6 +1,6 @@
 """The converted rows of a dataset, which wait in a file or in memory for each group."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -26,12 +26,18 @@ class Records:
         """Returns the records of these numbers, in one flat array. A number of -1 is left out."""
         return np.asarray(self._array_of(group)[rows[rows >= 0]])
 
-    def continue_with(self, group: str, rows: Array, later: Array) -> None:
-        """Makes what records see after their step that which the `later` ones see before theirs."""
+    def continue_with(
+        self, ours: tuple[str, Array], theirs: tuple[str, Array], keys: Sequence[str]
+    ) -> None:
+        """Sets the `next` twins of the keys in our records to the values in their records.
+
+        Each side is a group and the numbers of its records.
+        """
+        (group, rows), (other, later) = ours, theirs
         for part in chunked(len(rows), self.bytes):
-            records = self._array_of(group)
-            for key in self.carried[group]:
-                records[following(key)][rows[part]] = records[key][later[part]]
+            records, sources = self._array_of(group), self._array_of(other)
+            for key in keys:
+                records[following(key)][rows[part]] = sources[key][later[part]]
 
     def agree(
         self, ours: tuple[str, Array], theirs: tuple[str, Array], keys: Iterable[tuple[str, str]]

@@ -36,6 +36,19 @@ class DataFile:
     """The most bytes that one compressed value may grow to."""
     names: Mapping[str, str] = field(default_factory=dict)
     """`dataset.columns`."""
+    candidates: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The names under which each of our columns is looked for, in order of preference."""
+    ignored: Collection[str] = ()
+    """`dataset.ignore_columns`."""
+
+    def chosen(self, names: Collection[str]) -> dict[str, str]:
+        """Returns which of the file's `names` is read as each of our columns."""
+        return {
+            column: name
+            for column, candidates in self.candidates.items()
+            for name in reversed(candidates)
+            if name in names
+        }
 
     def name_of(self, column: str) -> str:
         return self.names.get(column, column)
@@ -76,6 +89,8 @@ class Rows:
     """Set in what `record` wrote."""
     names: Sequence[str] = ()
     """Those of all the file's columns, for a message."""
+    in_env_units: bool = False
+    """Whether the format guarantees that continuous actions are not normalised."""
 
     def __len__(self) -> int:
         return len(self.places)

@@ -9,12 +9,20 @@ import numpy as np
 from shapewright.dataset import Block, DataFile, Rows
 from shapewright.dataset.rows import Place
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
+from shapewright_plugins.datasets.episodes_impl import (
+    BOUNDARIES,
+    episode_starts,
+    may_have_finals,
+    places_before_steps,
+)
 from shapewright_plugins.datasets.json_text_impl import TOO_DEEP, objects
 from shapewright_plugins.datasets.packed_impl import is_packed, pack
 from shapewright_plugins.datasets.values_impl import POLICY, unpacked
 
 _BLOCK_OBJECTS, _BLOCK_CHARACTERS = 1024, 2**19
-_VERSION, _AGENT_ID = "shapewright_format", "agent_id"
+_VERSION = "shapewright_format"
+_TIME_LIMIT = "TimeLimit.truncated"
+"""Where Gym's infos flag a time limit, in files whose `dones` do not tell it from a termination."""
 
 
 def read(file: DataFile) -> Iterator[Block]:
@@ -69,6 +77,8 @@ def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows
         if isinstance(rewards := record.get(file.name_of("rewards")), list) and rewards[1:]:
             fix = 'an object of several steps needs `"type": "SampleBatch"`'
             raise file.fault("it has no `type`, but several `rewards`", *place, help=fix)
+        if isinstance(info := record.get("infos"), dict) and _TIME_LIMIT in info:
+            record = record | _time_limits(file, record, info[_TIME_LIMIT])
         columns = {
             name: [unpacked(file, name, value, place) if type(value) in (str, dict) else value]
             for name, value in record.items()
@@ -84,16 +94,43 @@ def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows
 def _batch(
     file: DataFile, policy: str | None, batch: dict[str, Any], place: Place, version: Any
 ) -> Rows:
-    given = {name: value for name, value in batch.items() if name in file.columns}
-    agent_id = file.name_of(_AGENT_ID)
-    has_one_agent = not isinstance(agent := given.get(agent_id, []), list) and not is_packed(agent)
-    if has_one_agent:
-        del given[agent_id]
-    columns = {name: _listed(file, name, value, place) for name, value in given.items()}
+    infos = batch.get("infos")
+    if isinstance(infos, list) and any(isinstance(i, dict) and _TIME_LIMIT in i for i in infos):
+        flags = [isinstance(info, dict) and info.get(_TIME_LIMIT, False) for info in infos]
+        batch = batch | _time_limits(file, batch, flags)
+    chosen = file.chosen(batch)
+    ids = {chosen[column] for column in ("agent_id", "eps_id") if column in chosen}
+    single = {n for n in ids if not isinstance(batch[n], list) and not is_packed(batch[n])}
+    columns = {
+        name: _listed(file, name, value, place)
+        for name, value in batch.items()
+        if name in chosen.values() and name not in single
+    }
+    _split_finals(file, columns, chosen, place)
     count = _common_length(file, columns, place) if columns else 1
-    columns |= {agent_id: [agent] * count} if has_one_agent else {}
+    columns |= {name: [batch[name]] * count for name in single}
     places = [_at(place, row + 1) if count > 1 else place for row in range(count)]
     return Rows(policy, columns, places, version, list(batch))
+
+
+def _time_limits(file: DataFile, record: Mapping[str, Any], flags: Any) -> dict[str, Any]:
+    """Returns the infos' flags as a column, unless the record has its own truncation flags."""
+    return {} if "truncateds" in file.chosen(record) else {f"infos.{_TIME_LIMIT}": flags}
+
+
+def _split_finals(
+    file: DataFile, columns: dict[str, list[Any]], chosen: Mapping[str, str], place: Place
+) -> None:
+    """Splits observations that include each episode's final one into `obs` and `new_obs`."""
+    steps = len(columns.get(chosen.get("actions", ""), ()))
+    for column in may_have_finals(chosen):
+        values = columns[name := chosen[column]]
+        if 0 < steps < len(values):
+            flags = {c: columns[chosen[c]] for c in BOUNDARIES if chosen.get(c) in columns}
+            starts = episode_starts(flags, steps)
+            before = places_before_steps(file, name, len(values), starts, *place)
+            columns[name] = [values[row] for row in before]
+            columns[f"new_{column}"] = [values[row + 1] for row in before]
 
 
 def _listed(file: DataFile, name: str, column: Any, place: Place) -> list[Any]:
@@ -139,5 +176,7 @@ def _join(joined: dict[tuple[Any, ...], Rows], rows: Rows) -> None:
         joined[rows.policy, len(joined)] = rows
         return
     held.places.extend(rows.places)
+    if rows.names != held.names:
+        held.names.extend(name for name in rows.names if name not in held.names)
     for name, column in rows.columns.items():
         held.columns[name].extend(column)

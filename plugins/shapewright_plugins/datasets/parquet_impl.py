@@ -23,7 +23,8 @@ def read(file: DataFile) -> Iterator[Block]:
                 raise file.fault(
                     "it holds RLlib's episodes, each packed into one value", help=_CONVERTING
                 )
-            wanted = [n for n in names if n in file.columns or n == file.name_of(POLICY)]
+            chosen = {*file.chosen(names).values(), file.name_of(POLICY)}
+            wanted = [name for name in names if name in chosen]
             file.require_any(wanted, names)
             for batch in table.iter_batches(_BLOCK_ROWS, columns=wanted, use_threads=False):
                 rows = list(by_policy(file, batch.to_pydict(), done, len(batch), names))

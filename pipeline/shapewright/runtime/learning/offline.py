@@ -11,6 +11,7 @@ from torchrl.envs import TransformedEnv
 
 from shapewright.dataset.frames import Dataset
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.data_codes import DATA_DIFFERS
 from shapewright.diagnostics.run_codes import WRITE_REFUSED
 from shapewright.plan import Plan
 from shapewright.runtime.buffer import ShapeSafeBuffer
@@ -64,17 +65,21 @@ def fill(
             buffer.extend(nest({key: steps[key][None] for key in specs}, Tree(specs)))
 
     withheld = _held_out_frames(data.starts, plan.dataset.held_out, plan.seed)
+    skipped = data.is_next_unknown
+    if (withheld | skipped).all():
+        message = "every step that has a next observation is held out"
+        raise Fault(DATA_DIFFERS(message, "dataset.held_out", help="lower it, or give more data"))
     rewards = 0.0
     for each, buffer in zip(plan.buffers, buffers, strict=True):
-        buffer.divide(torch.from_numpy(data.starts), torch.from_numpy(withheld))
+        buffer.divide(*map(torch.from_numpy, (data.starts, withheld, skipped)))
         trace.observe("buffer", held := buffer.allocated(), each.specs)
         rewards += sum(held[following(f"{g}.reward")].double().sum().item() for g in each.groups)
     return {
         "dataset/steps": buffers[0].shape[1],
         "dataset/episodes": int(data.starts.sum()),
         "dataset/reward_sum": rewards,
-        "dataset/held_out_steps": int(withheld.sum()),
-    }
+        "dataset/held_out_steps": int((withheld & ~skipped).sum()),
+    } | ({"dataset/skipped_steps": int(skipped.sum())} if skipped.any() else {})
 
 
 @torch.no_grad()
