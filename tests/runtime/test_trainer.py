@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 import shapewright
 from experiments import box, clock, discrete, echo, only, plan_of, run_and_compare, untimed, written
+from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.plan import Plan
 from shapewright.runtime.trainer import Trainer
@@ -110,9 +113,11 @@ def test_cuda_is_refused_where_there_is_none():
         shapewright.run(written(clock()), "device=cuda")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.trains
 @pytest.mark.parametrize("device", ["cuda", "auto"])
 def test_on_cuda_the_networks_move_and_the_buffer_stays(device):
-    run, _ = run_and_compare(plan_of(None, f"device={device}", "algorithm=mappo", *SHORT))
-    assert all(each.is_cuda for each in run.learners["archers"].actor.parameters())
-    assert not any(each.is_cuda for each in run.buffers[0].allocated().values())
+    """It takes a real GPU if there is one, so that its body also runs where there is none."""
+    with nullcontext() if torch.cuda.is_available() else pretend_cuda():
+        run, _ = run_and_compare(plan_of(None, f"device={device}", "algorithm=mappo", *SHORT))
+        assert all(each.is_cuda for each in run.learners["archers"].actor.parameters())
+        assert not any(each.is_cuda for each in run.buffers[0].allocated().values())
