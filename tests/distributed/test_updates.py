@@ -6,7 +6,14 @@ import pytest
 import torch
 
 from experiments import box, discrete, echo, plan_of
-from in_each_process import collected, copied_and_compared, deviation_of, steps_taken, updated
+from in_each_process import (
+    collected,
+    copied_and_compared,
+    deviation_of,
+    saved_on_gpus,
+    steps_taken,
+    updated,
+)
 from launching import in_processes
 from shapewright.runtime.buffer import shares
 from shapewright.runtime.tensors import leaves
@@ -169,3 +176,13 @@ def test_a_replay_buffer_splits_and_joins_without_a_change(buffer, batches):
     for held in (whole, again):
         held.extend(following)
     torch.testing.assert_close(rows(again), rows(whole), rtol=0, atol=0)
+
+
+def test_replay_buffers_on_gpus_are_joined_for_a_checkpoint():
+    words = "env=navigation algorithm=masac algorithm={warmup_frames:0,updates:1} eval.episodes=0"
+    counts = "collector={num_envs:2,frames_per_batch:8,total_frames:16} buffer.batch_size=8"
+    plan = plan_of(None, *words.split(), *counts.split(), "device=cuda", "distributed.processes=2")
+    whole, _ = in_processes(partial(saved_on_gpus, plan))
+    assert whole["sizes"] == [2, 8]
+    assert len(whole["columns"]["agents.observation"]) == 16
+    assert len(whole["side"]["agents.observation"]) == whole["counts"][3]

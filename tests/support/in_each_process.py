@@ -3,6 +3,7 @@
 import torch
 
 from experiments import run_and_compare
+from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.runtime.distributed import collectives, rank, world_size
 from shapewright.runtime.learning.learner import weights_of
@@ -73,3 +74,11 @@ def copied_and_compared():
     except Fault as fault:
         return own, str(fault)
     return own, None
+
+
+def saved_on_gpus(plan):
+    """Returns the buffer's part of a checkpoint, after training on a pretend GPU each."""
+    with pretend_cuda(gpus=2), Trainer(plan.per_process(), Sink()) as run:
+        list(run.train())
+        assert run.buffers[0].allocated()["agents.observation"].is_cuda
+        return run.state_dict()["buffers"][0]["steps"]

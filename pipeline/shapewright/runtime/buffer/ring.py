@@ -173,7 +173,7 @@ class Ring:
     def state_dict(self) -> dict[str, Any]:
         return {
             "columns": {key: _front(each, len(self)) for key, each in self.columns.items()},
-            "side": self._side,
+            "side": {key: side.cpu() for key, side in self._side.items()},
             "successor": _front(self.successor, len(self)),
             "episode": _front(self.episode, len(self)),
             "sizes": [self.envs, self.steps],
