@@ -13,7 +13,7 @@ import torch
 
 import shapewright
 from experiments import ROOT, clock, lines, untimed, wandb_ids, written
-from launching import as_slurm, as_torchrun, free_port, launched
+from launching import as_slurm, as_torchrun, end_hung_process_sooner, free_port, launched
 from processes import iterations_of, started, status_of, wait_until
 from shapewright.runtime import checkpoints
 from shapewright.runtime.distributed.store import store_at
@@ -225,6 +225,10 @@ def test_a_restart_under_torchruns_store_goes_on_in_the_same_folder():
         frames.append(iterations_of(metrics.parent))
     assert "Going on after" in printed(0)
     assert [*Path("outputs").rglob("metrics.jsonl")] == [metrics]
+    (metrics.parent / ".launch").write_text("another command")
+    with launched(file, *ENDLESS, **options):
+        wait_until(lambda: len([*Path("outputs").rglob("metrics.jsonl")]) == 2)
+    assert printed(0).count("Going on after") == 1
     del store
 
 
@@ -254,15 +258,53 @@ def test_a_class_of_the_calling_script_is_refused_before_any_process_starts():
         shapewright.run(experiment(), "distributed.processes=2", "algorithm.learner=__main__.Mine")
 
 
-def test_a_local_leader_that_hangs_ends_the_others_and_says_so():
-    words = ["env.target=toy_envs.Faulty", "+env.args.rank=0", "+env.args.how=hangs"]
+@pytest.mark.parametrize(
+    ("how", "status", "said"),
+    [
+        ("hangs", 1, "kept the others waiting"),
+        ("blocks", 1, "kept the others waiting"),
+        ("freezes", -signal.SIGKILL, "does not answer"),
+    ],
+)
+def test_a_local_leader_that_hangs_is_ended_and_the_outcome_says_why(how, status, said):
+    words = ["env.target=toy_envs.Faulty", "+env.args.rank=0", f"+env.args.how={how}"]
     own = "distributed={processes:2,timeout:5}"
-    with started(experiment(), RUN, *ENDLESS, *words, own) as process:
+    with started(
+        experiment(), RUN, *ENDLESS, *words, own, first=end_hung_process_sooner
+    ) as process:
         wait_until(lambda: iterations_of("run") > 2)
         (follower,) = psutil.Process(process.pid).children()
         Path("now").touch()
-        wait_until(lambda: "kept the others waiting" in Path("printed.txt").read_text())
-        assert not follower.is_running() or follower.status() == "zombie"
+        assert status_of(process) == status
+        wait_until(lambda: not follower.is_running() or follower.status() == "zombie")
+    assert outcome()["status"] == "failed"
+    assert "process 0 of 2" in outcome()["error"]
+    assert said in outcome()["error"]
+    assert said in Path("printed.txt").read_text()
+
+
+def test_each_wandb_agent_under_srun_makes_a_run_of_its_own():
+    agent = {"WANDB_SWEEP_ID": "sweep", "WANDB_MODE": "disabled"}
+    with launched(
+        experiment(), RUN, by=lambda _, __, port: as_slurm(1, 2, port), size=1, more=agent
+    ) as (task,):
+        assert status_of(task) == 0
+    assert json.loads(Path("run/plan.json").read_text())["distributed"]["processes"] == 1
+
+
+def test_followers_get_the_integer_keys_of_an_envs_arguments():
+    file = written(clock(rewards=dict.fromkeys(range(5), 2.0), sections={"logger": "none"}))
+    with launched(file, RUN) as processes:
+        assert [*map(status_of, processes)] == [0, 0]
+    assert lines("run/metrics.jsonl")[-1]["team/return"] == 10
+
+
+def test_a_launchers_follower_finds_a_frozen_run_by_its_own_command():
+    shapewright.run(experiment(), "logger=none", "hydra.run.dir=first")
+    words = ["policies.agent_0.type=frozen", "policies.agent_0.run=first", "init.run=first"]
+    with launched(experiment(), RUN, *words) as processes:
+        assert [*map(status_of, processes)] == [0, 0]
+    assert lines("run/metrics.jsonl")[-1]["team/fixed/return"] == 5
 
 
 def test_a_sweep_is_refused_under_torchrun(cli, monkeypatch):

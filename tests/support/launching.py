@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from processes import CONTEXT, started
+from shapewright.runtime.distributed import rendezvous
 from shapewright.runtime.distributed.collectives import connected
 from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
 from shapewright.runtime.distributed.store import on_loopback, store_at
@@ -30,6 +31,10 @@ def as_slurm(rank, size, port):
 
 def set_variables(variables):
     os.environ.update({name: str(value) for name, value in variables.items()})
+
+
+def end_hung_process_sooner():
+    rendezvous._TO_LEAVE = 1
 
 
 @contextmanager

@@ -178,6 +178,9 @@ class Faulty(Clock):
                 raise SystemExit(3)
             if self.how == "hangs":
                 time.sleep(1000)
+            if self.how == "blocks":  # as native code does, which no signal interrupts
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                time.sleep(1000)
             os.kill(os.getpid(), signal.SIGKILL if self.how == "dies" else signal.SIGSTOP)
         return super().step(actions)
 

@@ -4,15 +4,21 @@
 """
 
 import json
+import os
 import signal
 import sys
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from shapewright.component import Frozen
-from shapewright.diagnostics import Diagnostic
+from shapewright.config import Config
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.jobs.distributed.blueprint import Blueprint, for_own_command, from_parent
 from shapewright.jobs.distributed.launchers import LOOPBACK
+from shapewright.jobs.folder import RunFolder, locked
 from shapewright.jobs.importing import distributed_imported
 from shapewright.jobs.result import Result
 from shapewright.jobs.signals import Signals, Stopped
@@ -25,6 +31,8 @@ if TYPE_CHECKING:
 
 Order = Literal["save", "go on", "end"]
 """What the leader says between two iterations."""
+_FROZEN_AFTER = 10
+"""A leader whose threads still run ends its followers within this many seconds of a failure."""
 
 
 class News(Frozen):
@@ -34,14 +42,18 @@ class News(Frozen):
     is_to_stop: bool
 
 
-def follow(rendezvous: "Rendezvous") -> Result:
-    """Trains with the leader, unless that has nothing left to train. Returns its Result."""
+def follow(rendezvous: "Rendezvous", config: Config) -> Result:
+    """Trains with the leader, unless that has nothing left to train. Returns its Result.
+
+    `config` is that of this process's own command, and decides which code may be imported.
+    """
     from shapewright.runtime.distributed.collectives import receive
 
     try:
         rendezvous.exchange()
-        if "plan" in (message := receive(0)):
-            _train(rendezvous, message)
+        if "blueprint" in (message := receive(0)):
+            blueprint = for_own_command(message["blueprint"], config)
+            _train(rendezvous, blueprint, message)
             rendezvous.exchange()
             message = receive(0)
         rendezvous.exchange()
@@ -52,14 +64,14 @@ def follow(rendezvous: "Rendezvous") -> Result:
     return Result(Path(folder), plan, metrics, wandb, rendezvous.member.rank)
 
 
-def _train(rendezvous: "Rendezvous", run: dict[str, Any]) -> None:
+def _train(rendezvous: "Rendezvous", blueprint: Blueprint, run: dict[str, Any]) -> None:
     from shapewright.runtime.distributed.collectives import gathered
 
     warnings: list[Diagnostic] = []
     with (
         Signals() as signals,
         signals.refusing_exit(),
-        _trainer(run, run.pop("saved"), warnings) as trainer,
+        _trainer(blueprint, run["states"], run.pop("saved"), warnings) as trainer,
     ):
         rendezvous.exchange()
         for _ in trainer.train(rendezvous.require_whole):
@@ -81,16 +93,14 @@ def _after_saves(trainer: "Trainer") -> Order:
     return order
 
 
-def _trainer(run: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]) -> "Trainer":
+def _trainer(
+    blueprint: Blueprint, states: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]
+) -> "Trainer":
     from shapewright.runtime.learning.trained import Trained
     from shapewright.runtime.trainer import Trainer
 
-    sys.path += [each for each in run["modules"] if each not in sys.path]
-    borrowed = {
-        loan: Trained(Plan.model_validate_json(plan), state)
-        for loan, (plan, state) in run["borrowed"].items()
-    }
-    plan, folder = Plan.model_validate_json(run["plan"]).per_process(), Path(run["folder"])
+    borrowed = {loan: Trained(plan, states[loan]) for loan, plan in blueprint.borrowed.items()}
+    plan, folder = blueprint.plan.per_process(), Path(blueprint.folder)
     scratch = folder if folder.is_dir() else None
     return Trainer(plan, Sink(), scratch, saved=saved, borrowed=borrowed, warn=warnings.append)
 
@@ -98,6 +108,7 @@ def _trainer(run: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]) -> 
 def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
     """The leader shows what goes wrong, unless it is the one that is lost."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the leader too
+    leader, blueprint = os.getppid(), None
     with distributed_imported():
         from shapewright.runtime.distributed.collectives import connected, receive
         from shapewright.runtime.distributed.rendezvous import LEAST_TO_START, Member, Rendezvous
@@ -108,13 +119,37 @@ def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
     try:
         with on_loopback(), rendezvous, connected(rendezvous):
             rendezvous.exchange()
-            _train(rendezvous, receive(0))
+            message = receive(0)
+            blueprint = from_parent(message["blueprint"])
+            _train(rendezvous, blueprint, message)
             rendezvous.exchange()
     except BaseException as error:
         if rendezvous.is_leader_lost and rank == 1:
-            print(error, file=sys.stderr)
+            print(error, file=sys.stderr, flush=True)
+            if blueprint:
+                _end_if_frozen(leader, RunFolder(Path(blueprint.folder)), error)
         return 1
     return 0
+
+
+def _end_if_frozen(leader: int, folder: RunFolder, error: BaseException) -> None:
+    """Kills a leader that cannot end itself, as when native code holds the GIL, and notes why."""
+    from shapewright.jobs.job import note_end
+
+    if _is_orphaned_within(_FROZEN_AFTER, leader):
+        return
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which a tethered orphan gets
+    os.kill(leader, signal.SIGKILL)
+    _is_orphaned_within(_FROZEN_AFTER, leader)
+    with suppress(Fault), locked(folder.path):
+        note_end(folder, folder.outcome(), error)
+
+
+def _is_orphaned_within(seconds: float, parent: int) -> bool:
+    deadline = time.monotonic() + seconds
+    while os.getppid() == parent and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return os.getppid() != parent
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import os
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -21,15 +21,19 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 from shapewright.jobs.distributed.following import follow
-from shapewright.jobs.distributed.launchers import LOOPBACK, Launched, launched
+from shapewright.jobs.distributed.launchers import Launched, launched
 from shapewright.jobs.distributed.leading import Followers
+from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import distributed_imported
 from shapewright.jobs.result import Result
+from shapewright.outputs import write_text
 
 if TYPE_CHECKING:
     from torch.distributed import Store
 
 R = TypeVar("R", bound=Result | None)
+_LAUNCH = ".launch"
+"""The file in a run's folder that says which of `torchrun`'s commands has made the run."""
 _commands: list[str] = []
 """A digest of each run that this process has been launched for."""
 _is_inside = False
@@ -45,12 +49,12 @@ def as_one_run(
     global _is_inside
     if _is_inside or not (own := launched()):
         return lead()
-    section = read_options(Findings(config()), DistributedSection, "distributed")
+    section = read_options(Findings(composed := config()), DistributedSection, "distributed")
     if section is None or section.processes == 1:
         return lead()
     _is_inside = True
     try:
-        return _joined(own, section, _digest(config(), words), lead, warn)
+        return _joined(own, section, composed, _digest(composed, words), lead, warn)
     finally:
         _is_inside = False
 
@@ -59,17 +63,28 @@ def folder_before_restart() -> Path | None:
     """Returns the run's folder, if `torchrun` has started this command before."""
     if not is_launched() or not (store := _launchers_store()).check([key := _folder_key()]):
         return None
-    return Path(os.fsdecode(store.get(key)))
+    # Anyone can write to the store, so the folder must prove that it is this user's and command's.
+    marker = Path(os.fsdecode(store.get(key)), _LAUNCH)
+    with suppress(OSError):
+        if marker.lstat().st_uid == os.getuid() and marker.read_bytes() == key.encode():
+            return marker.parent
+    return None
 
 
 def note_folder(folder: Path) -> None:
     """Keeps the run's folder for after a restart. Only `torchrun`'s store lasts that long."""
-    if is_launched():
+    if is_launched() and (own := launched()) and own.job is None:
+        write_text(folder / _LAUNCH, _folder_key())
         _launchers_store().set(_folder_key(), os.fsencode(folder.absolute()))  # type: ignore[arg-type]
 
 
 def _joined(
-    own: Launched, section: DistributedSection, digest: str, lead: Callable[[], R], warn: Warn
+    own: Launched,
+    section: DistributedSection,
+    config: Config,
+    digest: str,
+    lead: Callable[[], R],
+    warn: Warn,
 ) -> R | Result:
     with distributed_imported():
         from shapewright.runtime.distributed.collectives import connected
@@ -80,14 +95,16 @@ def _joined(
     with ExitStack() as cleanup:
         member = Member(own.rank, own.size, own.local_rank)
         rendezvous = cleanup.enter_context(Rendezvous(_launchers_store(), member, section.timeout))
+        with launched_as(own.size, own.local_size):
+            restarted = folder_before_restart()  # before the leader can note a new folder
         digests = rendezvous.exchange(digest)
         if len(set(digests)) == 1:
-            if len(set(rendezvous.hosts)) == 1 and _is_on_one_machine(own):
+            if own.is_on_one_node or (len(set(rendezvous.hosts)) == 1 and _meets_on_loopback(own)):
                 cleanup.enter_context(on_loopback())
             cleanup.enter_context(_own_cores(own))
             cleanup.enter_context(connected(rendezvous))
             if own.rank:
-                return follow(rendezvous)
+                return follow(rendezvous, RunFolder(restarted).config() if restarted else config)
             with launched_as(own.size, own.local_size):
                 result = lead()
             assert result is not None
@@ -111,12 +128,12 @@ def _folder_key() -> str:
 
 
 def _own_cores(own: Launched) -> AbstractContextManager[None]:
-    is_allotted = "SLURM_CPUS_PER_TASK" in os.environ and own.job
+    is_allotted = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
     return machine.sharing_cores(1 if is_allotted else own.local_size)
 
 
-def _is_on_one_machine(own: Launched) -> bool:
-    return own.size == own.local_size or own.address()[0] in (LOOPBACK, "localhost")
+def _meets_on_loopback(own: Launched) -> bool:
+    return own.address()[0].startswith("127.")
 
 
 @cache
@@ -132,7 +149,7 @@ def _launchers_store() -> "Store":
     host, port = own.address()
     if not own.rank and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         try:
-            listener = socket.create_server((host if _is_on_one_machine(own) else "", port))
+            listener = socket.create_server((host if _meets_on_loopback(own) else "", port))
         except OSError as error:
             message = f"process 0 cannot listen on port {port}: {error.strerror}"
             raise Fault(PROCESS_FAILED(message, help="name a free one in `MASTER_PORT`")) from None

@@ -2,13 +2,15 @@
 
 import os
 import subprocess
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
 from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
+from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 30000)
@@ -25,12 +27,15 @@ class Launched(NamedTuple):
     job: str | None
     """The scheduler's name for this start of its tasks. None under `torchrun`."""
 
+    @property
+    def is_on_one_node(self) -> bool:
+        return self.size == self.local_size
+
     def address(self) -> tuple[str, int]:
-        """Returns where the store listens: as the variables say, or on the job's first node."""
+        """Returns where the store listens. A single node ignores `MASTER_ADDR`."""
         port = os.environ.get("MASTER_PORT") or _PORTS[crc32(f"{self.job}".encode()) % len(_PORTS)]
-        is_local = self.size == self.local_size
-        host = os.environ.get("MASTER_ADDR") or (LOOPBACK if is_local else _first_node())
-        return host, int(port)
+        host = LOOPBACK if self.is_on_one_node else os.environ.get("MASTER_ADDR") or _first_node()
+        return LOOPBACK if host in ("localhost", "::1") else host, int(port)
 
 
 def launched() -> Launched | None:
@@ -53,6 +58,8 @@ def _by_torchrun() -> Launched | None:
         return None
     local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     rank, size = _numbers("RANK", "WORLD_SIZE")
+    if "LOCAL_WORLD_SIZE" not in os.environ and (task := _slurm_task()) and task.size == size:
+        local = task.local_rank, task.local_size  # a batch script has exported Slurm's own ranks
     return Launched(rank, size, *local, None)
 
 
@@ -64,6 +71,19 @@ def _by_submitit_here() -> Launched | None:
 
 
 def _by_slurm() -> Launched | None:
+    return None if _has_own_agent() else _slurm_task()
+
+
+def _has_own_agent() -> bool:
+    """Whether each task is a `wandb agent`. If an agent calls `srun`, all tasks share its run."""
+    with suppress(KeyError, OSError):
+        at_start = Path("/proc", os.environ["SLURM_TASK_PID"], "environ").read_bytes().split(b"\0")
+        if os.fsencode(f"{SWEEP_ID}={os.environ[SWEEP_ID]}") in at_start:
+            return False
+    return is_under_agent()
+
+
+def _slurm_task() -> Launched | None:
     if "SLURM_STEP_NUM_TASKS" not in os.environ or "SLURM_PTY_PORT" in os.environ:
         return None  # with `srun --pty`, only the first task has a shell
     rank, local_rank = _numbers("SLURM_PROCID", "SLURM_LOCALID")

@@ -4,12 +4,11 @@ import json
 import re
 import socket
 import subprocess
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from shapewright import machine
 from shapewright.checker.distributed import is_launched, launched_as
@@ -17,6 +16,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.jobs.distributed import following
+from shapewright.jobs.distributed.blueprint import Blueprint, digest_of
 from shapewright.jobs.distributed.following import News, Order
 from shapewright.jobs.distributed.launchers import LOOPBACK
 from shapewright.jobs.importing import runtime_imported
@@ -37,6 +37,8 @@ class Followers:
 
     rendezvous: "Rendezvous | None"
     """None if there are none."""
+    pipes: Sequence[IO[bytes]] = ()
+    """The stdin of each follower that this process has started."""
 
     @classmethod
     def here(cls) -> Self:
@@ -58,15 +60,22 @@ class Followers:
             return saved
         self.rendezvous.exchange()
         size = self.rendezvous.member.size
-        run = {
-            "plan": plan.model_dump_json(),
-            "folder": str(folder),
-            "modules": [*map(str, sys.path)],
-            "borrowed": {k: (v.plan.model_dump_json(), v.state) for k, v in borrowed.items()},
-        }
+        plans = {loan: trained.plan for loan, trained in borrowed.items()}
+        # Not as JSON, which would turn the integer keys of an env's arguments into text.
+        blueprint = Blueprint(plan=plan, borrowed=plans, folder=str(folder)).model_dump()
+        for pipe in self.pipes:
+            with suppress(BrokenPipeError), pipe:  # `send` reports a follower that has died
+                pipe.write(digest_of(blueprint))
+        states = {loan: trained.state for loan, trained in borrowed.items()}
+        run = {"blueprint": blueprint, "states": states}
         for rank in range(1, size):
             send(run | {"saved": saved and saved_share(saved, rank, size)}, rank)
         return saved and saved_share(saved, 0, size)
+
+    def if_leader_hangs(self, note_failure: Callable[[BaseException], None]) -> None:
+        """Sets what records the failure, if this process has to be ended from another thread."""
+        if self.rendezvous:
+            self.rendezvous.note_failure = note_failure
 
     def meet(self) -> None:
         """Waits until all have built their trainers, which may take longer than an iteration."""
@@ -130,7 +139,7 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
         for rank in range(1, size):
             command = tethered(following.__name__, json.dumps([rank, size, port, timeout]))
             children[rank] = subprocess.Popen(
-                command, env=machine.for_child(), stdin=subprocess.DEVNULL
+                command, env=machine.for_child(), stdin=subprocess.PIPE
             )
             cleanup.callback(_end, children[rank])
         with runtime_imported():
@@ -142,7 +151,7 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
         cleanup.enter_context(on_loopback())
         rendezvous = cleanup.enter_context(Rendezvous(store, member, timeout, children))
         cleanup.enter_context(connected(rendezvous))
-        yield Followers(rendezvous)
+        yield Followers(rendezvous, [child.stdin for child in children.values() if child.stdin])
         rendezvous.exchange()
         for child in children.values():
             with suppress(subprocess.TimeoutExpired):
@@ -150,5 +159,5 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
-    child.kill()
-    child.wait()
+    with child:  # which closes its pipe and waits for it
+        child.kill()

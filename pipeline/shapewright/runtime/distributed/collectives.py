@@ -1,7 +1,7 @@
 """The calls to `torch.distributed`. Process 0 is the leader."""
 
-import io
 import socket
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
+from shapewright.runtime.distributed.messages import decode, encode
 from shapewright.runtime.distributed.rendezvous import Rendezvous
 
 T = TypeVar("T")
+_NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+"""By default, torch aborts the process after an NCCL error. With these, `wait` raises it."""
+_NCCL_POLL_SECONDS = 1e-4
 
 
 @dataclass
@@ -46,11 +51,13 @@ def connected(rendezvous: Rendezvous) -> Iterator[None]:
             world_size=member.size,
             timeout=timeout,
         )
-    _groups.append(_Group(rendezvous))
+    _groups.append(group := _Group(rendezvous))
     try:
         yield
     except BaseException as error:
         rendezvous.report(error)  # before the others find the connections closed
+        if group.nccl:
+            group.nccl.abort()  # destroying it would wait for a call that may never finish
         raise
     finally:
         _groups.pop()
@@ -95,7 +102,8 @@ def use_device(device: torch.device) -> None:
     gpus = gathered(gpu and (socket.gethostname(), gpu))
     if from_leader(all(gpus) and len(set(gpus)) == len(gpus)):
         timeout = timedelta(seconds=group.rendezvous.timeout)
-        group.nccl = dist.new_group(backend="nccl", timeout=timeout)
+        with machine.environment(**_NCCL_RAISES), group.rendezvous.waiting():
+            group.nccl = dist.new_group(backend="nccl", timeout=timeout)
 
 
 def sum_over_processes(tensor: Tensor) -> Tensor:
@@ -192,25 +200,42 @@ def from_leader(value: T) -> T:
 
 
 def send(value: object, to: int) -> None:
-    """Sends tensors and plain data. Unlike torch's calls for objects, these run no pickled code."""
-    torch.save(value, file := io.BytesIO())
-    data = torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
-    for part in (torch.tensor(len(data)), data):
-        _in_place(partial(dist.send, dst=to), part)
+    """Sends tensors and plain data. Unlike torch's calls for objects, this pickles nothing."""
+    header, payload = encode(value)
+    sizes = torch.tensor([len(header), len(payload)])
+    for part in (sizes, torch.frombuffer(bytearray(header), dtype=torch.uint8), payload):
+        if len(part):
+            _in_place(partial(dist.send, dst=to), part)
 
 
 def receive(source: int) -> Any:
     """Returns what a process sends, on the CPU."""
-    _in_place(partial(dist.recv, src=source), size := torch.tensor(0))
-    _in_place(partial(dist.recv, src=source), data := torch.empty(int(size), dtype=torch.uint8))
-    return torch.load(io.BytesIO(data.numpy().data), "cpu", weights_only=True)
+    _in_place(partial(dist.recv, src=source), sizes := torch.tensor([0, 0]))
+    header, payload = (torch.empty(size, dtype=torch.uint8) for size in sizes.tolist())
+    for part in filter(len, (header, payload)):
+        _in_place(partial(dist.recv, src=source), part)
+    return decode(header.numpy().tobytes(), payload)
 
 
-def _in_place(call: Callable[..., object], tensor: Tensor) -> None:
+def _in_place(call: Callable[..., Any], tensor: Tensor) -> None:
     group = _groups[-1]
     assert group is not None
     with group.rendezvous.waiting():
-        call(tensor, group=group.nccl if tensor.is_cuda else None)
+        if group.nccl and tensor.is_cuda:
+            _await_nccl(call(tensor, group=group.nccl, async_op=True), group.rendezvous)
+        else:
+            call(tensor)
+
+
+def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
+    """An NCCL call returns at once. If a peer were lost, the next download would hang for ever."""
+    deadline = time.monotonic() + rendezvous.timeout
+    while not work.is_completed():
+        rendezvous.require_whole()
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"an NCCL call has not finished in {rendezvous.timeout:g} s")
+        time.sleep(_NCCL_POLL_SECONDS)
+    work.wait()
 
 
 def _broadcast(tensor: Tensor) -> None:

@@ -5,13 +5,14 @@ this out sets an alarm in torch's key-value store, and a thread of every process
 """
 
 import os
+import signal
 import socket
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from subprocess import Popen
 from typing import Literal, NamedTuple, Self
@@ -27,6 +28,8 @@ from shapewright.diagnostics.run_codes import PROCESS_FAILED
 LEAST_TO_START = 120
 """Seconds that are allowed for starting and for ending, however short the timeout is."""
 _ALARM, _TICK, _TO_ANSWER, _TO_LEAVE = "alarm", 0.1, 2.0, 10.0
+_INTERRUPT = signal.SIGVTALRM
+"""A signal that neither a scheduler nor the env's watchdog uses."""
 _GO_ON = "`shapewright resume` goes on from the last checkpoint"
 
 
@@ -50,7 +53,7 @@ class _Answer(Frozen):
 class Rendezvous:
     """One meeting of the processes. `children` are those that this one has started, by rank.
 
-    Any other that does not leave soon after a failure is ended, since no launcher may see to it.
+    A process that does not leave soon after a failure is ended, since a launcher may not do that.
     """
 
     def __init__(
@@ -66,6 +69,9 @@ class Rendezvous:
         self.failure: BaseException | None = None
         """What this process is to raise, once that is known."""
         self.is_leader_lost = False
+        self.note_failure: Callable[[BaseException], None] = lambda failure: None
+        """Is called from another thread if this process hangs, before it is ended."""
+        self._cleanup, self._can_interrupt = ExitStack(), False
         self._is_waiting, self._meetings = False, 0
         self._answer: _Answer | None = None
         self._has_decided, self._is_leaving = threading.Event(), threading.Event()
@@ -74,6 +80,10 @@ class Rendezvous:
     def __enter__(self) -> Self:
         self.store = dist.PrefixStore(self._agree_on_prefix(), self.store)
         self.hosts = self.exchange(socket.gethostname())
+        if self._children and threading.current_thread() is threading.main_thread():
+            earlier = signal.signal(_INTERRUPT, lambda *_: self.require_whole())
+            self._cleanup.callback(signal.signal, _INTERRUPT, earlier)
+            self._can_interrupt = True
         self._watcher.start()
         return self
 
@@ -82,6 +92,7 @@ class Rendezvous:
             self.report(error)
         self._is_leaving.set()
         self._watcher.join(_TO_ANSWER if error else _TO_LEAVE)
+        self._cleanup.close()
 
     def exchange(self, text: str = "") -> list[str]:
         """Waits for all processes, for long enough to start, and returns the text of each."""
@@ -104,7 +115,7 @@ class Rendezvous:
         self._is_waiting = True
         try:
             yield
-        except RuntimeError as error:  # which is all that Gloo raises
+        except RuntimeError as error:  # which is all that Gloo and NCCL raise
             self._raise_alarm(_Answer(state="waiting", errors=str(error).splitlines()[:1]))
             raise self.failure or self._lost([0]) from error
         finally:
@@ -171,9 +182,18 @@ class Rendezvous:
         for child in self._children.values():
             child.kill()
         if not self._is_leaving.wait(_TO_LEAVE):
-            print(self.failure, file=sys.stderr, flush=True)
-            if not self._children:  # or else this is the user's own process, perhaps a notebook
-                os._exit(1)
+            self._end_hung_process(self.failure)
+
+    def _end_hung_process(self, failure: BaseException) -> None:
+        """A parent may be the user's notebook, so it first gets the chance to raise the failure."""
+        self.note_failure(failure)
+        if self._can_interrupt and not failure.__traceback__:
+            signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+            self._is_leaving.wait(_TO_ANSWER)
+        is_cleaning_up = self._children and failure.__traceback__
+        if not self._is_leaving.wait(LEAST_TO_START if is_cleaning_up else 0):
+            print(failure, file=sys.stderr, flush=True)
+            os._exit(1)
 
     def _has_lost_a_child(self) -> bool:
         """NCCL, unlike Gloo, need not notice."""

@@ -1,6 +1,5 @@
 """Opens torch's key-value store, and keeps a group on one machine off the network."""
 
-import os
 import socket
 import sys
 from contextlib import AbstractContextManager
@@ -30,7 +29,6 @@ def store_at(host: str, port: int, seconds: float, listener: socket.socket | Non
 
 
 def on_loopback() -> AbstractContextManager[None]:
-    """A block in which Gloo and NCCL listen on no other interface, unless the user names one."""
+    """A block in which Gloo and NCCL listen on no other interface, whatever variables say."""
     name = "lo" if sys.platform == "linux" else "lo0"
-    variables = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
-    return machine.environment(**{each: os.environ.get(each, name) for each in variables})
+    return machine.environment(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)
