@@ -98,6 +98,7 @@ class Job:
         plan, data = verdict.plan, None
         assert plan is not None
         followers = cleanup.enter_context(followers_of(plan))
+        followers.if_leader_hangs(lambda error: note_end(self._folder, self._news(), error))
         if plan.dataset:
             with runtime_imported():
                 from shapewright.dataset.loading import loaded

@@ -243,6 +243,8 @@ class _Task:
         try:
             with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
                 config = partial(self._config, assignment)
+                if folder.has_begun:  # followers must plan from what the leader will resume
+                    config = partial(folder.config, self.command.later)
                 as_one_run(config, [folder.path], partial(self._run, folder, assignment), ignore)
         except Stopped:
             return None
