@@ -43,7 +43,10 @@ def job():
             "frames_per_batch": 10,
             "learning": {parts.get("group", "team"): {}},
             "stages": [_stage(stage) for stage in stages],
+            **{name: parts[name] for name in ("defaults", "evaluation") if name in parts},
         }
+        if "provenance" in parts:
+            (folder / "provenance.json").write_text(json.dumps(parts["provenance"]))
         (folder / "plan.json").write_text(json.dumps(plan))
         rows = [
             m if isinstance(m, dict) else {} if m is None else {"team/return": m} for m in metrics

@@ -92,11 +92,31 @@ def test_a_method_that_lacks_a_task_is_left_out_and_said_to_be(sweep, job):
     assert "algorithm=late lacks a score in some task" in Path("runs/report.html").read_text()
 
 
-def test_the_page_says_why_it_compares_no_method_across_tasks(job):
+def test_a_task_with_more_seeds_weighs_no_more():
+    tasks = [np.zeros(2), np.ones(6)]
+    assert statistics.stratified_iqm(tasks) == pytest.approx((0.5, 0.5, 0.5))
+    assert statistics.profile(tasks, np.array([0.5]))[0] == pytest.approx((0.5, 0.5, 0.5))
+
+
+def test_a_task_without_a_score_is_said_to_be_left_out(job, cli):
+    for task, status in enumerate(("finished", "finished", "failed")):
+        job(task, f"env=t{task}", config={"env": {"id": f"Task{task}"}}, status=status)
+    assert "Task2 is left out of the summary" in cli("report", "runs")[1]
+
+
+def test_a_lower_loss_is_better_in_a_run_that_records_no_goal(job):
+    score = {"score": "team/loss_bc"}
+    for loss in (1, 2):
+        job(loss, f"a={loss}", [{"team/loss_bc": loss}], config={"eval": score}, evaluation=score)
+    shapewright.report("runs")
+    assert r"$\mathbf{1.00}$ & $2.00$" in Path("runs/scores.tex").read_text()
+
+
+def test_the_page_and_the_terminal_say_why_there_is_no_summary(job, cli):
     for task, method in enumerate(("ours", "theirs")):
         config = {"env": {"id": f"Task{task}"}}
         job(method, f"env=t{task} algorithm={method}", [{"eval/team/return": 1}], config=config)
-    shapewright.report("runs")
+    assert "No method has a score in every task" in cli("report", "runs")[1]
     assert not Path("runs/summary.csv").exists()
     assert "No method has a score in every task" in Path("runs/report.html").read_text()
 

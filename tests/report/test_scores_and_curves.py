@@ -150,3 +150,15 @@ def test_a_tensor_that_no_run_reached_is_not_counted_as_right(job):
     (job(0, status="running") / "trace.jsonl").unlink()
     (flow,) = flows_of(configs())
     assert (flow.count("ok"), flow.count("unseen")) == (0, 6)
+
+
+def test_a_score_says_whether_its_actions_were_sampled_and_shows_only_the_better_way(job, scores):
+    names = ("team/return", "team/team_return", "eval/team/return", "eval/team/greedy_return")
+    for seed, sampled in enumerate((1, 1, 0)):
+        job(seed, f"seed={seed}", [dict.fromkeys(names, 2) | {"eval/sampled": sampled}])
+    job("fixed", "sample=true", [{"eval/team/return": 2}], evaluation={"sample": True})
+    assert scores("metric", "actions") == [
+        ("team/return", ""),
+        ("eval/team/return", "sampled in 2 runs, greedy in 1"),
+        ("eval/team/return", "sampled"),
+    ]

@@ -52,5 +52,5 @@ def main(words: Sequence[str]) -> int:
     keys = list(dict.fromkeys(key for each in report.tunings for key in each.values))
     differ = [f"the compared configs also differ in {', '.join(abridged(keys))}"] if keys else []
     files = (plain(str(file)) for file in report.files)
-    console().print(*aligned(rows, "  "), *differ, *files, sep="\n")
+    console().print(*aligned(rows, "  "), *differ, *report.notes, *files, sep="\n")
     return 0

@@ -1,6 +1,7 @@
 """Gives a stored run's config the defaults that it had, whichever version wrote it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,13 @@ _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
 
 def migrated(config: Config, stored: Plan) -> Config:
     """Returns the config with the meaning that it had when `stored` was planned from it."""
-    recorded = stored.defaults or json.loads(_FIRST_DEFAULTS.read_bytes())
-    defaults = {
+    return replace(config, defaults=stored_defaults(stored.defaults))
+
+
+def stored_defaults(recorded: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Returns the defaults under which a run was planned, given those that its Plan records."""
+    recorded = recorded or json.loads(_FIRST_DEFAULTS.read_bytes())
+    return {
         section: {**_BEFORE_THE_OPTION.get(section, {}), **recorded.get(section, {})}
         for section in (*recorded, *_BEFORE_THE_OPTION)
     }
-    return replace(config, defaults=defaults)

@@ -179,6 +179,8 @@ def _keys(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D
     ]
     if any(len(config.finished) > 1 for config in configs):
         label = "interquartile mean, 95% bootstrap interval"
+        if any(1 < len(config.finished) < 5 for config in configs):
+            label += " (the range, with up to 4 seeds)"
         keys.append(Line2D([], [], color=_GREY, linewidth=8, alpha=0.25, label=label))
     if any(result.partial for measure in measures for result in measure.results):
         label = "a run that is left out of the mean"

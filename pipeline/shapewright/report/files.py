@@ -9,14 +9,16 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from shapewright.checker.score import natural_goal
 from shapewright.plan import INFO_STAGE
-from shapewright.report.settings import RESUMABLE, Settings, flat
+from shapewright.report.settings import flat
 from shapewright.shapes.keys import group_of
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
 
 OVERRIDES = ".hydra/overrides.yaml"
 FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"
+PROVENANCE = "provenance.json"
 MARKS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 
@@ -56,6 +58,7 @@ class Outline(BaseModel):
     learning: dict[str, Any]
     stages: tuple[Stage, ...]
     evaluation: dict[str, Any] = Field(default={})
+    defaults: dict[str, dict[str, Any]] = Field(default={})
 
     @property
     def infos(self) -> list[str]:
@@ -77,7 +80,8 @@ class Outline(BaseModel):
 
     @property
     def goal(self) -> object:
-        return self.evaluation.get("goal")
+        """The first release's Plans do not record it."""
+        return self.evaluation.get("goal") or natural_goal(str(self.evaluation.get("score") or ""))
 
     @property
     def is_offline(self) -> bool:
@@ -91,6 +95,15 @@ class Outcome(BaseModel):
     overrides: tuple[str, ...] | None = None
     frames: int | None = None
     error: str | None = None
+
+
+class Provenance(BaseModel):
+    """What a report reads of `provenance.json`."""
+
+    variables: dict[str, str] = Field(default={})
+    """By config key, a keyed digest of each value that reads an environment variable."""
+    key_id: str | None = None
+    code_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,17 +141,21 @@ class RunFiles:
     def outcome(self) -> Outcome | None:
         return self._whole(OUTCOME, lambda data: Outcome.model_validate(json.loads(data)))
 
+    def provenance(self) -> Provenance | None:
+        return self._whole(PROVENANCE, lambda data: Provenance.model_validate(json.loads(data)))
+
     def overrides(self) -> tuple[str, ...]:
         words = self._whole(OVERRIDES, lambda data: _WORDS.validate_python(yaml.safe_load(data)))
         return words or ()
 
-    def written(self, name: str) -> Settings:
-        """A config's resumable sections. No score depends on them, so their loss is no damage."""
+    def written(self, name: str) -> dict[str, Any]:
+        """A config with its interpolations. No score depends on it, so its loss is no damage."""
         try:
             config = yaml.load((self._folder / name).read_bytes(), _YAML)
-            return dict(flat({key: config[key] for key in RESUMABLE if key in config}))
-        except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError):
+            list(flat(config))  # raises unless it is a mapping without a cycle
+        except (OSError, AttributeError, TypeError, ValueError, RecursionError, yaml.YAMLError):
             return {}
+        return dict(config)
 
     def metrics(self) -> list[dict[str, Any]]:
         return self._lines(METRICS, _METRICS)

@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import TypeVar
 
+from shapewright.report.comparable import comparable, marks
 from shapewright.report.runs import Run, natural
-from shapewright.report.settings import Settings
+from shapewright.report.settings import SEED, Settings
+from shapewright.report.text import plain
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+_Named = tuple[Settings, list[Run]]
 
 _INCIDENTAL = re.compile(r"seed|logger([./@].*)?|hydra.*")
 _TELLING = ("env.id", "env.target", "algorithm.type", "model.type")
 """The keys to name a config by, where too many differ to show them all."""
 _MOST_KEYS = 3
+_CODE = "code"
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,21 @@ class Config:
 
 
 def configs_of(runs: Sequence[Run]) -> list[Config]:
+    runs = comparable(runs)
     varied = differing([_overrides(run) for run in runs])
-    found: list[tuple[Settings, list[Run]]] = []
+    found: list[_Named] = []
     for alike in grouped(runs, lambda run: frozenset(_overrides(run).items())).values():
-        named = {key: alike[0].overrides[key] for key in varied if key in alike[0].overrides}
-        found += [(named | more, same) for more, same in _by_resolved_config(alike)]
+        given = _overrides(alike[0])
+        found.append(({key: given[key] for key in varied if key in given}, alike))
+    # An override can give the name that a resolved value has given to other runs. Those runs are
+    # one config unless something else differs, which the second pass finds.
+    for split in (_by_resolved_config, _by_resolved_config, _by_code):
+        namesakes = grouped(found, lambda named: frozenset(named[0].items())).values()
+        found = [
+            (alike[0][0] | more, same)
+            for alike in namesakes
+            for more, same in split([run for _, members in alike for run in members])
+        ]
     found.sort(key=lambda each: natural(spelt(each[0])))
     return [
         Config(number, settings, spelt(settings) or _unnamed(same, len(found)), _once_each(same))
@@ -80,7 +94,11 @@ def _unnamed(runs: Sequence[Run], configs: int) -> str:
 
 
 def _overrides(run: Run) -> Settings:
-    return {key: value for key, value in run.overrides.items() if not _INCIDENTAL.fullmatch(key)}
+    return {
+        key: SEED if run.config.get(key) == SEED else value
+        for key, value in run.overrides.items()
+        if not _INCIDENTAL.fullmatch(key)
+    }
 
 
 def differing(settings: Sequence[Settings]) -> list[str]:
@@ -88,15 +106,10 @@ def differing(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
 
-def _by_resolved_config(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Run]]]:
+def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
     """Equal overrides may lie over different experiment files, or over a preset since edited."""
     known = [(run, run.config) for run in runs if run.plan]
-    keys = [
-        key
-        for key in differing([values for _, values in known])
-        # A value such as `${seed}` is the seed by another name.
-        if not _INCIDENTAL.fullmatch(key) and any(each.get(key) != run.seed for run, each in known)
-    ]
+    keys = [k for k in differing([values for _, values in known]) if not _INCIDENTAL.fullmatch(k)]
     if not keys:
         yield {}, list(runs)
         return
@@ -106,6 +119,39 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Ru
         yield {key: same[0][1].get(key, "(unset)") for key in keys}, [run for run, _ in same]
     if unknown := [run for run in runs if not run.plan]:
         yield {}, unknown
+
+
+def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
+    """Splits the runs of one config if the user's modules were edited between them."""
+    digests = [
+        ("", run.provenance.code_digest or "none") if run.provenance else None for run in runs
+    ]
+    if found := marks(digests):
+        for mark, same in grouped(zip(found, runs, strict=True), lambda pair: pair[0]).items():
+            yield {_CODE: plain(mark)}, [run for _, run in same]
+    elif any(run.provenance and run.provenance.code_digest for run in runs):
+        yield (
+            {},
+            [
+                replace(run, unverified=(*run.unverified, _CODE))
+                if run.plan and not run.provenance
+                else run
+                for run in runs
+            ],
+        )
+    else:
+        yield {}, list(runs)
+
+
+def unverified(configs: Sequence[Config]) -> list[str]:
+    """Returns a sentence for each setting in which finished runs may differ unnoticed."""
+    names = dict.fromkeys(name for c in configs for run in c.finished for name in run.unverified)
+    return [
+        "Some runs have no record of their code, so an edit between runs may have gone unnoticed"
+        if name == _CODE
+        else f"{name} reads an environment variable, which cannot be compared between all runs"
+        for name in names
+    ]
 
 
 def enough(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:

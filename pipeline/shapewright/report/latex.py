@@ -24,7 +24,8 @@ _ESCAPES = str.maketrans(
 )
 _HEAD = (
     "% Needs the package booktabs. The best mean of a row is bold.\n"
-    "% A cell is the interquartile mean over the seeds, above its 95% bootstrap interval."
+    "% A cell is the interquartile mean over the seeds, above its 95% bootstrap interval.\n"
+    "% With up to four seeds that is their range, which covers less than 95%."
 )
 
 
@@ -33,7 +34,15 @@ def as_latex(
 ) -> str:
     """Returns a `tabular` with a row for each task, and a column for each method."""
     methods = list(dict.fromkeys(r.config.method for task in tasks for r in task.final.results))
-    lines = [_HEAD, rf"\begin{{tabular}}{{ll{'c' * len(methods)}}}", r"\toprule"]
+    actions = [
+        plain(
+            f"% Evaluation actions of {result.config.method} in {task.final.env}: {result.actions}"
+        )
+        for task in tasks
+        for result in task.final.results
+        if result.actions
+    ]
+    lines = [_HEAD, *actions, rf"\begin{{tabular}}{{ll{'c' * len(methods)}}}", r"\toprule"]
     lines += [_line(map(_escaped, ["task", "score", *methods])), r"\midrule"]
     for task in tasks:
         measure, sign = task.final, -1 if task.is_lower_better else 1

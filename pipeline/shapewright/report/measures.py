@@ -1,11 +1,13 @@
 """Which metrics to show, and each config's curve and final score in them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
+from shapewright.diagnostics.wording import counted
 from shapewright.report.grouping import Config, grouped
 from shapewright.report.runs import Run
 from shapewright.report.statistics import Estimate, estimate
@@ -15,6 +17,7 @@ Series = dict[float, float]
 """A metric's values by step, in rising order."""
 
 _MOST_POINTS = 100
+_OF_THE_BETTER_WAY = re.compile(r"eval/.+/(?!(sampled|greedy)_return$)[^/]+")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Result:
     partial: list[Series]
     finals: list[float]
     score: Estimate | None
+    actions: str = ""
+    """Of a metric of evaluation, whether the runs' actions were sampled or greedy."""
 
     @property
     def note(self) -> str:
@@ -82,10 +87,10 @@ def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
 
 def result_of(config: Config, metric: str) -> Result:
     found = [
-        final(run.lines, metric, run.plan.groups, run.plan.infos)
+        final(run.lines, metric, run.plan.groups, run.plan.infos) if run.plan else None
         for run in config.finished
-        if run.plan
     ]
+    scored = [run for run, value in zip(config.finished, found, strict=True) if value is not None]
     finals = [value for value in found if value is not None]
     died = [run for run in config.runs if run.plan and run.status not in ("finished", "repeated")]
     series, finished = _series([*config.finished, *died], metric), len(config.finished)
@@ -95,7 +100,15 @@ def result_of(config: Config, metric: str) -> Result:
         [each for each in series[finished:] if each],
         finals,
         estimate(finals) if finals else None,
+        _actions(scored) if _OF_THE_BETTER_WAY.fullmatch(metric) else "",
     )
+
+
+def _actions(runs: Sequence[Run]) -> str:
+    sampled, greedy = (sum(run.sampled is way for run in runs) for way in (True, False))
+    if sampled and greedy:
+        return f"sampled in {counted(sampled, 'run')}, greedy in {greedy}"
+    return "sampled" if sampled else "greedy" if greedy else ""
 
 
 def _series(runs: Sequence[Run], metric: str) -> list[Series]:

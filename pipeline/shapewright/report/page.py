@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from shapewright.diagnostics.wording import counted
 from shapewright.report.figure import colour
 from shapewright.report.flow import flows_of
-from shapewright.report.grouping import Config, grouped, shared_overrides, spelt
+from shapewright.report.grouping import Config, grouped, shared_overrides, spelt, unverified
 from shapewright.report.measures import Measure, Result
 from shapewright.report.statistics import RESAMPLES
 from shapewright.report.table import unscored
@@ -58,6 +58,7 @@ def as_html(
         shared=spelt(shared_overrides([run for _, run in runs])),
         figures={name: b64encode(png).decode() for name, png in figures.items()},
         notes=notes,
+        unverified=unverified(configs),
         tunings=tunings_of(configs),
         unread=unread,
         measures=measures,

@@ -7,7 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from shapewright.report.files import CONFIG, FIRST_CONFIG, MARKS, Damage, Outcome, Outline, RunFiles
+from shapewright.config.merging import children, select
+from shapewright.report.files import (
+    CONFIG,
+    FIRST_CONFIG,
+    MARKS,
+    PROVENANCE,
+    Damage,
+    Outcome,
+    Outline,
+    Provenance,
+    RunFiles,
+)
+from shapewright.report.seeds import seed_templates
 from shapewright.report.settings import Settings, as_given, brought_up_to_date, flat, resumed_keys
 from shapewright.report.text import plain
 from shapewright.tracking import Comparison
@@ -36,10 +48,15 @@ class Run:
     trace: Sequence[Comparison] = ()
     resumed: Collection[str] = ()
     """The keys that `resume` has changed."""
-
-    @property
-    def config(self) -> Settings:
-        return dict(flat(self.plan.config)) if self.plan else {}
+    config: Settings = field(default_factory=dict)
+    """The resolved config, with `${seed}` left in the values that are made from the seed."""
+    provenance: Provenance | None = None
+    sampled: bool | None = None
+    """Whether the final evaluation sampled its actions or was greedy, if that is known."""
+    common_defaults: Settings = field(default_factory=dict)
+    """The defaults on which all runs of the report agree."""
+    unverified: tuple[str, ...] = ()
+    """What may differ from other runs, but cannot be compared."""
 
     @property
     def counts(self) -> bool:
@@ -97,15 +114,47 @@ def _walk(folder: Path, root: Path, seen: set[Path]) -> Iterator[Run]:
 def _read(folder: Path, name: str) -> Run:
     files = RunFiles(folder)
     plan, outcome, trace = files.plan(), files.outcome(), files.trace()
+    provenance = files.provenance()
     words = outcome.overrides if outcome and outcome.overrides is not None else files.overrides()
     lines = _rising(files.metrics(), _unit(plan))
     status, reason = _ending(plan, outcome, lines, files.damage)
     remarks = [reason, *map(str, files.damage)]
     remarks += [f"{row.key} differs from the Plan at {row.stage}" for row in trace if not row.ok]
     told = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
-    run = Run(name, status, told, as_given(words), plan, lines, trace)
-    first, last = files.written(FIRST_CONFIG), files.written(CONFIG)
-    return replace(run, resumed=resumed_keys(run.overrides, run.config, first, last))
+    run = Run(name, status, told, as_given(words), plan, lines, trace, provenance=provenance)
+    if plan is None:
+        return run
+    config, first, last = dict(flat(plan.config)), *map(files.written, (FIRST_CONFIG, CONFIG))
+    resumed = resumed_keys(run.overrides, config, dict(flat(first)), dict(flat(last)))
+    # Only the first config still has `${hydra:...}`, and the interpolations of `dataset.path`.
+    templates = seed_templates(last) | seed_templates(first)
+    config |= {key: text for key, text in templates.items() if key in config}
+    return replace(run, resumed=resumed, config=config | _switches(plan), sampled=_sampled(run))
+
+
+def _switches(plan: Outline) -> Settings:
+    """What changes the task, but has no key of its own in a flat config."""
+    switches = {}
+    if isinstance(plan.config.get("self_play"), dict):
+        switches["self_play"] = "on"
+    if select(plan.config, "eval.policies") == {}:
+        switches["eval.policies"] = "{}"
+    limits = [
+        str(transform.get("steps"))
+        for _, transform in children(plan.config.get("transforms"))
+        if isinstance(transform, dict) and transform.get("type") == "step_limit"
+    ]
+    if limits:
+        switches["step_limit"] = plain(",".join(limits))
+    return switches
+
+
+def _sampled(run: Run) -> bool | None:
+    if run.lines and "eval/sampled" in run.lines[-1]:
+        return bool(run.lines[-1]["eval/sampled"])
+    if run.plan and run.plan.evaluation:
+        return run.plan.evaluation.get("sample") is True
+    return None
 
 
 def _ending(
@@ -117,8 +166,8 @@ def _ending(
     short = _shortfall(plan, outcome, lines) if plan else "before training began"
     if outcome and outcome.status == "stopped":
         return "stopped", f"stopped {short or 'at the end'}\n{outcome.error or ''}".strip()
-    # The scores do not depend on the trace.
-    harm = [each for each in damage if each.file != TRACE]
+    # The scores do not depend on the trace or the provenance.
+    harm = [each for each in damage if each.file not in (TRACE, PROVENANCE)]
     says_finished = outcome is not None and outcome.status == "finished"
     if any(says_finished or not each.is_cut for each in harm):
         return "damaged", ""

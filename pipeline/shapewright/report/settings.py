@@ -1,6 +1,7 @@
 """A run's settings as text by dotted key: those that it was given, and those that it has now."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,13 @@ Settings = dict[str, str]
 
 RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "distributed")
 """The sections in which `resume` may change a key that can name a config."""
+SEED = "${seed}"
+"""Stands for the run's seed in a value that is made from it."""
+NO_EFFECT = re.compile(
+    r"(seed|logger|hydra|device|distributed|checkpoint|collector\.(workers|timeout)"
+    r"|dataset\.unpack_limit)(\..*)?"
+)
+"""The keys that say where and how a run was carried out, and not what it learnt."""
 
 
 def as_given(words: Iterable[str]) -> Settings:
@@ -38,8 +46,12 @@ def resumed_keys(given: Settings, now: Settings, first: Settings, last: Settings
     `now` is the resolved config. `first` and `last` are the config as it was written at the start
     and as it is written now, either of which may be lost.
     """
-    rewritten = {key for key in first | last if first.get(key) != last.get(key)}
-    set_to = {leaf: text for key in given for leaf, text in _leaves(key, given[key]).items()}
+    rewritten = {
+        key
+        for key in first | last
+        if first.get(key) != last.get(key) and key.partition(".")[0] in RESUMABLE
+    }
+    set_to = {leaf: text for key in given for leaf, text in leaves_of(key, given[key]).items()}
     outdated = {
         key for key, text in set_to.items() if "${" not in text and now.get(key, text) != text
     }
@@ -52,16 +64,12 @@ def brought_up_to_date(given: Settings, now: Settings, keys: Iterable[str]) -> S
     current = {key: now[key] for key in sorted(keys) if key in now}
     settings: Settings = {}
     for key, value in given.items():
-        leaves = _leaves(key, value)
+        leaves = leaves_of(key, value)
         settings |= leaves if leaves.keys() & current else {key: value}
     return settings | current
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
-def _leaves(key: str, value: str) -> Settings:
+def leaves_of(key: str, value: str) -> Settings:
     """Returns what an override sets, spelt as in a flat config."""
     if key.partition(".")[0] not in RESUMABLE:
         return {}
@@ -70,3 +78,7 @@ def _leaves(key: str, value: str) -> Settings:
         return {} if override.is_sweep_override() else dict(flat(as_document(override, {}).values))
     except Fault:
         return {}
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)

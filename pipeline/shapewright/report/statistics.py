@@ -33,15 +33,18 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:
     """Returns the interquartile mean of all runs. Each task's runs are resampled on their own."""
-    middle = _middle(sum(map(len, tasks)))
-    means = np.sort(_with_resamples(tasks))[:, middle].mean(-1)
-    return _estimate(means, tasks)
+    runs, middle = _with_resamples(tasks), _middle(sum(map(len, tasks)))
+    order = np.argsort(runs)
+    # A run covers as many ranks as its weight, and counts by the part that is in the middle.
+    ends = np.cumsum(_weights(tasks)[order], -1).clip(middle.start, middle.stop)
+    parts = np.diff(ends, prepend=middle.start)
+    return _estimate(np.average(np.take_along_axis(runs, order, -1), -1, parts), tasks)
 
 
 def profile(tasks: Sequence[Scores], thresholds: Scores) -> list[Estimate]:
     """Returns the share of all runs that lie above each threshold."""
-    runs = _with_resamples(tasks)
-    return [_estimate((runs > each).mean(-1), tasks) for each in thresholds]
+    runs, weights = _with_resamples(tasks), _weights(tasks)
+    return [_estimate((runs > each) @ weights / len(weights), tasks) for each in thresholds]
 
 
 def improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
@@ -52,6 +55,12 @@ def improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
         own, other = (_shares(rng, len(each)) for each in (first, second))
         chances.append((own @ wins * other).sum(-1))
     return _estimate(np.mean(chances, 0), [*ours, *theirs])
+
+
+def _weights(tasks: Sequence[Scores]) -> Scores:
+    """Returns a weight for each run, 1 on average, with which all tasks count equally."""
+    counts = np.array([len(runs) for runs in tasks])
+    return np.repeat(counts.mean() / counts, counts)
 
 
 def _with_resamples(tasks: Sequence[Scores]) -> Scores:

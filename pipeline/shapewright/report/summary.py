@@ -116,11 +116,6 @@ def compared(tasks: Sequence[TaskScores]) -> Comparison | None:
         for method in configs
         if method not in whole
     ]
-    notes += [
-        f"{method} has more seeds in some tasks, which weigh more in its mean and its profile"
-        for method, own in scores.items()
-        if len(set(map(len, own))) > 1
-    ]
     return Comparison(
         [configs[method] for method in whole],
         list(iqm.values()),
@@ -128,6 +123,26 @@ def compared(tasks: Sequence[TaskScores]) -> Comparison | None:
         [(configs[a], configs[b], statistics.improvement(scores[a], scores[b])) for a, b in pairs],
         notes,
     )
+
+
+def summary_notes(
+    configs: Sequence[Config], tasks: Sequence[TaskScores], comparison: Comparison | None
+) -> list[str]:
+    """Says what the summary leaves out, or why there is none. One task needs no summary."""
+    named = dict.fromkeys(c.task for c in configs if any(run.plan for run in c.runs))
+    if len(named) < 2:
+        return []
+    scored = {task.final.env for task in tasks}
+    notes = [
+        f"{task} is left out of the summary: no run finished, or its runs share no score"
+        for task in named
+        if task not in scored
+    ]
+    if comparison:
+        return notes + comparison.notes
+    if len(tasks) < 2:
+        return [*notes, "Fewer than two tasks have a score, so there is no summary"]
+    return [*notes, "No method has a score in every task, so there is no summary"]
 
 
 def _normalised(task: TaskScores) -> Iterator[tuple[str, Scores]]:

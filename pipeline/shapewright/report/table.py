@@ -10,7 +10,7 @@ from shapewright.report.measures import Measure
 from shapewright.report.summary import THRESHOLDS, Comparison
 from shapewright.report.text import plain
 
-_COLUMNS = ("environment", "metric", "iqm", "low", "high", "seeds", "left_out", "note")
+_COLUMNS = ("environment", "metric", "iqm", "low", "high", "seeds", "left_out", "note", "actions")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # Where the list separator is `;`, a spreadsheet starts a cell after each one.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[=+\-@])')
@@ -26,9 +26,11 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
         found = [(m, r) for m in measures for r in m.results if r.config is config]
         for measure, result in found:
             figures = [*(result.score or [None] * 3), len(result.finals), left_out]
-            rows.append([*named, measure.env, measure.metric, *figures, result.note])
+            rows.append(
+                [*named, measure.env, measure.metric, *figures, result.note, result.actions]
+            )
         if not found:
-            rows.append([*named, *[None] * 5, 0, left_out, unscored(config)])
+            rows.append([*named, *[None] * 5, 0, left_out, unscored(config), None])
     return csv_text(rows)
 
 

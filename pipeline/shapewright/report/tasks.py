@@ -1,24 +1,26 @@
 """Tells a config's task, which is the problem that it solves, from its method, which is how."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.report.grouping import Config, differing, enough, grouped, spelt
-from shapewright.report.settings import Settings
+from shapewright.report.settings import NO_EFFECT, Settings, leaves_of
 from shapewright.report.text import plain
 
 _OF_TASK = re.compile(
-    r"(agents|policies|dataset\.path|env\.(id|target|args|wrappers|time_limit))(\..*)?"
+    r"(agents|policies|eval\.(policies|max_steps)|self_play\.groups"
+    r"|dataset\.(path|policies|held_out)"
+    r"|env\.(?!(compiled|shape_free_args|ignore|observe_waiting|metrics|agent_returns)\b)\w+)(\..*)?"
+    r"|self_play|step_limit"
 )
-"""Resolved keys. A return in one task says nothing of a return in another."""
-_MAY_SET_TASK = re.compile(r"(env|agents|policies|dims|specs|experiment|dataset\.path)([./@].*)?")
-_NO_SETTING = re.compile(
-    r"(seed|logger|hydra|device|distributed|checkpoint|collector\.workers)(\..*)?"
-)
+"""The resolved keys that change what a score measures. Scores of two tasks cannot be compared."""
+_MAY_SET_TASK = re.compile(r"(env|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps")
+"""Overrides that may reach the task through a preset or a reference."""
 
 
 class Tuning(NamedTuple):
@@ -32,7 +34,11 @@ class Tuning(NamedTuple):
 
 def with_tasks(configs: Sequence[Config]) -> list[Config]:
     """Names each config's task and method. One method has one number in all tasks."""
-    tasks = grouped(configs, lambda config: frozenset(_task(config).items()))
+    task_of: dict[int, frozenset[tuple[str, str]]] = {}
+    for same_env in grouped(configs, _env).values():
+        contested = _contested_metrics(same_env)
+        task_of |= {c.number: frozenset(_task(c, contested).items()) for c in same_env}
+    tasks = grouped(configs, lambda config: task_of[config.number])
     labels = {}
     for env, alike in grouped(tasks, lambda task: _env(tasks[task][0])).items():
         own = [dict(sorted(task)) for task in alike]
@@ -43,18 +49,12 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
     within = {key for own in tasks.values() for key in differing([each.settings for each in own])}
     named, numbers = [], dict[str, int]()
     for config in configs:
-        how = {
-            k: v
-            for k, v in config.settings.items()
-            if k in within or not _MAY_SET_TASK.fullmatch(k)
-        }
-        is_whole = how == config.settings or not _task(config)
+        task = task_of[config.number]
+        how = {k: v for k, v in config.settings.items() if k in within or not _may_set_task(k, v)}
+        is_whole = how == config.settings or not task
         method = config.label if is_whole else spelt(how) or "defaults"
-        label, number = (
-            labels[frozenset(_task(config).items())],
-            numbers.setdefault(method, len(numbers)),
-        )
-        named.append(replace(config, task=label, method=method, method_number=number))
+        number = numbers.setdefault(method, len(numbers))
+        named.append(replace(config, task=labels[task], method=method, method_number=number))
     return named
 
 
@@ -116,7 +116,7 @@ def tunings_of(configs: Sequence[Config]) -> list[Tuning]:
         values = {
             key: [each.get(key) for each in resolved]
             for key in differing(resolved)
-            if key not in given and not _NO_SETTING.fullmatch(key)
+            if key not in given and not NO_EFFECT.fullmatch(key)
         }
         found += [Tuning(task, alike, values)] if values else []
     return found
@@ -134,8 +134,32 @@ def _env(config: Config) -> str:
     return next((run.env for run in config.runs if run.plan), "")
 
 
-def _task(config: Config) -> Settings:
-    """A value that follows the seed, as a partner's folder may, makes no other task."""
-    runs = [run.config for run in config.runs if run.plan]
-    varied = differing(runs)
-    return {k: v for k, v in _first(config).items() if _OF_TASK.fullmatch(k) and k not in varied}
+def _task(config: Config, contested: Collection[str]) -> Settings:
+    """A key that is set to its default makes no other task."""
+    run = next((run for run in config.runs if run.plan), config.runs[0])
+    return {
+        key: value
+        for key, value in run.config.items()
+        if (_OF_TASK.fullmatch(key) or key in contested)
+        and value != run.common_defaults.get(key)
+        and (value != "null" or ".args." in key)
+    }
+
+
+def _contested_metrics(configs: Sequence[Config]) -> set[str]:
+    """Logging one more metric makes no other task, but reducing the same one differently does."""
+    definitions = {
+        (key, value)
+        for config in configs
+        for key, value in _first(config).items()
+        if key.startswith("env.metrics.")
+    }
+    return {key for key, count in Counter(key for key, _ in definitions).items() if count > 1}
+
+
+def _may_set_task(key: str, value: str) -> bool:
+    """Whether an override may only choose the task, and so is left out of a method's name."""
+    if key == "transforms":
+        return set(re.findall(r"type\W+(\w+)", value)) == {"step_limit"}
+    leaves = leaves_of(key, value) or [key]
+    return bool(_MAY_SET_TASK.fullmatch(key)) or all(map(_OF_TASK.fullmatch, leaves))

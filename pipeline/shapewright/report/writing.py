@@ -1,27 +1,34 @@
 """Reads a folder of runs, and writes the report's files."""
 
 import csv
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.diagnostics.wording import listing
+from shapewright.outputs import Output, write_all
 from shapewright.report.figure import curves_figure, drawn
-from shapewright.report.grouping import Config, configs_of
+from shapewright.report.grouping import Config, configs_of, unverified
 from shapewright.report.heat_map import heat_maps
 from shapewright.report.latex import as_latex
-from shapewright.report.matches import MATCHES, Pairing, read_matches
+from shapewright.report.matches import Pairing, read_matches
 from shapewright.report.measures import measures_of
 from shapewright.report.page import as_html
-from shapewright.report.runs import Run, find_runs
-from shapewright.report.summary import compared, task_scores
+from shapewright.report.runs import Run, find_runs, natural
+from shapewright.report.summary import compared, summary_notes, task_scores
 from shapewright.report.summary_figure import summary_figure
 from shapewright.report.table import as_csv, comparison_csv, curves_csv
 from shapewright.report.tasks import Tuning, known_names, renamed, tunings_of, with_tasks
 from shapewright.report.text import plain
 
 _MOST_MATCHES = 12
+_MATCHES = re.compile(r"matches(-\d+)?\.csv")
+_OCCASIONAL_FILES = {"summary.png", "summary.pdf", "summary.csv", "matches.png", "matches.pdf"}
+"""The files that only some reports have, so that an earlier report may have left them."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Written:
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
     tunings: tuple[Tuning, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the summary leaves out or why there is none, and what could not be compared."""
 
     @property
     def runs(self) -> list[Run]:
@@ -43,7 +52,7 @@ def write_report(
     """Writes a report, which shows `metrics` besides the usual ones, and calls things by `names`.
 
     Raises a Fault if `folder` holds no run, or none that has one of those, or if `out` cannot be
-    written to.
+    written to without losing a file.
     """
     runs = find_runs(folder)
     if not runs:
@@ -66,30 +75,47 @@ def write_report(
         shown = [each.metric for each in (*measures_of(configs, metrics), *mains)]
         names = known_names(configs, names, shown)
         configs = renamed(configs, names)
-    contents = {
-        out / name: each for name, each in _contents(folder, configs, metrics, names).items()
-    }
+    contents, notes = _contents(folder, configs, metrics, names)
+    _write(folder, out, contents)
+    files = tuple(out / name for name in contents)
+    return Written(
+        files, tuple(configs), tuple(tunings_of(configs)), (*notes, *unverified(configs))
+    )
+
+
+def _write(folder: Path, out: Path, contents: Mapping[str, bytes]) -> None:
+    """Replaces the earlier report of the same folder, and nothing else."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for path, content in contents.items():
-            path.write_bytes(content)
     except OSError as error:
         message = f"the report cannot be written to `{error.filename or out}`: {error.strerror}"
         raise Fault(
             FOLDER_UNUSABLE(plain(message), help="name another folder with `--out`")
         ) from None
-    return Written(tuple(contents), tuple(configs), tuple(tunings_of(configs)))
+    # The path is relative, so a report that has been moved along with its runs is still theirs.
+    subject = f"report of {os.path.relpath(folder.resolve(), out.resolve())}"
+    outputs = {Output(out / name, subject): content for name, content in contents.items()}
+    if foreign := [output.path.name for output in outputs if not output.is_free()]:
+        raise Fault(
+            FOLDER_UNUSABLE(
+                plain(f"the report would replace {listing(foreign)} in `{out}`"),
+                notes=["it replaces only the unedited files of its own report of the same folder"],
+                help="move that away, or name another folder with `--out`",
+            )
+        )
+    write_all(outputs)
+    for name in _OCCASIONAL_FILES.difference(contents):
+        Output(out / name, subject).remove()
 
 
 def _contents(
     folder: Path, configs: Sequence[Config], metrics: Sequence[str], names: Mapping[str, str]
-) -> dict[str, bytes]:
+) -> tuple[dict[str, bytes], list[str]]:
+    """Returns the report's files by name, and the notes on its summary."""
     measures, tasks = measures_of(configs, metrics), task_scores(configs)
     figures = {"curves": drawn(lambda: curves_figure(measures, configs, names))}
     texts = {"scores.csv": as_csv(measures, configs), "curves.csv": curves_csv(measures)}
-    notes = ["No method has a score in every task, so none is compared"] * (len(tasks) > 1)
     if comparison := compared(tasks):
-        notes = comparison.notes
         figures["summary"] = drawn(lambda: summary_figure(tasks, comparison, names))
         texts["summary.csv"] = comparison_csv(comparison)
     texts["scores.tex"] = as_latex(tasks, comparison, names)
@@ -98,8 +124,9 @@ def _contents(
         figures["matches"] = heat_maps(matches)
     title = "/".join(folder.resolve().parts[1:][-2:])
     pngs = {name: each.png for name, each in figures.items()}
+    notes = summary_notes(configs, tasks, comparison)
     page = as_html(title, measures, configs, pngs, unread, notes)
-    return {
+    contents = {
         "report.html": page.encode(errors="backslashreplace"),
         **{
             f"{name}.{form}": content
@@ -108,13 +135,15 @@ def _contents(
         },
         **{name: text.encode() for name, text in texts.items()},
     }
+    return contents, notes
 
 
 def _matches_in(folder: Path) -> tuple[dict[str, list[Pairing]], list[str]]:
     """Returns the results of each `match` under a folder, and why any others are not shown."""
     matches: dict[str, list[Pairing]] = {}
     unread = []
-    for path in sorted(folder.rglob(MATCHES)):
+    paths = [path for path in folder.rglob("matches*.csv") if _MATCHES.fullmatch(path.name)]
+    for path in sorted(paths, key=lambda path: natural(str(path.with_suffix("")))):
         name = path.relative_to(folder).as_posix()
         if len(matches) == _MOST_MATCHES:
             unread.append(f"{name} is not drawn: a report has {_MOST_MATCHES} matches at most")
