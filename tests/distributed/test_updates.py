@@ -37,6 +37,10 @@ CASES = {
         CLASSES,
         PPO | {"critic": "centralised", "share_parameters": False, "sequential": True},
     ),
+    "iql with an added module": (
+        CLASSES,
+        REPLAY | {"type": "q_learning", "learner": "user_learners.WithHead"},
+    ),
     "iql with reward norm": (CLASSES, REPLAY | {"type": "q_learning", "normalize_rewards": True}),
     "qmix": (CLASSES, REPLAY | {"type": "q_learning", "mixer": "qmix"}),
     "maddpg": (NUMBERS, REPLAY | {"type": "ddpg", "critic": "centralised"}),

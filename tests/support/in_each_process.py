@@ -16,7 +16,7 @@ def updated(plan, batch):
     """Learns from this process's envs of the batch. Returns gradients, weights and metrics."""
     with Trainer(plan.per_process(), Sink()) as run:
         learner, gradients = run.learners["team"], []
-        modules = [part for part in learner.parts().values() if isinstance(part, torch.nn.Module)]
+        modules = [p for p in learner.all_parts().values() if isinstance(p, torch.nn.Module)]
         trained = [each for module in modules for each in module.parameters()]
 
         def note(*_):

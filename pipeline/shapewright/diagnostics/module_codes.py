@@ -27,7 +27,8 @@ NOT_TRAINED = Code(
     "a weight is not trained, or not saved",
     "A parameter that the outputs do not depend on gets no gradient, which is a warning. It is an "
     "error if none gets one, or if the outputs rest on something that no optimiser or no "
-    "checkpoint would have, such as a layer in a plain list or a random tensor that is no buffer.",
+    "checkpoint would have, such as a layer in a plain list or a random tensor that is no buffer. "
+    "A run also stops if a learner's loss reaches a weight that no optimiser trains.",
     "warning",
 )
 UNSTEADY = Code(

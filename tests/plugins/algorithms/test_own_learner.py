@@ -40,6 +40,7 @@ def test_with_a_weight_of_0_it_is_the_preset_and_with_more_it_learns_otherwise(n
         with training(
             config, f"algorithm={name}", *["algorithm.updates=3"] * ("ppo" not in name)
         ) as run:
+            assert not run.learners["team"].added_parts
             return untimed(run.train())[0]
 
     stock, same, other = (metrics(each) for each in ({}, mine(base), mine(base, decay=1.0)))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
 from itertools import chain
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -18,11 +19,17 @@ from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.policies.policy import Policy
 from shapewright.runtime.tensors import cloned
 
+Part = nn.Module | Optimiser | torch.optim.Optimizer
+ADDED = "added."
+"""Starts the name of a part that was found among a learner's attributes."""
+
 
 class Learner(ABC):
     """Owns one group's policy, and improves it. In each iteration it `prepare`s, then `learn`s."""
 
     policy: Policy
+    added_parts: Mapping[str, Part] = MappingProxyType({})
+    """The modules and optimisers that it holds and `parts` leaves out. The run fills this in."""
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         """Acts as `policy` does. A learner that overrides this is its own policy."""
@@ -45,24 +52,32 @@ class Learner(ABC):
         return {}
 
     @abstractmethod
-    def parts(self) -> Mapping[str, nn.Module | Optimiser | torch.optim.Optimizer]:
+    def parts(self) -> Mapping[str, Part]:
         """Returns all that changes as it learns, under the names that checkpoints keep it by."""
+
+    def all_parts(self) -> dict[str, Part]:
+        return {**self.parts(), **self.added_parts}
 
     def state_dict(self) -> dict[str, Any]:
         return {
             name: weights_of(part) if isinstance(part, nn.Module) else part.state_dict()
-            for name, part in self.parts().items()
+            for name, part in self.all_parts().items()
         }
 
     def snapshot(self) -> dict[str, Any]:
         """Returns a copy of its `state_dict`, with None for each optimiser."""
-        left_out = {name: None for name, p in self.parts().items() if not isinstance(p, nn.Module)}
+        parts = self.all_parts()
+        left_out = {name: None for name, part in parts.items() if not isinstance(part, nn.Module)}
         state: dict[str, Any] = cloned(self.state_dict() | left_out)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Raises a Fault, and loads nothing, unless the weights have the same names and shapes."""
-        parts = self.parts()
+        """Raises a Fault, and loads nothing, unless the weights have the same names and shapes.
+
+        Added parts keep their initial values if the state has none, as in an older checkpoint.
+        """
+        has_added = any(name.startswith(ADDED) for name in state)
+        parts = self.all_parts() if has_added else self.parts()
         modules = {n: weights_of(part) for n, part in parts.items() if isinstance(part, nn.Module)}
         saved = {name: state.get(name, {}) for name in modules}
         if found := changes(_shapes(saved, modules), _shapes(modules, modules)):

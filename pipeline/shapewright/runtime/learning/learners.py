@@ -19,6 +19,7 @@ from shapewright.runtime.devices import device_of
 from shapewright.runtime.distributed.collectives import copy_from_leader, world_size
 from shapewright.runtime.envs.placement import action_specs
 from shapewright.runtime.envs.transforms import Preprocessor
+from shapewright.runtime.learning.added_weights import AddedWeights
 from shapewright.runtime.learning.context import LearnerContext, Progress
 from shapewright.runtime.learning.learner import Learner, policy_of, weights_of
 from shapewright.runtime.learning.optimiser import Optimiser, unaveraged
@@ -43,8 +44,9 @@ class Learners(Mapping[str, Learner]):
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
         """Each group's `LearnerContext.networks`."""
         actions = action_specs(plan)
+        contexts = {}
         for group, learning in plan.learning.items():
-            context = LearnerContext(
+            contexts[group] = LearnerContext(
                 group=group,
                 agents=agent_axes(step)[group].size,
                 action=actions[group],
@@ -59,7 +61,10 @@ class Learners(Mapping[str, Learner]):
                 networks=self.networks[group],
             )
             with importing_from(plan.folders):
-                self._learners[group] = _learner(context)
+                self._learners[group] = _learner(contexts[group])
+        self._added_weights = {group: AddedWeights(context) for group, context in contexts.items()}
+        for added in self._added_weights.values():
+            added.adopt()
         policies = {group: policy_of(learner) for group, learner in self.items()}
         self.policy = MultiAgentPolicy(plan, policies, preprocess, trace)
 
@@ -75,6 +80,7 @@ class Learners(Mapping[str, Learner]):
     def learn(self, group: str, sampler: BatchSampler) -> Mapping[str, float]:
         """Lets one group's learner update its networks. Returns its metrics."""
         metrics = self[group].learn(sampler)
+        self._added_weights[group].require_trained()
         for network in chain.from_iterable(self.networks[group].values()):
             network.update_statistics(sampler.epoch)
         return metrics
@@ -90,7 +96,7 @@ class Learners(Mapping[str, Learner]):
     def follow_leader(self) -> None:
         """Takes the leader's weights. Batch norms would drift apart, as would unlike CPUs."""
         for learner in self.values() if world_size() > 1 else ():
-            modules = [part for part in learner.parts().values() if isinstance(part, nn.Module)]
+            modules = [part for part in learner.all_parts().values() if isinstance(part, nn.Module)]
             copy_from_leader(each for module in modules for each in weights_of(module).values())
 
     def state_dict(self) -> dict[str, Any]:

@@ -45,9 +45,27 @@ class Optimiser:
     ) -> None:
         self._group, self._progress = context.group, context.progress
         self._max_grad_norm, self._schedule = max_grad_norm, schedule
-        self._parameters = [own for network in networks for own in _by_agent(network)]
+        self._parameters: list[Sequence[Tensor]] = [
+            own for network in networks for own in _by_agent(network)
+        ]
         self._optimiser = make([each for network in networks for each in network.parameters()])
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
+        self._own_groups = len(self._rates)
+        self.on_loss: Callable[[Tensor], None] | None = None
+        """Is shown each step's total loss, before the backward pass."""
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return self._optimiser.param_groups
+
+    def adopt(self, weights: Sequence[Tensor]) -> None:
+        """Also trains these weights, at the default learning rate and with a clip of their own.
+
+        A step uses their gradients from every backward pass since the last step.
+        """
+        self._optimiser.add_param_group({"params": list(weights)})
+        self._parameters.append(weights)
+        self._rates.append(self.param_groups[-1]["lr"])
 
     def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> Tensor:
         """Descends on the sum of the `loss_*` tensors. Returns a flag of whether it did.
@@ -59,8 +77,9 @@ class Optimiser:
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
         total = torch.stack(list(losses.values())).sum()
-        for parameter in chain.from_iterable(self._parameters):
-            parameter.grad = None
+        if self.on_loss:
+            self.on_loss(total)
+        _clear_gradients(self.param_groups[: self._own_groups])
         total.backward()
         votes = total.new_ones(()) if only_if is None else only_if.to(total.dtype, copy=True)
         average_gradients(chain.from_iterable(self._parameters), votes)
@@ -78,6 +97,7 @@ class Optimiser:
             self._descend()
         elif is_made:
             self._descend()
+        _clear_gradients(self.param_groups[self._own_groups :])
         return is_made
 
     def _descend(self) -> None:
@@ -111,7 +131,16 @@ class Optimiser:
         return self._optimiser.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimiser.load_state_dict(state)
+        """Adopted weights that the state does not have start with no momentum."""
+        groups = state["param_groups"]
+        adopted = self.state_dict()["param_groups"][max(len(groups), self._own_groups) :]
+        self._optimiser.load_state_dict(state | {"param_groups": groups + adopted})
+
+
+def _clear_gradients(groups: Sequence[Mapping[str, Any]]) -> None:
+    for group in groups:
+        for weight in group["params"]:
+            weight.grad = None
 
 
 def _by_agent(network: nn.Module) -> list[list[nn.Parameter]]:

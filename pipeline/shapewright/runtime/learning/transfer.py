@@ -11,6 +11,7 @@ from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.plan import InitPlan, Plan, Step
 from shapewright.runtime.envs.transforms import built_transform, gatherers
+from shapewright.runtime.learning.learner import ADDED
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.trained import Trained, blaming_run
 from shapewright.shapes.keys import group_of, renamed
@@ -39,9 +40,10 @@ def _weights(learners: Learners, group: str, trained: Trained, init: InitPlan) -
         source = trained.learners(theirs)
     new, old = learners.policy.plan.learning[group], trained.plan.learning[theirs]
     is_alike = new.recipe["_target_"] == old.recipe["_target_"] and _critics(new) == _critics(old)
-    if is_alike and _shapes(learners[group].snapshot()) == _shapes(
-        state := source[theirs].snapshot()
-    ):
+    own, state = learners[group].snapshot(), source[theirs].snapshot()
+    if _shapes(own) != _shapes(state):  # perhaps only in the weights that a learner has added
+        own, state = ({k: v for k, v in s.items() if not k.startswith(ADDED)} for s in (own, state))
+    if is_alike and _shapes(own) == _shapes(state):
         learners[group].load_state_dict(state)
         return f"took {listing(new.networks)}"
     copies = source.networks[theirs][old.policy_name][0].copies
