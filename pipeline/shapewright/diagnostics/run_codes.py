@@ -118,9 +118,10 @@ NO_INFO = Code(
 CANNOT_EXPORT = Code(
     "S517",
     "the policy cannot be exported",
-    "`export` traces one group's transforms and network, and then plays the result beside the "
-    "policy on random observations. It writes no file unless the two agree. A TorchRL transform "
-    "with a memory, and a module that branches on its tensors' values, cannot be traced.",
+    "`export` traces one group's transforms and network. It then gives the same random "
+    "observations to the file and to the trained policy, and writes the file only if the actions "
+    "agree. A TorchRL transform with a memory, and a module that branches on its tensors' values, "
+    "cannot be traced. Only a stochastic policy can be exported with `--sample`.",
 )
 WRONG_ACTION = Code(
     "S518",

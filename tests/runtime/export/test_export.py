@@ -1,16 +1,18 @@
 """An exported policy takes the actions that `load` gives."""
 
 import json
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pettingzoo
 import pytest
 import torch
 
 import shapewright
-from experiments import box, discrete, echo, in_a_new_process, only, two_groups, written
+from experiments import ROOT, box, discrete, echo, in_a_new_process, only, written
+from exports import runner
 from toy_envs import Echo
 
 pytestmark = pytest.mark.trains
@@ -48,14 +50,14 @@ print(json.dumps(played))
 def test_onnxruntime_alone_plays_a_real_env_as_load_does(cli, overrides):
     few = ["collector.frames_per_batch=256", "collector.total_frames=256", "eval.episodes=0"]
     result = shapewright.run("env=simple_spread", "logger=none", *few, *overrides)
-    status, output = cli("export", result.folder, "--out", "policy.onnx")
+    status, output = cli("export", result.folder, "--out", "policy.onnx", "--greedy")
     assert (status, "[batch, agent=3, feature=18]" in output) == (0, True), output
     played = in_a_new_process(written(PLAYER, "play.py"))
     assert played.returncode == 0, played.stderr
 
     env = pettingzoo.make("parallel", "mpe/simple_spread-v4")
     (seen, infos), expected = env.reset(seed=3), []
-    act = shapewright.load(result.folder).start(env)
+    act = shapewright.load(result.folder).start(env, greedy=True)
     while env.agents:
         actions = act(seen, infos)
         expected.append([int(action) for action in actions.values()])
@@ -75,14 +77,6 @@ PICTURES = "transforms=[{type:resize,height:6,width:5},{type:grayscale},{type:to
 TEAM = "model={type:module,target:user_modules.TeamTransformer,scope:team}"
 
 
-def runner(file):
-    if file.endswith(".pt2"):
-        module = torch.export.load(file).module()
-        return lambda inputs: module(*map(torch.from_numpy, inputs.values())).numpy()
-    session = onnxruntime.InferenceSession(file)
-    return lambda inputs: session.run(["action"], inputs)[0]
-
-
 @pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
 @pytest.mark.parametrize(
     ("action", "overrides"),
@@ -99,8 +93,9 @@ def test_masks_deaths_and_transforms_come_along(file, action, overrides):
     config["env"]["args"] |= {"dies": {"1": 2}, "length": 6}
     few = ["algorithm.updates=2"] * overrides[0].startswith("algorithm=")
     folder = shapewright.run(config, *overrides, *few).folder
-    signature, env = shapewright.export(folder, file), Echo(**config["env"]["args"])
-    run, act = runner(file), shapewright.load(folder).start(env)
+    signature, env = shapewright.export(folder, file, sample=False), Echo(**config["env"]["args"])
+    run, act = runner(file), shapewright.load(folder).start(env, greedy=True)
+    assert not any(str(path).encode() in Path(file).read_bytes() for path in (ROOT, sys.prefix))
     seen, _ = env.reset(seed=1)
     last = {}
     while env.agents:
@@ -129,19 +124,6 @@ def test_the_action_is_in_the_envs_own_encoding():
     assert set(actions.unique().tolist()) == {4, 5, 6}
 
 
-def test_a_group_is_chosen_by_name(cli):
-    transforms = [{"type": "stack_frames", "n": 2}, {"type": "agent_id"}]
-    folder = shapewright.run(two_groups(discrete(2), box(1), transforms=transforms)).folder
-    status, output = cli("export", folder, "--out", "p.pt2")
-    assert (status, "name `reds` or `blues`" in output) == (1, True)
-    assert list(shapewright.export(folder, "p.pt2", group="blues").inputs) == [
-        "observation",
-        "frames_0",
-        "started",
-    ]
-    assert cli("export", folder, "--out", "p.txt", "--group", "reds")[0] == 1
-
-
 def test_a_torchrl_transform_comes_along_unless_it_has_a_memory():
     def trained(target, args, output):
         transform = {
@@ -163,11 +145,12 @@ def test_a_torchrl_transform_comes_along_unless_it_has_a_memory():
     assert (only(raised.value).key, Path("p.pt2").exists()) == ("transforms.0", False)
 
 
-@pytest.mark.filterwarnings("ignore:warning.S705")
-def test_a_file_that_acts_otherwise_is_not_written():
-    model = {"type": "module", "target": "user_modules.AlwaysDropping"}
-    config = echo({"observation": box(2), "action": box(1, low=-1, high=1)}, model=model)
-    folder = shapewright.run(config, "algorithm=iddpg", "algorithm.updates=1").folder
-    with pytest.raises(shapewright.Fault, match="acts otherwise"):
-        shapewright.export(folder, "p.pt2")
-    assert not Path("p.pt2").exists()
+def test_the_documented_example_prints_what_it_shows_and_plays_an_episode(cli):
+    page = (ROOT / "docs/export.md").read_text()
+    commands, shown, code = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)[:3]
+    training, exporting = (line.split()[2:] for line in commands.splitlines())
+    brief = ["collector={num_envs:2,frames_per_batch:50,total_frames:50}", "eval.episodes=0"]
+    assert cli(*training, *brief, "logger=none")[0] == 0
+    assert cli(*exporting) == (0, shown)
+    exec(code, variables := {})
+    assert variables["hidden"].any()

@@ -74,8 +74,11 @@ def _as_onnx(program: Any, signature: Signature, metadata: str) -> tuple[bytes, 
         "input_names": [*signature.inputs],
         "output_names": [*signature.outputs],
     }
-    converted = torch.onnx.export(program, verbose=False, **names)
+    converted = torch.onnx.export(program, verbose=False, optimize=False, **names)
     assert converted is not None
+    # Optimising drops unused noise, so the nodes are first listed in the order of the policy's.
+    random = [node.outputs[0] for node in converted.model.graph if node.op_type in _RANDOM_OPS]
+    converted.optimize()
     ClearMetadataAndDocStringPass()(converted.model)  # each node's stack trace has paths
     converted.model.metadata_props[METADATA] = metadata
     model = converted.model_proto
@@ -86,7 +89,8 @@ def _as_onnx(program: Any, signature: Signature, metadata: str) -> tuple[bytes, 
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=_CPU)
 
     def run(inputs: Inputs, noise: Sequence[Tensor]) -> Sequence[Tensor]:
-        tensors = inputs | dict(zip(noise_names, noise, strict=True))
+        by_name = {value.name: tensor for value, tensor in zip(random, noise, strict=True)}
+        tensors = inputs | {name: by_name[name] for name in noise_names}
         arrays = session.run(None, {name: tensor.numpy() for name, tensor in tensors.items()})
         return [torch.from_numpy(array) for array in arrays]
 

@@ -8,6 +8,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _UNIFORM, _NORMAL = torch.ops.aten.rand.default, torch.ops.aten.randn.default
+_FACTORIES: dict[Any, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
+    torch.rand: (torch.empty, _UNIFORM),
+    torch.randn: (torch.empty, _NORMAL),
+    torch.rand_like: (torch.empty_like, _UNIFORM),
+    torch.randn_like: (torch.empty_like, _NORMAL),
+}
+"""For each, the function that takes the same arguments and samples nothing, and the noise."""
 _EPSILON = 2.0**-24
 
 
@@ -28,6 +35,12 @@ class Noise(TorchFunctionMode):
     ) -> Any:
         if func in (_UNIFORM, _NORMAL):
             return self._noise(func, args[0], **kwargs or {})
+        if func in _FACTORIES and "generator" not in (kwargs or {}):
+            empty, generate = _FACTORIES[func]
+            like = empty(*args, **kwargs or {})
+            return self._noise(generate, like.shape, device=like.device).to(like.dtype)
+        if func is torch.normal and len(args) == 2 and isinstance(args[0], Tensor):
+            return args[0] + args[1] * self._noise(_NORMAL, args[0].shape, device=args[0].device)
         if func is Tensor.normal_ and len(args) == 1 and not kwargs:
             return args[0].copy_(self._noise(_NORMAL, args[0].shape, device=args[0].device))
         if func is Tensor.exponential_ and len(args) == 1 and not kwargs:

@@ -143,6 +143,7 @@ def verify(module: PolicyModule, examples: Sequence[Example], run: Runner) -> No
                     continue
             message = f"the exported policy acts otherwise than the trained one: `{name}` differs"
             fix = "`check --build` tells if a module is random, or mixes the rows of a batch"
+            fix += "; `--greedy` exports it without sampling" if module.samples else ""
             raise Fault(CANNOT_EXPORT(message, help=fix))
 
 
