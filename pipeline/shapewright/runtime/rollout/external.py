@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from tensordict import TensorDictBase
 from torch import nn
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
+from shapewright.runtime.envs.flat import FlatEnv
 from shapewright.runtime.envs.placement import env_maker, simulated_vector_env
 from shapewright.runtime.export import PolicyModule, policy_module
 from shapewright.runtime.policies.multi_agent import MultiAgentPolicy
 from shapewright.runtime.rollout.evaluation import frozen_env
-from shapewright.runtime.tensors import values_of
+from shapewright.runtime.tensors import Values, values_of
 from shapewright.shapes import Specs
 from shapewright.simulation import Simulator, TimeStep
 from shapewright.simulation.simulator import ExternalEnvSimulator
@@ -62,7 +63,8 @@ class Episode:
         self._env = frozen_env(policy, None, self._vector_env)
         self._act = policy.acting(None if greedy is None else not greedy)
         self._groups = policy.plan.groups
-        self._last: TensorDictBase | None = None
+        self._flat_env = FlatEnv(self._env)
+        self._last: Values | None = None
 
     @torch.no_grad()
     def __call__(self, observations: Any = None, infos: Any = None) -> Any:
@@ -71,13 +73,14 @@ class Episode:
         A turn-based env is asked for its observations, so it needs no arguments.
         """
         self._mirror.shown = self._simulator.shown(observations, infos)
-        env = self._env
-        self._last = self._act(
-            env.reset() if self._last is None else env.step_mdp(env.step(self._last))
-        )
-        base: Any = env.base_env
-        step = values_of(self._last)
-        step |= base.fixed_actions(step)
+        env = self._flat_env
+        if self._last is None:
+            now = env.reset(np.ones(1, bool))
+        else:
+            now = env.carried(self._last, env.receive())
+        self._last = values_of(self._act(env.nested(now)))
+        step = env.send(self._last)  # through any transform of actions, as in training
+        step = step | env.fixed_actions(step)
         actions = {group: step[f"{group}.action"] for group in self._groups}
         return self._simulator.sent(self._vector_env.moves(actions))
 
