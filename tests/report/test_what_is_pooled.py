@@ -142,6 +142,20 @@ def test_a_run_from_before_an_option_has_the_value_that_it_behaved_by(job):
     assert pooled() == [["new"], ["old", "set"]]
 
 
+def test_defaults_that_change_only_how_a_policy_learns_make_no_other_task(job):
+    config = {"env": {"id": "Hill"}}
+    job("old", config=config, defaults={"env": {"time_limit": None, "action_bounds": "declared"}})
+    job("new", config=config, defaults={"env": {"time_limit": "auto", "action_bounds": "auto"}})
+    assert [task for task, _ in named()] == ["Hill", "Hill"]
+
+
+def test_a_dataset_that_a_variable_names_is_compared_by_its_content(job):
+    config = {"dataset": {"path": "${oc.env:DATA}"}}
+    for seed, digest in enumerate(("aa", "bb", "aa")):
+        job(seed, f"seed={seed}", config=config, provenance={"dataset_digest": digest})
+    assert pooled() == [["0", "2"], ["1"]]
+
+
 def test_runs_whose_variable_differed_are_other_tasks(job):
     for seed, digest in enumerate(("aa", "bb", "aa")):
         job(seed, f"seed={seed}", config=GRAVITY, provenance=gravity(digest))
@@ -170,5 +184,9 @@ def test_a_variable_that_cannot_be_compared_is_named(cli, job, other):
 def test_the_code_names_only_runs_that_are_otherwise_one_config(job):
     for seed, (lr, code) in enumerate([(1, "aa"), (1, "bb"), (1, "aa"), (2, "cc")]):
         job(seed, f"seed={seed} lr={lr}", provenance={"code_digest": code})
-    assert [config.label for config in configs()] == ["lr=1 code=aa", "lr=1 code=bb", "lr=2"]
+    assert [config.label for config in configs()] == [
+        "lr=1 code_digest=aa",
+        "lr=1 code_digest=bb",
+        "lr=2",
+    ]
     assert pooled() == [["0", "2"], ["1"], ["3"]]

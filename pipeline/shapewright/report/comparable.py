@@ -38,15 +38,18 @@ def marks(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
 
 def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
     """A key such as `env.args.seed` that has the seed's value in every run is the seed."""
-    is_seed: dict[str, bool] = {}
+    pairs = defaultdict(set)
     for run in runs:
         for key, value in run.config.items():
             if "seed" in key.rpartition(".")[2]:
-                is_seed[key] = is_seed.get(key, True) and value in (run.seed, SEED)
-    if len({run.seed for run in runs}) < 2:
-        return list(runs)
+                pairs[key].add((run.seed, value))
+    copies = {
+        key
+        for key, seen in pairs.items()
+        if len(seen) > 1 and all(value in (seed, SEED) for seed, value in seen)
+    }
     return [
-        replace(run, config=run.config | {key: SEED for key in run.config if is_seed.get(key)})
+        replace(run, config=run.config | dict.fromkeys(copies.intersection(run.config), SEED))
         for run in runs
     ]
 
@@ -77,8 +80,10 @@ def _defaults(plan: Outline) -> Iterator[tuple[Option, str, str]]:
         if component:
             places = [
                 key
-                for key, value in walk(plan.config.get(place), place)
-                if isinstance(value, dict) and value.get("type") == component
+                for key, value in walk(plan.config, "")
+                if place in key.split(".")[:2]  # `policies` are also under `eval`
+                and isinstance(value, dict)
+                and value.get("type") == component
             ]
         for name, value in flat(options):
             for key in places:
@@ -117,6 +122,8 @@ def _digest(run: Run, key: str) -> tuple[str, str] | None:
     """A list is one value of a flat config, and several of its items may read variables."""
     if run.provenance is None:
         return None
+    if key == "dataset.path":  # the data counts, and not where it is kept
+        return ("", digest) if (digest := run.provenance.dataset_digest) else None
     variables = run.provenance.variables
     digests = [variables[name] for name in sorted(variables) if under(name, key)]
     if not digests:  # the key has no effect on results

@@ -104,6 +104,7 @@ class Provenance(BaseModel):
     """By config key, a keyed digest of each value that reads an environment variable."""
     key_id: str | None = None
     code_digest: str | None = None
+    dataset_digest: str | None = None
 
 
 @dataclass(frozen=True)

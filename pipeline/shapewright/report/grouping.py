@@ -15,11 +15,11 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 _Named = tuple[Settings, list[Run]]
 
-_INCIDENTAL = re.compile(r"seed|logger([./@].*)?|hydra.*")
-_TELLING = ("env.id", "env.target", "algorithm.type", "model.type")
+_INCIDENTAL = re.compile(r"seed|logger([./@].*)?|hydra.*|code|free_variables")
+_TELLING = ("env.id", "env.target", "algorithm.type", "model.type", "eval.sample")
 """The keys to name a config by, where too many differ to show them all."""
 _MOST_KEYS = 3
-_CODE = "code"
+_CODE = "code_digest"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ SEED = "${seed}"
 """Stands for the run's seed in a value that is made from it."""
 NO_EFFECT = re.compile(
     r"(seed|logger|hydra|device|distributed|checkpoint|collector\.(workers|timeout)"
-    r"|dataset\.unpack_limit)(\..*)?"
+    r"|code|free_variables|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
 )
 """The keys that say where and how a run was carried out, and not what it learnt."""
 

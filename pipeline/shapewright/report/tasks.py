@@ -15,7 +15,8 @@ from shapewright.report.text import plain
 _OF_TASK = re.compile(
     r"(agents|policies|eval\.(policies|max_steps)|self_play\.groups"
     r"|dataset\.(path|policies|held_out)"
-    r"|env\.(?!(compiled|shape_free_args|ignore|observe_waiting|metrics|agent_returns)\b)\w+)(\..*)?"
+    r"|env\.(?!(compiled|shape_free_args|ignore|observe_waiting|action_bounds"
+    r"|metrics|metric_defaults|agent_returns)\b)\w+)(\..*)?"
     r"|self_play|step_limit"
 )
 """The resolved keys that change what a score measures. Scores of two tasks cannot be compared."""
@@ -135,14 +136,15 @@ def _env(config: Config) -> str:
 
 
 def _task(config: Config, contested: Collection[str]) -> Settings:
-    """A key that is set to its default makes no other task."""
+    """A key that is set to its default, or that leaves the matter to the env, makes no other task."""
     run = next((run for run in config.runs if run.plan), config.runs[0])
     return {
         key: value
         for key, value in run.config.items()
         if (_OF_TASK.fullmatch(key) or key in contested)
         and value != run.common_defaults.get(key)
-        and (value != "null" or ".args." in key)
+        and not NO_EFFECT.fullmatch(key)
+        and (value not in ("null", "auto") or ".args." in key)
     }
 
 
