@@ -89,3 +89,37 @@ class Counters:
 class GymLike(Counters):
     def reset(self, seed=None):
         return {}
+
+
+class Walks:
+    """Env `i` lasts `shortest + spread * i` steps, and pays 1 for each. All share a generator.
+
+    A reset `restarts` the listed parts of the state in every env, whichever envs are chosen.
+    """
+
+    def __init__(self, num_envs, restarts=(), shows="state", shortest=2, spread=1):
+        self.clock, self.place = np.zeros((2, num_envs), np.float32)
+        self.lengths = shortest + spread * np.arange(num_envs)
+        self.restarts, self.shows = restarts, shows
+
+    def reset(self, chosen, seeds):
+        self.rng = np.random.default_rng(seeds) if seeds else self.rng
+        self.clock[chosen | ("clock" in self.restarts)] = 0
+        moved = chosen | ("place" in self.restarts)
+        self.place[moved] = self.rng.random(len(moved))[moved]
+        shown = self.observe()
+        if self.shows == "filler":
+            shown["team.observation"][~chosen] = 0
+        return shown
+
+    def observe(self):
+        rows = np.stack([self.clock, self.place], -1)[:, None] * (self.shows != "nothing")
+        if self.shows == "noise":
+            rows += self.rng.random(rows.shape, np.float32)
+        return {"team.observation": rows}
+
+    def step(self, actions):
+        self.clock += 1
+        self.place += actions["team"][:, 0] * self.rng.random(len(self.place))
+        rewards = np.ones((len(self.clock), 1))
+        return self.observe() | {"team.reward": rewards, "terminated": self.clock >= self.lengths}

@@ -1,6 +1,8 @@
 """Small envs, each with a habit that real envs have."""
 
+import itertools
 import os
+import random
 import signal
 import time
 from contextlib import suppress
@@ -326,3 +328,25 @@ def steered_by_numbers():
 class SmallSeeds(Counter):
     def reset(self, seed=None, options=None):
         return super().reset(None if seed is None else int(np.int32(seed)))
+
+
+class IgnoresSeed(gymnasium.Env):
+    """An episode of one step, which pays the number that was shown. `source` gives the numbers."""
+
+    observation_space, action_space = spaces.Box(0, 1, (2,)), spaces.Discrete(3)
+
+    def __init__(self, source, seed=0):
+        if source == "global":
+            np.random.seed(seed)
+        self.rng = random.Random(seed) if source == "python" else np.random.default_rng(seed)
+        levels = itertools.cycle([0, 0.25, 0.5, 0.75])
+        self.draw = {"global": np.random.random, "constant": lambda: 0.5}.get(source)
+        self.draw = self.draw or (levels.__next__ if "levels" in source else self.rng.random)
+        self.is_hidden = source.startswith("hidden")
+
+    def reset(self, seed=None, options=None):
+        self.number = self.draw()
+        return np.full(2, 0 if self.is_hidden else self.number, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(2, np.float32), self.number, True, False, {}

@@ -19,7 +19,8 @@ class Habits(Options):
     autoreset: bool | None = None
     """Whether a last step returns the next episode's observation. Unset: if it calls `reset`."""
     reseed: bool | None = None
-    """Whether every reset gets a seed. Unset: if the env would otherwise seed itself at random."""
+    """Whether every reset gets a seed. Unset: if the env would otherwise seed itself at random.
+    `false` also leaves alone the generators of an env that ignores its seed."""
     rewards_from: Literal["last", "rewards"] | None = None
     """Where a turn-based env pays. Unset: in `last()`, unless that never pays."""
     observe_waiting: bool = True
@@ -27,8 +28,9 @@ class Habits(Options):
     time_limit: Count | Literal["auto"] | None = "auto"
     """The step at which a Gymnasium env's termination is a truncation. `auto` reads the limit of
     an env of several agents from an attribute such as `max_steps`. `null` changes no flag."""
-    ignore: tuple[Literal["action_masks", "running_statistics"], ...] = ()
-    """Habits that are not to stop a run: a mask method, or a wrapper that keeps statistics."""
+    ignore: tuple[Literal["action_masks", "running_statistics", "reset_mask"], ...] = ()
+    """Habits that are not to stop a run: a mask method, a wrapper that keeps statistics, or an
+    array env that seems to restart more envs than a reset has chosen."""
 
     @property
     def stated_time_limit(self) -> int | None:

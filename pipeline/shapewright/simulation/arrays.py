@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from shapewright.diagnostics import Fault, offer
+from shapewright.diagnostics import Diagnostic, Fault, offer
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
@@ -34,7 +34,8 @@ class ArrayEnv(Protocol):
 class ArrayVectorEnv(VectorEnv):
     """A vector env over one `ArrayEnv`. An agent plays from a reset until it is flagged.
 
-    The other arguments are those of `LocalVectorEnv`.
+    `on_partial_reset` is the error that a reset of only some envs raises, for an env that would
+    restart them all. The other arguments are those of `LocalVectorEnv`.
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class ArrayVectorEnv(VectorEnv):
         specs: Specs,
         mismatch: Mismatch = lambda key, shape, dtype: None,
         timeout: float = inf,
+        on_partial_reset: Diagnostic | None = None,
     ) -> None:
+        self._on_partial_reset = on_partial_reset
         self._mismatch, self._deadline = mismatch, Deadline(timeout)
         roster = {group: axis.size for group, axis in agent_axes(specs).items()}
         self._sent = {g: Column(f"{g}.action", specs[f"{g}.action"]) for g in roster}
@@ -67,6 +70,8 @@ class ArrayVectorEnv(VectorEnv):
             self._env: Any = make()
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        if self._on_partial_reset and not chosen.all():
+            raise Fault(self._on_partial_reset)
         with self._deadline:
             given = self._with_known_keys(self._env.reset(chosen.copy(), seeds), "reset")
         self._began[chosen] = self._step

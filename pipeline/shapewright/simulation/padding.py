@@ -80,6 +80,7 @@ class PaddedSimulator(ExternalEnvSimulator):
         self._inner = make()
         self._inner.warn = lambda found: self.warn(found)
         self.lists_only_living = self._inner.lists_only_living
+        self.is_seeded_when_made = self._inner.is_seeded_when_made
         self._paddings: dict[str, dict[str, _Padding]] = {a: {} for a in self._inner.agents}
         self._encoders: dict[str, Callable[[Array], Array]] = {}
         self.per_agent_actions: dict[str, PerAgentAction] = {}
@@ -145,6 +146,9 @@ class PaddedSimulator(ExternalEnvSimulator):
 
     def review(self) -> Iterable[Diagnostic]:
         return list(self._inner.review())
+
+    def seed_generators(self, seed: int) -> None:
+        self._inner.seed_generators(seed)
 
     def needs_every_seed(self) -> bool:
         return bool(self._inner.needs_every_seed())

@@ -58,6 +58,9 @@ class Simulator(ABC):
     has_own_generator = False
     """Whether it is known not to draw from the global ones. That saves swapping them."""
 
+    is_seeded_when_made = False
+    """Whether the env's constructor takes a seed, so that `reset` may well ignore its own."""
+
     lists_only_living = False
     """Whether an agent that is done, and still `playing`, is known to have begun a new life."""
 
@@ -88,6 +91,9 @@ class Simulator(ABC):
     def review(self) -> Iterable[Diagnostic]:
         """Returns what is wrong with how the env is put together. An error stops a run."""
         return ()
+
+    def seed_generators(self, seed: int) -> None:  # noqa: B027 - not all can reach any
+        """Mixes a seed into the env's own random generators, in case `reset` ignores its seed."""
 
     def needs_every_seed(self) -> bool:
         """Whether a reset with no seed draws one at random. It is asked of a spare env."""

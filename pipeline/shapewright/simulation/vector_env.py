@@ -16,6 +16,7 @@ from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following, group_of
 from shapewright.simulation.agent_index import AgentIndex
+from shapewright.simulation.copies import needs_single_copy
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.infos import InfoWriter
 from shapewright.simulation.rng import PerEnvRng
@@ -34,6 +35,9 @@ _AS_DOCUMENTED = Habits(reseed=False)
 
 class VectorEnv(ABC):
     """A batch of envs. What it gives is by key, without `next.`, and is never written to again."""
+
+    needs_single_copy = False
+    """Whether its envs may ignore their seeds, so that only one of them is fit for evaluation."""
 
     @abstractmethod
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
@@ -92,9 +96,10 @@ class LocalVectorEnv(VectorEnv):
         self._seeders: dict[int, np.random.Generator] = {}
         with ExitStack() as cleanup, Deadline(max(timeout, LEAST_TO_START)):
             if seed is not None or self._reseeds is None:
-                self._try_one(make, seed)
+                self._try_one(make, seed, warn, has_copies=first + envs.size > 1)
             with self._rng:
                 self._make_simulators(make, envs.size, cleanup)
+            self._rng.restart()  # an env's constructor may have given them all the same seed
             self._index = AgentIndex(self.simulators[0], patterns, specs)
             if problems := list(self._index.misplaced()):
                 for group, members in self._index.members.items():
@@ -125,8 +130,10 @@ class LocalVectorEnv(VectorEnv):
             for env, (where, simulator) in self._numbered():
                 if chosen[where].all():
                     self._rng.switch_to(env)
-                    seed = self._seed(env, None if seeds is None else np.ravel(seeds[where])[0])
-                    self._writer.take(where, _reset(simulator, seed), simulator)
+                    given = None if seeds is None else int(np.ravel(seeds[where])[0])
+                    if given is not None:
+                        simulator.seed_generators(given)
+                    self._writer.take(where, _reset(simulator, self._seed(env, given)), simulator)
                 elif isinstance(simulator, BatchSimulator) and chosen[where].any():
                     self._writer.take(where, simulator.reset_some(chosen[where]), simulator)
         if not self._encoders:
@@ -172,11 +179,15 @@ class LocalVectorEnv(VectorEnv):
         with suppress(*[Fault] * has_hung), Deadline(_TO_CLOSE) if has_hung else self._deadline:
             self._cleanup.close()
 
-    def _try_one(self, make: Callable[[], Simulator], seed: int | None) -> None:
-        """Learns from a spare env. What its imports draw is then missing from no real one's."""
+    def _try_one(
+        self, make: Callable[[], Simulator], seed: int | None, warn: Warn, *, has_copies: bool
+    ) -> None:
+        """Tries a spare env first, so that draws at import time shift no real env's stream."""
         with PerEnvRng(seed or 0) as rng:
             rng.switch_to(-1)
             with closing(make()) as spare:
+                if has_copies and self._reseeds is not False:
+                    self.needs_single_copy = needs_single_copy(spare, make, warn)
                 if self._reseeds is None:
                     self._reseeds = spare.needs_every_seed()
         self._rng = PerEnvRng(None if spare.has_own_generator else seed)
@@ -185,7 +196,7 @@ class LocalVectorEnv(VectorEnv):
         """Returns a reset's seed. Where each needs one, they follow from the env's first."""
         if given is not None:
             self._seeders[env] = np.random.default_rng([given, 1])
-            return int(given)
+            return given
         is_due = self._reseeds and env in self._seeders
         return int(self._seeders[env].integers(_INT32_SEEDS)) if is_due else None
 

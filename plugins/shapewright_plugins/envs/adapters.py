@@ -83,7 +83,7 @@ class Arrays(_Wrappable):
     name = "arrays"
     has_registry = False
     gives_arrays = True
-    habits = ()
+    habits = ("ignore",)
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.arrays_impl.array_env")

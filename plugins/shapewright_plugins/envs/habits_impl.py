@@ -1,10 +1,10 @@
 """What the adapters for Gymnasium and PettingZoo share: the habits of envs that people write."""
 
+import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from fnmatch import fnmatchcase
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
+from shapewright.simulation.rng import generators_of, mix_seed, state_of
 from shapewright.simulation.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright.simulation.values import MAPPINGS, fingerprint
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _FINAL = ("final_obs", "final_observation", "terminal_observation")
 """Where Gymnasium and Stable-Baselines3 put the last observation of an env that resets itself."""
-_DEEPEST = 3
 _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigma"}
 
 
@@ -44,6 +44,8 @@ class PlainSimulator(ExternalEnvSimulator):
         self._steps = 0
         if not (is_stock or is_lent):
             self._resets.attach()
+            names = [*source.args, *inspect.signature(type(layers[-1]).__init__).parameters]
+            self.is_seeded_when_made = any("seed" in str(name) for name in names)
 
     def reset(self, seed: int | None) -> TimeStep:
         self._steps = 0
@@ -66,6 +68,12 @@ class PlainSimulator(ExternalEnvSimulator):
                 )
                 found = ENV_HABIT(message, "env.ignore", help=fix)
                 yield found if "obs_rms" in own else found.as_warning()
+
+    def seed_generators(self, seed: int) -> None:
+        if self.habits.reseed is not False and not self.has_own_generator:
+            for layer in _layers(self.env):
+                for _, generator in generators_of(layer):
+                    mix_seed(generator, seed)
 
     def needs_every_seed(self) -> bool:
         """Whether something is the same after two seeded resets, and not after the next ones."""
@@ -127,7 +135,7 @@ class PlainSimulator(ExternalEnvSimulator):
         found: dict[Any, Any] = {"seen": dict(self.reset(seed).seen)}
         found |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
-            found |= _generator_states(layer, (depth,))
+            found |= {(depth, path): state_of(rng) for path, rng in generators_of(layer)}
         return {name: fingerprint(value) for name, value in found.items()}
 
 
@@ -183,19 +191,6 @@ def _acts_alike(env: Any, layer: Any) -> bool:
     """Whether no wrapper has changed the action space. PettingZoo's is a method, and is trusted."""
     outer = getattr(env, "action_space", None)
     return callable(outer) or bool(getattr(layer, "action_space", outer) == outer)
-
-
-def _generator_states(owner: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
-    """Yields the state of each generator among an object's attributes, and among theirs."""
-    for name, value in list(getattr(owner, "__dict__", {}).items()):
-        if isinstance(value, np.random.Generator):
-            yield (*path, name), value.bit_generator.state
-        elif isinstance(value, np.random.RandomState):
-            yield (*path, name), value.get_state(legacy=False)
-        elif type(value) is random.Random:
-            yield (*path, name), value.getstate()
-        elif len(path) < _DEEPEST and not (callable(value) or isinstance(value, ModuleType)):
-            yield from _generator_states(value, (*path, name))
 
 
 def _keeps_statistics(attributes: Mapping[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from shapewright.runtime.envs.specs import described
 from shapewright.runtime.tensors import as_numpy, dotted
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep, make_env, require_api
+from shapewright.simulation.rng import generators_of, mix_seed
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 
@@ -60,6 +61,10 @@ class TorchRlSimulator(BatchSimulator):
         leaves = Composite(parts, shape=node.shape).items(include_nested=True, leaves_only=True)
         leading = self.env.ndim + bool(own.group)
         return {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
+
+    def seed_generators(self, seed: int) -> None:
+        for _, generator in generators_of(getattr(self.env, "base_env", self.env)):
+            mix_seed(generator, seed)
 
     def reset(self, seed: int | None) -> TimeStep:
         if seed is not None:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 
 from shapewright import machine
 from shapewright.building import build
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import EnvPlan, Plan
 from shapewright.runtime import randomness
@@ -24,6 +25,7 @@ from shapewright.simulation import Simulator
 from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.arrays import ArrayVectorEnv
 from shapewright.simulation.padding import PaddedSimulator
+from shapewright.simulation.reset_mask import ignored_reset_mask
 from shapewright.simulation.vector_env import LEAST_TO_START, LocalVectorEnv, VectorEnv
 from shapewright.simulation.worker import WorkerConfig
 from shapewright.simulation.workers import WorkerVectorEnv
@@ -32,6 +34,8 @@ from shapewright.watchdog import Deadline
 
 _SHORT_RUN = 1000
 """In fewer steps of each env, workers rarely win back the second that they take to start."""
+_reset_errors: WeakKeyDictionary[Trace, Diagnostic | None] = WeakKeyDictionary()
+"""What the trial of an array env has found in each run, so that evaluations do not repeat it."""
 
 
 class LiveGroup(NamedTuple):
@@ -99,8 +103,16 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
     """Returns the library's own envs, in this process."""
     if not (env := _env_of(plan)).gives_arrays:
         return simulated_vector_env(plan, trace, seed=seed)
-    mismatch = partial(trace.record, "env")
-    return ArrayVectorEnv(env_maker(plan), _step_specs(plan), mismatch, env.timeout)
+    if (
+        trace not in _reset_errors
+        and plan.envs > 1
+        and "reset_mask" not in env.source.habits.ignore
+    ):
+        _reset_errors[trace] = ignored_reset_mask(
+            lambda envs: env_maker(plan.for_envs(envs))(), plan.specs("env"), env.timeout
+        )
+    mismatch, error = partial(trace.record, "env"), _reset_errors.get(trace)
+    return ArrayVectorEnv(env_maker(plan), _step_specs(plan), mismatch, env.timeout, error)
 
 
 def simulated_vector_env(

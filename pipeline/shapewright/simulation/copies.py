@@ -1,0 +1,49 @@
+"""Finds out whether copies of an env can stand in for the successive episodes of a single env."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from operator import eq
+from typing import Any
+
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import ENV_HABIT
+from shapewright.simulation.rng import PerEnvRng
+from shapewright.simulation.simulator import Simulator
+from shapewright.simulation.values import fingerprint
+
+_RESETS, _SECONDS = 16, 10.0
+"""Enough resets that an env with only two starts is unlikely to show the same one every time."""
+
+
+def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: Warn) -> bool:
+    """Returns whether the seed of `reset` may not decide an episode. Warns of identical copies.
+
+    `spare` is a new env. Envs are only reset here, so randomness that comes later in an episode
+    is suspected only of an env that takes a seed when it is made.
+    """
+    if spare.has_own_generator:
+        return False
+    starts = list(_starts(spare, seed=0))
+    if all(start == starts[0] for start in starts):
+        return spare.is_seeded_when_made and next(_starts(spare, seed=1)) == starts[0]
+    with closing(make()) as other:
+        if all(map(eq, starts, _starts(other, seed=1))):
+            message = "the env ignores the seed of `reset`, so its copies play the same episodes"
+            note = "evaluation uses a single copy, and so counts no episode twice"
+            fix = "seed the env's randomness in `reset(seed=...)`, or set `collector.num_envs: 1`"
+            warn(ENV_HABIT(message, "collector.num_envs", notes=[note], help=fix).as_warning())
+    return True
+
+
+def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:
+    """Yields the first observations of several resets, which all get the same seed."""
+    deadline = time.monotonic() + _SECONDS
+    simulator.seed_generators(seed)
+    for count in range(_RESETS):
+        with PerEnvRng(seed) as rng:
+            rng.switch_to(0)
+            start = fingerprint(dict(simulator.reset(seed).seen))
+        yield start
+        if count and time.monotonic() > deadline:
+            return
