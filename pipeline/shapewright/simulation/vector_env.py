@@ -70,7 +70,8 @@ class LocalVectorEnv(VectorEnv):
     `specs` are those of the Plan's `env` stage, and any `next.GROUP.info.NAME`. `mismatch` is told
     the key, shape and dtype of a value that is not as declared, just before the Fault is raised.
     With a `seed`, each env has random generators of its own. `first` is the number that the first
-    of these envs has among all. A step or a reset may take `timeout` seconds.
+    of these envs has among all. A step or a reset may take `timeout` seconds. `has_peers`
+    says that other processes of the run have copies of the env too.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class LocalVectorEnv(VectorEnv):
         habits: Habits = _AS_DOCUMENTED,
         timeout: float = inf,
         warn: Warn = ignore,
+        has_peers: bool = False,
     ) -> None:
         self._rng, self._first, self._deadline = PerEnvRng(seed), first, Deadline(timeout)
         (envs,) = specs[following("done")].batch
@@ -93,10 +95,13 @@ class LocalVectorEnv(VectorEnv):
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
         self._reseeds = habits.reseed
+        has_copies = has_peers or first + envs.size > 1
+        self._seeds_generators = has_copies or seed is not None
+        """A lone env outside training keeps its generators, and so plays as in a plain loop."""
         self._seeders: dict[int, np.random.Generator] = {}
         with ExitStack() as cleanup, Deadline(max(timeout, LEAST_TO_START)):
             if seed is not None or self._reseeds is None:
-                self._try_one(make, seed, warn, has_copies=first + envs.size > 1)
+                self._try_one(make, seed, warn, has_copies=has_copies)
             with self._rng:
                 self._make_simulators(make, envs.size, cleanup)
             self._rng.restart()  # an env's constructor may have given them all the same seed
@@ -131,7 +136,7 @@ class LocalVectorEnv(VectorEnv):
                 if chosen[where].all():
                     self._rng.switch_to(env)
                     given = None if seeds is None else int(np.ravel(seeds[where])[0])
-                    if given is not None:
+                    if given is not None and self._seeds_generators:
                         simulator.seed_generators(given)
                     self._writer.take(where, _reset(simulator, self._seed(env, given)), simulator)
                 elif isinstance(simulator, BatchSimulator) and chosen[where].any():

@@ -15,6 +15,7 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import EnvPlan, Plan
 from shapewright.runtime import randomness
+from shapewright.runtime.distributed import world_size
 from shapewright.runtime.envs.on_device import DeviceVectorEnv
 from shapewright.runtime.envs.twins import trusted_twin
 from shapewright.runtime.trace import Trace
@@ -131,6 +132,7 @@ def simulated_vector_env(
         habits=habits,
         timeout=env.timeout,
         warn=trace.warn,
+        has_peers=world_size() > 1,
     )
 
 
