@@ -2,11 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import product
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -116,17 +116,24 @@ def play_episodes(
         before_step()
         return act(step)
 
-    with evaluation_env(policy, seed) as env:
+    with ExitStack() as cleanup:
+        env: Any = cleanup.enter_context(evaluation_env(policy, seed))
+        firsts = range(rank() * plan.envs, episodes, world_size() * plan.envs)
+        if env.base_env.vector_env.needs_single_copy:  # the leader plays on in one env
+            cleanup.close()
+            policy = policy.for_envs(1)
+            plan, firsts = policy.plan, range(0 if rank() else episodes)
+            env = cleanup.enter_context(evaluation_env(policy, seed))
         statistics = count_episodes(env, plan, policy.seating)
         finished = {group: [none] for group, none in statistics.take().items()}
-        for first in range(rank() * plan.envs, episodes, world_size() * plan.envs):
+        for first in firsts:
             wanted = min(plan.envs, episodes - first)
             step, running = deque(rollout(env, attended, plan.evaluation.max_steps), 1).pop()
             cut += int((running & ~step.get((NEXT, "done"))[:, 0])[:wanted].sum())
             statistics.finish(np.arange(plan.envs))
             for group, played in statistics.take().items():
-                _, firsts = np.unique(played.envs.numpy(), return_index=True)
-                finished[group].append(played.at(torch.from_numpy(firsts[:wanted])))
+                _, earliest = np.unique(played.envs.numpy(), return_index=True)
+                finished[group].append(played.at(torch.from_numpy(earliest[:wanted])))
     cut = int(sum_over_processes(torch.tensor(cut)))
     groups = of_all_processes({group: joined(parts) for group, parts in finished.items()}, policy)
     metrics: dict[str, float] = {"cut_episodes": cut} if cut else {}
