@@ -64,7 +64,8 @@ def last_metrics(config, *overrides):
 
 
 def returns(config, *overrides):
-    return [value for name, value in last_metrics(config, *overrides).items() if "return" in name]
+    metrics = last_metrics(config, *overrides)
+    return [value for name, value in metrics.items() if name.endswith("/return")]
 
 
 @pytest.mark.parametrize("habit", ["respawns", "wants its action"])

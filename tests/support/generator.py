@@ -199,6 +199,7 @@ class Generator:
     def declare_habits(self, config):
         env, has_slices = config["env"], "slice_len" in config["buffer"]
         options = {"reseed": self.maybe(), "ignore": ["action_masks", "running_statistics"]}
+        options["ignore"].append("reset_mask")
         options |= {"action_bounds": "declared"}
         if env.get("turn_based"):
             options |= {"rewards_from": self.rng.choice(["last", "rewards"])}
