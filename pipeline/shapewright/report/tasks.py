@@ -136,7 +136,7 @@ def _env(config: Config) -> str:
 
 
 def _task(config: Config, contested: Collection[str]) -> Settings:
-    """A key that is set to its default, or that leaves the matter to the env, makes no other task."""
+    """A key that is set to its default, to null or to `auto` makes no other task."""
     run = next((run for run in config.runs if run.plan), config.runs[0])
     return {
         key: value
