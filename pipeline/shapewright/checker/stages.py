@@ -107,6 +107,7 @@ class StageSpecs:
                     batch_size=prod(axis.size for axis in rows),
                     sampler=self.buffer.sampler or ("slice" if len(rows) > 1 else "uniform"),
                     slice_len=rows[1].size if len(rows) > 1 else None,
+                    trim_slices=True,
                     gamma=self.gammas or None,
                     teams=[group for group in team if group in self.teams],
                     longest_wait=self._longest_wait,

@@ -11,6 +11,7 @@ from shapewright.diagnostics.record import Warn, ignore, once_each
 from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.plan import Plan
 from shapewright.runtime.tensors import dtype_name, leaves
+from shapewright.shapes import BATCH, TIME
 from shapewright.tracking import Comparison, Sink
 
 
@@ -64,6 +65,9 @@ class Trace:
     ) -> Comparison:
         spec = self._stages[stage][key]
         observed = None if shape is None else tuple(shape)
+        if observed and observed[1:] and spec.names[:2] == (BATCH, TIME):
+            # A sample of slices is compared as it would be before its padding was trimmed.
+            observed = (observed[0], max(observed[1], spec.shape[1]), *observed[2:])
         ok = (observed, dtype) == (spec.shape, spec.dtype)
         row = Comparison(stage, key, spec.names, spec.shape, observed, spec.dtype, dtype, ok)
         self._rows[stage, key] = row

@@ -4,7 +4,7 @@ from tensordict import TensorDict
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 import shapewright
-from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training
+from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training, untimed
 from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
 from shapewright_plugins.algorithms.ppo_impl import advantages
 
@@ -221,3 +221,24 @@ def test_with_normalised_values_a_critic_learns_large_returns_in_a_few_updates()
         return (values - 1000).abs().max()
 
     assert error(True) < 1 < 900 < error(False)
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("words", ["ippo", "ippo buffer=agent_rows", "qmix buffer.sampler=episode"])
+def test_slices_longer_than_the_episodes_are_trimmed_and_give_the_same_losses(words):
+    def first_iteration(trim):
+        config = clock(length=3, steps=12, dies={"1": 2})
+        overrides = [
+            *f"algorithm={words}".split(),
+            "model=gru",
+            "buffer={slice_len:12,batch_size:24}",
+        ]
+        overrides += ["algorithm.epochs=1" if "ippo" in words else "algorithm.updates=2"]
+        with training(config, *overrides) as run:
+            run.buffers[0].sampler._trim &= trim
+            (metrics,) = untimed(run.train())
+            return metrics, next(run.samplers["team"].epoch()).shape
+
+    (trimmed, shape), (padded, padded_shape) = first_iteration(True), first_iteration(False)
+    assert (shape, padded_shape) == ((2, 3), (2, 12))
+    assert trimmed == pytest.approx(padded, abs=1e-5)

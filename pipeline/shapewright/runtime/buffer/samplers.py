@@ -14,6 +14,8 @@ from shapewright.runtime.buffer.sum_tree import SumTree
 from shapewright.runtime.devices import downloaded, to_device, uploaded
 
 _ATTEMPTS = 4
+_SHORT_SLICE = 32
+"""On a GPU, padding up to this length costs less than waiting to learn how much there is."""
 _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
@@ -55,11 +57,14 @@ class Uniform(RandomSampler):
 
 
 class Slices(Uniform):
-    """A sampler of consecutive steps of one episode. Only a shorter episode's slice is padded."""
+    """A sampler of consecutive steps of one episode. Only a shorter episode's slice is padded.
 
-    def __init__(self, length: int) -> None:
+    With `trim`, a sample ends with its longest slice, so no step of it is padding in every slice.
+    """
+
+    def __init__(self, length: int, trim: bool = False) -> None:
         super().__init__()
-        self.length = length
+        self.length, self._trim = length, trim
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
         """A slice lies at random around a uniformly drawn row, shifted to fit its episode."""
@@ -83,13 +88,18 @@ class Slices(Uniform):
         episodes = storage.ring.episode[frames]
         steps = torch.arange(len(frames), device=frames.device)[:, None]
         began = torch.where(episodes != episodes.roll(1, 0), steps, 0).cummax(0).values
-        starts = storage.rows(frames[(steps - began) % self.length == 0])
-        whole = self._from(storage, starts, torch.zeros_like(starts))
-        return starts[storage.is_live(whole.rows).any(1)]
+        first_steps = steps - (steps - began) % self.length
+        rows = storage.rows(frames).view(*frames.shape, storage.agents)
+        is_live = storage.is_live(rows).long()
+        # Each slice's living rows are counted at its first step.
+        counts = torch.zeros_like(rows).scatter_add(
+            0, first_steps[..., None].expand_as(rows), is_live
+        )
+        return rows[counts > 0]
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
         rows = super().blank(storage, batch_size).rows.view(-1, self.length)
-        return SampledRows(rows, rows.bool())
+        return self._trimmed(rows, rows.bool())
 
     def _anchors(self, storage: RowStorage, count: int) -> Tensor:
         """Draws the rows around which slices lie."""
@@ -98,7 +108,13 @@ class Slices(Uniform):
     def _from(self, storage: RowStorage, rows: Tensor, back: Tensor) -> SampledRows:
         offsets = torch.arange(self.length, device=rows.device) - back[:, None]
         frames, valid = storage.ring.around(rows // storage.agents, offsets)
-        return SampledRows(frames * storage.agents + (rows % storage.agents)[:, None], valid)
+        return self._trimmed(frames * storage.agents + (rows % storage.agents)[:, None], valid)
+
+    def _trimmed(self, rows: Tensor, valid: Tensor) -> SampledRows:
+        if not self._trim or (rows.is_cuda and self.length <= _SHORT_SLICE):
+            return SampledRows(rows, valid)
+        longest = max(1, int(valid.any(0).sum()))  # padding comes only at a slice's end
+        return SampledRows(rows[:, :longest], valid[:, :longest])
 
     def _count(self, batch_size: int) -> int:
         if batch_size % self.length:
@@ -123,13 +139,14 @@ class Episodes(Slices):
             is_first = ~(is_there[:, 0] & storage.is_live(previous))
             is_picked = torch.randint(self.length, rows.shape, generator=self._rng) == 0
             is_picked = to_device(is_picked, rows.device)
-            (some,) = (is_first | is_picked).nonzero(as_tuple=True)
-            is_long = (
-                storage.ring.around(rows[some] // storage.agents, reach)[1].sum(1) > self.length
-            )
-            kept = torch.cat(
-                [kept, rows[some[torch.where(is_long, is_picked[some], is_first[some])]]]
-            )
+            (candidates,) = (is_first | is_picked).nonzero(as_tuple=True)
+            for some in candidates.split(4 * count):  # short episodes give far too many
+                _, is_there = storage.ring.around(rows[some] // storage.agents, reach)
+                is_kept = torch.where(
+                    is_there.sum(1) > self.length, is_picked[some], is_first[some]
+                )
+                if len(kept := torch.cat([kept, rows[some[is_kept]]])) >= count:
+                    break
         return kept[:count]
 
 

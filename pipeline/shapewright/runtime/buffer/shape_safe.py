@@ -37,6 +37,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         batch_size: Rows in a sample.
         sampler: `uniform`, `prioritized` (with `alpha` and `beta`), or `slice` or `episode` (with
             `slice_len`).
+        trim_slices: Whether a sample's `time` axis ends with its longest slice.
         n_step: The most steps that a sample's rewards are summed over.
         gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
         teams: The groups that learn from the sum of their agents' rewards, the dead included.
@@ -64,6 +65,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         batch_size: int | None = None,
         sampler: Literal["uniform", "prioritized", "slice", "episode"] = "uniform",
         slice_len: int | None = None,
+        trim_slices: bool = False,
         alpha: float = 0.6,
         beta: float = 0.4,
         n_step: int = 1,
@@ -91,7 +93,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         rows = RowStorage(self._ring, _row_group(specs, layout), window)
         super().__init__(
             storage=rows,
-            sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta),
+            sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta, trim_slices),
             writer=RowWriter(compilable=True),
             collate_fn=_unchanged,
             batch_size=batch_size,
@@ -284,7 +286,13 @@ def _require(condition: bool, message: str) -> None:
 
 
 def _sampler(
-    name: str, rows: RowStorage, length: int | None, size: int | None, alpha: float, beta: float
+    name: str,
+    rows: RowStorage,
+    length: int | None,
+    size: int | None,
+    alpha: float,
+    beta: float,
+    trim: bool,
 ) -> Uniform:
     names = ("uniform", "prioritized", "slice", "episode")
     _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
@@ -294,7 +302,7 @@ def _sampler(
     if length:
         _require(length > 0, f"`slice_len` is 1 or more, not {length}")
         _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
-        return sliced[name](length)
+        return sliced[name](length, trim)
     return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
 
 
