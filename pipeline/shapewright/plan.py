@@ -100,7 +100,6 @@ class EnvPlan(Frozen):
     """`EnvAdapter` documents these four."""
     workers: int | Literal["auto"]
     timeout: float
-    action_bounds: Literal["auto", "declared"] = "declared"
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     info_metrics: tuple[InfoMetric, ...] = ()

@@ -261,3 +261,16 @@ def test_each_magent2_army_takes_its_own_actions_at_the_first_step():
             agents = battle.reset(seed).playing
             rewards = battle.step({a: attack if "blue" in a else stay for a in agents}).rewards
             assert [rewards["red_0"], rewards["blue_0"]] == pytest.approx([-0.005, -0.015])
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("batch", [[], [2]])
+def test_torchrl_agents_with_different_bounds_are_not_held_to_the_narrowest(batch):
+    text = declared("torchrl_envs.UnevenCrowd", batch=batch)
+    assert ("low: -1, high: 1}" in text, "low: -5, high: 5}" in text) == (True, True)
+    config = crowd(box(1, low=-1, high=1), batch=batch)
+    config["env"]["target"] = "torchrl_envs.UnevenCrowd"
+    with pytest.raises(Fault, match="differ in their `action`"):
+        first_batch(config, *TINY)
+    shared = first_batch(config, *TINY, "env.action_bounds=declared")
+    assert shared["crowd", "action"].abs().max() == 1

@@ -3,7 +3,7 @@
 import pettingzoo
 import torch
 from tensordict import TensorDict
-from torchrl.data import Categorical, Composite, OneHot, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, OneHot, Unbounded
 from torchrl.envs import EnvBase, PettingZooWrapper
 
 
@@ -79,3 +79,18 @@ class Crowd(EnvBase):
         after = self._seen().set("done", self.steps >= self.lengths)
         after["info", "steps"], after["crowd", "info", "index"] = self.steps, index
         return after.set(("crowd", "reward"), index[..., None].float())
+
+
+class UnevenCrowd(Crowd):
+    """The first agent's action runs from -1 to 1, and the second agent's from -5 to 5."""
+
+    def __init__(self, batch=()):
+        super().__init__(batch)
+        high = torch.tensor([[1.0], [5.0]]).expand(*batch, 2, 1)
+        crowd = Composite(action=Bounded(-high, high, high.shape), shape=(*batch, 2))
+        self.action_spec = Composite(crowd=crowd, shape=batch)
+
+    def _step(self, tensordict):
+        self.steps = self.steps + 1
+        after = self._seen().set("done", self.steps >= self.lengths)
+        return after.set(("crowd", "reward"), tensordict["crowd", "action"])

@@ -73,6 +73,7 @@ def source_of(findings: Findings, env: EnvSection, envs: int, roster: dict[str, 
         envs=envs,
         turn_based=env.turn_based,
         habits=Habits(**env.model_dump(include=set(Habits.model_fields))),
+        action_bounds=env.action_bounds,
         plain_mask_leaves=sum(with_mask_leaf, ()),
         wrappers=_wrappers(findings, env),
     )

@@ -223,7 +223,6 @@ def _env_plan(
         gives_arrays=adapter.gives_arrays,
         workers=collector.workers,
         timeout=collector.timeout,
-        action_bounds=env.action_bounds,
         twin=plan_twin(findings, env, adapter, source, step, collector),
         metrics={each.name: each.reduce for each in metrics[: len(env.metrics or ())]},
         info_metrics=metrics,

@@ -63,8 +63,8 @@ class _Making(Options):
     groups: dict[str, str | tuple[str, ...]] | None = None
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
     action_bounds: Literal["auto", "declared"] = "auto"
-    """`auto` takes a huge action bound for no bound, and gives each agent of a padded group the
-    bounds of its own space. `declared` takes `low` and `high` as written, for every agent."""
+    """`auto` takes a huge action bound for no bound, and gives each agent the bounds of its own
+    space. `declared` takes `low` and `high` as written, for every agent."""
     compiled: Literal["auto"] | StrictBool = "auto"
     """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
 

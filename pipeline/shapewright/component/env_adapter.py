@@ -55,6 +55,7 @@ class EnvSource(Frozen):
     turn_based: bool = False
     device: str = "cpu"
     habits: Habits = Field(default_factory=Habits)
+    action_bounds: Literal["auto", "declared"] = "auto"
     plain_mask_leaves: tuple[str, ...] = ()
     """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
     wrappers: tuple[Call, ...] = ()

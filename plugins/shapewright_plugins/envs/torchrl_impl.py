@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
-from torchrl.data import Composite
+from torchrl.data import Bounded, Composite
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
@@ -40,6 +40,7 @@ class TorchRlSimulator(BatchSimulator):
         self.env = env = make_env(source)
         require_api(env, "TorchRL's API", "full_action_spec")
         self.envs = env.batch_size.numel()
+        self._has_own_bounds = source.action_bounds == "auto"
         self._agents: dict[str, _Agent] = {}
         for key in env.action_keys:
             sizes = () if isinstance(key, str) else env.full_action_spec[key[0]].shape[env.ndim :]
@@ -60,7 +61,11 @@ class TorchRlSimulator(BatchSimulator):
         parts = _seen(dict(node.items())) | {"action": self.env.full_action_spec[own.action_key]}
         leaves = Composite(parts, shape=node.shape).items(include_nested=True, leaves_only=True)
         leading = self.env.ndim + bool(own.group)
-        return {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
+        found = {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
+        if own.group and self._has_own_bounds and isinstance(parts["action"], Bounded):
+            action = parts["action"].unbind(self.env.ndim)[own.place]
+            found["action"] = described(action, (), "action", self.env.ndim)
+        return found
 
     def seed_generators(self, seed: int) -> None:
         for _, generator in generators_of(getattr(self.env, "base_env", self.env)):

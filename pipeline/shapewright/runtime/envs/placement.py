@@ -75,7 +75,7 @@ def action_specs(plan: Plan) -> dict[str, Spec]:
     step = plan.specs("env")
     actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
     is_padded = any(spec.agent_sizes and spec.kind == "continuous" for spec in actions.values())
-    if is_padded and plan.env and plan.env.action_bounds == "auto":
+    if is_padded and plan.env and plan.env.source.action_bounds == "auto":
         with (
             randomness.isolated(),
             Deadline(max(plan.env.timeout, LEAST_TO_START)),
@@ -180,5 +180,5 @@ def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable
     specs = dict(plan.specs("env"))
     if not any(spec.agent_sizes for spec in specs.values()):
         return make
-    own_bounds = env.action_bounds == "auto"
+    own_bounds = source.action_bounds == "auto"
     return partial(PaddedSimulator, make, env.patterns, specs, own_bounds=own_bounds)
