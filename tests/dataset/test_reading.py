@@ -130,8 +130,9 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
         (json.dumps(batch(t=[0, 1, -1])), "S602", "row 3: `t` holds the value -1"),
         (json.dumps(batch(obs=packed(OBS)[:-12])), "S601", "the packed column `obs` is"),
         (json.dumps(batch(obs=packed(np.array([None] * 3)))), "S601", "not an array of plain"),
+        ('{"obs": 1,}', "S601", "line 2: the line is not JSON at character 11"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_broken_line_is_named(text, code, message):
     written(f"{json.dumps(batch())}\n{text}".encode(), "data.json")

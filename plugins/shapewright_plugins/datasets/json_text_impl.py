@@ -73,7 +73,7 @@ def _parsed(file: DataFile, line: str, number: int) -> dict[str, Any]:
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
-        is_cut = error.pos >= len(line) - 1 or error.msg.startswith("Unterminated")
+        is_cut = error.pos >= len(line) or error.msg.startswith("Unterminated")
         is_cut |= line.startswith("{") and not line.endswith("}")
         is_cut &= error.msg != "Extra data"
         cause = "is cut off" if is_cut else f"is not JSON at character {error.pos + 1}: {error.msg}"

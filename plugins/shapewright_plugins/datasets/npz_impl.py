@@ -108,7 +108,7 @@ def read(file: DataFile) -> Iterator[Block]:
 
 def _starts(file: DataFile, name: str, values: Array, steps: int) -> Array:
     """Flags each episode's first step, from one of the `_SPLITS`."""
-    if values.ndim == 1 and values.dtype.kind in "iuf":
+    if values.ndim == 1 and values.dtype.kind in "iuf" and np.isfinite(values).all():
         splits = np.r_[0, values.cumsum() if name == _LENGTHS else values]
         is_rising = (np.diff(splits, append=steps) >= 0).all()
         if is_rising and not (splits % 1).any() and (name != _LENGTHS or splits[-1] == steps):
