@@ -22,7 +22,7 @@ def may_have_finals(chosen: Mapping[str, str]) -> list[str]:
 
 def episode_starts(columns: Mapping[str, Any], steps: int) -> Array:
     """Flags each episode's first step, from those of the `BOUNDARIES` that have a value a step."""
-    starts = np.arange(steps) == 0
+    starts: Array = np.arange(steps) == 0
     for column, given in columns.items():
         values = np.asarray(given, object).ravel()
         if len(values) != steps:
