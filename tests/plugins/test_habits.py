@@ -260,11 +260,11 @@ def test_an_agent_learns_to_die_for_a_prize_that_comes_later(algorithm):
     assert returns(config, *options)[-1] == pytest.approx((0.1 + 1) / 2)
 
 
-def test_ppo_warns_if_late_rewards_fall_in_other_batches_than_their_deaths():
-    config = clock(envs=1, steps=2)
-    config["env"] |= {"target": "habit_envs.Sacrifice", "args": {"forced": True}}
-    with pytest.warns(UserWarning, match="comes in a later batch"):
-        returns(config, "collector.total_frames=4")
+def test_ppo_learns_to_die_for_a_prize_that_comes_in_a_later_batch():
+    config = clock(envs=32, steps=2, sections={"eval": {"episodes": 1}})
+    config["env"] |= {"target": "habit_envs.Sacrifice", "args": {}}
+    options = ["algorithm.lr=0.01", "collector.total_frames=1280"]
+    assert returns(config, *options)[-1] == pytest.approx((0.1 + 1) / 2)
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,16 @@ class PpoLearner(Learner):
         parts = self.networks | {"optimiser": self.optimiser}
         return parts | ({"value_norm": self.value_norm} if self.normalize_values else {})
 
+    def state_dict(self) -> dict[str, Any]:
+        sums = self._late_rewards.sums
+        return super().state_dict() | ({} if sums is None else {"late_rewards": sums.tolist()})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        sums = state.get("late_rewards")
+        if sums and len(sums[0]) == self.context.agents:  # `init` may bring another team's
+            self._late_rewards.sums = torch.tensor(sums, dtype=torch.float64)
+
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the batch's value targets, and its advantages over each network's own moves."""

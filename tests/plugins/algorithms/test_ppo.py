@@ -198,6 +198,38 @@ def test_a_late_reward_goes_to_its_death_and_one_that_is_still_to_come_to_the_cr
     assert credited[alive].flatten().tolist() == [1, 1 + 0.25 * 8, 7]
 
 
+def test_a_death_that_outlasts_its_batch_gets_what_earlier_ones_were_paid_after_theirs():
+    """One agent in one env, in batches of two steps. The discount is 0.5, and every value is 7."""
+    late_rewards = LateRewards(None, 0.5)
+
+    def credited(alive, ends, rewards):
+        alive, ends = (torch.tensor([flags]).bool()[..., None] for flags in (alive, ends))
+        rewards = torch.tensor([rewards]).float()[..., None, None]
+        outcomes = TensorDict({"reward": rewards, "terminated": rewards < 99}, [1, 2, 1])
+        result = late_rewards.credited(outcomes, alive, ends, torch.full_like(rewards, 7))
+        return result[alive].flatten().tolist()
+
+    assert credited(alive=[1, 0], ends=[0, 0], rewards=[-1, 2]) == [7]
+    assert credited(alive=[0, 0], ends=[0, 0], rewards=[4, 0]) == []
+    assert credited(alive=[0, 1], ends=[1, 0], rewards=[32, -1]) == [-1 + 4 / 4 + 32 / 16]
+
+
+@pytest.mark.trains
+def test_the_mean_late_reward_is_saved_and_brings_a_warning_if_payments_vary():
+    config = clock(envs=4, steps=2, sections={"algorithm": {"gamma": 1}})
+    config["env"] |= {"target": "habit_envs.Sacrifice", "args": {"forced": True}}
+    with training(config, "collector.total_frames=16") as run, training(config) as resumed:
+        list(run.train())
+        resumed.learners.load_state_dict(run.learners.state_dict())
+        late_rewards, told = resumed.learners["team"]._late_rewards, []
+        assert late_rewards.sums[:, 1, 0].tolist() == [4, 4, 4]
+
+        resumed.trace.warn = told.append
+        late_rewards.sums[1] = 0  # as if the prizes had been 1 and -1
+        list(resumed.learners["team"].prepare(resumed.collector.collect()))
+    assert [warning.key for warning in told] == ["collector.frames_per_batch"]
+
+
 @pytest.mark.trains
 def test_each_unshared_agents_advantages_are_normalised_on_their_own():
     config = clock(dies={"1": 3}, steps=10, sections={"algorithm": {"share_parameters": False}})
