@@ -201,7 +201,8 @@ def _with_own_bounds(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction |
         is_same = np.isclose(stated, own, rtol=_FLOAT32_ROUNDING, atol=0)
         reached = stated[is_same | (stated > own)]
         takes_own = np.isin(stated, reached) & np.isfinite(own) & ~is_same
-        return sign * stated, sign * np.where(takes_own, own, stated)
+        own[~takes_own] = stated[~takes_own]
+        return sign * stated, sign * own
 
     (low, lows), (high, highs) = bounds("low", -1), bounds("high", 1)
     if (lows > highs).any() or ((lows == low).all() and (highs == high).all()):
