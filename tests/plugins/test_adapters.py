@@ -266,7 +266,7 @@ def test_each_magent2_army_takes_its_own_actions_at_the_first_step():
 @pytest.mark.trains
 @pytest.mark.parametrize("batch", [[], [2]])
 def test_torchrl_agents_with_different_bounds_are_not_held_to_the_narrowest(batch):
-    text = declared("torchrl_envs.UnevenCrowd", batch=batch)
+    text = shapewright.probe("torchrl_envs.UnevenCrowd", f"batch={batch}").yaml
     assert ("low: -1, high: 1}" in text, "low: -5, high: 5}" in text) == (True, True)
     config = crowd(box(1, low=-1, high=1), batch=batch)
     config["env"]["target"] = "torchrl_envs.UnevenCrowd"

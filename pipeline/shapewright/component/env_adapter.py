@@ -55,7 +55,8 @@ class EnvSource(Frozen):
     turn_based: bool = False
     device: str = "cpu"
     habits: Habits = Field(default_factory=Habits)
-    action_bounds: Literal["auto", "declared"] = "auto"
+    action_bounds: Literal["auto", "declared"] = "declared"
+    """`env.action_bounds`. The default is what a Plan from before that option means."""
     plain_mask_leaves: tuple[str, ...] = ()
     """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
     wrappers: tuple[Call, ...] = ()
