@@ -57,7 +57,7 @@ class Constant(nn.Module):
         self.values = nn.Parameter(torch.tensor(values[:outputs], dtype=torch.float32))
 
     def forward(self, observation, *others):
-        return self.values + 0 * observation[:, :1]
+        return self.values + 0 * observation[:, :1].float()
 
 
 def runner(file):

@@ -324,7 +324,9 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
         for drawn in run.samplers[each.groups[0]].samples(1):
             assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
     if exports:  # which raises unless the file acts as the policy does
-        exported(run.learners.policy, next(iter(plan.learning)), Random(seed).choice(FORMATS))
+        policy, group, rng = run.learners.policy, next(iter(plan.learning)), Random(seed)
+        suffix, sample = rng.choice(FORMATS), group in policy.stochastic and rng.random() < 0.5
+        exported(policy, group, suffix, sample=sample)
         case.parts.append("an export")
     if resumes or opponents:
         with tempfile.TemporaryDirectory() as name:

@@ -14,6 +14,7 @@ from shapewright.runtime.export.noise import Noise
 from shapewright.runtime.policies.distributions import MultiCategorical
 
 ROWS = 20_000
+SAC = ["algorithm=isac", "algorithm.updates=1", "algorithm.warmup_frames=0"]
 PROBS = torch.tensor([0.1, 0.0, 0.9])
 
 
@@ -81,6 +82,36 @@ class TestFiles:
         assert (actions[:, 1].max(), (actions[:, 1] == 10).mean()) == pytest.approx(
             (10, 0.5), abs=0.025
         )
+
+    def test_sacs_masked_classes(self):
+        actions = sampled(discrete(3), [9, 0, log(3)], "p.onnx", *SAC, mask=[0, 1, 1])
+        assert (actions.min(), (actions == 2).mean()) == pytest.approx((1, 0.75), abs=0.025)
+
+    def test_sacs_squashed_gaussian(self):
+        actions = sampled(box(1, low=-1, high=1), [0.5, log(0.3)], "p.onnx", *SAC)
+        unsquashed = np.arctanh(actions)
+        assert (unsquashed.mean(), unsquashed.std()) == pytest.approx((0.5, 0.3), abs=0.015)
+
+
+@pytest.mark.trains
+@pytest.mark.filterwarnings("ignore:warning.S7")
+def test_a_file_acts_in_the_way_that_scored_better(cli):
+    """Only action 11 ends an episode of the corridor, and the greedy action is 0."""
+    values = [0.1] + [0] * 11
+    config = {
+        "agents": {"walker": 1},
+        "env": {"library": "gymnasium", "target": "toy_envs.Corridor"},
+        "specs": {"walker": {"observation": discrete(13), "action": discrete(12)}},
+        "model": {"type": "module", "target": "exports.Constant", "args": {"values": values}},
+        "algorithm": {"lr": 1e-12},
+        "collector": {"num_envs": 2, "frames_per_batch": 10, "total_frames": 10},
+        "eval": {"episodes": 4, "max_steps": 40},
+    }
+    folder = shapewright.run(config, "logger=none").folder
+    observations = {"observation": np.zeros((500, 1), np.int64)}
+    for flags, printed, classes in [([], "It samples", 12), (["--greedy"], "greedy actions", 1)]:
+        assert printed in cli("export", folder, "--out", "p.pt2", *flags)[1]
+        assert len(np.unique(runner("p.pt2")(observations))) == classes
 
 
 @pytest.mark.trains
