@@ -138,3 +138,40 @@ def test_checking_imports_and_runs_nothing_that_a_config_names():
     )
     assert report.configs == 1
     assert not Path("was_imported").exists()
+
+
+BLOCKS = "# a\u00a0comment\nenv: kaz\nalgorithm:\n  lr: 1e-4\n  gamma: 0.9\nseed: 3\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "name"),
+    [
+        ("env: ", "env:\u00a0", 2, "U+00A0 NO-BREAK SPACE"),
+        ("lr: ", "lr:\u00a0", 4, "U+00A0"),
+        ("lr: ", "lr:\u2003", 4, "EM SPACE"),
+        ("lr: ", "lr\uff1a", 4, "FULLWIDTH COLON"),
+        ("  gamma", "\u00a0\u00a0gamma", 5, "U+00A0"),
+        ("  gamma", "\u3000gamma", 5, "IDEOGRAPHIC SPACE"),
+        ("1e-4\n", "1e-4\n    \u00a0\n", 5, "U+00A0"),
+        ("1e-4", "1e\u22124", 4, "MINUS SIGN"),
+        ("0.9", "\u20130.9", 5, "EN DASH"),
+        ("gamma", "gam\u00adma", 5, "SOFT HYPHEN"),
+        ("kaz", "kaz\u200e", 2, "LEFT-TO-RIGHT MARK"),
+        ("kaz", "k\u0430z", 2, "CYRILLIC SMALL LETTER A"),
+        ("seed: 3", "seed: \uff13", 6, "FULLWIDTH DIGIT THREE"),
+    ],
+)
+def test_an_invisible_or_look_alike_character_is_named_at_its_line(old, new, line, name):
+    diagnostic = only(checked(BLOCKS.replace(old, new)))
+    assert (diagnostic.code, diagnostic.line) == ("S102", line)
+    assert name in diagnostic.message
+
+
+@pytest.mark.parametrize("override", ["seed=\uff13", "seed\u00a0=3", "s\u0435ed=3"])
+def test_such_a_character_is_named_in_an_override(override):
+    assert "U+" in only(checked(None, override)).help
+
+
+@pytest.mark.parametrize("name", ['"a\u00a0b"', "实验\uff1a一", "опыт_1", "1990\u20131999", "5 µs"])
+def test_quoted_text_and_other_scripts_are_read_as_they_are(name):
+    assert plan_of(f"logger:\n  name: {name}\n").config["logger"]["name"] == name.strip('"')

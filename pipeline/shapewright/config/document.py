@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 
 from shapewright.config import limits
+from shapewright.config.characters import described, odd_in_line
 from shapewright.config.keys import holds_data, key_at
-from shapewright.config.scalars import AMBIGUOUS, ODD_SPACE, read_name, read_scalar
+from shapewright.config.scalars import AMBIGUOUS, RETYPE, read_name, read_scalar
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
 
 UNREADABLE = Code(
@@ -115,6 +116,7 @@ class _Reader:
             roots = [root for root in yaml.compose_all(self.text, _Composer) if root.value != ""]
             for place, root in enumerate(roots):
                 if place or not isinstance(root, yaml.MappingNode):
+                    self._refuse_odd_characters(root.start_mark.line, root.end_mark.line)
                     message = "a config is one mapping of `key: value` lines, and this is not it"
                     raise Fault(UNREADABLE(message, origin=self._at(root.start_mark)))
             values = self._value(roots[0], "", 1) if roots else {}
@@ -125,6 +127,11 @@ class _Reader:
             )
             raise Fault(limits.TOO_LARGE(message, origin=self._at(error.args[0]))) from None
         except yaml.YAMLError as error:
+            if mark := getattr(error, "problem_mark", None):
+                # A key whose colon is not followed by a real space shows only on a later line.
+                self._refuse_odd_characters(
+                    0, mark.line, f"YAML then fails at line {mark.line + 1}"
+                )
             raise Fault(self._syntax_error(error)) from None
         if self.problems:
             raise Fault(*dict.fromkeys(self.problems))
@@ -145,6 +152,8 @@ class _Reader:
         origin = self._at(node.start_mark, node.end_mark)
         try:
             if node.tag == _PLAIN:
+                if node.start_mark.line < node.end_mark.line:
+                    self._refuse_odd_characters(node.start_mark.line, node.end_mark.line)
                 return read_scalar(node.value, origin)
             if node.tag == _Composer.DEFAULT_SCALAR_TAG and isinstance(node, yaml.ScalarNode):
                 return node.value
@@ -207,6 +216,14 @@ class _Reader:
             )
         return read_name(key.value, origin)
 
+    def _refuse_odd_characters(self, first: int, last: int, *notes: str) -> None:
+        """Names the first invisible or look-alike character in these lines, counted from 0."""
+        for number, line in enumerate(self.lines[first : last + 1], first):
+            if odd := odd_in_line(line):
+                origin = Origin(line, self.name, number + 1, odd.end(), 1)
+                message = f"this line has {described(odd)}"
+                raise Fault(AMBIGUOUS(message, notes=notes, help=RETYPE, origin=origin))
+
     def _syntax_error(self, error: yaml.YAMLError) -> Diagnostic:
         if isinstance(error, yaml.reader.ReaderError):
             origin = Origin("", self.name, self.text.count("\n", 0, error.position) + 1)
@@ -217,9 +234,7 @@ class _Reader:
         opened = self._at(error.context_mark) if error.context_mark else origin
         fix = None
         for suspect in (opened, origin):
-            if ODD_SPACE.search(suspect.text):
-                origin, fix = suspect, "this line has a non-breaking space: use ordinary ones"
-            elif suspect.text.startswith("```"):
+            if suspect.text.startswith("```"):
                 origin, fix = suspect, "remove Markdown's fences from around it"
             elif "\t" in suspect.text:
                 origin, fix = suspect, "this line has a tab: use spaces"

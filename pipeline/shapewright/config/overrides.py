@@ -9,16 +9,16 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from shapewright.config import limits
+from shapewright.config.characters import described, odd_in_line
 from shapewright.config.document import UNREADABLE, Document
 from shapewright.config.keys import holds_data, key_at
 from shapewright.config.merging import follow, walk
-from shapewright.config.scalars import ODD_SPACE, read_key, read_scalar
+from shapewright.config.scalars import RETYPE, read_key, read_scalar
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault, Origin
 
 _FIXES = [
     (re.compile("[\u2018\u2019\u201c\u201d]"), "it has curly quotes: use straight ones"),
-    (ODD_SPACE, "it has a non-breaking space: retype it"),
     (re.compile(r"=\(.*,"), "write a list in square brackets: `[8,8,13]`"),
     (re.compile(r"^[^=]*$"), "write `key=value`, with no spaces around `=`"),
     (re.compile(r"\[[^\]]*$|\{[^}]*$"), "a bracket is left open: quote an override with spaces"),
@@ -52,6 +52,8 @@ def parse(text: str) -> Override:
         )[0]
     except HydraException:
         fix = next(fix for pattern, fix in _FIXES if pattern.search(text))
+        if odd := odd_in_line(text):
+            fix = f"it has {described(odd)}: {RETYPE}"
         raise Fault(UNREADABLE("this override cannot be read", help=fix, origin=origin)) from None
 
 

@@ -3,15 +3,17 @@
 import re
 from typing import Any
 
+from shapewright.config.characters import described, odd_in_text
 from shapewright.diagnostics import Code, Fault, Origin
 
 AMBIGUOUS = Code(
     "S102",
     "a value can be read in more than one way",
-    "`1,000`, `0,99`, `010`, `[8 8 13]`, curly quotes and non-breaking spaces would all be read "
-    "as something other than what they look like. Write the plain form, or put the text in "
-    "straight quotes if text is what you mean.",
+    "`1,000`, `0,99`, `010`, `[8 8 13]`, curly quotes, non-breaking spaces and full-width digits "
+    "would all be read as something other than what they look like. Write the plain form, or put "
+    "the text in straight quotes if text is what you mean.",
 )
+RETYPE = "retype it with ordinary characters, or quote the text if you mean it"
 
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL", "None"]),
@@ -29,15 +31,12 @@ _SPECIAL_FLOAT = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _TUPLE = re.compile(r"\((?P<items>[-+\w\s.]+(?:,[-+\w\s.]*)+)\)")
 _LONGEST_NUMBER = 100
 
-ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u200b\u202f\ufeff]")
-_LOOKALIKES = [
-    (ODD_SPACE, "holds a non-breaking or invisible space", "retype it with ordinary spaces"),
+_CURLY_QUOTES = [
     (
         re.compile("^[\u2018\u2019\u201c\u201d\u201e]"),
         "is in curly quotes, which would stay in the value",
         'use straight quotes: "..."',
     ),
-    (re.compile("^[\u2212\u2013][0-9.]"), "has a dash for its minus sign", "type `-`"),
 ]
 _MISREAD_NUMBERS = [
     (
@@ -65,7 +64,7 @@ _MISREAD_NUMBERS = [
 
 def read_name(text: str, origin: Origin) -> str:
     """A key of a mapping, as text."""
-    _refuse(text, origin, _LOOKALIKES)
+    _refuse(text, origin, _CURLY_QUOTES)
     return text
 
 
@@ -82,7 +81,7 @@ def read_scalar(text: str, origin: Origin) -> Any:
     """`no` is false, `None` is null, `2e6` is a whole number and `(8, 8)` is a list."""
     if text in _WORDS:
         return _WORDS[text]
-    _refuse(text, origin, _LOOKALIKES + _MISREAD_NUMBERS)
+    _refuse(text, origin, _CURLY_QUOTES + _MISREAD_NUMBERS)
     if len(text) > _LONGEST_NUMBER:
         return text
     if _INTEGER.fullmatch(text):
@@ -100,6 +99,8 @@ def read_scalar(text: str, origin: Origin) -> Any:
 
 
 def _refuse(text: str, origin: Origin, forms: list[tuple[re.Pattern[str], str, str]]) -> None:
+    if odd := odd_in_text(text):
+        raise Fault(AMBIGUOUS(f"`{text}` holds {described(odd)}", help=RETYPE, origin=origin))
     for pattern, cause, fix in forms:
         if pattern.search(text):
             raise Fault(AMBIGUOUS(f"`{text}` {cause}", help=fix, origin=origin))
