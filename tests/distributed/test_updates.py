@@ -10,6 +10,7 @@ from in_each_process import (
     collected,
     copied_and_compared,
     deviation_of,
+    losses_after_an_update,
     saved_on_gpus,
     steps_taken,
     updated,
@@ -105,6 +106,15 @@ def test_a_process_with_no_living_row_takes_as_many_steps(name, sampler, steps):
     assert first == [True] * len(second)
     assert second == [False] * len(first)
     assert len(first) >= steps
+
+
+def test_every_process_gets_ppos_kl_and_losses_of_the_whole_minibatch():
+    plans = partial(planned, *CASES["ippo"])
+    with Trainer(plans(1), Sink()) as run:
+        batch = with_deaths(run.collector.collect(), unevenly_alive())
+    first, second = in_processes(partial(losses_after_an_update, plans(2), batch))
+    assert first == second == pytest.approx(losses_after_an_update(plans(1), batch), rel=1e-3)
+    assert first["kl"] > 0
 
 
 def test_any_function_of_masked_means_is_as_in_one_process():

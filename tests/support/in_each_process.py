@@ -82,3 +82,13 @@ def saved_on_gpus(plan):
         list(run.train())
         assert run.buffers[0].allocated()["agents.observation"].is_cuda
         return run.state_dict()["buffers"][0]["steps"]
+
+
+def losses_after_an_update(plan, batch):
+    with Trainer(plan.per_process(), Sink()) as run:
+        run.batch, learner = batch.chunk(world_size())[rank()], run.learners["team"]
+        run._store()
+        (minibatch,) = run.samplers["team"].epoch()
+        learner.update(minibatch)
+        losses = learner.losses(minibatch, learner.loss_weights(minibatch))
+        return {name: loss.item() for name, loss in losses.items()}

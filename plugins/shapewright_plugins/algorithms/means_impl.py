@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
-from shapewright.runtime.distributed import sum_over_processes, world_size
+from shapewright.runtime.distributed import mean_over_processes, sum_over_processes, world_size
 from shapewright.runtime.distributed.collectives import alone, differentiable_sum
 
 IS_MADE = "is_made"
@@ -40,6 +40,20 @@ class MaskedMean:
             fix = "give one term for each agent and row: reduce any further axis first"
             raise Fault(WRONG_LOSS(message, "algorithm.learner", help=fix))
         return torch.where(self._counts, terms, 0.0).flatten() @ self._shares
+
+
+def of_all_processes(parts: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Turns this process's results of `MaskedMean` into the whole run's, by one message.
+
+    Each keeps its own gradient, since the optimiser averages the gradients of all processes.
+    """
+    if world_size() == 1:
+        return parts
+    means = mean_over_processes(torch.stack([part.detach() for part in parts.values()]))
+    return {
+        name: mean + (part - part.detach())
+        for (name, part), mean in zip(parts.items(), means, strict=True)
+    }
 
 
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:

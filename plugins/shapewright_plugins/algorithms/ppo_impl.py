@@ -22,6 +22,7 @@ from shapewright_plugins.algorithms.means_impl import (
     MaskedMean,
     bootstrapped,
     mean_metrics,
+    of_all_processes,
 )
 from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 
@@ -254,4 +255,5 @@ class PpoLearner(Learner):
                 "kl": change - log_ratio.clamp(min=_LEAST_LOG_RATIO),
                 "clip_fraction": change.abs() > self.clip_epsilon,
             }
-            return losses | {name: acting(each) for name, each in statistics.items()}
+            means = {name: acting(each) for name, each in statistics.items()}
+        return of_all_processes(losses | means)
