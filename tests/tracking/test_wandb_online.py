@@ -14,6 +14,7 @@ import shapewright
 from experiments import clock, in_a_new_process, plan_of, wandb_ids, written
 from shapewright.tracking import Comparison, Tracker
 from shapewright.tracking.settings import LoggerSection
+from shapewright.tracking.wandb_files import last_logged_frames
 from shapewright.tracking.wandb_sink import TABLE, WandbSink
 
 ROW = Comparison("env", "team.reward", ("env",), (2,), (2,), "float32", "float32", ok=True)
@@ -78,6 +79,18 @@ def test_the_offline_part_of_a_resumed_run_is_synced_after_the_online_part(serve
     assert done.returncode == 0, done.stderr
     history = server.runs["run"].history
     assert [(row["_step"], row["frames"]) for row in history] == list(enumerate(FRAMES))
+
+
+def test_an_offline_resumption_logs_the_iterations_that_a_killed_client_has_lost(server):
+    frames = range(10, 5010, 10)
+    first = Path(log_part("offline", [], frames)).rename("wandb/offline-run-first")
+    assert last_logged_frames(first / "run-run.wandb") == 5000
+    os.truncate(first / "run-run.wandb", 32768)  # a killed client has written only whole blocks
+    assert 0 < last_logged_frames(first / "run-run.wandb") < 5000
+    for folder in (first, log_part("offline", frames, [5010])):
+        in_a_new_process("-m", "wandb", "sync", folder)
+    history = server.runs["run"].history
+    assert [(row["_step"], row["frames"]) for row in history] == list(enumerate([*frames, 5010]))
 
 
 def test_a_server_that_never_answers_leaves_the_run_offline(server, tracker, warnings, monkeypatch):

@@ -1,9 +1,11 @@
 """Logs a run to W&B."""
 
+import glob
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, fields
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.plan import Plan
 from shapewright.tracking.settings import LoggerSection
 from shapewright.tracking.sink import Comparison, Metrics, Sink
+from shapewright.tracking.wandb_files import last_logged_frames
 from shapewright.tracking.wandb_session import wandb_session
 
 TABLE = "shapes"
@@ -136,18 +139,25 @@ class WandbSink(Sink):
         )
 
     def _catch_up(self, history: Sequence[Metrics]) -> None:
-        """Sends the iterations of `history` that the server lacks or, offline, skips their steps.
+        """Logs the iterations of `history` that the server or the earlier offline logs lack.
 
         W&B drops a step that is not past its last one. So the client counts the steps, on from the
         server's last, and `frames` says where an iteration belongs that is trained again.
         """
         if self._run.offline:
-            self._run.log({}, len(history), commit=False)
-            return
-        sent = self._run.summary.get("frames", -1)
+            sent = max(map(last_logged_frames, self._earlier_logs()), default=inf)
+            self._run.log({}, sum(metrics["frames"] <= sent for metrics in history), commit=False)
+        else:
+            sent = self._run.summary.get("frames", -1)
         for metrics in history:
             if metrics["frames"] > sent:
                 self.metrics(metrics)
+
+    def _earlier_logs(self) -> list[Path]:
+        """There are none if the user has synced and removed them."""
+        current = Path(self._run.dir).parent
+        logs = current.parent.glob(f"*run-*/run-{glob.escape(self._id)}.wandb")
+        return [log for log in logs if log.parent != current]
 
     def _finish(self, *, failed: bool) -> None:
         files = Path(self._run.dir).parent
