@@ -308,6 +308,14 @@ class Plan(Frozen):
         return self.iterations * self.frames_per_batch
 
     @property
+    def most_snapshots(self) -> int:
+        """How many snapshots the self-play pool holds at the end of the run."""
+        if self.self_play is None:
+            return 0
+        taken = 1 + min(self.iterations, self.total_frames // self.self_play.every)
+        return min(self.self_play.pool, taken)
+
+    @property
     def envs(self) -> int:
         return self.specs("env")[following("done")].shape[0]
 

@@ -1,17 +1,12 @@
 """The arithmetic of frames and rows, between the collector and the buffer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from math import inf, prod
+from math import prod
 
-from shapewright import machine
 from shapewright.checker.findings import Findings
 from shapewright.checker.sections import BufferSection, CollectorSection, DatasetSection
 from shapewright.component import EnvAdapter
 from shapewright.diagnostics import Code, Size, listing
-from shapewright.diagnostics.wording import in_bytes
 from shapewright.shapes import BATCH, ENV, TIME, Axis
 from shapewright.shapes.batches import Sampling
 
@@ -38,9 +33,10 @@ UNUSED = Code(
 )
 TOO_BIG = Code(
     "S404",
-    "the buffer does not fit in this machine's memory",
+    "the buffer or the self-play pool does not fit in this machine's memory",
     "`check` only warns, since the run may be meant for another machine. `run` refuses. A "
-    "sweep on a cluster is judged by `hydra.launcher.mem_gb` if that is set, and in each job.",
+    "sweep on a cluster is judged by `hydra.launcher.mem_gb` if that is set, and in each job. "
+    "`check` estimates a pool from the built-in models' layers, and the run measures it.",
     "warning",
 )
 
@@ -48,7 +44,6 @@ _ENVS, _FRAMES = "collector.num_envs", "collector.frames_per_batch"
 _CAPACITY, _BATCH_SIZE = "buffer.capacity", "buffer.batch_size"
 _SLICE = "buffer.slice_len"
 _DEFAULT_BATCH_SIZE, _DEFAULT_SLICE, _DEFAULT_CAPACITY = 256, 16, 100_000
-_job_bytes: ContextVar[float | None] = ContextVar("job_bytes", default=None)
 
 
 @dataclass(frozen=True)
@@ -246,28 +241,3 @@ def check_workers(
             f"{collector.num_envs} envs keep at most as many of {collector.workers} workers busy"
         )
         findings.add(UNUSED(message, "collector.workers", _ENVS, help=fix))
-
-
-@contextmanager
-def on_another_machine(gib: float | None) -> Iterator[None]:
-    """In the block, memory is judged by what a job asks for or, without that, not at all."""
-    token = _job_bytes.set(gib * 2**30 if gib else inf)
-    try:
-        yield
-    finally:
-        _job_bytes.reset(token)
-
-
-def check_memory(findings: Findings, buffer_bytes: int, batch_bytes: int) -> None:
-    memory = _job_bytes.get() or machine.memory()
-    limit = "`hydra.launcher.mem_gb` gives a job" if _job_bytes.get() else "this machine has"
-    if memory and buffer_bytes + batch_bytes > memory:
-        findings.add(
-            TOO_BIG(
-                f"the buffer needs {in_bytes(buffer_bytes)} and a batch {in_bytes(batch_bytes)}, "
-                f"but {limit} {in_bytes(memory)}",
-                _CAPACITY,
-                _FRAMES,
-                help=f"lower `{_CAPACITY}` or `{_FRAMES}`, or use `buffer.storage: disk`",
-            )
-        )

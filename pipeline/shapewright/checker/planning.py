@@ -7,17 +7,18 @@ from shapewright.checker.chain import TransformChain
 from shapewright.checker.counts import (
     Counts,
     check_counts,
-    check_memory,
     check_offline_counts,
     check_workers,
 )
 from shapewright.checker.dataset_rules import DatasetSummary, HeadReader, data_source, summarise
 from shapewright.checker.declarations import declared_specs, unlimited_actions
 from shapewright.checker.dims import Dims
-from shapewright.checker.distributed import check_distributed, on_one_machine
+from shapewright.checker.distributed import check_distributed
 from shapewright.checker.env_rules import check_env, source_of
 from shapewright.checker.findings import Findings
 from shapewright.checker.learners import AlgorithmChoices
+from shapewright.checker.logger import check_logger
+from shapewright.checker.memory import check_memory
 from shapewright.checker.metrics import check_metrics, info_metrics, info_stage
 from shapewright.checker.opponents import Seats, check_opponents
 from shapewright.checker.padding import check_padding
@@ -39,12 +40,12 @@ from shapewright.checker.stages import StageSpecs
 from shapewright.checker.twins import plan_twin
 from shapewright.component import EnvAdapter, recipe
 from shapewright.config import Config
-from shapewright.config.merging import MISSING, select
+from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Diagnostic
 from shapewright.plan import CheckpointPlan, DatasetPlan, DataSource, DistributedPlan, EnvPlan, Plan
 from shapewright.shapes import ENV, Axis, Specs
 from shapewright.shapes.batches import agent_axes, one_step
-from shapewright.tracking.settings import UNSET_MODE, LoggerSection
+from shapewright.tracking.settings import LoggerSection
 
 _HELD_OUT = 0.1
 _COLLECTOR = "shapewright.runtime.rollout.collector.Collector"
@@ -97,9 +98,7 @@ def plan_config(
     buffer = buffer if buffer and (seats.learners or not roster) else BufferSection()
     evaluation = read_options(findings, EvalSection, "eval", besides=["policies"]) or EvalSection()
     checkpoint = read_options(findings, CheckpointSection, "checkpoint") or CheckpointSection()
-    logger = read_options(findings, LoggerSection, "logger")
-    if logger and select(config.written.tree, "logger.mode") == UNSET_MODE:
-        logger = logger.without_mode()
+    logger = check_logger(findings)
 
     envs = Axis(ENV, collector.num_envs, "collector.num_envs")
     turn_based = env is not None and env.turn_based
@@ -195,11 +194,7 @@ def plan_config(
     check_score(findings, plan)
     if findings.failed:
         return Verdict(tuple(findings.diagnostics))
-    own, here = plan.per_process(), on_one_machine(distributed)
-    batch_bytes = 0 if offline else sum(spec.bytes for spec in own.specs("collector").values())
-    in_memory = own.buffer_bytes * (buffer.storage == "memory")
-    if not (plan.env and plan.env.follows_device and plan.device.startswith("cuda")):
-        check_memory(findings, here * in_memory, here * batch_bytes)  # a GPU's shows in the run
+    check_memory(findings, plan, is_on_disk=buffer.storage != "memory")
     return Verdict(tuple(findings.diagnostics), plan, logger, data.remark)
 
 

@@ -32,6 +32,8 @@ class Network(Frozen):
     """Where the config sets that model. The checker fills it in."""
     heads: dict[str, int] = Field(default={})
     """The names and widths of the parts of its outputs, in order, if they have parts."""
+    weights: int = 0
+    """At least how many parameters it has, for the checker's memory rule."""
 
     @property
     def input_width(self) -> int:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapewright.checker import Verdict, plan_config
-from shapewright.checker.counts import on_another_machine
 from shapewright.checker.distributed import launched_as
+from shapewright.checker.memory import on_another_machine
 from shapewright.config import Config, Loader
 from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES

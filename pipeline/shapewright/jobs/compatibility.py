@@ -33,7 +33,7 @@ _FREE_SETTINGS = re.compile(
 )
 _FREE_FIELDS = re.compile(
     r"(device|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
-    r"|learning\.[^.]+\.networks\.[^.]+\.encoders"
+    r"|learning\.[^.]+\.networks\.[^.]+\.(encoders|weights)"
     r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome)"
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
+from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics.wording import in_bytes
 from shapewright.plan import Device, Plan
 from shapewright.runtime.distributed.collectives import local_rank, world_size
 from shapewright.runtime.tensors import dotted, leaves
@@ -59,6 +62,20 @@ def _lacking(wanted: Device) -> Fault:
     found = f"only {_gpus()}, from `cuda:0` on" if _gpus() else "no CUDA device"
     message = f"`device` is `{wanted}`, but torch {torch.__version__} finds {found}"
     return Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
+
+
+def require_room_for_pool(snapshot: Mapping[str, Any], count: int, device: torch.device) -> None:
+    """Raises a Fault unless a device has the memory for `count` such self-play snapshots."""
+    size = sum(leaf.nbytes for leaf in tree_leaves(snapshot) if isinstance(leaf, Tensor))
+    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else machine.memory()
+    needed = 2 * size * count  # a snapshot that has played is also held as a network
+    if memory and needed > memory:
+        message = (
+            f"a pool of {count} snapshots needs up to {in_bytes(needed)}, "
+            f"but `{device}` has {in_bytes(memory)}"
+        )
+        fix = f"set `self_play.pool` to {max(1, memory // (2 * size))} or less"
+        raise Fault(MACHINE_LACKS(message, "self_play.pool", help=fix))
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

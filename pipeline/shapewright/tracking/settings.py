@@ -5,10 +5,26 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from shapewright.component import Options
+from shapewright.diagnostics import listing
 
 Mode = Literal["offline", "online", "disabled"]
 UNSET_MODE = "${logger.default_mode}"
 """How the shipped preset writes `mode`, so that a config has one, and a variable may set it."""
+_LONGEST_NAME = 128
+_RESERVED = {"project": "/\\#?%:", "id": ":;,#?/'"}
+
+
+def wandb_objection(option: str, text: str | None) -> str | None:
+    """Returns why W&B would refuse a text as a run's `project`, `group` or `id`, if it would."""
+    if not text:
+        return None
+    if reserved := [character for character in _RESERVED.get(option, "") if character in text]:
+        return f"it may not contain {listing(reserved, 'or')}"
+    if option == "id" and text != text.strip():
+        return "it may not start or end with a space"
+    if option in ("project", "group") and len(text) > _LONGEST_NAME:
+        return f"it may have at most {_LONGEST_NAME} characters"
+    return None
 
 
 class LoggerSection(Options):
@@ -19,7 +35,7 @@ class LoggerSection(Options):
     default_mode: Mode = "offline"
     """The mode where neither `mode` nor `WANDB_MODE` is set."""
     project: str = "shapewright"
-    """The W&B project."""
+    """The W&B project: at most 128 characters, and no slash, backslash, `#`, `?`, `%` or `:`."""
     entity: str | None = None
     """The W&B user or team."""
     name: str | None = None

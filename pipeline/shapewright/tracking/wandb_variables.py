@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
-from shapewright.tracking.settings import LoggerSection
+from shapewright.tracking.settings import LoggerSection, wandb_objection
 
 RUN_ID, SWEEP_ID = "WANDB_RUN_ID", "WANDB_SWEEP_ID"
 OPTIONS = {
@@ -31,8 +31,10 @@ def is_under_agent() -> bool:
 
 
 def new_run_id(*, is_one_of_many: bool) -> str:
-    """Returns `WANDB_RUN_ID`, or a random id if that is not set or several runs would share it."""
-    return (not is_one_of_many and os.environ.get(RUN_ID)) or secrets.token_hex(6)
+    """Returns `WANDB_RUN_ID`, or a random id if that is unset or invalid, or would be shared."""
+    given = os.environ.get(RUN_ID)
+    is_usable = not (is_one_of_many or wandb_objection("id", given))
+    return given if given and is_usable else secrets.token_hex(6)
 
 
 def lasting_variables() -> dict[str, str]:
@@ -54,16 +56,23 @@ def with_variables(
     of_the_sweep = ("project", "entity") if SWEEP_ID in variables else ()
     for name, option in OPTIONS.items():
         if name in variables and (option not in values or option in of_the_sweep):
-            given = {option: _value(option, variables[name])}
-            try:
-                LoggerSection.model_validate(given)
-            except ValidationError as error:
-                notes = [error.errors()[0]["msg"]]
-                warn(LOGGING_FAILED(f"`{name}={variables[name]}` is ignored", notes=notes))
+            value = _value(option, variables[name])
+            if objection := _objection(option, value):
+                warn(LOGGING_FAILED(f"`{name}={variables[name]}` is ignored", notes=[objection]))
             else:
-                values |= given
+                values[option] = value
+    if objection := wandb_objection("id", os.environ.get(RUN_ID)):
+        warn(LOGGING_FAILED(f"`{RUN_ID}={os.environ[RUN_ID]}` is ignored", notes=[objection]))
     values.setdefault("mode", "online" if is_under_agent() else section.default_mode)
     return LoggerSection.model_validate(values)
+
+
+def _objection(option: str, value: Any) -> str | None:
+    try:
+        LoggerSection.model_validate({option: value})
+    except ValidationError as error:
+        return error.errors()[0]["msg"]
+    return wandb_objection(option, value)
 
 
 def _set_variables() -> dict[str, str]:

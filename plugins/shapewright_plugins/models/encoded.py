@@ -89,14 +89,16 @@ class Encoded(Model):
 
     def network(self, inputs: Specs, outputs: int) -> Network:
         encoders = {key: self._for_each_agent(key, spec) for key, spec in inputs.items()}
+        widths = [sum(each.width for each in encoders.values()), *self.hidden, outputs]
         return Network(
             inputs=dict(inputs),
             encoders={key: encoder.about for key, encoder in encoders.items()},
             outputs=outputs,
+            weights=dense_weights(widths),
             recipe=recipe(
                 f"{_IMPL}.EncodedNetwork",
                 encoders=[encoder.layers for encoder in encoders.values()],
-                widths=[sum(each.width for each in encoders.values()), *self.hidden, outputs],
+                widths=widths,
                 activation=self.activation,
                 **{"layer_norm": True} if self.layer_norm in ("hidden", "both") else {},
             ),
@@ -208,15 +210,19 @@ class _Recurrent(Auto):
     """The width of its recurrent layer."""
 
     layers_class: ClassVar[str]
+    gates: ClassVar[int]
 
     def recurrent(self, inputs: Specs, outputs: int) -> Network:
         *seen, state = inputs
         reader = self.network({key: inputs[key] for key in seen}, outputs)
+        *widths, _ = reader.recipe["widths"]
+        cell = self.gates * self.units * (widths[-1] + self.units)
         return Network(
             inputs=dict(inputs),
             encoders={**reader.encoders, state: f"the state of its {self.name.upper()}"},
             outputs=outputs,
             memory=self.state_width,
+            weights=dense_weights(widths) + cell + self.units * outputs,
             recipe=reader.recipe | recipe(f"{_IMPL}.{self.layers_class}", units=self.units),
         )
 
@@ -226,6 +232,7 @@ class Gru(_Recurrent):
 
     name = "gru"
     layers_class = "RecurrentNetwork"
+    gates = 3
 
     @property
     def state_width(self) -> int:
@@ -237,10 +244,16 @@ class Lstm(_Recurrent):
 
     name = "lstm"
     layers_class = "LstmNetwork"
+    gates = 4
 
     @property
     def state_width(self) -> int:
         return 2 * self.units
+
+
+def dense_weights(widths: Sequence[int]) -> int:
+    """Returns how many weights an MLP of these widths has, without its biases."""
+    return sum(map(prod, pairwise(widths)))
 
 
 def _of_one_agent(spec: Spec) -> Spec:

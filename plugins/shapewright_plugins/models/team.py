@@ -10,7 +10,7 @@ from shapewright.component import Network, Positive, Recipe, recipe
 from shapewright.diagnostics import Diagnostic, offer
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import WHOLE_TEAM, group_of, is_observation
-from shapewright_plugins.models.encoded import MISFIT, Auto
+from shapewright_plugins.models.encoded import MISFIT, Auto, dense_weights
 
 _IMPL = "shapewright_plugins.models.team_impl"
 
@@ -29,7 +29,9 @@ class _TeamModel(Auto):
         alone = super().network(inputs, outputs)
         shared = {"width": self.width, "layers": self.layers}
         together = {"scope": "team", "recipe": alone.recipe | shared | self.exchange(inputs)}
-        return Network(**dict(alone) | together)
+        encoded, *later = alone.recipe["widths"]
+        weights = dense_weights([encoded, self.width, *later]) + self.layers * 3 * self.width**2
+        return Network(**dict(alone) | together | {"weights": weights})
 
 
 class Attention(_TeamModel):

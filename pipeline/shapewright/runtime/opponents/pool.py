@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.runtime import randomness
+from shapewright.runtime.devices import require_room_for_pool
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.trained import Trained
 from shapewright.runtime.opponents.frozen import FrozenPolicy
@@ -39,6 +40,7 @@ class SnapshotPool:
         seed = randomness.derived(self._plan.seed, learners.progress.frames, 1)
         self._rng = np.random.default_rng(randomness.of_this_process(seed))
         states = saved or [learners.snapshot(self._options.groups)]
+        require_room_for_pool(states[0], self._plan.most_snapshots, learners.device)
         self._snapshots = deque(map(_Snapshot, states), maxlen=self._options.pool)
         self._choose()
 
