@@ -17,7 +17,7 @@ _WHOLE, _LAST_PART = 1, 4
 
 def last_logged_frames(path: Path) -> float:
     """Returns the greatest `frames` in a log's history, or -1 if it has none."""
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     items = (item for data in _records(path) for item in Record.FromString(data).history.item)
     values = (item.value_json for item in items if "frames" in (item.key, *item.nested_key[:1]))
