@@ -131,7 +131,10 @@ class SacLearner(TdLearner):
         else:
             draws, log_prob = policy.rsample_and_log_prob()
             value, entropy = each_member(critics, steps, draws).min(0).values, -log_prob
-        return value + self.log_alpha.detach().exp() * entropy, entropy.detach()
+        bonus = self.log_alpha.detach().exp() * entropy
+        if (acting := steps.get(self.context.key("acting"), None)) is not None:
+            bonus = bonus * acting  # an agent that waits for its turn makes no choice
+        return value + bonus, entropy.detach()
 
     def action_sizes(self, minibatch: TensorDictBase) -> Tensor:
         """Returns how many legal classes, or how many numbers, each agent's action has."""

@@ -32,14 +32,15 @@ class TargetNetworks:
         own = _tensors(target)
         for name, tensor in _tensors(network).items():
             own[name].copy_(tensor.detach())
-        self._pairs += [(own[name], weight.detach()) for name, weight in network.named_parameters()]
+        self._pairs += [(own[name], weight) for name, weight in network.named_parameters()]
         if any(True for _ in network.buffers()):
             self._with_buffers.append((target, network))
         return target
 
+    @torch.no_grad()
     def update(self) -> None:
         buffers = [
-            (target.get_buffer(name), buffer.detach())
+            (target.get_buffer(name), buffer)
             for target, network in self._with_buffers
             for name, buffer in network.named_buffers()
         ]

@@ -337,6 +337,13 @@ def test_discrete_sac(name, state):
     )
 
 
+def test_sac_pays_no_entropy_bonus_while_an_agent_waits_for_its_turn():
+    learner, batch = learner_of("isac", CHOICE, temperature=0.5), minibatch(CHOICE)
+    set_layer(learner, "actor_network", LOGITS)
+    batch["next", "team", "acting"] = torch.zeros(2, 3, dtype=torch.bool)
+    assert losses(learner, batch)["td_error_0"] == 1  # the reward alone, as all values are 0
+
+
 SQUASHED = PEAK - log(1 - 0.5**2)
 """The log-density of the action 0.5, at the mean of a standard Gaussian that tanh squashes."""
 

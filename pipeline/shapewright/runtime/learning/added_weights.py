@@ -35,7 +35,7 @@ class AddedWeights:
         self._optimised = _optimised(context.learners.values())
         self._suspects: dict[Tensor, Tensor] = {}
         """Weights without a known optimiser, each with its value when it was found."""
-        self._met_once = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._met_once = WeakIdKeyDictionary()
         self._is_watching = True
 
     def adopt(self) -> None:
