@@ -41,7 +41,7 @@ def test_one_seed_gives_one_run_with_a_twin_and_without(words):
 @pytest.mark.trains
 def test_a_run_says_that_it_trains_on_a_twin_and_evaluates_on_the_original(cli):
     assert "Training on a compiled twin" in cli(*KAZ)[1]
-    with training(None, *KAZ) as run, evaluation_env(run.learners.policy) as env:
+    with training(None, *KAZ) as run, evaluation_env(run.learners.policy, 0) as env:
         assert type(run.collector.env.base_env.vector_env) is ArrayVectorEnv
         assert type(env.base_env.vector_env) is LocalVectorEnv
 
