@@ -1,8 +1,10 @@
 import os
+import tempfile
 
 import pytest
 
 from shapewright import machine, registry
+from shapewright.jobs.trust import trusting
 
 with machine.importing():
     import torch
@@ -13,6 +15,9 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]  # a developer's own would take effect
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+# The key that signs runs is made there, and not in the developer's own config folder.
+_CONFIG_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_CONFIG_HOME"] = _CONFIG_HOME.name
 pytest.register_assert_rewrite("experiments", "plain_loop", "soundness")
 
 
@@ -36,6 +41,13 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def trusted():
+    """For stored fixtures, which come from elsewhere."""
+    with trusting():
+        yield
 
 
 @pytest.fixture

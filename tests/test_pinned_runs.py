@@ -7,7 +7,7 @@ import pytest
 import pinned
 from experiments import lines, untimed
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.trains, pytest.mark.usefixtures("trusted")]
 
 PINS = json.loads(pinned.METRICS.read_text())
 

@@ -29,7 +29,7 @@ FIXTURE = ROOT / "tests/fixtures/format_1"
 
 
 @pytest.fixture(autouse=True)
-def _copied(_in_an_empty_folder):
+def _copied(_in_an_empty_folder, trusted):
     shutil.copytree(FIXTURE, "run")
 
 

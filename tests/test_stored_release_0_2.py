@@ -28,7 +28,10 @@ JOBS = ["sweep/0", "sweep/1"]
 BEST = "happo_best/checkpoints/best.pt"
 ONE_MORE_ITERATION = "collector.total_frames=48"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*the buffer keeps")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*the buffer keeps"),
+    pytest.mark.usefixtures("trusted"),
+]
 
 
 def copy_stored(*paths):

@@ -1,7 +1,11 @@
-"""The Python interface. An experiment is a file, or a dict that holds what a file would."""
+"""The Python interface. An experiment is a file, or a dict that holds what a file would.
+
+With `trust=True`, a run that came from elsewhere may execute the code that it holds or names.
+"""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +24,7 @@ from shapewright.jobs.result import Result
 from shapewright.jobs.running import resume_run, start_run
 from shapewright.jobs.subjects import subjects
 from shapewright.jobs.trained import PolicySource
+from shapewright.jobs.trust import trusting
 
 if TYPE_CHECKING:
     from shapewright.report import Written
@@ -54,7 +59,10 @@ def check(
 
 
 def run(
-    *arguments: Argument, config_dir: str | Path | None = None, callback: Callback | None = None
+    *arguments: Argument,
+    config_dir: str | Path | None = None,
+    callback: Callback | None = None,
+    trust: bool = False,
 ) -> Result:
     """Checks and trains one config: an experiment, overrides, or both.
 
@@ -62,31 +70,37 @@ def run(
     Raises a Fault for a mistake in the config or the env. Warnings go to Python's `warnings`.
     """
     file, overrides = _one_experiment(arguments)
-    return start_run(Loader(file, _path(config_dir)), overrides, _warn, callback=callback)
+    with trusting(trust):
+        return start_run(Loader(file, _path(config_dir)), overrides, _warn, callback=callback)
 
 
-def resume(folder: str | Path, *overrides: str, callback: Callback | None = None) -> Result:
+def resume(
+    folder: str | Path, *overrides: str, callback: Callback | None = None, trust: bool = False
+) -> Result:
     """Goes on with a run from its last whole checkpoint."""
-    return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn, callback=callback)
+    with trusting(trust):
+        return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn, callback=callback)
 
 
-def load(path: str | Path, *overrides: str) -> "TrainedPolicy":
+def load(path: str | Path, *overrides: str, trust: bool = False) -> "TrainedPolicy":
     """Returns the policy of a run's folder, or of one of its checkpoints."""
-    source = PolicySource.trained(Path(path), overrides, _warn)
-    from shapewright.runtime.rollout.external import TrainedPolicy
+    with _opened(path, overrides, trust) as source:
+        from shapewright.runtime.rollout.external import TrainedPolicy
 
-    with source.config.locating():
         return TrainedPolicy(source.learners(1).policy.against(source.opponents().seating()))
 
 
 def evaluate(
-    path: str | Path, *overrides: str, episodes: int | None = None, sample: bool | None = None
+    path: str | Path,
+    *overrides: str,
+    episodes: int | None = None,
+    sample: bool | None = None,
+    trust: bool = False,
 ) -> dict[str, float]:
     """Returns the `eval/` metrics of a run or a checkpoint. By default its `eval` section holds."""
     if episodes is not None and episodes < 1:
         raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
-    source = PolicySource.trained(Path(path), overrides, _warn)
-    with source.config.locating():
+    with _opened(path, overrides, trust) as source:
         return source.evaluation(episodes, sample=sample)[1]
 
 
@@ -97,31 +111,33 @@ def match(
     greedy: bool = False,
     out: str | Path | None = None,
     allow_other_wrappers: bool = False,
+    trust: bool = False,
 ) -> Match:
     """Plays what `shapewright match` would: runs, checkpoints, `random`, scripts and overrides."""
     if min(episodes, 1 if snapshots is None else snapshots) < 1:
         raise ValueError("`episodes` and `snapshots` should be at least 1")
-    return play_match(
-        arguments,
-        _warn,
-        episodes=episodes,
-        snapshots=snapshots,
-        greedy=greedy,
-        out=_path(out),
-        allow_other_wrappers=allow_other_wrappers,
-    )
+    with trusting(trust):
+        return play_match(
+            arguments,
+            _warn,
+            episodes=episodes,
+            snapshots=snapshots,
+            greedy=greedy,
+            out=_path(out),
+            allow_other_wrappers=allow_other_wrappers,
+        )
 
 
 def export(
     path: str | Path,
     out: str | Path | None = None,
-    *,
+    *overrides: str,
     group: str | None = None,
     sample: bool | None = None,
+    trust: bool = False,
 ) -> Exported:
     """Writes a group's policy as `.onnx` or `.pt2`. `sample` overrides the run's record."""
-    source = PolicySource.trained(Path(path), (), _warn)
-    with source.config.locating():
+    with _opened(path, overrides, trust) as source:
         return export_policy(source, _path(out), group, sample=sample)
 
 
@@ -153,6 +169,14 @@ def report(
         from shapewright.report import write_report
 
     return write_report(Path(folder), Path(out or folder), _names(metrics), names)
+
+
+@contextmanager
+def _opened(path: str | Path, overrides: Sequence[str], trust: bool) -> Iterator[PolicySource]:
+    with trusting(trust):
+        source = PolicySource.trained(Path(path), overrides, _warn)
+        with source.config.locating():
+            yield source
 
 
 def _one_experiment(arguments: Sequence[Argument]) -> tuple[Path | None, list[str]]:

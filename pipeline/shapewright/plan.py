@@ -1,6 +1,7 @@
 """The Plan: all that the checker proved, and all that the runtime is told."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
@@ -195,7 +196,7 @@ class FixedPlan(Frozen):
     run_group: str | None = None
     sample: bool | Literal["auto", "if_stochastic"] = False
     """With `auto`, a frozen policy acts in the way that scored better in its run."""
-    allow_other_wrappers: bool = False
+    allow_other_wrappers: bool = True
 
     @property
     def loan(self) -> str:
@@ -343,6 +344,14 @@ class Plan(Frozen):
             source = env.source.model_copy(update={"envs": count, "args": args})
             env = env.model_copy(update={"source": source})
         return self.model_copy(update={"stages": tuple(stages), "env": env})
+
+    def with_folders(self, folders: Sequence[str]) -> Self:
+        """Returns the Plan with other folders in which the user's modules are looked for."""
+        update: dict[str, Any] = {"folders": tuple(folders)}
+        if self.env:
+            source = self.env.source.model_copy(update=update)
+            update["env"] = self.env.model_copy(update={"source": source})
+        return self.model_copy(update=update)
 
     def per_process(self) -> Self:
         """The Plan with one process's envs, buffers and samples. Frames stay the whole run's.

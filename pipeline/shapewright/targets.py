@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from omegaconf import OmegaConf
 
@@ -18,31 +18,63 @@ from shapewright.component.frozen import thaw
 from shapewright.component.target import Call
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.usercode.copies import is_copy, read_copy
+from shapewright.usercode.discovery import find_sources
+from shapewright.usercode.scopes import Scope
 
-_folders: ContextVar[Sequence[str]] = ContextVar("folders", default=())
+_folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
+_scopes: dict[tuple[str, ...], Scope] = {}
+_searched: WeakKeyDictionary[Scope, set[str]] = WeakKeyDictionary()
+"""The targets whose modules each scope has."""
 
 
 @contextmanager
 def importing_from(folders: Sequence[str]) -> Iterator[None]:
     """A block in which modules are looked for in these folders first.
 
-    The working directory comes last, where it can hide no installed package.
+    A run's copy of its code goes before the other folders. The working directory comes last, where
+    it can hide no installed package.
     """
-    before, token = list(sys.path), _folders.set(folders)
-    sys.path[:] = [*folders, *before, str(Path.cwd())]
-    try:
+    if (folders := tuple(folders)) == _folders.get() and folders:
         yield
+        return
+    scope, before, token = _scope_of(folders), list(sys.path), _folders.set(folders)
+    sys.path[:] = [*(each for each in folders if not is_copy(each)), *before, str(Path.cwd())]
+    try:
+        with scope.active():
+            yield
     finally:
         _folders.reset(token)
-        # The folders stay, at the end, for transforms and for what an env imports as it steps.
+        # The folders stay, at the end, for what an env imports by name as it steps.
         sys.path[:] = dict.fromkeys([*before, *sys.path])
+
+
+def _scope_of(folders: tuple[str, ...]) -> Scope:
+    """Returns the scope of these folders. It is a new one if any of its files has changed."""
+    copy = next(filter(is_copy, folders), None)
+    kept = read_copy(Path(copy)) if copy else {}
+    scope = _scopes.get(folders)
+    if scope is None or not all(
+        kept[name].text == source.text if name in kept else source.is_current()
+        for name, source in scope.sources.items()
+    ):
+        scope = _scopes[folders] = Scope()
+    scope.add(kept)
+    return scope
 
 
 def imported(target: str, *keys: str) -> Callable[..., Any]:
     """Returns what `module.name` or `module.Class.method` names, or raises a Fault at `keys`."""
-    _forget_namesake(target.partition(".")[0])
+    folders = _folders.get()
+    scope = _scopes.get(folders) or _scope_of(folders)
+    if target not in (searched := _searched.setdefault(scope, set())):
+        searched.add(target)
+        if target.rpartition(".")[0] not in scope.sources:
+            places = [each for each in folders if not is_copy(each)]
+            scope.add(find_sources([target], places, is_limited=False))
     try:
-        module, names = _module_of(target)
+        with scope.active():
+            module, names = _module_of(target)
     except ImportError as error:
         message = f"`{target}` cannot be imported: {error}"
         fix = "the module must be installed, on `PYTHONPATH`, or beside the experiment file"
@@ -110,12 +142,3 @@ def with_variables_read(values: dict[str, Any]) -> dict[str, Any]:
     """Returns a Plan's values with each `${oc.env:...}` read."""
     read: Any = OmegaConf.to_container(OmegaConf.create(thaw(values)), resolve=True)
     return dict(read)
-
-
-def _forget_namesake(name: str) -> None:
-    """An earlier experiment of this process may have had a module of that name beside its file."""
-    own = PathFinder.find_spec(name, _folders.get()) if name != "__main__" else None
-    known = getattr(sys.modules.get(name), "__file__", None)
-    if own and own.origin and known and Path(known).resolve() != Path(own.origin).resolve():
-        for each in [each for each in sys.modules if each.partition(".")[0] == name]:
-            del sys.modules[each]

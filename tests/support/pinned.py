@@ -15,6 +15,7 @@ import numpy as np
 
 import shapewright
 from experiments import ROOT, untimed
+from shapewright.jobs.trust import trusting
 
 STORED = ROOT / "tests/fixtures/format_1_runs"
 METRICS = ROOT / "tests/fixtures/pinned_metrics.json"
@@ -113,7 +114,7 @@ def greedy_actions(name):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch), trusting():
         copy_stored(*STORED_RUNS)
         pins = {
             "trained": {name: trained(name) for name in RUNS},

@@ -1,6 +1,7 @@
 """Compares a generated env's episodes in a run with a plain loop that takes the same actions."""
 
 from collections import Counter
+from random import Random
 from statistics import fmean
 
 import numpy as np
@@ -8,8 +9,12 @@ import pytest
 
 from experiments import box, discrete, plan_of
 from random_envs import InTurns, Parallel
+from shapewright.runtime.learning.learners import load_learners
+from shapewright.runtime.opponents.seatings import Opponents
+from shapewright.runtime.rollout.evaluation import evaluate
 from shapewright.runtime.trainer import Trainer
 from shapewright.tracking import Sink
+from team_envs import Skirmish
 
 _ENVS, _STEPS = 2, 12
 
@@ -78,3 +83,46 @@ def assert_agrees(rules):
         found = [metrics.get(f"{group}/{name}") for name in ("return", "episode_length")]
         means = [fmean(each) for each in zip(*took_part, strict=True)]
         assert found == pytest.approx(means or [None, None])
+
+
+def assert_teams_agree(rules):
+    """The first side learns, and the others play at random, in one group or in a group each."""
+    rng, episodes = Random(rules), 16
+    sizes = [rng.choice([1, 2, 3]) for _ in range(rng.choice([2, 3, 4]))]
+    sides = {f"s{n}": [f"s{n}_{i}" for i in range(size)] for n, size in enumerate(sizes)}
+    args = {"sides": sides, "dying": rng.choice([0, 0.2, 0.5])}
+    groups = {side: f"{side}_*" for side in sides} if rules % 2 else {"s0": "*"}
+    counts = dict(zip(sides, sizes, strict=True)) if rules % 2 else {"s0": sum(sizes)}
+    env = {"library": "pettingzoo", "target": "team_envs.Skirmish", "args": args, "groups": groups}
+    env |= {
+        "sides": sides,
+        "metrics": {"fallen": "last", "number": {"reduce": "max", "of": "agent"}},
+    }
+    env |= {"outcome": "result"} if rules % 4 > 1 else {}
+    config = {
+        "agents": counts,
+        "env": env,
+        "specs": {group: {"observation": box(1), "action": discrete(2)} for group in counts},
+        "policies": {a: {"type": "random"} for side in [*sides][1:] for a in sides[side]},
+        "collector": {"num_envs": episodes},
+        "eval": {"seed": rules},
+    }
+    plan = plan_of(config)
+    policy = load_learners(plan, None).policy.against(Opponents(plan, {}).evaluation_seating())
+    found = evaluate(policy, sample=False).metrics
+
+    seeds = np.random.SeedSequence(2**63 + rules).generate_state(episodes).tolist()
+    totals, last, returns = zip(*map(Skirmish(**args).by_hand, seeds), strict=True)
+    leads = [each["s0"] - max(v for side, v in each.items() if side != "s0") for each in totals]
+    results = np.sign([each["s0"]["result"] for each in last] if "outcome" in env else leads)
+    expected = {
+        "return": fmean(each[agent] for each in returns for agent in sides["s0"]),
+        "fallen": fmean(each["s0"]["fallen"] for each in last),
+        "number": (sizes[0] - 1) / 2,
+        "win_rate": fmean(results == 1),
+        "draw_rate": fmean(results == 0),
+        "loss_rate": fmean(results == -1),
+    }
+    if max(sizes) > 1 or rules % 2:  # a group of lone rivals has no team
+        expected["team_return"] = fmean(each["s0"] for each in totals)
+    assert {name: found[f"eval/s0/{name}"] for name in expected} == pytest.approx(expected)

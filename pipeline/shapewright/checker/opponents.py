@@ -10,6 +10,7 @@ from pydantic import Field, StrictBool
 from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import (
+    pinned_defaults,
     read_chosen,
     read_mapping,
     read_options,
@@ -72,6 +73,7 @@ class Seats:
     ) -> None:
         self._findings, self._env, self._roster, self._offline = findings, env, roster, offline
         self._counted = [name for name, _ in children(findings.config.value("agents"))]
+        pinned_defaults(findings, FromRun, POLICIES)  # recorded, for one that `eval` adds later
         self.policies = tuple(self._read(POLICIES))
         self._free = self._free_seats(self.policies, POLICIES)
         self.learners = {group: axis for group, axis in roster.items() if self._free[group]}

@@ -68,7 +68,7 @@ def read_options(
         values["args"] = findings.config.shown(f"{key}.args")
     if isinstance(over, model) and not (issubclass(model, Target) and "target" in given):
         values = {name: getattr(over, name) for name in over.model_fields_set} | values
-    values = _pinned_defaults(findings, model, key) | values
+    values = pinned_defaults(findings, model, key) | values
     for name in given:
         if name not in known:
             unknown_key(findings, key, name, known)
@@ -146,7 +146,7 @@ def wrong_value(findings: Findings, key: str, wanted: str, fix: str | None = Non
     findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {wanted}", key, help=fix))
 
 
-def _pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
+def pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
     """Returns a stored run's defaults where today's differ, and notes all of them for the Plan."""
     if issubclass(model, Component):
         key = f"{'transforms' if issubclass(model, Transform) else key.split('.')[0]}.{model.name}"

@@ -41,6 +41,10 @@ class TopLevel(Options):
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
     """Where the networks are: `cpu`, `cuda`, `cuda:N`, or `auto`, which takes CUDA if it can."""
+    code: Literal["copy", "current"] = "copy"
+    """Whether a run uses its copy of your modules, or today's files. It holds for one command."""
+    free_variables: tuple[str, ...] = ()
+    """Environment variables, such as a token, whose values may change and do not affect results."""
 
 
 class _Making(Options):

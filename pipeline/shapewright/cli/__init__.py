@@ -19,9 +19,11 @@ from shapewright.cli import (
     schema,
 )
 from shapewright.cli.output import show_diagnostics
+from shapewright.cli.usage import TRUST
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.jobs.signals import Stopped
+from shapewright.jobs.trust import trusting
 from shapewright.tracking.wandb_variables import is_under_agent
 
 _COMMANDS = {
@@ -43,9 +45,11 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if all is fine, 1 if the config or the run failed, and 2 for wrong usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    trust, words = TRUST in words, [word for word in words if word != TRUST]
     command = _COMMANDS[words.pop(0) if words and words[0] in _COMMANDS else "run"]
     try:
-        return command(words)
+        with trusting(trust):
+            return command(words)
     except SystemExit as stop:
         if not isinstance(stop.code, int | None):
             raise

@@ -15,7 +15,8 @@ from shapewright.cli.usage import OVERVIEW, files_and_overrides, flags_of, refus
 from shapewright.config import GROUPS, Loader
 from shapewright.config.launch import Launch, hydra_flags
 from shapewright.jobs.running import start_run
-from shapewright.jobs.sweeps import Command, Sweep
+from shapewright.jobs.sweep_command import Command
+from shapewright.jobs.sweeps import Sweep
 from shapewright.tracking.wandb_variables import is_under_agent
 
 

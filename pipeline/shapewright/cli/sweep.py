@@ -10,7 +10,8 @@ from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.folder import RunFolder, is_locked
+from shapewright.jobs.claiming import is_locked
+from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.result import Result
 from shapewright.jobs.running import resume_run
 from shapewright.jobs.sweeps import Sweep

@@ -10,6 +10,8 @@ from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import nearest
 from shapewright.jobs.checking import split
 
+TRUST = "--trust"
+"""Every command takes it, so `main` reads it and the parsers only list it."""
 OVERVIEW = """\
 usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright check [FILE or DIR ...] [key=value ...] [--build]
@@ -33,6 +35,7 @@ FILE is an experiment, laid over the base config. For example:
 
 Hydra's flags work as usual: -m, --cfg job, --config-dir DIR, hydra.run.dir=DIR, --hydra-help.
 A run also takes `--key=value`, as `wandb agent` passes it.
+`--trust` lets a run from elsewhere execute its code, and `code=current` uses today's files.
 The other commands list their own: `shapewright check --help`.
 """
 
@@ -44,6 +47,10 @@ def parser_for(
     parser.add_argument("words", nargs="*", metavar=words, help="and any `key=value` overrides")
     if presets:
         parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
+    if "RUN_DIR" in words:
+        parser.add_argument(
+            TRUST, action="store_true", help="let a run from elsewhere execute code"
+        )
     return parser
 
 

@@ -164,7 +164,10 @@ class Loader(ConfigLoaderImpl):
     def _is_for_hydra(self, override: Override) -> bool:
         """Whether an override chooses a preset or sets one of Hydra's own keys."""
         name = override.key_or_group
-        is_group = bool(name) and "." not in name and self.repository.group_exists(name)
+        # A run's folder `code/` holds modules, and is no group of presets.
+        is_group = (
+            name not in ("", "code") and "." not in name and self.repository.group_exists(name)
+        )
         return override.is_hydra_override() or (is_group and not isinstance(override._value, dict))
 
     def _written(self, overrides: list[Override]) -> Written:

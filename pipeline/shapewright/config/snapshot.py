@@ -9,6 +9,8 @@ from shapewright.config.composed import Config
 from shapewright.config.merging import children
 from shapewright.config.source import GROUPS
 
+NO_PRESETS = ["_self_", *({group: None} for group in GROUPS)]
+"""The `defaults` list of a stored config."""
 _OF_THE_MOMENT = re.compile(r"\$\{\s*(now|hydra)\s*:")
 
 
@@ -29,14 +31,14 @@ Quoting.add_representer(str, Quoting.represent_str)
 def as_one_file(config: Config, dataset_path: str | None) -> str:
     """References stay, so that an override moves what depends on it. Presets go on top."""
     tree = _settled(config, config.written.tree, "")
+    tree.pop("code", None)  # it holds for one command
     if (
         dataset_path
         and isinstance(tree["dataset"], dict)
         and "${" not in config.shown("dataset.path")
     ):
         tree["dataset"]["path"] = dataset_path.replace("${", r"\${")
-    defaults = ["_self_", *({group: None} for group in GROUPS)]
-    return yaml.dump({"defaults": defaults, **tree}, Dumper=Quoting, sort_keys=False, width=1000)
+    return yaml.dump({"defaults": NO_PRESETS, **tree}, Dumper=Quoting, sort_keys=False, width=1000)
 
 
 def _settled(config: Config, value: Any, key: str) -> Any:

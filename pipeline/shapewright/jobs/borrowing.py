@@ -2,23 +2,26 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shapewright.checker.borrowing import UNCERTAIN
 from shapewright.config import Config
-from shapewright.diagnostics import Diagnostic, Fault, listing
+from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.fault import blaming
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.jobs.compatibility import planned_anew
 from shapewright.jobs.folder import RunFolder, read_record, relocated
+from shapewright.jobs.keeping import Keeper
 from shapewright.jobs.redaction import redacted
-from shapewright.outputs import write_text
+from shapewright.jobs.trust import is_trusting
 from shapewright.plan import Device, FixedPlan, InitPlan, Plan
+from shapewright.tracking.checkpoint_files import listed
+from shapewright.usercode.copies import is_copy, read_copy
+from shapewright.usercode.discovery import CODE_UNUSABLE, Module, find_sources, named_code
 
 if TYPE_CHECKING:
     from shapewright.runtime.learning.trained import Borrowed
@@ -33,16 +36,21 @@ class Source(NamedTuple):
     """A checkpoint, or a folder of them."""
 
     @classmethod
-    def at(cls, path: Path) -> "Source":
-        """Takes a run's folder, or one of its checkpoints."""
+    def at(cls, path: Path, *, current: bool = False, to_execute: bool = True) -> "Source":
+        """Takes a run's folder, or one of its checkpoints. `current` is for `code=current`.
+
+        Unless it is `to_execute`, a run that is not trusted is read too, and has no folders.
+        """
         folder = RunFolder.of(path)
-        folders, stored = folder.module_folders(), folder.plan()
+        folders: tuple[str, ...] = ()
+        folder.outcome()
+        if to_execute or is_trusting() or not folder.distrust():
+            folders = folder.module_folders(current=current)
         if path.is_file() and path.suffix != ".pt":
             raise Fault(FOLDER_UNUSABLE(f"`{path}` is no checkpoint", help="name the run's folder"))
-        if stored is None or not (path.is_file() or any(folder.checkpoints.glob("*.pt"))):
+        if (stored := folder.plan()) is None or not (path.is_file() or listed(folder.checkpoints)):
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
-        weights = path if path.is_file() else folder.checkpoints
-        return cls(stored.model_copy(update={"folders": folders}), weights)
+        return cls(stored.with_folders(folders), path if path.is_file() else folder.checkpoints)
 
     def plan(self, device: Device = "cpu") -> Plan:
         """Returns today's Plan for it, since no stored recipe is built."""
@@ -50,9 +58,9 @@ class Source(NamedTuple):
 
 
 def read_run(config: Config, key: str) -> Plan:
-    """Returns the Plan of the run that a key names. It reads no weights."""
+    """Returns the Plan of the run that a key names. It reads no weights, and executes nothing."""
     with blaming(key):
-        return _named(config, key).plan()
+        return _named(config, key, to_execute=False).plan()
 
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
@@ -62,7 +70,7 @@ def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> d
 
 
 def borrow(
-    config: Config, runs: dict[str, str], device: Device, warn: Warn, into: RunFolder | None = None
+    config: Config, runs: dict[str, str], device: Device, warn: Warn, into: Keeper | None = None
 ) -> "Borrowed":
     """Loads `named_runs`. A copy of each that has none yet goes `into` a run's folder."""
     from shapewright.runtime import checkpoints
@@ -71,18 +79,21 @@ def borrow(
     borrowed = {}
     for loan, key in runs.items():
         with blaming(key):
-            source = _named(config, key)
+            source = _named(config, key, to_execute=True)
             state = checkpoints.of_run(source.weights, warn)["team"]
-            borrowed[loan] = Trained(plan := source.plan(device), state)
-        for warning in _strayed_modules(plan, config, key):
-            warn(config.locate(warning))
-        if into and source.weights != (copy := _copy_in(into, config, key)):
-            checkpoints.write(copy, {"team": state}, keep=1)
-            write_text(copy.with_suffix(".json"), _to_keep(source.stored, config).model_dump_json())
+            plan = source.plan(device)
+            _refuse_namesakes(plan, config)
+            if into and source.weights != (copy := _copy_in(into.folder, config, key)):
+                checkpoints.write(copy, {"team": state})
+                code = _code_to_keep(plan, config, copy.with_suffix(""))
+                into.keep_borrowed(copy, _to_keep(source.stored, config), code)
+                folders = [each for each in plan.folders if not is_copy(each)]
+                plan = plan.with_folders([*folders, str(copy.with_suffix("").absolute())])
+            borrowed[loan] = Trained(plan, state)
     return borrowed
 
 
-def _named(config: Config, key: str) -> Source:
+def _named(config: Config, key: str, *, to_execute: bool) -> Source:
     """A stored run's copy goes before the run that it is of, which may have changed since."""
     given, places = os.path.expanduser(str(config.value(key))), config.places(key)  # noqa: PTH111
     # Unlike a Path's, this `exists` raises on no text.
@@ -90,9 +101,14 @@ def _named(config: Config, key: str) -> Source:
     holders = [config.run_folder] if config.run_folder else [] if paths else places
     for folder in map(RunFolder, holders):
         if (copy := _copy_in(folder, config, key)).with_suffix(".json").exists():
-            return _copied(copy, folder, paths)
+            is_trusted = (
+                config.folders if config.run_folder else not to_execute or folder.module_folders()
+            )
+            stored = read_record(copy.with_suffix(".json"), Plan)
+            folders = _folders_of(copy, stored, folder, paths) if is_trusted else ()
+            return Source(stored.with_folders(folders), copy)
     if paths:
-        return Source.at(paths[0])
+        return Source.at(paths[0], to_execute=to_execute)
     notes = [] if Path(given).is_absolute() else [f"it was looked for in {listing(places)}"]
     raise Fault(FOLDER_UNUSABLE(f"there is no run at `{config.shown(key)}`", notes=notes))
 
@@ -103,20 +119,41 @@ def _copy_in(folder: RunFolder, config: Config, key: str) -> Path:
     return folder.borrowed / f"{key.partition('.')[0]}-{name}.pt"
 
 
-def _copied(copy: Path, holder: RunFolder, originals: Sequence[Path]) -> Source:
-    """Its modules are where they were, or have moved along with either run."""
-    stored, place = read_record(copy.with_suffix(".json"), Plan), holder.outcome().place
+def _folders_of(
+    copy: Path, stored: Plan, holder: RunFolder, originals: Sequence[Path]
+) -> list[str]:
+    """A copy's modules lie beside it. Up to version 0.2 they stayed with either run's project."""
+    place = holder.outcome().place
     folders = [*(relocated(each, place, holder.path) for each in stored.folders), *stored.folders]
-    for path in originals[:1]:
+    if is_copy(code := copy.with_suffix("").absolute()):
+        folders.append(str(code))
+    elif originals:
         with suppress(Fault):
-            folders += RunFolder.of(path).module_folders()
-    return Source(stored.model_copy(update={"folders": tuple(dict.fromkeys(folders))}), copy)
+            folders += RunFolder.of(originals[0]).module_folders()
+    return list(dict.fromkeys(folders))
+
+
+def _code_to_keep(plan: Plan, config: Config, folder: Path) -> dict[str, Module]:
+    """Returns another run's modules, without paths that show what the config reads as variables."""
+    if copy := next(filter(is_copy, plan.folders), None):
+        sources = read_copy(Path(copy))
+    else:
+        sources = find_sources([value for _, value in named_code(plan.config)], plan.folders)
+    written = str(config.resolved.public)
+    return {
+        name: each
+        if redacted(str(each.path), written) == str(each.path)
+        else each._replace(path=folder / each.path.name)
+        for name, each in sources.items()
+    }
 
 
 def _to_keep(stored: Plan, config: Config) -> Plan:
     """Returns a Plan without the paths that might show what the config reads from a variable."""
     written = str(config.resolved.public)
-    folders = tuple(each for each in stored.folders if redacted(each, written) == each)
+    folders = tuple(
+        each for each in stored.folders if redacted(each, written) == each and not is_copy(each)
+    )
     kept: dict[str, object] = {"folders": folders, "env": None}  # the env is planned anew anyway
     if stored.dataset:
         unread = stored.dataset.source.model_copy(update={"path": "", "files": {}})
@@ -125,13 +162,16 @@ def _to_keep(stored: Plan, config: Config) -> Plan:
     return stored.model_copy(update=kept)
 
 
-def _strayed_modules(plan: Plan, config: Config, key: str) -> Iterator[Diagnostic]:
-    """Yields a warning where a policy's module is gone, and this config's namesake is taken."""
+def _refuse_namesakes(plan: Plan, config: Config) -> None:
+    """Raises a Fault if a policy has lost its module, and this config has one of the same name."""
+    if any(map(is_copy, plan.folders)) or config.value("code") == "current":
+        return
     recipes = [each.recipe for own in plan.learning.values() for each in own.networks.values()]
     recipes += [each.recipe for each in (*plan.transforms, *plan.sample_transforms)]
     targets = [each.get("target") for each in recipes]
     for module in sorted({target.partition(".")[0] for target in targets if target}):
         own, other = (PathFinder.find_spec(module, each.folders) for each in (plan, config))
         if other and not own:
-            message = f"that run's module `{module}` is gone, so `{other.origin}` is taken for it"
-            yield UNCERTAIN(message, key, help="make sure that its code is the same")
+            message = f"that run has no copy of its module `{module}`, which is gone"
+            fix = f"if `{other.origin}` is the same code, pass `code=current`"
+            raise Fault(CODE_UNUSABLE(message, help=fix))

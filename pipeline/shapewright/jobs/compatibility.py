@@ -25,7 +25,7 @@ from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 
-_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed")
+_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed", "code", "free_variables")
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
     rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
@@ -76,7 +76,7 @@ def refuse_other_networks(stored: Plan, plan: Plan) -> Plan | None:
         raise Fault(*problems)
     every = partial(_networks, groups=plan.learning)
     is_same = every(replanned) == every(plan) and _roster(replanned) == _roster(plan)
-    return None if is_same else replanned.model_copy(update={"folders": plan.folders})
+    return None if is_same else planned_anew(stored).with_folders(plan.folders)
 
 
 def other_dataset(how: str) -> Fault:
@@ -90,7 +90,7 @@ def planned_anew(stored: Plan) -> Plan:
     if verdict.plan is None:
         notes = [each.message for each in verdict.diagnostics if each.severity == "error"]
         raise Fault(PLAN_DIFFERS("that run's config no longer passes", notes=abridged(notes)))
-    return verdict.plan.model_copy(update={"folders": stored.folders})
+    return verdict.plan.with_folders(stored.folders)
 
 
 def _replanned(stored: Plan) -> Plan:

@@ -17,6 +17,7 @@ from shapewright.jobs.borrowing import Source
 from shapewright.jobs.checking import split
 from shapewright.jobs.folder import SWEEP, RunFolder
 from shapewright.plan import Device, FixedPlan, Plan
+from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
@@ -58,24 +59,25 @@ def read_entry(words: Sequence[Word], warn: Warn) -> Entry:
 
 def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
     for outcome in sorted(sweep.glob(f"*/{OUTCOME}"), key=lambda path: (len(str(path)), path)):
-        if any(RunFolder(job := outcome.parent).checkpoints.glob("*.pt")):
+        if listed(RunFolder(job := outcome.parent).checkpoints):
             yield job
         else:
             warn(CHECKPOINT_FAILED(f"`{job}` has no checkpoint, so it does not play").as_warning())
 
 
-def versions(path: Path, count: int, device: Device, warn: Warn) -> dict[str, "Trained"]:
+def versions(
+    path: Path, source: Source, count: int, device: Device, warn: Warn
+) -> dict[str, "Trained"]:
     """Returns, by name, a run's last policy and earlier ones from its pool and its checkpoints."""
     from shapewright.runtime import checkpoints
     from shapewright.runtime.learning.trained import Trained
 
-    source = Source.at(path)
     last, plan = checkpoints.of_run(source.weights, warn), source.plan(device)
     newest = last["team"]["frames"]
     earlier: dict[int, Path | Mapping[str, Any]] = {}
     if source.weights.is_dir():
         earlier = {each["frames"]: each for each in last.get("pool", ())}
-        earlier |= {int(each.stem): each for each in checkpoints.listed(source.weights)}
+        earlier |= {int(each.stem): each for each in filter(is_checkpoint, listed(source.weights))}
     found = {}
     for frames in _spread([each for each in earlier if each < newest], newest, count - 1):
         state = (

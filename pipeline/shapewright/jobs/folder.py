@@ -1,9 +1,9 @@
-"""A run's folder: who may write it, and what it says of its run."""
+"""A run's folder: what it says of its run, and whether its code may be executed."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -12,17 +12,23 @@ from pydantic import Field, ValidationError
 
 from shapewright.component import Frozen
 from shapewright.config import Config, Loader
-from shapewright.config.snapshot import as_one_file
-from shapewright.diagnostics import Fault
+from shapewright.config.document import read_document
+from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.migration import migrated
+from shapewright.jobs.provenance import PROVENANCE, Provenance
 from shapewright.jobs.redaction import redacted
-from shapewright.outputs import write_text
+from shapewright.jobs.signing import key_id, keyed_digest
+from shapewright.jobs.trust import executed_by, executed_by_hydra, is_trusting, untrusted
+from shapewright.outputs import Output, write_text
 from shapewright.plan import Plan
-from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN
+from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.jsonl import OUTCOME, PLAN
 from shapewright.tracking.wandb_variables import lasting_variables, new_run_id
+from shapewright.usercode.copies import MANIFEST, is_copy, read_copy
+from shapewright.usercode.discovery import CODE_UNUSABLE, Module, find_sources, named_code
 
-CONFIG, SWEEP, ERROR = "config.yaml", "sweep.json", "error.txt"
+CONFIG, SWEEP, ERROR, CODE = "config.yaml", "sweep.json", "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)
 
 
@@ -34,7 +40,12 @@ class Outcome(Frozen):
     overrides: tuple[str, ...] = ()
     frames: int = 0
     score: float | None = None
+    sampled: bool | None = None
+    """Whether the last evaluation's score is that of sampled actions, or of greedy ones."""
     error: str | None = None
+    has_provenance: bool = False
+    has_copy: bool = False
+    """Whether the run has written `provenance.json`, and `code/`."""
     folders: tuple[str, ...] = ()
     """Where its `target` modules are looked for."""
     place: str | None = None
@@ -73,6 +84,14 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def code(self) -> Path:
+        return self.path / CODE
+
+    @property
+    def error_file(self) -> Output:
+        return Output(self.path / ERROR, "error")
+
+    @property
     def has_begun(self) -> bool:
         return (self.path / OUTCOME).exists() and (self.path / CONFIG).exists()
 
@@ -84,38 +103,129 @@ class RunFolder:
 
     def plan(self) -> Plan | None:
         """None if the run ended before it was built."""
-        if (self.path / PLAN).exists() or any(self.checkpoints.glob("*.pt")):
+        if (self.path / PLAN).exists() or any(map(is_checkpoint, listed(self.checkpoints))):
             return read_record(self.path / PLAN, Plan)
+        return None
+
+    def provenance(self) -> Provenance | None:
+        """None for a run of an earlier release, and if the file is missing or damaged."""
+        with suppress(Fault):
+            if self.outcome().has_provenance:
+                return read_record(self.path / PROVENANCE, Provenance)
         return None
 
     def config(self, overrides: Sequence[str] = ()) -> Config:
         """The config that the run began with, under further overrides."""
-        loader = Loader(None, self.path)
-        loader.folders = self.module_folders()
+        self.outcome()
         if not self.has_begun:
             raise Fault(FOLDER_UNUSABLE(f"`{self.path}` has no `{CONFIG}`: its run never began"))
+        loader = Loader(None, self.path)
+        loader.folders = self.module_folders(current=any(map(is_code_current, overrides)))
         config, stored = replace(loader.compose(overrides), run_folder=self.path), self.plan()
         return migrated(config, stored) if stored else config
 
-    def module_folders(self) -> tuple[str, ...]:
+    def module_folders(self, *, current: bool = False) -> tuple[str, ...]:
+        """Returns where the run's modules are: with its copy of them, unless `current` is set.
+
+        Raises a Fault if a run that is not the user's own would execute code without `--trust`.
+        Such a run that names only presets gets no folders, since they could hide a library.
+        """
+        if not is_trusting() and (cause := self.distrust(with_code=not current)):
+            if lines := self._executed():
+                raise untrusted(self.path, cause, lines)
+            return ()
         outcome = self.outcome()
         moved = [relocated(each, outcome.place, self.path) for each in outcome.folders]
-        return tuple(dict.fromkeys([*moved, *outcome.folders]))
+        folders = tuple(dict.fromkeys([*moved, *outcome.folders]))
+        if outcome.has_copy and not current:
+            read_copy(self.code)
+            return *folders, str(self.code.absolute())
+        if not current and tuple(moved) != outcome.folders:
+            self._refuse_two_versions(moved, outcome.folders)
+        return folders
 
-    def begin(self, config: Config, plan: Plan, outcome: Outcome, cwd: str) -> None:
-        """From here on the run can be resumed."""
-        for stale in [
-            *self.checkpoints.glob("*.pt"),
-            *self.borrowed.glob(f"*-{'[0-9a-f]' * 12}.*"),
-            self.path / PLAN,
-        ]:
-            stale.unlink(missing_ok=True)
-        self.note(outcome, folders=(*config.folders, cwd), place=str(self.path.absolute()))
-        self.keep(config, plan)
+    def distrust(self, *, with_code: bool = True) -> str | None:
+        """Returns why the run is not known to be the user's own and unaltered, or None if it is."""
+        outcome, provenance = self.outcome(), self.provenance()
+        if outcome.has_provenance and provenance is None:
+            return f"has lost its `{PROVENANCE}`"
+        if provenance is None or provenance.key_id is None:
+            return None if self._is_untouched() else "is unsigned, and is not as you left it here"
+        if provenance.key_id != key_id():
+            return "was made by another user or on another machine"
+        altered = [
+            name
+            for name, content in self.signed_parts().items()
+            if (with_code or name != CODE)
+            and self.signature(name, content) not in provenance.signatures
+        ]
+        return f"has been altered in {listing(altered)}" if altered else None
 
-    def keep(self, config: Config, plan: Plan) -> None:
-        path = plan.dataset.source.path if plan.dataset else None
-        write_text(self.path / CONFIG, as_one_file(config, path))
+    def signed_parts(self, *, only_folders: bool = False) -> dict[str, bytes]:
+        """Returns everything in the run that decides what is executed, by name."""
+        outcome = self.outcome()
+        parts = {OUTCOME: repr((outcome.folders, outcome.place)).encode()}
+        if only_folders:
+            return parts
+        if plan := self.plan():
+            parts[PLAN] = plan_content(plan)
+        for path in (self.path / CONFIG, *self.borrowed.glob("*.json"), *self._copies()):
+            with suppress(OSError, Fault):  # what cannot be read cannot be executed
+                content = (path / MANIFEST if path.is_dir() else path).read_bytes()
+                content = copy_content(content, read_copy(path)) if path.is_dir() else content
+                parts[path.relative_to(self.path).as_posix()] = content
+        return parts
+
+    def signature(self, name: str, content: bytes) -> str | None:
+        return keyed_digest("run", self.outcome().wandb_id, name, content)
+
+    def _copies(self) -> list[Path]:
+        return [each for each in (self.code, *self.borrowed.glob("*")) if is_copy(each)]
+
+    def _executed(self) -> list[str]:
+        """Returns a line for each thing that the run names beyond the presets, and its modules."""
+        values = read_document(self.path / CONFIG).values if self.has_begun else {}
+        lines = executed_by_hydra(values) + executed_by(values)
+        borrowed = (read_record(path, Plan) for path in self.borrowed.glob("*.json"))
+        for plan in filter(None, [self.plan(), *borrowed]):
+            lines += executed_by(plan.config) + executed_by(plan.defaults)
+        if not lines:
+            return []
+        files = (path for copy in self._copies() for path in sorted(copy.rglob("*.py")))
+        return lines + [f"`{path.relative_to(self.path)}`" for path in files]
+
+    def _is_untouched(self) -> bool:
+        """Whether an unsigned run is the user's, lies where it was made, and names what it did."""
+        if not is_at_home(self.path, self.outcome().place):
+            return False
+        if not (self.has_begun and (plan := self.plan())):
+            return True
+        values, planned = read_document(self.path / CONFIG).values, dict(named_code(plan.config))
+        is_same = all(
+            "${" in value or planned.get(key) == value for key, value in named_code(values)
+        )
+        return is_same and not executed_by_hydra(values)
+
+    def _refuse_two_versions(self, moved: Sequence[str], original: Sequence[str]) -> None:
+        """A run without a copy that was put into another project could take a namesake's code."""
+        targets = [value for _, value in named_code(plan.config)] if (plan := self.plan()) else []
+        here, there = (find_sources(targets, each, is_limited=False) for each in (moved, original))
+        for name in (
+            name for name in here if name in there and here[name].text != there[name].text
+        ):
+            message = f"the run has no copy of `{name}`, and there are two versions of it"
+            notes = [f"`{there[name].path}` is where it was", f"`{here[name].path}` is here"]
+            fix = "open the run where it was, or pass `code=current` to use the version here"
+            raise Fault(CODE_UNUSABLE(message, notes=notes, help=fix))
+
+    def remove_error(self) -> None:
+        """Removes the report of an earlier failure. Up to version 0.2 it had no receipt."""
+        self.error_file.remove()
+        with suppress(OSError):
+            outcome, path = self.outcome(), self.error_file.path
+            message = (outcome.error or "").partition(": ")[2].encode()
+            if message and not outcome.has_provenance and message in path.read_bytes():
+                path.unlink()
 
     def redacted(self, text: str) -> str:
         """Returns text that may be written here, without the config's values from variables."""
@@ -133,59 +243,26 @@ def relocated(path: str, before: str | None, now: Path) -> str:
     return moved if moved and Path(moved).exists() else path
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system lets go of the lock when its process ends, however that happens."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`")) from None
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def is_at_home(folder: Path, place: str | None) -> bool:
+    """Whether a folder belongs to this user, and lies at the `place` where it was made."""
+    places = {os.path.normpath(folder.absolute()), str(folder.resolve())}
+    is_owner = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
+    return is_owner and os.path.normpath(place or "") in places
 
 
-def is_locked(folder: Path) -> bool:
-    try:
-        if (folder / ".lock").exists():
-            with locked(folder):
-                pass
-    except Fault:
-        return True
-    return False
+def is_code_current(override: str) -> bool:
+    return override.lstrip("+").replace("'", "").replace('"', "") == "code=current"
 
 
-def claim(folder: Path | None) -> None:
-    """Makes sure that results can go there and overwrite none, before Hydra writes anything."""
-    if folder is None:
-        return
-    if is_locked(folder):
-        raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`"))
-    refuse_results(folder)
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise Fault(FOLDER_UNUSABLE(f"`{nearest}` is not a folder that can be written to"))
+def plan_content(plan: Plan) -> bytes:
+    """Returns the parts of a stored Plan that its run is planned again from."""
+    return plan.model_dump_json(include={"config", "defaults"}).encode()
 
 
-def refuse_results(folder: Path) -> None:
-    """What a run leaves that failed before its first iteration may be overwritten."""
-    results = (METRICS, SWEEP, f"*/{METRICS}", f"*/{OUTCOME}", "checkpoints/*[1-9]*.pt")
-    try:
-        if any(path.stat().st_size for pattern in results for path in folder.glob(pattern)):
-            message = f"`{folder}` holds the results of another run"
-            fix = "name a new folder, remove this one, or go on with `shapewright resume`"
-            raise Fault(FOLDER_UNUSABLE(message, help=fix))
-        if (folder / CONFIG).exists() and not (folder / OUTCOME).exists():
-            message = f"`{folder}` holds a `{CONFIG}`, which a run would overwrite"
-            raise Fault(FOLDER_UNUSABLE(message, help="name a new folder"))
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None
+def copy_content(manifest: bytes, sources: Mapping[str, Module]) -> bytes:
+    return repr(
+        (manifest, sorted((name, each.text or b"") for name, each in sources.items()))
+    ).encode()
 
 
 def read_record(path: Path, model: type[Record]) -> Record:

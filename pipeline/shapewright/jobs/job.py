@@ -1,7 +1,5 @@
 """One training job: its logs, checkpoints and signals, in a folder that is locked."""
 
-import json
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -20,17 +18,23 @@ from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, NOT_FINITE
 from shapewright.jobs.best import BestCheckpoint
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
+from shapewright.jobs.claiming import foreign_file
 from shapewright.jobs.compatibility import other_dataset, refuse_differences
 from shapewright.jobs.distributed.leading import Followers, followers_of
-from shapewright.jobs.folder import ERROR, Outcome, RunFolder
+from shapewright.jobs.folder import Outcome, RunFolder
+from shapewright.jobs.history import History
 from shapewright.jobs.importing import runtime_imported
+from shapewright.jobs.keeping import Keeper
 from shapewright.jobs.logs import tensorboard_for, wandb_for
 from shapewright.jobs.redaction import without_secrets
 from shapewright.jobs.result import Result
 from shapewright.jobs.signals import Signals
-from shapewright.outputs import write_text
+from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
+from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.jsonl import METRICS
+from shapewright.tracking.scores import SAMPLED
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
@@ -65,15 +69,17 @@ class Job:
         warn: Warn,
         sinks: Sequence[Sink] = (),
         callback: Callback | None = None,
+        command: Sequence[str] = (),
     ) -> None:
+        """`command` is recorded if the job resumes a run that had started."""
         self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
         self._folder, self._warn, self._sinks = folder, warn, sinks
-        self._outcome, self._callback = folder.outcome(), callback
-        sys.path += [each for each in folder.module_folders() if each not in sys.path]
-        self._history: list[Metrics] = []
+        self._callback, self._command = callback, command
+        self._history = History(folder.path)
         self._saved: tuple[int, int] | None = None
         """How many frames the last checkpoint has, and how many lines of metrics."""
         self._digest: int | None = None
+        self._best: BestCheckpoint | None = None
         self._has_started = False
 
     def train(self, config: Config, verdict: Verdict) -> Result:
@@ -89,7 +95,9 @@ class Job:
         if result.score is None and (name := result.plan.evaluation.score):
             message = f"the run has no score, since its last iteration has no `{name}`"
             self._warn(config.locate(UNUSED(message, "eval.score")))
-        self._folder.note(self._news(), status="finished", score=result.score)
+        sampled = result.metrics[-1].get(SAMPLED)
+        news = {"score": result.score, "sampled": None if sampled is None else bool(sampled)}
+        self._folder.note(self._news(), status="finished", **news)
         return result
 
     def _train(
@@ -110,8 +118,9 @@ class Job:
                 raise other_dataset(
                     f"it had {earlier.dataset.steps:,} steps, and has {len(data):,}"
                 )
-            plan = check_for_run(config, len(data)).plan
-            assert plan is not None
+            counted = check_for_run(config, len(data)).plan
+            assert counted is not None
+            plan = counted.with_folders(plan.folders)
         if earlier:
             refuse_differences(earlier, plan)
         with runtime_imported():
@@ -120,6 +129,7 @@ class Job:
             from shapewright.runtime.learning.learners import load_learners
             from shapewright.runtime.trainer import Trainer
 
+        self._refuse_foreign_checkpoints()
         saved, here = None, plan
         if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
             saved, here = found[1], for_this_machine(plan, earlier, self._warn)
@@ -128,20 +138,27 @@ class Job:
             ):
                 raise other_dataset("it has as many steps as it had, but other values")
             load_learners(here, saved["team"])  # refuses other weights before the folder changes
-            self._history = json.loads(saved["metrics"])
+            self._history.restore(saved, self._warn)
             self._saved = saved["team"]["frames"], len(self._history)
             self._started -= self._history[-1]["seconds"] if self._history else 0
-        elif earlier:
+        if plan.checkpoint.best:
+            self._best = BestCheckpoint(self._folder, plan, earlier)
+        if earlier and not saved:
             self._start_over()
+        self._keeper, outcome = Keeper(self._folder, config), self._folder.outcome()
         runs = named_runs(plan.fixed_policies, None if saved else plan.init)
-        borrowed = borrow(config, runs, here.device, self._warn, into=self._folder)
+        borrowed = borrow(config, runs, here.device, self._warn, into=self._keeper)
         tensorboard = tensorboard_for(self._folder, verdict)
         self._has_started = True
+        self._folder.remove_error()
+        if self._command and (earlier or config.value("code") == "current"):
+            self._keeper.resume(self._command, self._frames)
+        self._keeper.keep(plan, self._digest)
         self._folder.note(self._news(), status="running")
-        self._folder.keep(config, plan)
-        (self._folder.path / ERROR).unlink(missing_ok=True)
+        if self._keeper.has_copied:
+            here = here.with_folders([*here.folders, str(self._folder.code.absolute())])
 
-        wandb = wandb_for(self._folder, self._outcome, verdict, self._warn)
+        wandb = wandb_for(self._folder, outcome, verdict, self._warn)
         logs = [JsonlSink(self._folder.path), *filter(None, [wandb, tensorboard]), *self._sinks]
         tracker = Tracker(logs, self._warn)
         tracker.open(without_secrets(plan), self._history)
@@ -170,9 +187,25 @@ class Job:
 
     def _start_over(self) -> None:
         message = f"`{self._folder.path}` has no checkpoint"
-        if self._outcome.status == "finished":
+        if (outcome := self._folder.outcome()).status == "finished":
             raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
-        self._warn(CHECKPOINT_FAILED(f"{message}, so its run starts over").as_warning())
+        notes = []
+        if frames := self._history.frames_on_disk():
+            with suppress(FileNotFoundError):
+                log = self._folder.path / METRICS
+                kept = Output(log.with_stem(f"metrics-until-{frames}"), outcome.wandb_id)
+                (kept := kept.or_numbered()).write(log.read_bytes())
+                notes.append(f"its metrics so far are kept as `{kept.path.name}`")
+        self._warn(
+            CHECKPOINT_FAILED(f"{message}, so its run starts over", notes=notes).as_warning()
+        )
+
+    def _refuse_foreign_checkpoints(self) -> None:
+        """A file named after frames that the run has not reached cannot be a damaged checkpoint."""
+        others = [path for path in listed(self._folder.checkpoints) if not is_checkpoint(path)]
+        frames = self._folder.outcome().frames
+        if others and int(others[-1].stem) > max(frames, self._history.frames_on_disk()):
+            raise foreign_file(others[-1])
 
     def _iterate(
         self,
@@ -186,17 +219,24 @@ class Job:
         from shapewright.runtime import checkpoints
 
         followers.meet()
-        progress = trainer.learners.progress
-        best = BestCheckpoint(self._folder, plan, self._warn) if plan.checkpoint.best else None
+        progress, best = trainer.learners.progress, self._best
+        self._try(self._keeper.add_late_modules)
+        if best:
+            best.rescore(trainer, self._history)
 
         def save() -> None:
-            history = [each for each in self._history if each["frames"] <= progress.frames]
-            if self._saved != (progress.frames, len(history)):
+            lines = self._history.count_until(progress.frames)
+            if self._saved != (progress.frames, lines):
                 followers.tell("save")
-                extras = {"metrics": json.dumps(history), "dataset": self._digest}
-                state, keep = trainer.state_dict() | extras, plan.checkpoint.keep
-                checkpoints.save(self._folder.checkpoints, progress.frames, state, keep)
-                self._saved = progress.frames, len(history)
+                state = trainer.state_dict() | {"metric_lines": lines, "dataset": self._digest}
+                self._history.commit(lines)
+                checkpoints.save(
+                    self._folder.checkpoints, progress.frames, state, plan.checkpoint.keep
+                )
+                self._saved = progress.frames, lines
+                self._try(self._keeper.add_late_modules)
+            if best:
+                best.flush()
 
         @cache
         def save_the_training() -> None:
@@ -215,7 +255,7 @@ class Job:
                 self._history.append({"frames": frames, "seconds": seconds, **metrics})
                 tracker.metrics(self._history[-1])
                 if best:
-                    self._try(partial(best.consider, self._history[-1], trainer.learners))
+                    self._try(partial(best.consider, self._history[-1], trainer))
                 with followers.apart():
                     if self._callback and self._callback(dict(self._history[-1])):
                         break
@@ -245,13 +285,13 @@ class Job:
                 self._warn(diagnostic.as_warning())
 
     @property
-    def _frames(self) -> float:
+    def _frames(self) -> int:
         """Those of the iterations that have been logged."""
-        return self._history[-1]["frames"] if self._history else 0
+        return self._history.frames
 
     def _news(self) -> Outcome:
-        news = {"frames": self._frames, "score": None, "error": None}
-        return self._outcome.model_copy(update=news)
+        news = {"frames": self._frames, "score": None, "sampled": None, "error": None}
+        return self._folder.outcome().model_copy(update=news)
 
     @contextmanager
     def _noting_failure(self, config: Config, *, is_new: bool) -> Iterator[None]:
@@ -283,4 +323,4 @@ def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
             headline = f"{type(error).__name__}: {error}"
             text = "".join(traceback.format_exception(error))
         folder.note(outcome, status="failed", error=folder.redacted(headline))
-        write_text(folder.path / ERROR, folder.redacted(text))
+        folder.error_file.write(folder.redacted(text).encode(errors="backslashreplace"))

@@ -9,10 +9,11 @@ from shapewright.checker.opponents import CANNOT_SEAT
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.jobs.borrowing import borrow, named_runs
+from shapewright.jobs.borrowing import Source, borrow, named_runs
 from shapewright.jobs.entrants import Word, as_loans, policies_of, read_entry, versions
 from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
+from shapewright.jobs.provenance import refuse_other_variables
 from shapewright.jobs.trained import PolicySource
 from shapewright.outputs import Output
 from shapewright.plan import Plan
@@ -20,6 +21,7 @@ from shapewright.shapes.batches import agent_axes
 
 if TYPE_CHECKING:
     from shapewright.report.matches import Pairing
+    from shapewright.runtime.learning.trained import Trained
     from shapewright.runtime.opponents.matches import Games
 
 _SNAPSHOTS_OF_ONE_RUN, _MOST_PAIRINGS, _MOST_EPISODES = 5, 5000, 10**6
@@ -58,8 +60,11 @@ def play_match(
     output = _results_file(out, _above(paths) / matches.MATCHES, subject)
 
     count = snapshots or (_SNAPSHOTS_OF_ONE_RUN if len(paths) == 1 else 1)
-    device = source.plan.device
-    runs = {name: each for p in paths for name, each in versions(p, count, device, warn).items()}
+    device, current = source.plan.device, source.config.value("code") == "current"
+    refuse_other_variables(source.config, folder.provenance(), warn)
+    runs: dict[str, Trained] = {}
+    for path in paths:
+        runs |= versions(path, Source.at(path, current=current), count, device, warn)
     names = [*runs, *others]
     learnt = {group for run in runs.values() for group in run.state["learners"]}
     plan, groups = _without_learners(source.plan, source.plan.groups if others else learnt)

@@ -7,16 +7,24 @@ from urllib.parse import quote
 
 from shapewright.plan import Plan
 
-_VARIABLE = re.compile(r"""\$\{\s*oc\.env\s*:\s*\\?["']?([^,}\s"'\\]+)""")
+_READ = re.compile(r"""\$\{\s*oc\.env\s*:\s*\\?["']?((?:[^,}\s"'\\$]|\$(?!\{))*)(\$\{)?""")
 _SHORTEST = 4
 """A shorter value is no secret, and would be found in every line."""
+
+
+def variables_in(text: str) -> set[str]:
+    """Returns the environment variables that a text reads. Of a computed name, any that may fit."""
+    names = set()
+    for start, is_computed in _READ.findall(text):
+        names |= {name for name in os.environ if name.startswith(start)} if is_computed else {start}
+    return names
 
 
 def redacted(text: str, config: str) -> str:
     """Returns the text with `${oc.env:NAME}` in place of each value that the config reads so."""
     names = {
         form: name
-        for name in _VARIABLE.findall(config)
+        for name in variables_in(config)
         for form in _forms(os.environ.get(name, ""))
         if len(form) >= _SHORTEST
     }
@@ -28,7 +36,7 @@ def redacted(text: str, config: str) -> str:
 
 def without_secrets(plan: Plan) -> Plan:
     """Returns the Plan as it is logged: a dataset's path stays as the config writes it."""
-    if plan.dataset is None or not _VARIABLE.search(path := str(plan.config["dataset"]["path"])):
+    if plan.dataset is None or not _READ.search(path := str(plan.config["dataset"]["path"])):
         return plan
     source = plan.dataset.source.model_copy(update={"path": path, "files": {}})
     return plan.model_copy(update={"dataset": plan.dataset.model_copy(update={"source": source})})

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
+from shapewright.jobs.claiming import claim, locked
 from shapewright.jobs.compatibility import refuse_differences
 from shapewright.jobs.distributed.joining import as_one_run, folder_before_restart, note_folder
-from shapewright.jobs.folder import Outcome, RunFolder, claim, locked, refuse_results
+from shapewright.jobs.folder import Outcome, RunFolder
 from shapewright.jobs.job import Callback, Job, check_for_run
+from shapewright.jobs.keeping import Keeper
+from shapewright.jobs.provenance import refuse_other_variables
 from shapewright.jobs.result import Result
 from shapewright.plan import Plan
 from shapewright.tracking import Sink
@@ -63,8 +67,12 @@ def _start(
         verdict, folder = check_for_run(config), RunFolder(assignment.folder)
         assert verdict.plan is not None
         with locked(folder.path):
-            refuse_results(folder.path)
-            folder.begin(config, verdict.plan, Outcome(overrides=tuple(assignment.overrides)), cwd)
+            keeper = Keeper(folder, config, is_new=True)
+            outcome = Outcome(overrides=tuple(assignment.overrides))
+            keeper.begin(verdict.plan, outcome, cwd, loader.file, overrides)
+            if keeper.has_copied:  # so that no later edit of the user's files reaches this run
+                plan = verdict.plan.with_folders([*config.folders, str(folder.code.absolute())])
+                verdict = replace(verdict, plan=plan)
             note_folder(folder.path)
             return Job(folder, warn, sinks, callback).train(config, verdict)
 
@@ -93,7 +101,9 @@ def _resume(
         if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
             message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
             warn(PLAN_DIFFERS(message).as_warning())
-        return Job(folder, warn, sinks, callback).train(config, verdict)
+        refuse_other_variables(config, folder.provenance(), warn)
+        command = ["shapewright", "resume", str(folder.path), *overrides]
+        return Job(folder, warn, sinks, callback, command).train(config, verdict)
 
 
 def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | None:

@@ -11,10 +11,8 @@ from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager,
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
 
 from shapewright import machine
-from shapewright.component import Frozen
 from shapewright.config import Config, Loader
 from shapewright.config.launch import MULTIRUN, Assignment, Launch, placed
 from shapewright.config.overrides import parse
@@ -29,56 +27,26 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors, ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
+from shapewright.jobs.claiming import claim, is_locked, locked
 from shapewright.jobs.direction import search_overrides
 from shapewright.jobs.distributed.joining import as_one_run
 from shapewright.jobs.distributed.launchers import on_its_own
-from shapewright.jobs.folder import (
-    SWEEP,
-    Outcome,
-    RunFolder,
-    claim,
-    is_locked,
-    locked,
-    read_record,
-    relocated,
-)
+from shapewright.jobs.folder import SWEEP, Outcome, RunFolder
 from shapewright.jobs.grid import in_free_folders, match_jobs
 from shapewright.jobs.job import check_for_run, for_running, note_end
+from shapewright.jobs.keeping import Keeper
 from shapewright.jobs.result import Result
 from shapewright.jobs.running import finished_result, recheck
 from shapewright.jobs.signals import STOP_FILE, Stopped
+from shapewright.jobs.sweep_command import Command
 from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_workers
+from shapewright.jobs.trust import is_trusting, trusting
 from shapewright.outputs import write_text
 from shapewright.tracking.jsonl import OUTCOME
 
 LOG, STOP, BEST_TRIAL = "output.log", ".stop", "optimization_results.yaml"
 Finish = Callable[[RunFolder, Sequence[str]], Result]
 """Trains a folder that has begun, under further overrides. Launchers pickle it."""
-
-
-class Command(Frozen):
-    """What `sweep.json` holds."""
-
-    format_version: Literal[1] = 1
-    file: str | None
-    config_dir: str | None
-    config_name: str
-    overrides: tuple[str, ...]
-    later: tuple[str, ...] = ()
-    """What `resume` has added for every job."""
-    cwd: str
-    place: str | None = None
-    """Where the sweep's folder was then."""
-
-    def at(self, folder: Path) -> Self:
-        """For a sweep in that folder, which may have been moved along with its files."""
-        paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
-        moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
-        return self.model_copy(update=moved | {"place": str(folder)})
-
-    def loader(self) -> Loader:
-        file, folder = (Path(name) if name else None for name in (self.file, self.config_dir))
-        return Loader(file, folder, self.config_name)
 
 
 class Sweep:
@@ -119,7 +87,7 @@ class Sweep:
 
     @classmethod
     def earlier(cls, folder: Path, overrides: Sequence[str]) -> "Sweep":
-        old = read_record(folder / SWEEP, Command)
+        old = Command.read(folder)
         hydras = [text for text in overrides if parse(text).is_hydra_override()]
         later = (*old.later, *(text for text in overrides if text not in hydras))
         sweep = cls(
@@ -157,14 +125,15 @@ class Sweep:
                 self.count = len(grid)
                 with on_jobs_machine(settings):
                     due = grid if is_new else self._unfinished(launch, grid)
-            write_text(self.folder / SWEEP, command.model_dump_json(indent=1))
+            command.write(self.folder)
             cleanup.enter_context(self._stoppable(is_local=settings.is_local))
 
             kind = settings.launcher
             if kind == JOBLIB:
                 cleanup.enter_context(tethered_workers())
             at_once = len(due or ()) or launch.setting("sweeper.n_jobs") or 1
-            task = _Task(self.folder, command, finish, kind, _share(launch, kind, at_once))
+            cores = _share(launch, kind, at_once)
+            task = _Task(self.folder, command, finish, kind, cores, is_trusting())
             try:
                 if due:
                     launch.sweep(task, self.folder, due)
@@ -236,12 +205,16 @@ class _Task:
     finish: Finish
     launcher: str
     cores: int | None
+    trust: bool
 
     def __call__(self, assignment: Assignment) -> float | None:
         folder = RunFolder(assignment.folder)
         share = {machine.CORES: str(self.cores)} if self.cores else {}
         try:
-            with machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}):
+            with (
+                trusting(self.trust),
+                machine.environment(**share, **{STOP_FILE: str(self.sweep / STOP)}),
+            ):
                 config = partial(self._config, assignment)
                 if folder.has_begun:  # followers must plan from what the leader will resume
                     config = partial(folder.config, self.command.later)
@@ -282,13 +255,16 @@ class _Task:
                 note_end(folder, outcome, fault)
                 raise
             assert plan is not None
-            folder.begin(config, plan, outcome, self.command.cwd)
+            file = Path(self.command.file) if self.command.file else None
+            keeper = Keeper(folder, config, is_new=True)
+            keeper.begin(plan, outcome, self.command.cwd, file, assignment.overrides)
 
 
 def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
     """joblib kills all its jobs when the process of one dies, so each gets a process of its own."""
     with (folder.path / LOG).open("a") as log:
-        status = run_tethered(["resume", str(folder.path), *overrides], log)
+        trust = ["--trust"] if is_trusting() else []
+        status = run_tethered(["resume", str(folder.path), *overrides, *trust], log)
     printed = (folder.path / LOG).read_text(encoding="utf-8", errors="backslashreplace")
     write_text(folder.path / LOG, folder.redacted(printed))
     outcome = folder.outcome()

@@ -23,10 +23,12 @@ from shapewright.diagnostics.run_codes import (
 )
 from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.jobs.checking import check_config
+from shapewright.jobs.claiming import locked
 from shapewright.jobs.compatibility import refuse_other_networks
-from shapewright.jobs.folder import RunFolder, locked
+from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import runtime_imported
 from shapewright.jobs.logs import wandb_for
+from shapewright.jobs.provenance import refuse_other_variables
 from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components
@@ -79,6 +81,7 @@ class PolicySource:
         found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
         with found.config.locating():
             trained = refuse_other_networks(earlier, found.plan) if earlier else None
+        refuse_other_variables(found.config, folder.provenance(), warn)
         with runtime_imported():
             from shapewright.runtime import checkpoints
             from shapewright.runtime.devices import for_this_machine

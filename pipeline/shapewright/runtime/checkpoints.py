@@ -1,8 +1,9 @@
 """A run's checkpoints: tensors and plain data, in files that are whole or not there."""
 
+import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
-from shapewright.outputs import atomic_write, remove_drafts
+from shapewright.outputs import Output, atomic_write, remove_drafts
+from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 
 FORMAT_VERSION = 1
 
@@ -19,26 +21,23 @@ class _DamagedError(Fault):
     """Raised for a damaged checkpoint, in whose place an earlier one may do."""
 
 
-def listed(folder: Path) -> list[Path]:
-    """Returns the checkpoints, oldest first. Each is named by its frames."""
-    found = [path for path in folder.glob("*.pt") if path.stem.isdecimal()]
-    return sorted(found, key=lambda path: int(path.stem))
-
-
 def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None:
-    write(folder / f"{frames:09}.pt", state, keep)
+    """Writes a checkpoint, and then removes all but the `keep` newest."""
+    write(folder / f"{frames:09}.pt", state)
+    with suppress(OSError):  # an old one that stays does no harm
+        for old in [*filter(is_checkpoint, listed(folder))][:-keep]:
+            old.unlink()
 
 
-def write(path: Path, state: Mapping[str, Any], keep: int) -> None:
-    """Writes a checkpoint, and then keeps only the `keep` newest of those named by their frames."""
+def write(path: Path, state: Mapping[str, Any]) -> None:
     folder = path.parent
     try:
         folder.mkdir(exist_ok=True)
         remove_drafts(folder)
+        if os.path.lexists(path) and not is_checkpoint(path):
+            raise FileExistsError(0, "another file has that name")
         with atomic_write(path) as file:
-            torch.save({"format_version": FORMAT_VERSION, **state}, file)
-        for old in listed(folder)[:-keep]:
-            old.unlink()
+            torch.save({"format_version": FORMAT_VERSION, "team": None, **state}, file)
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         message = f"`{path}` cannot be written: {getattr(cause, 'strerror', None) or cause}"
@@ -60,7 +59,7 @@ def newest(
         for each, problem in damaged.items():
             warn(CHECKPOINT_FAILED(problem.message, notes=[f"`{path.name}` is used"]).as_warning())
             if tidy:
-                each.replace(each.with_suffix(".damaged"))
+                each.rename(Output(each.with_suffix(".damaged"), "damaged").or_numbered().path)
         return path, state
     if damaged:
         raise Fault(*damaged.values())

@@ -24,7 +24,7 @@ from shapewright.runtime.checkpoints import refusing_mismatch
 from shapewright.runtime.devices import deferring_checks, device_of
 from shapewright.runtime.distributed import collectives
 from shapewright.runtime.learning import offline
-from shapewright.runtime.learning.learners import Learners
+from shapewright.runtime.learning.learners import Learners, load_learners
 from shapewright.runtime.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps
 from shapewright.runtime.learning.sampler import BatchSampler
 from shapewright.runtime.learning.trained import Borrowed
@@ -32,7 +32,12 @@ from shapewright.runtime.learning.transfer import take_over
 from shapewright.runtime.opponents.pool import SnapshotPool
 from shapewright.runtime.opponents.seatings import Opponents
 from shapewright.runtime.rollout.collector import Collector, do_nothing
-from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env, evaluation_seed
+from shapewright.runtime.rollout.evaluation import (
+    Evaluation,
+    evaluate,
+    evaluation_env,
+    evaluation_seed,
+)
 from shapewright.runtime.stopwatch import Stopwatch
 from shapewright.runtime.tensors import cloned
 from shapewright.runtime.trace import Trace
@@ -158,11 +163,18 @@ class Trainer:
             self.unevaluated = {"metrics": metrics, "random": randomness.states()}
             with self._stopwatch.measure("eval"):
                 before_step()
-                seated = policy.against(self.evaluation_seating)
+                seated = policy.against(self._evaluation_seating)
                 played = evaluate(seated, sample=options.sample, before_step=before_step)
             metrics, policy.sampled = metrics | played.metrics, played.sampled
         self.unevaluated = None
         return metrics
+
+    def evaluate_earlier(self, state: Mapping[str, Any]) -> Evaluation:
+        """Evaluates an earlier state of the learners, in this process alone."""
+        with collectives.alone():
+            policy = load_learners(self._plan, state, self.trace.warn).policy
+            seated = policy.against(self._evaluation_seating)
+            return evaluate(seated, sample=self._plan.evaluation.sample)
 
     def roll_back(self) -> None:
         """Goes back to the weights from before the last update, which were still able to act."""
@@ -249,7 +261,7 @@ class Trainer:
             self.pool = SnapshotPool(self.learners, opponents.open_sides, snapshots)
         if plan.collector:
             self.learners.policy.seating = opponents.seating(self.pool.draw if self.pool else None)
-        self.evaluation_seating = (
+        self._evaluation_seating = (
             opponents.evaluation_seating() if plan.evaluation.episodes else None
         )
 

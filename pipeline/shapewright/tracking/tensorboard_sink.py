@@ -7,6 +7,8 @@ from typing import Any
 from shapewright.plan import Plan
 from shapewright.tracking.sink import Metrics, Sink
 
+_SUFFIX = ".shapewright"
+
 
 class TensorBoardSink(Sink):
     """A sink of scalars, with frames as their steps. A resumed run writes its history anew."""
@@ -20,9 +22,13 @@ class TensorBoardSink(Sink):
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        for earlier in self._folder.glob("events.out.tfevents.*"):
+        for earlier in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
             earlier.unlink()
-        self._writer = SummaryWriter(self._folder, flush_secs=10)
+        # Any other event file stays, and the purge keeps TensorBoard from showing a step twice.
+        purge = 0 if history else None
+        self._writer = SummaryWriter(
+            self._folder, purge_step=purge, flush_secs=10, filename_suffix=_SUFFIX
+        )
         for metrics in history:
             self.metrics(metrics)
 

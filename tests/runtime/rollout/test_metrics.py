@@ -85,7 +85,9 @@ def test_the_other_libraries_give_their_infos():
         "", {"observation": box(1), "action": discrete(2)}, args={"spoil": spoil}, steps=3
     )
     config["env"] |= {"library": "arrays", "target": "array_envs.Counters"}
-    (metrics,) = shapewright.run(config, "env.metrics={own:max,shared:sum}").metrics
+    (metrics,) = shapewright.run(
+        config, "env.metrics={own:{reduce:max,of:agent},shared:sum}"
+    ).metrics
     assert (metrics["team/own"], metrics["team/shared"]) == (2, 2.5)
 
 

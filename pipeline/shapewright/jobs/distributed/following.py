@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from shapewright.component import Frozen
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.jobs.claiming import locked
 from shapewright.jobs.distributed.blueprint import Blueprint, for_own_command, from_parent
 from shapewright.jobs.distributed.launchers import LOOPBACK
-from shapewright.jobs.folder import RunFolder, locked
+from shapewright.jobs.folder import RunFolder
 from shapewright.jobs.importing import distributed_imported
 from shapewright.jobs.result import Result
 from shapewright.jobs.signals import Signals, Stopped

@@ -20,6 +20,7 @@ from shapewright.runtime.tensors import Values, discard, leaves, quick_view
 from shapewright.runtime.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, following, is_carried, nested
+from shapewright.targets import importing_from
 
 History = Callable[[tuple[str, ...], Tensor, int], list[Tensor]]
 """Takes a key, its newest value and a count. Returns so many of its last values, oldest first."""
@@ -176,7 +177,8 @@ def transformed(
     chain: list[Transform] = [StageObserver("env", before, before, trace)]
     for step in plan.transforms:
         after = plan.specs(step.stage)
-        chain += [built_transform(step), StageObserver(step.stage, before, after, trace)]
+        with importing_from(plan.folders):
+            chain += [built_transform(step), StageObserver(step.stage, before, after, trace)]
         before = after
     states = {k: spec for k, spec in plan.specs("policy").items() if nested(k)[1:] == (HIDDEN,)}
     chain += [RecurrentState(states)] if states else []

@@ -39,7 +39,8 @@ class Learners(Mapping[str, Learner]):
     def __init__(self, plan: Plan, trace: Trace) -> None:
         self.device = device_of(plan.device)
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
-        preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
+        with importing_from(plan.folders):
+            preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
         self._learners: dict[str, Learner] = {}
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
         """Each group's `LearnerContext.networks`."""

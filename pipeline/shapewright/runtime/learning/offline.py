@@ -35,6 +35,7 @@ from shapewright.shapes.batches import along, for_envs, with_next
 from shapewright.shapes.keys import FLAGS, NEXT, following, is_carried, under
 from shapewright.simulation.values import Array
 from shapewright.simulation.vector_env import Arrays, VectorEnv
+from shapewright.targets import importing_from
 
 _SCORED_ROWS, _SCORED_BYTES = 4096, 64 * 2**20
 
@@ -120,7 +121,8 @@ def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
 
 def _transformed_in_bulk(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
     """Yields frames through transforms that look at one step alone, thousands in one call."""
-    plan, transform = policy.plan, Preprocessor(policy.plan.transforms, torch.device("cpu"))
+    with importing_from(policy.plan.folders):
+        plan, transform = policy.plan, Preprocessor(policy.plan.transforms, torch.device("cpu"))
     step = with_next(plan.specs("env"))
 
     def report(stage: str, steps: TensorDictBase) -> None:

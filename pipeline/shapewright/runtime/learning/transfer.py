@@ -15,6 +15,7 @@ from shapewright.runtime.learning.learner import ADDED
 from shapewright.runtime.learning.learners import Learners
 from shapewright.runtime.learning.trained import Trained, blaming_run
 from shapewright.shapes.keys import group_of, renamed
+from shapewright.targets import importing_from
 
 
 def take_over(learners: Learners, init: InitPlan, trained: Trained) -> list[str]:
@@ -83,11 +84,13 @@ def _statistics(
     saved, offered = trained.state["statistics"], []
     for step in trained.plan.transforms:
         if saved.get(step.stage):
-            transform = built_transform(step)
+            with importing_from(trained.plan.folders):
+                transform = built_transform(step)
             transform.load_state_dict(saved[step.stage])
             offered += _normalisers(transform, step, trained.plan)
     for step in plan.transforms:
-        transform = built_transform(step)
+        with importing_from(plan.folders):
+            transform = built_transform(step)
         for key, form, own in _normalisers(transform, step, plan):
             group = group_of(key)
             name = renamed(key, group, groups.get(group, "")) if group in plan.learning else key

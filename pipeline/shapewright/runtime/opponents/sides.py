@@ -27,7 +27,7 @@ class Sides:
     side_of: Mapping[str, Array]
     """For each group, the index of each agent's side, or `NO_SIDE`."""
     are_declared: bool
-    """Whether `env.sides`, self-play or a match says that these sides are rivals."""
+    """Whether `env.sides`, self-play, a match or the score says that these sides are rivals."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -72,16 +72,16 @@ def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sid
         return _declared(plan, setting, {group: names(group) for group in sizes})
     if not (rivals or plan.fixed_policies):
         return one_side(plan)
-    playing = list(rivals or sizes)
+    playing, are_declared = list(rivals or sizes), bool(rivals) or plan.evaluation.is_scored_by_wins
     labels = {group: [group] * sizes[group] for group in playing}
     if len(playing) == 1:
         agents = names(group := playing[0])
         prefixes = [_NUMBER.sub("", agent) for agent in agents]
         if setting == "auto" and 1 < len(set(prefixes)) < len(agents):
             labels[group] = prefixes
-        elif rivals or len(agents) == 2 or plan.evaluation.is_scored_by_wins:
+        elif are_declared or len(agents) == 2:
             labels[group] = list(agents)
-    return _numbered({g: labels.get(g, [None] * n) for g, n in sizes.items()}, bool(rivals))
+    return _numbered({g: labels.get(g, [None] * n) for g, n in sizes.items()}, are_declared)
 
 
 def one_side(plan: Plan) -> Sides:

@@ -1,0 +1,77 @@
+"""A run's metrics so far, which checkpoints refer to by their number of lines."""
+
+import json
+import os
+from bisect import bisect_right
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
+from shapewright.outputs import RECEIPTS, atomic_write
+from shapewright.tracking import Metrics
+from shapewright.tracking.jsonl import METRICS
+
+
+class History(list[Metrics]):
+    """The lines of `metrics.jsonl`, with a journal from which a resumed run restores them.
+
+    Each checkpoint appends only the new lines to the journal, so its cost does not grow.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._log, self._journal = folder / METRICS, folder / RECEIPTS / "history.jsonl"
+        self._committed = 0
+        """How many lines the journal is known to hold, and no others."""
+
+    @property
+    def frames(self) -> int:
+        """The frames of the last iteration that has been logged."""
+        return int(self[-1]["frames"]) if self else 0
+
+    def count_until(self, frames: int) -> int:
+        return bisect_right(self, frames, key=lambda line: int(line["frames"]))
+
+    def frames_on_disk(self) -> int:
+        """Returns how far the run has ever come, by what it has logged."""
+        lines = [line for path in (self._journal, self._log) for line in _read(path)[-1:]]
+        return int(max((line.get("frames", 0) for line in lines), default=0))
+
+    def restore(self, checkpoint: Mapping[str, Any], warn: Warn) -> None:
+        """Takes the lines that had been logged when the checkpoint was written."""
+        if "metrics" in checkpoint:  # up to version 0.2, each checkpoint held them all
+            self[:] = json.loads(checkpoint["metrics"])
+            return
+        count = checkpoint["metric_lines"]
+        lines = _read(self._journal)[:count]
+        self[:] = lines if len(lines) == count else _read(self._log)[:count]
+        if len(self) < count:
+            message = f"`{self._log}` has only {len(self):,} of its first {count:,} lines left"
+            warn(CHECKPOINT_FAILED(message).as_warning())
+
+    def commit(self, count: int) -> None:
+        """Puts the first `count` lines on the disk. Call it before writing their checkpoint."""
+        first, self._committed = self._committed, 0  # after a failure, all is written again
+        text = "".join(f"{json.dumps(line)}\n" for line in self[first:count]).encode()
+        try:
+            self._journal.parent.mkdir(exist_ok=True)
+            with self._journal.open("ab") if first else atomic_write(self._journal) as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            message = f"`{self._journal}` cannot be written: {error.strerror}"
+            raise Fault(CHECKPOINT_FAILED(message)) from None
+        self._committed = max(first, count)
+
+
+def _read(path: Path) -> list[Metrics]:
+    """Returns a file's lines up to the first that is not whole."""
+    lines: list[Metrics] = []
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        for line in file:
+            lines.append(dict(json.loads(line)))
+    return lines

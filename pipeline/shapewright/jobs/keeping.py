@@ -1,0 +1,206 @@
+"""Writes what a run needs in order to be opened again: its config, code and provenance."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from itertools import count
+from pathlib import Path
+from typing import ClassVar
+
+from shapewright.config import Config
+from shapewright.config.snapshot import as_one_file
+from shapewright.diagnostics import Fault
+from shapewright.jobs.claiming import BORROWED_FILES, refuse_used_folder
+from shapewright.jobs.folder import CODE, CONFIG, Outcome, RunFolder, copy_content, plan_content
+from shapewright.jobs.provenance import (
+    PROVENANCE,
+    Provenance,
+    git_state,
+    start_of,
+    variable_digests,
+)
+from shapewright.jobs.signing import key_id
+from shapewright.outputs import naming_failure, write_text
+from shapewright.plan import Plan
+from shapewright.tracking.checkpoint_files import is_checkpoint
+from shapewright.tracking.jsonl import PLAN
+from shapewright.usercode.copies import (
+    MANIFEST,
+    as_files,
+    digest_of,
+    is_copy,
+    read_copy,
+    write_files,
+)
+from shapewright.usercode.discovery import Module, find_sources, is_users, named_code
+
+
+class Keeper:
+    """Writes a run's config and code, and signs each file before it is written.
+
+    So a run that is killed at any moment is still trusted. A run that is not the user's own stays
+    unsigned. The caller holds the folder's lock.
+    """
+
+    _late_modules: ClassVar[dict[str | None, set[str]]] = {}
+    """What earlier runs of this process have imported as they ran, by the digest of their code."""
+
+    def __init__(self, folder: RunFolder, config: Config, *, is_new: bool = False) -> None:
+        self.folder, self._config = folder, config
+        self._wants_current = config.value("code") == "current"
+        self._is_own = is_new or not folder.distrust(with_code=not self._wants_current)
+        self._provenance = None if is_new else folder.provenance()
+        self._known_modules = set(sys.modules)
+        self.has_copied = False
+        """Whether this keeper has written `code/`, which the config's folders then lack."""
+
+    def begin(
+        self, plan: Plan, outcome: Outcome, cwd: str, file: Path | None, overrides: Sequence[str]
+    ) -> None:
+        """Starts a new run. From here on it can be resumed."""
+        folder, folders = self.folder, (*self._config.folders, cwd)
+        refuse_used_folder(folder.path)
+        sources = self._current_sources(self._config.folders)
+        self._remove_failed_run()
+        place = str(folder.path.absolute())
+        folder.note(outcome, folders=folders, place=place, has_provenance=True)
+        used = [*(each.path for each in sources.values() if each.text), *filter(None, [file])]
+        git = git_state(Path(folders[0]), used)
+        command = ["shapewright", *([os.path.relpath(file, cwd)] if file else []), *overrides]
+        start = start_of(self._config, command).model_copy(update={"git": git})
+        self._provenance = Provenance(**dict(start), key_id=key_id())
+        self._sign(folder.signed_parts(only_folders=True))
+        self._write_code(sources)
+        self.keep(plan)
+
+    def resume(self, command: Sequence[str], frames: int) -> None:
+        """Records a resumption. It renews the copy with `code=current`, or makes the first one."""
+        folder, start = self.folder, start_of(self._config, command, frames)
+        is_first = not folder.outcome().has_provenance
+        if is_first and any(os.path.lexists(folder.path / name) for name in (PROVENANCE, CODE)):
+            return  # the user has put files of these names into an earlier release's run
+        if is_first and self._is_own:
+            self._provenance = Provenance(
+                command=folder.outcome().overrides, versions={}, key_id=key_id()
+            )
+            self._sign(folder.signed_parts())
+            folder.note(folder.outcome(), has_provenance=True)
+        if self._provenance is None:
+            return
+        if is_first or self._wants_current:
+            self._wants_current, places = True, self._config.folders
+            sources = self._current_sources(places)
+            git = places and git_state(
+                Path(places[0]), [s.path for s in sources.values() if s.text]
+            )
+            start = start.model_copy(update={"git": git or None, "code": "current"})
+            self._set_copy_aside(f"{CODE}-until-{frames}")
+            self._write_code(sources)
+        self._update(resumed=(*self._provenance.resumed, start))
+
+    def keep(self, plan: Plan, dataset_digest: int | None = None) -> None:
+        """Writes the config, and signs it with the Plan that is about to be logged."""
+        text = as_one_file(self._config, plan.dataset.source.path if plan.dataset else None)
+        self._sign({CONFIG: text.encode(errors="backslashreplace"), PLAN: plan_content(plan)})
+        if self._is_own:
+            digest = None if dataset_digest is None else f"{dataset_digest:x}"
+            self._update(variables=variable_digests(self._config), dataset_digest=digest)
+        write_text(self.folder.path / CONFIG, text)
+
+    def keep_borrowed(self, weights: Path, plan: Plan, sources: Mapping[str, Module]) -> None:
+        """Writes the code and the Plan of another run's policy, beside the copy of its weights."""
+        self._write_copy(sources, weights.with_suffix(""))
+        text, path = plan.model_dump_json(), weights.with_suffix(".json")
+        self._sign({self._name(path): text.encode()})
+        write_text(path, text)
+
+    def add_late_modules(self) -> None:
+        """Adds the user's modules that the run has imported by a computed name, since it began."""
+        if not (self._provenance and self.folder.outcome().has_copy):
+            return
+        late = self._late_modules.setdefault(self._provenance.code_digest, set())
+        for name in sys.modules.keys() - self._known_modules:
+            self._known_modules.add(name)
+            loader = getattr(getattr(sys.modules.get(name), "__spec__", None), "loader", None)
+            if type(loader) is SourceFileLoader and is_users(name, loader.path):
+                late.add(name)
+        sources = read_copy(self.folder.code) if late else {}
+        if missing := late - sources.keys():
+            homes = [_import_root(name) for name in missing if name in sys.modules]
+            self._write_copy(find_sources(missing, homes) | sources, self.folder.code)
+
+    def _current_sources(self, folders: Sequence[str]) -> dict[str, Module]:
+        values = named_code(self._config.resolved.values)
+        targets = [value for key, value in values if ":" in value or not key.endswith("id")]
+        with suppress(*[Fault] if self._wants_current else []):
+            return find_sources(targets, folders)
+        return {}
+
+    def _write_code(self, sources: Mapping[str, Module]) -> None:
+        self._write_copy(sources, self.folder.code)
+        self._update(code_digest=digest_of(sources))
+        self.has_copied = bool(sources)
+        self.folder.note(self.folder.outcome(), has_copy=self.has_copied)
+
+    def _write_copy(self, sources: Mapping[str, Module], folder: Path) -> None:
+        if sources:
+            files = as_files(sources, folder)
+            self._sign({self._name(folder): copy_content(files[MANIFEST], sources)})
+            write_files(files, folder)
+
+    def _set_copy_aside(self, name: str) -> None:
+        if (code := self.folder.code).exists():
+            names = (code.with_name(f"{name}-{n}" if n > 1 else name) for n in count(1))
+            with naming_failure(code):
+                code.rename(next(each for each in names if not os.path.lexists(each)))
+
+    def _remove_failed_run(self) -> None:
+        """Removes what a run left that failed at its start. An edited copy of code is kept."""
+        folder = self.folder
+        if not folder.has_begun:
+            stale, copies = [], []
+        else:
+            folder.remove_error()
+            borrowed = list(folder.path.glob(BORROWED_FILES))
+            stale = [folder.path / CONFIG, folder.path / PLAN, *filter(Path.is_file, borrowed)]
+            stale += filter(is_checkpoint, folder.checkpoints.glob(f"{0:09}.pt"))
+            copies = [] if folder.distrust() else [*filter(is_copy, [folder.code, *borrowed])]
+        with naming_failure(folder.path):
+            for path in stale:
+                path.unlink(missing_ok=True)
+            for copy in copies:
+                _remove_copy(copy)
+        self._set_copy_aside(f"{CODE}-until-0")
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder.path).as_posix()
+
+    def _sign(self, parts: Mapping[str, bytes]) -> None:
+        if self._is_own and self._provenance:
+            new = (self.folder.signature(name, content) for name, content in parts.items())
+            signatures = dict.fromkeys([*self._provenance.signatures, *filter(None, new)])
+            self._update(signatures=tuple(signatures))
+
+    def _update(self, **fields: object) -> None:
+        if self._provenance:
+            self._provenance = self._provenance.model_copy(update=fields)
+            write_text(self.folder.path / PROVENANCE, self._provenance.model_dump_json(indent=1))
+
+
+def _import_root(name: str) -> str:
+    """Returns the folder from which an imported module's name leads to its file."""
+    file = Path(str(sys.modules[name].__file__))
+    return str(file.parents[name.count(".") + (file.stem == "__init__")])
+
+
+def _remove_copy(folder: Path) -> None:
+    """Removes a copy's own files, and the folders that this leaves empty."""
+    with suppress(Fault):
+        for path in (*(each.copy for each in read_copy(folder).values()), folder / MANIFEST):
+            if path:
+                path.unlink()
+    for parent, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            Path(parent).rmdir()

@@ -1,0 +1,178 @@
+"""Finds the user's own modules that a config's targets import, without executing any of them."""
+
+import ast
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import PackageNotFoundError, entry_points, requires
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shapewright.diagnostics import Code, Fault
+
+CODE_UNUSABLE = Code(
+    "S520",
+    "a run's copy of your code cannot be made or used",
+    "A run copies the Python modules of yours that it imports into `code/`, up to 2,000 files and "
+    "16 MiB, and uses that copy from then on. Installed packages are not copied. With "
+    "`code=current`, a command uses today's files instead.",
+)
+MOST_FILES, MOST_BYTES = 2000, 16 * 2**20
+
+_SECRET_NAME = re.compile(r"(^|[._])(secrets?|credentials?|passwords?|api_?keys?)($|[._])", re.I)
+_ENTRY_POINT = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
+_NEVER_IMPORTED = re.compile(r"__name__ == '__main__'|(\w+\.)?TYPE_CHECKING")
+
+
+class Module(NamedTuple):
+    """One module of the user's."""
+
+    path: Path
+    """The module's file where the user keeps it, or the folder of a namespace package."""
+    text: bytes | None
+    """None for a namespace package."""
+    copy: Path | None = None
+    """The file in a run's folder that the text was read from."""
+
+    @property
+    def package_folder(self) -> Path | None:
+        """None unless the module is a package."""
+        if self.text is None:
+            return self.path
+        return self.path.parent if self.path.stem == "__init__" else None
+
+    def is_current(self) -> bool:
+        """Whether the user's file still holds this text."""
+        try:
+            return self.text is None or self.path.read_bytes() == self.text
+        except OSError:
+            return False
+
+
+def named_code(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yields the key and the value of each `target`, `learner` and `id` in a config's values."""
+    if isinstance(config, dict | list | tuple):
+        for name, item in config.items() if isinstance(config, dict) else enumerate(config):
+            yield from named_code(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(config, str) and key.rpartition(".")[2] in ("target", "learner", "id"):
+        yield key, config
+
+
+def find_sources(
+    targets: Iterable[str], folders: Sequence[str], *, is_limited: bool = True
+) -> dict[str, Module]:
+    """Returns the user's modules that the targets need, by name, following their imports.
+
+    A target is `module.name`, or an env id such as `module:Name-v0`.
+    """
+    search_path = [*folders, *sys.path, str(Path.cwd())]
+    pending = [target.partition(":")[0] for target in targets]
+    sources: dict[str, Module] = {}
+    skipped, size = {"__main__"}, 0
+    while pending:
+        parts = pending.pop().split(".")
+        for depth in range(1, len(parts) + 1):
+            name, parent = ".".join(parts[:depth]), sources.get(".".join(parts[: depth - 1]))
+            if name in sources:
+                continue
+            within = [str(parent.package_folder)] if parent else search_path
+            is_leaf = parent and not parent.package_folder
+            if name in skipped or is_leaf or not (source := _source(name, within)):
+                skipped.add(name)
+                break
+            sources[name], size = source, size + len(source.text or b"")
+            if is_limited and (len(sources) > MOST_FILES or size > MOST_BYTES):
+                raise _too_large(source.path)
+            pending += _imports(name, source)
+    return sources
+
+
+def is_users(name: str, file: str | None) -> bool:
+    """Whether a module is Python source of the user's: not installed, and not one with secrets."""
+    if not (file and file.endswith(".py")) or name == "__main__" or _SECRET_NAME.search(name):
+        return False
+    return name.partition(".")[0] not in _libraries() and not _is_installed(Path(file))
+
+
+def _source(name: str, search_path: Sequence[str]) -> Module | None:
+    if not name.rpartition(".")[2].isidentifier() or name in sys.builtin_module_names:
+        return None
+    spec = _spec(name, search_path)
+    if spec and spec.origin is None:
+        folder = Path(next(iter(spec.submodule_search_locations or ())))
+        return Module(folder, None) if is_users(name, str(folder / "__init__.py")) else None
+    if not (spec and is_users(name, spec.origin)):
+        return None
+    with suppress(OSError), (path := Path(str(spec.origin)).absolute()).open("rb") as file:
+        return Module(path, file.read())
+    return None
+
+
+def _spec(name: str, search_path: Sequence[str]) -> ModuleSpec | None:
+    """Also asks the finders that editable installs add."""
+    spec = PathFinder.find_spec(name.rpartition(".")[2], search_path)
+    if "." in name or (spec and spec.origin):
+        return spec
+    finders = (each for each in sys.meta_path if "editable" in repr(each).lower())
+    return next(filter(None, (each.find_spec(name, None) for each in finders)), spec)
+
+
+def _imports(name: str, source: Module) -> Iterator[str]:
+    """Yields all that a module may import, also inside functions and by a name in a string."""
+    try:
+        nodes: list[ast.AST] = [ast.parse(source.text or b"")]
+    except (SyntaxError, ValueError, RecursionError):
+        return  # importing the module reports it
+    package = name if source.package_folder else name.rpartition(".")[0]
+    while nodes:
+        match node := nodes.pop():
+            case ast.If(test, _, orelse) if _NEVER_IMPORTED.fullmatch(ast.unparse(test)):
+                nodes += orelse
+                continue
+            case ast.Import(names):
+                yield from (each.name for each in names)
+            case ast.ImportFrom(module, names, level):
+                with suppress(ImportError):
+                    base = resolve_name("." * level + (module or ""), package)
+                    yield from (f"{base}.{each.name}" for each in names)
+            case ast.Call(function, [ast.Constant(str(text)), *_]):
+                if ast.unparse(function).endswith(("import_module", "__import__")):
+                    yield text
+            case ast.Constant(str(text)) if found := _ENTRY_POINT.fullmatch(text):
+                yield found[1]
+        nodes += ast.iter_child_nodes(node)
+
+
+def _is_installed(file: Path) -> bool:
+    is_standard = file.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+
+
+def requirements() -> list[str]:
+    """Returns the names of the packages that Shapewright depends on, extras included."""
+    with suppress(PackageNotFoundError):
+        names = (re.split(r"[^\w.-]", each)[0] for each in requires("shapewright") or ())
+        return sorted({"shapewright", *names})
+    return []
+
+
+@cache
+def _libraries() -> frozenset[str]:
+    """The packages that are not the user's own even if they are installed from a checkout."""
+    plugins = (each.module.partition(".")[0] for each in entry_points(group="shapewright.plugins"))
+    dependencies = (name.replace("-", "_") for name in requirements())
+    return frozenset({"shapewright", "hydra", *plugins, *dependencies})
+
+
+def _too_large(path: Path) -> Fault:
+    message = (
+        f"your modules exceed the limit of {MOST_FILES:,} files or {MOST_BYTES // 2**20} MiB, "
+        f"at `{path}`"
+    )
+    fix = "install large packages, move data out of `.py` files, or pass `code=current` for no copy"
+    return Fault(CODE_UNUSABLE(message, help=fix))

@@ -1,0 +1,155 @@
+"""Imports one run's modules apart from every other run's, though their names may be the same."""
+
+import builtins
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
+from types import ModuleType
+from typing import Any
+
+from shapewright import machine
+from shapewright.usercode.discovery import Module
+
+_STARTED = time.time() - (time.monotonic() - machine.IMPORTED)
+
+
+class Scope(MetaPathFinder):
+    """A set of modules that are in `sys.modules` while the scope is active.
+
+    An `import` statement in one of its modules activates it again, whenever that statement runs.
+    """
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Module] = {}
+        self._modules: dict[str, ModuleType] = {}
+        self._packages: set[str] = set()
+        """The top-level names of its modules."""
+        self._hidden: dict[str, ModuleType] | None = None
+        """While it is active, the other modules of those names that it has taken out."""
+
+    def add(self, sources: Mapping[str, Module]) -> None:
+        """Adds modules. If this process has already imported them all, the scope shares those.
+
+        A program that has imported its own class then finds that very class in a run's policy.
+        """
+        if not (new := {name: s for name, s in sources.items() if name not in self.sources}):
+            return
+        if is_active := self._hidden is not None:
+            self._leave()
+        packages = {name.partition(".")[0] for name in new} - self._packages
+        loaded = {name: sys.modules.get(name) for name in sources}
+        is_compatible = all(self._modules.get(name, each) is each for name, each in loaded.items())
+        if is_compatible and all(_is_from(loaded[name], each) for name, each in new.items()):
+            self._modules |= _imported(packages) | {name: sys.modules[name] for name in new}
+        self.sources |= new
+        self._packages |= packages
+        if is_active:
+            self._enter()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if self._hidden is not None:
+            yield
+            return
+        self._enter()
+        try:
+            yield
+        finally:
+            self._leave()
+
+    def _enter(self) -> None:
+        self._hidden = _swap(self._packages, self._modules)
+        sys.meta_path.insert(0, self)
+
+    def _leave(self) -> None:
+        hidden, self._hidden, self._modules = self._hidden or {}, None, _imported(self._packages)
+        sys.meta_path.remove(self)
+        if not self._may_stay(hidden):
+            _swap(self._packages, hidden)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if (source := self.sources.get(name)) is None:
+            return None
+        spec = ModuleSpec(name, _SourceLoader(source, self), origin=str(source.path))
+        spec.has_location = source.text is not None
+        if source.package_folder:
+            spec.submodule_search_locations = [str(source.package_folder)]
+        return spec
+
+    def import_(
+        self,
+        name: str,
+        globals: Mapping[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        """Takes the place of `__import__` in the scope's modules."""
+        if not level and name.partition(".")[0] not in self._packages:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = None if level or "." in name else self._modules.get(name)
+        if module and not hasattr(module, "__path__"):
+            return module  # an import inside `forward` runs at every step
+        with self.active():
+            return builtins.__import__(name, globals, locals, fromlist, level)
+
+    def _may_stay(self, hidden: Mapping[str, ModuleType]) -> bool:
+        """Whether the modules may stay in `sys.modules`, where pickle and Numba look them up.
+
+        They must hide none of the program's own, and be what importing their files would give.
+        """
+        if all(module is self._modules.get(name) for name, module in hidden.items()):
+            if hidden.keys() == self._modules.keys():
+                return True
+        elif any(name in self.sources and not _loader(each) for name, each in hidden.items()):
+            return False
+        return all(each.is_current() for each in self.sources.values())
+
+
+class _SourceLoader(Loader):
+    """Executes a module's text. Tracebacks name the user's own file while that is unchanged."""
+
+    def __init__(self, source: Module, scope: Scope) -> None:
+        self.source, self._scope = source, scope
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.source
+        file = source.copy if source.copy and not source.is_current() else source.path
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._scope.import_}
+        exec(compile(source.text or b"", file, "exec", dont_inherit=True), vars(module))
+
+    def get_source(self, name: str) -> str:
+        return decode_source(self.source.text or b"")
+
+
+def _loader(module: ModuleType | None) -> _SourceLoader | None:
+    loader = getattr(getattr(module, "__spec__", None), "loader", None)
+    return loader if isinstance(loader, _SourceLoader) else None
+
+
+def _is_from(module: ModuleType | None, source: Module) -> bool:
+    """Whether an imported module is known to have been made from this text."""
+    if module is None:
+        return False
+    if loader := _loader(module):
+        return loader.source[:2] == source[:2]
+    if source.text is None:
+        return str(source.path) in getattr(module, "__path__", ())
+    is_same_file = getattr(module, "__file__", None) == str(source.path) and source.is_current()
+    return is_same_file and source.path.stat().st_mtime < _STARTED
+
+
+def _imported(packages: set[str]) -> dict[str, ModuleType]:
+    modules = sys.modules.copy() if packages else {}
+    return {name: each for name, each in modules.items() if name.partition(".")[0] in packages}
+
+
+def _swap(packages: set[str], modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
+    """Puts `modules` in the place of those packages' entries in `sys.modules`, and returns them."""
+    removed = {name: sys.modules.pop(name) for name in _imported(packages)}
+    sys.modules.update(modules)
+    return removed
