@@ -79,7 +79,7 @@ def test_a_transform_of_actions_applies_in_the_file_and_in_load():
 
 
 def test_a_team_model_does_not_see_the_agent_that_a_fixed_policy_plays():
-    model = {"type": "module", "target": "user_modules.TeamTransformer", "scope": "team"}
+    model = {"type": "module", "target": "user_modules.DeepSet", "scope": "team"}
     config = echo({"observation": box(2), "action": box(1)}, agents=3, model=model)
     policy = shapewright.load(shapewright.run(config, "+policies.team_2.type=random").folder)
     env = Echo(**config["env"]["args"])

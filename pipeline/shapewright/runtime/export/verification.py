@@ -77,9 +77,12 @@ class _RandomVectorEnv(StatelessVectorEnv):
                 values[key.removeprefix(f"{NEXT}.")] = np.full(
                     spec.shape, is_carried(key), spec.dtype
                 )
-        present = np.True_
+        flags = values[f"{self._group}.mask"]
+        # A team model may divide by the number of the living, so each env keeps one learner.
+        kept = np.random.choice(np.flatnonzero(~self._format.is_fixed), (len(flags), 1))
         for key in self.varied_flags:  # only an agent that is alive can be acting
-            values[key] = present = present & (np.random.random(values[key].shape) < 0.8)
+            stays = (np.random.random(flags.shape) < 0.6) | (np.arange(flags.shape[1]) == kept)
+            values[key] = flags = flags & stays
         for key in (key for key in values if group_of(key) == self._group):
             name = key.removeprefix(f"{self._group}.")
             self.shown[key], values[key] = self._format.read(name, values[key])
@@ -103,7 +106,7 @@ def module_and_examples(
     playing.statistics, others = policy.statistics, random_policy(plan)
     env_format = EnvFormat(plan, group)
     impure = [step.stage for step in reversed(plan.transforms) if not step.is_pure]
-    with randomness.isolated(0), explaining("cannot stand on its own", *impure):
+    with randomness.isolated(0), explaining("cannot run outside its env", *impure):
         source = _RandomVectorEnv(plan.specs("env"), group, env_format)
         env, spare = frozen_env(playing, None, source), frozen_env(playing, None, source)
         spare.reset()
@@ -186,7 +189,7 @@ def _require_observations(
             exported[key].shape == real[key].shape
             and torch.allclose(exported[key].double(), real[key].double(), atol=1e-6)
         ):
-            message = f"`{key}` depends on more than this group's step, as on earlier ones"
+            message = f"`{key}` depends on earlier steps or on another group"
             fix = "only `stack_frames` and `normalize` can be exported with their memory"
             raise Fault(CANNOT_EXPORT(message, *stages, help=fix))
 
