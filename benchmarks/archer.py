@@ -30,7 +30,7 @@ def _measured(seed: int, keep: Path, variables: dict[str, str]) -> dict[str, flo
         lines = lines_of(metrics)
         shutil.copytree(metrics.parent, keep, symlinks=True)
     trained = final(lines, _RETURN, ["archers"]) or 0
-    return figures | {"training": trained, "greedy": lines[-1][f"eval/{_RETURN}"]}
+    return figures | {"training": trained, "score": lines[-1][f"eval/{_RETURN}"]}
 
 
 def _sampled(folder: Path) -> float:

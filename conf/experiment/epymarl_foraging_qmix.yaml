@@ -20,5 +20,5 @@ model: {hidden: [64], units: 64}
 collector: {num_envs: 20, frames_per_batch: 1000, total_frames: 2000000}
 # 5,000 episodes, and samples of 32.
 buffer: {capacity: 250000, sampler: episode, slice_len: 50, batch_size: 1600}
-eval: {every: 50000, episodes: 100}
+eval: {every: 50000, episodes: 100, sample: false}
 checkpoint: {every: 250000}

@@ -18,5 +18,5 @@ model: {hidden: [128, 128]}
 collector: {num_envs: 40, frames_per_batch: 1000, total_frames: 1000000}
 # 5,000 episodes, and samples of 32.
 buffer: {capacity: 125000, sampler: episode, slice_len: 25, batch_size: 800}
-eval: {every: 50000, episodes: 100}
+eval: {every: 50000, episodes: 100, sample: false}
 checkpoint: {every: 250000}

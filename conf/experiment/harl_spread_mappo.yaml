@@ -18,5 +18,5 @@ algorithm:
 model: {hidden: [128, 128], activation: relu, layer_norm: both}
 collector: {num_envs: 20, frames_per_batch: 4000, total_frames: 10000000}
 buffer: {batch_size: 4000}
-eval: {every: 500000, episodes: 200}
+eval: {every: 500000, episodes: 200, sample: false}
 checkpoint: {every: 500000}

@@ -152,3 +152,19 @@ def test_a_run_finds_its_dataset_and_its_presets_from_where_it_was_started(cli, 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir("extra")
         assert shapewright.resume("../out", "dataset.updates=2").plan.iterations == 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "goal", "is_refused"),
+    [
+        ("optim.maximize=false", "null", True),
+        ("optim.maximize=true", "null", False),
+        ("ax_config.experiment.minimize=true", "null", True),
+        ("ax_config.experiment.minimize=true", "min", False),
+    ],
+)
+def test_a_sweeper_with_a_flag_of_its_own_must_search_the_right_way(flag, goal, is_refused):
+    written({"_target_": "other.Sweeper"}, "conf/hydra/sweeper/other.yaml")
+    words = ["hydra/sweeper=other", f"+hydra.sweeper.{flag}", f"eval.goal={goal}"]
+    report = shapewright.check("env=cartpole", *words, config_dir="conf")
+    assert [each.code for each in report.diagnostics] == ["S117"] * is_refused

@@ -96,7 +96,7 @@ def test_a_run_with_torchrls_normaliser_scores_and_resumes_with_its_statistics(t
     config = counter("Counter") | {"transforms": [transform]}
     shapewright.run(written(config), OUT, "collector.num_envs=2")
     policy = PolicySource.trained(Path("out"), [], pytest.fail).learners(1).policy
-    with evaluation_env(policy) as env:
+    with evaluation_env(policy, 0) as env:
         counted = [
             step["agent", "observation"][0, 0, 0].item() for step, _ in rollout(env, policy, 3)
         ]

@@ -7,8 +7,8 @@ import shapewright
 from experiments import box, checked, echo, first_batch, only, plan_of, written
 from shapewright.component import EnvSource
 from shapewright.config import Loader
+from shapewright.config.migration import migrated
 from shapewright.jobs.checking import check_config
-from shapewright.jobs.migration import migrated
 from shapewright.probe import declaration
 
 INF = float("inf")

@@ -37,7 +37,13 @@ def with_opponents(seed, case, earlier, folder):
         if kind == "scripted":
             return script("legal", spec=action)
         return {"type": kind} | (
-            {"run": folder, "sample": rng.random() < 0.5} if kind == "frozen" else {}
+            {
+                "run": folder,
+                "sample": rng.choice(["auto", True, False]),
+                "allow_other_wrappers": rng.random() < 0.5,
+            }
+            if kind == "frozen"
+            else {}
         )
 
     def some(chance):
@@ -60,6 +66,7 @@ def with_opponents(seed, case, earlier, folder):
             "every": 1,
             "latest": rng.choice([0, 0.5]),
         }
+        config["env"] |= {"outcome": None, "sides": rng.choice(["auto", None])}
         case.parts.append("self_play")
     if learning and rng.random() < 0.4:
         config["init"] = {"run": folder}
@@ -97,7 +104,9 @@ def assert_frozen_acts_as_it_did(case, earlier, folder):
     config = deepcopy(case.config)
     config["transforms"] = [each for each in config["transforms"] if each["type"] == "step_limit"]
     config["buffer"]["transforms"] = []
-    config["policies"] = {group: {"type": "frozen", "run": folder} for group in config["agents"]}
+    config["policies"] = {
+        group: {"type": "frozen", "run": folder, "sample": False} for group in config["agents"]
+    }
     plan = checked(config).plan
     borrowed = borrow(Loader(written(config)).compose([]), named_runs(plan.policies), "cpu", print)
     nobody = load_learners(plan, None).policy.against(Opponents(plan, borrowed).seating())
@@ -107,7 +116,7 @@ def assert_frozen_acts_as_it_did(case, earlier, folder):
 
 def _actions(policy):
     found = []
-    with evaluation_env(policy) as env:
+    with evaluation_env(policy, 0) as env:
         for _ in range(2):
             for _ in rollout(env, policy.greedy, 20):
                 step = env.base_env.last_step()

@@ -105,9 +105,20 @@ class Variations:
             t["type"] == "step_limit" for t in config["transforms"]
         )
         if not is_cut and self.maybe("metrics", 0.25):
-            env["metrics"] = {"t": self.rng.choice(["last", "sum", "mean", "max"])}
+            reduce = self.rng.choice(["last", "sum", "mean", "max"])
+            whose = {"of": self.rng.choice(["auto", "team", "agent"]), "missing": "skip"}
+            env["metrics"] = {"t": self.rng.choice([reduce, {"reduce": reduce, **whose}])}
+            env["metric_defaults"] = {"missing": self.rng.choice([0, "skip"])}
+        if not is_cut and self.maybe("outcome", 0.15):
+            env["outcome"] = "t"
+        elif self.maybe("sides", 0.2):
+            env["sides"] = {group: group for group in config["agents"]}
         env["agent_returns"] = self.maybe("agent_returns", 0.2)
-        config["eval"] = {"sample": self.maybe("eval.sample", 0.2)}
+        config["eval"] = {"sample": self.rng.choice(["auto", "auto", True, False])}
+        if self.maybe("eval.seed", 0.2):
+            config["eval"]["seed"] = self.rng.randrange(9)
+        if self.maybe("code and variables", 0.1):
+            config |= {"code": self.rng.choice(["copy", "current"]), "free_variables": ["TOKEN"]}
         if self.maybe("best", 0.2):
             config["checkpoint"], config["eval"]["goal"] = (
                 {"best": True},

@@ -1,6 +1,5 @@
 """Holds the checker to its promise on generated configs. `scripts/soundness` runs thousands."""
 
-import json
 import sys
 import tempfile
 import traceback
@@ -23,12 +22,13 @@ from in_each_process import trained_as_planned
 from launching import in_processes
 from opponents import with_opponents
 from own_code import Variations
-from plain_loop import assert_agrees
+from plain_loop import assert_agrees, assert_teams_agree
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
 from shapewright.jobs.folder import Outcome, RunFolder
+from shapewright.jobs.keeping import Keeper
 from shapewright.runtime import checkpoints
 from shapewright.runtime.envs.specs import tensor_spec
 from shapewright.runtime.export import exported
@@ -283,6 +283,10 @@ FAULTS = {
     "a start from a run that is not there": ("S507", _set("init", {"run": "nowhere"})),
     "an empty pool": ("S109", _set("self_play", {"pool": 0})),
     "a metric called return": ("S109", _set("env.metrics", {"return": "sum"})),
+    "a metric of nobody": ("S109", _set("env.metrics", {"t": {"reduce": "sum", "of": "all"}})),
+    "a side without agents": ("S305", _set("env.sides", {"us": []})),
+    "a third way to act": ("S109", _set("eval", {"sample": "sometimes"})),
+    "code from nowhere": ("S109", _set("code", "newest")),
     "a best without a goal": (
         "S110",
         _both(_set("checkpoint", {"best": True}), _set("eval", {"score": "seconds"})),
@@ -342,9 +346,10 @@ def store(case, run, metrics, name):
     """Fills a folder with what a job would have written."""
     folder, plan = RunFolder(Path(name)), run.learners.policy.plan
     history = [{"seconds": 0, **each} for each in metrics]
-    folder.begin(Loader(written(case.config)).compose([]), plan, Outcome(), name)
+    config = Loader(written(case.config)).compose([])
+    Keeper(folder, config, is_new=True).begin(plan, Outcome(), name, None, ())
     JsonlSink(folder.path).open(plan, history)
-    state = run.state_dict() | {"metrics": json.dumps(history), "dataset": None}
+    state = run.state_dict() | {"metric_lines": len(history), "dataset": None}
     checkpoints.save(folder.checkpoints, metrics[-1]["frames"], state, 2)
 
 
@@ -427,6 +432,7 @@ def main(count=2000, first=0):
             faults[refused(seed, case)] += 1
             if seed % _BY_HAND_EVERY == 0:
                 assert_agrees(seed // _BY_HAND_EVERY)
+                assert_teams_agree(seed // _BY_HAND_EVERY)
                 parts["a plain loop"] += 1
             if seed % _TWIN_EVERY == 0:
                 assert_twin_agrees(Random(seed).choice(list(TWINS)), seed, 200)

@@ -18,6 +18,7 @@ from shapewright.diagnostics import Fault
 
 JOBLIB, SUBMITIT_LOCAL = "JoblibLauncher", "LocalLauncher"
 _BASIC_LAUNCHER, _BASIC_SWEEPER = "BasicLauncher", "BasicSweeper"
+_DIRECTION_FLAGS = {"sweeper.optim.maximize": True, "sweeper.ax_config.experiment.minimize": False}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class SweepSettings:
     """Whether the sweeper chooses points as it goes, and does not run a grid."""
     needs_direction: bool = False
     """Whether it is Optuna's, and `hydra.sweeper.direction` has not been set."""
+    own_goal: tuple[str, str] | None = None
+    """For Ax and Nevergrad: the key that sets their direction, and whether that is max or min."""
     job_gib: float | None = None
     """The memory that each job asks its scheduler for."""
     nodes: int = 1
@@ -62,6 +65,14 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
         is_search=sweeper != _BASIC_SWEEPER,
         # The plugin's default is a member of an enum, and whatever a user writes is text.
         needs_direction=isinstance(setting("sweeper.direction"), Enum),
+        own_goal=next(
+            (
+                (f"hydra.{key}", "max" if value == means_max else "min")
+                for key, means_max in _DIRECTION_FLAGS.items()
+                if (value := setting(key)) is not None
+            ),
+            None,
+        ),
         job_gib=setting("launcher.mem_gb"),
         nodes=setting("launcher.nodes") or 1,
         tasks_per_node=setting("launcher.tasks_per_node") or 1,

@@ -16,11 +16,11 @@ from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
 from shapewright.config.merging import Written
+from shapewright.config.migration import migrated
 from shapewright.config.resolving import resolve
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
-from shapewright.jobs.migration import migrated
 from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml

@@ -22,11 +22,21 @@ _DIRECTIONS = {"max": "maximize", "min": "minimize"}
 
 
 def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
-    """Returns the override that gives a search its direction, if it needs one."""
+    """Returns the override that gives a search its direction, if it needs one.
+
+    Raises a Fault if a sweeper with a flag of its own would search in the wrong direction.
+    """
     configs = []
-    for point in settings.points(loader) if settings.needs_direction else ():
+    for point in settings.points(loader) if settings.needs_direction or settings.own_goal else ():
         with suppress(Fault):  # checking the point reports it
             configs.append(loader.compose(point))
+    if settings.own_goal:
+        key, goal = settings.own_goal
+        for config in (each for each in configs if _direction(each) != _DIRECTIONS[goal]):
+            message = f"`{key}` would {_DIRECTIONS[goal]} the score, which may be the wrong way"
+            fix = f"turn `{key}` around, or set `eval.goal={goal}` if that is meant"
+            raise Fault(config.locate(NO_DIRECTION(message, _SCORE, help=fix)))
+        return []
     return [f"{_DIRECTION}={_shared_direction(configs)}"] if configs else []
 
 

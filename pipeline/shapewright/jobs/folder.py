@@ -13,9 +13,9 @@ from pydantic import Field, ValidationError
 from shapewright.component import Frozen
 from shapewright.config import Config, Loader
 from shapewright.config.document import read_document
+from shapewright.config.migration import migrated
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.jobs.migration import migrated
 from shapewright.jobs.provenance import PROVENANCE, Provenance
 from shapewright.jobs.redaction import redacted
 from shapewright.jobs.signing import key_id, keyed_digest

@@ -9,7 +9,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from shapewright.config.merging import MISSING, select, walk
-from shapewright.jobs.migration import stored_defaults
+from shapewright.config.migration import stored_defaults
 from shapewright.report.files import Outline
 from shapewright.report.runs import Run
 from shapewright.report.settings import NO_EFFECT, SEED, Settings, flat

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shapewright.config import Config
+from shapewright.config.composed import Config
 from shapewright.plan import Plan
 
 _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
