@@ -131,7 +131,7 @@ def test_ppos_ratio_is_1_while_no_weight_moves_and_batch_norm_still_follows_the_
         for metrics in run.train():
             assert metrics["team/kl"] == pytest.approx(0, abs=1e-7)
         norm = run.learners["team"].actor.copies[0].module.norm
-    assert norm.num_batches_tracked == 2
+    assert (norm.num_batches_tracked, norm.momentum) == (2, None)
     assert norm.running_mean.all()
 
 

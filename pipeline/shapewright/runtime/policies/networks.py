@@ -11,6 +11,7 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.building import build
 from shapewright.component import Network
@@ -137,6 +138,10 @@ class GroupNetwork(TensorDictModuleBase):
     def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
         """If it is held in evaluation mode, lets layers such as batch norm update their buffers."""
         if self._is_held_in_eval and any(True for _ in self.buffers()):
+            for layer in self.modules():
+                if isinstance(layer, _BatchNorm):
+                    # A cumulative average settles. A moving one would keep undoing the updates.
+                    layer.momentum = None
             self.hold_in_eval_mode(False)
             with randomness.isolated():
                 for minibatch in minibatches():
