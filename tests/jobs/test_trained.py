@@ -62,7 +62,12 @@ def test_an_env_that_cannot_be_filmed_says_so(cli):
 
 @pytest.mark.parametrize("model", ["model=gru", "transforms=[{type:stack_frames,n:3}]"])
 def test_in_a_plain_env_it_earns_what_it_does_in_an_evaluation(model):
-    words = ["transforms=[{type:normalize}]", model, "eval.episodes=1", "logger=none"]
+    words = [
+        "transforms=[{type:normalize}]",
+        model,
+        "eval={episodes:1,seed:0,sample:false}",
+        "logger=none",
+    ]
     result = shapewright.run("env=pendulum", *SHORT, *words)
     env = gymnasium.make("Pendulum-v1")
     seed = int(np.random.SeedSequence(2**63).generate_state(1)[0])

@@ -115,9 +115,16 @@ def test_a_loss_of_the_wrong_shape_stops_the_run(fault, words):
 @pytest.mark.trains
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("constant", "depends on no weight"), ("aux_loss", "only logged"), ("return", "not logged")],
+    [("constant", "depends on no weight"), ("return", "not logged")],
 )
 def test_a_loss_that_changes_nothing_brings_a_warning(fault, words):
     algorithm = {"learner": "user_learners.Careless", "args": {"fault": fault}}
     with pytest.warns(UserWarning, match=words):
         assert shapewright.run(clock(sections={"algorithm": algorithm})).score == 5
+
+
+@pytest.mark.trains
+def test_a_loss_that_would_only_be_logged_stops_the_run():
+    algorithm = {"learner": "user_learners.Careless", "args": {"fault": "aux_loss"}}
+    with pytest.raises(shapewright.Fault, match="only logged"):
+        shapewright.run(clock(sections={"algorithm": algorithm}))

@@ -133,4 +133,7 @@ class LearnerContext:
                 raise Fault(WRONG_LOSS(message, key, help=fix))
             if "loss" in name and name.startswith("loss_") != tensor.requires_grad:
                 message, fix = _MISNAMED[tensor.requires_grad]
-                self.trace.warn(WRONG_LOSS(f"`{name}` {message}", key, help=fix).as_warning())
+                problem = WRONG_LOSS(f"`{name}` {message}", key, help=fix)
+                if tensor.requires_grad:
+                    raise Fault(problem)
+                self.trace.warn(problem.as_warning())  # it may be constant in this update only
