@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
@@ -19,7 +19,7 @@ from shapewright.component.target import Call
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.usercode.copies import is_copy, read_copy
-from shapewright.usercode.discovery import find_sources
+from shapewright.usercode.discovery import find_sources, search_path
 from shapewright.usercode.scopes import Scope
 
 _folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
@@ -32,28 +32,36 @@ _searched: WeakKeyDictionary[Scope, set[str]] = WeakKeyDictionary()
 def importing_from(folders: Sequence[str]) -> Iterator[None]:
     """A block in which modules are looked for in these folders first.
 
-    A run's copy of its code goes before the other folders. The working directory comes last, where
-    it can hide no installed package.
+    A run's copy of its code goes before the other folders.
     """
     if (folders := tuple(folders)) == _folders.get() and folders:
         yield
         return
-    scope, before, token = _scope_of(folders), list(sys.path), _folders.set(folders)
-    sys.path[:] = [*(each for each in folders if not is_copy(each)), *before, str(Path.cwd())]
+    before, token = list(sys.path), _folders.set(folders)
     try:
-        with scope.active():
+        with using_code_of(folders):
+            sys.path[:] = search_path([each for each in folders if not is_copy(each)])
             yield
     finally:
         _folders.reset(token)
-        # The folders stay, at the end, for what an env imports by name as it steps.
+        # The folders stay, at the end, for the modules that are not copied.
         sys.path[:] = dict.fromkeys([*before, *sys.path])
+
+
+def using_code_of(folders: Sequence[str]) -> AbstractContextManager[None]:
+    """A block in which the user's module names mean the modules of these folders.
+
+    It lasts for as long as an env is in use, which may import by name or pickle as it steps.
+    """
+    return _scope_of(tuple(folders)).active()
 
 
 def _scope_of(folders: tuple[str, ...]) -> Scope:
     """Returns the scope of these folders. It is a new one if any of its files has changed."""
+    if (scope := _scopes.get(folders)) and scope.is_active:
+        return scope
     copy = next(filter(is_copy, folders), None)
     kept = read_copy(Path(copy)) if copy else {}
-    scope = _scopes.get(folders)
     if scope is None or not all(
         kept[name].text == source.text if name in kept else source.is_current()
         for name, source in scope.sources.items()
@@ -66,7 +74,7 @@ def _scope_of(folders: tuple[str, ...]) -> Scope:
 def imported(target: str, *keys: str) -> Callable[..., Any]:
     """Returns what `module.name` or `module.Class.method` names, or raises a Fault at `keys`."""
     folders = _folders.get()
-    scope = _scopes.get(folders) or _scope_of(folders)
+    scope = _scope_of(folders)
     if target not in (searched := _searched.setdefault(scope, set())):
         searched.add(target)
         if target.rpartition(".")[0] not in scope.sources:
@@ -87,6 +95,8 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
             fix = offer(name, known)
             if module.__name__ == "__main__":
                 fix = f"it was in the script that trained: import `{name}` from there into this one"
+            elif getattr(scope.sources.get(module.__name__), "copy", None):
+                fix = f"{fix}; this is the run's copy, and `code=current` uses today's files"
             path = ".".join([module.__name__, *names[: place - 1]])
             raise Fault(CANNOT_BUILD(f"`{path}` has nothing to call as `{name}`", *keys, help=fix))
         owner = found

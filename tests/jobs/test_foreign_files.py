@@ -96,6 +96,14 @@ def test_a_run_that_failed_at_its_start_can_be_started_again_in_its_folder():
     assert {"error.txt", "code-until-0"}.isdisjoint(path.name for path in Path("out").iterdir())
 
 
+def test_a_users_folder_called_code_stays_in_a_run_without_a_copy():
+    few = "collector={num_envs:1,frames_per_batch:8,total_frames:8}"
+    shapewright.run("env=cartpole", "logger=none", few, "hydra.run.dir=out")
+    mine = written("print()", "out/code/analysis.py")
+    shapewright.resume("out", "collector.total_frames=16", "code=current")
+    assert mine.exists()
+
+
 def test_another_match_gets_another_file_and_a_repeat_replaces_its_own():
     shapewright.run(project(), "hydra.run.dir=out")
     rivals = ("random", "cues.wrong", "random")

@@ -15,7 +15,7 @@ from projects import ENV, RIGHT, WRONG, project
 from shapewright import Fault
 from shapewright.usercode import discovery
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.trains, pytest.mark.filterwarnings("ignore:.*uses its own copy")]
 RUN, LONGER = "hydra.run.dir=run", "collector.total_frames=16"
 
 
@@ -34,7 +34,8 @@ def copied(folder="run/code"):
 def test_an_edit_changes_no_stored_run_unless_the_current_code_is_asked_for():
     shapewright.run(project(), RUN)
     written(WRONG, "layers.py")
-    assert (score("run"), score("run", "code=current"), score("run")) == (4, 0, 4)
+    with pytest.warns(UserWarning, match=r"uses its own copy of .*layers\.py"):
+        assert (score("run"), score("run", "code=current"), score("run")) == (4, 0, 4)
     assert shapewright.resume("run", LONGER).score == 4
     first = provenance()["code_digest"]
     assert shapewright.resume("run", "collector.total_frames=24", "code=current").score == 0
@@ -166,3 +167,51 @@ def test_another_value_of_a_variable_is_noticed_and_never_stored(monkeypatch):
         with pytest.raises(Fault, match="`PAY`, which had another value"):
             command("run")
     assert score("run", "free_variables=[PAY]") == score("run", "env.args.pay=1") == 4
+
+
+def test_a_policy_whose_variable_has_changed_plays_in_no_other_run(monkeypatch):
+    shapewright.run(project(), "hydra.run.dir=plain")
+    shapewright.run("exp.yaml", RUN, "algorithm.gamma=${oc.env:GAMMA,0.9}")
+    monkeypatch.setenv("GAMMA", "0.5")
+    with pytest.raises(Fault, match="`GAMMA`, which had another value"):
+        shapewright.match("plain", "run")
+
+
+def test_an_env_that_imports_by_name_and_pickles_as_it_steps_uses_the_copy():
+    file = project()
+    written("PAY = 2", "level.py")
+    step = "pickle.dumps(Cues)\n        rewards = importlib.import_module('lev' + 'el').PAY *"
+    written("import importlib, pickle\n" + ENV.replace("rewards = self.pay *", step), "cues.py")
+    assert shapewright.run(file, RUN).score == 8
+    written("PAY = 7", "level.py")
+    written("", "cues.py")
+    sys.modules.pop("level")
+    assert score("run") == shapewright.resume("run", LONGER).score == 8
+
+
+def test_a_script_that_a_resume_names_is_copied_but_one_in_a_match_is_todays():
+    shapewright.run(project(), RUN)
+    written("from cues import right as play", "bot.py")
+    shapewright.resume("run", LONGER, "eval.policies.p_1={type:scripted,target:bot.play}")
+    written("from cues import wrong as play", "bot.py")
+    assert shapewright.evaluate("run")["eval/p/fixed/return"] == 4
+    pairings = shapewright.match("run", "bot.play", episodes=1, snapshots=1).pairings
+    assert {each.mean_return for each in pairings if each.player == "bot.play"} == {0}
+
+
+def test_a_target_is_copied_whatever_its_name():
+    file = project()
+    Path("cues.py").rename("guess_password.py")
+    shapewright.run(file, RUN, "env.target=guess_password.Cues")
+    assert "guess_password.py" in copied()
+
+
+def test_an_edit_reaches_no_later_job_of_a_sweep(cli):
+    edits = f"import pathlib\npathlib.Path('layers.py').write_text({WRONG!r})\n"
+    sweep = {"mode": "MULTIRUN", "sweep": {"dir": "out"}, "sweeper": {"params": {"seed": "0,1"}}}
+    file = project(hydra=sweep)
+    written(edits + ENV, "cues.py")
+    assert cli(file)[0] == 0
+    file.write_text(file.read_text().replace("0,1", "0,1,2"))
+    assert cli("resume", "out")[0] == 0
+    assert [score(f"out/{job}") for job in range(3)] == [4, 4, 4]

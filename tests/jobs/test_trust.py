@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 import pinned
 import shapewright
-from experiments import only, written
+from experiments import in_a_new_process, only, written
 from projects import RIGHT, project
 from shapewright import Fault
 
@@ -102,10 +103,21 @@ def test_the_users_own_run_is_refused_once_it_is_altered(file, old, new):
 def test_a_run_of_presets_needs_no_flag_and_cannot_hide_a_library(become_another_user):
     shapewright.run(CARTPOLE, RUN)
     become_another_user()
+    edit("run/provenance.json", '"key_id": "', '"key_id": "0')
     edit("run/outcome.json", '"folders": [', '"folders": ["run",')
-    assert shapewright.evaluate("run")["frames"] == 8
-    assert shapewright.load("run")._policy.plan.folders == ()
-    assert len(shapewright.resume("run", "collector.total_frames=16").metrics) == 2
+    for optional in (
+        "tabulate",
+        "triton",
+        "optree",
+        "dill",
+        "numpy",
+    ):  # libraries try to import these
+        written(MARKS, f"run/{optional}.py")
+    resuming = ["resume", ".", "collector={total_frames:16,workers:1}"]
+    with chdir("run"):
+        assert in_a_new_process("-P", "-m", "shapewright", *resuming).returncode == 0
+    assert shapewright.evaluate("run")["frames"] == 16
+    assert not Path("run/executed").exists()
 
 
 @pytest.mark.parametrize(

@@ -11,20 +11,24 @@ from typing import TYPE_CHECKING, NamedTuple
 from shapewright.config import Config
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.fault import blaming
-from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
-from shapewright.jobs.compatibility import planned_anew
+from shapewright.jobs.compatibility import planned_anew, stored_config
 from shapewright.jobs.folder import RunFolder, read_record, relocated
 from shapewright.jobs.keeping import Keeper
+from shapewright.jobs.provenance import refuse_other_variables
 from shapewright.jobs.redaction import redacted
 from shapewright.jobs.trust import is_trusting
 from shapewright.plan import Device, FixedPlan, InitPlan, Plan
 from shapewright.tracking.checkpoint_files import listed
 from shapewright.usercode.copies import is_copy, read_copy
-from shapewright.usercode.discovery import CODE_UNUSABLE, Module, find_sources, named_code
+from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 
 if TYPE_CHECKING:
     from shapewright.runtime.learning.trained import Borrowed
+
+_OF_A_POLICY = ("model", "algorithm", "transforms", "buffer.transforms")
+"""The sections of a config that come along when its policy plays in another run."""
 
 
 class Source(NamedTuple):
@@ -42,7 +46,7 @@ class Source(NamedTuple):
         Unless it is `to_execute`, a run that is not trusted is read too, and has no folders.
         """
         folder = RunFolder.of(path)
-        folders: tuple[str, ...] = ()
+        folders: tuple[str, ...] = NO_CODE
         folder.outcome()
         if to_execute or is_trusting() or not folder.distrust():
             folders = folder.module_folders(current=current)
@@ -50,6 +54,8 @@ class Source(NamedTuple):
             raise Fault(FOLDER_UNUSABLE(f"`{path}` is no checkpoint", help="name the run's folder"))
         if (stored := folder.plan()) is None or not (path.is_file() or listed(folder.checkpoints)):
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
+        if to_execute:
+            refuse_other_variables(stored_config(stored), folder.provenance(), ignore, _OF_A_POLICY)
         return cls(stored.with_folders(folders), path if path.is_file() else folder.checkpoints)
 
     def plan(self, device: Device = "cpu") -> Plan:
@@ -87,8 +93,9 @@ def borrow(
                 checkpoints.write(copy, {"team": state})
                 code = _code_to_keep(plan, config, copy.with_suffix(""))
                 into.keep_borrowed(copy, _to_keep(source.stored, config), code)
-                folders = [each for each in plan.folders if not is_copy(each)]
-                plan = plan.with_folders([*folders, str(copy.with_suffix("").absolute())])
+                if code:
+                    folders = [each for each in plan.folders if not is_copy(each)]
+                    plan = plan.with_folders([*folders, str(copy.with_suffix("").absolute())])
             borrowed[loan] = Trained(plan, state)
     return borrowed
 
@@ -101,11 +108,12 @@ def _named(config: Config, key: str, *, to_execute: bool) -> Source:
     holders = [config.run_folder] if config.run_folder else [] if paths else places
     for folder in map(RunFolder, holders):
         if (copy := _copy_in(folder, config, key)).with_suffix(".json").exists():
-            is_trusted = (
-                config.folders if config.run_folder else not to_execute or folder.module_folders()
+            own = (
+                folder.module_folders() if to_execute and not config.run_folder else config.folders
             )
+            is_trusted = own != NO_CODE
             stored = read_record(copy.with_suffix(".json"), Plan)
-            folders = _folders_of(copy, stored, folder, paths) if is_trusted else ()
+            folders = _folders_of(copy, stored, folder, paths) if is_trusted else NO_CODE
             return Source(stored.with_folders(folders), copy)
     if paths:
         return Source.at(paths[0], to_execute=to_execute)
@@ -135,10 +143,12 @@ def _folders_of(
 
 def _code_to_keep(plan: Plan, config: Config, folder: Path) -> dict[str, Module]:
     """Returns another run's modules, without paths that show what the config reads as variables."""
+    if plan.folders == NO_CODE:
+        return {}
     if copy := next(filter(is_copy, plan.folders), None):
         sources = read_copy(Path(copy))
     else:
-        sources = find_sources([value for _, value in named_code(plan.config)], plan.folders)
+        sources = find_sources(imported_by(plan.config), plan.folders)
     written = str(config.resolved.public)
     return {
         name: each

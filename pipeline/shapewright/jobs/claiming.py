@@ -90,7 +90,7 @@ def is_run(folder: Path) -> bool:
 
 
 def foreign_file(path: Path) -> Fault:
-    message = f"`{path}` already exists, and the run would replace or remove it"
+    message = f"`{path}` already exists, and would be replaced or removed"
     return Fault(FOLDER_UNUSABLE(message, help="move it away, or name a new folder"))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
-from shapewright.checker import Verdict, plan_config
+from shapewright.checker import plan_config
 from shapewright.checker.borrowing import of_own_run
 from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
@@ -86,7 +86,7 @@ def other_dataset(how: str) -> Fault:
 
 def planned_anew(stored: Plan) -> Plan:
     """Returns today's Plan for a stored config, with its folders, or raises a Fault."""
-    verdict = _verdict_on(stored)
+    verdict = plan_config(stored_config(stored), trained=stored)
     if verdict.plan is None:
         notes = [each.message for each in verdict.diagnostics if each.severity == "error"]
         raise Fault(PLAN_DIFFERS("that run's config no longer passes", notes=abridged(notes)))
@@ -95,14 +95,15 @@ def planned_anew(stored: Plan) -> Plan:
 
 def _replanned(stored: Plan) -> Plan:
     """Today's Plan for the stored config or, if that has none, the stored Plan itself."""
-    return _verdict_on(stored).plan or stored
+    return plan_config(stored_config(stored), trained=stored).plan or stored
 
 
-def _verdict_on(stored: Plan) -> Verdict:
+def stored_config(stored: Plan) -> Config:
+    """Returns the config that a Plan holds, without the sections that a resumed run may change."""
     tree = {key: thaw(value) for key, value in stored.config.items() if key not in _FREE_SECTIONS}
     if stored.dataset:
         tree["dataset"]["path"] = "unread"  # it may name a variable that is no longer set
-    return plan_config(migrated(Config(Written(tree), resolve(tree)), stored), trained=stored)
+    return migrated(Config(Written(tree), resolve(tree)), stored)
 
 
 def _option_changes(

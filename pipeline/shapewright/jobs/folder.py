@@ -15,6 +15,7 @@ from shapewright.config import Config, Loader
 from shapewright.config.document import read_document
 from shapewright.config.migration import migrated
 from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.provenance import PROVENANCE, Provenance
 from shapewright.jobs.redaction import redacted
@@ -26,7 +27,14 @@ from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 from shapewright.tracking.jsonl import OUTCOME, PLAN
 from shapewright.tracking.wandb_variables import lasting_variables, new_run_id
 from shapewright.usercode.copies import MANIFEST, is_copy, read_copy
-from shapewright.usercode.discovery import CODE_UNUSABLE, Module, find_sources, named_code
+from shapewright.usercode.discovery import (
+    CODE_UNUSABLE,
+    NO_CODE,
+    Module,
+    find_sources,
+    imported_by,
+    named_code,
+)
 
 CONFIG, SWEEP, ERROR, CODE = "config.yaml", "sweep.json", "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)
@@ -133,7 +141,7 @@ class RunFolder:
         if not is_trusting() and (cause := self.distrust(with_code=not current)):
             if lines := self._executed():
                 raise untrusted(self.path, cause, lines)
-            return ()
+            return NO_CODE
         outcome = self.outcome()
         moved = [relocated(each, outcome.place, self.path) for each in outcome.folders]
         folders = tuple(dict.fromkeys([*moved, *outcome.folders]))
@@ -143,6 +151,16 @@ class RunFolder:
         if not current and tuple(moved) != outcome.folders:
             self._refuse_two_versions(moved, outcome.folders)
         return folders
+
+    def warn_of_edits(self, config: Config, warn: Warn) -> None:
+        """Says so if the run's copy is used, and the user's own files have changed since."""
+        sources = read_copy(self.code) if str(self.code.absolute()) in config.folders else {}
+        edited = [
+            each.path for each in sources.values() if each.path.exists() and not each.is_current()
+        ]
+        if edited:
+            message = f"the run uses its own copy of {listing(edited[:3])}, which has changed since"
+            warn(CODE_UNUSABLE(message, help="`code=current` uses today's files").as_warning())
 
     def distrust(self, *, with_code: bool = True) -> str | None:
         """Returns why the run is not known to be the user's own and unaltered, or None if it is."""
@@ -208,11 +226,11 @@ class RunFolder:
 
     def _refuse_two_versions(self, moved: Sequence[str], original: Sequence[str]) -> None:
         """A run without a copy that was put into another project could take a namesake's code."""
-        targets = [value for _, value in named_code(plan.config)] if (plan := self.plan()) else []
+        targets = imported_by(plan.config) if (plan := self.plan()) else []
         here, there = (find_sources(targets, each, is_limited=False) for each in (moved, original))
-        for name in (
-            name for name in here if name in there and here[name].text != there[name].text
-        ):
+        differing = [name for name in here if name in there and here[name].text != there[name].text]
+        if differing:
+            name = differing[0]
             message = f"the run has no copy of `{name}`, and there are two versions of it"
             notes = [f"`{there[name].path}` is where it was", f"`{here[name].path}` is here"]
             fix = "open the run where it was, or pass `code=current` to use the version here"

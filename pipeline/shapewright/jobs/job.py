@@ -155,8 +155,7 @@ class Job:
             self._keeper.resume(self._command, self._frames)
         self._keeper.keep(plan, self._digest)
         self._folder.note(self._news(), status="running")
-        if self._keeper.has_copied:
-            here = here.with_folders([*here.folders, str(self._folder.code.absolute())])
+        here = self._keeper.with_copy(here)
 
         wandb = wandb_for(self._folder, outcome, verdict, self._warn)
         logs = [JsonlSink(self._folder.path), *filter(None, [wandb, tensorboard]), *self._sinks]
@@ -295,7 +294,7 @@ class Job:
 
     @contextmanager
     def _noting_failure(self, config: Config, *, is_new: bool) -> Iterator[None]:
-        """Notes any but a refused resumption, which leaves the folder as it was."""
+        """Writes a failure to `outcome.json`, unless a resume was refused before it started."""
         try:
             with config.locating():
                 yield

@@ -12,7 +12,7 @@ from typing import ClassVar
 from shapewright.config import Config
 from shapewright.config.snapshot import as_one_file
 from shapewright.diagnostics import Fault
-from shapewright.jobs.claiming import BORROWED_FILES, refuse_used_folder
+from shapewright.jobs.claiming import BORROWED_FILES, foreign_file, refuse_used_folder
 from shapewright.jobs.folder import CODE, CONFIG, Outcome, RunFolder, copy_content, plan_content
 from shapewright.jobs.provenance import (
     PROVENANCE,
@@ -34,7 +34,14 @@ from shapewright.usercode.copies import (
     read_copy,
     write_files,
 )
-from shapewright.usercode.discovery import Module, find_sources, is_users, named_code
+from shapewright.usercode.discovery import (
+    NO_CODE,
+    Module,
+    find_sources,
+    holds_secrets,
+    imported_by,
+    is_users,
+)
 
 
 class Keeper:
@@ -53,17 +60,24 @@ class Keeper:
         self._is_own = is_new or not folder.distrust(with_code=not self._wants_current)
         self._provenance = None if is_new else folder.provenance()
         self._known_modules = set(sys.modules)
-        self.has_copied = False
-        """Whether this keeper has written `code/`, which the config's folders then lack."""
 
     def begin(
-        self, plan: Plan, outcome: Outcome, cwd: str, file: Path | None, overrides: Sequence[str]
+        self,
+        plan: Plan,
+        outcome: Outcome,
+        cwd: str,
+        file: Path | None,
+        overrides: Sequence[str],
+        shared: Mapping[str, Module] | None = None,
     ) -> None:
-        """Starts a new run. From here on it can be resumed."""
+        """Starts a new run. From here on it can be resumed.
+
+        `shared` has the modules of a sweep as they were at its launch, which go before today's.
+        """
         folder, folders = self.folder, (*self._config.folders, cwd)
         refuse_used_folder(folder.path)
-        sources = self._current_sources(self._config.folders)
-        self._remove_failed_run()
+        sources = self._current_sources(shared)
+        self._remove_failed_run(needs_code=bool(sources))
         place = str(folder.path.absolute())
         folder.note(outcome, folders=folders, place=place, has_provenance=True)
         used = [*(each.path for each in sources.values() if each.text), *filter(None, [file])]
@@ -91,13 +105,17 @@ class Keeper:
             return
         if is_first or self._wants_current:
             self._wants_current, places = True, self._config.folders
-            sources = self._current_sources(places)
+            sources = self._current_sources()
             git = places and git_state(
                 Path(places[0]), [s.path for s in sources.values() if s.text]
             )
             start = start.model_copy(update={"git": git or None, "code": "current"})
-            self._set_copy_aside(f"{CODE}-until-{frames}")
+            self._set_copy_aside(frames, needs_code=bool(sources))
             self._write_code(sources)
+        elif self._is_own:  # an override may name a script that the run has not had so far
+            with suppress(Fault):
+                kept = read_copy(folder.code) if folder.outcome().has_copy else {}
+                self._extend_copy(self._current_sources(kept))
         self._update(resumed=(*self._provenance.resumed, start))
 
     def keep(self, plan: Plan, dataset_digest: int | None = None) -> None:
@@ -109,6 +127,15 @@ class Keeper:
             self._update(variables=variable_digests(self._config), dataset_digest=digest)
         write_text(self.folder.path / CONFIG, text)
 
+    def with_copy(self, plan: Plan) -> Plan:
+        """Adds the run's copy to the Plan's folders, so that no later edit reaches the run."""
+        is_renewed = self._provenance is not None or not self._wants_current
+        if plan.folders == NO_CODE or not (self.folder.outcome().has_copy and is_renewed):
+            return plan
+        return plan.with_folders(
+            [*dict.fromkeys([*plan.folders, str(self.folder.code.absolute())])]
+        )
+
     def keep_borrowed(self, weights: Path, plan: Plan, sources: Mapping[str, Module]) -> None:
         """Writes the code and the Plan of another run's policy, beside the copy of its weights."""
         self._write_copy(sources, weights.with_suffix(""))
@@ -118,31 +145,44 @@ class Keeper:
 
     def add_late_modules(self) -> None:
         """Adds the user's modules that the run has imported by a computed name, since it began."""
-        if not (self._provenance and self.folder.outcome().has_copy):
+        if not (self._is_own and self._provenance and self.folder.outcome().has_copy):
             return
         late = self._late_modules.setdefault(self._provenance.code_digest, set())
         for name in sys.modules.keys() - self._known_modules:
             self._known_modules.add(name)
             loader = getattr(getattr(sys.modules.get(name), "__spec__", None), "loader", None)
-            if type(loader) is SourceFileLoader and is_users(name, loader.path):
+            is_file = type(loader) is SourceFileLoader
+            if (
+                is_file
+                and is_users(name, getattr(loader, "path", None))
+                and not holds_secrets(name)
+            ):
                 late.add(name)
-        sources = read_copy(self.folder.code) if late else {}
-        if missing := late - sources.keys():
+        if late and (missing := late - read_copy(self.folder.code).keys()):
             homes = [_import_root(name) for name in missing if name in sys.modules]
-            self._write_copy(find_sources(missing, homes) | sources, self.folder.code)
+            self._extend_copy(find_sources(missing, homes))
 
-    def _current_sources(self, folders: Sequence[str]) -> dict[str, Module]:
-        values = named_code(self._config.resolved.values)
-        targets = [value for key, value in values if ":" in value or not key.endswith("id")]
-        with suppress(*[Fault] if self._wants_current else []):
-            return find_sources(targets, folders)
-        return {}
+    def _current_sources(self, known: Mapping[str, Module] | None = None) -> dict[str, Module]:
+        """With `code=current`, code past the limit is not refused, and the run keeps no copy."""
+        folders = [each for each in self._config.folders if not is_copy(each)]
+        try:
+            return find_sources(imported_by(self._config.resolved.values), folders, known=known)
+        except Fault:
+            if not self._wants_current:
+                raise
+            return {}
+
+    def _extend_copy(self, sources: Mapping[str, Module]) -> None:
+        has_copy = self.folder.outcome().has_copy
+        kept = read_copy(self.folder.code) if has_copy else {}
+        if sources.keys() - kept.keys() and (has_copy or not os.path.lexists(self.folder.code)):
+            self._write_copy({**sources, **kept}, self.folder.code)
+            self.folder.note(self.folder.outcome(), has_copy=True)
 
     def _write_code(self, sources: Mapping[str, Module]) -> None:
         self._write_copy(sources, self.folder.code)
         self._update(code_digest=digest_of(sources))
-        self.has_copied = bool(sources)
-        self.folder.note(self.folder.outcome(), has_copy=self.has_copied)
+        self.folder.note(self.folder.outcome(), has_copy=bool(sources))
 
     def _write_copy(self, sources: Mapping[str, Module], folder: Path) -> None:
         if sources:
@@ -150,13 +190,18 @@ class Keeper:
             self._sign({self._name(folder): copy_content(files[MANIFEST], sources)})
             write_files(files, folder)
 
-    def _set_copy_aside(self, name: str) -> None:
-        if (code := self.folder.code).exists():
+    def _set_copy_aside(self, frames: int, *, needs_code: bool) -> None:
+        """Renames the run's copy. A `code/` of the user's stays, or is refused if in the way."""
+        code, name = self.folder.code, f"{CODE}-until-{frames}"
+        if not is_copy(code):
+            if needs_code and os.path.lexists(code):
+                raise foreign_file(code)
+        else:
             names = (code.with_name(f"{name}-{n}" if n > 1 else name) for n in count(1))
             with naming_failure(code):
                 code.rename(next(each for each in names if not os.path.lexists(each)))
 
-    def _remove_failed_run(self) -> None:
+    def _remove_failed_run(self, *, needs_code: bool) -> None:
         """Removes what a run left that failed at its start. An edited copy of code is kept."""
         folder = self.folder
         if not folder.has_begun:
@@ -172,7 +217,7 @@ class Keeper:
                 path.unlink(missing_ok=True)
             for copy in copies:
                 _remove_copy(copy)
-        self._set_copy_aside(f"{CODE}-until-0")
+        self._set_copy_aside(0, needs_code=needs_code)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder.path).as_posix()

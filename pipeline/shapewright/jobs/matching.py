@@ -55,7 +55,10 @@ def play_match(
         from shapewright.report import matches
         from shapewright.runtime.opponents.matches import play_all
         from shapewright.runtime.opponents.seatings import Opponents
-    players = [(RunFolder.of(p).outcome().wandb_id, p.name * p.is_file()) for p in paths]
+    players = [
+        (RunFolder.of(path).outcome().wandb_id, path.name if path.is_file() else "")
+        for path in paths
+    ]
     subject = repr(("match", players, others, overrides, episodes, snapshots, greedy))
     output = _results_file(out, _above(paths) / matches.MATCHES, subject)
 
@@ -79,7 +82,7 @@ def play_match(
         planned = [
             policies_of(name, runs.get(name), plan, sides.groups, **options) for name in names
         ]
-        entrants = [{each.group: opponents.policy(each) for each in own} for own in planned]
+        entrants = [{each.group: opponents.entrant(each) for each in own} for own in planned]
         played = []
         for games in play_all(plan, opponents, entrants, episodes, source.warn):
             played.append(games)

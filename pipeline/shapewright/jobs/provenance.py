@@ -110,12 +110,19 @@ def variable_digests(config: Config) -> dict[str, str]:
     return {key: digest for key, digest in digests.items() if digest}
 
 
-def refuse_other_variables(config: Config, provenance: Provenance | None, warn: Warn) -> None:
-    """Raises a Fault if an environment variable has another value than the run was trained with."""
+def refuse_other_variables(
+    config: Config, provenance: Provenance | None, warn: Warn, sections: Sequence[str] = ()
+) -> None:
+    """Raises a Fault if an environment variable has another value than the run was trained with.
+
+    If `sections` are given, only their keys count.
+    """
     if provenance is None:
         return
     now, read = variable_digests(config), dict(_from_environment(config))
     for key in (key for key, old in provenance.variables.items() if now.get(key, old) != old):
+        if sections and not any(under(key, each) for each in sections):
+            continue
         names = sorted(read[key])
         if provenance.key_id != key_id():
             message = f"only the run's author can tell whether {listing(names)} is as it was"

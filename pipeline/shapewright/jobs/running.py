@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -67,12 +66,10 @@ def _start(
         verdict, folder = check_for_run(config), RunFolder(assignment.folder)
         assert verdict.plan is not None
         with locked(folder.path):
-            keeper = Keeper(folder, config, is_new=True)
             outcome = Outcome(overrides=tuple(assignment.overrides))
-            keeper.begin(verdict.plan, outcome, cwd, loader.file, overrides)
-            if keeper.has_copied:  # so that no later edit of the user's files reaches this run
-                plan = verdict.plan.with_folders([*config.folders, str(folder.code.absolute())])
-                verdict = replace(verdict, plan=plan)
+            Keeper(folder, config, is_new=True).begin(
+                verdict.plan, outcome, cwd, loader.file, overrides
+            )
             note_folder(folder.path)
             return Job(folder, warn, sinks, callback).train(config, verdict)
 
@@ -102,6 +99,7 @@ def _resume(
             message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
             warn(PLAN_DIFFERS(message).as_warning())
         refuse_other_variables(config, folder.provenance(), warn)
+        folder.warn_of_edits(config, warn)
         command = ["shapewright", "resume", str(folder.path), *overrides]
         return Job(folder, warn, sinks, callback, command).train(config, verdict)
 

@@ -50,7 +50,11 @@ class Command(Frozen):
             named += [word for word in words if not _PLAIN_OVERRIDE.fullmatch(word)]
             if named or command.config_name != "config":
                 raise untrusted(folder, "is not signed as yours", named or [command.config_name])
-            command = command.model_copy(update={"cwd": str(Path.cwd()), "place": None})
+            is_inside = Path.cwd().is_relative_to(
+                folder.resolve()
+            )  # whose files could hide a library
+            cwd = folder.resolve().parent if is_inside else Path.cwd()
+            command = command.model_copy(update={"cwd": str(cwd), "place": None})
         return command.model_copy(update={"is_own": is_own})
 
     def write(self, folder: Path) -> None:

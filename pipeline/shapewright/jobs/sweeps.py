@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,11 +27,11 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors, ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.jobs.checking import Subject, check_all, on_jobs_machine, verdict_on
-from shapewright.jobs.claiming import claim, is_locked, locked
+from shapewright.jobs.claiming import claim, foreign_file, is_locked, locked
 from shapewright.jobs.direction import search_overrides
 from shapewright.jobs.distributed.joining import as_one_run
 from shapewright.jobs.distributed.launchers import on_its_own
-from shapewright.jobs.folder import SWEEP, Outcome, RunFolder
+from shapewright.jobs.folder import SWEEP, Outcome, RunFolder, is_code_current
 from shapewright.jobs.grid import in_free_folders, match_jobs
 from shapewright.jobs.job import check_for_run, for_running, note_end
 from shapewright.jobs.keeping import Keeper
@@ -43,6 +43,8 @@ from shapewright.jobs.tethered import STOP_SIGNALS, run_tethered, tethered_worke
 from shapewright.jobs.trust import is_trusting, trusting
 from shapewright.outputs import write_text
 from shapewright.tracking.jsonl import OUTCOME
+from shapewright.usercode.copies import read_copy
+from shapewright.usercode.discovery import Module, find_sources, imported_by
 
 LOG, STOP, BEST_TRIAL = "output.log", ".stop", "optimization_results.yaml"
 Finish = Callable[[RunFolder, Sequence[str]], Result]
@@ -132,8 +134,9 @@ class Sweep:
             if kind == JOBLIB:
                 cleanup.enter_context(tethered_workers())
             at_once = len(due or ()) or launch.setting("sweeper.n_jobs") or 1
+            code = self._code(loader, settings)
             cores = _share(launch, kind, at_once)
-            task = _Task(self.folder, command, finish, kind, cores, is_trusting())
+            task = _Task(self.folder, command, finish, kind, cores, is_trusting(), code)
             try:
                 if due:
                     launch.sweep(task, self.folder, due)
@@ -163,6 +166,22 @@ class Sweep:
                 due.append(placed(point, number, name, has_begun=job.has_begun))
         return [*due, *in_free_folders(launch, self.folder, missing)]
 
+    def _code(self, loader: Loader, settings: SweepSettings) -> dict[str, Module]:
+        """Returns the modules for new jobs: those of the jobs that have begun, and else today's."""
+        kept: dict[str, Module] = {}
+        is_current = any(map(is_code_current, self.command.later))
+        for job in [] if is_current else self.jobs():
+            with suppress(Fault):  # a job reports its own faults
+                if job.outcome().has_copy and (is_trusting() or not job.distrust()):
+                    kept = read_copy(job.code) | kept
+        targets = set()
+        for point in settings.points(loader):
+            with suppress(Fault):
+                targets.update(imported_by(loader.compose(point).resolved.values))
+        with suppress(Fault):
+            return find_sources(targets, loader.folders, known=kept) | kept
+        return kept
+
     def _is_finished(self, job: RunFolder) -> bool:
         with suppress(Fault):  # the job reports it when it is launched
             return finished_result(job, self.command.later) is not None
@@ -185,7 +204,7 @@ class Sweep:
             (self.folder / STOP).touch()
 
         if (self.folder / STOP).exists() and (self.folder / STOP).stat().st_size:  # ours is empty
-            raise _foreign_file(self.folder / STOP)
+            raise foreign_file(self.folder / STOP)
         (self.folder / STOP).unlink(missing_ok=True)
         with ExitStack() as cleanup:
             for number in STOP_SIGNALS if is_local else (signal.SIGINT, signal.SIGTERM):
@@ -206,6 +225,8 @@ class _Task:
     launcher: str
     cores: int | None
     trust: bool
+    code: Mapping[str, Module]
+    """The user's modules as they were at the launch, so that an edit reaches no queued job."""
 
     def __call__(self, assignment: Assignment) -> float | None:
         folder = RunFolder(assignment.folder)
@@ -257,7 +278,7 @@ class _Task:
             assert plan is not None
             file = Path(self.command.file) if self.command.file else None
             keeper = Keeper(folder, config, is_new=True)
-            keeper.begin(plan, outcome, self.command.cwd, file, assignment.overrides)
+            keeper.begin(plan, outcome, self.command.cwd, file, assignment.overrides, self.code)
 
 
 def _finish_apart(folder: RunFolder, overrides: Sequence[str]) -> None:
@@ -289,12 +310,7 @@ def _refuse_foreign_files(
                 claim(job := folder / subdir(number))
                 paths.append(job / LOG)
     if existing := next(filter(os.path.lexists, paths), None):
-        raise _foreign_file(existing)
-
-
-def _foreign_file(path: Path) -> Fault:
-    message = f"`{path}` already exists, and the sweep would replace or remove it"
-    return Fault(FOLDER_UNUSABLE(message, help="move it away, or name another `hydra.sweep.dir`"))
+        raise foreign_file(existing)
 
 
 def _faults_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:

@@ -43,7 +43,7 @@ def tethered_workers() -> Iterator[None]:
 
 def tethered(module: str, *words: str) -> list[str]:
     """Returns the command that runs a module, which gets SIGTERM once this process has ended."""
-    return [sys.executable, "-m", __name__, str(os.getpid()), module, *words]
+    return [sys.executable, "-P", "-m", __name__, str(os.getpid()), module, *words]
 
 
 def run_tethered(words: Sequence[str], log: IO[str]) -> int:

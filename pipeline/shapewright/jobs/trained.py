@@ -82,6 +82,7 @@ class PolicySource:
         with found.config.locating():
             trained = refuse_other_networks(earlier, found.plan) if earlier else None
         refuse_other_variables(found.config, folder.provenance(), warn)
+        folder.warn_of_edits(found.config, warn)
         with runtime_imported():
             from shapewright.runtime import checkpoints
             from shapewright.runtime.devices import for_this_machine

@@ -62,7 +62,8 @@ def executed_by(config: Any) -> list[str]:
 
 def executed_by_hydra(values: Mapping[str, Any]) -> list[str]:
     """Returns the same for the keys of a stored config file that make Hydra load other files."""
-    is_plain = values.get("defaults") == NO_PRESETS[: len(values.get("defaults") or "_")]
+    defaults = values.get("defaults")
+    is_plain = isinstance(defaults, list) and all(each in NO_PRESETS for each in defaults)
     keys = [key for key in values if str(key).partition(".")[0] == "hydra"]
     return [f"`{key}`: {values.get(key)}" for key in keys + ([] if is_plain else ["defaults"])]
 

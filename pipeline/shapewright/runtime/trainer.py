@@ -44,6 +44,7 @@ from shapewright.runtime.trace import Trace
 from shapewright.runtime.trial import require_sound_networks
 from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import STEPS, nested
+from shapewright.targets import using_code_of
 from shapewright.tracking import Sink
 from shapewright.tracking.scores import OF_EPISODES
 
@@ -203,6 +204,7 @@ class Trainer:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             cleanup.callback(self.trace.flush)
+            cleanup.enter_context(using_code_of(self._plan.folders))
             self._build(cleanup)
             self._cleanup = cleanup.pop_all()
         return self

@@ -26,6 +26,7 @@ from shapewright.simulation.shared_buffer import (
 )
 from shapewright.simulation.simulator import Simulator
 from shapewright.simulation.vector_env import LocalVectorEnv
+from shapewright.targets import using_code_of
 
 _SPIN_SECONDS = 0.004
 
@@ -39,6 +40,8 @@ class WorkerConfig(NamedTuple):
     seed: int
     envs: range
     habits: Habits
+    folders: Sequence[str] = ()
+    """Where the user's modules are."""
     core: int | None = None
     """The one that it keeps to, if any."""
 
@@ -62,7 +65,8 @@ def main(channel: int, memory: int, lifeline: int) -> None:
         try:
             with parent.makefile("rb") as file:
                 config = pickle.load(file)
-            _serve(config, parent, memory, mismatches)
+            with using_code_of(config.folders):
+                _serve(config, parent, memory, mismatches)
         except Exception as error:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()

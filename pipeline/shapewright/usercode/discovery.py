@@ -1,10 +1,11 @@
 """Finds the user's own modules that a config's targets import, without executing any of them."""
 
 import ast
+import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,8 +24,10 @@ CODE_UNUSABLE = Code(
     "`code=current`, a command uses today's files instead.",
 )
 MOST_FILES, MOST_BYTES = 2000, 16 * 2**20
+NO_CODE = (os.devnull,)
+"""The folders of a run that is not trusted. Not even the working directory is searched for it."""
 
-_SECRET_NAME = re.compile(r"(^|[._])(secrets?|credentials?|passwords?|api_?keys?)($|[._])", re.I)
+_SECRET_NAME = re.compile(r"(^|[._])(secrets?|credentials?|passwords?|api_?keys?)$", re.I)
 _ENTRY_POINT = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
 _NEVER_IMPORTED = re.compile(r"__name__ == '__main__'|(\w+\.)?TYPE_CHECKING")
 
@@ -63,15 +66,33 @@ def named_code(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, config
 
 
+def imported_by(config: Any) -> list[str]:
+    """Returns the targets of a config's values, and the env ids that name a module."""
+    return [value for key, value in named_code(config) if ":" in value or not key.endswith("id")]
+
+
+def search_path(folders: Sequence[str]) -> list[str]:
+    """The working directory comes last, where it can hide no installed package."""
+    if tuple(folders) == NO_CODE:
+        return list(sys.path)
+    return [*folders, *sys.path, str(Path.cwd())]
+
+
 def find_sources(
-    targets: Iterable[str], folders: Sequence[str], *, is_limited: bool = True
+    targets: Iterable[str],
+    folders: Sequence[str],
+    *,
+    known: Mapping[str, Module] | None = None,
+    is_limited: bool = True,
 ) -> dict[str, Module]:
     """Returns the user's modules that the targets need, by name, following their imports.
 
-    A target is `module.name`, or an env id such as `module:Name-v0`.
+    A target is `module.name`, or an env id such as `module:Name-v0`. A module whose name says that
+    it holds secrets is left out, unless it is a target's own. `known` modules are not read again.
     """
-    search_path = [*folders, *sys.path, str(Path.cwd())]
+    top_level = search_path(folders)
     pending = [target.partition(":")[0] for target in targets]
+    named = [f"{target}." for target in pending]
     sources: dict[str, Module] = {}
     skipped, size = {"__main__"}, 0
     while pending:
@@ -80,9 +101,12 @@ def find_sources(
             name, parent = ".".join(parts[:depth]), sources.get(".".join(parts[: depth - 1]))
             if name in sources:
                 continue
-            within = [str(parent.package_folder)] if parent else search_path
+            within = [str(parent.package_folder)] if parent else top_level
             is_leaf = parent and not parent.package_folder
-            if name in skipped or is_leaf or not (source := _source(name, within)):
+            is_secret = holds_secrets(name) and not any(t.startswith(f"{name}.") for t in named)
+            if name in skipped or is_leaf or is_secret:
+                break
+            if not (source := (known or {}).get(name) or _source(name, within)):
                 skipped.add(name)
                 break
             sources[name], size = source, size + len(source.text or b"")
@@ -92,17 +116,21 @@ def find_sources(
     return sources
 
 
+def holds_secrets(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def is_users(name: str, file: str | None) -> bool:
-    """Whether a module is Python source of the user's: not installed, and not one with secrets."""
-    if not (file and file.endswith(".py")) or name == "__main__" or _SECRET_NAME.search(name):
+    """Whether a module is Python source of the user's, and not of an installed package."""
+    if not (file and file.endswith(".py")) or name == "__main__":
         return False
     return name.partition(".")[0] not in _libraries() and not _is_installed(Path(file))
 
 
-def _source(name: str, search_path: Sequence[str]) -> Module | None:
+def _source(name: str, within: Sequence[str]) -> Module | None:
     if not name.rpartition(".")[2].isidentifier() or name in sys.builtin_module_names:
         return None
-    spec = _spec(name, search_path)
+    spec = _spec(name, within)
     if spec and spec.origin is None:
         folder = Path(next(iter(spec.submodule_search_locations or ())))
         return Module(folder, None) if is_users(name, str(folder / "__init__.py")) else None
@@ -113,9 +141,9 @@ def _source(name: str, search_path: Sequence[str]) -> Module | None:
     return None
 
 
-def _spec(name: str, search_path: Sequence[str]) -> ModuleSpec | None:
+def _spec(name: str, within: Sequence[str]) -> ModuleSpec | None:
     """Also asks the finders that editable installs add."""
-    spec = PathFinder.find_spec(name.rpartition(".")[2], search_path)
+    spec = PathFinder.find_spec(name.rpartition(".")[2], within)
     if "." in name or (spec and spec.origin):
         return spec
     finders = (each for each in sys.meta_path if "editable" in repr(each).lower())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from importlib.util import decode_source
+from importlib.util import decode_source, resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +31,10 @@ class Scope(MetaPathFinder):
         self._hidden: dict[str, ModuleType] | None = None
         """While it is active, the other modules of those names that it has taken out."""
 
+    @property
+    def is_active(self) -> bool:
+        return self._hidden is not None
+
     def add(self, sources: Mapping[str, Module]) -> None:
         """Adds modules. If this process has already imported them all, the scope shares those.
 
@@ -38,7 +42,7 @@ class Scope(MetaPathFinder):
         """
         if not (new := {name: s for name, s in sources.items() if name not in self.sources}):
             return
-        if is_active := self._hidden is not None:
+        if is_active := self.is_active:
             self._leave()
         packages = {name.partition(".")[0] for name in new} - self._packages
         loaded = {name: sys.modules.get(name) for name in sources}
@@ -52,7 +56,7 @@ class Scope(MetaPathFinder):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        if self._hidden is not None:
+        if self.is_active:
             yield
             return
         self._enter()
@@ -68,7 +72,8 @@ class Scope(MetaPathFinder):
     def _leave(self) -> None:
         hidden, self._hidden, self._modules = self._hidden or {}, None, _imported(self._packages)
         sys.meta_path.remove(self)
-        if not self._may_stay(hidden):
+        is_nested = any(isinstance(finder, Scope) for finder in sys.meta_path)
+        if is_nested or not self._may_stay(hidden):
             _swap(self._packages, hidden)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -91,9 +96,11 @@ class Scope(MetaPathFinder):
         """Takes the place of `__import__` in the scope's modules."""
         if not level and name.partition(".")[0] not in self._packages:
             return builtins.__import__(name, globals, locals, fromlist, level)
-        module = None if level or "." in name else self._modules.get(name)
-        if module and not hasattr(module, "__path__"):
-            return module  # an import inside `forward` runs at every step
+        if not self.is_active:  # an import inside `forward` runs at every step, so it must be fast
+            whole = resolve_name("." * level + name, str((globals or {}).get("__package__")))
+            module = self._modules.get(whole)
+            if module and all(hasattr(module, each) for each in fromlist or ()):
+                return module if fromlist else self._modules[whole.partition(".")[0]]
         with self.active():
             return builtins.__import__(name, globals, locals, fromlist, level)
 

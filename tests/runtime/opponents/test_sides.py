@@ -1,10 +1,14 @@
 """Who plays together, and who has won."""
 
+from math import nan
+
+import numpy as np
 import pytest
 
 import shapewright
 from experiments import box, checked, discrete, only
 from shapewright import Fault
+from shapewright.runtime.rollout.wins import results_by_outcome
 
 FOUR = {f"runner_{n}": prize for n, prize in enumerate((3, 1, -1, -3))}
 SELF_PLAY = "self_play={pool:2,every:64}"
@@ -75,6 +79,13 @@ def test_a_win_rate_is_logged_only_against_a_known_rival(prizes, overrides, rate
     config = race({f"p_{n}": prize for n, prize in enumerate(prizes)})
     last = shapewright.run(config, "policies.p_1={type:random}", *overrides).metrics[-1]
     assert last.get("g/win_rate") == last.get("eval/g/win_rate") == rate
+
+
+def test_a_side_without_an_outcome_takes_it_from_the_others():
+    outcomes = np.array([[2, nan, nan], [-1, -1, nan], [-1, nan, nan], [nan, nan, nan]])
+    took_part = np.array([[1, 1, 1]] * 3 + [[1, 1, 0]], bool)
+    expected = [[1, -1, -1], [-1, -1, 1], [-1, 0, 0], [0, 0, nan]]
+    np.testing.assert_array_equal(results_by_outcome(outcomes, took_part), expected)
 
 
 @pytest.mark.parametrize(

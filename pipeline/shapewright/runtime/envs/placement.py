@@ -145,7 +145,9 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
         return twin
     if count := _workers(plan, env):
         envs, habits = range(plan.envs), env.source.habits
-        config = WorkerConfig(env_maker(plan), specs, env.patterns, seed, envs, habits)
+        config = WorkerConfig(
+            env_maker(plan), specs, env.patterns, seed, envs, habits, plan.folders
+        )
         # An env that only this process knows, as one from a notebook, is made here after all.
         with suppress(*[Fault] * (env.workers == "auto")):
             return WorkerVectorEnv(config, count, env.timeout, mismatch, trace.warn)

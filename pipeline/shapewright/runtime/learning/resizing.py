@@ -36,7 +36,7 @@ def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn)
 
 
 def _weights(learner: Learner) -> Iterator[tuple[str, Any]]:
-    for part, module in learner.parts().items():
+    for part, module in learner.all_parts().items():
         if isinstance(module, nn.Module):
             yield from ((f"{part}.{name}", each) for name, each in weights_of(module).items())
 

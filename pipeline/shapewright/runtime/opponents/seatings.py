@@ -17,6 +17,7 @@ from shapewright.runtime.opponents.sides import Sides, sides_of
 from shapewright.shapes.batches import agent_axes
 from shapewright.simulation.values import Array
 from shapewright.targets import importing_from
+from shapewright.usercode.copies import is_copy
 
 
 class Opponents:
@@ -67,6 +68,12 @@ class Opponents:
 
         return Seating(draw, learners, self.sides)
 
+    def entrant(self, planned: FixedPlan) -> FixedPolicy:
+        """Returns a match's player. A script is no part of the host run, so it is today's file."""
+        if planned.script is None:
+            return self.policy(planned)
+        return self._script(planned, [each for each in self._plan.folders if not is_copy(each)])
+
     def policy(self, planned: FixedPlan) -> FixedPolicy:
         """Seats that are given the same frozen policy share it, so a team model sees them all."""
         if planned.run is None:
@@ -102,15 +109,18 @@ class Opponents:
     def _build(self, planned: FixedPlan) -> FixedPolicy:
         group = planned.group
         if planned.script:
-            with importing_from(self._plan.folders):
-                return ScriptedPolicy(
-                    group, planned.script, script_maker(planned.script), *self._live[group]
-                )
+            return self._script(planned, self._plan.folders)
         if planned.run is None:
             return RandomPlayer(group, action_specs(self._plan)[group])
         with blaming_run(planned.run, f"{planned.key}.run"):
             trained = self._borrowed[planned.loan]
             return FrozenPolicy(group, trained, planned.run_group or group, sample=planned.sample)
+
+    def _script(self, planned: FixedPlan, folders: Sequence[str]) -> FixedPolicy:
+        call, live = planned.script, self._live[planned.group]
+        assert call is not None
+        with importing_from(folders):
+            return ScriptedPolicy(planned.group, call, script_maker(call), *live)
 
     @cached_property
     def _live(self) -> Mapping[str, LiveGroup]:

@@ -19,7 +19,7 @@ NO_SIDE = -1
 _NUMBER = re.compile(r"[_-]?\d+$")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sides:
     """The sides of a game."""
 
@@ -28,6 +28,11 @@ class Sides:
     """For each group, the index of each agent's side, or `NO_SIDE`."""
     are_declared: bool
     """Whether `env.sides`, self-play, a match or the score says that these sides are rivals."""
+    are_rivals: bool = False
+    """Whether they are declared, or have earned different returns in some episode so far."""
+
+    def __post_init__(self) -> None:
+        self.are_rivals |= self.are_declared
 
     def __len__(self) -> int:
         return len(self.names)
@@ -52,10 +57,14 @@ class Sides:
         side_of = {g: np.where(s == NO_SIDE, s, kept.searchsorted(s)) for g, s in side_of.items()}
         return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
 
+    def splits(self, group: str) -> bool:
+        """Whether each side in a group is a team of its own. Two lone agents may be partners."""
+        return self.are_declared or len(self.side_of[group]) > 2
+
     def teams(self, group: str) -> list[Array]:
-        """Returns the agents of each team in a group. Only declared sides split a group."""
+        """Returns the agents of each team in a group."""
         sides = self.side_of[group]
-        if not self.are_declared:
+        if not self.splits(group):
             return [np.arange(len(sides))]
         order = np.argsort(sides, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(sides[order])) + 1)
@@ -88,21 +97,6 @@ def one_side(plan: Plan) -> Sides:
     """Returns the sides of an env in which all agents play together."""
     roster = agent_axes(plan.specs("env"))
     return _numbered({group: ["all"] * axis.size for group, axis in roster.items()}, False)
-
-
-def results(scores: Array, *, from_info: bool) -> Array:
-    """Returns 1 for a win, 0 for a draw and -1 for a loss, from `[episode, side]` scores.
-
-    A side wins if it is strictly the best, and draws if it ties for the best. A score `from_info`
-    is the env's own verdict. The result is NaN for a side that took no part or had no rival.
-    """
-    if from_info:
-        return np.asarray(np.sign(scores))
-    took_part = ~np.isnan(scores)
-    best = scores.max(1, keepdims=True, initial=-np.inf, where=took_part)
-    is_best = np.isclose(scores, best, rtol=1e-6, atol=1e-9)  # a mean of equal values may round
-    found = np.where(is_best, is_best.sum(1, keepdims=True) == 1, -1)
-    return np.where(took_part & (took_part.sum(1, keepdims=True) > 1), found, np.nan)
 
 
 def _declared(

@@ -103,17 +103,22 @@ class _GroupStatistics:
             self._infos.add(column, after[key])
             self._team_infos.add(column, self._team_values(column, after[key], as_numpy(alive)))
 
-    def finish(self, envs: Array, is_fixed: Array) -> tuple[Any, ...]:
-        """Returns the fields of `Episodes` for these envs, and starts their next episodes."""
+    def finish(self, envs: Array, is_fixed: Array) -> Episodes:
+        """Returns these envs' episodes, as arrays or on the device, and starts new ones."""
         returns, mismatches = self._returns[envs], self._reward_mismatches
-        own = returns, self._lengths[envs], envs, self._infos.finish(envs), is_fixed
-        team = returns + self._team_bonus[envs], self._team_infos.finish(envs)
-        differ = (
-            mismatches[envs] + mismatches.sum() > 0,
-            np.tile(self._infos_differ, (len(envs), 1)),
-        )
+        fields: dict[str, Any] = {
+            "returns": returns,
+            "lengths": self._lengths[envs],
+            "envs": envs,
+            "infos": self._infos.finish(envs),
+            "is_fixed": is_fixed,
+            "team_returns": returns + self._team_bonus[envs],
+            "team_infos": self._team_infos.finish(envs),
+            "rewards_differ": (mismatches > 0)[envs] | (mismatches > 0).any(),
+            "infos_differ": np.tile(self._infos_differ, (len(envs), 1)),
+        }
         self._returns[envs] = self._lengths[envs] = self._team_bonus[envs] = 0
-        return *own, *team, *differ
+        return Episodes(**fields)
 
     def _add_team_reward(self, team: Array | slice, rewards: Any, alive: Any) -> None:
         """Takes arrays or tensors, and never waits for a GPU."""

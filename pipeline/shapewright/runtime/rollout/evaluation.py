@@ -27,6 +27,7 @@ from shapewright.runtime.rollout.episodes import Episodes, joined
 from shapewright.runtime.rollout.metrics import episode_metrics, of_all_processes
 from shapewright.shapes.keys import NEXT
 from shapewright.simulation.vector_env import VectorEnv
+from shapewright.targets import using_code_of
 from shapewright.tracking.scores import RETURN_WHEN, SAMPLED
 
 _FIRST_SEED = 2**63
@@ -81,7 +82,7 @@ def evaluate(
         each: play_episodes(policy, acts[each], episodes, seed, before_step)
         for each in (ways if exploring else [False])
     }
-    sampled = max(played, key=lambda each: _merit(plan, played[each].metrics))  # greedy on a tie
+    sampled = max(played, key=lambda each: _ranking(plan, played[each].metrics))  # greedy on a tie
     chosen = played[sampled]
     warn_of_cut_episodes(policy, chosen.cut, episodes)
     if exploring:
@@ -92,7 +93,7 @@ def evaluate(
     return chosen._replace(sampled=sampled)
 
 
-def _merit(plan: Plan, metrics: Mapping[str, float]) -> tuple[float, float]:
+def _ranking(plan: Plan, metrics: Mapping[str, float]) -> tuple[float, float]:
     """Ranks the two ways to act: by `eval.score` if it is one of these metrics, then by return."""
     score, sign = plan.evaluation.score, {"max": 1, "min": -1, None: 0}[plan.evaluation.goal]
     names = [f"eval/{group}/return" for group in plan.scored_groups]
@@ -173,6 +174,7 @@ def evaluation_env(policy: MultiAgentPolicy, seed: int) -> Iterator[TransformedE
     """Gives new envs and random generators, so that evaluating changes nothing in the training."""
     with (
         randomness.isolated(randomness.of_this_process(seed)),
+        using_code_of(policy.plan.folders),
         closing(frozen_env(policy, seed)) as env,
     ):
         yield env

@@ -58,7 +58,7 @@ def episode_metrics(
             own = _means(group, episodes, flags, env, sides, trace)
             means |= {f"{prefix}/{name}": mean for name, mean in own.items()}
         if results is not None and group in learners:
-            own = _rates(results[_contests(groups, group, sides, env)])
+            own = _rates(results[_against_rivals(groups, group, sides, env)])
             means |= {f"{group}/{name}": rate for name, rate in own.items()}
     has_ended = any(len(episodes.envs) for episodes in groups.values())
     for name in env.metrics if has_ended else ():
@@ -110,7 +110,9 @@ def _info_mean(values: Tensor, seats: Tensor, metric: InfoMetric) -> Tensor:
     return values[seats].nanmean()
 
 
-def _contests(groups: Mapping[str, Episodes], group: str, sides: Sides, env: EnvPlan) -> Array:
+def _against_rivals(
+    groups: Mapping[str, Episodes], group: str, sides: Sides, env: EnvPlan
+) -> Array:
     """Returns `[episode, side]` flags for the sides on which a group's learner has met a rival."""
     is_fixed = {name: episodes.is_fixed.numpy() for name, episodes in groups.items()}
     is_learners = side_means({group: ~is_fixed[group]}, sides) > 0

@@ -8,7 +8,7 @@ import torch
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, NO_INFO
 from shapewright.plan import INFO_STAGE, EnvPlan
-from shapewright.runtime.opponents.sides import NO_SIDE, Sides, results
+from shapewright.runtime.opponents.sides import NO_SIDE, Sides
 from shapewright.runtime.rollout.episodes import Episodes
 from shapewright.runtime.trace import Trace
 from shapewright.shapes.keys import info_key
@@ -22,10 +22,10 @@ def side_results(groups: Mapping[str, Episodes], sides: Sides, env: EnvPlan, tra
     per_agent = {group: _scores(group, own, sides, env) for group, own in groups.items()}
     scores = side_means(per_agent, sides)
     if env.outcome is None:
-        is_tied = np.isclose(scores, scores[:, :1]).all()
-        if is_tied and scores.any() and not sides.are_declared:
-            scores = scores * np.nan  # sides that always earn the same are partners
-        return results(scores, from_info=False)
+        sides.are_rivals |= not np.isclose(scores, scores[:, :1]).all()
+        if scores.any() and not sides.are_rivals:
+            scores = scores * np.nan  # sides that have always earned the same are partners
+        return results_by_return(scores)
     if not any(trace.has_observed(INFO_STAGE, info_key(group, env.outcome)) for group in groups):
         if len(scores):
             message = f"no `info` has had `{env.outcome}` so far, so no win rate is logged"
@@ -35,7 +35,25 @@ def side_results(groups: Mapping[str, Episodes], sides: Sides, env: EnvPlan, tra
         message = f"`{env.outcome}` says that every side has won the same episode"
         fix = f'give each agent its own side\'s result, in `infos[agent]["{env.outcome}"]`'
         raise Fault(ENV_DIFFERS(message, _OUTCOME, help=fix))
-    return results(scores, from_info=True)
+    took_part = side_means({group: own.returns.numpy() for group, own in groups.items()}, sides)
+    return results_by_outcome(scores, ~np.isnan(took_part))
+
+
+def results_by_return(scores: Array) -> Array:
+    """A side wins if it is strictly the best, and draws if it ties for the best."""
+    took_part = ~np.isnan(scores)
+    best = scores.max(1, keepdims=True, initial=-np.inf, where=took_part)
+    is_best = np.isclose(scores, best, rtol=1e-6, atol=1e-9)  # a mean of equal values may round
+    found = np.where(is_best, is_best.sum(1, keepdims=True) == 1, -1)
+    return np.where(took_part & (took_part.sum(1, keepdims=True) > 1), found, np.nan)
+
+
+def results_by_outcome(outcomes: Array, took_part: Array) -> Array:
+    """A side without an outcome loses if another has won, and wins if all others have lost."""
+    others = took_part.sum(1, keepdims=True) - 1
+    have_all_lost = ((outcomes < 0).sum(1, keepdims=True) == others) & (others > 0)
+    implied = np.where((outcomes > 0).any(1, keepdims=True), -1, have_all_lost)
+    return np.where(took_part, np.where(np.isnan(outcomes), implied, np.sign(outcomes)), np.nan)
 
 
 def side_means(per_agent: Mapping[str, Array], sides: Sides) -> Array:
@@ -50,12 +68,10 @@ def side_means(per_agent: Mapping[str, Array], sides: Sides) -> Array:
 
 def _scores(group: str, episodes: Episodes, sides: Sides, env: EnvPlan) -> Array:
     """Returns each agent's outcome or return. Its team's value counts where they share one."""
-    is_one_side = sides.are_declared or len(set(sides.side_of[group])) == 1
-    if env.outcome:  # it is the last of the infos, and an episode without it is a draw
+    is_one_side = sides.splits(group) or len(set(sides.side_of[group])) == 1
+    if env.outcome:  # it is the last of the infos
         is_shared = is_one_side and not episodes.infos_differ[:, -1].any()
         scores = (episodes.team_infos if is_shared else episodes.infos)[..., -1]
-        has_result = ~scores.isnan().all(1, keepdim=True)
-        scores = scores.where(has_result, 0) if is_one_side else scores.nan_to_num()
     else:
         is_shared = is_one_side and not episodes.rewards_differ.any()
         scores = episodes.team_returns if is_shared else episodes.returns
