@@ -119,7 +119,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Yields a temporary file, which replaces `path` once it is complete and on the disk."""
     draft = path.with_name(_DRAFT.format(f"{path.name[:40]}-{secrets.token_hex(8)}"))
     with _removed_at_exit(draft):
-        with draft.open("xb") as file:
+        with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

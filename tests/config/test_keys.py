@@ -117,5 +117,5 @@ def test_the_env_gets_them_in_workers_and_after_resume_and_stored_text_stays_tex
 
     stored = Path("old/config.yaml")  # the first release quoted every such key
     stored.write_text(stored.read_text().replace(" -2:", ' "-2":'))
-    shapewright.resume("old", "collector.total_frames=20", "collector.workers=0")
+    shapewright.resume("old", "collector.total_frames=20", "collector.workers=0", trust=True)
     assert seen() == [repr(MEANT).replace("-2", "'-2'")]

@@ -130,7 +130,10 @@ def test_a_frozen_policy_keeps_its_own_module_after_a_move_and_no_variable_is_st
     assert shapewright.evaluate("new")["eval/team/fixed/return"] == -2
 
     shutil.rmtree("hidden/first")
-    with pytest.warns(UserWarning, match="module `net` is gone"):
+    assert shapewright.evaluate("hidden/second/run")["eval/team/fixed/return"] == -2
+    (code,) = filter(Path.is_dir, Path("hidden/second/run/borrowed").iterdir())
+    shutil.rmtree(code)  # as in version 0.2, which kept none
+    with pytest.raises(shapewright.Fault, match="module `net`, which is gone"):
         shapewright.evaluate("hidden/second/run")
 
 
@@ -146,12 +149,20 @@ def test_a_network_that_has_never_played_is_not_taken_in_silence():
     assert (found.code, found.notes[0][:15]) == ("S307", "there, `team_1`")
 
 
-@pytest.mark.parametrize("section", [{"policies": {"team_0": FROZEN}}, {"init": {"run": "old"}}])
-def test_other_wrappers_are_warned_of(section):
+@pytest.mark.parametrize(
+    ("section", "verdict"),
+    [
+        ({"policies": {"team_0": FROZEN}}, ("S306", "error")),
+        ({"init": {"run": "old"}}, ("S307", "warning")),
+    ],
+)
+def test_other_wrappers_are_refused_for_a_frozen_policy_unless_allowed(section, verdict):
     run(echo(SPECS), "old", "env.wrappers=[{target:user_code.Forwarding}]")
     found = only(checked(echo(SPECS, **section)))
-    assert (found.code, found.severity) == ("S307", "warning")
+    assert (found.code, found.severity) == verdict
     assert "user_code.Forwarding" in found.notes[0]
+    allowed = {"team_0": FROZEN | {"allow_other_wrappers": True}}
+    assert checked(echo(SPECS, policies=allowed)).diagnostics == ()
 
 
 def test_a_relative_path_is_found_beside_the_file_and_may_name_a_checkpoint():

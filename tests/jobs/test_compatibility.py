@@ -58,6 +58,7 @@ def test_a_learner_that_has_moved_and_renamed_an_argument_goes_on(upgrade, monke
 
 
 @pytest.mark.parametrize("is_of_first_release", [False, True])
+@pytest.mark.usefixtures("trusted")
 def test_a_run_keeps_the_defaults_that_it_began_with(upgrade, is_of_first_release):
     class Later(Ppo):
         name = "ppo"
@@ -65,7 +66,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with(upgrade, is_of_first_releas
 
     if is_of_first_release:
         plan = json.loads(Path("out/plan.json").read_text())
-        del plan["defaults"]
+        del plan["defaults"], plan["env"]["sides"], plan["env"]["source"]["action_bounds"]
         Path("out/plan.json").write_text(json.dumps(plan))
     upgrade(Later)
     again = shapewright.resume("out", "collector.total_frames=30").plan

@@ -111,7 +111,7 @@ def test_workers_and_transforms_use_the_copy():
     shapewright.run(written(config), RUN)
     written("LENGTH = 4", "limit.py")
     Path("extra.py").unlink()
-    sys.modules.pop("extra")
+    sys.modules.pop("extra", None)
     result = shapewright.resume("run", "collector={total_frames:20,workers:1}")
     assert result.metrics[-1]["team/episode_length"] == 3
 
@@ -185,7 +185,7 @@ def test_an_env_that_imports_by_name_and_pickles_as_it_steps_uses_the_copy():
     assert shapewright.run(file, RUN).score == 8
     written("PAY = 7", "level.py")
     written("", "cues.py")
-    sys.modules.pop("level")
+    sys.modules.pop("level", None)
     assert score("run") == shapewright.resume("run", LONGER).score == 8
 
 

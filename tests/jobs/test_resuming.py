@@ -181,14 +181,14 @@ def project(folder, reward):
 
 
 @pytest.mark.trains
-def test_a_copied_project_uses_its_own_env_module_and_a_moved_sweep_goes_on(cli):
+def test_a_copied_project_uses_its_own_env_module_on_request_and_a_moved_sweep_goes_on(cli):
     assert cli("-m", project("old", 1), "seed=0,1", "hydra.sweep.dir=old/night")[0] == 0
     shutil.copytree("old", "new")
     project("new", -10)
-    assert "eval/team/return: -50.00" in cli("eval", "new/night/0")[1]
-    assert "eval/team/return: 5.00" in cli("eval", "old/night/0")[1]
+    assert "eval/team/return: -50.00" in cli("eval", "new/night/0", "code=current")[1]
+    assert "eval/team/return: 5.00" in cli("eval", "new/night/0")[1]
     shutil.rmtree("old")
-    assert cli("resume", "new/night", "collector.total_frames=20")[0] == 0
+    assert cli("resume", "new/night", "collector.total_frames=20", "code=current")[0] == 0
     assert [each["team/return"] for each in lines("new/night/1/metrics.jsonl")] == [5, -50]
 
 

@@ -25,6 +25,9 @@ def test_eval_gives_the_runs_own_last_score_and_a_video_that_wandb_gets(cli):
         "frames": 8,
         "episodes": 2,
         "eval/archers/return": result.score,
+        "eval/archers/team_return": result.score,
+        "eval/archers/greedy_return": result.score,
+        "eval/sampled": 0,
         "eval/archers/episode_length": 12,
     }
     with Image.open("out/video.gif") as video:

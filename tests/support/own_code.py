@@ -30,6 +30,7 @@ class Variations:
         self.measures()
         self.as_in_papers(algorithms)
         self.pad()
+        self.scoring()
         return self.parts
 
     def model(self):
@@ -105,26 +106,30 @@ class Variations:
             t["type"] == "step_limit" for t in config["transforms"]
         )
         if not is_cut and self.maybe("metrics", 0.25):
-            reduce = self.rng.choice(["last", "sum", "mean", "max"])
-            whose = {"of": self.rng.choice(["auto", "team", "agent"]), "missing": "skip"}
-            env["metrics"] = {"t": self.rng.choice([reduce, {"reduce": reduce, **whose}])}
-            env["metric_defaults"] = {"missing": self.rng.choice([0, "skip"])}
-        if not is_cut and self.maybe("outcome", 0.15):
-            env["outcome"] = "t"
-        elif self.maybe("sides", 0.2):
-            env["sides"] = {group: group for group in config["agents"]}
+            env["metrics"] = {"t": self.rng.choice(["last", "sum", "mean", "max"])}
         env["agent_returns"] = self.maybe("agent_returns", 0.2)
-        config["eval"] = {"sample": self.rng.choice(["auto", "auto", True, False])}
-        if self.maybe("eval.seed", 0.2):
-            config["eval"]["seed"] = self.rng.randrange(9)
-        if self.maybe("code and variables", 0.1):
-            config |= {"code": self.rng.choice(["copy", "current"]), "free_variables": ["TOKEN"]}
+        config["eval"] = {"sample": self.maybe("eval.sample", 0.2) or "auto"}
         if self.maybe("best", 0.2):
             config["checkpoint"], config["eval"]["goal"] = (
                 {"best": True},
                 self.rng.choice(["max", "min"]),
             )
         config["logger"]["tensorboard"] = self.maybe("tensorboard", 0.05)
+
+    def scoring(self):
+        config, env, rng = self.config, self.config["env"], self.rng
+        if "metrics" in env:
+            env["metric_defaults"] = {"missing": rng.choice([0, "skip"])}
+            long = {"reduce": env["metrics"]["t"], "of": rng.choice(["auto", "team", "agent"])}
+            env["metrics"]["t"] = rng.choice([env["metrics"]["t"], long])
+        if "metrics" in env and self.maybe("outcome", 0.5):
+            env["outcome"] = "t"
+        elif self.maybe("sides", 0.2):
+            env["sides"] = {group: group for group in config["agents"]}
+        if self.maybe("eval.seed", 0.2):
+            config["eval"] |= {"seed": rng.randrange(9), "sample": rng.choice(["auto", False])}
+        if self.maybe("code and variables", 0.1):
+            config |= {"code": rng.choice(["copy", "current"]), "free_variables": ["TOKEN"]}
 
     def as_in_papers(self, algorithms):
         model, buffer = self.config["model"], self.config["buffer"]

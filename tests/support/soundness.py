@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from contextlib import chdir
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -303,6 +304,15 @@ def assert_contains(specs, data):
         assert built.is_in(tensors[key]), f"{key} {spec!r} does not contain {tensors[key]}"
 
 
+def trimmed(spec, sample):
+    """A sample of slices is only as long as its longest slice."""
+    if spec.names[1:2] != ("time",):
+        return spec
+    rows, time, *others = spec.batch
+    assert sample.shape[1] <= time.size
+    return spec.over(rows, replace(time, size=sample.shape[1]), *others)
+
+
 def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
     """A valid config passes, has the shapes that the generator expects, and runs as planned."""
     case = Generator(seed).case()
@@ -326,7 +336,7 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
         held = leaves(buffer.contents()[:, -run.batch.shape[1] :])
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
         for drawn in run.samplers[each.groups[0]].samples(1):
-            assert_contains({key: sample[key] for key in leaves(drawn)}, drawn)
+            assert_contains({key: trimmed(sample[key], drawn) for key in leaves(drawn)}, drawn)
     if exports:  # which raises unless the file acts as the policy does
         policy, group, rng = run.learners.policy, next(iter(plan.learning)), Random(seed)
         suffix, sample = rng.choice(FORMATS), group in policy.stochastic and rng.random() < 0.5

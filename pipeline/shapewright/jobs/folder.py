@@ -274,7 +274,8 @@ def is_code_current(override: str) -> bool:
 
 def plan_content(plan: Plan) -> bytes:
     """Returns the parts of a stored Plan that its run is planned again from."""
-    return plan.model_dump_json(include={"config", "defaults"}).encode()
+    text = plan.model_dump_json(include={"config", "defaults"})
+    return json.dumps(json.loads(text)).encode()  # the keys 1 and "1" become one, as when stored
 
 
 def copy_content(manifest: bytes, sources: Mapping[str, Module]) -> bytes:

@@ -1,6 +1,7 @@
 """Starts a run in a folder that Hydra has made, or goes on with one."""
 
 import json
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -76,6 +77,7 @@ def _start(
     for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
         warn(diagnostic)
     launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change it
+    sys.path += [] if cwd in sys.path else [cwd]
     claim(launch.folder)
     return launch.run(job)
 

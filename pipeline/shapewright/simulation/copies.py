@@ -8,7 +8,7 @@ from typing import Any
 
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.simulation.rng import PerEnvRng
+from shapewright.simulation.rng import PerEnvRng, mix_seed, state_of
 from shapewright.simulation.simulator import Simulator
 from shapewright.simulation.values import fingerprint
 
@@ -27,6 +27,9 @@ def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: War
     starts = list(_starts(spare, seed=0))
     if all(start == starts[0] for start in starts):
         return spare.is_seeded_when_made and next(_starts(spare, seed=1)) == starts[0]
+    first, again, other_seed = (_generator_states(spare, seed) for seed in (0, 0, 1))
+    if first == again != other_seed:  # the env does use its seed, if only after its first step
+        return True
     with closing(make()) as other:
         if all(map(eq, starts, _starts(other, seed=1))):
             message = "the env ignores the seed of `reset`, so its copies play the same episodes"
@@ -36,10 +39,18 @@ def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: War
     return True
 
 
+def _generator_states(simulator: Simulator, seed: int) -> Any:
+    with PerEnvRng(seed) as rng:
+        rng.switch_to(0)
+        simulator.reset(seed)
+    return fingerprint([state_of(each) for each in simulator.generators()])
+
+
 def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:
     """Yields the first observations of several resets, which all get the same seed."""
     deadline = time.monotonic() + _SECONDS
-    simulator.seed_generators(seed)
+    for generator in simulator.generators():
+        mix_seed(generator, seed)
     for count in range(_RESETS):
         with PerEnvRng(seed) as rng:
             rng.switch_to(0)

@@ -147,8 +147,8 @@ class PaddedSimulator(ExternalEnvSimulator):
     def review(self) -> Iterable[Diagnostic]:
         return list(self._inner.review())
 
-    def seed_generators(self, seed: int) -> None:
-        self._inner.seed_generators(seed)
+    def generators(self) -> list[Any]:
+        return list(self._inner.generators())
 
     def needs_every_seed(self) -> bool:
         return bool(self._inner.needs_every_seed())

@@ -92,8 +92,9 @@ class Simulator(ABC):
         """Returns what is wrong with how the env is put together. An error stops a run."""
         return ()
 
-    def seed_generators(self, seed: int) -> None:  # noqa: B027 - not all can reach any
-        """Mixes a seed into the env's own random generators, in case `reset` ignores its seed."""
+    def generators(self) -> list[Any]:
+        """The env's own random generators. They are seeded in case `reset` ignores its seed."""
+        return []
 
     def needs_every_seed(self) -> bool:
         """Whether a reset with no seed draws one at random. It is asked of a spare env."""

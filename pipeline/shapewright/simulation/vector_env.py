@@ -19,7 +19,7 @@ from shapewright.simulation.agent_index import AgentIndex
 from shapewright.simulation.copies import needs_single_copy
 from shapewright.simulation.encoding import encoder
 from shapewright.simulation.infos import InfoWriter
-from shapewright.simulation.rng import PerEnvRng
+from shapewright.simulation.rng import PerEnvRng, mix_seed
 from shapewright.simulation.simulator import BatchSimulator, Simulator, TimeStep
 from shapewright.simulation.step_writer import Mismatch, StepWriter, Where
 from shapewright.simulation.values import Array, Column
@@ -137,7 +137,8 @@ class LocalVectorEnv(VectorEnv):
                     self._rng.switch_to(env)
                     given = None if seeds is None else int(np.ravel(seeds[where])[0])
                     if given is not None and self._seeds_generators:
-                        simulator.seed_generators(given)
+                        for generator in simulator.generators():
+                            mix_seed(generator, given)
                     self._writer.take(where, _reset(simulator, self._seed(env, given)), simulator)
                 elif isinstance(simulator, BatchSimulator) and chosen[where].any():
                     self._writer.take(where, simulator.reset_some(chosen[where]), simulator)

@@ -112,7 +112,7 @@ def find_sources(
             sources[name], size = source, size + len(source.text or b"")
             if is_limited and (len(sources) > MOST_FILES or size > MOST_BYTES):
                 raise _too_large(source.path)
-            pending += _imports(name, source)
+            pending += imports_of(name, source)
     return sources
 
 
@@ -124,7 +124,7 @@ def is_users(name: str, file: str | None) -> bool:
     """Whether a module is Python source of the user's, and not of an installed package."""
     if not (file and file.endswith(".py")) or name == "__main__":
         return False
-    return name.partition(".")[0] not in _libraries() and not _is_installed(Path(file))
+    return name.partition(".")[0] not in _libraries() and not is_installed(Path(file))
 
 
 def _source(name: str, within: Sequence[str]) -> Module | None:
@@ -150,7 +150,7 @@ def _spec(name: str, within: Sequence[str]) -> ModuleSpec | None:
     return next(filter(None, (each.find_spec(name, None) for each in finders)), spec)
 
 
-def _imports(name: str, source: Module) -> Iterator[str]:
+def imports_of(name: str, source: Module) -> Iterator[str]:
     """Yields all that a module may import, also inside functions and by a name in a string."""
     try:
         nodes: list[ast.AST] = [ast.parse(source.text or b"")]
@@ -176,7 +176,7 @@ def _imports(name: str, source: Module) -> Iterator[str]:
         nodes += ast.iter_child_nodes(node)
 
 
-def _is_installed(file: Path) -> bool:
+def is_installed(file: Path) -> bool:
     is_standard = file.is_relative_to(sysconfig.get_path("stdlib"))
     return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
 

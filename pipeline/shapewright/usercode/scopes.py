@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from shapewright import machine
-from shapewright.usercode.discovery import Module
+from shapewright.usercode.discovery import Module, imports_of
 
 _STARTED = time.time() - (time.monotonic() - machine.IMPORTED)
 
@@ -36,7 +36,7 @@ class Scope(MetaPathFinder):
         return self._hidden is not None
 
     def add(self, sources: Mapping[str, Module]) -> None:
-        """Adds modules. If this process has already imported them all, the scope shares those.
+        """Adds modules. The scope shares those that this process has imported from the same text.
 
         A program that has imported its own class then finds that very class in a run's policy.
         """
@@ -44,15 +44,41 @@ class Scope(MetaPathFinder):
             return
         if is_active := self.is_active:
             self._leave()
-        packages = {name.partition(".")[0] for name in new} - self._packages
-        loaded = {name: sys.modules.get(name) for name in sources}
-        is_compatible = all(self._modules.get(name, each) is each for name, each in loaded.items())
-        if is_compatible and all(_is_from(loaded[name], each) for name, each in new.items()):
-            self._modules |= _imported(packages) | {name: sys.modules[name] for name in new}
         self.sources |= new
+        packages = set(map(_package_of, new)) - self._packages
+        self._modules |= _imported(packages & self._sharable())
         self._packages |= packages
         if is_active:
             self._enter()
+
+    def _sharable(self) -> set[str]:
+        """Returns the imported packages that match the scope's text, as all that they import do."""
+        loaded = {name: sys.modules[name] for name in self.sources if name in sys.modules}
+        unfit = {
+            _package_of(name)
+            for name, source in self.sources.items()
+            if not (self._matches(name, loaded[name]) if name in loaded else source.is_current())
+        }
+        sharable = set(map(_package_of, loaded)) - unfit
+        while unfit and sharable:
+            importers = (name for name in loaded if _package_of(name) in sharable)
+            needs = ((n, each) for n in importers for each in imports_of(n, self.sources[n]))
+            unfit = {_package_of(name) for name, each in needs if _package_of(each) in unfit}
+            sharable -= unfit
+        return sharable
+
+    def _matches(self, name: str, module: ModuleType) -> bool:
+        """Whether an imported module is known to be what the scope would import."""
+        source = self.sources[name]
+        if name in self._modules:
+            return module is self._modules[name]
+        if loader := _loader(module):
+            others = loader.scope.sources
+            return all(others.get(n, each)[:2] == each[:2] for n, each in self.sources.items())
+        if source.text is None:
+            return str(source.path) in getattr(module, "__path__", ())
+        is_same_file = getattr(module, "__file__", None) == str(source.path) and source.is_current()
+        return is_same_file and source.path.stat().st_mtime < _STARTED
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -94,13 +120,13 @@ class Scope(MetaPathFinder):
         level: int = 0,
     ) -> ModuleType:
         """Takes the place of `__import__` in the scope's modules."""
-        if not level and name.partition(".")[0] not in self._packages:
+        if not level and _package_of(name) not in self._packages:
             return builtins.__import__(name, globals, locals, fromlist, level)
         if not self.is_active:  # an import inside `forward` runs at every step, so it must be fast
             whole = resolve_name("." * level + name, str((globals or {}).get("__package__")))
             module = self._modules.get(whole)
             if module and all(hasattr(module, each) for each in fromlist or ()):
-                return module if fromlist else self._modules[whole.partition(".")[0]]
+                return module if fromlist else self._modules[_package_of(whole)]
         with self.active():
             return builtins.__import__(name, globals, locals, fromlist, level)
 
@@ -121,16 +147,16 @@ class _SourceLoader(Loader):
     """Executes a module's text. Tracebacks name the user's own file while that is unchanged."""
 
     def __init__(self, source: Module, scope: Scope) -> None:
-        self.source, self._scope = source, scope
+        self._source, self.scope = source, scope
 
     def exec_module(self, module: ModuleType) -> None:
-        source = self.source
+        source = self._source
         file = source.copy if source.copy and not source.is_current() else source.path
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._scope.import_}
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.scope.import_}
         exec(compile(source.text or b"", file, "exec", dont_inherit=True), vars(module))
 
     def get_source(self, name: str) -> str:
-        return decode_source(self.source.text or b"")
+        return decode_source(self._source.text or b"")
 
 
 def _loader(module: ModuleType | None) -> _SourceLoader | None:
@@ -138,21 +164,13 @@ def _loader(module: ModuleType | None) -> _SourceLoader | None:
     return loader if isinstance(loader, _SourceLoader) else None
 
 
-def _is_from(module: ModuleType | None, source: Module) -> bool:
-    """Whether an imported module is known to have been made from this text."""
-    if module is None:
-        return False
-    if loader := _loader(module):
-        return loader.source[:2] == source[:2]
-    if source.text is None:
-        return str(source.path) in getattr(module, "__path__", ())
-    is_same_file = getattr(module, "__file__", None) == str(source.path) and source.is_current()
-    return is_same_file and source.path.stat().st_mtime < _STARTED
+def _package_of(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _imported(packages: set[str]) -> dict[str, ModuleType]:
     modules = sys.modules.copy() if packages else {}
-    return {name: each for name, each in modules.items() if name.partition(".")[0] in packages}
+    return {name: each for name, each in modules.items() if _package_of(name) in packages}
 
 
 def _swap(packages: set[str], modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:

@@ -12,7 +12,7 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.simulation.rng import generators_of, mix_seed, state_of
+from shapewright.simulation.rng import generators_of, state_of
 from shapewright.simulation.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright.simulation.values import MAPPINGS, fingerprint
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
@@ -69,11 +69,10 @@ class PlainSimulator(ExternalEnvSimulator):
                 found = ENV_HABIT(message, "env.ignore", help=fix)
                 yield found if "obs_rms" in own else found.as_warning()
 
-    def seed_generators(self, seed: int) -> None:
-        if self.habits.reseed is not False and not self.has_own_generator:
-            for layer in _layers(self.env):
-                for _, generator in generators_of(layer):
-                    mix_seed(generator, seed)
+    def generators(self) -> list[Any]:
+        if self.habits.reseed is False or self.has_own_generator:
+            return []
+        return [each for layer in _layers(self.env) for _, each in generators_of(layer)]
 
     def needs_every_seed(self) -> bool:
         """Whether something is the same after two seeded resets, and not after the next ones."""

@@ -16,7 +16,7 @@ from shapewright.runtime.envs.specs import described
 from shapewright.runtime.tensors import as_numpy, dotted
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep, make_env, require_api
-from shapewright.simulation.rng import generators_of, mix_seed
+from shapewright.simulation.rng import generators_of
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 
@@ -67,9 +67,8 @@ class TorchRlSimulator(BatchSimulator):
             found["action"] = described(action, (), "action", self.env.ndim)
         return found
 
-    def seed_generators(self, seed: int) -> None:
-        for _, generator in generators_of(getattr(self.env, "base_env", self.env)):
-            mix_seed(generator, seed)
+    def generators(self) -> list[Any]:
+        return [each for _, each in generators_of(getattr(self.env, "base_env", self.env))]
 
     def reset(self, seed: int | None) -> TimeStep:
         if seed is not None:

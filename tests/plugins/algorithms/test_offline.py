@@ -159,7 +159,7 @@ def test_kaz_goes_through_record_check_train_and_evaluate(cli, agents):
     assert (metrics["dataset/steps"], metrics["dataset/episodes"]) == (120, 3)
     assert all(row["ok"] for row in lines("offline/trace.jsonl"))
     assert f"eval/archers/return: {metrics['eval/archers/return']:.2f}" in cli("eval", "offline")[1]
-    assert "is there already" in cli("record", "online")[1]
+    assert "already exists" in cli("record", "online")[1]
 
 
 def test_the_preset_experiment_runs_out_of_the_box():

@@ -97,7 +97,7 @@ def test_a_scripted_agent_stays_in_an_evaluation_against_random_play():
     )
     folder = shapewright.run(written(config)).folder
     CALLS.clear()
-    shapewright.evaluate(folder, episodes=4)
+    shapewright.evaluate(folder, episodes=4, sample=False)
     assert len(CALLS) == 4
 
 

@@ -7,7 +7,7 @@ from shapewright.runtime.rollout.evaluation import evaluate, evaluation_env, rol
 
 
 def played(policy):
-    with evaluation_env(policy) as env:
+    with evaluation_env(policy, 0) as env:
         return torch.stack([step["team"] for step, _ in rollout(env, policy, 5)])
 
 
@@ -19,7 +19,7 @@ def test_a_policy_needs_no_learner_and_no_network():
     preprocess = Preprocessor((), torch.device("cpu"))
     policy = MultiAgentPolicy(plan_of(clock()), {"team": Scripted()}, preprocess)
     assert played(policy)["action"].unique().tolist() == [3]
-    assert evaluate(policy, episodes=1).groups["team"].returns.tolist() == [[5, 5]]
+    assert evaluate(policy, sample=False, episodes=1).groups["team"].returns.tolist() == [[5, 5]]
 
 
 def test_the_random_policy_takes_every_legal_action_and_no_other():

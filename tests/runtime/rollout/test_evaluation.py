@@ -60,7 +60,7 @@ def test_a_score_that_is_never_logged_is_refused_but_a_stored_run_with_one_opens
     )
     stored = Path("out/config.yaml")
     stored.write_text(stored.read_text().replace("team/episode_length", "win_rate"))
-    shapewright.load("out")
+    shapewright.load("out", trust=True)
 
 
 @pytest.mark.parametrize("preset", ["cartpole", "navigation"])

@@ -91,7 +91,7 @@ class MultiAgentPolicy:
             for group, policy in self.policies.items()
             for name, tensor in policy.act(observations, explore=group in exploring).items()
         }
-        if self._is_to_be_traced:
+        if self._is_to_be_traced and step.shape[0] == self.plan.envs:  # evaluation may use fewer
             self._is_to_be_traced = False
             self.trace.observe("policy", leaves(step) | leaves(observations) | acts)
         return acts

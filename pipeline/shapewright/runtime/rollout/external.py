@@ -79,6 +79,7 @@ class Episode:
         else:
             now = env.carried(self._last, env.receive())
         self._last = values_of(self._act(env.nested(now)))
+        self._last |= env.fixed_actions(self._last)
         step = env.send(self._last)  # through any transform of actions, as in training
         step = step | env.fixed_actions(step)
         actions = {group: step[f"{group}.action"] for group in self._groups}

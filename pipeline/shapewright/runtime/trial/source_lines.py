@@ -1,7 +1,6 @@
 """Finds the line of the user's own file among the frames of a call."""
 
 import linecache
-import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,10 +8,10 @@ from textwrap import shorten
 from types import FrameType
 
 from shapewright.diagnostics import Origin
+from shapewright.usercode.discovery import is_installed
 
 Frames = Iterable[tuple[FrameType, int]]
 _OURS = {"shapewright", "shapewright_plugins"}
-_ELSEWHERE = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def users_line(frames: Frames) -> tuple[str, int] | None:
@@ -22,7 +21,7 @@ def users_line(frames: Frames) -> tuple[str, int] | None:
             str(frame.f_globals.get("__name__")).partition(".")[0],
             frame.f_code.co_filename,
         )
-        if package not in _OURS and not file.startswith(_ELSEWHERE):
+        if package not in _OURS and not (file.startswith("<") or is_installed(Path(file))):
             return file, number
     return None
 
