@@ -108,6 +108,7 @@ class EnvPlan(Frozen):
     agent_returns: bool = False
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None
+    individual_rewards: bool = False
 
 
 class BufferPlan(Frozen):

@@ -183,9 +183,11 @@ def test_an_env_that_imports_by_name_and_pickles_as_it_steps_uses_the_copy():
     step = "pickle.dumps(Cues)\n        rewards = importlib.import_module('lev' + 'el').PAY *"
     written("import importlib, pickle\n" + ENV.replace("rewards = self.pay *", step), "cues.py")
     assert shapewright.run(file, RUN).score == 8
-    written("PAY = 7", "level.py")
-    written("", "cues.py")
+    written("PAY = 70", "level.py")
     sys.modules.pop("level", None)
+    assert shapewright.run(file, "hydra.run.dir=edited").score == 280
+    assert provenance()["code_digest"] != provenance("edited")["code_digest"]
+    written("", "cues.py")
     assert score("run") == shapewright.resume("run", LONGER).score == 8
 
 

@@ -100,6 +100,16 @@ def test_the_users_own_run_is_refused_once_it_is_altered(file, old, new):
     assert_refused("moved")
 
 
+def test_a_comment_alters_nothing_and_a_trusted_resume_signs_the_users_own_edit():
+    shapewright.run(project(), RUN)
+    edit("run/config.yaml", "seed: 0", "# my note\n\nseed: 0")
+    assert shapewright.evaluate("run")["frames"] == 8
+    edit("run/code/layers.py", "def ", "# mended\ndef ")
+    assert_refused()
+    shapewright.resume("run", "collector.total_frames=16", trust=True)
+    assert shapewright.evaluate("run")["frames"] == 16
+
+
 def test_a_run_of_presets_needs_no_flag_and_cannot_hide_a_library(become_another_user):
     shapewright.run(CARTPOLE, RUN)
     become_another_user()

@@ -126,6 +126,7 @@ class Variations:
             env["outcome"] = "t"
         elif self.maybe("sides", 0.2):
             env["sides"] = {group: group for group in config["agents"]}
+        env["individual_rewards"] = self.maybe("individual rewards", 0.1)
         if self.maybe("eval.seed", 0.2):
             config["eval"] |= {"seed": rng.randrange(9), "sample": rng.choice(["auto", False])}
         if self.maybe("code and variables", 0.1):

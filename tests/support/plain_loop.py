@@ -115,6 +115,8 @@ def assert_teams_agree(rules):
     totals, last, returns = zip(*map(Skirmish(**args).by_hand, seeds), strict=True)
     leads = [each["s0"] - max(v for side, v in each.items() if side != "s0") for each in totals]
     results = np.sign([each["s0"]["result"] for each in last] if "outcome" in env else leads)
+    if "outcome" in env and len(sides) == 2:  # nobody draws against a winner
+        results = np.where([each["s1"]["result"] > 0 for each in last], -1, results)
     expected = {
         "return": fmean(each[agent] for each in returns for agent in sides["s0"]),
         "fallen": fmean(each["s0"]["fallen"] for each in last),

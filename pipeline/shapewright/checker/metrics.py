@@ -55,7 +55,7 @@ def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
     if len(names) > _MOST_METRICS:
         message = f"`env.metrics` has {len(names):,} keys, and may have {_MOST_METRICS}"
         findings.add(WRONG_VALUE(message, "env.metrics"))
-    for option in ("metrics", "agent_returns", "outcome"):
+    for option in ("metrics", "agent_returns", "outcome", "individual_rewards"):
         if getattr(env, option) and not is_played:
             fix = "remove it, or evaluate in an env"
             findings.add(UNUSED("this run plays no episode", f"env.{option}", help=fix))

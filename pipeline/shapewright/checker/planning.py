@@ -224,6 +224,7 @@ def _env_plan(
         agent_returns=env.agent_returns,
         sides=side_patterns(env),
         outcome=env.outcome,
+        individual_rewards=env.individual_rewards,
     )
 
 

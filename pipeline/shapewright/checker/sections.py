@@ -98,6 +98,8 @@ class _Measuring(Options):
     """The values of `of` and `missing` for each entry of `metrics` that leaves them out."""
     agent_returns: bool = False
     """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
+    individual_rewards: bool = False
+    """Says that a team's agents are paid separately, even where their rewards happen to agree."""
     sides: dict[str, tuple[str, ...] | str] | Literal["auto"] | None = "auto"
     """Each side's groups, agents or globs. `auto` also goes by agents' names, unlike `null`."""
     outcome: Annotated[str, Field(min_length=1)] | None = None

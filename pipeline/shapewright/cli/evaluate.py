@@ -69,8 +69,7 @@ def main(words: Sequence[str]) -> int:
         lines += cut_episodes(found)
         print(json.dumps(found, indent=1) if given.format == "json" else "\n".join(lines))
         if video:
-            sample = evaluation.sampled and (given.sample or source.sample == "auto" or None)
-            steps = source.film(video, sample=sample)
+            steps = source.film(video, sample=evaluation.sampled)
             source.send_to_wandb(video.path, warn)
             if given.format == "text":
                 print(f"  video of {counted(steps, 'step')}: {video.path}")

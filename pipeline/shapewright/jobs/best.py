@@ -94,5 +94,5 @@ def _measure(plan: Plan, code: str | None) -> str:
     if env := plan.env:
         score = plan.evaluation.score or ""
         infos = [each for each in env.info_metrics if score.endswith(f"/{each.name}")]
-        parts += [env.sides, env.outcome, env.source.habits, infos]
+        parts += [env.sides, env.outcome, env.individual_rewards, env.source.habits, infos]
     return repr(parts)

@@ -29,12 +29,12 @@ _FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed", "code
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
     rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
-    rf"|{'|'.join(Habits.model_fields)}))(\.|$)"
+    rf"|individual_rewards|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
     r"(device|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
     r"|learning\.[^.]+\.networks\.[^.]+\.(encoders|weights)"
-    r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome)"
+    r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome|individual_rewards)"
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"
 )

@@ -189,8 +189,10 @@ class RunFolder:
             parts[PLAN] = plan_content(plan)
         for path in (self.path / CONFIG, *self.borrowed.glob("*.json"), *self._copies()):
             with suppress(OSError, Fault):  # what cannot be read cannot be executed
-                content = (path / MANIFEST if path.is_dir() else path).read_bytes()
-                content = copy_content(content, read_copy(path)) if path.is_dir() else content
+                if path.is_dir():
+                    content = copy_content((path / MANIFEST).read_bytes(), read_copy(path))
+                else:
+                    content = text_content(path.read_text("utf-8", "backslashreplace"))
                 parts[path.relative_to(self.path).as_posix()] = content
         return parts
 
@@ -270,6 +272,12 @@ def is_at_home(folder: Path, place: str | None) -> bool:
 
 def is_code_current(override: str) -> bool:
     return override.lstrip("+").replace("'", "").replace('"', "") == "code=current"
+
+
+def text_content(text: str) -> bytes:
+    """Returns a stored config without blank lines and comments, which the user may add."""
+    lines = (line for line in text.splitlines() if line.strip() and not line.startswith("#"))
+    return "\n".join(lines).encode(errors="backslashreplace")
 
 
 def plan_content(plan: Plan) -> bytes:

@@ -13,7 +13,15 @@ from shapewright.config import Config
 from shapewright.config.snapshot import as_one_file
 from shapewright.diagnostics import Fault
 from shapewright.jobs.claiming import BORROWED_FILES, foreign_file, refuse_used_folder
-from shapewright.jobs.folder import CODE, CONFIG, Outcome, RunFolder, copy_content, plan_content
+from shapewright.jobs.folder import (
+    CODE,
+    CONFIG,
+    Outcome,
+    RunFolder,
+    copy_content,
+    plan_content,
+    text_content,
+)
 from shapewright.jobs.provenance import (
     PROVENANCE,
     Provenance,
@@ -22,6 +30,7 @@ from shapewright.jobs.provenance import (
     variable_digests,
 )
 from shapewright.jobs.signing import key_id
+from shapewright.jobs.trust import is_trusting
 from shapewright.outputs import naming_failure, write_text
 from shapewright.plan import Plan
 from shapewright.tracking.checkpoint_files import is_checkpoint
@@ -47,18 +56,23 @@ from shapewright.usercode.discovery import (
 class Keeper:
     """Writes a run's config and code, and signs each file before it is written.
 
-    So a run that is killed at any moment is still trusted. A run that is not the user's own stays
-    unsigned. The caller holds the folder's lock.
+    So a run that is killed at any moment is still trusted. Another user's run stays unsigned.
+    One that the user has altered is signed again if it is resumed with `--trust`. The caller holds
+    the folder's lock.
     """
 
-    _late_modules: ClassVar[dict[str | None, set[str]]] = {}
-    """What earlier runs of this process have imported as they ran, by the digest of their code."""
+    _late_modules: ClassVar[dict[tuple[str, ...], set[str]]] = {}
+    """What earlier runs of this process have imported as they ran, by their config's targets."""
 
     def __init__(self, folder: RunFolder, config: Config, *, is_new: bool = False) -> None:
         self.folder, self._config = folder, config
         self._wants_current = config.value("code") == "current"
-        self._is_own = is_new or not folder.distrust(with_code=not self._wants_current)
         self._provenance = None if is_new else folder.provenance()
+        signer = self._provenance.key_id if self._provenance else None
+        is_vouched_for = is_trusting() and signer in (None, key_id())
+        self._is_own = (
+            is_new or is_vouched_for or not folder.distrust(with_code=not self._wants_current)
+        )
         self._known_modules = set(sys.modules)
 
     def begin(
@@ -99,10 +113,10 @@ class Keeper:
             self._provenance = Provenance(
                 command=folder.outcome().overrides, versions={}, key_id=key_id()
             )
-            self._sign(folder.signed_parts())
-            folder.note(folder.outcome(), has_provenance=True)
         if self._provenance is None:
             return
+        self._sign(folder.signed_parts())
+        folder.note(folder.outcome(), has_provenance=True)
         if is_first or self._wants_current:
             self._wants_current, places = True, self._config.folders
             sources = self._current_sources()
@@ -121,7 +135,7 @@ class Keeper:
     def keep(self, plan: Plan, dataset_digest: int | None = None) -> None:
         """Writes the config, and signs it with the Plan that is about to be logged."""
         text = as_one_file(self._config, plan.dataset.source.path if plan.dataset else None)
-        self._sign({CONFIG: text.encode(errors="backslashreplace"), PLAN: plan_content(plan)})
+        self._sign({CONFIG: text_content(text), PLAN: plan_content(plan)})
         if self._is_own:
             digest = None if dataset_digest is None else f"{dataset_digest:x}"
             self._update(variables=variable_digests(self._config), dataset_digest=digest)
@@ -140,14 +154,16 @@ class Keeper:
         """Writes the code and the Plan of another run's policy, beside the copy of its weights."""
         self._write_copy(sources, weights.with_suffix(""))
         text, path = plan.model_dump_json(), weights.with_suffix(".json")
-        self._sign({self._name(path): text.encode()})
+        self._sign({self._name(path): text_content(text)})
         write_text(path, text)
 
     def add_late_modules(self) -> None:
         """Adds the user's modules that the run has imported by a computed name, since it began."""
         if not (self._is_own and self._provenance and self.folder.outcome().has_copy):
             return
-        late = self._late_modules.setdefault(self._provenance.code_digest, set())
+        late = self._late_modules.setdefault(
+            (*self._config.folders[:1], *imported_by(self._config.resolved.values)), set()
+        )
         for name in sys.modules.keys() - self._known_modules:
             self._known_modules.add(name)
             loader = getattr(getattr(sys.modules.get(name), "__spec__", None), "loader", None)
@@ -176,8 +192,7 @@ class Keeper:
         has_copy = self.folder.outcome().has_copy
         kept = read_copy(self.folder.code) if has_copy else {}
         if sources.keys() - kept.keys() and (has_copy or not os.path.lexists(self.folder.code)):
-            self._write_copy({**sources, **kept}, self.folder.code)
-            self.folder.note(self.folder.outcome(), has_copy=True)
+            self._write_code({**sources, **kept})
 
     def _write_code(self, sources: Mapping[str, Module]) -> None:
         self._write_copy(sources, self.folder.code)

@@ -82,7 +82,7 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
     """Returns Wilson's interval for a share, which has a width even at 0 and at 1."""
     centre, extra = rate + _Z**2 / (2 * count), 1 + _Z**2 / count
     radius = _Z * sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
-    return max(0, (centre - radius) / extra), min(1, (centre + radius) / extra)
+    return (centre - radius) / extra if rate else 0, (centre + radius) / extra if rate < 1 else 1
 
 
 def rated(pairings: Sequence[Pairing]) -> list[Pairing]:

@@ -81,6 +81,13 @@ def test_a_win_rate_is_logged_only_against_a_known_rival(prizes, overrides, rate
     assert last.get("g/win_rate") == last.get("eval/g/win_rate") == rate
 
 
+@pytest.mark.trains
+@pytest.mark.parametrize(("is_individual", "team_return"), [(False, 2), (True, None)])
+def test_rewards_that_agree_are_a_teams_unless_the_config_says_not(is_individual, team_return):
+    result = shapewright.run(race({"p_0": 2, "p_1": 2}), f"env.individual_rewards={is_individual}")
+    assert result.metrics[-1].get("eval/g/team_return") == team_return
+
+
 def test_a_side_without_an_outcome_takes_it_from_the_others():
     outcomes = np.array([[2, nan, nan], [-1, -1, nan], [-1, nan, nan], [nan, nan, nan]])
     took_part = np.array([[1, 1, 1]] * 3 + [[1, 1, 0]], bool)

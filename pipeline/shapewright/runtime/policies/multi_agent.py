@@ -75,9 +75,9 @@ class MultiAgentPolicy:
 
     def acting(self, sample: bool | None = None) -> Act:
         """Returns the policy with sampled or greedy actions, or by default as recorded."""
-        if sample is None and self.plan.evaluation.sample is not True:
+        if sample is None:
             return partial(self, explore=set(filter(self.samples, self.policies)))
-        return partial(self, explore=sample is not False)
+        return partial(self, explore=sample)
 
     def act(self, step: TensorDictBase, *, explore: bool | set[str] = True) -> dict[str, Tensor]:
         """Returns every group's action and planned `acts`, by dotted key.

@@ -79,7 +79,7 @@ def _means(
         team_seats[:, team[0]] = seats[:, team].any(1)
     means = {"return": returns.nanmean(), "episode_length": episodes.lengths[seats].double().mean()}
     are_all_rivals = 1 < len(teams) == seats.shape[1]
-    if not (are_all_rivals or episodes.rewards_differ.any()):
+    if not (are_all_rivals or env.individual_rewards or episodes.rewards_differ.any()):
         means[TEAM_RETURN] = episodes.team_returns[team_seats].mean()
     if env.agent_returns:
         means |= {f"agent_{agent}/return": own for agent, own in enumerate(returns.nanmean(0))}

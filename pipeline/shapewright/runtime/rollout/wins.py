@@ -49,11 +49,15 @@ def results_by_return(scores: Array) -> Array:
 
 
 def results_by_outcome(outcomes: Array, took_part: Array) -> Array:
-    """A side without an outcome loses if another has won, and wins if all others have lost."""
+    """A side without an outcome loses if another has won, and wins if all others have lost.
+
+    Of two sides, one cannot draw if the other has won. So a flag such as `battle_won` works too.
+    """
     others = took_part.sum(1, keepdims=True) - 1
     have_all_lost = ((outcomes < 0).sum(1, keepdims=True) == others) & (others > 0)
     implied = np.where((outcomes > 0).any(1, keepdims=True), -1, have_all_lost)
-    return np.where(took_part, np.where(np.isnan(outcomes), implied, np.sign(outcomes)), np.nan)
+    is_open = np.isnan(outcomes) | ((outcomes == 0) & (others == 1) & (implied < 0))
+    return np.where(took_part, np.where(is_open, implied, np.sign(outcomes)), np.nan)
 
 
 def side_means(per_agent: Mapping[str, Array], sides: Sides) -> Array:
@@ -73,6 +77,6 @@ def _scores(group: str, episodes: Episodes, sides: Sides, env: EnvPlan) -> Array
         is_shared = is_one_side and not episodes.infos_differ[:, -1].any()
         scores = (episodes.team_infos if is_shared else episodes.infos)[..., -1]
     else:
-        is_shared = is_one_side and not episodes.rewards_differ.any()
+        is_shared = is_one_side and not (env.individual_rewards or episodes.rewards_differ.any())
         scores = episodes.team_returns if is_shared else episodes.returns
     return scores.where(~episodes.returns.isnan(), torch.nan).numpy()
