@@ -4,7 +4,6 @@ That release is taken from git, and runs once. The first of today's runs starts 
 code. `--keep` copies the runs to a folder, for `report` and for a film.
 """
 
-import json
 import os
 import shutil
 import subprocess
@@ -14,13 +13,16 @@ import time
 from argparse import ArgumentParser
 from pathlib import Path
 
+import pettingzoo
+import torch
 from _pairs import lines_of, peak_mib, report, running
 
+import shapewright
 from shapewright.tracking.scores import final
 
 _RELEASE, _ROOT = "814c34d", Path(__file__).parents[1]
 _COMMAND = ("env=kaz", "agents.archers=1")
-_RETURN, _EPISODES = "archers/return", 32
+_RETURN, _EPISODES = "archers/return", 48
 
 
 def _measured(seed: int, keep: Path, variables: dict[str, str]) -> dict[str, float]:
@@ -30,14 +32,28 @@ def _measured(seed: int, keep: Path, variables: dict[str, str]) -> dict[str, flo
         lines = lines_of(metrics)
         shutil.copytree(metrics.parent, keep, symlinks=True)
     trained = final(lines, _RETURN, ["archers"]) or 0
-    return figures | {"training": trained, "score": lines[-1][f"eval/{_RETURN}"]}
+    ways = {way: lines[-1].get(f"eval/archers/{way}_return") for way in ("sampled", "greedy")}
+    scores = {"score": lines[-1][f"eval/{_RETURN}"]} | {
+        w: s for w, s in ways.items() if s is not None
+    }
+    return figures | {"training": trained} | scores
 
 
-def _sampled(folder: Path) -> float:
-    """Returns the mean return in the original env, with actions drawn as in training."""
-    words = ["eval", str(folder), "--sample", "--episodes", str(_EPISODES), "--format", "json"]
-    found = subprocess.check_output([sys.executable, "-m", "shapewright", *words])
-    return float(json.loads(found)[f"eval/{_RETURN}"])
+def _in_a_plain_loop(folder: Path) -> float:
+    """Returns what the loaded policy earns in PettingZoo's own env, to compare with its score."""
+    torch.manual_seed(0)
+    name = "butterfly/knights_archers_zombies-v11"
+    env = pettingzoo.make(
+        "parallel", name, num_archers=1, num_knights=0, obs_method="vector-masked"
+    )
+    policy, total = shapewright.load(folder), 0.0
+    for episode in range(_EPISODES):
+        observations, infos = env.reset(seed=1000 + episode)
+        act = policy.start(env)
+        while env.agents:
+            observations, rewards, _, _, infos = env.step(act(observations, infos))
+            total += sum(rewards.values())
+    return total / _EPISODES
 
 
 def _shown(name: str, figures: dict[str, float]) -> dict[str, float]:
@@ -54,13 +70,13 @@ def main(seeds: list[int], keep: Path, scratch: Path) -> bool:
     rounds = []
     for seed in seeds:
         figures = _measured(seed, folder := keep / str(seed), today)
-        figures = _shown(f"seed {seed}", figures | {"sampled": _sampled(folder)})
+        figures = _shown(f"seed {seed}", figures | {"plain loop": _in_a_plain_loop(folder)})
         rounds.append(figures | {f"released {name}": each for name, each in baseline.items()})
     results = [
         report("wall time / the release's", rounds, "s", "released s", most=1.5),
         report("peak memory / the release's", rounds, "MiB", "released MiB", most=1.25),
     ]
-    for name, least in (("training", 35), ("sampled", 30)):
+    for name, least in (("training", 35), ("plain loop", 30)):
         results.append((lowest := min(each[name] for each in rounds)) >= least)
         verdict = "met" if results[-1] else "MISSED"
         print(f"  the lowest {name} return: {lowest:.1f}; at least {least}: {verdict}")
