@@ -118,9 +118,8 @@ class Job:
                 raise other_dataset(
                     f"it had {earlier.dataset.steps:,} steps, and has {len(data):,}"
                 )
-            counted = check_for_run(config, len(data)).plan
-            assert counted is not None
-            plan = counted.with_folders(plan.folders)
+            plan = check_for_run(config, len(data)).plan
+            assert plan is not None
         if earlier:
             refuse_differences(earlier, plan)
         with runtime_imported():

@@ -128,8 +128,7 @@ class Keeper:
             self._write_code(sources)
         elif self._is_own:  # an override may name a script that the run has not had so far
             with suppress(Fault):
-                kept = read_copy(folder.code) if folder.outcome().has_copy else {}
-                self._extend_copy(self._current_sources(kept))
+                self._extend_copy(self._current_sources(self._copied_modules()))
         self._update(resumed=(*self._provenance.resumed, start))
 
     def keep(self, plan: Plan, dataset_digest: int | None = None) -> None:
@@ -174,7 +173,7 @@ class Keeper:
                 and not holds_secrets(name)
             ):
                 late.add(name)
-        if late and (missing := late - read_copy(self.folder.code).keys()):
+        if late and (missing := late - self._copied_modules().keys()):
             homes = [_import_root(name) for name in missing if name in sys.modules]
             self._extend_copy(find_sources(missing, homes))
 
@@ -188,10 +187,12 @@ class Keeper:
                 raise
             return {}
 
+    def _copied_modules(self) -> dict[str, Module]:
+        return read_copy(self.folder.code) if self.folder.outcome().has_copy else {}
+
     def _extend_copy(self, sources: Mapping[str, Module]) -> None:
-        has_copy = self.folder.outcome().has_copy
-        kept = read_copy(self.folder.code) if has_copy else {}
-        if sources.keys() - kept.keys() and (has_copy or not os.path.lexists(self.folder.code)):
+        kept = self._copied_modules()
+        if sources.keys() - kept.keys() and (kept or not os.path.lexists(self.folder.code)):
             self._write_code({**sources, **kept})
 
     def _write_code(self, sources: Mapping[str, Module]) -> None:

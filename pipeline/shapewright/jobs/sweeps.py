@@ -134,7 +134,7 @@ class Sweep:
             if kind == JOBLIB:
                 cleanup.enter_context(tethered_workers())
             at_once = len(due or ()) or launch.setting("sweeper.n_jobs") or 1
-            code = self._code(loader, settings)
+            code = self._code(loader, settings) if due or is_new else {}
             cores = _share(launch, kind, at_once)
             task = _Task(self.folder, command, finish, kind, cores, is_trusting(), code)
             try:
@@ -154,8 +154,8 @@ class Sweep:
 
     def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
         """Returns the overrides of each job to launch, with those that place it in its folder."""
-        jobs = match_jobs(grid, self.jobs())
-        self.dropped = set(self.jobs()).difference(jobs)
+        jobs = match_jobs(grid, existing := self.jobs())
+        self.dropped = set(existing).difference(jobs)
         due, missing = [], {}
         for position, job in enumerate(jobs):
             if job is None:

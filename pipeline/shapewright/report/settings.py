@@ -19,7 +19,7 @@ NO_EFFECT = re.compile(
     r"(seed|logger|hydra|device|distributed|checkpoint|collector\.(workers|timeout)"
     r"|code|free_variables|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
 )
-"""The keys that say where and how a run was carried out, and not what it learnt."""
+"""Config keys, such as the logger or the device, that do not make a run another method."""
 
 
 def as_given(words: Iterable[str]) -> Settings:

@@ -8,7 +8,7 @@ CHECKPOINT_NAMES = f"{'[0-9]' * 9}*.pt"
 
 
 def listed(folder: Path) -> list[Path]:
-    """Returns the files that are named as checkpoints are, by their frames, oldest first."""
+    """Returns the files with a checkpoint's name, `FRAMES.pt`, sorted by their frame count."""
     found = [path for path in folder.glob(CHECKPOINT_NAMES) if path.stem.isdecimal()]
     return sorted(found, key=lambda path: int(path.stem))
 

@@ -67,7 +67,7 @@ def named_code(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def imported_by(config: Any) -> list[str]:
-    """Returns the targets of a config's values, and the env ids that name a module."""
+    """Returns what a config imports: each `target` and `learner`, and ids like `module:Env-v0`."""
     return [value for key, value in named_code(config) if ":" in value or not key.endswith("id")]
 
 

@@ -1,4 +1,4 @@
-"""Imports one run's modules apart from every other run's, though their names may be the same."""
+"""Keeps each run's user modules separate, so that two runs can both have a `layers.py`."""
 
 import builtins
 import sys
@@ -36,7 +36,7 @@ class Scope(MetaPathFinder):
         return self._hidden is not None
 
     def add(self, sources: Mapping[str, Module]) -> None:
-        """Adds modules. The scope shares those that this process has imported from the same text.
+        """Adds modules. One that is already imported from identical source is reused.
 
         A program that has imported its own class then finds that very class in a run's policy.
         """

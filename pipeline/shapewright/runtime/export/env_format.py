@@ -28,7 +28,7 @@ from shapewright.simulation.values import Array
 
 
 class EnvFormat:
-    """The env's own form of one group's values. It makes the env once, to read its spaces.
+    """Converts a group's values to and from the env's spaces, which it builds the env to read.
 
     `decode` and `encode` are traced into the file. `read` and `sent` do the same through the code
     that `shapewright.load` uses, so that the file can be checked against that code.

@@ -36,7 +36,7 @@ from shapewright.simulation.vector_env import Arrays, StatelessVectorEnv
 
 Inputs = dict[str, Tensor]
 Runner = Callable[[Inputs, Sequence[Tensor]], Sequence[Tensor]]
-"""Runs a module or a file on inputs, with the given noise in place of its generator's."""
+"""Runs a policy module or an exported file, with given noise in place of random numbers."""
 
 _ENVS, _STEPS = 7, 6
 _TOLERANCE = 1e-4
