@@ -110,6 +110,15 @@ def test_a_comment_alters_nothing_and_a_trusted_resume_signs_the_users_own_edit(
     assert shapewright.evaluate("run")["frames"] == 16
 
 
+def test_resuming_with_the_current_code_does_not_sign_an_altered_copy():
+    shapewright.run(project(), RUN)
+    edit("run/code/layers.py", "def ", f"{MARKS}def ")
+    shapewright.resume("run", "collector.total_frames=16", "code=current")
+    shutil.rmtree("run/code")
+    shutil.move("run/code-until-8", "run/code")
+    assert_refused()
+
+
 def test_a_run_of_presets_needs_no_flag_and_cannot_hide_a_library(become_another_user):
     shapewright.run(CARTPOLE, RUN)
     become_another_user()

@@ -115,7 +115,10 @@ class Keeper:
             )
         if self._provenance is None:
             return
-        self._sign(folder.signed_parts())
+        parts = folder.signed_parts()
+        if self._wants_current:  # the old copy is set aside without having been verified
+            parts.pop(CODE, None)
+        self._sign(parts)
         folder.note(folder.outcome(), has_provenance=True)
         if is_first or self._wants_current:
             self._wants_current, places = True, self._config.folders
