@@ -20,7 +20,7 @@ from shapewright.tracking import Sink
 with runtime_imported():
     from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
 _FRAMES, _ROWS, _ROUNDS = 100_000, 256, 5
 

@@ -17,8 +17,8 @@ from shapewright.jobs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.runtime import randomness
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.backend import randomness
+    from shapewright.learning.trainer import Trainer
 
 _SETTINGS = (
     "env=kaz agents.archers=1 collector.frames_per_batch=256 env.compiled=false",
@@ -33,24 +33,24 @@ def _nothing(*_: Any) -> tuple[()]:
 
 
 _STUBS: dict[str, Any] = {
-    "simulation.values.Column.checked": lambda _, value, *rest: value,
-    "simulation.values.Column.outside": _nothing,
-    "simulation.simulator.Simulator.unpacked": lambda _, result, *rest, **options: result,
-    "simulation.step_writer.StepWriter._single": lambda *arguments: arguments[-1],
-    "simulation.step_writer.StepWriter._refuse": _nothing,
-    "simulation.step_writer.StepWriter._refuse_revivals": _nothing,
+    "envs.values.Column.checked": lambda _, value, *rest: value,
+    "envs.values.Column.outside": _nothing,
+    "envs.simulator.Simulator.unpacked": lambda _, result, *rest, **options: result,
+    "envs.step_writer.StepWriter._single": lambda *arguments: arguments[-1],
+    "envs.step_writer.StepWriter._refuse": _nothing,
+    "envs.step_writer.StepWriter._refuse_revivals": _nothing,
     "watchdog.Deadline.__enter__": _nothing,
     "watchdog.Deadline.__exit__": _nothing,
-    "simulation.step_writer.StepWriter._refuse_rewards": _nothing,
-    "simulation.step_writer.StepWriter._refuse_hidden_turns": _nothing,
-    "simulation.step_writer.StepWriter._refuse_dead_ends": _nothing,
-    "simulation.arrays.ArrayVectorEnv._with_known_keys": lambda _, given, method: given,
-    "simulation.arrays.ArrayVectorEnv._result": lambda _, given, key, shape: given[key],
-    "simulation.arrays.ArrayVectorEnv._flag": lambda _, given, key: given[key],
-    "simulation.arrays.ArrayVectorEnv._refuse_dead_ends": _nothing,
-    "runtime.trace.Trace.observe": _nothing,
-    "runtime.learning.context.LearnerContext.trace_loss": _nothing,
-    "runtime.buffer.shape_safe.misfits": _nothing,
+    "envs.step_writer.StepWriter._refuse_rewards": _nothing,
+    "envs.step_writer.StepWriter._refuse_hidden_turns": _nothing,
+    "envs.step_writer.StepWriter._refuse_dead_ends": _nothing,
+    "envs.arrays.ArrayVectorEnv._with_known_keys": lambda _, given, method: given,
+    "envs.arrays.ArrayVectorEnv._result": lambda _, given, key, shape: given[key],
+    "envs.arrays.ArrayVectorEnv._flag": lambda _, given, key: given[key],
+    "envs.arrays.ArrayVectorEnv._refuse_dead_ends": _nothing,
+    "backend.trace.Trace.observe": _nothing,
+    "learning.context.LearnerContext.trace_loss": _nothing,
+    "learning.buffer.shape_safe.misfits": _nothing,
 }
 
 

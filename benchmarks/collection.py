@@ -25,7 +25,7 @@ with runtime_imported():
     from torchrl.collectors import Collector
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
     from shapewright_plugins.envs.parallel_impl import ParallelSimulator
     from shapewright_plugins.envs.pettingzoo_impl import simulator
 

@@ -15,9 +15,9 @@ from shapewright.jobs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.runtime.policies.multi_agent import random_policy
-    from shapewright.runtime.rollout.evaluation import chosen_seed, play_episodes
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.acting.evaluation import chosen_seed, play_episodes
+    from shapewright.acting.multi_agent import random_policy
+    from shapewright.learning.trainer import Trainer
 
 _RANDOM_EPISODES = 96
 

@@ -45,7 +45,7 @@ def _peak() -> int:
 def _load(folder: str, name: str) -> dict[str, float]:
     path, steps = Path(folder, f"{name}.json"), _STEPS[name]
     with runtime_imported():
-        from shapewright.runtime.trainer import Trainer
+        from shapewright.learning.trainer import Trainer
     words = ["env=cartpole", "algorithm=bc", f"dataset.path={path}", "eval.episodes=0"]
     plan = shapewright.check(words, f"buffer.capacity={steps}").plan
     assert plan is not None

@@ -19,7 +19,7 @@ with runtime_imported():
     from torch import nn
     from torch.distributions import Categorical
 
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
 _ENVS, _STEPS, _AGENTS, _EPOCHS, _MINIBATCHES, _TURNS = 16, 128, 3, 4, 4, 10
 _OURS = "model={type:mlp,activation:tanh} buffer.batch_size=512 collector.total_frames=100000000"

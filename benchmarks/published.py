@@ -13,7 +13,7 @@ from typing import NamedTuple
 from _mpe import old_physics
 
 import shapewright
-from shapewright.report.statistics import estimate
+from shapewright.reporting.statistics import estimate
 
 
 class Published(NamedTuple):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import shapewright
 from shapewright import machine
-from shapewright.runtime.distributed import collectives
+from shapewright.backend import collectives
 
 LATENCY, BANDWIDTH = 50e-6, 1.25e9
 """What the model assumes of a network: seconds for a message, and bytes a second."""

@@ -19,7 +19,7 @@ from shapewright.plan import Plan
 with runtime_imported():
     import pettingzoo
 
-    from shapewright.simulation.agent_index import AgentIndex
+    from shapewright.envs.agent_index import AgentIndex
     from shapewright_plugins.envs.pettingzoo_impl import simulator
 
 _SETTINGS = (

@@ -29,7 +29,7 @@ def _training_only_if_marked(request, monkeypatch):
         pytest.fail("a test that builds a run needs `@pytest.mark.trains`")
 
     if not request.node.get_closest_marker("trains"):
-        monkeypatch.setattr("shapewright.runtime.trainer.Trainer.__enter__", refuse)
+        monkeypatch.setattr("shapewright.learning.trainer.Trainer.__enter__", refuse)
 
 
 @pytest.fixture(autouse=True)

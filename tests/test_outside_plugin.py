@@ -1,6 +1,7 @@
 """A package that is installed on its own adds components and presets."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from experiments import ROOT, in_a_new_process, lines, written
 
 RELEASED = ROOT / "tests/fixtures/format_1_plugin"
 """The first release's example package, unedited, and a run that it trained."""
+RENAMED = {"Setup": "LearnerContext", "Feed": "BatchSampler", "Outcome": "TimeStep"}
 
 
 def installed(package, folder):
@@ -26,7 +28,14 @@ def site(tmp_path_factory):
 
 @pytest.mark.trains
 def test_the_first_releases_package_goes_on_with_its_run(tmp_path):
-    site = installed(RELEASED / "package", tmp_path)
+    """The changelog's upgrade step renames three classes."""
+    package = shutil.copytree(RELEASED / "package", tmp_path / "upgraded")
+    for path in package.rglob("*.py"):
+        text = path.read_text()
+        for old, new in RENAMED.items():
+            text = re.sub(rf"\b{old}\b", new, text)
+        path.write_text(text)
+    site = installed(package, tmp_path)
     shutil.copytree(RELEASED / "run", "run")
     words = ["resume", "run", "collector.total_frames=768"]
     done = in_a_new_process("-m", "shapewright", *words, env=site)

@@ -19,10 +19,10 @@ import pinned
 import shapewright
 from datasets import frames_of
 from experiments import ROOT, lines, plan_of
+from shapewright.backend import checkpoints
+from shapewright.backend.tensors import leaves
 from shapewright.jobs.folder import RunFolder
-from shapewright.runtime import checkpoints
-from shapewright.runtime.tensors import leaves
-from shapewright.runtime.trainer import Trainer
+from shapewright.learning.trainer import Trainer
 from shapewright.tracking import Sink
 
 FIXTURE = ROOT / "tests/fixtures/format_1"

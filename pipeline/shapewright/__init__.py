@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from shapewright import machine  # noqa: F401 - it notes the time of the import
 
 if TYPE_CHECKING:
-    from shapewright import probe, report
-    from shapewright.api import check, evaluate, export, load, match, resume, run
+    from shapewright.api import check, evaluate, export, load, match, probe, report, resume, run
     from shapewright.diagnostics import Fault
     from shapewright.runtime import ShapeSafeBuffer
 
@@ -32,8 +31,6 @@ _HOMES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuff
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("probe", "report"):  # packages, which can be called
-        return import_module(f"shapewright.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'shapewright' has no attribute {name!r}")
     return getattr(import_module(f"shapewright.{_HOMES[name]}"), name)

@@ -27,8 +27,8 @@ from shapewright.jobs.trained import PolicySource
 from shapewright.jobs.trust import trusting
 
 if TYPE_CHECKING:
-    from shapewright.report import Written
-    from shapewright.runtime.rollout.external import TrainedPolicy
+    from shapewright.acting.external import TrainedPolicy
+    from shapewright.reporting import Written
 
 __all__ = [
     "Match",
@@ -85,7 +85,7 @@ def resume(
 def load(path: str | Path, *overrides: str, trust: bool = False) -> "TrainedPolicy":
     """Returns the policy of a run's folder, or of one of its checkpoints."""
     with _opened(path, overrides, trust) as source:
-        from shapewright.runtime.rollout.external import TrainedPolicy
+        from shapewright.acting.external import TrainedPolicy
 
         return TrainedPolicy(source.learners(1).policy.against(source.opponents().seating()))
 
@@ -166,7 +166,7 @@ def report(
 ) -> "Written":
     """Writes the report of the runs in a folder, with `metrics` besides the usual ones."""
     with runtime_imported():
-        from shapewright.report import write_report
+        from shapewright.reporting import write_report
 
     return write_report(Path(folder), Path(out or folder), _names(metrics), names)
 

@@ -1,7 +1,8 @@
 """Finds components by name.
 
-A package joins through the entry point group `shapewright.plugins`. Every module of it is
-imported, except those with a part that ends in `_impl`: that is where torch code goes.
+A package joins through the entry point group `shapewright.plugins`. If it has a list
+`COMPONENT_MODULES`, only those modules are imported. Otherwise all of its modules are imported,
+except private ones and those whose name ends in `_impl`, which may import torch.
 """
 
 import pkgutil
@@ -66,6 +67,10 @@ def _installed() -> tuple[type[Component], ...]:
 def _modules(name: str) -> Iterator[ModuleType]:
     module = import_module(name)
     yield module
-    for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
-        if not child.name.endswith("_impl") and not child.name.startswith("_"):
-            yield from _modules(f"{name}.{child.name}")
+    if hasattr(module, "COMPONENT_MODULES"):
+        children = module.COMPONENT_MODULES
+    else:
+        found = (child.name for child in pkgutil.iter_modules(getattr(module, "__path__", ())))
+        children = [child for child in found if not child.endswith("_impl") and child[0] != "_"]
+    for child in children:
+        yield from _modules(f"{name}.{child}")

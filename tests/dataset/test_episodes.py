@@ -6,7 +6,7 @@ import pytest
 import shapewright
 from datasets import batch, frames_of, offline, saved
 from experiments import box, checked, discrete, only, written
-from shapewright.runtime.learning.offline import _held_out_frames
+from shapewright.learning.offline import _held_out_frames
 
 TEAMS = {"reds": 1, "blues": 1}
 

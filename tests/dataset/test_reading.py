@@ -17,9 +17,9 @@ import shapewright
 from datasets import batch, frames_of, offline, packed, saved
 from experiments import checked, in_a_new_process, only, written
 from shapewright import Fault
-from shapewright.checker import check_config
 from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
+from shapewright.jobs.checking import check_config
 
 OBS, NEW_OBS = (np.float32(batch()[name]) for name in ("obs", "new_obs"))
 ROWS = [{name: column[t] for name, column in batch().items() if name != "type"} for t in range(3)]

@@ -8,9 +8,9 @@ from unittest.mock import Mock
 import pytest
 
 from launching import as_slurm, as_torchrun
+from shapewright.backend.store import on_loopback
 from shapewright.jobs.distributed import joining
 from shapewright.jobs.distributed.launchers import launched
-from shapewright.runtime.distributed.store import on_loopback
 
 SLURM, TORCHRUN = as_slurm(0, 2, 29500), as_torchrun(0, 2, 29500)
 
@@ -32,7 +32,7 @@ def set_variables(monkeypatch):
 def test_a_single_node_ignores_master_addr(variables, bound, reached, set_variables, monkeypatch):
     set_variables(variables | {"MASTER_ADDR": "node.invalid"})
     monkeypatch.setattr("socket.create_server", create_server := Mock())
-    monkeypatch.setattr("shapewright.runtime.distributed.store.store_at", store_at := Mock())
+    monkeypatch.setattr("shapewright.backend.store.store_at", store_at := Mock())
     monkeypatch.setattr("torch.distributed.PrefixStore", Mock())
     joining._launchers_store.__wrapped__()
     create_server.assert_called_once_with((bound, 29500))

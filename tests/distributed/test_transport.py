@@ -13,10 +13,10 @@ import torch.distributed as dist
 
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
-from shapewright.runtime.distributed import collectives
-from shapewright.runtime.distributed.messages import decode, encode
-from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
-from shapewright.runtime.distributed.store import on_loopback, store_at
+from shapewright.backend import collectives
+from shapewright.backend.messages import decode, encode
+from shapewright.backend.rendezvous import Member, Rendezvous
+from shapewright.backend.store import on_loopback, store_at
 
 
 def test_plain_data_keeps_its_types():

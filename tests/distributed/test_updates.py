@@ -16,9 +16,9 @@ from in_each_process import (
     updated,
 )
 from launching import in_processes
-from shapewright.runtime.buffer import shares
-from shapewright.runtime.tensors import leaves
-from shapewright.runtime.trainer import Trainer
+from shapewright.backend.tensors import leaves
+from shapewright.learning.buffer import shares
+from shapewright.learning.trainer import Trainer
 from shapewright.shapes.keys import nested
 from shapewright.tracking import Sink
 

@@ -108,5 +108,5 @@ def test_probe_and_report_are_calls_and_still_packages():
     found = shapewright.probe(toy_envs.Clock, "agents=3")
     assert (found.ok, "agents: 3" in found.yaml) == (True, True)
     assert not shapewright.probe(clock(), "specs.team.action.n=9").ok
-    assert callable(shapewright.probe.declaration)
-    assert callable(shapewright.report.write_report)
+    assert callable(shapewright.probing.declaration)
+    assert callable(shapewright.reporting.write_report)

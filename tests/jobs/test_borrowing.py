@@ -20,7 +20,7 @@ from experiments import (
 )
 from players import delayed, higher
 from shapewright import Fault
-from shapewright.runtime import checkpoints
+from shapewright.backend import checkpoints
 
 pytestmark = pytest.mark.trains
 REMEMBERING = [{"type": "normalize"}, {"type": "stack_frames", "n": 2}]

@@ -11,7 +11,7 @@ import torch
 
 import shapewright
 from experiments import ROOT, box, discrete, echo, two_groups
-from shapewright.runtime import export
+from shapewright.acting import export
 
 pytestmark = pytest.mark.trains
 

@@ -13,9 +13,9 @@ from datasets import recorded
 from experiments import box, clock, contents, discrete, echo, lines, only, untimed, written
 from processes import started, status_of, wait_until
 from shapewright import Fault
+from shapewright.acting.evaluation import evaluation_env, rollout
+from shapewright.backend import checkpoints
 from shapewright.jobs.trained import PolicySource
-from shapewright.runtime import checkpoints
-from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
 
 pytestmark = pytest.mark.trains
 

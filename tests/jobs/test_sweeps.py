@@ -13,7 +13,7 @@ from experiments import ROOT, clock, in_a_new_process, lines, paused, written
 from processes import iterations_of, started, status_of, wait_until
 from shapewright import machine
 from shapewright.config.launch import Launch
-from shapewright.report.runs import find_runs
+from shapewright.reporting.runs import find_runs
 
 pytestmark = pytest.mark.trains
 

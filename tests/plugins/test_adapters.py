@@ -19,8 +19,8 @@ from experiments import (
 )
 from shapewright import Fault
 from shapewright.component import EnvSource
-from shapewright.probe import declaration
-from shapewright.runtime.envs.placement import env_maker
+from shapewright.envs.placement import env_maker
+from shapewright.probing import declaration
 from toy_envs import SPACES
 
 TINY = [

@@ -8,10 +8,10 @@ from pettingzoo.butterfly.knights_archers_zombies.src import constants
 import shapewright
 from experiments import ROOT, checked, in_a_new_process, only, plan_of, training, untimed
 from shapewright import Fault
-from shapewright.runtime.rollout.evaluation import evaluation_env
-from shapewright.runtime.trainer import Trainer
-from shapewright.simulation.arrays import ArrayVectorEnv
-from shapewright.simulation.vector_env import LocalVectorEnv
+from shapewright.acting.evaluation import evaluation_env
+from shapewright.envs.arrays import ArrayVectorEnv
+from shapewright.envs.vector_env import LocalVectorEnv
+from shapewright.learning.trainer import Trainer
 from shapewright.tracking import Sink
 from twin_configs import TWINS, assert_twin_agrees
 

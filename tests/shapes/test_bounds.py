@@ -9,7 +9,7 @@ from shapewright.component import EnvSource
 from shapewright.config import Loader
 from shapewright.config.migration import migrated
 from shapewright.jobs.checking import check_config
-from shapewright.probe import declaration
+from shapewright.probing import declaration
 
 INF = float("inf")
 MAX32, MAX64 = float(np.finfo(np.float32).max), float(np.finfo(np.float64).max)

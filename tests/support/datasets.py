@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from experiments import box, discrete, plan_of, written
+from shapewright.acting.evaluation import evaluation_env, rollout
+from shapewright.acting.multi_agent import random_policy
+from shapewright.backend import randomness
+from shapewright.backend.tensors import leaves
 from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
 from shapewright.jobs.trained import PolicySource
-from shapewright.runtime import randomness
-from shapewright.runtime.policies.multi_agent import random_policy
-from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
-from shapewright.runtime.tensors import leaves
 
 SPECS = {"observation": box(2), "action": discrete(3)}
 BEST = [(5 * state + 3) % 12 for state in range(13)]

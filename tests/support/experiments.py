@@ -111,7 +111,7 @@ class Recorder(Sink):
 
 
 def training(content=None, *overrides):
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
     return Trainer(plan_of(content, *overrides), Sink())
 
@@ -126,7 +126,7 @@ def run_and_compare(plan, *, may_idle=False, **options):
 
     With `may_idle`, a group need not have been sampled if it has had no seat in so short a run.
     """
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
     recorder = Recorder()
     with Trainer(plan, recorder, **options) as run:

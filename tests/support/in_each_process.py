@@ -5,9 +5,10 @@ import torch
 from experiments import run_and_compare
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
-from shapewright.runtime.distributed import collectives, rank, world_size
-from shapewright.runtime.learning.learner import weights_of
-from shapewright.runtime.trainer import Trainer
+from shapewright.backend import collectives
+from shapewright.learning.learner import weights_of
+from shapewright.learning.trainer import Trainer
+from shapewright.runtime.distributed import rank, world_size
 from shapewright.tracking import Sink
 from shapewright_plugins.algorithms import masked_mean
 

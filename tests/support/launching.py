@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from processes import CONTEXT, started
-from shapewright.runtime.distributed import rendezvous
-from shapewright.runtime.distributed.collectives import connected
-from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
-from shapewright.runtime.distributed.store import on_loopback, store_at
+from shapewright.backend import rendezvous
+from shapewright.backend.collectives import connected
+from shapewright.backend.rendezvous import Member, Rendezvous
+from shapewright.backend.store import on_loopback, store_at
 
 
 def free_port():

@@ -9,13 +9,13 @@ import torch
 from experiments import checked, run_and_compare, written
 from players import script
 from shapewright import Fault
+from shapewright.acting.evaluation import evaluation_env, rollout
+from shapewright.acting.opponents.seatings import Opponents
+from shapewright.backend.tensors import leaves
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
 from shapewright.jobs.borrowing import borrow, named_runs
-from shapewright.runtime.learning.learners import load_learners
-from shapewright.runtime.opponents.seatings import Opponents
-from shapewright.runtime.rollout.evaluation import evaluation_env, rollout
-from shapewright.runtime.tensors import leaves
+from shapewright.learning.learners import load_learners
 from toy_envs import own_part
 
 

@@ -9,10 +9,10 @@ import pytest
 
 from experiments import box, discrete, plan_of
 from random_envs import InTurns, Parallel
-from shapewright.runtime.learning.learners import load_learners
-from shapewright.runtime.opponents.seatings import Opponents
-from shapewright.runtime.rollout.evaluation import evaluate
-from shapewright.runtime.trainer import Trainer
+from shapewright.acting.evaluation import evaluate
+from shapewright.acting.opponents.seatings import Opponents
+from shapewright.learning.learners import load_learners
+from shapewright.learning.trainer import Trainer
 from shapewright.tracking import Sink
 from team_envs import Skirmish
 

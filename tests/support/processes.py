@@ -10,7 +10,7 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["shapewright.cli", "shapewright.runtime.trainer", "torchrl.collectors", "torch._dynamo"]
+    ["shapewright.cli", "shapewright.learning.trainer", "torchrl.collectors", "torch._dynamo"]
 )
 
 

@@ -26,14 +26,14 @@ from own_code import Variations
 from plain_loop import assert_agrees, assert_teams_agree
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
+from shapewright.acting.export import exported
+from shapewright.backend import checkpoints
+from shapewright.backend.tensors import leaves
+from shapewright.backend.torchrl_specs import tensor_spec
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
 from shapewright.jobs.folder import Outcome, RunFolder
 from shapewright.jobs.keeping import Keeper
-from shapewright.runtime import checkpoints
-from shapewright.runtime.envs.specs import tensor_spec
-from shapewright.runtime.export import exported
-from shapewright.runtime.tensors import leaves
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 

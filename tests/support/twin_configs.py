@@ -7,11 +7,11 @@ from random import Random
 import numpy as np
 
 from experiments import plan_of
+from shapewright.backend.trace import Trace
 from shapewright.building import build
-from shapewright.runtime.envs.placement import simulated_vector_env
-from shapewright.runtime.trace import Trace
-from shapewright.simulation.arrays import ArrayVectorEnv
-from shapewright.simulation.side_by_side import side_by_side
+from shapewright.envs.arrays import ArrayVectorEnv
+from shapewright.envs.placement import simulated_vector_env
+from shapewright.envs.side_by_side import side_by_side
 from shapewright.tracking import Sink
 
 

@@ -48,7 +48,7 @@ from shapewright.shapes.batches import agent_axes, one_step
 from shapewright.tracking.settings import LoggerSection
 
 _HELD_OUT = 0.1
-_COLLECTOR = "shapewright.runtime.rollout.collector.Collector"
+_COLLECTOR = "shapewright.acting.collector.Collector"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from shapewright.diagnostics.wording import abridged, counted
 from shapewright.jobs.matching import play_match
 
 if TYPE_CHECKING:
-    from shapewright.report.matches import Pairing
+    from shapewright.reporting.matches import Pairing
 
 _DESCRIPTION = (
     "Plays every pairing from every seat, in the first run's env. A player is a run, a checkpoint, "
@@ -61,7 +61,7 @@ def main(words: Sequence[str]) -> int:
 
 def _tables(pairings: Sequence["Pairing"]) -> Iterator[Text]:
     """Columns are headed by the rows' numbers, since names may be long."""
-    from shapewright.report.matches import ALL_SEATS, is_complete, players, shown_seats, tables
+    from shapewright.reporting.matches import ALL_SEATS, is_complete, players, shown_seats, tables
 
     names = players(pairings)
     seats = dict.fromkeys(each.seat for each in pairings if each.seat != ALL_SEATS)

@@ -38,7 +38,7 @@ def main(words: Sequence[str]) -> int:
     if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{given.folder}`"))
     with runtime_imported():
-        from shapewright.report import plain, write_report
+        from shapewright.reporting import plain, write_report
 
     report = write_report(given.folder, given.out or given.folder, given.metric, names)
     left_out = [run for run in report.runs if not run.counts]

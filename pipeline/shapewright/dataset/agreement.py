@@ -10,10 +10,10 @@ from shapewright.dataset.marks import UNKNOWN, Blame
 from shapewright.dataset.records import Records, chunked, same
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
+from shapewright.envs.values import Array, Column
 from shapewright.plan import DataSource
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import following, group_of, is_observation, under
-from shapewright.simulation.values import Array, Column
 
 _NO_STATE = "`~specs.state` drops the state, and what only one agent sees belongs in its `obs`"
 _FEWEST_MISMATCHES = 3

@@ -8,7 +8,7 @@ import numpy as np
 from shapewright.dataset.marks import UNKNOWN, Blame, neighbours
 from shapewright.dataset.move_order import move_numbers
 from shapewright.dataset.seats import seats_of
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 
 REPEATED = "an earlier row has the same `eps_id`, `t` and agent"
 

@@ -12,12 +12,12 @@ from shapewright.dataset.marks import POSITIONS
 from shapewright.dataset.rows import DataFile, Rows, renaming
 from shapewright.diagnostics import listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
+from shapewright.envs.values import Array, WrongValueError
 from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, following, group_of, under
 from shapewright.shapes.padding import is_padding_mask
-from shapewright.simulation.values import Array, WrongValueError
 
 CARRIED = {"obs": "observation", "action_mask": "action_mask", "acting": "acting", "state": STATE}
 """Columns that have a `new_` twin, and their keys' names."""

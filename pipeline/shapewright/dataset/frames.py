@@ -11,11 +11,11 @@ from shapewright.dataset.alignment import Alignment
 from shapewright.dataset.marks import Blame
 from shapewright.dataset.records import Records, chunked, same
 from shapewright.diagnostics import Fault
+from shapewright.envs.agent_status import flags
+from shapewright.envs.values import Array, Column
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import following, group_of, is_carried
 from shapewright.shapes.padding import exists
-from shapewright.simulation.agent_status import flags
-from shapewright.simulation.values import Array, Column
 
 
 class Dataset:

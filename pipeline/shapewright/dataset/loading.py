@@ -37,11 +37,11 @@ from shapewright.diagnostics.data_codes import (
     UNVERIFIED,
 )
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.envs.values import Array
 from shapewright.plan import DatasetHead, DataSource
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import under
-from shapewright.simulation.values import Array
 
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
 _FOREIGN_COLUMNS = {

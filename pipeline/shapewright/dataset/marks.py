@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from shapewright.diagnostics import Fault
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 
 UNKNOWN = -1
 POSITIONS = ("t", "agent_index", "seat", "group_size")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shapewright.dataset.marks import UNKNOWN, Blame, neighbours
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 
 
 def move_numbers(marks: Array, episode: Array, agent: Array, blame: Blame) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 
 from shapewright.dataset.columns import CARRIED, root_of
 from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Rows
+from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, subtree, under
-from shapewright.simulation.values import Array
 
 
 def rows_of(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from shapewright.dataset.columns import Columns
+from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, group_of
-from shapewright.simulation.values import Array
 
 _CHUNK_BYTES = 8 * 2**20
 

@@ -8,7 +8,7 @@ from shapewright.dataset.identifiers import in_natural_order
 from shapewright.dataset.marks import UNKNOWN, Blame
 from shapewright.diagnostics import Diagnostic, Fault, listing
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 
 
 def seats_of(

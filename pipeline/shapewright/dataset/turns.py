@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from shapewright.dataset.frames import Dataset
+from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, group_of
-from shapewright.simulation.values import Array
 
 
 class TurnDataset(Dataset):

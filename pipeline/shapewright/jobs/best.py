@@ -13,7 +13,7 @@ from shapewright.plan import Plan
 from shapewright.tracking import Metrics
 
 if TYPE_CHECKING:
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
 
 class BestCheckpoint:
@@ -21,7 +21,7 @@ class BestCheckpoint:
 
     def __init__(self, folder: RunFolder, plan: Plan, earlier: Plan | None) -> None:
         """Raises a Fault if the file is there and is not this run's. A new run has no `earlier`."""
-        from shapewright.runtime import checkpoints
+        from shapewright.backend import checkpoints
 
         self._folder, self._plan, self._path = folder, plan, folder.checkpoints / "best.pt"
         self._names, self._sign = score_names(plan), -1 if plan.evaluation.goal == "min" else 1
@@ -64,7 +64,7 @@ class BestCheckpoint:
 
     def consider(self, metrics: Metrics, trainer: "Trainer") -> None:
         """Saves the learners if this iteration has a score, and no earlier one was better."""
-        from shapewright.runtime.tensors import cloned
+        from shapewright.backend.tensors import cloned
 
         score, best = self._score(metrics), self._best.get("score")
         if score is not None and (best is None or self._sign * (score - best) >= 0):
@@ -72,7 +72,7 @@ class BestCheckpoint:
 
     def flush(self) -> None:
         """Writes the best policy, unless that has been done. A write may have failed before."""
-        from shapewright.runtime import checkpoints
+        from shapewright.backend import checkpoints
 
         if not self._is_written:
             checkpoints.write(self._path, self._best)

@@ -25,7 +25,7 @@ from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 
 if TYPE_CHECKING:
-    from shapewright.runtime.learning.trained import Borrowed
+    from shapewright.learning.trained import Borrowed
 
 _OF_A_POLICY = ("model", "algorithm", "transforms", "buffer.transforms")
 """The sections of a config that come along when its policy plays in another run."""
@@ -79,8 +79,8 @@ def borrow(
     config: Config, runs: dict[str, str], device: Device, warn: Warn, into: Keeper | None = None
 ) -> "Borrowed":
     """Loads `named_runs`. A copy of each that has none yet goes `into` a run's folder."""
-    from shapewright.runtime import checkpoints
-    from shapewright.runtime.learning.trained import Trained
+    from shapewright.backend import checkpoints
+    from shapewright.learning.trained import Trained
 
     borrowed = {}
     for loan, key in runs.items():

@@ -28,7 +28,7 @@ class Builds:
         key = repr((built, wrappers, plan.scripts, plan.folders, agent_axes(plan.specs("env"))))
         if key not in self._found:
             with runtime_imported():
-                from shapewright.runtime.trial import try_build
+                from shapewright.learning.trial import try_build
             with redirect_stdout(sys.stderr):  # what a module prints must not land in the JSON
                 self._found[key] = try_build(plan)
         found = tuple(map(config.locate, self._found[key]))

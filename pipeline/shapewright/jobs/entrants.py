@@ -21,7 +21,7 @@ from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
-    from shapewright.runtime.learning.trained import Borrowed, Trained
+    from shapewright.learning.trained import Borrowed, Trained
 
 _RANDOM, _KEY = "random", "match"
 Word = str | Path | Callable[..., object]
@@ -69,8 +69,8 @@ def versions(
     path: Path, source: Source, count: int, device: Device, warn: Warn
 ) -> dict[str, "Trained"]:
     """Returns, by name, a run's last policy and earlier ones from its pool and its checkpoints."""
-    from shapewright.runtime import checkpoints
-    from shapewright.runtime.learning.trained import Trained
+    from shapewright.backend import checkpoints
+    from shapewright.learning.trained import Trained
 
     last, plan = checkpoints.of_run(source.weights, warn), source.plan(device)
     newest = last["team"]["frames"]

@@ -51,7 +51,7 @@ def export_policy(
     group = policy.group_named(group)
     output = _output(source, path, group)
     output.require_free()
-    from shapewright.runtime.export import exported, sampling_choice
+    from shapewright.acting.export import exported, sampling_choice
 
     samples = sampling_choice(policy, group, sample)
     wrappers = _wrappers(source)

@@ -38,7 +38,7 @@ from shapewright.tracking.scores import SAMPLED
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trainer import Trainer
 
 Callback = Callable[[Metrics], object]
 """Is given each iteration's metrics, and returns true to stop the run."""
@@ -123,10 +123,10 @@ class Job:
         if earlier:
             refuse_differences(earlier, plan)
         with runtime_imported():
-            from shapewright.runtime import checkpoints
-            from shapewright.runtime.devices import for_this_machine
-            from shapewright.runtime.learning.learners import load_learners
-            from shapewright.runtime.trainer import Trainer
+            from shapewright.backend import checkpoints
+            from shapewright.backend.devices import for_this_machine
+            from shapewright.learning.learners import load_learners
+            from shapewright.learning.trainer import Trainer
 
         self._refuse_foreign_checkpoints()
         saved, here = None, plan
@@ -214,7 +214,7 @@ class Job:
         followers: Followers,
     ) -> None:
         """With followers, a run can be saved only between iterations, when all of them listen."""
-        from shapewright.runtime import checkpoints
+        from shapewright.backend import checkpoints
 
         followers.meet()
         progress, best = trainer.learners.progress, self._best

@@ -20,9 +20,9 @@ from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
 
 if TYPE_CHECKING:
-    from shapewright.report.matches import Pairing
-    from shapewright.runtime.learning.trained import Trained
-    from shapewright.runtime.opponents.matches import Games
+    from shapewright.acting.opponents.matches import Games
+    from shapewright.learning.trained import Trained
+    from shapewright.reporting.matches import Pairing
 
 _SNAPSHOTS_OF_ONE_RUN, _MOST_PAIRINGS, _MOST_EPISODES = 5, 5000, 10**6
 
@@ -52,9 +52,9 @@ def play_match(
     folder = RunFolder.of(paths[0])
     source = PolicySource.untrained(folder.config(overrides), folder.plan(), warn)
     with runtime_imported():
-        from shapewright.report import matches
-        from shapewright.runtime.opponents.matches import play_all
-        from shapewright.runtime.opponents.seatings import Opponents
+        from shapewright.acting.opponents.matches import play_all
+        from shapewright.acting.opponents.seatings import Opponents
+        from shapewright.reporting import matches
     players = [
         (RunFolder.of(path).outcome().wandb_id, path.name if path.is_file() else "")
         for path in paths
@@ -141,8 +141,8 @@ def _pairings(
     played: Sequence["Games"], names: Sequence[str], seats: Sequence[str], *, are_alike: bool
 ) -> Iterator["Pairing"]:
     """Seats that `are_alike`, as one group's are, also have a row for all of them together."""
-    from shapewright.report.grouping import grouped
-    from shapewright.report.matches import ALL_SEATS, pairing
+    from shapewright.reporting.grouping import grouped
+    from shapewright.reporting.matches import ALL_SEATS, pairing
 
     by_pair = grouped(played, lambda games: (names[games.player], names[games.opponent]))
     for pair, own in by_pair.items():

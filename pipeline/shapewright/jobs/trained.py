@@ -35,9 +35,9 @@ from shapewright.registry import components
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
-    from shapewright.runtime.learning.learners import Learners
-    from shapewright.runtime.opponents.seatings import Opponents
-    from shapewright.runtime.rollout.evaluation import Evaluation
+    from shapewright.acting.evaluation import Evaluation
+    from shapewright.acting.opponents.seatings import Opponents
+    from shapewright.learning.learners import Learners
 
 _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
@@ -84,8 +84,8 @@ class PolicySource:
         refuse_other_variables(found.config, folder.provenance(), warn)
         folder.warn_of_edits(found.config, warn)
         with runtime_imported():
-            from shapewright.runtime import checkpoints
-            from shapewright.runtime.devices import for_this_machine
+            from shapewright.backend import checkpoints
+            from shapewright.backend.devices import for_this_machine
         state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)
         keys = [parse(text).key_or_group for text in overrides]
         for key in filter(_ONLY_FOR_TRAINING.match, keys):
@@ -100,8 +100,8 @@ class PolicySource:
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
         """Builds the learners, for another number of `envs` if one is given."""
         with runtime_imported():
-            from shapewright.runtime.learning.learners import load_learners
-            from shapewright.runtime.learning.resizing import load_actors
+            from shapewright.learning.learners import load_learners
+            from shapewright.learning.resizing import load_actors
         plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
         if self.resized_from and self.state:
             return load_actors(plan, self.resized_from, self.state, self.warn)
@@ -109,7 +109,7 @@ class PolicySource:
 
     def opponents(self) -> "Opponents":
         with runtime_imported():
-            from shapewright.runtime.opponents.seatings import Opponents
+            from shapewright.acting.opponents.seatings import Opponents
         runs = named_runs(self.plan.fixed_policies)
         return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
 
@@ -122,7 +122,7 @@ class PolicySource:
         """
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
         learners = self.learners(min(count, self.plan.envs))
-        from shapewright.runtime.rollout.evaluation import evaluate
+        from shapewright.acting.evaluation import evaluate
 
         policy = learners.policy.against(self.opponents().evaluation_seating())
         way = self.sample if sample is None else sample
@@ -141,7 +141,7 @@ class PolicySource:
     def film(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns its steps."""
         policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
-        from shapewright.runtime.rollout.recording import filmed
+        from shapewright.acting.recording import filmed
 
         is_set = self.config.value("eval.max_steps") is not MISSING
         steps = self.plan.evaluation.max_steps if is_set else _LONGEST_FILM
@@ -151,7 +151,7 @@ class PolicySource:
         return len(rest) + 1
 
     def _evaluation_seed(self) -> int:
-        from shapewright.runtime.rollout.evaluation import chosen_seed, evaluation_seed
+        from shapewright.acting.evaluation import chosen_seed, evaluation_seed
 
         return evaluation_seed(self.plan) if self.seed is None else chosen_seed(self.seed)
 
@@ -180,10 +180,10 @@ class PolicySource:
         output = Output(path, f"recording {secrets.token_hex()}")  # no other is the same thing
         output.require_free()
         learners = self.learners(min(episodes, self.plan.envs))
-        from shapewright.runtime import randomness
-        from shapewright.runtime.policies.multi_agent import Act, random_policy
-        from shapewright.runtime.rollout.evaluation import evaluation_env, warn_of_cut_episodes
-        from shapewright.runtime.rollout.recording import Recording
+        from shapewright.acting.evaluation import evaluation_env, warn_of_cut_episodes
+        from shapewright.acting.multi_agent import Act, random_policy
+        from shapewright.acting.recording import Recording
+        from shapewright.backend import randomness
 
         acts: dict[str, Act] = {
             "sampled": learners.policy,

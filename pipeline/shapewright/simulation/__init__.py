@@ -1,11 +1,10 @@
 """Plain envs of any library, stepped into arrays and checked on the way. It needs no torch."""
 
-from shapewright.simulation.making import Registry, make_env, require_api
-from shapewright.simulation.simulator import BatchSimulator, Outcome, Simulator, TimeStep
+from shapewright.envs.making import Registry, make_env, require_api
+from shapewright.envs.simulator import BatchSimulator, Simulator, TimeStep
 
 __all__ = [
     "BatchSimulator",
-    "Outcome",
     "Registry",
     "Simulator",
     "TimeStep",

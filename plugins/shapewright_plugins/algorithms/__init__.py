@@ -31,6 +31,7 @@ __all__ = [
     "masked_mean",
 ]
 
+COMPONENT_MODULES = ["ddpg", "offline", "ppo", "q_learning", "sac"]
 _MODULES = ("means", "ppo", "happo", "q_learning", "ddpg", "sac", "bc", "crr", "cql")
 
 

@@ -4,9 +4,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torch.distributions import Distribution
 
+from shapewright.acting.policy import StochasticPolicy
+from shapewright.learning.context import LossWeights
 from shapewright.runtime import Policy
-from shapewright.runtime.learning.context import LossWeights
-from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import OffPolicyLearner
 from shapewright_plugins.algorithms.weights_impl import Weights

@@ -8,8 +8,8 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.learning.context import LossWeights
 from shapewright.runtime import BatchSampler
-from shapewright.runtime.learning.context import LossWeights
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.q_learning_impl import QLearner, legal_values
 from shapewright_plugins.algorithms.sac_impl import SacLearner

@@ -6,9 +6,9 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
+from shapewright.acting.distributions import ActionHead, action_head, without_padding
+from shapewright.learning.networks import Teammates
 from shapewright.runtime import LearnerContext
-from shapewright.runtime.policies.distributions import ActionHead, action_head, without_padding
-from shapewright.runtime.policies.networks import Teammates
 from shapewright.shapes.keys import HIDDEN, NEXT, TAKEN_ACTION, WHOLE_TEAM
 from shapewright_plugins.algorithms.means_impl import bootstrapped
 from shapewright_plugins.transforms.values_impl import one_hot

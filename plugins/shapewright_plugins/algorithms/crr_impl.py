@@ -8,8 +8,8 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.learning.context import LossWeights
 from shapewright.runtime import Policy
-from shapewright.runtime.learning.context import LossWeights
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.bc_impl import BcLearner
 from shapewright_plugins.algorithms.critic_impl import Critic

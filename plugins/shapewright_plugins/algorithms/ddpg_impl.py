@@ -7,11 +7,11 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.acting.distributions import ActionHead, without_padding
+from shapewright.acting.policy import NetworkPolicy
+from shapewright.learning.context import LossWeights
+from shapewright.learning.networks import GroupNetwork
 from shapewright.runtime import Policy
-from shapewright.runtime.learning.context import LossWeights
-from shapewright.runtime.policies.distributions import ActionHead, without_padding
-from shapewright.runtime.policies.networks import GroupNetwork
-from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.critic_impl import Critic
 from shapewright_plugins.algorithms.means_impl import masked_mean

@@ -7,8 +7,8 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
+from shapewright.backend.collectives import from_leader
 from shapewright.runtime import BatchSampler, LossWeights
-from shapewright.runtime.distributed.collectives import from_leader
 from shapewright_plugins.algorithms.ppo_impl import PpoLearner
 from shapewright_plugins.algorithms.weights_impl import frozen
 

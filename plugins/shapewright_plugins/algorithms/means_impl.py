@@ -7,10 +7,10 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from shapewright.backend.collectives import alone, differentiable_sum
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.runtime.distributed import mean_over_processes, sum_over_processes, world_size
-from shapewright.runtime.distributed.collectives import alone, differentiable_sum
 
 IS_MADE = "is_made"
 """Among an update's metrics: a flag that is false if its step was skipped."""

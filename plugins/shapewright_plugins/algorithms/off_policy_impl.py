@@ -9,13 +9,13 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
+from shapewright.acting.policy import RandomPolicy
 from shapewright.component.base import Schedule
 from shapewright.diagnostics.run_codes import ENV_HABIT
+from shapewright.learning.context import LossWeights, Progress
+from shapewright.learning.networks import GroupNetwork
+from shapewright.learning.optimiser import only_losses
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser, Policy
-from shapewright.runtime.learning.context import LossWeights, Progress
-from shapewright.runtime.learning.optimiser import only_losses
-from shapewright.runtime.policies.networks import GroupNetwork
-from shapewright.runtime.policies.policy import RandomPolicy
 from shapewright.shapes.keys import NEXT, STEPS
 from shapewright_plugins.algorithms.critic_impl import JointActions
 from shapewright_plugins.algorithms.means_impl import bootstrapped, mean_metrics

@@ -10,11 +10,11 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from shapewright.acting.policy import StochasticPolicy
 from shapewright.component.base import Schedule
+from shapewright.learning.context import LossWeights
 from shapewright.runtime import BatchSampler, Learner, LearnerContext, Optimiser
 from shapewright.runtime.distributed import sum_over_processes, world_size
-from shapewright.runtime.learning.context import LossWeights
-from shapewright.runtime.policies.policy import StochasticPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
 from shapewright_plugins.algorithms.means_impl import (

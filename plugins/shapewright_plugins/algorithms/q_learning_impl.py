@@ -9,12 +9,12 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.modules import QMixer
 
+from shapewright.acting.distributions import ActionHead
+from shapewright.acting.policy import NetworkPolicy
+from shapewright.learning.context import LossWeights, Progress
+from shapewright.learning.networks import GroupNetwork, built
 from shapewright.runtime import BatchSampler, LearnerContext, Policy
 from shapewright.runtime.distributed import mean_over_processes
-from shapewright.runtime.learning.context import LossWeights, Progress
-from shapewright.runtime.policies.distributions import ActionHead
-from shapewright.runtime.policies.networks import GroupNetwork, built
-from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT, STEPS, WHOLE_TEAM, nested
 from shapewright_plugins.algorithms.means_impl import masked_mean
 from shapewright_plugins.algorithms.off_policy_impl import TdLearner, td_target

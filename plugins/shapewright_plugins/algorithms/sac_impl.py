@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 from torchrl.modules import TanhNormal
 
+from shapewright.acting.distributions import MaskedIndependent
+from shapewright.acting.policy import NetworkPolicy
+from shapewright.learning.context import LossWeights
 from shapewright.runtime import Policy
-from shapewright.runtime.learning.context import LossWeights
-from shapewright.runtime.policies.distributions import MaskedIndependent
-from shapewright.runtime.policies.policy import NetworkPolicy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.critic_impl import Critic
 from shapewright_plugins.algorithms.means_impl import MaskedMean, masked_mean

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from shapewright.runtime import randomness
+from shapewright.backend import randomness
 
 M = TypeVar("M", bound=nn.Module)
 Weights = Mapping[str, nn.Module | nn.Parameter]

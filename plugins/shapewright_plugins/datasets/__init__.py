@@ -1,1 +1,3 @@
 """The file formats of datasets."""
+
+COMPONENT_MODULES = ["formats"]

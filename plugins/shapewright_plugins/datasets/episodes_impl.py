@@ -8,7 +8,7 @@ import numpy as np
 from shapewright.dataset import DataFile
 from shapewright.dataset.columns import CARRIED
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 
 END_FLAGS = ("dones", "terminateds", "truncateds")
 BOUNDARIES = (*END_FLAGS, "episode_starts", "eps_id")

@@ -8,7 +8,7 @@ import numpy as np
 from shapewright.dataset import Block, DataFile, Rows
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
-from shapewright.simulation.making import missing_package
+from shapewright.envs.making import missing_package
 from shapewright_plugins.datasets.values_impl import rows_of_leaves
 
 _PER_STEP = {"rewards": "rewards", "terminateds": "terminations", "truncateds": "truncations"}

@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 
 from shapewright.dataset import Block, DataFile
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
+from shapewright.envs.values import Array
 from shapewright.shapes.keys import under
-from shapewright.simulation.values import Array
 from shapewright_plugins.datasets.episodes_impl import (
     BOUNDARIES,
     END_FLAGS,

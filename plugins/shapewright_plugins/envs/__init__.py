@@ -1,1 +1,3 @@
 """One adapter for each env library."""
+
+COMPONENT_MODULES = ["adapters"]

@@ -5,8 +5,8 @@ import inspect
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.envs.arrays import ArrayEnv
 from shapewright.simulation import make_env, require_api
-from shapewright.simulation.arrays import ArrayEnv
 
 _METHODS = {"reset": ("chosen", "seeds"), "step": ("actions",)}
 

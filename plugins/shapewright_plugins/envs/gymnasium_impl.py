@@ -11,9 +11,9 @@ import gymnasium
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
+from shapewright.envs.making import missing_package, require_seeding
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, Simulator, TimeStep, make_env, require_api
-from shapewright.simulation.making import missing_package, require_seeding
 from shapewright_plugins.envs.adapters import PACKAGES, package_of
 from shapewright_plugins.envs.habits_impl import (
     PlainSimulator,

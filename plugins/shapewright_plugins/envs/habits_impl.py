@@ -12,9 +12,9 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.simulation.rng import generators_of, state_of
-from shapewright.simulation.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
-from shapewright.simulation.values import MAPPINGS, fingerprint
+from shapewright.envs.rng import generators_of, state_of
+from shapewright.envs.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
+from shapewright.envs.values import MAPPINGS, fingerprint
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 _FINAL = ("final_obs", "final_observation", "terminal_observation")

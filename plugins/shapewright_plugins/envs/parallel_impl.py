@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.envs.making import require_seeding
+from shapewright.envs.values import MAPPINGS
 from shapewright.shapes import Specs
 from shapewright.simulation import TimeStep, require_api
-from shapewright.simulation.making import require_seeding
-from shapewright.simulation.values import MAPPINGS
 from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set, with_spaces
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 

@@ -12,8 +12,8 @@ from pettingzoo.utils.wrappers.order_enforcing import OrderEnforcingWrapper
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.envs.making import WrongLibraryError, missing_package, require_seeding
 from shapewright.simulation import Registry, Simulator, make_env, require_api
-from shapewright.simulation.making import WrongLibraryError, missing_package, require_seeding
 from shapewright_plugins.envs.habits_impl import is_librarys_own, with_spaces
 from shapewright_plugins.envs.parallel_impl import ParallelSimulator
 from shapewright_plugins.envs.turns_impl import TurnSimulator

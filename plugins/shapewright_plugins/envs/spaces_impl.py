@@ -10,12 +10,12 @@ from gymnasium import spaces
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.envs.simulator import NativeSpace
+from shapewright.envs.values import MAPPINGS
 from shapewright.shapes import DTYPES, Spec
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.spec import compact_bound
-from shapewright.simulation.simulator import NativeSpace
-from shapewright.simulation.values import MAPPINGS
 
 _MASK = "action_mask"
 

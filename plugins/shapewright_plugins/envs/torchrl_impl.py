@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from tensordict import TensorDictBase
 from torchrl.data import Bounded, Composite
 
+from shapewright.backend.tensors import as_numpy, dotted
+from shapewright.backend.torchrl_specs import described
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.envs.specs import described
-from shapewright.runtime.tensors import as_numpy, dotted
+from shapewright.envs.rng import generators_of
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep, make_env, require_api
-from shapewright.simulation.rng import generators_of
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 

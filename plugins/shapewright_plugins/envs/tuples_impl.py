@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
+from shapewright.envs.values import MAPPINGS, Column
 from shapewright.shapes import Specs
 from shapewright.simulation import TimeStep
-from shapewright.simulation.values import MAPPINGS, Column
 from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set
 
 _LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_steps")

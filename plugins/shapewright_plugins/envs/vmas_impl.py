@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from shapewright.backend.tensors import as_numpy
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.tensors import as_numpy
+from shapewright.envs.making import missing_package, resolved, wrapped
+from shapewright.envs.simulator import DeviceSimulator
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, TimeStep, make_env, require_api
-from shapewright.simulation.making import missing_package, resolved, wrapped
-from shapewright.simulation.simulator import DeviceSimulator
 from shapewright_plugins.envs.spaces_impl import AgentSpaces
 
 

@@ -1,1 +1,3 @@
 """Models: from the specs that a network reads to its layers."""
+
+COMPONENT_MODULES = ["encoded", "module", "team"]

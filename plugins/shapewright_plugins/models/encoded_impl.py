@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shapewright.runtime.policies.networks import GroupModule, Teammates
+from shapewright.learning.networks import GroupModule, Teammates
 from shapewright_plugins.models.linear_impl import linear
 from shapewright_plugins.transforms.values_impl import one_hot
 

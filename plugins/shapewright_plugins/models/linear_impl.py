@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shapewright.runtime.policies.networks import Teammates
+from shapewright.learning.networks import Teammates
 
 _SMALL_PRODUCT = 2**22
 """Up to this many multiplications, one product is quicker than several that repeat less."""

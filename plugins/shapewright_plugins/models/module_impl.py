@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shapewright.component.target import Call
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.runtime.policies.networks import require_outputs
+from shapewright.learning.networks import require_outputs
 from shapewright.shapes import AGENT, BATCH, Axis
 from shapewright.targets import bound
 from shapewright_plugins.models.encoded_impl import Arrange

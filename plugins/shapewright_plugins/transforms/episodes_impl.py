@@ -7,9 +7,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import Transform
 
+from shapewright.acting.transforms import History
 from shapewright.building import direct
 from shapewright.runtime import envs_to_reset
-from shapewright.runtime.envs.transforms import History
 from shapewright.shapes.keys import nested
 
 

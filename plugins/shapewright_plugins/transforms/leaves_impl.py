@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from tensordict import TensorDictBase
 
+from shapewright.backend.tensors import discard
 from shapewright.runtime import Stateless
-from shapewright.runtime.tensors import discard
 from shapewright.shapes import DType
 from shapewright.shapes.keys import nested
 from shapewright_plugins.transforms.values_impl import cast

@@ -7,10 +7,10 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import Transform
 
+from shapewright.backend.devices import to_device
+from shapewright.backend.tensors import torch_dtype
 from shapewright.runtime import envs_to_reset
-from shapewright.runtime.devices import to_device
 from shapewright.runtime.distributed import sum_over_processes
-from shapewright.runtime.tensors import torch_dtype
 from shapewright.shapes import DType
 from shapewright.shapes.keys import group_of, nested
 

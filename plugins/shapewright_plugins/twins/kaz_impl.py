@@ -5,7 +5,7 @@ from importlib.resources import files
 import numpy as np
 import pygame
 
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 from shapewright_plugins.twins import kaz_rules_impl as rules
 from shapewright_plugins.twins.kaz_views_impl import show
 from shapewright_plugins.twins.twin_impl import Twin

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 from shapewright_plugins.twins.twin_impl import compiled
 
 WIDTH, HEIGHT, WALL = 1280, 720, 100

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 from shapewright_plugins.twins.kaz_rules_impl import ARCHER, HEIGHT, ITSELF, WIDTH, Record
 from shapewright_plugins.twins.twin_impl import compiled
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 from shapewright_plugins.twins import mpe_rules_impl as rules
 from shapewright_plugins.twins.twin_impl import Twin
 

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from shapewright.simulation.values import Array
+from shapewright.envs.values import Array
 from shapewright_plugins.twins.twin_impl import compiled
 
 BODY = np.dtype([("radius", "f8"), ("push", "f8"), ("top_speed", "f8"), ("is_solid", "i8")])

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 
 from shapewright.component import EnvSource
-from shapewright.simulation.making import resolved
-from shapewright.simulation.values import Array
+from shapewright.envs.making import resolved
+from shapewright.envs.values import Array
 from shapewright_plugins.envs.pettingzoo_impl import simulator
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -20,7 +20,7 @@ from torchrl.objectives import ClipPPOLoss
 
 from datasets import recorded
 from experiments import box, discrete, echo, plan_of
-from shapewright.runtime.learning.learners import load_learners
+from shapewright.learning.learners import load_learners
 from shapewright_plugins.algorithms.ppo_impl import clipped_surrogate, critic_error
 from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
 

@@ -21,7 +21,7 @@ from experiments import (
     training,
     written,
 )
-from shapewright.runtime.policies.networks import built
+from shapewright.learning.networks import built
 
 CHOICES, NUMBERS = discrete(3), box(2, low=-1, high=1)
 ALGORITHMS = {

@@ -27,8 +27,8 @@ from shapewright.plan import Plan
 from shapewright.tracking import Sink
 
 if TYPE_CHECKING:
-    from shapewright.runtime.distributed.rendezvous import Rendezvous
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.backend.rendezvous import Rendezvous
+    from shapewright.learning.trainer import Trainer
 
 Order = Literal["save", "go on", "end"]
 """What the leader says between two iterations."""
@@ -48,7 +48,7 @@ def follow(rendezvous: "Rendezvous", config: Config) -> Result:
 
     `config` is that of this process's own command, and decides which code may be imported.
     """
-    from shapewright.runtime.distributed.collectives import receive
+    from shapewright.backend.collectives import receive
 
     try:
         rendezvous.exchange()
@@ -66,7 +66,7 @@ def follow(rendezvous: "Rendezvous", config: Config) -> Result:
 
 
 def _train(rendezvous: "Rendezvous", blueprint: Blueprint, run: dict[str, Any]) -> None:
-    from shapewright.runtime.distributed.collectives import gathered
+    from shapewright.backend.collectives import gathered
 
     warnings: list[Diagnostic] = []
     with (
@@ -86,7 +86,7 @@ def _train(rendezvous: "Rendezvous", blueprint: Blueprint, run: dict[str, Any]) 
 
 def _after_saves(trainer: "Trainer") -> Order:
     """Takes part in any checkpoints, and returns the leader's next order."""
-    from shapewright.runtime.distributed.collectives import from_leader
+    from shapewright.backend.collectives import from_leader
 
     order: Order = "save"
     while (order := from_leader(order)) == "save":
@@ -97,8 +97,8 @@ def _after_saves(trainer: "Trainer") -> Order:
 def _trainer(
     blueprint: Blueprint, states: Mapping[str, Any], saved: Any, warnings: list[Diagnostic]
 ) -> "Trainer":
-    from shapewright.runtime.learning.trained import Trained
-    from shapewright.runtime.trainer import Trainer
+    from shapewright.learning.trained import Trained
+    from shapewright.learning.trainer import Trainer
 
     borrowed = {loan: Trained(plan, states[loan]) for loan, plan in blueprint.borrowed.items()}
     plan, folder = blueprint.plan.per_process(), Path(blueprint.folder)
@@ -111,9 +111,9 @@ def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the leader too
     leader, blueprint = os.getppid(), None
     with distributed_imported():
-        from shapewright.runtime.distributed.collectives import connected, receive
-        from shapewright.runtime.distributed.rendezvous import LEAST_TO_START, Member, Rendezvous
-        from shapewright.runtime.distributed.store import on_loopback, store_at
+        from shapewright.backend.collectives import connected, receive
+        from shapewright.backend.rendezvous import LEAST_TO_START, Member, Rendezvous
+        from shapewright.backend.store import on_loopback, store_at
 
     store = store_at(LOOPBACK, port, LEAST_TO_START, None)
     rendezvous = Rendezvous(store, Member(rank, size, rank), timeout)

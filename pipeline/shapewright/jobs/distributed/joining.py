@@ -87,9 +87,9 @@ def _joined(
     warn: Warn,
 ) -> R | Result:
     with distributed_imported():
-        from shapewright.runtime.distributed.collectives import connected
-        from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
-        from shapewright.runtime.distributed.store import on_loopback
+        from shapewright.backend.collectives import connected
+        from shapewright.backend.rendezvous import Member, Rendezvous
+        from shapewright.backend.store import on_loopback
 
     _commands.append(digest)
     with ExitStack() as cleanup:
@@ -141,8 +141,8 @@ def _launchers_store() -> "Store":
     """It lasts as long as the process, so that a script can make one run after another."""
     from torch.distributed import PrefixStore
 
-    from shapewright.runtime.distributed.rendezvous import LEAST_TO_START
-    from shapewright.runtime.distributed.store import store_at
+    from shapewright.backend.rendezvous import LEAST_TO_START
+    from shapewright.backend.store import store_at
 
     own, listener = launched(), None
     assert own is not None

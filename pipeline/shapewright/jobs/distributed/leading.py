@@ -25,8 +25,8 @@ from shapewright.jobs.tethered import tethered
 from shapewright.plan import Plan
 
 if TYPE_CHECKING:
-    from shapewright.runtime.distributed.rendezvous import Rendezvous
-    from shapewright.runtime.learning.trained import Borrowed
+    from shapewright.backend.rendezvous import Rendezvous
+    from shapewright.learning.trained import Borrowed
 
 _TO_EXIT = 10
 
@@ -42,7 +42,7 @@ class Followers:
 
     @classmethod
     def here(cls) -> Self:
-        from shapewright.runtime.distributed.collectives import current_rendezvous
+        from shapewright.backend.collectives import current_rendezvous
 
         return cls(current_rendezvous())
 
@@ -53,8 +53,8 @@ class Followers:
         self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: "Borrowed"
     ) -> Mapping[str, Any] | None:
         """Has them build their trainers. Returns the leader's own share of what is `saved`."""
-        from shapewright.runtime.distributed.collectives import send
-        from shapewright.runtime.trainer import saved_share
+        from shapewright.backend.collectives import send
+        from shapewright.learning.trainer import saved_share
 
         if not self.rendezvous:
             return saved
@@ -89,7 +89,7 @@ class Followers:
 
     def hear(self, warn: Warn) -> bool:
         """After an iteration: passes on their warnings, and returns whether one is told to stop."""
-        from shapewright.runtime.distributed.collectives import gathered
+        from shapewright.backend.collectives import gathered
 
         news = [News.model_validate_json(each) for each in gathered("")[1:]]
         for warning in (each for own in news for each in own.warnings):
@@ -97,21 +97,21 @@ class Followers:
         return any(own.is_to_stop for own in news)
 
     def tell(self, order: Order) -> None:
-        from shapewright.runtime.distributed.collectives import from_leader
+        from shapewright.backend.collectives import from_leader
 
         from_leader(order)
 
     @contextmanager
     def apart(self) -> Iterator[None]:
         """A block for the user's callback, which may evaluate or train on its own."""
-        from shapewright.runtime.distributed.collectives import alone
+        from shapewright.backend.collectives import alone
 
         with alone(), launched_as(1, 1):
             yield
 
     def finish(self, result: Result) -> None:
         """Has them return the run's Result."""
-        from shapewright.runtime.distributed.collectives import from_leader
+        from shapewright.backend.collectives import from_leader
 
         self.meet()
         plan, metrics = result.plan.model_dump_json(), json.dumps(result.metrics)
@@ -143,9 +143,9 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
             )
             cleanup.callback(_end, children[rank])
         with runtime_imported():
-            from shapewright.runtime.distributed.collectives import connected
-            from shapewright.runtime.distributed.rendezvous import Member, Rendezvous
-            from shapewright.runtime.distributed.store import on_loopback, store_at
+            from shapewright.backend.collectives import connected
+            from shapewright.backend.rendezvous import Member, Rendezvous
+            from shapewright.backend.store import on_loopback, store_at
 
         store, member = store_at(LOOPBACK, port, timeout, listener), Member(0, size, 0)
         cleanup.enter_context(on_loopback())

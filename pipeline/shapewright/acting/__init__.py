@@ -1,0 +1,1 @@
+"""Policies acting in envs: transforms, the actor, opponents, rollouts, evaluation and export."""

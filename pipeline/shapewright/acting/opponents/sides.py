@@ -1,0 +1,131 @@
+"""Which agents play together, and which side has won an episode."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.envs.values import Array
+from shapewright.plan import Plan
+from shapewright.shapes.batches import agent_axes
+
+AgentNames = Callable[[str], Sequence[str]]
+"""Returns the names of a group's agents. It may have to build an env, so it is called sparingly."""
+NO_SIDE = -1
+_NUMBER = re.compile(r"[_-]?\d+$")
+
+
+@dataclass
+class Sides:
+    """The sides of a game."""
+
+    names: Sequence[str]
+    side_of: Mapping[str, Array]
+    """For each group, the index of each agent's side, or `NO_SIDE`."""
+    are_declared: bool
+    """Whether `env.sides`, self-play, a match or the score says that these sides are rivals."""
+    are_rivals: bool = False
+    """Whether they are declared, or have earned different returns in some episode so far."""
+
+    def __post_init__(self) -> None:
+        self.are_rivals |= self.are_declared
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that have an agent on some side."""
+        return [group for group, sides in self.side_of.items() if (sides != NO_SIDE).any()]
+
+    def seats(self, sides: Array) -> dict[str, Array]:
+        """Takes one side for each episode. Returns `[episode, agent]` flags for its agents."""
+        return {group: self.side_of[group] == sides[:, None] for group in self.groups}
+
+    def all_but(self, sides: Array) -> dict[str, Array]:
+        """Returns `[episode, agent]` flags for the agents of all other sides."""
+        return {g: ~own & (self.side_of[g] != NO_SIDE) for g, own in self.seats(sides).items()}
+
+    def among(self, agents: Mapping[str, Array]) -> "Sides":
+        """Returns the sides that have one of the flagged agents, with only those agents."""
+        side_of = {g: np.where(agents.get(g, False), s, NO_SIDE) for g, s in self.side_of.items()}
+        kept = np.setdiff1d(np.concatenate(list(side_of.values())), [NO_SIDE])
+        side_of = {g: np.where(s == NO_SIDE, s, kept.searchsorted(s)) for g, s in side_of.items()}
+        return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
+
+    def splits(self, group: str) -> bool:
+        """Whether each side in a group is a team of its own. Two lone agents may be partners."""
+        return self.are_declared or len(self.side_of[group]) > 2
+
+    def teams(self, group: str) -> list[Array]:
+        """Returns the agents of each team in a group."""
+        sides = self.side_of[group]
+        if not self.splits(group):
+            return [np.arange(len(sides))]
+        order = np.argsort(sides, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(sides[order])) + 1)
+
+
+def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sides:
+    """Returns `env.sides`, or the default sides. `rivals` are the groups of self-play or a match.
+
+    Where nobody is known to be a rival, all agents are on one side.
+    """
+    sizes = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
+    setting = plan.env.sides if plan.env else None
+    if isinstance(setting, dict) and not (rivals and len(setting) == 1):
+        return _declared(plan, setting, {group: names(group) for group in sizes})
+    if not (rivals or plan.fixed_policies):
+        return one_side(plan)
+    playing, are_declared = list(rivals or sizes), bool(rivals) or plan.evaluation.is_scored_by_wins
+    labels = {group: [group] * sizes[group] for group in playing}
+    if len(playing) == 1:
+        agents = names(group := playing[0])
+        prefixes = [_NUMBER.sub("", agent) for agent in agents]
+        if setting == "auto" and 1 < len(set(prefixes)) < len(agents):
+            labels[group] = prefixes
+        elif are_declared or len(agents) == 2:
+            labels[group] = list(agents)
+    return _numbered({g: labels.get(g, [None] * n) for g, n in sizes.items()}, are_declared)
+
+
+def one_side(plan: Plan) -> Sides:
+    """Returns the sides of an env in which all agents play together."""
+    roster = agent_axes(plan.specs("env"))
+    return _numbered({group: ["all"] * axis.size for group, axis in roster.items()}, False)
+
+
+def _declared(
+    plan: Plan, patterns: Mapping[str, Sequence[str]], agents: Mapping[str, Sequence[str]]
+) -> Sides:
+    """A pattern is a group, an agent's name or a glob. Only fixed players may be on no side."""
+    labels: dict[str, list[str | None]] = {g: [None] * len(own) for g, own in agents.items()}
+    seats = [(g, index, name) for g, own in agents.items() for index, name in enumerate(own)]
+    for side, pattern in ((side, each) for side, own in patterns.items() for each in own):
+        key = f"env.sides.{side}"
+        matches = [s for s in seats if pattern in (s[0], s[2]) or fnmatchcase(s[2], pattern)]
+        if not matches:
+            known = [name for *_, name in seats]
+            message, note = f"the env has no agent `{pattern}`", f"it has {listing(known[:8])}"
+            raise Fault(ENV_DIFFERS(message, key, notes=[note], help=offer(pattern, known)))
+        for group, index, name in matches:
+            if (other := labels[group][index]) not in (None, side):
+                raise Fault(ENV_DIFFERS(f"`{name}` is on both `{other}` and `{side}`", key))
+            labels[group][index] = side
+    fixed = {(each.group, each.agent) for each in plan.policies}
+    for group, index, name in seats:
+        if labels[group][index] is None and fixed.isdisjoint({(group, None), (group, name)}):
+            fix = "add it to a side; only an agent that `policies` lists may be neutral"
+            raise Fault(ENV_DIFFERS(f"`{name}` is on no side", "env.sides", help=fix))
+    return _numbered(labels, True)
+
+
+def _numbered(labels: Mapping[str, Sequence[str | None]], are_declared: bool) -> Sides:
+    names = dict.fromkeys(label for own in labels.values() for label in own if label is not None)
+    index: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    side_of = {g: np.array([index.get(each, NO_SIDE) for each in own]) for g, own in labels.items()}
+    return Sides(list(names), side_of, are_declared)

@@ -1,0 +1,31 @@
+"""Random tensors that their specs contain, for trying a network where there is no env."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from shapewright.acting.distributions import action_head
+from shapewright.backend.tensors import torch_dtype
+from shapewright.shapes import Spec, is_float
+from shapewright.shapes.spec import paired_bounds
+
+_WIDEST, _USUAL = 1000, 4
+"""Of a range that is wider than the first, a part as wide as the second is used, near 0."""
+
+
+def random_values(spec: Spec, leading: Sequence[int]) -> Tensor:
+    """Returns `[*leading, *features]` values. The spec's own batch axes do not count."""
+    if spec.kind != "continuous":
+        head = action_head(spec.over())
+        return head.action(head.random(leading))
+    low, high = torch.tensor(paired_bounds(spec.low, spec.high), dtype=torch.float64).T
+    if spec.dtype in ("uint8", "bool"):
+        low, high = low.clamp(min=0), high.clamp(max=255 if spec.dtype == "uint8" else 1)
+    near = torch.full_like(low, -_USUAL / 2).clamp(max=high - _USUAL).clamp(min=low)
+    low, high = torch.where(
+        high - low > _WIDEST, torch.stack([near, near + _USUAL]), torch.stack([low, high])
+    )
+    shape = (*leading, *spec.feature_shape)
+    values: Tensor = (low + (high - low) * torch.rand(shape)).reshape(shape)
+    return (values if is_float(spec.dtype) else values.round()).to(torch_dtype(spec.dtype))

@@ -1,0 +1,1 @@
+"""Torch-level services that the other layers share: devices, processes, seeds and checkpoints."""

@@ -1,0 +1,262 @@
+"""The calls to `torch.distributed`. Process 0 is the leader."""
+
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from shapewright import machine
+from shapewright.backend.messages import decode, encode
+from shapewright.backend.rendezvous import Rendezvous
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+
+T = TypeVar("T")
+_NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+"""By default, torch aborts the process after an NCCL error. With these, `wait` raises it."""
+_NCCL_POLL_SECONDS = 1e-4
+
+
+@dataclass
+class _Group:
+    rendezvous: Rendezvous
+    nccl: Any = None
+    """For tensors on a GPU, if no two processes share one. All else goes by Gloo."""
+
+
+_groups: list[_Group | None] = [None]
+
+
+@contextmanager
+def connected(rendezvous: Rendezvous) -> Iterator[None]:
+    """A block in which this module's functions span the processes that have met."""
+    member, timeout = rendezvous.member, timedelta(seconds=rendezvous.timeout)
+    if dist.is_initialized():
+        message = "this process has a group of `torch.distributed` already"
+        raise Fault(PROCESS_FAILED(message, help="leave `init_process_group` to the run"))
+    with rendezvous.waiting():
+        dist.init_process_group(
+            "gloo",
+            store=rendezvous.store,
+            rank=member.rank,
+            world_size=member.size,
+            timeout=timeout,
+        )
+    _groups.append(group := _Group(rendezvous))
+    try:
+        yield
+    except BaseException as error:
+        rendezvous.report(error)  # before the others find the connections closed
+        if group.nccl:
+            group.nccl.abort()  # destroying it would wait for a call that may never finish
+        raise
+    finally:
+        _groups.pop()
+        dist.destroy_process_group()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """A block that the other processes take no part in."""
+    _groups.append(None)
+    try:
+        yield
+    finally:
+        _groups.pop()
+
+
+def current_rendezvous() -> Rendezvous | None:
+    return group.rendezvous if (group := _groups[-1]) else None
+
+
+def rank() -> int:
+    """Returns this process's number, from 0."""
+    return group.rendezvous.member.rank if (group := _groups[-1]) else 0
+
+
+def local_rank() -> int:
+    """Returns its number among those on this machine."""
+    return group.rendezvous.member.local_rank if (group := _groups[-1]) else 0
+
+
+def world_size() -> int:
+    """Returns how many processes the run has."""
+    return group.rendezvous.member.size if (group := _groups[-1]) else 1
+
+
+def use_device(device: torch.device) -> None:
+    """Takes NCCL for tensors on GPUs if each process has its own. It cannot share one."""
+    if not (group := _groups[-1]):
+        return
+    is_usable = device.type == "cuda" and dist.is_nccl_available()
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if is_usable else None
+    gpus = gathered(gpu and (socket.gethostname(), gpu))
+    if from_leader(all(gpus) and len(set(gpus)) == len(gpus)):
+        timeout = timedelta(seconds=group.rendezvous.timeout)
+        with machine.environment(**_NCCL_RAISES), group.rendezvous.waiting():
+            group.nccl = dist.new_group(backend="nccl", timeout=timeout)
+
+
+def sum_over_processes(tensor: Tensor) -> Tensor:
+    """Returns the sum of every process's tensor. No gradient passes between them."""
+    if _groups[-1]:
+        _in_place(dist.all_reduce, tensor := tensor.detach().contiguous().clone())
+    return tensor
+
+
+class _JointSum(torch.autograd.Function):
+    """Every process's loss depends on every process's part, so the backward pass sums too."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        return sum_over_processes(tensor)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return sum_over_processes(gradients[0])
+
+
+def differentiable_sum(tensor: Tensor) -> Tensor:
+    """Is `sum_over_processes`, with the gradients that one process would have, once averaged."""
+    total: Tensor = _JointSum.apply(tensor)  # type: ignore[no-untyped-call]
+    return total
+
+
+def mean_over_processes(tensor: Tensor) -> Tensor:
+    """Returns the mean of every process's tensor.
+
+    Gradients are averaged too. So a process's sum of terms, over this mean of their count, has the
+    gradient that the mean of all terms would have in one process.
+    """
+    return sum_over_processes(tensor) / world_size() if _groups[-1] else tensor
+
+
+def max_over_processes(count: int) -> int:
+    """Returns the greatest of every process's count."""
+    if _groups[-1]:
+        _in_place(partial(dist.all_reduce, op=dist.ReduceOp.MAX), most := torch.tensor(count))
+        return int(most)
+    return count
+
+
+def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
+    """Replaces gradients, and any `others`, by their means, in one message for each dtype.
+
+    A parameter that has a gradient in no process stays without.
+    """
+    if not _groups[-1]:
+        return
+    trained = [each for each in parameters if each.requires_grad]
+    lacking = [each for each in trained if each.grad is None]
+    flags = [each.new_full((1,), each.grad is not None) for each in trained]
+    for parameter in lacking:
+        parameter.grad = torch.zeros_like(parameter)
+    gradients = [each.grad for each in trained if each.grad is not None]
+    for like in _by_kind([*gradients, *flags, *others]):
+        _as_one(like, _average)
+    if lacking:
+        for parameter, is_used in zip(trained, torch.cat(flags).tolist(), strict=True):
+            parameter.grad = parameter.grad if is_used else None
+
+
+def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+    """Overwrites tensors with the leader's."""
+    for like in _by_kind(tensors) if _groups[-1] else ():
+        _as_one(like, _broadcast)
+
+
+def require_alike(**values: object) -> None:
+    """Raises a Fault in the leader unless all processes have the same values."""
+    for other, own in enumerate(gathered(values)):
+        for name in (name for name in values if own[name] != values[name]):
+            message = f"process {other} has another {name} than process 0"
+            raise Fault(PROCESS_FAILED(message, name, help="give every machine the same"))
+
+
+def gathered(value: T) -> list[T]:
+    """Returns every process's tensors and plain data to the leader. The others get their own."""
+    if rank():
+        send(value, 0)
+    return [value, *map(receive, range(1, 0 if rank() else world_size()))]
+
+
+def from_leader(value: T) -> T:
+    """Returns the leader's tensors and plain data."""
+    if rank():
+        received: T = receive(0)
+        return received
+    for other in range(1, world_size()):
+        send(value, other)
+    return value
+
+
+def send(value: object, to: int) -> None:
+    """Sends tensors and plain data. Unlike torch's calls for objects, this pickles nothing."""
+    header, payload = encode(value)
+    sizes = torch.tensor([len(header), len(payload)])
+    for part in (sizes, torch.frombuffer(bytearray(header), dtype=torch.uint8), payload):
+        if len(part):
+            _in_place(partial(dist.send, dst=to), part)
+
+
+def receive(source: int) -> Any:
+    """Returns what a process sends, on the CPU."""
+    _in_place(partial(dist.recv, src=source), sizes := torch.tensor([0, 0]))
+    header, payload = (torch.empty(size, dtype=torch.uint8) for size in sizes.tolist())
+    for part in filter(len, (header, payload)):
+        _in_place(partial(dist.recv, src=source), part)
+    return decode(header.numpy().tobytes(), payload)
+
+
+def _in_place(call: Callable[..., Any], tensor: Tensor) -> None:
+    group = _groups[-1]
+    assert group is not None
+    with group.rendezvous.waiting():
+        if group.nccl and tensor.is_cuda:
+            _await_nccl(call(tensor, group=group.nccl, async_op=True), group.rendezvous)
+        else:
+            call(tensor)
+
+
+def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
+    """An NCCL call returns at once. If a peer were lost, the next download would hang for ever."""
+    deadline = time.monotonic() + rendezvous.timeout
+    while not work.is_completed():
+        rendezvous.require_whole()
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"an NCCL call has not finished in {rendezvous.timeout:g} s")
+        time.sleep(_NCCL_POLL_SECONDS)
+    work.wait()
+
+
+def _broadcast(tensor: Tensor) -> None:
+    """As bytes, since Gloo and NCCL each lack some dtypes."""
+    _in_place(partial(dist.broadcast, src=0), tensor.view(torch.uint8))
+
+
+def _average(tensor: Tensor) -> None:
+    _in_place(dist.all_reduce, tensor.div_(world_size()))
+
+
+@torch.no_grad()
+def _as_one(tensors: Sequence[Tensor], change: Callable[[Tensor], None]) -> None:
+    """Changes like tensors in place, by one message."""
+    change(flat := torch.cat([each.flatten() for each in tensors]))
+    for tensor, part in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
+
+
+def _by_kind(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:
+    kinds: dict[object, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        kinds[tensor.device, tensor.dtype].append(tensor)
+    return kinds.values()

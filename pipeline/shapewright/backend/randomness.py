@@ -1,0 +1,58 @@
+"""The global generators of Python, numpy and torch, since many envs draw from them."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from shapewright.backend.collectives import rank
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(np.random.SeedSequence(seed).generate_state(1))
+    torch.manual_seed(seed)
+
+
+def derived(*parts: int) -> int:
+    """A seed that has nothing in common with those of other parts."""
+    return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0])
+
+
+def of_this_process(seed: int) -> int:
+    """The seed itself in a run's first process, and in each of the others one of its own."""
+    return derived(seed, 0, 0, rank()) if rank() else seed
+
+
+def states() -> dict[str, Any]:
+    """Returns the generators' states as plain data, for a checkpoint."""
+    name, keys, *rest = np.random.get_state()
+    return {
+        "python": random.getstate(),
+        "numpy": (name, np.asarray(keys).tolist(), *rest),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+    }
+
+
+def restore(saved: Mapping[str, Any]) -> None:
+    random.setstate(saved["python"])
+    np.random.set_state(saved["numpy"])
+    torch.set_rng_state(saved["torch"].clone())
+    if saved["cuda"] is not None and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(saved["cuda"].clone())
+
+
+@contextmanager
+def isolated(seed: int | None = None) -> Iterator[None]:
+    """Restores the generators after the block, so that what it draws changes nothing outside."""
+    before = states()
+    try:
+        if seed is not None:
+            seed_all(seed)
+        yield
+    finally:
+        restore(before)

@@ -1,0 +1,100 @@
+"""Records the shapes of real tensors beside the predicted ones."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.backend.tensors import dtype_name, leaves
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn, ignore, once_each
+from shapewright.diagnostics.run_codes import TRACE_DIFFERS
+from shapewright.plan import Plan
+from shapewright.shapes import BATCH, TIME
+from shapewright.tracking import Comparison, Sink
+
+
+class Trace:
+    """Compares each key of each stage once, and costs next to nothing from then on."""
+
+    def __init__(self, plan: Plan, sink: Sink, warn: Warn = ignore) -> None:
+        self.warn = once_each(warn)
+        """Tells the user of what a run finds and can go on with, once for each cause."""
+        self.note = sink.note
+        self._stages = {stage.name: stage.keys for stage in plan.stages}
+        self._waiting = {name: set(keys) for name, keys in self._stages.items()}
+        self._sink = sink
+        self._rows: dict[tuple[str, str], Comparison] = {}
+        self._has_news = False
+
+    def keys(self, stage: str) -> list[str]:
+        return list(self._stages[stage])
+
+    def has_observed(self, stage: str, key: str) -> bool:
+        return (stage, key) in self._rows
+
+    def rows(self, stage: str) -> list[Comparison]:
+        return [row for row in self._rows.values() if row.stage == stage]
+
+    def observe(
+        self,
+        stage: str,
+        data: TensorDictBase | Mapping[str, Tensor],
+        keys: Iterable[str] | None = None,
+    ) -> None:
+        """Raises a Fault unless `data` has the keys as planned: by default, all of the stage's."""
+        waiting = self._waiting[stage]
+        if not waiting:
+            return
+        due = waiting if keys is None else waiting.intersection(keys)
+        tensors = leaves(data) if isinstance(data, TensorDictBase) else data
+        rows = [
+            self.record(stage, key, tensors[key].shape, dtype_name(tensors[key]))
+            if key in tensors
+            else self.record(stage, key, None, None)
+            for key in self._stages[stage]
+            if key in due
+        ]
+        for row in rows:
+            if not row.ok:
+                raise self._fault(row)
+
+    def record(
+        self, stage: str, key: str, shape: Sequence[int] | None, dtype: str | None
+    ) -> Comparison:
+        spec = self._stages[stage][key]
+        observed = None if shape is None else tuple(shape)
+        if observed and observed[1:] and spec.names[:2] == (BATCH, TIME):
+            # A sample of slices is compared as it would be before its padding was trimmed.
+            observed = (observed[0], max(observed[1], spec.shape[1]), *observed[2:])
+        ok = (observed, dtype) == (spec.shape, spec.dtype)
+        row = Comparison(stage, key, spec.names, spec.shape, observed, spec.dtype, dtype, ok)
+        self._rows[stage, key] = row
+        self._waiting[stage].discard(key)
+        self._has_news = True
+        return row
+
+    def refuse(
+        self, stage: str, key: str, shape: Sequence[int] | None = None, dtype: str | None = None
+    ) -> NoReturn:
+        """Records a tensor that differs from the Plan, or is missing, and raises its Fault."""
+        raise self._fault(self.record(stage, key, shape, dtype))
+
+    def flush(self) -> None:
+        """Logs the whole trace, in the Plan's order, if it has grown or changed."""
+        if self._has_news:
+            self._has_news = False
+            order = [(name, key) for name, keys in self._stages.items() for key in keys]
+            self._sink.trace([self._rows[place] for place in order if place in self._rows])
+
+    def _fault(self, row: Comparison) -> Fault:
+        spec = self._stages[row.stage][row.key]
+        found = "missing" if row.observed is None else f"{list(row.observed)} {row.observed_dtype}"
+        return Fault(
+            TRACE_DIFFERS(
+                f"at `{row.stage}`, `{row.key}` is {found}, but the Plan has {spec} {spec.dtype}",
+                *([row.stage] if "transforms." in row.stage else []),
+                sizes=spec.sizes,
+            )
+        )

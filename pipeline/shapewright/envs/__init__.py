@@ -1,0 +1,1 @@
+"""Runs a batch of envs of any library as one `VectorEnv`, and validates every step."""

@@ -1,0 +1,1 @@
+"""Training: learners, networks, the optimiser, the replay buffer, offline data and the trainer."""

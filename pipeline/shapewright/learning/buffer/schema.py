@@ -1,0 +1,68 @@
+"""Which keys a buffer stores, read from a live TorchRL env, and whether a write has them."""
+
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor
+from torchrl.data import Composite, TensorSpec
+from torchrl.envs import EnvBase
+
+from shapewright.backend.tensors import dtype_name
+from shapewright.backend.torchrl_specs import described
+from shapewright.diagnostics import Diagnostic, Fault, offer
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
+from shapewright.shapes import AGENT, ENV, Axis, Spec, Specs
+from shapewright.shapes.batches import agent_axes, along
+from shapewright.shapes.keys import following, group_of
+
+_STOCK_OUTPUTS = frozenset(
+    {"logits", "loc", "scale", "param", "action_log_prob", "sample_log_prob"}
+    | {"action_value", "chosen_action_value", "state_value", "traj_ids"}
+)
+
+
+def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
+    """One step's keys, with one `env` axis however the env is batched. `group` drops the others."""
+    envs = Axis(ENV, env.batch_size.numel())
+    seen = dict(_walk(env.full_observation_spec, env, (envs,)))
+    after = dict(_walk(env.full_reward_spec, env, (envs,)))
+    after |= _walk(env.full_done_spec, env, (envs,))
+    specs = seen | dict(_walk(env.full_action_spec, env, (envs,)))
+    specs |= {following(key): spec for key, spec in (seen | after).items()}
+    groups = agent_axes(specs)
+    if group is not None and group not in groups:
+        raise Fault(CANNOT_BUILD(f"the env has no group `{group}`", help=offer(group, groups)))
+    others = set(groups) - {group} if group else set()
+    return {key: spec for key, spec in specs.items() if group_of(key) not in others}
+
+
+def _walk(
+    node: Composite, env: EnvBase, batch: tuple[Axis, ...], prefix: str = ""
+) -> Iterator[tuple[str, Spec]]:
+    """The agent axis is the batch axis that a group's Composite has beyond the env's."""
+    child: TensorSpec | None
+    for name, child in node.items():
+        if isinstance(child, Composite):
+            extra = child.shape[env.ndim :] if not prefix else ()
+            inner = (*batch, Axis(AGENT, extra[0])) if extra else batch
+            yield from _walk(child, env, inner, f"{prefix}{name}.")
+        elif child is not None:
+            yield prefix + name, described(child, batch, prefix + name, env.ndim + len(batch) - 1)
+
+
+def is_stock_output(key: str) -> bool:
+    """Whether TorchRL's collectors or policies write it, which they need not do in every batch."""
+    return key.rpartition(".")[2] in _STOCK_OUTPUTS
+
+
+def misfits(specs: Specs, time: Axis, tensors: Mapping[str, Tensor]) -> Iterator[Diagnostic]:
+    """Why `[env, time]` tensors are not exactly the keys that a buffer holds."""
+    for key, spec in along(specs, time).items():
+        if key not in tensors:
+            yield WRITE_REFUSED(f"the batch lacks `{key}`, which the buffer holds as {spec}")
+        elif (tensors[key].shape, dtype_name(tensors[key])) != (spec.shape, spec.dtype):
+            found = f"{list(tensors[key].shape)} {dtype_name(tensors[key])}"
+            yield WRITE_REFUSED(f"`{key}` is {found}, but the buffer takes {spec} {spec.dtype}")
+    for key, tensor in tensors.items():
+        if key not in specs:
+            message = f"the batch has `{key}` {list(tensor.shape)}, which the buffer does not hold"
+            yield WRITE_REFUSED(message, help="exclude it, or list it in `extra_keys`")

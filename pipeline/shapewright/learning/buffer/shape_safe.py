@@ -1,0 +1,336 @@
+"""A TorchRL replay buffer that is told its axes, and so never guesses them."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import ReplayBuffer
+from torchrl.envs import EnvBase
+
+from shapewright.backend.devices import CPU, data_on
+from shapewright.backend.tensors import Tree, dotted, leaves, nest
+from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
+from shapewright.learning.buffer.allocation import Allocator
+from shapewright.learning.buffer.ring import Ring
+from shapewright.learning.buffer.rows import RowStorage, RowWriter
+from shapewright.learning.buffer.samplers import Episodes, Prioritized, Slices, Uniform
+from shapewright.learning.buffer.schema import is_stock_output, misfits, specs_of
+from shapewright.learning.buffer.windows import Window
+from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
+from shapewright.shapes.batches import agent_axes, along, rewarded
+from shapewright.shapes.keys import INDEX, group_of
+
+
+class ShapeSafeBuffer(ReplayBuffer):
+    """Takes `[env, time]` batches, grows along `time`, and refuses whatever does not fit.
+
+    Args:
+        specs: Every key of one step, with the batch axes `[env]` or `[env, agent]`.
+        layout: `[env, time]` makes a row a team's step, and `[env, time, agent]` one agent's.
+        capacity: Frames held, rounded down to whole steps of all envs.
+        batch_size: Rows in a sample.
+        sampler: `uniform`, `prioritized` (with `alpha` and `beta`), or `slice` or `episode` (with
+            `slice_len`).
+        trim_slices: Whether a sample's `time` axis ends with its longest slice.
+        n_step: The most steps that a sample's rewards are summed over.
+        gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
+        teams: The groups that learn from the sum of their agents' rewards, the dead included.
+        longest_wait: If set, a window goes on until its mover is on turn again, after at most
+            so many frames.
+        storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
+        device: Where samples are delivered. By default they stay where they are stored.
+        pin_memory: Whether samples on the CPU are in pinned memory.
+        storage_device: Where the steps are held.
+        options: `ReplayBuffer`'s, such as `prefetch`, `generator`, or a `transform` of samples.
+    """
+
+    _storage: RowStorage
+    _sampler: Uniform
+    _skipped: Tensor | None = None
+    _shared_by: int | None = None
+    """The process that has shared it. A copy in another has its tensors, but not its cursor."""
+
+    def __init__(
+        self,
+        specs: Specs,
+        *,
+        layout: Sequence[str] = (ENV, TIME),
+        capacity: int,
+        batch_size: int | None = None,
+        sampler: Literal["uniform", "prioritized", "slice", "episode"] = "uniform",
+        slice_len: int | None = None,
+        trim_slices: bool = False,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        n_step: int = 1,
+        gamma: float | Mapping[str, float] | None = None,
+        teams: Collection[str] = (),
+        longest_wait: int = 0,
+        storage: Literal["memory", "disk"] = "memory",
+        scratch_dir: str | Path | None = None,
+        device: torch.device | str | None = None,
+        pin_memory: bool = False,
+        storage_device: torch.device | str = "cpu",
+        **options: Any,
+    ) -> None:
+        envs = next(iter(specs.values())).batch[0].size
+        _require(capacity >= envs, f"a capacity of {capacity} cannot hold one step of {envs} envs")
+        _require(storage in ("memory", "disk"), f"`storage` is `memory` or `disk`, not `{storage}`")
+        _require(n_step >= 1, f"`n_step` is 1 or more, not {n_step}")
+        _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
+        _require(alpha >= 0 and beta >= 0, "`alpha` and `beta` are 0 or more")
+        on_disk = Allocator(CPU, Path(scratch_dir or tempfile.gettempdir()))
+        place = on_disk if storage == "disk" else Allocator(torch.device(storage_device))
+        self._ring = Ring(specs, envs, int(capacity) // envs, place)
+        gammas, owners = _gammas(specs, gamma), [f"{group}." for group in teams]
+        window = None if gammas is None else Window(n_step, gammas, owners, longest_wait)
+        rows = RowStorage(self._ring, _row_group(specs, layout), window)
+        super().__init__(
+            storage=rows,
+            sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta, trim_slices),
+            writer=RowWriter(compilable=True),
+            collate_fn=_unchanged,
+            batch_size=batch_size,
+            pin_memory=pin_memory and place.device == CPU and torch.cuda.is_available(),
+            **options,
+        )
+        self._sample_device = None if device is None else torch.device(device)
+        self._env_shape = torch.Size([envs])
+        self._has_agent_axis = AGENT in layout
+        self._is_strict = True
+        self._passed_over: set[str] | None = None
+        """The keys of the first write that are not stored."""
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        group: str | None = None,
+        extra_keys: Iterable[str | tuple[str, ...]] = (),
+        **options: Any,
+    ) -> Self:
+        """A buffer for a stock Collector's batches of `env`, whether that is batched or not.
+
+        It stores the env's keys, of one `group` if given, and `extra_keys`, whose shapes the first
+        batch gives. It passes over the first batch's other keys. `options` are the constructor's.
+        """
+        options.setdefault("storage_device", env.device or CPU)
+        buffer = cls(specs_of(env, group), **options)
+        buffer._env_shape = env.batch_size
+        listed = [extra_keys] if isinstance(extra_keys, str) else extra_keys
+        buffer._ring.late_keys = [dotted(key) for key in listed]
+        buffer._is_strict = False
+        return buffer
+
+    @property
+    def shape(self) -> torch.Size:
+        """What is held, along the axes of the layout."""
+        agents = [self._storage.agents] if self._has_agent_axis else []
+        return torch.Size([self._ring.envs, len(self._ring) // self._ring.envs, *agents])
+
+    @property
+    def bytes(self) -> int:
+        """What is allocated."""
+        return self._ring.bytes
+
+    def share(self, shared: bool = True) -> Self:
+        self._shared_by = os.getpid() if shared else None
+        super().share(shared)
+        return self
+
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
+        """Writes a batch and returns its rows, or raises a Fault and changes nothing."""
+        if self._shared_by not in (None, os.getpid()):
+            fix = "give the collector no `replay_buffer`, and `extend` it with each batch"
+            raise Fault(WRITE_REFUSED("only the process that has the buffer can write", help=fix))
+        batch = self._over_env_and_time(data)
+        tensors = leaves(batch)
+        late = [key for key in self._ring.late_keys if key not in self._ring.specs]
+        for key in late:
+            if key not in tensors:
+                message = f"the batch lacks `{key}`, which `extra_keys` lists"
+                raise Fault(WRITE_REFUSED(message, help='give a list of keys: `[("a", "b")]`'))
+        extras = {key: self._ring.spec_like(key, tensors[key].flatten(0, 1)) for key in late}
+        specs = {**self._ring.specs, **extras}
+        rest = set() if self._is_strict else set(tensors) - set(specs)
+        if self._passed_over is not None:
+            rest = {key for key in rest if key in self._passed_over or is_stock_output(key)}
+        tensors = {key: tensor for key, tensor in tensors.items() if key not in rest}
+        time = Axis(TIME, batch.shape[1])
+        if problems := list(misfits(specs, time, tensors)):
+            raise Fault(*problems)
+
+        for key, spec in extras.items():
+            self._ring.allocate(key, spec)
+        self._passed_over = rest | (self._passed_over or set())
+        rows: Tensor = self._extend(nest(tensors, Tree(along(specs, time))))
+        return rows
+
+    def add(self, data: Any) -> Any:
+        """Writes one step of every env."""
+        return self.extend(data.unsqueeze(-1))
+
+    def sample(
+        self, batch_size: int | None = None, return_info: bool = False, **options: Any
+    ) -> Any:
+        data, info = super().sample(batch_size, return_info=True, **options)
+        info = {**info, INDEX: info[INDEX][0]}
+        return (self._delivered(data), info) if return_info else self._delivered(data)
+
+    def epoch(self) -> Iterator[TensorDictBase]:
+        """Every living row of the newest write, shuffled, in samples of `batch_size` rows.
+
+        The last sample is filled up from the first, so that all have the planned shape.
+        """
+        _require(bool(self.batch_size), "an epoch needs a `batch_size`")
+        for draw in self._sampler.epoch(self._storage, self.batch_size):
+            data = self._storage.get(draw)
+            yield self._delivered(self._transform(data) if self._transform else data)
+
+    def blank(self) -> TensorDictBase:
+        """A sample of the usual shape in which every agent is dead."""
+        return self._delivered(
+            self._storage.get(self._sampler.blank(self._storage, self.batch_size))
+        )
+
+    def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
+        """Takes each row's priority from `key`, at the root or in any group: its greatest value."""
+        _require(isinstance(self._sampler, Prioritized), "only a prioritized buffer has priorities")
+        assert isinstance(self._sampler, Prioritized)
+        tensors = leaves(sample)
+        found = [name for name in tensors if name in (key, f"{group_of(name)}.{key}")]
+        _require(bool(found), f"the sample has no `{key}`, at its root or in a group")
+        for name in found:
+            errors = tensors[name].detach().abs()
+            if (alive := tensors.get(f"{group_of(name)}.mask")) is not None:
+                errors = errors * alive.reshape(*alive.shape, *[1] * (errors.ndim - alive.ndim))
+            greatest = errors.reshape(tensors[INDEX].numel(), -1).amax(1)
+            with self._replay_lock:
+                self._sampler.update_priority(tensors[INDEX], greatest, source=name)
+
+    def divide(self, starts: Tensor, withheld: Tensor, skipped: Tensor | None = None) -> None:
+        """For a dataset: flags each episode's first step, and the steps that are never sampled.
+
+        `withheld` steps are scored. `skipped` steps are not, and no window or slice enters them.
+        """
+        if skipped is not None:
+            starts, withheld = starts | (skipped != skipped.roll(1)), withheld | skipped
+        self._skipped = skipped
+        self._ring.divide(starts, withheld)
+        self._sampler.extend(torch.arange(len(self)))
+
+    def withheld(self, count: int) -> TensorDictBase | None:
+        """Up to `count` of those rows, evenly spread."""
+        rows = self._storage.living(withheld=True)
+        if self._skipped is not None:
+            rows = rows[~self._skipped[rows // self._storage.agents]]
+        return self._storage.get(rows[:: -(-len(rows) // count)]) if len(rows) else None
+
+    def snapshot(self, *, steps: bool = True) -> dict[str, Any]:
+        """Tensors and plain data: what the sampler knows and, if wanted, the steps."""
+        held = self._storage.state_dict() if steps else None
+        return {"steps": held, "sampler": self._sampler.state_dict()}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        if snapshot["steps"]:
+            self._storage.load_state_dict(snapshot["steps"])
+        self._sampler.load_state_dict(snapshot["sampler"])
+
+    def has_living(self) -> bool:
+        """Whether there is a row that can be drawn."""
+        newest = self._storage.rows(self._ring.frames(self._ring.newest))
+        return bool(self._storage.is_live(newest).any() or len(self._storage.living()))
+
+    def contents(self) -> TensorDictBase:
+        """A copy of all that is held, as one `[env, time]` batch from oldest to newest."""
+        frames = self._ring.frames(self.shape[1]).T
+        found = self._ring.read(frames.flatten())
+        tensors = {key: tensor.unflatten(0, frames.shape) for key, tensor in found.items()}
+        return nest(tensors, Tree(along(self._ring.specs, Axis(TIME, self.shape[1]))))
+
+    def allocated(self) -> dict[str, Tensor]:
+        """Views of the storage itself, as `[env, time, ...]`."""
+        return {
+            key: column.unflatten(0, (-1, self._ring.envs)).transpose(0, 1)
+            for key, column in self._ring.columns.items()
+        }
+
+    def _over_env_and_time(self, data: Any) -> TensorDictBase:
+        if not isinstance(data, TensorDictBase):
+            raise Fault(WRITE_REFUSED(f"a batch is a TensorDict, not a {type(data).__name__}"))
+        if not data.ndim or data.shape[:-1] != self._env_shape or not data.shape[-1]:
+            wanted = ", ".join([*(f"{ENV}={size}" for size in self._env_shape), TIME])
+            message = f"the batch is {list(data.shape)}, but the buffer takes [{wanted}]"
+            fix = "write a whole batch as collected: the buffer finds the group and the agent axis"
+            raise Fault(WRITE_REFUSED(message, help=fix))
+        if data.shape[-1] > self._ring.steps:
+            capacity = len(self._ring.successor)
+            message = f"a capacity of {capacity} frames cannot hold one write of {data.numel()}"
+            raise Fault(WRITE_REFUSED(message))
+        return data.reshape(self._ring.envs, data.shape[-1])
+
+    def _delivered(self, data: TensorDictBase) -> TensorDictBase:
+        return data if self._sample_device is None else data_on(data, self._sample_device)
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise Fault(CANNOT_BUILD(message))
+
+
+def _sampler(
+    name: str,
+    rows: RowStorage,
+    length: int | None,
+    size: int | None,
+    alpha: float,
+    beta: float,
+    trim: bool,
+) -> Uniform:
+    names = ("uniform", "prioritized", "slice", "episode")
+    _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
+    sliced = {"slice": Slices, "episode": Episodes}
+    together = "`slice_len` and the `slice` sampler, or `episode`, go together"
+    _require((name in sliced) == bool(length), together)
+    if length:
+        _require(length > 0, f"`slice_len` is 1 or more, not {length}")
+        _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
+        return sliced[name](length, trim)
+    return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
+
+
+def _gammas(specs: Specs, gamma: float | Mapping[str, float] | None) -> dict[str, float] | None:
+    if gamma is None:
+        return None
+    found = {}
+    for owner in rewarded(specs):
+        group = owner.rstrip(".")
+        found[owner] = gamma.get(group, -1) if isinstance(gamma, Mapping) else gamma
+        _require(0 <= found[owner] <= 1, f"`gamma` needs a value from 0 to 1 for `{owner}reward`")
+    return found
+
+
+def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:
+    """The group whose agents the rows are, if they are agents. A flat env is one agent."""
+    if tuple(layout) == (ENV, TIME):
+        return None
+    if tuple(layout) != (ENV, TIME, AGENT):
+        message = f"the layout is {list(layout)}, not `[env, time]` or `[env, time, agent]`"
+        raise Fault(CANNOT_BUILD(message))
+    groups = list(agent_axes(specs))
+    if len(groups) > 1:
+        message = f"rows of one agent are of one group, but the env has {listing(groups)}"
+        fix = "name one with `group`, or use the layout `[env, time]`"
+        raise Fault(CANNOT_BUILD(message, help=fix))
+    return groups[0] if groups else None
+
+
+def _unchanged(data: TensorDictBase) -> TensorDictBase:
+    return data

@@ -1,0 +1,113 @@
+"""The interface that an algorithm's torch code implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from copy import deepcopy
+from itertools import chain
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from shapewright.acting.policy import Policy
+from shapewright.backend.tensors import cloned
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PLAN_DIFFERS
+from shapewright.diagnostics.wording import abridged, changes
+from shapewright.learning.optimiser import Optimiser
+from shapewright.learning.sampler import BatchSampler
+
+Part = nn.Module | Optimiser | torch.optim.Optimizer
+ADDED = "added."
+"""Starts the name of a part that was found among a learner's attributes."""
+
+
+class Learner(ABC):
+    """Owns one group's policy, and improves it. In each iteration it `prepare`s, then `learn`s."""
+
+    policy: Policy
+    added_parts: Mapping[str, Part] = MappingProxyType({})
+    """The modules and optimisers that it holds and `parts` leaves out. The run fills this in."""
+
+    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
+        """Acts as `policy` does. A learner that overrides this is its own policy."""
+        return self.policy.act(observations, explore=explore)
+
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        """Returns the action that other groups' critics assume in their targets."""
+        return self.act(steps, explore=False)["action"]
+
+    def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
+        """Returns the planned `stores` that a collected `[env, time]` batch lacks: advantages."""
+        return {}
+
+    @abstractmethod
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        """Updates the networks after a batch has been stored. Returns metrics by name."""
+
+    def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
+        """Returns its losses on a dataset's held-out rows, and learns nothing from them."""
+        return {}
+
+    @abstractmethod
+    def parts(self) -> Mapping[str, Part]:
+        """Returns all that changes as it learns, under the names that checkpoints keep it by."""
+
+    def all_parts(self) -> dict[str, Part]:
+        return {**self.parts(), **self.added_parts}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: weights_of(part) if isinstance(part, nn.Module) else part.state_dict()
+            for name, part in self.all_parts().items()
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        """Returns a copy of its `state_dict`, with None for each optimiser."""
+        parts = self.all_parts()
+        left_out = {name: None for name, part in parts.items() if not isinstance(part, nn.Module)}
+        state: dict[str, Any] = cloned(self.state_dict() | left_out)
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Raises a Fault, and loads nothing, unless the weights have the same names and shapes.
+
+        Added parts keep their initial values if the state has none, as in an older checkpoint.
+        """
+        has_added = any(name.startswith(ADDED) for name in state)
+        parts = self.all_parts() if has_added else self.parts()
+        modules = {n: weights_of(part) for n, part in parts.items() if isinstance(part, nn.Module)}
+        saved = {name: state.get(name, {}) for name in modules}
+        if found := changes(_shapes(saved, modules), _shapes(modules, modules)):
+            message = "the checkpoint holds other weights than the config's networks have"
+            fix = "use the code and the config that the run was trained with"
+            raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help=fix))
+        for name, part in parts.items():
+            if isinstance(part, nn.Module):
+                for key, tensor in modules[name].items():
+                    tensor.copy_(saved[name][key])
+            elif state[name] is not None:
+                part.load_state_dict(deepcopy(state[name]))
+
+
+def policy_of(learner: Learner) -> Policy:
+    """Returns what acts for a learner."""
+    return learner.policy if type(learner).act is Learner.act else learner
+
+
+def weights_of(module: nn.Module) -> dict[str, Tensor]:
+    """Returns a module's own tensors, which a TorchRL loss shares with the networks that act."""
+    found = chain(module.named_parameters(), module.named_buffers())
+    return {key: tensor.detach() for key, tensor in found if not tensor.is_meta}
+
+
+def _shapes(parts: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Returns shapes by name, but for unwanted private tensors, such as a TorchRL loss's gamma."""
+    return {
+        f"`{name}.{key}`": list(tensor.shape)
+        for name, weights in parts.items()
+        for key, tensor in weights.items()
+        if key in wanted[name] or not key.startswith("_")
+    }

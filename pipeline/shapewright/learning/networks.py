@@ -1,0 +1,257 @@
+"""Runs a planned network for a whole group, on rows of teams or rows of agents."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from shapewright.backend import randomness
+from shapewright.backend.devices import unless_finite
+from shapewright.backend.tensors import dtype_name, torch_dtype
+from shapewright.building import build
+from shapewright.component import Network
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.module_codes import WRONG_OUTPUT
+from shapewright.diagnostics.run_codes import NOT_FINITE
+from shapewright.shapes.axis import Axis, describe
+from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
+
+DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
+
+class Teammates(NamedTuple):
+    """An input in which each agent reads every agent's `[..., agent, width]` values but its own."""
+
+    values: Tensor
+
+    def dense(self) -> Tensor:
+        """Returns it as `[..., agent, teammate, width]`, with zeros in an agent's own place."""
+        is_other = 1 - torch.eye(self.values.shape[-2], device=self.values.device)
+        return self.values[..., None, :, :] * is_other[..., None]
+
+
+class GroupModule(nn.Module, ABC):
+    """A network that can run for a whole group at once, more quickly than for each agent."""
+
+    @abstractmethod
+    def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
+        """Returns `[..., agent, outputs]` from one copy for all agents, or from one for each.
+
+        The inputs have the agents along `axis`, with size 1 where all read the same. One may be
+        `Teammates`. Here and in `forward`, a recurrent state with no `time` axis begins slices.
+        """
+
+
+class ModeSwitch:
+    """A forward pre-hook that puts a module in training mode only for a pass that trains it.
+
+    Such a pass takes a gradient of the module's own weights, over more than one row. So a target
+    network never has one, and neither has a critic that is frozen for the actor's loss.
+    """
+
+    def __init__(self, module: nn.Module, rank: int) -> None:
+        self.may_train = True
+        self._rank = rank
+        """How many axes one row of the first input has."""
+        self._fixed = [part for part in module.modules() if not part.training]
+        """Parts that were built in evaluation mode, such as a pretrained encoder. They stay so."""
+
+    def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+        trains = (
+            self.may_train
+            and torch.is_grad_enabled()
+            and math.prod(inputs[0].shape[: inputs[0].ndim - self._rank]) > 1
+            and any(weight.requires_grad for weight in module.parameters())
+        )
+        if module.training != trains:
+            module.train(trains)
+            for part in self._fixed:
+                part.training = False
+
+
+def built(network: Network, agents: int) -> nn.Module:
+    """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
+    try:
+        module: nn.Module = build(network.recipe)
+    except Fault as fault:
+        raise Fault(*(each.within(network.section) for each in fault.diagnostics)) from fault
+    if not isinstance(module, GroupModule):
+        first = next(iter(network.inputs.values()))
+        rank = len(first.features) + (network.scope == "team")
+        module.register_forward_pre_hook(ModeSwitch(module, rank))
+    if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
+        rows = (2, agents) if network.scope == "team" else (2,)
+        blanks = [
+            torch.full(rows + spec.feature_shape, spec.start, dtype=torch_dtype(spec.dtype))
+            for spec in network.inputs.values()
+        ]
+        with torch.no_grad():
+            module(*blanks, **{"alive": torch.ones(rows, dtype=torch.bool)} if rows[1:] else {})
+    return module
+
+
+class GroupNetwork(TensorDictModuleBase):
+    """One network for all agents of a group, or a copy for each.
+
+    Whether there is an agent axis is read from the group's batch axes, never from a size.
+    """
+
+    def __init__(
+        self, group: str, network: Network, writes: str, copies: int, agents: int = 1
+    ) -> None:
+        super().__init__()
+        self.group, self.writes = group, writes
+        self._width, self._is_recurrent = network.outputs, bool(network.memory)
+        self.heads, self.sees_team = network.heads, network.scope == "team"
+        self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
+        self.in_keys = self._inputs + [nested(f"{group}.mask")] * self.sees_team
+        self.out_keys = [nested(f"{group}.{writes}")]
+        self._is_own = [
+            group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
+        ]
+        self.copies = nn.ModuleList(built(network, agents) for _ in range(copies))
+        self._networks: list[Any] = list(self.copies)  # a ModuleList is slow to index
+        self._is_group_module = isinstance(self.copies[0], GroupModule)
+        self._state_key = (group, HIDDEN)
+        self._agent_dims = [-1 - len(spec.features) for spec in network.inputs.values()]
+        self.only: int | None = None
+        """If set, only this agent's copy runs. The other agents' outputs then mean nothing."""
+        self._is_held_in_eval = False
+
+    def hold_in_eval_mode(self, hold: bool = True) -> None:
+        """Makes updates compute the same function as acting does, as a probability ratio needs."""
+        self._is_held_in_eval = hold
+        for network in self.copies:
+            for hook in network._forward_pre_hooks.values():
+                if isinstance(hook, ModeSwitch):
+                    hook.may_train = not hold
+
+    def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
+        """If it is held in evaluation mode, lets layers such as batch norm update their buffers."""
+        if self._is_held_in_eval and any(True for _ in self.buffers()):
+            for layer in self.modules():
+                if isinstance(layer, _BatchNorm):
+                    # A cumulative average settles. A moving one would keep undoing the updates.
+                    layer.momentum = None
+            self.hold_in_eval_mode(False)
+            with randomness.isolated():
+                for minibatch in minibatches():
+                    self.unroll(minibatch)
+            self.hold_in_eval_mode()
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict.set(self.out_keys[0], self.outputs(tensordict))
+
+    def outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+        """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's.
+
+        `given` has inputs by key that are read in place of the data's.
+        """
+        result = self._outputs(data, given)
+        return result[..., : self._width] if self._is_recurrent else result
+
+    def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
+        """Splits outputs by their planned names, as for an actor and a critic on one trunk."""
+        return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
+
+    def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
+        """Returns the outputs to act on and, if it is recurrent, its next state."""
+        result = self._outputs(data)
+        if not torch.compiler.is_exporting():
+            unless_finite(result.sum(), self._refuse_outputs)
+        if not self._is_recurrent:
+            return result, {}
+        return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
+
+    def _refuse_outputs(self) -> None:
+        message = f"the policy of `{self.group}` gives numbers that are not finite"
+        raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
+
+    def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
+        """Returns the outputs for a minibatch, and that with its recurrent states recomputed."""
+        if not self._is_recurrent:
+            return self._outputs(slices), slices
+        first = slices.get(self._state_key)[:, 0]
+        is_team_rows = slices[self.group].ndim > slices.ndim
+        if self._is_group_module and (is_team_rows or len(self.copies) == 1):
+            result = self._outputs(slices, {self._state_key: first})
+        else:
+            state, steps = first, []
+            for step in slices.select(*self.in_keys).unbind(1):
+                steps.append(self._outputs(step, {self._state_key: state}))
+                state = steps[-1][..., self._width :]
+            result = torch.stack(steps, 1)
+        outputs, states = result[..., : self._width], result[..., self._width :]
+        slices = slices.copy().set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
+        return outputs, slices.set((NEXT, *self._state_key), states.detach())
+
+    def _outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+        members, axis = data[self.group], data.ndim
+        has_agent_axis = members.ndim > axis
+        inputs = []
+        for key, is_own in zip(self._inputs, self._is_own, strict=True):
+            tensor = given[key] if key in given else data.get(key)
+            if key == self._state_key and not (self._is_recurrent or key in given):
+                tensor = tensor.detach()  # a critic trains the policy's state only if it asks to
+            inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_own else tensor)
+        if self.only is not None and len(self.copies) > 1:
+            return self._for_one_agent(members, inputs, axis, self.only)
+        if has_agent_axis and self._is_group_module:
+            together: Tensor = self._networks[0].for_group(self._networks, inputs, axis)
+            return together
+        inputs = [each.dense() if isinstance(each, Teammates) else each for each in inputs]
+        if has_agent_axis:
+            inputs = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+        return self._for_each_agent(members, inputs, axis)
+
+    def _for_one_agent(
+        self, members: TensorDictBase, inputs: list[Tensor], axis: int, agent: int
+    ) -> Tensor:
+        network, agents = self._networks[agent], members.shape[axis]
+        if self.sees_team:
+            whole = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+            outputs: Tensor = network(*whole, alive=members.get("mask"))
+        else:
+            dims = zip(inputs, self._agent_dims, strict=True)
+            outputs = network(*(x.narrow(dim, agent % x.shape[dim], 1) for x, dim in dims))
+        is_own = torch.arange(agents, device=outputs.device)[:, None] == agent
+        return torch.where(is_own, outputs, outputs.detach())
+
+    def _for_each_agent(self, members: TensorDictBase, inputs: list[Tensor], axis: int) -> Tensor:
+        if self.sees_team:
+            teams: list[Tensor] = [net(*inputs, alive=members.get("mask")) for net in self.copies]
+            if len(teams) == 1:
+                return teams[0]
+            return torch.stack([team[..., agent, :] for agent, team in enumerate(teams)], -2)
+        if len(self.copies) == 1:
+            shared: Tensor = self.copies[0](*inputs)
+            return shared
+        if members.ndim > axis:
+            agents = zip(self.copies, *(each.unbind(axis) for each in inputs), strict=True)
+            return torch.stack([network(*own) for network, *own in agents], axis)
+        index = members.get("agent_index")
+        parts = [net(*(each[index == i] for each in inputs)) for i, net in enumerate(self.copies)]
+        # The parts are the rows in the order of a stable sort by agent, which this undoes.
+        return torch.cat(parts)[index.flatten().argsort(stable=True).argsort().view_as(index)]
+
+
+def require_outputs(outputs: object, axes: Sequence[Axis]) -> Tensor:
+    """Returns what a module has returned, or raises a Fault unless that is floats of these axes."""
+    if not isinstance(outputs, Tensor):
+        found = f"a `{type(outputs).__name__}`"
+    elif tuple(outputs.shape) != tuple(axis.size for axis in axes):
+        found = str(list(outputs.shape))
+    elif outputs.dtype != torch.float32:
+        found = f"{list(outputs.shape)} {dtype_name(outputs)}"
+    else:
+        return outputs
+    raise Fault(WRONG_OUTPUT(f"the network returns {found}, not {describe(axes)} float32"))

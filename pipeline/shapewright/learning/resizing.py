@@ -1,0 +1,50 @@
+"""Lets a trained policy act in a team of another size, which its critics and mixers do not fit."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import PLAN_DIFFERS
+from shapewright.learning.learner import Learner, policy_of, weights_of
+from shapewright.learning.learners import Learners, load_learners
+from shapewright.plan import Plan
+
+
+def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn) -> Learners:
+    """Returns learners that act as the `trained` ones do. Their other weights may be untrained."""
+    learning = {group: own for group, own in trained.learning.items() if group in plan.learning}
+    source = load_learners(trained.model_copy(update={"learning": learning}), state)
+    resized = load_learners(plan, None, warn)
+    resized.progress.frames, resized.policy.statistics = state["frames"], state["statistics"]
+    if plan.evaluation.sample == "auto":
+        resized.policy.sampled = state.get("sampled")
+    for group, learner in resized.items():
+        saved = dict(_weights(source[group]))
+        acting = {
+            w.data_ptr() for m in _modules(policy_of(learner)) for w in weights_of(m).values()
+        }
+        for name, weight in _weights(learner):
+            if name in saved and saved[name].shape == weight.shape:
+                weight.copy_(saved[name])
+            elif weight.data_ptr() in acting:
+                message = f"the policy of `{group}` has no trained weights for `{name}`"
+                raise Fault(PLAN_DIFFERS(message, help="leave that override out"))
+    return resized
+
+
+def _weights(learner: Learner) -> Iterator[tuple[str, Any]]:
+    for part, module in learner.all_parts().items():
+        if isinstance(module, nn.Module):
+            yield from ((f"{part}.{name}", each) for name, each in weights_of(module).items())
+
+
+def _modules(policy: object) -> Iterator[nn.Module]:
+    """Yields the modules that a policy holds, also through the policies that it wraps."""
+    for held in (policy, *vars(policy).values()):
+        if isinstance(held, nn.Module):
+            yield held
+        elif held is not policy and hasattr(held, "act"):
+            yield from _modules(held)

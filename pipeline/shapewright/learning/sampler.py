@@ -1,0 +1,84 @@
+"""Minibatches from a buffer, ready for the networks."""
+
+from collections.abc import Collection, Iterator
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.acting.transforms import Preprocessor
+from shapewright.backend.collectives import max_over_processes, world_size
+from shapewright.backend.stopwatch import Stopwatch
+from shapewright.backend.trace import Trace
+from shapewright.learning.buffer import ShapeSafeBuffer
+from shapewright.shapes.keys import INDEX, group_of
+
+
+class BatchSampler:
+    """Draws a buffer's minibatches, on the networks' device and through the samples' transforms."""
+
+    def __init__(
+        self,
+        buffer: ShapeSafeBuffer,
+        groups: Collection[str],
+        preprocess: Preprocessor,
+        trace: Trace,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self._stopwatch = stopwatch
+        self._buffer = buffer
+        self._groups = groups
+        self._preprocess = preprocess
+        self._trace = trace
+        self._is_traced = False
+
+    def epoch(self) -> Iterator[TensorDictBase]:
+        """Yields minibatches that cover the newest batch once."""
+        return self._timed(self._in_step(self._buffer.epoch()))
+
+    def samples(self, count: int) -> Iterator[TensorDictBase]:
+        """Yields minibatches, each drawn by the latest priorities, unless all agents are dead."""
+        has_living = self._buffer.has_living()
+        draw = self._buffer.sample if has_living else self._buffer.blank
+        return self._timed(draw() for _ in range(max_over_processes(count * has_living)))
+
+    def withheld(self, count: int) -> TensorDictBase | None:
+        """Returns up to `count` of a dataset's held-out rows: always the same ones."""
+        rows = self._buffer.withheld(count)
+        return None if rows is None else self._preprocess(rows)
+
+    def prioritize(self, sample: TensorDictBase, group: str, errors: Tensor) -> None:
+        """Tells a prioritized buffer each agent's error."""
+        if INDEX in sample:
+            known = sample.select(INDEX, (group, "mask"))
+            self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
+
+    def _in_step(self, own: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+        """Goes on with dead rows for as long as another process has living ones."""
+        if world_size() == 1:
+            yield from own
+            return
+        minibatches = list(own)
+        lacking = max_over_processes(len(minibatches)) - len(minibatches)
+        yield from minibatches
+        yield from (self._buffer.blank() for _ in range(lacking))
+
+    def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+        while True:
+            with self._stopwatch.measure("buffer"):
+                if (sample := next(samples, None)) is None:
+                    return
+                sample = self._preprocessed(sample)
+            yield sample
+
+    def _preprocessed(self, sample: TensorDictBase) -> TensorDictBase:
+        if self._is_traced:
+            return self._preprocess(sample)
+        self._is_traced = True
+        sample = self._preprocess(sample, self._observe)
+        self._observe("sample", sample)
+        return sample
+
+    def _observe(self, stage: str, sample: TensorDictBase) -> None:
+        # Other groups may have buffers of their own.
+        due = [key for key in self._trace.keys(stage) if group_of(key) in (None, *self._groups)]
+        self._trace.observe(stage, sample, due)

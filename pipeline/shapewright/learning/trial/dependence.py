@@ -1,0 +1,74 @@
+"""Finds out whether outputs depend on what they must not: other rows, or the dead."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS
+from shapewright.learning.trial.operations import where_they_meet
+from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Puts parts of `others` into `inputs`, and looks at the outputs of the remaining parts."""
+
+    passes: Passes
+    inputs: Inputs
+    others: Inputs
+
+    def on_other_rows(self) -> Diagnostic | None:
+        batch = self.passes.batch_axes(self.inputs)[0]
+        is_odd = torch.arange(batch.size) % 2 == 1
+        for changed in (is_odd, ~is_odd):
+            if key := self._influential(changed, [*self.inputs]):
+                message = f"along axis 0, `{batch}`, one row of `{key}` changes another's outputs"
+                fix = "use `batch_first=True`, or another axis for a softmax, a sum or a norm"
+                return self._located(MIXES_ROWS(message, help=fix), key, changed)
+        return None
+
+    def on_the_dead(self) -> Diagnostic | None:
+        if not self.passes.is_team:
+            return None
+        dead, axis = ~self.inputs[ALIVE], f"axis 1, `{self.passes.agents}`"
+        if (key := self._influential(dead, [*self.passes.network.inputs])) is None:
+            return None
+        message = f"along {axis}, a dead agent's `{key}` changes a living one's outputs"
+        fix = "mask it with `alive`, as in `key_padding_mask=~alive`"
+        return self._located(DEAD_INFLUENCE(message, help=fix), key, dead)
+
+    def from_alike(self) -> "Dependence":
+        """Returns the same from inputs in which all rows and agents are equal.
+
+        Then everyone is everyone's neighbour, and any change can move a maximum.
+        """
+        first = (0, 0) if self.passes.is_team else 0
+        alike = {k: x if k == ALIVE else x[first].expand_as(x) for k, x in self.inputs.items()}
+        return replace(self, inputs=alike)
+
+    def _influential(self, changed: Tensor, keys: list[str]) -> str | None:
+        """Returns an input whose `changed` part bears on the other parts' outputs."""
+        before = self.passes(self.inputs)[~changed]
+
+        def has_effect(*keys: str) -> bool:
+            return differ(before, self.passes(self._changed(changed, *keys))[~changed])
+
+        return next(filter(has_effect, keys), keys[0]) if has_effect(*keys) else None
+
+    def _changed(self, where: Tensor, *keys: str) -> Inputs:
+        inputs = {key: each.contiguous().clone() for key, each in self.inputs.items()}
+        for key in keys:
+            inputs[key][where] = self.others[key][where]
+        return inputs
+
+    def _located(self, found: Diagnostic, key: str, changed: Tensor) -> Diagnostic:
+        """Points at the operation in which the `changed` part of an input meets the rest."""
+        varied = self._changed(changed, key), self._changed(~changed, *self.passes.network.inputs)
+        meeting = where_they_meet(*map(self.passes.recorded, (self.inputs, *varied)))
+        found = replace(found, notes=self.passes.shapes(self.inputs))
+        if meeting is None:
+            return found
+        label = f"in `{meeting.name}`, which gives {list(meeting.results[0].shape)}"
+        return replace(found, origin=meeting.origin, label=label)

@@ -1,0 +1,194 @@
+"""Finds an env's habits by playing a few episodes, and says which options settle them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from operator import ne
+from typing import Any
+
+import numpy as np
+
+from shapewright.building import build
+from shapewright.component import EnvAdapter, EnvSource
+from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.run_codes import ENV_HABIT
+from shapewright.envs.rng import PerEnvRng
+from shapewright.envs.simulator import Simulator, TimeStep
+from shapewright.envs.values import fingerprint
+from shapewright.probing.playing import done_agents, episode, random_step
+
+_EPISODES, _STEPS = 3, 300
+_BYTES = 256 * 2**20
+"""What one play may hold of the observations."""
+_REMARKS = {
+    "__all__": "`__all__` ends an episode for every agent.",
+    "action_masks": "The action mask comes from the method `action_masks`.",
+    "reused_array": "`observe` fills one array for all agents, so each value is copied.",
+    "paid_in_last": "Rewards are those that `last()` gives.",
+    "paid_late": "Agents are paid after they have died. That counts for their last step.",
+}
+Play = list[list[TimeStep]]
+
+
+@dataclass
+class Audit:
+    """What an env does, beyond what its spaces say."""
+
+    steps: list[TimeStep] = field(default_factory=list)
+    options: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    """Values for keys of `env`, each with its reason."""
+    remarks: list[str] = field(default_factory=list)
+    """The habits that need no option."""
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+
+def audited(adapter: EnvAdapter, source: EnvSource) -> Audit:
+    """Returns the habits of a plain env. One that cannot be played is left to the Plan's checks."""
+    audit = Audit()
+    if adapter.is_plain:
+        with suppress(Exception):
+            _Auditor(adapter, source, audit).run()
+    return audit
+
+
+class _Auditor:
+    def __init__(self, adapter: EnvAdapter, source: EnvSource, audit: Audit) -> None:
+        self._adapter, self._source, self._audit = adapter, source, audit
+
+    def run(self) -> None:
+        audit = self._audit
+        with self._env() as simulator:
+            simulator.warn = audit.warnings.append
+            audit.warnings += [each.as_warning() for each in simulator.review()]
+            first = _played(simulator)
+            noticed = set(simulator.noticed)
+        audit.steps = [step for steps in first for step in steps]
+        noticed |= {"paid_late"} if any(map(_pays_late, first)) else set()
+        audit.remarks = [text for name, text in _REMARKS.items() if name in noticed]
+        if not simulator.lists_only_living and any(map(_respawns, first)):
+            self._settle(
+                "respawn", True, "an agent that is done stays in `agents`; false if it is dead"
+            )
+        if limit := simulator.likely_time_limit:
+            self._settle(
+                "time_limit", limit, "a termination at this step is taken for a truncation"
+            )
+        if "observe_waiting" in noticed:
+            self._settle("observe_waiting", False, "only the agent on turn can be observed")
+        if "autoreset" in noticed or self._resets_itself(first):
+            self._settle("autoreset", True, "its last step returns the next episode's observation")
+        if self._is_repeatable(first):
+            self._check_memory()
+            if self._source.turn_based and self._minds_being_observed(first):
+                self._settle("observe_waiting", False, "a waiting agent has no view of its own")
+
+    def _is_repeatable(self, first: Play) -> bool:
+        with self._env() as simulator:
+            second = _played(simulator)
+        if _differ(first[:1], second[:1]):
+            message = "the env ignores its seed: the same seed and actions gave another episode"
+            fix = "draw from a generator that `reset(seed=...)` seeds, or runs cannot be repeated"
+            self._audit.warnings.append(ENV_HABIT(message, "seed", help=fix).as_warning())
+            return False
+        with self._env() as simulator:
+            if _differ(first, second) or simulator.needs_every_seed():
+                self._settle("reseed", True, "a reset with no seed draws one at random")
+        return True
+
+    def _check_memory(self) -> None:
+        """Warns if a seed's first observation depends on the episodes before it."""
+        with self._env() as simulator:
+            _played(simulator)
+            with PerEnvRng(0) as rng:
+                rng.switch_to(1)
+                used = fingerprint(simulator.reset(0).seen)
+        with self._env() as simulator, PerEnvRng(0) as rng:
+            rng.switch_to(1)
+            fresh = fingerprint(simulator.reset(0).seen)
+        if used != fresh:
+            message = (
+                "the env keeps state between episodes: after some play, the same seed shows "
+                "other observations. Evaluation, `resume` and `load` start without that state"
+            )
+            fix = "if it is running statistics, use the transform `{type: normalize}` instead"
+            self._audit.warnings.append(ENV_HABIT(message, "env.ignore", help=fix).as_warning())
+
+    def _minds_being_observed(self, first: Play) -> bool:
+        """Whether asking a waiting agent changes the game, or only gives the mover's view."""
+        with self._env(observe_waiting=False) as simulator:
+            if _differ(first[:1], _played(simulator)[:1], _as_the_mover_sees):
+                return True
+        views = [
+            fingerprint(seen["observation"]) == fingerprint(step.seen[mover]["observation"])
+            for step in first[0]
+            for mover in step.acting or ()
+            for agent, seen in step.seen.items()
+            if mover in step.playing and agent in step.playing and agent != mover
+        ]
+        return len(views) > 1 and all(views)
+
+    def _resets_itself(self, play: Play) -> bool:
+        """Whether stepping on after a time limit gives another episode of just that length."""
+        steps, starts = play[0], [fingerprint(each[0].seen) for each in play]
+        last = steps[-1]
+        if starts[0] == starts[1] == starts[2] != fingerprint(last.seen):
+            return False
+        if self._source.turn_based or len(steps) < 3 or not np.any([*last.truncated.values()]):
+            return False
+        rng = np.random.default_rng(0)
+        with suppress(Exception), self._env() as simulator:
+            *_, step = episode(simulator, 0, _STEPS)
+            for count in range(1, len(steps)):
+                step = random_step(simulator, step, step.playing, rng)
+                if np.any([*step.truncated.values()]):
+                    return count == len(steps) - 1
+        return False
+
+    def _settle(self, name: str, value: int, reason: str) -> None:
+        if name in self._adapter.habits:
+            self._audit.options.setdefault(name, (value, reason))
+
+    @contextmanager
+    def _env(self, **habits: Any) -> Iterator[Simulator]:
+        """Gives a new env, with the global generators in one and the same state."""
+        changed = self._source.habits.model_copy(update=habits)
+        source = self._source.model_copy(update={"habits": changed})
+        with PerEnvRng(0) as rng:
+            rng.switch_to(0)
+            with closing(build(self._adapter.recipe(), source=source)) as simulator:
+                yield simulator
+
+
+def _played(simulator: Simulator) -> Play:
+    size = sum(spec.bytes for a in simulator.agents for spec in simulator.spaces(a).values())
+    steps = min(_STEPS, max(1, _BYTES // (_EPISODES * size)))
+    return [list(episode(simulator, None if n else 0, steps)) for n in range(_EPISODES)]
+
+
+def _differ(first: Play, second: Play, view: Callable[[TimeStep], Any] = tuple) -> bool:
+    ours, theirs = ([view(step) for steps in play for step in steps] for play in (first, second))
+    return len(ours) != len(theirs) or any(
+        map(ne, map(fingerprint, ours), map(fingerprint, theirs))
+    )
+
+
+def _as_the_mover_sees(step: TimeStep) -> Any:
+    return [step.seen[agent] for agent in step.acting or () if agent in step.playing], step.rewards
+
+
+def _pays_late(steps: list[TimeStep]) -> bool:
+    return any(
+        np.any(reward)
+        and (agent not in before.playing or agent in done_agents(before) & done_agents(step))
+        for before, step in pairwise(steps)
+        for agent, reward in step.rewards.items()
+    )
+
+
+def _respawns(steps: list[TimeStep]) -> bool:
+    return any(
+        agent in step.seen and agent in step.terminated and agent not in done_agents(step)
+        for before, step in pairwise(steps)
+        for agent in done_agents(before).intersection(before.playing)
+    )

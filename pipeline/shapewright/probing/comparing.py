@@ -1,0 +1,56 @@
+"""Finds where a live env differs from its declaration."""
+
+from contextlib import closing
+
+from shapewright.acting.batched import batched_env
+from shapewright.acting.evaluation import rollout
+from shapewright.acting.multi_agent import random_policy
+from shapewright.backend.trace import Trace
+from shapewright.component import EnvAdapter
+from shapewright.component.env_adapter import Habits
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_HABIT
+from shapewright.envs.agent_index import AgentIndex
+from shapewright.envs.placement import env_maker
+from shapewright.plan import Plan
+from shapewright.probing.audit import audited
+from shapewright.probing.survey import no_spaces
+from shapewright.registry import components
+from shapewright.tracking import Sink
+
+_STEPS = 200
+
+
+def unsettled_habits(plan: Plan) -> list[Diagnostic]:
+    """Returns a warning for each habit of the env that the config does not account for."""
+    assert plan.env is not None
+    adapter = components(EnvAdapter)[plan.config["env"]["library"]]()
+    audit, habits = audited(adapter, plan.env.source), plan.env.source.habits
+    unset = [
+        ENV_HABIT(
+            reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`"
+        ).as_warning()
+        for name, (value, reason) in audit.options.items()
+        if getattr(habits, name) == Habits.model_fields[name].default != "auto"
+    ]
+    return [*unset, *audit.warnings]
+
+
+def differences(plan: Plan) -> list[Diagnostic]:
+    """Returns what differs in its agents and spaces, or else in a value of random play."""
+    if plan.env is None:
+        return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
+    if plan.env.gives_arrays:
+        return [no_spaces()]
+    warnings: list[Diagnostic] = []
+    try:
+        with closing(env_maker(plan)()) as simulator:
+            index = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
+        if found := [*index.misplaced(), *index.misdeclared()]:
+            return found
+        with closing(batched_env(plan, Trace(plan, Sink(), warnings.append), plan.seed)) as env:
+            for _ in rollout(env, random_policy(plan), _STEPS):
+                pass
+    except Fault as fault:
+        return [*fault.diagnostics, *warnings]
+    return warnings

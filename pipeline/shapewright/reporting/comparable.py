@@ -1,0 +1,131 @@
+"""Adds to runs' configs the differences that those do not show, and removes the seed's traces.
+
+Runs with one config may still differ in their version's defaults, or in an environment variable.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from hashlib import sha256
+
+from shapewright.config.merging import MISSING, select, walk
+from shapewright.config.migration import stored_defaults
+from shapewright.reporting.files import Outline
+from shapewright.reporting.runs import Run
+from shapewright.reporting.settings import NO_EFFECT, SEED, Settings, flat
+from shapewright.shapes.keys import under
+
+_SHOWN_DIGITS = 6
+
+Option = tuple[str, str]
+"""The section of `Plan.defaults`, such as `algorithm.ppo`, and the option's name."""
+
+
+def comparable(runs: Sequence[Run]) -> list[Run]:
+    return _with_variables(_with_changed_defaults(_with_copied_seeds(runs)))
+
+
+def marks(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
+    """Returns a short mark for each digest if any two are known to differ, and otherwise None.
+
+    A digest comes with the id of its key, and is None if the run did not record it.
+    """
+    known = set(filter(None, digests))
+    if len(known) == len({key_id for key_id, _ in known}):
+        return None
+    return [digest[1][:_SHOWN_DIGITS] if digest else "unknown" for digest in digests]
+
+
+def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
+    """A key such as `env.args.seed` that has the seed's value in every run is the seed."""
+    pairs = defaultdict(set)
+    for run in runs:
+        for key, value in run.config.items():
+            if "seed" in key.rpartition(".")[2]:
+                pairs[key].add((run.seed, value))
+    copies = {
+        key
+        for key, seen in pairs.items()
+        if len(seen) > 1 and all(value in (seed, SEED) for seed, value in seen)
+    }
+    return [
+        replace(run, config=run.config | dict.fromkeys(copies.intersection(run.config), SEED))
+        for run in runs
+    ]
+
+
+def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
+    """An option whose default differs between the runs is written into each run's config."""
+    applied = [list(_defaults(run.plan)) if run.plan else [] for run in runs]
+    values = defaultdict(set)
+    for defaults in applied:
+        for option, key, value in defaults:
+            if not NO_EFFECT.fullmatch(key):
+                values[option].add(value)
+    completed = []
+    for run, defaults in zip(runs, applied, strict=True):
+        changed = {key: value for option, key, value in defaults if len(values[option]) > 1}
+        common = {key: value for _, key, value in defaults if key not in changed}
+        written = run.plan.config if run.plan else {}
+        unset = {key: value for key, value in changed.items() if select(written, key) is MISSING}
+        completed.append(replace(run, config=run.config | unset, common_defaults=common))
+    return completed
+
+
+def _defaults(plan: Outline) -> Iterator[tuple[Option, str, str]]:
+    """Yields each recorded default of what the run uses, with its key in the config."""
+    for section, options in stored_defaults(plan.defaults).items():
+        place, _, component = section.partition(".")
+        places = [place] if place else []
+        if component:
+            places = [
+                key
+                for key, value in walk(plan.config, "")
+                if place in key.split(".")[:2]  # `policies` are also under `eval`
+                and isinstance(value, dict)
+                and value.get("type") == component
+            ]
+        for name, value in flat(options):
+            for key in places:
+                yield (section, name), f"{key}.{name}", value
+
+
+def _with_variables(runs: Sequence[Run]) -> list[Run]:
+    """A value that reads a variable gets a mark, as in `${oc.env:G}#1f3a9c`, if that differed."""
+    readers = defaultdict(list)
+    for index, run in enumerate(runs):
+        for key, text in run.config.items():
+            if "oc.env" in text and not NO_EFFECT.fullmatch(key):
+                readers[key, text].append(index)
+    result = list(runs)
+    for (key, text), indices in readers.items():
+        digests = [_digest(runs[index], key) for index in indices]
+        # The digest of `${oc.env:DATA}/${seed}` can be compared only within a seed.
+        scopes = [runs[index].seed if SEED in text else "" for index in indices]
+        scoped = [
+            digest and (f"{digest[0]} {scope}", digest[1])
+            for digest, scope in zip(digests, scopes, strict=True)
+        ]
+        is_unsure = len(indices) > 1 and (
+            None in scoped or len({digest[0] for digest in scoped if digest}) > 1
+        )
+        found = marks(scoped)
+        for position, index in enumerate(indices):
+            run = result[index]
+            marked: Settings = {key: f"{text}#{found[position]}"} if found else {}
+            unsure = (*run.unverified, key) if is_unsure else run.unverified
+            result[index] = replace(run, config=run.config | marked, unverified=unsure)
+    return result
+
+
+def _digest(run: Run, key: str) -> tuple[str, str] | None:
+    """A list is one value of a flat config, and several of its items may read variables."""
+    if run.provenance is None:
+        return None
+    if key == "dataset.path":  # the data counts, and not where it is kept
+        return ("", digest) if (digest := run.provenance.dataset_digest) else None
+    variables = run.provenance.variables
+    digests = [variables[name] for name in sorted(variables) if under(name, key)]
+    if not digests:  # the key has no effect on results
+        return "", ""
+    return run.provenance.key_id or "", sha256(" ".join(digests).encode()).hexdigest()

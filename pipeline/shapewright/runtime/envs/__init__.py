@@ -1,1 +1,0 @@
-"""The vector env as a TorchRL env, its transforms, and TorchRL's specs."""

@@ -1,1 +1,0 @@
-"""What improves a policy: the learner, its minibatches, the optimiser step and offline data."""

@@ -1,1 +1,0 @@
-"""What chooses actions: policies, their networks and their action distributions."""

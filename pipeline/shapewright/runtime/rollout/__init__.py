@@ -1,1 +1,0 @@
-"""Policies acting in envs: collection, episode statistics, evaluation and recording."""
