@@ -12,7 +12,7 @@ import torch
 from tensordict import TensorDictBase
 
 import shapewright
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.shapes.batches import with_next
 from shapewright.shapes.keys import nested
 from shapewright.tracking import Sink

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from _pairs import interleaved, report
 
 import shapewright
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():

@@ -16,8 +16,8 @@ import numpy as np
 from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
-from shapewright.jobs.importing import runtime_imported
 from shapewright.plan import Plan
+from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():

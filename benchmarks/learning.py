@@ -11,7 +11,7 @@ from statistics import fmean
 import shapewright
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():

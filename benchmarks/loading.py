@@ -15,7 +15,7 @@ import numpy as np
 from _pairs import ROUNDS, middle, report
 
 import shapewright
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 _STEPS, _EPISODE = {"small": 10**5, "large": 10**6}, 200

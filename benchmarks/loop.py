@@ -11,7 +11,7 @@ from _free_env import CHOICES, FEATURES, FreeEnv, free_env
 from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():

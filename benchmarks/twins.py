@@ -13,8 +13,8 @@ from _pairs import interleaved, middle, report, seconds_of
 
 import shapewright
 from shapewright.building import build
-from shapewright.jobs.importing import runtime_imported
 from shapewright.plan import Plan
+from shapewright.runs.importing import runtime_imported
 
 with runtime_imported():
     import pettingzoo

@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 from shapewright import machine, registry
-from shapewright.jobs.trust import trusting
+from shapewright.runs.trust import trusting
 
 with machine.importing():
     import torch

@@ -21,8 +21,8 @@ from datasets import frames_of
 from experiments import ROOT, lines, plan_of
 from shapewright.backend import checkpoints
 from shapewright.backend.tensors import leaves
-from shapewright.jobs.folder import RunFolder
 from shapewright.learning.trainer import Trainer
+from shapewright.runs.folder import RunFolder
 from shapewright.tracking import Sink
 
 FIXTURE = ROOT / "tests/fixtures/format_1"

@@ -19,7 +19,7 @@ import shapewright
 from datasets import frames_of
 from experiments import ROOT, contents, lines
 from pinned import holds
-from shapewright.jobs.folder import RunFolder
+from shapewright.runs.folder import RunFolder
 
 STORED = ROOT / "tests/fixtures/release_0_2"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

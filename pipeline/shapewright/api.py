@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 from shapewright.config import Loader
 from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.jobs.checking import Argument, Report, check_all, split
-from shapewright.jobs.entrants import Word
-from shapewright.jobs.exporting import Exported, export_policy
-from shapewright.jobs.folder import RunFolder
-from shapewright.jobs.importing import runtime_imported
-from shapewright.jobs.job import Callback
-from shapewright.jobs.matching import Match, play_match
-from shapewright.jobs.probing import Probed, probe_env, spelt_out
-from shapewright.jobs.result import Result
-from shapewright.jobs.running import resume_run, start_run
-from shapewright.jobs.subjects import subjects
-from shapewright.jobs.trained import PolicySource
-from shapewright.jobs.trust import trusting
+from shapewright.matches.entrants import Word
+from shapewright.matches.play import Match, play_match
+from shapewright.preflight.checking import Argument, Report, check_all, split
+from shapewright.preflight.probing import Probed, probe_env, spelt_out
+from shapewright.preflight.subjects import subjects
+from shapewright.runs.exporting import Exported, export_policy
+from shapewright.runs.folder import RunFolder
+from shapewright.runs.importing import runtime_imported
+from shapewright.runs.job import Callback
+from shapewright.runs.launch import resume_run, start_run
+from shapewright.runs.result import Result
+from shapewright.runs.trained import PolicySource
+from shapewright.runs.trust import trusting
 
 if TYPE_CHECKING:
     from shapewright.acting.external import TrainedPolicy

@@ -19,7 +19,7 @@ from experiments import checked, in_a_new_process, only, written
 from shapewright import Fault
 from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
-from shapewright.jobs.checking import check_config
+from shapewright.runs.planning import check_config
 
 OBS, NEW_OBS = (np.float32(batch()[name]) for name in ("obs", "new_obs"))
 ROWS = [{name: column[t] for name, column in batch().items() if name != "type"} for t in range(3)]

@@ -8,7 +8,7 @@ import pytest
 from experiments import clock, only, plan_of, written
 from shapewright import Fault
 from shapewright.config import Loader
-from shapewright.jobs.distributed.blueprint import (
+from shapewright.runs.distributed.blueprint import (
     Blueprint,
     digest_of,
     for_own_command,

@@ -9,8 +9,8 @@ import pytest
 
 from launching import as_slurm, as_torchrun
 from shapewright.backend.store import on_loopback
-from shapewright.jobs.distributed import joining
-from shapewright.jobs.distributed.launchers import launched
+from shapewright.runs.distributed import startup as joining
+from shapewright.runs.distributed.launchers import launched
 
 SLURM, TORCHRUN = as_slurm(0, 2, 29500), as_torchrun(0, 2, 29500)
 

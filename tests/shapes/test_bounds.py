@@ -8,8 +8,8 @@ from experiments import box, checked, echo, first_batch, only, plan_of, written
 from shapewright.component import EnvSource
 from shapewright.config import Loader
 from shapewright.config.migration import migrated
-from shapewright.jobs.checking import check_config
 from shapewright.probing import declaration
+from shapewright.runs.planning import check_config
 
 INF = float("inf")
 MAX32, MAX64 = float(np.finfo(np.float32).max), float(np.finfo(np.float64).max)

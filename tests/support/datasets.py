@@ -16,7 +16,7 @@ from shapewright.backend import randomness
 from shapewright.backend.tensors import leaves
 from shapewright.config import Loader
 from shapewright.dataset.loading import loaded
-from shapewright.jobs.trained import PolicySource
+from shapewright.runs.trained import PolicySource
 
 SPECS = {"observation": box(2), "action": discrete(3)}
 BEST = [(5 * state + 3) % 12 for state in range(13)]

@@ -14,8 +14,8 @@ from shapewright.acting.opponents.seatings import Opponents
 from shapewright.backend.tensors import leaves
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
-from shapewright.jobs.borrowing import borrow, named_runs
 from shapewright.learning.learners import load_learners
+from shapewright.runs.source_runs import borrow, named_runs
 from toy_envs import own_part
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 import shapewright
 from experiments import ROOT, untimed
-from shapewright.jobs.trust import trusting
+from shapewright.runs.trust import trusting
 
 STORED = ROOT / "tests/fixtures/format_1_runs"
 METRICS = ROOT / "tests/fixtures/pinned_metrics.json"

@@ -10,7 +10,7 @@ from pathlib import Path
 import shapewright
 from shapewright.cli import main
 from shapewright.component.env_adapter import Habits
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 
 _HABITS = {"classic/hanabi-v5": ["reseed"]}
 """Those that these envs do have."""

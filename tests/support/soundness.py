@@ -32,8 +32,8 @@ from shapewright.backend.tensors import leaves
 from shapewright.backend.torchrl_specs import tensor_spec
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
-from shapewright.jobs.folder import Outcome, RunFolder
-from shapewright.jobs.keeping import Keeper
+from shapewright.runs.archive import Keeper
+from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 

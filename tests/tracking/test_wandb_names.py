@@ -9,7 +9,7 @@ import wandb
 
 from experiments import checked, only
 from shapewright.config import Loader
-from shapewright.jobs.checking import check_config
+from shapewright.runs.planning import check_config
 from shapewright.tracking.settings import LoggerSection, wandb_objection
 from shapewright.tracking.wandb_variables import new_run_id, with_variables
 

@@ -9,7 +9,7 @@ import wandb
 import shapewright
 from experiments import clock, wandb_ids, written
 from shapewright.config import Loader
-from shapewright.jobs.checking import verdict_on
+from shapewright.preflight.checking import verdict_on
 from shapewright.tracking.wandb_variables import with_variables
 
 VARIABLES = {

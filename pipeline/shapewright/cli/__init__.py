@@ -22,8 +22,8 @@ from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import TRUST
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
-from shapewright.jobs.signals import Stopped
-from shapewright.jobs.trust import trusting
+from shapewright.runs.signals import Stopped
+from shapewright.runs.trust import trusting
 from shapewright.tracking.wandb_variables import is_under_agent
 
 _COMMANDS = {

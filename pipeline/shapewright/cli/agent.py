@@ -9,8 +9,8 @@ from shapewright.checker.sections import SECTIONS, TopLevel
 from shapewright.config import Loader
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.jobs.checking import Subject, check_all
-from shapewright.jobs.job import for_running
+from shapewright.preflight.checking import Subject, check_all
+from shapewright.runs.planning import for_running
 
 TOP_KEYS = (*SECTIONS, *TopLevel.model_fields)
 

@@ -9,8 +9,8 @@ from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.diagnostics.render import as_annotation, as_json
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.checking import Report, check_all
-from shapewright.jobs.subjects import config_files, presets, subjects
+from shapewright.preflight.checking import Report, check_all
+from shapewright.preflight.subjects import config_files, presets, subjects
 
 
 def main(words: Sequence[str]) -> int:

@@ -15,7 +15,7 @@ from shapewright.cli.output import (
 )
 from shapewright.cli.usage import folder_and_overrides, parser_for, positive
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.trained import PolicySource
+from shapewright.runs.trained import PolicySource
 from shapewright.tracking.scores import FIXED
 
 _IN_THE_RUN = Path("video.gif")

@@ -12,8 +12,8 @@ from shapewright.cli.plan_table import plan_table
 from shapewright.cli.usage import files_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.diagnostics.render import as_json
-from shapewright.jobs.checking import Report, verdict_on
 from shapewright.plan import Plan
+from shapewright.preflight.checking import Report, verdict_on
 from shapewright.registry import all_codes
 from shapewright.shapes import Spec
 

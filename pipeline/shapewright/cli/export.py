@@ -6,8 +6,8 @@ from pathlib import Path
 from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import folder_and_overrides, parser_for
 from shapewright.config.keys import as_flow
-from shapewright.jobs.exporting import export_policy
-from shapewright.jobs.trained import PolicySource
+from shapewright.runs.exporting import export_policy
+from shapewright.runs.trained import PolicySource
 
 
 def main(words: Sequence[str]) -> int:

@@ -11,7 +11,7 @@ from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import parser_for, positive
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import abridged, counted
-from shapewright.jobs.matching import play_match
+from shapewright.matches.play import play_match
 
 if TYPE_CHECKING:
     from shapewright.reporting.matches import Pairing

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import files_and_overrides, parser_for
-from shapewright.jobs.probing import probe_env, spelt_out
+from shapewright.preflight.probing import probe_env, spelt_out
 
 _DESCRIPTION = """Given an env's id or `module.callable`, and its arguments as `name=value`, prints
 the YAML that declares it. Given a config that has specs, reports where the live env differs."""

@@ -17,8 +17,8 @@ from shapewright.cli.output import (
 )
 from shapewright.cli.plan_table import shape_of
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.result import Result
 from shapewright.plan import Plan
+from shapewright.runs.result import Result
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison, Metrics, Sink
 from shapewright.tracking.scores import LAST

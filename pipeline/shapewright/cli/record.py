@@ -7,8 +7,8 @@ from shapewright.cli.output import warn
 from shapewright.cli.usage import files_and_overrides, folder_and_overrides, parser_for, positive
 from shapewright.config import Loader
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.checking import split
-from shapewright.jobs.trained import PolicySource
+from shapewright.preflight.checking import split
+from shapewright.runs.trained import PolicySource
 
 
 def main(words: Sequence[str]) -> int:

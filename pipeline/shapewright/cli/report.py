@@ -8,7 +8,7 @@ from pathlib import Path
 from shapewright.cli.output import aligned, console
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import abridged, counted
-from shapewright.jobs.importing import runtime_imported
+from shapewright.runs.importing import runtime_imported
 
 _DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
 

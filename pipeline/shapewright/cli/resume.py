@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from shapewright.cli.sweep import watch_resumed, watch_sweep
 from shapewright.cli.usage import folder_and_overrides, parser_for
-from shapewright.jobs.folder import SWEEP, RunFolder
-from shapewright.jobs.sweeps import Sweep
+from shapewright.runs.folder import SWEEP, RunFolder
+from shapewright.sweeps.sweep import Sweep
 
 
 def main(words: Sequence[str]) -> int:

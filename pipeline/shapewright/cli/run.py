@@ -14,9 +14,9 @@ from shapewright.cli.sweep import watch_sweep
 from shapewright.cli.usage import OVERVIEW, files_and_overrides, flags_of, refuse_flags
 from shapewright.config import GROUPS, Loader
 from shapewright.config.launch import Launch, hydra_flags
-from shapewright.jobs.running import start_run
-from shapewright.jobs.sweep_command import Command
-from shapewright.jobs.sweeps import Sweep
+from shapewright.runs.launch import start_run
+from shapewright.sweeps.command import Command
+from shapewright.sweeps.sweep import Sweep
 from shapewright.tracking.wandb_variables import is_under_agent
 
 

@@ -10,11 +10,11 @@ from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
-from shapewright.jobs.claiming import is_locked
-from shapewright.jobs.folder import RunFolder
-from shapewright.jobs.result import Result
-from shapewright.jobs.running import resume_run
-from shapewright.jobs.sweeps import Sweep
+from shapewright.runs.folder import RunFolder
+from shapewright.runs.launch import resume_run
+from shapewright.runs.locking import is_locked
+from shapewright.runs.result import Result
+from shapewright.sweeps.sweep import Sweep
 
 _COLOURS = {"finished": "green", "stopped": "yellow", "running": "yellow"}
 

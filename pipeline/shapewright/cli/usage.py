@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import nearest
-from shapewright.jobs.checking import split
+from shapewright.preflight.checking import split
 
 TRUST = "--trust"
 """Every command takes it, so `main` reads it and the parsers only list it."""

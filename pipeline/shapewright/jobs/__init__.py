@@ -1,1 +1,0 @@
-"""Checking, running, resuming and sweeping, for `api` and the command line alike."""

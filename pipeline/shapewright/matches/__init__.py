@@ -1,0 +1,1 @@
+"""Matches between trained policies, scripts and random play."""

@@ -1,0 +1,1 @@
+"""Starting, resuming and storing runs, and using their trained policies."""

@@ -1,0 +1,91 @@
+"""What the leader asks its followers to build, and how a follower decides whether it may.
+
+A Plan names code to import, and anyone who reaches the run's ports could send one. So a follower
+that the leader has started compares the blueprint with a digest from a private pipe, and a
+follower that a launcher has started compares it with the Plan of its own command.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+from shapewright.component import Frozen
+from shapewright.config import Config
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import PROCESS_FAILED
+from shapewright.diagnostics.wording import abridged
+from shapewright.plan import Plan
+from shapewright.runs.planning import check_config
+from shapewright.runs.source_runs import named_runs, read_run
+
+
+class Blueprint(Frozen):
+    """The Plans that a follower builds, and the run's folder."""
+
+    plan: Plan
+    borrowed: dict[str, Plan]
+    """The Plans of the runs that `init` and frozen policies name, by their `loan`."""
+    folder: str
+
+
+def digest_of(dump: dict[str, Any]) -> bytes:
+    return sha256(json.dumps(dump).encode()).digest()
+
+
+def from_parent(dump: dict[str, Any]) -> Blueprint:
+    """Returns a dumped blueprint, if the parent process has written its digest to stdin."""
+    digest = digest_of(dump)
+    if sys.stdin.buffer.read(len(digest)) != digest:
+        raise Fault(PROCESS_FAILED("the Plan that arrived is not the one that process 0 has sent"))
+    return Blueprint.model_validate(dump)
+
+
+def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
+    """Returns a dumped blueprint with the folders of `config`, if it names no other code."""
+    blueprint = Blueprint.model_validate(dump)
+    dataset = blueprint.plan.dataset
+    verdict = check_config(config, dataset.steps if dataset else None)
+    if verdict.plan is None:
+        raise Fault(*verdict.diagnostics)
+    keys = named_runs(verdict.plan.fixed_policies, verdict.plan.init)
+    with config.locating():
+        borrowed = {
+            loan: _verified(blueprint.borrowed[loan], read_run(config, key))
+            for loan, key in keys.items()
+            if loan in blueprint.borrowed
+        }
+    plan = _verified(blueprint.plan, verdict.plan)
+    return Blueprint(plan=plan, borrowed=borrowed, folder=blueprint.folder)
+
+
+def _verified(received: Plan, local: Plan) -> Plan:
+    """Returns the received Plan with the local Plan's paths, or raises if any other text differs.
+
+    Numbers and the device name no code. They may differ, since the leader adapts some of them
+    when it resumes a run.
+    """
+    paths: dict[str, Any] = {"folders": local.folders, "config": local.config}
+    if received.env and local.env:
+        source = received.env.source.model_copy(update={"folders": local.env.source.folders})
+        paths["env"] = received.env.model_copy(update={"source": source})
+    if received.dataset and local.dataset:
+        paths["dataset"] = received.dataset.model_copy(update={"source": local.dataset.source})
+    plan = received.model_copy(update=paths | {"defaults": local.defaults})
+    theirs, ours = (set(_texts(each.model_dump(exclude={"device"}))) for each in (plan, local))
+    if keys := sorted({".".join(map(str, key)) for key, _ in theirs ^ ours}):
+        message = "process 0 has sent a Plan that this process's own command does not give"
+        notes = abridged([f"`{key}` differs" for key in keys], 4)
+        fix = "give every machine the same command, files and version of Shapewright"
+        raise Fault(PROCESS_FAILED(message, notes=notes, help=fix))
+    return plan
+
+
+def _texts(value: Any, *key: object) -> Iterator[tuple[tuple[object, ...], str | None]]:
+    """Yields the key of every leaf, with its value unless that is a number or None."""
+    if isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, *key, name)
+    else:
+        yield key, None if isinstance(value, int | float | None) else repr(value)

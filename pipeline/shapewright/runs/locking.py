@@ -1,0 +1,109 @@
+"""Makes sure that a run's folder is free: not locked, and without files that the run would lose."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.runs.folder import CODE, CONFIG, SWEEP, RunFolder
+from shapewright.runs.provenance import PROVENANCE
+from shapewright.tracking.checkpoint_files import CHECKPOINT_NAMES
+from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
+
+_LOCK = ".lock"
+_RUN_FILES = (OUTCOME, CONFIG, PLAN, METRICS, TRACE)
+_HYDRA_FILES = (".hydra/config.yaml", ".hydra/hydra.yaml", ".hydra/overrides.yaml")
+_CHECKPOINTS = f"checkpoints/{CHECKPOINT_NAMES}"
+BORROWED_FILES = f"borrowed/*-{'[0-9a-f]' * 12}*"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however that happens."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK, timeout=0)
+    with _naming_failure(folder):
+        if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:  # locking would empty it
+            raise foreign_file(folder / _LOCK)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`")) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        if os.path.lexists(folder / _LOCK) and not (folder / _LOCK).stat().st_size:
+            with locked(folder):
+                pass
+    except Fault:
+        return True
+    return False
+
+
+def claim(folder: Path | None) -> None:
+    """Makes sure that a run can go there and lose nothing, before Hydra writes anything."""
+    if folder is None:
+        return
+    if is_locked(folder):
+        raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`"))
+    refuse_used_folder(folder)
+    with _naming_failure(folder):
+        if not (is_run(folder) or (folder / _LOCK).exists()):
+            _refuse_existing(folder, *_HYDRA_FILES)
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise Fault(FOLDER_UNUSABLE(f"`{nearest}` is not a folder that can be written to"))
+
+
+def refuse_used_folder(folder: Path) -> None:
+    """Only what is left by a run that failed before its first iteration may be overwritten."""
+    with _naming_failure(folder):
+        has_failed_run = is_run(folder)
+        results = [SWEEP, f"*/{METRICS}", f"*/{OUTCOME}"]
+        paths = [path for pattern in results for path in folder.glob(pattern)]
+        if has_failed_run:
+            paths += folder.glob(METRICS)
+            paths += (path for path in folder.glob(_CHECKPOINTS) if path.stem.strip("0"))
+        if any(path.stat().st_size for path in paths):
+            message = f"`{folder}` holds the results of another run"
+            fix = "name a new folder, remove this one, or go on with `shapewright resume`"
+            raise Fault(FOLDER_UNUSABLE(message, help=fix))
+        if not has_failed_run:
+            _refuse_existing(folder, *_RUN_FILES, _CHECKPOINTS, BORROWED_FILES)
+        if not (has_failed_run and RunFolder(folder).outcome().has_provenance):
+            _refuse_existing(folder, PROVENANCE, CODE)
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a run has written the folder's `outcome.json`."""
+    with suppress(Fault):
+        return "status" in RunFolder(folder).outcome().model_fields_set
+    return False
+
+
+def foreign_file(path: Path) -> Fault:
+    message = f"`{path}` already exists, and would be replaced or removed"
+    return Fault(FOLDER_UNUSABLE(message, help="move it away, or name a new folder"))
+
+
+def _refuse_existing(folder: Path, *patterns: str) -> None:
+    for pattern in patterns:
+        for path in folder.glob(pattern) if "*" in pattern else [folder / pattern]:
+            if os.path.lexists(path):
+                raise foreign_file(path)
+
+
+@contextmanager
+def _naming_failure(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None

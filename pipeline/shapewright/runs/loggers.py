@@ -1,0 +1,45 @@
+"""Where in W&B a run is logged, and whether in TensorBoard."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from shapewright.checker import Verdict
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import LOGGING_FAILED, MACHINE_LACKS
+from shapewright.runs.folder import Outcome, RunFolder
+from shapewright.tracking.tensorboard_sink import TensorBoardSink
+from shapewright.tracking.wandb_sink import WandbSink
+from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent, with_variables
+
+
+def wandb_for(
+    folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
+) -> WandbSink | None:
+    """Returns the run's W&B sink. A Hydra sweep's jobs share a group, named after its folder."""
+    if verdict.logger is None:
+        return None
+    settings = with_variables(verdict.logger, outcome.wandb_variables, warn)
+    if is_under_agent() and settings.mode != "online":
+        message = f"W&B's mode is `{settings.mode}`, so its sweep will not see this run"
+        warn(LOGGING_FAILED(message, help="leave `logger.mode` and `WANDB_MODE` unset"))
+    if settings.mode == "disabled":
+        return None
+    if outcome.sweep and not settings.group:
+        group = "/".join(Path(outcome.sweep).parts[-2:])[-128:]
+        settings = settings.model_copy(update={"group": group})
+    sweep_id, has_logged = outcome.wandb_variables.get(SWEEP_ID), outcome.frames > 0
+    return WandbSink(
+        folder.path, settings, warn, outcome.wandb_id, sweep_id=sweep_id, has_logged=has_logged
+    )
+
+
+def tensorboard_for(folder: RunFolder, verdict: Verdict) -> TensorBoardSink | None:
+    if not (verdict.logger and verdict.logger.tensorboard):
+        return None
+    if find_spec("tensorboard") is None:
+        message = "this needs the package `tensorboard`, which is not installed"
+        raise Fault(
+            MACHINE_LACKS(message, "logger.tensorboard", help="run `pip install tensorboard`")
+        )
+    return TensorBoardSink(folder.path / "tensorboard")

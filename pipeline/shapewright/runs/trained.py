@@ -1,0 +1,204 @@
+"""What is done with a run's policy: scoring, filming, recording, and acting in a user's env."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from shapewright.building import build
+from shapewright.checker import Verdict
+from shapewright.checker.counts import UNUSED
+from shapewright.component import DatasetFormat
+from shapewright.config import Config
+from shapewright.config.merging import MISSING
+from shapewright.config.overrides import parse
+from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.data_codes import UNREADABLE_DATA
+from shapewright.diagnostics.record import Warn, ignore
+from shapewright.diagnostics.run_codes import (
+    LOGGING_FAILED,
+)
+from shapewright.outputs import Output
+from shapewright.plan import Plan
+from shapewright.registry import components
+from shapewright.runs.compatibility import refuse_other_networks
+from shapewright.runs.folder import RunFolder
+from shapewright.runs.importing import runtime_imported
+from shapewright.runs.locking import locked
+from shapewright.runs.loggers import wandb_for
+from shapewright.runs.planning import check_config
+from shapewright.runs.provenance import refuse_other_variables
+from shapewright.runs.source_runs import borrow, named_runs
+from shapewright.tracking import Tracker
+
+if TYPE_CHECKING:
+    from shapewright.acting.evaluation import Evaluation
+    from shapewright.acting.opponents.seatings import Opponents
+    from shapewright.learning.learners import Learners
+
+_ONLY_FOR_TRAINING = re.compile(
+    r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
+    r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
+)
+_LONGEST_FILM = 1000
+"""In steps, unless `eval.max_steps` is set."""
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A checked config and, if it has been trained, what its checkpoint holds of the policy."""
+
+    config: Config
+    verdict: Verdict
+    plan: Plan
+    warn: Warn
+    folder: RunFolder | None = None
+    state: dict[str, Any] | None = None
+    seed: int | None = None
+    """That of an override, which takes the place of the run's own seed of evaluation."""
+    sample: Literal["auto"] | None = None
+    """Set if an override asks to try both ways to act again, whatever the run has recorded."""
+    resized_from: Plan | None = None
+    """The Plan that was trained, if overrides have changed what its critics would read."""
+
+    @classmethod
+    def untrained(
+        cls, config: Config, earlier: Plan | None = None, warn: Warn = ignore
+    ) -> "PolicySource":
+        verdict = check_config(config, trained=earlier)
+        if verdict.plan is None:
+            raise Fault(*verdict.diagnostics)
+        return cls(config, verdict, verdict.plan, lambda warning: warn(config.locate(warning)))
+
+    @classmethod
+    def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
+        """Opens a run or a checkpoint. Its config is checked anew: no stored recipe is built."""
+        path = path.absolute()
+        folder = RunFolder.of(path)
+        found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
+        with found.config.locating():
+            trained = refuse_other_networks(earlier, found.plan) if earlier else None
+        refuse_other_variables(found.config, folder.provenance(), warn)
+        folder.warn_of_edits(found.config, warn)
+        with runtime_imported():
+            from shapewright.backend import checkpoints
+            from shapewright.backend.devices import for_this_machine
+        state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)
+        keys = [parse(text).key_or_group for text in overrides]
+        for key in filter(_ONLY_FOR_TRAINING.match, keys):
+            found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
+        seed = found.plan.seed if "seed" in keys else None
+        with found.config.locating():
+            plan = for_this_machine(found.plan, earlier, found.warn)
+        asked = "eval.sample" in keys and plan.evaluation.sample == "auto"
+        found = replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
+        return replace(found, sample="auto" if asked else None, resized_from=trained)
+
+    def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
+        """Builds the learners, for another number of `envs` if one is given."""
+        with runtime_imported():
+            from shapewright.learning.learners import load_learners
+            from shapewright.learning.resizing import load_actors
+        plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
+        if self.resized_from and self.state:
+            return load_actors(plan, self.resized_from, self.state, self.warn)
+        return load_learners(plan, self.state, self.warn)
+
+    def opponents(self) -> "Opponents":
+        with runtime_imported():
+            from shapewright.acting.opponents.seatings import Opponents
+        runs = named_runs(self.plan.fixed_policies)
+        return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
+
+    def evaluation(
+        self, episodes: int | None, *, sample: bool | None
+    ) -> tuple["Evaluation", dict[str, float]]:
+        """Plays episodes. Returns them, and their metrics with `frames` and `episodes`.
+
+        Unless `sample` says otherwise, the policy acts as its run has recorded.
+        """
+        count = episodes or self.plan.evaluation.episodes or self.plan.envs
+        learners = self.learners(min(count, self.plan.envs))
+        from shapewright.acting.evaluation import evaluate
+
+        policy = learners.policy.against(self.opponents().evaluation_seating())
+        way = self.sample if sample is None else sample
+        played = evaluate(policy, sample=way, episodes=count, seed=self._evaluation_seed())
+        return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics
+
+    def video_file(self, path: Path | None) -> Output:
+        """Returns where to write a video: at `path`, or else under a free name in the run."""
+        assert self.folder is not None
+        subject = f"video of {self.folder.outcome().wandb_id}"
+        if path is None:
+            return Output(self.folder.path / "video.gif", subject).or_numbered()
+        (output := Output(path, subject)).require_free("move it away, or name another file")
+        return output
+
+    def film(self, output: Output, *, sample: bool | None) -> int:
+        """Writes one episode as a GIF. Returns its steps."""
+        policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
+        from shapewright.acting.recording import filmed
+
+        is_set = self.config.value("eval.max_steps") is not MISSING
+        steps = self.plan.evaluation.max_steps if is_set else _LONGEST_FILM
+        first, *rest = filmed(policy, policy.acting(sample), steps, self._evaluation_seed())
+        with output.open() as file:
+            first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
+        return len(rest) + 1
+
+    def _evaluation_seed(self) -> int:
+        from shapewright.acting.evaluation import chosen_seed, evaluation_seed
+
+        return evaluation_seed(self.plan) if self.seed is None else chosen_seed(self.seed)
+
+    def send_to_wandb(self, video: Path, warn: Warn) -> None:
+        assert self.folder is not None
+        if wandb := wandb_for(self.folder, self.folder.outcome(), self.verdict, warn):
+            try:
+                with locked(self.folder.path):
+                    tracker = Tracker([wandb], warn)
+                    tracker.open(self.plan)
+                    tracker.video(video)
+                    tracker.close(failed=False)
+            except Fault as fault:
+                notes = [each.message for each in fault.diagnostics]
+                warn(LOGGING_FAILED("the video was not sent to W&B", notes=notes))
+
+    def record(self, path: Path, episodes: int, seed: int, *, policy: str) -> int:
+        """Writes episodes of the `sampled`, `greedy` or `random` policy. Returns their steps."""
+        formats = [each() for each in components(DatasetFormat).values()]
+        writers = {
+            suffix: own for each in formats if (own := each.writer()) for suffix in each.suffixes
+        }
+        if path.suffix not in writers:
+            message = f"a dataset cannot be written as `{path.name}`"
+            raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
+        output = Output(path, f"recording {secrets.token_hex()}")  # no other is the same thing
+        output.require_free()
+        learners = self.learners(min(episodes, self.plan.envs))
+        from shapewright.acting.evaluation import evaluation_env, warn_of_cut_episodes
+        from shapewright.acting.multi_agent import Act, random_policy
+        from shapewright.acting.recording import Recording
+        from shapewright.backend import randomness
+
+        acts: dict[str, Act] = {
+            "sampled": learners.policy,
+            "greedy": learners.policy.greedy,
+            "random": random_policy(self.plan),
+        }
+        # Episodes' ids must differ between recordings that may be read as one dataset.
+        outcome = self.folder.outcome() if self.folder else None
+        made_by = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
+        name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
+        env_seed = randomness.derived(seed, episodes)
+        seated = learners.policy.against(self.opponents().seating())
+        with evaluation_env(seated, env_seed) as env, output.open() as file:
+            recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
+            blocks = recording.blocks(episodes, name.hexdigest()[:6])
+            build(writers[path.suffix], file=file, blocks=blocks)
+        warn_of_cut_episodes(learners.policy, recording.cut, episodes)
+        return recording.steps

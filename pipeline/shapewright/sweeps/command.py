@@ -1,0 +1,80 @@
+"""The command that started a sweep, as `sweep.json` holds it."""
+
+import re
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from shapewright.component import Frozen
+from shapewright.config import Loader
+from shapewright.outputs import write_text
+from shapewright.runs.folder import SWEEP, is_at_home, is_code_current, read_record, relocated
+from shapewright.runs.signing import keyed_digest
+from shapewright.runs.trust import is_trusting, untrusted
+
+_PLAIN_OVERRIDE = re.compile(
+    r"(?!.*(target|learner|\bid\b|hydra))[\w.+~]+=[\w.,()\[\] +-]*"
+    r"|hydra\.(sweep\.dir|mode|launcher\.n_jobs)=[^$]*|hydra/launcher=(basic|joblib)"
+)
+"""An override that names no code, and none of Hydra's settings that do."""
+
+
+class Command(Frozen):
+    """What `sweep.json` holds."""
+
+    format_version: Literal[1] = 1
+    file: str | None
+    config_dir: str | None
+    config_name: str
+    overrides: tuple[str, ...]
+    later: tuple[str, ...] = ()
+    """What `resume` has added for every job."""
+    cwd: str
+    place: str | None = None
+    """Where the sweep's folder was then."""
+    signature: str | None = None
+    is_own: bool = Field(default=True, exclude=True)
+    """Whether this user has started the sweep. Only then is the file signed."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Raises a Fault if a sweep from elsewhere would execute code without `--trust`."""
+        command = read_record(folder / SWEEP, cls)
+        is_own = is_at_home(folder, command.place)
+        if command.signature:
+            is_own = command.signature == command._signature()
+        if not (is_own or is_trusting()):
+            named = [*filter(None, [command.file, command.config_dir])]
+            words = (*command.overrides, *command.later)
+            named += [word for word in words if not _PLAIN_OVERRIDE.fullmatch(word)]
+            if named or command.config_name != "config":
+                raise untrusted(folder, "is not signed as yours", named or [command.config_name])
+            is_inside = Path.cwd().is_relative_to(
+                folder.resolve()
+            )  # whose files could hide a library
+            cwd = folder.resolve().parent if is_inside else Path.cwd()
+            command = command.model_copy(update={"cwd": str(cwd), "place": None})
+        return command.model_copy(update={"is_own": is_own})
+
+    def write(self, folder: Path) -> None:
+        later = tuple(word for word in self.later if not is_code_current(word))
+        kept = self.model_copy(update={"later": later})
+        signature = kept._signature() if self.is_own else "not signed"
+        write_text(
+            folder / SWEEP,
+            kept.model_copy(update={"signature": signature}).model_dump_json(indent=1),
+        )
+
+    def _signature(self) -> str | None:
+        return keyed_digest("sweep", self.model_dump_json(exclude={"signature"}))
+
+    def at(self, folder: Path) -> Self:
+        """For a sweep in that folder, which may have been moved along with its files."""
+        paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
+        moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
+        return self.model_copy(update=moved | {"place": str(folder)})
+
+    def loader(self) -> Loader:
+        file, folder = (Path(name) if name else None for name in (self.file, self.config_dir))
+        return Loader(file, folder, self.config_name)

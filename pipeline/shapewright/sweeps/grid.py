@@ -1,0 +1,51 @@
+"""Matches a grid's points with a sweep's jobs by their overrides, and finds the others a folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from shapewright.config.job_values import APP
+from shapewright.config.launch import Launch, placed
+from shapewright.config.sweeps import job_identity
+from shapewright.runs.folder import RunFolder
+
+_BEFORE_A_JOB_BEGINS = {".hydra", ".lock", f"{APP}.log"}
+
+
+def match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[RunFolder | None]:
+    """Returns each point's job, or None. Of several with its overrides, the furthest is taken."""
+    by_identity = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: -job.outcome().frames):
+        by_identity[job_identity(job.outcome().overrides)].append(job)
+    candidates = (by_identity[job_identity(point)] for point in points)
+    return [same.pop(0) if same else None for same in candidates]
+
+
+def in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -> list[list[str]]:
+    """Returns the overrides that start each point in a free folder.
+
+    `points` are keyed by their position in the grid, which is the job's number if that is free.
+    """
+    subdirs = {position: launch.job_subdir(point) for position, point in points.items()}
+    taken: set[str] = set()
+
+    def is_free(name: str) -> bool:
+        path = sweep / name
+        if name in taken or path.is_file():
+            return False
+        return all(entry.name in _BEFORE_A_JOB_BEGINS for entry in path.glob("*"))
+
+    launches = {}
+    for position in sorted(points, key=lambda position: not is_free(subdirs[position](position))):
+        subdir = subdirs[position]
+        number, name = position, subdir(position)
+        if not is_free(name):
+            if subdir(0) != subdir(1):
+                number = next(number for number in count() if is_free(subdir(number)))
+                name = subdir(number)
+            else:
+                name = next(filter(is_free, (f"{subdir(0)}-{copy}" for copy in count(2))))
+        taken.add(name)
+        launches[position] = placed(points[position], number, name, has_begun=False)
+    return [launches[position] for position in points]
