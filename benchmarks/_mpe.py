@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 from mpe2._mpe_utils.core import World
 
-from shapewright_plugins.twins import mpe_rules_impl as rules
+from shapewright_plugins.twins.mpe import rules
 
 _MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 

@@ -26,8 +26,8 @@ with runtime_imported():
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
     from shapewright.learning.trainer import Trainer
-    from shapewright_plugins.envs.parallel_impl import ParallelSimulator
-    from shapewright_plugins.envs.pettingzoo_impl import simulator
+    from shapewright_plugins.envs.pettingzoo.making import simulator
+    from shapewright_plugins.envs.pettingzoo.parallel import ParallelSimulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
 _FRAMES, _TURNS = 512, 4

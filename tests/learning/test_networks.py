@@ -9,8 +9,8 @@ from shapewright.component import Group
 from shapewright.learning.learners import load_learners
 from shapewright.learning.networks import GroupNetwork, Teammates
 from shapewright.shapes import Axis
-from shapewright_plugins.models.encoded import Gru, Mlp
-from shapewright_plugins.models.encoded_impl import EntityEncoder
+from shapewright_plugins.models.encoded.layers import EntityEncoder
+from shapewright_plugins.models.encoded.options import Gru, Mlp
 from team_models import TeamCritic, TeamMean
 
 CHOICE = {"observation": box(1), "action": discrete(3)}
@@ -99,7 +99,7 @@ def with_gradients(network, outputs):
 def test_a_group_at_once_gives_what_each_agent_and_step_would(
     words, hidden, agents, shared, small, monkeypatch
 ):
-    monkeypatch.setattr("shapewright_plugins.models.linear_impl._SMALL_PRODUCT", small)
+    monkeypatch.setattr("shapewright_plugins.models.encoded.linear._SMALL_PRODUCT", small)
     seen = {"sets": box({"entity": 3}, {"feature": 3}), "index": discrete(3)}
     config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
     options = [f"algorithm.share_parameters={shared}", *f"model.hidden={hidden}".split()]

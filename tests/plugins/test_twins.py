@@ -52,10 +52,11 @@ def other_rules(monkeypatch):
 
 def no_numba(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
-    package = sys.modules["shapewright_plugins.twins"]
-    for name in [each for each in sys.modules if each.startswith(f"{package.__name__}.")]:
+    names = [name for name in sys.modules if name.startswith("shapewright_plugins.twins.")]
+    for name in sorted(names, reverse=True):
+        package, _, child = name.rpartition(".")
+        monkeypatch.delattr(sys.modules[package], child)
         monkeypatch.delitem(sys.modules, name)
-        monkeypatch.delattr(package, name.rpartition(".")[2])
 
 
 @pytest.mark.trains
@@ -117,9 +118,9 @@ def test_compiled_code_is_cached_also_where_the_package_cannot_be_written_to():
     copy = Path("site/shapewright_plugins")
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "plugins/shapewright_plugins", copy, ignore=ignore)
-    (copy / "twins/__pycache__").touch()  # unlike a folder's mode, this also stops root
+    (copy / "twins/mpe/__pycache__").touch()  # unlike a folder's mode, this also stops root
     code = (
-        "from shapewright_plugins.twins.mpe_rules_impl import _straying as f;"
+        "from shapewright_plugins.twins.mpe.rules import _straying as f;"
         "f(2.0); print(sum(f.stats.cache_hits.values()))"
     )
     variables = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(Path("cache").resolve())}

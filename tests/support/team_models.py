@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from shapewright.component import Model, Network, recipe
-from shapewright_plugins.models.encoded import Mlp
+from shapewright_plugins.models.encoded.options import Mlp
 
 
 class TeamMeanNetwork(nn.Module):

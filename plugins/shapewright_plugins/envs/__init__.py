@@ -1,3 +1,5 @@
-"""One adapter for each env library."""
+"""One adapter for each library that `env.library` can name."""
 
-COMPONENT_MODULES = ["adapters"]
+COMPONENT_MODULES = [
+    f"{library}.options" for library in ("arrays", "gymnasium", "pettingzoo", "torchrl", "vmas")
+]

@@ -1,3 +1,3 @@
-"""Models: from the specs that a network reads to its layers."""
+"""Each built-in model plans a network in `options.py`, and has its torch code in `layers.py`."""
 
-COMPONENT_MODULES = ["encoded", "module", "team"]
+COMPONENT_MODULES = ["encoded.options", "module.options", "team.options"]

@@ -26,17 +26,17 @@ _SEES_ALL_IN_ORDER = _UNWATCHED | _SEES_ALL | {"knn_mode": ("compact", "masked")
 
 _TWINS = {
     "butterfly/knights_archers_zombies-v11": _Coverage(
-        "kaz_impl.KazTwin", _KAZ, _UNWATCHED | {"obs_method": ("vector", "vector-masked")}
+        "kaz.twin.KazTwin", _KAZ, _UNWATCHED | {"obs_method": ("vector", "vector-masked")}
     ),
     "mpe/simple_spread-v4": _Coverage(
-        "mpe_impl.SpreadTwin", (*_MPE_GAME, "N", "local_ratio"), _SEES_ALL_IN_ORDER
+        "mpe.twin.SpreadTwin", (*_MPE_GAME, "N", "local_ratio"), _SEES_ALL_IN_ORDER
     ),
     "mpe/simple_tag-v4": _Coverage(
-        "mpe_impl.TagTwin",
+        "mpe.twin.TagTwin",
         (*_MPE_GAME, "num_good", "num_adversaries", "num_obstacles"),
         _SEES_ALL_IN_ORDER,
     ),
-    "mpe/simple_speaker_listener-v4": _Coverage("mpe_impl.SpeakerListenerTwin", _MPE, _UNWATCHED),
+    "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _UNWATCHED),
 }
 
 

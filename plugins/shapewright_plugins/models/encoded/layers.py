@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shapewright.learning.networks import GroupModule, Teammates
-from shapewright_plugins.models.linear_impl import linear
+from shapewright_plugins.models.encoded.linear import linear
 from shapewright_plugins.transforms.values_impl import one_hot
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}

@@ -34,7 +34,7 @@ class Module(Model, Target):
             outputs=outputs,
             scope=self.scope,
             recipe=recipe(
-                "shapewright_plugins.models.module_impl.UserNetwork",
+                "shapewright_plugins.models.module.layers.UserNetwork",
                 target=self.target,
                 args=self.args or {},
                 inputs=list(given.values()),

@@ -15,8 +15,8 @@ from shapewright.envs.making import require_seeding
 from shapewright.envs.values import MAPPINGS
 from shapewright.shapes import Specs
 from shapewright.simulation import TimeStep, require_api
-from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set, with_spaces
-from shapewright_plugins.envs.spaces_impl import AgentSpaces
+from shapewright_plugins.envs.base import PlainSimulator, is_set, with_spaces
+from shapewright_plugins.envs.spaces import AgentSpaces
 
 _ALL = "__all__"
 """The key under which RLlib's envs say that the episode is over for everyone."""

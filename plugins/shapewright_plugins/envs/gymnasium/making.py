@@ -14,14 +14,14 @@ from shapewright.component import EnvSource
 from shapewright.envs.making import missing_package, require_seeding
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, Simulator, TimeStep, make_env, require_api
-from shapewright_plugins.envs.adapters import PACKAGES, package_of
-from shapewright_plugins.envs.habits_impl import (
+from shapewright_plugins.envs.base import (
     PlainSimulator,
     is_librarys_own,
     is_set,
     with_spaces,
 )
-from shapewright_plugins.envs.tuples_impl import TupleSimulator, has_several_agents
+from shapewright_plugins.envs.gymnasium.options import PACKAGES, package_of
+from shapewright_plugins.envs.gymnasium.tuples import TupleSimulator, has_several_agents
 
 _AGENT = "agent"
 

@@ -14,9 +14,9 @@ from shapewright.component import EnvSource
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.making import WrongLibraryError, missing_package, require_seeding
 from shapewright.simulation import Registry, Simulator, make_env, require_api
-from shapewright_plugins.envs.habits_impl import is_librarys_own, with_spaces
-from shapewright_plugins.envs.parallel_impl import ParallelSimulator
-from shapewright_plugins.envs.turns_impl import TurnSimulator
+from shapewright_plugins.envs.base import is_librarys_own, with_spaces
+from shapewright_plugins.envs.pettingzoo.parallel import ParallelSimulator
+from shapewright_plugins.envs.pettingzoo.turns import TurnSimulator
 
 _STOCK = ("pettingzoo.", "mpe2.")
 """Their envs draw only from generators of their own, and change nothing when observed."""

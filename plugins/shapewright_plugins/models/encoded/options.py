@@ -15,7 +15,7 @@ from shapewright.shapes import AGENT, Spec, Specs
 from shapewright.shapes.keys import WHOLE_TEAM, is_observation
 from shapewright.shapes.rearranging import value_range
 
-_IMPL = "shapewright_plugins.models.encoded_impl"
+_IMPL = "shapewright_plugins.models.encoded.layers"
 _ENTITY, _HEIGHT, _WIDTH = "entity", "height", "width"
 _LARGE = 4096
 _MOST_WEIGHTS = 2**28

@@ -12,7 +12,7 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.envs.making import resolved
 from shapewright.envs.values import Array
-from shapewright_plugins.envs.pettingzoo_impl import simulator
+from shapewright_plugins.envs.pettingzoo.making import simulator
 
 F = TypeVar("F", bound=Callable[..., Any])
 

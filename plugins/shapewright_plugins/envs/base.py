@@ -15,7 +15,7 @@ from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.envs.rng import generators_of, state_of
 from shapewright.envs.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright.envs.values import MAPPINGS, fingerprint
-from shapewright_plugins.envs.spaces_impl import AgentSpaces
+from shapewright_plugins.envs.spaces import AgentSpaces
 
 _FINAL = ("final_obs", "final_observation", "terminal_observation")
 """Where Gymnasium and Stable-Baselines3 put the last observation of an env that resets itself."""

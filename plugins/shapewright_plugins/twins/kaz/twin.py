@@ -6,9 +6,9 @@ import numpy as np
 import pygame
 
 from shapewright.envs.values import Array
-from shapewright_plugins.twins import kaz_rules_impl as rules
-from shapewright_plugins.twins.kaz_views_impl import show
-from shapewright_plugins.twins.twin_impl import Twin
+from shapewright_plugins.twins.base import Twin
+from shapewright_plugins.twins.kaz import rules
+from shapewright_plugins.twins.kaz.observations import show
 
 _SPRITES = ("zombie", "archer", "knight", "mace", "arrow")
 _STEPS_OF_DRAWS = 256

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shapewright.envs.values import Array
-from shapewright_plugins.twins.kaz_rules_impl import ARCHER, HEIGHT, ITSELF, WIDTH, Record
-from shapewright_plugins.twins.twin_impl import compiled
+from shapewright_plugins.twins.base import compiled
+from shapewright_plugins.twins.kaz.rules import ARCHER, HEIGHT, ITSELF, WIDTH, Record
 
 
 @compiled

@@ -6,7 +6,7 @@
 import numpy as np
 
 from shapewright.envs.values import Array
-from shapewright_plugins.twins.twin_impl import compiled
+from shapewright_plugins.twins.base import compiled
 
 BODY = np.dtype([("radius", "f8"), ("push", "f8"), ("top_speed", "f8"), ("is_solid", "i8")])
 """`push` is the force of an agent's full action. A body with none stays where it is."""

@@ -14,7 +14,7 @@ from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
 from shapewright.envs.values import MAPPINGS, Column
 from shapewright.shapes import Specs
 from shapewright.simulation import TimeStep
-from shapewright_plugins.envs.habits_impl import PlainSimulator, is_set
+from shapewright_plugins.envs.base import PlainSimulator, is_set
 
 _LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_steps")
 

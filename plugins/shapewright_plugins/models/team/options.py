@@ -10,9 +10,9 @@ from shapewright.component import Network, Positive, Recipe, recipe
 from shapewright.diagnostics import Diagnostic, offer
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import WHOLE_TEAM, group_of, is_observation
-from shapewright_plugins.models.encoded import MISFIT, Auto, dense_weights
+from shapewright_plugins.models.encoded.options import MISFIT, Auto, dense_weights
 
-_IMPL = "shapewright_plugins.models.team_impl"
+_IMPL = "shapewright_plugins.models.team.layers"
 
 
 class _TeamModel(Auto):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from shapewright_plugins.models.encoded_impl import ACTIVATIONS, dense_layers, initialised
+from shapewright_plugins.models.encoded.layers import ACTIVATIONS, dense_layers, initialised
 
 
 class TeamNetwork(nn.Module, ABC):

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.simulation import TimeStep
-from shapewright_plugins.envs.habits_impl import is_set
-from shapewright_plugins.envs.parallel_impl import ZooSimulator
+from shapewright_plugins.envs.base import is_set
+from shapewright_plugins.envs.pettingzoo.parallel import ZooSimulator
 
 
 class TurnRewards:

@@ -20,7 +20,7 @@ from shapewright.envs.making import missing_package, resolved, wrapped
 from shapewright.envs.simulator import DeviceSimulator
 from shapewright.shapes import Specs
 from shapewright.simulation import Registry, TimeStep, make_env, require_api
-from shapewright_plugins.envs.spaces_impl import AgentSpaces
+from shapewright_plugins.envs.spaces import AgentSpaces
 
 
 class VmasSimulator(DeviceSimulator):

@@ -14,7 +14,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.learning.networks import require_outputs
 from shapewright.shapes import AGENT, BATCH, Axis
 from shapewright.targets import bound
-from shapewright_plugins.models.encoded_impl import Arrange
+from shapewright_plugins.models.encoded.layers import Arrange
 
 
 class UserNetwork(nn.Module):

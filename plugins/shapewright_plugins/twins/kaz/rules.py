@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.envs.values import Array
-from shapewright_plugins.twins.twin_impl import compiled
+from shapewright_plugins.twins.base import compiled
 
 WIDTH, HEIGHT, WALL = 1280, 720, 100
 ZOMBIE, ARCHER, KNIGHT, SWORD, ARROW, ITSELF = range(6)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shapewright.envs.values import Array
-from shapewright_plugins.twins import mpe_rules_impl as rules
-from shapewright_plugins.twins.twin_impl import Twin
+from shapewright_plugins.twins.base import Twin
+from shapewright_plugins.twins.mpe import rules
 
 _ONE_HOTS = np.eye(5, dtype=np.float32)
 _PUSH = 5.0

@@ -1,0 +1,34 @@
+"""The adapter that `env.library: gymnasium` selects."""
+
+from typing import Any
+
+from shapewright.component import EnvAdapter, Recipe, recipe
+
+PACKAGES = {"Foraging-": "lbforaging", "rware-": "rware"}
+"""The packages that register multi-agent Gymnasium envs, by the prefix of their ids."""
+
+
+def package_of(id: str) -> str | None:
+    return next((package for prefix, package in PACKAGES.items() if id.startswith(prefix)), None)
+
+
+class Gymnasium(EnvAdapter):
+    """A Gymnasium env. It has one agent or, if its spaces are Tuples, one agent for each entry."""
+
+    name = "gymnasium"
+    takes_wrappers = True
+    is_plain = True
+    lends = True
+    habits = ("respawn", "autoreset", "reseed", "time_limit", "ignore")
+
+    @property
+    def drawing(self) -> dict[str, Any]:
+        return {"render_mode": "rgb_array"}
+
+    @classmethod
+    def has_one_agent(cls, id: str | None) -> bool:
+        """Returns True for the ids that Gymnasium itself registers, which are all single-agent."""
+        return bool(id and ":" not in id and not package_of(id))
+
+    def recipe(self) -> Recipe:
+        return recipe("shapewright_plugins.envs.gymnasium.making.simulator")

@@ -1,0 +1,1 @@
+"""The models `auto`, `mlp`, `cnn`, `gru` and `lstm`."""

@@ -1,0 +1,1 @@
+"""The model `module`, which runs a user's `nn.Module`."""

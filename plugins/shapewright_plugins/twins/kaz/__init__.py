@@ -1,0 +1,1 @@
+"""The twin of PettingZoo's Knights Archers Zombies."""
