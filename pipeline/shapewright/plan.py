@@ -1,4 +1,4 @@
-"""The Plan: all that the checker proved, and all that the runtime is told."""
+"""The Plan: a checked experiment. It is the checker's output and the runtime's only input."""
 
 import re
 from collections.abc import Sequence
@@ -30,22 +30,14 @@ MetricOf = Literal["auto", "team", "agent"]
 Missing = float | Literal["skip"] | None
 Goal = Literal["max", "min"]
 INFO_STAGE = "info"
-"""The stage of what the env's `info` gives for `env.metrics`. Without those there is none."""
+"""The stage of the values read from the env's `info`. A Plan that reads none lacks this stage."""
 COLUMNS = (
-    *(
-        "obs",
-        "action_mask",
-        "acting",
-        "state",
-        "new_obs",
-        "new_action_mask",
-        "new_acting",
-        "new_state",
-    ),
+    *("obs", "action_mask", "acting", "state"),
+    *("new_obs", "new_action_mask", "new_acting", "new_state"),
     *("actions", "rewards", "dones", "terminateds", "truncateds", "episode_starts", "is_absent"),
     *("eps_id", "t", "policy_id", "agent_id", "agent_index", "seat", "group_size"),
 )
-"""The names under which a dataset's columns are read, which are RLlib's where it has them."""
+"""The standard names of a dataset's columns. They follow RLlib where it has such a column."""
 
 
 class Stage(Frozen):
@@ -53,31 +45,31 @@ class Stage(Frozen):
 
     name: str
     about: str
-    """What happens there, in a few words."""
+    """A short description, which `explain` prints."""
     keys: dict[str, Spec]
 
 
 class Step(Frozen):
-    """A planned transform, with the stage that it leads to."""
+    """A planned transform, with the name of the stage that holds its output specs."""
 
     stage: str
     recipe: Recipe
     is_pure: bool
-    """Whether it can take a dataset's steps all at once."""
+    """Whether the transform can process all steps of a dataset in one call."""
 
 
 class TwinPlan(Frozen):
-    """The compiled simulator that is to stand in for the env in training."""
+    """The env's twin: a compiled simulator that replaces the env during training."""
 
     recipe: Recipe | None
-    """None if the twin does not cover the config."""
+    """None if the twin does not support the config."""
     lacks: str = ""
-    """Then, what it does not cover."""
+    """Says what the twin does not support, if `recipe` is None."""
     is_required: bool = False
 
 
 class InfoMetric(Frozen):
-    """A key of the env's `info` that is read. `env.metrics` documents the fields."""
+    """A key to read from the env's `info`. `env.metrics` documents the fields."""
 
     name: str
     reduce: Reduction
@@ -93,18 +85,18 @@ class EnvPlan(Frozen):
     """Which agents form each group, as globs over their names."""
     simulator: Recipe
     drawing: dict[str, Any]
-    """The arguments with which it can be filmed."""
+    """Extra env arguments that turn rendering on."""
     lends: bool
     is_plain: bool
     follows_device: bool
     gives_arrays: bool = False
-    """`EnvAdapter` documents these four."""
+    """`EnvAdapter` documents this flag and the three above it."""
     workers: int | Literal["auto"]
     timeout: float
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     info_metrics: tuple[InfoMetric, ...] = ()
-    """All that is read from infos: each of `metrics` in full, and then `outcome`."""
+    """Every key that is read from `info`: those of `metrics`, and then `outcome`."""
     agent_returns: bool = False
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None
@@ -112,12 +104,12 @@ class EnvPlan(Frozen):
 
 
 class BufferPlan(Frozen):
-    """One buffer: whose it is, what it holds and how it is built."""
+    """The specs and the constructor arguments of one replay buffer."""
 
     groups: tuple[str, ...]
-    """The groups that learn from it."""
+    """The groups that learn from this buffer."""
     specs: dict[str, Spec]
-    """The keys of a write, without the `next` twins of observations and without `time`."""
+    """The specs of one written step: no `time` axis, and no `next` copies of observations."""
     recipe: Recipe
 
 
@@ -125,11 +117,11 @@ class DataSource(Frozen):
     """How a dataset's files are read. The options are documented in the `dataset` section."""
 
     path: str
-    """As it was found, so that it holds from any folder."""
+    """`dataset.path` made absolute, so that it works from any folder."""
     files: dict[str, str]
-    """Each file's whole path, and its format."""
+    """The format of each file, by its absolute path."""
     readers: dict[str, Recipe]
-    """By format."""
+    """The reader of each format."""
     policies: dict[str, str]
     actions: Literal["auto", "env", "normalised"]
     clip_actions: bool
@@ -137,21 +129,21 @@ class DataSource(Frozen):
     columns: dict[str, str] = Field(default={})
     ignore_columns: tuple[str, ...] = ("*",)
     check_continuity: bool = False
-    """The defaults of these two are for stored Plans that lack them."""
+    """This default and that of `ignore_columns` apply to older Plans that lack the fields."""
     episode_end: Literal["terminated", "truncated"] | None = None
     needs_outcomes: bool = True
     """Whether the algorithm uses what followed each action: rewards, flags and `new_obs`."""
     time_limit: int | None = None
-    """`env.time_limit`."""
+    """The value of `env.time_limit`."""
 
 
 class DatasetHead(NamedTuple):
-    """What the first rows of a dataset show, from which the checker plans for the whole."""
+    """A summary of a dataset's first rows, from which the checker estimates the whole dataset."""
 
     forms: dict[str, Spec]
     steps: int
     share: float
-    """How much of the files these steps take up."""
+    """The fraction of the dataset that was read."""
     warnings: tuple[Diagnostic, ...] = ()
 
 
@@ -161,10 +153,10 @@ class DatasetPlan(Frozen):
     source: DataSource
     steps: int
     is_counted: bool
-    """Whether every row has been read. If not, `steps` is a guess from the head of the data."""
+    """Whether every row has been read. If not, `steps` is estimated from the first rows."""
     held_out: float
     updates: int
-    """In each iteration."""
+    """Gradient steps per iteration."""
 
 
 class CheckpointPlan(Frozen):
@@ -176,37 +168,37 @@ class CheckpointPlan(Frozen):
 
 
 class DistributedPlan(Frozen):
-    """How many processes share the run, and how many seconds one may keep the others waiting."""
+    """How many processes share the run, and how many seconds they wait for each other."""
 
     processes: int = 1
     timeout: float = 600
 
 
 class FixedPlan(Frozen):
-    """A policy that plays, and does not learn."""
+    """A policy that acts but does not learn."""
 
     type: Literal["random", "scripted", "frozen"]
     key: str
-    """Where the config sets it."""
+    """The config key that sets this policy."""
     group: str
     agent: str | None = None
-    """The one agent that it plays for, if not for the whole group."""
+    """The agent that this policy controls, or None for the whole group."""
     script: Call | None = None
     run: str | None = None
-    """A frozen policy's run, as the config writes it."""
+    """The source run of a frozen policy, as written in the config."""
     run_group: str | None = None
     sample: bool | Literal["auto", "if_stochastic"] = False
-    """With `auto`, a frozen policy acts in the way that scored better in its run."""
+    """`auto` samples actions if that scored better than greedy actions in the source run."""
     allow_other_wrappers: bool = True
 
     @property
     def loan(self) -> str:
-        """What its run is known by once loaded. In another section, the text may mean another."""
+        """The loaded source run's key. It has the section, since relative paths depend on that."""
         return f"{self.key.partition('.')[0]}: {self.run}"
 
 
 class SelfPlayPlan(Frozen):
-    """Which snapshots the learners play against. The `self_play` section documents its fields."""
+    """The pool of opponent snapshots. The `self_play` section documents the fields."""
 
     groups: tuple[str, ...]
     pool: int
@@ -218,9 +210,9 @@ class InitPlan(Frozen):
     """The run whose weights the learners start from."""
 
     run: str
-    """As the config writes it."""
+    """The source run, as written in the config."""
     groups: dict[str, str]
-    """Each group's name there. That run need not have it."""
+    """Each group's name in the source run. That run may lack the group."""
 
     @property
     def loan(self) -> str:
@@ -238,15 +230,15 @@ class EvalPlan(Frozen):
     seed: int | None = 0
     goal: Goal | None = None
     policies: tuple[FixedPlan, ...] = ()
-    """They are laid over the Plan's own."""
+    """Fixed policies that override `Plan.policies` during evaluation."""
     rotates: bool = False
-    """Whether these fill every side of self-play, so that the learner takes each in turn."""
+    """Whether `policies` cover every self-play side, so the learner plays each side in turn."""
     replaced: tuple[str, ...] = ()
-    """The groups in which they leave the learner no seat."""
+    """The learning groups in which `policies` control every agent."""
 
     @property
     def is_scored_by_wins(self) -> bool:
-        """Whether `score` is a rate of wins, draws or losses, which says that there are rivals."""
+        """Whether `score` is a win, draw or loss rate, which implies a competitive game."""
         return (self.score or "").endswith(("/win_rate", "/draw_rate", "/loss_rate"))
 
 
@@ -264,27 +256,27 @@ class Plan(Frozen):
     transforms: tuple[Step, ...]
     collector: Recipe | None
     dataset: DatasetPlan | None
-    """It takes the collector's place. A frame is then a row of a sample."""
+    """Replaces the collector in an offline run, where a frame is one row of a sample."""
     buffers: tuple[BufferPlan, ...]
     buffer_bytes: int
-    """What the buffers allocate at the start. Each episode that they hold adds one observation."""
+    """The buffers' initial size. Each stored episode adds its final observation to that."""
     sample_transforms: tuple[Step, ...]
-    """They run on every sample, and on what the policy reads, so that the two agree."""
+    """Applied to every sample and to the policy's inputs, so that training and acting agree."""
     learning: dict[str, Learning]
-    """By group. One that only fixed policies play has none."""
+    """How each group learns. A group that has only fixed policies has no entry."""
     evaluation: EvalPlan
     checkpoint: CheckpointPlan
     config: dict[str, Any]
-    """The resolved config. Here and in recipes, `${oc.env:...}` stands unread."""
+    """The resolved config. Here and in recipes, `${oc.env:...}` is left unresolved."""
     defaults: dict[str, dict[str, Any]] = Field(default={})
-    """What options stood for that the config left out, by section or as in `algorithm.ppo`."""
+    """The options' defaults at the time of checking, by section or component (`algorithm.ppo`)."""
     folders: tuple[str, ...] = ()
-    """Where the user's modules are looked for first."""
+    """The folders that are searched first for the user's modules."""
     policies: tuple[FixedPlan, ...] = ()
     self_play: SelfPlayPlan | None = None
     init: InitPlan | None = None
     distributed: DistributedPlan = Field(default_factory=DistributedPlan)
-    """All else in a Plan is the whole run's, whatever the number of processes."""
+    """All other counts in a Plan are totals over the processes."""
 
     @property
     def groups(self) -> list[str]:
@@ -292,16 +284,16 @@ class Plan(Frozen):
 
     @property
     def fixed_policies(self) -> tuple[FixedPlan, ...]:
-        """Those of training, and those of evaluation."""
+        """The fixed policies of both training and evaluation."""
         return *self.policies, *self.evaluation.policies
 
     @property
     def scripts(self) -> list[Call]:
-        return [each.script for each in self.fixed_policies if each.script]
+        return [policy.script for policy in self.fixed_policies if policy.script]
 
     @property
     def scored_groups(self) -> list[str]:
-        """Those whose returns make up the default score: the learners' that are evaluated."""
+        """The groups whose returns form the default score: the learners that are evaluated."""
         evaluated = [group for group in self.learning if group not in self.evaluation.replaced]
         return evaluated or list(self.learning) or self.groups
 
@@ -324,20 +316,20 @@ class Plan(Frozen):
     @property
     def infos(self) -> Specs:
         """The keys `GROUP.info.NAME` of one step, for `env.metrics`."""
-        return next((each.keys for each in self.stages if each.name == INFO_STAGE), {})
+        return next((stage.keys for stage in self.stages if stage.name == INFO_STAGE), {})
 
     def is_due(self, frames: int, every: int | None) -> bool:
-        """After an iteration: an interval fires when it is passed, not only hit, and at the end."""
+        """Returns whether the latest iteration crossed a multiple of `every`, or ended the run."""
         return frames == self.total_frames or bool(every and frames % every < self.frames_per_batch)
 
     def specs(self, stage: str) -> Specs:
-        return {each.name: each.keys for each in self.stages}[stage]
+        return {entry.name: entry.keys for entry in self.stages}[stage]
 
     def for_envs(self, count: int, *, drawn: bool = False) -> Self:
-        """The Plan for acting in another number of envs, perhaps ones that can be filmed."""
+        """Returns the Plan for acting in `count` envs. `drawn` turns rendering on."""
         stages = [
-            Stage(name=each.name, about=each.about, keys=for_envs(each.keys, count))
-            for each in self.stages
+            Stage(name=stage.name, about=stage.about, keys=for_envs(stage.keys, count))
+            for stage in self.stages
         ]
         env = self.env
         if env:
@@ -347,7 +339,7 @@ class Plan(Frozen):
         return self.model_copy(update={"stages": tuple(stages), "env": env})
 
     def with_folders(self, folders: Sequence[str]) -> Self:
-        """Returns the Plan with other folders in which the user's modules are looked for."""
+        """Returns a copy that searches `folders` for the user's modules."""
         update: dict[str, Any] = {"folders": tuple(folders)}
         if self.env:
             source = self.env.source.model_copy(update=update)
@@ -355,30 +347,30 @@ class Plan(Frozen):
         return self.model_copy(update=update)
 
     def per_process(self) -> Self:
-        """The Plan with one process's envs, buffers and samples. Frames stay the whole run's.
+        """Returns the Plan with one process's share of the envs, buffers and samples.
 
-        Offline, every process holds the whole dataset.
+        Frame counts remain totals. Offline, every process holds the whole dataset.
         """
         if (parts := self.distributed.processes) == 1:
             return self
-        own, held = self.for_envs(max(1, self.envs // parts)), 1 if self.dataset else parts
+        share = self.for_envs(max(1, self.envs // parts))
+        buffer_parts = 1 if self.dataset else parts
         stages = [
-            each.model_copy(update={"keys": divided(each.keys, BATCH, parts)})
-            for each in own.stages
+            stage.model_copy(update={"keys": divided(stage.keys, BATCH, parts)})
+            for stage in share.stages
         ]
         buffers = [
             BufferPlan(
-                groups=each.groups,
-                specs=divided(each.specs, ENV, held),
-                recipe=each.recipe
-                | {"capacity": each.recipe["capacity"] // held}
-                | {"batch_size": each.recipe["batch_size"] // parts},
+                groups=buffer.groups,
+                specs=divided(buffer.specs, ENV, buffer_parts),
+                recipe=buffer.recipe
+                | {"capacity": buffer.recipe["capacity"] // buffer_parts}
+                | {"batch_size": buffer.recipe["batch_size"] // parts},
             )
-            for each in self.buffers
+            for buffer in self.buffers
         ]
         if self.dataset:
-            stages = [
-                a if a.name == "buffer" else b for a, b in zip(self.stages, stages, strict=True)
-            ]
+            pairs = zip(self.stages, stages, strict=True)
+            stages = [whole if whole.name == "buffer" else part for whole, part in pairs]
         update = {"stages": tuple(stages), "buffers": tuple(buffers)}
-        return own.model_copy(update=update | {"buffer_bytes": self.buffer_bytes // held})
+        return share.model_copy(update=update | {"buffer_bytes": self.buffer_bytes // buffer_parts})

@@ -1,4 +1,4 @@
-"""Runs the shape rules of a list of transforms, each on what the one before it gives."""
+"""Checks a list of transforms by applying their shape rules in order."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from shapewright.checker.declarations import declared_observations
 from shapewright.checker.dims import Dims
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_chosen, wrong_value
+from shapewright.checker.reading import read_variant, wrong_value
 from shapewright.component import Transform
 from shapewright.component.transform import BATCH_AXIS
 from shapewright.config.merging import MISSING
@@ -20,8 +20,8 @@ from shapewright.shapes.padding import still_padded
 NEEDS_EPISODES = Code(
     "S209",
     "a transform cannot run on samples",
-    "The rows of a sample are unrelated steps. A transform that remembers earlier steps, ends "
-    "episodes or needs the agent axis belongs in `transforms`, where it sees the env itself.",
+    "The rows of a sample are unrelated steps. If a transform remembers earlier steps, ends "
+    "episodes or needs the agent axis, put it in `transforms`, which run on every env step.",
 )
 
 _EVERYTHING = ""
@@ -29,7 +29,7 @@ _EVERYTHING = ""
 
 @dataclass(frozen=True)
 class CheckedTransform:
-    """One transform that passed, and the specs after it."""
+    """A valid transform, with its output specs."""
 
     about: str
     step: Step
@@ -38,6 +38,8 @@ class CheckedTransform:
 
 @dataclass(frozen=True)
 class _Section:
+    """Gives a transform access to its own section of the config."""
+
     findings: Findings
     dims: Dims
     key: str
@@ -54,7 +56,11 @@ class _Section:
 
 
 class TransformChain:
-    """Follows specs through transforms. What a faulty one would have changed becomes unknown."""
+    """Propagates specs through transforms.
+
+    The keys that an invalid transform would have changed become unknown, and later transforms
+    report no errors about those keys.
+    """
 
     def __init__(self, findings: Findings, dims: Dims, specs: Specs, *, complete: bool) -> None:
         self._findings = findings
@@ -64,9 +70,11 @@ class TransformChain:
 
     @property
     def complete(self) -> bool:
+        """Whether the spec of every key is known."""
         return not self._unknown
 
-    def follow(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
+    def check(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
+        """Applies the transforms of a section to `self.specs`, and returns the valid ones."""
         items = self._findings.config.value(section)
         if items is MISSING or items is None:
             items = []
@@ -75,14 +83,14 @@ class TransformChain:
             items = []
         if self._findings.is_unknown(section):
             self._unknown.add(_EVERYTHING)
-        links = [self._link(f"{section}.{place}", on_samples) for place in range(len(items))]
-        return [link for link in links if link]
+        checked = [self._apply(f"{section}.{index}", on_samples) for index in range(len(items))]
+        return [transform for transform in checked if transform]
 
-    def _link(self, key: str, on_samples: bool) -> CheckedTransform | None:
-        transform = read_chosen(self._findings, components(Transform), key)
+    def _apply(self, key: str, on_samples: bool) -> CheckedTransform | None:
+        transform = read_variant(self._findings, components(Transform), key)
         if transform:
             transform = transform.informed(_Section(self._findings, self._dims, key))
-        if transform is None or not self._findings.is_sound(key):
+        if transform is None or not self._findings.is_valid(key):
             self._unknown.add(_EVERYTHING)
             return None
         if on_samples and not transform.stateless:
@@ -99,13 +107,14 @@ class TransformChain:
                     self._findings.add(diagnostic.within(key))
             certain = False
         if not certain:
-            # A name that matches nothing may be a typo for anything, or name a key that it adds.
-            real = all(any(under(leaf, name) for leaf in before) for name in touched)
-            self._unknown |= touched if real and transform.in_place else {_EVERYTHING}
+            # A name that matches no key may be a typo for any key, or be a new output key.
+            all_exist = all(any(under(leaf, name) for leaf in before) for name in touched)
+            self._unknown |= touched if all_exist and transform.in_place else {_EVERYTHING}
             return None
         self.specs = still_padded(before, self.specs)
-        made = transform.recipe(before, self.specs)
-        step = Step(stage=key, recipe=made, is_pure=transform.is_pure)
+        step = Step(
+            stage=key, recipe=transform.recipe(before, self.specs), is_pure=transform.is_pure
+        )
         return CheckedTransform(transform.name, step, self.specs)
 
 

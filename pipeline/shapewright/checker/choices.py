@@ -11,9 +11,9 @@ from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import (
     missing_key,
-    read_chosen,
     read_mapping,
     read_options,
+    read_variant,
     unknown_key,
 )
 from shapewright.checker.sections import LearnerSection
@@ -48,11 +48,11 @@ def read_choices(
     family: type[C],
     section: str,
     groups: Collection[str],
-    besides: Sequence[str],
+    extra_keys: Sequence[str],
 ) -> dict[str, Choice[C]]:
-    """Returns each group's component. `besides` are the section's keys that are read elsewhere."""
+    """Returns each group's component. `extra_keys` are allowed, but are read elsewhere."""
     choices = components(family)
-    common = read_chosen(findings, choices, section, besides=["groups", *besides])
+    common = read_variant(findings, choices, section, extra_keys=["groups", *extra_keys])
     if common is None:
         return {}
     _warn_of_dropped_preset(findings, choices, common, section)
@@ -63,7 +63,7 @@ def read_choices(
         key = f"{section}.groups.{group}"
         if group not in counted:
             unknown_key(findings, f"{section}.groups", group, counted)
-        elif not (own := read_chosen(findings, choices, key, besides=besides, over=common)):
+        elif not (own := read_variant(findings, choices, key, extra_keys=extra_keys, over=common)):
             found.pop(group, None)
         elif group in found:
             found[group] = Choice(own, (section, key))
@@ -75,7 +75,7 @@ def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | Non
     critic, sections = model.component, []
     for key in model.at("critic") if "critic" not in type(critic).model_fields else ():
         if findings.config.value(key) not in (MISSING, None):
-            if (read := read_chosen(findings, components(Model), key, over=critic)) is None:
+            if (read := read_variant(findings, components(Model), key, over=critic)) is None:
                 return None
             critic = read
             sections.append(key)
@@ -93,7 +93,7 @@ def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | Non
         return None  # a plugin's own options have those names
     for section in algorithm.sections:
         others = [name for name, _ in children(config.value(section))]
-        own = read_options(findings, LearnerSection, section, besides=others) or LearnerSection()
+        own = read_options(findings, LearnerSection, section, extra_keys=others) or LearnerSection()
         args = config.shown(f"{section}.args") if own.args else {}
         if config.value(f"{section}.type") not in (MISSING, config.value("algorithm.type")):
             found = None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
+from shapewright.checker.dataset_rules import DatasetSummary
 from shapewright.checker.findings import Findings
 from shapewright.checker.sections import BufferSection, CollectorSection, DatasetSection
 from shapewright.component import EnvAdapter
@@ -115,24 +116,23 @@ def check_counts(
 def check_offline_counts(
     findings: Findings,
     dataset: DatasetSection,
+    collector: CollectorSection,
     buffer: BufferSection,
     roster: dict[str, Axis],
-    envs: Axis,
-    *,
-    steps: int,
-    is_counted: bool,
+    data: DatasetSummary,
 ) -> Counts:
     """Rows are drawn with replacement, so a sample may well be larger than a small dataset."""
+    steps = data.steps
     least = max(steps, buffer.batch_size or 1, buffer.slice_len or 1, buffer.n_step)
     capacity = buffer.capacity or least
-    if is_counted and capacity < steps:
+    if data.is_counted and capacity < steps:
         message = f"a capacity of {capacity:,} frames cannot hold the dataset's {steps:,} steps"
         fix = "leave it out; for a dataset beyond memory, use `buffer.storage: disk`"
         findings.reject(TOO_SMALL(message, _CAPACITY, help=fix))
     sampling = _sampling(findings, buffer, roster, capacity, 1, on_policy=False, is_recurrent=False)
     updates = min(dataset.log_every, dataset.updates)
     return Counts(
-        envs=envs,
+        envs=Axis(ENV, collector.num_envs, _ENVS),
         steps=Axis(TIME, 1),
         held=Axis(TIME, capacity, _CAPACITY),
         held_envs=1,
@@ -162,7 +162,7 @@ def _sampling(
     )
     length = _check_windows(findings, buffer, max(1, usable // envs), is_sliced=is_sliced)
     batch_size = buffer.batch_size or max(1, min(_DEFAULT_BATCH_SIZE, rows) // length) * length
-    is_known = findings.is_sound("buffer.layout") and findings.is_sound("agents")
+    is_known = findings.is_valid("buffer.layout") and findings.is_valid("agents")
     if buffer.batch_size and batch_size > rows and is_known:
         whole, limit = ("a batch", _FRAMES) if on_policy else ("the buffer", _CAPACITY)
         findings.add(

@@ -32,7 +32,7 @@ class DatasetSummary:
 
     steps: int = _UNREAD_STEPS
     is_counted: bool = False
-    forms: dict[str, Spec] = field(default_factory=dict)
+    specs: dict[str, Spec] = field(default_factory=dict)
     remark: str | None = None
     """Says how much was read."""
 
@@ -70,7 +70,7 @@ def data_source(
         if section.columns and formats[name].has_own_names:
             wrong_value(findings, "dataset.columns", f"a {name} dataset has names of its own")
         files[str(path)] = name
-    if not findings.is_sound("dataset"):
+    if not findings.is_valid("dataset"):
         return None
     return DataSource(
         path=whole,
@@ -97,7 +97,7 @@ def _check_columns(findings: Findings, section: DatasetSection) -> None:
             wrong_value(findings, "dataset.ignore_columns", f"`dataset.columns` reads `{theirs}`")
 
 
-def summarise(
+def summarise_dataset(
     findings: Findings,
     source: DataSource,
     step: Specs,

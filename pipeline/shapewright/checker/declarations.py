@@ -9,8 +9,8 @@ from shapewright.checker.kinds import KINDS
 from shapewright.checker.reading import (
     WRONG_VALUE,
     missing_key,
-    read_chosen,
     read_mapping,
+    read_variant,
     unknown_key,
     wrong_value,
 )
@@ -55,7 +55,7 @@ def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dic
     return specs
 
 
-def unlimited_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
+def unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
     """Returns the actions without the bounds that mean "no limit", and reports doubtful bounds."""
     actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
     for key, action in actions.items():
@@ -83,7 +83,7 @@ def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[
 
 def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
     """The one spec that is written at a key. None if it is at fault."""
-    declared = read_chosen(findings, KINDS, section, by="kind")
+    declared = read_variant(findings, KINDS, section, by="kind")
     with findings.catching(section):
         try:
             spec = declared.spec(dims, section) if declared else None
@@ -91,9 +91,9 @@ def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
             spec = None
         if spec and prod(spec.feature_shape) > (_MOST_CHOICES if spec.is_index else LARGEST):
             findings.reject(BAD_SIZE(f"{spec} is too large", f"{section}.shape", sizes=spec.sizes))
-        if spec and findings.is_sound(section):
+        if spec and findings.is_valid(section):
             return spec
-    findings.forget(section)
+    findings.mark_unknown(section)
     return None
 
 

@@ -120,7 +120,7 @@ class Dims:
             shown = str(self._findings.config.shown(user))
             message = f"`dims` has no `{name if name in shown else shown}`"
             self._findings.add(BAD_SIZE(message, user, help=fix))
-            self._findings.forget(key)
+            self._findings.mark_unknown(key)
             raise UnknownSizeError
         if name in self._open or len(self._open) > _DEEPEST:
             message = f"`{key}` is defined by itself, or through more than {_DEEPEST} dims"

@@ -3,8 +3,8 @@
 from difflib import get_close_matches
 
 from shapewright.checker.findings import Findings
+from shapewright.checker.groups import agent_patterns, check_single_agent
 from shapewright.checker.reading import MISSING_KEY, choose, missing_key, read_options, wrong_value
-from shapewright.checker.roster import check_single_agent, patterns
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.component.env_adapter import Habits
@@ -57,12 +57,14 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
     return adapter() if adapter else None
 
 
-def source_of(findings: Findings, env: EnvSection, envs: int, roster: dict[str, Axis]) -> EnvSource:
+def plan_env_source(
+    findings: Findings, env: EnvSection, envs: int, roster: dict[str, Axis]
+) -> EnvSource:
     config = findings.config
     public = config.shown("env")
     with_mask_leaf = [
         globs
-        for group, globs in patterns(env, roster).items()
+        for group, globs in agent_patterns(env, roster).items()
         if config.value(f"specs.{group}.observation.action_mask") is not MISSING
     ]
     return EnvSource(
@@ -102,7 +104,7 @@ def env_source(config: Config) -> tuple[str | None, EnvSource]:
             choose(findings, components(EnvAdapter), "env.library")
     if findings.failed or env is None:
         raise Fault(*findings.diagnostics)
-    return env.library or None, source_of(findings, env, 2, {})
+    return env.library or None, plan_env_source(findings, env, 2, {})
 
 
 def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]) -> None:

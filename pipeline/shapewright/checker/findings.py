@@ -38,9 +38,9 @@ class Findings:
     def reject(self, diagnostic: Diagnostic) -> None:
         """Reports a value that is wrong in itself."""
         self.add(diagnostic)
-        self.forget(diagnostic.keys[0])
+        self.mark_unknown(diagnostic.keys[0])
 
-    def forget(self, key: str) -> None:
+    def mark_unknown(self, key: str) -> None:
         self._unknown.add(self.config.canonical(key))
 
     def is_unknown(self, key: str) -> bool:
@@ -48,7 +48,7 @@ class Findings:
         sources = self.config.sources(self.config.canonical(key)) if self._unknown else []
         return any(under(source, unknown) for source in sources for unknown in self._unknown)
 
-    def is_sound(self, section: str) -> bool:
+    def is_valid(self, section: str) -> bool:
         """Whether everything in a section is known."""
         inside = self.config.canonical(section)
         return not self.is_unknown(section) and not any(under(k, inside) for k in self._unknown)

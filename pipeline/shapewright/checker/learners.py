@@ -55,7 +55,9 @@ class AlgorithmChoices:
     def teams(self) -> tuple[str, ...]:
         return tuple(g for g, each in self._algorithms.items() if each.component.pools_rewards)
 
-    def fit(self, declared: Specs, buffer: BufferSection, frames: int, *, turn_based: bool) -> bool:
+    def check_compatibility(
+        self, declared: Specs, buffer: BufferSection, frames: int, *, turn_based: bool
+    ) -> bool:
         """Reports what does not go together. None of it depends on the transforms."""
         problems: list[Diagnostic] = []
         for group, algorithm in self._algorithms.items():

@@ -9,15 +9,15 @@ from pydantic import Field, StrictBool
 
 from shapewright.checker.counts import UNUSED
 from shapewright.checker.findings import Findings
+from shapewright.checker.groups import agent_patterns
 from shapewright.checker.reading import (
     pinned_defaults,
-    read_chosen,
     read_mapping,
     read_options,
+    read_variant,
     unknown_key,
     wrong_value,
 )
-from shapewright.checker.roster import patterns
 from shapewright.checker.sections import NO_ENV, EnvSection, InitSection, SelfPlaySection
 from shapewright.component import Options
 from shapewright.component.target import Call, Target
@@ -65,7 +65,7 @@ class FromRun(Options):
 POLICY_TYPES: dict[str, type[Options]] = {"random": Random, "scripted": Scripted, "frozen": FromRun}
 
 
-class Seats:
+class PolicyAssignment:
     """Who plays for each group and agent, in training and in evaluation."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Seats:
                 fix = f"write `{{type: {entry if entry in POLICY_TYPES else 'TYPE, ...'}}}`"
                 wrong_value(self._findings, key, "should be a mapping", fix)
                 continue
-            chosen = None if entry is None else read_chosen(self._findings, POLICY_TYPES, key)
+            chosen = None if entry is None else read_variant(self._findings, POLICY_TYPES, key)
             if chosen is None or (group := self._group_of(section, name)) is None:
                 continue
             own: dict[str, object] = {}
@@ -125,9 +125,9 @@ class Seats:
 
     def _group_of(self, section: str, name: str) -> str | None:
         """Returns the group that has this name, or an agent of this name, unless it is empty."""
-        if name in self._counted or self._env is None or not self._findings.is_sound("agents"):
+        if name in self._counted or self._env is None or not self._findings.is_valid("agents"):
             return name if name in self._roster else None
-        globs, is_numbered = patterns(self._env, self._roster), name[-1:].isdecimal()
+        globs, is_numbered = agent_patterns(self._env, self._roster), name[-1:].isdecimal()
         idle = {g: own for g, own in (self._env.groups or {}).items() if g not in self._roster}
         globs |= {group: (own,) if isinstance(own, str) else own for group, own in idle.items()}
         for group, own in globs.items():
@@ -170,7 +170,7 @@ class Seats:
                 message, fix = f"`agents` has no group `{name}`", offer(name, self._counted)
                 findings.reject(CANNOT_SEAT(message, f"{SELF_PLAY}.groups.{place}", help=fix))
         groups = [group for group in self._roster if group in (section.groups or self._roster)]
-        if not findings.is_sound(f"{SELF_PLAY}.groups"):
+        if not findings.is_valid(f"{SELF_PLAY}.groups"):
             return None
         if self._offline or (self._env and self._env.library == NO_ENV):
             message = "a run that learns from a dataset plays no opponent"

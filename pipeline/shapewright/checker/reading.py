@@ -55,14 +55,14 @@ def read_options(
     model: type[T],
     key: str,
     *,
-    besides: Iterable[str] = (),
+    extra_keys: Iterable[str] = (),
     over: Options | None = None,
 ) -> T | None:
     """Reports every fault of a section. Defaults stand in, so that other rules can still run."""
     given = read_mapping(findings, key)
     if given is None:
         return None
-    known = [*model.model_fields, *besides]
+    known = [*model.model_fields, *extra_keys]
     values = {name: value for name, value in given.items() if name in model.model_fields}
     if issubclass(model, Target) and isinstance(values.get("args"), dict):
         values["args"] = findings.config.shown(f"{key}.args")
@@ -84,13 +84,13 @@ def read_options(
         return None
 
 
-def read_chosen(
+def read_variant(
     findings: Findings,
     choices: Mapping[str, type[T]],
     key: str,
     by: str = "type",
     *,
-    besides: Iterable[str] = (),
+    extra_keys: Iterable[str] = (),
     over: T | None = None,
 ) -> T | None:
     """Reads a section whose `type` or `kind` says which options it has.
@@ -102,14 +102,18 @@ def read_chosen(
     if given is None:
         return None
     if by not in given and over:
-        return read_options(findings, type(over), key, besides=[by, *besides], over=over)
+        return read_options(findings, type(over), key, extra_keys=[by, *extra_keys], over=over)
     if by not in given:
         if typo := nearest(by, given):
             unknown_key(findings, key, typo, [by])
         missing_key(findings, key, by, f"use {listing(choices, 'or')}")
         return None
     model = choose(findings, choices, f"{key}.{by}")
-    return read_options(findings, model, key, besides=[by, *besides], over=over) if model else None
+    return (
+        read_options(findings, model, key, extra_keys=[by, *extra_keys], over=over)
+        if model
+        else None
+    )
 
 
 def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type[T] | None:
@@ -130,7 +134,7 @@ def unknown_key(findings: Findings, section: str, name: str, known: Iterable[str
     elsewhere = [key for key in elsewhere if not key.startswith(f"{prefix}{name}")]
     if meant := nearest(name, names):
         if findings.config.value(prefix + meant) is MISSING:
-            findings.forget(prefix + meant)
+            findings.mark_unknown(prefix + meant)
     elif elsewhere and not section:
         fix = f"did you mean `{elsewhere[0]}`?"
     findings.reject(UNKNOWN_KEY(message, prefix + name, help=fix))

@@ -4,7 +4,7 @@ import re
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.metrics import metric_names
-from shapewright.checker.opponents import Seats
+from shapewright.checker.opponents import PolicyAssignment
 from shapewright.checker.reading import MISSING_KEY, WRONG_VALUE
 from shapewright.checker.sections import CheckpointSection, EvalSection
 from shapewright.diagnostics import listing
@@ -22,7 +22,7 @@ def natural_goal(score: str | None) -> Goal | None:
 
 
 def plan_evaluation(
-    section: EvalSection, checkpoint: CheckpointSection, seats: Seats, episodes: int
+    section: EvalSection, checkpoint: CheckpointSection, seats: PolicyAssignment, episodes: int
 ) -> EvalPlan:
     """To find a best policy by evaluation, each checkpoint is evaluated, unless `every` is set."""
     is_judged = checkpoint.best and (section.score or "eval/").startswith("eval/")

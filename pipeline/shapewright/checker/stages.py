@@ -1,4 +1,4 @@
-"""Carries the specs on from the transforms, through policy, collector, buffer, sample and loss."""
+"""Derives the specs of the remaining stages: policy, collector, buffer, sample, loss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,89 +16,78 @@ from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 @dataclass(frozen=True)
 class StageSpecs:
-    """A checked experiment's tensors. Every spec here is of one step: `[env]` or `[env, agent]`."""
+    """Builds a Plan's stages and buffers. Its own specs have the axes `[env]` or `[env, agent]`."""
 
     declared: Specs
     transforms: list[CheckedTransform]
     sample_transforms: list[CheckedTransform]
-    roster: dict[str, Axis]
-    """The groups that learn."""
+    learners: dict[str, Axis]
+    """The agent axis of each group that learns."""
     learning: dict[str, Learning]
     counts: Counts
     buffer: BufferSection
     gammas: dict[str, float]
-    """Each group's discount, if it learns off-policy."""
+    """The discount factor of each group that learns off-policy."""
     teams: tuple[str, ...]
-    """The groups that learn from one reward."""
-    forms: Specs | None
-    """Offline, how the dataset holds one agent's step."""
+    """The groups that learn from a single team reward."""
+    dataset_specs: Specs | None
+    """One agent's step as the dataset stores it. None for an online run."""
 
     @property
     def collected(self) -> Specs:
+        """The specs after `transforms`."""
         return self.transforms[-1].specs if self.transforms else self.declared
 
     @property
-    def seen(self) -> Specs:
-        """What networks read."""
+    def network_inputs(self) -> Specs:
+        """The specs after `buffer.transforms`."""
         return self.sample_transforms[-1].specs if self.sample_transforms else self.collected
 
     def stages(self) -> list[Stage]:
-        acts = self._added(lambda each: each.acts)
-        read = {
+        outputs = self._learner_specs(lambda learning: learning.acts)
+        inputs = {
             key: spec
-            for key, spec in self.seen.items()
-            if (group := group_of(key)) in self.roster
+            for key, spec in self.network_inputs.items()
+            if (group := group_of(key)) in self.learners
             and (is_observation(key) or key in (f"{group}.action_mask", f"{group}.action"))
         }
-        actions = {key: read.pop(key) for key in [f"{group}.action" for group in self.roster]}
+        actions = {key: inputs.pop(key) for key in [f"{group}.action" for group in self.learners]}
+        batch = along(with_next({**self.collected, **outputs}), self.counts.steps)
         stored = {key: spec.stored() for key, spec in self._written.items()}
-        terms = self._added(lambda each: each.terms)
-        losses = [key for each in self.learning.values() for key in each.losses]
-        whose = "one agent" if self.buffer.agent_rows else "the whole team"
+        terms = self.counts.sampling.over_rows(self._learner_specs(lambda learning: learning.terms))
+        losses = [key for learning in self.learning.values() for key in learning.losses]
+        row = "one agent" if self.buffer.agent_rows else "the whole team"
         stages: list[tuple[str, str, Specs]] = [
             ("env", "one step of all envs, as declared", self.declared),
-            *((link.step.stage, link.about, link.specs) for link in self.transforms),
-            ("policy", "what it reads and writes at one step", read | acts | actions),
-            (
-                "collector",
-                "one batch: steps stacked along time",
-                along(with_next({**self.collected, **acts}), self.counts.steps),
-            ),
+            *((t.step.stage, t.about, t.specs) for t in self.transforms),
+            ("policy", "what it reads and writes at one step", inputs | outputs | actions),
+            ("collector", "one batch: steps stacked along time", batch),
             ("buffer", "what is held; each observation once", along(stored, self.counts.held)),
-            *(
-                (link.step.stage, link.about, self._sampled(link.specs))
-                for link in self.sample_transforms
-            ),
-            (
-                "sample",
-                f"a row is {whose} at one step",
-                self._sampled(self.seen),
-            ),
+            *((t.step.stage, t.about, self._sampled(t.specs)) for t in self.sample_transforms),
+            ("sample", f"a row is {row} at one step", self._sampled(self.network_inputs)),
             (
                 "loss",
                 "a term for each agent and step, then means over the living",
-                self.counts.sampling.over_rows(terms)
-                | dict.fromkeys(losses, Spec("continuous", "float32")),
+                terms | dict.fromkeys(losses, Spec("continuous", "float32")),
             ),
         ]
-        if self.forms is not None:
-            stages = [stage for stage in stages if stage[0] != "collector"]
-            stages.insert(0, ("dataset", "one agent's step, as the files hold it", self.forms))
+        if self.dataset_specs is not None:
+            dataset = ("dataset", "one agent's step, as the files hold it", self.dataset_specs)
+            stages = [dataset, *(stage for stage in stages if stage[0] != "collector")]
         return [Stage(name=name, about=about, keys=dict(keys)) for name, about, keys in stages]
 
     def buffers(self) -> list[BufferPlan]:
-        """One for all groups, or one for each when a row is one agent's step."""
+        """Returns one buffer for all groups, or one per group if a row is one agent's step."""
         rows = self.counts.sampling.rows
-        teams = (
-            [(name,) for name in self.roster] if self.buffer.agent_rows else [tuple(self.roster)]
-        )
+        names = tuple(self.learners)
+        owners = [(name,) for name in names] if self.buffer.agent_rows else [names]
         return [
             BufferPlan(
-                groups=team,
+                groups=groups,
                 specs={
                     key: spec
                     for key, spec in self._written.items()
-                    if group_of(key) in team or group_of(key) not in self.roster
+                    if group_of(key) in groups or group_of(key) not in self.learners
                 },
                 recipe=recipe(
                     "shapewright.runtime.ShapeSafeBuffer",
@@ -109,16 +98,16 @@ class StageSpecs:
                     slice_len=rows[1].size if len(rows) > 1 else None,
                     trim_slices=True,
                     gamma=self.gammas or None,
-                    teams=[group for group in team if group in self.teams],
+                    teams=[group for group in groups if group in self.teams],
                     longest_wait=self._longest_wait,
                     **self.buffer.model_dump(include={"alpha", "beta", "n_step", "storage"}),
                 ),
             )
-            for team in teams
-            if team
+            for groups in owners
+            if groups
         ]
 
-    def bytes_of(self, buffer: BufferPlan) -> int:
+    def buffer_bytes(self, buffer: BufferPlan) -> int:
         held = along(buffer.specs, self.counts.held).values()
         bookkeeping = 2 * 8 * self.counts.held_envs * self.counts.held.size
         newest = [spec for key, spec in buffer.specs.items() if is_carried(key)]
@@ -126,34 +115,41 @@ class StageSpecs:
 
     @property
     def _longest_wait(self) -> int:
-        """Two rounds of a turn-based env. A slice's `next` must stay its following frame."""
-        has_turns = any(f"{group}.acting" in self.declared for group in self.roster)
+        """How many frames the buffer looks ahead for an agent's next turn: two rounds.
+
+        It is 0 for slices, in which `next` must be the following frame.
+        """
+        has_turns = any(f"{group}.acting" in self.declared for group in self.learners)
         players = sum(axis.size for axis in agent_axes(self.declared).values())
         return 2 * players if has_turns and len(self.counts.sampling.rows) == 1 else 0
 
     @property
     def _written(self) -> Specs:
-        return for_envs(self._kept(self.collected), self.counts.held_envs)
+        """The specs of one step that is written to the buffer."""
+        return for_envs(self._buffered(self.collected), self.counts.held_envs)
 
-    def _kept(self, specs: Specs) -> dict[str, Spec]:
-        """Returns what a buffer has: of a group with no learner, only what a critic reads of it."""
-        networks = [each for own in self.learning.values() for each in own.networks.values()]
-        read = {group_of(key) for network in networks for key in network.inputs}
+    def _buffered(self, specs: Specs) -> dict[str, Spec]:
+        """Selects the keys to store. A fixed group keeps only observations that a critic reads."""
+        if not self.learners:
+            return {}
+        networks = [net for plan in self.learning.values() for net in plan.networks.values()]
+        input_groups = {group_of(key) for network in networks for key in network.inputs}
         kept = {
             key: spec
             for key, spec in specs.items()
-            if group_of(key) in (None, *self.roster)
-            or (group_of(key) in read and is_observation(key))
+            if group_of(key) in (None, *self.learners)
+            or (group_of(key) in input_groups and is_observation(key))
         }
-        return kept | self._added(lambda each: each.stores) if self.roster else {}
+        return kept | self._learner_specs(lambda learning: learning.stores)
 
-    def _added(self, part: Callable[[Learning], Specs]) -> dict[str, Spec]:
+    def _learner_specs(self, select: Callable[[Learning], Specs]) -> dict[str, Spec]:
+        """Gathers some specs from every group's algorithm, and adds the env and agent axes."""
         return {
-            key: spec.over(self.counts.envs, self.roster[group])
+            key: spec.over(self.counts.envs, self.learners[group])
             for group, learning in self.learning.items()
-            for key, spec in part(learning).items()
+            for key, spec in select(learning).items()
             if under(key, group)
         }
 
     def _sampled(self, specs: Specs) -> dict[str, Spec]:
-        return self.counts.sampling.of(with_next(self._kept(specs))) if self.roster else {}
+        return self.counts.sampling.of(with_next(self._buffered(specs))) if self.learners else {}

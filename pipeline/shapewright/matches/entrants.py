@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shapewright.checker.borrowing import of_frozen
 from shapewright.checker.opponents import CANNOT_SEAT
+from shapewright.checker.source_runs import of_frozen
 from shapewright.component.target import Call, is_dotted_name
 from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Fault, listing

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from shapewright.checker import plan_config
-from shapewright.checker.borrowing import of_own_run
+from shapewright.checker.source_runs import of_own_run
 from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config

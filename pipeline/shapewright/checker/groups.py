@@ -31,7 +31,7 @@ _NAME = re.compile(r"[^\W\d_][\w-]*")
 _MOST_AGENTS = 100_000
 
 
-def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
+def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
     """The agent axis of every group that has agents."""
     counts, specs = read_mapping(findings, "agents"), read_mapping(findings, "specs")
     if counts is None or specs is None:
@@ -57,7 +57,7 @@ def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
         close = nearest(name, [*counts, STATE])
         fix = f"did you mean `{close}`?" if close else f"add `agents: {{{name}: 1}}`"
         findings.reject(UNKNOWN_GROUP(f"`agents` has no group `{name}`", f"specs.{name}", help=fix))
-    if not roster and not uncounted and findings.is_sound("agents"):
+    if not roster and not uncounted and findings.is_valid("agents"):
         keys = [f"agents.{name}" for name in counts] or ["agents"]
         findings.reject(
             NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more")
@@ -66,12 +66,12 @@ def read_roster(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
     if env and adapter and adapter.gives_arrays:
         if env.groups:
             wrong_value(findings, "env.groups", f"{env.library} envs name their groups themselves")
-    elif env and env.library != NO_ENV and findings.is_sound("env.groups"):
-        _check_patterns(findings, patterns(env, roster), env, [*counts, *declared])
+    elif env and env.library != NO_ENV and findings.is_valid("env.groups"):
+        _check_patterns(findings, agent_patterns(env, roster), env, [*counts, *declared])
     return roster
 
 
-def patterns(env: EnvSection, roster: dict[str, Axis]) -> dict[str, tuple[str, ...]]:
+def agent_patterns(env: EnvSection, roster: dict[str, Axis]) -> dict[str, tuple[str, ...]]:
     """Each group's globs. A group on its own needs none, and takes every agent."""
     given = [(env.groups or {}).get(name, "*" if len(roster) == 1 else ()) for name in roster]
     return {
@@ -99,7 +99,7 @@ def _check_patterns(
         if name not in known:
             message, fix = f"`agents` has no group `{name}`", offer(name, dict.fromkeys(known))
             findings.reject(UNKNOWN_GROUP(message, f"env.groups.{name}", help=fix))
-            findings.forget(f"env.groups.{nearest(name, known)}")
+            findings.mark_unknown(f"env.groups.{nearest(name, known)}")
     bare = [name for name, own in globs.items() if not own]
     bare = [name for name in bare if not findings.is_unknown(f"env.groups.{name}")]
     if bare:

@@ -101,7 +101,7 @@ def _side_by_side(what: str, was: list[str], now: list[str]) -> list[str]:
     )
 
 
-def check_borrowed(findings: Findings, plan: Plan, read_run: RunReader) -> None:
+def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> None:
     for fixed in plan.fixed_policies:
         with findings.catching(fixed.key):
             if fixed.run:
