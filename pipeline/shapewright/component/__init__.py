@@ -1,20 +1,35 @@
 """The interfaces that plugins implement.
 
-A component is one small class: its options, its shape rule, and a recipe that names the torch
-code to build. Nothing here imports torch.
+A component is one small class with options, a shape rule, and a recipe that names the torch code
+to build. This package does not import torch.
 """
 
-from shapewright.component.algorithm import Algorithm, Group, Learning, OffPolicy
-from shapewright.component.base import Component, Count, Fraction, Options, Positive
+from shapewright.component.algorithm import UNFIT, Algorithm, Group, Learning, OffPolicy
+from shapewright.component.base import Component, Count, Fraction, Options, Positive, Schedule
 from shapewright.component.dataset_format import DatasetFormat
 from shapewright.component.env_adapter import EnvAdapter, EnvSource
 from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
-from shapewright.component.recipe import Recipe, recipe
-from shapewright.component.transform import KeywiseTransform, Transform
+from shapewright.component.recipe import Recipe, deferred, recipe
+from shapewright.component.target import Call, Target
+from shapewright.component.transform import (
+    CANNOT_APPLY,
+    UNKNOWN_KEY,
+    KeywiseTransform,
+    Section,
+    Transform,
+    UnfitError,
+    require_axes,
+    require_free,
+    require_numbers,
+)
 
 __all__ = [
+    "CANNOT_APPLY",
+    "UNFIT",
+    "UNKNOWN_KEY",
     "Algorithm",
+    "Call",
     "Component",
     "Count",
     "DatasetFormat",
@@ -31,6 +46,14 @@ __all__ = [
     "Options",
     "Positive",
     "Recipe",
+    "Schedule",
+    "Section",
+    "Target",
     "Transform",
+    "UnfitError",
+    "deferred",
     "recipe",
+    "require_axes",
+    "require_free",
+    "require_numbers",
 ]

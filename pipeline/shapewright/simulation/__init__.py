@@ -1,13 +1,44 @@
-"""Plain envs of any library, stepped into arrays and checked on the way. It needs no torch."""
+"""The public interface for env adapters and twins. It imports numpy, but not torch."""
 
-from shapewright.envs.making import Registry, make_env, require_api
-from shapewright.envs.simulator import BatchSimulator, Simulator, TimeStep
+from shapewright.envs.arrays import ArrayEnv
+from shapewright.envs.making import (
+    Registry,
+    WrongLibraryError,
+    make_env,
+    missing_package,
+    require_api,
+    require_seeding,
+    resolved,
+    wrapped,
+)
+from shapewright.envs.rng import generators_of, state_of
+from shapewright.envs.simulator import (
+    BatchSimulator,
+    DeviceSimulator,
+    ExternalEnvSimulator,
+    NativeSpace,
+    Simulator,
+    TimeStep,
+)
+from shapewright.envs.values import fingerprint
 
 __all__ = [
+    "ArrayEnv",
     "BatchSimulator",
+    "DeviceSimulator",
+    "ExternalEnvSimulator",
+    "NativeSpace",
     "Registry",
     "Simulator",
     "TimeStep",
+    "WrongLibraryError",
+    "fingerprint",
+    "generators_of",
     "make_env",
+    "missing_package",
     "require_api",
+    "require_seeding",
+    "resolved",
+    "state_of",
+    "wrapped",
 ]
