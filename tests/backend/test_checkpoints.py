@@ -142,7 +142,7 @@ def test_a_full_disk_spares_the_checkpoints_that_there_are(monkeypatch):
     with pytest.raises(Fault) as stop:
         checkpoints.save(FOLDER, 4, {"weights": torch.zeros(99999)}, keep=2)
     assert only(stop.value).message.endswith("cannot be written: No space left on device")
-    assert only(stop.value).notes == ("`000000003.pt` is whole, and `resume` goes on from it",)
+    assert only(stop.value).notes == ("`000000003.pt` is intact, and `resume` will use it",)
     assert sorted(FOLDER.iterdir()) == before
 
 

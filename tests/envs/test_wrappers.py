@@ -45,7 +45,7 @@ def test_specs_describe_the_result_and_probe_keeps_the_wrappers():
 def test_a_librarys_env_is_wrapped_and_no_twin_stands_in(preset):
     overrides = [f"env={preset}", *SHORT, "eval.episodes=0", "env.compiled=false"]
     assert shapewright.run(*overrides, "env.wrappers=[{target:user_code.Forwarding}]").metrics
-    with pytest.raises(shapewright.Fault, match="gives a `NoneType`, which is no env"):
+    with pytest.raises(shapewright.Fault, match="returns a `NoneType`, not an env"):
         shapewright.run(*overrides, "env.wrappers=[{target:user_code.forgetful}]")
 
 

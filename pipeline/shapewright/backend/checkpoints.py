@@ -1,4 +1,4 @@
-"""A run's checkpoints: tensors and plain data, in files that are whole or not there."""
+"""Writes checkpoints atomically, and reads them back. They hold only tensors and plain data."""
 
 import os
 import zipfile
@@ -18,13 +18,13 @@ FORMAT_VERSION = 1
 
 
 class _DamagedError(Fault):
-    """Raised for a damaged checkpoint, in whose place an earlier one may do."""
+    """Raised for a damaged checkpoint, so that the caller can fall back to an earlier one."""
 
 
 def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None:
     """Writes a checkpoint, and then removes all but the `keep` newest."""
     write(folder / f"{frames:09}.pt", state)
-    with suppress(OSError):  # an old one that stays does no harm
+    with suppress(OSError):  # a leftover checkpoint does no harm
         for old in [*filter(is_checkpoint, listed(folder))][:-keep]:
             old.unlink()
 
@@ -41,14 +41,14 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         message = f"`{path}` cannot be written: {getattr(cause, 'strerror', None) or cause}"
-        notes = [f"`{each.name}` is whole, and `resume` goes on from it" for each in listed(folder)]
+        notes = [f"`{saved.name}` is intact, and `resume` will use it" for saved in listed(folder)]
         raise Fault(CHECKPOINT_FAILED(message, notes=notes[-1:])) from None
 
 
 def newest(
     folder: Path, warn: Callable[[Diagnostic], None], *, tidy: bool = False
 ) -> tuple[Path, dict[str, Any]] | None:
-    """Returns the last whole checkpoint. With `tidy`, damaged later ones are renamed."""
+    """Returns the newest intact checkpoint. With `tidy`, newer damaged files are renamed."""
     damaged: dict[Path, Diagnostic] = {}
     for path in reversed(listed(folder)):
         try:
@@ -56,10 +56,10 @@ def newest(
         except _DamagedError as fault:
             damaged[path] = fault.diagnostics[0]
             continue
-        for each, problem in damaged.items():
+        for file, problem in damaged.items():
             warn(CHECKPOINT_FAILED(problem.message, notes=[f"`{path.name}` is used"]).as_warning())
             if tidy:
-                each.rename(Output(each.with_suffix(".damaged"), "damaged").or_numbered().path)
+                file.rename(Output(file.with_suffix(".damaged"), "damaged").or_numbered().path)
         return path, state
     if damaged:
         raise Fault(*damaged.values())
@@ -67,23 +67,23 @@ def newest(
 
 
 def of_run(path: Path, warn: Callable[[Diagnostic], None]) -> dict[str, Any]:
-    """Returns the state in a checkpoint, or in the newest whole one of a folder of them."""
+    """Returns the state in a checkpoint file, or in the newest intact checkpoint of a folder."""
     if path.is_file():
         return read(path)
-    if found := newest(path, warn):
-        return found[1]
+    if checkpoint := newest(path, warn):
+        return checkpoint[1]
     raise Fault(CHECKPOINT_FAILED(f"`{path.parent}` has no checkpoint yet"))
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Returns a checkpoint's state, and runs no pickled code. torch would skip the checksums."""
+    """Returns a checkpoint's state, without running pickled code."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
+            if archive.testzip():  # torch does not verify the checksums
                 raise ValueError("a checksum differs")
         state: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
         version = state["format_version"]
-    except Exception as error:  # a damaged file can raise any
+    except Exception as error:  # a damaged file can raise any exception
         is_code = type(error).__name__ == "UnpicklingError"
         reason = "it holds more than tensors and plain data" if is_code else str(error)[:80]
         raise _DamagedError(CHECKPOINT_FAILED(f"`{path}` is damaged: {reason}")) from None
@@ -95,13 +95,11 @@ def read(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def refusing_mismatch() -> Iterator[None]:
-    """Raises a Fault if the block cannot load a checkpoint's state into what a Plan has built."""
+    """Raises a Fault if the block fails to load a checkpoint into the objects built from a Plan."""
     try:
         yield
     except (KeyError, ValueError, RuntimeError) as error:
-        reason = (
-            f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        )
-        raise Fault(
-            CHECKPOINT_FAILED(f"the checkpoint does not fit the config: {reason}")
-        ) from None
+        text = " ".join(str(error).split())
+        reason = f"it has no {error}" if isinstance(error, KeyError) else text
+        message = f"the checkpoint does not fit the config: {reason}"
+        raise Fault(CHECKPOINT_FAILED(message)) from None

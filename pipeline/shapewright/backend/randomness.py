@@ -1,4 +1,4 @@
-"""The global generators of Python, numpy and torch, since many envs draw from them."""
+"""Seeds, saves and restores the global random generators of Python, numpy and torch."""
 
 import random
 from collections.abc import Iterator, Mapping
@@ -18,12 +18,12 @@ def seed_all(seed: int) -> None:
 
 
 def derived(*parts: int) -> int:
-    """A seed that has nothing in common with those of other parts."""
+    """Returns a seed that is statistically independent of those derived from other `parts`."""
     return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0])
 
 
 def of_this_process(seed: int) -> int:
-    """The seed itself in a run's first process, and in each of the others one of its own."""
+    """Returns `seed` on rank 0, and a distinct derived seed on each other rank."""
     return derived(seed, 0, 0, rank()) if rank() else seed
 
 
@@ -48,7 +48,7 @@ def restore(saved: Mapping[str, Any]) -> None:
 
 @contextmanager
 def isolated(seed: int | None = None) -> Iterator[None]:
-    """Restores the generators after the block, so that what it draws changes nothing outside."""
+    """Restores the generators after the block, so that sampling inside has no effect outside."""
     before = states()
     try:
         if seed is not None:

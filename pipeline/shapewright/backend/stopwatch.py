@@ -1,4 +1,4 @@
-"""Where an iteration's time goes."""
+"""Measures how an iteration's time divides among its parts."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Divides the time among named parts. Every moment counts for one of them."""
+    """Accumulates wall time for named parts. Exactly one part is running at any moment."""
 
     def __init__(self, *parts: str) -> None:
         self._parts, self._part = parts, parts[0]

@@ -1,4 +1,4 @@
-"""Opens torch's key-value store, and keeps a group on one machine off the network."""
+"""Opens torch's key-value store, and restricts a single-machine run to the loopback interface."""
 
 import socket
 import sys
@@ -13,7 +13,7 @@ from shapewright.diagnostics.run_codes import PROCESS_FAILED
 
 
 def store_at(host: str, port: int, seconds: float, listener: socket.socket | None) -> dist.Store:
-    """Returns a client of the store. Given a `listener`, this process serves it there too."""
+    """Connects to the store at `host:port`. Given a `listener`, this process also serves it."""
     try:
         return dist.TCPStore(
             host,
@@ -29,6 +29,6 @@ def store_at(host: str, port: int, seconds: float, listener: socket.socket | Non
 
 
 def on_loopback() -> AbstractContextManager[None]:
-    """A block in which Gloo and NCCL listen on no other interface, whatever variables say."""
+    """Returns a context in which Gloo and NCCL listen only on the loopback interface."""
     name = "lo" if sys.platform == "linux" else "lo0"
     return machine.environment(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)

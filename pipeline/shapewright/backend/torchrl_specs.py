@@ -1,4 +1,4 @@
-"""A Spec as TorchRL writes it, and back."""
+"""Converts between Specs and TorchRL's specs."""
 
 from math import inf
 from typing import Any, cast
@@ -15,7 +15,7 @@ from shapewright.shapes.spec import compact_bound
 
 
 def composite(specs: Specs) -> data.Composite:
-    """The specs as one nested Composite, each group with its agent axis as a batch axis."""
+    """Returns the specs as a nested Composite, in which each group's agent axis is a batch axis."""
     built = {key: tensor_spec(spec) for key, spec in specs.items()}
     return Tree(specs).fold(built, lambda children, sizes: data.Composite(children, shape=sizes))
 
@@ -42,20 +42,20 @@ def tensor_spec(spec: Spec) -> data.TensorSpec:
     limits = DTYPES[spec.dtype]
     lowest, highest = (-inf, inf) if is_float(spec.dtype) else (limits.lowest, limits.highest)
     low, high = (
-        torch.tensor(unset if bound is None else bound, dtype=form["dtype"]).expand(spec.shape)
-        for bound, unset in ((spec.low, lowest), (spec.high, highest))
+        torch.tensor(default if bound is None else bound, dtype=form["dtype"]).expand(spec.shape)
+        for bound, default in ((spec.low, lowest), (spec.high, highest))
     )
     return data.Bounded(low, high, **form)
 
 
 def described(leaf: data.TensorSpec, batch: tuple[Axis, ...], key: str, leading: int) -> Spec:
-    """What a TorchRL spec says. Its `leading` axes are batch axes, which `batch` stands for."""
+    """Converts a TorchRL spec to a Spec, and replaces its first `leading` axes by `batch`."""
     dtype = cast(DType, str(leaf.dtype).removeprefix("torch."))
     if dtype not in DTYPES or -1 in leaf.shape:
         message = f"`{key}` is a {type(leaf).__name__} of {dtype} {list(leaf.shape)}"
         raise Fault(CANNOT_BUILD(f"{message}, not numbers of a fixed shape and a common dtype"))
     features = unnamed(leaf.shape[leading:])
-    # Each of these is a subclass of one that comes after it.
+    # Subclasses are tested before their base classes.
     if isinstance(leaf, data.MultiOneHot):
         return Spec("multi_one_hot", dtype, features, batch, tuple(map(int, leaf.nvec)))
     if isinstance(leaf, data.OneHot):

@@ -1,4 +1,4 @@
-"""Records the shapes of real tensors beside the predicted ones."""
+"""Records the shapes of real tensors next to the shapes that the Plan predicts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
@@ -16,17 +16,17 @@ from shapewright.tracking import Comparison, Sink
 
 
 class Trace:
-    """Compares each key of each stage once, and costs next to nothing from then on."""
+    """Compares each key of each stage with the Plan once, so that later calls cost very little."""
 
     def __init__(self, plan: Plan, sink: Sink, warn: Warn = ignore) -> None:
         self.warn = once_each(warn)
-        """Tells the user of what a run finds and can go on with, once for each cause."""
+        """Shows a warning to the user, once for each cause."""
         self.note = sink.note
         self._stages = {stage.name: stage.keys for stage in plan.stages}
-        self._waiting = {name: set(keys) for name, keys in self._stages.items()}
+        self._unchecked = {name: set(keys) for name, keys in self._stages.items()}
         self._sink = sink
         self._rows: dict[tuple[str, str], Comparison] = {}
-        self._has_news = False
+        self._is_dirty = False
 
     def keys(self, stage: str) -> list[str]:
         return list(self._stages[stage])
@@ -43,18 +43,18 @@ class Trace:
         data: TensorDictBase | Mapping[str, Tensor],
         keys: Iterable[str] | None = None,
     ) -> None:
-        """Raises a Fault unless `data` has the keys as planned: by default, all of the stage's."""
-        waiting = self._waiting[stage]
-        if not waiting:
+        """Raises a Fault unless `keys` in `data` match the Plan. The default is all keys."""
+        unchecked = self._unchecked[stage]
+        if not unchecked:
             return
-        due = waiting if keys is None else waiting.intersection(keys)
+        to_check = unchecked if keys is None else unchecked.intersection(keys)
         tensors = leaves(data) if isinstance(data, TensorDictBase) else data
         rows = [
             self.record(stage, key, tensors[key].shape, dtype_name(tensors[key]))
             if key in tensors
             else self.record(stage, key, None, None)
             for key in self._stages[stage]
-            if key in due
+            if key in to_check
         ]
         for row in rows:
             if not row.ok:
@@ -71,8 +71,8 @@ class Trace:
         ok = (observed, dtype) == (spec.shape, spec.dtype)
         row = Comparison(stage, key, spec.names, spec.shape, observed, spec.dtype, dtype, ok)
         self._rows[stage, key] = row
-        self._waiting[stage].discard(key)
-        self._has_news = True
+        self._unchecked[stage].discard(key)
+        self._is_dirty = True
         return row
 
     def refuse(
@@ -83,18 +83,14 @@ class Trace:
 
     def flush(self) -> None:
         """Logs the whole trace, in the Plan's order, if it has grown or changed."""
-        if self._has_news:
-            self._has_news = False
+        if self._is_dirty:
+            self._is_dirty = False
             order = [(name, key) for name, keys in self._stages.items() for key in keys]
-            self._sink.trace([self._rows[place] for place in order if place in self._rows])
+            self._sink.trace([self._rows[entry] for entry in order if entry in self._rows])
 
     def _fault(self, row: Comparison) -> Fault:
         spec = self._stages[row.stage][row.key]
-        found = "missing" if row.observed is None else f"{list(row.observed)} {row.observed_dtype}"
-        return Fault(
-            TRACE_DIFFERS(
-                f"at `{row.stage}`, `{row.key}` is {found}, but the Plan has {spec} {spec.dtype}",
-                *([row.stage] if "transforms." in row.stage else []),
-                sizes=spec.sizes,
-            )
-        )
+        actual = "missing" if row.observed is None else f"{list(row.observed)} {row.observed_dtype}"
+        message = f"at `{row.stage}`, `{row.key}` is {actual}, but the Plan has {spec} {spec.dtype}"
+        keys = [row.stage] if "transforms." in row.stage else []
+        return Fault(TRACE_DIFFERS(message, *keys, sizes=spec.sizes))

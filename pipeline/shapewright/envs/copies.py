@@ -1,4 +1,4 @@
-"""Finds out whether copies of an env can stand in for the successive episodes of a single env."""
+"""Detects envs that ignore the seed of `reset`, whose copies could all play the same episodes."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,14 +13,14 @@ from shapewright.envs.simulator import Simulator
 from shapewright.envs.values import fingerprint
 
 _RESETS, _SECONDS = 16, 10.0
-"""Enough resets that an env with only two starts is unlikely to show the same one every time."""
+"""Enough resets that an env with only two start states is unlikely to show just one."""
 
 
 def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: Warn) -> bool:
-    """Returns whether the seed of `reset` may not decide an episode. Warns of identical copies.
+    """Returns whether the seed of `reset` may fail to determine an episode.
 
-    `spare` is a new env. Envs are only reset here, so randomness that comes later in an episode
-    is suspected only of an env that takes a seed when it is made.
+    Warns if two copies play the same episodes. `spare` is a throwaway env. No env is stepped here,
+    so randomness later in an episode is suspected only if the constructor takes a seed.
     """
     if spare.has_own_generator:
         return False
@@ -28,7 +28,7 @@ def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: War
     if all(start == starts[0] for start in starts):
         return spare.is_seeded_when_made and next(_starts(spare, seed=1)) == starts[0]
     first, again, other_seed = (_generator_states(spare, seed) for seed in (0, 0, 1))
-    if first == again != other_seed:  # the env does use its seed, if only after its first step
+    if first == again != other_seed:  # the seed is used, but shows only after the first step
         return True
     with closing(make()) as other:
         if all(map(eq, starts, _starts(other, seed=1))):
@@ -43,7 +43,7 @@ def _generator_states(simulator: Simulator, seed: int) -> Any:
     with PerEnvRng(seed) as rng:
         rng.switch_to(0)
         simulator.reset(seed)
-    return fingerprint([state_of(each) for each in simulator.generators()])
+    return fingerprint([state_of(generator) for generator in simulator.generators()])
 
 
 def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Makes the env that a config names, inside its wrappers."""
+"""Builds the env that a config names, and applies its wrappers."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -14,30 +14,27 @@ from shapewright.targets import bound, importing_from, with_variables_read
 
 
 class WrongLibraryError(Fault):
-    """Raised for an env that may be fine, but is not one of this library's."""
+    """Raised for an env that may be valid, but does not belong to the library in `env.library`."""
 
 
 class Registry(NamedTuple):
-    """How a library makes an env from an id."""
+    """A library's env ids, and the function that builds an env from an id."""
 
     ids: Collection[str]
     make: Callable[..., Any]
     install: str
-    """What to install when the env needs a package that is missing."""
+    """The argument for `pip install`, suggested if the env needs a missing package."""
 
 
 def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = None) -> Any:
-    """Calls `target`, or else the registry that is right for the id.
-
-    An exception from inside the user's own code keeps its traceback.
-    """
-    given = resolved(source)
+    """Builds and wraps an env, from `source.id` with `registry(id)` or by calling its `target`."""
+    expanded = resolved(source)
     with importing_from(source.folders):
-        if given.id and registry:
-            return wrapped(_registered(given, str(source.id), registry(given.id)), source)
-        if given.id:
+        if expanded.id and registry:
+            return wrapped(_make_from_id(expanded, str(source.id), registry(expanded.id)), source)
+        if expanded.id:
             raise WrongLibraryError(CANNOT_BUILD("this library's envs have no ids", "env.id"))
-        make = bound(Call(target=str(given.target), args=source.args, key="env.target"))
+        make = bound(Call(target=str(expanded.target), args=source.args, key="env.target"))
         return wrapped(make(), source)
 
 
@@ -47,15 +44,15 @@ def wrapped(env: Any, source: EnvSource) -> Any:
         for wrapper in source.wrappers:
             env = bound(wrapper, env)()
             if not (hasattr(env, "reset") and hasattr(env, "step")):
-                message = f"`{wrapper.target}` gives a `{type(env).__name__}`, which is no env"
+                message = f"`{wrapper.target}` returns a `{type(env).__name__}`, not an env"
                 raise Fault(CANNOT_BUILD(message, wrapper.key, help="return the wrapped env"))
     return env
 
 
 def resolved(source: EnvSource) -> EnvSource:
-    """Reads the environment variables that the Plan leaves unread."""
-    unread = {"id": source.id, "target": source.target, "args": source.args}
-    return source.model_copy(update=with_variables_read(unread))
+    """Returns `source` with the references to environment variables replaced by their values."""
+    fields = {"id": source.id, "target": source.target, "args": source.args}
+    return source.model_copy(update=with_variables_read(fields))
 
 
 def missing_package(name: str, install: str, *keys: str) -> Fault:
@@ -63,13 +60,12 @@ def missing_package(name: str, install: str, *keys: str) -> Fault:
     return Fault(MACHINE_LACKS(message, *keys, help=f"run `pip install {install}`"))
 
 
-def _registered(source: EnvSource, shown: str, registry: Registry) -> Any:
+def _make_from_id(source: EnvSource, label: str, registry: Registry) -> Any:
     if source.id not in registry.ids:
-        close = nearest(str(source.id), registry.ids)
-        fix = f"did you mean `{close}`?" if close else "mend `env.id` or `env.library`"
-        raise WrongLibraryError(
-            CANNOT_BUILD(f"the library has no env `{shown}`", "env.id", help=fix)
-        )
+        similar = nearest(str(source.id), registry.ids)
+        fix = f"did you mean `{similar}`?" if similar else "fix `env.id` or `env.library`"
+        message = f"the library has no env `{label}`"
+        raise WrongLibraryError(CANNOT_BUILD(message, "env.id", help=fix))
     try:
         return registry.make(source.id, **thaw(source.args))
     except Fault:
@@ -82,15 +78,15 @@ def _registered(source: EnvSource, shown: str, registry: Registry) -> Any:
             raise missing_package(str(cause.name), registry.install, "env.id") from error
         reason = f"{type(error).__name__}: {str(error).partition(' was raised from')[0]}"
         blamed = [f"env.args.{name}" for name in source.args if name in reason] or ["env.id"]
-        raise Fault(CANNOT_BUILD(f"`{shown}` cannot be made", *blamed, notes=[reason])) from error
+        raise Fault(CANNOT_BUILD(f"`{label}` cannot be made", *blamed, notes=[reason])) from error
 
 
 def require_api(env: Any, api: str, attribute: str, *, without: str = "", fix: str = "") -> None:
-    """Refuses an env of another library than `env.library` names."""
+    """Raises a Fault if `env` lacks the `attribute` of `api`, or has the attribute `without`."""
     if not hasattr(env, attribute) or hasattr(env, without):
         has = f"has `{without}`" if hasattr(env, without) else f"has no `{attribute}`"
         message = f"the env, a `{type(env).__name__}`, does not follow {api}: it {has}"
-        fix = fix or "mend `env.library`, or name a callable that returns such an env"
+        fix = fix or "fix `env.library`, or name a callable that returns such an env"
         raise WrongLibraryError(CANNOT_BUILD(message, "env.library", "env.target", help=fix))
 
 

@@ -1,7 +1,7 @@
-"""Finds out whether a batch of envs also restarts envs that a reset has not chosen.
+"""Detects an array env whose `reset` also restarts the envs outside the reset mask.
 
-What a reset returns for those envs proves nothing by itself, since it may be a filler or fresh
-noise. So a spare batch plays the same episodes several times, with different resets.
+What `reset` returns for those envs proves nothing by itself, since it may be filler or fresh noise.
+So a throwaway batch replays the same episodes several times, with different resets.
 """
 
 from collections import Counter
@@ -20,40 +20,38 @@ from shapewright.envs.side_by_side import random_actions
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import Arrays
 from shapewright.shapes import Specs
-from shapewright.shapes.batches import agent_axes, for_envs
+from shapewright.shapes.batches import for_envs
 from shapewright.shapes.keys import following, is_observation
 
-_MOST_ENVS, _MOST_STEPS, _DISTURBED_STEPS = 8, 256, 3
+_MAX_ENVS, _MAX_STEPS, _DISTURBED_STEPS = 8, 256, 3
 _TRIALS, _ALLOWED_MISSES = 8, 2
-"""A restart must show in most trials, since the plays of a single trial can agree by chance."""
+"""A restart must show in most trials, since the replays of one trial can agree by chance."""
 
 
 def ignored_reset_mask(
     make: Callable[[int], ArrayEnv], specs: Specs, timeout: float
 ) -> Diagnostic | None:
-    """Returns an error if the env ignores the mask. `make` is given the number of envs."""
-    envs = min(_MOST_ENVS, specs[following("done")].shape[0])
+    """Returns an error if the env ignores the reset mask. `make` takes the number of envs."""
+    envs = min(_MAX_ENVS, specs[following("done")].shape[0])
     specs, counts = for_envs(specs, envs), Counter[str]()
     for seed in range(_TRIALS):
         play = partial(_play, partial(make, envs), specs, timeout, seed)
-        for trial in (_changed_as_by_a_full_reset, _changed_by_an_empty_reset):
-            with suppress(Exception):  # the run reports any other fault, with the true sizes
+        for trial in (_changed_by_partial_reset, _changed_by_empty_reset):
+            with suppress(Exception):  # the run reports any other error, with the true sizes
                 if keys := trial(play):
                     counts.update(keys)
                     break
         if seed + 1 - max(counts.values(), default=0) > _ALLOWED_MISSES:
             return None
-    return ENV_HABIT(
-        "`reset` restarts envs that it was not asked to",
-        "env.target",
-        notes=[f"in a trial, it changed `{counts.most_common(1)[0][0]}` in envs that play on"],
-        help="change only the rows that `chosen` selects, as in `self.steps[chosen] = 0`; "
-        "`env.ignore: [reset_mask]` skips this check",
-    )
+    message = "`reset` restarts envs that it was not asked to"
+    note = f"in a trial, it changed `{counts.most_common(1)[0][0]}` in envs that were still running"
+    fix = "change only the rows that `chosen` selects, as in `self.steps[chosen] = 0`; "
+    fix += "`env.ignore: [reset_mask]` skips this check"
+    return ENV_HABIT(message, "env.target", notes=[note], help=fix)
 
 
-class _Watched:
-    """An array env that notes what a reset shows of the envs that were not chosen.
+class _ResetRecorder:
+    """Wraps an array env, and records the observations of unselected envs around each reset.
 
     With `resets_all`, every reset restarts all envs.
     """
@@ -65,27 +63,27 @@ class _Watched:
         self.after: list[Arrays] = []
         self.close = getattr(env, "close", lambda: None)
 
-    def reset(self, chosen: Array, seeds: Sequence[int] | None, /) -> Mapping[str, Any]:
-        before, others = self._last, ~chosen
-        given = self._noted(self._env.reset(chosen | self._resets_all, seeds))
+    def reset(self, reset_mask: Array, seeds: Sequence[int] | None, /) -> Mapping[str, Any]:
+        before, unselected = self._last, ~reset_mask
+        result = self._record(self._env.reset(reset_mask | self._resets_all, seeds))
         if before:
-            self.before.append({key: rows[others] for key, rows in before.items()})
-            self.after.append({key: rows[others] for key, rows in self._last.items()})
-        return given
+            self.before.append({key: rows[unselected] for key, rows in before.items()})
+            self.after.append({key: rows[unselected] for key, rows in self._last.items()})
+        return result
 
     def step(self, actions: Mapping[str, Array], /) -> Mapping[str, Any]:
-        return self._noted(self._env.step(actions))
+        return self._record(self._env.step(actions))
 
-    def _noted(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        self._last = {key: np.array(given[key]) for key in given if is_observation(key)}
-        return given
-
-
-_Play = Callable[..., tuple[list[Arrays], _Watched]]
+    def _record(self, result: Mapping[str, Any]) -> Mapping[str, Any]:
+        self._last = {key: np.array(result[key]) for key in result if is_observation(key)}
+        return result
 
 
-def _changed_as_by_a_full_reset(play: _Play) -> list[str]:
-    """Returns the observations that a partial reset changes, if it acts just as a full one."""
+_Play = Callable[..., tuple[list[Arrays], _ResetRecorder]]
+
+
+def _changed_by_partial_reset(play: _Play) -> list[str]:
+    """Returns the observation keys that a partial reset changes, if it acts like a full reset."""
     steps, env = play(resets_first=True)
     if not (changed := _differing(env.before, env.after)):
         return []
@@ -93,11 +91,11 @@ def _changed_as_by_a_full_reset(play: _Play) -> list[str]:
     return [] if _differing(steps, full_steps) or _differing(env.after, full_env.after) else changed
 
 
-def _changed_by_an_empty_reset(play: _Play) -> list[str]:
-    """Returns the keys whose later values change after a reset that has chosen no env.
+def _changed_by_empty_reset(play: _Play) -> list[str]:
+    """Returns the keys whose later values change after a reset with an all-False mask.
 
-    Such a reset may advance a random generator that the envs share. That changes the values
-    again each time the reset is repeated, which a restart does not.
+    Such a reset may merely advance a random generator that the envs share. The values then change
+    again with each repetition of the reset, whereas repeated restarts give the same values.
     """
     once, _ = play(empty_resets=1)
     keys = _differing(play()[0], once)
@@ -116,38 +114,35 @@ def _play(
     resets_first: bool = False,
     resets_all: bool = False,
     empty_resets: int = 0,
-) -> tuple[list[Arrays], _Watched]:
-    """Plays at random until each env has ended an episode. An env's later steps are zeros.
+) -> tuple[list[Arrays], _ResetRecorder]:
+    """Plays random actions until each env has ended an episode. Later steps are zeroed.
 
-    The first steps are followed by the `empty_resets`, or by a reset of env 0 with `resets_first`.
+    Each of the first steps is followed by `empty_resets` resets with an all-False mask. With
+    `resets_first`, env 0 is reset after those steps.
     """
     rng, steps = np.random.default_rng(seed), list[Arrays]()
     running = np.ones(specs[following("done")].shape[0], bool)
     with PerEnvRng(seed) as global_rng:
         global_rng.switch_to(0)
-        watched = _Watched(make(), resets_all=resets_all)
-        with closing(ArrayVectorEnv(lambda: watched, specs, timeout=timeout)) as env:
-            shown = env.reset(running, rng.integers(2**31, size=len(running)).tolist())
-            while running.any() and len(steps) < _MOST_STEPS:
-                shown = env.step(
-                    {group: random_actions(group, specs, shown, rng) for group in agent_axes(specs)}
-                )
-                steps.append({key: (array.T * running).T for key, array in shown.items()})
-                chosen = shown["done"][:, 0].copy()
-                running = running & ~chosen
-                chosen[0] |= resets_first and len(steps) == _DISTURBED_STEPS
+        recorder = _ResetRecorder(make(), resets_all=resets_all)
+        with closing(ArrayVectorEnv(lambda: recorder, specs, timeout=timeout)) as env:
+            outputs = env.reset(running, rng.integers(2**31, size=len(running)).tolist())
+            while running.any() and len(steps) < _MAX_STEPS:
+                outputs = env.step(random_actions(specs, outputs, rng))
+                steps.append({key: (array.T * running).T for key, array in outputs.items()})
+                reset_mask = outputs["done"][:, 0].copy()
+                running = running & ~reset_mask
+                reset_mask[0] |= resets_first and len(steps) == _DISTURBED_STEPS
                 for _ in range(empty_resets if len(steps) <= _DISTURBED_STEPS else 0):
-                    env.reset(np.zeros_like(chosen))
-                if chosen.any():
-                    shown = env.reset(chosen)
-    return steps, watched
+                    env.reset(np.zeros_like(reset_mask))
+                if reset_mask.any():
+                    outputs = env.reset(reset_mask)
+    return steps, recorder
 
 
 def _differing(first: Sequence[Arrays], second: Sequence[Arrays]) -> list[str]:
     """Returns the keys whose values differ in the steps that both sequences have."""
-    pairs = list(zip(first, second, strict=False))
-    return [
-        key
-        for key in (first[0] if first else ())
-        if not all(np.array_equal(a[key], b[key], equal_nan=True) for a, b in pairs)
-    ]
+    if not first:
+        return []
+    pairs, equal = list(zip(first, second, strict=False)), partial(np.array_equal, equal_nan=True)
+    return [key for key in first[0] if not all(equal(a[key], b[key]) for a, b in pairs)]

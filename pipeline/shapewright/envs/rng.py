@@ -1,7 +1,7 @@
-"""Gives each env global random generators of its own, and seeds the generators that it holds.
+"""Gives each env its own state of the global random generators, and seeds an env's generators.
 
-Many envs draw from the global ones. Shared, an env's numbers would depend on the other envs
-in its process.
+Many envs sample from the global generators. With one shared state, an env's random numbers would
+depend on the other envs in its process.
 """
 
 import hashlib
@@ -16,27 +16,27 @@ from numpy.random import mtrand
 
 from shapewright.envs.values import fingerprint
 
-_DEEPEST = 3
+_MAX_DEPTH = 3
 
 
 class _State(NamedTuple):
     python: tuple[Any, ...]
     numpy: np.random.BitGenerator
     torch: Any
-    """None where torch has not been imported, which a worker leaves to the env."""
+    """None if torch has not been imported. A worker imports torch only if its env does."""
 
     @classmethod
     def seeded(cls, *parts: int) -> Self:
         entropy, torch = np.random.SeedSequence(parts), sys.modules.get("torch")
         number = int(entropy.generate_state(1)[0])
-        own = torch and torch.Generator().manual_seed(number).get_state()
-        return cls(random.Random(number).getstate(), np.random.MT19937(entropy), own)
+        torch_state = torch and torch.Generator().manual_seed(number).get_state()
+        return cls(random.Random(number).getstate(), np.random.MT19937(entropy), torch_state)
 
     @classmethod
     def current(cls) -> Self:
         torch = sys.modules.get("torch")
-        own = torch and torch.default_generator.get_state()
-        return cls(random.getstate(), mtrand.get_bit_generator(), own)
+        torch_state = torch and torch.default_generator.get_state()
+        return cls(random.getstate(), mtrand.get_bit_generator(), torch_state)
 
     def apply(self) -> None:
         random.setstate(self.python)
@@ -46,15 +46,12 @@ class _State(NamedTuple):
 
 
 class PerEnvRng:
-    """A state of the global random generators for each env.
-
-    Inside `with`, they are handed from env to env. With no seed, nothing is done.
-    """
+    """Swaps each env's state into the global generators inside `with`. Inactive without a seed."""
 
     def __init__(self, seed: int | None) -> None:
         self._seed = seed
         self._states: dict[int | None, _State] = {}
-        self._holder: int | None = None
+        self._active: int | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -67,23 +64,23 @@ class PerEnvRng:
         self._states.clear()
 
     def switch_to(self, env: int | None) -> None:
-        """None is the process itself, and -1 an env that is only made for a trial."""
-        if self._seed is not None and env != self._holder:
-            self._states[self._holder] = _State.current()
+        """Activates the state of `env`. None is the process's own state, and -1 a throwaway env."""
+        if self._seed is not None and env != self._active:
+            self._states[self._active] = _State.current()
             if env is not None and env not in self._states:
                 self._states[env] = _State.seeded(self._seed, env + 1)
             self._states[env].apply()
-            self._holder = env
+            self._active = env
 
 
 def generators_of(owner: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yields each random generator among an object's attributes, and theirs, with its path."""
+    """Yields the path and value of each random generator among an object's nested attributes."""
     torch = sys.modules.get("torch")
     kinds = (np.random.Generator, np.random.RandomState, *([torch.Generator] if torch else []))
     for name, value in list(getattr(owner, "__dict__", {}).items()):
         if isinstance(value, kinds) or type(value) is random.Random:
             yield (*path, name), value
-        elif len(path) + 1 < _DEEPEST and not (callable(value) or isinstance(value, ModuleType)):
+        elif len(path) + 1 < _MAX_DEPTH and not (callable(value) or isinstance(value, ModuleType)):
             yield from generators_of(value, (*path, name))
 
 
@@ -96,10 +93,10 @@ def state_of(generator: Any) -> Any:
 
 
 def mix_seed(generator: Any, seed: int) -> None:
-    """Reseeds a generator from `seed` and its current state.
+    """Reseeds a generator from `seed` and the generator's current state.
 
-    The state counts so that a seed given to the env's constructor still matters, and so that a
-    generator which evaluation shares with training is not sent back to one state again and again.
+    Mixing in the state preserves the effect of a seed given to the env's constructor. It also keeps
+    a generator that evaluation shares with training from returning to one state repeatedly.
     """
     digest = hashlib.sha256(repr((seed, fingerprint(state_of(generator)))).encode()).digest()
     mixed = int.from_bytes(digest[:4])

@@ -1,4 +1,4 @@
-"""Steps two vector envs with the same seeds and actions, to see whether they are the same env."""
+"""Steps two vector envs with the same seeds and actions, to test whether they are equivalent."""
 
 from collections.abc import Iterator
 from math import prod
@@ -7,7 +7,7 @@ import numpy as np
 
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import Arrays, VectorEnv
-from shapewright.shapes import Specs
+from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following
 from shapewright.shapes.spec import paired_bounds
@@ -18,34 +18,38 @@ _ROUNDING = 1e-6
 def side_by_side(
     first: VectorEnv, second: VectorEnv, specs: Specs, seed: int
 ) -> Iterator[tuple[Arrays, Arrays]]:
-    """Yields what both give at each reset and step of random play, without end."""
-    rng, chosen = np.random.default_rng(seed), np.ones(specs[following("done")].shape[0], bool)
-    seeds: list[int] | None = rng.integers(2**32, size=len(chosen)).tolist()
+    """Yields the outputs of both envs at each reset and step of endless random play."""
+    rng, reset_mask = np.random.default_rng(seed), np.ones(specs[following("done")].shape[0], bool)
+    seeds: list[int] | None = rng.integers(2**32, size=len(reset_mask)).tolist()
     while True:
-        if chosen.any():
-            yield first.reset(chosen, seeds), second.reset(chosen, seeds)
-        actions = {group: random_actions(group, specs, {}, rng) for group in agent_axes(specs)}
+        if reset_mask.any():
+            yield first.reset(reset_mask, seeds), second.reset(reset_mask, seeds)
+        actions = random_actions(specs, {}, rng)
         results = first.step(actions), second.step(actions)
         yield results
-        chosen, seeds = results[0]["done"][:, 0], None
+        reset_mask, seeds = results[0]["done"][:, 0], None
 
 
-def difference(expected: Arrays, found: Arrays) -> str | None:
-    """Returns the first value that differs by more than rounding, in words."""
+def difference(expected: Arrays, actual: Arrays) -> str | None:
+    """Describes the first value that differs by more than rounding, or returns None."""
     for key, array in expected.items():
-        if not (is_close := np.isclose(found[key], array, _ROUNDING, _ROUNDING)).all():
-            place = tuple(np.argwhere(~is_close)[0].tolist())
-            return f"`{key}` at {list(place)} is {found[key][place]:g}, not {array[place]:g}"
+        if not (is_close := np.isclose(actual[key], array, _ROUNDING, _ROUNDING)).all():
+            index = tuple(np.argwhere(~is_close)[0].tolist())
+            return f"`{key}` at {list(index)} is {actual[key][index]:g}, not {array[index]:g}"
     return None
 
 
-def random_actions(group: str, specs: Specs, shown: Arrays, rng: np.random.Generator) -> Array:
-    """Returns a group's random actions, legal under any `action_mask` that was last `shown`."""
-    action = specs[f"{group}.action"]
+def random_actions(specs: Specs, obs: Arrays, rng: np.random.Generator) -> Arrays:
+    """Samples actions for each group. They are legal under any `action_mask` in `obs`."""
+    groups = agent_axes(specs)
+    return {g: _sample(specs[f"{g}.action"], obs.get(f"{g}.action_mask"), rng) for g in groups}
+
+
+def _sample(action: Spec, mask: Array | None, rng: np.random.Generator) -> Array:
     if action.choices:
         lead = action.shape[: len(action.batch)]
         scores = rng.random((prod(lead), sum(action.choices)))
-        if (mask := shown.get(f"{group}.action_mask")) is not None:
+        if mask is not None:
             scores += mask.reshape(scores.shape)
         parts = np.split(scores, np.cumsum(action.choices)[:-1], 1)
         if action.is_index:

@@ -1,4 +1,4 @@
-"""A worker's process: it steps its share of the envs whenever it is told to."""
+"""The worker process, which steps its share of the envs on the parent's command."""
 
 import os
 import pickle
@@ -13,26 +13,18 @@ from typing import Any, NamedTuple
 from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import once_each
-from shapewright.envs.shared_buffer import (
-    DONE,
-    FAILED,
-    SEEDED_RESET,
-    STEP,
-    WARNED,
-    SharedStepBuffer,
-    message,
-)
+from shapewright.envs.shared_buffer import DONE, MESSAGE, SEEDED_RESET, STEP, SharedStepBuffer
 from shapewright.envs.simulator import Simulator
 from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import for_envs
 from shapewright.targets import using_code_of
 
-_SPIN_SECONDS = 0.004
+_SPIN_SECONDS = 0.004  # about the time that a policy takes to act
 
 
 class WorkerConfig(NamedTuple):
-    """What a worker is told when it starts."""
+    """The settings that the parent sends to a new worker."""
 
     make: Callable[[], Simulator]
     specs: Specs
@@ -41,16 +33,15 @@ class WorkerConfig(NamedTuple):
     envs: range
     habits: Habits
     folders: Sequence[str] = ()
-    """Where the user's modules are."""
+    """The folders that hold the user's modules."""
     core: int | None = None
-    """The one that it keeps to, if any."""
+    """The CPU core that the worker is pinned to, if any."""
 
 
 class WorkerFailure(NamedTuple):
-    """What a worker sends back when its env has raised."""
+    """The report that a worker sends when its env raises. Only a Fault has `diagnostics`."""
 
     diagnostics: tuple[Diagnostic, ...]
-    """Those of a Fault."""
     headline: str
     traceback: list[str]
     mismatches: list[tuple[Any, ...]]
@@ -58,7 +49,7 @@ class WorkerFailure(NamedTuple):
 
 def main(channel: int, memory: int, lifeline: int) -> None:
     for descriptor in (channel, memory, lifeline):
-        os.set_inheritable(descriptor, False)  # or a child of an env would hide this one's death
+        os.set_inheritable(descriptor, False)  # or an env's child would hide the worker's death
     _bind_to_parent(lifeline)
     mismatches: list[tuple[Any, ...]] = []
     with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
@@ -71,14 +62,15 @@ def main(channel: int, memory: int, lifeline: int) -> None:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()
             headline = f"{type(error).__name__}: {error}".partition("\n")[0]
-            parent.sendall(message(FAILED, WorkerFailure(diagnostics, headline, lines, mismatches)))
+            failure = WorkerFailure(diagnostics, headline, lines, mismatches)
+            parent.sendall(MESSAGE + pickle.dumps(failure))
 
 
 def _serve(
     config: WorkerConfig, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
 ) -> None:
     with suppress(AttributeError, OSError):
-        # Or the first to be woken takes the parent's core before the others have been told.
+        # Otherwise the first worker to wake preempts the parent before it has woken the others.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if config.core is not None:
             os.sched_setaffinity(0, {config.core})
@@ -87,28 +79,28 @@ def _serve(
         config.make,
         for_envs(config.specs, len(config.envs)),
         config.patterns,
-        lambda *found: mismatches.append(found),
+        lambda *mismatch: mismatches.append(mismatch),
         seed=config.seed,
         first=config.envs.start,
         habits=config.habits,
-        warn=once_each(lambda warning: parent.sendall(message(WARNED, warning))),
+        warn=once_each(lambda warning: parent.sendall(MESSAGE + pickle.dumps(warning))),
     )
     with closing(vector_env):
         parent.sendall(DONE)
-        # The first one sleeps, to leave the policy a core: waiting awake there slows it down.
+        # The first worker never polls, which leaves one core free for the policy.
         while command := _next_command(parent, _SPIN_SECONDS if config.envs.start else 0):
             if command == STEP:
                 arrays = vector_env.step(shared.actions)
             else:
                 seeds = shared.seeds.tolist() if command == SEEDED_RESET else None
-                arrays = vector_env.reset(shared.chosen, seeds)
+                arrays = vector_env.reset(shared.reset_mask, seeds)
             for key, array in arrays.items():
                 shared.after_step[key][...] = array
             parent.sendall(DONE)
 
 
 def _next_command(parent: socket.socket, spin_seconds: float) -> bytes:
-    """A core that sleeps is slow to wake, so it stays up for as long as a policy usually takes."""
+    """Polls for `spin_seconds`, and then blocks. A core that has gone to sleep is slow to wake."""
     deadline = time.perf_counter() + spin_seconds
     while time.perf_counter() < deadline:
         try:
@@ -119,10 +111,10 @@ def _next_command(parent: socket.socket, spin_seconds: float) -> bytes:
 
 
 def _bind_to_parent(lifeline: int) -> None:
-    """When the parent's end of the pipe closes, the system ends this process and its children.
+    """Makes the OS kill this process and its children when the parent closes the `lifeline` pipe.
 
-    That needs no Python to run, so it also ends an env that hangs. The signals that ask a run to
-    stop are left to the parent, which must first finish its step and save.
+    No Python code has to run, so this also ends an env that hangs. Signals that ask a run to stop
+    are ignored here, because the parent must first finish its step and save.
     """
     import fcntl
 

@@ -1,4 +1,4 @@
-"""Shares envs out among worker processes, which step them into shared memory."""
+"""Divides envs among worker processes, which write each step into shared memory."""
 
 import os
 import pickle
@@ -6,44 +6,33 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import pairwise
 from math import inf
-from typing import cast
+from typing import IO
 
 from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import WORKER_FAILED
-from shapewright.envs.shared_buffer import (
-    DONE,
-    RESET,
-    SEEDED_RESET,
-    SIZE_BYTES,
-    STEP,
-    WARNED,
-    SharedStepBuffer,
-    nameless_file,
-)
+from shapewright.envs.shared_buffer import DONE, RESET, SEEDED_RESET, STEP, SharedStepBuffer
 from shapewright.envs.step_writer import Mismatch
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import LEAST_TO_START, Arrays, VectorEnv
 from shapewright.envs.worker import WorkerConfig, WorkerFailure
 from shapewright.watchdog import Deadline
 
-_GRACE = 3.0
-"""Seconds for a worker to close its envs."""
+_SECONDS_TO_CLOSE = 3.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class WorkerVectorEnv(VectorEnv):
-    """A vector env that steps its envs in worker processes.
+    """Steps envs in worker processes, with the results of a LocalVectorEnv of the same seed.
 
-    It gives what a LocalVectorEnv with the same seed would. A step costs one byte each way.
-
-    Workers are new interpreters that import no torch and not the caller's `__main__`. So they
-    start quickly, whatever multiprocessing's start method is, and also from a daemon.
+    A step sends one byte each way. Workers are new interpreters that import neither torch nor the
+    caller's `__main__`. So they start quickly under any start method, even from a daemon.
     """
 
     def __init__(
@@ -51,16 +40,16 @@ class WorkerVectorEnv(VectorEnv):
     ) -> None:
         self._mismatch, self._warn, self._envs = mismatch, warn, len(config.envs)
         self._stoppable = Deadline(inf)
-        """Each worker has its own timeout. This only lets a signal end the wait."""
+        """Lets a stop signal end a wait. The timeouts are set on the workers' sockets."""
         cuts = [self._envs * number // count for number in range(count + 1)]
-        with ExitStack() as cleanup, nameless_file() as memory:
+        with ExitStack() as cleanup, _anonymous_file() as memory:
             self._shared = SharedStepBuffer(config.specs, memory.fileno(), slice(None))
             self._workers = []
             for start, stop in pairwise(cuts):
                 self._workers.append(_Worker(range(start, stop), memory.fileno()))
                 cleanup.callback(self._workers[-1].end)
             for worker, core in zip(self._workers, _cores_for(count), strict=True):
-                cleanup.callback(worker.channel.close)  # all close their envs at once
+                cleanup.callback(worker.disconnect)  # so that all close their envs in parallel
                 worker.channel.settimeout(max(timeout, LEAST_TO_START))
                 worker.send(pickle.dumps(config._replace(envs=worker.envs, core=core)))
             self._wait()
@@ -69,18 +58,18 @@ class WorkerVectorEnv(VectorEnv):
             self._cleanup = cleanup.pop_all()
 
     def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        self._shared.chosen[:], self._shared.seeds[:] = chosen, seeds or 0
-        return self._commanded(RESET if seeds is None else SEEDED_RESET, self._shared.after_reset)
+        self._shared.reset_mask[:], self._shared.seeds[:] = chosen, seeds or 0
+        return self._run(RESET if seeds is None else SEEDED_RESET, self._shared.after_reset)
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         for group, array in self._shared.actions.items():
             array[...] = actions[group]
-        return self._commanded(STEP, self._shared.after_step)
+        return self._run(STEP, self._shared.after_step)
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def _commanded(self, command: bytes, results: Arrays) -> Arrays:
+    def _run(self, command: bytes, results: Arrays) -> Arrays:
         for worker in self._workers:
             worker.send(command)
         self._wait()
@@ -98,8 +87,15 @@ class WorkerVectorEnv(VectorEnv):
                 raise worker.fault(f"raised {failure.headline}", failure.traceback)
 
 
+def _anonymous_file() -> IO[bytes]:
+    """Returns a file that disappears with the last process that holds it open."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("shapewright"), "r+b")
+    return tempfile.TemporaryFile()
+
+
 def _cores_for(workers: int) -> Sequence[int | None]:
-    """One each, but only if that takes all: two runs could otherwise crowd onto the same few."""
+    """Pins workers to cores only if they fill all cores, or two runs could pick the same few."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return cores if len(cores) == workers else [None] * workers
 
@@ -107,38 +103,38 @@ def _cores_for(workers: int) -> Sequence[int | None]:
 class _Worker:
     def __init__(self, envs: range, memory: int) -> None:
         self.envs = envs
-        self.channel, theirs = socket.socketpair()
+        self.channel, worker_end = socket.socketpair()
+        self._replies = self.channel.makefile("rb")
         lifeline, self._lifeline = os.pipe()
-        given = (theirs.fileno(), memory, lifeline)
-        code = f"from shapewright.envs.worker import main; main{given}"
+        descriptors = (worker_end.fileno(), memory, lifeline)
+        code = f"from shapewright.envs.worker import main; main{descriptors}"
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", code],
                 stdin=subprocess.DEVNULL,
                 env=machine.for_child() | _ONE_THREAD,
-                pass_fds=given,
+                pass_fds=descriptors,
                 start_new_session=True,  # a terminal's Ctrl-C is for the parent
             )
         except OSError as error:
-            self.channel.close()
+            self.disconnect()
             os.close(self._lifeline)
             raise self.fault(f"cannot be started: {error.strerror}") from None
         finally:
-            theirs.close()
+            worker_end.close()
             os.close(lifeline)
 
     def send(self, message: bytes) -> None:
-        with suppress(OSError):  # `answer` says what has become of it
+        with suppress(OSError):  # `receive` reports why the worker is gone
             self.channel.sendall(message)
 
     def receive(self, warn: Warn) -> WorkerFailure | None:
         try:
-            while (answer := self.channel.recv(1)) != DONE:
-                size = int.from_bytes(self._read(SIZE_BYTES))
-                news = pickle.loads(self._read(size))
-                if answer != WARNED:
-                    return cast(WorkerFailure, news)
-                warn(news)
+            while self._replies.read(1) != DONE:
+                message = pickle.load(self._replies)
+                if isinstance(message, WorkerFailure):
+                    return message
+                warn(message)
             return None
         except TimeoutError:
             self._process.kill()
@@ -146,15 +142,9 @@ class _Worker:
             fix = "if the env is only slow, raise `collector.timeout`"
             raise self.fault(waited, help=fix) from None
         except (EOFError, ConnectionError, pickle.UnpicklingError):
-            status = self._reaped()
+            status = self._wait_or_kill()
             fix = "the system may have run out of memory" if status == -signal.SIGKILL else ""
             raise self.fault(f"was ended {machine.ending(status)}", help=fix) from None
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and (more := self.channel.recv(size - len(data))):
-            data += more
-        return data
 
     def fault(self, what: str, notes: Sequence[str] = (), help: str = "") -> Fault:
         first, last = self.envs[0], self.envs[-1]
@@ -162,14 +152,18 @@ class _Worker:
         fix = help or "with `collector.workers=0`, envs are stepped in the training process"
         return Fault(WORKER_FAILED(f"the worker of {envs} {what}", notes=notes, help=fix))
 
-    def end(self) -> None:
+    def disconnect(self) -> None:
+        self._replies.close()
         self.channel.close()
-        self._reaped()
+
+    def end(self) -> None:
+        self.disconnect()
+        self._wait_or_kill()
         os.close(self._lifeline)
 
-    def _reaped(self) -> int:
+    def _wait_or_kill(self) -> int:
         try:
-            return self._process.wait(_GRACE)
+            return self._process.wait(_SECONDS_TO_CLOSE)
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             return self._process.wait()
