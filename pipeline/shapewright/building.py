@@ -1,8 +1,8 @@
-"""Turns recipes into objects, through Hydra."""
+"""Builds objects from recipes with Hydra's `instantiate`."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 
 def build(recipe: Recipe, /, **live: Any) -> Any:
-    """`live` holds what no recipe can: other built objects.
+    """Builds a recipe. `live` holds extra arguments that a recipe cannot store, such as modules.
 
-    The call is made here and not by Hydra, which would copy those objects and wrap exceptions.
+    The final call bypasses Hydra, which would copy those arguments and wrap exceptions.
     """
     return prepared(recipe)(**live)
 
@@ -26,23 +26,22 @@ def build(recipe: Recipe, /, **live: Any) -> Any:
 def prepared(recipe: Recipe) -> partial[Any]:
     """Returns a recipe's target with its arguments built and bound."""
     try:
-        bound: partial[Any] = instantiate(thaw(recipe), _partial_=True, _convert_="all")
+        return cast("partial[Any]", instantiate(thaw(recipe), _partial_=True, _convert_="all"))
     except InstantiationException as error:
-        raise _explained(error, recipe["_target_"]) from error
-    return bound
+        raise _as_fault(error, recipe["_target_"]) from error
 
 
 def direct(function: Callable[..., T]) -> Callable[..., T]:
-    """For a deferred recipe that is called at every step.
+    """Converts Hydra's partial to a plain `functools.partial`, for a function called every step.
 
-    Hydra's own partial looks its target over again at each call, which takes most of a millisecond.
+    Hydra's partial validates its target again on each call, which takes almost a millisecond.
     """
     if isinstance(function, partial):
         return partial(function.func, *function.args, **function.keywords)
     return function
 
 
-def _explained(error: BaseException, target: str) -> Fault:
+def _as_fault(error: BaseException, target: str) -> Fault:
     while error.__cause__ and not isinstance(error, Fault):
         error = error.__cause__
     if isinstance(error, Fault):

@@ -1,4 +1,4 @@
-"""What this process may use of the machine."""
+"""The memory and cores available to this process, and helpers for its environment and children."""
 
 import gc
 import os
@@ -11,14 +11,14 @@ from math import ceil
 from pathlib import Path
 
 CORES = "SHAPEWRIGHT_CORES"
-"""The variable through which a sweep, or a user, gives a run its share."""
+"""The environment variable with which a sweep or a user limits a run's cores."""
 IMPORTED = time.monotonic()
-"""When this process imported Shapewright."""
+"""The monotonic time at which this process imported Shapewright."""
 _MANY_MODULES = 200
 
 
 def memory() -> int | None:
-    """Physical memory, or the container's limit if that is lower."""
+    """Returns the physical memory in bytes, or the container's limit if that is lower."""
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -29,7 +29,7 @@ def memory() -> int | None:
 
 
 def cores() -> int:
-    """The least of what the system, the container, Slurm and `CORES` allow."""
+    """Returns the lowest core limit among the system, the container, Slurm and `CORES`."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
     with suppress(ValueError, OSError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -41,37 +41,42 @@ def cores() -> int:
 
 
 def sharing_cores(processes: int) -> AbstractContextManager[None]:
-    """A block in which this process, and those that it starts, use one of so many equal shares."""
+    """Limits this process and its children to `1 / processes` of the cores inside the block."""
     return environment(**{CORES: str(max(1, cores() // processes))})
 
 
 def for_child() -> dict[str, str]:
-    """The environment in which another interpreter imports what this one does."""
+    """Returns environment variables that give a child interpreter this process's `sys.path`."""
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def ending(status: int) -> str:
-    """How a child has ended, from its `returncode`."""
+    """Describes a child's `returncode`, as in `by SIGKILL` or `with status 1`."""
     return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
 
 
 @contextmanager
-def environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str | None) -> Iterator[None]:
+    """Sets environment variables inside the block. A value of None unsets the variable."""
     before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    _set_variables(variables)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_variables(before)
+
+
+def _set_variables(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Large imports make many objects and no garbage, which the collector would search in vain."""
+    """Pauses garbage collection during large imports, which create many objects but no garbage."""
     modules, was_enabled = len(sys.modules), gc.isenabled()
     gc.disable()
     try:

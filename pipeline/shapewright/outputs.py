@@ -1,8 +1,8 @@
-"""Writes output files atomically, and never replaces or removes a file that we did not write.
+"""Writes output files atomically, and never replaces or removes a file that the user owns.
 
-`atomic_write` is for the fixed files of a run's folder, which the run claims when it begins.
-`Output` is for every other file. It keeps a receipt in the hidden folder `.shapewright` beside the
-file, with a checksum, so a file that the user has since edited counts as the user's.
+`atomic_write` is for the standard files of a run's folder, which the run locks when it starts.
+`Output` is for every other file. It stores a receipt (a checksum) in the hidden folder
+`.shapewright` beside the file, so a file that has been edited since counts as the user's.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 
 RECEIPTS = ".shapewright"
 _DRAFT = ".shapewright-{}.partial"
-_FATAL_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_FATAL_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _open_drafts: set[Path] = set()
 
 
@@ -34,8 +34,8 @@ class Output:
     subject: str
     """What the file holds, such as `report` or `policy of archers in RUN`."""
 
-    def is_ours(self) -> bool:
-        """Whether the file is an earlier output of the same subject, and still as we wrote it."""
+    def _is_unedited(self) -> bool:
+        """Returns whether the file is an unedited earlier output with the same subject."""
         try:
             receipt = self._receipt.read_bytes().split()
             return not self.path.is_symlink() and self._checksum(self.path) in receipt
@@ -43,8 +43,8 @@ class Output:
             return False
 
     def is_free(self) -> bool:
-        """Whether writing would lose nothing."""
-        return not os.path.lexists(self.path) or self.is_ours()
+        """Returns whether the path can be written without losing a file of the user's."""
+        return not os.path.lexists(self.path) or self._is_unedited()
 
     def require_free(self, help: str = "move it away, or name another `--out`") -> None:
         """Raises a Fault if the file cannot be written. Call it before any long work."""
@@ -56,14 +56,14 @@ class Output:
             raise Fault(FOLDER_UNUSABLE(message, notes=[note], help=help))
 
     def or_numbered(self) -> "Output":
-        """Returns the first free one of `NAME.EXT`, `NAME-2.EXT`, and so on, for default names."""
+        """Returns the first free output among `NAME.EXT`, `NAME-2.EXT`, `NAME-3.EXT`, and so on."""
         names = (self.path.with_stem(f"{self.path.stem}-{number}") for number in count(2))
         numbered = (replace(self, path=path) for path in names)
-        return self if self.is_free() else next(each for each in numbered if each.is_free())
+        return self if self.is_free() else next(filter(Output.is_free, numbered))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Yields a file that takes the path once the block has ended without an error."""
+        """Yields a temporary file, which replaces `path` if the block ends without an error."""
         self.require_free()
         with naming_failure(self.path):
             self._receipt.parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +71,7 @@ class Output:
                 yield file
                 file.flush()
                 self.require_free()
-                # The receipt lists both versions, so it holds whether or not the rename happens.
+                # The receipt lists both versions, so it is valid even if the rename fails.
                 versions = [path for path in (self.path, Path(file.name)) if path.exists()]
                 with atomic_write(self._receipt) as receipt:
                     receipt.write(b"\n".join(map(self._checksum, versions)))
@@ -80,8 +80,8 @@ class Output:
         write_all({self: content})
 
     def remove(self) -> None:
-        """Removes the file if it is ours, and otherwise leaves it."""
-        if self.is_ours():
+        """Removes the file, but only if it is an unedited earlier output."""
+        if self._is_unedited():
             with naming_failure(self.path):
                 self.path.unlink()
                 self._receipt.unlink()
@@ -98,7 +98,7 @@ class Output:
 
 
 def write_all(contents: Mapping[Output, bytes]) -> None:
-    """Writes several files. None is replaced until all have been written out."""
+    """Writes several files, and replaces none of them until all the contents are written."""
     for output in contents:
         output.require_free()
     with ExitStack() as stack:
@@ -109,7 +109,7 @@ def write_all(contents: Mapping[Output, bytes]) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Atomically writes one of the fixed files of a run's or a sweep's folder."""
+    """Atomically writes one of the standard files of a run's or a sweep's folder."""
     with naming_failure(path), atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
@@ -150,14 +150,13 @@ def naming_failure(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _removed_at_exit(draft: Path) -> Iterator[None]:
-    """Removes a temporary file when the block ends, also if a signal ends the whole process."""
+    """Removes a temporary file when the block ends, or when a signal terminates the process."""
     with ExitStack() as cleanup:
-        if threading.current_thread() is threading.main_thread():
-            for number in _FATAL_SIGNALS:
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    cleanup.callback(
-                        signal.signal, number, signal.signal(number, _clean_up_and_die)
-                    )
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        for number in _FATAL_SIGNALS:
+            if is_main_thread and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, _clean_up_and_die)
+                cleanup.callback(signal.signal, number, signal.SIG_DFL)
         _open_drafts.add(draft)
         cleanup.callback(_remove_draft, draft)
         yield

@@ -1,8 +1,8 @@
-"""Finds components by name.
+"""Finds installed components by name.
 
-A package joins through the entry point group `shapewright.plugins`. If it has a list
-`COMPONENT_MODULES`, only those modules are imported. Otherwise all of its modules are imported,
-except private ones and those whose name ends in `_impl`, which may import torch.
+A plugin package registers in the entry point group `shapewright.plugins`. If the package has a list
+`COMPONENT_MODULES`, only those modules are imported. Otherwise all its modules are imported, except
+private modules and those whose name ends in `_impl`, which may import torch.
 """
 
 import pkgutil
@@ -19,27 +19,27 @@ from shapewright.diagnostics import CODES, Code, Fault
 BROKEN_PLUGIN = Code(
     "S112",
     "an installed plugin is broken",
-    "A package that offers components could not be imported, or gives a component a name that "
-    "another one has. Mend or uninstall it.",
+    "A plugin package could not be imported, or defines a component whose name is already taken. "
+    "Fix or uninstall the package.",
 )
 
 C = TypeVar("C", bound=Component)
 
 
 def components(family: type[C]) -> dict[str, type[C]]:
-    """The installed transforms, models, algorithms or env adapters, by name."""
-    found: dict[str, type[C]] = {}
+    """Returns the installed components of a family, such as transforms or models, by name."""
+    by_name: dict[str, type[C]] = {}
     for component in _installed():
         if issubclass(component, family):
-            first = found.setdefault(component.name, component)
+            first = by_name.setdefault(component.name, component)
             if first is not component:
                 both = f"{first.__module__} and {component.__module__}"
                 raise Fault(BROKEN_PLUGIN(f"{both} both offer `{component.name}`"))
-    return dict(sorted(found.items()))
+    return dict(sorted(by_name.items()))
 
 
 def all_codes() -> dict[str, Code]:
-    """Every code that is defined once the plugins are imported, in order."""
+    """Imports the plugins, and returns every diagnostic code, sorted by id."""
     _installed()
     return dict(sorted(CODES.items()))
 
@@ -70,7 +70,7 @@ def _modules(name: str) -> Iterator[ModuleType]:
     if hasattr(module, "COMPONENT_MODULES"):
         children = module.COMPONENT_MODULES
     else:
-        found = (child.name for child in pkgutil.iter_modules(getattr(module, "__path__", ())))
-        children = [child for child in found if not child.endswith("_impl") and child[0] != "_"]
+        names = (child.name for child in pkgutil.iter_modules(getattr(module, "__path__", ())))
+        children = [child for child in names if not child.endswith("_impl") and child[0] != "_"]
     for child in children:
         yield from _modules(f"{name}.{child}")

@@ -1,4 +1,4 @@
-"""Finds the code that a config names as `module.name`. Nothing else imports a user's module."""
+"""Imports the code that a config names as `module.name`. All user code is imported here."""
 
 import inspect
 import sys
@@ -9,8 +9,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, cast
 
 from omegaconf import OmegaConf
 
@@ -24,61 +23,56 @@ from shapewright.usercode.scopes import Scope
 
 _folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
 _scopes: dict[tuple[str, ...], Scope] = {}
-_searched: WeakKeyDictionary[Scope, set[str]] = WeakKeyDictionary()
-"""The targets whose modules each scope has."""
 
 
 @contextmanager
 def importing_from(folders: Sequence[str]) -> Iterator[None]:
-    """A block in which modules are looked for in these folders first.
-
-    A run's copy of its code goes before the other folders.
-    """
+    """Searches `folders` first for imports in the block. A run's code copy has top priority."""
     if (folders := tuple(folders)) == _folders.get() and folders:
         yield
         return
     before, token = list(sys.path), _folders.set(folders)
     try:
         with using_code_of(folders):
-            sys.path[:] = search_path([each for each in folders if not is_copy(each)])
+            sys.path[:] = search_path([path for path in folders if not is_copy(path)])
             yield
     finally:
         _folders.reset(token)
-        # The folders stay, at the end, for the modules that are not copied.
+        # The folders stay at the end of the path, for later imports of modules with no copy.
         sys.path[:] = dict.fromkeys([*before, *sys.path])
 
 
 def using_code_of(folders: Sequence[str]) -> AbstractContextManager[None]:
-    """A block in which the user's module names mean the modules of these folders.
+    """Makes the user's module names refer to the modules in `folders` inside the block.
 
-    It lasts for as long as an env is in use, which may import by name or pickle as it steps.
+    Keep the block open while an env is in use, because a step may import or pickle by name.
     """
     return _scope_of(tuple(folders)).active()
 
 
 def _scope_of(folders: tuple[str, ...]) -> Scope:
-    """Returns the scope of these folders. It is a new one if any of its files has changed."""
+    """Returns the cached scope of these folders, or a new scope if any source file has changed."""
     if (scope := _scopes.get(folders)) and scope.is_active:
         return scope
     copy = next(filter(is_copy, folders), None)
-    kept = read_copy(Path(copy)) if copy else {}
+    saved = read_copy(Path(copy)) if copy else {}
     if scope is None or not all(
-        kept[name].text == source.text if name in kept else source.is_current()
+        saved[name].text == source.text if name in saved else source.is_current()
         for name, source in scope.sources.items()
     ):
         scope = _scopes[folders] = Scope()
-    scope.add(kept)
+    scope.add(saved)
     return scope
 
 
 def imported(target: str, *keys: str) -> Callable[..., Any]:
-    """Returns what `module.name` or `module.Class.method` names, or raises a Fault at `keys`."""
+    """Imports `module.name` or `module.Class.method`, or raises a Fault at the config `keys`."""
     folders = _folders.get()
     scope = _scope_of(folders)
-    if target not in (searched := _searched.setdefault(scope, set())):
-        searched.add(target)
+    if target not in scope.targets:
+        scope.targets.add(target)
         if target.rpartition(".")[0] not in scope.sources:
-            places = [each for each in folders if not is_copy(each)]
+            places = [folder for folder in folders if not is_copy(folder)]
             scope.add(find_sources([target], places, is_limited=False))
     try:
         with scope.active():
@@ -88,24 +82,23 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
         fix = "the module must be installed, on `PYTHONPATH`, or beside the experiment file"
         raise Fault(CANNOT_BUILD(message, *keys, help=fix)) from error
     owner: Any = module
-    for place, name in enumerate(names, 1):
-        found = getattr(owner, name, None)
-        if found is None or (place == len(names) and not callable(found)):
+    for depth, name in enumerate(names, 1):
+        member = getattr(owner, name, None)
+        if member is None or (depth == len(names) and not callable(member)):
             known = [n for n, v in getattr(owner, "__dict__", {}).items() if callable(v)]
             fix = offer(name, known)
             if module.__name__ == "__main__":
                 fix = f"it was in the script that trained: import `{name}` from there into this one"
             elif getattr(scope.sources.get(module.__name__), "copy", None):
                 fix = f"{fix}; this is the run's copy, and `code=current` uses today's files"
-            path = ".".join([module.__name__, *names[: place - 1]])
+            path = ".".join([module.__name__, *names[: depth - 1]])
             raise Fault(CANNOT_BUILD(f"`{path}` has nothing to call as `{name}`", *keys, help=fix))
-        owner = found
-    factory: Callable[..., Any] = owner
-    return factory
+        owner = member
+    return cast("Callable[..., Any]", owner)
 
 
 def _module_of(target: str) -> tuple[ModuleType, list[str]]:
-    """Imports the longest start of a target that is a module. Returns it, and the other names."""
+    """Imports the longest module prefix of `target`. Returns the module and the other names."""
     path, *names = target.split(".")
     module = import_module(path)
     while len(names) > 1 and hasattr(module, "__path__"):
@@ -120,7 +113,7 @@ def _module_of(target: str) -> tuple[ModuleType, list[str]]:
 
 
 def bound(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:
-    """Returns the target with these arguments and the config's, or a Fault unless it takes them."""
+    """Binds a call's target to its `args` and these arguments, or raises a Fault on a mismatch."""
     factory, args = imported(call.target, call.key), with_variables_read(call.args)
     with suppress(ValueError):  # native code may have no signature
         _require_arguments(call, inspect.signature(factory), first, named)
@@ -131,7 +124,7 @@ def _require_arguments(
     call: Call, signature: inspect.Signature, first: Sequence[Any], named: dict[str, Any]
 ) -> None:
     section = f"{call.key.rpartition('.')[0]}.args"
-    own = [name for name in [*signature.parameters][len(first) :] if name not in named]
+    accepted = [name for name in [*signature.parameters][len(first) :] if name not in named]
 
     def require(bind: Callable[..., Any], names: Iterable[str], key: str, fix: str) -> None:
         try:
@@ -143,12 +136,12 @@ def _require_arguments(
     fix = f"it is given {len(first)} arguments by position, and then `args` by name"
     require(signature.bind_partial, (), call.key, fix if first else "pass its other arguments on")
     for name in call.args:
-        fix = offer(name, own) if own else f"remove it, or let `{call.target}` take it"
+        fix = offer(name, accepted) if accepted else f"remove it, or let `{call.target}` take it"
         require(signature.bind_partial, [name], f"{section}.{name}", fix)
     require(signature.bind, call.args, section, f"add it to `{section}`")
 
 
 def with_variables_read(values: dict[str, Any]) -> dict[str, Any]:
-    """Returns a Plan's values with each `${oc.env:...}` read."""
-    read: Any = OmegaConf.to_container(OmegaConf.create(thaw(values)), resolve=True)
-    return dict(read)
+    """Returns a copy of a Plan's values with every `${oc.env:...}` resolved."""
+    config = OmegaConf.create(thaw(values))
+    return cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))

@@ -1,4 +1,4 @@
-"""Ends a call of an env that hangs in this process, by raising inside it."""
+"""Interrupts an env call that hangs in this process, by raising an exception inside the call."""
 
 import signal
 import threading
@@ -12,25 +12,25 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_HANGS
 
 _TICK = 0.25
-"""Time is counted in the watchdog's ticks, so none passes while the process is suspended."""
+"""Seconds per tick. Waiting is counted in ticks, so time spent suspended does not count."""
 _GRACE = 2.0
-"""Seconds that a call may still take once the run is to stop."""
+"""Seconds that a call may take before a request to stop the run interrupts it."""
 _SIGNAL = getattr(signal, "SIGURG", None)
-"""One that few programs use, and that does nothing where there is no handler."""
+"""A signal that few programs use, and that is ignored when it has no handler."""
 
 
 class Abandoned(BaseException):
-    """Raised inside an env's call. It is no Exception, which the env might catch."""
+    """Raised inside an env call. It is a BaseException so that `except Exception` misses it."""
 
 
 class Deadline:
-    """A time limit for each block that is run `with` it. It holds in the main thread only."""
+    """A reusable context manager that limits each block's duration, in the main thread only."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.waited = 0.0
         self.has_expired = False
-        """Whether a block has been abandoned, for its time or because the run is to stop."""
+        """Whether a block was interrupted, by the time limit or by a request to stop."""
         _WATCHDOG.start()
 
     def __enter__(self) -> None:
@@ -49,21 +49,21 @@ class Deadline:
 
 
 @contextmanager
-def abandoning_calls(is_to_stop: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, a slow call raises `Abandoned` once `is_to_stop`."""
-    _WATCHDOG.reasons.append(is_to_stop)
+def abandoning_calls(should_stop: Callable[[], bool]) -> Iterator[None]:
+    """Inside the block, makes a slow env call raise `Abandoned` once `should_stop()` is true."""
+    _WATCHDOG.stop_checks.append(should_stop)
     try:
         yield
     finally:
-        _WATCHDOG.reasons.remove(is_to_stop)
+        _WATCHDOG.stop_checks.remove(should_stop)
 
 
 class _Watchdog:
-    """A thread that signals the main one. A signal, unlike a flag, also ends a sleep or a wait."""
+    """A thread that signals the main thread. Unlike a flag, a signal also interrupts a sleep."""
 
     def __init__(self) -> None:
         self.call: Deadline | None = None
-        self.reasons: list[Callable[[], bool]] = []
+        self.stop_checks: list[Callable[[], bool]] = []
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -78,21 +78,18 @@ class _Watchdog:
             time.sleep(_TICK)
             if call := self.call:
                 call.waited += _TICK
-                if self._is_due(call):
+                if self._should_interrupt(call):
                     signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
-    def _is_due(self, call: Deadline) -> bool:
+    def _should_interrupt(self, call: Deadline) -> bool:
         is_late = call.waited > call.seconds + _TICK
-        return is_late or (call.waited > _GRACE and any(each() for each in self.reasons))
+        return is_late or (call.waited > _GRACE and any(check() for check in self.stop_checks))
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if self.call and self._is_due(self.call) and frame and not _is_debugged(frame):
-            raise Abandoned(f"{frame.f_code.co_filename}:{frame.f_lineno}")
-
-
-def _is_debugged(frame: FrameType) -> bool:
-    """Whether the wait is at a breakpoint."""
-    return any(each.f_globals.get("__name__") == "bdb" for each, _ in walk_stack(frame))
+        if self.call and self._should_interrupt(self.call) and frame:
+            modules = (caller.f_globals.get("__name__") for caller, _ in walk_stack(frame))
+            if "bdb" not in modules:  # waiting at a debugger's breakpoint is not a hang
+                raise Abandoned(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
 
 _WATCHDOG = _Watchdog()

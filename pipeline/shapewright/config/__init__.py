@@ -1,7 +1,7 @@
-"""From YAML and overrides to plain values that know where they were set.
+"""Composes YAML files and overrides into plain values, and records where each value was set.
 
-Hydra chooses the files and runs the jobs. Reading and merging happen here, because Hydra keeps
-no lines and lets stale keys through. Nothing outside this package touches its internals.
+Hydra selects the files and runs the jobs. This package reads and merges the files, because Hydra
+drops line numbers and keeps stale keys. No other package touches Hydra's internals.
 """
 
 from shapewright.config.composed import Config

@@ -1,4 +1,4 @@
-"""Characters that cannot be seen, or that look like ASCII, as web pages and editors paste them."""
+"""Detects invisible characters and ASCII look-alikes, which come from pasted text."""
 
 import re
 import unicodedata
@@ -13,23 +13,23 @@ _LOOKALIKE = re.compile(
 )
 _PUNCTUATION = re.compile(r"^\s*[\u2010-\u2015\u2022\u2212]|[\u3000\uff03\uff0c\uff1a]")
 _OTHER_SCRIPT = re.compile(r"[\u0590-\u1fff\u3040-\ud7ff\U0001f000-\U0003ffff]")
-"""Text in these scripts, and emoji, has a proper use for joiners and full-width forms."""
+"""Scripts and emoji in which joiners and full-width forms are legitimate."""
 _QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("(\\.|[^"\\])*"|'[^']*')|(^| )#.*""")
 
 
-def odd_in_text(text: str) -> re.Match[str] | None:
-    """Finds such a character in an unquoted key or value."""
+def suspect_in_text(text: str) -> re.Match[str] | None:
+    """Finds an invisible or look-alike character in an unquoted key or value."""
     return _SPACE.search(text) or (None if _OTHER_SCRIPT.search(text) else _LOOKALIKE.search(text))
 
 
-def odd_in_line(line: str) -> re.Match[str] | None:
-    """Finds one outside the quotes and the comment of a line that YAML has misread."""
+def suspect_in_line(line: str) -> re.Match[str] | None:
+    """Finds an invisible or look-alike character in a line, outside its quotes and comment."""
     bare = _QUOTED_OR_COMMENT.sub(lambda match: " " * len(match[0]), line)
-    return odd_in_text(bare) or _PUNCTUATION.search(bare)
+    return suspect_in_text(bare) or _PUNCTUATION.search(bare)
 
 
-def described(match: re.Match[str]) -> str:
-    """As in `a non-breaking or invisible space (U+00A0 NO-BREAK SPACE)`."""
+def describe_character(match: re.Match[str]) -> str:
+    """Describes a match, as in `a non-breaking or invisible space (U+00A0 NO-BREAK SPACE)`."""
     character = match[0][-1]
     is_blank = _SPACE.match(character) or not character.isprintable()
     kind = "a non-breaking or invisible space" if is_blank else "a look-alike of an ASCII character"

@@ -1,4 +1,4 @@
-"""A composed config, and the way from a key back to the line or override that set it."""
+"""A composed config, which maps each key back to the line or override that set it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,32 +18,32 @@ class Config:
     written: Written
     resolved: Resolved
     folders: tuple[str, ...] = ()
-    """Where relative paths and targets are looked for first: that of FILE, if one was given."""
+    """The folders searched first for relative paths and targets: the experiment file's, if any."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """A stored run's, as in `Plan.defaults`. They hold where today's have changed."""
+    """A stored run's option defaults (`Plan.defaults`), which override the current defaults."""
     run_folder: Path | None = None
-    """That of a stored run, which holds copies of the policies that it has borrowed."""
+    """A stored run's folder, which holds copies of the policies that it loaded from other runs."""
 
     def value(self, key: str) -> Any:
-        """The resolved value, or MISSING."""
+        """Returns the resolved value at a dotted key, or MISSING."""
         return select(self.resolved.values, key)
 
     def shown(self, key: str) -> Any:
-        """The value as a message may quote it: what came from the environment stays there."""
+        """Returns a value that is safe to print: `${oc.env:...}` is left unresolved."""
         return select(self.resolved.public, key)
 
     def history(self, key: str) -> tuple[Setting, ...]:
-        """Every setting of a key, oldest first."""
+        """Returns every assignment to a key, oldest first."""
         return self.written.history.get(key, ())
 
     def places(self, key: str) -> list[Path]:
-        """Returns where a relative path is looked for: by the file that sets it, by FILE, here."""
+        """Returns the folders to search for the relative path at `key`, in order of priority."""
         setters = [setting.origin.file for setting in self.history(key)[-1:]]
         folders = [Path(name).absolute().parent for name in setters if name]
         return list(dict.fromkeys([*folders, *map(Path, self.folders), Path.cwd()]))
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Points a diagnostic at whichever of its keys was set last, and traces its sizes."""
+        """Sets a diagnostic's origin to its most recently set key, and notes its sizes' origins."""
         keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self.layer, reverse=True))
         origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
@@ -52,14 +52,14 @@ class Config:
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Points the Faults of the block at the config's lines."""
+        """Applies `locate` to the diagnostics of any Fault raised in the block."""
         try:
             yield
         except Fault as fault:
             raise Fault(*map(self.locate, fault.diagnostics)) from fault.__cause__
 
     def canonical(self, key: str) -> str:
-        """The key under which a value is really written, when `key` passes through aliases."""
+        """Follows `${...}` aliases along `key`, and returns the key where the value is written."""
         parts = key.split(".")
         for stop in range(1, len(parts) + 1):
             prefix = ".".join(parts[:stop])
@@ -71,15 +71,15 @@ class Config:
         return key
 
     def sources(self, key: str) -> list[str]:
-        """The key, and every key that its value is made from."""
-        found = [key]
-        for each in found:
-            for inner, value in walk(select(self.written.tree, each), each):
-                found += [name for name in references(inner, value) if name not in found]
-        return found
+        """Returns `key` and every key that its value refers to, directly or indirectly."""
+        keys = [key]
+        for source in keys:
+            for inner, value in walk(select(self.written.tree, source), source):
+                keys += [name for name in references(inner, value) if name not in keys]
+        return keys
 
     def layer(self, key: str) -> int:
-        """Returns a number that is higher for a key that a later file or override has set."""
+        """Returns the index of the last layer that set a key, or -1. Later layers win."""
         settings = self.history(key)
         return settings[-1].layer if settings else -1
 
@@ -93,6 +93,6 @@ class Config:
         if not self.history(key):
             return None
         note = f"{size.text} comes from {self._origin(key)}"
-        later = [each for each in self.sources(key) if self.layer(each) > self.layer(key)]
-        origins = dict.fromkeys(str(self._origin(each)) for each in later)
+        later = [source for source in self.sources(key) if self.layer(source) > self.layer(key)]
+        origins = dict.fromkeys(str(self._origin(source)) for source in later)
         return f"{note}, with {' and '.join(origins)}" if origins else note

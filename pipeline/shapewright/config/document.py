@@ -1,19 +1,20 @@
-"""Reads one YAML file into plain values, and keeps the place of each."""
+"""Reads one YAML file into plain values, and records the line and column of each value."""
 
 import io
 import json
 import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from shapewright.config import limits
-from shapewright.config.characters import described, odd_in_line
+from shapewright.config.characters import describe_character, suspect_in_line
 from shapewright.config.keys import holds_data, key_at
-from shapewright.config.scalars import AMBIGUOUS, RETYPE, read_name, read_scalar
+from shapewright.config.scalars import AMBIGUOUS, RETYPE, read_scalar, refuse_misread_text
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
 
 UNREADABLE = Code(
@@ -24,44 +25,44 @@ UNREADABLE = Code(
 )
 
 IN_MEMORY: dict[Path, bytes] = {}
-"""The files that are not on any disk."""
+"""The contents of virtual files, which hold configs that were passed as Python dicts."""
 _PLAIN = "plain"
 _PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
 _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _VERBATIM = re.compile(r"(algorithms\.[^.]+\.)?(defaults|env\.args|hydra)\.")
-"""Below these, a dot in a key is part of the key."""
+"""The sections in which a dot is part of a key, and does not nest it."""
 _PARAMS = "hydra.sweeper.params."
-"""Here a value is in the grammar of overrides, where `1,2` is a sweep."""
+"""The section whose values use the override grammar, in which `1,2` is a sweep."""
 
 
 @dataclass(frozen=True)
 class Document:
-    """A YAML file's values, with the place of each."""
+    """A YAML file's values, with the origin of each value."""
 
     values: dict[str, Any]
     origins: dict[str, Origin] = field(default_factory=dict)
-    """By dotted key, with list items numbered from 0."""
+    """Indexed by dotted key. List items are numbered from 0."""
     package: str | None = None
     path: Path | None = None
 
 
 def read_document(path: Path, package: str = "") -> Document:
-    """Reads a file, or raises a Fault. The values are shared, so callers must not change them.
+    """Reads a file, or raises a Fault. The result is cached, so callers must not modify it.
 
-    `package` is the key under which they will lie, unless the file has a `@package` line.
+    `package` is the key under which the values will be merged, unless a `@package` line sets it.
     """
     here = Path.cwd()
     name = str(path.relative_to(here) if path.is_relative_to(here) else path)
-    whole = Origin("", name)
+    origin = Origin("", name)
     try:
         with io.BytesIO(IN_MEMORY[path]) if path in IN_MEMORY else path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
-        raise Fault(UNREADABLE(f"cannot read `{name}`: {error.strerror}", origin=whole)) from None
+        raise Fault(UNREADABLE(f"cannot read `{name}`: {error.strerror}", origin=origin)) from None
     if len(data) > limits.FILE_BYTES:
         message = f"`{name}` is larger than the limit of {limits.FILE_BYTES // 1024} KiB"
-        raise Fault(limits.TOO_LARGE(message, origin=whole))
+        raise Fault(limits.TOO_LARGE(message, origin=origin))
     return replace(_parse(data, name, package), path=path)
 
 
@@ -77,7 +78,7 @@ def _parse(data: bytes, name: str, package: str) -> Document:
 
 
 class _Composer(yaml.BaseLoader):
-    """Leaves unquoted scalars untyped, and stops before it can recurse too deep."""
+    """A YAML composer that leaves unquoted scalars untyped and enforces the size limits."""
 
     depth = 0
     nodes = 0
@@ -98,7 +99,7 @@ class _Composer(yaml.BaseLoader):
 
 
 class _TooLargeError(Exception):
-    """Its argument is the mark where the limit was passed."""
+    """A size limit was exceeded. The argument is the YAML mark of the position."""
 
 
 class _Reader:
@@ -106,7 +107,9 @@ class _Reader:
         self.text = text
         self.name = name
         self.lines = _LINE_END.split(text)
-        self.root = f"{self._package() or package}.".removeprefix("_global_").lstrip(".")
+        preamble = takewhile(_PREAMBLE.fullmatch, self.lines)
+        self.package = next((match[1] for match in map(_PACKAGE.match, preamble) if match), None)
+        self.root = f"{self.package or package}.".removeprefix("_global_").lstrip(".")
         self.origins: dict[str, Origin] = {}
         self.problems: list[Diagnostic] = []
         self.count = 0
@@ -114,9 +117,9 @@ class _Reader:
     def document(self) -> Document:
         try:
             roots = [root for root in yaml.compose_all(self.text, _Composer) if root.value != ""]
-            for place, root in enumerate(roots):
-                if place or not isinstance(root, yaml.MappingNode):
-                    self._refuse_odd_characters(root.start_mark.line, root.end_mark.line)
+            for index, root in enumerate(roots):
+                if index or not isinstance(root, yaml.MappingNode):
+                    self._refuse_suspects(root.start_mark.line, root.end_mark.line)
                     message = "a config is one mapping of `key: value` lines, and this is not it"
                     raise Fault(UNREADABLE(message, origin=self._at(root.start_mark)))
             values = self._value(roots[0], "", 1) if roots else {}
@@ -128,22 +131,12 @@ class _Reader:
             raise Fault(limits.TOO_LARGE(message, origin=self._at(error.args[0]))) from None
         except yaml.YAMLError as error:
             if mark := getattr(error, "problem_mark", None):
-                # A key whose colon is not followed by a real space shows only on a later line.
-                self._refuse_odd_characters(
-                    0, mark.line, f"YAML then fails at line {mark.line + 1}"
-                )
+                # A non-breaking space after a key's colon makes YAML fail only on a later line.
+                self._refuse_suspects(0, mark.line, f"YAML then fails at line {mark.line + 1}")
             raise Fault(self._syntax_error(error)) from None
         if self.problems:
             raise Fault(*dict.fromkeys(self.problems))
-        return Document(values, self.origins, self._package())
-
-    def _package(self) -> str | None:
-        for line in self.lines:
-            if match := _PACKAGE.match(line):
-                return match[1]
-            if not _PREAMBLE.fullmatch(line):
-                break
-        return None
+        return Document(values, self.origins, self.package)
 
     def _value(self, node: yaml.Node, prefix: str, depth: int) -> Any:
         self.count += 1
@@ -153,18 +146,17 @@ class _Reader:
         try:
             if node.tag == _PLAIN:
                 if node.start_mark.line < node.end_mark.line:
-                    self._refuse_odd_characters(node.start_mark.line, node.end_mark.line)
+                    self._refuse_suspects(node.start_mark.line, node.end_mark.line)
                 return read_scalar(node.value, origin)
             if node.tag == _Composer.DEFAULT_SCALAR_TAG and isinstance(node, yaml.ScalarNode):
                 return node.value
             if node.tag == _Composer.DEFAULT_MAPPING_TAG and isinstance(node, yaml.MappingNode):
                 return self._mapping(node, prefix, depth)
             if node.tag == _Composer.DEFAULT_SEQUENCE_TAG and isinstance(node, yaml.SequenceNode):
-                for place, item in enumerate(node.value):
-                    self.origins[f"{prefix}{place}"] = self._at(item.start_mark, item.end_mark)
-                return [
-                    self._value(v, f"{prefix}{i}.", depth + 1) for i, v in enumerate(node.value)
-                ]
+                items = {f"{prefix}{index}": item for index, item in enumerate(node.value)}
+                for key, item in items.items():
+                    self.origins[key] = self._at(item.start_mark, item.end_mark)
+                return [self._value(item, f"{key}.", depth + 1) for key, item in items.items()]
             raise Fault(UNREADABLE(f"the tag `{node.tag}` is not read", origin=origin))
         except Fault as fault:
             self.problems += fault.diagnostics
@@ -173,7 +165,7 @@ class _Reader:
     def _mapping(self, node: yaml.MappingNode, prefix: str, depth: int) -> dict[Any, Any]:
         inherited: dict[Any, Any] = {}
         values: dict[Any, Any] = {}
-        seen: set[Any] = set()
+        plain_keys: set[Any] = set()
         for key, item in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
             end = item.end_mark if item.end_mark.line == key.start_mark.line else key.end_mark
             origin = self._at(key.start_mark, end)
@@ -195,10 +187,11 @@ class _Reader:
             value = item.value if is_swept else self._value(item, inner, depth + len(parts))
             for part in reversed(parts[1:]):
                 value = {part: value}
-            if (len(parts) == 1 and parts[0] in seen) or not _join(values, parts[0], value):
+            if (len(parts) == 1 and parts[0] in plain_keys) or not _join(values, parts[0], value):
                 message = f"`{prefix}{name}` is set twice"
                 self.problems.append(UNREADABLE(message, help="keep one", origin=origin))
-            seen.update(parts if len(parts) == 1 else ())
+            if len(parts) == 1:
+                plain_keys.add(parts[0])
         return inherited | values
 
     def _name(self, key: yaml.Node, item: yaml.Node, origin: Origin) -> str:
@@ -207,21 +200,18 @@ class _Reader:
         if key.tag != _PLAIN:
             return str(key.value)
         if key.value.isdigit() and (item.tag, item.value) == (_PLAIN, ""):
-            raise Fault(
-                AMBIGUOUS(
-                    f"the comma before `{key.value}` splits a number in two",
-                    help="write thousands as `1000` or `1_000`, and a fraction as `0.99`",
-                    origin=origin,
-                )
-            )
-        return read_name(key.value, origin)
+            message = f"the comma before `{key.value}` splits a number in two"
+            fix = "write thousands as `1000` or `1_000`, and a fraction as `0.99`"
+            raise Fault(AMBIGUOUS(message, help=fix, origin=origin))
+        refuse_misread_text(key.value, origin)
+        return str(key.value)
 
-    def _refuse_odd_characters(self, first: int, last: int, *notes: str) -> None:
-        """Names the first invisible or look-alike character in these lines, counted from 0."""
+    def _refuse_suspects(self, first: int, last: int, *notes: str) -> None:
+        """Raises a Fault at an invisible or look-alike character in the lines, counted from 0."""
         for number, line in enumerate(self.lines[first : last + 1], first):
-            if odd := odd_in_line(line):
-                origin = Origin(line, self.name, number + 1, odd.end(), 1)
-                message = f"this line has {described(odd)}"
+            if suspect := suspect_in_line(line):
+                origin = Origin(line, self.name, number + 1, suspect.end(), 1)
+                message = f"this line has {describe_character(suspect)}"
                 raise Fault(AMBIGUOUS(message, notes=notes, help=RETYPE, origin=origin))
 
     def _syntax_error(self, error: yaml.YAMLError) -> Diagnostic:
@@ -251,7 +241,7 @@ class _Reader:
 
 
 def _join(values: dict[Any, Any], name: Any, value: Any) -> bool:
-    """Sets a key, joining mappings that dotted keys share. False if a value is set twice."""
+    """Sets a key, merging mappings that dotted keys share. Returns False on a duplicate value."""
     if name not in values:
         values[name] = value
         return True

@@ -1,4 +1,4 @@
-"""What `${hydra:...}` reads before Hydra has started a job."""
+"""Provides the values of `${hydra:...}` before Hydra has started a job."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +14,7 @@ APP = "shapewright"
 
 @contextmanager
 def as_current(config: DictConfig) -> Iterator[None]:
-    """Makes a config that Hydra has composed the one that `${hydra:...}` reads."""
+    """Makes `${hydra:...}` read from `config` inside the block."""
     holder = HydraConfig.instance()
     outer = holder.cfg
     holder.set_config(config)
@@ -26,7 +26,7 @@ def as_current(config: DictConfig) -> Iterator[None]:
 
 @contextmanager
 def as_first_job(config: DictConfig) -> Iterator[None]:
-    """The same, with stand-ins for what only a job knows. A job checks its config again."""
+    """Like `as_current`, with placeholders for the job's number, id and output folder."""
     config.hydra.job.update(num=0, id="0")
     with as_current(config):
         runtime = HydraConfig.get().runtime

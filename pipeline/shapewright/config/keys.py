@@ -1,6 +1,6 @@
-"""Keys of mappings. All are text, except inside an argument for the user's own code.
+"""Mapping keys, which are strings except inside an `args` value for the user's own code.
 
-There they are the user's data, and may be numbers or booleans. A dotted key spells them as text.
+There a key may also be a number or a boolean. A dotted key writes such a key as text.
 """
 
 import json
@@ -15,31 +15,31 @@ ARGUMENTS = (
     r"|(eval\.)?policies\.[^.]+"
     r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
 )
-"""A pattern for the start of every key that lies in an `args`."""
+"""A regex for the prefix of every key inside an `args` section."""
 _IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
 
 
 def holds_data(prefix: str) -> bool:
-    """Whether the keys after a prefix, such as `env.args.prizes.`, may be other than text."""
+    """Returns whether the keys below a prefix, such as `env.args.prizes.`, may be non-strings."""
     return bool(_IN_ARGUMENT.match(prefix))
 
 
 def key_at(prefix: str, text: str, origin: Origin) -> Any:
-    """Returns the key that unquoted text means after that prefix."""
+    """Parses an unquoted key below `prefix`, as a number or a boolean where that is allowed."""
     return read_key(text, origin) if holds_data(prefix) else text
 
 
-def spelt(key: Any) -> str:
-    """Returns a key as a dotted key has it."""
+def key_as_text(key: Any) -> str:
+    """Returns a key as it is written inside a dotted key."""
     return key if isinstance(key, str) else str(key).lower()
 
 
 def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]] | None:
-    """Returns the key with which a dotted key's parts begin, and the other parts.
+    """Returns the key of `mapping` that the first `parts` name, and the remaining parts.
 
-    A key such as 0.5 takes several parts. The number 1 comes before the text "1".
+    A key such as 0.5 uses two parts. The number 1 takes priority over the string "1".
     """
-    data = {spelt(key): key for key in mapping if not isinstance(key, str)}
+    data = {key_as_text(key): key for key in mapping if not isinstance(key, str)}
     for stop in range(1, len(parts) + 1):
         text = ".".join(parts[:stop])
         if (key := data.get(text.lower(), text)) in mapping:
@@ -48,7 +48,7 @@ def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]
 
 
 def as_flow(value: Any) -> str:
-    """Returns a value as one line of YAML: JSON, but with keys of any type."""
+    """Formats a value as one line of YAML, which is like JSON but allows keys of any type."""
     if isinstance(value, dict):
         return f"{{{', '.join(f'{as_flow(k)}: {as_flow(item)}' for k, item in value.items())}}}"
     if isinstance(value, list | tuple):

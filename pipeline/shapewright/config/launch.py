@@ -1,11 +1,10 @@
-"""Hands a config to Hydra, which makes the run's folder and starts the job or the sweep."""
+"""Passes a config to Hydra, which creates the run's folder and starts the job or the sweep."""
 
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
@@ -19,7 +18,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from shapewright.config.complaints import CANNOT_COMPOSE
+from shapewright.config.hydra_errors import CANNOT_COMPOSE
 from shapewright.config.job_values import APP, as_current
 from shapewright.config.loader import Loader
 from shapewright.config.overrides import parse
@@ -29,54 +28,45 @@ from shapewright.outputs import write_text
 MULTIRUN = "multirun.yaml"
 _NUMBER = "hydra.job.num="
 T = TypeVar("T")
-
-
-def hydra_flags() -> ArgumentParser:
-    """A parser of Hydra's own flags, such as `-m` and `--cfg`."""
-    return get_args_parser()
+hydra_flags = get_args_parser
+"""Returns a parser of Hydra's own flags, such as `-m` and `--cfg`."""
 
 
 class Assignment(NamedTuple):
-    """One job, as Hydra hands it over. Its copy of the config has no origins, so it is not used."""
+    """One job's folder and overrides. The job recomposes its config, to get the values' origins."""
 
     folder: Path
     overrides: list[str]
-    """Those of the experiment."""
+    """The overrides of experiment keys."""
     hydras: list[str]
-    """Those of Hydra's own settings."""
+    """The overrides of Hydra's own settings."""
 
 
-@dataclass(frozen=True)
-class _Task(Generic[T]):
-    """What launchers pickle."""
-
-    job: Callable[[Assignment], T]
-
-    def __call__(self, _: DictConfig) -> T:
-        hydra = HydraConfig.get()
-        given: Any = OmegaConf.to_container(hydra.overrides)
-        for text in given["hydra"]:
-            if text.startswith(_NUMBER):  # the launcher has replaced it by a position in its batch
-                with read_write(hydra.job):  # type: ignore[arg-type]
-                    hydra.job.num = int(text.removeprefix(_NUMBER))
-        return self.job(Assignment(Path(hydra.runtime.output_dir), given["task"], given["hydra"]))
+def _call_job(job: Callable[[Assignment], T], _: DictConfig) -> T:
+    """Runs `job` as a Hydra task. It is at module level so that launchers can pickle it."""
+    hydra = HydraConfig.get()
+    lines: Any = OmegaConf.to_container(hydra.overrides)
+    for text in lines["hydra"]:
+        if text.startswith(_NUMBER):  # the launcher has overwritten the number with a batch index
+            with read_write(hydra.job):  # type: ignore[arg-type]
+                hydra.job.num = int(text.removeprefix(_NUMBER))
+    return job(Assignment(Path(hydra.runtime.output_dir), lines["task"], lines["hydra"]))
 
 
 class Launch:
-    """One command line, as Hydra sees it."""
+    """Starts the run or the sweep of one command line through Hydra."""
 
     def __init__(self, loader: Loader, overrides: Sequence[str], *, multirun: bool = False) -> None:
         self._loader = loader
         self._name = loader.config_name
         self._overrides = list(overrides)
         self._config = loader.for_hydra(overrides)
-        self._settings = self._config.hydra
-        self.is_sweep = multirun or self._settings.mode == RunMode.MULTIRUN
+        self.is_sweep = multirun or self._config.hydra.mode == RunMode.MULTIRUN
 
     @property
     def folder(self) -> Path | None:
-        """Where the results will go. None if Hydra can tell only once it has started."""
-        section = self._settings.sweep if self.is_sweep else self._settings.run
+        """The output folder, or None if it cannot be resolved until Hydra has started."""
+        section = self._config.hydra.sweep if self.is_sweep else self._config.hydra.run
         try:
             with as_current(self._config):
                 return Path(str(section.dir))
@@ -84,45 +74,46 @@ class Launch:
             return None
 
     def setting(self, key: str) -> Any:
-        """One of Hydra's own, or None."""
-        return OmegaConf.select(self._settings, key, throw_on_resolution_failure=False)
+        """Returns the value of `hydra.KEY`, or None."""
+        return OmegaConf.select(self._config.hydra, key, throw_on_resolution_failure=False)
 
     def run(self, job: Callable[[Assignment], T]) -> T:
         def guarded(assignment: Assignment) -> T | Fault:
             try:
                 return job(assignment)
             except Fault as fault:
-                return fault  # of a raised one, Hydra would print a line of its own
+                return fault  # if it were raised, Hydra would print an extra line
 
-        overrides = [*self._overrides, "hydra.mode=RUN"]
+        task, overrides = partial(_call_job, guarded), [*self._overrides, "hydra.mode=RUN"]
         with self._hydra() as hydra:
-            result: T | Fault = hydra.run(self._name, _Task(guarded), overrides).return_value
+            result: T | Fault = hydra.run(self._name, task, overrides).return_value
         if isinstance(result, Fault):
             raise result
         return result
 
     def search(self, job: Callable[[Assignment], float | None], folder: Path) -> None:
-        """Lets the sweeper choose the points. A job returns its score to the sweeper."""
-        keys = [text.partition("=")[0] for text in self._overrides]
-        # Optuna's sweeper would let a value win over a later sweep of its key.
-        swept = {
-            key: n for n, key in enumerate(keys) if parse(self._overrides[n]).is_sweep_override()
-        }
-        given = [text for n, text in enumerate(self._overrides) if n >= swept.get(keys[n], 0)]
+        """Runs a search in which the sweeper picks the points. `job` returns a point's score."""
+        overrides: list[str] = []
+        for text in self._overrides:
+            if parse(text).is_sweep_override():
+                # Optuna's sweeper would let an earlier value win over this sweep of the same key.
+                key = text.partition("=")[0]
+                overrides = [earlier for earlier in overrides if earlier.partition("=")[0] != key]
+            overrides.append(text)
         with self._hydra() as hydra:
-            hydra.multirun(self._name, _Task(job), [*given, *_multirun_in(folder)])
+            hydra.multirun(self._name, partial(_call_job, job), [*overrides, *_multirun_in(folder)])
 
     def sweep(
         self, job: Callable[[Assignment], object], folder: Path, points: Sequence[list[str]]
     ) -> None:
-        """Runs a job for each point. It stands in for Hydra's sweeper, which runs a whole grid."""
+        """Runs a job for each of `points`. Hydra's basic sweeper could only run a whole grid."""
         with self._hydra() as hydra:
             overrides = [*self._overrides, *_multirun_in(folder)]
             config = hydra.compose_config(self._name, overrides, RunMode.MULTIRUN, True)
             callbacks = Callbacks(config)
             callbacks.on_multirun_start(config=config, config_name=self._name)
-            context = HydraContext(self._loader, callbacks)
-            launcher = Plugins.instance().instantiate_launcher(context, _Task(job), config)
+            context, task = HydraContext(self._loader, callbacks), partial(_call_job, job)
+            launcher = Plugins.instance().instantiate_launcher(context, task, config)
             if not (folder / MULTIRUN).exists():
                 write_text(folder / MULTIRUN, OmegaConf.to_yaml(config))
             size = self.setting("sweeper.max_batch_size") or -1
@@ -133,7 +124,7 @@ class Launch:
             callbacks.on_multirun_end(config=config, config_name=self._name)
 
     def job_subdir(self, point: Sequence[str]) -> Callable[[int], str]:
-        """Returns the value of `hydra.sweep.subdir` for a point, given the job's number."""
+        """Returns a function from a job's number to `hydra.sweep.subdir` for this point."""
         with self._hydra():
             config = self._loader.load_sweep_config(self._config, list(point))
 
@@ -171,7 +162,7 @@ class Launch:
 
 
 def placed(point: Sequence[str], number: int, subdir: str, *, has_begun: bool) -> list[str]:
-    """Returns a point with the overrides that fix its job's number and folder on any launcher."""
+    """Adds the overrides that give a sweep point the same number and folder on any launcher."""
     overrides = [*point, f"{_NUMBER}{number}", f"hydra.sweep.subdir={_quoted(subdir)}"]
     if has_begun:
         overrides.append("hydra.output_subdir=null")  # keeps Hydra's record of the first launch

@@ -1,4 +1,4 @@
-"""Limits far above real use, so that a runaway config is refused at once."""
+"""Size limits far above real use, so that a runaway config is refused quickly."""
 
 from shapewright.diagnostics import Code
 from shapewright.shapes.arithmetic import LARGEST, LONGEST

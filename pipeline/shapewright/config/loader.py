@@ -1,9 +1,9 @@
-"""The one loader: for `check`, for Hydra's jobs, and for launchers' processes."""
+"""The config loader that `check`, Hydra's jobs and launcher processes all use."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
@@ -17,31 +17,24 @@ from hydra.core.utils import JobRuntime, setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from shapewright.config.complaints import CANNOT_COMPOSE, reporting
 from shapewright.config.composed import Config
 from shapewright.config.document import Document, read_document
+from shapewright.config.hydra_errors import CANNOT_COMPOSE, reporting_hydra_errors
 from shapewright.config.job_values import APP, as_current, as_first_job
 from shapewright.config.merging import Written, select
 from shapewright.config.overrides import as_document, origin_of, parse
 from shapewright.config.repository import SEARCHPATH, Repository, searchpath_overrides
-from shapewright.config.resolving import Resolved, reads_hydra, resolve
+from shapewright.config.resolving import READS_HYDRA, Resolved, resolve
 from shapewright.config.source import FILE_GROUP, GIVEN, is_choice, opened, shipped_configs
 from shapewright.diagnostics import Code, Diagnostic, Fault
 
 UNWANTED_SWEEP = Code(
     "S107",
     "an override has several values where one is needed",
-    "Commas outside brackets make a sweep. `check` takes sweeps, and `run` takes them with `-m`.",
+    "Commas outside brackets make a sweep. `check` accepts sweeps, and so does `run -m`.",
 )
 
 T = TypeVar("T")
-
-
-class _Files(NamedTuple):
-    """The files of one choice of presets, merged."""
-
-    written: Written
-    sets_hydra: bool
 
 
 class Loader(ConfigLoaderImpl):
@@ -54,7 +47,7 @@ class Loader(ConfigLoaderImpl):
         setup_globals()
         search_path = create_config_search_path(f"file://{shipped_configs()}")
         if config_dir:
-            # Ahead of the shipped folder, or a user's `env/kaz.yaml` would be ignored silently.
+            # Searched before the shipped folder, or a user's `env/kaz.yaml` would be ignored.
             anchor = SearchPathQuery(provider="main")
             search_path.prepend("command-line", f"file://{config_dir.absolute()}", anchor)
         super().__init__(search_path)
@@ -62,19 +55,19 @@ class Loader(ConfigLoaderImpl):
         self.folders: tuple[str, ...] = (str(self.file.parent),) if self.file else ()
         self.config_name = config_name
         self.repository = Repository(search_path, self.file)
-        self._merged: dict[tuple[str, ...], _Files] = {}
-        self._hydras: dict[tuple[str, ...], DictConfig] = {}
+        self._merged: dict[tuple[str, ...], tuple[Written, bool]] = {}
+        self._hydra_configs: dict[tuple[str, ...], DictConfig] = {}
         self._searched: list[str] | None = None
 
     def compose(self, overrides: Sequence[str]) -> Config:
-        """One experiment's config. Raises a Fault where there is nothing to check further."""
+        """Returns one experiment's config. Raises a Fault if it cannot be composed or resolved."""
         written = self._written(self._parsed(overrides))
-        is_early = not HydraConfig.initialized() and reads_hydra(written.tree)
+        needs_job = not HydraConfig.initialized() and READS_HYDRA.search(str(written.tree))
         try:
-            with as_first_job(self.for_hydra(overrides)) if is_early else nullcontext():
+            with as_first_job(self.for_hydra(overrides)) if needs_job else nullcontext():
                 resolved = resolve(written.tree)
         except Fault as fault:
-            broken = {key for each in fault.diagnostics for key in each.keys}
+            broken = {key for problem in fault.diagnostics for key in problem.keys}
             unresolved = Config(written, Resolved({}, {}, broken=broken))
             raise Fault(*map(unresolved.locate, fault.diagnostics)) from None
         return Config(written, resolved, self.folders)
@@ -87,18 +80,18 @@ class Loader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        """Hydra's own settings, composed by Hydra, beside the experiment as `compose` has it."""
+        """Returns the config for Hydra: its own settings, plus the experiment as merged here."""
         parsed = self._parsed(overrides)
-        hydras = [each for each in parsed if self._is_for_hydra(each)]
-        with reporting(_lines(hydras), self.repository, self.file):
+        choices = list(filter(self._is_for_hydra, parsed))
+        with reporting_hydra_errors(_lines(choices), self.repository, self.file):
             config = super().load_configuration(
-                config_name, _lines(hydras), run_mode, from_shell, validate_sweep_overrides
+                config_name, _lines(choices), run_mode, from_shell, validate_sweep_overrides
             )
-        if run_mode == RunMode.RUN or not any(each.is_sweep_override() for each in hydras):
-            single = [e for e in parsed if run_mode == RunMode.RUN or not e.is_sweep_override()]
+        if run_mode == RunMode.RUN or not any(map(Override.is_sweep_override, choices)):
+            single = [o for o in parsed if run_mode == RunMode.RUN or not o.is_sweep_override()]
             with open_dict(config):
                 config.merge_with(self._written(single).tree)
-        task = [each for each in parsed if not each.is_hydra_override()]
+        task = [override for override in parsed if not override.is_hydra_override()]
         naming = config.hydra.job.config.override_dirname
         config.hydra.overrides.task = _lines(task)
         config.hydra.job.override_dirname = get_overrides_dirname(
@@ -107,81 +100,78 @@ class Loader(ConfigLoaderImpl):
         return config
 
     def for_hydra(self, overrides: Sequence[str]) -> DictConfig:
-        """The config from which Hydra would start a run or a sweep of this command line."""
+        """Returns the config from which Hydra would start a run or a sweep with these overrides."""
         JobRuntime().set("name", APP)
         return self.load_configuration(self.config_name, list(overrides), RunMode.MULTIRUN)
 
-    def hydras_setting(self, overrides: Sequence[str], key: str) -> Any:
-        """One of Hydra's own settings, or None. They are composed once for each command line."""
-        if tuple(overrides) not in self._hydras:
-            self._hydras[tuple(overrides)] = self.for_hydra(overrides)
-        with as_current(config := self._hydras[tuple(overrides)]):
+    def hydra_setting(self, overrides: Sequence[str], key: str) -> Any:
+        """Returns the value of `hydra.KEY`, or None. Hydra's config is cached per command line."""
+        if tuple(overrides) not in self._hydra_configs:
+            self._hydra_configs[tuple(overrides)] = self.for_hydra(overrides)
+        with as_current(config := self._hydra_configs[tuple(overrides)]):
             return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
 
-    def check_hydras_settings(self, overrides: Sequence[str]) -> None:
-        """Raises a Fault if Hydra would."""
+    def check_hydra_settings(self, overrides: Sequence[str]) -> None:
+        """Raises a Fault if Hydra's settings cannot be composed or name no output folder."""
         for section in ("run", "sweep"):
-            folder = OmegaConf.to_container(self.hydras_setting(overrides, section))
+            folder = OmegaConf.to_container(self.hydra_setting(overrides, section))
             if not isinstance(select(folder, "dir"), str | int):
                 raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
 
     def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
-        """The overrides that `hydra.sweeper.params` lists, then the given ones."""
-        params = self.hydras_setting(overrides, "sweeper.params")
+        """Returns the overrides in `hydra.sweeper.params`, followed by `overrides`."""
+        params = self.hydra_setting(overrides, "sweeper.params")
         if not isinstance(params, DictConfig):
             return list(overrides)
-        config = self._hydras[tuple(overrides)]
-        with as_current(config), reporting(list(overrides), self.repository, self.file):
+        config = self._hydra_configs[tuple(overrides)]
+        with (
+            as_current(config),
+            reporting_hydra_errors(list(overrides), self.repository, self.file),
+        ):
             return [*(f"{key!s}={value}" for key, value in params.items()), *overrides]
 
     def files_set_hydra(self, overrides: Sequence[str]) -> bool:
-        """Whether the files that these overrides choose change any of Hydra's shipped settings."""
-        return self._files(self._parsed(overrides)).sets_hydra
+        """Returns whether the files that these overrides select change any Hydra setting."""
+        return self._files(self._parsed(overrides))[1]
 
     def presets(self, group: str, overrides: Sequence[str] = ()) -> list[str]:
-        with suppress(Fault):  # composing a config reports it
+        with suppress(Fault):  # `compose` reports the error
             self.search(overrides)
         return self.repository.get_group_options(group)
 
     def search(self, overrides: Sequence[str]) -> None:
-        """Looks for presets from now on where `hydra.searchpath` says, given these overrides."""
-        given = [text for text in overrides if text.partition("=")[0] == SEARCHPATH]
-        if given != self._searched:
+        """Extends the search path for presets by `hydra.searchpath`, as the overrides set it."""
+        lines = [text for text in overrides if text.partition("=")[0] == SEARCHPATH]
+        if lines != self._searched:
             repository = Repository(self.config_search_path, self.file)
-            with reporting(given, repository, self.file):
-                setters = searchpath_overrides(given, self.file)
+            with reporting_hydra_errors(lines, repository, self.file):
+                setters = searchpath_overrides(lines, self.file)
                 super()._process_config_searchpath(self.config_name, setters, repository)  # type: ignore[arg-type]
-            self.repository, self._searched = repository, given
+            self.repository, self._searched = repository, lines
 
     def _process_config_searchpath(self, *_: object, **__: object) -> None:
-        """Does nothing, since `search` has extended the path once for all that reads it."""
+        """Does nothing, because `search` has already extended the search path."""
 
     def _parsed(self, overrides: Sequence[str]) -> list[Override]:
-        parsed = _for_all(parse, overrides)
+        parsed = _map_or_raise(parse, overrides)
         self.search(overrides)
         return parsed
 
     def _is_for_hydra(self, override: Override) -> bool:
-        """Whether an override chooses a preset or sets one of Hydra's own keys."""
+        """Returns whether an override selects a preset or sets one of Hydra's own keys."""
         name = override.key_or_group
-        # A run's folder `code/` holds modules, and is no group of presets.
-        is_group = (
-            name not in ("", "code") and "." not in name and self.repository.group_exists(name)
-        )
+        may_be_group = name not in ("", "code") and "." not in name  # a run's `code/` has modules
+        is_group = may_be_group and self.repository.group_exists(name)
         return override.is_hydra_override() or (is_group and not isinstance(override._value, dict))
 
     def _written(self, overrides: list[Override]) -> Written:
         for override in overrides:
             if override.is_sweep_override():
-                raise Fault(
-                    UNWANTED_SWEEP(
-                        f"`{override.key_or_group}` is given several values",
-                        override.key_or_group,
-                        help="`run -m` takes a sweep; a number has no commas, a list is `[a,b]`",
-                        origin=origin_of(override.input_line or ""),
-                    )
-                )
-        written = self._files(overrides).written.next_layer()
+                key, origin = override.key_or_group, origin_of(override.input_line or "")
+                message = f"`{key}` is given several values"
+                fix = "`run -m` takes a sweep; a number has no commas, a list is `[a,b]`"
+                raise Fault(UNWANTED_SWEEP(message, key, help=fix, origin=origin))
+        written = self._files(overrides)[0].next_layer()
 
         def apply(override: Override) -> None:
             if override.is_delete():
@@ -189,18 +179,19 @@ class Loader(ConfigLoaderImpl):
             else:
                 written.merge(as_document(override, written.tree))
 
-        _for_all(apply, [each for each in overrides if not self._is_for_hydra(each)])
+        _map_or_raise(apply, [item for item in overrides if not self._is_for_hydra(item)])
         return written
 
-    def _files(self, overrides: list[Override]) -> _Files:
-        choices = [each for each in overrides if self._is_for_hydra(each)]
+    def _files(self, overrides: list[Override]) -> tuple[Written, bool]:
+        """Returns the selected files, merged, and whether they change any Hydra setting."""
+        choices = list(filter(self._is_for_hydra, overrides))
         if (key := tuple(_lines(choices))) not in self._merged:
             self._merged[key] = self._merge_files(choices)
         return self._merged[key]
 
-    def _merge_files(self, choices: list[Override]) -> _Files:
+    def _merge_files(self, choices: list[Override]) -> tuple[Written, bool]:
         repository = CachingConfigRepository(self.repository)
-        with reporting(_lines(choices), repository, self.file):
+        with reporting_hydra_errors(_lines(choices), repository, self.file):
             defaults = create_defaults_list(repository, self.config_name, choices, True, False)
         documents = opened(repository.get_sources())
         if self.file and GIVEN not in documents:
@@ -208,8 +199,8 @@ class Loader(ConfigLoaderImpl):
             fix = f"add `- optional {FILE_GROUP}: given` to its `defaults`"
             raise Fault(CANNOT_COMPOSE(message, help=fix))
         shipped = read_document(shipped_configs() / "config.yaml").values["hydra"]
-        chosen = defaults.overrides.known_choices
-        sets_hydra = any(chosen.get(f"hydra/{part}") != "basic" for part in ("launcher", "sweeper"))
+        presets = defaults.overrides.known_choices
+        sets_hydra = any(presets.get(key) != "basic" for key in ("hydra/launcher", "hydra/sweeper"))
         written = Written()
         for default in defaults.defaults:
             path, package = default.config_path or "", default.package or ""
@@ -218,12 +209,12 @@ class Loader(ConfigLoaderImpl):
             elif path in documents:
                 sets_hydra |= documents[path].values.get("hydra", shipped) != shipped
                 written = written.next_layer()
-                written.merge(_placed(documents[path], package))
-        return _Files(written, sets_hydra)
+                written.merge(_under_package(documents[path], package))
+        return written, sets_hydra
 
 
-def _for_all(function: Callable[[Any], T], items: Sequence[object]) -> list[T]:
-    """Raises one Fault for all the items that fail."""
+def _map_or_raise(function: Callable[[Any], T], items: Sequence[object]) -> list[T]:
+    """Applies `function` to every item. Raises one Fault with the diagnostics of all failures."""
     results: list[T] = []
     problems: list[Diagnostic] = []
     for item in items:
@@ -240,13 +231,11 @@ def _lines(overrides: list[Override]) -> list[str]:
     return [override.input_line or "" for override in overrides]
 
 
-def _placed(document: Document, package: str) -> Document:
-    """A file's values under the key where its package puts them."""
+def _under_package(document: Document, package: str) -> Document:
+    """Returns a document with its values nested under the dotted key `package`."""
     if package and document.path:
         document = read_document(document.path, package)
-    values: dict[str, Any] = {
-        key: value for key, value in document.values.items() if key not in ("defaults", "hydra")
-    }
+    values = {k: value for k, value in document.values.items() if k not in ("defaults", "hydra")}
     if not package:
         settings = {key: value for key, value in values.items() if not is_choice(key, value)}
         return Document(settings, document.origins)

@@ -1,4 +1,4 @@
-"""An experiment that Python gives as a mapping, which is then read as a file would be."""
+"""Converts a config given as a Python mapping into a virtual YAML file."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from shapewright.diagnostics import Fault
 
 
 def as_file(experiment: Mapping[str, Any]) -> Path:
-    """Returns the name of a file in the working directory, which is in memory only."""
+    """Stores the experiment as an in-memory file, and returns its path in the working directory."""
     text = yaml.dump(_plain(experiment, ()), Dumper=Quoting, sort_keys=False, width=1000).encode()
     path = Path.cwd() / f"<dict {hashlib.sha256(text).hexdigest()[:8]}>"
     IN_MEMORY[path] = text
@@ -28,7 +28,7 @@ def name_of(target: Any) -> str:
 
 
 def _plain(value: Any, path: tuple[object, ...]) -> Any:
-    """Returns a value in YAML's types. A class may stand for its name, where one is due."""
+    """Converts a value to YAML's types. A class as `target` or `learner` becomes its name."""
     if len(path) > limits.DEPTH:
         raise Fault(limits.TOO_LARGE(f"the dict exceeds the limit of {limits.DEPTH} levels"))
     if isinstance(value, DictConfig):
@@ -44,7 +44,7 @@ def _plain(value: Any, path: tuple[object, ...]) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_plain(item, (*path, place)) for place, item in enumerate(value)]
+        return [_plain(item, (*path, index)) for index, item in enumerate(value)]
     key = ".".join(map(str, path))
     message = f"`{key}` is a `{type(value).__name__}`, which a config cannot hold"
     fix = "give numbers, text, lists and dicts; only a `target` or a `learner` may be a class"

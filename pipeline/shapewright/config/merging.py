@@ -1,7 +1,7 @@
-"""Lays files and overrides over each other, leaving no stale keys and remembering who set what."""
+"""Merges files and overrides in layers, dropping stale keys and recording each value's origin."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
@@ -15,20 +15,20 @@ from shapewright.shapes.keys import under
 
 NO_SUCH_ITEM = Code(
     "S105",
-    "an override changes something that is not there",
-    "`~key` removes a key that is set, and `list.N` changes an item that the list has, counted "
-    "from 0. To add an item, give the whole list.",
+    "an override changes a key or a list item that does not exist",
+    "`~key` removes a key that is set. `list.N` changes an existing item of a list, counted from "
+    "0. To add an item, give the whole list.",
 )
 
 MISSING: Any = object()
 ALIAS = re.compile(r"\$\{\s*(\w[\w.-]*)\s*\}")
 _OPTIONAL = ("policies", "self_play", "init")
 """The sections that `null` switches off."""
-_RIVALS = {"env.id": "target", "env.target": "id"}
+_EXCLUDES = {"env.id": "target", "env.target": "id"}
 
 
 class Setting(NamedTuple):
-    """A value, with the layer and the place that set it."""
+    """One assignment to a key: its layer, its origin and its value."""
 
     layer: int
     origin: Origin
@@ -36,19 +36,19 @@ class Setting(NamedTuple):
 
 
 def select(tree: Any, key: str) -> Any:
-    """The value at a dotted key, or MISSING."""
+    """Returns the value at a dotted key, or MISSING."""
     names, rest = follow(tree, key)
     return MISSING if rest else reduce(getitem, names, tree)
 
 
 def follow(tree: Any, key: str) -> tuple[list[Any], list[str]]:
-    """Returns the keys and indices along a dotted key, and the parts of it that are not there."""
+    """Follows a dotted key. Returns the keys and indices that exist, and the remaining parts."""
     names, parts = [], key.split(".")
     while parts:
         if isinstance(tree, list) and parts[0].isdecimal() and int(parts[0]) < len(tree):
             name, parts = int(parts[0]), parts[1:]
-        elif isinstance(tree, dict) and (found := first_key(tree, parts)):
-            name, parts = found
+        elif isinstance(tree, dict) and (match := first_key(tree, parts)):
+            name, parts = match
         else:
             break
         names.append(name)
@@ -56,19 +56,27 @@ def follow(tree: Any, key: str) -> tuple[list[Any], list[str]]:
     return names, parts
 
 
-def children(value: Any) -> Iterator[tuple[Any, Any]]:
-    """The items of a mapping or a list."""
+def children(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Returns the items of a dict, or the indexed items of a list. A leaf has no children."""
     if isinstance(value, dict):
-        yield from value.items()
-    elif isinstance(value, list):
-        yield from enumerate(value)
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
 
 
 def walk(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-    """A value and all inside it, by dotted key."""
+    """Yields the dotted key and the value of `value` itself and of everything nested in it."""
     yield key, value
     for name, item in children(value):
         yield from walk(item, f"{key}.{name}" if key else str(name))
+
+
+def map_leaves(value: Any, change: Callable[[Any, str], Any], key: str = "") -> Any:
+    """Returns a copy of a tree, with each leaf replaced by `change(leaf, dotted_key)`."""
+    if not isinstance(value, dict | list):
+        return change(value, key)
+    prefix = f"{key}." if key else ""
+    items = {name: map_leaves(item, change, f"{prefix}{name}") for name, item in children(value)}
+    return items if isinstance(value, dict) else list(items.values())
 
 
 @dataclass
@@ -77,11 +85,11 @@ class Written:
 
     tree: dict[str, Any] = field(default_factory=dict)
     history: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """Every setting of each key, oldest first."""
+    """Every assignment to each key, oldest first."""
     layer: int = 0
-    """Each file is a layer. All the overrides together are the last."""
+    """The current layer's index. Each file is a layer, and all overrides form the last layer."""
     dropped: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """The history of each key that went when its section began afresh."""
+    """The history of each key that was dropped because a later layer replaced its section."""
 
     def next_layer(self) -> "Written":
         return Written(thaw(self.tree), dict(self.history), self.layer + 1, self.dropped)
@@ -107,7 +115,7 @@ class Written:
     ) -> None:
         old = parent[name] if isinstance(parent, list) else parent.get(name, MISSING)
         if new is None and isinstance(old, dict) and "." not in key and key not in _OPTIONAL:
-            return  # a section's heading with nothing under it
+            return  # an empty section heading changes nothing
         if isinstance(new, dict) and isinstance(old, str) and (alias := ALIAS.fullmatch(old)):
             old = parent[name] = self._copy(alias[1], key)
         if not isinstance(new, dict) or not isinstance(old, dict | list):
@@ -116,12 +124,12 @@ class Written:
             parent[name] = thaw(new)
             for inner, value in walk(new, key):
                 self._record(inner, value, origins)
-            if new is not None and key in _RIVALS:
-                self._drop_earlier(parent, "env", [_RIVALS[key]])
+            if new is not None and key in _EXCLUDES:
+                self._drop_earlier(parent, "env", [_EXCLUDES[key]])
             return
         self._record(key, new, origins)
-        if isinstance(old, dict) and _starts_afresh(key, old, new):
-            self._drop_earlier(old, key, [n for n in old if not _stands_alone(n, old[n])])
+        if isinstance(old, dict) and _changes_kind(key, old, new):
+            self._drop_earlier(old, key, [n for n in old if not _is_typed_critic(n, old[n])])
         for child, value in new.items():
             inner = f"{key}.{child}"
             if isinstance(old, list) and select(old, str(child)) is MISSING:
@@ -136,7 +144,7 @@ class Written:
             self.history[key] = (*self.history.get(key, ()), setting)
 
     def _copy(self, source: str, key: str) -> Any:
-        """Gives an alias a value of its own, so that changing it leaves the original alone."""
+        """Copies an alias's target and history, so that changing `key` leaves `source` intact."""
         for inner in [inner for inner in self.history if inner.startswith(f"{source}.")]:
             self.history[key + inner.removeprefix(source)] = self.history[inner]
         return thaw(select(self.tree, source))
@@ -162,8 +170,8 @@ class Written:
         self.history = {item.sub(renumbered, k): settings for k, settings in self.history.items()}
 
 
-def _starts_afresh(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether the old keys belong to another kind of thing than the new ones describe."""
+def _changes_kind(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Returns whether `new` changes a section's type or kind, which makes the old keys stale."""
     if under(key, "specs"):
         now_has_leaves = any(isinstance(value, dict) for value in new.values())
         return "kind" in new or ("kind" in old and now_has_leaves)
@@ -171,6 +179,6 @@ def _starts_afresh(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
     return not is_data and "type" in new and new["type"] != old.get("type")
 
 
-def _stands_alone(name: str, value: Any) -> bool:
-    """Whether a key is a critic with a type of its own, which outlasts a sweep of the policy's."""
+def _is_typed_critic(name: str, value: Any) -> bool:
+    """Returns whether a key is a critic with its own `type`, which survives a new policy type."""
     return name == "critic" and isinstance(value, dict) and "type" in value

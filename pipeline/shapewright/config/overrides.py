@@ -1,7 +1,8 @@
-"""Overrides in Hydra's grammar, read like one-line files."""
+"""Parses overrides in Hydra's grammar, and reads each as a one-line file."""
 
 import re
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,7 +10,7 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from shapewright.config import limits
-from shapewright.config.characters import described, odd_in_line
+from shapewright.config.characters import describe_character, suspect_in_line
 from shapewright.config.document import UNREADABLE, Document
 from shapewright.config.keys import holds_data, key_at
 from shapewright.config.merging import follow, walk
@@ -22,11 +23,8 @@ _FIXES = [
     (re.compile(r"=\(.*,"), "write a list in square brackets: `[8,8,13]`"),
     (re.compile(r"^[^=]*$"), "write `key=value`, with no spaces around `=`"),
     (re.compile(r"\[[^\]]*$|\{[^}]*$"), "a bracket is left open: quote an override with spaces"),
-    (
-        re.compile(""),
-        "write `key=value`, and quote text with special characters: `key=\"'a (b)'\"`",
-    ),
 ]
+_GENERAL_FIX = "write `key=value`, and quote text with special characters: `key=\"'a (b)'\"`"
 
 
 def origin_of(text: str) -> Origin:
@@ -35,30 +33,25 @@ def origin_of(text: str) -> Origin:
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Override:
-    """The result is shared between callers, who must not change it."""
+    """Parses an override, or raises a Fault. Callers must not modify the cached result."""
     origin = origin_of(text)
-    depth = deepest = 0
-    for char in text:
-        depth += (char in "[{(") - (char in "]})")
-        deepest = max(deepest, depth)
+    deepest = max(accumulate(((char in "[{(") - (char in "]})") for char in text), initial=0))
     if deepest + text.partition("=")[0].count(".") > limits.DEPTH or len(text) > 8 * limits.VALUES:
         message = f"this override is too long, or exceeds the limit of {limits.DEPTH} levels"
         raise Fault(limits.TOO_LARGE(message, origin=origin))
-    # `+experiment=x` is a habit from other Hydra apps, whose defaults do not list the group.
-    bare = text.lstrip("+")
+    # `+experiment=x` is common in other Hydra apps, so accept a `+` before any group.
+    line = text.lstrip("+") if text.lstrip("+").partition("=")[0] in GROUPS else text
     try:
-        return OverridesParser.create().parse_overrides(
-            [bare if bare.partition("=")[0] in GROUPS else text]
-        )[0]
+        return OverridesParser.create().parse_overrides([line])[0]
     except HydraException:
-        fix = next(fix for pattern, fix in _FIXES if pattern.search(text))
-        if odd := odd_in_line(text):
-            fix = f"it has {described(odd)}: {RETYPE}"
+        fix = next((fix for pattern, fix in _FIXES if pattern.search(text)), _GENERAL_FIX)
+        if suspect := suspect_in_line(text):
+            fix = f"it has {describe_character(suspect)}: {RETYPE}"
         raise Fault(UNREADABLE("this override cannot be read", help=fix, origin=origin)) from None
 
 
 def as_document(override: Override, tree: dict[str, Any]) -> Document:
-    """What a `key=value` override would be as a file. Its key names those that `tree` has."""
+    """Converts a `key=value` override to a document, reusing the keys that `tree` already has."""
     origin = origin_of(override.input_line or "")
     value = _read(override._value, f"{override.key_or_group}.", origin)
     if isinstance(value, float):
@@ -83,12 +76,12 @@ def _read(value: Any, prefix: str, origin: Origin) -> Any:
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [_read(item, f"{prefix}{place}.", origin) for place, item in enumerate(value)]
+        return [_read(item, f"{prefix}{index}.", origin) for index, item in enumerate(value)]
     return value
 
 
 def _key(key: Any, prefix: str, origin: Origin) -> Any:
-    """Returns what a key means that Hydra's grammar has already given a type."""
+    """Converts a dict key that Hydra's grammar has parsed into the key that a file would give."""
     if not holds_data(prefix):
         return str(key)
     return key if isinstance(key, int | float) else read_key(key or "null", origin)

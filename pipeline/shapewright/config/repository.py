@@ -1,4 +1,4 @@
-"""Hydra's search path: the folders in which presets are looked for."""
+"""Hydra's search path: the folders that are searched for presets."""
 
 import os
 from collections.abc import Sequence
@@ -29,22 +29,22 @@ class Repository(ConfigRepository):
 
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
-        for place, source in enumerate(self.sources):
+        for index, source in enumerate(self.sources):
             if source.scheme() == "file":
                 folder = to_absolute_path(source.path)  # a job may have changed the directory
-                self.sources[place] = YamlSource(source.provider, f"file://{folder}")
+                self.sources[index] = YamlSource(source.provider, f"file://{folder}")
             elif source.scheme() == "pkg" and source.provider != "hydra":
-                self.sources[place] = YamlSource(source.provider, f"file://{_folder(source.path)}")
+                self.sources[index] = YamlSource(source.provider, f"file://{_folder(source.path)}")
         if self.file:
             self.sources.insert(-1, GivenFile("FILE", f"file://{self.file}"))
 
 
-def searchpath_overrides(given: Sequence[str], file: Path | None) -> list[Override]:
-    """Returns what sets `hydra.searchpath`, with the winner first, as Hydra takes it.
+def searchpath_overrides(lines: Sequence[str], file: Path | None) -> list[Override]:
+    """Returns the overrides of `hydra.searchpath`, highest priority first, as Hydra expects.
 
-    Hydra reads the key from no file but the primary config, so FILE's becomes an override.
+    Hydra reads this key only from the primary config, so a value in `file` becomes an override.
     """
-    overrides = [parse(text) for text in reversed(given)]
+    overrides = [parse(text) for text in reversed(lines)]
     folders = select(read_document(file).values, SEARCHPATH) if file else MISSING
     if folders is not MISSING:
         resolved = OmegaConf.to_container(OmegaConf.create([folders]), resolve=True)
@@ -53,7 +53,7 @@ def searchpath_overrides(given: Sequence[str], file: Path | None) -> list[Overri
 
 
 def _folder(package: str) -> Path:
-    """Where a package is, found without importing it. Nothing lies below the null device."""
+    """Returns a package's folder without importing it, or a path that cannot exist."""
     top, *inner = package.replace("/", ".").split(".")
     spec = find_spec(top) if top.isidentifier() else None
     roots = [Path(root, *inner) for root in (spec and spec.submodule_search_locations) or ()]

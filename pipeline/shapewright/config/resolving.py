@@ -1,7 +1,8 @@
-"""Resolves `${...}` with OmegaConf, one value at a time, so that each fault has its own key."""
+"""Resolves `${...}` with OmegaConf one value at a time, so that each error names its own key."""
 
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +13,9 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from omegaconf.grammar_parser import SIMPLE_INTERPOLATION_PATTERN
 from omegaconf.grammar_parser import parse as parse_interpolation
 
-from shapewright.component.frozen import thaw
 from shapewright.config import limits
-from shapewright.config.keys import spelt
-from shapewright.config.merging import MISSING, children, select, walk
+from shapewright.config.keys import key_as_text
+from shapewright.config.merging import MISSING, children, map_leaves, select, walk
 from shapewright.diagnostics import Code, Diagnostic, Fault, offer
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes.keys import under
@@ -31,10 +31,10 @@ _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+?)\.
 _PLAIN = re.compile(r"\$\{([A-Za-z_][\w.]*)\}", re.ASCII)
 _RESOLVER = re.compile(r"(?<!\\)(?=\$\{\s*[\w.]+\s*:)")
 _JOB_VALUE = re.compile(r"(?<!\\)\$\{\s*hydra:([\w.]+)\s*\}")
-_READS_HYDRA = re.compile(r"\$\{\s*hydra\s*:")
+READS_HYDRA = re.compile(r"\$\{\s*hydra\s*:")
 _READS_ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 _HIDDEN = "\ue000"
-"""Stands for `$` while OmegaConf is to leave an interpolation alone."""
+"""A placeholder for `$` in the interpolations that OmegaConf must leave unresolved."""
 
 
 @dataclass
@@ -42,45 +42,40 @@ class Resolved:
     """A config's values after its interpolations are resolved."""
 
     values: dict[str, Any]
-    """Null where a value could not be resolved."""
+    """The resolved tree, with None wherever resolving failed."""
     public: dict[str, Any]
-    """The same in OmegaConf's syntax, with whatever reads the environment left unread."""
+    """The tree in OmegaConf's syntax, with `${oc.env:...}` unresolved so that no secret leaks."""
     problems: list[Diagnostic] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
 
 
-class _Spelt(str):
-    """A key that is not text, as text: OmegaConf's references pass through no other keys."""
+class _TextKey(str):
+    """A non-string `key` written as a string, since OmegaConf's references follow only strings."""
 
     key: Any
 
 
 def references(key: str, text: Any) -> list[str]:
-    """The keys that a value names directly."""
+    """Returns the keys that `text`, the value at `key`, refers to directly."""
     if not isinstance(text, str):
         return []
-    found = []
+    keys = []
     for dots, name in _REFERENCE.findall(text):
         base = key.split(".")[: -len(dots)] if dots else []
-        found.append(".".join([*base, name.replace("[", ".").replace("]", "")]))
-    return found
-
-
-def reads_hydra(tree: dict[str, Any]) -> bool:
-    """Whether any value has a `${hydra:...}`."""
-    return bool(_READS_HYDRA.search(str(tree)))
+        keys.append(".".join([*base, name.replace("[", ".").replace("]", "")]))
+    return keys
 
 
 def resolve(tree: dict[str, Any]) -> Resolved:
-    pending = {key: value for key, value in walk(tree, "") if _is_pending(value)}
+    pending = {key: value for key, value in walk(tree, "") if _is_unresolved(value)}
     _refuse_runaways(tree, pending)
     with suppress(LookupError):
-        plain = _substituted(tree, tree)
-        return Resolved(plain, _as_source(plain))
-    values, failures = _resolved(tree, hide_env=False)
+        plain = _resolve_plain(tree, tree)
+        return Resolved(plain, map_leaves(plain, _escape))
+    values, failures = _resolve_all(tree, hide_env=False)
     secret = any(_READS_ENV.search(text) for text in pending.values())
-    public = _resolved(tree, hide_env=True)[0] if secret else values
-    result = Resolved(values, _as_source(public), broken=set(failures))
+    public = _resolve_all(tree, hide_env=True)[0] if secret else values
+    result = Resolved(values, map_leaves(public, _escape), broken=set(failures))
     for key, error in failures.items():
         causes = [k for k in failures for name in references(key, pending[key]) if under(k, name)]
         if not causes:
@@ -88,44 +83,38 @@ def resolve(tree: dict[str, Any]) -> Resolved:
     return result
 
 
-def _is_pending(value: Any) -> bool:
+def _is_unresolved(value: Any) -> bool:
     return isinstance(value, str) and ("${" in value or value == "???")
 
 
-def _substituted(value: Any, tree: dict[str, Any]) -> Any:
-    """Resolves plain `${key}` references, for which OmegaConf takes two thirds of a sweep's time.
+def _resolve_plain(value: Any, tree: dict[str, Any]) -> Any:
+    """Resolves plain `${key}` references, on which OmegaConf spends two thirds of a sweep's check.
 
-    Raises a LookupError at anything else, so that OmegaConf has the last word.
+    Raises a LookupError for any other interpolation, so that the caller falls back to OmegaConf.
     """
     if isinstance(value, dict | list):
-        return _map(value, "", lambda item, _: _substituted(item, tree))
-    if not _is_pending(value):
+        return map_leaves(value, lambda leaf, _: _resolve_plain(leaf, tree))
+    if not _is_unresolved(value):
         return value
-    if _is_pending(_PLAIN.sub("", value)) or "\\" in value:
+    if _is_unresolved(_PLAIN.sub("", value)) or "\\" in value:
         raise LookupError(value)
-
-    def found(match: re.Match[str]) -> Any:
-        if (target := select(tree, match[1])) is MISSING:
-            raise LookupError(match[1])
-        return _substituted(target, tree)
-
     whole = _PLAIN.fullmatch(value)
-    return found(whole) if whole else _PLAIN.sub(lambda match: _as_text(found(match)), value)
+
+    def look_up(match: re.Match[str]) -> Any:
+        target = _resolve_plain(select(tree, match[1]), tree)
+        if target is MISSING or (not whole and isinstance(target, dict | list)):
+            raise LookupError(match[1])
+        return target
+
+    return look_up(whole) if whole else _PLAIN.sub(lambda match: str(look_up(match)), value)
 
 
-def _as_text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        raise LookupError(value)
-    return str(value)
-
-
-def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, Exception]]:
+def _resolve_all(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, Exception]]:
+    """Returns the tree as OmegaConf resolves it, and the error at each key that failed."""
     failures: dict[str, Exception] = {}
 
-    def prepared(value: Any, key: str) -> Any:
-        if isinstance(value, dict | list):
-            return _respelt(_map(value, key, prepared))
-        if not _is_pending(value):
+    def prepare(value: Any, key: str) -> Any:
+        if not _is_unresolved(value):
             return value
         try:
             if "${" in value and not SIMPLE_INTERPOLATION_PATTERN.match(value):
@@ -139,69 +128,58 @@ def _resolved(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str, E
         return value
 
     def read(value: Any, node: Any, name: Any, key: str) -> Any:
-        if isinstance(value, dict | list):
+        if isinstance(value, dict):
             inner = node[name]
-            pairs = zip(children(value), children(_respelt(value)), strict=True)
-            items = [(n, read(item, inner, text, f"{key}.{n}")) for (n, item), (text, _) in pairs]
-            return dict(items) if isinstance(value, dict) else [item for _, item in items]
-        if not _is_pending(value):
+            return {k: read(v, inner, _text_key(k, value), f"{key}.{k}") for k, v in value.items()}
+        if isinstance(value, list):
+            return [read(item, node[name], i, f"{key}.{i}") for i, item in enumerate(value)]
+        if not _is_unresolved(value):
             return value
         try:
-            found = node[name]
-            if isinstance(found, Container):
-                return _restored(OmegaConf.to_container(found, resolve=True, throw_on_missing=True))
+            result = node[name]
+            if isinstance(result, Container):
+                result = OmegaConf.to_container(result, resolve=True, throw_on_missing=True)
+                return _map_keys(result, lambda k, _: k.key if isinstance(k, _TextKey) else k)
         except (OmegaConfBaseException, RecursionError) as error:
             failures.setdefault(key, error)
             return value.replace("$", _HIDDEN) if hide_env else None
-        return found
+        return result
 
     with warnings.catch_warnings(action="ignore"):
-        root = OmegaConf.create(prepared(tree, ""))
+        root = OmegaConf.create(_map_keys(map_leaves(tree, prepare), _text_key))
         return {name: read(value, root, name, name) for name, value in tree.items()}, failures
 
 
-def _respelt(value: Any) -> Any:
-    """Returns a mapping with its own keys as text, unless that text is a key too."""
-
-    def text(key: Any) -> Any:
-        if spelt(key) in value:
-            return key
-        name = _Spelt(spelt(key))
-        name.key = key
-        return name
-
-    return {text(key): item for key, item in value.items()} if isinstance(value, dict) else value
+def _text_key(key: Any, mapping: dict[Any, Any]) -> Any:
+    """Returns a key as a `_TextKey`, unless `mapping` already has a key with that text."""
+    if key_as_text(key) in mapping:
+        return key
+    text = _TextKey(key_as_text(key))
+    text.key = key
+    return text
 
 
-def _restored(value: Any) -> Any:
+def _map_keys(value: Any, change: Callable[[Any, Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {k.key if isinstance(k, _Spelt) else k: _restored(v) for k, v in value.items()}
-    return [_restored(item) for item in value] if isinstance(value, list) else value
-
-
-def _map(value: Any, key: str, change: Any) -> Any:
-    result = thaw(value) if not value else value.copy()
-    for name, item in children(value):
-        result[name] = change(item, f"{key}.{name}" if key else str(name))
-    return result
+        return {change(key, value): _map_keys(item, change) for key, item in value.items()}
+    return [_map_keys(item, change) for item in value] if isinstance(value, list) else value
 
 
 def _job_value(match: re.Match[str]) -> str:
-    """What is left unread is read in workers and after `resume`, where there is no Hydra job."""
+    """Resolves a `${hydra:KEY}` now, because workers and resumed runs have no Hydra job to read."""
     settings: Any = HydraConfig.get()
     return str(OmegaConf.select(settings, match[1], throw_on_resolution_failure=False))
 
 
-def _as_source(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict | list):
-        return _map(value, key, _as_source)
+def _escape(value: Any, key: str) -> Any:
+    """Escapes a literal `${`, and restores the `$` of each interpolation that was hidden."""
     if isinstance(value, str):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", value).replace(_HIDDEN, "$")
     return value
 
 
 def _refuse_runaways(tree: dict[str, Any], pending: dict[str, str]) -> None:
-    """Counts what interpolations would expand to, before OmegaConf does the expanding."""
+    """Raises a Fault if the interpolations form a cycle or would expand beyond the limits."""
     measured: dict[str, tuple[int, int]] = {}
 
     def measure(key: str, trail: tuple[str, ...]) -> tuple[int, int]:
@@ -233,7 +211,7 @@ def _explain(tree: dict[str, Any], key: str, text: str, error: Exception) -> Dia
         return UNRESOLVED(f"`{key}` is still `???`", key, help="give it a value")
     for name in references(key, text):
         if select(tree, name) is MISSING:
-            known = [each for each, _ in walk(tree, "") if each and each != key]
+            known = [other for other, _ in walk(tree, "") if other and other != key]
             fix = offer(name, known) if nearest(name, known) else None
             return UNRESOLVED(f"`{key}` refers to `{name}`, which is not set", key, help=fix)
     reason = str(error).partition("\n")[0].split("resolving interpolation: ")[-1].strip('"')

@@ -1,9 +1,9 @@
-"""What unquoted text means. A file and the command line read it the same way."""
+"""Parses unquoted text, in files and overrides alike, and refuses text that would be misread."""
 
 import re
 from typing import Any
 
-from shapewright.config.characters import described, odd_in_text
+from shapewright.config.characters import describe_character, suspect_in_text
 from shapewright.diagnostics import Code, Fault, Origin
 
 AMBIGUOUS = Code(
@@ -17,12 +17,8 @@ RETYPE = "retype it with ordinary characters, or quote the text if you mean it"
 
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL", "None"]),
-    **{
-        spelling: value
-        for value, words in [(True, "true yes on"), (False, "false no off")]
-        for word in words.split()
-        for spelling in (word, word.title(), word.upper())
-    },
+    **dict.fromkeys(["true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"], True),
+    **dict.fromkeys(["false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"], False),
 }
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
@@ -31,45 +27,39 @@ _SPECIAL_FLOAT = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _TUPLE = re.compile(r"\((?P<items>[-+\w\s.]+(?:,[-+\w\s.]*)+)\)")
 _LONGEST_NUMBER = 100
 
-_CURLY_QUOTES = [
-    (
-        re.compile("^[\u2018\u2019\u201c\u201d\u201e]"),
-        "is in curly quotes, which would stay in the value",
-        'use straight quotes: "..."',
-    ),
-]
-_MISREAD_NUMBERS = [
-    (
-        re.compile(r"^[-+]?[0-9][0-9.]*(?:,[0-9.]+)+$"),
+_CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d", "\u201e")
+_MISREAD_NUMBERS = {
+    re.compile(r"^[-+]?[0-9][0-9.]*(?:,[0-9.]+)+$"): (
         "has a comma, so it is not one number",
         "write thousands as `1000` or `1_000`, a fraction as `0.99`, a list as `[8, 8]`",
     ),
-    (
-        re.compile(r"^[-+]?0[0-9]+$"),
+    re.compile(r"^[-+]?0[0-9]+$"): (
         "starts with a zero, so it could be octal, or the end of a number with a comma",
         "write the number without leading zeros or commas, or quote it as text",
     ),
-    (
-        re.compile(r"^[-+]?[0-9.]+(?: +[-+]?[0-9.]+)+$"),
+    re.compile(r"^[-+]?[0-9.]+(?: +[-+]?[0-9.]+)+$"): (
         "is several numbers with only spaces between them",
         "put commas between the items of a list, and no spaces inside a number",
     ),
-    (
-        re.compile(r"^\([\w.]+$"),
+    re.compile(r"^\([\w.]+$"): (
         "opens a tuple, which YAML does not have",
         "write a list in square brackets: `[8, 8, 13]`",
     ),
-]
+}
 
 
-def read_name(text: str, origin: Origin) -> str:
-    """A key of a mapping, as text."""
-    _refuse(text, origin, _CURLY_QUOTES)
-    return text
+def refuse_misread_text(text: str, origin: Origin) -> None:
+    """Raises a Fault if unquoted text has curly quotes, or an invisible or look-alike character."""
+    if suspect := suspect_in_text(text):
+        message = f"`{text}` holds {describe_character(suspect)}"
+        raise Fault(AMBIGUOUS(message, help=RETYPE, origin=origin))
+    if text.startswith(_CURLY_QUOTES):
+        message = f"`{text}` is in curly quotes, which would stay in the value"
+        raise Fault(AMBIGUOUS(message, help='use straight quotes: "..."', origin=origin))
 
 
 def read_key(text: str, origin: Origin) -> Any:
-    """A key of the user's own data: a number or a boolean as a value would be, or else text."""
+    """Parses a key inside the user's data as a number, a boolean, or else a string."""
     if text.lower() in ("null", "~", ".nan"):
         fix = "quote it, if text is what you mean"
         raise Fault(AMBIGUOUS(f"`{text}` cannot be a key", help=fix, origin=origin))
@@ -78,10 +68,13 @@ def read_key(text: str, origin: Origin) -> Any:
 
 
 def read_scalar(text: str, origin: Origin) -> Any:
-    """`no` is false, `None` is null, `2e6` is a whole number and `(8, 8)` is a list."""
+    """Parses an unquoted value: `no` is False, `None` is None, `2e6` an int, `(8, 8)` a list."""
     if text in _WORDS:
         return _WORDS[text]
-    _refuse(text, origin, _CURLY_QUOTES + _MISREAD_NUMBERS)
+    refuse_misread_text(text, origin)
+    for pattern, (cause, fix) in _MISREAD_NUMBERS.items():
+        if pattern.search(text):
+            raise Fault(AMBIGUOUS(f"`{text}` {cause}", help=fix, origin=origin))
     if len(text) > _LONGEST_NUMBER:
         return text
     if _INTEGER.fullmatch(text):
@@ -96,11 +89,3 @@ def read_scalar(text: str, origin: Origin) -> Any:
         items = match["items"].split(",")
         return [read_scalar(item.strip(), origin) for item in items if item.strip()]
     return text
-
-
-def _refuse(text: str, origin: Origin, forms: list[tuple[re.Pattern[str], str, str]]) -> None:
-    if odd := odd_in_text(text):
-        raise Fault(AMBIGUOUS(f"`{text}` holds {described(odd)}", help=RETYPE, origin=origin))
-    for pattern, cause, fix in forms:
-        if pattern.search(text):
-            raise Fault(AMBIGUOUS(f"`{text}` {cause}", help=fix, origin=origin))

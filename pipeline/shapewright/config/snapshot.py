@@ -1,4 +1,4 @@
-"""A composed config as one file, from which a run is resumed whatever became of its sources."""
+"""Saves a composed config as one file, so that a run can resume after its source files change."""
 
 import re
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 import yaml
 
 from shapewright.config.composed import Config
-from shapewright.config.merging import children
+from shapewright.config.merging import map_leaves
 from shapewright.config.source import GROUPS
 
 NO_PRESETS = ["_self_", *({group: None} for group in GROUPS)]
 """The `defaults` list of a stored config."""
-_OF_THE_MOMENT = re.compile(r"\$\{\s*(now|hydra)\s*:")
+_VOLATILE = re.compile(r"\$\{\s*(now|hydra)\s*:")
 
 
 class Quoting(yaml.SafeDumper):
-    """Text such as `010` or `1e3` must not come back as anything else."""
+    """A YAML dumper that quotes strings such as `010`, so that they read back as strings."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -29,20 +29,14 @@ Quoting.add_representer(str, Quoting.represent_str)
 
 
 def as_one_file(config: Config, dataset_path: str | None) -> str:
-    """References stay, so that an override moves what depends on it. Presets go on top."""
-    tree = _settled(config, config.written.tree, "")
-    tree.pop("code", None)  # it holds for one command
-    if (
-        dataset_path
-        and isinstance(tree["dataset"], dict)
-        and "${" not in config.shown("dataset.path")
-    ):
-        tree["dataset"]["path"] = dataset_path.replace("${", r"\${")
+    """Returns the config as YAML. References are kept, so that later overrides still propagate."""
+
+    def pin(value: Any, key: str) -> Any:
+        return config.shown(key) if isinstance(value, str) and _VOLATILE.search(value) else value
+
+    tree = map_leaves(config.written.tree, pin)
+    tree.pop("code", None)  # `code=current` applies to one command only
+    has_dataset = dataset_path and isinstance(tree["dataset"], dict)
+    if has_dataset and "${" not in config.shown("dataset.path"):
+        tree["dataset"]["path"] = str(dataset_path).replace("${", r"\${")
     return yaml.dump({"defaults": NO_PRESETS, **tree}, Dumper=Quoting, sort_keys=False, width=1000)
-
-
-def _settled(config: Config, value: Any, key: str) -> Any:
-    if isinstance(value, dict | list):
-        items = {n: _settled(config, item, f"{key}.{n}".lstrip(".")) for n, item in children(value)}
-        return items if isinstance(value, dict) else list(items.values())
-    return config.shown(key) if isinstance(value, str) and _OF_THE_MOMENT.search(value) else value

@@ -1,4 +1,4 @@
-"""The Hydra config source through which all YAML is read, presets and FILE alike."""
+"""The Hydra config sources that read all YAML: the presets and the experiment file."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,24 +15,22 @@ from shapewright.diagnostics import Fault, Origin, listing
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
-"""FILE's folder appears as this group, so that FILE's `defaults` can name its neighbours."""
+"""The group name of the experiment file's folder, so that its `defaults` can name sibling files."""
 
 GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
-"""A file of these groups is laid over the whole config, with or without a `@package` line."""
+"""The groups whose files merge at the config's root, with or without a `@package` line."""
 
 
 def shipped_configs() -> Path:
-    """`conf/` lies inside the installed package, or at the top of a checkout."""
-    package = Path(__file__).parents[1]
-    return (
-        package / "conf" if (package / "conf/config.yaml").exists() else package.parents[1] / "conf"
-    )
+    """Returns the `conf/` folder, inside the installed package or at the top of a checkout."""
+    installed = Path(__file__).parents[1] / "conf"
+    return installed if (installed / "config.yaml").exists() else installed.parents[2] / "conf"
 
 
 class YamlSource(ConfigSource):
-    """A folder of configs. Hydra is given only their `defaults` and its own settings."""
+    """A folder of configs. Hydra sees only each file's `defaults` and `hydra` sections."""
 
     def __init__(self, provider: str, path: str) -> None:
         super().__init__(provider, path)
@@ -54,16 +52,16 @@ class YamlSource(ConfigSource):
     def tuned(self, config_path: str) -> Document | None:
         """Returns the preset `tuned/ENV_ALGORITHM`, if this folder's `tuned/ENV` holds it."""
         group, _, name = config_path.removesuffix(".yaml").partition("/")
-        envs = [name[:place] for place, each in enumerate(name) if each == "_" and group == TUNED]
+        envs = [name[:index] for index, char in enumerate(name) if char == "_" and group == TUNED]
         files = filter(None, [self.file(f"{TUNED}/{env}") for env in envs])
-        own = name.rpartition("/")[2]  # an env's preset may lie in a folder
-        return next(filter(None, [tuned_presets(file).get(own) for file in files]), None)
+        preset = name.rpartition("/")[2]  # an env's preset may lie in a folder
+        return next(filter(None, [tuned_presets(file).get(preset) for file in files]), None)
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = self.file(config_path)
-        if path and config_path.startswith(f"{TUNED}/") and (held := tuned_presets(path)):
+        if path and config_path.startswith(f"{TUNED}/") and (tunings := tuned_presets(path)):
             message = f"`{path.name}` holds several tunings"
-            raise Fault(UNREADABLE(message, help=f"choose {listing(held, 'or')}"))
+            raise Fault(UNREADABLE(message, help=f"choose {listing(tunings, 'or')}"))
         group = config_path.partition("/")[0]
         home = config_path.rpartition("/")[0].replace("/", ".") if group == "hydra" else ""
         document = read_document(path, home) if path else self.tuned(config_path)
@@ -71,22 +69,17 @@ class YamlSource(ConfigSource):
         self.opened[config_path] = document
         if path and config_path == GIVEN and not document.values:
             message = f"`{path.name}` holds no settings"
-            raise Fault(
-                UNREADABLE(
-                    message, help="leave it out to get the defaults", origin=Origin("", str(path))
-                )
-            )
+            fix = "leave it out to get the defaults"
+            raise Fault(UNREADABLE(message, help=fix, origin=Origin("", str(path))))
         values = document.values
         if group != "hydra":
             values = {"hydra": values["hydra"]} if "hydra" in values else {}
             values["defaults"] = _defaults(document, group)
-        if config_path == GIVEN and isinstance(own := values.get("hydra"), dict):
-            # The loader has read it. Hydra would refuse it outside the primary config.
-            values["hydra"] = {key: value for key, value in own.items() if key != "searchpath"}
-        package = document.package or ("_global_" if group in OVERLAYS else None)
-        return ConfigResult(
-            self.provider, self.full_path(), OmegaConf.create(values), {"package": package}
-        )
+        if config_path == GIVEN and isinstance(settings := values.get("hydra"), dict):
+            # The loader has applied `searchpath`, which Hydra refuses outside the primary config.
+            values["hydra"] = {key: value for key, value in settings.items() if key != "searchpath"}
+        header = {"package": document.package or ("_global_" if group in OVERLAYS else None)}
+        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), header)
 
     def available(self) -> bool:
         return self.is_group("")
@@ -100,14 +93,14 @@ class YamlSource(ConfigSource):
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         entry = self.entry(config_path)
-        found = {}
+        kinds = {}
         for path in entry.iterdir() if entry else ():
             if path.is_dir():
-                found[path.stem] = ObjectType.GROUP
+                kinds[path.stem] = ObjectType.GROUP
             elif path.suffix in SUFFIXES:
                 names = tuned_presets(path) if config_path == TUNED else ()
-                found |= dict.fromkeys(names or [path.stem], ObjectType.CONFIG)
-        return sorted(name for name, kind in found.items() if results_filter in (None, kind))
+                kinds |= dict.fromkeys(names or [path.stem], ObjectType.CONFIG)
+        return sorted(name for name, kind in kinds.items() if results_filter in (None, kind))
 
 
 class GivenFile(YamlSource):
@@ -125,42 +118,35 @@ class GivenFile(YamlSource):
 
 
 def opened(sources: Iterable[ConfigSource]) -> dict[str, Document]:
-    """The files that Hydra has asked these sources for."""
-    ours = [source for source in sources if isinstance(source, YamlSource)]
-    return {path: document for source in ours for path, document in source.opened.items()}
+    """Returns the documents that Hydra has loaded from these sources, by config path."""
+    folders = [source for source in sources if isinstance(source, YamlSource)]
+    return {path: document for source in folders for path, document in source.opened.items()}
 
 
 def is_choice(key: str, value: Any) -> bool:
-    """Whether a line of an experiment is `env: kaz`, which means what `env=kaz` does."""
+    """Returns whether a line of an experiment selects a preset, as `env: kaz` does."""
     return key in GROUPS and isinstance(value, str) and "${" not in value
 
 
 def _defaults(document: Document, group: str) -> list[Any]:
-    """An experiment's choice of a preset is an override of the base's, however it is spelt."""
+    """Returns a file's `defaults` list. An experiment's presets become `override` items."""
     entries = document.values.get("defaults") or []
     if not isinstance(entries, list):
-        raise Fault(
-            UNREADABLE(
-                "`defaults` is not a list",
-                help="write each item as `- override /env: kaz`",
-                origin=document.origins["defaults"],
-            )
-        )
+        fix, origin = "write each item as `- override /env: kaz`", document.origins["defaults"]
+        raise Fault(UNREADABLE("`defaults` is not a list", help=fix, origin=origin))
     if group not in _EXPERIMENTS:
         return entries
     included: list[Any] = []
-    chosen: dict[str, Any] = {}
+    presets: dict[str, Any] = {}
     for entry in entries:
         key = next(iter(entry)) if isinstance(entry, dict) and len(entry) == 1 else ""
         name = key.removeprefix("override ").strip().removeprefix("/")
         if name in GROUPS or key.startswith("override "):
-            chosen[name] = entry[key]
+            presets[name] = entry[key]
         else:
             included.append(entry)
-    chosen |= {key: value for key, value in document.values.items() if is_choice(key, value)}
-    env = document.values.get("env")
-    if isinstance(env, dict) and (
-        env.get("id") or env.get("target") or env.get("library") == "none"
-    ):
-        chosen.setdefault("env", "custom")
-    return included + [{f"override /{name}": choice} for name, choice in chosen.items()]
+    presets |= {key: value for key, value in document.values.items() if is_choice(key, value)}
+    env = section if isinstance(section := document.values.get("env"), dict) else {}
+    if env.get("id") or env.get("target") or env.get("library") == "none":
+        presets.setdefault("env", "custom")
+    return included + [{f"override /{name}": choice} for name, choice in presets.items()]

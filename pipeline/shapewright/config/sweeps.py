@@ -1,4 +1,4 @@
-"""The points of a sweep, from the command line and from Hydra's own settings."""
+"""Lists the points of a sweep, from the command line and from Hydra's settings."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,23 +23,23 @@ _DIRECTION_FLAGS = {"sweeper.optim.maximize": True, "sweeper.ax_config.experimen
 
 @dataclass(frozen=True)
 class SweepSettings:
-    """What a command line sweeps over, and what Hydra's settings say of how."""
+    """A command line's sweep overrides, and Hydra's launcher and sweeper settings."""
 
     overrides: Sequence[str]
-    """Those of `hydra.sweeper.params`, and then the command line's."""
+    """The overrides in `hydra.sweeper.params`, followed by the command line's."""
     launcher: str = _BASIC_LAUNCHER
-    """The name of its class."""
+    """The launcher's class name."""
     is_search: bool = False
-    """Whether the sweeper chooses points as it goes, and does not run a grid."""
+    """Whether the sweeper picks points adaptively instead of running a grid."""
     needs_direction: bool = False
-    """Whether it is Optuna's, and `hydra.sweeper.direction` has not been set."""
+    """Whether the sweeper is Optuna's and `hydra.sweeper.direction` is unset."""
     own_goal: tuple[str, str] | None = None
-    """For Ax and Nevergrad: the key that sets their direction, and whether that is max or min."""
+    """For Ax and Nevergrad: the key that sets the direction, and "max" or "min"."""
     job_gib: float | None = None
-    """The memory that each job asks its scheduler for."""
+    """The memory that each job requests from its scheduler."""
     nodes: int = 1
     tasks_per_node: int = 1
-    """The processes that submitit starts for each job."""
+    """The number of processes that submitit starts on each node."""
 
     @property
     def is_local(self) -> bool:
@@ -51,28 +51,23 @@ class SweepSettings:
 
 
 def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
-    """Raises a Fault if Hydra would. Composing its settings takes time, so only if any is set."""
+    """Reads the sweep settings, or raises a Fault if Hydra's settings are invalid."""
     if not _sets_hydra(loader, overrides):
-        return SweepSettings(overrides)
-    loader.check_hydras_settings(overrides)
-    setting = partial(loader.hydras_setting, overrides)
-    launcher, sweeper = (
-        str(setting(f"{part}._target_")).rpartition(".")[2] for part in ("launcher", "sweeper")
+        return SweepSettings(overrides)  # composing Hydra's settings is slow
+    loader.check_hydra_settings(overrides)
+    setting = partial(loader.hydra_setting, overrides)
+    goals = (
+        (f"hydra.{key}", "max" if value == means_max else "min")
+        for key, means_max in _DIRECTION_FLAGS.items()
+        if (value := setting(key)) is not None
     )
     return SweepSettings(
         overrides=loader.listed_sweeps(overrides),
-        launcher=launcher,
-        is_search=sweeper != _BASIC_SWEEPER,
-        # The plugin's default is a member of an enum, and whatever a user writes is text.
+        launcher=str(setting("launcher._target_")).rpartition(".")[2],
+        is_search=str(setting("sweeper._target_")).rpartition(".")[2] != _BASIC_SWEEPER,
+        # The plugin's default is an enum member, while a value from the user is a string.
         needs_direction=isinstance(setting("sweeper.direction"), Enum),
-        own_goal=next(
-            (
-                (f"hydra.{key}", "max" if value == means_max else "min")
-                for key, means_max in _DIRECTION_FLAGS.items()
-                if (value := setting(key)) is not None
-            ),
-            None,
-        ),
+        own_goal=next(goals, None),
         job_gib=setting("launcher.mem_gb"),
         nodes=setting("launcher.nodes") or 1,
         tasks_per_node=setting("launcher.tasks_per_node") or 1,
@@ -80,7 +75,7 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
 
 
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
-    """The overrides of each point of a grid, in the order of Hydra's job numbers."""
+    """Returns the overrides of each point of a grid, in the order of Hydra's job numbers."""
     axes = {text: _values(loader, text) for text in _effective(overrides)}
     if prod(map(len, axes.values())) > limits.SWEEP_POINTS:
         widest = max(axes, key=lambda text: len(axes[text]))
@@ -90,7 +85,7 @@ def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
 
 
 def job_overrides(point: Sequence[str]) -> list[str]:
-    """A point's overrides of the experiment, spelt as by Hydra: `lr=0.001` for `lr=1e-3`."""
+    """Returns a point's experiment overrides in Hydra's spelling: `lr=0.001` for `lr=1e-3`."""
     return [
         f"{override.get_key_element()}={override.get_value_element_as_str()}"
         for override in map(parse, point)
@@ -99,12 +94,12 @@ def job_overrides(point: Sequence[str]) -> list[str]:
 
 
 def job_identity(point: Sequence[str]) -> frozenset[str]:
-    """What tells a job from the others of its sweep, however its overrides are ordered or spelt."""
+    """Returns a job's identity in its sweep, independent of its overrides' order and spelling."""
     return frozenset(text.lstrip("+") for text in job_overrides(point))
 
 
 def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
-    """A few points of a search, which hold every choice and both ends of every span."""
+    """Returns a few points of a search that cover every choice and both ends of every range."""
     axes = []
     for text in _effective(overrides):
         override = parse(text)
@@ -120,16 +115,16 @@ def _sets_hydra(loader: Loader, overrides: Sequence[str]) -> bool:
     loader.search(overrides)
     if any(parse(text).is_hydra_override() for text in overrides):
         return True
-    with suppress(Fault):  # checking the point reports it
+    with suppress(Fault):  # checking the point reports the error
         return loader.files_set_hydra(_samples(loader, overrides)[0])
     return False
 
 
 def _effective(overrides: Sequence[str]) -> list[str]:
-    """As in Hydra, a key's last override counts. One that sets a mapping adds to it."""
+    """Keeps only each key's last override, as Hydra does. Dict values merge, so they all stay."""
     keys = [
-        (each.get_key_element(), isinstance(each._value, dict) and n)
-        for n, each in enumerate(map(parse, overrides), 1)
+        (override.get_key_element(), isinstance(override._value, dict) and n)
+        for n, override in enumerate(map(parse, overrides), 1)
     ]
     return list(dict(zip(keys, overrides, strict=True)).values())
 
@@ -146,11 +141,7 @@ def _values(loader: Loader, text: str) -> list[str]:
     except (HydraException, ValueError):
         values = []
     if not values or override.is_hydra_override():
-        raise Fault(
-            UNWANTED_SWEEP(
-                "this sweep has no points that can be listed",
-                help="sweep a key of the experiment, with `a,b`, `range(1,9)` or `glob(*)`",
-                origin=origin_of(text),
-            )
-        )
+        message = "this sweep has no points that can be listed"
+        fix = "sweep a key of the experiment, with `a,b`, `range(1,9)` or `glob(*)`"
+        raise Fault(UNWANTED_SWEEP(message, help=fix, origin=origin_of(text)))
     return [f"{override.get_key_element()}={value}" for value in values]

@@ -1,4 +1,4 @@
-"""An env's tuning file, `tuned/ENV.yaml`, which holds the presets `tuned/ENV_ALGORITHM`."""
+"""Reads an env's tuning file, `tuned/ENV.yaml`, which holds the presets `tuned/ENV_ALGORITHM`."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ TUNED, ALGORITHMS = "tuned", "algorithms"
 
 
 def tuned_presets(file: Path) -> dict[str, Document]:
-    """Returns the presets under a file's `algorithms`, by name. A plain preset has none."""
+    """Returns the presets in a file's `algorithms` section by name. An ordinary file has none."""
     document = read_document(file)
     if ALGORITHMS not in document.values:
         return {}
@@ -23,6 +23,7 @@ def tuned_presets(file: Path) -> dict[str, Document]:
 
 
 def _section(document: Document, name: str) -> Document:
+    """Returns one algorithm's section as a document. A string value includes another tuning."""
     key, values = f"{ALGORITHMS}.{name}", document.values[ALGORITHMS][name]
     if isinstance(values, str):
         origins = dict.fromkeys(["defaults", "defaults.0"], document.origins[key])

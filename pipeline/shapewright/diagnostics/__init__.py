@@ -1,20 +1,8 @@
-"""What is wrong, where, and what to change: one record type and its renderings."""
+"""Diagnostics: records of what is wrong, where, and how to fix it."""
 
-from shapewright.diagnostics import module_codes, run_codes
+from shapewright.diagnostics import module_codes, run_codes  # noqa: F401 (registers the codes)
 from shapewright.diagnostics.fault import Fault
-from shapewright.diagnostics.record import CODES, Code, Diagnostic, Origin, Severity, Size
+from shapewright.diagnostics.record import CODES, Code, Diagnostic, Origin, Size
 from shapewright.diagnostics.wording import listing, offer
 
-__all__ = [
-    "CODES",
-    "Code",
-    "Diagnostic",
-    "Fault",
-    "Origin",
-    "Severity",
-    "Size",
-    "listing",
-    "module_codes",
-    "offer",
-    "run_codes",
-]
+__all__ = ["CODES", "Code", "Diagnostic", "Fault", "Origin", "Size", "listing", "offer"]

@@ -9,7 +9,7 @@ from shapewright.diagnostics.render import as_text
 
 
 class Fault(Exception):
-    """A mistake in a config, an env or a batch. The command line shows it without a traceback."""
+    """An error in a config, an env or a batch. The command line shows it without a traceback."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -21,7 +21,7 @@ class Fault(Exception):
 
 @contextmanager
 def blaming(key: str, *notes: str) -> Iterator[None]:
-    """Points the block's Faults at `key`, where their own keys are those of another config."""
+    """Re-raises the block's Faults at `key`. Use it when their keys belong to another config."""
     try:
         yield
     except Fault as fault:

@@ -1,4 +1,4 @@
-"""The diagnostic record, its place in a config, and its codes."""
+"""The `Diagnostic` record, its `Origin` in a config, and the `Code` that creates it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -35,13 +35,13 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One cause, one place, one fix."""
+    """An error or a warning, with its cause, its location and its fix."""
 
     code: str
     severity: Severity
     message: str
     keys: tuple[str, ...] = ()
-    """The config keys that together cause it. Once located, the one set last comes first."""
+    """The config keys that cause it. `Config.locate` puts the most recently set key first."""
     label: str | None = None
     """Shown under the offending text."""
     sizes: tuple[Size, ...] = ()
@@ -65,14 +65,14 @@ class Diagnostic:
         return replace(self, severity="warning")
 
     def within(self, section: str) -> "Diagnostic":
-        """Anchors keys written as `.option` to the section that holds the component."""
+        """Prefixes relative keys such as `.option` with `section`, which is the default key."""
         keys = tuple(section + key if key.startswith(".") else key for key in self.keys)
         return replace(self, keys=keys or (section,))
 
 
 @dataclass(frozen=True)
 class Code:
-    """A kind of fault, with a stable id. Calling it makes a diagnostic."""
+    """A kind of error or warning, with a stable id. Calling a code creates a diagnostic."""
 
     id: str
     title: str
@@ -99,16 +99,16 @@ class Code:
 
 
 def ignore(diagnostic: Diagnostic) -> None:
-    """The `Warn` for where nobody is to be told."""
+    """Discards a diagnostic. Pass it as `warn` to silence warnings."""
 
 
 def once_each(warn: Warn) -> Warn:
-    """Returns a `Warn` that passes on only the first diagnostic of each code and place."""
-    told: set[tuple[str, ...]] = set()
+    """Wraps `warn` so that it reports each combination of code and keys only once."""
+    reported: set[tuple[str, ...]] = set()
 
     def first_only(diagnostic: Diagnostic) -> None:
-        if (cause := (diagnostic.code, *diagnostic.keys)) not in told:
-            told.add(cause)
+        if (cause := (diagnostic.code, *diagnostic.keys)) not in reported:
+            reported.add(cause)
             warn(diagnostic)
 
     return first_only

@@ -1,6 +1,7 @@
-"""A diagnostic as text for people, as JSON, and as a GitHub annotation."""
+"""Renders a diagnostic as terminal text, as JSON, or as a GitHub annotation."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from rich.cells import cell_len
@@ -13,12 +14,12 @@ _LONGEST_LINE = 160
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, so that users' text cannot steer a terminal or a CI log."""
+    """Escapes control characters, so that user text cannot control a terminal or a CI log."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def as_text(diagnostic: Diagnostic) -> Text:
-    """The headline, the place, where the sizes came from, and the fix."""
+    """Renders the message, the source line with carets, the notes and the fix."""
     colour = "bold red" if diagnostic.severity == "error" else "bold yellow"
     text = Text.assemble(
         (f"{diagnostic.severity}[{diagnostic.code}]", colour),
@@ -32,7 +33,6 @@ def as_text(diagnostic: Diagnostic) -> Text:
         text.append(f"\n{gutter}", "blue")
         text.append(f" {printable(body)}" if body else "", style)
 
-    remarks = [("note", note) for note in diagnostic.notes]
     if origin and origin.text:
         place = f"{origin.file}:{origin.line}:{origin.column}" if origin.file else "command line"
         start = max(0, origin.column - _LONGEST_LINE // 2)
@@ -44,20 +44,16 @@ def as_text(diagnostic: Diagnostic) -> Text:
         add(f" {number or ' '} |", line)
         pointer = " " * cell_len(printable(before)) + f"{carets} {diagnostic.label or ''}"
         add(f"{margin}|", pointer.rstrip(), colour)
-    else:
-        if origin and origin.file:
-            add(f"{margin[1:]}-->", f"{origin.file}:{origin.line}" if origin.line else origin.file)
-        if diagnostic.label:
-            remarks.insert(0, ("note", diagnostic.label))
-    if diagnostic.help:
-        remarks.append(("help", diagnostic.help))
-    for heading, remark in remarks:
-        add(f"{margin}=", f"{heading}: {remark}")
+        diagnostic = replace(diagnostic, label=None)  # already shown, so not repeated as a note
+    elif origin and origin.file:
+        add(f"{margin[1:]}-->", f"{origin.file}:{origin.line}" if origin.line else origin.file)
+    for remark in _remarks(diagnostic):
+        add(f"{margin}=", remark)
     return text
 
 
 def as_json(diagnostic: Diagnostic) -> dict[str, Any]:
-    """`file` and `line` are null for a value from the command line."""
+    """Returns a diagnostic as a dict. `file` and `line` are None for a command-line value."""
     return {
         "code": diagnostic.code,
         "severity": diagnostic.severity,
@@ -71,7 +67,7 @@ def as_json(diagnostic: Diagnostic) -> dict[str, Any]:
 
 
 def as_annotation(diagnostic: Diagnostic) -> str:
-    """One workflow command, on one line whatever the config holds."""
+    """Returns a GitHub Actions workflow command, escaped so that it is always one line."""
     properties: dict[str, object] = {}
     lines = [diagnostic.message]
     if diagnostic.origin and diagnostic.file:
@@ -81,8 +77,7 @@ def as_annotation(diagnostic: Diagnostic) -> str:
     elif diagnostic.origin:
         lines.append(f"in {diagnostic.origin}")
     properties["title"] = diagnostic.code
-    lines += [f"note: {note}" for note in _notes(diagnostic)]
-    lines += [f"help: {diagnostic.help}"] if diagnostic.help else []
+    lines += _remarks(diagnostic)
     pairs = ",".join(f"{name}={_escape(str(value), ':,')}" for name, value in properties.items())
     message = _escape("\n".join(map(printable, lines)))
     return f"::{diagnostic.severity} {pairs}::{message}"
@@ -90,6 +85,11 @@ def as_annotation(diagnostic: Diagnostic) -> str:
 
 def _notes(diagnostic: Diagnostic) -> list[str]:
     return [*filter(None, [diagnostic.label]), *diagnostic.notes]
+
+
+def _remarks(diagnostic: Diagnostic) -> list[str]:
+    notes = [f"note: {note}" for note in _notes(diagnostic)]
+    return [*notes, f"help: {diagnostic.help}"] if diagnostic.help else notes
 
 
 def _escape(text: str, also: str = "") -> str:

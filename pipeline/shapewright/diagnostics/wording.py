@@ -9,7 +9,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listing(names: Iterable[object], joiner: str = "and") -> str:
-    """Names in backticks, as in "`a`, `b` and `c`"."""
+    """Joins names in backticks, as in "`a`, `b` and `c`"."""
     quoted = [f"`{name}`" for name in names]
     if len(quoted) < 2:
         return quoted[0] if quoted else "none"
@@ -17,17 +17,17 @@ def listing(names: Iterable[object], joiner: str = "and") -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known name that `word` most likely misspells or abbreviates."""
+    """Returns the known name that `word` most likely misspells or abbreviates, or None."""
     names = {name.lower(): name for name in sorted(known)}
     lower = word.lower()
     close = get_close_matches(lower, names, n=1, cutoff=0.66)
     containing = [name for name in names if len(lower) > 2 and (lower in name or name in lower)]
-    found = close or get_close_matches(lower, containing, n=1, cutoff=0)
-    return names[found[0]] if found else None
+    matches = close or get_close_matches(lower, containing, n=1, cutoff=0)
+    return names[matches[0]] if matches else None
 
 
 def offer(word: str, known: Iterable[str]) -> str:
-    """Help for an unknown name: the nearest right one, or else all of them."""
+    """Returns help for an unknown name: the closest known name, or else a list of all of them."""
     names = list(known)
     if match := nearest(word, names):
         return f"did you mean `{match}`?"
@@ -35,19 +35,19 @@ def offer(word: str, known: Iterable[str]) -> str:
 
 
 def changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
-    """A line for each key whose value differs, as in `gamma: 0.99 -> 0.5`."""
+    """Returns a line for each key whose value differs, as in `gamma: 0.99 -> 0.5`."""
     pairs = {key: (old.get(key, "not set"), new.get(key, "not set")) for key in {**old, **new}}
-    # 1 is 1.0, though their texts differ. NaN is NaN, though they are not equal.
+    # Comparing both values and texts treats 1 and 1.0 as equal, and also NaN and NaN.
     return [f"{key}: {a} -> {b}" for key, (a, b) in pairs.items() if a != b and str(a) != str(b)]
 
 
 def abridged(lines: Sequence[str], most: int = 12) -> list[str]:
-    """The first lines, and how many more there are."""
-    return [*lines[:most], *[f"and {len(lines) - most} more"] * (len(lines) > most)]
+    """Returns the first `most` lines, followed by a count of any that were left out."""
+    return [*lines[:most], f"and {len(lines) - most} more"] if len(lines) > most else list(lines)
 
 
 def in_bytes(count: float) -> str:
-    """As in `1.5 GiB`."""
+    """Formats a number of bytes, as in `1.5 GiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"

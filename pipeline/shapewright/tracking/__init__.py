@@ -1,4 +1,4 @@
-"""Where a run's trace and metrics go: JSON lines, W&B, and whatever else is a Sink."""
+"""Logs a run's shape trace and metrics to sinks: JSON lines, W&B and TensorBoard."""
 
 from shapewright.tracking.jsonl import JsonlSink
 from shapewright.tracking.sink import Comparison, Metrics, Sink, Tracker

@@ -1,4 +1,4 @@
-"""Tells a run's checkpoints from other files in its folder, without torch."""
+"""Recognises checkpoint files without importing torch."""
 
 import zipfile
 from contextlib import suppress
@@ -9,12 +9,12 @@ CHECKPOINT_NAMES = f"{'[0-9]' * 9}*.pt"
 
 def listed(folder: Path) -> list[Path]:
     """Returns the files with a checkpoint's name, `FRAMES.pt`, sorted by their frame count."""
-    found = [path for path in folder.glob(CHECKPOINT_NAMES) if path.stem.isdecimal()]
-    return sorted(found, key=lambda path: int(path.stem))
+    paths = [path for path in folder.glob(CHECKPOINT_NAMES) if path.stem.isdecimal()]
+    return sorted(paths, key=lambda path: int(path.stem))
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether a file is a checkpoint of Shapewright's. It reads no weights."""
+    """Returns whether a file is a Shapewright checkpoint, without loading its weights."""
     with suppress(OSError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(path) as archive:
         with archive.open(next(n for n in archive.namelist() if n.endswith("/data.pkl"))) as file:
             head = file.read(128)

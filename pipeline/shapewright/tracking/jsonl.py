@@ -14,13 +14,13 @@ from shapewright.tracking.sink import Comparison, Metrics, Sink
 PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
 OUTCOME = "outcome.json"
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 2.0)
-"""Seconds between the attempts at a run's end, after which no later write would mend a file."""
+"""Seconds between retries when the run ends, which is the last chance to repair a file."""
 
 
 class JsonlSink(Sink):
-    """A sink of JSON files. It closes each after each write, so a killed run leaves what it had.
+    """Writes JSON files, and closes them after each write so that a killed run keeps its logs.
 
-    A file whose write has failed may end in half a line, so the next call writes it anew.
+    A failed write may leave half a line, so the next call rewrites that whole file.
     """
 
     name = "the run's folder"
@@ -29,18 +29,18 @@ class JsonlSink(Sink):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lines: list[bytes] = []
-        """All that `metrics.jsonl` should hold."""
+        """Every line that `metrics.jsonl` should contain."""
         self._unwritten: dict[str, list[bytes]] = {}
         """The content of each file that is not up to date."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._lines = [_line(each) for each in history]
+        self._lines = [_line(metrics) for metrics in history]
         self._unwritten |= {PLAN: [plan.model_dump_json(indent=1).encode()], METRICS: self._lines}
-        self._catch_up()
+        self._flush()
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        self._unwritten[TRACE] = [_line(asdict(each)) for each in comparisons]
-        self._catch_up()
+        self._unwritten[TRACE] = [_line(asdict(comparison)) for comparison in comparisons]
+        self._flush()
 
     def metrics(self, metrics: Metrics) -> None:
         self._lines.append(_line(metrics))
@@ -49,26 +49,25 @@ class JsonlSink(Sink):
             with (self._folder / METRICS).open("ab") as file:
                 file.write(self._lines[-1])
             del self._unwritten[METRICS]
-        self._catch_up()
+        self._flush()
 
     def close(self, *, failed: bool) -> None:
         for pause in _PAUSES:
             with suppress(OSError):
-                return self._catch_up()
+                return self._flush()
             time.sleep(pause)
-        return self._catch_up()
+        return self._flush()
 
-    def _catch_up(self) -> None:
-        """Writes each file that is not up to date. One that fails does not hold up the others."""
+    def _flush(self) -> None:
+        """Tries to write every outdated file, and then raises the first error, if any."""
         errors = []
         for name, content in list(self._unwritten.items()):
             try:
                 with atomic_write(self._folder / name) as file:
                     file.writelines(content)
+                del self._unwritten[name]
             except OSError as error:
                 errors.append(error)
-            else:
-                del self._unwritten[name]
         if errors:
             raise errors[0]
 

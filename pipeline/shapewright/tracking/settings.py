@@ -9,13 +9,13 @@ from shapewright.diagnostics import listing
 
 Mode = Literal["offline", "online", "disabled"]
 UNSET_MODE = "${logger.default_mode}"
-"""How the shipped preset writes `mode`, so that a config has one, and a variable may set it."""
+"""The shipped preset's value of `mode`. It counts as unset, so `WANDB_MODE` can override it."""
 _LONGEST_NAME = 128
 _RESERVED = {"project": "/\\#?%:", "id": ":;,#?/'"}
 
 
 def wandb_objection(option: str, text: str | None) -> str | None:
-    """Returns why W&B would refuse a text as a run's `project`, `group` or `id`, if it would."""
+    """Returns why W&B would reject `text` as a `project`, `group` or `id`, or else None."""
     if not text:
         return None
     if reserved := [character for character in _RESERVED.get(option, "") if character in text]:
@@ -33,7 +33,7 @@ class LoggerSection(Options):
     mode: Mode = "offline"
     """How W&B runs. `offline` needs no account and uses no network."""
     default_mode: Mode = "offline"
-    """The mode where neither `mode` nor `WANDB_MODE` is set."""
+    """The mode to use if neither `mode` nor `WANDB_MODE` is set."""
     project: str = "shapewright"
     """The W&B project: at most 128 characters, and no slash, backslash, `#`, `?`, `%` or `:`."""
     entity: str | None = None
@@ -41,11 +41,11 @@ class LoggerSection(Options):
     name: str | None = None
     """The run's name in W&B."""
     group: str | None = None
-    """The group of runs that it belongs to."""
+    """The W&B group that the run belongs to."""
     tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
     """Tags for the run."""
     tensorboard: bool = False
-    """Whether the metrics also go to TensorBoard's files, in the run's `tensorboard/`."""
+    """Whether to also write TensorBoard event files, in the run's `tensorboard/` folder."""
 
     def without_mode(self) -> "LoggerSection":
         return LoggerSection(**self.model_dump(exclude_unset=True, exclude={"mode"}))

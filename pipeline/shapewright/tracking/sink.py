@@ -1,4 +1,4 @@
-"""The interface of a log, and the guard that keeps a failing log from stopping a run."""
+"""The `Sink` interface for logs, and the `Tracker` that keeps a failing log from stopping a run."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ Metrics = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Comparison:
-    """One line of the trace. `observed` is None where the tensor was missing."""
+    """A predicted tensor and the observed tensor, whose fields are None if it was missing."""
 
     stage: str
     key: str
@@ -26,35 +26,35 @@ class Comparison:
 
 
 class Sink:
-    """A log, which is told what happens in a run. A subclass overrides what it cares for."""
+    """A log that receives a run's events. A subclass overrides the methods that it needs."""
 
     name = "a log"
     can_recover = False
-    """Whether it is still told what happens after it has failed."""
+    """Whether the sink keeps receiving events after one of its methods has raised."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        """The run is about to be built. A resumed one has the iterations of its checkpoint."""
+        """Starts the log. For a resumed run, `history` holds the metrics up to the checkpoint."""
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """The whole trace so far: once after the first update, and again after a mismatch."""
+        """Logs the whole shape trace, after the first update and again after any mismatch."""
 
     def metrics(self, metrics: Metrics) -> None:
-        """An iteration has ended."""
+        """Logs the metrics of one iteration."""
 
     def note(self, text: str) -> None:
-        """The run has made a choice that its user should know of."""
+        """Logs a choice that the run made and that the user should know about."""
 
     def video(self, path: Path) -> None:
-        """An episode has been filmed, as a GIF."""
+        """Logs a GIF of one episode."""
 
     def close(self, *, failed: bool) -> None:
-        """The run has ended."""
+        """Ends the log."""
 
 
 class Tracker(Sink):
-    """A sink that tells several others. One that fails is reported once.
+    """Forwards events to several sinks, and warns once about each sink that fails.
 
-    Unless it can recover, it is then `broken`, and only closed.
+    A failed sink that cannot recover is added to `broken`, and then receives only `close`.
     """
 
     def __init__(self, sinks: Iterable[Sink], warn: Warn) -> None:
@@ -64,37 +64,35 @@ class Tracker(Sink):
         self.broken: list[Sink] = []
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._tell(lambda sink: sink.open(plan, history))
+        self._forward(lambda sink: sink.open(plan, history))
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        self._tell(lambda sink: sink.trace(comparisons))
+        self._forward(lambda sink: sink.trace(comparisons))
 
     def metrics(self, metrics: Metrics) -> None:
-        self._tell(lambda sink: sink.metrics(metrics))
+        self._forward(lambda sink: sink.metrics(metrics))
 
     def note(self, text: str) -> None:
-        self._tell(lambda sink: sink.note(text))
+        self._forward(lambda sink: sink.note(text))
 
     def video(self, path: Path) -> None:
-        self._tell(lambda sink: sink.video(path))
+        self._forward(lambda sink: sink.video(path))
 
     def close(self, *, failed: bool) -> None:
-        self._tell(lambda sink: sink.close(failed=failed), even_broken=True)
+        self._forward(lambda sink: sink.close(failed=failed), even_broken=True)
 
-    def _tell(self, news: Callable[[Sink], None], *, even_broken: bool = False) -> None:
+    def _forward(self, event: Callable[[Sink], None], *, even_broken: bool = False) -> None:
         for sink in self._sinks:
             if sink in self.broken and not even_broken:
                 continue
             try:
-                news(sink)
+                event(sink)
             except Exception as error:
-                self._note_failure(sink, error)
-
-    def _note_failure(self, sink: Sink, error: Exception) -> None:
-        if not sink.can_recover and sink not in self.broken:
-            self.broken.append(sink)
-        if sink not in self._reported:
-            self._reported.append(sink)
-            sequel = "will be tried again" if sink.can_recover else "the run goes on without it"
-            message = f"logging to {sink.name} failed, and {sequel}"
-            self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))
+                if not sink.can_recover and sink not in self.broken:
+                    self.broken.append(sink)
+                if sink in self._reported:
+                    continue
+                self._reported.append(sink)
+                then = "will be tried again" if sink.can_recover else "the run goes on without it"
+                message = f"logging to {sink.name} failed, and {then}"
+                self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))

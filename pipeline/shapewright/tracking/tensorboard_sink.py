@@ -11,7 +11,7 @@ _SUFFIX = ".shapewright"
 
 
 class TensorBoardSink(Sink):
-    """A sink of scalars, with frames as their steps. A resumed run writes its history anew."""
+    """Logs scalars with the frame count as the step. A resumed run rewrites its history."""
 
     name = "TensorBoard"
     _writer: Any = None
@@ -24,7 +24,7 @@ class TensorBoardSink(Sink):
 
         for earlier in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
             earlier.unlink()
-        # Any other event file stays, and the purge keeps TensorBoard from showing a step twice.
+        # Other tools' event files are kept. The purge stops TensorBoard from showing a step twice.
         purge = 0 if history else None
         self._writer = SummaryWriter(
             self._folder, purge_step=purge, flush_secs=10, filename_suffix=_SUFFIX

@@ -1,4 +1,4 @@
-"""Reads how far a run's local W&B logs go. The client has no call for that.
+"""Finds the last frame count in a local W&B log, for which the client has no API.
 
 A `.wandb` file is a LevelDB log of protobuf records. It is written in blocks, so a killed client
 loses the iterations of its last block.

@@ -2,24 +2,26 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, fields
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple, fields
 from math import inf
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from shapewright.component.frozen import thaw
-from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
+from shapewright.machine import environment, importing
 from shapewright.plan import Plan
 from shapewright.tracking.settings import LoggerSection
 from shapewright.tracking.sink import Comparison, Metrics, Sink
 from shapewright.tracking.wandb_files import last_logged_frames
-from shapewright.tracking.wandb_session import wandb_session
+from shapewright.tracking.wandb_variables import client_variables
 
 TABLE = "shapes"
-_TIMEOUTS = {"init_timeout": 30.0, "finish_timeout": 60.0}
+_INIT_TIMEOUT, _FINISH_TIMEOUT = 30.0, 60.0
 """Seconds to wait for the server, unless a variable such as `WANDB_INIT_TIMEOUT` is set."""
 
 
@@ -32,7 +34,7 @@ class WandbSink(Sink):
         self,
         folder: Path,
         settings: LoggerSection,
-        warn: Callable[[Diagnostic], None],
+        warn: Warn,
         run_id: str,
         *,
         sweep_id: str | None = None,
@@ -44,6 +46,7 @@ class WandbSink(Sink):
         self._id, self._sweep_id = run_id, sweep_id
         self._has_logged = has_logged
         self._cleanup = ExitStack()
+        self._wandb: Any = None
         self._run: Any = None
         self._unsent_trace: Sequence[Comparison] = ()
         self.location: str | None = None
@@ -62,51 +65,40 @@ class WandbSink(Sink):
             self._start(plan, "offline")
         self.can_recover = True
         if history:
-            self._catch_up(history)
+            self._log_missing(history)
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """Online, a table needs the server's answer. If that fails, `close` tries again."""
-        import wandb
-
+        """Logs the trace as a table. Online, that needs the server, so `close` retries it."""
         self._unsent_trace = comparisons
-        # The cells of a column must share one type, which shapes of different ranks do not.
-        rows: list[Any] = [
-            [cell if isinstance(cell, bool) else _text(cell) for cell in asdict(each).values()]
-            for each in comparisons
-        ]
-        columns: list[Any] = [field.name for field in fields(Comparison)]
-        self._run.log({TABLE: wandb.Table(columns=columns, data=rows)}, commit=False)
+        rows = [list(map(_as_cell, astuple(comparison))) for comparison in comparisons]
+        columns = [field.name for field in fields(Comparison)]
+        self._run.log({TABLE: self._wandb.Table(columns=columns, data=rows)}, commit=False)
         self._unsent_trace = ()
 
     def metrics(self, metrics: Metrics) -> None:
         self._run.log(dict(metrics))
 
     def video(self, path: Path) -> None:
-        """It goes to the summary, so that it takes no step from a run that may be resumed."""
-        import wandb
-
-        self._run.summary["eval/video"] = wandb.Video(str(path), format="gif")
+        """Puts the video in the summary, so that it uses up no step of a run that may resume."""
+        self._run.summary["eval/video"] = self._wandb.Video(str(path), format="gif")
 
     def close(self, *, failed: bool) -> None:
-        import wandb
-
         with self._cleanup:
-            if self._run not in (None, wandb.run):
+            if self._run is not None and self._run is not self._wandb.run:
                 self._cleanup.callback(self._finish, failed=failed)
             if self._unsent_trace:
                 self.trace(self._unsent_trace)
 
     def _start(self, plan: Plan, mode: Any) -> None:
         with ExitStack() as cleanup:
-            cleanup.enter_context(wandb_session(self._folder, mode))
-            import wandb
+            wandb = self._wandb = cleanup.enter_context(_client(self._folder, mode))
 
             if wandb.run is not None and wandb.run.id == self._id:
-                # The program has started this very run, as a function under `wandb.agent` does.
+                # The caller has already started this run, as happens under `wandb.agent`.
                 run: Any = wandb.run
                 run.config.update(thaw(plan.config), allow_val_change=True)
             else:
-                # Offline, `resume` makes `wandb sync` add to the run, where it would start anew.
+                # Offline, `resume` makes `wandb sync` append to the run instead of restarting it.
                 may_exist = mode == "online" and "WANDB_RESUME" not in os.environ
                 run = wandb.init(
                     dir=os.environ.get("WANDB_DIR", self._folder),
@@ -124,25 +116,21 @@ class WandbSink(Sink):
             self._run, self._cleanup = run, cleanup.pop_all()
 
     def _client_settings(self) -> Any:
-        import wandb
-
-        timeouts: dict[str, Any] = {
-            name: os.environ.get(f"WANDB_{name.upper()}", seconds)
-            for name, seconds in _TIMEOUTS.items()
-        }
-        return wandb.Settings(
+        return self._wandb.Settings(
             silent=True,
             console="off",
             sweep_id=self._sweep_id,
             finish_timeout_raises=True,
-            **timeouts,
+            init_timeout=os.environ.get("WANDB_INIT_TIMEOUT", _INIT_TIMEOUT),
+            finish_timeout=os.environ.get("WANDB_FINISH_TIMEOUT", _FINISH_TIMEOUT),
         )
 
-    def _catch_up(self, history: Sequence[Metrics]) -> None:
+    def _log_missing(self, history: Sequence[Metrics]) -> None:
         """Logs the iterations of `history` that the server or the earlier offline logs lack.
 
-        W&B drops a step that is not past its last one. So the client counts the steps, on from the
-        server's last, and `frames` says where an iteration belongs that is trained again.
+        W&B drops any step that is not after its last step. So the client's step keeps counting up
+        from there, and the metric `frames` gives the position of an iteration that is trained
+        again.
         """
         if self._run.offline:
             sent = max(map(last_logged_frames, self._earlier_logs()), default=inf)
@@ -154,7 +142,7 @@ class WandbSink(Sink):
                 self.metrics(metrics)
 
     def _earlier_logs(self) -> list[Path]:
-        """There are none if the user has synced and removed them."""
+        """Returns this run's earlier offline logs, unless the user has synced and removed them."""
         current = Path(self._run.dir).parent
         logs = current.parent.glob(f"*run-*/run-{glob.escape(self._id)}.wandb")
         return [log for log in logs if log.parent != current]
@@ -168,7 +156,32 @@ class WandbSink(Sink):
             self._warn(LOGGING_FAILED(message, help=f"`wandb sync {files}` uploads the rest"))
 
 
-def _text(cell: object) -> str:
-    if isinstance(cell, tuple):
-        return f"[{', '.join(map(str, cell))}]"
-    return "missing" if cell is None else str(cell)
+@contextmanager
+def _client(folder: Path, mode: str) -> Iterator[ModuleType]:
+    """Yields `wandb`, silenced. Stops its service afterwards, unless a run was already active."""
+    with environment(**client_variables(folder, mode)), ExitStack() as cleanup:
+        with importing():
+            import wandb
+
+        # The service reads the variables once, so each job of a sweep needs a new service.
+        if wandb.run is None:
+            cleanup.callback(_stop_service, wandb)
+        # A silent client shows no login prompts, of which only the first would time out.
+        cleanup.callback(wandb.termsetup, wandb.setup().settings, None)
+        wandb.termsetup(wandb.Settings(silent=True), None)
+        yield wandb
+
+
+def _stop_service(wandb: ModuleType) -> None:
+
+    with suppress(SystemExit):  # raised if the service has died
+        wandb.teardown()
+
+
+def _as_cell(value: object) -> str | bool:
+    """Converts a value to a table cell. Shapes become text, since a column must have one type."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(str, value))}]"
+    if value is None:
+        return "missing"
+    return value if isinstance(value, bool) else str(value)

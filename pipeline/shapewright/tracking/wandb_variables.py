@@ -1,13 +1,14 @@
-"""W&B's environment variables, which fill in what the `logger` section leaves out."""
+"""W&B's environment variables: those that fill in `logger` options, and those for the client."""
 
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.tracking.settings import LoggerSection, wandb_objection
 
@@ -20,51 +21,64 @@ OPTIONS = {
     "WANDB_RUN_GROUP": "group",
     "WANDB_TAGS": "tags",
 }
-"""The option for which each variable stands. The client reads all other variables itself."""
+"""The `logger` option that each variable sets. The client reads all other variables itself."""
 _MODES = {"dryrun": "offline", "run": "online", "shared": "online"}
 """W&B's other names for the modes."""
 
 
 def is_under_agent() -> bool:
-    """Returns whether this process is a point of a W&B sweep."""
+    """Returns whether `wandb agent` started this process as a job of a W&B sweep."""
     return bool(os.environ.get(SWEEP_ID))
 
 
 def new_run_id(*, is_one_of_many: bool) -> str:
     """Returns `WANDB_RUN_ID`, or a random id if that is unset or invalid, or would be shared."""
-    given = os.environ.get(RUN_ID)
-    is_usable = not (is_one_of_many or wandb_objection("id", given))
-    return given if given and is_usable else secrets.token_hex(6)
+    run_id = os.environ.get(RUN_ID)
+    is_usable = not (is_one_of_many or wandb_objection("id", run_id))
+    return run_id if run_id and is_usable else secrets.token_hex(6)
 
 
 def lasting_variables() -> dict[str, str]:
-    """Returns those that are set and say where a run belongs, so that a resumed run needs them."""
-    found = _set_variables()
-    return {name: text for name, text in found.items() if OPTIONS.get(name) != "mode"}
+    """Returns the variables that identify a run in W&B, which must be saved for resuming it."""
+    return {name: text for name, text in _read_variables().items() if OPTIONS.get(name) != "mode"}
 
 
-def with_variables(
-    section: LoggerSection, earlier: Mapping[str, str], warn: Callable[[Diagnostic], None]
-) -> LoggerSection:
-    """Returns the section, with the variables for the options that it does not set.
+def with_variables(section: LoggerSection, earlier: Mapping[str, str], warn: Warn) -> LoggerSection:
+    """Returns `section` with its unset options filled in from the `WANDB_*` variables.
 
-    Today's variables hold over the `earlier` ones, with which the run began. A W&B sweep's runs
-    can lie only in the sweep's project, so there the variables hold over the section too.
+    Current variables override the `earlier` ones, saved when the run began. In a W&B sweep, the
+    variables also override `project` and `entity`, because all runs must be in the sweep's project.
     """
-    variables = {**earlier, **_set_variables()}
+    variables = {**earlier, **_read_variables()}
     values = section.model_dump(exclude_unset=True, exclude_none=True)
-    of_the_sweep = ("project", "entity") if SWEEP_ID in variables else ()
+    sweep_options = ("project", "entity") if SWEEP_ID in variables else ()
     for name, option in OPTIONS.items():
-        if name in variables and (option not in values or option in of_the_sweep):
-            value = _value(option, variables[name])
+        if name in variables and (option not in values or option in sweep_options):
+            text = variables[name]
+            value: Any = _MODES.get(text, text) if option == "mode" else text
+            if option == "tags":
+                value = [tag.strip() for tag in text.split(",") if tag.strip()]
             if objection := _objection(option, value):
-                warn(LOGGING_FAILED(f"`{name}={variables[name]}` is ignored", notes=[objection]))
+                warn(LOGGING_FAILED(f"`{name}={text}` is ignored", notes=[objection]))
             else:
                 values[option] = value
     if objection := wandb_objection("id", os.environ.get(RUN_ID)):
         warn(LOGGING_FAILED(f"`{RUN_ID}={os.environ[RUN_ID]}` is ignored", notes=[objection]))
     values.setdefault("mode", "online" if is_under_agent() else section.default_mode)
     return LoggerSection.model_validate(values)
+
+
+def client_variables(folder: Path, mode: str) -> dict[str, str | None]:
+    """Returns the client's variables. Empty and already applied ones are unset with None."""
+    empty = [name for name, text in os.environ.items() if name.startswith("WANDB_") and not text]
+    return {
+        **dict.fromkeys([*OPTIONS, RUN_ID, SWEEP_ID, *empty]),  # the client might reject them
+        "WANDB_DATA_DIR": os.environ.get("WANDB_DATA_DIR") or str(folder / "wandb/data"),
+        "WANDB_CACHE_DIR": os.environ.get("WANDB_CACHE_DIR") or str(folder / "wandb/cache"),
+        "WANDB_MODE": mode,
+        "WANDB_ERROR_REPORTING": "false",  # an argument would come too late to stop telemetry
+        "WANDB_SILENT": "true",
+    }
 
 
 def _objection(option: str, value: Any) -> str | None:
@@ -75,12 +89,6 @@ def _objection(option: str, value: Any) -> str | None:
     return wandb_objection(option, value)
 
 
-def _set_variables() -> dict[str, str]:
-    """An empty variable counts as one that is not set."""
+def _read_variables() -> dict[str, str]:
+    """Returns the W&B variables that are set and not empty."""
     return {name: text for name in (*OPTIONS, SWEEP_ID) if (text := os.environ.get(name))}
-
-
-def _value(option: str, text: str) -> Any:
-    if option == "tags":
-        return [tag.strip() for tag in text.split(",") if tag.strip()]
-    return _MODES.get(text, text) if option == "mode" else text

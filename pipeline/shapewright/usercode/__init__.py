@@ -1,1 +1,1 @@
-"""The user's own Python modules: finding them, copying them into a run, and importing them."""
+"""Finds the user's own Python modules, copies them into a run's folder, and imports them."""

@@ -1,4 +1,4 @@
-"""A copy of the user's modules in a folder: the files under their import names, and a manifest."""
+"""Writes and reads a run's copy of the user's modules: the source files and a manifest."""
 
 import ast
 import hashlib
@@ -12,7 +12,7 @@ from shapewright.outputs import atomic_write, naming_failure
 from shapewright.usercode.discovery import CODE_UNUSABLE, Module
 
 MANIFEST = "modules.manifest"
-"""JSON, with each module's file in the copy and its original place, absolute and relative."""
+"""A JSON file with each module's path in the copy, and its original absolute and relative paths."""
 
 
 def is_copy(folder: str | Path) -> bool:
@@ -41,10 +41,10 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 
 
 def read_copy(folder: Path) -> dict[str, Module]:
-    """Returns a copy's modules. Each keeps its original path, so it finds the data beside it."""
+    """Returns a copy's modules. Each keeps its original path, so that it finds its data files."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        return {name: _source(folder, **entry) for name, entry in manifest.items()}
+        return {name: _read_module(folder, **entry) for name, entry in manifest.items()}
     except (OSError, ValueError, TypeError, AttributeError) as error:
         cause = f"`{error.filename}` is missing" if isinstance(error, OSError) else "it is damaged"
         message = f"the run's copy of its code in `{folder}` cannot be read: {cause}"
@@ -54,20 +54,20 @@ def read_copy(folder: Path) -> dict[str, Module]:
 
 def digest_of(sources: Mapping[str, Module]) -> str | None:
     """Returns a digest of the code that ignores comments and formatting, or None for no code."""
-    meanings = [(name, _meaning(each.text)) for name, each in sorted(sources.items()) if each.text]
-    return hashlib.sha256(repr(meanings).encode()).hexdigest()[:16] if meanings else None
+    texts = [(name, _normalise(code.text)) for name, code in sorted(sources.items()) if code.text]
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16] if texts else None
 
 
-def _source(folder: Path, file: str | None, places: list[str]) -> Module:
-    """The original is where it was, or has moved along with the run. Else the copy stands in."""
+def _read_module(folder: Path, file: str | None, places: list[str]) -> Module:
+    """Reads a copied module. Its `path` is the original file if found, or else the copy."""
     originals = [Path(os.path.normpath(folder / place)) for place in places]
     copy = folder / file if file else None
-    path = next((each for each in originals if each.exists()), None)
-    path = path or next((each for each in originals[:1] if each.parent.is_dir()), copy or folder)
+    path = next(filter(Path.exists, originals), None)
+    path = path or next((first for first in originals[:1] if first.parent.is_dir()), copy or folder)
     return Module(path, copy.read_bytes() if copy else None, copy)
 
 
-def _meaning(text: bytes) -> str | bytes:
+def _normalise(text: bytes) -> str | bytes:
     try:
         return ast.unparse(ast.parse(text))
     except (SyntaxError, ValueError, RecursionError):

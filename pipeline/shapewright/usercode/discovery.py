@@ -19,38 +19,39 @@ from shapewright.diagnostics import Code, Fault
 CODE_UNUSABLE = Code(
     "S520",
     "a run's copy of your code cannot be made or used",
-    "A run copies the Python modules of yours that it imports into `code/`, up to 2,000 files and "
-    "16 MiB, and uses that copy from then on. Installed packages are not copied. With "
-    "`code=current`, a command uses today's files instead.",
+    "A run copies your own Python modules that it imports into `code/`, up to 2,000 files and 16 "
+    "MiB, and uses that copy from then on. Installed packages are not copied. With `code=current`, "
+    "a command uses your current files instead.",
 )
 MOST_FILES, MOST_BYTES = 2000, 16 * 2**20
 NO_CODE = (os.devnull,)
-"""The folders of a run that is not trusted. Not even the working directory is searched for it."""
+"""The `folders` of an untrusted run, for which not even the working directory is searched."""
 
+_SHRINK = "install large packages, move data out of `.py` files, or pass `code=current` for no copy"
 _SECRET_NAME = re.compile(r"(^|[._])(secrets?|credentials?|passwords?|api_?keys?)$", re.I)
 _ENTRY_POINT = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
 _NEVER_IMPORTED = re.compile(r"__name__ == '__main__'|(\w+\.)?TYPE_CHECKING")
 
 
 class Module(NamedTuple):
-    """One module of the user's."""
+    """The source of one of the user's modules."""
 
     path: Path
-    """The module's file where the user keeps it, or the folder of a namespace package."""
+    """The module's original file, or the folder of a namespace package."""
     text: bytes | None
-    """None for a namespace package."""
+    """The source code, or None for a namespace package."""
     copy: Path | None = None
     """The file in a run's folder that the text was read from."""
 
     @property
     def package_folder(self) -> Path | None:
-        """None unless the module is a package."""
+        """The package's folder, or None if the module is not a package."""
         if self.text is None:
             return self.path
         return self.path.parent if self.path.stem == "__init__" else None
 
     def is_current(self) -> bool:
-        """Whether the user's file still holds this text."""
+        """Returns whether the original file still contains `text`."""
         try:
             return self.text is None or self.path.read_bytes() == self.text
         except OSError:
@@ -72,7 +73,7 @@ def imported_by(config: Any) -> list[str]:
 
 
 def search_path(folders: Sequence[str]) -> list[str]:
-    """The working directory comes last, where it can hide no installed package."""
+    """Returns the import path, with the working directory last so that it shadows nothing."""
     if tuple(folders) == NO_CODE:
         return list(sys.path)
     return [*folders, *sys.path, str(Path.cwd())]
@@ -87,8 +88,8 @@ def find_sources(
 ) -> dict[str, Module]:
     """Returns the user's modules that the targets need, by name, following their imports.
 
-    A target is `module.name`, or an env id such as `module:Name-v0`. A module whose name says that
-    it holds secrets is left out, unless it is a target's own. `known` modules are not read again.
+    A target is `module.name`, or an env id such as `module:Name-v0`. A module with a name such as
+    `secrets` is left out, unless a target is defined in it. `known` modules are not read again.
     """
     top_level = search_path(folders)
     pending = [target.partition(":")[0] for target in targets]
@@ -111,7 +112,9 @@ def find_sources(
                 break
             sources[name], size = source, size + len(source.text or b"")
             if is_limited and (len(sources) > MOST_FILES or size > MOST_BYTES):
-                raise _too_large(source.path)
+                limit = f"{MOST_FILES:,} files or {MOST_BYTES // 2**20} MiB"
+                message = f"your modules exceed the limit of {limit}, at `{source.path}`"
+                raise Fault(CODE_UNUSABLE(message, help=_SHRINK))
             pending += imports_of(name, source)
     return sources
 
@@ -121,7 +124,7 @@ def holds_secrets(name: str) -> bool:
 
 
 def is_users(name: str, file: str | None) -> bool:
-    """Whether a module is Python source of the user's, and not of an installed package."""
+    """Returns whether a module is the user's own Python source, and not an installed package's."""
     if not (file and file.endswith(".py")) or name == "__main__":
         return False
     return name.partition(".")[0] not in _libraries() and not is_installed(Path(file))
@@ -142,20 +145,20 @@ def _source(name: str, within: Sequence[str]) -> Module | None:
 
 
 def _spec(name: str, within: Sequence[str]) -> ModuleSpec | None:
-    """Also asks the finders that editable installs add."""
+    """Finds a module's spec on the path `within`, or through the finder of an editable install."""
     spec = PathFinder.find_spec(name.rpartition(".")[2], within)
     if "." in name or (spec and spec.origin):
         return spec
-    finders = (each for each in sys.meta_path if "editable" in repr(each).lower())
-    return next(filter(None, (each.find_spec(name, None) for each in finders)), spec)
+    finders = (finder for finder in sys.meta_path if "editable" in repr(finder).lower())
+    return next(filter(None, (finder.find_spec(name, None) for finder in finders)), spec)
 
 
 def imports_of(name: str, source: Module) -> Iterator[str]:
-    """Yields all that a module may import, also inside functions and by a name in a string."""
+    """Yields every name that a module may import, including in functions and through strings."""
     try:
         nodes: list[ast.AST] = [ast.parse(source.text or b"")]
     except (SyntaxError, ValueError, RecursionError):
-        return  # importing the module reports it
+        return  # importing the module reports the error
     package = name if source.package_folder else name.rpartition(".")[0]
     while nodes:
         match node := nodes.pop():
@@ -163,16 +166,16 @@ def imports_of(name: str, source: Module) -> Iterator[str]:
                 nodes += orelse
                 continue
             case ast.Import(names):
-                yield from (each.name for each in names)
+                yield from (alias.name for alias in names)
             case ast.ImportFrom(module, names, level):
                 with suppress(ImportError):
                     base = resolve_name("." * level + (module or ""), package)
-                    yield from (f"{base}.{each.name}" for each in names)
+                    yield from (f"{base}.{alias.name}" for alias in names)
             case ast.Call(function, [ast.Constant(str(text)), *_]):
                 if ast.unparse(function).endswith(("import_module", "__import__")):
                     yield text
-            case ast.Constant(str(text)) if found := _ENTRY_POINT.fullmatch(text):
-                yield found[1]
+            case ast.Constant(str(text)) if entry_point := _ENTRY_POINT.fullmatch(text):
+                yield entry_point[1]
         nodes += ast.iter_child_nodes(node)
 
 
@@ -184,23 +187,16 @@ def is_installed(file: Path) -> bool:
 def requirements() -> list[str]:
     """Returns the names of the packages that Shapewright depends on, extras included."""
     with suppress(PackageNotFoundError):
-        names = (re.split(r"[^\w.-]", each)[0] for each in requires("shapewright") or ())
+        names = (re.split(r"[^\w.-]", line)[0] for line in requires("shapewright") or ())
         return sorted({"shapewright", *names})
     return []
 
 
 @cache
 def _libraries() -> frozenset[str]:
-    """The packages that are not the user's own even if they are installed from a checkout."""
-    plugins = (each.module.partition(".")[0] for each in entry_points(group="shapewright.plugins"))
+    """Returns the packages that never count as user code, even in an editable install."""
+    plugins = (
+        entry.module.partition(".")[0] for entry in entry_points(group="shapewright.plugins")
+    )
     dependencies = (name.replace("-", "_") for name in requirements())
     return frozenset({"shapewright", "hydra", *plugins, *dependencies})
-
-
-def _too_large(path: Path) -> Fault:
-    message = (
-        f"your modules exceed the limit of {MOST_FILES:,} files or {MOST_BYTES // 2**20} MiB, "
-        f"at `{path}`"
-    )
-    fix = "install large packages, move data out of `.py` files, or pass `code=current` for no copy"
-    return Fault(CODE_UNUSABLE(message, help=fix))

@@ -18,27 +18,29 @@ _STARTED = time.time() - (time.monotonic() - machine.IMPORTED)
 
 
 class Scope(MetaPathFinder):
-    """A set of modules that are in `sys.modules` while the scope is active.
+    """A set of user modules that are in `sys.modules` only while the scope is active.
 
-    An `import` statement in one of its modules activates it again, whenever that statement runs.
+    An `import` statement inside one of these modules reactivates the scope whenever it runs.
     """
 
     def __init__(self) -> None:
         self.sources: dict[str, Module] = {}
+        self.targets: set[str] = set()
+        """The targets whose modules have already been added."""
         self._modules: dict[str, ModuleType] = {}
         self._packages: set[str] = set()
-        """The top-level names of its modules."""
+        """The top-level package names of `sources`."""
         self._hidden: dict[str, ModuleType] | None = None
-        """While it is active, the other modules of those names that it has taken out."""
+        """The same-named modules that were removed from `sys.modules`, or None when inactive."""
 
     @property
     def is_active(self) -> bool:
         return self._hidden is not None
 
     def add(self, sources: Mapping[str, Module]) -> None:
-        """Adds modules. One that is already imported from identical source is reused.
+        """Adds modules, reusing any module that is already imported from identical source.
 
-        A program that has imported its own class then finds that very class in a run's policy.
+        So a script that imports its own class finds the same class object in a loaded policy.
         """
         if not (new := {name: s for name, s in sources.items() if name not in self.sources}):
             return
@@ -52,29 +54,29 @@ class Scope(MetaPathFinder):
             self._enter()
 
     def _sharable(self) -> set[str]:
-        """Returns the imported packages that match the scope's text, as all that they import do."""
+        """Returns the imported packages whose source matches the scope's, imports included."""
         loaded = {name: sys.modules[name] for name in self.sources if name in sys.modules}
-        unfit = {
+        stale = {
             _package_of(name)
             for name, source in self.sources.items()
             if not (self._matches(name, loaded[name]) if name in loaded else source.is_current())
         }
-        sharable = set(map(_package_of, loaded)) - unfit
-        while unfit and sharable:
+        sharable = set(map(_package_of, loaded)) - stale
+        while stale and sharable:
             importers = (name for name in loaded if _package_of(name) in sharable)
-            needs = ((n, each) for n in importers for each in imports_of(n, self.sources[n]))
-            unfit = {_package_of(name) for name, each in needs if _package_of(each) in unfit}
-            sharable -= unfit
+            needs = ((n, needed) for n in importers for needed in imports_of(n, self.sources[n]))
+            stale = {_package_of(name) for name, needed in needs if _package_of(needed) in stale}
+            sharable -= stale
         return sharable
 
     def _matches(self, name: str, module: ModuleType) -> bool:
-        """Whether an imported module is known to be what the scope would import."""
+        """Returns whether an imported module is known to have the scope's source for `name`."""
         source = self.sources[name]
         if name in self._modules:
             return module is self._modules[name]
         if loader := _loader(module):
             others = loader.scope.sources
-            return all(others.get(n, each)[:2] == each[:2] for n, each in self.sources.items())
+            return all(others.get(n, s)[:2] == s[:2] for n, s in self.sources.items())
         if source.text is None:
             return str(source.path) in getattr(module, "__path__", ())
         is_same_file = getattr(module, "__file__", None) == str(source.path) and source.is_current()
@@ -119,32 +121,32 @@ class Scope(MetaPathFinder):
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        """Takes the place of `__import__` in the scope's modules."""
+        """Replaces `__import__` in the scope's modules, and activates the scope when needed."""
         if not level and _package_of(name) not in self._packages:
             return builtins.__import__(name, globals, locals, fromlist, level)
         if not self.is_active:  # an import inside `forward` runs at every step, so it must be fast
-            whole = resolve_name("." * level + name, str((globals or {}).get("__package__")))
-            module = self._modules.get(whole)
-            if module and all(hasattr(module, each) for each in fromlist or ()):
-                return module if fromlist else self._modules[_package_of(whole)]
+            full_name = resolve_name("." * level + name, str((globals or {}).get("__package__")))
+            module = self._modules.get(full_name)
+            if module and all(hasattr(module, member) for member in fromlist or ()):
+                return module if fromlist else self._modules[_package_of(full_name)]
         with self.active():
             return builtins.__import__(name, globals, locals, fromlist, level)
 
     def _may_stay(self, hidden: Mapping[str, ModuleType]) -> bool:
-        """Whether the modules may stay in `sys.modules`, where pickle and Numba look them up.
+        """Returns whether the modules may stay in `sys.modules`, where pickle and Numba find them.
 
-        They must hide none of the program's own, and be what importing their files would give.
+        They must not shadow the calling program's modules, and their files must be unchanged.
         """
         if all(module is self._modules.get(name) for name, module in hidden.items()):
             if hidden.keys() == self._modules.keys():
                 return True
-        elif any(name in self.sources and not _loader(each) for name, each in hidden.items()):
+        elif any(name in self.sources and not _loader(other) for name, other in hidden.items()):
             return False
-        return all(each.is_current() for each in self.sources.values())
+        return all(source.is_current() for source in self.sources.values())
 
 
 class _SourceLoader(Loader):
-    """Executes a module's text. Tracebacks name the user's own file while that is unchanged."""
+    """Executes a module's source. Tracebacks name the original file if it is unchanged."""
 
     def __init__(self, source: Module, scope: Scope) -> None:
         self._source, self.scope = source, scope
@@ -170,11 +172,11 @@ def _package_of(name: str) -> str:
 
 def _imported(packages: set[str]) -> dict[str, ModuleType]:
     modules = sys.modules.copy() if packages else {}
-    return {name: each for name, each in modules.items() if _package_of(name) in packages}
+    return {name: module for name, module in modules.items() if _package_of(name) in packages}
 
 
 def _swap(packages: set[str], modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
-    """Puts `modules` in the place of those packages' entries in `sys.modules`, and returns them."""
+    """Replaces the packages' entries in `sys.modules` with `modules`, and returns the old ones."""
     removed = {name: sys.modules.pop(name) for name in _imported(packages)}
     sys.modules.update(modules)
     return removed

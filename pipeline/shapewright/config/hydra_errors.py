@@ -1,4 +1,4 @@
-"""Turns Hydra's complaints into diagnostics at the choice that they are about."""
+"""Converts Hydra's composition errors into diagnostics that point at the responsible line."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from shapewright.config.document import Document, read_document
 from shapewright.config.merging import walk
 from shapewright.config.overrides import origin_of
-from shapewright.config.source import FILE_GROUP, GROUPS, is_choice, opened
+from shapewright.config.source import FILE_GROUP, GIVEN, GROUPS, is_choice, opened
 from shapewright.diagnostics import Code, Fault, Origin, offer
 
 CANNOT_COMPOSE = Code(
@@ -26,11 +26,14 @@ CANNOT_COMPOSE = Code(
 
 _PARAMS = "hydra.sweeper.params"
 _CRASHES = (AssertionError, AttributeError)
-"""What Hydra and OmegaConf raise where they have no message."""
+"""The exceptions that Hydra and OmegaConf raise, with no useful message, on malformed input."""
 
 
 @contextmanager
-def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) -> Iterator[None]:
+def reporting_hydra_errors(
+    overrides: list[str], repo: IConfigRepository, file: Path | None
+) -> Iterator[None]:
+    """Re-raises a Hydra error in the block as a Fault at the override or line that caused it."""
     keys: list[str] = []
     fix: str | None
     try:
@@ -41,28 +44,25 @@ def reporting(overrides: list[str], repo: IConfigRepository, file: Path | None) 
         message = f"`{group}` has no preset `{word}`" if keys else f"there is no config `{word}`"
         fix = offer(word, repo.get_group_options(group))
     except RecursionError:
-        word = _including_itself(opened(repo.get_sources()))
+        word = _find_cycle(opened(repo.get_sources()))
         message, fix = f"`{word}` includes itself through `defaults`", "remove one of the items"
     except (HydraException, OmegaConfBaseException, ValueError, *_CRASHES) as error:
         if isinstance(error, _CRASHES) and any(_PARAMS in text for text in overrides):
             message, word = f"Hydra cannot add to `{_PARAMS}` while it is null", _PARAMS
             fix = "set it in a file, or sweep the key itself: `seed=1,2`"
         else:
-            message, word = _gist(error)
+            message, word = _summarise(error)
             fix = offer(word, GROUPS) if "No match in the defaults" in message else None
     else:
         return
-    files = opened(repo.get_sources()) | (
-        {f"{FILE_GROUP}/given": read_document(file)} if file else {}
-    )
-    raise Fault(
-        CANNOT_COMPOSE(
-            message.rstrip("."), *keys, help=fix, origin=_mention(word, overrides, files)
-        )
-    )
+    files = opened(repo.get_sources())
+    if file:
+        files[GIVEN] = read_document(file)
+    origin = _find_origin(word, overrides, files)
+    raise Fault(CANNOT_COMPOSE(message.rstrip("."), *keys, help=fix, origin=origin))
 
 
-def _including_itself(files: dict[str, Document]) -> str:
+def _find_cycle(files: dict[str, Document]) -> str:
     """Returns the name of a config whose `defaults` lead back to it."""
     includes = {
         Path(path).stem: [Path(str(item)).stem for item in document.values.get("defaults") or ()]
@@ -75,8 +75,8 @@ def _including_itself(files: dict[str, Document]) -> str:
     return "a config"
 
 
-def _gist(error: Exception) -> tuple[str, str]:
-    """What Hydra complains of, without its advice, and the key or name that it is about."""
+def _summarise(error: Exception) -> tuple[str, str]:
+    """Returns a Hydra error's message without its advice, and the key or name that it mentions."""
     if isinstance(error, AssertionError):
         return "an item of `defaults` is malformed", "defaults"
     text = re.sub(r"^In '.*?': (.* composing config:\n)?", "", str(error) or str(error.__cause__))
@@ -85,8 +85,8 @@ def _gist(error: Exception) -> tuple[str, str]:
     return reason, named[1] if named else "hydra"
 
 
-def _mention(word: str, overrides: list[str], files: dict[str, Document]) -> Origin | None:
-    """The override or the `defaults` item that holds a word. Failing that, the likeliest."""
+def _find_origin(word: str, overrides: list[str], files: dict[str, Document]) -> Origin | None:
+    """Returns the first override or config line that contains `word`, or else the last searched."""
     places = [(line, origin_of(line)) for line in overrides]
     for path, document in files.items():
         lines = walk(document.values, "") if "/" in path else ()
@@ -96,5 +96,5 @@ def _mention(word: str, overrides: list[str], files: dict[str, Document]) -> Ori
             if is_choice(key, value) or re.fullmatch(r"defaults\.\d+|hydra(\..*)?", key)
             if not (key.startswith("hydra") and isinstance(value, dict)) and key in document.origins
         ]
-    holding = [origin for text, origin in places if word and word in text]
-    return next(iter(holding or [origin for _, origin in places[-1:]]), None)
+    matches = (origin for text, origin in places if word and word in text)
+    return next(matches, places[-1][1] if places else None)
