@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from shapewright.reporting import writing
-from shapewright.reporting.figure import Drawn
 from shapewright.reporting.matches import as_csv, pairing
 
 
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch):
-    monkeypatch.setattr(writing, "drawn", lambda draw: Drawn(b"png", b"pdf"))
+    monkeypatch.setattr(writing, "render", lambda plot: {"png": b"png", "pdf": b"pdf"})
 
 
 def files(folder="runs"):
@@ -83,6 +82,8 @@ def test_every_numbered_match_is_drawn(cli, job, monkeypatch):
     for name in ("matches-10.csv", "matches.csv", "matches-2.csv", "matches-notes.csv"):
         Path("runs", name).write_text(as_csv([game]))
     shown = []
-    monkeypatch.setattr(writing, "heat_maps", lambda found: shown.extend(found) or Drawn(b"", b""))
+    monkeypatch.setattr(writing, "curves_figure", lambda *args: None)
+    monkeypatch.setattr(writing, "heat_maps", shown.extend)
+    monkeypatch.setattr(writing, "render", lambda plot: plot() or {"png": b""})
     assert cli("report", "runs")[0] == 0
     assert shown == ["matches.csv", "matches-2.csv", "matches-10.csv"]

@@ -100,7 +100,7 @@ def test_a_last_evaluation_that_is_not_finite_is_not_replaced_by_an_earlier_one(
 def test_each_env_has_its_own_panel(job):
     job(0, "env=a", config={"env": {"id": "Hill"}})
     job(1, "env=b", config={"env": {"target": "mine.pole"}})
-    assert [(m.env, len(m.results)) for m in measures_of(configs())] == [
+    assert [(m.task, len(m.results)) for m in measures_of(configs())] == [
         ("Hill", 1),
         ("mine.pole", 1),
     ]
@@ -140,7 +140,7 @@ def test_one_run_s_mismatch_leads_its_stage_though_other_runs_agree(job, observe
     job("right", "a=2")
     job("wrong", "a=2", status="failed", observed={"observed": observed})
     flow, other = flows_of(configs())
-    action, observation = flow.stations[-1].leading
+    action, observation = flow.stages[-1].leading
     assert (action.verdict, action.observed, action.runs) == ("differs", blocks, ["wrong"])
     assert observation.verdict == "ok"
     assert (flow.count("ok"), flow.count(), other.count("ok"), other.count()) == (5, 6, 2, 2)

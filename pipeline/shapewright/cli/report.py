@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console
 from shapewright.diagnostics.render import printable
-from shapewright.diagnostics.wording import abridged, counted
+from shapewright.diagnostics.wording import counted
 from shapewright.runs.importing import runtime_imported
 
 _DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
@@ -38,19 +38,17 @@ def main(words: Sequence[str]) -> int:
     if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{given.folder}`"))
     with runtime_imported():
-        from shapewright.reporting import plain, write_report
+        from shapewright.reporting import write_report
+        from shapewright.reporting.text import plain
 
     report = write_report(given.folder, given.out or given.folder, given.metric, names)
-    left_out = [run for run in report.runs if not run.counts]
-    scored = len(report.runs) - len(left_out)
-    tail = f", {len(left_out):,} left out:" if left_out else ""
-    console().print(
-        f"{counted(len(report.runs), 'run')} of {counted(len(report.configs), 'config')}: "
-        f"{scored:,} finished{tail}"
-    )
+    runs = [run for config in report.configs for run in config.runs]
+    left_out = [run for run in runs if not run.is_finished]
+    heading = f"{counted(len(runs), 'run')} of {counted(len(report.configs), 'config')}: "
+    heading += f"{len(runs) - len(left_out):,} finished"
+    if left_out:
+        heading += f", {len(left_out):,} left out:"
     rows = [[run.name, run.status, plain(run.reason.partition("\n")[0])] for run in left_out]
-    keys = list(dict.fromkeys(key for each in report.tunings for key in each.values))
-    differ = [f"the compared configs also differ in {', '.join(abridged(keys))}"] if keys else []
     files = (plain(str(file)) for file in report.files)
-    console().print(*aligned(rows, "  "), *differ, *report.notes, *files, sep="\n")
+    console().print(heading, *aligned(rows, "  "), *report.notes, *files, sep="\n")
     return 0

@@ -1,10 +1,9 @@
-"""Finds an env's habits by playing a few episodes, and says which options settle them."""
+"""Plays a few episodes to find an env's habits, and the `env` options that handle them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
-from operator import ne
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,16 @@ from shapewright.probing.playing import done_agents, episode, random_step
 
 _EPISODES, _STEPS = 3, 300
 _BYTES = 256 * 2**20
-"""What one play may hold of the observations."""
+"""The memory limit for the observations of one recorded Play."""
 _REMARKS = {
     "__all__": "`__all__` ends an episode for every agent.",
     "action_masks": "The action mask comes from the method `action_masks`.",
     "reused_array": "`observe` fills one array for all agents, so each value is copied.",
     "paid_in_last": "Rewards are those that `last()` gives.",
-    "paid_late": "Agents are paid after they have died. That counts for their last step.",
+    "paid_late": "Agents get rewards after they have died. These count for their last step.",
 }
 Play = list[list[TimeStep]]
+"""The steps of several episodes."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Audit:
 
 
 def audited(adapter: EnvAdapter, source: EnvSource) -> Audit:
-    """Returns the habits of a plain env. One that cannot be played is left to the Plan's checks."""
+    """Audits an unbatched env. Ignores exceptions, which checking the Plan will report later."""
     audit = Audit()
     if adapter.is_plain:
         with suppress(Exception):
@@ -60,53 +60,47 @@ class _Auditor:
         audit = self._audit
         with self._env() as simulator:
             simulator.warn = audit.warnings.append
-            audit.warnings += [each.as_warning() for each in simulator.review()]
+            audit.warnings += [problem.as_warning() for problem in simulator.review()]
             first = _played(simulator)
             noticed = set(simulator.noticed)
         audit.steps = [step for steps in first for step in steps]
-        noticed |= {"paid_late"} if any(map(_pays_late, first)) else set()
+        if any(map(_rewards_dead_agents, first)):
+            noticed.add("paid_late")
         audit.remarks = [text for name, text in _REMARKS.items() if name in noticed]
         if not simulator.lists_only_living and any(map(_respawns, first)):
-            self._settle(
-                "respawn", True, "an agent that is done stays in `agents`; false if it is dead"
-            )
+            reason = "an agent that is done stays in `agents`; false if it is dead"
+            self._recommend("respawn", True, reason)
         if limit := simulator.likely_time_limit:
-            self._settle(
-                "time_limit", limit, "a termination at this step is taken for a truncation"
+            self._recommend(
+                "time_limit", limit, "a termination at this step counts as a truncation"
             )
         if "observe_waiting" in noticed:
-            self._settle("observe_waiting", False, "only the agent on turn can be observed")
+            self._recommend("observe_waiting", False, "only the agent on turn can be observed")
         if "autoreset" in noticed or self._resets_itself(first):
-            self._settle("autoreset", True, "its last step returns the next episode's observation")
+            self._recommend(
+                "autoreset", True, "its last step returns the next episode's observation"
+            )
         if self._is_repeatable(first):
-            self._check_memory()
-            if self._source.turn_based and self._minds_being_observed(first):
-                self._settle("observe_waiting", False, "a waiting agent has no view of its own")
+            self._check_hidden_state()
+            if self._source.turn_based and self._cannot_observe_waiting(first):
+                self._recommend("observe_waiting", False, "a waiting agent has no view of its own")
 
     def _is_repeatable(self, first: Play) -> bool:
         with self._env() as simulator:
             second = _played(simulator)
         if _differ(first[:1], second[:1]):
             message = "the env ignores its seed: the same seed and actions gave another episode"
-            fix = "draw from a generator that `reset(seed=...)` seeds, or runs cannot be repeated"
+            fix = "sample from a generator that `reset(seed=...)` seeds, or runs cannot be repeated"
             self._audit.warnings.append(ENV_HABIT(message, "seed", help=fix).as_warning())
             return False
         with self._env() as simulator:
             if _differ(first, second) or simulator.needs_every_seed():
-                self._settle("reseed", True, "a reset with no seed draws one at random")
+                self._recommend("reseed", True, "a reset with no seed picks a random seed")
         return True
 
-    def _check_memory(self) -> None:
+    def _check_hidden_state(self) -> None:
         """Warns if a seed's first observation depends on the episodes before it."""
-        with self._env() as simulator:
-            _played(simulator)
-            with PerEnvRng(0) as rng:
-                rng.switch_to(1)
-                used = fingerprint(simulator.reset(0).seen)
-        with self._env() as simulator, PerEnvRng(0) as rng:
-            rng.switch_to(1)
-            fresh = fingerprint(simulator.reset(0).seen)
-        if used != fresh:
+        if self._first_observation(after_play=True) != self._first_observation(after_play=False):
             message = (
                 "the env keeps state between episodes: after some play, the same seed shows "
                 "other observations. Evaluation, `resume` and `load` start without that state"
@@ -114,23 +108,31 @@ class _Auditor:
             fix = "if it is running statistics, use the transform `{type: normalize}` instead"
             self._audit.warnings.append(ENV_HABIT(message, "env.ignore", help=fix).as_warning())
 
-    def _minds_being_observed(self, first: Play) -> bool:
-        """Whether asking a waiting agent changes the game, or only gives the mover's view."""
+    def _first_observation(self, *, after_play: bool) -> object:
+        with self._env() as simulator:
+            if after_play:
+                _played(simulator)
+            with PerEnvRng(0) as rng:
+                rng.switch_to(1)
+                return fingerprint(simulator.reset(0).seen)
+
+    def _cannot_observe_waiting(self, first: Play) -> bool:
+        """Returns whether observing a waiting agent alters the game or gives the mover's view."""
         with self._env(observe_waiting=False) as simulator:
-            if _differ(first[:1], _played(simulator)[:1], _as_the_mover_sees):
+            if _differ(first[:1], _played(simulator)[:1], _acting_view):
                 return True
         views = [
-            fingerprint(seen["observation"]) == fingerprint(step.seen[mover]["observation"])
+            fingerprint(obs["observation"]) == fingerprint(step.seen[mover]["observation"])
             for step in first[0]
             for mover in step.acting or ()
-            for agent, seen in step.seen.items()
+            for agent, obs in step.seen.items()
             if mover in step.playing and agent in step.playing and agent != mover
         ]
         return len(views) > 1 and all(views)
 
     def _resets_itself(self, play: Play) -> bool:
-        """Whether stepping on after a time limit gives another episode of just that length."""
-        steps, starts = play[0], [fingerprint(each[0].seen) for each in play]
+        """Returns whether stepping past a time limit starts another episode of the same length."""
+        steps, starts = play[0], [fingerprint(recorded[0].seen) for recorded in play]
         last = steps[-1]
         if starts[0] == starts[1] == starts[2] != fingerprint(last.seen):
             return False
@@ -145,13 +147,13 @@ class _Auditor:
                     return count == len(steps) - 1
         return False
 
-    def _settle(self, name: str, value: int, reason: str) -> None:
+    def _recommend(self, name: str, value: int, reason: str) -> None:
         if name in self._adapter.habits:
             self._audit.options.setdefault(name, (value, reason))
 
     @contextmanager
     def _env(self, **habits: Any) -> Iterator[Simulator]:
-        """Gives a new env, with the global generators in one and the same state."""
+        """Yields a new env with these habits. The global generators always start in one state."""
         changed = self._source.habits.model_copy(update=habits)
         source = self._source.model_copy(update={"habits": changed})
         with PerEnvRng(0) as rng:
@@ -167,17 +169,17 @@ def _played(simulator: Simulator) -> Play:
 
 
 def _differ(first: Play, second: Play, view: Callable[[TimeStep], Any] = tuple) -> bool:
-    ours, theirs = ([view(step) for steps in play for step in steps] for play in (first, second))
-    return len(ours) != len(theirs) or any(
-        map(ne, map(fingerprint, ours), map(fingerprint, theirs))
-    )
+    def fingerprints(play: Play) -> list[object]:
+        return [fingerprint(view(step)) for steps in play for step in steps]
+
+    return fingerprints(first) != fingerprints(second)
 
 
-def _as_the_mover_sees(step: TimeStep) -> Any:
+def _acting_view(step: TimeStep) -> Any:
     return [step.seen[agent] for agent in step.acting or () if agent in step.playing], step.rewards
 
 
-def _pays_late(steps: list[TimeStep]) -> bool:
+def _rewards_dead_agents(steps: list[TimeStep]) -> bool:
     return any(
         np.any(reward)
         and (agent not in before.playing or agent in done_agents(before) & done_agents(step))

@@ -1,4 +1,4 @@
-"""Finds how a size follows from integer arguments, and confirms that on other points."""
+"""Fits a size as a polynomial in integer arguments, and validates it on held-out points."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 
 Point = Mapping[str, int]
 Term = tuple[str, ...]
-"""A product of arguments. The empty one is 1."""
+"""A product of arguments, by name. The empty product is 1."""
 
 _TRIALS = 6
 _FEWEST_CONFIRMATIONS = 3
@@ -18,7 +18,7 @@ _FEWEST_CONFIRMATIONS = 3
 
 @dataclass(frozen=True)
 class Formula:
-    """A size as a polynomial in an env's arguments, over a whole divisor."""
+    """A polynomial in an env's arguments, divided by an integer."""
 
     coefficients: Mapping[Term, int]
     divisor: int = 1
@@ -31,20 +31,19 @@ class Formula:
         return sum(c * _value(term, point) for term, c in self.coefficients.items()) / self.divisor
 
     def text(self, names: Mapping[str, str]) -> str:
-        """With each argument written as `names` says. What is subtracted comes last."""
+        """Formats the formula with each argument as `names` spells it, and negative terms last."""
         parts = []
         for term, coefficient in sorted(self.coefficients.items(), key=lambda item: item[1] < 0):
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not term)
-            parts += [
-                "-" if coefficient < 0 else "+",
-                " * ".join([*factors, *(names[n] for n in term)]),
-            ]
+            factors = [names[name] for name in term]
+            if abs(coefficient) != 1 or not term:
+                factors.insert(0, str(abs(coefficient)))
+            parts += ["-" if coefficient < 0 else "+", " * ".join(factors)]
         total = " ".join(parts[1:])
         return total if self.divisor == 1 else f"({total}) // {self.divisor}"
 
 
 def points_around(base: Point) -> tuple[list[Point], list[Point]]:
-    """Points that determine any quadratic, and others to confirm it on, among them `base`."""
+    """Returns points that determine any quadratic, and held-out points that include `base`."""
     origin = {name: value + 1 for name, value in base.items()}
     fitted: list[Point] = [
         {name: value + term.count(name) for name, value in origin.items()}
@@ -62,15 +61,15 @@ def points_around(base: Point) -> tuple[list[Point], list[Point]]:
 def fit(
     fitted: Sequence[tuple[Point, int]], held_out: Sequence[tuple[Point, int]]
 ) -> Formula | None:
-    """The simplest polynomial of degree 2 at most that is exact at every point."""
+    """Returns the simplest polynomial up to degree 2 that is exact at every point, or None."""
     if not fitted or len(held_out) < _FEWEST_CONFIRMATIONS:
         return None
     for degree, divisor in ((0, 1), (1, 1), (2, 1), (2, 2)):
         terms = _terms(list(fitted[0][0]), degree)
         rows = [[_value(term, point) for term in terms] for point, _ in fitted]
         solution = np.linalg.lstsq(np.array(rows, float), [divisor * size for _, size in fitted])[0]
-        whole = {term: round(c) for term, c in zip(terms, solution, strict=True) if round(c)}
-        formula = Formula(whole, divisor)
+        coefficients = {term: round(c) for term, c in zip(terms, solution, strict=True) if round(c)}
+        formula = Formula(coefficients, divisor)
         if all(formula.at(point) == size for point, size in [*fitted, *held_out]):
             return formula
     return None

@@ -1,4 +1,4 @@
-"""Plays a plain env at random, apart from any Plan, and keeps what it returns."""
+"""Plays an unbatched env with random actions, without a Plan."""
 
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
@@ -13,13 +13,13 @@ from shapewright.shapes import Spec, is_float
 
 def done_agents(step: TimeStep) -> set[str]:
     flags = (step.terminated, step.truncated)
-    return {agent for each in flags for agent, flag in each.items() if np.any(flag)}
+    return {agent for by_agent in flags for agent, flag in by_agent.items() if np.any(flag)}
 
 
 def episode(simulator: Simulator, seed: int | None, steps: int) -> Iterator[TimeStep]:
-    """Yields copies of a reset and of up to `steps` steps. All who are listed, and on turn, act.
+    """Yields copies of the reset and of up to `steps` steps of random play.
 
-    The actions follow from what is legal alone, so equal episodes get equal ones.
+    The actions depend only on the action masks, so identical episodes get identical actions.
     """
     rng, step = np.random.default_rng(0), simulator.reset(seed)
     for _ in range(steps):
@@ -32,12 +32,12 @@ def episode(simulator: Simulator, seed: int | None, steps: int) -> Iterator[Time
 
 
 def random_step(
-    simulator: Simulator, last: TimeStep, movers: Collection[str], rng: np.random.Generator
+    simulator: Simulator, last: TimeStep, acting: Collection[str], rng: np.random.Generator
 ) -> TimeStep:
     actions = {
-        agent: _random(simulator.spaces(agent)["action"], last.seen.get(agent, {}), rng)
+        agent: _sample_action(simulator.spaces(agent)["action"], last.seen.get(agent, {}), rng)
         for agent in simulator.agents
-        if agent in movers
+        if agent in acting
     }
     return simulator.step(actions)
 
@@ -48,19 +48,19 @@ def _copied(step: TimeStep) -> TimeStep:
     return step._replace(playing=list(step.playing), **copies)
 
 
-def _random(action: Spec, seen: Mapping[str, Any], rng: np.random.Generator) -> Array:
-    """Returns a legal action, in the form that the env's space has."""
-    shape = action.feature_shape
-    if action.is_index:
-        mask = np.ravel(flat_mask(seen.get("action_mask", ())))
-        chances = rng.random(action.width) + (mask != 0 if len(mask) == action.width else 0)
-        parts = np.split(chances, np.cumsum(action.choices)[:-1])
-        drawn = np.array([part.argmax() for part in parts]).reshape(shape) + action.start
-    elif action.kind == "binary":
-        drawn = rng.integers(2, size=shape)
+def _sample_action(spec: Spec, obs: Mapping[str, Any], rng: np.random.Generator) -> Array:
+    """Samples a legal action, with the shape and dtype of the env's action space."""
+    shape = spec.feature_shape
+    if spec.is_index:
+        mask = np.ravel(flat_mask(obs.get("action_mask", ())))
+        scores = rng.random(spec.width) + (mask != 0 if len(mask) == spec.width else 0)
+        parts = np.split(scores, np.cumsum(spec.choices)[:-1])
+        value = np.array([part.argmax() for part in parts]).reshape(shape) + spec.start
+    elif spec.kind == "binary":
+        value = rng.integers(2, size=shape)
     else:
-        low = np.asarray(-np.inf if action.low is None else action.low)
-        high = np.asarray(np.inf if action.high is None else action.high)
-        drawn = np.clip(rng.normal(size=shape), low, high)
-        drawn = drawn if is_float(action.dtype) else drawn.round()
-    return np.asarray(drawn, action.dtype)
+        low = np.asarray(-np.inf if spec.low is None else spec.low)
+        high = np.asarray(np.inf if spec.high is None else spec.high)
+        value = np.clip(rng.normal(size=shape), low, high)
+        value = value if is_float(spec.dtype) else value.round()
+    return np.asarray(value, spec.dtype)

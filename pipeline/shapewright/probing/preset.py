@@ -1,14 +1,14 @@
-"""Writes what was found as a preset."""
+"""Formats a surveyed env as the YAML of a preset."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shapewright.component import EnvSource
 from shapewright.config.keys import as_flow
 from shapewright.probing.audit import Audit
-from shapewright.probing.varying import Allocator, Varied
+from shapewright.probing.varying import SizeId, Varied
 from shapewright.shapes import Spec
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, is_observation, nested, under
@@ -22,16 +22,10 @@ class Preset:
     """The YAML text that declares a surveyed env."""
 
     def __init__(
-        self,
-        library: str,
-        source: EnvSource,
-        found: Varied,
-        audit: Audit,
-        *,
-        state_fails: bool = False,
+        self, library: str, source: EnvSource, varied: Varied, audit: Audit, *, state_fails: bool
     ) -> None:
-        self._library, self._source, self._found = library, source, found
-        self._survey, self._audit = found.survey, audit
+        self._library, self._source, self._varied = library, source, varied
+        self._survey, self._audit = varied.survey, audit
         state = [spec.width for key, spec in self._survey.specs.items() if under(key, STATE)]
         too_large = "is too large to be worth storing" if sum(state) > _LARGEST_STATE else ""
         self._drops_state = "fails during play" if state_fails else too_large
@@ -41,64 +35,54 @@ class Preset:
             if not (self._drops_state and under(key, STATE))
         }
         self._dims: dict[str, str] = {}
-        self._ties = {
-            next(iter(formula.arguments)): place[1]
-            for place, formula in found.formulas.items()
-            if place[0] == "agents"
-            and formula
-            and list(formula.coefficients.items()) in [[((n,), 1)] for n in found.base]
-        }
-        """The arguments that are a group's count, and that group."""
-        self._names = {
-            name: f"${{agents.{self._ties[name]}}}"
-            if name in self._ties
-            else f"${{env.args.{name}}}"
-            for name in found.base
-        }
+        self._group_of_arg: dict[str, str] = {}
+        """For each argument that equals a group's size, that group."""
+        for (key, group, _), formula in varied.formulas.items():
+            for name in varied.base:
+                if key == "agents" and formula and formula.coefficients == {(name,): 1}:
+                    self._group_of_arg[name] = group
+        self._names = {name: f"${{env.args.{name}}}" for name in varied.base}
+        self._names |= {name: f"${{agents.{group}}}" for name, group in self._group_of_arg.items()}
 
     def text(self) -> str:
-        specs = list(self._specs_section())
-        dims = ["dims:", *(f"  {name}: {text}" for name, text in self._dims.items())]
-        sections = [
-            self._agents(),
-            self._env(),
-            dims if self._dims else [],
-            specs,
-            self._transforms(),
-        ]
+        specs = list(self._specs_section())  # fills `self._dims`
+        dims = [f"  {name}: {text}" for name, text in self._dims.items()]
+        dims = ["dims:", *dims] if dims else []
+        sections = [self._agents(), self._env(), dims, specs, self._transforms()]
         header = "# @package _global_\n"
-        if points := self._found.points:
-            header += f"# The formulas hold at {points} values of {', '.join(self._found.base)}.\n"
+        if points := self._varied.points:
+            header += f"# The formulas hold at {points} values of {', '.join(self._varied.base)}.\n"
         return header + "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
 
     def _agents(self) -> Iterator[str]:
         yield "agents:"
         for group, count in self._survey.agents.items():
             place = ("agents", group, 0)
-            text = None if group in self._ties.values() else self._formula(place)
+            text = None if group in self._group_of_arg.values() else self._formula(place)
             yield f"  {group}: {text or count}{self._remark([place])}"
 
     def _env(self) -> Iterator[str]:
-        source, found = self._source, self._found
+        source, varied = self._source, self._varied
         yield f"env:\n  library: {self._library}"
         yield f"  id: {_scalar(source.id)}" if source.id else f"  target: {source.target}"
-        yield from ["  turn_based: true"] * source.turn_based
+        if source.turn_based:
+            yield "  turn_based: true"
         for name, (value, reason) in self._audit.options.items():
             yield f"  {name}: {json.dumps(value)}  # {reason}"
         yield from (f"  # {remark}" for remark in self._audit.remarks)
-        yield from ["  args:"] * bool(source.args)
+        if source.args:
+            yield "  args:"
         for name, value in source.args.items():
-            text = self._names[name] if name in self._ties else _scalar(value)
+            text = self._names[name] if name in self._group_of_arg else _scalar(value)
             yield f"    {_scalar(name)}: {text}"
-        yield from ["  wrappers:"] * bool(source.wrappers)
-        for each in source.wrappers:
-            args = f", args: {as_flow(each.args)}" if each.args else ""
-            yield f"    - {{target: {each.target}{args}}}"
-        if all(found.formulas.values()):
-            used = {
-                name for formula in found.formulas.values() if formula for name in formula.arguments
-            }
-            if free := [name for name in found.base if name not in used]:
+        if source.wrappers:
+            yield "  wrappers:"
+        for wrapper in source.wrappers:
+            args = f", args: {as_flow(wrapper.args)}" if wrapper.args else ""
+            yield f"    - {{target: {wrapper.target}{args}}}"
+        if all(varied.formulas.values()):
+            used = {name for f in varied.formulas.values() if f for name in f.arguments}
+            if free := [name for name in varied.base if name not in used]:
                 yield f"  shape_free_args: [{', '.join(free)}]"
         if len(patterns := self._survey.patterns) > 1:
             yield "  groups:"
@@ -107,9 +91,8 @@ class Preset:
     def _specs_section(self) -> Iterator[str]:
         yield "specs:"
         opened: tuple[str, ...] = ()
-        for key in sorted(
-            self._specs, key=lambda key: [*self._survey.agents, STATE].index(nested(key)[0])
-        ):
+        order = [*self._survey.agents, STATE]
+        for key in sorted(self._specs, key=lambda key: order.index(nested(key)[0])):
             *parents, name = nested(key)
             for depth in range(len(parents)):
                 if tuple(parents[: depth + 1]) != opened[: depth + 1]:
@@ -122,52 +105,45 @@ class Preset:
     def _spec(self, key: str) -> str:
         spec = self._specs[key]
         names = _axis_names(spec) if is_observation(key) else [None] * len(spec.features)
-        classes = [
-            self._size((key, "classes", i), "classes", n) for i, n in enumerate(spec.classes)
-        ]
-        written: dict[str, Any] = {"n": classes[0] if classes else None, "nvec": classes}
+        classes = self._sizes(key, "classes", spec.classes, ["classes"] * len(spec.classes))
+        fields: dict[str, Any] = {"n": classes[0] if classes else None, "nvec": classes}
         if not spec.kind.startswith("multi_"):
-            sizes = [
-                self._size((key, "shape", i), names[i] or "size", n)
-                for i, n in enumerate(spec.feature_shape)
-            ]
-            written["shape"] = [
+            sizes = self._sizes(key, "shape", spec.feature_shape, [n or "size" for n in names])
+            fields["shape"] = [
                 size if name in (None, size) else {name: size}
                 for name, size in zip(names, sizes, strict=True)
             ]
-        remark = self._remark([place for place in self._found.formulas if place[0] == key])
+        remark = self._remark([place for place in self._varied.formulas if place[0] == key])
         if "row" in names:
             remark += "  # call `row` `entity` if the rows are a set"
-        return as_yaml(spec, **written) + remark
+        return as_yaml(spec, **fields) + remark
 
-    def _size(self, place: Allocator, name: str, size: int) -> int | str:
-        """The number, or the name of a dim that holds its formula."""
-        if not (text := self._formula(place)):
-            return size
-        owner = re.sub(r"\W", "_", nested(place[0])[0])
-        names = [
-            name,
-            f"{owner}_{name}",
-            *(f"{owner}_{name}_{n}" for n in range(2, len(self._dims) + 3)),
-        ]
-        return next(each for each in names if self._dims.setdefault(each, text) == text)
+    def _sizes(self, key: str, part: str, sizes: Sequence[int], names: list[str]) -> list[Any]:
+        """Replaces each size that has a formula by the name of a dim, and defines that dim."""
+        owner = re.sub(r"\W", "_", nested(key)[0])
+        result: list[Any] = list(sizes)
+        for index, name in enumerate(names):
+            if text := self._formula((key, part, index)):
+                numbered = (f"{owner}_{name}_{n}" for n in range(2, len(self._dims) + 3))
+                dims = [name, f"{owner}_{name}", *numbered]
+                result[index] = next(d for d in dims if self._dims.setdefault(d, text) == text)
+        return result
 
-    def _formula(self, place: Allocator) -> str | None:
-        formula = self._found.formulas.get(place)
+    def _formula(self, place: SizeId) -> str | None:
+        formula = self._varied.formulas.get(place)
         return formula.text(self._names) if formula and formula.arguments else None
 
-    def _remark(self, places: list[Allocator]) -> str:
-        fits = all(self._found.formulas.get(place, True) for place in places)
+    def _remark(self, places: list[SizeId]) -> str:
+        fits = all(self._varied.formulas.get(place, True) for place in places)
         return "" if fits else "  # no formula fits: this holds for these arguments only"
 
     def _transforms(self) -> list[str]:
-        seen = {key: spec for key, spec in self._specs.items() if is_observation(key)}
-        grids = {key: spec for key, spec in seen.items() if "height" in _axis_names(spec)}
+        observations = {key: spec for key, spec in self._specs.items() if is_observation(key)}
+        grids = {key: spec for key, spec in observations.items() if "height" in _axis_names(spec)}
         shrunk: dict[tuple[int, ...], list[str]] = {}
         for key, spec in grids.items():
-            sides = [
-                spec.feature_shape[_axis_names(spec).index(name)] for name in ("height", "width")
-            ]
+            sizes = dict(zip(_axis_names(spec), spec.feature_shape, strict=True))
+            sides = sizes["height"], sizes["width"]
             if max(sides) > _LONGEST_SIDE and spec.kind == "continuous":
                 size = tuple(max(1, side * _LONGEST_SIDE // max(sides)) for side in sides)
                 shrunk.setdefault(size, []).append(key)
@@ -176,13 +152,15 @@ class Preset:
             + (f", keys: [{', '.join(keys)}]" if len(keys) < len(grids) else "")
             for (height, width), keys in shrunk.items()
         ]
-        items += ["to_image"] * any(spec.dtype == "uint8" for spec in grids.values())
-        items += ["cast, dtype: float32"] * any(spec.dtype == "float64" for spec in seen.values())
+        if any(spec.dtype == "uint8" for spec in grids.values()):
+            items.append("to_image")
+        if any(spec.dtype == "float64" for spec in observations.values()):
+            items.append("cast, dtype: float32")
         return ["transforms:", *(f"  - {{type: {item}}}" for item in items)] if items else []
 
 
 def _axis_names(spec: Spec) -> list[str | None]:
-    """The one place where roles are guessed from sizes, and the user is shown the guess."""
+    """Guesses axis names from sizes. Only `probe` guesses, as the user can edit the result."""
     shape = spec.feature_shape
     if spec.kind not in ("continuous", "binary"):
         return [None] * len(shape)

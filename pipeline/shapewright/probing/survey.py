@@ -1,7 +1,7 @@
-"""What one live env has: its groups, and the specs of what it really returns."""
+"""Finds a live env's groups, and the specs of the values that it really returns."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -34,18 +34,19 @@ class Survey:
     agents: dict[str, int]
     patterns: dict[str, str | list[str]]
     specs: dict[str, Spec]
-    """Without batch axes, and with axes that have no names yet."""
+    """The specs have no batch axes, and their feature axes have no names yet."""
     batch: int | None
-    """How many envs it is, if it is a batch."""
+    """The number of envs in a batched simulator, or None for a single env."""
 
 
 def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, Survey]:
-    """Tries each installed adapter, with and without turns, until one takes the env."""
+    """Returns the first library that accepts the env, the source that worked, and its survey."""
     refusals: dict[str, Fault] = {}
     for name, adapter in components(EnvAdapter).items():
-        for turn_based in (False, True)[source.turn_based : 1 + adapter.has_turns]:
-            if library not in (None, name) or (adapter.gives_arrays and not library):
-                continue
+        if library not in (None, name) or (adapter.gives_arrays and not library):
+            continue
+        modes = [] if source.turn_based else [False]
+        for turn_based in [*modes, True] if adapter.has_turns else modes:
             candidate = source.model_copy(update={"turn_based": turn_based})
             try:
                 return name, candidate, surveyed(name, candidate)
@@ -66,7 +67,7 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
 
 
 def no_spaces() -> Diagnostic:
-    """Says why an env that gives arrays cannot be probed."""
+    """Returns the error for probing an env that gives arrays and has no spaces."""
     fix = "declare its `specs` by hand; a run compares every value with them"
     return CANNOT_BUILD("an env that gives arrays has no spaces to probe", "env.library", help=fix)
 
@@ -80,46 +81,47 @@ def surveyed(library: str, source: EnvSource) -> Survey:
         batch = simulator.envs if isinstance(simulator, BatchSimulator) else None
         spaces = {agent: simulator.spaces(agent) for agent in simulator.agents}
         groups = natural_groups(spaces)
-        seen = simulator.reset(0).seen
+        obs = simulator.reset(0).seen
         specs: dict[str, Spec] = {}
         for group, members in groups.items():
-            values = next((seen[agent] for agent in members if agent in seen), {})
-            own = {n: _as_returned(s, values, n, batch) for n, s in spaces[members[0]].items()}
-            if "action_mask" in values and "observation.action_mask" not in own:
-                own["action_mask"] = Spec(
-                    "binary", "int8", _spec_of(flat_mask(values["action_mask"]), batch).features
-                )
-            own["action"] = _as_chosen(own.pop("action"))
-            specs |= {f"{group}.{name}": spec for name, spec in own.items()}
-        with warnings.catch_warnings(action="ignore"):  # an env may have no use for being asked
-            specs |= _state(simulator.state(), STATE, batch)
+            values = next((obs[agent] for agent in members if agent in obs), {})
+            fields = {
+                n: _observation_spec(s, values, n, batch) for n, s in spaces[members[0]].items()
+            }
+            if "action_mask" in values and "observation.action_mask" not in fields:
+                mask = _spec_of(flat_mask(values["action_mask"]), batch)
+                fields["action_mask"] = Spec("binary", "int8", mask.features)
+            fields["action"] = _action_spec(fields.pop("action"))
+            specs |= {f"{group}.{name}": spec for name, spec in fields.items()}
+        with warnings.catch_warnings(action="ignore"):  # some envs warn that they have no state
+            specs |= _state_specs(simulator.state(), STATE, batch)
     patterns = {group: pattern_for(members, list(spaces)) for group, members in groups.items()}
-    return Survey({group: len(own) for group, own in groups.items()}, patterns, specs, batch)
+    return Survey({group: len(names) for group, names in groups.items()}, patterns, specs, batch)
 
 
-def widened(survey: Survey, steps: Iterable[TimeStep]) -> tuple[Survey, list[Diagnostic]]:
-    """Returns the survey with room for every index that was observed, and a warning for each."""
-    specs, steps = dict(survey.specs), list(steps)
+def widened(survey: Survey, steps: Sequence[TimeStep]) -> tuple[Survey, list[Diagnostic]]:
+    """Widens each discrete observation's spec to the observed values, with a warning for each."""
+    specs = dict(survey.specs)
     for key, spec in survey.specs.items():
         if not (spec.is_index and is_observation(key) and (group := group_of(key))):
             continue
         globs = np.atleast_1d(survey.patterns[group])
-        own = (
-            seen
+        observations = (
+            obs
             for step in steps
-            for agent, seen in step.seen.items()
-            if any(fnmatchcase(str(agent), each) for each in globs)
+            for agent, obs in step.seen.items()
+            if any(fnmatchcase(str(agent), glob) for glob in globs)
         )
         with suppress(WrongValueError, ValueError):
-            values = np.stack([as_array(pick(seen, nested(key)[1:])) for seen in own])
+            values = np.stack([as_array(pick(obs, nested(key)[1:])) for obs in observations])
             if values.shape[1:] == spec.feature_shape:
-                specs[key] = _with_room(spec, values)
+                specs[key] = _widened_spec(spec, values)
     notices = [
         ENV_HABIT(
             f"the env returns values outside the space of `{key}`, {as_yaml(survey.specs[key])}, "
             f"so it is declared as {as_yaml(spec)}",
             f"specs.{key}",
-            help="mend the space; random play may not have met every value",
+            help="fix the space; random play may not have met every value",
         ).as_warning()
         for key, spec in specs.items()
         if spec != survey.specs[key]
@@ -127,18 +129,18 @@ def widened(survey: Survey, steps: Iterable[TimeStep]) -> tuple[Survey, list[Dia
     return replace(survey, specs=specs), notices
 
 
-def _with_room(spec: Spec, values: Array) -> Spec:
+def _widened_spec(spec: Spec, values: Array) -> Spec:
     start = min(spec.start, int(values.min()))
     if spec.kind == "categorical" or start < 0:
         stop = max(spec.start + max(spec.classes), int(values.max()) + 1)
         return replace(spec, kind="categorical", start=start, classes=(stop - start,))
-    # One choice's space that is too small shows a habit, which the others may have unseen.
+    # If one component's space is too small, the others may be too, so all are widened equally.
     extra = max(0, int((values.max(0) + 1 - spec.classes).max()))
     return replace(spec, classes=tuple(size + extra for size in spec.classes))
 
 
-def _as_returned(space: Spec, values: Mapping[str, Any], name: str, batch: int | None) -> Spec:
-    """Spaces often misstate an observation's dtype and bounds, so those are not taken from them."""
+def _observation_spec(space: Spec, values: Mapping[str, Any], name: str, batch: int | None) -> Spec:
+    """Returns an observation's spec with its real dtype and no bounds, as spaces often err."""
     if space.kind != "continuous" or name == "action":
         return space
     try:
@@ -149,21 +151,21 @@ def _as_returned(space: Spec, values: Mapping[str, Any], name: str, batch: int |
     return replace(space, dtype=dtype, low=None, high=None)
 
 
-def _as_chosen(action: Spec) -> Spec:
-    """A Box of whole numbers is a choice among them. A Box of floats loses its huge bounds."""
+def _action_spec(action: Spec) -> Spec:
+    """Turns a Box of integers into a categorical spec, and drops a float Box's huge bounds."""
     if action.kind != "continuous" or is_float(action.dtype):
         return without_huge_bounds(action)
     low, high = value_range(action)
     if low is None or high is None or tuple in (type(action.low), type(action.high)):
-        message = "the env's action is a Box of whole numbers with unlike bounds"
+        message = "the env's action is a Box of whole numbers with unequal bounds"
         raise Fault(ENV_DIFFERS(message, help="wrap the env, to give it a MultiDiscrete"))
     return Spec("categorical", "int64", action.features, (), (int(high - low) + 1,), int(low))
 
 
-def _state(value: Any, key: str, batch: int | None) -> Iterator[tuple[str, Spec]]:
+def _state_specs(value: Any, key: str, batch: int | None) -> Iterator[tuple[str, Spec]]:
     if isinstance(value, Mapping):
         for name, inner in value.items():
-            yield from _state(inner, f"{key}.{name}", batch)
+            yield from _state_specs(inner, f"{key}.{name}", batch)
     elif isinstance(value, np.ndarray) and value.size:
         yield key, _spec_of(value, batch)
 

@@ -1,6 +1,7 @@
-"""Surveys an env at other values of its arguments, and gives each size its formula."""
+"""Surveys an env at several values of its arguments, and fits a formula to each size."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shapewright.component import EnvSource
@@ -10,18 +11,18 @@ from shapewright.envs.making import resolved
 from shapewright.probing.formulas import Formula, Point, fit, points_around
 from shapewright.probing.survey import Survey, surveyed
 
-Allocator = tuple[str, str, int]
-"""Where a size is: `("agents", group, 0)`, or a key with `shape` or `classes` and an index."""
+SizeId = tuple[str, str, int]
+"""Identifies a size: `("agents", group, 0)`, `(key, "shape", axis)` or `(key, "classes", i)`."""
 
 
 @dataclass(frozen=True)
 class Varied:
-    """A survey, with the formulas by which its sizes follow the env's arguments."""
+    """A survey, with a formula for each size in terms of the env's arguments."""
 
     survey: Survey
-    """It also has the groups that appeared only at other points, with no agents."""
+    """Includes, with 0 agents, the groups that exist only for other values of the arguments."""
     base: Point = field(default_factory=dict)
-    formulas: Mapping[Allocator, Formula | None] = field(default_factory=dict)
+    formulas: Mapping[SizeId, Formula | None] = field(default_factory=dict)
     """None where no formula fits."""
     points: int = 0
 
@@ -36,51 +37,43 @@ def varied(library: str, source: EnvSource, survey: Survey, names: Sequence[str]
             raise Fault(CANNOT_BUILD(f"`{name}` cannot be varied", f"env.args.{name}", help=fix))
     base = {name: args[name] for name in names}
     fitted, held_out = (_surveys(library, source, points) for points in points_around(base))
-    others = [each for _, each in [*fitted, *held_out]]
-    whole = Survey(
-        {group: 0 for each in others for group in each.agents} | survey.agents,
-        {group: glob for each in [survey, *others[::-1]] for group, glob in each.patterns.items()},
-        {key: spec for each in [*others[::-1], survey] for key, spec in each.specs.items()},
+    others = [other for _, other in [*fitted, *held_out]]
+    merged = Survey(
+        {group: 0 for other in others for group in other.agents} | survey.agents,
+        {group: glob for s in [survey, *others[::-1]] for group, glob in s.patterns.items()},
+        {key: spec for s in [*others[::-1], survey] for key, spec in s.specs.items()},
         survey.batch,
     )
 
-    def sizes_at(place: Allocator, surveys: list[tuple[Point, Survey]]) -> list[tuple[Point, int]]:
+    def samples(place: SizeId, surveys: list[tuple[Point, Survey]]) -> list[tuple[Point, int]]:
         if place[0] == "agents":
-            return [(point, each.agents.get(place[1], 0)) for point, each in surveys]
-        having = [(point, each) for point, each in surveys if place[0] in each.specs]
-        # A size that is gone, or has gained a neighbour, follows no formula: nothing fits -1.
+            return [(point, other.agents.get(place[1], 0)) for point, other in surveys]
+        # If the spec's kind or rank changes, the size follows no formula, and none fits -1.
         return [
-            (p, _sizes(e).get(place, -1) if _form(e, place) == _form(whole, place) else -1)
-            for p, e in having
+            (point, _sizes(other)[place] if _form(other, place) == _form(merged, place) else -1)
+            for point, other in surveys
+            if place[0] in other.specs
         ]
 
-    formulas = {
-        place: fit(sizes_at(place, fitted), sizes_at(place, held_out)) for place in _sizes(whole)
-    }
-    return Varied(whole, base, formulas, len(others))
+    formulas = {p: fit(samples(p, fitted), samples(p, held_out)) for p in _sizes(merged)}
+    return Varied(merged, base, formulas, len(others))
 
 
 def _surveys(library: str, source: EnvSource, points: list[Point]) -> list[tuple[Point, Survey]]:
-    found = []
+    surveys = []
     for point in points:
-        try:
-            found.append(
-                (
-                    point,
-                    surveyed(library, source.model_copy(update={"args": {**source.args, **point}})),
-                )
-            )
-        except Exception:
-            continue  # an env may refuse a combination in any way it likes
-    return found
+        changed = source.model_copy(update={"args": {**source.args, **point}})
+        with suppress(Exception):  # an env may reject its arguments with any exception
+            surveys.append((point, surveyed(library, changed)))
+    return surveys
 
 
-def _form(survey: Survey, place: Allocator) -> tuple[object, ...]:
+def _form(survey: Survey, place: SizeId) -> tuple[object, ...]:
     spec = survey.specs[place[0]]
     return spec.kind, len(spec.features), len(spec.classes)
 
 
-def _sizes(survey: Survey) -> dict[Allocator, int]:
+def _sizes(survey: Survey) -> dict[SizeId, int]:
     sizes = {("agents", group, 0): count for group, count in survey.agents.items()}
     for key, spec in survey.specs.items():
         for option, values in (("shape", spec.feature_shape), ("classes", spec.classes)):

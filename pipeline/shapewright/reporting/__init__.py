@@ -1,6 +1,5 @@
-"""Runs' folders to a page, figures and tables. It reads their files and loads no torch."""
+"""Writes a page, figures and tables from the files of runs. Imports no torch."""
 
-from shapewright.reporting.text import plain
 from shapewright.reporting.writing import Written, write_report
 
-__all__ = ["Written", "plain", "write_report"]
+__all__ = ["Written", "write_report"]

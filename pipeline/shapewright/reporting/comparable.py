@@ -1,6 +1,7 @@
-"""Adds to runs' configs the differences that those do not show, and removes the seed's traces.
+"""Adjusts runs' configs so that two runs are the same experiment only if their configs are equal.
 
-Runs with one config may still differ in their version's defaults, or in an environment variable.
+Adds differences that a config hides, which are changed defaults and environment variables.
+Replaces copies of the seed by a placeholder.
 """
 
 from collections import defaultdict
@@ -10,25 +11,22 @@ from hashlib import sha256
 
 from shapewright.config.merging import MISSING, select, walk
 from shapewright.config.migration import stored_defaults
-from shapewright.reporting.files import Outline
+from shapewright.reporting.files import StoredPlan
 from shapewright.reporting.runs import Run
 from shapewright.reporting.settings import NO_EFFECT, SEED, Settings, flat
 from shapewright.shapes.keys import under
 
 _SHOWN_DIGITS = 6
 
-Option = tuple[str, str]
-"""The section of `Plan.defaults`, such as `algorithm.ppo`, and the option's name."""
-
 
 def comparable(runs: Sequence[Run]) -> list[Run]:
     return _with_variables(_with_changed_defaults(_with_copied_seeds(runs)))
 
 
-def marks(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
-    """Returns a short mark for each digest if any two are known to differ, and otherwise None.
+def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
+    """Returns a short label for each digest, or None if no two digests are known to differ.
 
-    A digest comes with the id of its key, and is None if the run did not record it.
+    An item is `(key_id, digest)`, or None if unrecorded. Only digests of one key are comparable.
     """
     known = set(filter(None, digests))
     if len(known) == len({key_id for key_id, _ in known}):
@@ -37,7 +35,7 @@ def marks(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
 
 
 def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
-    """A key such as `env.args.seed` that has the seed's value in every run is the seed."""
+    """Writes `${seed}` for keys such as `env.args.seed` that equal the seed in every run."""
     pairs = defaultdict(set)
     for run in runs:
         for key, value in run.config.items():
@@ -45,8 +43,8 @@ def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
                 pairs[key].add((run.seed, value))
     copies = {
         key
-        for key, seen in pairs.items()
-        if len(seen) > 1 and all(value in (seed, SEED) for seed, value in seen)
+        for key, values in pairs.items()
+        if len(values) > 1 and all(value in (seed, SEED) for seed, value in values)
     }
     return [
         replace(run, config=run.config | dict.fromkeys(copies.intersection(run.config), SEED))
@@ -55,7 +53,7 @@ def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
 
 
 def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
-    """An option whose default differs between the runs is written into each run's config."""
+    """Writes each option whose default differs between the runs into every run's config."""
     applied = [list(_defaults(run.plan)) if run.plan else [] for run in runs]
     values = defaultdict(set)
     for defaults in applied:
@@ -72,8 +70,8 @@ def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
     return completed
 
 
-def _defaults(plan: Outline) -> Iterator[tuple[Option, str, str]]:
-    """Yields each recorded default of what the run uses, with its key in the config."""
+def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
+    """Yields `(option, config key, default)`, where an option is like `algorithm.ppo.lr`."""
     for section, options in stored_defaults(plan.defaults).items():
         place, _, component = section.partition(".")
         places = [place] if place else []
@@ -87,11 +85,11 @@ def _defaults(plan: Outline) -> Iterator[tuple[Option, str, str]]:
             ]
         for name, value in flat(options):
             for key in places:
-                yield (section, name), f"{key}.{name}", value
+                yield f"{section}.{name}", f"{key}.{name}", value
 
 
 def _with_variables(runs: Sequence[Run]) -> list[Run]:
-    """A value that reads a variable gets a mark, as in `${oc.env:G}#1f3a9c`, if that differed."""
+    """Appends a digest, as in `${oc.env:G}#1f3a9c`, where a variable differed between runs."""
     readers = defaultdict(list)
     for index, run in enumerate(runs):
         for key, text in run.config.items():
@@ -106,25 +104,26 @@ def _with_variables(runs: Sequence[Run]) -> list[Run]:
             digest and (f"{digest[0]} {scope}", digest[1])
             for digest, scope in zip(digests, scopes, strict=True)
         ]
-        is_unsure = len(indices) > 1 and (
+        is_unverified = len(indices) > 1 and (
             None in scoped or len({digest[0] for digest in scoped if digest}) > 1
         )
-        found = marks(scoped)
+        labels = digest_labels(scoped)
         for position, index in enumerate(indices):
             run = result[index]
-            marked: Settings = {key: f"{text}#{found[position]}"} if found else {}
-            unsure = (*run.unverified, key) if is_unsure else run.unverified
-            result[index] = replace(run, config=run.config | marked, unverified=unsure)
+            marked: Settings = {key: f"{text}#{labels[position]}"} if labels else {}
+            unverified = (*run.unverified, key) if is_unverified else run.unverified
+            result[index] = replace(run, config=run.config | marked, unverified=unverified)
     return result
 
 
 def _digest(run: Run, key: str) -> tuple[str, str] | None:
-    """A list is one value of a flat config, and several of its items may read variables."""
+    """Returns `(key_id, digest)` of the environment variables that a config value reads."""
     if run.provenance is None:
         return None
-    if key == "dataset.path":  # the data counts, and not where it is kept
+    if key == "dataset.path":  # compare the data, wherever it is stored
         return ("", digest) if (digest := run.provenance.dataset_digest) else None
     variables = run.provenance.variables
+    # A flat config holds a list as one value, and several of its items may read variables.
     digests = [variables[name] for name in sorted(variables) if under(name, key)]
     if not digests:  # the key has no effect on results
         return "", ""

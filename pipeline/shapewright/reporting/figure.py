@@ -1,14 +1,15 @@
-"""The learning curves, drawn by matplotlib."""
+"""Plots the learning curves with matplotlib."""
 
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
-from math import ceil, nan
+from math import ceil
 from textwrap import fill
-from typing import Literal, NamedTuple
+from typing import Final, Literal
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -16,13 +17,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from shapewright.diagnostics.wording import counted
 from shapewright.reporting.grouping import Config, grouped
-from shapewright.reporting.measures import Measure, Result
+from shapewright.reporting.measures import Measure
 from shapewright.reporting.text import plain
 
-# Okabe and Ito's, which stay apart under colour blindness, less the yellow that is faint on white.
+# The colour-blind safe Okabe-Ito palette, without its yellow, which is faint on white.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
-_Dashes = Literal["-", "--", "-."]
-_DASHES: tuple[_Dashes, ...] = ("-", "--", "-.")
+_DASHES: Final = ("-", "--", "-.")
 _GREY = "#59636e"
 _STYLE = {
     "text.parse_math": False,
@@ -55,29 +55,26 @@ def colour(config: Config) -> str:
     return _COLOURS[config.method_number % len(_COLOURS)]
 
 
-class Drawn(NamedTuple):
-    """One figure as the content of two files."""
-
-    png: bytes
-    pdf: bytes
+def dashes(config: Config) -> Literal["-", "--", "-."]:
+    return _DASHES[config.method_number // len(_COLOURS) % len(_DASHES)]
 
 
-def drawn(draw: Callable[[], Figure]) -> Drawn:
-    """Ignores the user's matplotlibrc, which might send the labels through LaTeX."""
-    logging.getLogger("fontTools").setLevel(logging.WARNING)  # it tells of each table
+def render(plot: Callable[[], Figure]) -> dict[str, bytes]:
+    """Returns a figure as `png` and `pdf`. Ignores matplotlibrc, which might enable LaTeX."""
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every font table
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure, png, pdf = draw(), BytesIO(), BytesIO()
+        figure, png, pdf = plot(), BytesIO(), BytesIO()
         figure.savefig(png, format="png", dpi=min(_DPI, _MOST_PIXELS / figure.get_figheight()))
-        figure.set_layout_engine("none")  # it is laid out
+        figure.set_layout_engine("none")  # saving the PNG has computed the layout
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Drawn(png.getvalue(), pdf.getvalue())
+    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
 
 
 def curves_figure(
     measures: Sequence[Measure], configs: Sequence[Config], names: Mapping[str, str]
 ) -> Figure:
-    """`names` has the user's own for some metrics."""
+    """Returns a figure with a panel for each measure. `names` renames metrics."""
     if not measures:
         figure = Figure((WIDTH, 1))
         figure.text(0.5, 0.5, "No run logged a metric to draw.", ha="center", color=_GREY)
@@ -93,8 +90,8 @@ def curves_figure(
 
 
 def draw_measure(axes: Axes, measure: Measure, width: int, names: Mapping[str, str]) -> None:
-    """`width` is how many characters fit a line of its title."""
-    axes.set_title(fill(clipped(measure.env), width))
+    """Plots one measure. The title wraps after `width` characters."""
+    axes.set_title(fill(clipped(measure.task), width))
     axes.set_ylabel(fill(clipped(plain(names.get(measure.metric, measure.metric))), 36))
     if _has_curves(measure):
         _draw_curves(axes, measure)
@@ -103,12 +100,12 @@ def draw_measure(axes: Axes, measure: Measure, width: int, names: Mapping[str, s
 
 
 def add_legend(figure: Figure, measures: Sequence[Measure], configs: Sequence[Config]) -> float:
-    """In as many columns as fit. Gives its height in inches."""
-    keys = _keys(measures, configs)
-    for across in (4, 3, 2, 1):
-        legend = figure.legend(handles=keys, loc="outside lower center", ncols=across)
+    """Adds a legend with as many columns as fit, and returns its height in inches."""
+    handles = _legend_handles(measures, configs)
+    for columns in (4, 3, 2, 1):
+        legend = figure.legend(handles=handles, loc="outside lower center", ncols=columns)
         box = legend.get_window_extent()
-        if box.width / figure.dpi < WIDTH - 0.2 or across == 1:
+        if box.width / figure.dpi < WIDTH - 0.2 or columns == 1:
             break
         legend.remove()
     return box.height / figure.dpi
@@ -116,19 +113,19 @@ def add_legend(figure: Figure, measures: Sequence[Measure], configs: Sequence[Co
 
 def _draw_curves(axes: Axes, measure: Measure) -> None:
     for result in measure.results:
-        tint, steps, points = colour(result.config), list(result.curve), result.curve.values()
-        low = [nan if point.low is None else point.low for point in points]
-        high = [nan if point.high is None else point.high for point in points]
-        middle = [point.iqm for point in points]
+        color, steps, points = colour(result.config), list(result.curve), result.curve.values()
+        middle, low, high = np.array(list(points), float).reshape(-1, 3).T  # None becomes NaN
         if len(steps) == 1:
-            axes.vlines(steps, low, high, color=tint)
-            axes.plot(steps, middle, "o", color=tint)
+            axes.vlines(steps, low, high, color=color)
+            axes.plot(steps, middle, "o", color=color)
         elif steps:
-            axes.fill_between(steps, low, high, color=tint, alpha=0.16, linewidth=0)
-            axes.plot(steps, middle, dashes(result.config), color=tint, linewidth=1.9, zorder=3)
+            axes.fill_between(steps, low, high, color=color, alpha=0.16, linewidth=0)
+            axes.plot(steps, middle, dashes(result.config), color=color, linewidth=1.9, zorder=3)
         for series in result.partial:
             values = list(series.values())
-            axes.plot(list(series), values, ":x", color=tint, linewidth=1, markevery=[-1], zorder=4)
+            axes.plot(
+                list(series), values, ":x", color=color, linewidth=1, markevery=[-1], zorder=4
+            )
     axes.set_xlabel(measure.unit)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
@@ -136,11 +133,18 @@ def _draw_curves(axes: Axes, measure: Measure) -> None:
 
 
 def _draw_side_by_side(axes: Axes, measure: Measure) -> None:
-    """Measured only once, the configs would lie on top of each other."""
+    """Plots a metric that was measured once, with the configs next to each other."""
     for place, result in enumerate(measure.results):
-        _draw_score(axes, place, result)
+        color = colour(result.config)
+        axes.plot([place + 0.16] * len(result.finals), result.finals, ".", color=color, alpha=0.55)
+        for series in result.partial:
+            axes.plot([place + 0.16], list(series.values()), "x", color=color)
+        if score := result.score:
+            axes.plot([place], [score.iqm], "o", color=color, markersize=7)
+            if score.low is not None and score.high is not None:
+                axes.vlines([place], [score.low], [score.high], color=color, linewidth=2)
     labels = [result.config.method for result in measure.results]
-    if sum(map(len, labels)) > _ROOM_FOR_NAMES:
+    if _has_long_names(measure):
         labels = [str(result.config.method_number + 1) for result in measure.results]
     axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 20 else 0)
     axes.set_xlim(-0.6, len(labels) - 0.4)
@@ -148,64 +152,45 @@ def _draw_side_by_side(axes: Axes, measure: Measure) -> None:
     axes.grid(False, axis="x")
 
 
-def _draw_score(axes: Axes, place: int, result: Result) -> None:
-    tint = colour(result.config)
-    axes.plot([place + 0.16] * len(result.finals), result.finals, ".", color=tint, alpha=0.55)
-    for series in result.partial:
-        axes.plot([place + 0.16], list(series.values()), "x", color=tint)
-    if score := result.score:
-        axes.plot([place], [score.iqm], "o", color=tint, markersize=7)
-        if score.low is not None and score.high is not None:
-            axes.vlines([place], [score.low], [score.high], color=tint, linewidth=2)
-
-
-def _keys(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D]:
-    """The legend says all that is needed to read the figure away from the page."""
-    methods = grouped(configs, lambda config: config.method).values()
-    is_numbered = any(
-        sum(len(r.config.method) for r in m.results) > _ROOM_FOR_NAMES and not _has_curves(m)
-        for m in measures
-    )
-    keys = [
-        Line2D(
-            [],
-            [],
-            color=colour(own[0]),
-            linestyle=dashes(own[0]),
-            linewidth=2.5,
-            label=_label(own, is_numbered=is_numbered),
-        )
-        for own in methods
-    ]
+def _legend_handles(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D]:
+    """Returns the legend's entries, which make the figure readable without the page."""
+    is_numbered = any(_has_long_names(m) and not _has_curves(m) for m in measures)
+    handles = []
+    for method in grouped(configs, lambda config: config.method).values():
+        color, style = colour(method[0]), dashes(method[0])
+        label = _label(method, is_numbered=is_numbered)
+        handles.append(Line2D([], [], color=color, linestyle=style, linewidth=2.5, label=label))
     if any(len(config.finished) > 1 for config in configs):
         label = "interquartile mean, 95% bootstrap interval"
         if any(1 < len(config.finished) < 5 for config in configs):
             label += " (the range, with up to 4 seeds)"
-        keys.append(Line2D([], [], color=_GREY, linewidth=8, alpha=0.25, label=label))
+        handles.append(Line2D([], [], color=_GREY, linewidth=8, alpha=0.25, label=label))
     if any(result.partial for measure in measures for result in measure.results):
         label = "a run that is left out of the mean"
-        keys.append(Line2D([], [], color=_GREY, linestyle=":", marker="x", label=label))
-    return keys
+        handles.append(Line2D([], [], color=_GREY, linestyle=":", marker="x", label=label))
+    return handles
 
 
-def _label(method: Sequence[Config], *, is_numbered: bool) -> str:
-    """Takes a method's configs, one for each task."""
-    fewest, most = (pick(len(config.finished) for config in method) for pick in (min, max))
-    facts = [f"{fewest} to " * (fewest < most) + counted(most, "seed")] + ["no interval"] * (
-        most == 1
-    )
-    if left_out := sum(len(config.runs) - len(config.finished) for config in method):
-        facts.append(f"{left_out} left out")
-    number = f"{method[0].method_number + 1}:  " * is_numbered
-    return fill(f"{number}{clipped(method[0].method)}  ({', '.join(facts)})", 100)
+def _label(configs: Sequence[Config], *, is_numbered: bool) -> str:
+    """Returns a method's name with its number of seeds. `configs` has one config per task."""
+    seeds = [len(config.finished) for config in configs]
+    facts = counted(max(seeds), "seed")
+    if min(seeds) < max(seeds):
+        facts = f"{min(seeds)} to {facts}"
+    if max(seeds) == 1:
+        facts += ", no interval"
+    if left_out := sum(config.left_out for config in configs):
+        facts += f", {left_out} left out"
+    number = f"{configs[0].method_number + 1}:  " if is_numbered else ""
+    return fill(f"{number}{clipped(configs[0].method)}  ({facts})", 100)
+
+
+def _has_long_names(measure: Measure) -> bool:
+    return sum(len(result.config.method) for result in measure.results) > _ROOM_FOR_NAMES
 
 
 def _has_curves(measure: Measure) -> bool:
     return any(len(r.curve) > 1 or any(len(s) > 1 for s in r.partial) for r in measure.results)
-
-
-def dashes(config: Config) -> _Dashes:
-    return _DASHES[config.method_number // len(_COLOURS) % len(_DASHES)]
 
 
 def clipped(text: str) -> str:

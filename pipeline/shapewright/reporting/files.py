@@ -1,4 +1,4 @@
-"""Reads the files of a run's folder, any of which a kill or a full disk may have spoilt."""
+"""Reads a run's files, any of which a kill or a full disk may have corrupted."""
 
 import json
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from shapewright.checker.score import natural_goal
 from shapewright.plan import INFO_STAGE
@@ -19,21 +19,19 @@ from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
 OVERRIDES = ".hydra/overrides.yaml"
 FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"
 PROVENANCE = "provenance.json"
-MARKS = (PLAN, METRICS, OUTCOME, OVERRIDES)
+RUN_MARKERS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 
 T = TypeVar("T")
 
 
 class Axis(BaseModel):
-    """An axis as `plan.json` holds it."""
-
     name: str
     size: int
 
 
 class Predicted(BaseModel):
-    """A spec as `plan.json` holds it."""
+    """A tensor's spec in `plan.json`."""
 
     batch: tuple[Axis, ...]
     features: tuple[Axis, ...]
@@ -41,15 +39,13 @@ class Predicted(BaseModel):
 
 
 class Stage(BaseModel):
-    """A stage as `plan.json` holds it."""
-
     name: str
     about: str = ""
     keys: dict[str, Predicted]
 
 
-class Outline(BaseModel):
-    """The little that a report needs of a Plan, so that it reads those of other versions too."""
+class StoredPlan(BaseModel):
+    """The fields of a Plan that a report needs. Plans of other versions have them too."""
 
     config: dict[str, Any]
     seed: int
@@ -57,8 +53,8 @@ class Outline(BaseModel):
     frames_per_batch: int | None = None
     learning: dict[str, Any]
     stages: tuple[Stage, ...]
-    evaluation: dict[str, Any] = Field(default={})
-    defaults: dict[str, dict[str, Any]] = Field(default={})
+    evaluation: dict[str, Any] = {}
+    defaults: dict[str, dict[str, Any]] = {}
 
     @property
     def infos(self) -> list[str]:
@@ -68,19 +64,19 @@ class Outline(BaseModel):
 
     @property
     def groups(self) -> list[str]:
-        """Those that learn, and then those that only fixed policies play."""
+        """The learning groups, followed by the groups that only fixed policies play."""
         keys = [key for stage in self.stages if stage.name == "env" for key in stage.keys]
         return list(dict.fromkeys([*self.learning, *filter(None, map(group_of, keys))]))
 
     @property
     def scored_groups(self) -> list[str]:
-        """As the Plan's."""
+        """The groups whose mean is the run's score, like `Plan.scored_groups`."""
         evaluated = [g for g in self.learning if g not in (self.evaluation.get("replaced") or ())]
         return evaluated or list(self.learning) or self.groups
 
     @property
     def goal(self) -> object:
-        """The first release's Plans do not record it."""
+        """`min` or `max`. Inferred from the score's name if the Plan is too old to record it."""
         return self.evaluation.get("goal") or natural_goal(str(self.evaluation.get("score") or ""))
 
     @property
@@ -89,7 +85,7 @@ class Outline(BaseModel):
 
 
 class Outcome(BaseModel):
-    """What a report reads of `outcome.json`."""
+    """The fields of `outcome.json` that a report needs."""
 
     status: Literal["running", "finished", "failed", "stopped"]
     overrides: tuple[str, ...] | None = None
@@ -98,9 +94,9 @@ class Outcome(BaseModel):
 
 
 class Provenance(BaseModel):
-    """What a report reads of `provenance.json`."""
+    """The fields of `provenance.json` that a report needs."""
 
-    variables: dict[str, str] = Field(default={})
+    variables: dict[str, str] = {}
     """By config key, a keyed digest of each value that reads an environment variable."""
     key_id: str | None = None
     code_digest: str | None = None
@@ -122,35 +118,31 @@ class Damage:
 
 _METRICS = TypeAdapter(dict[str, Any])
 _COMPARISON = TypeAdapter(Comparison)
-_WORDS = TypeAdapter(tuple[str, ...])
+_OVERRIDES = TypeAdapter(tuple[str, ...])
 _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class RunFiles:
-    """The files of one run.
-
-    Gives what can be read, and notes in `damage` what cannot. A missing file is no damage.
-    """
+    """Reads one run's files, and lists unreadable ones in `damage`. Missing files are skipped."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.damage: list[Damage] = []
+        self.plan = self._read(PLAN, lambda data: StoredPlan.model_validate(json.loads(data)))
+        self.outcome = self._read(OUTCOME, lambda data: Outcome.model_validate(json.loads(data)))
+        self.trace = self._read_lines(TRACE, _COMPARISON)
+        self.provenance = self._read(
+            PROVENANCE, lambda data: Provenance.model_validate(json.loads(data))
+        )
+        self.overrides = self.outcome.overrides if self.outcome else None
+        if self.overrides is None:
+            self.overrides = self._read(
+                OVERRIDES, lambda data: _OVERRIDES.validate_python(yaml.safe_load(data))
+            )
+        self.metrics = self._read_lines(METRICS, _METRICS)
 
-    def plan(self) -> Outline | None:
-        return self._whole(PLAN, lambda data: Outline.model_validate(json.loads(data)))
-
-    def outcome(self) -> Outcome | None:
-        return self._whole(OUTCOME, lambda data: Outcome.model_validate(json.loads(data)))
-
-    def provenance(self) -> Provenance | None:
-        return self._whole(PROVENANCE, lambda data: Provenance.model_validate(json.loads(data)))
-
-    def overrides(self) -> tuple[str, ...]:
-        words = self._whole(OVERRIDES, lambda data: _WORDS.validate_python(yaml.safe_load(data)))
-        return words or ()
-
-    def written(self, name: str) -> dict[str, Any]:
-        """A config with its interpolations. No score depends on it, so its loss is no damage."""
+    def unresolved_config(self, name: str) -> dict[str, Any]:
+        """Returns a config with its interpolations, or `{}`. No score needs it, so it may fail."""
         try:
             config = yaml.load((self._folder / name).read_bytes(), _YAML)
             list(flat(config))  # raises unless it is a mapping without a cycle
@@ -158,13 +150,7 @@ class RunFiles:
             return {}
         return dict(config)
 
-    def metrics(self) -> list[dict[str, Any]]:
-        return self._lines(METRICS, _METRICS)
-
-    def trace(self) -> list[Comparison]:
-        return self._lines(TRACE, _COMPARISON)
-
-    def _whole(self, name: str, parse: Callable[[bytes], T]) -> T | None:
+    def _read(self, name: str, parse: Callable[[bytes], T]) -> T | None:
         try:
             return parse((self._folder / name).read_bytes())
         except FileNotFoundError:
@@ -173,24 +159,24 @@ class RunFiles:
             problem = f"cannot be read: {error.strerror}"
         except ValidationError as error:
             first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "its top"
+            place = ".".join(map(str, first["loc"])) or "the top level"
             problem = f"is not as expected at {place}: {first['msg']}"
         except (ValueError, RecursionError, yaml.YAMLError):
             problem = "cannot be parsed"
         self.damage.append(Damage(name, problem))
         return None
 
-    def _lines(self, name: str, kind: TypeAdapter[T]) -> list[T]:
-        lines = self._whole(name, lambda data: data.split(b"\n")) or []
-        rows, spoilt = [], []
+    def _read_lines(self, name: str, adapter: TypeAdapter[T]) -> list[T]:
+        lines = self._read(name, lambda data: data.split(b"\n")) or []
+        rows, corrupt = [], []
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
-                    rows.append(kind.validate_python(json.loads(line)))
+                    rows.append(adapter.validate_python(json.loads(line)))
             except (ValueError, RecursionError):
-                spoilt.append(number)
-        if spoilt == [len(lines)]:
+                corrupt.append(number)
+        if corrupt == [len(lines)]:
             self.damage.append(Damage(name, "is cut off in its last line", is_cut=True))
-        elif spoilt:
-            self.damage.append(Damage(name, f"cannot be parsed at line {spoilt[0]}"))
+        elif corrupt:
+            self.damage.append(Damage(name, f"cannot be parsed at line {corrupt[0]}"))
         return rows

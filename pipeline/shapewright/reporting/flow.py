@@ -1,4 +1,4 @@
-"""The shapes of each stage: what the Plan predicted, beside what the runs observed."""
+"""Compares the shapes that the Plan predicted at each stage with those that runs observed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from shapewright.reporting.runs import Run
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison
 
-Seen = Sequence[tuple[Run, Comparison]]
+TraceRows = Sequence[tuple[Run, Comparison]]
 
 
 class Block(NamedTuple):
-    """An axis, as it is drawn."""
+    """An axis as the page shows it."""
 
     name: str
     size: int
@@ -36,7 +36,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class StageView:
-    """A stage. Each group's first observation leads, and so does whatever differs."""
+    """A stage's tensors. `leading` has each group's first observation and all mismatches."""
 
     name: str
     about: str
@@ -52,59 +52,58 @@ class Flow:
     """The stages of all the runs for which the same shapes were predicted."""
 
     configs: list[Config]
-    stations: list[StageView]
+    stages: list[StageView]
 
     def count(self, verdict: str | None = None) -> int:
-        return sum(station.count(verdict) for station in self.stations)
+        return sum(stage.count(verdict) for stage in self.stages)
 
 
 def flows_of(configs: Sequence[Config]) -> list[Flow]:
-    """Those with a mismatch come first."""
-    planned = [(c, run, run.plan.stages) for c in configs for run in c.runs if run.plan]
+    """Returns a Flow for each distinct prediction. Flows with a mismatch come first."""
+    planned = [
+        (config, run, run.plan.stages) for config in configs for run in config.runs if run.plan
+    ]
     flows = []
-    for alike in grouped(planned, lambda each: repr(each[2])).values():
-        rows = [(run, row) for _, run, _ in alike for row in run.trace]
-        seen = grouped(rows, lambda each: (each[1].stage, each[1].key))
-        stations = [
-            _station(stage, [seen.get((stage.name, key), []) for key in stage.keys])
-            for stage in alike[0][2]
-        ]
-        flows.append(Flow(list({c.number: c for c, _, _ in alike}.values()), stations))
+    for members in grouped(planned, lambda member: repr(member[2])).values():
+        rows = [(run, row) for _, run, _ in members for row in run.trace]
+        stages = [_stage_view(stage, rows) for stage in members[0][2]]
+        flows.append(Flow(list({c.number: c for c, _, _ in members}.values()), stages))
     return sorted(flows, key=lambda flow: not flow.count("differs"))
 
 
-def _station(stage: Stage, seen: Sequence[Seen]) -> StageView:
-    present = [key for key in stage.keys if group_of(key) and not under(key, NEXT)]
-    candidates = [key for key in present if is_observation(key)] or present
+def _stage_view(stage: Stage, rows: TraceRows) -> StageView:
+    current = [key for key in stage.keys if group_of(key) and not under(key, NEXT)]
+    candidates = [key for key in current if is_observation(key)] or current
     first = {keys[0] for keys in grouped(candidates, group_of).values()}
-    tensors = [
-        tensor
-        for (key, spec), rows in zip(stage.keys.items(), seen, strict=True)
-        for tensor in _tensors(key, spec, rows)
-    ]
-    parts = grouped(tensors, lambda each: each.key in first or each.verdict == "differs")
-    return StageView(stage.name, stage.about, parts.get(True, []), parts.get(False, []))
+    by_key = grouped(rows, lambda pair: (pair[1].stage, pair[1].key))
+    view = StageView(stage.name, stage.about, [], [])
+    for key, spec in stage.keys.items():
+        for tensor in _tensors(key, spec, by_key.get((stage.name, key), [])):
+            is_leading = key in first or tensor.verdict == "differs"
+            (view.leading if is_leading else view.others).append(tensor)
+    return view
 
 
-def _tensors(key: str, spec: Predicted, seen: Seen) -> Iterator[Tensor]:
-    """One for each way in which it differed. A run that agrees hides none that does not."""
+def _tensors(key: str, spec: Predicted, rows: TraceRows) -> Iterator[Tensor]:
+    """Yields a Tensor for each distinct mismatch of a key, or one Tensor if all runs agree."""
     predicted = [Block(axis.name, axis.size, "batch") for axis in spec.batch]
     predicted += [Block(axis.name, axis.size, "feature") for axis in spec.features]
-    if not seen:
+    if not rows:
         yield Tensor(key, predicted, spec.dtype)
-    telling = [(run, row) for run, row in seen if not row.ok] or seen
-    for same in grouped(telling, lambda each: (each[1].observed, each[1].observed_dtype)).values():
-        row, runs = same[0][1], [run.name for run, _ in same]
+    shown = [(run, row) for run, row in rows if not row.ok] or rows
+    for pairs in grouped(shown, lambda pair: (pair[1].observed, pair[1].observed_dtype)).values():
+        row, runs = pairs[0][1], [run.name for run, _ in pairs]
         # The Plan's sizes are the whole run's, and the trace's are one process's.
-        due = [b._replace(size=size) for b, size in zip(predicted, row.predicted, strict=False)]
-        due = due if len(row.predicted) == len(predicted) else predicted
-        observed = None if row.observed is None else _observed(row.observed, due)
+        expected = predicted
+        if len(row.predicted) == len(predicted):
+            expected = [b._replace(size=n) for b, n in zip(predicted, row.predicted, strict=True)]
+        observed = None if row.observed is None else _observed(row.observed, expected)
         verdict: Literal["ok", "differs"] = "ok" if row.ok else "differs"
-        yield Tensor(key, due, spec.dtype, verdict, observed, row.observed_dtype, runs)
+        yield Tensor(key, expected, spec.dtype, verdict, observed, row.observed_dtype, runs)
 
 
 def _observed(shape: Sequence[int], predicted: Sequence[Block]) -> list[Block]:
-    """At another rank nothing says which axis is which, so none is named."""
+    """Returns the observed axes. They have no names if the rank is not the predicted one."""
     if len(shape) != len(predicted):
         return [Block("?", size, "wrong") for size in shape]
     return [

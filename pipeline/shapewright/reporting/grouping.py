@@ -1,4 +1,4 @@
-"""Sorts runs into configs: those that differ in nothing but their seed."""
+"""Groups runs that differ only in their seed into configs."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import TypeVar
 
-from shapewright.reporting.comparable import comparable, marks
+from shapewright.reporting.comparable import comparable, digest_labels
 from shapewright.reporting.runs import Run, natural
 from shapewright.reporting.settings import SEED, Settings
 from shapewright.reporting.text import plain
@@ -16,8 +16,8 @@ K = TypeVar("K", bound=Hashable)
 _Named = tuple[Settings, list[Run]]
 
 _INCIDENTAL = re.compile(r"seed|logger([./@].*)?|hydra.*|code|free_variables")
-_TELLING = ("env.id", "env.target", "algorithm.type", "model.type", "eval.sample")
-"""The keys to name a config by, where too many differ to show them all."""
+_PREFERRED_KEYS = ("env.id", "env.target", "algorithm.type", "model.type", "eval.sample")
+"""The first keys to name a config by, if too many keys differ to show them all."""
 _MOST_KEYS = 3
 _CODE = "code_digest"
 
@@ -28,12 +28,12 @@ class Config:
 
     number: int
     settings: Settings
-    """What sets it apart from the others."""
+    """The settings that distinguish this config from the others."""
     label: str
     runs: tuple[Run, ...]
     task: str = ""
     method: str = ""
-    """Its label, less what only says which task it is."""
+    """The label without the settings that only select the task."""
     method_number: int = 0
 
     @property
@@ -44,30 +44,44 @@ class Config:
 
     @property
     def finished(self) -> list[Run]:
-        return [run for run in self.runs if run.counts]
+        return [run for run in self.runs if run.is_finished]
+
+    @property
+    def left_out(self) -> int:
+        return len(self.runs) - len(self.finished)
+
+    @property
+    def reference(self) -> Run:
+        """The run that represents the config: the first with a readable Plan, if any."""
+        return next((run for run in self.runs if run.plan), self.runs[0])
 
 
 def configs_of(runs: Sequence[Run]) -> list[Config]:
     runs = comparable(runs)
     varied = differing([_overrides(run) for run in runs])
-    found: list[_Named] = []
-    for alike in grouped(runs, lambda run: frozenset(_overrides(run).items())).values():
-        given = _overrides(alike[0])
-        found.append(({key: given[key] for key in varied if key in given}, alike))
-    # An override can give the name that a resolved value has given to other runs. Those runs are
-    # one config unless something else differs, which the second pass finds.
+    groups: list[_Named] = []
+    for group in grouped(runs, lambda run: frozenset(_overrides(run).items())).values():
+        overrides = _overrides(group[0])
+        groups.append(({key: overrides[key] for key in varied if key in overrides}, group))
+    # A split by resolved values can give runs the name that other runs have from an override.
+    # The second pass merges such groups, and splits them again only if something else differs.
     for split in (_by_resolved_config, _by_resolved_config, _by_code):
-        namesakes = grouped(found, lambda named: frozenset(named[0].items())).values()
-        found = [
-            (alike[0][0] | more, same)
-            for alike in namesakes
-            for more, same in split([run for _, members in alike for run in members])
+        same_name = grouped(groups, lambda group: frozenset(group[0].items())).values()
+        groups = [
+            (parts[0][0] | extra, subset)
+            for parts in same_name
+            for extra, subset in split([run for _, members in parts for run in members])
         ]
-    found.sort(key=lambda each: natural(spelt(each[0])))
-    return [
-        Config(number, settings, spelt(settings) or _unnamed(same, len(found)), _once_each(same))
-        for number, (settings, same) in enumerate(found)
-    ]
+    groups.sort(key=lambda group: natural(as_label(group[0])))
+    configs = []
+    for number, (settings, members) in enumerate(groups):
+        label = as_label(settings) or (
+            "defaults" if any(r.plan for r in members) else "unknown config"
+        )
+        if len(groups) == 1 and not settings:
+            label = "all runs" if len(members) > 1 else "the run"
+        configs.append(Config(number, settings, label, _deduplicated(members)))
+    return configs
 
 
 def shared_overrides(runs: Sequence[Run]) -> Settings:
@@ -76,7 +90,7 @@ def shared_overrides(runs: Sequence[Run]) -> Settings:
     return {key: value for key, value in overrides[0].items() if key not in varied}
 
 
-def spelt(settings: Settings) -> str:
+def as_label(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
@@ -85,12 +99,6 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def _unnamed(runs: Sequence[Run], configs: int) -> str:
-    if configs == 1:
-        return "all runs" if len(runs) > 1 else "the run"
-    return "defaults" if any(run.plan for run in runs) else "unknown config"
 
 
 def _overrides(run: Run) -> Settings:
@@ -102,45 +110,42 @@ def _overrides(run: Run) -> Settings:
 
 
 def differing(settings: Sequence[Settings]) -> list[str]:
-    keys = dict.fromkeys(key for each in settings for key in each)
-    return [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    """Returns the keys whose value is not the same in all of `settings`."""
+    keys = dict.fromkeys(key for values in settings for key in values)
+    return [key for key in keys if len({values.get(key) for values in settings}) > 1]
 
 
 def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
-    """Equal overrides may lie over different experiment files, or over a preset since edited."""
-    known = [(run, run.config) for run in runs if run.plan]
-    keys = [k for k in differing([values for _, values in known]) if not _INCIDENTAL.fullmatch(k)]
+    """Splits runs with equal overrides whose experiment files or presets differed."""
+    planned = [run for run in runs if run.plan]
+    configs = [run.config for run in planned]
+    keys = [key for key in differing(configs) if not _INCIDENTAL.fullmatch(key)]
     if not keys:
         yield {}, list(runs)
         return
     if len(keys) > _MOST_KEYS:
-        keys = enough(keys, [values for _, values in known])
-    for same in grouped(known, lambda each: tuple(map(each[1].get, keys))).values():
-        yield {key: same[0][1].get(key, "(unset)") for key in keys}, [run for run, _ in same]
-    if unknown := [run for run in runs if not run.plan]:
-        yield {}, unknown
+        keys = distinguishing(keys, configs)
+    for group in grouped(planned, lambda run: tuple(map(run.config.get, keys))).values():
+        yield {key: group[0].config.get(key, "(unset)") for key in keys}, group
+    if unplanned := [run for run in runs if not run.plan]:
+        yield {}, unplanned
 
 
 def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
     """Splits the runs of one config if the user's modules were edited between them."""
-    digests = [
-        ("", run.provenance.code_digest or "none") if run.provenance else None for run in runs
-    ]
-    if found := marks(digests):
-        for mark, same in grouped(zip(found, runs, strict=True), lambda pair: pair[0]).items():
-            yield {_CODE: plain(mark)}, [run for _, run in same]
-    elif any(run.provenance and run.provenance.code_digest for run in runs):
-        yield (
-            {},
-            [
-                replace(run, unverified=(*run.unverified, _CODE))
-                if run.plan and not run.provenance
-                else run
-                for run in runs
-            ],
-        )
-    else:
-        yield {}, list(runs)
+    records = [run.provenance for run in runs]
+    if labels := digest_labels(
+        [record and ("", record.code_digest or "none") for record in records]
+    ):
+        for label, pairs in grouped(zip(labels, runs, strict=True), lambda pair: pair[0]).items():
+            yield {_CODE: plain(label)}, [run for _, run in pairs]
+        return
+    runs = list(runs)
+    if any(record and record.code_digest for record in records):
+        for index, run in enumerate(runs):
+            if run.plan and not run.provenance:
+                runs[index] = replace(run, unverified=(*run.unverified, _CODE))
+    yield {}, runs
 
 
 def unverified(configs: Sequence[Config]) -> list[str]:
@@ -154,25 +159,22 @@ def unverified(configs: Sequence[Config]) -> list[str]:
     ]
 
 
-def enough(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:
-    """A few of the keys, which tell the configs apart as well as all of them do."""
-
-    def kinds(some: Sequence[str]) -> int:
-        return len({tuple(map(config.get, some)) for config in configs})
-
-    chosen: list[str] = []
-    for key in sorted(keys, key=lambda key: key not in _TELLING):
-        if kinds([*chosen, key]) > kinds(chosen):
-            chosen.append(key)
-    return chosen
+def distinguishing(keys: Sequence[str], configs: Sequence[Settings]) -> list[str]:
+    """Returns a small subset of `keys` that tells the configs apart as well as all keys do."""
+    subset, distinct = list[str](), 1
+    for key in sorted(keys, key=lambda key: key not in _PREFERRED_KEYS):
+        count = len({tuple(map(config.get, [*subset, key])) for config in configs})
+        if count > distinct:
+            subset, distinct = [*subset, key], count
+    return subset
 
 
-def _once_each(runs: Sequence[Run]) -> tuple[Run, ...]:
-    """A seed that ran twice is no second sample, and would narrow the interval for nothing."""
-    last = {run.seed: run for run in runs if run.counts}
+def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
+    """Marks all but the last finished run of a seed as repeated: they are no new samples."""
+    last = {run.seed: run for run in runs if run.is_finished}
     return tuple(
         replace(run, status="repeated", reason=f"the same config and seed as {last[run.seed].name}")
-        if run.counts and last[run.seed] is not run
+        if run.is_finished and last[run.seed] is not run
         else run
         for run in runs
     )

@@ -1,4 +1,4 @@
-"""The results of `match` as heat maps, drawn by matplotlib."""
+"""Plots the results of `match` as heat maps."""
 
 from collections.abc import Mapping, Sequence
 from textwrap import fill
@@ -7,33 +7,28 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shapewright.reporting.figure import Drawn, drawn
 from shapewright.reporting.matches import Pairing, Table, players, shown_seats, tables
 from shapewright.reporting.text import plain, rounded
 
-_MOST_WRITTEN = 12
+_MOST_ANNOTATED = 12
 """With more players, a cell is too small for its number."""
 _LONGEST_NAME = 40
 
 
-def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Drawn:
-    """Returns a figure with a row of panels for each file, and for each seat that it shows."""
-    parts = [(name, own, seat) for name, own in matches.items() for seat in shown_seats(own)]
-
-    def draw() -> Figure:
-        heights = [2 + 0.5 * min(len(players(own)), 16) for _, own, _ in parts]
-        figure = Figure((max(11, 2 * max(heights)), sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
-        for row, (name, pairings, seat) in zip(rows, parts, strict=True):
-            row.suptitle(fill(plain(f"{name}: {seat}"), 120), x=0.01, ha="left")
-            shown = list(tables(pairings, seat))
-            panels = row.subplots(1, len(shown), squeeze=False, sharey=True)[0]
-            for axes, table in zip(panels, shown, strict=True):
-                _draw(axes, table, pairings)
-            panels[0].set_ylabel("player" + " (rating)" * (pairings[0].rating is not None))
-        return figure
-
-    return drawn(draw)
+def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Figure:
+    """Returns a figure with a row of panels for each seat of each match file."""
+    parts = [(name, rows, seat) for name, rows in matches.items() for seat in shown_seats(rows)]
+    heights = [2 + 0.5 * min(len(players(pairings)), 16) for _, pairings, _ in parts]
+    figure = Figure((max(11, 2 * max(heights)), sum(heights)), layout="constrained")
+    rows = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
+    for row, (name, pairings, seat) in zip(rows, parts, strict=True):
+        row.suptitle(fill(plain(f"{name}: {seat}"), 120), x=0.01, ha="left")
+        shown = list(tables(pairings, seat))
+        panels = row.subplots(1, len(shown), squeeze=False, sharey=True)[0]
+        for axes, table in zip(panels, shown, strict=True):
+            _draw(axes, table, pairings)
+        panels[0].set_ylabel("player" if pairings[0].rating is None else "player (rating)")
+    return figure
 
 
 def _draw(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:
@@ -41,22 +36,17 @@ def _draw(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:
     values = np.array([[table.cells.get((a, b), [np.nan])[0] for b in names] for a in names], float)
     low, high = (0, 1) if table.is_rate else (np.nanmin(values), np.nanmax(values))
     image = axes.imshow(values, cmap="viridis", vmin=low, vmax=high, aspect="auto")
-    labels = [
-        plain(name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}") for name in names
-    ]
-    ratings = {
-        each.player: f" ({each.rating:+.0f})" for each in pairings if each.rating is not None
-    }
-    axes.set_xticks(range(len(names)), labels, rotation=30, ha="right")
-    axes.set_yticks(
-        range(len(names)),
-        [label + ratings.get(name, "") for label, name in zip(labels, names, strict=True)],
-    )
+    labels = {n: plain(n if len(n) <= _LONGEST_NAME else f"…{n[-_LONGEST_NAME:]}") for n in names}
+    ratings = {p.player: f" ({p.rating:+.0f})" for p in pairings if p.rating is not None}
+    axes.set_xticks(range(len(names)), labels.values(), rotation=30, ha="right")
+    axes.set_yticks(range(len(names)), [labels[name] + ratings.get(name, "") for name in names])
     axes.set(title=table.title, xlabel="in the other seats")
     axes.grid(visible=False)
     axes.figure.colorbar(image, ax=axes, format="{x:.0%}" if table.is_rate else None)
-    for row, column in np.argwhere(~np.isnan(values)) if len(names) <= _MOST_WRITTEN else ():
+    if len(names) > _MOST_ANNOTATED:
+        return
+    for row, column in np.argwhere(~np.isnan(values)):
         value = values[row, column]
         text = f"{value:.0%}" if table.is_rate else rounded(value, 10 * np.nanmax(np.abs(values)))
-        ink = "black" if value - low > 0.6 * (high - low) else "white"
-        axes.text(column, row, text, ha="center", va="center", color=ink, size=8)
+        color = "black" if value - low > 0.6 * (high - low) else "white"
+        axes.text(column, row, text, ha="center", va="center", color=color, size=8)

@@ -1,17 +1,17 @@
-"""The main scores as a LaTeX table."""
+"""Writes the main scores as a LaTeX table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pylatexenc.latexencode import unicode_to_latex
 
 from shapewright.reporting.statistics import Estimate
-from shapewright.reporting.summary import Comparison, TaskScores
+from shapewright.reporting.summary import Comparison, TaskScores, methods_of
 from shapewright.reporting.text import plain, rounded
 
 _ESCAPES = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-        **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end they would be its options
+        **{sign: f"{{{sign}}}" for sign in "[]*"},  # LaTeX reads these after `\\` as options
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -19,7 +19,7 @@ _ESCAPES = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         '"': r'\texttt{"}',
-        "`": "{}`",  # after `!` or `?` it would make one sign with that
+        "`": "{}`",  # avoids the ligatures with `!` and `?`
     }
 )
 _HEAD = (
@@ -33,52 +33,46 @@ def as_latex(
     tasks: Sequence[TaskScores], comparison: Comparison | None, names: Mapping[str, str]
 ) -> str:
     """Returns a `tabular` with a row for each task, and a column for each method."""
-    methods = list(dict.fromkeys(r.config.method for task in tasks for r in task.final.results))
-    actions = [
-        plain(
-            f"% Evaluation actions of {result.config.method} in {task.final.env}: {result.actions}"
-        )
-        for task in tasks
-        for result in task.final.results
-        if result.actions
-    ]
-    lines = [_HEAD, *actions, rf"\begin{{tabular}}{{ll{'c' * len(methods)}}}", r"\toprule"]
-    lines += [_line(map(_escaped, ["task", "score", *methods])), r"\midrule"]
+    methods = list(methods_of(tasks))
+    comments, rows = [_HEAD], []
     for task in tasks:
-        measure, sign = task.final, -1 if task.is_lower_better else 1
-        scores = {each.config.method: each.score for each in measure.results if each.score}
-        heads = (measure.env, names.get(measure.metric, measure.metric))
-        lines += _rows(heads, [scores.get(method) for method in methods], sign)
+        measure, scores = task.final, {}
+        for result in measure.results:
+            scores[result.config.method] = result.score
+            if result.actions:
+                subject = f"{result.config.method} in {measure.task}"
+                comments.append(plain(f"% Evaluation actions of {subject}: {result.actions}"))
+        heads = (measure.task, names.get(measure.metric, measure.metric))
+        rows += _rows(heads, list(map(scores.get, methods)), min if task.is_lower_better else max)
     if comparison:
-        scores = dict(
-            zip((each.method for each in comparison.methods), comparison.iqm, strict=True)
-        )
-        heads = ("all tasks", "normalised")
-        lines += [r"\midrule", *_rows(heads, [scores.get(method) for method in methods], 1)]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+        iqm = dict(zip((c.method for c in comparison.methods), comparison.iqm, strict=True))
+        rows += [r"\midrule", *_rows(("all tasks", "normalised"), list(map(iqm.get, methods)), max)]
+    lines = [*comments, rf"\begin{{tabular}}{{ll{'c' * len(methods)}}}", r"\toprule"]
+    lines += [_line(map(_escaped, ["task", "score", *methods])), r"\midrule"]
+    return "\n".join([*lines, *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _rows(heads: Sequence[str], scores: Sequence[Estimate | None], sign: int) -> list[str]:
-    found = [each.iqm for each in scores if each]
-    largest, best = (
-        10 * max(map(abs, found), default=0),
-        max(found, key=lambda x: sign * x, default=0),
-    )
+def _rows(
+    heads: Sequence[str], scores: Sequence[Estimate | None], best: Callable[[list[float]], float]
+) -> list[str]:
+    """Returns a row of means, with the best in bold, and a row of intervals if there are any."""
+    values = [score.iqm for score in scores if score]
+    largest = 10 * max(map(abs, values), default=0)
 
     def number(value: float) -> str:
         return rounded(value, largest).replace(",", "{,}").replace("e", r"\mathrm{e}")
 
     def mean(score: Estimate) -> str:
-        is_best = score.iqm == best and len(found) > 1
+        is_best = score.iqm == best(values) and len(values) > 1
         return rf"$\mathbf{{{number(score.iqm)}}}$" if is_best else f"${number(score.iqm)}$"
 
-    intervals = [
-        ""
-        if not each or each.low is None or each.high is None
-        else rf"{{\scriptsize $[{number(each.low)}, {number(each.high)}]$}}"
-        for each in scores
-    ]
-    means = _line([*map(_escaped, heads), *(mean(each) if each else "--" for each in scores)])
+    def interval(score: Estimate | None) -> str:
+        if not score or score.low is None or score.high is None:
+            return ""
+        return rf"{{\scriptsize $[{number(score.low)}, {number(score.high)}]$}}"
+
+    means = _line([*map(_escaped, heads), *(mean(score) if score else "--" for score in scores)])
+    intervals = list(map(interval, scores))
     return [means, _line(["", "", *intervals])] if any(intervals) else [means]
 
 

@@ -1,4 +1,4 @@
-"""Which metrics to show, and each config's curve and final score in them."""
+"""Selects the metrics to show, and computes each config's curve and final score."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,12 @@ Series = dict[float, float]
 """A metric's values by step, in rising order."""
 
 _MOST_POINTS = 100
-_OF_THE_BETTER_WAY = re.compile(r"eval/.+/(?!(sampled|greedy)_return$)[^/]+")
+_DEPENDS_ON_SAMPLING = re.compile(r"eval/.+/(?!(sampled|greedy)_return$)[^/]+")
 
 
 @dataclass(frozen=True)
 class Result:
-    """One config in one metric. Only `partial` holds anything of runs that did not finish."""
+    """One config's values of one metric. `partial` has the curves of unfinished runs."""
 
     config: Config
     curve: dict[float, Estimate]
@@ -30,7 +30,7 @@ class Result:
     finals: list[float]
     score: Estimate | None
     actions: str = ""
-    """Of a metric of evaluation, whether the runs' actions were sampled or greedy."""
+    """For an evaluation metric, whether the runs' actions were sampled or greedy."""
 
     @property
     def note(self) -> str:
@@ -45,63 +45,56 @@ class Result:
 
 @dataclass(frozen=True)
 class Measure:
-    """A metric in one task. Returns of different tasks share no scale, so they share no axes."""
+    """All configs' results for one metric in one task. Each Measure gets its own panel."""
 
-    env: str
+    task: str
     unit: str
     metric: str
     results: list[Result]
 
 
-def measures_of(configs: Sequence[Config], asked: Sequence[str] = ()) -> list[Measure]:
+def measures_of(configs: Sequence[Config], extra: Sequence[str] = ()) -> list[Measure]:
+    """Returns a Measure for each task and metric: the default metrics, and the `extra` ones."""
     measures = []
-    for (env, unit), alike in grouped(configs, _setting).items():
-        shown = [{m: None for run in config.runs for m in _metrics(run, asked)} for config in alike]
-        for metric in dict.fromkeys(metric for metrics in shown for metric in metrics):
-            having = [c for c, metrics in zip(alike, shown, strict=True) if metric in metrics]
-            measures.append(Measure(env, unit, metric, [result_of(c, metric) for c in having]))
+    for (task, unit), members in grouped(configs, lambda c: (c.task, c.reference.unit)).items():
+        results: dict[str, list[Result]] = {}
+        for config in members:
+            for metric in dict.fromkeys(m for run in config.runs for m in _metrics(run, extra)):
+                results.setdefault(metric, []).append(result_of(config, metric))
+        measures += [Measure(task, unit, metric, results[metric]) for metric in results]
     return measures
 
 
-def _setting(config: Config) -> tuple[str, str]:
-    return config.task, next((run.unit for run in config.runs if run.plan), "")
-
-
-def _metrics(run: Run, asked: Sequence[str]) -> Iterator[str]:
-    """Yields returns, win rates, `env.metrics`, held-out figures, `eval.score` and `asked`.
-
-    Losses too, offline or where a whole run has nothing else.
-    """
+def _metrics(run: Run, extra: Sequence[str]) -> Iterator[str]:
+    """Yields the metrics to show: losses only for offline runs, or if there is nothing else."""
     if run.plan is None:
         return
     logged = dict.fromkeys(name for line in run.lines for name in line)
     for group in run.plan.groups:
         played = [f"{group}/{name}" for name in ("return", "win_rate", *run.plan.infos)]
-        names = [name for each in played for name in (each, f"eval/{each}") if name in logged]
+        names = [name for base in played for name in (base, f"eval/{base}") if name in logged]
         names += [name for name in logged if name.startswith(f"held_out/{group}/")]
-        if run.plan.is_offline or (run.counts and not names):
+        if run.plan.is_offline or (run.is_finished and not names):
             names += [name for name in logged if name.startswith(f"{group}/loss_")]
         yield from names
-    yield from (name for name in (run.config.get("eval.score"), *asked) if name and name in logged)
+    yield from (name for name in (run.config.get("eval.score"), *extra) if name and name in logged)
 
 
 def result_of(config: Config, metric: str) -> Result:
-    found = [
-        final(run.lines, metric, run.plan.groups, run.plan.infos) if run.plan else None
-        for run in config.finished
+    scored, finals = [], []
+    for run in config.finished:
+        value = final(run.lines, metric, run.plan.groups, run.plan.infos) if run.plan else None
+        if value is not None:
+            scored.append(run)
+            finals.append(value)
+    aborted = [
+        run for run in config.runs if run.plan and run.status not in ("finished", "repeated")
     ]
-    scored = [run for run, value in zip(config.finished, found, strict=True) if value is not None]
-    finals = [value for value in found if value is not None]
-    died = [run for run in config.runs if run.plan and run.status not in ("finished", "repeated")]
-    series, finished = _series([*config.finished, *died], metric), len(config.finished)
-    return Result(
-        config,
-        _across_seeds([each for each in series[:finished] if each]),
-        [each for each in series[finished:] if each],
-        finals,
-        estimate(finals) if finals else None,
-        _actions(scored) if _OF_THE_BETTER_WAY.fullmatch(metric) else "",
-    )
+    series, finished = _series([*config.finished, *aborted], metric), len(config.finished)
+    curve = _across_seeds(list(filter(None, series[:finished])))
+    partial = list(filter(None, series[finished:]))
+    actions = _actions(scored) if _DEPENDS_ON_SAMPLING.fullmatch(metric) else ""
+    return Result(config, curve, partial, finals, estimate(finals) if finals else None, actions)
 
 
 def _actions(runs: Sequence[Run]) -> str:
@@ -112,24 +105,19 @@ def _actions(runs: Sequence[Run]) -> str:
 
 
 def _series(runs: Sequence[Run], metric: str) -> list[Series]:
-    """Too many steps to draw are averaged in stretches, which are the same for all the runs."""
-    found = [{line[r.unit]: line[metric] for line in r.lines if metric in line} for r in runs]
-    steps = sorted({step for series in found for step in series})
+    """Returns each run's curve. Long curves are averaged in bins that all the runs share."""
+    curves = [{line[r.unit]: line[metric] for line in r.lines if metric in line} for r in runs]
+    steps = sorted({step for curve in curves for step in curve})
     if len(steps) <= _MOST_POINTS:
-        return found
-    stretches = np.array_split(np.array(steps), _MOST_POINTS)
-    end = {float(step): float(stretch[-1]) for stretch in stretches for step in stretch}
-    return [
-        {
-            at: fmean(map(each.__getitem__, near))
-            for at, near in grouped(each, end.__getitem__).items()
-        }
-        for each in found
-    ]
+        return curves
+    bins = np.array_split(np.array(steps), _MOST_POINTS)
+    bin_end = {float(step): float(members[-1]) for members in bins for step in members}
+    binned = [grouped(curve.items(), lambda point: bin_end[point[0]]) for curve in curves]
+    return [{end: fmean(value for _, value in curve[end]) for end in curve} for curve in binned]
 
 
 def _across_seeds(seeds: Sequence[Series]) -> dict[float, Estimate]:
-    """A seed is interpolated between its own values, and is absent before and after them."""
+    """Returns the estimate at each step. Seeds are interpolated, but not extrapolated."""
     steps = sorted({step for series in seeds for step in series})
     rows = [np.interp(steps, list(s), list(s.values()), left=np.nan, right=np.nan) for s in seeds]
     return {

@@ -1,31 +1,21 @@
-"""The page: one file, with no script and nothing to fetch."""
+"""Renders the report as one HTML file, with no scripts and no external resources."""
 
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from shapewright.diagnostics.wording import counted
 from shapewright.reporting.figure import colour
 from shapewright.reporting.flow import flows_of
-from shapewright.reporting.grouping import Config, grouped, shared_overrides, spelt, unverified
-from shapewright.reporting.measures import Measure, Result
+from shapewright.reporting.grouping import Config, as_label, grouped, shared_overrides, unverified
+from shapewright.reporting.measures import Measure
 from shapewright.reporting.statistics import RESAMPLES
 from shapewright.reporting.table import unscored
 from shapewright.reporting.tasks import tunings_of
 from shapewright.reporting.text import plain, rounded
 from shapewright.tracking.scores import LAST
-
-
-@dataclass(frozen=True)
-class _Table:
-    env: str
-    metrics: list[str]
-    largest: list[float]
-    """Of each metric, the score that is furthest from zero."""
-    rows: list[tuple[Config, list[Result | None]]]
 
 
 def as_html(
@@ -36,7 +26,7 @@ def as_html(
     unread: Sequence[str],
     notes: Sequence[str],
 ) -> str:
-    """`figures` are PNGs. `unread` says which matches they lack, and `notes` are on the summary."""
+    """Returns the page, with PNG `figures`, `notes` on the summary and `unread` match files."""
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -55,14 +45,14 @@ def as_html(
         runs=runs,
         statuses=Counter(run.status for _, run in runs),
         troubled=[(config, run) for config, run in runs if run.reason],
-        shared=spelt(shared_overrides([run for _, run in runs])),
+        shared=as_label(shared_overrides([run for _, run in runs])),
         figures={name: b64encode(png).decode() for name, png in figures.items()},
         notes=notes,
         unverified=unverified(configs),
-        tunings=tunings_of(configs),
+        tunings=list(tunings_of(configs)),
         unread=unread,
         measures=measures,
-        tables=[_table(alike) for alike in grouped(measures, lambda m: (m.env, m.unit)).values()],
+        tables=map(_score_table, grouped(measures, lambda m: (m.task, m.unit)).values()),
         unmeasured=[config for config in configs if config.number not in measured],
         flows=flows_of(configs),
         last=LAST,
@@ -70,9 +60,10 @@ def as_html(
     )
 
 
-def _table(measures: Sequence[Measure]) -> _Table:
-    columns = [{result.config.number: result for result in each.results} for each in measures]
+def _score_table(measures: Sequence[Measure]) -> dict[str, object]:
+    """Returns one task's table. `largest` has each column's largest absolute score."""
+    columns = [{result.config.number: result for result in m.results} for m in measures]
     configs = {number: result.config for column in columns for number, result in column.items()}
     rows = [(configs[n], [column.get(n) for column in columns]) for n in sorted(configs)]
     largest = [max((abs(r.score.iqm) for r in m.results if r.score), default=0) for m in measures]
-    return _Table(measures[0].env, [measure.metric for measure in measures], largest, rows)
+    return {"measures": measures, "largest": largest, "rows": rows}

@@ -1,4 +1,4 @@
-"""Finds the runs under a folder, and tells how each one ended."""
+"""Finds the runs under a folder, and determines how each run ended."""
 
 import os
 import re
@@ -8,25 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shapewright.config.merging import children, select
-from shapewright.reporting.files import (
-    CONFIG,
-    FIRST_CONFIG,
-    MARKS,
-    PROVENANCE,
-    Damage,
-    Outcome,
-    Outline,
-    Provenance,
-    RunFiles,
-)
+from shapewright.reporting import files, settings
+from shapewright.reporting.files import Outcome, Provenance, RunFiles, StoredPlan
 from shapewright.reporting.seeds import seed_templates
-from shapewright.reporting.settings import (
-    Settings,
-    as_given,
-    brought_up_to_date,
-    flat,
-    resumed_keys,
-)
+from shapewright.reporting.settings import Settings, flat
 from shapewright.reporting.text import plain
 from shapewright.tracking import Comparison
 from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
@@ -35,20 +20,20 @@ Status = Literal["finished", "unfinished", "stopped", "failed", "damaged", "repe
 Line = dict[str, float]
 
 _LARGEST = 1e100
-"""Beyond it a value is taken for infinite, so that no sum and no axis overflows."""
+"""Larger values count as infinite, so that no sum and no plot axis overflows."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """One run as a report sees it: how it ended, its settings and its metrics."""
+    """A run's status, settings and metrics."""
 
     name: str
-    """Its path from the folder that is reported on."""
+    """The run's path, relative to the reported folder."""
     status: Status
     reason: str = ""
-    """Why it is left out or, of a finished run, what is amiss all the same."""
+    """Why the run is left out, or what is wrong with it although it finished."""
     overrides: Settings = field(default_factory=dict)
-    plan: Outline | None = None
+    plan: StoredPlan | None = None
     lines: Sequence[Line] = ()
     """The finite numbers of `metrics.jsonl`, in rising order of `unit`."""
     trace: Sequence[Comparison] = ()
@@ -62,10 +47,10 @@ class Run:
     common_defaults: Settings = field(default_factory=dict)
     """The defaults on which all runs of the report agree."""
     unverified: tuple[str, ...] = ()
-    """What may differ from other runs, but cannot be compared."""
+    """The settings that may differ from other runs' but cannot be compared."""
 
     @property
-    def counts(self) -> bool:
+    def is_finished(self) -> bool:
         return self.status == "finished"
 
     @property
@@ -87,59 +72,59 @@ class Run:
 
 
 def find_runs(root: Path) -> list[Run]:
-    """A key that `resume` has changed in any run counts as an override of all, as it is now."""
+    """Returns the runs under `root`. A key that any run changed on resuming overrides in all."""
     runs = list(_walk(root, root, set()))
     keys = {key for run in runs for key in run.resumed}
-    return [replace(r, overrides=brought_up_to_date(r.overrides, r.config, keys)) for r in runs]
+    return [replace(r, overrides=settings.with_resumed(r.overrides, r.config, keys)) for r in runs]
 
 
 def natural(text: str) -> list[tuple[float, str]]:
-    """Sorts `9` before `10`, and `3e-4` before `0.001`."""
+    """Returns a sort key that puts `9` before `10`, and `3e-4` before `0.001`."""
     parts = re.split(r"((?:(?<!\w)-)?\d+(?:\.\d+)?(?:e-?\d+)?)", text)
     return [(float(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
 
-def _walk(folder: Path, root: Path, seen: set[Path]) -> Iterator[Run]:
-    """Follows links, since that is how runs are gathered, but enters no folder twice."""
+def _walk(folder: Path, root: Path, visited: set[Path]) -> Iterator[Run]:
+    """Yields runs recursively. Follows symbolic links, but enters no folder twice."""
     name = plain(root.resolve().name if folder == root else folder.relative_to(root).as_posix())
     try:
-        if not folder.is_dir() or (real := folder.resolve()) in seen:
+        if not folder.is_dir() or (real := folder.resolve()) in visited:
             return
-        seen.add(real)
-        inside = list(folder.iterdir())
+        visited.add(real)
+        entries = list(folder.iterdir())
     except OSError as error:
         yield Run(name, "damaged", f"the folder cannot be read: {error.strerror}")
         return
-    if any(os.path.lexists(folder / mark) for mark in MARKS):
+    if any(os.path.lexists(folder / mark) for mark in files.RUN_MARKERS):
         yield _read(folder, name)
-    for each in sorted(inside, key=lambda path: natural(path.name)):
-        if each.name != "wandb" and not each.name.startswith("."):
-            yield from _walk(each, root, seen)
+    for child in sorted(entries, key=lambda path: natural(path.name)):
+        if child.name != "wandb" and not child.name.startswith("."):
+            yield from _walk(child, root, visited)
 
 
 def _read(folder: Path, name: str) -> Run:
-    files = RunFiles(folder)
-    plan, outcome, trace = files.plan(), files.outcome(), files.trace()
-    provenance = files.provenance()
-    words = outcome.overrides if outcome and outcome.overrides is not None else files.overrides()
-    lines = _rising(files.metrics(), _unit(plan))
-    status, reason = _ending(plan, outcome, lines, files.damage)
-    remarks = [reason, *map(str, files.damage)]
+    stored = RunFiles(folder)
+    plan, trace = stored.plan, stored.trace
+    lines = _rising(stored.metrics, _unit(plan))
+    status, reason = _status(stored, lines)
+    remarks = [reason, *map(str, stored.damage)]
     remarks += [f"{row.key} differs from the Plan at {row.stage}" for row in trace if not row.ok]
-    told = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
-    run = Run(name, status, told, as_given(words), plan, lines, trace, provenance=provenance)
+    reason = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
+    overrides = settings.parse_overrides(stored.overrides or ())
+    run = Run(name, status, reason, overrides, plan, lines, trace, provenance=stored.provenance)
     if plan is None:
         return run
-    config, first, last = dict(flat(plan.config)), *map(files.written, (FIRST_CONFIG, CONFIG))
-    resumed = resumed_keys(run.overrides, config, dict(flat(first)), dict(flat(last)))
+    config = dict(flat(plan.config))
+    first, last = map(stored.unresolved_config, (files.FIRST_CONFIG, files.CONFIG))
+    resumed = settings.resumed_keys(overrides, config, dict(flat(first)), dict(flat(last)))
     # Only the first config still has `${hydra:...}`, and the interpolations of `dataset.path`.
     templates = seed_templates(last) | seed_templates(first)
     config |= {key: text for key, text in templates.items() if key in config}
     return replace(run, resumed=resumed, config=config | _switches(plan), sampled=_sampled(run))
 
 
-def _switches(plan: Outline) -> Settings:
-    """What changes the task, but has no key of its own in a flat config."""
+def _switches(plan: StoredPlan) -> Settings:
+    """Returns extra keys for settings that change the task but have no key in a flat config."""
     switches = {}
     if isinstance(plan.config.get("self_play"), dict):
         switches["self_play"] = "on"
@@ -163,47 +148,46 @@ def _sampled(run: Run) -> bool | None:
     return None
 
 
-def _ending(
-    plan: Outline | None, outcome: Outcome | None, lines: Sequence[Line], damage: Sequence[Damage]
-) -> tuple[Status, str]:
-    """The damage itself is told by the caller."""
+def _status(stored: RunFiles, lines: Sequence[Line]) -> tuple[Status, str]:
+    """Returns a run's status and the reason, which does not repeat the list of damaged files."""
+    plan, outcome = stored.plan, stored.outcome
     if outcome and outcome.status == "failed":
         return "failed", outcome.error or "no error was recorded"
     short = _shortfall(plan, outcome, lines) if plan else "before training began"
     if outcome and outcome.status == "stopped":
         return "stopped", f"stopped {short or 'at the end'}\n{outcome.error or ''}".strip()
     # The scores do not depend on the trace or the provenance.
-    harm = [each for each in damage if each.file not in (TRACE, PROVENANCE)]
+    damaged = [damage for damage in stored.damage if damage.file not in (TRACE, files.PROVENANCE)]
     says_finished = outcome is not None and outcome.status == "finished"
-    if any(says_finished or not each.is_cut for each in harm):
+    if any(says_finished or not damage.is_cut for damage in damaged):
         return "damaged", ""
     if plan is None and (says_finished or lines):
         return "damaged", f"{PLAN} is missing"
     if says_finished and short:
         return "damaged", f"it finished, but {METRICS} ends {short}"
-    if short or harm or (outcome and not says_finished):
+    if short or damaged or (outcome and not says_finished):
         return "unfinished", f"killed, or still running, {short or 'at the end'}"
     return "finished", ""
 
 
-def _shortfall(plan: Outline, outcome: Outcome | None, lines: Sequence[Line]) -> str:
-    """Where the metrics end, unless that is where they should."""
+def _shortfall(plan: StoredPlan, outcome: Outcome | None, lines: Sequence[Line]) -> str:
+    """Returns where the metrics end, as in `at 10 of 20 frames`, or "" if they are complete."""
     if plan.is_offline or not plan.frames_per_batch:
-        done, due, unit = len(lines), plan.iterations, "iterations"
+        done, expected, unit = len(lines), plan.iterations, "iterations"
     else:
         done = int(lines[-1]["frames"]) if lines else 0
-        due, unit = plan.iterations * plan.frames_per_batch, "frames"
+        expected, unit = plan.iterations * plan.frames_per_batch, "frames"
         if outcome and outcome.status == "finished" and outcome.frames:
-            due = outcome.frames
-    return f"at {done:,} of {due:,} {unit}" if done < due else ""
+            expected = outcome.frames
+    return f"at {done:,} of {expected:,} {unit}" if done < expected else ""
 
 
-def _unit(plan: Outline | None) -> str:
+def _unit(plan: StoredPlan | None) -> str:
     return "updates" if plan and plan.is_offline else "frames"
 
 
 def _rising(rows: Iterable[dict[str, Any]], unit: str) -> list[Line]:
-    """A run that went back to a checkpoint logs some steps again. The later lines hold."""
+    """Returns the rows' finite numbers. Of steps logged again after a resume, keeps the later."""
     lines: list[Line] = []
     for row in rows:
         line = {

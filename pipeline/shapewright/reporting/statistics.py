@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 RESAMPLES = 10_000
 Scores = NDArray[np.float64]
-"""One method's runs in one task."""
+"""The final scores of one method's runs in one task."""
 _TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
-    """A figure, mostly an interquartile mean, and its interval. One value gives no interval."""
+    """A statistic, usually the interquartile mean, with a 95% interval if it has 2+ samples."""
 
     iqm: float
     low: float | None = None
@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """The same values give the same result, in whatever order and whatever else is estimated."""
+    """Returns the interquartile mean and its bootstrap interval. Ignores the values' order."""
     ranked = np.sort(np.asarray(values, dtype=np.float64))
     iqm = float(ranked[_middle(len(ranked))].mean())
     if len(ranked) < 2:
@@ -44,17 +44,17 @@ def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:
 def profile(tasks: Sequence[Scores], thresholds: Scores) -> list[Estimate]:
     """Returns the share of all runs that lie above each threshold."""
     runs, weights = _with_resamples(tasks), _weights(tasks)
-    return [_estimate((runs > each) @ weights / len(weights), tasks) for each in thresholds]
+    return [_estimate((runs > level) @ weights / len(weights), tasks) for level in thresholds]
 
 
-def improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
-    """Returns the chance that a run of ours beats one of theirs in a task. A tie counts half."""
+def improvement(method: Sequence[Scores], baseline: Sequence[Scores]) -> Estimate:
+    """Returns the probability that a run of `method` beats one of `baseline`. Ties count half."""
     rng, chances = np.random.default_rng(0), []
-    for first, second in zip(ours, theirs, strict=True):
+    for first, second in zip(method, baseline, strict=True):
         wins = (np.sign(first[:, None] - second) + 1) / 2
-        own, other = (_shares(rng, len(each)) for each in (first, second))
-        chances.append((own @ wins * other).sum(-1))
-    return _estimate(np.mean(chances, 0), [*ours, *theirs])
+        first_shares, second_shares = (_shares(rng, len(runs)) for runs in (first, second))
+        chances.append((first_shares @ wins * second_shares).sum(-1))
+    return _estimate(np.mean(chances, 0), [*method, *baseline])
 
 
 def _weights(tasks: Sequence[Scores]) -> Scores:
@@ -66,7 +66,7 @@ def _weights(tasks: Sequence[Scores]) -> Scores:
 def _with_resamples(tasks: Sequence[Scores]) -> Scores:
     """Returns `[1 + resample, run]`: all runs as they are, and then resampled within each task."""
     rng = np.random.default_rng(0)
-    return np.hstack([np.vstack([own, rng.choice(own, (RESAMPLES, len(own)))]) for own in tasks])
+    return np.hstack([np.vstack([t, rng.choice(t, (RESAMPLES, len(t)))]) for t in tasks])
 
 
 def _shares(rng: np.random.Generator, count: int) -> Scores:
@@ -75,20 +75,20 @@ def _shares(rng: np.random.Generator, count: int) -> Scores:
     return np.vstack([even, rng.multinomial(count, even, RESAMPLES) / count])
 
 
-def _estimate(figures: Scores, tasks: Sequence[Scores]) -> Estimate:
-    """Takes a figure of the sample, followed by those of the resamples."""
+def _estimate(values: Scores, tasks: Sequence[Scores]) -> Estimate:
+    """Returns the percentile interval. `values` has the sample's statistic, then the resamples'."""
     if max(map(len, tasks)) < 2:
-        return Estimate(float(figures[0]))
-    return Estimate(float(figures[0]), *map(float, np.quantile(figures[1:], _TAILS)))
+        return Estimate(float(values[0]))
+    return Estimate(float(values[0]), *map(float, np.quantile(values[1:], _TAILS)))
 
 
 def _middle(count: int) -> slice:
-    """Without the lowest and the highest quarter, each rounded down."""
+    """Returns the ranks between the lowest and the highest quarter, each rounded down."""
     return slice(count // 4, count - count // 4)
 
 
 @cache
 def _resampled_ranks(count: int) -> NDArray[np.int64]:
-    """The middle ranks of each resample. Sorting them once spares sorting every resample."""
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    return np.sort(draws)[:, _middle(count)]
+    """Returns the middle ranks of each resample, so that no estimate has to sort resamples."""
+    ranks = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+    return np.sort(ranks)[:, _middle(count)]

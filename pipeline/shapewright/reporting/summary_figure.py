@@ -1,13 +1,15 @@
-"""The main figure of a comparison: each task's curves, and the methods across the tasks."""
+"""Plots each task's curves above the comparison of the methods across tasks."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil
 from textwrap import fill
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shapewright.reporting.figure import WIDTH, add_legend, clipped, colour, dashes, draw_measure
+from shapewright.reporting.grouping import Config
 from shapewright.reporting.statistics import Estimate
 from shapewright.reporting.summary import THRESHOLDS, Comparison, TaskScores
 
@@ -19,7 +21,7 @@ def summary_figure(
 ) -> Figure:
     figure = Figure((WIDTH, _ROW_HEIGHT), layout="constrained")
     curves = [task.curve for task in tasks]
-    legend_height = add_legend(figure, curves, [r.config for each in curves for r in each.results])
+    legend_height = add_legend(figure, curves, [r.config for m in curves for r in m.results])
     columns = min(len(tasks), 4 if len(tasks) == 4 else 3)
     rows = ceil(len(tasks) / columns)
     lower_height = max(_ROW_HEIGHT, 0.4 * len(comparison.improvements), 0.4 * len(comparison.iqm))
@@ -29,41 +31,35 @@ def summary_figure(
     for place, measure in enumerate(curves, 1):
         draw_measure(upper.add_subplot(rows, columns, place), measure, 100 // columns, names)
 
-    means, profiles, *chances = lower.subplots(1, 3 if comparison.improvements else 2)
-    labels = [clipped(each.method) for each in comparison.methods]
-    _draw_intervals(means, labels, comparison.iqm, list(map(colour, comparison.methods)))
+    means, profiles, *improvements = lower.subplots(1, 3 if comparison.improvements else 2)
+    labels = [clipped(config.method) for config in comparison.methods]
+    _draw_intervals(means, labels, comparison.iqm, comparison.methods)
     means.set(title="Interquartile mean", xlabel="normalised score")
     for config, shares in zip(comparison.methods, comparison.profiles, strict=True):
-        middle, low, high = zip(
-            *((s.iqm, s.low or 0, s.iqm if s.high is None else s.high) for s in shares), strict=True
-        )
+        color, (middle, low, high) = colour(config), np.array(shares, float).T
         if shares[0].low is not None:
-            profiles.fill_between(
-                THRESHOLDS, low, high, color=colour(config), alpha=0.16, linewidth=0
-            )
-        profiles.plot(THRESHOLDS, middle, dashes(config), color=colour(config), linewidth=1.9)
-    profiles.set(
-        title="Performance profile", xlabel="normalised score", ylabel="share of runs above"
-    )
-    for axes in chances:
-        firsts, seconds, found = zip(*comparison.improvements, strict=True)
-        pairs = [
-            f"{clipped(a.method)} > {clipped(b.method)}"
-            for a, b in zip(firsts, seconds, strict=True)
+            profiles.fill_between(THRESHOLDS, low, high, color=color, alpha=0.16, linewidth=0)
+        profiles.plot(THRESHOLDS, middle, dashes(config), color=color, linewidth=1.9)
+    profiles.set_title("Performance profile")
+    profiles.set(xlabel="normalised score", ylabel="share of runs above")
+    for axes in improvements:
+        better, _, probabilities = zip(*comparison.improvements, strict=True)
+        labels = [
+            f"{clipped(a.method)} > {clipped(b.method)}" for a, b, _ in comparison.improvements
         ]
-        _draw_intervals(axes, pairs, found, list(map(colour, firsts)))
+        _draw_intervals(axes, labels, probabilities, better)
         axes.axvline(0.5, color="grey", linestyle=":")
         axes.set(title="Probability of improvement", xlabel="probability")
     return figure
 
 
 def _draw_intervals(
-    axes: Axes, labels: Sequence[str], found: Sequence[Estimate], colours: Sequence[str]
+    axes: Axes, labels: Sequence[str], estimates: Sequence[Estimate], configs: Sequence[Config]
 ) -> None:
-    for place, ((middle, low, high), tint) in enumerate(zip(found, colours, strict=True)):
+    for place, ((middle, low, high), config) in enumerate(zip(estimates, configs, strict=True)):
         if low is not None and high is not None:
-            axes.hlines(place, low, high, color=tint, linewidth=7, alpha=0.45)
-        axes.plot([middle], [place], "|", color=tint, markersize=14, markeredgewidth=2.5)
+            axes.hlines(place, low, high, color=colour(config), linewidth=7, alpha=0.45)
+        axes.plot([middle], [place], "|", color=colour(config), markersize=14, markeredgewidth=2.5)
     axes.set_yticks(range(len(labels)), [fill(label, 20) for label in labels])
     axes.set(xlim=(-0.03, 1.03), ylim=(len(labels) - 0.5, -0.5))
     axes.grid(False, axis="y")

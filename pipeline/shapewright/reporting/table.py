@@ -1,4 +1,4 @@
-"""The scores, the curves and the comparison across tasks as CSV."""
+"""Writes the scores, the curves and the comparison across tasks as CSV."""
 
 import csv
 import re
@@ -17,28 +17,27 @@ _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[=+\-@])')
 
 
 def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
-    """A row for each config and metric, and one for a config that logged nothing."""
+    """Returns `scores.csv`: a row per config and metric, or one row if a config has no metric."""
     keys = list(dict.fromkeys(key for config in configs for key in config.settings))
     rows: list[Sequence[object]] = [["config", *keys, *_COLUMNS]]
     for config in configs:
         named = [config.label, *(config.settings.get(key) for key in keys)]
-        left_out = len(config.runs) - len(config.finished)
-        found = [(m, r) for m in measures for r in m.results if r.config is config]
-        for measure, result in found:
-            figures = [*(result.score or [None] * 3), len(result.finals), left_out]
+        results = [(m, r) for m in measures for r in m.results if r.config is config]
+        for measure, result in results:
+            values = [*(result.score or [None] * 3), len(result.finals), config.left_out]
             rows.append(
-                [*named, measure.env, measure.metric, *figures, result.note, result.actions]
+                [*named, measure.task, measure.metric, *values, result.note, result.actions]
             )
-        if not found:
-            rows.append([*named, *[None] * 5, 0, left_out, unscored(config), None])
+        if not results:
+            rows.append([*named, *[None] * 5, 0, config.left_out, unscored(config), None])
     return csv_text(rows)
 
 
 def curves_csv(measures: Sequence[Measure]) -> str:
-    """A row for each point that is drawn of a mean curve."""
+    """Returns `curves.csv`: a row for each plotted point of a mean curve."""
     head = ("config", "method", "environment", "metric", "unit", "step", "iqm", "low", "high")
     rows = (
-        (r.config.label, r.config.method, m.env, m.metric, m.unit, step, *point)
+        (r.config.label, r.config.method, m.task, m.metric, m.unit, step, *point)
         for m in measures
         for r in m.results
         for step, point in r.curve.items()
@@ -46,15 +45,13 @@ def curves_csv(measures: Sequence[Measure]) -> str:
     return csv_text([head, *rows])
 
 
-def comparison_csv(found: Comparison) -> str:
+def comparison_csv(summary: Comparison) -> str:
     rows: list[Sequence[object]] = [("figure", "method", "against", "value", "low", "high")]
-    for config, iqm, shares in zip(found.methods, found.iqm, found.profiles, strict=True):
+    for config, iqm, shares in zip(summary.methods, summary.iqm, summary.profiles, strict=True):
         rows.append(("iqm", config.method, None, *iqm))
-        rows += [
-            ("profile", config.method, float(t), *s)
-            for t, s in zip(THRESHOLDS, shares, strict=True)
-        ]
-    rows += [("improvement", a.method, b.method, *chance) for a, b, chance in found.improvements]
+        for threshold, share in zip(THRESHOLDS, shares, strict=True):
+            rows.append(("profile", config.method, float(threshold), *share))
+    rows += [("improvement", a.method, b.method, *chance) for a, b, chance in summary.improvements]
     return csv_text(rows)
 
 
@@ -65,12 +62,12 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def unscored(config: Config) -> str:
-    """Why a config appears in no measure."""
+    """Returns why a config has no score."""
     return "no metric was logged" if config.finished else "no run finished"
 
 
 def _cell(value: object) -> str:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Formats a cell. A leading apostrophe stops a spreadsheet from running text as a formula."""
     if value is None:
         return ""
     text = f"{value:.10g}" if isinstance(value, float) else plain(str(value))

@@ -1,14 +1,15 @@
-"""Tells a config's task, which is the problem that it solves, from its method, which is how."""
+"""Splits a config's name into its task (the problem) and its method (the solution)."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.reporting.grouping import Config, differing, enough, grouped, spelt
+from shapewright.reporting.grouping import Config, as_label, differing, distinguishing, grouped
+from shapewright.reporting.runs import Run
 from shapewright.reporting.settings import NO_EFFECT, Settings, leaves_of
 from shapewright.reporting.text import plain
 
@@ -21,39 +22,40 @@ _OF_TASK = re.compile(
 )
 """The resolved keys that change what a score measures. Scores of two tasks cannot be compared."""
 _MAY_SET_TASK = re.compile(r"(env|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps")
-"""Overrides that may reach the task through a preset or a reference."""
+"""Overrides that may change the task through a preset or an interpolation."""
 
 
 class Tuning(NamedTuple):
-    """The settings in which a task's configs differ, though no override of theirs says so."""
+    """The settings in which a task's configs differ although their overrides do not show it."""
 
     task: str
     configs: list[Config]
     values: dict[str, list[str | None]]
-    """By key, one for each config. None stands for the default."""
+    """For each key, the value in each config. None means the default."""
 
 
 def with_tasks(configs: Sequence[Config]) -> list[Config]:
-    """Names each config's task and method. One method has one number in all tasks."""
+    """Fills in each config's task and method. A method has the same number in all tasks."""
     task_of: dict[int, frozenset[tuple[str, str]]] = {}
-    for same_env in grouped(configs, _env).values():
-        contested = _contested_metrics(same_env)
-        task_of |= {c.number: frozenset(_task(c, contested).items()) for c in same_env}
-    tasks = grouped(configs, lambda config: task_of[config.number])
-    labels = {}
-    for env, alike in grouped(tasks, lambda task: _env(tasks[task][0])).items():
-        own = [dict(sorted(task)) for task in alike]
-        keys = enough(differing(own), own)
-        for task, values in zip(alike, own, strict=True):
-            apart = spelt({key: values.get(key, "(unset)") for key in keys})
-            labels[task] = " ".join(filter(None, [env, apart]))
-    within = {key for own in tasks.values() for key in differing([each.settings for each in own])}
+    labels: dict[frozenset[tuple[str, str]], str] = {}
+    for env, same_env in grouped(configs, lambda config: config.reference.env).items():
+        redefined = _redefined_metrics(same_env)
+        settings = {c.number: _task_settings(c.reference, redefined) for c in same_env}
+        variants = [dict(sorted(values.items())) for values in settings.values()]
+        keys = distinguishing(differing(variants), variants)
+        for number, values in settings.items():
+            suffix = as_label({key: values.get(key, "(unset)") for key in keys})
+            task_of[number] = frozenset(values.items())
+            labels.setdefault(task_of[number], " ".join(filter(None, [env, suffix])))
+    tasks = grouped(configs, lambda config: task_of[config.number]).values()
+    varied = {key for task in tasks for key in differing([config.settings for config in task])}
     named, numbers = [], dict[str, int]()
     for config in configs:
         task = task_of[config.number]
-        how = {k: v for k, v in config.settings.items() if k in within or not _may_set_task(k, v)}
-        is_whole = how == config.settings or not task
-        method = config.label if is_whole else spelt(how) or "defaults"
+        kept = {k: v for k, v in config.settings.items() if k in varied or not _may_set_task(k, v)}
+        method = (
+            config.label if kept == config.settings or not task else as_label(kept) or "defaults"
+        )
         number = numbers.setdefault(method, len(numbers))
         named.append(replace(config, task=labels[task], method=method, method_number=number))
     return named
@@ -62,105 +64,84 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
 def known_names(
     configs: Sequence[Config], names: Mapping[str, str], metrics: Iterable[str]
 ) -> dict[str, str]:
-    """Returns the user's names by what they rename, or raises a Fault for one that names nothing.
+    """Returns `--name OLD=NEW` as `{OLD: NEW}`. Raises a Fault if the report has no such OLD.
 
-    Both sides of `OLD=NEW` may hold a `=`, so the old name is the longest start that is known.
+    Both sides may contain `=`, so OLD is the longest prefix that names something.
     """
     known = dict.fromkeys(metrics)
     for config in configs:
         known |= dict.fromkeys([config.task, config.method, *_words(config)])
-    found = {}
-    for given, new in names.items():
-        old = given
+    renames = {}
+    for requested, new in names.items():
+        old = requested
         while old not in known and "=" in old:
             old, _, start = old.rpartition("=")
             new = f"{start}={new}"
         if old not in known:
-            message = f"no task, method or metric of this report is called `{given}`"
-            fix = offer(given, filter(None, known))
+            message = f"no task, method or metric of this report is called `{requested}`"
+            fix = offer(requested, filter(None, known))
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
-        found[old] = new
-    return found
+        renames[old] = new
+    return renames
 
 
 def renamed(configs: Sequence[Config], names: Mapping[str, str]) -> list[Config]:
-    """Gives tasks and methods the user's names.
-
-    A name may stand for a whole method or for one `key=value` of it, and `env=NAME` for a task.
-    """
+    """Renames tasks and methods. A key of `names` is a whole name or one `key=value` in it."""
 
     def task_of(config: Config) -> str:
         if config.task in names:
             return names[config.task]
-        given = (names[w] for w in _words(config) if w in names and w not in config.method.split())
-        return " ".join(given) or config.task
+        parts = (names[w] for w in _words(config) if w in names and w not in config.method.split())
+        return " ".join(parts) or config.task
 
     def method_of(config: Config) -> str:
-        return names.get(config.method) or " ".join(
-            names.get(w, w) for w in config.method.split(" ")
-        )
+        parts = (names.get(word, word) for word in config.method.split(" "))
+        return names.get(config.method) or " ".join(parts)
 
-    result = [replace(each, task=task_of(each), method=method_of(each)) for each in configs]
-    for what in ("task", "method"):
-        if len({getattr(c, what) for c in result}) < len({getattr(c, what) for c in configs}):
-            raise Fault(FOLDER_UNUSABLE(f"these names give two {what}s the same one"))
+    result = [replace(config, task=task_of(config), method=method_of(config)) for config in configs]
+    for field in ("task", "method"):
+        if len({getattr(c, field) for c in result}) < len({getattr(c, field) for c in configs}):
+            raise Fault(FOLDER_UNUSABLE(f"these names give two {field}s the same one"))
     return result
 
 
-def tunings_of(configs: Sequence[Config]) -> list[Tuning]:
-    found = []
-    for task, alike in grouped(
-        (each for each in configs if _first(each)), lambda c: c.task
-    ).items():
-        resolved = [_first(config) for config in alike]
-        given = {key for config in alike for key in config.settings}
-        values = {
-            key: [each.get(key) for each in resolved]
-            for key in differing(resolved)
-            if key not in given and not NO_EFFECT.fullmatch(key)
-        }
-        found += [Tuning(task, alike, values)] if values else []
-    return found
+def tunings_of(configs: Sequence[Config]) -> Iterator[Tuning]:
+    planned = [config for config in configs if config.reference.config]
+    for task, members in grouped(planned, lambda config: config.task).items():
+        resolved = [config.reference.config for config in members]
+        named = {key for config in members for key in config.settings}
+        keys = [
+            key for key in differing(resolved) if not (key in named or NO_EFFECT.fullmatch(key))
+        ]
+        if keys:
+            yield Tuning(task, members, {key: [r.get(key) for r in resolved] for key in keys})
 
 
 def _words(config: Config) -> list[str]:
     return [f"{key}={value}" for key, value in config.settings.items()]
 
 
-def _first(config: Config) -> Settings:
-    return next((run.config for run in config.runs if run.plan), {})
-
-
-def _env(config: Config) -> str:
-    return next((run.env for run in config.runs if run.plan), "")
-
-
-def _task(config: Config, contested: Collection[str]) -> Settings:
-    """A key that is set to its default, to null or to `auto` makes no other task."""
-    run = next((run for run in config.runs if run.plan), config.runs[0])
+def _task_settings(run: Run, redefined: Collection[str]) -> Settings:
+    """Returns the settings that define a run's task, except defaults, null and `auto`."""
     return {
         key: value
         for key, value in run.config.items()
-        if (_OF_TASK.fullmatch(key) or key in contested)
+        if (_OF_TASK.fullmatch(key) or key in redefined)
         and value != run.common_defaults.get(key)
         and not NO_EFFECT.fullmatch(key)
         and (value not in ("null", "auto") or ".args." in key)
     }
 
 
-def _contested_metrics(configs: Sequence[Config]) -> set[str]:
-    """Logging one more metric makes no other task, but reducing the same one differently does."""
-    definitions = {
-        (key, value)
-        for config in configs
-        for key, value in _first(config).items()
-        if key.startswith("env.metrics.")
-    }
-    return {key for key, count in Counter(key for key, _ in definitions).items() if count > 1}
+def _redefined_metrics(configs: Sequence[Config]) -> set[str]:
+    """Returns the keys of `env.metrics` that two configs define differently, as two tasks."""
+    items = {item for config in configs for item in config.reference.config.items()}
+    definitions = Counter(key for key, _ in items if key.startswith("env.metrics."))
+    return {key for key, count in definitions.items() if count > 1}
 
 
 def _may_set_task(key: str, value: str) -> bool:
-    """Whether an override may only choose the task, and so is left out of a method's name."""
+    """Returns whether an override may only select the task, so a method's name can omit it."""
     if key == "transforms":
         return set(re.findall(r"type\W+(\w+)", value)) == {"step_limit"}
     leaves = leaves_of(key, value) or [key]

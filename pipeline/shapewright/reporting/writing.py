@@ -9,26 +9,26 @@ from pathlib import Path
 
 from shapewright.diagnostics import Fault, offer
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.diagnostics.wording import listing
+from shapewright.diagnostics.wording import abridged, listing
 from shapewright.outputs import Output, write_all
-from shapewright.reporting.figure import curves_figure, drawn
+from shapewright.reporting.figure import curves_figure, render
 from shapewright.reporting.grouping import Config, configs_of, unverified
 from shapewright.reporting.heat_map import heat_maps
 from shapewright.reporting.latex import as_latex
 from shapewright.reporting.matches import Pairing, read_matches
 from shapewright.reporting.measures import measures_of
 from shapewright.reporting.page import as_html
-from shapewright.reporting.runs import Run, find_runs, natural
+from shapewright.reporting.runs import find_runs, natural
 from shapewright.reporting.summary import compared, summary_notes, task_scores
 from shapewright.reporting.summary_figure import summary_figure
 from shapewright.reporting.table import as_csv, comparison_csv, curves_csv
-from shapewright.reporting.tasks import Tuning, known_names, renamed, tunings_of, with_tasks
+from shapewright.reporting.tasks import known_names, renamed, tunings_of, with_tasks
 from shapewright.reporting.text import plain
 
 _MOST_MATCHES = 12
 _MATCHES = re.compile(r"matches(-\d+)?\.csv")
 _OCCASIONAL_FILES = {"summary.png", "summary.pdf", "summary.csv", "matches.png", "matches.pdf"}
-"""The files that only some reports have, so that an earlier report may have left them."""
+"""Files that only some reports have. Stale copies from an earlier report are removed."""
 
 
 @dataclass(frozen=True)
@@ -37,32 +37,23 @@ class Written:
 
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
-    tunings: tuple[Tuning, ...] = ()
-    notes: tuple[str, ...] = ()
-    """What the summary leaves out or why there is none, and what could not be compared."""
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for config in self.configs for run in config.runs]
+    notes: tuple[str, ...]
+    """What the summary omits, and where configs differ or may differ despite their names."""
 
 
 def write_report(
     folder: Path, out: Path, metrics: Sequence[str] = (), names: Mapping[str, str] | None = None
 ) -> Written:
-    """Writes a report, which shows `metrics` besides the usual ones, and calls things by `names`.
+    """Writes the report of the runs in `folder` to `out`.
 
-    Raises a Fault if `folder` holds no run, or none that has one of those, or if `out` cannot be
-    written to without losing a file.
+    `metrics` are shown besides the default ones, and `names` renames tasks, methods and metrics.
+    Raises a Fault if there is no run, no such metric, or if writing would destroy another file.
     """
     runs = find_runs(folder)
     if not runs:
-        raise Fault(
-            FOLDER_UNUSABLE(
-                plain(f"`{folder}` holds no run"),
-                notes=["a run is a folder with `plan.json`, `metrics.jsonl` or `outcome.json`"],
-                help="name a run, a sweep, or a folder above them, such as `outputs` or `multirun`",
-            )
-        )
+        note = "a run is a folder with `plan.json`, `metrics.jsonl` or `outcome.json`"
+        fix = "name a run, a sweep, or a folder above them, such as `outputs` or `multirun`"
+        raise Fault(FOLDER_UNUSABLE(plain(f"`{folder}` holds no run"), notes=[note], help=fix))
     logged = {name for run in runs for line in run.lines for name in line} if metrics else set()
     for name in metrics:
         if name not in logged:
@@ -71,38 +62,34 @@ def write_report(
     names = {plain(old): plain(new) for old, new in (names or {}).items()}
     configs = with_tasks(configs_of(runs))
     if names:
-        mains = [each for task in task_scores(configs) for each in (task.final, task.curve)]
-        shown = [each.metric for each in (*measures_of(configs, metrics), *mains)]
+        mains = [measure for task in task_scores(configs) for measure in (task.final, task.curve)]
+        shown = [measure.metric for measure in (*measures_of(configs, metrics), *mains)]
         names = known_names(configs, names, shown)
         configs = renamed(configs, names)
     contents, notes = _contents(folder, configs, metrics, names)
     _write(folder, out, contents)
+    if keys := list(dict.fromkeys(key for tuning in tunings_of(configs) for key in tuning.values)):
+        notes.insert(0, f"the compared configs also differ in {', '.join(abridged(keys))}")
     files = tuple(out / name for name in contents)
-    return Written(
-        files, tuple(configs), tuple(tunings_of(configs)), (*notes, *unverified(configs))
-    )
+    return Written(files, tuple(configs), (*notes, *unverified(configs)))
 
 
 def _write(folder: Path, out: Path, contents: Mapping[str, bytes]) -> None:
-    """Replaces the earlier report of the same folder, and nothing else."""
+    """Writes the files. Overwrites only those of an earlier report of the same folder."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         message = f"the report cannot be written to `{error.filename or out}`: {error.strerror}"
-        raise Fault(
-            FOLDER_UNUSABLE(plain(message), help="name another folder with `--out`")
-        ) from None
-    # The path is relative, so a report that has been moved along with its runs is still theirs.
+        fix = "name another folder with `--out`"
+        raise Fault(FOLDER_UNUSABLE(plain(message), help=fix)) from None
+    # The path is relative, so the report is still recognised after it moves with its runs.
     subject = f"report of {os.path.relpath(folder.resolve(), out.resolve())}"
     outputs = {Output(out / name, subject): content for name, content in contents.items()}
     if foreign := [output.path.name for output in outputs if not output.is_free()]:
-        raise Fault(
-            FOLDER_UNUSABLE(
-                plain(f"the report would replace {listing(foreign)} in `{out}`"),
-                notes=["it replaces only the unedited files of its own report of the same folder"],
-                help="move that away, or name another folder with `--out`",
-            )
-        )
+        message = f"the report would replace {listing(foreign)} in `{out}`"
+        note = "a report replaces only the unedited files of an earlier report of the same folder"
+        fix = "move those files away, or name another folder with `--out`"
+        raise Fault(FOLDER_UNUSABLE(plain(message), notes=[note], help=fix))
     write_all(outputs)
     for name in _OCCASIONAL_FILES.difference(contents):
         Output(out / name, subject).remove()
@@ -113,29 +100,23 @@ def _contents(
 ) -> tuple[dict[str, bytes], list[str]]:
     """Returns the report's files by name, and the notes on its summary."""
     measures, tasks = measures_of(configs, metrics), task_scores(configs)
-    figures = {"curves": drawn(lambda: curves_figure(measures, configs, names))}
+    figures = {"curves": render(lambda: curves_figure(measures, configs, names))}
     texts = {"scores.csv": as_csv(measures, configs), "curves.csv": curves_csv(measures)}
     if comparison := compared(tasks):
-        figures["summary"] = drawn(lambda: summary_figure(tasks, comparison, names))
+        figures["summary"] = render(lambda: summary_figure(tasks, comparison, names))
         texts["summary.csv"] = comparison_csv(comparison)
     texts["scores.tex"] = as_latex(tasks, comparison, names)
     matches, unread = _matches_in(folder)
     if matches:
-        figures["matches"] = heat_maps(matches)
+        figures["matches"] = render(lambda: heat_maps(matches))
     title = "/".join(folder.resolve().parts[1:][-2:])
-    pngs = {name: each.png for name, each in figures.items()}
+    pngs = {name: formats["png"] for name, formats in figures.items()}
     notes = summary_notes(configs, tasks, comparison)
     page = as_html(title, measures, configs, pngs, unread, notes)
-    contents = {
-        "report.html": page.encode(errors="backslashreplace"),
-        **{
-            f"{name}.{form}": content
-            for name, own in figures.items()
-            for form, content in own._asdict().items()
-        },
-        **{name: text.encode() for name, text in texts.items()},
-    }
-    return contents, notes
+    contents = {"report.html": page.encode(errors="backslashreplace")}
+    for name, formats in figures.items():
+        contents |= {f"{name}.{suffix}": content for suffix, content in formats.items()}
+    return contents | {name: text.encode() for name, text in texts.items()}, notes
 
 
 def _matches_in(folder: Path) -> tuple[dict[str, list[Pairing]], list[str]]:
