@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import shapewright
-from shapewright.api import Result
 from shapewright.cli import main
+from shapewright.runs.result import Result
 
 _PERFECT = "{type:scripted,target:_scripts.perfect}"
 _PREY = "policies.agents={type:scripted,target:_scripts.flee}"

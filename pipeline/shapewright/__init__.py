@@ -6,7 +6,7 @@ Each name is imported when it is first used, so that `import shapewright` loads 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shapewright import machine  # noqa: F401 - it notes the time of the import
+from shapewright import machine  # noqa: F401 - records the time of the import
 
 if TYPE_CHECKING:
     from shapewright.api import check, evaluate, export, load, match, probe, report, resume, run
@@ -27,10 +27,10 @@ __all__ = [
     "run",
 ]
 
-_HOMES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
+_MODULES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'shapewright' has no attribute {name!r}")
-    return getattr(import_module(f"shapewright.{_HOMES[name]}"), name)
+    return getattr(import_module(f"shapewright.{_MODULES[name]}"), name)

@@ -1,6 +1,6 @@
-"""The Python interface. An experiment is a file, or a dict that holds what a file would.
+"""The Python interface. An experiment is a YAML file, or a dict with the same content.
 
-With `trust=True`, a run that came from elsewhere may execute the code that it holds or names.
+Pass `trust=True` to let a run from another machine or user execute the code that it names.
 """
 
 import warnings
@@ -30,29 +30,13 @@ if TYPE_CHECKING:
     from shapewright.acting.external import TrainedPolicy
     from shapewright.reporting import Written
 
-__all__ = [
-    "Match",
-    "Probed",
-    "Report",
-    "Result",
-    "check",
-    "evaluate",
-    "export",
-    "load",
-    "match",
-    "probe",
-    "report",
-    "resume",
-    "run",
-]
-
 
 def check(
     *arguments: Argument, config_dir: str | Path | None = None, build: bool = False
 ) -> Report:
-    """Checks what `shapewright check` would: experiments, folders, overrides and sweeps.
+    """Checks experiments, folders of them, overrides and sweeps, like `shapewright check`.
 
-    With `build`, it also imports the user's code and tries the networks.
+    With `build`, also imports the user's code and runs the networks once.
     """
     paths, overrides = split(arguments)
     return check_all(subjects(paths, overrides, _path(config_dir)), build=build)
@@ -64,10 +48,10 @@ def run(
     callback: Callback | None = None,
     trust: bool = False,
 ) -> Result:
-    """Checks and trains one config: an experiment, overrides, or both.
+    """Checks and trains one config, given as an experiment, overrides, or both.
 
-    `callback` is given each iteration's metrics. If it returns true, the run is saved and stops.
-    Raises a Fault for a mistake in the config or the env. Warnings go to Python's `warnings`.
+    `callback` gets each iteration's metrics, and returns true to save the run and stop.
+    Raises a Fault for an error in the config or the env. Warnings go to Python's `warnings`.
     """
     file, overrides = _one_experiment(arguments)
     with trusting(trust):
@@ -77,13 +61,13 @@ def run(
 def resume(
     folder: str | Path, *overrides: str, callback: Callback | None = None, trust: bool = False
 ) -> Result:
-    """Goes on with a run from its last whole checkpoint."""
+    """Resumes a run from its last complete checkpoint."""
     with trusting(trust):
         return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn, callback=callback)
 
 
 def load(path: str | Path, *overrides: str, trust: bool = False) -> "TrainedPolicy":
-    """Returns the policy of a run's folder, or of one of its checkpoints."""
+    """Returns the trained policy from a run's folder or a checkpoint file."""
     with _opened(path, overrides, trust) as source:
         from shapewright.acting.external import TrainedPolicy
 
@@ -97,7 +81,7 @@ def evaluate(
     sample: bool | None = None,
     trust: bool = False,
 ) -> dict[str, float]:
-    """Returns the `eval/` metrics of a run or a checkpoint. By default its `eval` section holds."""
+    """Returns the `eval/` metrics of a run or checkpoint. Defaults come from its config."""
     if episodes is not None and episodes < 1:
         raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
     with _opened(path, overrides, trust) as source:
@@ -113,7 +97,7 @@ def match(
     allow_other_wrappers: bool = False,
     trust: bool = False,
 ) -> Match:
-    """Plays what `shapewright match` would: runs, checkpoints, `random`, scripts and overrides."""
+    """Plays runs, checkpoints, `random` and scripts against each other, in every pairing."""
     if min(episodes, 1 if snapshots is None else snapshots) < 1:
         raise ValueError("`episodes` and `snapshots` should be at least 1")
     with trusting(trust):
@@ -136,7 +120,7 @@ def export(
     sample: bool | None = None,
     trust: bool = False,
 ) -> Exported:
-    """Writes a group's policy as `.onnx` or `.pt2`. `sample` overrides the run's record."""
+    """Writes a group's policy as `.onnx` or `.pt2`. `sample` forces sampled or greedy actions."""
     with _opened(path, overrides, trust) as source:
         return export_policy(source, _path(out), group, sample=sample)
 
@@ -147,13 +131,13 @@ def probe(
     vary: Sequence[str] = (),
     config_dir: str | Path | None = None,
 ) -> Probed:
-    """Returns the YAML that declares a live env or, for a config with specs, where they differ.
+    """Returns the YAML that declares a live env, or where a config's specs differ from its env.
 
-    The env is an id, a callable or its name, followed by arguments as `name=value`; or a config.
+    Pass a config, or an env's id or factory followed by its arguments as `name=value`.
     """
-    given = [name_of(each) if callable(each) else each for each in arguments]
-    words = [each for each in given if isinstance(each, str)]
-    file, overrides = _one_experiment(spelt_out(words) if words == given else given)
+    named = [name_of(item) if callable(item) else item for item in arguments]
+    words = [item for item in named if isinstance(item, str)]
+    file, overrides = _one_experiment(spelt_out(words) if words == named else named)
     return probe_env(file, overrides, _path(config_dir), library, _names(vary))
 
 
@@ -164,7 +148,7 @@ def report(
     metrics: Sequence[str] = (),
     names: Mapping[str, str] | None = None,
 ) -> "Written":
-    """Writes the report of the runs in a folder, with `metrics` besides the usual ones."""
+    """Writes the report of the runs in a folder. Shows `metrics` besides the default ones."""
     with runtime_imported():
         from shapewright.reporting import write_report
 
@@ -190,8 +174,9 @@ def _path(name: str | Path | None) -> Path | None:
     return Path(name) if name else None
 
 
-def _names(given: Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+def _names(names: Sequence[str]) -> Sequence[str]:
+    """Wraps a single string, which would otherwise be iterated by character."""
+    return [names] if isinstance(names, str) else names
 
 
 def _warn(diagnostic: Diagnostic) -> None:

@@ -223,12 +223,12 @@ def test_a_restart_under_torchruns_store_goes_on_in_the_same_folder():
             processes[1].kill()
             assert status_of(processes[0]) == 1
         frames.append(iterations_of(metrics.parent))
-    assert "Going on after" in printed(0)
+    assert "Resuming after" in printed(0)
     assert [*Path("outputs").rglob("metrics.jsonl")] == [metrics]
     (metrics.parent / ".launch").write_text("another command")
     with launched(file, *ENDLESS, **options):
         wait_until(lambda: len([*Path("outputs").rglob("metrics.jsonl")]) == 2)
-    assert printed(0).count("Going on after") == 1
+    assert printed(0).count("Resuming after") == 1
     del store
 
 

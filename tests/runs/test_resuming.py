@@ -59,7 +59,7 @@ def test_a_run_that_is_killed_again_and_again_completes_with_whole_metrics(cli):
     Path("pause").unlink()
     status, printed = cli(*words)
     assert status == 0
-    assert "Going on after" in printed
+    assert "Resuming after" in printed
     assert frames_in("out") == list(range(10, 1501, 10))
     seconds = [each["seconds"] for each in lines("out/metrics.jsonl")]
     assert seconds == sorted(seconds)
@@ -82,7 +82,7 @@ def test_a_signal_saves_and_stops_and_meanwhile_nobody_else_writes(cli, number):
     (checkpoint,) = Path("out/checkpoints").iterdir()
     assert int(checkpoint.stem) == frames_in("out")[-1] == outcome_of("out")["frames"]
     assert outcome_of("out")["status"] == "stopped"
-    said = f"the run is saved, and `shapewright resume {Path('out').absolute()}` goes on"
+    said = f"the run is saved, and `shapewright resume {Path('out').absolute()}` continues it"
     assert said in Path("printed.txt").read_text()
 
 

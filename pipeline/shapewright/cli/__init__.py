@@ -43,7 +43,7 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0 if all is fine, 1 if the config or the run failed, and 2 for wrong usage."""
+    """Returns the exit status: 0 on success, 1 if the config or run failed, 2 for bad usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     trust, words = TRUST in words, [word for word in words if word != TRUST]
     command = _COMMANDS[words.pop(0) if words and words[0] in _COMMANDS else "run"]
@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except Stopped as stop:
         folder = f" {printable(shlex.quote(str(stop.folder)))}" if stop.folder else ""
-        message = f"interrupted: the run is saved, and `shapewright resume{folder}` goes on"
+        message = f"interrupted: the run is saved, and `shapewright resume{folder}` continues it"
         print(f"\n{message}", file=sys.stderr)
         # `wandb agent` stops runs to save time, and would count this status as a failure.
         return 0 if is_under_agent() else 128 + stop.number
@@ -67,6 +67,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:
-        # Whoever reads the output has had enough. Python would complain of it again at exit.
+        # The reader closed the pipe. Redirect stdout, or flushing it at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

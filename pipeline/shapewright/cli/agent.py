@@ -1,4 +1,4 @@
-"""What `wandb agent` needs of `shapewright run`: `--key=value`, and the status of a bad point."""
+"""Support for `wandb agent`: `--key=value` overrides, and detecting invalid sweep points."""
 
 import ast
 import re
@@ -16,44 +16,44 @@ TOP_KEYS = (*SECTIONS, *TopLevel.model_fields)
 
 
 def is_override(word: str, loader: Loader) -> bool:
-    """Returns whether a word is `--key=value` for a key of the config, and no mistyped flag."""
+    """Returns whether an argument is `--key=value` for a config key, not a mistyped flag."""
     match = re.match(r"--\+*(\w[^=\s]*)=", word)
     key = match[1] if match else ""
     return bool(key) and ("." in key or key in TOP_KEYS or bool(loader.presets(key)))
 
 
 def as_override(word: str) -> str:
-    """Returns `--key=value` in Hydra's grammar. The value is one, as Python's `str` writes it."""
+    """Converts `--key=value` to a Hydra override. W&B writes the value with Python's `str`."""
     key, _, text = word.removeprefix("--").partition("=")
     if text.startswith(("[", "{", "(")):
         with suppress(ValueError, SyntaxError, TypeError):
-            return f"{key}={_written(ast.literal_eval(text))}"
+            return f"{key}={_hydra_literal(ast.literal_eval(text))}"
     with suppress(Fault):
         if not parse(f"{key}={text}").is_sweep_override():
             return f"{key}={text}"
-    return f"{key}={_written(text)}"
+    return f"{key}={_hydra_literal(text)}"
 
 
 def errors_of_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> list[Diagnostic]:
-    """Returns the config's errors if the `swept` overrides have caused any, and else nothing."""
+    """Returns the config's errors if the `swept` overrides cause any, or else an empty list."""
     errors = _errors(loader, [*fixed, *swept])
     return errors if errors and _causes(errors) - _causes(_errors(loader, fixed)) else []
 
 
 def _causes(errors: Sequence[Diagnostic]) -> set[tuple[str, ...]]:
-    return {(each.code, *sorted(each.keys)) for each in errors}
+    return {(error.code, *sorted(error.keys)) for error in errors}
 
 
 def _errors(loader: Loader, overrides: Sequence[str]) -> list[Diagnostic]:
-    found = for_running(check_all([Subject(loader, overrides)]).diagnostics)
-    return [each for each in found if each.severity == "error"]
+    diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+    return [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
 
 
-def _written(value: object) -> str:
+def _hydra_literal(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{_hydra_literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_written, value))}]"
+        return f"[{','.join(map(_hydra_literal, value))}]"
     if isinstance(value, str):
         # Hydra takes backslashes literally, except those before a quote.
         doubled = re.sub(r"(\\+)(?='|\Z)", r"\1\1", value)

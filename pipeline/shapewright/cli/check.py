@@ -1,4 +1,4 @@
-"""The command `shapewright check`, which proves configs consistent and trains nothing."""
+"""The command `shapewright check`, which validates configs without training."""
 
 import json
 from collections import Counter
@@ -13,35 +13,33 @@ from shapewright.preflight.checking import Report, check_all
 from shapewright.preflight.subjects import config_files, presets, subjects
 
 
-def main(words: Sequence[str]) -> int:
-    parser = parser_for("check", "Checks configs and sweeps, and trains nothing.", "FILE or DIR")
+def main(argv: Sequence[str]) -> int:
+    parser = parser_for("check", "Checks configs and sweeps without training.", "FILE or DIR")
     parser.add_argument("--all", action="store_true", help="check every preset too")
-    parser.add_argument(
-        "--build", action="store_true", help="also import your code, and try the networks"
-    )
+    parser.add_argument("--build", action="store_true", help="also import and test your own code")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--format", choices=["text", "json", "github"], default="text")
-    parser.add_argument("--multirun", "-m", action="store_true", help="as for `run`; not needed")
-    given = parser.parse_intermixed_args(words)
-    paths, overrides = files_and_overrides(parser, given.words, given.config_dir, many=True)
+    parser.add_argument("--multirun", "-m", action="store_true", help="accepted, but not needed")
+    args = parser.parse_intermixed_args(argv)
+    paths, overrides = files_and_overrides(parser, args.words, args.config_dir)
     for path in paths:
         if path.is_dir() and not config_files(path):
             parser.error(f"`{path}` holds no .yaml or .yml file")
 
-    named = subjects(paths, overrides, given.config_dir) if paths or not given.all else ()
-    shipped = presets(overrides, given.config_dir) if given.all else ()
-    report = check_all(chain(shipped, named), build=given.build)
-    show_report(report, given.format)
-    return int(not report.ok or (given.strict and bool(report.diagnostics)))
+    named = subjects(paths, overrides, args.config_dir) if paths or not args.all else ()
+    shipped = presets(overrides, args.config_dir) if args.all else ()
+    report = check_all(chain(shipped, named), build=args.build)
+    show_report(report, args.format)
+    return int(not report.ok or (args.strict and bool(report.diagnostics)))
 
 
-def show_report(report: Report, form: str) -> None:
-    if form == "json":
+def show_report(report: Report, output_format: str) -> None:
+    if output_format == "json":
         diagnostics = [as_json(diagnostic) for diagnostic in report.diagnostics]
-        found = {"configs": report.configs, "diagnostics": diagnostics, "remarks": report.remarks}
-        print(json.dumps(found, indent=1))
+        summary = {"configs": report.configs, "diagnostics": diagnostics, "remarks": report.remarks}
+        print(json.dumps(summary, indent=1))
         return
-    if form == "github":
+    if output_format == "github":
         for diagnostic in report.diagnostics:
             print(as_annotation(diagnostic))
     else:

@@ -9,7 +9,7 @@ from typing import Any
 from shapewright.cli.check import show_report
 from shapewright.cli.output import console, show_diagnostics
 from shapewright.cli.plan_table import plan_table
-from shapewright.cli.usage import files_and_overrides, parser_for
+from shapewright.cli.usage import file_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.diagnostics.render import as_json
 from shapewright.plan import Plan
@@ -20,37 +20,34 @@ from shapewright.shapes import Spec
 _CODE = re.compile(r"[A-Za-z]+\d+")
 
 
-def main(words: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> int:
     description = "Shows every key's shape at every stage, or what a diagnostic's code means."
     parser = parser_for("explain", description, "FILE or CODE")
     parser.add_argument("--format", choices=["text", "json"], default="text")
-    given = parser.parse_intermixed_args(words)
-    if len(given.words) == 1 and _CODE.fullmatch(given.words[0]):
+    args = parser.parse_intermixed_args(argv)
+    if len(args.words) == 1 and _CODE.fullmatch(args.words[0]):
         codes = all_codes()
-        if not (code := codes.get(given.words[0].upper())):
-            parser.error(f"there is no code `{given.words[0]}`: there are {', '.join(codes)}")
-        if given.format == "json":
+        if not (code := codes.get(args.words[0].upper())):
+            parser.error(f"there is no code `{args.words[0]}`: there are {', '.join(codes)}")
+        if args.format == "json":
             print(json.dumps({"code": code.id, **vars(code)}, indent=1))
         else:
             explanation = fill(code.explanation, 88, break_on_hyphens=False)
             print(f"{code.severity}[{code.id}]: {code.title}\n\n{explanation}")
         return 0
 
-    paths, overrides = files_and_overrides(parser, given.words, given.config_dir)
-    verdict = verdict_on(Loader(paths[0] if paths else None, given.config_dir), overrides)
+    file, overrides = file_and_overrides(parser, args.words, args.config_dir)
+    verdict = verdict_on(Loader(file, args.config_dir), overrides)
     if verdict.plan is None:
-        show_report(Report(1, verdict.diagnostics), given.format)
+        show_report(Report(1, verdict.diagnostics), args.format)
         return 1
-    if given.format == "json":
+    plan = verdict.plan.per_process()
+    if args.format == "json":
         diagnostics = [as_json(diagnostic) for diagnostic in verdict.diagnostics]
-        print(
-            json.dumps(
-                {**_as_json(verdict.plan.per_process()), "diagnostics": diagnostics}, indent=1
-            )
-        )
+        print(json.dumps({**_as_json(plan), "diagnostics": diagnostics}, indent=1))
     else:
         show_diagnostics(verdict.diagnostics, stderr=True)
-        console().print(*plan_table(verdict.plan.per_process()), sep="\n")
+        console().print(*plan_table(plan), sep="\n")
         if verdict.remark:
             print(f"note: {verdict.remark}")
     return 0

@@ -52,7 +52,7 @@ def plan_table(plan: Plan) -> Iterator[Text]:
 
 
 def shape_of(spec: Spec) -> Text:
-    """As in `[env=16, agent=1 | entity=22, feature=11]`."""
+    """Formats a shape as in `[env=16, agent=1 | entity=22, feature=11]`."""
     batch, features = (printable(", ".join(map(str, axes))) for axes in (spec.batch, spec.features))
     bar = " | " if batch and features else ""
     return Text.assemble("[", (batch, "cyan"), bar, (features, "green"), "]")
@@ -63,15 +63,12 @@ def _row(key: str, spec: Spec, remark: str = "") -> list[str | Text]:
 
 
 def _changes(before: Specs, after: Specs) -> Iterator[Text]:
-    """Every key, with the unchanged ones dimmed. What the learner adds is not the transform's."""
-    remarks = {
-        key: _change(before.get(key), spec) if is_observation(key) else ""
-        for key, spec in after.items()
-    }
-    rows = [_row(key, spec, remarks[key]) for key, spec in after.items()]
-    rows += [
-        [key, "", "", "", "removed"] for key in before if is_observation(key) and key not in after
-    ]
+    """Yields a row for each key after a transform. Rows of unchanged keys are dimmed."""
+    # Transforms change only observations. Any other new key comes from the learner.
+    remarks = {key: _change(before.get(key), after[key]) for key in filter(is_observation, after)}
+    rows = [_row(key, spec, remarks.get(key, "")) for key, spec in after.items()]
+    removed = [key for key in before if is_observation(key) and key not in after]
+    rows += [[key, "", "", "", "removed"] for key in removed]
     for row, line in zip(rows, aligned(rows, "  "), strict=True):
         line.stylize("" if row[-1] else "dim")
         yield line
@@ -86,13 +83,10 @@ def _kind(spec: Spec) -> str:
     return f"{spec.kind} of {repeats}{spec.classes[0]}"
 
 
-def _conversion(found: Specs, key: str, declared: Spec) -> str:
-    """A Dict that the files hold flattened has one spec for all its leaves."""
-    old = next((spec for name, spec in found.items() if under(key, name)), None)
-    if old is None:
-        return ""
-    bounds = replace(old, low=declared.low, high=declared.high)
-    return _change(bounds, declared)
+def _conversion(stored: Specs, key: str, declared: Spec) -> str:
+    """Describes how a dataset's stored spec, which may cover a whole Dict, is converted."""
+    old = next((spec for name, spec in stored.items() if under(key, name)), None)
+    return _change(replace(old, low=declared.low, high=declared.high), declared) if old else ""
 
 
 def _change(old: Spec | None, new: Spec) -> str:
@@ -110,18 +104,18 @@ def _networks(plan: Plan) -> Iterator[Text]:
             widths = counted(network.input_width, "input"), counted(network.outputs, "output")
             yield Text(f"  {group} {name}: {', '.join(widths)}")
             for key, spec in network.inputs.items():
-                yield Text.assemble(
-                    f"    {printable(key)} ", shape_of(spec), f": {network.encoders[key]}"
-                )
+                encoder = network.encoders[key]
+                yield Text.assemble(f"    {printable(key)} ", shape_of(spec), f": {encoder}")
 
 
 def _opponents(plan: Plan) -> Iterator[Text]:
-    rows = [[_seat(each), _player(each)] for each in plan.policies]
-    if own := plan.self_play:
-        every = f"one of the last {counted(own.pool, 'snapshot')}, taken every {own.every:,} frames"
-        rows.append([", ".join(own.groups), f"{every}, in {1 - own.latest:.0%} of the episodes"])
-    turns = ", on all sides but the learner's" * plan.evaluation.rotates
-    rows += [[_seat(e), f"{_player(e)} in evaluation{turns}"] for e in plan.evaluation.policies]
+    rows = [[_agents(fixed), _player(fixed)] for fixed in plan.policies]
+    if play := plan.self_play:
+        pool = counted(play.pool, "snapshot")
+        every = f"one of the last {pool}, taken every {play.every:,} frames"
+        rows.append([", ".join(play.groups), f"{every}, in {1 - play.latest:.0%} of the episodes"])
+    turns = ", on all sides but the learner's" if plan.evaluation.rotates else ""
+    rows += [[_agents(e), f"{_player(e)} in evaluation{turns}"] for e in plan.evaluation.policies]
     if rows:
         yield Text.assemble("\n", ("fixed players", "bold"), ": to a learner, they are absent")
         yield from aligned(rows, "  ")
@@ -129,7 +123,7 @@ def _opponents(plan: Plan) -> Iterator[Text]:
         yield Text(printable(f"\nthe first weights are those of {plan.init.run}"))
 
 
-def _seat(fixed: FixedPlan) -> str:
+def _agents(fixed: FixedPlan) -> str:
     return f"{fixed.agent} of {fixed.group}" if fixed.agent else fixed.group
 
 

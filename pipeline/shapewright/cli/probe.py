@@ -3,23 +3,21 @@
 from collections.abc import Sequence
 
 from shapewright.cli.output import show_diagnostics
-from shapewright.cli.usage import files_and_overrides, parser_for
+from shapewright.cli.usage import file_and_overrides, parser_for
 from shapewright.preflight.probing import probe_env, spelt_out
 
-_DESCRIPTION = """Given an env's id or `module.callable`, and its arguments as `name=value`, prints
-the YAML that declares it. Given a config that has specs, reports where the live env differs."""
+_DESCRIPTION = """Prints the YAML that declares an env, given its id or `module.callable` and its
+arguments as `name=value`. Given a config with specs, reports where the live env differs."""
 
 
-def main(words: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> int:
     parser = parser_for("probe", _DESCRIPTION, "ENV or FILE")
-    parser.add_argument("--library", help="the env's library, if the first that takes it is wrong")
-    parser.add_argument(
-        "--vary", default="", metavar="A,B", help="integer arguments to find formulas of"
-    )
-    given = parser.parse_intermixed_args(words)
-    paths, overrides = files_and_overrides(parser, spelt_out(given.words), given.config_dir)
-    file, vary = paths[0] if paths else None, given.vary.replace(",", " ").split()
-    found = probe_env(file, overrides, given.config_dir, given.library, vary)
-    print(found.yaml or "the env is as declared\n" * found.ok, end="")
-    show_diagnostics(found.diagnostics, stderr=True)
-    return int(not found.ok)
+    parser.add_argument("--library", help="the env's library (default: the first that accepts it)")
+    parser.add_argument("--vary", default="", metavar="A,B", help="integer arguments to vary")
+    args = parser.parse_intermixed_args(argv)
+    file, overrides = file_and_overrides(parser, spelt_out(args.words), args.config_dir)
+    vary = args.vary.replace(",", " ").split()
+    result = probe_env(file, overrides, args.config_dir, args.library, vary)
+    print(result.yaml or ("the env is as declared\n" if result.ok else ""), end="")
+    show_diagnostics(result.diagnostics, stderr=True)
+    return int(not result.ok)

@@ -1,8 +1,9 @@
-"""The command `shapewright report`, which sums up a folder of runs."""
+"""The command `shapewright report`, which summarises a folder of runs."""
 
 import os
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from shapewright.cli.output import aligned, console
@@ -10,38 +11,29 @@ from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
 from shapewright.runs.importing import runtime_imported
 
-_DESCRIPTION = "Writes learning curves, final scores and shapes, of a run or a sweep, as one page."
+_DESCRIPTION = "Writes a page with the learning curves, final scores and shapes of runs or sweeps."
 
 
-def main(words: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> int:
     parser = ArgumentParser("shapewright report", description=_DESCRIPTION, allow_abbrev=False)
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run, or a folder with runs")
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write; by default DIR")
-    parser.add_argument(
-        "--metric",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="also show this one, as `GROUP/episode_length`",
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write (default: DIR)")
+    repeatable = partial(parser.add_argument, action="append", default=[])
+    repeatable("--metric", metavar="NAME", help="also show a metric, e.g. `GROUP/episode_length`")
+    repeatable(
+        "--name", metavar="OLD=NEW", help="rename a method, task or metric: `algorithm=ippo=IPPO`"
     )
-    parser.add_argument(
-        "--name",
-        action="append",
-        default=[],
-        metavar="OLD=NEW",
-        help="call a method, a task or a metric otherwise, as in `algorithm=ippo=IPPO`",
-    )
-    given = parser.parse_args(words)
-    names = dict(each.rpartition("=")[::2] for each in given.name)
+    args = parser.parse_args(argv)
+    names = dict(text.rpartition("=")[::2] for text in args.name)
     if not all([*names, *names.values()]):
         parser.error("`--name` takes `OLD=NEW`")
-    if not os.path.isdir(given.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
-        parser.error(printable(f"there is no folder `{given.folder}`"))
+    if not os.path.isdir(args.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
+        parser.error(printable(f"there is no folder `{args.folder}`"))
     with runtime_imported():
         from shapewright.reporting import write_report
         from shapewright.reporting.text import plain
 
-    report = write_report(given.folder, given.out or given.folder, given.metric, names)
+    report = write_report(args.folder, args.out or args.folder, args.metric, names)
     runs = [run for config in report.configs for run in config.runs]
     left_out = [run for run in runs if not run.is_finished]
     heading = f"{counted(len(runs), 'run')} of {counted(len(report.configs), 'config')}: "

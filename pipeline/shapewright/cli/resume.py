@@ -1,4 +1,4 @@
-"""The command `shapewright resume`, which goes on with a run or a sweep."""
+"""The command `shapewright resume`, which continues a run or a sweep."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,10 @@ from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.sweeps.sweep import Sweep
 
 
-def main(words: Sequence[str]) -> int:
-    description = "Goes on with a run from its last whole checkpoint, or finishes a sweep."
+def main(argv: Sequence[str]) -> int:
+    description = "Resumes a run from its last complete checkpoint, or finishes a sweep."
     parser = parser_for("resume", description, "RUN_DIR or SWEEP_DIR", presets=False)
-    folder, overrides = folder_and_overrides(parser, parser.parse_intermixed_args(words).words)
+    folder, overrides = folder_and_overrides(parser, parser.parse_intermixed_args(argv).words)
     if (folder / SWEEP).exists():
         return watch_sweep(Sweep.earlier(folder, overrides))
     watch_resumed(RunFolder(folder), overrides)

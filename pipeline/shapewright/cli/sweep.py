@@ -1,12 +1,14 @@
-"""What the terminal shows of a sweep: each job's run, and then a table of them all."""
+"""Runs a sweep in the terminal: shows each job's progress, then a table of all jobs."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 from rich.text import Text
 
 from shapewright.cli.output import aligned, console, warn
-from shapewright.cli.progress import TerminalProgress, show_summary
+from shapewright.cli.progress import TerminalProgress
+from shapewright.cli.summary import show_summary
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
@@ -20,19 +22,18 @@ _COLOURS = {"finished": "green", "stopped": "yellow", "running": "yellow"}
 
 
 def watch_sweep(sweep: Sweep) -> int:
+    """Runs a sweep and returns the exit status."""
+    crashed = False
     try:
         sweep.run(watch_resumed)
     except Fault:
         raise
-    except Exception as error:  # the launcher's or the sweeper's: the jobs keep their own
-        reason = str(error).strip().partition("\n")[0]
-        console(stderr=True).print(
-            printable(f"the sweep ended early: {type(error).__name__}: {reason}")
-        )
-        _show_table(sweep)
-        return 128 + sweep.stopped_by if sweep.stopped_by else 1
-    is_whole = _show_table(sweep)
-    return 128 + sweep.stopped_by if sweep.stopped_by else int(not is_whole)
+    except Exception as error:  # from the launcher or the sweeper: jobs record their own errors
+        crashed, reason = True, str(error).strip().partition("\n")[0]
+        message = f"the sweep ended early: {type(error).__name__}: {reason}"
+        console(stderr=True).print(printable(message))
+    is_complete = _show_table(sweep)
+    return 128 + sweep.stopped_by if sweep.stopped_by else int(crashed or not is_complete)
 
 
 def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
@@ -41,39 +42,32 @@ def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
 
 
 def _show_table(sweep: Sweep) -> bool:
-    """Returns whether all is done. A point that the checker refused counts only in a grid."""
+    """Prints the jobs, and returns whether all finished. Only a grid counts rejected points."""
     jobs = [job for job in sweep.jobs() if job not in sweep.dropped]
     outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in jobs}
-    common = (
-        set.intersection(*(set(each.overrides) for each in outcomes.values())) if outcomes else ()
-    )
+    uses = Counter(text for outcome in outcomes.values() for text in set(outcome.overrides))
     replaced = {_key(text) for text in sweep.command.later}
     table: list[list[str | Text]] = [["job", "overrides", "outcome", "frames", "score", ""]]
-    for name, each in outcomes.items():
-        is_dead = each.status == "running" and not is_locked(sweep.folder / name)
-        status = "killed" if is_dead else each.status
-        table.append(
-            [
-                str(name),
-                " ".join(o for o in each.overrides if o not in common and _key(o) not in replaced),
-                Text(status, _COLOURS.get(status, "bold red")),
-                f"{each.frames:,}",
-                "" if each.score is None else f"{each.score:.4g}",
-                (each.error or "").partition("\n")[0],
-            ]
-        )
+    for name, outcome in outcomes.items():
+        is_dead = outcome.status == "running" and not is_locked(sweep.folder / name)
+        status = "killed" if is_dead else outcome.status
+        styled = Text(status, _COLOURS.get(status, "bold red"))
+        varied = [o for o in outcome.overrides if uses[o] < len(jobs) and _key(o) not in replaced]
+        score = "" if outcome.score is None else f"{outcome.score:.4g}"
+        error = (outcome.error or "").partition("\n")[0]
+        table.append([str(name), " ".join(varied), styled, f"{outcome.frames:,}", score, error])
     total = max(sweep.count or 0, len(outcomes))
-    done = sum(each.status == "finished" for each in outcomes.values())
+    done = sum(outcome.status == "finished" for outcome in outcomes.values())
     waiting = f"; {total - len(outcomes)} never started" if total > len(outcomes) else ""
     console().print("", *aligned(table), sep="\n")
     console().print(f"\n{done} of {counted(total, 'job')} finished{waiting}")
     if sweep.dropped:
         names = ", ".join(sorted(str(job.path.relative_to(sweep.folder)) for job in sweep.dropped))
         console().print(printable(f"no longer in the sweep, and left as they are: {names}"))
-    due = total if sweep.count else sum(job.has_begun for job in jobs)
-    advice = "report" if done == due else "resume"
+    expected = total if sweep.count else sum(job.has_begun for job in jobs)
+    advice = "report" if done == expected else "resume"
     console().print(printable(f"next: shapewright {advice} {shlex.quote(str(sweep.folder))}"))
-    return 0 < done == due
+    return 0 < done == expected
 
 
 def _key(override: str) -> str:

@@ -1,8 +1,9 @@
-"""What the commands' argument parsers share."""
+"""The overview of the commands, and the argument parsing that they share."""
 
 import re
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,7 +12,7 @@ from shapewright.diagnostics.wording import nearest
 from shapewright.preflight.checking import split
 
 TRUST = "--trust"
-"""Every command takes it, so `main` reads it and the parsers only list it."""
+"""`cli.main` removes this flag for every command. The parsers only list it in their help."""
 OVERVIEW = """\
 usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright check [FILE or DIR ...] [key=value ...] [--build]
@@ -21,13 +22,13 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright probe [FILE] [key=value ...]         where a live env differs from its YAML
        shapewright report DIR                           curves, scores and shapes on one page
        shapewright resume RUN_DIR|SWEEP_DIR [key=value ...]
-       shapewright eval RUN_DIR [--video]               score a checkpoint, and film it
+       shapewright eval RUN_DIR [--video]               evaluate a checkpoint, and record a video
        shapewright match RUN_DIR ...                    play every pairing from every seat
        shapewright export RUN_DIR --out policy.onnx     a policy for ONNX or torch.export
        shapewright record RUN_DIR|--random              write episodes as a dataset
        shapewright schema                               a JSON Schema, for editors
 
-FILE is an experiment, laid over the base config. For example:
+FILE is an experiment, which is merged over the base config. For example:
 
   shapewright env=kaz agents.archers=1
   shapewright -m agents.archers=1,2,3 algorithm=ippo,mappo
@@ -35,9 +36,10 @@ FILE is an experiment, laid over the base config. For example:
 
 Hydra's flags work as usual: -m, --cfg job, --config-dir DIR, hydra.run.dir=DIR, --hydra-help.
 A run also takes `--key=value`, as `wandb agent` passes it.
-`--trust` lets a run from elsewhere execute its code, and `code=current` uses today's files.
-The other commands list their own: `shapewright check --help`.
+`--trust` lets a run from elsewhere execute its code, and `code=current` uses your current files.
+Each command lists its options, as in `shapewright check --help`.
 """
+_COMMANDS = re.findall(r"shapewright \[?([a-z]+)\]? ", OVERVIEW)
 
 
 def parser_for(
@@ -48,10 +50,15 @@ def parser_for(
     if presets:
         parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own presets")
     if "RUN_DIR" in words:
-        parser.add_argument(
-            TRUST, action="store_true", help="let a run from elsewhere execute code"
-        )
+        parser.add_argument(TRUST, action="store_true", help="let an external run execute code")
     return parser
+
+
+def add_sampling_flags(parser: ArgumentParser) -> None:
+    """Adds `--sample` and `--greedy`, which set `sample`. It is None without either."""
+    add = partial(parser.add_mutually_exclusive_group().add_argument, dest="sample", default=None)
+    add("--sample", action="store_true", help="sample actions (default: whichever scored better)")
+    add("--greedy", action="store_false", help="take the most likely actions")
 
 
 def flags_of(parser: ArgumentParser) -> list[str]:
@@ -60,7 +67,7 @@ def flags_of(parser: ArgumentParser) -> list[str]:
 
 
 def refuse_flags(parser: ArgumentParser, words: Sequence[str], keys: Iterable[str]) -> NoReturn:
-    """Ends the program with status 2, and offers the flag or the `--key` that was meant."""
+    """Exits with status 2 for unknown flags, and suggests the nearest flag or config key."""
     meant = nearest(words[0].partition("=")[0].lstrip("-"), [*flags_of(parser), *keys])
     hint = f"; did you mean `--{meant}`?" if meant else ""
     parser.error(printable(f"unrecognized arguments: {' '.join(words)}{hint}"))
@@ -73,7 +80,7 @@ def positive(text: str) -> int:
 
 
 def folder_and_overrides(parser: ArgumentParser, words: Sequence[str]) -> tuple[Path, list[str]]:
-    """The first word is the folder, even if Hydra has named it after overrides."""
+    """Splits off the first word as the folder, even if its name looks like an override."""
     if not words or not Path(words[0]).exists():
         parser.error(printable(f"there is no folder `{words[0]}`" if words else "name a folder"))
     others, overrides = split(words[1:])
@@ -83,28 +90,30 @@ def folder_and_overrides(parser: ArgumentParser, words: Sequence[str]) -> tuple[
 
 
 def files_and_overrides(
-    parser: ArgumentParser, words: Sequence[str], config_dir: Path | None, *, many: bool = False
+    parser: ArgumentParser, words: Sequence[str], config_dir: Path | None
 ) -> tuple[list[Path], list[str]]:
-    """Ends the program with status 2 unless the words make sense."""
+    """Splits arguments into paths and overrides. Exits with status 2 if a path is missing."""
     paths, overrides = split(words)
     if config_dir and not config_dir.is_dir():
         parser.error(printable(f"there is no folder `{config_dir}`"))
     for path in paths:
         if not path.exists():
-            command = nearest(str(path), re.findall(r"shapewright \[?([a-z]+)\]? ", OVERVIEW))
-            hint = (
-                f"did you mean `{command}`, as the first word?"
-                if command
-                else "an override is `key=value`"
-            )
-            parser.error(
-                printable(
-                    f"there is no file `{path}`"
-                    + ("" if path.suffix in (".yaml", ".yml") else f"; {hint}")
-                )
-            )
-        if path.is_dir() and not many:
-            parser.error(printable(f"`{path}` is a folder, not an experiment file"))
-    if len(paths) > 1 and not many:
-        parser.error(f"give one experiment file, not {len(paths)}")
+            hint = "; an override is `key=value`"
+            if path.suffix in (".yaml", ".yml"):
+                hint = ""
+            elif command := nearest(str(path), _COMMANDS):
+                hint = f"; did you mean `{command}`, as the first word?"
+            parser.error(printable(f"there is no file `{path}`{hint}"))
     return paths, overrides
+
+
+def file_and_overrides(
+    parser: ArgumentParser, words: Sequence[str], config_dir: Path | None
+) -> tuple[Path | None, list[str]]:
+    """Splits arguments into at most one experiment file, and overrides."""
+    paths, overrides = files_and_overrides(parser, words, config_dir)
+    for folder in filter(Path.is_dir, paths):
+        parser.error(printable(f"`{folder}` is a folder, not an experiment file"))
+    if len(paths) > 1:
+        parser.error(f"give one experiment file, not {len(paths)}")
+    return paths[0] if paths else None, overrides

@@ -69,21 +69,17 @@ class _Auditor:
         audit.remarks = [text for name, text in _REMARKS.items() if name in noticed]
         if not simulator.lists_only_living and any(map(_respawns, first)):
             reason = "an agent that is done stays in `agents`; false if it is dead"
-            self._recommend("respawn", True, reason)
+            self._suggest("respawn", True, reason)
         if limit := simulator.likely_time_limit:
-            self._recommend(
-                "time_limit", limit, "a termination at this step counts as a truncation"
-            )
+            self._suggest("time_limit", limit, "a termination at this step is a truncation")
         if "observe_waiting" in noticed:
-            self._recommend("observe_waiting", False, "only the agent on turn can be observed")
+            self._suggest("observe_waiting", False, "only the agent on turn can be observed")
         if "autoreset" in noticed or self._resets_itself(first):
-            self._recommend(
-                "autoreset", True, "its last step returns the next episode's observation"
-            )
+            self._suggest("autoreset", True, "its last step returns the next episode's observation")
         if self._is_repeatable(first):
             self._check_hidden_state()
             if self._source.turn_based and self._cannot_observe_waiting(first):
-                self._recommend("observe_waiting", False, "a waiting agent has no view of its own")
+                self._suggest("observe_waiting", False, "a waiting agent has no view of its own")
 
     def _is_repeatable(self, first: Play) -> bool:
         with self._env() as simulator:
@@ -95,7 +91,7 @@ class _Auditor:
             return False
         with self._env() as simulator:
             if _differ(first, second) or simulator.needs_every_seed():
-                self._recommend("reseed", True, "a reset with no seed picks a random seed")
+                self._suggest("reseed", True, "a reset with no seed picks a random seed")
         return True
 
     def _check_hidden_state(self) -> None:
@@ -147,7 +143,7 @@ class _Auditor:
                     return count == len(steps) - 1
         return False
 
-    def _recommend(self, name: str, value: int, reason: str) -> None:
+    def _suggest(self, name: str, value: int, reason: str) -> None:
         if name in self._adapter.habits:
             self._audit.options.setdefault(name, (value, reason))
 

@@ -62,9 +62,8 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
         if (counts := _fitting(verdict.plan, fixed_batch or 1)) is not None:
             text += "\n# So that a batch fits in memory, and suits the env.\n"
             text += f"collector: {{num_envs: {counts[0]}, frames_per_batch: {counts[1]}}}\n"
-        overrides = [
-            f"collector.{name}={fixed_batch or 2}" for name in ("num_envs", "frames_per_batch")
-        ]
+        size = fixed_batch or 2
+        overrides = [f"collector.num_envs={size}", f"collector.frames_per_batch={size}"]
         if "ignore" in components(EnvAdapter)[verdict.plan.config["env"]["library"]].habits:
             ignored = ",".join({*source.habits.ignore, "running_statistics"})  # the audit warns
             overrides.append(f"env.ignore=[{ignored}]")

@@ -85,9 +85,8 @@ def surveyed(library: str, source: EnvSource) -> Survey:
         specs: dict[str, Spec] = {}
         for group, members in groups.items():
             values = next((obs[agent] for agent in members if agent in obs), {})
-            fields = {
-                n: _observation_spec(s, values, n, batch) for n, s in spaces[members[0]].items()
-            }
+            space = spaces[members[0]]
+            fields = {name: _observation_spec(space[name], values, name, batch) for name in space}
             if "action_mask" in values and "observation.action_mask" not in fields:
                 mask = _spec_of(flat_mask(values["action_mask"]), batch)
                 fields["action_mask"] = Spec("binary", "int8", mask.features)

@@ -41,15 +41,10 @@ def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
         for key, value in run.config.items():
             if "seed" in key.rpartition(".")[2]:
                 pairs[key].add((run.seed, value))
-    copies = {
-        key
-        for key, values in pairs.items()
-        if len(values) > 1 and all(value in (seed, SEED) for seed, value in values)
-    }
-    return [
-        replace(run, config=run.config | dict.fromkeys(copies.intersection(run.config), SEED))
-        for run in runs
-    ]
+    copies = {key for key in pairs if len(pairs[key]) > 1}
+    copies = {key for key in copies if all(value in (seed, SEED) for seed, value in pairs[key])}
+    placeholders = [dict.fromkeys(copies.intersection(run.config), SEED) for run in runs]
+    return [replace(r, config=r.config | p) for r, p in zip(runs, placeholders, strict=True)]
 
 
 def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
@@ -104,9 +99,8 @@ def _with_variables(runs: Sequence[Run]) -> list[Run]:
             digest and (f"{digest[0]} {scope}", digest[1])
             for digest, scope in zip(digests, scopes, strict=True)
         ]
-        is_unverified = len(indices) > 1 and (
-            None in scoped or len({digest[0] for digest in scoped if digest}) > 1
-        )
+        key_ids = {digest[0] for digest in scoped if digest}
+        is_unverified = len(indices) > 1 and (None in scoped or len(key_ids) > 1)
         labels = digest_labels(scoped)
         for position, index in enumerate(indices):
             run = result[index]

@@ -122,10 +122,8 @@ def _draw_curves(axes: Axes, measure: Measure) -> None:
             axes.fill_between(steps, low, high, color=color, alpha=0.16, linewidth=0)
             axes.plot(steps, middle, dashes(result.config), color=color, linewidth=1.9, zorder=3)
         for series in result.partial:
-            values = list(series.values())
-            axes.plot(
-                list(series), values, ":x", color=color, linewidth=1, markevery=[-1], zorder=4
-            )
+            x, y = list(series), list(series.values())
+            axes.plot(x, y, ":x", color=color, linewidth=1, markevery=[-1], zorder=4)
     axes.set_xlabel(measure.unit)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))

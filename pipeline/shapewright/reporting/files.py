@@ -23,6 +23,7 @@ RUN_MARKERS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 
 class Axis(BaseModel):
@@ -118,7 +119,7 @@ class Damage:
 
 _METRICS = TypeAdapter(dict[str, Any])
 _COMPARISON = TypeAdapter(Comparison)
-_OVERRIDES = TypeAdapter(tuple[str, ...])
+_as_words = TypeAdapter(tuple[str, ...]).validate_python
 _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -128,17 +129,13 @@ class RunFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.damage: list[Damage] = []
-        self.plan = self._read(PLAN, lambda data: StoredPlan.model_validate(json.loads(data)))
-        self.outcome = self._read(OUTCOME, lambda data: Outcome.model_validate(json.loads(data)))
+        self.plan = self._read_json(PLAN, StoredPlan)
+        self.outcome = self._read_json(OUTCOME, Outcome)
         self.trace = self._read_lines(TRACE, _COMPARISON)
-        self.provenance = self._read(
-            PROVENANCE, lambda data: Provenance.model_validate(json.loads(data))
-        )
+        self.provenance = self._read_json(PROVENANCE, Provenance)
         self.overrides = self.outcome.overrides if self.outcome else None
         if self.overrides is None:
-            self.overrides = self._read(
-                OVERRIDES, lambda data: _OVERRIDES.validate_python(yaml.safe_load(data))
-            )
+            self.overrides = self._read(OVERRIDES, lambda data: _as_words(yaml.safe_load(data)))
         self.metrics = self._read_lines(METRICS, _METRICS)
 
     def unresolved_config(self, name: str) -> dict[str, Any]:
@@ -165,6 +162,9 @@ class RunFiles:
             problem = "cannot be parsed"
         self.damage.append(Damage(name, problem))
         return None
+
+    def _read_json(self, name: str, model: type[M]) -> M | None:
+        return self._read(name, lambda data: model.model_validate(json.loads(data)))
 
     def _read_lines(self, name: str, adapter: TypeAdapter[T]) -> list[T]:
         lines = self._read(name, lambda data: data.split(b"\n")) or []

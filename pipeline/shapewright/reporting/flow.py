@@ -60,9 +60,7 @@ class Flow:
 
 def flows_of(configs: Sequence[Config]) -> list[Flow]:
     """Returns a Flow for each distinct prediction. Flows with a mismatch come first."""
-    planned = [
-        (config, run, run.plan.stages) for config in configs for run in config.runs if run.plan
-    ]
+    planned = [(c, run, run.plan.stages) for c in configs for run in c.runs if run.plan]
     flows = []
     for members in grouped(planned, lambda member: repr(member[2])).values():
         rows = [(run, row) for _, run, _ in members for row in run.trace]

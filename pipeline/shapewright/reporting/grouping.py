@@ -75,11 +75,10 @@ def configs_of(runs: Sequence[Run]) -> list[Config]:
     groups.sort(key=lambda group: natural(as_label(group[0])))
     configs = []
     for number, (settings, members) in enumerate(groups):
-        label = as_label(settings) or (
-            "defaults" if any(r.plan for r in members) else "unknown config"
-        )
-        if len(groups) == 1 and not settings:
-            label = "all runs" if len(members) > 1 else "the run"
+        unnamed = "defaults" if any(run.plan for run in members) else "unknown config"
+        if len(groups) == 1:
+            unnamed = "all runs" if len(members) > 1 else "the run"
+        label = as_label(settings) or unnamed
         configs.append(Config(number, settings, label, _deduplicated(members)))
     return configs
 
@@ -134,9 +133,8 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
 def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
     """Splits the runs of one config if the user's modules were edited between them."""
     records = [run.provenance for run in runs]
-    if labels := digest_labels(
-        [record and ("", record.code_digest or "none") for record in records]
-    ):
+    digests = [("", record.code_digest or "none") if record else None for record in records]
+    if labels := digest_labels(digests):
         for label, pairs in grouped(zip(labels, runs, strict=True), lambda pair: pair[0]).items():
             yield {_CODE: plain(label)}, [run for _, run in pairs]
         return
@@ -170,7 +168,7 @@ def distinguishing(keys: Sequence[str], configs: Sequence[Settings]) -> list[str
 
 
 def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
-    """Marks all but the last finished run of a seed as repeated: they are no new samples."""
+    """Marks all but a seed's last finished run as repeated, since a rerun is not a new sample."""
     last = {run.seed: run for run in runs if run.is_finished}
     return tuple(
         replace(run, status="repeated", reason=f"the same config and seed as {last[run.seed].name}")

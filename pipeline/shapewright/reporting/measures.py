@@ -87,9 +87,7 @@ def result_of(config: Config, metric: str) -> Result:
         if value is not None:
             scored.append(run)
             finals.append(value)
-    aborted = [
-        run for run in config.runs if run.plan and run.status not in ("finished", "repeated")
-    ]
+    aborted = [r for r in config.runs if r.plan and r.status not in ("finished", "repeated")]
     series, finished = _series([*config.finished, *aborted], metric), len(config.finished)
     curve = _across_seeds(list(filter(None, series[:finished])))
     partial = list(filter(None, series[finished:]))

@@ -190,9 +190,8 @@ def _rising(rows: Iterable[dict[str, Any]], unit: str) -> list[Line]:
     """Returns the rows' finite numbers. Of steps logged again after a resume, keeps the later."""
     lines: list[Line] = []
     for row in rows:
-        line = {
-            k: float(v) for k, v in row.items() if type(v) in (int, float) and abs(v) < _LARGEST
-        }
+        numbers = {name: value for name, value in row.items() if type(value) in (int, float)}
+        line = {name: float(value) for name, value in numbers.items() if abs(value) < _LARGEST}
         if unit in line:
             while lines and lines[-1][unit] >= line[unit]:
                 lines.pop()

@@ -43,10 +43,9 @@ def summary_figure(
     profiles.set_title("Performance profile")
     profiles.set(xlabel="normalised score", ylabel="share of runs above")
     for axes in improvements:
-        better, _, probabilities = zip(*comparison.improvements, strict=True)
-        labels = [
-            f"{clipped(a.method)} > {clipped(b.method)}" for a, b, _ in comparison.improvements
-        ]
+        better, worse, probabilities = zip(*comparison.improvements, strict=True)
+        pairs = zip(better, worse, strict=True)
+        labels = [f"{clipped(a.method)} > {clipped(b.method)}" for a, b in pairs]
         _draw_intervals(axes, labels, probabilities, better)
         axes.axvline(0.5, color="grey", linestyle=":")
         axes.set(title="Probability of improvement", xlabel="probability")

@@ -24,10 +24,8 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
         named = [config.label, *(config.settings.get(key) for key in keys)]
         results = [(m, r) for m in measures for r in m.results if r.config is config]
         for measure, result in results:
-            values = [*(result.score or [None] * 3), len(result.finals), config.left_out]
-            rows.append(
-                [*named, measure.task, measure.metric, *values, result.note, result.actions]
-            )
+            score = [*(result.score or [None] * 3), len(result.finals), config.left_out]
+            rows.append([*named, measure.task, measure.metric, *score, result.note, result.actions])
         if not results:
             rows.append([*named, *[None] * 5, 0, config.left_out, unscored(config), None])
     return csv_text(rows)

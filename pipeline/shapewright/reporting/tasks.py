@@ -53,9 +53,8 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
     for config in configs:
         task = task_of[config.number]
         kept = {k: v for k, v in config.settings.items() if k in varied or not _may_set_task(k, v)}
-        method = (
-            config.label if kept == config.settings or not task else as_label(kept) or "defaults"
-        )
+        is_unchanged = kept == config.settings or not task
+        method = config.label if is_unchanged else as_label(kept) or "defaults"
         number = numbers.setdefault(method, len(numbers))
         named.append(replace(config, task=labels[task], method=method, method_number=number))
     return named
@@ -110,10 +109,7 @@ def tunings_of(configs: Sequence[Config]) -> Iterator[Tuning]:
     for task, members in grouped(planned, lambda config: config.task).items():
         resolved = [config.reference.config for config in members]
         named = {key for config in members for key in config.settings}
-        keys = [
-            key for key in differing(resolved) if not (key in named or NO_EFFECT.fullmatch(key))
-        ]
-        if keys:
+        if keys := [k for k in differing(resolved) if not (k in named or NO_EFFECT.fullmatch(k))]:
             yield Tuning(task, members, {key: [r.get(key) for r in resolved] for key in keys})
 
 
