@@ -9,7 +9,7 @@ import pytest
 
 from launching import as_slurm, as_torchrun
 from shapewright.backend.store import on_loopback
-from shapewright.runs.distributed import startup as joining
+from shapewright.runs.distributed import startup
 from shapewright.runs.distributed.launchers import launched
 
 SLURM, TORCHRUN = as_slurm(0, 2, 29500), as_torchrun(0, 2, 29500)
@@ -34,7 +34,7 @@ def test_a_single_node_ignores_master_addr(variables, bound, reached, set_variab
     monkeypatch.setattr("socket.create_server", create_server := Mock())
     monkeypatch.setattr("shapewright.backend.store.store_at", store_at := Mock())
     monkeypatch.setattr("torch.distributed.PrefixStore", Mock())
-    joining._launchers_store.__wrapped__()
+    startup._launchers_store.__wrapped__()
     create_server.assert_called_once_with((bound, 29500))
     assert store_at.call_args.args[:2] == (reached, 29500)
 

@@ -32,7 +32,7 @@ from shapewright.backend.tensors import leaves
 from shapewright.backend.torchrl_specs import tensor_spec
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
-from shapewright.runs.archive import Keeper
+from shapewright.runs.archive import RunArchive
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
@@ -357,7 +357,7 @@ def store(case, run, metrics, name):
     folder, plan = RunFolder(Path(name)), run.learners.policy.plan
     history = [{"seconds": 0, **each} for each in metrics]
     config = Loader(written(case.config)).compose([])
-    Keeper(folder, config, is_new=True).begin(plan, Outcome(), name, None, ())
+    RunArchive(folder, config, is_new=True).begin(plan, Outcome(), name, None, ())
     JsonlSink(folder.path).open(plan, history)
     state = run.state_dict() | {"metric_lines": len(history), "dataset": None}
     checkpoints.save(folder.checkpoints, metrics[-1]["frames"], state, 2)

@@ -1,4 +1,4 @@
-"""Who takes part in a match: runs, their snapshots and checkpoints, random play and scripts."""
+"""The entrants of a match: runs, their snapshots and checkpoints, random play and scripts."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.plan import Device, FixedPlan, Plan
 from shapewright.preflight.checking import split
 from shapewright.runs.folder import SWEEP, RunFolder
-from shapewright.runs.source_runs import Source
+from shapewright.runs.source_runs import SourceRun
 from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 from shapewright.tracking.jsonl import OUTCOME
 
@@ -27,34 +27,34 @@ _RANDOM, _KEY = "random", "match"
 Word = str | Path | Callable[..., object]
 
 
-class Entry(NamedTuple):
-    """What the words of a match name."""
+class MatchArguments(NamedTuple):
+    """The arguments of `match`, sorted by type."""
 
     paths: list[Path]
-    """Runs and checkpoints."""
-    others: list[str]
-    """`random`, and scripts."""
+    """The folders of runs, and checkpoint files."""
+    baselines: list[str]
+    """`random`, and the dotted names of scripts."""
     overrides: list[str]
 
 
-def read_entry(words: Sequence[Word], warn: Warn) -> Entry:
-    """A sweep stands for its jobs. A word with a `=` is an override, unless a folder has it."""
+def parse_arguments(arguments: Sequence[Word], warn: Warn) -> MatchArguments:
+    """Expands a sweep into its jobs. An argument with `=` is an override unless it is a path."""
     paths: dict[Path, Path] = {}
-    others, overrides = [], []
-    for word in (name_of(each) if callable(each) else str(each) for each in words):
-        if os.path.exists(word):  # noqa: PTH110 - a Path raises on some text
-            found = _jobs(Path(word), warn) if Path(word, SWEEP).exists() else [Path(word)]
-            paths |= {path.resolve(): path for path in found}
-        elif split([word])[1]:
-            overrides.append(word)
-        elif word == _RANDOM or (is_dotted_name(word) and not word.endswith(".pt")):
-            others.append(word)
+    baselines, overrides = [], []
+    for text in (name_of(arg) if callable(arg) else str(arg) for arg in arguments):
+        if os.path.exists(text):  # noqa: PTH110 - `Path.exists` raises on some strings
+            runs = _jobs(Path(text), warn) if Path(text, SWEEP).exists() else [Path(text)]
+            paths |= {path.resolve(): path for path in runs}
+        elif split([text])[1]:
+            overrides.append(text)
+        elif text == _RANDOM or (is_dotted_name(text) and not text.endswith(".pt")):
+            baselines.append(text)
         else:
             fix = f"name runs, checkpoints, a sweep, `{_RANDOM}` or a script as `module.function`"
-            raise Fault(FOLDER_UNUSABLE(f"there is no run at `{word}`", help=fix))
+            raise Fault(FOLDER_UNUSABLE(f"there is no run at `{text}`", help=fix))
     if not paths:
         raise Fault(FOLDER_UNUSABLE("a match needs a run, in whose env it is played"))
-    return Entry(list(paths.values()), list(dict.fromkeys(others)), overrides)
+    return MatchArguments(list(paths.values()), list(dict.fromkeys(baselines)), overrides)
 
 
 def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
@@ -65,10 +65,10 @@ def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
             warn(CHECKPOINT_FAILED(f"`{job}` has no checkpoint, so it does not play").as_warning())
 
 
-def versions(
-    path: Path, source: Source, count: int, device: Device, warn: Warn
+def load_snapshots(
+    path: Path, source: SourceRun, count: int, device: Device, warn: Warn
 ) -> dict[str, "Trained"]:
-    """Returns, by name, a run's last policy and earlier ones from its pool and its checkpoints."""
+    """Loads up to `count` policies of a run: the last, and earlier snapshots or checkpoints."""
     from shapewright.backend import checkpoints
     from shapewright.learning.trained import Trained
 
@@ -76,26 +76,25 @@ def versions(
     newest = last["team"]["frames"]
     earlier: dict[int, Path | Mapping[str, Any]] = {}
     if source.weights.is_dir():
-        earlier = {each["frames"]: each for each in last.get("pool", ())}
-        earlier |= {int(each.stem): each for each in filter(is_checkpoint, listed(source.weights))}
-    found = {}
-    for frames in _spread([each for each in earlier if each < newest], newest, count - 1):
-        state = (
-            checkpoints.read(each)["team"] if isinstance(each := earlier[frames], Path) else each
-        )
-        found[f"{path}@{frames}"] = Trained(plan, state)
+        earlier = {snapshot["frames"]: snapshot for snapshot in last.get("pool", ())}
+        earlier |= {int(file.stem): file for file in filter(is_checkpoint, listed(source.weights))}
+    policies = {}
+    for frames in _spread([frames for frames in earlier if frames < newest], newest, count - 1):
+        snapshot = earlier[frames]
+        state = checkpoints.read(snapshot)["team"] if isinstance(snapshot, Path) else snapshot
+        policies[f"{path}@{frames}"] = Trained(plan, state)
     is_final = source.weights.is_file() or newest >= source.stored.total_frames
-    name = str(path) if is_final and not found else f"{path}@{newest}"
-    return found | {name: Trained(plan, last["team"])}
+    name = str(path) if is_final and not policies else f"{path}@{newest}"
+    return policies | {name: Trained(plan, last["team"])}
 
 
 def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
-    """Returns up to `count` of the frames, as near as can be to even steps from the first on."""
-    left, first, count = set(frames), min(frames, default=0), min(count, len(frames))
-    for place in range(count):
-        wanted = first + (end - first) * place / count
-        left.remove(min(left, key=lambda each: abs(each - wanted)))
-    return sorted(set(frames) - left)
+    """Returns up to `count` of the frames, as evenly spaced as possible from the first to `end`."""
+    unused, first, count = set(frames), min(frames, default=0), min(count, len(frames))
+    for step in range(count):
+        ideal = first + (end - first) * step / count
+        unused.remove(min(unused, key=lambda candidate: abs(candidate - ideal)))
+    return sorted(set(frames) - unused)
 
 
 def policies_of(
@@ -117,13 +116,14 @@ def policies_of(
     ]
     if not policies:
         raise Fault(CANNOT_SEAT(f"`{name}` has no policy for {listing(groups, 'or')}"))
-    for found in (found for each in policies for found in of_frozen(plan, each, run.plan)):
-        raise Fault(replace(found, keys=()))
+    for policy in policies:
+        for diagnostic in of_frozen(plan, policy, run.plan):
+            raise Fault(replace(diagnostic, keys=()))
     return policies
 
 
-def as_loans(runs: Mapping[str, "Trained"]) -> "Borrowed":
-    """Returns the entrants' runs under the names by which their policies ask for them."""
+def by_loan_name(runs: Mapping[str, "Trained"]) -> "Borrowed":
+    """Returns the entrants' runs, keyed by the names under which frozen policies look them up."""
     return {
         FixedPlan(type="frozen", key=_KEY, group="", run=name).loan: run
         for name, run in runs.items()

@@ -1,7 +1,9 @@
 """Checks one config, a sweep, or many files, and reports each cause once."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,18 +11,21 @@ from typing import Any, NamedTuple
 from shapewright.checker import Verdict
 from shapewright.checker.distributed import launched_as
 from shapewright.checker.memory import on_another_machine
-from shapewright.config import Loader
+from shapewright.config import Config, Loader
 from shapewright.config.mappings import as_file
 from shapewright.config.source import SUFFIXES
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import has_errors
 from shapewright.plan import Plan
-from shapewright.preflight.builds import Builds
 from shapewright.preflight.search_direction import search_overrides
+from shapewright.runs.importing import runtime_imported
 from shapewright.runs.planning import check_config
+from shapewright.shapes.batches import agent_axes
 
 Argument = str | Path | Sequence[str] | Mapping[str, Any]
+Builds = dict[str, list[Diagnostic]]
+"""The results of `check --build` so far. The points of a sweep mostly build the same networks."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Report:
     configs: int
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None = None
-    """Set where one config was checked and it has no error."""
+    """Set if exactly one config was checked, and it has no error."""
     remarks: tuple[str, ...] = ()
     """How much of each dataset was read, and which folders of presets were found."""
 
@@ -49,57 +54,59 @@ class Subject(NamedTuple):
     loader: Loader
     overrides: Sequence[str]
     name: str = ""
-    """How it is told apart from the others."""
+    """What diagnostics call this config when several are checked."""
     remark: str | None = None
 
 
 def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
-    """Tells files from overrides. A name with a `=` in it is a file only if there is one.
+    """Returns the files and the overrides. A name with `=` is a file only if that file exists.
 
-    A mapping is an experiment file in the working directory.
+    A mapping counts as an experiment file in the working directory.
     """
     paths, overrides = [], []
     for argument in arguments:
         argument = as_file(argument) if isinstance(argument, Mapping) else argument
-        for each in [argument] if isinstance(argument, str | Path) else argument:
-            is_override = isinstance(each, str) and ("=" in each or each.startswith(("~", "+")))
-            if is_override and not (str(each).endswith(SUFFIXES) and _exists(Path(each))):
-                overrides.append(str(each))
+        items = [argument] if isinstance(argument, str | Path) else argument
+        for item in items:
+            is_override = isinstance(item, str) and ("=" in item or item.startswith(("~", "+")))
+            is_file = str(item).endswith(SUFFIXES) and os.path.exists(item)  # noqa: PTH110
+            if is_override and not is_file:
+                overrides.append(str(item))
             else:
-                paths.append(Path(each))
+                paths.append(Path(item))
     return paths, overrides
 
 
 def check_all(subjects: Iterable[Subject], *, build: bool = False) -> Report:
-    """Checks every config. With `build`, the networks of each sound one are tried too."""
-    builds = Builds() if build else None
-    found: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
+    """Checks every config. With `build`, also builds the networks of each valid config."""
+    builds: Builds | None = {} if build else None
+    by_cause: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
     configs, last, remarks = 0, None, []
     for subject in subjects:
-        remarks += [subject.remark] if subject.remark else []
+        remarks.append(subject.remark)
         for name, last in _verdicts(subject, builds):
             configs += 1
-            remarks += [last.remark] if last.remark else []
+            remarks.append(last.remark)
             for diagnostic in last.diagnostics:
                 place = diagnostic.origin if diagnostic.file or not diagnostic.keys else None
                 cause = (diagnostic.code, diagnostic.keys or diagnostic.message, place)
-                found.setdefault(cause, (diagnostic, []))[1].append(name)
-    diagnostics = tuple(_counted(first, names, configs) for first, names in found.values())
+                by_cause.setdefault(cause, (diagnostic, []))[1].append(name)
+    diagnostics = tuple(_counted(first, names, configs) for first, names in by_cause.values())
     plan = last.plan if last and configs == 1 else None
-    return Report(configs, diagnostics, plan, tuple(dict.fromkeys(remarks)))
+    return Report(configs, diagnostics, plan, tuple(dict.fromkeys(filter(None, remarks))))
 
 
 def verdict_on(loader: Loader, overrides: Sequence[str], builds: Builds | None = None) -> Verdict:
     try:
         verdict = check_config(config := loader.compose(overrides))
-        return builds.tried(verdict, config) if builds else verdict
+        return verdict if builds is None else _with_build(verdict, config, builds)
     except Fault as fault:
         return Verdict(fault.diagnostics)
 
 
 @contextmanager
 def on_jobs_machine(settings: SweepSettings) -> Iterator[None]:
-    """A block in which configs are checked for the machines that a sweep's jobs will run on."""
+    """Checks the block's configs against the machines on which a sweep's jobs will run."""
     with (
         nullcontext() if settings.is_local else on_another_machine(settings.job_gib),
         launched_as(settings.nodes * settings.tasks_per_node, settings.tasks_per_node),
@@ -111,17 +118,16 @@ def _verdicts(subject: Subject, builds: Builds | None) -> Iterator[tuple[str, Ve
     loader, overrides, name, _ = subject
     try:
         settings = sweep_settings(loader, overrides)
-        swept = settings.points(loader)
+        points = settings.points(loader)
     except Fault as fault:
         yield name, Verdict(fault.diagnostics)
         return
+    shared: tuple[Diagnostic, ...] = ()
     try:
         search_overrides(loader, settings)
     except Fault as fault:
         shared = fault.diagnostics
-    else:
-        shared = ()
-    for point in swept:
+    for point in points:
         with on_jobs_machine(settings):
             verdict = verdict_on(loader, point, builds)
         varied = [text for text in point if text not in overrides]
@@ -132,17 +138,26 @@ def _verdicts(subject: Subject, builds: Builds | None) -> Iterator[tuple[str, Ve
 def _counted(diagnostic: Diagnostic, names: list[str], configs: int) -> Diagnostic:
     if configs == 1 or (len(names) == 1 and names[0] in ("", diagnostic.file)):
         return diagnostic
-    first = f"`{names[0]}`"
-    note = (
-        f"in {first}"
-        if len(names) == 1
-        else f"in {len(names):,} of {configs:,} configs, first in {first}"
-    )
+    note = f"in `{names[0]}`"
+    if len(names) > 1:
+        note = f"in {len(names):,} of {configs:,} configs, first {note}"
     return replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except (OSError, ValueError):
-        return False
+def _with_build(verdict: Verdict, config: Config, builds: Builds) -> Verdict:
+    """Builds the networks of a verdict's Plan, and adds any resulting diagnostics."""
+    if (plan := verdict.plan) is None:
+        return verdict
+    learners = {
+        group: (learner.networks, learner.learner, learner.recipe["_target_"])
+        for group, learner in plan.learning.items()
+    }
+    wrappers = plan.env.source.wrappers if plan.env else ()
+    key = repr((learners, wrappers, plan.scripts, plan.folders, agent_axes(plan.specs("env"))))
+    if key not in builds:
+        with runtime_imported():
+            from shapewright.learning.trial import try_build
+        with redirect_stdout(sys.stderr):  # what a module prints must not land in the JSON
+            builds[key] = try_build(plan)
+    diagnostics = (*verdict.diagnostics, *map(config.locate, builds[key]))
+    return replace(verdict, diagnostics=diagnostics, plan=None if has_errors(diagnostics) else plan)

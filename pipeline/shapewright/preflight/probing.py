@@ -1,4 +1,4 @@
-"""Probes the env that a command names: to declare it, or to compare it with its declaration."""
+"""Probes the env that a command names, to write its declaration or to verify an existing one."""
 
 import re
 import sys
@@ -39,7 +39,7 @@ def probe_env(
     library: str | None,
     vary: Sequence[str],
 ) -> Probed:
-    if not file and any(each.startswith(("env.id=", "env.target=")) for each in overrides):
+    if not file and any(o.startswith(("env.id=", "env.target=")) for o in overrides):
         overrides = ["env=custom", *overrides]
     overrides = [*overrides, f"env.library={library}"] if library else overrides
     config = Loader(file, config_dir).compose(overrides)
@@ -53,18 +53,24 @@ def probe_env(
     with config.locating(), redirect_stdout(sys.stderr):
         if plan is None:
             assert source is not None
-            text, found = declaration(source, library, vary)
-            return Probed(text, tuple(found))
-        found = differences(plan)
-        if all(each.severity == "warning" for each in found):
-            found += [e for e in unsettled_habits(plan) if all(e.keys != f.keys for f in found)]
-        return Probed("", tuple(map(config.locate, found)))
+            text, diagnostics = declaration(source, library, vary)
+            return Probed(text, tuple(diagnostics))
+        diagnostics = differences(plan)
+        if all(d.severity == "warning" for d in diagnostics):
+            reported = {d.keys for d in diagnostics}
+            diagnostics += [d for d in unsettled_habits(plan) if d.keys not in reported]
+        return Probed("", tuple(map(config.locate, diagnostics)))
 
 
-def spelt_out(words: Sequence[str]) -> list[str]:
-    """`CartPole-v1 a=1` is short for `env.id=CartPole-v1 env.args.a=1`."""
-    if not words or "=" in words[0] or words[0].endswith(SUFFIXES) or Path(words[0]).is_file():
-        return list(words)
-    name, *rest = words
+def spelt_out(arguments: Sequence[str]) -> list[str]:
+    """Expands a shorthand like `CartPole-v1 a=1` into `env.id=CartPole-v1 env.args.a=1`."""
+    if (
+        not arguments
+        or "=" in arguments[0]
+        or arguments[0].endswith(SUFFIXES)
+        or Path(arguments[0]).is_file()
+    ):
+        return list(arguments)
+    name, *rest = arguments
     first = f"env.target={name}" if _CALLABLE.fullmatch(name) else f"env.id='{name}'"
-    return [first, *(each if each.startswith("env.") else f"env.args.{each}" for each in rest)]
+    return [first, *(arg if arg.startswith("env.") else f"env.args.{arg}" for arg in rest)]

@@ -1,4 +1,4 @@
-"""Whether a search is to raise or to lower a run's score."""
+"""Decides whether a hyperparameter search maximises or minimises the score."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,13 +26,15 @@ def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
 
     Raises a Fault if a sweeper with a flag of its own would search in the wrong direction.
     """
+    if not (settings.needs_direction or settings.own_goal):
+        return []
     configs = []
-    for point in settings.points(loader) if settings.needs_direction or settings.own_goal else ():
-        with suppress(Fault):  # checking the point reports it
+    for point in settings.points(loader):
+        with suppress(Fault):  # checking the point reports the error
             configs.append(loader.compose(point))
     if settings.own_goal:
         key, goal = settings.own_goal
-        for config in (each for each in configs if _direction(each) != _DIRECTIONS[goal]):
+        if config := next((c for c in configs if _direction(c) != _DIRECTIONS[goal]), None):
             message = f"`{key}` would {_DIRECTIONS[goal]} the score, which may be the wrong way"
             fix = f"turn `{key}` around, or set `eval.goal={goal}` if that is meant"
             raise Fault(config.locate(NO_DIRECTION(message, _SCORE, help=fix)))
@@ -41,8 +43,8 @@ def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
 
 
 def _shared_direction(configs: Sequence[Config]) -> str:
-    found = {_direction(config) for config in configs}
-    if len(found) == 1 and (direction := found.pop()):
+    directions = {_direction(config) for config in configs}
+    if len(directions) == 1 and (direction := directions.pop()):
         return direction
     scores = dict.fromkeys(config.shown(_SCORE) for config in configs)
     names = listing(name if isinstance(name, str) else "return" for name in scores)

@@ -1,4 +1,4 @@
-"""What `check` makes of the files that it is given: experiments, presets, or Hydra's own."""
+"""Turns the paths given to `check` into configs: experiments and presets, but no Hydra files."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from shapewright.preflight.checking import Subject, verdict_on
 
 _CONF, _HYDRA = "conf", "hydra"
 _FOLDERS = (*GROUPS, TUNED)
-_HYDRAS_GROUP = re.compile(
+_HYDRA_GROUP = re.compile(
     r"/hydra/(launcher|sweeper(/\w+)?|callbacks|output|env|(hydra_)?help|(job|hydra)_logging)$"
 )
 
@@ -24,25 +24,25 @@ _HYDRAS_GROUP = re.compile(
 def subjects(
     paths: Sequence[Path], overrides: Sequence[str], config_dir: Path | None
 ) -> Iterator[Subject]:
-    """A file is an experiment, unless it is part of a folder of presets."""
+    """Yields the configs to check. A file is an experiment, unless it is in a folder of presets."""
     if not paths:
         yield Subject(Loader(None, config_dir), overrides)
     for path in paths:
         for file in config_files(path) if path.is_dir() else [path]:
-            yield from _of_file(file, overrides, config_dir)
+            yield from _subjects_of(file, overrides, config_dir)
 
 
 def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
-    """Every preset of every group, with the defaults for the other groups."""
+    """Yields every preset of every group, with the defaults for the other groups."""
     loader = Loader(None, config_dir)
     for group in _FOLDERS:
         for name in loader.presets(group, overrides):
-            for choices in _choosing(loader, group, name, overrides):
+            for choices in _preset_overrides(loader, group, name, overrides):
                 yield Subject(loader, [*choices, *overrides], " ".join(choices))
 
 
 def config_files(folder: Path) -> list[Path]:
-    """Hidden folders are left out: Hydra keeps copies of configs in `.hydra`."""
+    """Returns a folder's config files. Skips hidden folders, as Hydra keeps copies in `.hydra`."""
     return sorted(
         path
         for path in folder.rglob("*")
@@ -52,21 +52,24 @@ def config_files(folder: Path) -> list[Path]:
     )
 
 
-def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
-    folder = _whole(file).parent
-    conf = _whole(config_dir) if config_dir else _own_conf(folder)
+def _subjects_of(
+    file: Path, overrides: Sequence[str], config_dir: Path | None
+) -> Iterator[Subject]:
+    folder = _absolute(file).parent
+    conf = _absolute(config_dir) if config_dir else _nearest_conf(folder)
     root = conf if conf and conf in folder.parents else folder.parent
     if folder.name in _FOLDERS and folder.relative_to(root).parts[0] not in (*_FOLDERS, _HYDRA):
         root = folder.parent
     group, *inner = folder.relative_to(root).parts or [""]
     name, is_inside = "/".join([*inner, file.stem]), root == conf
-    if (is_inside and group == _HYDRA) or _HYDRAS_GROUP.search(folder.as_posix()):
+    if (is_inside and group == _HYDRA) or _HYDRA_GROUP.search(folder.as_posix()):
         return
     if (group in _FOLDERS or (is_inside and group in SECTIONS)) and _is_preset(file, group):
         loader = Loader(None, root)
-        for choices in _tunings(file, group, name) or _choosing(loader, group, name, overrides):
+        tunings = _tuning_overrides(file, group, name)
+        for choices in tunings or _preset_overrides(loader, group, name, overrides):
             yield Subject(loader, [*choices, *overrides], str(file))
-    elif file.stem == "config" and (folder == conf or _holds(folder, _FOLDERS)):
+    elif file.stem == "config" and (folder == conf or _has_any_folder(folder, _FOLDERS)):
         yield Subject(Loader(None, folder), overrides, str(file))
     elif conf and not config_dir and conf != shipped_configs():
         flag = f"`--config-dir {os.path.relpath(conf)}`"
@@ -76,34 +79,31 @@ def _of_file(file: Path, overrides: Sequence[str], config_dir: Path | None) -> I
         yield Subject(Loader(file, config_dir), overrides, str(file))
 
 
-def _own_conf(start: Path) -> Path | None:
-    """Returns the nearest `conf/` of presets, no higher than the repository or where we are."""
+def _nearest_conf(start: Path) -> Path | None:
+    """Returns the nearest `conf/` with presets, searching up to the repository or the cwd."""
     for folder in (start, *start.parents):
-        has_presets = _holds(conf := folder / _CONF, (*_FOLDERS, *SECTIONS, _HYDRA))
-        if has_presets and (conf in start.parents or _takes_file(conf)):
-            return conf
+        if _has_any_folder(conf := folder / _CONF, (*_FOLDERS, *SECTIONS, _HYDRA)):
+            # The primary config of another Hydra app has no place for an experiment file.
+            primaries = filter(Path.is_file, (conf / f"config{suffix}" for suffix in SUFFIXES))
+            accepts_file = (FILE_GROUP.encode() in path.read_bytes() for path in primaries)
+            if conf in start.parents or all(accepts_file):
+                return conf
         if folder == Path.cwd() or (folder / ".git").exists():
             break
     return None
 
 
-def _whole(path: Path) -> Path:
-    """Links are not followed, since a linked folder has its group's name only where it lies."""
+def _absolute(path: Path) -> Path:
+    """Returns an absolute path without following links, since a link may give a group its name."""
     return Path(os.path.normpath(path.absolute()))
 
 
-def _holds(folder: Path, groups: Sequence[str]) -> bool:
+def _has_any_folder(folder: Path, groups: Sequence[str]) -> bool:
     return any((folder / group).is_dir() for group in groups)
 
 
-def _takes_file(conf: Path) -> bool:
-    """Whether an experiment file can be laid over it, as over no other Hydra app's `conf/`."""
-    primaries = [conf / f"config{suffix}" for suffix in SUFFIXES]
-    return all(FILE_GROUP.encode() in each.read_bytes() for each in primaries if each.is_file())
-
-
 def _is_preset(file: Path, group: str) -> bool:
-    """By its folder's name, unless that is a coincidence: `model/exp.yaml` may set `agents`."""
+    """Returns whether a file in a group's folder is a preset rather than an experiment."""
     if group in OVERLAYS:
         return True
     try:
@@ -113,21 +113,23 @@ def _is_preset(file: Path, group: str) -> bool:
     return bool(document.package) or not set(document.values) & (set(SECTIONS) - {"transforms"})
 
 
-def _tunings(file: Path, group: str, env: str) -> list[list[str]]:
-    """The overrides that bring in each section of an env's tuning file."""
+def _tuning_overrides(file: Path, group: str, env: str) -> list[list[str]]:
+    """Returns the overrides that select each section of an env's tuning file."""
     try:
         is_tuning = group == TUNED and tuned_presets(file)
     except Fault:
-        return []  # composing it reports that
+        return []  # composing the file reports the error
     names = read_document(file).values[ALGORITHMS] if is_tuning else ()
     return [[f"env={env}", f"algorithm={name}"] for name in names]
 
 
-def _choosing(loader: Loader, group: str, name: str, overrides: Sequence[str]) -> list[list[str]]:
-    """The overrides that bring a preset in. `env=custom` is empty, so there is nothing to check.
+def _preset_overrides(
+    loader: Loader, group: str, name: str, overrides: Sequence[str]
+) -> list[list[str]]:
+    """Returns the overrides that select a preset, and none for the empty `env=custom`.
 
-    A preset that does not fit the default env is checked with the first env or experiment
-    that it does fit. An experiment that changes the preset's values could hide a fault in them.
+    A preset that does not fit the default env is checked with the first env or experiment that it
+    fits. An experiment that changes the preset's values is skipped, as it could hide an error.
     """
     path = [text for text in overrides if text.startswith(f"{SEARCHPATH}=")]
     if group == TUNED:
@@ -137,15 +139,15 @@ def _choosing(loader: Loader, group: str, name: str, overrides: Sequence[str]) -
     choice = f"{group}={name}" if group in _FOLDERS else f"+{group}={name}"
     if group in OVERLAYS:
         return [] if choice == "env=custom" else [[choice]]
-    envs, experiments = (loader.presets(each, path) for each in ("env", "experiment"))
-    partners = [[choice], *([f"env={each}", choice] for each in envs)]
-    partners += [[f"experiment={each}", choice] for each in experiments]
+    candidates = [[choice]]
+    for other in ("env", "experiment"):
+        candidates += [[f"{other}={preset}", choice] for preset in loader.presets(other, path)]
 
     def fits(choices: list[str]) -> bool:
-        is_sound = verdict_on(loader, choices + path).plan is not None
-        if not (is_sound and choices[0].startswith("experiment=")):
-            return is_sound
-        alone, beside = (loader.compose(each + path).value(group) for each in ([choice], choices))
-        return bool(alone == beside)
+        is_valid = verdict_on(loader, choices + path).plan is not None
+        if not (is_valid and choices[0].startswith("experiment=")):
+            return is_valid
+        alone, combined = loader.compose([choice, *path]), loader.compose(choices + path)
+        return bool(alone.value(group) == combined.value(group))
 
-    return [next(filter(fits, partners), [choice])]
+    return [next(filter(fits, candidates), [choice])]

@@ -7,63 +7,52 @@ Running this module with the arguments `PARENT MODULE ARGS` runs `python -m MODU
 import os
 import runpy
 import signal
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partialmethod
-from typing import IO
 
-from shapewright import machine
-
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-_LOOK_EVERY = 0.1
+STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_POLL_SECONDS = 0.1
 
 
 @contextmanager
 def tethered_workers() -> Iterator[None]:
-    """Tethers the workers that joblib starts in the block. Hydra's launcher has no such option."""
+    """Makes joblib's workers end with this process. Hydra's launcher has no option for that."""
     from joblib import parallel  # type: ignore[import-untyped]
 
-    class Tethered(parallel.LokyBackend):  # type: ignore[misc]
+    class Backend(parallel.LokyBackend):  # type: ignore[misc]
         configure = partialmethod(
             parallel.LokyBackend.configure, initializer=_start_worker, initargs=(os.getpid(),)
         )
 
-    plain = parallel.BACKENDS["loky"]
-    parallel.register_parallel_backend("loky", Tethered)
+    original = parallel.BACKENDS["loky"]
+    parallel.register_parallel_backend("loky", Backend)
     try:
         yield
     finally:
-        parallel.register_parallel_backend("loky", plain)
+        parallel.register_parallel_backend("loky", original)
 
 
-def tethered(module: str, *words: str) -> list[str]:
-    """Returns the command that runs a module, which gets SIGTERM once this process has ended."""
-    return [sys.executable, "-P", "-m", __name__, str(os.getpid()), module, *words]
+def tethered(module: str, *arguments: str) -> list[str]:
+    """Returns a command that runs a module, which gets SIGTERM once this process has ended."""
+    return [sys.executable, "-P", "-m", __name__, str(os.getpid()), module, *arguments]
 
 
-def run_tethered(words: Sequence[str], log: IO[str]) -> int:
-    """Runs `shapewright WORDS` in a process of its own, and returns its status."""
-    command = tethered("shapewright", *words)
-    return subprocess.call(
-        command, env=machine.for_child(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
-    )
-
-
-def _start_worker(sweep: int) -> None:
-    for number in STOP_SIGNALS:  # its job gets them too, and joblib would kill that with it
+def _start_worker(parent: int) -> None:
+    # The job receives these signals too and saves. If its worker died, joblib would kill the job.
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-    _signal_when_orphaned(sweep, signal.SIGKILL)
+    _signal_when_orphaned(parent, signal.SIGKILL)
 
 
 def _signal_when_orphaned(parent: int, number: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_SECONDS)
         os.kill(os.getpid(), number)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,8 +1,8 @@
-"""Whether a stored run means the same as the config that is to resume or load it.
+"""Checks that a config describes the same experiment as the stored run that it resumes or loads.
 
-A stored Plan's recipes name classes and arguments as they were then, so they are never taken for
-its meaning. Its config is planned anew by today's code, and that Plan is compared in its place.
-The weights' names and shapes are compared when a learner loads them.
+A stored Plan's recipes may name classes and arguments that have since been renamed. So the stored
+config is planned again by the current code, and that Plan is compared instead. The names and shapes
+of the weights are compared when a learner loads them.
 """
 
 import re
@@ -44,61 +44,62 @@ Flat = dict[str, Any]
 
 
 def refuse_differences(stored: Plan, plan: Plan) -> None:
-    """Raises a Fault, which shows the changes, unless `plan` may go on with the stored run."""
-    replanned = _replanned(stored)
-    found = (
+    """Raises a Fault that lists the changes, unless `plan` can resume the stored run."""
+    replanned = _replan_or_keep(stored)
+    differences = (
         changes(_shapes(replanned), _shapes(plan))
         or _shared_changes(_shapes(stored), _shapes(plan))
         or _option_changes(stored, replanned, plan, _fields)
     )
-    if not found and plan.total_frames < stored.total_frames:
-        found = [f"frames in all: {stored.total_frames:,} -> {plan.total_frames:,}"]
-    if found:
-        notes = abridged(
-            [*dict.fromkeys([*changes(_settings(stored), _settings(plan))[:6], *found])]
-        )
+    if not differences and plan.total_frames < stored.total_frames:
+        differences = [f"frames in all: {stored.total_frames:,} -> {plan.total_frames:,}"]
+    if differences:
+        settings = changes(_settings(stored), _settings(plan))[:6]
+        notes = abridged([*dict.fromkeys([*settings, *differences])])
         fix = "start a new run for that; a resumed one can only be made longer"
         raise Fault(PLAN_DIFFERS("the run was made with another Plan", notes=notes, help=fix))
 
 
 def refuse_other_networks(stored: Plan, plan: Plan) -> Plan | None:
-    """Raises a Fault unless the networks that act are the same, and have been trained.
+    """Raises a Fault unless the policy networks of `plan` are those that were trained.
 
-    A trained policy may play in another env, which its critics need not fit. If they do not, or
-    may not, this returns today's Plan for the stored config, which they do fit.
+    A policy may play in an env that its critics do not fit. If the critics may differ, returns the
+    Plan that was trained, from which they can be built. Otherwise returns None.
     """
-    replanned = _replanned(stored)
+    replanned = _replan_or_keep(stored)
     actors = partial(_networks, groups=plan.learning, roles={"policy"})
-    if found := _option_changes(stored, replanned, plan, actors):
+    if differences := _option_changes(stored, replanned, plan, actors):
         message = "the run was trained with other networks"
-        raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help="leave that override out"))
+        fix = "leave that override out"
+        raise Fault(PLAN_DIFFERS(message, notes=abridged(differences), help=fix))
     if problems := list(of_own_run(plan, replanned)):
         raise Fault(*problems)
-    every = partial(_networks, groups=plan.learning)
-    is_same = every(replanned) == every(plan) and _roster(replanned) == _roster(plan)
-    return None if is_same else planned_anew(stored).with_folders(plan.folders)
+    all_networks = partial(_networks, groups=plan.learning)
+    if all(view(replanned) == view(plan) for view in (all_networks, _group_sizes)):
+        return None
+    return replan(stored).with_folders(plan.folders)
 
 
-def other_dataset(how: str) -> Fault:
+def dataset_changed(how: str) -> Fault:
     fix = "name the data that the run began with in `dataset.path`, or start a new run"
     return Fault(PLAN_DIFFERS(f"the dataset has changed: {how}", "dataset.path", help=fix))
 
 
-def planned_anew(stored: Plan) -> Plan:
-    """Returns today's Plan for a stored config, with its folders, or raises a Fault."""
-    verdict = plan_config(stored_config(stored), trained=stored)
+def replan(stored: Plan) -> Plan:
+    """Plans a stored Plan's config with the current code. Raises a Fault if it no longer passes."""
+    verdict = plan_config(config_of(stored), trained=stored)
     if verdict.plan is None:
-        notes = [each.message for each in verdict.diagnostics if each.severity == "error"]
+        notes = [d.message for d in verdict.diagnostics if d.severity == "error"]
         raise Fault(PLAN_DIFFERS("that run's config no longer passes", notes=abridged(notes)))
     return verdict.plan.with_folders(stored.folders)
 
 
-def _replanned(stored: Plan) -> Plan:
-    """Today's Plan for the stored config or, if that has none, the stored Plan itself."""
-    return plan_config(stored_config(stored), trained=stored).plan or stored
+def _replan_or_keep(stored: Plan) -> Plan:
+    """Works like `replan`, but returns the stored Plan if its config no longer passes."""
+    return plan_config(config_of(stored), trained=stored).plan or stored
 
 
-def stored_config(stored: Plan) -> Config:
+def config_of(stored: Plan) -> Config:
     """Returns the config that a Plan holds, without the sections that a resumed run may change."""
     tree = {key: thaw(value) for key, value in stored.config.items() if key not in _FREE_SECTIONS}
     if stored.dataset:
@@ -111,10 +112,10 @@ def _option_changes(
 ) -> list[str]:
     """Returns the changes in a `view` of the Plans.
 
-    A config does not show a changed `${oc.env:...}`, or a plugin's default that went unrecorded.
-    A stored argument that has an option's name does, so those are compared as well.
+    A config shows neither a changed `${oc.env:...}` nor a plugin's unrecorded default. To catch
+    these, each stored recipe argument that is named like an option is compared too.
     """
-    options = {name for own in plan.defaults.values() for name in own}
+    options = {name for defaults in plan.defaults.values() for name in defaults}
     options |= {key.split(".")[-1] for key, value in _flat(plan.config) if "${" in str(value)}
     named = {key: value for key, value in view(stored).items() if key.split(".")[-1] in options}
     return changes(view(replanned), view(plan)) or _shared_changes(named, view(plan))
@@ -140,7 +141,7 @@ def _fields(plan: Plan) -> Flat:
     return {key: value for key, value in _flat(fields) if not _FREE_FIELDS.match(key)}
 
 
-def _roster(plan: Plan) -> dict[str, int]:
+def _group_sizes(plan: Plan) -> dict[str, int]:
     return {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
 
 
@@ -148,10 +149,10 @@ def _networks(plan: Plan, groups: Collection[str], roles: Collection[str] | None
     recipes = {
         group: {
             name: network.recipe
-            for name, network in own.networks.items()
+            for name, network in learner.networks.items()
             if roles is None or network.role in roles
         }
-        for group, own in plan.learning.items()
+        for group, learner in plan.learning.items()
         if group in groups
     }
     return dict(_flat(recipes))

@@ -1,4 +1,4 @@
-"""A run's metrics so far, which checkpoints refer to by their number of lines."""
+"""A run's metrics so far. A checkpoint stores only how many lines there were."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class History(list[Metrics]):
     def __init__(self, folder: Path) -> None:
         self._log, self._journal = folder / METRICS, folder / RECEIPTS / "history.jsonl"
         self._committed = 0
-        """How many lines the journal is known to hold, and no others."""
+        """The exact number of lines in the journal, or 0 if it must be rewritten."""
 
     @property
     def frames(self) -> int:
@@ -36,13 +36,13 @@ class History(list[Metrics]):
         return bisect_right(self, frames, key=lambda line: int(line["frames"]))
 
     def frames_on_disk(self) -> int:
-        """Returns how far the run has ever come, by what it has logged."""
+        """Returns the most frames that any attempt at this run has logged."""
         lines = [line for path in (self._journal, self._log) for line in _read(path)[-1:]]
         return int(max((line.get("frames", 0) for line in lines), default=0))
 
     def restore(self, checkpoint: Mapping[str, Any], warn: Warn) -> None:
-        """Takes the lines that had been logged when the checkpoint was written."""
-        if "metrics" in checkpoint:  # up to version 0.2, each checkpoint held them all
+        """Loads the lines that had been logged when the checkpoint was written."""
+        if "metrics" in checkpoint:  # up to version 0.2, each checkpoint held every line
             self[:] = json.loads(checkpoint["metrics"])
             return
         count = checkpoint["metric_lines"]
@@ -53,8 +53,8 @@ class History(list[Metrics]):
             warn(CHECKPOINT_FAILED(message).as_warning())
 
     def commit(self, count: int) -> None:
-        """Puts the first `count` lines on the disk. Call it before writing their checkpoint."""
-        first, self._committed = self._committed, 0  # after a failure, all is written again
+        """Writes the first `count` lines to the journal. Call this before saving a checkpoint."""
+        first, self._committed = self._committed, 0  # a failed write leaves it at 0
         text = "".join(f"{json.dumps(line)}\n" for line in self[first:count]).encode()
         try:
             self._journal.parent.mkdir(exist_ok=True)
@@ -69,7 +69,7 @@ class History(list[Metrics]):
 
 
 def _read(path: Path) -> list[Metrics]:
-    """Returns a file's lines up to the first that is not whole."""
+    """Returns a file's lines, up to the first incomplete line."""
     lines: list[Metrics] = []
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         for line in file:

@@ -1,9 +1,10 @@
-"""The first import of torch and of the env libraries."""
+"""Imports torch and the env libraries quietly, and reports missing packages."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from shapewright import machine
 from shapewright.diagnostics import Fault
@@ -12,7 +13,7 @@ from shapewright.diagnostics.run_codes import MACHINE_LACKS
 
 @contextmanager
 def runtime_imported() -> Iterator[None]:
-    """For the block that first imports torch. Keeps the libraries quiet from then on."""
+    """Wraps the first import of torch. Silences the libraries for the rest of the process."""
     # pygame greets on import, probes for sound, and would take over SIGTERM.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -21,16 +22,25 @@ def runtime_imported() -> Iterator[None]:
         with machine.importing():
             yield
     except ModuleNotFoundError as error:
-        message = f"this needs the package `{error.name}`, which is not installed"
-        raise Fault(
-            MACHINE_LACKS(message, help="install Shapewright with its dependencies")
-        ) from None
+        raise _missing(error.name, "install Shapewright with its dependencies") from None
     logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 
 @contextmanager
 def distributed_imported() -> Iterator[None]:
-    """The same for one of a run's processes. torch would log a native stack for each lost peer."""
+    """Works like `runtime_imported`, and stops torch from logging a C++ stack per lost peer."""
     level = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
     with machine.environment(TORCH_CPP_LOG_LEVEL=level), runtime_imported():
         yield
+
+
+def require_packages(names: Sequence[str], *keys: str) -> None:
+    """Raises a Fault, located at the config `keys`, if an optional package is not installed."""
+    for name in names:
+        if find_spec(name) is None:
+            raise _missing(name, f"run `pip install {' '.join(names)}`", *keys)
+
+
+def _missing(package: str | None, fix: str, *keys: str) -> Fault:
+    message = f"this needs the package `{package}`, which is not installed"
+    return Fault(MACHINE_LACKS(message, *keys, help=fix))

@@ -1,309 +1,254 @@
-"""One training job: its logs, checkpoints and signals, in a folder that is locked."""
+"""Trains one run: builds its Trainer, drives the training loop, and records the outcome."""
 
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shapewright import machine
-from shapewright.checker import Verdict
 from shapewright.checker.counts import UNUSED
-from shapewright.config import Config
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, NOT_FINITE
-from shapewright.outputs import Output
+from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.plan import Plan
-from shapewright.runs.archive import Keeper
-from shapewright.runs.best_checkpoint import BestCheckpoint
-from shapewright.runs.compatibility import other_dataset, refuse_differences
+from shapewright.runs.archive import RunArchive
+from shapewright.runs.compatibility import dataset_changed, refuse_differences
 from shapewright.runs.distributed.leader import Followers, followers_of
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.runs.history import History
 from shapewright.runs.importing import runtime_imported
-from shapewright.runs.locking import foreign_file
 from shapewright.runs.loggers import tensorboard_for, wandb_for
-from shapewright.runs.planning import check_for_run
+from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.redaction import without_secrets
 from shapewright.runs.result import Result
-from shapewright.runs.signals import Signals
+from shapewright.runs.signals import DeferredSignals
 from shapewright.runs.source_runs import borrow, named_runs
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
-from shapewright.tracking.checkpoint_files import is_checkpoint, listed
-from shapewright.tracking.jsonl import METRICS
 from shapewright.tracking.scores import SAMPLED
 from shapewright.watchdog import Abandoned, abandoning_calls
 
 if TYPE_CHECKING:
+    from shapewright.dataset.frames import Dataset
     from shapewright.learning.trainer import Trainer
 
 Callback = Callable[[Metrics], object]
-"""Is given each iteration's metrics, and returns true to stop the run."""
+"""Receives each iteration's metrics, and returns true to stop the run."""
 _clock_starts = [machine.IMPORTED]
-"""The first run of a process counts its start-up. A later one starts its own clock."""
+"""The time of a process's first run includes the imports. Later runs start their own clock."""
 
 
 class Job:
-    """The training of one run. The caller holds the folder's lock, and the folder has begun."""
+    """One attempt to train a run. The caller has begun the run's folder, and holds its lock."""
 
     def __init__(
         self,
         folder: RunFolder,
+        checked: CheckedConfig,
         warn: Warn,
-        sinks: Sequence[Sink] = (),
-        callback: Callback | None = None,
-        command: Sequence[str] = (),
+        sinks: Sequence[Sink],
+        callback: Callback | None,
+        resume_command: Sequence[str] = (),
     ) -> None:
-        """`command` is recorded if the job resumes a run that had started."""
-        self._started = _clock_starts.pop() if _clock_starts else time.monotonic()
+        self._start_time = _clock_starts.pop() if _clock_starts else time.monotonic()
+        self._config, self._plan, self._verdict = checked
         self._folder, self._warn, self._sinks = folder, warn, sinks
-        self._callback, self._command = callback, command
-        self._history = History(folder.path)
-        self._saved: tuple[int, int] | None = None
-        """How many frames the last checkpoint has, and how many lines of metrics."""
-        self._digest: int | None = None
-        self._best: BestCheckpoint | None = None
-        self._has_started = False
+        self._callback, self._resume_command = callback, resume_command
+        self._stored_plan, self._history = folder.plan(), History(folder.path)
+        self._records_failures = self._stored_plan is None
+        """A resume that is refused before it starts must leave the folder as it was."""
 
-    def train(self, config: Config, verdict: Verdict) -> Result:
-        """Trains the run, and notes in its folder how it has ended."""
-        earlier = self._folder.plan()
-        noting = partial(self._noting_failure, config, is_new=earlier is None)
-        # Also before the clean-up, since a launcher may not wait for W&B to close.
-        with noting(), ExitStack() as cleanup, noting():
-            result = self._train(config, verdict, earlier, cleanup)
-        if self._frames < result.plan.total_frames:
-            self._folder.note(self._news(), status="stopped")
+    def train(self) -> Result:
+        # The inner block records a failure at once, since a launcher may not wait for W&B to close.
+        with self._recording_failure(), ExitStack() as cleanup, self._recording_failure():
+            result = self._train(cleanup)
+        if self._history.frames < result.plan.total_frames:
+            self._folder.write_outcome(self._outcome(), status="stopped")
             return result
         if result.score is None and (name := result.plan.evaluation.score):
             message = f"the run has no score, since its last iteration has no `{name}`"
-            self._warn(config.locate(UNUSED(message, "eval.score")))
+            self._warn(self._config.locate(UNUSED(message, "eval.score")))
         sampled = result.metrics[-1].get(SAMPLED)
-        news = {"score": result.score, "sampled": None if sampled is None else bool(sampled)}
-        self._folder.note(self._news(), status="finished", **news)
+        scores = {"score": result.score, "sampled": None if sampled is None else bool(sampled)}
+        self._folder.write_outcome(self._outcome(), status="finished", **scores)
         return result
 
-    def _train(
-        self, config: Config, verdict: Verdict, earlier: Plan | None, cleanup: ExitStack
-    ) -> Result:
-        plan, data = verdict.plan, None
-        assert plan is not None
-        followers = cleanup.enter_context(followers_of(plan))
-        followers.if_leader_hangs(lambda error: note_end(self._folder, self._news(), error))
-        if plan.dataset:
-            with runtime_imported():
-                from shapewright.dataset.loading import loaded
-
-            load = loaded(plan.dataset.source, plan.specs("env"), self._folder.path)
-            data = cleanup.enter_context(load)
-            self._digest = data.digest()
-            if earlier and earlier.dataset and earlier.dataset.steps != len(data):
-                raise other_dataset(
-                    f"it had {earlier.dataset.steps:,} steps, and has {len(data):,}"
-                )
-            plan = check_for_run(config, len(data)).plan
-            assert plan is not None
-        if earlier:
-            refuse_differences(earlier, plan)
+    def _train(self, cleanup: ExitStack) -> Result:
+        folder, config, warn = self._folder, self._config, self._warn
+        followers = cleanup.enter_context(followers_of(self._plan))
+        if followers.rendezvous:  # its watchdog thread may have to end this process
+            followers.rendezvous.note_failure = self._record_failure
+        data = self._load_dataset(cleanup)
+        plan, dataset_digest = self._plan, None if data is None else data.digest()
+        if self._stored_plan:
+            refuse_differences(self._stored_plan, plan)
         with runtime_imported():
-            from shapewright.backend import checkpoints
-            from shapewright.backend.devices import for_this_machine
-            from shapewright.learning.learners import load_learners
             from shapewright.learning.trainer import Trainer
 
-        self._refuse_foreign_checkpoints()
-        saved, here = None, plan
-        if found := checkpoints.newest(self._folder.checkpoints, self._warn, tidy=True):
-            saved, here = found[1], for_this_machine(plan, earlier, self._warn)
-            if saved["dataset"] != self._digest and not (
-                data and data.had_digest(saved["dataset"])
-            ):
-                raise other_dataset("it has as many steps as it had, but other values")
-            load_learners(here, saved["team"])  # refuses other weights before the folder changes
-            self._history.restore(saved, self._warn)
-            self._saved = saved["team"]["frames"], len(self._history)
-            self._started -= self._history[-1]["seconds"] if self._history else 0
-        if plan.checkpoint.best:
-            self._best = BestCheckpoint(self._folder, plan, earlier)
-        if earlier and not saved:
-            self._start_over()
-        self._keeper, outcome = Keeper(self._folder, config), self._folder.outcome()
-        runs = named_runs(plan.fixed_policies, None if saved else plan.init)
-        borrowed = borrow(config, runs, here.device, self._warn, into=self._keeper)
-        tensorboard = tensorboard_for(self._folder, verdict)
-        self._has_started = True
-        self._folder.remove_error()
-        if self._command and (earlier or config.value("code") == "current"):
-            self._keeper.resume(self._command, self._frames)
-        self._keeper.keep(plan, self._digest)
-        self._folder.note(self._news(), status="running")
-        here = self._keeper.with_copy(here)
+        checkpoint, local_plan = self._restore(data, dataset_digest)
+        self._archive, outcome = RunArchive(folder, config), folder.outcome()
+        runs = named_runs(plan.fixed_policies, None if checkpoint else plan.init)
+        borrowed = borrow(config, runs, local_plan.device, warn, into=self._archive)
+        tensorboard = tensorboard_for(folder, self._verdict)
 
-        wandb = wandb_for(self._folder, outcome, verdict, self._warn)
-        logs = [JsonlSink(self._folder.path), *filter(None, [wandb, tensorboard]), *self._sinks]
-        tracker = Tracker(logs, self._warn)
+        self._records_failures = True
+        folder.remove_error()
+        if self._resume_command and (self._stored_plan or config.value("code") == "current"):
+            self._archive.resume(self._resume_command, self._history.frames)
+        self._archive.write_config(plan, dataset_digest)
+        folder.write_outcome(self._outcome(), status="running")
+        local_plan = self._archive.with_copy(local_plan)
+
+        wandb = wandb_for(folder, outcome, self._verdict, warn)
+        sinks = [JsonlSink(folder.path), *filter(None, [wandb, tensorboard]), *self._sinks]
+        tracker = Tracker(sinks, warn)
         tracker.open(without_secrets(plan), self._history)
-        cleanup.push(lambda kind, *_: tracker.close(failed=kind is not None))
+        cleanup.push(lambda error_type, *_: tracker.close(failed=error_type is not None))
         trainer = Trainer(
-            here.per_process(),
+            local_plan.per_process(),
             tracker,
-            self._folder.path,
-            saved=followers.start(here, self._folder.path, saved, borrowed),
+            folder.path,
+            saved=followers.start(local_plan, folder.path, checkpoint, borrowed),
             data=data,
             borrowed=borrowed,
-            warn=lambda warning: self._warn(config.locate(warning)),
+            warn=lambda warning: warn(config.locate(warning)),
         )
         with (
-            Signals(self._folder.path) as signals,
+            DeferredSignals(folder.path) as signals,
             signals.refusing_exit(),
-            abandoning_calls(lambda: not followers and signals.is_to_stop()),
+            abandoning_calls(lambda: not followers and signals.will_stop()),
         ):
             try:
-                self._iterate(cleanup.enter_context(trainer), plan, tracker, signals, followers)
-            except Abandoned:  # while the envs were made, so there is nothing to save
-                signals.attend(lambda: None)
+                self._loop(cleanup.enter_context(trainer), tracker, signals, followers)
+            except Abandoned:  # while the envs were being built, so there is nothing to save
+                signals.handle(lambda: None)
                 raise
         location = wandb.location if wandb and wandb not in tracker.broken else None
-        return Result(self._folder.path, plan, tuple(self._history), location)
+        return Result(folder.path, plan, tuple(self._history), location)
 
-    def _start_over(self) -> None:
-        message = f"`{self._folder.path}` has no checkpoint"
-        if (outcome := self._folder.outcome()).status == "finished":
-            raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
-        notes = []
-        if frames := self._history.frames_on_disk():
-            with suppress(FileNotFoundError):
-                log = self._folder.path / METRICS
-                kept = Output(log.with_stem(f"metrics-until-{frames}"), outcome.wandb_id)
-                (kept := kept.or_numbered()).write(log.read_bytes())
-                notes.append(f"its metrics so far are kept as `{kept.path.name}`")
-        self._warn(
-            CHECKPOINT_FAILED(f"{message}, so its run starts over", notes=notes).as_warning()
-        )
+    def _load_dataset(self, cleanup: ExitStack) -> "Dataset | None":
+        """Loads an offline run's dataset, and plans the run again with the dataset's real size."""
+        if not (dataset := self._plan.dataset):
+            return None
+        with runtime_imported():
+            from shapewright.dataset.loading import loaded
 
-    def _refuse_foreign_checkpoints(self) -> None:
-        """A file named after frames that the run has not reached cannot be a damaged checkpoint."""
-        others = [path for path in listed(self._folder.checkpoints) if not is_checkpoint(path)]
-        frames = self._folder.outcome().frames
-        if others and int(others[-1].stem) > max(frames, self._history.frames_on_disk()):
-            raise foreign_file(others[-1])
+        specs = self._plan.specs("env")
+        data = cleanup.enter_context(loaded(dataset.source, specs, self._folder.path))
+        stored = self._stored_plan.dataset if self._stored_plan else None
+        if stored and stored.steps != len(data):
+            raise dataset_changed(f"it had {stored.steps:,} steps, and has {len(data):,}")
+        self._plan = check_for_run(self._config, len(data)).plan
+        return data
 
-    def _iterate(
-        self,
-        trainer: "Trainer",
-        plan: Plan,
-        tracker: Tracker,
-        signals: Signals,
-        followers: Followers,
+    def _restore(
+        self, data: "Dataset | None", digest: int | None
+    ) -> tuple[dict[str, Any] | None, Plan]:
+        """Returns the newest checkpoint, if any, and the Plan adapted to this machine."""
+        with runtime_imported():
+            from shapewright.backend.devices import for_this_machine
+            from shapewright.learning.learners import load_learners
+            from shapewright.runs.best_checkpoint import BestCheckpoint
+            from shapewright.runs.checkpointer import Checkpointer
+
+        folder, plan, stored_plan = self._folder, self._plan, self._stored_plan
+        keep = plan.checkpoint.keep
+        self._checkpointer = Checkpointer(folder, self._history, keep, digest, self._warn)
+        if checkpoint := self._checkpointer.read_newest():
+            plan, saved = for_this_machine(plan, stored_plan, self._warn), checkpoint["dataset"]
+            if saved != digest and not (data and data.had_digest(saved)):
+                raise dataset_changed("it has as many steps as it had, but other values")
+            load_learners(plan, checkpoint["team"])  # refuses bad weights before the folder changes
+            self._checkpointer.resume_from(checkpoint)
+            self._start_time -= self._history[-1]["seconds"] if self._history else 0
+        self._best = None
+        if plan.checkpoint.best:
+            self._best = BestCheckpoint(folder, self._plan, stored_plan)
+        if stored_plan and not checkpoint:
+            self._checkpointer.start_over()
+        return checkpoint, plan
+
+    def _loop(
+        self, trainer: "Trainer", tracker: Tracker, signals: DeferredSignals, followers: Followers
     ) -> None:
-        """With followers, a run can be saved only between iterations, when all of them listen."""
-        from shapewright.backend import checkpoints
-
-        followers.meet()
-        progress, best = trainer.learners.progress, self._best
-        self._try(self._keeper.add_late_modules)
+        """Logs each iteration and saves. With followers, it can save only between iterations."""
+        followers.barrier()
+        plan, history, best = self._plan, self._history, self._best
+        progress = trainer.learners.progress
+        self._try(self._archive.add_late_imports)
         if best:
-            best.rescore(trainer, self._history)
+            best.rescore(trainer, history)
 
         def save() -> None:
-            lines = self._history.count_until(progress.frames)
-            if self._saved != (progress.frames, lines):
-                followers.tell("save")
-                state = trainer.state_dict() | {"metric_lines": lines, "dataset": self._digest}
-                self._history.commit(lines)
-                checkpoints.save(
-                    self._folder.checkpoints, progress.frames, state, plan.checkpoint.keep
-                )
-                self._saved = progress.frames, lines
-                self._try(self._keeper.add_late_modules)
+            if self._checkpointer.save(trainer, followers):
+                self._try(self._archive.add_late_imports)
             if best:
                 best.flush()
 
-        @cache
-        def save_the_training() -> None:
-            self._try(save)
+        save_once = cache(lambda: self._try(save))
 
         def before_step() -> None:
             if progress.frames == plan.total_frames:
-                save_the_training()  # so that no crash in the last evaluation can lose it
-            signals.attend(save)
+                save_once()  # so that a crash in the last evaluation cannot lose the training
+            signals.handle(save)
 
         try:
-            for metrics in trainer.train(followers.require_all if followers else before_step):
-                if followers.hear(trainer.trace.warn):
-                    signals.ask_to_stop()
-                frames, seconds = metrics["frames"], round(time.monotonic() - self._started, 3)
-                self._history.append({"frames": frames, "seconds": seconds, **metrics})
-                tracker.metrics(self._history[-1])
+            for metrics in trainer.train(followers.raise_if_failed if followers else before_step):
+                if followers.gather_reports(trainer.trace.warn):
+                    signals.request_stop()
+                frames, seconds = metrics["frames"], round(time.monotonic() - self._start_time, 3)
+                history.append({"frames": frames, "seconds": seconds, **metrics})
+                tracker.metrics(history[-1])
                 if best:
-                    self._try(partial(best.consider, self._history[-1], trainer))
-                with followers.apart():
-                    if self._callback and self._callback(dict(self._history[-1])):
+                    self._try(partial(best.update, history[-1], trainer))
+                with followers.detached():
+                    if self._callback and self._callback(dict(history[-1])):
                         break
                 if frames < plan.total_frames:
-                    signals.attend(save)
+                    signals.handle(save)
                     if plan.is_due(int(frames), plan.checkpoint.every):
                         self._try(save)
-                    followers.tell("go on")
+                    followers.broadcast("continue")
         except Abandoned:
-            signals.attend(save)
+            signals.handle(save)
             raise
         except (Exception, SystemExit) as error:
             if _has_diverged(error):
                 trainer.roll_back()
-            is_half_learnt = progress.frames > self._frames and not trainer.unevaluated
-            if not (is_half_learnt or followers):
+            is_mid_update = progress.frames > history.frames and not trainer.unevaluated
+            if not (is_mid_update or followers):
                 self._try(save)
             raise
         save()
-        followers.tell("end")
+        followers.broadcast("end")
 
-    def _try(self, save: Callable[[], None]) -> None:
+    def _try(self, write: Callable[[], None]) -> None:
+        """Reports a failure to write as a warning, so that training continues."""
         try:
-            save()
+            write()
         except Fault as fault:
             for diagnostic in fault.diagnostics:
                 self._warn(diagnostic.as_warning())
 
-    @property
-    def _frames(self) -> int:
-        """Those of the iterations that have been logged."""
-        return self._history.frames
+    def _outcome(self) -> Outcome:
+        """Returns the stored outcome with the current frames, and without an earlier result."""
+        fields = {"frames": self._history.frames, "score": None, "sampled": None, "error": None}
+        return self._folder.outcome().model_copy(update=fields)
 
-    def _news(self) -> Outcome:
-        news = {"frames": self._frames, "score": None, "sampled": None, "error": None}
-        return self._folder.outcome().model_copy(update=news)
+    def _record_failure(self, error: BaseException) -> None:
+        self._folder.write_failure(self._outcome(), error)
 
     @contextmanager
-    def _noting_failure(self, config: Config, *, is_new: bool) -> Iterator[None]:
-        """Writes a failure to `outcome.json`, unless a resume was refused before it started."""
+    def _recording_failure(self) -> Iterator[None]:
         try:
-            with config.locating():
+            with self._config.locating():
                 yield
         except BaseException as error:
-            if is_new or self._has_started:
-                note_end(self._folder, self._news(), error)
+            if self._records_failures:
+                self._record_failure(error)
             raise
 
 
 def _has_diverged(error: BaseException) -> bool:
     causes = error.diagnostics if isinstance(error, Fault) else ()
-    return any((each.code, each.key) == (NOT_FINITE.id, "algorithm.lr") for each in causes)
-
-
-def note_end(folder: RunFolder, outcome: Outcome, error: BaseException) -> None:
-    """Notes in the folder that its run was stopped, or why it failed."""
-    with suppress(Fault):  # on a full disk, the first error is the one to show
-        if not isinstance(error, Exception):
-            folder.note(outcome, status="stopped")
-            return
-        if isinstance(error, Fault):
-            first = next(each for each in error.diagnostics if each.severity == "error")
-            headline, text = f"{first.code}: {first.message}", f"{error}\n"
-        else:
-            headline = f"{type(error).__name__}: {error}"
-            text = "".join(traceback.format_exception(error))
-        folder.note(outcome, status="failed", error=folder.redacted(headline))
-        folder.error_file.write(folder.redacted(text).encode(errors="backslashreplace"))
+    return any((cause.code, cause.key) == (NOT_FINITE.id, "algorithm.lr") for cause in causes)

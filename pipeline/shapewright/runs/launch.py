@@ -1,27 +1,24 @@
-"""Starts a run in a folder that Hydra has made, or goes on with one."""
+"""Starts a new run in the folder that Hydra chooses, or resumes a stored run."""
 
 import json
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
-from shapewright.checker import Verdict
 from shapewright.checker.counts import UNUSED
-from shapewright.config import Config, Loader
+from shapewright.config import Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
-from shapewright.plan import Plan
-from shapewright.runs.archive import Keeper
+from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import refuse_differences
-from shapewright.runs.distributed.startup import as_one_run, folder_before_restart, note_folder
+from shapewright.runs.distributed.startup import as_one_run, folder_before_restart, remember_folder
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.runs.job import Callback, Job
 from shapewright.runs.locking import claim, locked
-from shapewright.runs.planning import check_for_run
-from shapewright.runs.provenance import refuse_other_variables
+from shapewright.runs.planning import CheckedConfig, check_for_run
+from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.result import Result
 from shapewright.tracking import Sink
 from shapewright.tracking.jsonl import METRICS
@@ -36,10 +33,29 @@ def start_run(
     sinks: Sequence[Sink] = (),
     callback: Callback | None = None,
 ) -> Result:
+    def train(assignment: Assignment, cwd: str) -> Result:
+        # `${hydra:...}` can be resolved only now that Hydra has started the job.
+        checked = check_for_run(loader.compose([*assignment.hydras, *assignment.overrides]))
+        folder, outcome = (
+            RunFolder(assignment.folder),
+            Outcome(overrides=tuple(assignment.overrides)),
+        )
+        with locked(folder.path):
+            archive = RunArchive(folder, checked.config, is_new=True)
+            archive.begin(checked.plan, outcome, cwd, loader.file, overrides)
+            remember_folder(folder.path)
+            return Job(folder, checked, warn, sinks, callback).train()
+
     def lead() -> Result:
         if folder := folder_before_restart():
-            return _resume(RunFolder(folder), (), warn, sinks, callback)
-        return _start(loader, overrides, warn, sinks, callback)
+            return resume_run(RunFolder(folder), (), warn, sinks, callback)
+        for diagnostic in check_for_run(loader.compose(overrides)).verdict.diagnostics:
+            warn(diagnostic)
+        launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change directory
+        if cwd not in sys.path:
+            sys.path.append(cwd)
+        claim(launch.folder)
+        return launch.run(lambda assignment: train(assignment, cwd))
 
     return as_one_run(lambda: loader.compose(overrides), overrides, lead, warn)
 
@@ -51,95 +67,52 @@ def resume_run(
     sinks: Sequence[Sink] = (),
     callback: Callback | None = None,
 ) -> Result:
-    lead = partial(_resume, folder, overrides, warn, sinks, callback)
-    return as_one_run(lambda: folder.config(overrides), [folder.path, *overrides], lead, warn)
-
-
-def _start(
-    loader: Loader,
-    overrides: Sequence[str],
-    warn: Warn,
-    sinks: Sequence[Sink],
-    callback: Callback | None,
-) -> Result:
-    def job(assignment: Assignment) -> Result:
-        # Only now can `${hydra:...}` be resolved.
-        config = loader.compose([*assignment.hydras, *assignment.overrides])
-        verdict, folder = check_for_run(config), RunFolder(assignment.folder)
-        assert verdict.plan is not None
+    def lead() -> Result:
+        folder.outcome()  # raises before a lock file is made in a folder that is no run's
         with locked(folder.path):
-            outcome = Outcome(overrides=tuple(assignment.overrides))
-            Keeper(folder, config, is_new=True).begin(
-                verdict.plan, outcome, cwd, loader.file, overrides
-            )
-            note_folder(folder.path)
-            return Job(folder, warn, sinks, callback).train(config, verdict)
+            if result := finished_result(folder, overrides):
+                if overrides:
+                    fix = "raise `collector.total_frames` to go on, or run `shapewright eval`"
+                    warn(UNUSED("the run has finished, so nothing is done", help=fix))
+                return result
+            checked = check_for_resume(folder, overrides)
+            capacity = checked.config.value(_CAPACITY)
+            if capacity != load_config(folder, overrides).value(_CAPACITY):
+                message = f"the buffer keeps its {capacity:,} frames; a new run would have more"
+                warn(PLAN_DIFFERS(message).as_warning())
+            check_surroundings(folder, checked.config, warn)
+            command = ["shapewright", "resume", str(folder.path), *overrides]
+            return Job(folder, checked, warn, sinks, callback, command).train()
 
-    for diagnostic in check_for_run(loader.compose(overrides)).diagnostics:
-        warn(diagnostic)
-    launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change it
-    sys.path += [] if cwd in sys.path else [cwd]
-    claim(launch.folder)
-    return launch.run(job)
-
-
-def _resume(
-    folder: RunFolder,
-    overrides: Sequence[str],
-    warn: Warn,
-    sinks: Sequence[Sink],
-    callback: Callback | None,
-) -> Result:
-    folder.outcome()
-    with locked(folder.path):
-        if result := finished_result(folder, overrides):
-            if overrides:
-                fix = "only a larger `collector.total_frames` goes on; `shapewright eval` scores it"
-                warn(UNUSED("the run has finished, so nothing is done", help=fix))
-            return result
-        config, verdict = recheck(folder, overrides, folder.plan())
-        if (kept := config.value(_CAPACITY)) != folder.config(overrides).value(_CAPACITY):
-            message = f"the buffer keeps its {kept:,} frames, where a new run would have more"
-            warn(PLAN_DIFFERS(message).as_warning())
-        refuse_other_variables(config, folder.provenance(), warn)
-        folder.warn_of_edits(config, warn)
-        command = ["shapewright", "resume", str(folder.path), *overrides]
-        return Job(folder, warn, sinks, callback, command).train(config, verdict)
+    return as_one_run(lambda: load_config(folder, overrides), [folder.path, *overrides], lead, warn)
 
 
 def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | None:
-    """The run's result, if there is nothing left to do."""
-    earlier = folder.plan()
-    if earlier is None or folder.outcome().status != "finished":
+    """Returns the run's Result if nothing is left to train, and otherwise None."""
+    plan = folder.plan()
+    if plan is None or folder.outcome().status != "finished":
         return None
-    if overrides:
-        _, verdict = recheck(folder, overrides, earlier)
-        if verdict.plan and verdict.plan.iterations != earlier.iterations:
-            return None
+    if overrides and check_for_resume(folder, overrides).plan.iterations != plan.iterations:
+        return None
     try:
         lines = (folder.path / METRICS).read_text(encoding="utf-8").splitlines()
         metrics = tuple(map(json.loads, lines))
     except (OSError, ValueError):
-        return None  # the checkpoint has them too
-    return Result(folder.path, earlier, metrics, None) if len(lines) == earlier.iterations else None
+        return None  # resuming restores the metrics
+    return Result(folder.path, plan, metrics, None) if len(lines) == plan.iterations else None
 
 
-def recheck(
-    folder: RunFolder, overrides: Sequence[str], earlier: Plan | None
-) -> tuple[Config, Verdict]:
-    """The saved config under further overrides, or a Fault if that is another experiment."""
-    config = folder.config(overrides)
-    verdict = check_for_run(config, earlier.dataset.steps if earlier and earlier.dataset else None)
-    assert verdict.plan is not None
-    if earlier is None:
-        return config, verdict
-    old, new = (
-        plan.buffers[0].recipe["capacity"] if plan.buffers else 0
-        for plan in (earlier, verdict.plan)
-    )
-    is_derived = config.value(_CAPACITY) in (MISSING, None) and not earlier.dataset
-    if old < new and is_derived and verdict.plan.iterations > earlier.iterations:
-        # The default follows the length of the run, but the saved buffer keeps its size.
-        return recheck(folder, [*overrides, f"{_CAPACITY}={old}"], earlier)
-    refuse_differences(earlier, verdict.plan)
-    return config, verdict
+def check_for_resume(folder: RunFolder, overrides: Sequence[str]) -> CheckedConfig:
+    """Checks the stored config with the overrides. Raises a Fault if they change the experiment."""
+    stored, config = folder.plan(), load_config(folder, overrides)
+    checked = check_for_run(config, stored.dataset.steps if stored and stored.dataset else None)
+    if stored is None:
+        return checked
+    plan = checked.plan
+    old, new = (p.buffers[0].recipe["capacity"] if p.buffers else 0 for p in (stored, plan))
+    is_default = config.value(_CAPACITY) in (MISSING, None) and not stored.dataset
+    if old < new and is_default and plan.iterations > stored.iterations:
+        # The default capacity grows with the length of the run, but a saved buffer keeps its size.
+        return check_for_resume(folder, [*overrides, f"{_CAPACITY}={old}"])
+    refuse_differences(stored, plan)
+    return checked

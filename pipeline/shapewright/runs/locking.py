@@ -1,4 +1,4 @@
-"""Makes sure that a run's folder is free: not locked, and without files that the run would lose."""
+"""Locks a run's folder, and refuses a folder whose files a new run would overwrite."""
 
 import os
 from collections.abc import Iterator
@@ -21,13 +21,12 @@ BORROWED_FILES = f"borrowed/*-{'[0-9a-f]' * 12}*"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however that happens."""
+    """Holds the folder's lock. The system releases it when the process ends, even in a crash."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / _LOCK, timeout=0)
     with _naming_failure(folder):
-        if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:  # locking would empty it
-            raise foreign_file(folder / _LOCK)
+        refuse_nonempty(folder / _LOCK)  # locking would empty it
         try:
             lock.acquire()
         except Timeout:
@@ -49,14 +48,14 @@ def is_locked(folder: Path) -> bool:
 
 
 def claim(folder: Path | None) -> None:
-    """Makes sure that a run can go there and lose nothing, before Hydra writes anything."""
+    """Raises a Fault unless a new run can use the folder. Call it before Hydra writes there."""
     if folder is None:
         return
     if is_locked(folder):
         raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`"))
     refuse_used_folder(folder)
     with _naming_failure(folder):
-        if not (is_run(folder) or (folder / _LOCK).exists()):
+        if not (_is_run(folder) or (folder / _LOCK).exists()):
             _refuse_existing(folder, *_HYDRA_FILES)
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
@@ -64,9 +63,9 @@ def claim(folder: Path | None) -> None:
 
 
 def refuse_used_folder(folder: Path) -> None:
-    """Only what is left by a run that failed before its first iteration may be overwritten."""
+    """Raises a Fault if a new run would overwrite files, except a failed run's without results."""
     with _naming_failure(folder):
-        has_failed_run = is_run(folder)
+        has_failed_run = _is_run(folder)
         results = [SWEEP, f"*/{METRICS}", f"*/{OUTCOME}"]
         paths = [path for pattern in results for path in folder.glob(pattern)]
         if has_failed_run:
@@ -82,8 +81,8 @@ def refuse_used_folder(folder: Path) -> None:
             _refuse_existing(folder, PROVENANCE, CODE)
 
 
-def is_run(folder: Path) -> bool:
-    """Whether a run has written the folder's `outcome.json`."""
+def _is_run(folder: Path) -> bool:
+    """Returns whether the folder's `outcome.json` was written by a run."""
     with suppress(Fault):
         return "status" in RunFolder(folder).outcome().model_fields_set
     return False
@@ -92,6 +91,12 @@ def is_run(folder: Path) -> bool:
 def foreign_file(path: Path) -> Fault:
     message = f"`{path}` already exists, and would be replaced or removed"
     return Fault(FOLDER_UNUSABLE(message, help="move it away, or name a new folder"))
+
+
+def refuse_nonempty(marker: Path) -> None:
+    """Raises a Fault if a marker file has content, which means that it is the user's file."""
+    if marker.exists() and marker.stat().st_size:
+        raise foreign_file(marker)
 
 
 def _refuse_existing(folder: Path, *patterns: str) -> None:

@@ -1,13 +1,12 @@
-"""Where in W&B a run is logged, and whether in TensorBoard."""
+"""Builds a run's W&B and TensorBoard sinks."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from shapewright.checker import Verdict
-from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import LOGGING_FAILED, MACHINE_LACKS
+from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.runs.folder import Outcome, RunFolder
+from shapewright.runs.importing import require_packages
 from shapewright.tracking.tensorboard_sink import TensorBoardSink
 from shapewright.tracking.wandb_sink import WandbSink
 from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent, with_variables
@@ -37,9 +36,5 @@ def wandb_for(
 def tensorboard_for(folder: RunFolder, verdict: Verdict) -> TensorBoardSink | None:
     if not (verdict.logger and verdict.logger.tensorboard):
         return None
-    if find_spec("tensorboard") is None:
-        message = "this needs the package `tensorboard`, which is not installed"
-        raise Fault(
-            MACHINE_LACKS(message, "logger.tensorboard", help="run `pip install tensorboard`")
-        )
+    require_packages(["tensorboard"], "logger.tensorboard")
     return TensorBoardSink(folder.path / "tensorboard")

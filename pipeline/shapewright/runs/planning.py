@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shapewright.checker import Verdict, plan_config
 from shapewright.checker.counts import TOO_BIG
@@ -13,6 +14,14 @@ from shapewright.runs.source_runs import read_run
 from shapewright.shapes import Specs
 
 
+class CheckedConfig(NamedTuple):
+    """A config that has no errors."""
+
+    config: Config
+    plan: Plan
+    verdict: Verdict
+
+
 def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
     """Returns the checker's verdict on a config and on the head of its dataset, if it has one."""
     return plan_config(
@@ -20,17 +29,17 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
     )
 
 
-def check_for_run(config: Config, steps: int | None = None) -> Verdict:
-    """The verdict on a config that may run on this machine, or a Fault."""
+def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
+    """Raises a Fault unless the config can be trained on this machine."""
     verdict = check_config(config, steps)
     diagnostics = for_running(verdict.diagnostics)
-    if has_errors(diagnostics):
+    if verdict.plan is None or has_errors(diagnostics):
         raise Fault(*diagnostics)
-    return verdict
+    return CheckedConfig(config, verdict.plan, verdict)
 
 
 def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """Makes errors of what `check` only warns of, since it may be on another machine."""
+    """Makes a lack of memory an error. `check` only warns, since it may run on another machine."""
     return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
 
 

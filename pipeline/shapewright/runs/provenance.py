@@ -43,19 +43,19 @@ class Git(Frozen):
 
 
 class Start(Frozen):
-    """One start of a run: the first, or a resumption."""
+    """One start of a run: the first, or a resume."""
 
     command: tuple[str, ...]
     frames: int = 0
-    """How many the run had by then."""
+    """The frames that had been trained before this start."""
     versions: dict[str, str]
     git: Git | None = None
     code: Literal["copy", "current"] = "copy"
-    """`current` if a resumption has replaced the copy by the user's files as they were then."""
+    """`current` if this resume replaced the run's copy with the user's current files."""
 
 
 class Provenance(Start):
-    """A run's first start, its later ones, and what identifies its code and its variables."""
+    """A run's first start, its resumes, and digests of its code and environment variables."""
 
     format_version: Literal[1] = 1
     resumed: tuple[Start, ...] = ()
@@ -65,32 +65,30 @@ class Provenance(Start):
     variables: dict[str, str] = Field(default={})
     """A keyed digest of each value that the config reads from the environment, by its key."""
     signatures: tuple[str, ...] = ()
-    """One for each thing in the run that decides what is executed."""
+    """The signatures of the files that decide what the run executes."""
 
 
 def start_of(config: Config, command: Sequence[str], frames: int = 0) -> Start:
-    """Describes this process. Values from the environment stay out of the command."""
-    named = [
-        value.replace(":", ".").partition(".")[0] for _, value in named_code(config.resolved.public)
-    ]
-    plugins = [each.dist.name for each in entry_points(group="shapewright.plugins") if each.dist]
+    """Returns the record of this start, with environment values redacted from the command."""
+    targets = [target for _, target in named_code(config.resolved.public)]
+    packages = [target.replace(":", ".").partition(".")[0] for target in targets]
+    plugins = [entry.dist.name for entry in entry_points(group="shapewright.plugins") if entry.dist]
     versions = {"python": platform.python_version()}
-    for name in sorted({*requirements(), *plugins, *filter(str.isidentifier, named)}):
+    for name in sorted({*requirements(), *plugins, *filter(str.isidentifier, packages)}):
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    words = tuple(redacted(word, str(config.resolved.public)) for word in command)
+    arguments = tuple(redacted(word, str(config.resolved.public)) for word in command)
     code = "current" if config.value("code") == "current" else "copy"
-    return Start(command=words, frames=frames, versions=versions, code=code)
+    return Start(command=arguments, frames=frames, versions=versions, code=code)
 
 
 def git_state(project: Path, files: Sequence[Path]) -> Git | None:
     """Returns None outside a repository, and on a machine without git."""
 
-    def git(*words: str | Path) -> str:
-        command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", project, *words]
-        return subprocess.run(command, capture_output=True, check=True, timeout=20).stdout.decode(
-            errors="replace"
-        )
+    def git(*arguments: str | Path) -> str:
+        command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", project, *arguments]
+        process = subprocess.run(command, capture_output=True, check=True, timeout=20)
+        return process.stdout.decode(errors="replace")
 
     with suppress(OSError, subprocess.SubprocessError):
         root, commit = git("rev-parse", "--show-toplevel", "HEAD").splitlines()
@@ -113,17 +111,17 @@ def variable_digests(config: Config) -> dict[str, str]:
 def refuse_other_variables(
     config: Config, provenance: Provenance | None, warn: Warn, sections: Sequence[str] = ()
 ) -> None:
-    """Raises a Fault if an environment variable has another value than the run was trained with.
+    """Raises a Fault if an environment variable has changed since the run began.
 
-    If `sections` are given, only their keys count.
+    If `sections` are given, only the variables that those config sections read are compared.
     """
     if provenance is None:
         return
-    now, read = variable_digests(config), dict(_from_environment(config))
-    for key in (key for key, old in provenance.variables.items() if now.get(key, old) != old):
-        if sections and not any(under(key, each) for each in sections):
+    digests, variables = variable_digests(config), dict(_from_environment(config))
+    for key in (key for key, old in provenance.variables.items() if digests.get(key, old) != old):
+        if sections and not any(under(key, section) for section in sections):
             continue
-        names = sorted(read[key])
+        names = sorted(variables[key])
         if provenance.key_id != key_id():
             message = f"only the run's author can tell whether {listing(names)} is as it was"
             warn(config.locate(PLAN_DIFFERS(message, key).as_warning()))
@@ -139,7 +137,7 @@ def refuse_other_variables(
 def _from_environment(config: Config) -> Iterator[tuple[str, set[str]]]:
     free = config.value("free_variables")
     for key, shown in walk(config.resolved.public, ""):
-        if isinstance(shown, str) and not any(under(key, each) for each in _WITHOUT_EFFECT):
+        if isinstance(shown, str) and not any(under(key, section) for section in _WITHOUT_EFFECT):
             names = variables_in(shown).difference(free if isinstance(free, list) else ())
             if names:
                 yield key, names

@@ -1,4 +1,4 @@
-"""Keeps what a config reads from the environment, which may be secret, out of a run's files."""
+"""Keeps the values of environment variables, which may be secret, out of a run's files."""
 
 import json
 import os
@@ -9,11 +9,11 @@ from shapewright.plan import Plan
 
 _READ = re.compile(r"""\$\{\s*oc\.env\s*:\s*\\?["']?((?:[^,}\s"'\\$]|\$(?!\{))*)(\$\{)?""")
 _SHORTEST = 4
-"""A shorter value is no secret, and would be found in every line."""
+"""Shorter values are not redacted, since they would match all over the text."""
 
 
 def variables_in(text: str) -> set[str]:
-    """Returns the environment variables that a text reads. Of a computed name, any that may fit."""
+    """Returns the environment variables that a text reads. Computed names match by prefix."""
     names = set()
     for start, is_computed in _READ.findall(text):
         names |= {name for name in os.environ if name.startswith(start)} if is_computed else {start}
@@ -21,7 +21,7 @@ def variables_in(text: str) -> set[str]:
 
 
 def redacted(text: str, config: str) -> str:
-    """Returns the text with `${oc.env:NAME}` in place of each value that the config reads so."""
+    """Replaces each value that the config reads from the environment with `${oc.env:NAME}`."""
     names = {
         form: name
         for name in variables_in(config)
@@ -31,11 +31,11 @@ def redacted(text: str, config: str) -> str:
     if not names:
         return text
     longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(longest_first, lambda found: f"${{oc.env:{names[found[0]]}}}", text)
+    return re.sub(longest_first, lambda match: f"${{oc.env:{names[match[0]]}}}", text)
 
 
 def without_secrets(plan: Plan) -> Plan:
-    """Returns the Plan as it is logged: a dataset's path stays as the config writes it."""
+    """Returns the Plan to log, in which a dataset's path has its variables unresolved."""
     if plan.dataset is None or not _READ.search(path := str(plan.config["dataset"]["path"])):
         return plan
     source = plan.dataset.source.model_copy(update={"path": path, "files": {}})

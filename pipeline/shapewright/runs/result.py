@@ -20,17 +20,17 @@ class Result:
     wandb: str | None
     """The W&B run's URL, or its folder when offline."""
     rank: int = 0
-    """Under `torchrun` or Slurm, which process has returned this. Only 0 has written anything."""
+    """Under `torchrun` or Slurm, this process's rank. Only rank 0 writes files."""
 
     @property
     def score(self) -> float | None:
-        """`eval.score`, or the groups' mean of the first figure that all of them have."""
+        """The final `eval.score`, or else the mean over groups of a default score."""
         if name := self.plan.evaluation.score:
             return self.final(name)
-        for form in DEFAULT_SCORES:
-            found = [self.final(form.format(group)) for group in self.plan.scored_groups]
-            if None not in found:
-                return fmean(each or 0 for each in found)
+        for template in DEFAULT_SCORES:
+            scores = [self.final(template.format(group)) for group in self.plan.scored_groups]
+            if None not in scores:
+                return fmean(score or 0 for score in scores)
         return None
 
     def final(self, name: str) -> float | None:

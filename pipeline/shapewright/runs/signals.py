@@ -1,4 +1,4 @@
-"""Ctrl-C and other signals: a run first reaches a point where it can save."""
+"""Defers Ctrl-C and other signals until a run reaches a point where it can save."""
 
 import os
 import signal
@@ -13,8 +13,8 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 
 STOP_FILE = "SHAPEWRIGHT_STOP_FILE"
-"""The variable in which a sweep names the file that it makes to stop its jobs."""
-_LOOK_EVERY = 0.5
+"""The environment variable that names the file which a sweep creates to stop its jobs."""
+_POLL_SECONDS = 0.5
 
 
 class Stopped(KeyboardInterrupt):
@@ -25,17 +25,17 @@ class Stopped(KeyboardInterrupt):
         self.number, self.folder = number, folder
 
 
-class Signals:
-    """Holds signals back until `attend`. A second Ctrl-C does not wait.
+class DeferredSignals:
+    """Queues signals until `handle` is called. A second Ctrl-C interrupts at once.
 
-    Where the program has a handler of its own, that decides what follows the save. So submitit
-    gets its SIGUSR2 and requeues the job.
+    If the program has its own handler, that is called after the save. This is how submitit gets its
+    SIGUSR2 and requeues the job.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        self._flag, self._looked = os.environ.get(STOP_FILE), 0.0
-        self._has_passed_on = self._is_asked = False
+        self._stop_file, self._last_poll = os.environ.get(STOP_FILE), 0.0
+        self._has_forwarded = self._stop_requested = False
         self._handlers: dict[int, Any] = {}
         self._pending: list[int] = []
 
@@ -45,57 +45,58 @@ class Signals:
                 number: Any = getattr(signal, name, None)
                 handler = number and signal.getsignal(number)
                 if callable(handler) or (handler == signal.SIG_DFL and name != "SIGUSR2"):
-                    self._handlers[number] = signal.signal(number, self._hold)
+                    self._handlers[number] = signal.signal(number, self._defer)
         return self
 
-    def __exit__(self, kind: object, *exception: object) -> None:
+    def __exit__(self, error_type: object, *exception: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
-        for number in self._pending if kind is None else ():
-            if number in (signal.SIGINT, signal.SIGTERM) and self._is_handled(number):
-                self._handlers[number](number, None)
+        if error_type is None:
+            for number in self._pending:
+                if number in (signal.SIGINT, signal.SIGTERM) and self._has_custom_handler(number):
+                    self._handlers[number](number, None)
 
-    def attend(self, save: Callable[[], None]) -> None:
+    def handle(self, save: Callable[[], None]) -> None:
         while self._pending:
             save()
             number = self._pending.pop(0)
-            if not self._is_handled(number):
+            if not self._has_custom_handler(number):
                 raise Stopped(number, self._folder)
-            self._has_passed_on = True
+            self._has_forwarded = True
             self._handlers[number](number, None)
-            self._looked = 0
-        if self._flag and time.monotonic() > self._looked + _LOOK_EVERY:
-            self._looked = time.monotonic()
-            self._is_asked |= Path(self._flag).exists()
-        if self._is_asked:
+            self._last_poll = 0
+        if self._stop_file and time.monotonic() > self._last_poll + _POLL_SECONDS:
+            self._last_poll = time.monotonic()
+            self._stop_requested |= Path(self._stop_file).exists()
+        if self._stop_requested:
             save()
             raise Stopped(signal.SIGTERM, self._folder)
 
     @contextmanager
     def refusing_exit(self) -> Iterator[None]:
-        """Makes a Fault of `sys.exit`, unless the program's own handler of a signal calls it."""
+        """Turns `sys.exit` into a Fault, unless the program's own signal handler called it."""
         try:
             yield
         except SystemExit as error:
-            if self._has_passed_on:
+            if self._has_forwarded:
                 raise
             message = f"the env or a plugin called `sys.exit({error.code!r})`"
             raise Fault(ENV_DIFFERS(message, "env")) from error
 
-    def ask_to_stop(self) -> None:
-        """Has `attend` end the run as SIGTERM does."""
-        self._is_asked = True
+    def request_stop(self) -> None:
+        """Makes the next `handle` end the run, as SIGTERM would."""
+        self._stop_requested = True
 
-    def is_to_stop(self) -> bool:
-        """Whether `attend` is sure to end the run."""
-        is_flagged = bool(self._flag) and Path(str(self._flag)).exists()
-        return is_flagged or not all(map(self._is_handled, list(self._pending)))
+    def will_stop(self) -> bool:
+        """Returns whether the next `handle` is certain to end the run."""
+        has_stop_file = bool(self._stop_file) and Path(str(self._stop_file)).exists()
+        return has_stop_file or not all(map(self._has_custom_handler, list(self._pending)))
 
-    def _hold(self, number: int, frame: object) -> None:
+    def _defer(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and number in self._pending:
             raise KeyboardInterrupt
         self._pending.append(number)
 
-    def _is_handled(self, number: int) -> bool:
+    def _has_custom_handler(self, number: int) -> bool:
         handler = self._handlers[number]
         return callable(handler) and handler is not signal.default_int_handler

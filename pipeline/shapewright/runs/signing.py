@@ -20,12 +20,12 @@ def keyed_digest(*parts: str | bytes) -> str | None:
     """Returns an HMAC of the parts, or None on a machine where no key can be kept."""
     if (key := _key(key_file())) is None:
         return None
-    message = repr([os.fsencode(each) for each in parts]).encode()
+    message = repr([os.fsencode(part) for part in parts]).encode()
     return hmac.digest(key, message, "sha256").hex()[:32]
 
 
 def key_id() -> str | None:
-    """Returns a public name of the key. Digests can be compared only under the same one."""
+    """Returns a public id of the key. Only digests made with the same key can be compared."""
     return keyed_digest("key id")
 
 

@@ -1,10 +1,10 @@
-"""What is done with a run's policy: scoring, filming, recording, and acting in a user's env."""
+"""Opens a run's policy in order to evaluate it, render a video, or record a dataset."""
 
 import hashlib
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,9 +18,7 @@ from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import (
-    LOGGING_FAILED,
-)
+from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components
@@ -30,7 +28,7 @@ from shapewright.runs.importing import runtime_imported
 from shapewright.runs.locking import locked
 from shapewright.runs.loggers import wandb_for
 from shapewright.runs.planning import check_config
-from shapewright.runs.provenance import refuse_other_variables
+from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.source_runs import borrow, named_runs
 from shapewright.tracking import Tracker
 
@@ -43,13 +41,13 @@ _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
     r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
-_LONGEST_FILM = 1000
-"""In steps, unless `eval.max_steps` is set."""
+_MAX_VIDEO_STEPS = 1000
+"""Applies unless `eval.max_steps` is set."""
 
 
 @dataclass(frozen=True)
 class PolicySource:
-    """A checked config and, if it has been trained, what its checkpoint holds of the policy."""
+    """A checked config and, for a trained run, the policy's state from a checkpoint."""
 
     config: Config
     verdict: Verdict
@@ -58,47 +56,50 @@ class PolicySource:
     folder: RunFolder | None = None
     state: dict[str, Any] | None = None
     seed: int | None = None
-    """That of an override, which takes the place of the run's own seed of evaluation."""
+    """The seed from an override, which replaces the run's evaluation seed."""
     sample: Literal["auto"] | None = None
-    """Set if an override asks to try both ways to act again, whatever the run has recorded."""
+    """Set if an override asks to evaluate both sampled and greedy actions again."""
     resized_from: Plan | None = None
     """The Plan that was trained, if overrides have changed what its critics would read."""
 
     @classmethod
     def untrained(
-        cls, config: Config, earlier: Plan | None = None, warn: Warn = ignore
+        cls, config: Config, stored_plan: Plan | None = None, warn: Warn = ignore
     ) -> "PolicySource":
-        verdict = check_config(config, trained=earlier)
+        verdict = check_config(config, trained=stored_plan)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)
         return cls(config, verdict, verdict.plan, lambda warning: warn(config.locate(warning)))
 
     @classmethod
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
-        """Opens a run or a checkpoint. Its config is checked anew: no stored recipe is built."""
+        """Opens a run's folder or one of its checkpoints, and checks the stored config again."""
         path = path.absolute()
         folder = RunFolder.of(path)
-        found = cls.untrained(folder.config(overrides), earlier := folder.plan(), warn)
-        with found.config.locating():
-            trained = refuse_other_networks(earlier, found.plan) if earlier else None
-        refuse_other_variables(found.config, folder.provenance(), warn)
-        folder.warn_of_edits(found.config, warn)
+        config, stored_plan = load_config(folder, overrides), folder.plan()
+        source = cls.untrained(config, stored_plan, warn)
+        with config.locating():
+            resized_from = refuse_other_networks(stored_plan, source.plan) if stored_plan else None
+        check_surroundings(folder, config, warn)
         with runtime_imported():
             from shapewright.backend import checkpoints
             from shapewright.backend.devices import for_this_machine
-        state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)
+        state = checkpoints.of_run(path if path.is_file() else folder.checkpoints, warn)["team"]
         keys = [parse(text).key_or_group for text in overrides]
         for key in filter(_ONLY_FOR_TRAINING.match, keys):
-            found.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
-        seed = found.plan.seed if "seed" in keys else None
-        with found.config.locating():
-            plan = for_this_machine(found.plan, earlier, found.warn)
-        asked = "eval.sample" in keys and plan.evaluation.sample == "auto"
-        found = replace(found, plan=plan, folder=folder, state=state["team"], seed=seed)
-        return replace(found, sample="auto" if asked else None, resized_from=trained)
+            source.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
+        with config.locating():
+            plan = for_this_machine(source.plan, stored_plan, source.warn)
+        seed = source.plan.seed if "seed" in keys else None
+        sample: Literal["auto"] | None = None
+        if "eval.sample" in keys and plan.evaluation.sample == "auto":
+            sample = "auto"
+        return cls(
+            config, source.verdict, plan, source.warn, folder, state, seed, sample, resized_from
+        )
 
     def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
-        """Builds the learners, for another number of `envs` if one is given."""
+        """Builds the learners. `envs` sets the number of envs, and `drawn` enables rendering."""
         with runtime_imported():
             from shapewright.learning.learners import load_learners
             from shapewright.learning.resizing import load_actors
@@ -116,21 +117,21 @@ class PolicySource:
     def evaluation(
         self, episodes: int | None, *, sample: bool | None
     ) -> tuple["Evaluation", dict[str, float]]:
-        """Plays episodes. Returns them, and their metrics with `frames` and `episodes`.
+        """Returns an evaluation, and its metrics together with `frames` and `episodes`.
 
-        Unless `sample` says otherwise, the policy acts as its run has recorded.
+        If `sample` is None, the policy samples or acts greedily as its run has recorded.
         """
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
         learners = self.learners(min(count, self.plan.envs))
         from shapewright.acting.evaluation import evaluate
 
         policy = learners.policy.against(self.opponents().evaluation_seating())
-        way = self.sample if sample is None else sample
-        played = evaluate(policy, sample=way, episodes=count, seed=self._evaluation_seed())
-        return played, {"frames": learners.progress.frames, "episodes": count} | played.metrics
+        sample_mode = self.sample if sample is None else sample
+        result = evaluate(policy, sample=sample_mode, episodes=count, seed=self._evaluation_seed())
+        return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
 
     def video_file(self, path: Path | None) -> Output:
-        """Returns where to write a video: at `path`, or else under a free name in the run."""
+        """Returns the output for a video: `path`, or else a free name in the run's folder."""
         assert self.folder is not None
         subject = f"video of {self.folder.outcome().wandb_id}"
         if path is None:
@@ -139,12 +140,12 @@ class PolicySource:
         return output
 
     def film(self, output: Output, *, sample: bool | None) -> int:
-        """Writes one episode as a GIF. Returns its steps."""
+        """Writes one episode as a GIF. Returns the number of steps."""
         policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
         from shapewright.acting.recording import filmed
 
         is_set = self.config.value("eval.max_steps") is not MISSING
-        steps = self.plan.evaluation.max_steps if is_set else _LONGEST_FILM
+        steps = self.plan.evaluation.max_steps if is_set else _MAX_VIDEO_STEPS
         first, *rest = filmed(policy, policy.acting(sample), steps, self._evaluation_seed())
         with output.open() as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
@@ -165,19 +166,19 @@ class PolicySource:
                     tracker.video(video)
                     tracker.close(failed=False)
             except Fault as fault:
-                notes = [each.message for each in fault.diagnostics]
+                notes = [d.message for d in fault.diagnostics]
                 warn(LOGGING_FAILED("the video was not sent to W&B", notes=notes))
 
     def record(self, path: Path, episodes: int, seed: int, *, policy: str) -> int:
-        """Writes episodes of the `sampled`, `greedy` or `random` policy. Returns their steps."""
-        formats = [each() for each in components(DatasetFormat).values()]
-        writers = {
-            suffix: own for each in formats if (own := each.writer()) for suffix in each.suffixes
-        }
+        """Writes episodes of the `sampled`, `greedy` or `random` policy. Returns the step count."""
+        writers: dict[str, Any] = {}
+        for dataset_format in components(DatasetFormat).values():
+            if writer := dataset_format().writer():
+                writers |= dict.fromkeys(dataset_format.suffixes, writer)
         if path.suffix not in writers:
             message = f"a dataset cannot be written as `{path.name}`"
             raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
-        output = Output(path, f"recording {secrets.token_hex()}")  # no other is the same thing
+        output = Output(path, f"recording {secrets.token_hex()}")  # never replaces a file
         output.require_free()
         learners = self.learners(min(episodes, self.plan.envs))
         from shapewright.acting.evaluation import evaluation_env, warn_of_cut_episodes
@@ -192,11 +193,11 @@ class PolicySource:
         }
         # Episodes' ids must differ between recordings that may be read as one dataset.
         outcome = self.folder.outcome() if self.folder else None
-        made_by = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
-        name = hashlib.sha256(f"{made_by} {learners.progress.frames} {policy} {seed}".encode())
+        origin = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
+        name = hashlib.sha256(f"{origin} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derived(seed, episodes)
-        seated = learners.policy.against(self.opponents().seating())
-        with evaluation_env(seated, env_seed) as env, output.open() as file:
+        with_opponents = learners.policy.against(self.opponents().seating())
+        with evaluation_env(with_opponents, env_seed) as env, output.open() as file:
             recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)

@@ -4,9 +4,11 @@ A run signs everything that decides what it executes with the user's key. A run 
 signatures needs `--trust`, unless it names nothing but the shipped presets.
 """
 
+import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -16,9 +18,15 @@ from shapewright.config.document import read_document
 from shapewright.config.merging import walk
 from shapewright.config.snapshot import NO_PRESETS
 from shapewright.config.source import shipped_configs
-from shapewright.diagnostics import Code, Fault
+from shapewright.diagnostics import Code, Fault, listing
 from shapewright.diagnostics.render import printable
-from shapewright.usercode.discovery import named_code
+from shapewright.plan import Plan
+from shapewright.runs.folder import CODE, CONFIG, Outcome, RunFolder, read_record
+from shapewright.runs.provenance import PROVENANCE
+from shapewright.runs.signing import key_id, keyed_digest
+from shapewright.tracking.jsonl import OUTCOME, PLAN
+from shapewright.usercode.copies import MANIFEST, is_copy, read_copy
+from shapewright.usercode.discovery import Module, named_code
 
 UNTRUSTED = Code(
     "S521",
@@ -37,7 +45,7 @@ _is_trusting: ContextVar[bool] = ContextVar("is_trusting", default=False)
 
 @contextmanager
 def trusting(trust: bool = True) -> Iterator[None]:
-    """A block for a command to which the user has passed `--trust`."""
+    """Trusts every run inside the block, if the user has passed `--trust`."""
     token = _is_trusting.set(trust or _is_trusting.get())
     try:
         yield
@@ -49,8 +57,111 @@ def is_trusting() -> bool:
     return _is_trusting.get()
 
 
-def executed_by(config: Any) -> list[str]:
-    """Returns a line for each thing in a config's values that goes beyond the shipped presets."""
+def distrust_reason(folder: RunFolder, *, with_code: bool = True) -> str | None:
+    """Returns why the run is not known to be the user's own and unaltered, or None if it is."""
+    provenance = folder.provenance()
+    if folder.outcome().has_provenance and provenance is None:
+        return f"has lost its `{PROVENANCE}`"
+    if provenance is None or provenance.key_id is None:
+        return None if _is_untouched(folder) else "is unsigned, and is not as you left it here"
+    if provenance.key_id != key_id():
+        return "was made by another user or on another machine"
+    altered = [
+        name
+        for name, content in signed_parts(folder).items()
+        if (with_code or name != CODE)
+        and signature(folder, name, content) not in provenance.signatures
+    ]
+    return f"has been altered in {listing(altered)}" if altered else None
+
+
+def refuse_named_code(folder: RunFolder, reason: str) -> None:
+    """Raises a Fault if an untrusted run names any code beyond the shipped presets."""
+    values = read_document(folder.path / CONFIG).values if folder.has_begun else {}
+    lines = _executed_by_hydra(values) + _executed_by(values)
+    source_plans = (read_record(path, Plan) for path in folder.borrowed.glob("*.json"))
+    for plan in filter(None, [folder.plan(), *source_plans]):
+        lines += _executed_by(plan.config) + _executed_by(plan.defaults)
+    if lines:
+        for copy in _code_copies(folder):
+            lines += [f"`{path.relative_to(folder.path)}`" for path in sorted(copy.rglob("*.py"))]
+        raise untrusted(folder.path, reason, lines)
+
+
+def untrusted(folder: Path, reason: str, lines: Sequence[str]) -> Fault:
+    """Returns the error for an untrusted folder. `lines` list the code that it would execute."""
+    notes = [printable(line)[:200] for line in dict.fromkeys(lines)]
+    if len(notes) > _MOST_LISTED:
+        notes[_MOST_LISTED:] = [f"and {len(notes) - _MOST_LISTED:,} more"]
+    message = f"`{folder}` {reason}, and would execute the following"
+    fix = "if you trust its author and have read that code, pass `--trust` (`trust=True` in Python)"
+    return Fault(UNTRUSTED(message, notes=notes, help=fix))
+
+
+def is_at_home(folder: Path, place: str | None) -> bool:
+    """Returns whether a folder belongs to this user, and is at the `place` where it was made."""
+    places = {os.path.normpath(folder.absolute()), str(folder.resolve())}
+    is_owner = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
+    return is_owner and os.path.normpath(place or "") in places
+
+
+def signature(folder: RunFolder, name: str, content: bytes) -> str | None:
+    return keyed_digest("run", folder.outcome().wandb_id, name, content)
+
+
+def signed_parts(folder: RunFolder) -> dict[str, bytes]:
+    """Returns, by file name, everything in the run that decides what is executed."""
+    parts = {OUTCOME: outcome_content(folder.outcome())}
+    if plan := folder.plan():
+        parts[PLAN] = plan_content(plan)
+    for path in (folder.path / CONFIG, *folder.borrowed.glob("*.json"), *_code_copies(folder)):
+        with suppress(OSError, Fault):  # what cannot be read cannot be executed
+            if path.is_dir():
+                content = copy_content((path / MANIFEST).read_bytes(), read_copy(path))
+            else:
+                content = text_content(path.read_text("utf-8", "backslashreplace"))
+            parts[path.relative_to(folder.path).as_posix()] = content
+    return parts
+
+
+def outcome_content(outcome: Outcome) -> bytes:
+    return repr((outcome.folders, outcome.place)).encode()
+
+
+def text_content(text: str) -> bytes:
+    """Returns a stored config without blank lines and comments, which the user may add."""
+    lines = (line for line in text.splitlines() if line.strip() and not line.startswith("#"))
+    return "\n".join(lines).encode(errors="backslashreplace")
+
+
+def plan_content(plan: Plan) -> bytes:
+    """Returns the parts of a stored Plan from which its run is planned again."""
+    text = plan.model_dump_json(include={"config", "defaults"})
+    return json.dumps(json.loads(text)).encode()  # the keys 1 and "1" become one, as when stored
+
+
+def copy_content(manifest: bytes, modules: Mapping[str, Module]) -> bytes:
+    texts = sorted((name, module.text or b"") for name, module in modules.items())
+    return repr((manifest, texts)).encode()
+
+
+def _code_copies(folder: RunFolder) -> list[Path]:
+    return list(filter(is_copy, [folder.code, *folder.borrowed.glob("*")]))
+
+
+def _is_untouched(folder: RunFolder) -> bool:
+    """Returns whether an unsigned run is where the user made it, and names the code of its Plan."""
+    if not is_at_home(folder.path, folder.outcome().place):
+        return False
+    if not (folder.has_begun and (plan := folder.plan())):
+        return True
+    values, planned = read_document(folder.path / CONFIG).values, dict(named_code(plan.config))
+    is_same = all("${" in value or planned.get(key) == value for key, value in named_code(values))
+    return is_same and not _executed_by_hydra(values)
+
+
+def _executed_by(config: Any) -> list[str]:
+    """Returns a line for each target or resolver in a config that no shipped preset has."""
     lines = [
         f"`{key}`: {value}"
         for key, value in named_code(config)
@@ -60,25 +171,17 @@ def executed_by(config: Any) -> list[str]:
     return lines + [f"`{key}` reads {value}" for key, value in texts if _RESOLVER.search(value)]
 
 
-def executed_by_hydra(values: Mapping[str, Any]) -> list[str]:
-    """Returns the same for the keys of a stored config file that make Hydra load other files."""
+def _executed_by_hydra(values: Mapping[str, Any]) -> list[str]:
+    """Returns a line for each key of a stored config that makes Hydra load other files."""
     defaults = values.get("defaults")
-    is_plain = isinstance(defaults, list) and all(each in NO_PRESETS for each in defaults)
+    is_plain = isinstance(defaults, list) and all(entry in NO_PRESETS for entry in defaults)
     keys = [key for key in values if str(key).partition(".")[0] == "hydra"]
-    return [f"`{key}`: {values.get(key)}" for key in keys + ([] if is_plain else ["defaults"])]
-
-
-def untrusted(folder: Path, cause: str, lines: Sequence[str]) -> Fault:
-    """Returns the refusal, which lists what would be executed."""
-    notes = [printable(line)[:200] for line in dict.fromkeys(lines)]
-    if len(notes) > _MOST_LISTED:
-        notes[_MOST_LISTED:] = [f"and {len(notes) - _MOST_LISTED:,} more"]
-    message = f"`{folder}` {cause}, and would execute the following"
-    fix = "if you trust its author and have read that code, pass `--trust` (`trust=True` in Python)"
-    return Fault(UNTRUSTED(message, notes=notes, help=fix))
+    if not is_plain:
+        keys.append("defaults")
+    return [f"`{key}`: {values.get(key)}" for key in keys]
 
 
 @cache
 def _presets_code() -> frozenset[str]:
-    documents = map(read_document, (shipped_configs() / "env").glob("*.yaml"))
-    return frozenset(value for each in documents for _, value in named_code(each.values))
+    presets = map(read_document, (shipped_configs() / "env").glob("*.yaml"))
+    return frozenset(value for preset in presets for _, value in named_code(preset.values))

@@ -1,4 +1,4 @@
-"""The command that started a sweep, as `sweep.json` holds it."""
+"""The command that started a sweep."""
 
 import re
 from pathlib import Path
@@ -9,19 +9,20 @@ from pydantic import Field
 from shapewright.component import Frozen
 from shapewright.config import Loader
 from shapewright.outputs import write_text
-from shapewright.runs.folder import SWEEP, is_at_home, is_code_current, read_record, relocated
+from shapewright.runs.folder import SWEEP, read_record
+from shapewright.runs.reopening import is_code_current, relocated
 from shapewright.runs.signing import keyed_digest
-from shapewright.runs.trust import is_trusting, untrusted
+from shapewright.runs.trust import is_at_home, is_trusting, untrusted
 
 _PLAIN_OVERRIDE = re.compile(
     r"(?!.*(target|learner|\bid\b|hydra))[\w.+~]+=[\w.,()\[\] +-]*"
     r"|hydra\.(sweep\.dir|mode|launcher\.n_jobs)=[^$]*|hydra/launcher=(basic|joblib)"
 )
-"""An override that names no code, and none of Hydra's settings that do."""
+"""Matches an override that cannot make Shapewright or Hydra execute any code."""
 
 
 class Command(Frozen):
-    """What `sweep.json` holds."""
+    """The content of `sweep.json`."""
 
     format_version: Literal[1] = 1
     file: str | None
@@ -29,10 +30,10 @@ class Command(Frozen):
     config_name: str
     overrides: tuple[str, ...]
     later: tuple[str, ...] = ()
-    """What `resume` has added for every job."""
+    """The overrides that `resume` has added for every job."""
     cwd: str
     place: str | None = None
-    """Where the sweep's folder was then."""
+    """The path of the sweep's folder when this file was written."""
     signature: str | None = None
     is_own: bool = Field(default=True, exclude=True)
     """Whether this user has started the sweep. Only then is the file signed."""
@@ -46,31 +47,28 @@ class Command(Frozen):
             is_own = command.signature == command._signature()
         if not (is_own or is_trusting()):
             named = [*filter(None, [command.file, command.config_dir])]
-            words = (*command.overrides, *command.later)
-            named += [word for word in words if not _PLAIN_OVERRIDE.fullmatch(word)]
+            overrides = (*command.overrides, *command.later)
+            named += [text for text in overrides if not _PLAIN_OVERRIDE.fullmatch(text)]
             if named or command.config_name != "config":
                 raise untrusted(folder, "is not signed as yours", named or [command.config_name])
-            is_inside = Path.cwd().is_relative_to(
-                folder.resolve()
-            )  # whose files could hide a library
+            # Leave the sweep's folder, since its files could shadow a library.
+            is_inside = Path.cwd().is_relative_to(folder.resolve())
             cwd = folder.resolve().parent if is_inside else Path.cwd()
             command = command.model_copy(update={"cwd": str(cwd), "place": None})
         return command.model_copy(update={"is_own": is_own})
 
     def write(self, folder: Path) -> None:
-        later = tuple(word for word in self.later if not is_code_current(word))
-        kept = self.model_copy(update={"later": later})
-        signature = kept._signature() if self.is_own else "not signed"
-        write_text(
-            folder / SWEEP,
-            kept.model_copy(update={"signature": signature}).model_dump_json(indent=1),
-        )
+        later = tuple(text for text in self.later if not is_code_current(text))
+        stored = self.model_copy(update={"later": later})
+        signature = stored._signature() if self.is_own else "not signed"
+        signed = stored.model_copy(update={"signature": signature})
+        write_text(folder / SWEEP, signed.model_dump_json(indent=1))
 
     def _signature(self) -> str | None:
         return keyed_digest("sweep", self.model_dump_json(exclude={"signature"}))
 
     def at(self, folder: Path) -> Self:
-        """For a sweep in that folder, which may have been moved along with its files."""
+        """Returns the command with its paths adjusted, in case the sweep was moved to `folder`."""
         paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
         moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
         return self.model_copy(update=moved | {"place": str(folder)})

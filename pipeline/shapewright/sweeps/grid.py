@@ -1,4 +1,4 @@
-"""Matches a grid's points with a sweep's jobs by their overrides, and finds the others a folder."""
+"""Assigns the points of a grid to a sweep's existing jobs, or to free folders."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,22 +10,22 @@ from shapewright.config.launch import Launch, placed
 from shapewright.config.sweeps import job_identity
 from shapewright.runs.folder import RunFolder
 
-_BEFORE_A_JOB_BEGINS = {".hydra", ".lock", f"{APP}.log"}
+_STARTUP_FILES = {".hydra", ".lock", f"{APP}.log"}
 
 
 def match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[RunFolder | None]:
-    """Returns each point's job, or None. Of several with its overrides, the furthest is taken."""
+    """Returns each point's job or None. Among duplicates, takes the job with the most frames."""
     by_identity = defaultdict(list)
     for job in sorted(jobs, key=lambda job: -job.outcome().frames):
         by_identity[job_identity(job.outcome().overrides)].append(job)
     candidates = (by_identity[job_identity(point)] for point in points)
-    return [same.pop(0) if same else None for same in candidates]
+    return [matching.pop(0) if matching else None for matching in candidates]
 
 
 def in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -> list[list[str]]:
     """Returns the overrides that start each point in a free folder.
 
-    `points` are keyed by their position in the grid, which is the job's number if that is free.
+    `points` are keyed by grid position, which becomes the job's number if that folder is free.
     """
     subdirs = {position: launch.job_subdir(point) for position, point in points.items()}
     taken: set[str] = set()
@@ -34,7 +34,7 @@ def in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -
         path = sweep / name
         if name in taken or path.is_file():
             return False
-        return all(entry.name in _BEFORE_A_JOB_BEGINS for entry in path.glob("*"))
+        return all(entry.name in _STARTUP_FILES for entry in path.glob("*"))
 
     launches = {}
     for position in sorted(points, key=lambda position: not is_free(subdirs[position](position))):

@@ -1,8 +1,8 @@
-"""What the leader asks its followers to build, and how a follower decides whether it may.
+"""What the leader asks its followers to build, and how a follower verifies the request.
 
-A Plan names code to import, and anyone who reaches the run's ports could send one. So a follower
-that the leader has started compares the blueprint with a digest from a private pipe, and a
-follower that a launcher has started compares it with the Plan of its own command.
+A Plan names code to import, and anyone who can reach the run's ports could send a Plan. So a
+follower started by the leader compares the blueprint with a digest from a private pipe. A follower
+started by a launcher compares it with the Plan of its own command.
 """
 
 import json
@@ -26,7 +26,7 @@ class Blueprint(Frozen):
 
     plan: Plan
     borrowed: dict[str, Plan]
-    """The Plans of the runs that `init` and frozen policies name, by their `loan`."""
+    """The Plans of the runs that `init` and frozen policies name, by `loan` name."""
     folder: str
 
 
@@ -35,7 +35,7 @@ def digest_of(dump: dict[str, Any]) -> bytes:
 
 
 def from_parent(dump: dict[str, Any]) -> Blueprint:
-    """Returns a dumped blueprint, if the parent process has written its digest to stdin."""
+    """Returns the blueprint, or raises a Fault unless the parent wrote its digest to stdin."""
     digest = digest_of(dump)
     if sys.stdin.buffer.read(len(digest)) != digest:
         raise Fault(PROCESS_FAILED("the Plan that arrived is not the one that process 0 has sent"))
@@ -43,7 +43,7 @@ def from_parent(dump: dict[str, Any]) -> Blueprint:
 
 
 def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
-    """Returns a dumped blueprint with the folders of `config`, if it names no other code."""
+    """Returns the blueprint with local paths, if it names the same code as `config`."""
     blueprint = Blueprint.model_validate(dump)
     dataset = blueprint.plan.dataset
     verdict = check_config(config, dataset.steps if dataset else None)
@@ -52,9 +52,9 @@ def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
     keys = named_runs(verdict.plan.fixed_policies, verdict.plan.init)
     with config.locating():
         borrowed = {
-            loan: _verified(blueprint.borrowed[loan], read_run(config, key))
-            for loan, key in keys.items()
-            if loan in blueprint.borrowed
+            name: _verified(blueprint.borrowed[name], read_run(config, key))
+            for name, key in keys.items()
+            if name in blueprint.borrowed
         }
     plan = _verified(blueprint.plan, verdict.plan)
     return Blueprint(plan=plan, borrowed=borrowed, folder=blueprint.folder)
@@ -73,8 +73,8 @@ def _verified(received: Plan, local: Plan) -> Plan:
     if received.dataset and local.dataset:
         paths["dataset"] = received.dataset.model_copy(update={"source": local.dataset.source})
     plan = received.model_copy(update=paths | {"defaults": local.defaults})
-    theirs, ours = (set(_texts(each.model_dump(exclude={"device"}))) for each in (plan, local))
-    if keys := sorted({".".join(map(str, key)) for key, _ in theirs ^ ours}):
+    actual, expected = (set(_texts(p.model_dump(exclude={"device"}))) for p in (plan, local))
+    if keys := sorted({".".join(map(str, key)) for key, _ in actual ^ expected}):
         message = "process 0 has sent a Plan that this process's own command does not give"
         notes = abridged([f"`{key}` differs" for key in keys], 4)
         fix = "give every machine the same command, files and version of Shapewright"

@@ -1,6 +1,6 @@
-"""The life of a process other than the leader: it trains, and writes nothing.
+"""A follower of a distributed run: trains together with the leader, and writes no files.
 
-`python -m shapewright.runs.distributed.follower [RANK,SIZE,PORT,TIMEOUT]` is a local one.
+The leader starts a local follower by running this module with `[RANK,SIZE,PORT,TIMEOUT]`.
 """
 
 import json
@@ -23,38 +23,37 @@ from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import distributed_imported
 from shapewright.runs.locking import locked
 from shapewright.runs.result import Result
-from shapewright.runs.signals import Signals, Stopped
+from shapewright.runs.signals import DeferredSignals, Stopped
 from shapewright.tracking import Sink
 
 if TYPE_CHECKING:
     from shapewright.backend.rendezvous import Rendezvous
     from shapewright.learning.trainer import Trainer
 
-Order = Literal["save", "go on", "end"]
-"""What the leader says between two iterations."""
-_FROZEN_AFTER = 10
-"""A leader whose threads still run ends its followers within this many seconds of a failure."""
+Instruction = Literal["save", "continue", "end"]
+"""What the leader tells the followers to do between two iterations."""
+_HANG_SECONDS = 10
+"""A leader that has not exited this long after a failure is taken to be hung."""
 
 
-class News(Frozen):
-    """What a process tells the leader after an iteration."""
+class IterationReport(Frozen):
+    """What a follower sends to the leader after an iteration."""
 
     warnings: tuple[Diagnostic, ...]
-    is_to_stop: bool
+    will_stop: bool
 
 
 def follow(rendezvous: "Rendezvous", config: Config) -> Result:
-    """Trains with the leader, unless that has nothing left to train. Returns its Result.
+    """Trains with the leader, if anything is left to train, and returns the leader's Result.
 
-    `config` is that of this process's own command, and decides which code may be imported.
+    `config` comes from this process's own command, and decides which code may be imported.
     """
     from shapewright.backend.collectives import receive
 
     try:
         rendezvous.exchange()
         if "blueprint" in (message := receive(0)):
-            blueprint = for_own_command(message["blueprint"], config)
-            _train(rendezvous, blueprint, message)
+            _train(rendezvous, for_own_command(message["blueprint"], config), message)
             rendezvous.exchange()
             message = receive(0)
         rendezvous.exchange()
@@ -65,33 +64,33 @@ def follow(rendezvous: "Rendezvous", config: Config) -> Result:
     return Result(Path(folder), plan, metrics, wandb, rendezvous.member.rank)
 
 
-def _train(rendezvous: "Rendezvous", blueprint: Blueprint, run: dict[str, Any]) -> None:
+def _train(rendezvous: "Rendezvous", blueprint: Blueprint, message: dict[str, Any]) -> None:
     from shapewright.backend.collectives import gathered
 
     warnings: list[Diagnostic] = []
     with (
-        Signals() as signals,
+        DeferredSignals() as signals,
         signals.refusing_exit(),
-        _trainer(blueprint, run["states"], run.pop("saved"), warnings) as trainer,
+        _trainer(blueprint, message["states"], message.pop("saved"), warnings) as trainer,
     ):
         rendezvous.exchange()
         for _ in trainer.train(rendezvous.require_whole):
-            news = News(warnings=tuple(warnings), is_to_stop=signals.is_to_stop())
-            gathered(news.model_dump_json())
+            report = IterationReport(warnings=tuple(warnings), will_stop=signals.will_stop())
+            gathered(report.model_dump_json())
             warnings.clear()
-            if _after_saves(trainer) == "end":
+            if _next_instruction(trainer) == "end":
                 return
-        _after_saves(trainer)  # the run was resumed with nothing left to train
+        _next_instruction(trainer)  # the run was resumed with nothing left to train
 
 
-def _after_saves(trainer: "Trainer") -> Order:
-    """Takes part in any checkpoints, and returns the leader's next order."""
+def _next_instruction(trainer: "Trainer") -> Instruction:
+    """Takes part in any checkpoints, and returns the first instruction that is not `save`."""
     from shapewright.backend.collectives import from_leader
 
-    order: Order = "save"
-    while (order := from_leader(order)) == "save":
+    instruction: Instruction = "save"
+    while (instruction := from_leader(instruction)) == "save":
         trainer.state_dict()
-    return order
+    return instruction
 
 
 def _trainer(
@@ -100,14 +99,14 @@ def _trainer(
     from shapewright.learning.trained import Trained
     from shapewright.learning.trainer import Trainer
 
-    borrowed = {loan: Trained(plan, states[loan]) for loan, plan in blueprint.borrowed.items()}
+    borrowed = {name: Trained(plan, states[name]) for name, plan in blueprint.borrowed.items()}
     plan, folder = blueprint.plan.per_process(), Path(blueprint.folder)
     scratch = folder if folder.is_dir() else None
     return Trainer(plan, Sink(), scratch, saved=saved, borrowed=borrowed, warn=warnings.append)
 
 
-def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
-    """The leader shows what goes wrong, unless it is the one that is lost."""
+def _main(rank: int, size: int, port: int, timeout: float) -> int:
+    """Runs a local follower. Prints an error only if the leader, which reports errors, is lost."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the leader too
     leader, blueprint = os.getppid(), None
     with distributed_imported():
@@ -128,22 +127,20 @@ def _follow_here(rank: int, size: int, port: int, timeout: float) -> int:
         if rendezvous.is_leader_lost and rank == 1:
             print(error, file=sys.stderr, flush=True)
             if blueprint:
-                _end_if_frozen(leader, RunFolder(Path(blueprint.folder)), error)
+                _kill_if_hung(leader, RunFolder(Path(blueprint.folder)), error)
         return 1
     return 0
 
 
-def _end_if_frozen(leader: int, folder: RunFolder, error: BaseException) -> None:
-    """Kills a leader that cannot end itself, as when native code holds the GIL, and notes why."""
-    from shapewright.runs.job import note_end
-
-    if _is_orphaned_within(_FROZEN_AFTER, leader):
+def _kill_if_hung(leader: int, folder: RunFolder, error: BaseException) -> None:
+    """Kills a leader that cannot exit, as when native code holds the GIL, and records the error."""
+    if _is_orphaned_within(_HANG_SECONDS, leader):
         return
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which a tethered orphan gets
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to this process when its parent dies
     os.kill(leader, signal.SIGKILL)
-    _is_orphaned_within(_FROZEN_AFTER, leader)
+    _is_orphaned_within(_HANG_SECONDS, leader)
     with suppress(Fault), locked(folder.path):
-        note_end(folder, folder.outcome(), error)
+        folder.write_failure(folder.outcome(), error)
 
 
 def _is_orphaned_within(seconds: float, parent: int) -> bool:
@@ -154,4 +151,4 @@ def _is_orphaned_within(seconds: float, parent: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(_follow_here(*json.loads(sys.argv[1])))
+    sys.exit(_main(*json.loads(sys.argv[1])))

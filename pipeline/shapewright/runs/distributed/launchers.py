@@ -1,4 +1,4 @@
-"""Whether `torchrun`, Slurm or submitit has started this process as one of several."""
+"""Detects whether `torchrun`, Slurm or submitit has started this process as one of several."""
 
 import os
 import subprocess
@@ -14,46 +14,48 @@ from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 30000)
-"""Below those that the system hands out."""
+"""Default ports for the store, below the system's ephemeral range."""
 
 
 class Launched(NamedTuple):
-    """This process's place in a launcher's group."""
+    """This process's position in a launcher's group."""
 
     rank: int
     size: int
     local_rank: int
     local_size: int
     job: str | None
-    """The scheduler's name for this start of its tasks. None under `torchrun`."""
+    """The scheduler's id for this start of the job. None under `torchrun`."""
 
     @property
     def is_on_one_node(self) -> bool:
         return self.size == self.local_size
 
     def address(self) -> tuple[str, int]:
-        """Returns where the store listens. A single node ignores `MASTER_ADDR`."""
+        """Returns the host and port of the store. A single node ignores `MASTER_ADDR`."""
         port = os.environ.get("MASTER_PORT") or _PORTS[crc32(f"{self.job}".encode()) % len(_PORTS)]
         host = LOOPBACK if self.is_on_one_node else os.environ.get("MASTER_ADDR") or _first_node()
         return LOOPBACK if host in ("localhost", "::1") else host, int(port)
 
 
 def launched() -> Launched | None:
-    """Returns None for a process that is alone, as a batch script's is until it calls `srun`."""
-    found = _by_torchrun() or _by_submitit_here() or _by_slurm()
-    return found if found and found.size > 1 else None
+    """Returns this process's position in its group, or None if the process is alone."""
+    task = _torchrun_task() or _local_submitit_task()
+    if task is None and not _has_own_agent():
+        task = _slurm_task()
+    return task if task and task.size > 1 else None
 
 
-def on_its_own() -> AbstractContextManager[None]:
-    """A block for a sweep, whose jobs are no part of the group that its own process may be in."""
-    if (own := launched()) and own.job is None:
+def outside_launcher_group() -> AbstractContextManager[None]:
+    """Hides this process's launcher group from the jobs of a sweep. Refuses `torchrun`."""
+    if (task := launched()) and task.job is None:
         message = "every process of `torchrun` would launch the whole sweep"
         fix = "start it alone, with `distributed.processes` or `hydra.launcher.tasks_per_node`"
         raise Fault(PROCESS_FAILED(message, help=fix))
-    return machine.environment(SLURM_STEP_NUM_TASKS="1") if own else nullcontext()
+    return machine.environment(SLURM_STEP_NUM_TASKS="1") if task else nullcontext()
 
 
-def _by_torchrun() -> Launched | None:
+def _torchrun_task() -> Launched | None:
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         return None
     local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
@@ -63,19 +65,15 @@ def _by_torchrun() -> Launched | None:
     return Launched(rank, size, *local, None)
 
 
-def _by_submitit_here() -> Launched | None:
+def _local_submitit_task() -> Launched | None:
     if not (job := os.environ.get("SUBMITIT_LOCAL_JOB_ID")):
         return None
     rank, size = _numbers("SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_NTASKS")
     return Launched(rank, size, rank, size, job)
 
 
-def _by_slurm() -> Launched | None:
-    return None if _has_own_agent() else _slurm_task()
-
-
 def _has_own_agent() -> bool:
-    """Whether each task is a `wandb agent`. If an agent calls `srun`, all tasks share its run."""
+    """Returns whether each task is its own `wandb agent`, and not started by an agent's `srun`."""
     with suppress(KeyError, OSError):
         at_start = Path("/proc", os.environ["SLURM_TASK_PID"], "environ").read_bytes().split(b"\0")
         if os.fsencode(f"{SWEEP_ID}={os.environ[SWEEP_ID]}") in at_start:
@@ -88,9 +86,8 @@ def _slurm_task() -> Launched | None:
         return None  # with `srun --pty`, only the first task has a shell
     rank, local_rank = _numbers("SLURM_PROCID", "SLURM_LOCALID")
     size, nodes = _numbers("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
-    job = ".".join(
-        os.environ.get(f"SLURM_{n}", "0") for n in ("JOB_ID", "STEP_ID", "RESTART_COUNT")
-    )
+    names = "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"
+    job = ".".join(os.environ.get(name, "0") for name in names)
     return Launched(rank, size, local_rank, -(-size // nodes), job)
 
 

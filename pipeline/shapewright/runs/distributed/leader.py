@@ -1,14 +1,13 @@
-"""What process 0 tells the others, which it starts itself unless a launcher has."""
+"""The leader (rank 0) of a distributed run: starts the followers and sends them instructions."""
 
 import json
-import re
 import socket
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any
 
 from shapewright import machine
 from shapewright.checker.distributed import is_launched, launched_as
@@ -19,32 +18,27 @@ from shapewright.plan import Plan
 from shapewright.runs.child_processes import tethered
 from shapewright.runs.distributed import follower
 from shapewright.runs.distributed.blueprint import Blueprint, digest_of
-from shapewright.runs.distributed.follower import News, Order
+from shapewright.runs.distributed.follower import Instruction, IterationReport
 from shapewright.runs.distributed.launchers import LOOPBACK
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.result import Result
+from shapewright.usercode.discovery import named_code
 
 if TYPE_CHECKING:
     from shapewright.backend.rendezvous import Rendezvous
     from shapewright.learning.trained import Borrowed
 
-_TO_EXIT = 10
+_EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Followers:
-    """The other processes of a run. `follower.follow` is their side of each method."""
+    """The leader's connection to the other processes. `follower.follow` is the other end."""
 
     rendezvous: "Rendezvous | None"
-    """None if there are none."""
+    """None if the run has only one process."""
     pipes: Sequence[IO[bytes]] = ()
     """The stdin of each follower that this process has started."""
-
-    @classmethod
-    def here(cls) -> Self:
-        from shapewright.backend.collectives import current_rendezvous
-
-        return cls(current_rendezvous())
 
     def __bool__(self) -> bool:
         return self.rendezvous is not None
@@ -52,7 +46,7 @@ class Followers:
     def start(
         self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: "Borrowed"
     ) -> Mapping[str, Any] | None:
-        """Has them build their trainers. Returns the leader's own share of what is `saved`."""
+        """Makes the followers build their Trainers. Returns the leader's share of `saved`."""
         from shapewright.backend.collectives import send
         from shapewright.learning.trainer import saved_share
 
@@ -60,77 +54,78 @@ class Followers:
             return saved
         self.rendezvous.exchange()
         size = self.rendezvous.member.size
-        plans = {loan: trained.plan for loan, trained in borrowed.items()}
+        plans = {name: trained.plan for name, trained in borrowed.items()}
         # Not as JSON, which would turn the integer keys of an env's arguments into text.
         blueprint = Blueprint(plan=plan, borrowed=plans, folder=str(folder)).model_dump()
         for pipe in self.pipes:
             with suppress(BrokenPipeError), pipe:  # `send` reports a follower that has died
                 pipe.write(digest_of(blueprint))
-        states = {loan: trained.state for loan, trained in borrowed.items()}
+        states = {name: trained.state for name, trained in borrowed.items()}
         run = {"blueprint": blueprint, "states": states}
         for rank in range(1, size):
             send(run | {"saved": saved and saved_share(saved, rank, size)}, rank)
         return saved and saved_share(saved, 0, size)
 
-    def if_leader_hangs(self, note_failure: Callable[[BaseException], None]) -> None:
-        """Sets what records the failure, if this process has to be ended from another thread."""
-        if self.rendezvous:
-            self.rendezvous.note_failure = note_failure
-
-    def meet(self) -> None:
-        """Waits until all have built their trainers, which may take longer than an iteration."""
+    def barrier(self) -> None:
+        """Waits for all followers, even if they take longer than an iteration may."""
         if self.rendezvous:
             self.rendezvous.exchange()
 
-    def require_all(self) -> None:
-        """Raises if one of them is known to have failed."""
+    def raise_if_failed(self) -> None:
         if self.rendezvous:
             self.rendezvous.require_whole()
 
-    def hear(self, warn: Warn) -> bool:
-        """After an iteration: passes on their warnings, and returns whether one is told to stop."""
+    def gather_reports(self, warn: Warn) -> bool:
+        """Passes on the followers' warnings. Returns whether any follower was told to stop."""
         from shapewright.backend.collectives import gathered
 
-        news = [News.model_validate_json(each) for each in gathered("")[1:]]
-        for warning in (each for own in news for each in own.warnings):
-            warn(warning)
-        return any(own.is_to_stop for own in news)
+        reports = [IterationReport.model_validate_json(text) for text in gathered("")[1:]]
+        for report in reports:
+            for warning in report.warnings:
+                warn(warning)
+        return any(report.will_stop for report in reports)
 
-    def tell(self, order: Order) -> None:
+    def broadcast(self, instruction: Instruction) -> None:
         from shapewright.backend.collectives import from_leader
 
-        from_leader(order)
+        from_leader(instruction)
 
     @contextmanager
-    def apart(self) -> Iterator[None]:
-        """A block for the user's callback, which may evaluate or train on its own."""
+    def detached(self) -> Iterator[None]:
+        """Acts as a single process in the block, so that a callback can evaluate or train."""
         from shapewright.backend.collectives import alone
 
         with alone(), launched_as(1, 1):
             yield
 
     def finish(self, result: Result) -> None:
-        """Has them return the run's Result."""
+        """Sends the run's Result to the followers, which return it too."""
         from shapewright.backend.collectives import from_leader
 
-        self.meet()
+        self.barrier()
         plan, metrics = result.plan.model_dump_json(), json.dumps(result.metrics)
         from_leader({"result": (str(result.folder), plan, metrics, result.wandb)})
-        self.meet()
+        self.barrier()
 
 
 def followers_of(plan: Plan) -> AbstractContextManager[Followers]:
-    """A block with a run's other processes: none, a launcher's, or new ones on this machine."""
+    """Provides a run's other processes: none, a launcher's, or new ones on this machine."""
     if plan.distributed.processes == 1:
         return nullcontext(Followers(None))
-    return nullcontext(Followers.here()) if is_launched() else _local_followers(plan)
+    if not is_launched():
+        return _local_followers(plan)
+    from shapewright.backend.collectives import current_rendezvous
+
+    return nullcontext(Followers(current_rendezvous()))
 
 
 @contextmanager
 def _local_followers(plan: Plan) -> Iterator[Followers]:
-    if found := re.search(r'"target":"(__main__[.:][^"]*)', plan.model_dump_json()):
-        message = f"`{found[1]}` is in your script, which the other processes do not run"
-        raise Fault(CANNOT_BUILD(message, "distributed.processes", help="move it into a module"))
+    for key, target in named_code(plan.model_dump(mode="json")):
+        if key.endswith(".target") and target.startswith(("__main__.", "__main__:")):
+            message = f"`{target}` is in your script, which the other processes do not run"
+            fix = "move it into a module"
+            raise Fault(CANNOT_BUILD(message, "distributed.processes", help=fix))
     size, timeout = plan.distributed.processes, plan.distributed.timeout
     with ExitStack() as cleanup:
         cleanup.enter_context(machine.sharing_cores(size))
@@ -141,7 +136,7 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
             children[rank] = subprocess.Popen(
                 command, env=machine.for_child(), stdin=subprocess.PIPE
             )
-            cleanup.callback(_end, children[rank])
+            cleanup.callback(_kill, children[rank])
         with runtime_imported():
             from shapewright.backend.collectives import connected
             from shapewright.backend.rendezvous import Member, Rendezvous
@@ -155,9 +150,9 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
         rendezvous.exchange()
         for child in children.values():
             with suppress(subprocess.TimeoutExpired):
-                child.wait(_TO_EXIT)
+                child.wait(_EXIT_SECONDS)
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
+def _kill(child: "subprocess.Popen[bytes]") -> None:
     with child:  # which closes its pipe and waits for it
         child.kill()
