@@ -53,7 +53,7 @@ def test_local_processes_make_one_run_and_listen_on_loopback_only():
 
     def look(metrics):
         family[:] = [psutil.Process(), *psutil.Process().children()]
-        ours = [p for p in family if p == family[0] or "following" in " ".join(p.cmdline())]
+        ours = [p for p in family if p == family[0] or "follower" in " ".join(p.cmdline())]
         found = [c for p in ours for c in p.net_connections() if c.status == "LISTEN"]
         addresses.update(each.laddr.ip for each in found)
         family[:] = ours

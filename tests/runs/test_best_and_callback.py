@@ -104,9 +104,7 @@ def test_a_dict_chooses_presets_and_its_mistakes_have_keys():
         shapewright.check({"model": {"args": {"act": np.float32}}})
 
 
-def test_probe_and_report_are_calls_and_still_packages():
+def test_probe_declares_an_env_and_checks_a_declaration():
     found = shapewright.probe(toy_envs.Clock, "agents=3")
     assert (found.ok, "agents: 3" in found.yaml) == (True, True)
     assert not shapewright.probe(clock(), "specs.team.action.n=9").ok
-    assert callable(shapewright.probing.declaration)
-    assert callable(shapewright.reporting.write_report)
