@@ -7,7 +7,7 @@ import pytest
 
 from datasets import batch, frames_of, listed, offline, saved
 from experiments import checked, only, written
-from shapewright_plugins.datasets import json_text_impl
+from shapewright_plugins.datasets.json import parser
 
 STEPS = [{name: column[t] for name, column in batch().items() if name != "type"} for t in range(3)]
 NOISE = {"infos": {"note": 'a "]}, \\ é', "least": float("-inf"), "none": None}}
@@ -43,7 +43,7 @@ def test_other_layouts_of_whole_json_values(text):
 def test_it_does_not_matter_where_a_piece_of_the_text_ends(monkeypatch):
     written(json.dumps([step | NOISE for step in STEPS]).encode(), "data.json")
     for size in range(50, 100):
-        monkeypatch.setattr(json_text_impl, "_PIECE", size)
+        monkeypatch.setattr(parser, "_PIECE", size)
         assert frames_of(offline())["team.action"].ravel().tolist() == [0, 1, 2]
 
 
@@ -61,7 +61,7 @@ def test_it_does_not_matter_where_a_piece_of_the_text_ends(monkeypatch):
         ('[{},\n{"obs":\n[1,, 2]}]', "line 3, item 2: it is not JSON at `, 2]}]`"),
         ("[{},]", "item 2: a JSON object must come here, not `]`"),
         ("[[1, 2]]", "item 1: a JSON object must come here, not `[`"),
-        ('[{"obs":' + "[" * 10**5, "item 1: it is nested too deeply"),
+        ('[{"obs":' + "[" * 10**5, "item 1: the JSON is nested too deeply"),
         ("[]", "the dataset has no rows"),
     ],
     ids=range(13),
@@ -72,7 +72,7 @@ def test_a_fault_is_named_by_its_line_and_item(text, message):
 
 
 def test_an_item_beyond_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(json_text_impl, "_ITEM_LIMIT", 2**17)
+    monkeypatch.setattr(parser, "_ITEM_LIMIT", 2**17)
     written(json.dumps([batch(), batch(10_000)]).encode(), "data.json")
     assert "item 2: the object is longer than 131,072" in only(checked(offline())).message
 

@@ -54,7 +54,7 @@ def test_an_npz_may_have_leaves_and_several_groups():
     [
         ({"obs": np.array([{}] * 3)}, "`obs` holds Python objects"),
         ({"obs": np.zeros((4, 2))}, "has 3 rows, but `obs` has 4"),
-        ({"obs.x": np.zeros(3)}, "it has both `obs` and `obs.x`"),
+        ({"obs.x": np.zeros(3)}, "the file has both `obs` and `obs.x`"),
         ({"rewards": np.array(1.0)}, "`rewards` is one value"),
         ({"actions": np.array([0, 1, 7])}, "row 3: `actions` holds the index 7"),
     ],

@@ -119,7 +119,7 @@ def test_interleaved_episodes_are_parted_and_a_reused_id_ends_at_its_done():
         ('{"obs": [1,, 2]}', "S601", "line 2: the line is not JSON at character 12"),
         ("{},", "S601", "line 2: the line is not JSON at character 3: Extra data"),
         ("[1, 2]", "S601", "line 2: the line starts a JSON array"),
-        ('{"obs":' + "[" * 10**5, "S601", "line 2: it is nested too deeply"),
+        ('{"obs":' + "[" * 10**5, "S601", "line 2: the JSON is nested too deeply"),
         ('{"type": "Episode"}', "S601", "its `type` is `Episode`"),
         (json.dumps(batch(shapewright_format=3)), "S601", "of format 3"),
         (json.dumps(batch(rewards=[1])), "S602", "line 2: `rewards` has 1 rows, but `obs` has 3"),
@@ -179,7 +179,9 @@ def test_a_packed_column_runs_nothing(value, message):
 
 def test_a_packed_column_may_not_grow_beyond_the_limit():
     saved(batch(obs=packed(np.zeros(10**6))))
-    assert "unpacks to more than 1.0 MiB" in only(checked(offline(unpack_limit=2**20))).message
+    assert (
+        "unpacks to more than 1,048,576 bytes" in only(checked(offline(unpack_limit=2**20))).message
+    )
 
 
 @pytest.mark.trains

@@ -1,5 +1,9 @@
-"""Recorded steps: read, compared with the specs, and joined into frames. It needs no torch."""
+"""Reads offline data, checks it against the specs and joins its rows into frames, without torch.
 
-from shapewright.dataset.rows import FORMAT_VERSION, Block, DataFile, Rows
+A row is one agent's step, and a frame is the step of all agents. The names exported here are
+the interface for a `DatasetFormat`'s reader and writer.
+"""
 
-__all__ = ["FORMAT_VERSION", "Block", "DataFile", "Rows"]
+from shapewright.dataset.rows import OBS_COLUMNS, Block, DataFile, Place, Rows, missing_package
+
+__all__ = ["OBS_COLUMNS", "Block", "DataFile", "Place", "Rows", "missing_package"]

@@ -1,142 +1,151 @@
-"""Joins single agents' rows into frames, and works out who plays and when an episode is over."""
+"""Assigns each row to a frame and an agent, and finds where episodes start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shapewright.dataset.marks import UNKNOWN, Blame, neighbours
+from shapewright.dataset.metadata import UNKNOWN, RowError, adjacent_pairs, is_done
 from shapewright.dataset.move_order import move_numbers
 from shapewright.dataset.seats import seats_of
 from shapewright.envs.values import Array
 
-REPEATED = "an earlier row has the same `eps_id`, `t` and agent"
+
+@dataclass(eq=False)
+class RepeatedRowError(RowError):
+    """Raised for the second of two rows that describe the same step of the same agent."""
+
+    message: str = "an earlier row has the same `eps_id`, `t` and agent"
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """Where each agent's rows belong among the frames.
-
-    Frames are in the order of their episodes' first rows, and then of time.
-    """
+    """Maps frames to rows. Episodes are in the order of their first rows, and steps in order."""
 
     rows: dict[str, Array]
-    """For each group, as `[frame, agent]`: the number of its record, or -1 if it is absent."""
-    paid: dict[str, Array]
-    """The same for the records that hold the rewards of absent agents."""
-    marks: dict[str, Array]
-    """For each group, those of its records."""
+    """For each group, `[frame, agent]` indices of its records, or -1 where an agent is absent."""
+    reward_rows: dict[str, Array]
+    """Like `rows`, for the records that hold only the reward of an absent agent."""
+    meta: dict[str, Array]
+    """For each group, the metadata of its records."""
     linked: Array
-    """Whether the next frame is this one's next step."""
+    """Flags the frames that are followed by their next step."""
     starts: Array
-    """Whether a frame is an episode's first."""
+    """Flags the first frame of each episode."""
     is_by_turns: bool
-    """Whether a frame has only the row of the agent that moves, while others wait."""
+    """Whether a frame has only the row of the agent that moves."""
 
     def __len__(self) -> int:
         return len(self.linked)
 
-    def successive(self, group: str) -> tuple[Array, Array]:
-        """Returns each record and the same agent's next in its episode, and the frames of both.
+    def present(self, group: str) -> tuple[Array, Array]:
+        """Returns the frames and the record indices of all rows of a group's living agents."""
+        table = self.rows[group]
+        return (table >= 0).nonzero()[0], table[table >= 0]
 
-        Both are `[2, pair]`.
-        """
+    def one_row_per_group(self, frames: Array) -> Iterator[tuple[Array, tuple[str, Array]]]:
+        """Yields, for each group, which of the frames have a row of it, and one such row each."""
+        for group, table in self.rows.items():
+            rows = table.max(1)[frames]
+            yield rows >= 0, (group, rows[rows >= 0])
+
+    def successive(self, group: str) -> tuple[Array, Array]:
+        """Pairs each row with its agent's next row. Returns `[2, pair]` records and frames."""
         seat, frame = (self.rows[group].T >= 0).nonzero()
-        pairs = np.array(neighbours(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
+        pairs = np.array(adjacent_pairs(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
         return self.rows[group][frame, seat][pairs], frame[pairs]
 
     def is_next_unknown(self) -> Array:
         """Flags the frames that have a row with an unknown next observation."""
         result = np.zeros(len(self), bool)
         for group, table in self.rows.items():
-            result |= np.isin(table, self.marks[group]["is_next_unknown"].nonzero()).any(1)
+            result |= np.isin(table, self.meta[group]["is_next_unknown"].nonzero()).any(1)
         return result
 
 
 def align(
-    marks: Array, roster: Mapping[str, int], names: Sequence[str], blame: Blame, *, is_whole: bool
+    meta: Array, sizes: Mapping[str, int], ids: Sequence[str], *, is_whole: bool
 ) -> Alignment:
-    """Returns where the rows belong. `names` are the agents' ids. A head may lack agents."""
-    own = {group: marks["group"] == number for number, group in enumerate(roster)}
-    seats, agent = np.zeros((2, len(marks)), np.int64)
-    for number, (group, size) in enumerate(roster.items()):
-        seats[own[group]] = seats_of(
-            marks[own[group]], group, size, names, blame, is_whole=is_whole
-        )
-        agent[own[group]] = seats[own[group]] + sum(list(roster.values())[:number])
+    """Aligns the rows of groups with the given sizes. `ids` and `is_whole` go to `seats_of`."""
+    in_group = {group: meta["group"] == number for number, group in enumerate(sizes)}
+    seats, agent = np.zeros((2, len(meta)), np.int64)
+    agent_count = 0
+    for group, members in in_group.items():
+        seats[members] = seats_of(meta[members], group, sizes[group], ids, is_whole=is_whole)
+        agent[members] = seats[members] + agent_count
+        agent_count += sizes[group]
 
-    episode, t = marks["episode"], marks["t"]
-    if sum(roster.values()) == 1:
-        episode, t = _in_file_order(marks, blame)
-    elif len(twice := _sorted(episode, t, agent)[1]):
-        episode = _by_file(marks, agent, twice, blame)
-    order, twice = _sorted(episode, t, agent)
-    if len(twice):
-        raise blame(marks[twice.min()], REPEATED)
-    if is_by_turns := bool(marks["is_turn"].any()) and sum(roster.values()) > 1:
-        if not marks["is_turn"].all():
+    episode, t = meta["episode"], meta["t"]
+    if agent_count == 1:
+        episode, t = _single_agent_steps(meta)
+    elif len(repeats := _repeated_rows(episode, t, agent)):
+        episode = _split_episodes_by_file(meta, agent, repeats)
+    if len(repeats := _repeated_rows(episode, t, agent)):
+        raise RepeatedRowError(meta[repeats.min()])
+    if is_by_turns := bool(meta["is_turn"].any()) and agent_count > 1:
+        if not meta["is_turn"].all():
             message = "the column `acting` is missing, which other rows of the dataset have"
-            raise blame(marks[marks["is_turn"]][0], message)
-        t = move_numbers(marks, episode, agent, blame)
-        order = t.argsort()
+            raise RowError(meta[meta["is_turn"]][0], message)
+        t = move_numbers(meta, episode, agent)
 
+    order = np.lexsort((t, episode))
     episode, t = episode[order], t[order]
-    is_new = np.r_[True, (episode[1:] != episode[:-1]) | (t[1:] != t[:-1])]
-    frame = np.empty(len(marks), np.int64)
-    frame[order] = is_new.cumsum() - 1
-    episode, t = episode[is_new], t[is_new]
-    is_same = np.r_[episode[1:] == episode[:-1], False]
-    linked = is_same & np.r_[t[1:] == t[:-1] + 1, False]
+    is_new_frame = np.r_[True, (episode[1:] != episode[:-1]) | (t[1:] != t[:-1])]
+    frame = np.empty(len(meta), np.int64)
+    frame[order] = is_new_frame.cumsum() - 1
+    episode, t = episode[is_new_frame], t[is_new_frame]
+    same_episode = np.r_[episode[1:] == episode[:-1], False]
+    linked = same_episode & np.r_[t[1:] == t[:-1] + 1, False]
 
-    rows, paid, goes_on = {}, {}, np.zeros(len(linked), bool)
-    for group, size in roster.items():
-        table = np.full((len(linked), size), -1)
-        table[frame[own[group]], seats[own[group]]] = np.arange(own[group].sum())
-        is_absent = np.isin(table, marks["is_absent"][own[group]].nonzero())
-        rows[group], paid[group] = np.where(is_absent, -1, table), np.where(is_absent, table, -1)
-        is_there = rows[group] >= 0
-        goes_on |= linked & (~is_there & np.roll(is_there, -1, 0)).any(1)
-    goes_on[frame[~(marks["terminated"] | marks["truncated"] | marks["is_absent"])]] = True
-    is_flagged_start = np.bincount(frame, ~marks["is_start"]) == 0
-    goes_on &= ~np.roll(is_flagged_start, -1)
-    starts = np.r_[True, ~(is_same & goes_on)[:-1]]
-    by_group = {group: marks[each] for group, each in own.items()}
-    return Alignment(rows, paid, by_group, linked & goes_on, starts, is_by_turns)
+    # An episode continues if an agent joins or is not done, unless a start flag follows.
+    rows, reward_rows, continues = {}, {}, np.zeros(len(linked), bool)
+    for group, members in in_group.items():
+        table = np.full((len(linked), sizes[group]), -1)
+        table[frame[members], seats[members]] = np.arange(members.sum())
+        is_absent = np.isin(table, meta["is_absent"][members].nonzero())
+        rows[group] = np.where(is_absent, -1, table)
+        reward_rows[group] = np.where(is_absent, table, -1)
+        alive = rows[group] >= 0
+        continues |= linked & (~alive & np.roll(alive, -1, 0)).any(1)
+    continues[frame[~(is_done(meta) | meta["is_absent"])]] = True
+    has_start_flag = np.bincount(frame, ~meta["is_start"]) == 0
+    continues &= ~np.roll(has_start_flag, -1)
+    starts = np.r_[True, ~(same_episode & continues)[:-1]]
+    by_group = {group: meta[members] for group, members in in_group.items()}
+    return Alignment(rows, reward_rows, by_group, linked & continues, starts, is_by_turns)
 
 
-def _in_file_order(marks: Array, blame: Blame) -> tuple[Array, Array]:
-    """One agent's episodes and steps. Where ids or `t` do not settle them, the rows' order does."""
-    ids, order = marks["episode"], np.argsort(marks["episode"], kind="stable")
-    t = np.where(np.isin(ids, ids[marks["t"] == UNKNOWN]), np.argsort(order), marks["t"])
-    is_loose = np.isin(ids, ids[_sorted(ids, t, ids)[1]]) | ~marks["has_id"]
+def _single_agent_steps(meta: Array) -> tuple[Array, Array]:
+    """Returns each row's episode and step. Where ids and `t` are not enough, file order decides."""
+    ids, order = meta["episode"], np.argsort(meta["episode"], kind="stable")
+    t = np.where(np.isin(ids, ids[meta["t"] == UNKNOWN]), np.argsort(order), meta["t"])
+    is_ambiguous = np.isin(ids, ids[_repeated_rows(ids, t, ids)]) | ~meta["has_id"]
     before, after = order[:-1], order[1:]
-    is_same = ids[before] == ids[after]
-    goes_back = is_same & is_loose[after] & (t[after] <= t[before])
-    is_new = (t[after] == t.min()) | ~marks["has_id"][after]
-    if (wrong := goes_back & ~is_new).any():
-        raise blame(marks[after[wrong].min()], REPEATED)
+    same_id = ids[before] == ids[after]
+    goes_back = same_id & is_ambiguous[after] & (t[after] <= t[before])
+    may_start = (t[after] == t.min()) | ~meta["has_id"][after]
+    if (wrong := goes_back & ~may_start).any():
+        raise RepeatedRowError(meta[after[wrong].min()])
     episode = np.empty_like(ids)
-    episode[order] = np.r_[False, ~is_same | goes_back].cumsum()
+    episode[order] = np.r_[False, ~same_id | goes_back].cumsum()
     return episode, t
 
 
-def _by_file(marks: Array, agent: Array, twice: Array, blame: Blame) -> Array:
-    """Files that were written apart may reuse an id, if each starts its episode with all agents."""
-    ids = marks["episode"]
-    is_reused = np.isin(ids, ids[twice])
-    parts = ids * (marks["file"].max() + 1) + marks["file"] * is_reused
+def _split_episodes_by_file(meta: Array, agent: Array, repeats: Array) -> Array:
+    """Renumbers episodes whose id several files use. Each must start with all of its agents."""
+    ids = meta["episode"]
+    reusing_file = np.where(np.isin(ids, ids[repeats]), meta["file"], 0)
+    parts = ids * (meta["file"].max() + 1) + reusing_file
     _, first, episode = np.unique(parts, return_index=True, return_inverse=True)
-    start = np.full(ids.max() + 1, marks["t"].max())
-    np.minimum.at(start, ids, marks["t"])
-    at_start = marks["t"] == start[ids]
-    team = np.bincount(np.unique(np.c_[ids, agent][at_start], axis=0)[:, 0])
-    is_partial = np.bincount(episode, at_start) < team[ids[first]]
-    if (wrong := np.isin(ids[twice], ids[first][is_partial])).any():
-        raise blame(marks[twice[wrong].min()], REPEATED)
+    first_t = np.full(ids.max() + 1, meta["t"].max())
+    np.minimum.at(first_t, ids, meta["t"])
+    at_start = meta["t"] == first_t[ids]
+    team_size = np.bincount(np.unique(np.c_[ids, agent][at_start], axis=0)[:, 0])
+    is_partial = np.bincount(episode, at_start) < team_size[ids[first]]
+    if (wrong := np.isin(ids[repeats], ids[first][is_partial])).any():
+        raise RepeatedRowError(meta[repeats[wrong].min()])
     return episode
 
 
-def _sorted(episode: Array, t: Array, agent: Array) -> tuple[Array, Array]:
-    """The order of the rows, and those that repeat an earlier one's place."""
-    order = np.lexsort((agent, t, episode))
-    return order, neighbours(order, episode, t, agent)[1]
+def _repeated_rows(episode: Array, t: Array, agent: Array) -> Array:
+    return adjacent_pairs(np.lexsort((agent, t, episode)), episode, t, agent)[1]

@@ -1,17 +1,16 @@
-"""Reads one group's rows into records that the specs have sized."""
+"""Converts one group's rows to records, whose fields have the shapes and dtypes of the specs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from shapewright.dataset.conversion import Converter, described, first_row, numbers
-from shapewright.dataset.marks import POSITIONS
-from shapewright.dataset.rows import DataFile, Rows, renaming
+from shapewright.dataset.conversion import Converter, first_row, to_array
+from shapewright.dataset.metadata import INTEGER_COLUMNS, METADATA, UNKNOWN, is_done
+from shapewright.dataset.rows import OBS_COLUMNS, DataFile, Rows, renaming_help
 from shapewright.diagnostics import listing
-from shapewright.diagnostics.data_codes import DATA_DIFFERS
 from shapewright.envs.values import Array, WrongValueError
 from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
@@ -19,196 +18,176 @@ from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, following, group_of, under
 from shapewright.shapes.padding import is_padding_mask
 
-CARRIED = {"obs": "observation", "action_mask": "action_mask", "acting": "acting", "state": STATE}
-"""Columns that have a `new_` twin, and their keys' names."""
 _FLAG = Converter("flag", Spec.flag())
-_POSITION = Converter("position", Spec("continuous", "int64", low=0))
-_HINTS = {
+_INTEGER = Converter("integer", Spec("continuous", "int64", low=0))
+_MISSING_COLUMN_HELP = {
     "state": "if the data has no global state, remove the declaration with `~specs.state`",
     "acting": "give `acting` and `new_acting`, or neither if there are only the mover's rows",
     "dones": "give either `dones`, or `terminateds` and `truncateds`; or set `dataset.episode_end` "
     "to `terminated` if the task itself ends the episodes, or to `truncated` if they are cut off",
 }
-_PADDING = (
+_PADDING_HELP = (
     "with `agent_sizes`, a dataset holds each agent's values padded to the declared shape: "
     "pad them, or give agents of different sizes their own groups with `dataset.policies`"
 )
 
 
-def root_of(column: str, group: str) -> str:
-    """The key, or the keys' prefix, that a carried column holds."""
-    return STATE if column == "state" else f"{group}.{CARRIED[column]}"
+def key_prefix(column: str, group: str) -> str:
+    """Returns the key that one of the `OBS_COLUMNS` fills, or the prefix of its several keys."""
+    return {"obs": f"{group}.observation", "state": STATE}.get(column, f"{group}.{column}")
 
 
-class _MisfitError(Exception):
-    def __init__(self, message: str, help: str | None = None, missing: str = "") -> None:
-        super().__init__(message)
-        self.help, self.missing = help, missing
+@dataclass(eq=False)
+class _ColumnError(Exception):
+    message: str
+    help: str | None = None
+    missing_column: str = ""
 
 
-class Columns:
-    """One group's rows, as records.
-
-    A record has a field for each of the group's keys, and for the state.
-    """
+class GroupColumns:
+    """Converts one group's columns. A record has a field for each of its keys and the state."""
 
     def __init__(self, group: str, specs: Specs, source: DataSource) -> None:
         self._group, self._source = group, source
-        own = {key: spec.over() for key, spec in specs.items() if group_of(key) in (None, group)}
-        self._carried = {
+        specs = {key: spec.over() for key, spec in specs.items() if group_of(key) in (None, group)}
+        self.keys_by_column = {
             column: keys
-            for column in CARRIED
-            if (keys := [key for key in own if under(key, root_of(column, group))])
+            for column in OBS_COLUMNS
+            if (keys := [key for key in specs if under(key, key_prefix(column, group))])
         }
+        self.obs_keys = [key for keys in self.keys_by_column.values() for key in keys]
+        """The keys that also exist under `next.`, including the state's keys."""
         mask = f"{group}.action_mask"
-        self._is_mask_given = mask in own and not is_padding_mask(mask, own[mask])
-        self.carried = [key for keys in self._carried.values() for key in keys]
-        fields = {name: own[key] for key in self.carried for name in (key, following(key))}
-        fields |= {key: own[key] for key in (f"{group}.action", following(f"{group}.reward"))}
+        self._needs_mask = mask in specs and not is_padding_mask(mask, specs[mask])
+        fields = {name: specs[key] for key in self.obs_keys for name in (key, following(key))}
+        fields |= {key: specs[key] for key in (f"{group}.action", following(f"{group}.reward"))}
         self._converters = {key: Converter(key, spec) for key, spec in fields.items()}
         self.dtype = np.dtype([(k, spec.dtype, spec.feature_shape) for k, spec in fields.items()])
         self.first: dict[str, Array] = {}
-        """The first row of each key, as the file has it."""
-        self.forms: dict[str, Spec] = {}
+        """The first row of each key, before conversion. `file_specs` describes these rows."""
+        self.file_specs: dict[str, Spec] = {}
         self.may_be_normalised = False
-        """Whether actions were read that would mean something else if they were normalised."""
+        """Whether any action would mean something else if the file's actions were normalised."""
         self.exceeds_unit_range = False
-        """Whether an action beyond [-1, 1] was read, which shows that they are not normalised."""
+        """Whether any action lies outside [-1, 1], which shows that they are not normalised."""
 
-    def read(self, file: DataFile, rows: Rows) -> Iterator[tuple[Rows, Array, dict[str, Array]]]:
-        """Gives rows with their records, and with their flags and positions.
+    def convert(self, file: DataFile, rows: Rows) -> Iterator[tuple[Rows, Array, Array]]:
+        """Yields parts of the rows, each with its records and its metadata.
 
-        What does not convert as a whole is halved. That finds the first row at fault, and also
-        lets each line have a form of its own.
+        Rows that fail together are bisected. This finds the first bad row, and lets forms be mixed.
         """
         try:
-            self._seen: dict[str, tuple[Any, Spec | None, Kind]] = {}
-            records, marks = self._records(rows), self._marks(rows.columns)
-            self._settle_moves(records, marks)
-        except _MisfitError as error:
+            self._unconverted: dict[str, tuple[Any, Spec | None, Kind]] = {}
+            records, meta = self._records(rows), self._metadata(rows.columns)
+            if meta["is_turn"].any():
+                records[f"{self._group}.acting"] = True
+                records[following(f"{self._group}.acting")] = ~is_done(meta)
+            if self._needs_mask:
+                self._check_legal(records, meta)
+        except _ColumnError as error:
             if len(rows) == 1:
-                message, fix = str(error), error.help
-                if (name := error.missing) and (
-                    others := [n for n in rows.names if n not in COLUMNS]
-                ):
-                    message = f"the column `{file.name_of(name)}` is missing"
-                    fix = "; or ".join(filter(None, [fix, renaming(name, others)]))
-                raise file.fault(message, *rows.places[0], code=DATA_DIFFERS, help=fix) from None
+                message, fix, missing = error.message, error.help, error.missing_column
+                if missing and (others := [name for name in rows.names if name not in COLUMNS]):
+                    message = f"the column `{file.name_of(missing)}` is missing"
+                    fix = "; or ".join(filter(None, [fix, renaming_help(missing, others)]))
+                raise file.mismatch(message, rows.places[0], fix) from None
         else:
-            for key, (values, spec, kind) in self._seen.items():
+            for key, unconverted in self._unconverted.items():
                 if key not in self.first:
-                    self.first[key] = first_row(values)
-                    self.forms[key] = described(self.first[key], spec, kind)
-            yield rows, records, marks
+                    self.first[key], self.file_specs[key] = first_row(*unconverted)
+            yield rows, records, meta
             return
-        yield from self.read(file, rows[: len(rows) // 2])
-        yield from self.read(file, rows[len(rows) // 2 :])
+        yield from self.convert(file, rows[: len(rows) // 2])
+        yield from self.convert(file, rows[len(rows) // 2 :])
 
     def _records(self, rows: Rows) -> Array:
         group, records = self._group, np.zeros(len(rows), self.dtype)
-        for prefix, moved in (("", str), ("new_", following)):
-            for column, keys in self._carried.items():
-                if column == "action_mask" and not self._is_mask_given:
-                    records[moved(keys[0])] = True  # until the rows have seats
+        for new, next_ in (("", ""), ("new_", following(""))):
+            mask, has_mask = f"{next_}{group}.action_mask", f"{new}action_mask" in rows.columns
+            for column, keys in self.keys_by_column.items():
+                if column == "action_mask" and not self._needs_mask:
+                    records[mask] = True  # `Dataset` masks the padding, once the agent is known
                     continue
-                if column == "action_mask" and prefix + column not in rows.columns:
+                if column == "action_mask" and not has_mask:
                     continue
-                if column == "acting" and self._are_turns(rows.columns):
+                if column == "acting" and self._has_only_movers(rows.columns):
                     continue
-                root = moved(root_of(column, group))
-                leaves = {key: key.removeprefix(root).lstrip(".") for key in map(moved, keys)}
-                values = _column(rows.columns, prefix + column)
-                if column == "obs" and self._lacks_mask(rows, prefix):
-                    leaves = _beside_mask(leaves, moved(f"{group}.action_mask"), values[0])
-                for key, array in self._leaves(prefix + column, values, root, leaves):
+                root = next_ + key_prefix(column, group)
+                paths = {next_ + key: (next_ + key).removeprefix(root).lstrip(".") for key in keys}
+                values = _require(rows.columns, new + column)
+                if column == "obs" and self._needs_mask and not has_mask:
+                    paths = _paths_with_mask(paths, mask, values[0])
+                for key, array in self._leaves(new + column, values, root, paths):
                     records[key] = array
         reward = following(f"{group}.reward")
-        records[reward] = self._converted("rewards", _column(rows.columns, "rewards"), reward)
+        records[reward] = self._convert("rewards", _require(rows.columns, "rewards"), reward)
         records[f"{group}.action"] = self._actions(rows)
         return records
 
-    def _are_turns(self, columns: Mapping[str, Any]) -> bool:
-        """Whether the run is turn-based, and the rows are only those of the agent that moves."""
-        return "acting" in self._carried and not {"acting", "new_acting"} & columns.keys()
-
-    def _settle_moves(self, records: Array, marks: Mapping[str, Array]) -> None:
-        """Fills in who is on turn where the rows do not say, and checks that moves are legal."""
-        acting = f"{self._group}.acting"
-        if marks["is_turn"].any():
-            records[acting] = True
-            records[following(acting)] = ~(marks["terminated"] | marks["truncated"])
-        if self._is_mask_given:
-            moves = records[acting] if "acting" in self._carried else True
-            self._check_legal(records, moves & ~marks["is_absent"])
-
-    def _lacks_mask(self, rows: Rows, prefix: str) -> bool:
-        return self._is_mask_given and f"{prefix}action_mask" not in rows.columns
+    def _has_only_movers(self, columns: Mapping[str, Any]) -> bool:
+        """Returns whether the env is turn-based and the data has no rows for waiting agents."""
+        return "acting" in self.keys_by_column and not {"acting", "new_acting"} & columns.keys()
 
     def _leaves(
-        self, column: str, values: Any, root: str, leaves: Mapping[str, str]
+        self, column: str, values: Any, root: str, paths: Mapping[str, str]
     ) -> Iterator[tuple[str, Array]]:
-        """`leaves` has each key's path within a value. A Dict comes as it is, or flattened."""
-        if list(leaves.values()) == [""]:
-            yield root, self._converted(column, values, root)
+        """Yields each key's array. `paths` locates the keys in a Dict, which may be flattened."""
+        if list(paths.values()) == [""]:
+            yield root, self._convert(column, values, root)
         elif isinstance(values[0], Mapping):
-            for key, path in leaves.items():
-                yield key, self._converted(f"{column}.{path}", _picked(column, values, path), key)
+            for key, path in paths.items():
+                yield key, self._convert(f"{column}.{path}", _at_path(column, values, path), key)
         else:
-            order = sorted(leaves, key=lambda key: _as_gymnasium(leaves[key], leaves.values()))
+            order = sorted(paths, key=lambda key: _gymnasium_order(paths[key], paths.values()))
             widths = [self._converters[key].spec.width for key in order]
             try:
-                if (flat := numbers(values)).shape[1:] != (sum(widths),):
+                if (flat := to_array(values)).shape[1:] != (sum(widths),):
                     raise WrongValueError(f"the shape {list(flat.shape[1:])}")
             except WrongValueError as error:
-                parts = listing(leaves[key] for key in order)
-                declared = f"{parts}, which flatten to [{sum(widths)}]"
-                twin = column.replace("obs", "action_mask")
-                fix = (
-                    f"or is the column `{twin}` missing?"
-                    if "action_mask" in leaves.values()
-                    else None
-                )
-                raise _MisfitError(
-                    f"`{column}` holds {error}, but the specs declare {declared}", fix
-                ) from None
+                declared = f"{listing(map(paths.get, order))}, which flatten to [{sum(widths)}]"
+                message = f"`{column}` holds {error}, but the specs declare {declared}"
+                fix = f"or is the column `{column.replace('obs', 'action_mask')}` missing?"
+                expects_mask = "action_mask" in paths.values()
+                raise _ColumnError(message, fix if expects_mask else None) from None
             for key, part in zip(order, np.split(flat, np.cumsum(widths)[:-1], 1), strict=True):
-                yield key, self._converted(f"{column}.{leaves[key]}", part, key)
-                del self._seen[key]
-            self._seen[root] = (flat, None, "continuous")
+                yield key, self._convert(f"{column}.{paths[key]}", part, key)
+                del self._unconverted[key]
+            self._unconverted[root] = (flat, None, "continuous")
 
     def _actions(self, rows: Rows) -> Array:
-        key, values = f"{self._group}.action", _column(rows.columns, "actions")
+        """Returns the actions as declared. Continuous actions are scaled to the env's units."""
+        key, values = f"{self._group}.action", _require(rows.columns, "actions")
         spec = self._converters[key].spec
         if spec.kind != "continuous":
-            return self._converted("actions", values, key)
-        free = Converter(key, replace(spec, low=None, high=None, dtype="float64"))
-        actions = self._converted("actions", values, key, free)
+            return self._convert("actions", values, key)
+        unbounded = Converter(key, replace(spec, low=None, high=None, dtype="float64"))
+        actions = self._convert("actions", values, key, unbounded)
         low = np.asarray(-inf if spec.low is None else spec.low)
         high = np.asarray(inf if spec.high is None else spec.high)
-        is_scaled = self._source.actions == "normalised" and rows.version is None
-        least, most = (np.asarray(-1), np.asarray(1)) if is_scaled else (low, high)
+        is_normalised = self._source.actions == "normalised" and rows.version is None
+        limits = (np.asarray(-1), np.asarray(1)) if is_normalised else (low, high)
         with np.errstate(over="ignore"):
-            rounded, least, most = (each.astype(spec.dtype) for each in (actions, least, most))
-        if not self._source.clip_actions and (wrong := (rounded < least) | (rounded > most)).any():
-            declared = "normalised to [-1, 1]" if is_scaled else as_yaml(spec)
-            raise _MisfitError(
-                f"`actions` holds the value {actions[wrong][0]}, but `{key}` is {declared}",
-                "mend `dataset.actions`, or set `dataset.clip_actions` if the env clipped them",
-            )
+            rounded, least, most = (array.astype(spec.dtype) for array in (actions, *limits))
+        outside = (rounded < least) | (rounded > most)
+        if outside.any() and not self._source.clip_actions:
+            declared = "normalised to [-1, 1]" if is_normalised else as_yaml(spec)
+            message = f"`actions` holds the value {actions[outside][0]}, but `{key}` is {declared}"
+            fix = "fix `dataset.actions`, or set `dataset.clip_actions` if the env clipped them"
+            raise _ColumnError(message, fix)
         if self._source.actions == "auto" and not rows.in_env_units:
-            # Within narrower bounds, normalised actions would have been refused above or clipped.
+            # With narrower bounds, normalised actions would have fallen outside of them.
             is_wider = ((low < -1) | (high > 1)).any()
-            is_clipped = ((rounded < least) | (rounded > most)).any()
             is_bounded = np.isfinite(high - low).all()
-            self.may_be_normalised |= bool(is_bounded and (is_wider or is_clipped))
+            self.may_be_normalised |= bool(is_bounded and (is_wider or outside.any()))
             self.exceeds_unit_range |= bool((np.abs(rounded) > 1).any())
-        actions = (low + high) / 2 + (high - low) / 2 * actions if is_scaled else actions
-        seen = self._seen[key]
-        result = self._converted("actions", actions.clip(low, high), key)
-        self._seen[key] = seen
+        actions = (low + high) / 2 + (high - low) / 2 * actions if is_normalised else actions
+        unconverted = self._unconverted[key]
+        result = self._convert("actions", actions.clip(low, high), key)
+        self._unconverted[key] = unconverted
         return result
 
-    def _check_legal(self, records: Array, moves: Array) -> None:
+    def _check_legal(self, records: Array, meta: Array) -> None:
+        """Raises if an acting agent's mask rules out its action. Sets empty masks to all ones."""
         group, count = self._group, len(records)
         action = self._converters[f"{group}.action"].spec
         taken = records[f"{group}.action"].reshape(count, -1)
@@ -218,76 +197,80 @@ class Columns:
             is_illegal = ~np.take_along_axis(legal, places, 1).all(1)
         else:
             is_illegal = ((taken != 0) & ~legal).any(1)
-        if (is_illegal & moves).any():
-            raise _MisfitError("`actions` holds an action that its `action_mask` rules out")
-        # As with a live env, an agent that has no move to make may make any.
-        for masks in (records[each(f"{group}.action_mask")] for each in (str, following)):
+        acting = records[f"{group}.acting"] if "acting" in self.keys_by_column else True
+        if (is_illegal & acting & ~meta["is_absent"]).any():
+            raise _ColumnError("`actions` holds an action that its `action_mask` rules out")
+        for masks in (records[f"{group}.action_mask"], records[following(f"{group}.action_mask")]):
             masks[~masks.reshape(count, -1).any(1)] = 1
 
-    def _marks(self, columns: Mapping[str, Any]) -> dict[str, Array]:
-        def flags(column: str, name: str) -> Array:
+    def _metadata(self, columns: Mapping[str, Any]) -> Array:
+        """Returns the rows' metadata, with the flags and the integer columns filled in."""
+
+        def flag(name: str) -> Array:
             key = following(f"{self._group}.{name}")
-            return self._converted(column, _column(columns, column), key, _FLAG)[:, 0]
+            return self._convert(f"{name}s", _require(columns, f"{name}s"), key, _FLAG)[:, 0]
 
-        is_new = "terminateds" in columns
-        ended = flags("terminateds", "terminated") if is_new else flags("dones", "done")
-        cut = flags("truncateds", "truncated") if "truncateds" in columns else ended & False
-        if is_new and "dones" in columns:
-            cut = cut | (flags("dones", "done") & ~ended)
-        marks = {"terminated": ended if is_new else ended & ~cut, "truncated": cut}
-        marks["is_turn"] = np.full(len(ended), self._are_turns(columns))
-        for name, mark in (("is_absent", "is_absent"), ("episode_starts", "is_start")):
+        has_terminated = "terminateds" in columns
+        ended = flag("terminated" if has_terminated else "done")
+        meta = np.zeros(len(ended), METADATA)
+        if "truncateds" in columns:
+            meta["truncated"] = flag("truncated")
+        if has_terminated and "dones" in columns:
+            meta["truncated"] |= flag("done") & ~ended
+        meta["terminated"] = ended if has_terminated else ended & ~meta["truncated"]
+        meta["is_turn"] = self._has_only_movers(columns)
+        for name, field in (("is_absent", "is_absent"), ("episode_starts", "is_start")):
             try:
-                marks[mark] = _FLAG(columns[name])[0][:, 0] if name in columns else ended & False
+                meta[field] = _FLAG(columns[name])[0][:, 0] if name in columns else False
             except WrongValueError as error:
-                raise _MisfitError(f"`{name}` holds {error}, but it is a flag") from None
-        for name in filter(columns.__contains__, POSITIONS):
+                raise _ColumnError(f"`{name}` holds {error}, but it is a flag") from None
+        for name in INTEGER_COLUMNS:
             try:
-                marks[name] = _POSITION(columns[name])[0]
+                meta[name] = _INTEGER(columns[name])[0] if name in columns else UNKNOWN
             except WrongValueError as error:
-                raise _MisfitError(f"`{name}` holds {error}, but it counts from 0") from None
-        return marks
+                raise _ColumnError(f"`{name}` holds {error}, but it counts from 0") from None
+        return meta
 
-    def _converted(self, column: str, values: Any, key: str, by: Converter | None = None) -> Array:
+    def _convert(self, column: str, values: Any, key: str, by: Converter | None = None) -> Array:
         declared = self._converters.get(key, _FLAG).spec
         try:
             array, kind = (by or self._converters[key])(values)
         except WrongValueError as error:
             message = f"`{column}` holds {error}, but `{key}` is declared as {as_yaml(declared)}"
             is_unpadded = declared.agent_sizes and str(error).startswith("the shape")
-            raise _MisfitError(message, _PADDING if is_unpadded else None) from None
-        self._seen[key] = (values, declared, kind)
+            raise _ColumnError(message, _PADDING_HELP if is_unpadded else None) from None
+        self._unconverted[key] = (values, declared, kind)
         return array
 
 
-def _column(columns: Mapping[str, Any], name: str) -> Any:
+def _require(columns: Mapping[str, Any], name: str) -> Any:
     if name not in columns:
-        raise _MisfitError(f"the column `{name}` is missing", _HINTS.get(name), name)
+        raise _ColumnError(f"the column `{name}` is missing", _MISSING_COLUMN_HELP.get(name), name)
     return columns[name]
 
 
-def _picked(column: str, values: Any, path: str) -> list[Any]:
+def _at_path(column: str, values: Any, path: str) -> list[Any]:
     for name in path.split("."):
         if not all(isinstance(value, Mapping) and name in value for value in values):
-            raise _MisfitError(f"`{column}` has no `{path}`, which the specs declare")
+            raise _ColumnError(f"`{column}` has no `{path}`, which the specs declare")
         values = [value[name] for value in values]
     return list(values)
 
 
-def _beside_mask(leaves: Mapping[str, str], mask: str, first: Any) -> dict[str, str]:
-    """Without a column of its own, the mask lies in a Dict observation, as RLlib has it."""
-    held = first if isinstance(first, Mapping) else ()
-    wrapper = next((name for name in ("observation", "observations") if name in held), "")
-    paths = {key: f"{wrapper}.{path}".strip(".") or "observation" for key, path in leaves.items()}
+def _paths_with_mask(paths: Mapping[str, str], mask: str, first_obs: Any) -> dict[str, str]:
+    """Returns the keys' paths in a Dict observation that also holds the mask, as RLlib's does."""
+    names = first_obs if isinstance(first_obs, Mapping) else ()
+    wrapper = next((name for name in ("observation", "observations") if name in names), "")
+    paths = {key: f"{wrapper}.{path}".strip(".") or "observation" for key, path in paths.items()}
     return {mask: "action_mask", **paths}
 
 
-def _as_gymnasium(path: str, paths: Iterable[str]) -> list[tuple[int, str]]:
-    """Sorts a Dict's keys by their text, and a Tuple's, which count from 0, by their number."""
+def _gymnasium_order(path: str, paths: Iterable[str]) -> list[tuple[int, str]]:
+    """Returns a sort key for Gymnasium's flattening: Dict keys by text, Tuple entries by number."""
     names, order = path.split("."), []
-    every = [each.split(".") for each in paths]
+    all_names = [other.split(".") for other in paths]
     for depth, name in enumerate(names):
-        siblings = {each[depth] for each in every if each[:depth] == names[:depth]}
+        siblings = {other[depth] for other in all_names if other[:depth] == names[:depth]}
         is_tuple = siblings == set(map(str, range(len(siblings))))
         order.append((int(name) if is_tuple else 0, name))
     return order

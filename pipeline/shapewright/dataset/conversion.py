@@ -1,4 +1,4 @@
-"""Turns a column's values into the declared form, where that is lossless and unambiguous."""
+"""Converts a column's values to the declared spec, where that is lossless and unambiguous."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from shapewright.shapes.dtypes import declarable
 
 
 class Converter:
-    """The conversion of one key's values. It raises a WrongValueError that says what it found."""
+    """Converts the values of one key, or raises a WrongValueError that describes the bad value."""
 
     def __init__(self, key: str, spec: Spec) -> None:
         self.spec = spec
@@ -22,41 +22,39 @@ class Converter:
         sizes = self._sizes = np.array(spec.choices, np.int64)
         self._offsets = np.cumsum(sizes) - sizes
         shape = spec.feature_shape
-        self._forms: dict[bool, set[tuple[int, ...]]]
-        """The shapes that a row may have, by whether it is one-hot."""
-        if not spec.choices:
-            self._forms = {False: _spellings(shape)}
-        elif spec.is_index:
-            hot = (*shape, *spec.classes) if spec.kind == "categorical" else (spec.width,)
-            self._forms = {False: _spellings(shape), True: _spellings(hot)}
-        else:
+        self._plain_shapes = self._one_hot_shapes = _equivalent_shapes(shape)
+        if spec.is_index:
+            one_hot = (*shape, *spec.classes) if spec.kind == "categorical" else (spec.width,)
+            self._one_hot_shapes = _equivalent_shapes(one_hot)
+        elif spec.choices:
             indices = shape[:-1] if spec.kind == "one_hot" else (len(sizes),)
-            self._forms = {True: _spellings(shape), False: _spellings(indices)}
+            self._plain_shapes = _equivalent_shapes(indices)
 
     def __call__(self, values: Any) -> tuple[Array, Kind]:
-        """The declared `[row, ...]` array, and the kind that the values were of."""
-        array = numbers(values)
-        readings = [is_hot for is_hot, shapes in self._forms.items() if array.shape[1:] in shapes]
-        if not readings:
-            raise WrongValueError(f"the shape {list(array.shape[1:])}")
+        """Returns the `[row, ...]` array as declared, and the kind that the file's values have."""
+        array = to_array(values)
+        shape, flat = array.shape[1:], array.reshape(len(array), -1)
+        if shape not in self._plain_shapes | self._one_hot_shapes:
+            raise WrongValueError(f"the shape {list(shape)}")
         if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
             raise WrongValueError(f"the value {array[~is_finite][0]}")
-        flat = array.reshape(len(array), -1)
         if not self.spec.choices:
-            return self._declared(flat), self.spec.kind
-        # Both readings fit only where each choice has one class, and then they mean the same.
-        is_hot = readings[0] if len(readings) == 1 else bool((flat == 1).all())
-        indices = self._from_hot(flat) if is_hot else self._from_indices(flat)
-        return self._declared(self._encoded(indices)), self._kind(is_hot=is_hot)
+            return self._cast(flat), self.spec.kind
+        # A shape fits both forms only if each choice has one class. Then all ones are a one-hot.
+        is_multi = self.spec.kind.startswith("multi_")
+        if shape in self._one_hot_shapes and (shape not in self._plain_shapes or (flat == 1).all()):
+            kind: Kind = "multi_one_hot" if is_multi else "one_hot"
+            return self._encode(self._from_one_hot(flat)), kind
+        kind = "multi_categorical" if is_multi else "categorical"
+        return self._encode(self._from_indices(flat)), kind
 
-    def _from_hot(self, flat: Array) -> Array:
+    def _from_one_hot(self, flat: Array) -> Array:
         if (wrong := (flat != 0) & (flat != 1)).any():
             raise WrongValueError(f"the value {flat[wrong][0]} in a one-hot")
         ones = np.add.reduceat(flat != 0, self._offsets, axis=1, dtype=np.int64)
         if (ones != 1).any():
             raise WrongValueError(f"a one-hot with {ones[ones != 1][0]} ones")
-        indices: Array = flat.nonzero()[1].reshape(len(flat), -1) - self._offsets
-        return indices
+        return np.asarray(flat.nonzero()[1].reshape(len(flat), -1) - self._offsets)
 
     def _from_indices(self, flat: Array) -> Array:
         indices = flat.astype(np.float64) - self.spec.start
@@ -64,17 +62,17 @@ class Converter:
             raise WrongValueError(f"the index {flat[wrong][0]}")
         return indices.astype(np.int64)
 
-    def _encoded(self, indices: Array) -> Array:
+    def _encode(self, indices: Array) -> Array:
         if self.spec.is_index:
-            return indices + self.spec.start
-        hot = np.zeros((len(indices), self.spec.width), bool)
-        np.put_along_axis(hot, indices + self._offsets, True, 1)
-        return hot
+            return self._cast(indices + self.spec.start)
+        one_hot = np.zeros((len(indices), self.spec.width), bool)
+        np.put_along_axis(one_hot, indices + self._offsets, True, 1)
+        return self._cast(one_hot)
 
-    def _declared(self, flat: Array) -> Array:
+    def _cast(self, flat: Array) -> Array:
         with np.errstate(all="ignore"):
             result = flat.astype(self.spec.dtype)
-        # Text has no dtypes, so a float may be rounded to the declared one.
+        # Text formats have no dtypes, so rounding a float to the declared dtype is allowed.
         lost = ~np.isfinite(result) if is_float(self.spec.dtype) else result != flat
         if lost.any():
             raise WrongValueError(f"the value {flat[lost][0]}")
@@ -83,39 +81,29 @@ class Converter:
             raise WrongValueError(outside[1])
         return result
 
-    def _kind(self, *, is_hot: bool) -> Kind:
-        if self.spec.kind.startswith("multi_"):
-            return "multi_one_hot" if is_hot else "multi_categorical"
-        return "one_hot" if is_hot else "categorical"
 
-
-def numbers(values: Any) -> Array:
-    """`[row, ...]`. Of a single row that is no numbers, it says what that is."""
+def to_array(values: Any) -> Array:
+    """Stacks a column's rows into a numeric array, or raises an error that shows the first row."""
     try:
         return as_array(values)
     except WrongValueError:
         first = values[0]
         if isinstance(first, Mapping):
             raise WrongValueError(f"a mapping of {list(first)}") from None
-        shown = repr(first) if len(repr(first)) <= 40 else f"{repr(first)[:37]}..."
-        raise WrongValueError(f"{'null' if first is None else shown}, not numbers") from None
+        text = repr(first) if len(repr(first)) <= 40 else f"{repr(first)[:37]}..."
+        raise WrongValueError(f"{'null' if first is None else text}, not numbers") from None
 
 
-def first_row(values: Any) -> Array:
-    """As the file has it, under a `time` axis of 1."""
-    array = numbers(values)[:1]
-    return array.astype(declarable(array.dtype.name))
+def first_row(values: Any, declared: Spec | None, kind: Kind) -> tuple[Array, Spec]:
+    """Returns a column's unconverted first row, with a `time` axis of size 1, and its spec."""
+    row = to_array(values)[:1]
+    spec = Spec(kind, declarable(row.dtype.name), unnamed(row.shape[1:]), (Axis(TIME, 1),))
+    if declared:
+        features = declared.features if declared.feature_shape == row.shape[1:] else spec.features
+        spec = replace(spec, features=features, classes=declared.classes, start=declared.start)
+    return row.astype(spec.dtype), spec
 
 
-def described(row: Array, declared: Spec | None, kind: Kind) -> Spec:
-    """What `first_row` gave. Its axes keep their names if it has the declared shape."""
-    dtype = declarable(row.dtype.name)
-    found = Spec(kind, dtype, unnamed(row.shape[1:]), (Axis(TIME, 1),))
-    if declared and declared.feature_shape == row.shape[1:]:
-        found = replace(found, features=declared.features)
-    return replace(found, classes=declared.classes, start=declared.start) if declared else found
-
-
-def _spellings(shape: tuple[int, ...]) -> set[tuple[int, ...]]:
-    """As it is, flattened, and with or without a last axis of size 1. Never rearranged."""
+def _equivalent_shapes(shape: tuple[int, ...]) -> set[tuple[int, ...]]:
+    """Returns the shape itself, flattened, and with or without a last axis of size 1."""
     return {shape, (prod(shape),), (*shape, 1), shape[:-1] if shape[-1:] == (1,) else shape}

@@ -1,15 +1,14 @@
-"""A loaded dataset, read as the steps that a live env would have given."""
+"""A loaded dataset, read as the steps that a live env would have produced."""
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from shapewright.dataset.alignment import Alignment
-from shapewright.dataset.marks import Blame
-from shapewright.dataset.records import Records, chunked, same
+from shapewright.dataset.alignment import Alignment, align
+from shapewright.dataset.metadata import UNKNOWN, RowError
+from shapewright.dataset.records import Records, chunked, equal_rows
 from shapewright.diagnostics import Fault
 from shapewright.envs.agent_status import flags
 from shapewright.envs.values import Array, Column
@@ -19,147 +18,140 @@ from shapewright.shapes.padding import exists
 
 
 class Dataset:
-    """A loaded dataset, which is read by frames.
-
-    `by_index` makes the same dataset with its agents seated by `agent_index`.
-    """
+    """A sequence of frames. `locate` turns a RowError into a Fault that names a file and a line."""
 
     def __init__(
         self,
         specs: Specs,
         alignment: Alignment,
         records: Records,
-        blame: Blame,
-        by_index: Callable[[], "Dataset"],
+        locate: Callable[[RowError], Fault],
     ) -> None:
+        self._specs, self._locate = specs, locate
         self._alignment, self._records = alignment, records
-        self._blame, self._by_index = blame, by_index
         self._blanks = {key: Column(key, spec.over()).blank for key, spec in specs.items()}
-        self._existing = {
+        self._padding_masks = {
             f"{key}_mask": np.reshape(exists(spec), specs[f"{key}_mask"].shape[1:])
             for key, spec in specs.items()
             if spec.agent_sizes and key == f"{group_of(key)}.action"
         }
-        """For the mask of each padded action, what each agent has."""
-        self._frame_bytes = sum(spec.bytes // spec.shape[0] for spec in specs.values())
         self.first = records.first
-        """The first row of each key, as the file has it."""
+        """The first row of each key, before conversion."""
         self.starts = alignment.starts
-        """Whether a frame is an episode's first."""
+        """Flags the first frame of each episode."""
         self.is_next_unknown = alignment.is_next_unknown()
-        """Whether a frame holds a stand-in for a next observation, so must not be learnt from."""
+        """Flags the frames whose next observation is a placeholder. Learning must skip them."""
         self.is_by_turns = alignment.is_by_turns
-        """Whether the files lack what an agent sees while it waits for its turn."""
+        """Whether the files lack what an agent observes while it waits for its turn."""
 
     def __len__(self) -> int:
         return len(self._alignment)
 
     def chunks(self) -> Iterator[Array]:
-        """The numbers of all frames, a few megabytes' worth at a time."""
-        return chunked(len(self), self._frame_bytes)
+        """Yields the indices of all frames, in chunks that take a few megabytes to read."""
+        return chunked(len(self), sum(spec.bytes // spec.shape[0] for spec in self._specs.values()))
 
     def digest(self) -> int:
-        """A checksum of all frames, which other files or another layout of them do not change."""
-        total = zlib.crc32(self.starts.tobytes())
+        """Returns a checksum of all frames. It does not depend on the files' names or format."""
+        checksum = zlib.crc32(self.starts.tobytes())
         for frames in self.chunks():
             for array in self.read(frames).values():
-                total = zlib.crc32(array.tobytes(), total)
-        return total
+                checksum = zlib.crc32(array.tobytes(), checksum)
+        return checksum
 
     def had_digest(self, stored: int) -> bool:
-        """Whether a run that stored this digest began with this data.
-
-        The first release passed over `agent_id`, so its digest may be of other seats.
-        """
-        with suppress(Fault):
-            return stored == self.digest() or stored == self._by_index().digest()
-        return False
+        """Returns whether the digest that a checkpoint has stored belongs to this data."""
+        if stored == self.digest():
+            return True
+        # The first release ignored `agent_id`, so its digest may be of another order of agents.
+        meta = np.concatenate(list(self._alignment.meta.values()))
+        meta["agent_id"] = UNKNOWN
+        sizes = {group: table.shape[1] for group, table in self._alignment.rows.items()}
+        try:
+            by_index = align(meta, sizes, [], is_whole=True)
+        except (Fault, RowError):
+            return False
+        return stored == type(self)(self._specs, by_index, self._records, self._locate).digest()
 
     def runs(self) -> Array:
-        """The first frame of each stretch in which every step begins where the last one ended."""
-        goes_on = self._alignment.linked.copy()
+        """Returns the first frame of each segment whose steps begin where the last step ended."""
+        continues = self._alignment.linked.copy()
         for frames in self.chunks():
-            found = self.read(np.r_[frames, (frames[-1] + 1) % len(self)])
-            for key in filter(is_carried, found):
+            batch = self.read(np.r_[frames, (frames[-1] + 1) % len(self)])
+            for key in filter(is_carried, batch):
                 if not key.startswith("next."):
-                    goes_on[frames] &= same(found[following(key)][:-1], found[key][1:])
-        return np.flatnonzero(np.r_[True, ~goes_on[:-1]])
+                    continues[frames] &= equal_rows(batch[following(key)][:-1], batch[key][1:])
+        return np.flatnonzero(np.r_[True, ~continues[:-1]])
 
     def jumps(self, runs: Array) -> Array:
-        """Returns the frames that end one of the `runs`, though their next step follows."""
+        """Returns the frames that end one of the segments in `runs` in the middle of an episode."""
         ends: Array = runs[1:] - 1
         return ends[self._alignment.linked[ends]]
 
     def fault(self, frame: int, message: str, help: str) -> Fault:
-        """Returns a Fault that names the place of a frame's first row."""
-        rows, marks = self._alignment.rows, self._alignment.marks
-        own = [marks[group][row] for group in rows for row in rows[group][frame] if row >= 0]
-        return self._blame(own[0], message, help)
+        """Returns a Fault that names the file and the line of a frame's first row."""
+        rows, meta = self._alignment.rows, self._alignment.meta
+        first = next(meta[group][row] for group in rows for row in rows[group][frame] if row >= 0)
+        return self._locate(RowError(first, message, help))
 
     def read(self, frames: Array) -> dict[str, Array]:
-        """Every key of the Plan's `env` stage and its `next` twin, as `[frame, ...]`.
+        """Returns `[frame, ...]` arrays for the keys of the Plan's `env` stage, and their `next.`.
 
-        An absent agent's row is blank, but for the step at which it joins and the one after it
-        has left: there it has what it sees first, or saw last.
+        An absent agent's values are blank. As in a live env, its first observation shows in the
+        step before it joins, and its last observation in the step after it leaves.
         """
-        found: dict[str, Array] = {}
-        linked, last = self._alignment.linked, len(self) - 1
-        playing, cut = {}, {}
-        for group, table in self._shown.items():
-            rows = table[frames]
-            is_there = rows >= 0
-            joining = np.where(
-                linked[frames, None] & ~is_there, table[(frames + 1).clip(max=last)], -1
+        batch: dict[str, Array] = {}
+        linked, after = self._alignment.linked, (frames + 1) % len(self)
+        playing, cut_off = {}, {}
+        for group, table in self._source_rows.items():
+            rows, reward_rows = table[frames], self._alignment.reward_rows[group][frames]
+            alive = rows >= 0
+            joining = np.where(linked[frames, None] & ~alive, table[after], -1)
+            leaving = np.where(linked[frames - 1, None] & ~alive, table[frames - 1], -1)
+            current, joined, left, rewarded = (
+                self._records.take(group, index) for index in (rows, joining, leaving, reward_rows)
             )
-            leaving = np.where(linked[frames - 1, None] & ~is_there, table[frames - 1], -1)
-            own, joined, left = (self._records(group, each) for each in (rows, joining, leaving))
-            for key in self._records.carried[group]:
-                after = following(key)
-                if group_of(key) is None:
-                    self._share(found, (key, after), own, is_there)
+            for key in self._records.obs_keys[group]:
+                new = following(key)
+                if group_of(key):
+                    batch[key] = self._scatter(key, (rows, current[key]), (leaving, left[new]))
+                    batch[new] = self._scatter(key, (rows, current[new]), (joining, joined[key]))
                     continue
-                found[key] = self._spread(key, (rows, own[key]), (leaving, left[after]))
-                found[after] = self._spread(key, (rows, own[after]), (joining, joined[key]))
+                for name in (key, new):  # every row of a frame has the same state
+                    zeros = np.zeros((len(frames), *current[name].shape[1:]), current[name].dtype)
+                    batch.setdefault(name, zeros)[alive.nonzero()[0]] = current[name]
             action, reward = f"{group}.action", following(f"{group}.reward")
-            paid = self._alignment.paid[group][frames]
-            late = self._records(group, paid)
-            found[action] = self._spread(action, (rows, own[action]))
-            found[reward] = self._spread(reward, (rows, own[reward]), (paid, late[reward]))
+            batch[action] = self._scatter(action, (rows, current[action]))
+            rewards = (rows, current[reward]), (reward_rows, rewarded[reward])
+            batch[reward] = self._scatter(reward, *rewards)
 
-            terminated, truncated = self._ends(group, frames)
-            terminated, truncated = ~is_there | terminated, is_there & truncated
-            found[f"{group}.mask"] = is_there
-            found |= flags(following(f"{group}."), terminated, truncated)
+            terminated, truncated = self._done_flags(group, frames)
+            terminated, truncated = ~alive | terminated, alive & truncated
+            batch[f"{group}.mask"] = alive
+            batch |= flags(following(f"{group}."), terminated, truncated)
             playing[group] = ~(terminated | truncated) | (joining >= 0)
-            cut[group] = truncated & ~terminated
-        over = np.asarray(~np.hstack(list(playing.values())).any(1))
-        is_cut = over & np.hstack(list(cut.values())).any(1)
+            cut_off[group] = truncated & ~terminated
+        done = np.asarray(~np.hstack(list(playing.values())).any(1))
+        is_cut_off = done & np.hstack(list(cut_off.values())).any(1)
         for group in playing:
-            found[following(f"{group}.mask")] = playing[group] | (cut[group] & over[:, None])
-        return found | flags(following(""), over & ~is_cut, is_cut)
+            batch[following(f"{group}.mask")] = playing[group] | (cut_off[group] & done[:, None])
+        return batch | flags(following(""), done & ~is_cut_off, is_cut_off)
 
     @cached_property
-    def _shown(self) -> dict[str, Array]:
-        """For each group, as `[frame, agent]`: the record that a living agent is read from."""
+    def _source_rows(self) -> dict[str, Array]:
+        """For each group, `[frame, agent]` indices of the records that agents are read from."""
         return self._alignment.rows
 
-    def _ends(self, group: str, frames: Array) -> tuple[Array, Array]:
-        """Returns whether each living agent is terminated, and whether it is truncated."""
-        marks = self._alignment.marks[group][self._shown[group][frames]]
-        return marks["terminated"], marks["truncated"]
+    def _done_flags(self, group: str, frames: Array) -> tuple[Array, Array]:
+        meta = self._alignment.meta[group][self._source_rows[group][frames]]
+        return meta["terminated"], meta["truncated"]
 
-    def _spread(self, key: str, *parts: tuple[Array, Array]) -> Array:
+    def _scatter(self, key: str, *parts: tuple[Array, Array]) -> Array:
+        """Returns a blank `[frame, agent, ...]` array, with each part's values at its rows."""
         blank = self._blanks[key]
         result = np.broadcast_to(blank, (*parts[0][0].shape, *blank.shape)).copy()
         for rows, values in parts:
             result[rows >= 0] = values
-        if key in self._existing:
-            result[:, ~self._existing[key]] = False
+        if key in self._padding_masks:
+            result[:, ~self._padding_masks[key]] = False
         return result
-
-    @staticmethod
-    def _share(found: dict[str, Array], keys: tuple[str, str], own: Array, is_there: Array) -> None:
-        """Every row of a frame has the same state, so any will do."""
-        for key in keys:
-            empty = np.zeros((len(is_there), *own[key].shape[1:]), own[key].dtype)
-            found.setdefault(key, empty)[is_there.nonzero()[0]] = own[key]

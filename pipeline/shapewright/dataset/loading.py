@@ -1,33 +1,32 @@
-"""Streams a dataset's files through the specs: the head of them, or all."""
+"""Loads a dataset: only its first rows for `check`, or all rows for a run."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shapewright.building import build
-from shapewright.dataset.agreement import (
-    refuse_broken_turns,
-    refuse_filled_padding,
-    refuse_unlike_states,
-    shifted_columns,
-    undeclared_turns,
-)
-from shapewright.dataset.alignment import REPEATED, Alignment, align
-from shapewright.dataset.columns import CARRIED, Columns, root_of
+from shapewright.dataset import consistency, outcomes
+from shapewright.dataset.alignment import Alignment, RepeatedRowError, align
+from shapewright.dataset.column_names import candidates, lookalikes
+from shapewright.dataset.columns import GroupColumns
 from shapewright.dataset.frames import Dataset
-from shapewright.dataset.identifiers import Identifiers
-from shapewright.dataset.marks import MARK, PLACE, POSITIONS, UNKNOWN
-from shapewright.dataset.names import candidates, lookalikes
-from shapewright.dataset.outcomes import derive_next, refuse_unknown_next, settle_ends
+from shapewright.dataset.identifiers import IdTable
+from shapewright.dataset.metadata import PLACE, RowError
 from shapewright.dataset.records import Records
-from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Block, DataFile, Rows
-from shapewright.dataset.seats import empty_seats
+from shapewright.dataset.rows import (
+    ABSENT_ROWS_VERSION,
+    FORMAT_VERSION,
+    OBS_COLUMNS,
+    DataFile,
+    Rows,
+)
+from shapewright.dataset.seats import check_empty_seats
 from shapewright.dataset.turns import TurnDataset
 from shapewright.diagnostics import Diagnostic, Fault, listing
 from shapewright.diagnostics.data_codes import (
@@ -39,161 +38,152 @@ from shapewright.diagnostics.data_codes import (
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.envs.values import Array
 from shapewright.plan import DatasetHead, DataSource
-from shapewright.shapes import Specs
+from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import under
 
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
-_FOREIGN_COLUMNS = {
+_SKIPPED_COLUMNS = {
     None: ("seat", "group_size", "is_absent"),
     FORMAT_VERSION: ("is_absent",),
     ABSENT_ROWS_VERSION: (),
 }
-"""By format: the names that mean nothing in it, since such a column is the user's own."""
+"""For each format version, the names that it does not define. Such a column is the user's own."""
 
 
 def head(source: DataSource, specs: Specs) -> DatasetHead:
-    """Returns what the first rows show. `specs` are those of the Plan's `env` stage."""
-    reading, share = _Reading(source, specs), 1.0
-    held = {group: [np.zeros(0, each.dtype)] for group, each in reading.columns.items()}
-    for done, block in reading.blocks():
-        for group, each in block:
-            held[group].append(each)
-        is_enough = sum(map(len, reading.marks)) >= _HEAD_ROWS or done >= _HEAD_BYTES
-        if is_enough and reading.marks and done < reading.size:
-            share = done / reading.size
+    """Checks and describes a dataset's first rows. `specs` are from the Plan's `env` stage."""
+    loader, share = _Loader(source, specs), 1.0
+    parts = {group: [np.zeros(0, columns.dtype)] for group, columns in loader.groups.items()}
+    for bytes_read, block in loader.blocks():
+        for group, array in block:
+            parts[group].append(array)
+        is_enough = sum(map(len, loader.meta)) >= _HEAD_ROWS or bytes_read >= _HEAD_BYTES
+        if is_enough and loader.meta and bytes_read < loader.total_bytes:
+            share = bytes_read / loader.total_bytes
             break
-    arrays = {group: np.concatenate(held.pop(group)) for group in reading.columns}
-    records = Records(reading.columns, arrays.__getitem__)
-    alignment = reading.aligned(records, is_whole=share == 1)
+    arrays = {group: np.concatenate(parts.pop(group)) for group in loader.groups}
+    alignment = loader.finish(Records(loader.groups, arrays.__getitem__), is_whole=share == 1)
 
-    forms = {key: spec for each in reading.columns.values() for key, spec in each.forms.items()}
-    warnings = [empty_seats(alignment.marks[g], g, size) for g, size in reading.roster.items()]
-    found = tuple(dict.fromkeys(filter(None, [*warnings, *reading.warnings])))
-    return DatasetHead(forms, len(alignment), share, found)
+    file_specs: dict[str, Spec] = {}
+    warnings: list[Diagnostic] = []
+    for group, size in loader.sizes.items():
+        file_specs |= loader.groups[group].file_specs
+        warnings += check_empty_seats(alignment.meta[group], group, size)
+    unique_warnings = tuple(dict.fromkeys(warnings + loader.warnings))
+    return DatasetHead(file_specs, len(alignment), share, unique_warnings)
 
 
 @contextmanager
 def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Iterator[Dataset]:
-    """Checks every row. Records wait in nameless files, so memory holds only their marks."""
-    reading = _Reading(source, specs)
+    """Loads and checks every row. Records go to temporary files in `scratch`, not to memory."""
+    loader = _Loader(source, specs)
     with ExitStack() as cleanup:
         try:
-            spools = {
+            files = {
                 group: cleanup.enter_context(tempfile.TemporaryFile(dir=scratch, buffering=0))
-                for group in reading.columns
+                for group in loader.groups
             }
-            for _, block in reading.blocks():
-                for group, each in block:
-                    each.tofile(spools[group])
+            for _, block in loader.blocks():
+                for group, array in block:
+                    array.tofile(files[group])
         except OSError as error:
             message = f"the dataset cannot be unpacked in `{scratch or tempfile.gettempdir()}`"
             raise Fault(MACHINE_LACKS(f"{message}: {error.strerror or error}")) from None
 
         def mapped(group: str) -> Array:
             """Maps the file anew each time, so that its pages do not pile up in this process."""
-            return np.memmap(spools[group], reading.columns[group].dtype, "r+")
+            return np.memmap(files[group], loader.groups[group].dtype, "r+")
 
-        def dataset(alignment: Alignment) -> Dataset:
-            kind = TurnDataset if alignment.is_by_turns else Dataset
-            return kind(
-                specs,
-                alignment,
-                records,
-                reading.blame,
-                lambda: dataset(reading.by_index(alignment)),
-            )
-
-        records = Records(reading.columns, mapped)
-        yield dataset(reading.aligned(records, is_whole=True))
+        records = Records(loader.groups, mapped)
+        alignment = loader.finish(records, is_whole=True)
+        dataset_type = TurnDataset if alignment.is_by_turns else Dataset
+        yield dataset_type(specs, alignment, records, loader.locate)
 
 
-class _Reading:
+class _Loader:
+    """Converts a dataset's files block by block, and keeps the metadata of their rows."""
+
     def __init__(self, source: DataSource, specs: Specs) -> None:
         self._source, self._specs = source, specs
-        self._unmet = {ours for ours in source.columns if ours != "policy_id"}
-        """The columns that the config names, and no row has had."""
-        self.roster = {group: axis.size for group, axis in agent_axes(specs).items()}
-        undeclared = [
-            prefix + column
-            for column in CARRIED
-            for prefix in ("", "new_")
-            if not any(under(key, root_of(column, g)) for key in specs for g in self.roster)
-        ]
-        names = candidates(source, undeclared)
-        del names["policy_id"]  # the readers part the rows by it
-        needed = {name for own in names.values() for name in own}
+        self.sizes = {group: axis.size for group, axis in agent_axes(specs).items()}
+        self.groups = {group: GroupColumns(group, specs, source) for group in self.sizes}
+        self.meta: list[Array] = []
+        self.warnings: list[Diagnostic] = []
+        unused = set(OBS_COLUMNS).difference(*(g.keys_by_column for g in self.groups.values()))
+        names = candidates(source, unused | {f"new_{column}" for column in unused})
+        del names["policy_id"]  # the readers split the rows by this column themselves
+        needed = {name for aliases in names.values() for name in aliases}
         ignored = source.ignore_columns
         self._files = [
             DataFile(Path(path), needed, source.unpack_limit, source.columns, names, ignored)
             for path in source.files
         ]
-        self._files_with_next: set[int] = set()
-        self._unread: dict[str, Fault] = {}
-        """For each column that seems to matter and is not read, the Fault that names it."""
-        self.warnings: list[Diagnostic] = []
-        self._episodes = Identifiers("eps_id")
-        self._agents = Identifiers("agent_id", is_optional=True)
-        self.columns = {group: Columns(group, specs, source) for group in self.roster}
-        self.marks: list[Array] = []
-        self._sizes = []
+        self._file_bytes = []
         for file in self._files:
-            with _blaming(file):
-                self._sizes.append(file.path.stat().st_size)
-        self.size = sum(self._sizes)
+            with _reporting_os_errors(file):
+                self._file_bytes.append(file.path.stat().st_size)
+        self.total_bytes = sum(self._file_bytes)
+        self._files_with_new_obs: set[int] = set()
+        self._unmatched = source.columns.keys() - {"policy_id"}
+        """The entries of `dataset.columns` that no row has had so far."""
+        self._lookalike_fault: Fault | None = None
+        self._episode_ids = IdTable("eps_id")
+        self._agent_ids = IdTable("agent_id", is_optional=True)
 
     def blocks(self) -> Iterator[tuple[float, list[tuple[str, Array]]]]:
-        """How many bytes have been read, and the newest block's records with their groups."""
-        for number, before in enumerate(accumulate([0, *self._sizes[:-1]])):
-            for block in self._read(number):
-                filled = filter(len, block.rows)
-                records = [each for rows in filled for each in self._records(number, rows)]
-                yield before + block.share * self._sizes[number], records
+        """Yields, for each block, the bytes read so far and a list of `(group, records)`."""
+        source, bytes_before = self._source, 0
+        for number, (file, size) in enumerate(zip(self._files, self._file_bytes, strict=True)):
+            with _reporting_os_errors(file):
+                for block in build(source.readers[source.files[str(file.path)]], file=file):
+                    nonempty = filter(len, block.rows)
+                    records = [part for rows in nonempty for part in self._convert(number, rows)]
+                    yield bytes_before + block.share * size, records
+            bytes_before += size
 
-    def aligned(self, records: Records, *, is_whole: bool) -> Alignment:
-        """Returns where the rows that were read belong, if they make frames."""
-        if not self.marks:
+    def finish(self, records: Records, *, is_whole: bool) -> Alignment:
+        """Joins the rows that were read into frames, derives missing values, and checks them."""
+        if not self.meta:
             raise Fault(UNREADABLE_DATA("the dataset has no rows", "dataset.path"))
-        for ours in sorted(self._unmet):
-            message = f"no row that was read has the column `{self._source.columns[ours]}`"
-            key = f"dataset.columns.{ours}"
-            raise Fault(DATA_DIFFERS(message, key, help="mend its name, or leave it out"))
-        for fault in self._unread.values():
-            raise fault
+        if column := min(self._unmatched, default=None):
+            message = f"no row that was read has the column `{self._source.columns[column]}`"
+            key = f"dataset.columns.{column}"
+            raise Fault(DATA_DIFFERS(message, key, help="fix its name, or leave it out"))
+        if self._lookalike_fault:
+            raise self._lookalike_fault
         self._check_action_units(is_whole=is_whole)
-        marks, self.marks = np.concatenate(self.marks), []
-        alignment = align(marks, self.roster, self._agents.names, self.blame, is_whole=is_whole)
-        settle_ends(alignment, self._source, self.blame)
-        derive_next(alignment, records, self._source)
-        if not alignment.is_by_turns:
-            refuse_unlike_states(alignment, records, self.blame)
-            if self._source.check_continuity:
-                self.warnings += shifted_columns(alignment, records, self._source, self.blame)
-            self.warnings += undeclared_turns(alignment, records)
-        elif is_whole:
-            refuse_broken_turns(alignment, records, self.blame)
-        if is_whole:  # before that, a seat may be empty, and so another's
-            refuse_filled_padding(alignment, records, self._specs, self.blame)
-            refuse_unknown_next(alignment, records, self.blame)
+        meta, self.meta = np.concatenate(self.meta), []
+        try:
+            alignment = align(meta, self.sizes, self._agent_ids.names, is_whole=is_whole)
+            outcomes.derive_ends(alignment, self._source)
+            outcomes.derive_next(alignment, records, self._source)
+            if not alignment.is_by_turns:
+                consistency.check_states(alignment, records)
+                if self._source.check_continuity:
+                    self.warnings += consistency.check_continuity(alignment, records, self._source)
+                self.warnings += consistency.check_undeclared_turns(alignment, records)
+            elif is_whole:
+                consistency.check_turns(alignment, records)
+            if is_whole:  # while some agents are unread, a row may have another agent's seat
+                consistency.check_padding(alignment, records, self._specs)
+                outcomes.check_unknown_next(alignment, records)
+        except RowError as error:
+            raise self.locate(error) from None
         return alignment
 
-    def by_index(self, alignment: Alignment) -> Alignment:
-        """Returns where the same rows would belong if they had no `agent_id`."""
-        marks = np.concatenate(list(alignment.marks.values()))
-        marks["agent_id"] = UNKNOWN
-        return align(marks, self.roster, [], self.blame, is_whole=True)
-
-    def blame(self, mark: Any, message: str, help: str | None = None) -> Fault:
-        """Returns the Fault for the row of a mark."""
-        if message == REPEATED and (both := self._episodes.spellings.get(int(mark["episode"]))):
-            message += f", since the `eps_id` {both} are one episode"
-            help = "if they are two, give them other ids"
-        place = (int(mark[name]) or None for name in PLACE)
-        return self._files[int(mark["file"])].fault(message, *place, code=ROWS_DIFFER, help=help)
+    def locate(self, error: RowError) -> Fault:
+        """Returns the error as a Fault that names the row's file and line."""
+        meta, message, fix = error.meta, error.message, error.help
+        spellings = self._episode_ids.spellings.get(int(meta["episode"]))
+        if isinstance(error, RepeatedRowError) and spellings:
+            message += f", since the `eps_id` {spellings} are one episode"
+            fix = "if they are two episodes, give them different ids"
+        place = tuple(int(meta[name]) or None for name in PLACE)
+        return self._files[int(meta["file"])].fault(message, place, fix, ROWS_DIFFER)
 
     def _check_action_units(self, *, is_whole: bool) -> None:
-        """Refuses actions that may or may not be normalised. Later rows may settle a head's."""
-        for group, columns in self.columns.items():
+        """Raises if actions may or may not be normalised, or warns if unread rows may tell."""
+        for group, columns in self.groups.items():
             if columns.may_be_normalised and not columns.exceeds_unit_range:
                 message = f"the actions of `{group}` all lie in [-1, 1], so they may be normalised"
                 fix = "set `dataset.actions` to `normalised`, or to `env` for the env's own units"
@@ -201,109 +191,92 @@ class _Reading:
                     raise Fault(DATA_DIFFERS(message, "dataset.actions", help=fix))
                 self.warnings.append(UNVERIFIED(message, "dataset.actions", help=fix))
 
-    def _note_unread(self, file: DataFile, rows: Rows, chosen: Mapping[str, str]) -> None:
-        """Notes the unread columns that seem to hold what the chosen columns do not say."""
-        for name, column in lookalikes(rows.names, chosen.values(), file.ignored):
+    def _note_lookalikes(self, file: DataFile, rows: Rows, matched: Mapping[str, str]) -> None:
+        """Stores a warning or an error for each unread column that seems to hold needed data."""
+        flags = ("terminateds", "truncateds", "dones", "episode_starts")
+        for name, column in lookalikes(rows.names, matched.values(), file.ignored):
             is_flag = column == "truncateds"
-            if not is_flag and column in chosen:
+            if not is_flag and column in matched:
                 continue
             if column == "new_obs" and not self._source.needs_outcomes:
                 continue
-            meaning = "an episode flag" if is_flag else f"`{column}`"
+            meaning, targets = ("an episode flag", flags) if is_flag else (f"`{column}`", (column,))
             message = f"the column `{name}` looks like {meaning}, but is not read"
-            targets = ("terminateds", "truncateds", "dones", "episode_starts")
-            keys = listing(
-                (f"dataset.columns.{c}" for c in (targets if is_flag else [column])), "or"
-            )
+            keys = listing((f"dataset.columns.{target}" for target in targets), "or")
             fix = f"name it in {keys}; or list it in `dataset.ignore_columns`"
-            if is_flag and len(chosen.keys() & targets[:3]) > 1:  # both kinds of ending are known
+            if is_flag and len(matched.keys() & flags[:3]) > 1:  # both kinds of ending are known
                 self.warnings.append(UNVERIFIED(message, "dataset.path", help=fix))
-            elif name not in self._unread:
-                self._unread[name] = file.fault(
-                    message, rows.places[0][0], code=DATA_DIFFERS, help=fix
-                )
+            elif not self._lookalike_fault:
+                self._lookalike_fault = file.mismatch(message, rows.places[0][:1], fix)
 
-    def _read(self, number: int) -> Iterator[Block]:
-        file = self._files[number]
-        with _blaming(file):
-            yield from build(self._source.readers[self._source.files[str(file.path)]], file=file)
-
-    def _records(self, number: int, rows: Rows) -> Iterator[tuple[str, Array]]:
-        file = self._files[number]
-        if rows.version not in _FOREIGN_COLUMNS:
-            known = f"this version reads up to {ABSENT_ROWS_VERSION}"
-            message = f"it is of format {rows.version}, and {known}"
-            raise file.fault(message, *rows.places[0], help="upgrade Shapewright")
-        foreign = _FOREIGN_COLUMNS[rows.version]
-        chosen = file.chosen(rows.columns)
-        self._note_unread(file, rows, chosen)
-        given = {ours: rows.columns[name] for ours, name in chosen.items() if ours not in foreign}
-        self._unmet -= chosen.keys()
-        for ours, column in given.items():
-            if len(column) != len(rows):
-                message = f"`{chosen[ours]}` has {len(column):,} entries for {len(rows):,} steps"
-                raise file.fault(message, *rows.places[0], code=DATA_DIFFERS)
-        stand_ins = _stand_ins(given, len(rows), self._source)
-        if "new_obs" in given:
-            self._files_with_next.add(number)
-        elif number in self._files_with_next and self._source.needs_outcomes:
-            stand_ins.pop("new_obs", None)  # this row is damaged, since earlier ones have it
-        rows = replace(
-            rows,
-            columns=stand_ins | given,
-            in_env_units=rows.in_env_units or rows.version is not None,
-        )
+    def _convert(self, number: int, rows: Rows) -> Iterator[tuple[str, Array]]:
+        """Yields `(group, records)` for rows of the file with this number. Stores the metadata."""
+        file, place = self._files[number], rows.places[0]
+        if rows.version not in _SKIPPED_COLUMNS:
+            supported = f"this version reads up to {ABSENT_ROWS_VERSION}"
+            message = f"the recording is of format {rows.version}, and {supported}"
+            raise file.fault(message, place, "upgrade Shapewright")
+        matched, skipped = file.match_columns(rows.columns), _SKIPPED_COLUMNS[rows.version]
+        self._note_lookalikes(file, rows, matched)
+        self._unmatched -= matched.keys()
+        columns = {c: rows.columns[name] for c, name in matched.items() if c not in skipped}
+        for column, values in columns.items():
+            if len(values) != len(rows):
+                message = f"`{matched[column]}` has {len(values):,} entries for {len(rows):,} steps"
+                raise file.mismatch(message, place)
+        placeholders = _placeholders(columns, len(rows), self._source)
+        if "new_obs" in columns:
+            self._files_with_new_obs.add(number)
+        elif number in self._files_with_new_obs and self._source.needs_outcomes:
+            placeholders.pop("new_obs", None)  # earlier rows have it, so these rows are damaged
+        in_env_units = rows.in_env_units or rows.version is not None
+        rows = replace(rows, columns=placeholders | columns, in_env_units=in_env_units)
         group = self._group_of(file, rows)
-        if sum(self.roster.values()) > 1:
-            for name in ("eps_id", "t"):
-                if name not in rows.columns:
-                    message = f"the column `{name}` is missing, which joins several agents' rows"
-                    raise file.fault(message, *rows.places[0], code=ROWS_DIFFER)
-        for part, records, found in self.columns[group].read(file, rows):
-            marks = np.zeros(len(part), MARK)
-            for name, values in (dict.fromkeys(POSITIONS, UNKNOWN) | found).items():
-                marks[name] = values
-            marks["file"], marks["group"] = number, list(self.roster).index(group)
-            for name, numbers in zip(PLACE, zip_longest(*part.places), strict=False):
-                marks[name] = [each or 0 for each in numbers]
-            # Without ids, a file counts as one episode, which only its done flags part.
-            marks["episode"] = self._episodes.numbered(file, part, str(file.path))
-            marks["agent_id"] = self._agents.numbered(file, part)
-            marks["lacks_next"] = "new_obs" not in given
-            marks["lacks_ends"] = not given.keys() & {"dones", "terminateds"}
-            marks["has_id"] = "eps_id" in part.columns
-            self.marks.append(marks)
+        for name in ("eps_id", "t"):
+            if name not in columns and sum(self.sizes.values()) > 1:
+                message = f"the column `{name}` is missing, which joins several agents' rows"
+                raise file.fault(message, place, code=ROWS_DIFFER)
+        for part, records, meta in self.groups[group].convert(file, rows):
+            meta["file"], meta["group"] = number, list(self.sizes).index(group)
+            for name, positions in zip(PLACE, zip_longest(*part.places), strict=False):
+                meta[name] = [position or 0 for position in positions]
+            # Without ids, all rows of a file get one id, and only their flags split episodes.
+            meta["episode"] = self._episode_ids.encode(file, part, str(file.path))
+            meta["agent_id"] = self._agent_ids.encode(file, part)
+            meta["lacks_next"] = "new_obs" not in columns
+            meta["lacks_ends"] = not columns.keys() & {"dones", "terminateds"}
+            meta["has_id"] = "eps_id" in columns
+            self.meta.append(meta)
             yield group, records
 
     def _group_of(self, file: DataFile, rows: Rows) -> str:
-        given, groups = self._source.policies, list(self.roster)
-        group = given.get(rows.policy or "", rows.policy)
+        policies, groups = self._source.policies, list(self.sizes)
+        group = policies.get(rows.policy or "", rows.policy)
         if group in groups:
             return group
-        if len(groups) == 1 and not (rows.policy and (given or rows.version)):
+        if len(groups) == 1 and not (rows.policy and (policies or rows.version)):
             return groups[0]
-        found = f"the policy `{rows.policy}`" if rows.policy else "a batch with no policy"
-        message = (
-            f"{found} belongs to no group: there {'are' if groups[1:] else 'is'} {listing(groups)}"
-        )
-        fix = f"say whose it is: `dataset.policies: {{{rows.policy}: GROUP}}`"
+        subject = f"the policy `{rows.policy}`" if rows.policy else "a batch with no policy"
+        verb = "are" if groups[1:] else "is"
+        message = f"{subject} belongs to no group: there {verb} {listing(groups)}"
+        fix = f"assign it to a group: `dataset.policies: {{{rows.policy}: GROUP}}`"
         fix = fix if rows.policy else "give each row a `policy_id`, or use a `MultiAgentBatch`"
-        raise file.fault(message, rows.places[0][0], code=ROWS_DIFFER, help=fix)
+        raise file.fault(message, rows.places[0][:1], fix, ROWS_DIFFER)
 
 
-def _stand_ins(columns: dict[str, Any], count: int, source: DataSource) -> dict[str, Any]:
+def _placeholders(columns: dict[str, Any], count: int, source: DataSource) -> dict[str, Any]:
     """Returns placeholders for the columns that the algorithm ignores, or that are derived."""
-    stand_ins: dict[str, Any] = {} if source.needs_outcomes else {"rewards": np.zeros(count)}
+    result: dict[str, Any] = {} if source.needs_outcomes else {"rewards": np.zeros(count)}
     if "terminateds" not in columns and (source.episode_end or not source.needs_outcomes):
-        stand_ins["dones"] = np.zeros(count, bool)
+        result["dones"] = np.zeros(count, bool)
     if "new_obs" not in columns:
-        stand_ins |= {f"new_{name}": columns[name] for name in CARRIED if name in columns}
-    return stand_ins
+        result |= {f"new_{name}": columns[name] for name in OBS_COLUMNS if name in columns}
+    return result
 
 
 @contextmanager
-def _blaming(file: DataFile) -> Iterator[None]:
+def _reporting_os_errors(file: DataFile) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise file.fault(f"it cannot be read: {error.strerror or error}") from None
+        raise file.fault(f"the file cannot be read: {error.strerror or error}") from None

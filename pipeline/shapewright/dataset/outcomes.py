@@ -1,79 +1,73 @@
-"""Works out what rows leave unsaid: how their episodes end, and their next observations."""
+"""Derives what a file may leave out: how episodes end, and the next observations."""
 
 import numpy as np
 
 from shapewright.dataset.alignment import Alignment
-from shapewright.dataset.marks import UNKNOWN, Blame
+from shapewright.dataset.metadata import UNKNOWN, RowError
 from shapewright.dataset.records import Records
 from shapewright.plan import DataSource
 
-GIVE_NEXT = "add the column `new_obs`, or each episode's final observation"
 
-
-def settle_ends(alignment: Alignment, source: DataSource, blame: Blame) -> None:
-    """Applies `dataset.episode_end`, and then `env.time_limit`, to the rows' flags."""
-    for group, marks in alignment.marks.items():
+def derive_ends(alignment: Alignment, source: DataSource) -> None:
+    """Applies `dataset.episode_end`, and then `env.time_limit`, to the rows' done flags."""
+    frame = np.arange(len(alignment))
+    step_in_episode = frame - np.maximum.accumulate(np.where(alignment.starts, frame, 0))
+    for group, meta in alignment.meta.items():
         if source.episode_end:
-            is_last = marks["lacks_ends"] & ~marks["truncated"]
+            is_last = meta["lacks_ends"] & ~meta["truncated"]
             is_last[alignment.successive(group)[0][0]] = False
-            marks[source.episode_end] |= is_last
+            meta[source.episode_end] |= is_last
         if limit := source.time_limit:
-            steps, table = marks["t"].copy(), alignment.rows[group]
-            frames = np.arange(len(alignment))
-            counted = frames - np.maximum.accumulate(frames * alignment.starts)
-            steps[table[table >= 0]] = counted[(table >= 0).nonzero()[0]]
-            if (is_beyond := (marks["t"] == UNKNOWN) & (steps >= limit)).any():
+            (frames, rows), steps = alignment.present(group), meta["t"].copy()
+            steps[rows] = np.where(steps[rows] == UNKNOWN, step_in_episode[frames], steps[rows])
+            if (is_beyond := (meta["t"] == UNKNOWN) & (steps >= limit)).any():
                 message = f"the episode has more steps than `env.time_limit`, which is {limit}"
                 fix = "if the rows are not in the order of their steps, add the column `t`"
-                raise blame(marks[is_beyond][0], message, fix)
-            steps = np.where(marks["t"] == UNKNOWN, steps, marks["t"])
-            is_limit = marks["terminated"] & (steps + 1 == limit)
-            marks["terminated"] &= ~is_limit
-            marks["truncated"] |= is_limit
+                raise RowError(meta[is_beyond][0], message, fix)
+            is_limit = meta["terminated"] & (steps + 1 == limit)
+            meta["terminated"] &= ~is_limit
+            meta["truncated"] |= is_limit
 
 
 def derive_next(alignment: Alignment, records: Records, source: DataSource) -> None:
-    """Gives a row without `new_obs` the `obs` of its agent's next row.
+    """Gives each row without `new_obs` the `obs` of its agent's next row.
 
-    A terminated row needs none. If the algorithm bootstraps, any other row that is not followed by
-    its next step is flagged `is_next_unknown`.
+    If the algorithm bootstraps, a row with no next step is `is_next_unknown`, unless terminated.
     """
-    for group, marks in alignment.marks.items():
+    for group, meta in alignment.meta.items():
         pairs, frames = alignment.successive(group)
-        lacks_next = marks["lacks_next"][pairs[0]]
+        lacks_next = meta["lacks_next"][pairs[0]]
         (rows, later), (frames, later_frames) = pairs[:, lacks_next], frames[:, lacks_next]
-        records.continue_with((group, rows), (group, later), records.carried[group])
+        records.set_next((group, rows), (group, later), records.obs_keys[group])
         if not source.needs_outcomes:
             continue
         if not alignment.is_by_turns:
             is_next_step = alignment.linked[frames] & (later_frames == frames + 1)
-            rows = rows[is_next_step & ~marks["truncated"][rows]]
-            _derive_state(alignment, records, group)
-        marks["is_next_unknown"] = marks["lacks_next"] & ~marks["terminated"]
-        marks["is_next_unknown"][rows] = False
+            rows = rows[is_next_step & ~meta["truncated"][rows]]
+            _derive_next_state(alignment, records, group)
+        meta["is_next_unknown"] = meta["lacks_next"] & ~meta["terminated"]
+        meta["is_next_unknown"][rows] = False
 
 
-def refuse_unknown_next(alignment: Alignment, records: Records, blame: Blame) -> None:
-    """Refuses data that cannot be learnt from by skipping the steps with no next observation."""
-    for group, marks in alignment.marks.items():
-        if not len(unknown := marks[marks["is_next_unknown"]]):
+def check_unknown_next(alignment: Alignment, records: Records) -> None:
+    """Raises a RowError if the steps without a next observation cannot just be skipped."""
+    message = "the column `new_obs` is missing, and "
+    fix = "add the column `new_obs`, or each episode's final observation"
+    for group, meta in alignment.meta.items():
+        if not len(unknown := meta[meta["is_next_unknown"]]):
             continue
-        message = "the column `new_obs` is missing, and "
         # In turn-based data, the other agents' returns run through the step that would be skipped.
-        if f"{group}.acting" in records.carried[group]:
+        if f"{group}.acting" in records.obs_keys[group]:
             message += "the agent neither terminates nor has a next row"
-            raise blame(unknown[0], message, GIVE_NEXT)
+            raise RowError(unknown[0], message, fix)
         if alignment.is_next_unknown().mean() > 0.5:
             message += "most steps neither terminate nor are followed by their next step"
-            raise blame(unknown[0], message, GIVE_NEXT)
+            raise RowError(unknown[0], message, fix)
 
 
-def _derive_state(alignment: Alignment, records: Records, group: str) -> None:
+def _derive_next_state(alignment: Alignment, records: Records, group: str) -> None:
     """Takes `new_state` from any row of the next frame, since the agent itself may have died."""
-    table = alignment.rows[group]
-    frames, rows = (table >= 0).nonzero()[0], table[table >= 0]
-    is_derived = alignment.marks[group]["lacks_next"][rows] & alignment.linked[frames]
-    frames, rows = frames[is_derived], rows[is_derived]
-    for other, other_table in alignment.rows.items():
-        later = other_table.max(1)[frames + 1]
-        records.continue_with((group, rows[later >= 0]), (other, later[later >= 0]), records.state)
+    frames, rows = alignment.present(group)
+    is_derived = alignment.meta[group]["lacks_next"][rows] & alignment.linked[frames]
+    for has_row, source in alignment.one_row_per_group(frames[is_derived] + 1):
+        records.set_next((group, rows[is_derived][has_row]), source, records.state_keys)

@@ -1,12 +1,12 @@
-"""Steps of a live env, as rows that read back to the same values."""
+"""Turns the steps of a live env into rows that load back to the same values."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shapewright.dataset.columns import CARRIED, root_of
-from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, Rows
+from shapewright.dataset.columns import key_prefix
+from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION, OBS_COLUMNS, Rows
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, subtree, under
 
@@ -14,25 +14,22 @@ from shapewright.shapes.keys import following, subtree, under
 def rows_of(
     steps: Mapping[str, Array], groups: Sequence[str], episode: str, start: int
 ) -> Iterator[Rows]:
-    """`steps` has the keys of one episode as `[time, ...]`, from its step `start` on.
+    """Yields each group's rows, for `[time, ...]` arrays of one episode from step `start` on.
 
-    An agent has a row where it is alive or is paid. Steps with nobody alive lie beyond the episode.
+    An agent has a row where it is alive or gets a reward. Steps with nobody alive are dropped.
     """
     first_index = 0
     is_running = np.hstack([steps[f"{group}.mask"] for group in groups]).any(1, keepdims=True)
     for group in groups:
         alive = steps[f"{group}.mask"]
-        is_paid = is_running & (steps[following(f"{group}.reward")][..., 0] != 0)
-        seat, t = (alive | is_paid).T.nonzero()
+        has_reward = is_running & (steps[following(f"{group}.reward")][..., 0] != 0)
+        seat, t = (alive | has_reward).T.nonzero()
         columns: dict[str, Any] = {}
-        for column in CARRIED:
-            for prefix, moved in (("", str), ("new_", following)):
-                root = moved(root_of(column, group))
-                index = t if column == "state" else (t, seat)
-                if leaves := {
-                    key: array[index] for key, array in steps.items() if under(key, root)
-                }:
-                    columns[prefix + column] = subtree(leaves, root)
+        for column in OBS_COLUMNS:
+            index, prefix = t if column == "state" else (t, seat), key_prefix(column, group)
+            for name, root in ((column, prefix), (f"new_{column}", following(prefix))):
+                if leaves := {key: steps[key][index] for key in steps if under(key, root)}:
+                    columns[name] = subtree(leaves, root)
         columns["actions"] = steps[f"{group}.action"][t, seat]
         for name in ("reward", "terminated", "truncated"):
             columns[f"{name}s"] = steps[following(f"{group}.{name}")][t, seat, 0]

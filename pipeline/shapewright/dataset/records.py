@@ -1,66 +1,65 @@
-"""The converted rows of a dataset, which wait in a file or in memory for each group."""
+"""Stores converted rows as records: numpy structs with a field for each key of the row's group."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from shapewright.dataset.columns import Columns
+from shapewright.dataset.columns import GroupColumns
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, group_of
 
 _CHUNK_BYTES = 8 * 2**20
 
+Selection = tuple[str, Array]
+"""A group, and indices of its records."""
+
 
 class Records:
-    """Every group's records. `array_of` gives those of one group."""
+    """The records of all groups. `array_of(group)` returns an array in memory or a mapped file."""
 
-    def __init__(self, columns: Mapping[str, Columns], array_of: Callable[[str], Array]) -> None:
+    def __init__(
+        self, groups: Mapping[str, GroupColumns], array_of: Callable[[str], Array]
+    ) -> None:
         self._array_of = array_of
-        self.bytes = max(each.dtype.itemsize for each in columns.values())
-        self.carried = {group: each.carried for group, each in columns.items()}
-        """Each group's keys that have a `next` twin, the state's among them."""
-        self.state = [key for key in next(iter(self.carried.values())) if group_of(key) is None]
-        self.first = {key: row for each in columns.values() for key, row in each.first.items()}
+        self.row_bytes = max(columns.dtype.itemsize for columns in groups.values())
+        self.obs_keys = {group: columns.obs_keys for group, columns in groups.items()}
+        self.state_keys = [key for key in next(iter(self.obs_keys.values())) if not group_of(key)]
+        self.first = {key: row for columns in groups.values() for key, row in columns.first.items()}
 
-    def __call__(self, group: str, rows: Array) -> Array:
-        """Returns the records of these numbers, in one flat array. A number of -1 is left out."""
+    def take(self, group: str, rows: Array) -> Array:
+        """Returns the records at these indices as a flat array. Negative indices are skipped."""
         return np.asarray(self._array_of(group)[rows[rows >= 0]])
 
-    def continue_with(
-        self, ours: tuple[str, Array], theirs: tuple[str, Array], keys: Sequence[str]
-    ) -> None:
-        """Sets the `next` twins of the keys in our records to the values in their records.
-
-        Each side is a group and the numbers of its records.
-        """
-        (group, rows), (other, later) = ours, theirs
-        for part in chunked(len(rows), self.bytes):
-            records, sources = self._array_of(group), self._array_of(other)
+    def set_next(self, target: Selection, source: Selection, keys: Sequence[str]) -> None:
+        """Copies each key of the source records to `next.KEY` of the target records."""
+        (group, rows), (source_group, source_rows) = target, source
+        for part in chunked(len(rows), self.row_bytes):
+            targets, sources = self._array_of(group), self._array_of(source_group)
             for key in keys:
-                records[following(key)][rows[part]] = sources[key][later[part]]
+                targets[following(key)][rows[part]] = sources[key][source_rows[part]]
 
-    def agree(
-        self, ours: tuple[str, Array], theirs: tuple[str, Array], keys: Iterable[tuple[str, str]]
-    ) -> Array:
-        """Returns whether pairs of records hold the same values under each pair of keys.
-
-        Each side is a group and the numbers of its records.
-        """
-        result, keys = np.ones(len(ours[1]), bool), list(keys)
-        for part in chunked(len(result), self.bytes) if keys else ():
-            one, other = (self(group, rows[part]) for group, rows in (ours, theirs))
-            for key, twin in keys:
-                result[part] &= same(one[key], other[twin])
+    def equal(self, left: Selection, right: Selection, keys: Mapping[str, str]) -> Array:
+        """Compares records pairwise. `keys` maps each key on the left to a key on the right."""
+        result = np.ones(len(left[1]), bool)
+        if not keys:
+            return result
+        for part in chunked(len(result), self.row_bytes):
+            lefts, rights = (self.take(group, rows[part]) for group, rows in (left, right))
+            for left_key, right_key in keys.items():
+                result[part] &= equal_rows(lefts[left_key], rights[right_key])
         return result
 
+    def continues(self, group: str, rows: Array, later: Array, keys: Sequence[str]) -> Array:
+        """Flags the `rows` whose `next.KEY` equals `KEY` of the `later` rows, for all keys."""
+        return self.equal((group, rows), (group, later), {following(key): key for key in keys})
 
-def chunked(count: int, bytes_each: int) -> Iterator[Array]:
-    """Yields the numbers below `count`, a few megabytes' worth at a time."""
-    size = max(1, _CHUNK_BYTES // bytes_each)
+
+def chunked(count: int, item_bytes: int) -> Iterator[Array]:
+    """Yields `range(count)` in chunks whose items take a few megabytes."""
+    size = max(1, _CHUNK_BYTES // item_bytes)
     for start in range(0, count, size):
         yield np.arange(start, min(start + size, count))
 
 
-def same(one: Array, other: Array) -> Array:
-    """Returns whether each row of two arrays is equal."""
-    return np.asarray((one == other).all(tuple(range(1, one.ndim))))
+def equal_rows(left: Array, right: Array) -> Array:
+    return np.asarray((left == right).all(tuple(range(1, left.ndim))))

@@ -1,48 +1,44 @@
-"""What a dataset's reader is given, and what it gives."""
+"""The input and the output of a dataset format's reader."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from shapewright.diagnostics import Code, Fault, Origin, listing
-from shapewright.diagnostics.data_codes import UNREADABLE_DATA
+from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNREADABLE_DATA
+from shapewright.diagnostics.run_codes import MACHINE_LACKS
 
 FORMAT_VERSION = 1
-"""Of the columns that `record` writes."""
+"""The version of the columns that `shapewright record` writes."""
 ABSENT_ROWS_VERSION = 2
-"""Of rows that have the column `is_absent`. A reader of format 1 would take them for the living."""
+"""The version of rows with the column `is_absent`, which a reader of version 1 would misread."""
+
+OBS_COLUMNS = ("obs", "action_mask", "acting", "state")
+"""The columns that describe the moment before a step. `new_NAME` describes the moment after."""
 
 Place = tuple[int | None, ...]
-"""A row's line, its number within that or else within the file, and perhaps its item of an array.
-
-All count from 1.
-"""
-
-
-def renaming(column: str, names: Sequence[str]) -> str:
-    """Returns the help for a column that a file with these names lacks."""
-    return f"it has {listing(names[:20])}; say which it is with `dataset.columns.{column}`"
+"""A row's location, counted from 1: `(line, row)`, or `(line, row, item)` in a JSON array."""
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """One file of a dataset, with what its reader needs to know."""
+    """One file of a dataset, and the settings that its reader needs."""
 
     path: Path
     columns: Collection[str]
-    """Those that are needed, by the file's names. A reader passes over the others."""
+    """Every name that a needed column may have in the file. A reader skips other columns."""
     unpack_limit: int
-    """The most bytes that one compressed value may grow to."""
-    names: Mapping[str, str] = field(default_factory=dict)
-    """`dataset.columns`."""
-    candidates: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The names under which each of our columns is looked for, in order of preference."""
-    ignored: Collection[str] = ()
+    """The most bytes that one compressed value may unpack to."""
+    names: Mapping[str, str]
+    """`dataset.columns`: the user's name for a standard column."""
+    candidates: Mapping[str, Sequence[str]]
+    """For each standard column, the names to look for, in order of preference."""
+    ignored: Collection[str]
     """`dataset.ignore_columns`."""
 
-    def chosen(self, names: Collection[str]) -> dict[str, str]:
-        """Returns which of the file's `names` is read as each of our columns."""
+    def match_columns(self, names: Collection[str]) -> dict[str, str]:
+        """Maps each standard column that the file has to its name among the file's `names`."""
         return {
             column: name
             for column, candidates in self.candidates.items()
@@ -51,44 +47,43 @@ class DataFile:
         }
 
     def name_of(self, column: str) -> str:
+        """Returns the name that `dataset.columns` gives to a column, or else its standard name."""
         return self.names.get(column, column)
 
-    def require_any(self, wanted: Collection[str], names: Sequence[str]) -> None:
-        """Raises a Fault if none of the file's `names` is wanted."""
-        if not wanted:
-            raise self.fault(
-                "it has none of the columns that are needed", help=renaming("obs", names)
-            )
+    def require_any(self, matched: Collection[str], names: Sequence[str]) -> None:
+        """Raises a Fault that lists the file's column `names`, if `matched` is empty."""
+        if not matched:
+            message = "the file has none of the columns that are needed"
+            raise self.fault(message, help=renaming_help("obs", names))
 
     def fault(
-        self,
-        message: str,
-        line: int | None = None,
-        row: int | None = None,
-        item: int | None = None,
-        *,
-        code: Code = UNREADABLE_DATA,
-        help: str | None = None,
+        self, message: str, place: Place = (), help: str | None = None, code: Code = UNREADABLE_DATA
     ) -> Fault:
-        here = Path.cwd()
-        name = str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
+        """Returns a Fault that names this file and a place in it, by default as unreadable."""
+        cwd = Path.cwd()
+        name = str(self.path.relative_to(cwd) if self.path.is_relative_to(cwd) else self.path)
+        line, row, item = (*place, None, None, None)[:3]
         where = [f"{noun} {n}" for noun, n in (("line", line), ("item", item), ("row", row)) if n]
         message = f"{', '.join([f'`{name}`', *where])}: {message}"
         return Fault(code(message, "dataset.path", help=help, origin=Origin("", name, line)))
 
+    def mismatch(self, message: str, place: Place = (), help: str | None = None) -> Fault:
+        """Returns a Fault for values that can be read, but do not fit the specs or each other."""
+        return self.fault(message, place, help, DATA_DIFFERS)
+
 
 @dataclass(frozen=True)
 class Rows:
-    """Steps of single agents, under the file's column names. Values are as the file has them."""
+    """Steps of single agents of one policy, with the file's own column names and values."""
 
     policy: str | None
     columns: Mapping[str, Any]
-    """Each is a list or an array, with an item for each row. A writer may get mappings of them."""
+    """A list or an array for each column. A writer gets a Dict observation as a nested mapping."""
     places: Sequence[Place]
     version: Any = None
-    """Set in what `record` wrote."""
+    """The format version, if `shapewright record` wrote the rows."""
     names: Sequence[str] = ()
-    """Those of all the file's columns, for a message."""
+    """The names of all the file's columns, including the skipped columns."""
     in_env_units: bool = False
     """Whether the format guarantees that continuous actions are not normalised."""
 
@@ -101,8 +96,19 @@ class Rows:
 
 
 class Block(NamedTuple):
-    """A stretch of a file, small enough to hold in memory."""
+    """A part of a file that is small enough to hold in memory."""
 
     rows: Sequence[Rows]
     share: float = 1.0
-    """How much of the file has been read, this included."""
+    """The fraction of the file that has been read, including this block."""
+
+
+def missing_package(name: str, requirement: str) -> Fault:
+    """Returns the Fault for a package that a format needs. `requirement` is what pip installs."""
+    message = f"this data needs the package `{name}`, which is not installed"
+    return Fault(MACHINE_LACKS(message, "dataset.path", help=f"run `pip install {requirement}`"))
+
+
+def renaming_help(column: str, names: Sequence[str]) -> str:
+    """Returns the advice for a standard column that is not among a file's column `names`."""
+    return f"the file has {listing(names[:20])}; name the right one in `dataset.columns.{column}`"

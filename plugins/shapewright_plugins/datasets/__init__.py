@@ -1,3 +1,3 @@
-"""The file formats of datasets."""
+"""The file formats that `dataset.format` can name, and the code that their readers share."""
 
-COMPONENT_MODULES = ["formats"]
+COMPONENT_MODULES = [f"{name}.options" for name in ("json", "parquet", "npz", "minari")]

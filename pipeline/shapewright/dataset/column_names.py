@@ -21,7 +21,7 @@ _ALIASES = {
     "episode_starts": ("episode_starts", "episode_start"),
     "eps_id": ("episode_id", "episode_ids", "episode_index", "episode", "traj_id"),
 }
-"""A column that is among its own aliases is not RLlib's, so `ignore_columns: ["*"]` covers it."""
+"""A column that RLlib lacks is listed as its own alias, so `ignore_columns: ["*"]` skips it."""
 
 _EPISODE = r"(ep|eps|episodes?|traj|trajectory|rollout|env)"
 _LOOKALIKES = {
@@ -41,7 +41,7 @@ _LOOKALIKES = {
 
 
 def candidates(source: DataSource, unneeded: Collection[str]) -> dict[str, list[str]]:
-    """Returns the names under which each column is looked for, in order of preference."""
+    """Returns the names to look for in a file for each standard column, in order of preference."""
     taken = {*source.columns.values(), *source.ignore_columns}
     result = {}
     for column in COLUMNS:
@@ -59,7 +59,7 @@ def candidates(source: DataSource, unneeded: Collection[str]) -> dict[str, list[
 def lookalikes(
     names: Iterable[str], used: Collection[str], ignored: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yields each unread name that suggests one of our columns, together with that column."""
+    """Yields `(name, column)` for each unread name that resembles a standard column."""
     if "*" in ignored:
         return
     known = {name.replace("/", ".") for name in (*used, *ignored)}

@@ -1,0 +1,157 @@
+"""Checks that rows agree with each other, once they have been assigned to frames and agents."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shapewright.dataset.alignment import Alignment
+from shapewright.dataset.columns import key_prefix
+from shapewright.dataset.metadata import UNKNOWN, RowError, is_done
+from shapewright.dataset.records import Records, Selection, chunked, equal_rows
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
+from shapewright.envs.values import Array, Column
+from shapewright.plan import DataSource
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import following, group_of, is_observation, under
+
+_STATE_HELP = "`~specs.state` drops the state, and what only one agent sees belongs in its `obs`"
+_MIN_MISMATCHES = 3  # fewer say nothing about a whole column
+
+
+def check_states(alignment: Alignment, records: Records) -> None:
+    """Raises a RowError if the rows of one frame differ in `state` or `new_state`."""
+    for column, prefix in (("state", ""), ("new_state", following(""))):
+        keys = {prefix + key: prefix + key for key in records.state_keys}
+        for group, meta in alignment.meta.items():
+            frames, rows = alignment.present(group)
+            wrong = ~_equals_frames(alignment, records, (group, rows), frames, keys)
+            if wrong.any() and not (prefix and meta["lacks_next"].any()):
+                message = f"`{column}` differs from that of another agent's row at the same step"
+                raise RowError(meta[rows[wrong].min()], message, _STATE_HELP)
+
+
+def check_turns(alignment: Alignment, records: Records) -> None:
+    """Raises a RowError if a turn-based row does not end where its agent's next row begins."""
+    for group, meta in alignment.meta.items():
+        (rows, later), (frames, _) = alignment.successive(group)
+        if (wrong := ~_obs_continues(records, group, rows, later)).any():
+            message = "`new_obs`, or its mask, is not what the agent sees in its next row"
+            fix = "with only the mover's rows, each must end at its agent's next turn"
+            raise RowError(meta[rows[wrong].min()], message, fix)
+        keys = {following(key): key for key in records.state_keys}
+        is_valid = records.continues(group, rows, later, records.state_keys)
+        is_valid |= _equals_frames(alignment, records, (group, rows), frames + 1, keys)
+        if not is_valid.all():
+            message = "`new_state` is the `state` of neither the next move nor the agent's next row"
+            raise RowError(meta[rows[~is_valid].min()], message, _STATE_HELP)
+
+
+def check_padding(alignment: Alignment, records: Records, specs: Specs) -> None:
+    """Raises a RowError if a row has a class or an observed value in its agent's padding."""
+    for key, spec in specs.items():
+        if not (spec.is_index or is_observation(key)):
+            continue
+        group = str(group_of(key))
+        for seat, size in enumerate(spec.agent_sizes):
+            rows = (column := alignment.rows[group][:, seat])[column >= 0]
+            blank = Column(key, spec.over()).blank
+            for part in chunked(len(rows), records.row_bytes):
+                values = records.take(group, rows[part])[key]
+                if spec.is_index:
+                    fits = values < spec.start + size
+                else:
+                    fits = equal_rows(values[..., size:], blank[None, ..., size:])
+                if not fits.all():
+                    message = f"`{key}` has values beyond its agent's size, which is {size}"
+                    fix = "fix `agent_sizes`, or pad the data as a live env's would be"
+                    raise RowError(alignment.meta[group][rows[part][~fits][0]], message, fix)
+
+
+def check_continuity(
+    alignment: Alignment, records: Records, source: DataSource
+) -> Iterator[Diagnostic]:
+    """Raises a RowError if a file's `new_` column is shifted, or never matches the next step.
+
+    Yields a warning instead for rows that may be shuffled: no shift, `t`, id or start flag.
+    """
+    columns = ("obs", "state", "action_mask") if source.needs_outcomes else ("obs",)
+    for group, meta in alignment.meta.items():
+        (rows, later), (frames, later_frames) = alignment.successive(group)
+        is_step = alignment.linked[frames] & (later_frames == frames + 1)
+        is_step &= ~(is_done(meta) | meta["lacks_next"])[rows]
+        rows, later = rows[is_step], later[is_step]
+        successor, files = np.full(len(meta), -1), meta["file"][rows]
+        successor[rows] = later
+        is_ordered = (meta["t"] != UNKNOWN) | meta["has_id"] | meta["is_start"].any()
+        for column in columns:
+            keys = [key for key in records.obs_keys[group] if under(key, key_prefix(column, group))]
+            differs = ~records.continues(group, rows, later, keys)
+            for file in np.flatnonzero(np.bincount(files, differs) >= _MIN_MISMATCHES):
+                in_file = files == file
+                shift = _find_shift(records, group, rows[in_file], successor, keys)
+                if not (shift or differs[in_file].all()):
+                    continue
+                row = rows[in_file & differs][0]
+                finding = f"always the `{column}` of {shift}, and not" if shift else "never"
+                message = f"`new_{column}` is {finding} the next row's `{column}`"
+                if shift or is_ordered[row]:
+                    fix = (
+                        "the columns seem to be shifted or swapped, so correct the file; if the "
+                        "rows are independent transitions, set `dataset.check_continuity: false`"
+                    )
+                    raise RowError(meta[row], message, fix)
+                fix = "if the rows were shuffled, set `dataset.check_continuity: false`"
+                message += ", so the rows are read as independent transitions"
+                yield UNVERIFIED(message, "dataset.path", help=fix)
+
+
+def _find_shift(
+    records: Records, group: str, rows: Array, successor: Array, keys: list[str]
+) -> str | None:
+    """Names the wrong row that the `next.` keys always equal, such as "the same row", if any."""
+    later = successor[rows]
+    has_third = successor[later] >= 0
+    for name, left, right in (
+        ("the same row", rows, rows),
+        ("the previous row", later, rows),
+        ("the row after the next", rows[has_third], successor[later[has_third]]),
+    ):
+        if len(left) >= _MIN_MISMATCHES and records.continues(group, left, right, keys).all():
+            return name
+    return None
+
+
+def check_undeclared_turns(alignment: Alignment, records: Records) -> Iterator[Diagnostic]:
+    """Yields a warning if agents seem to take turns, though `env.turn_based` is not set.
+
+    Raises a Fault instead if their rows would be skipped, for lack of a next observation.
+    """
+    segment = np.r_[0, (~alignment.linked).cumsum()]
+    for group, meta in alignment.meta.items():
+        (rows, later), (frames, later_frames) = alignment.successive(group)
+        waits = (later_frames > frames + 1) & (segment[frames] == segment[later_frames])
+        waits &= ~is_done(meta)[rows]
+        if _obs_continues(records, group, rows[waits], later[waits]).any():
+            message = f"agents of `{group}` seem to take turns, and count as dead while they wait"
+            fix = "set `env.turn_based: true`, and give only the mover's rows or all with `acting`"
+            if meta["is_next_unknown"][rows[waits]].any():
+                raise Fault(ROWS_DIFFER(message, "dataset.path", help=fix))
+            yield UNVERIFIED(message, "dataset.path", help=fix)
+            return
+
+
+def _obs_continues(records: Records, group: str, rows: Array, later: Array) -> Array:
+    """Flags the `rows` whose next observation and mask are what the `later` rows begin with."""
+    keys = [key for key in records.obs_keys[group] if group_of(key) and key != f"{group}.acting"]
+    return records.continues(group, rows, later, keys)
+
+
+def _equals_frames(
+    alignment: Alignment, records: Records, left: Selection, frames: Array, keys: Mapping[str, str]
+) -> Array:
+    """Compares each selected record with one record of every group in the matching frame."""
+    (group, rows), result = left, np.ones(len(frames), bool)
+    for has_row, right in alignment.one_row_per_group(frames):
+        result[has_row] &= records.equal((group, rows[has_row]), right, keys)
+    return result

@@ -1,0 +1,19 @@
+"""The format that `dataset.format: json` selects."""
+
+from shapewright.component import DatasetFormat, Recipe, recipe
+
+
+class JsonLines(DatasetFormat):
+    """RLlib's JSON lines, or one JSON array.
+
+    A line or an item is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed.
+    """
+
+    name = "json"
+    suffixes = (".json", ".jsonl", ".ndjson")
+
+    def reader(self) -> Recipe:
+        return recipe("shapewright_plugins.datasets.json.reader.read")
+
+    def writer(self) -> Recipe:
+        return recipe("shapewright_plugins.datasets.json.writer.write")
