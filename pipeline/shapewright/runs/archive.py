@@ -66,8 +66,7 @@ class RunArchive:
     ) -> None:
         """Writes the first files of a new run, after which the run can be resumed.
 
-        `shared` holds a sweep's modules as they were at its launch. They override the current
-        files.
+        `shared` holds a sweep's modules as they were at its launch. They replace later edits.
         """
         folder, folders = self.folder, (*self._config.folders, cwd)
         refuse_used_folder(folder.path)
