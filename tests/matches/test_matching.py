@@ -100,7 +100,7 @@ def test_the_first_runs_fixed_players_stay_unless_their_seats_are_needed():
     run(higher(policies={"left": script()}), "two")
     assert ("two", "random", "left") in by_key(shapewright.match("two", "random", episodes=1))
     run(higher(policies={"left": script()}), "apart", "algorithm.share_parameters=false")
-    with pytest.raises(Fault, match="has not learnt to play that seat"):
+    with pytest.raises(Fault, match="has not trained that agent"):
         shapewright.match("apart", "random")
 
 

@@ -1,4 +1,4 @@
-"""Proves a config consistent and turns it into a Plan, with no torch and no env."""
+"""Checks a config and turns it into a Plan, without importing torch or building an env."""
 
 from shapewright.checker.planning import Verdict, plan_config
 

@@ -1,6 +1,6 @@
 """Reads each group's algorithm, learner, model and critic.
 
-`algorithm.groups.NAME` and `model.groups.NAME` are laid over the settings for all groups.
+`algorithm.groups.NAME` and `model.groups.NAME` override the settings for all groups.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +24,7 @@ from shapewright.diagnostics import Diagnostic
 from shapewright.registry import components
 
 C = TypeVar("C", bound=Component)
-_EVERYONE = ""
+_PLACEHOLDER_GROUP = ""
 
 
 class Choice(NamedTuple, Generic[C]):
@@ -32,15 +32,16 @@ class Choice(NamedTuple, Generic[C]):
 
     component: C
     sections: tuple[str, ...]
-    """Where it is set: for all groups, and then perhaps for this one."""
+    """The section for all groups, followed by this group's own section if it has one."""
 
     def at(self, option: str = "type") -> list[str]:
+        """Returns the config keys that can set an option."""
         return [f"{section}.{option}" for section in self.sections]
 
     def anchored(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Returns a component's diagnostic with each `.option` in all of its sections."""
-        each = (diagnostic.within(section).keys for section in reversed(self.sections))
-        return replace(diagnostic, keys=tuple(dict.fromkeys(key for keys in each for key in keys)))
+        """Expands each relative `.option` key of a diagnostic into every section's key."""
+        keys = [k for section in self.sections[::-1] for k in diagnostic.within(section).keys]
+        return replace(diagnostic, keys=tuple(dict.fromkeys(keys)))
 
 
 def read_choices(
@@ -51,31 +52,33 @@ def read_choices(
     extra_keys: Sequence[str],
 ) -> dict[str, Choice[C]]:
     """Returns each group's component. `extra_keys` are allowed, but are read elsewhere."""
-    choices = components(family)
-    common = read_variant(findings, choices, section, extra_keys=["groups", *extra_keys])
+    types = components(family)
+    common = read_variant(findings, types, section, extra_keys=["groups", *extra_keys])
     if common is None:
         return {}
-    _warn_of_dropped_preset(findings, choices, common, section)
-    # With no sound group, what does not depend on one can still be checked.
-    found = {group: Choice(common, (section,)) for group in groups or [_EVERYONE]}
-    counted = [name for name, _ in children(findings.config.value("agents"))]
+    _warn_of_dropped_preset(findings, types, common, section)
+    # If no group is valid, a placeholder lets the rules that need no group still run.
+    by_group = {group: Choice(common, (section,)) for group in groups or [_PLACEHOLDER_GROUP]}
+    group_names = [name for name, _ in children(findings.config.value("agents"))]
     for group in read_mapping(findings, f"{section}.groups") or ():
         key = f"{section}.groups.{group}"
-        if group not in counted:
-            unknown_key(findings, f"{section}.groups", group, counted)
-        elif not (own := read_variant(findings, choices, key, extra_keys=extra_keys, over=common)):
-            found.pop(group, None)
-        elif group in found:
-            found[group] = Choice(own, (section, key))
-    return found
+        if group not in group_names:
+            unknown_key(findings, f"{section}.groups", group, group_names)
+        elif not (choice := read_variant(findings, types, key, extra_keys=extra_keys, base=common)):
+            by_group.pop(group, None)
+        elif group in by_group:
+            by_group[group] = Choice(choice, (section, key))
+    return by_group
 
 
 def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | None:
-    """Returns the model that `critic` sets, which starts from the policy's, or None."""
+    """Returns the model set by `critic`, if any. It inherits the policy model's options."""
     critic, sections = model.component, []
-    for key in model.at("critic") if "critic" not in type(critic).model_fields else ():
+    if "critic" in type(critic).model_fields:
+        return None  # the plugin has an option of that name
+    for key in model.at("critic"):
         if findings.config.value(key) not in (MISSING, None):
-            if (read := read_variant(findings, components(Model), key, over=critic)) is None:
+            if (read := read_variant(findings, components(Model), key, base=critic)) is None:
                 return None
             critic = read
             sections.append(key)
@@ -87,39 +90,40 @@ def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | Non
 
 
 def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | None:
-    """Returns the user's learner. A group of another type does not inherit the one for all."""
-    config, found = findings.config, None
+    """Returns the user's learner, if any. A group with another `type` does not inherit it."""
+    config, call = findings.config, None
     if LearnerSection.model_fields.keys() & type(algorithm.component).model_fields:
-        return None  # a plugin's own options have those names
+        return None  # the plugin has its own option called `learner` or `args`
     for section in algorithm.sections:
         others = [name for name, _ in children(config.value(section))]
-        own = read_options(findings, LearnerSection, section, extra_keys=others) or LearnerSection()
-        args = config.shown(f"{section}.args") if own.args else {}
+        options = (
+            read_options(findings, LearnerSection, section, extra_keys=others) or LearnerSection()
+        )
+        args = config.shown(f"{section}.args") if options.args else {}
         if config.value(f"{section}.type") not in (MISSING, config.value("algorithm.type")):
-            found = None
-        if "learner" in own.model_fields_set:
+            call = None
+        if "learner" in options.model_fields_set:
             key = f"{section}.learner"
-            found = Call(target=own.learner, args=args, key=key) if own.learner else None
-        elif args and found:
-            found = Call(target=found.target, args={**found.args, **args}, key=found.key)
+            call = Call(target=options.learner, args=args, key=key) if options.learner else None
+        elif args and call:
+            call = Call(target=call.target, args={**call.args, **args}, key=call.key)
         elif args:
             missing_key(findings, section, "learner", "`args` are for a learner of your own")
-    return found
+    return call
 
 
 def _warn_of_dropped_preset(
     findings: Findings, choices: Mapping[str, type[C]], component: C, section: str
 ) -> None:
-    """Warns where another `type` has undone what makes a preset, such as MAPPO's critic."""
+    """Warns if overriding `type` dropped a preset's option, such as MAPPO's central critic."""
     dropped = findings.config.written.dropped
     preset = next(iter(dropped.get(f"{section}.type", ())), None)
     if preset is None or (earlier := choices.get(str(preset.value))) is None:
         return
     for name, field in earlier.model_fields.items():
         for layer, _, value in dropped.get(f"{section}.{name}", ()):
-            is_lost = (
-                name not in component.model_fields_set and getattr(component, name, value) != value
-            )
+            differs = getattr(component, name, value) != value
+            is_lost = differs and name not in component.model_fields_set
             if is_lost and layer == preset.layer and value != field.default:
                 message = f"another `type` starts afresh, without the preset's `{name}: {value}`"
                 fix = f"set `{section}.{name}` too; `algorithm.learner` would keep the preset"

@@ -1,4 +1,4 @@
-"""The `dataset` section: its files, and the head of the data against the specs."""
+"""Checks the `dataset` section: finds the files, and compares their first rows with the specs."""
 
 import glob
 from collections.abc import Callable
@@ -21,20 +21,21 @@ from shapewright.shapes.spec import paired_bounds
 
 _PATH = "dataset.path"
 _UNREAD_STEPS = 100_000
+_COPIED_OPTIONS = {"columns", "policies", "clip_actions", "unpack_limit", "check_continuity"}
 
 HeadReader = Callable[[DataSource, Specs], DatasetHead]
-"""Reading data takes numpy, so the checker is handed the function that does it."""
+"""Reads a dataset's first rows. It is passed in, because the checker must not import numpy."""
 
 
 @dataclass(frozen=True)
 class DatasetSummary:
-    """What is known of the data."""
+    """A dataset's length, which may be an estimate, and its stored specs."""
 
     steps: int = _UNREAD_STEPS
     is_counted: bool = False
     specs: dict[str, Spec] = field(default_factory=dict)
     remark: str | None = None
-    """Says how much was read."""
+    """Tells the user how much of the dataset was read."""
 
 
 def data_source(
@@ -50,18 +51,18 @@ def data_source(
             message = f"`agents` has no group `{group}`, or it has no agents"
             key = f"dataset.policies.{policy}"
             findings.reject(ROWS_DIFFER(message, key, help=offer(group, groups)))
-    for group, action in _continuous(step).items():
-        bounds = paired_bounds(action.low, action.high)
-        if section.actions == "normalised" and any(high - low == inf for low, high in bounds):
+    for group in groups:
+        action = step.get(f"{group}.action")
+        if section.actions == "normalised" and action and _is_unbounded(action):
             wrong_value(findings, "dataset.actions", f"the action of `{group}` has no bounds")
     _check_columns(findings, section)
     if section.format and not choose(findings, formats, "dataset.format"):
         return None
-    by_suffix = {suffix: name for name, each in formats.items() for suffix in each.suffixes}
+    by_suffix = {suffix: name for name in formats for suffix in formats[name].suffixes}
     files = {}
-    whole, paths = _files(findings, section, list(by_suffix))
+    absolute, paths = _find_files(findings, section)
     for path in paths:
-        indexed = (name for name, each in formats.items() if each.index_of(path.parent) == path)
+        indexed = (name for name in formats if formats[name].index_of(path.parent) == path)
         if not (name := section.format or next(indexed, by_suffix.get(path.suffix.lower()))):
             message = f"the suffix of `{path.name}` says nothing of its format"
             fix = f"set `dataset.format` to {listing(formats, 'or')}, or leave the file out"
@@ -73,7 +74,7 @@ def data_source(
     if not findings.is_valid("dataset"):
         return None
     return DataSource(
-        path=whole,
+        path=absolute,
         files=files,
         readers={name: formats[name]().reader() for name in dict.fromkeys(files.values())},
         actions=section.actions or "env",
@@ -81,113 +82,98 @@ def data_source(
         needs_outcomes=needs_outcomes,
         time_limit=env.stated_time_limit if env and needs_outcomes else None,
         episode_end=section.episode_end if needs_outcomes else None,
-        **section.model_dump(
-            include={"columns", "policies", "clip_actions", "unpack_limit", "check_continuity"}
-        ),
+        **section.model_dump(include=_COPIED_OPTIONS),
     )
 
 
 def _check_columns(findings: Findings, section: DatasetSection) -> None:
-    for ours, theirs in section.columns.items():
-        if ours not in COLUMNS:
-            key = f"dataset.columns.{ours}"
-            fix = f"write `{theirs}: {ours}`" if theirs in COLUMNS else offer(ours, COLUMNS)
-            findings.reject(UNKNOWN_KEY(f"no column is read as `{ours}`", key, help=fix))
-        if theirs in section.ignore_columns:
-            wrong_value(findings, "dataset.ignore_columns", f"`dataset.columns` reads `{theirs}`")
+    for standard, in_file in section.columns.items():
+        if standard not in COLUMNS:
+            key = f"dataset.columns.{standard}"
+            fix = (
+                f"write `{in_file}: {standard}`" if in_file in COLUMNS else offer(standard, COLUMNS)
+            )
+            findings.reject(UNKNOWN_KEY(f"no column is read as `{standard}`", key, help=fix))
+        if in_file in section.ignore_columns:
+            wrong_value(findings, "dataset.ignore_columns", f"`dataset.columns` reads `{in_file}`")
 
 
 def summarise_dataset(
-    findings: Findings,
-    source: DataSource,
-    step: Specs,
-    read_head: HeadReader,
+    findings: Findings, source: DataSource, step: Specs, read_head: HeadReader
 ) -> DatasetSummary:
-    """Compares the head of the data with the specs, and estimates the whole from it."""
+    """Compares the dataset's first rows with the specs, and estimates its length from them."""
     try:
-        found = read_head(source, step)
+        head = read_head(source, step)
     except ModuleNotFoundError as error:
         message = f"the data was not looked at: the package `{error.name}` is not installed"
         findings.add(UNVERIFIED(message, _PATH, help=f"run `pip install {error.name}`"))
         return DatasetSummary()
     except Fault as fault:
-        for each in fault.diagnostics:
-            is_lack = each.code == MACHINE_LACKS.id
-            unread = UNVERIFIED(
-                f"the data was not looked at: {each.message}", _PATH, help=each.help
-            )
-            findings.add(unread if is_lack else each)
+        for problem in fault.diagnostics:
+            message = f"the data was not looked at: {problem.message}"
+            warning = UNVERIFIED(message, _PATH, help=problem.help)
+            findings.add(warning if problem.code == MACHINE_LACKS.id else problem)
         return DatasetSummary()
 
-    for each in found.warnings:
-        findings.add(each)
-    if found.share == 1:
-        return DatasetSummary(
-            found.steps, True, found.forms, f"read all {found.steps:,} steps of the dataset"
+    for warning in head.warnings:
+        findings.add(warning)
+    steps, remark = ceil(head.steps / head.share), f"read all {head.steps:,} steps of the dataset"
+    if head.share != 1:
+        remark = (
+            f"read only the head of the dataset, {head.steps:,} of about {steps:,} steps; "
+            "a run checks every row"
         )
-    steps = ceil(found.steps / found.share)
-    remark = (
-        f"read only the head of the dataset, {found.steps:,} of about {steps:,} steps; "
-        "a run checks every row"
-    )
-    return DatasetSummary(steps, False, found.forms, remark)
+    return DatasetSummary(steps, head.share == 1, head.forms, remark)
 
 
-def _continuous(step: Specs) -> dict[str, Spec]:
-    actions = {group: step.get(f"{group}.action") for group in agent_axes(step)}
-    return {group: spec for group, spec in actions.items() if spec and spec.kind == "continuous"}
+def _is_unbounded(action: Spec) -> bool:
+    bounds = paired_bounds(action.low, action.high)
+    return action.kind == "continuous" and any(high - low == inf for low, high in bounds)
 
 
-def _files(
-    findings: Findings, section: DatasetSection, suffixes: list[str]
-) -> tuple[str, list[Path]]:
-    config = findings.config
-    folders = config.places(_PATH)
+def _find_files(findings: Findings, section: DatasetSection) -> tuple[str, list[Path]]:
+    """Returns `dataset.path` made absolute, and the data files that it matches."""
+    folders = findings.config.places(_PATH)
     try:
         pattern = Path(section.path).expanduser()
         for folder in folders:
-            is_plain = (folder / pattern).exists()
-            whole = str((folder if is_plain else Path(glob.escape(str(folder)))) / pattern)
-            found = [whole] if is_plain else glob.glob(whole, recursive=True)  # noqa: PTH207
-            places = [
-                Path(each) for each in found if is_plain or not Path(each).name.startswith("_")
-            ]
-            inside = [
-                p for each in places for p in _inside(findings, each, suffixes, section.format)
-            ]
-            if files := sorted({path.resolve() for path in inside}):
-                return whole, files
+            absolute, matches = str(folder / pattern), [folder / pattern]
+            if not matches[0].exists():
+                absolute = str(Path(glob.escape(str(folder))) / pattern)
+                globbed = map(Path, glob.glob(absolute, recursive=True))  # noqa: PTH207
+                matches = [match for match in globbed if not match.name.startswith("_")]
+            files = [f for match in matches for f in _data_files(findings, match, section.format)]
+            if files:
+                return absolute, sorted({file.resolve() for file in files})
     except (OSError, ValueError, RuntimeError) as error:
         wrong_value(findings, _PATH, f"it cannot be looked for: {error}")
         return "", []
     notes = [] if pattern.is_absolute() else [f"it was looked for in {listing(folders)}"]
-    message = f"there is no dataset at `{config.shown(_PATH)}`"
+    message = f"there is no dataset at `{findings.config.shown(_PATH)}`"
     findings.reject(UNREADABLE_DATA(message, _PATH, notes=notes))
     return "", []
 
 
-def _inside(findings: Findings, path: Path, suffixes: list[str], chosen: str | None) -> list[Path]:
-    """A folder's data files. Names that start with `.` or `_` are the writer's bookkeeping."""
+def _data_files(findings: Findings, path: Path, format_name: str | None) -> list[Path]:
+    """Returns the data files under `path`. Names that start with `.` or `_` are metadata."""
     if not path.is_dir():
         return [path]
-    formats, found = components(DatasetFormat).values(), list(path.rglob("*"))
-    folders = [path, *filter(Path.is_dir, found)]
-    if indexes := {index for f in folders for each in formats if (index := each.index_of(f))}:
+    formats, entries = components(DatasetFormat), list(path.rglob("*"))
+    folders = [path, *filter(Path.is_dir, entries)]
+    if indexes := {i for f in folders for fmt in formats.values() if (i := fmt.index_of(f))}:
         return list(indexes)
-    wanted = components(DatasetFormat)[chosen].suffixes if chosen else suffixes
+    names = [format_name] if format_name else formats
+    suffixes = {suffix for name in names for suffix in formats[name].suffixes}
     files = [
-        each
-        for each in found
-        if each.is_file()
-        and not any(p.startswith((".", "_")) for p in each.relative_to(path).parts)
+        file
+        for file in filter(Path.is_file, entries)
+        if not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
     ]
-    named = [each for each in files if each.suffix.lower() in wanted]
-    if named and (
-        others := sorted(each.name for each in files if each.suffix.lower() not in wanted)
-    ):
+    matching = [file for file in files if file.suffix.lower() in suffixes]
+    others = sorted(file.name for file in files if file.suffix.lower() not in suffixes)
+    if matching and others:
         some = listing(others[:3]) + (f", and {len(others) - 3} more" if others[3:] else "")
+        message = f"`{path.name}` also holds {some}, which is not read"
         fix = "name the files with a glob, such as `FOLDER/*.json`"
-        findings.add(
-            UNVERIFIED(f"`{path.name}` also holds {some}, which is not read", _PATH, help=fix)
-        )
-    return named or (files if chosen else [])
+        findings.add(UNVERIFIED(message, _PATH, help=fix))
+    return matching or (files if format_name else [])

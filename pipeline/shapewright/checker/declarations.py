@@ -1,6 +1,7 @@
 """Reads `specs`: what one agent of each group sees and does, and the global state."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from math import prod
 
 from shapewright.checker.dims import BAD_SIZE, Dims, UnknownSizeError
@@ -23,10 +24,10 @@ from shapewright.shapes.keys import STATE, TAKEN, group_of, is_plain_name
 BAD_ACTION = Code(
     "S208",
     "an action or its mask cannot work",
-    "An action is one spec. A continuous one has a float `dtype` and room between its bounds. An "
-    "`action_mask` is `binary`, goes with an action that chooses among classes, and has one "
-    "element for each class of each choice. A bound of 1e9 or more in magnitude means no limit. "
-    "One between 1e6 and 1e9 may mean either, so the config has to say which.",
+    "An action is a single spec. A continuous action needs a float `dtype` and `low` below `high`. "
+    "An `action_mask` is `binary`, needs a discrete action, and has one element per class of each "
+    "choice. A bound of magnitude 1e9 or more means no limit. A bound between 1e6 and 1e9 is "
+    "ambiguous: remove it, or set `env.action_bounds: declared`.",
 )
 
 _PARTS = ("observation", "action_mask", "action")
@@ -34,61 +35,55 @@ _MOST_CHOICES = 2**20
 
 
 def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dict[str, Spec]:
-    """The specs that are sound, by key and without batch axes."""
+    """Returns the valid specs of the `specs` section, by key and without batch axes."""
     specs: dict[str, Spec] = {}
     for group in groups:
         section = f"specs.{group}"
-        given = read_mapping(findings, section)
-        if given is None:
+        written = read_mapping(findings, section)
+        if written is None:
             continue
-        for name in given:
+        for name in written:
             if name not in _PARTS:
                 unknown_key(findings, section, name, _PARTS)
         for part in _PARTS:
-            if given.get(part) is not None:
-                specs |= _leaves(findings, dims, f"{group}.{part}", nests=part == "observation")
+            if written.get(part) is not None:
+                specs |= _read_leaves(
+                    findings, dims, f"{group}.{part}", nests=part == "observation"
+                )
             elif part != "action_mask":
                 missing_key(findings, section, part, "give it a `kind` and that kind's options")
         _check_action(findings, group, specs)
     if (read_mapping(findings, "specs") or {}).get(STATE) is not None:
-        specs |= _leaves(findings, dims, STATE, nests=True)
+        specs |= _read_leaves(findings, dims, STATE, nests=True)
     return specs
 
 
 def unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
-    """Returns the actions without the bounds that mean "no limit", and reports doubtful bounds."""
+    """Returns the actions without bounds that mean "no limit", and reports ambiguous bounds."""
     actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
     for key, action in actions.items():
         if (unbounded := without_huge_bounds(action, PERHAPS_NO_LIMIT)) != action:
             side = "low" if unbounded.low != action.low else "high"
-            findings.add(
-                BAD_ACTION(
-                    f"the `{side}` bound of `{key}` is so large that it may stand for no limit",
-                    f"specs.{key}.{side}",
-                    notes=["a policy explores the whole range between an action's bounds"],
-                    help="remove the bound if it is no real limit, or set "
-                    "`env.action_bounds: declared` if it is",
-                )
-            )
+            message = f"the `{side}` bound of `{key}` is so large that it may stand for no limit"
+            note = "a policy explores the whole range between an action's bounds"
+            fix = "remove the bound, or set `env.action_bounds: declared` if it is a real limit"
+            findings.add(BAD_ACTION(message, f"specs.{key}.{side}", notes=[note], help=fix))
     return actions
 
 
 def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[str, Spec]:
-    """The specs under a section other than `specs`, by their keys within it."""
-    found: dict[str, Spec] = {}
+    """Returns the specs declared in another section, such as a transform's, by relative key."""
+    leaves: dict[str, Spec] = {}
     for name in read_mapping(findings, section) or ():
-        found |= _leaves(findings, dims, name, nests=True, root=section)
-    return found
+        leaves |= _read_leaves(findings, dims, name, nests=True, root=section)
+    return leaves
 
 
 def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
-    """The one spec that is written at a key. None if it is at fault."""
+    """Returns the single spec declared at `section`, or None if it is invalid."""
     declared = read_variant(findings, KINDS, section, by="kind")
-    with findings.catching(section):
-        try:
-            spec = declared.spec(dims, section) if declared else None
-        except UnknownSizeError:
-            spec = None
+    with findings.catching(section), suppress(UnknownSizeError):
+        spec = declared.spec(dims, section) if declared else None
         if spec and prod(spec.feature_shape) > (_MOST_CHOICES if spec.is_index else LARGEST):
             findings.reject(BAD_SIZE(f"{spec} is too large", f"{section}.shape", sizes=spec.sizes))
         if spec and findings.is_valid(section):
@@ -97,26 +92,27 @@ def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
     return None
 
 
-def _leaves(
+def _read_leaves(
     findings: Findings, dims: Dims, key: str, *, nests: bool, root: str = "specs"
 ) -> dict[str, Spec]:
+    """Reads a spec, or a nested mapping of specs if `nests` allows one."""
     section = f"{root}.{key}"
-    given = findings.config.value(section)
-    if isinstance(given, dict) and given and all(isinstance(v, dict) for v in given.values()):
+    written = findings.config.value(section)
+    if isinstance(written, dict) and written and all(isinstance(v, dict) for v in written.values()):
         if not nests:
             message = f"`{key}` is a mapping of specs, which only an observation may be"
             fix = "declare one spec; several choices are a `multi_categorical`"
             findings.reject(BAD_ACTION(message, section, help=fix))
             return {}
-        found: dict[str, Spec] = {}
-        for name in given:
+        leaves: dict[str, Spec] = {}
+        for name in written:
             if is_plain_name(name):
-                found |= _leaves(findings, dims, f"{key}.{name}", nests=True, root=root)
+                leaves |= _read_leaves(findings, dims, f"{key}.{name}", nests=True, root=root)
             else:
                 message = f"a leaf of an observation cannot be called `{name}`"
                 fix = f"TorchRL takes no dot, no leading `_`, and none of {listing(TAKEN)}"
                 findings.reject(WRONG_VALUE(message, f"{section}.{name}", help=fix))
-        return found
+        return leaves
     spec = _read_spec(findings, dims, section)
     if spec and spec.agent_sizes and (root != "specs" or not group_of(key)):
         reason = "only an agent's own spec, under `specs`, is padded"
@@ -141,12 +137,6 @@ def _check_action(findings: Findings, group: str, specs: dict[str, Spec]) -> Non
         message = f"a {action.kind} action has no classes for a mask to rule out"
         findings.add(BAD_ACTION(message, mask_at, f"{at}.kind", help="remove `action_mask`"))
     elif mask.kind != "binary" or mask.width != classes:
-        findings.add(
-            BAD_ACTION(
-                f"the mask of `{group}` is {mask.kind} {mask}, for an action of {classes} classes",
-                mask_at,
-                at,
-                sizes=mask.sizes,
-                help=f"use `action_mask: {{kind: binary, shape: [{classes}]}}`",
-            )
-        )
+        message = f"the mask of `{group}` is {mask.kind} {mask}, for an action of {classes} classes"
+        fix = f"use `action_mask: {{kind: binary, shape: [{classes}]}}`"
+        findings.add(BAD_ACTION(message, mask_at, at, sizes=mask.sizes, help=fix))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_mapping, read_options, unknown_key, wrong_value
@@ -14,21 +15,20 @@ from shapewright.shapes.arithmetic import FormulaError, evaluate
 
 BAD_SIZE = Code(
     "S205",
-    "a size cannot be worked out",
-    "A size is a whole number of 1 or more, a name from `dims`, or a formula of those under "
-    "`+ - * // ( )`. A dim written as `{by: ARG, sizes: {...}}` needs an entry for the value that "
-    "the env argument has.",
+    "a size cannot be computed",
+    "A size is a whole number of 1 or more, a name from `dims`, or a formula with `+ - * // ( )`. "
+    "A dim written as `{by: ARG, sizes: {...}}` needs an entry for the env argument's value.",
 )
 BAD_AXIS = Code(
     "S206",
     "a shape has a batch axis, or the same axis twice",
     "A spec describes what one agent sees or does at one step. The pipeline adds `env`, `time`, "
-    "`agent` and `batch`. Transforms find axes by name, so each name may stand once in a shape.",
+    "`agent` and `batch`. Transforms find axes by name, so a shape may use each name only once.",
 )
 
 SizeText = int | str
 ShapeItem = SizeText | dict[str, SizeText]
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
 class Lookup(Options):
@@ -37,28 +37,25 @@ class Lookup(Options):
     by: str
     """The name of the argument in `env.args`."""
     sizes: dict[str, SizeText]
-    """The size for each value that it may have."""
+    """The size for each value of that argument."""
 
 
 class UnknownSizeError(Exception):
-    """A size is at fault, and that has been reported."""
+    """Raised for an invalid size, after its diagnostic has been reported."""
 
 
 class Dims:
-    """The config's named sizes.
-
-    Works out each dim when a spec first uses it, so that an unused one cannot fail.
-    """
+    """The config's named sizes. Each is evaluated on first use, so an unused dim cannot fail."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._given = read_mapping(findings, "dims")
+        self._declared = read_mapping(findings, "dims")
         self._sizes: dict[str, int] = {}
-        self._open: list[str] = []
+        self._evaluating: list[str] = []
         self._refuse_typos()
 
     def size(self, text: object, key: str) -> int:
-        """The value of the size that is written at `key`."""
+        """Evaluates the size `text`, which the config has at `key`."""
         if isinstance(text, float) and text.is_integer():
             text = int(text)
         if isinstance(text, bool) or not isinstance(text, int | str):
@@ -70,7 +67,7 @@ class Dims:
         except FormulaError as error:
             fix = "use whole numbers, names from `dims`, and `+ - * // ( )`"
             message = f"`{key}` is `{shown}`, which {error}"
-            raise self._reject(BAD_SIZE(message, key, *self._odd_terms(key), help=fix)) from None
+            raise self._reject(BAD_SIZE(message, key, *self._bad_terms(key), help=fix)) from None
         if size < 1:
             message = f"`{key}` comes to {size}, but a size is 1 or more"
             sizes = [] if text == size else [Size(str(shown), key)]
@@ -78,19 +75,17 @@ class Dims:
         return size
 
     def shape(self, items: Sequence[ShapeItem], key: str) -> tuple[Axis, ...]:
-        """An item with no name of its own is called `dim0`, `dim1`, ... after its place."""
+        """Evaluates a shape. Unnamed axes are called `dim0`, `dim1`, ... by position."""
         axes: list[Axis] = []
-        for place, item in enumerate(items):
-            try:
-                axes.append(self._axis(item, place, f"{key}.{place}", [a.name for a in axes]))
-            except UnknownSizeError:
-                continue
+        for index, item in enumerate(items):
+            with suppress(UnknownSizeError):  # so that every invalid axis is reported
+                axes.append(self._axis(item, index, f"{key}.{index}", [a.name for a in axes]))
         if len(axes) < len(items):
             raise UnknownSizeError
         return tuple(axes)
 
-    def _axis(self, item: ShapeItem, place: int, key: str, taken: list[str]) -> Axis:
-        name, size_key, source = f"dim{place}", key, key
+    def _axis(self, item: ShapeItem, index: int, key: str, taken: list[str]) -> Axis:
+        name, size_key, source = f"dim{index}", key, key
         if isinstance(item, dict):
             if len(item) != 1 or not next(iter(item)).isidentifier():
                 wrong_value(self._findings, key, "should be one name with its size: `{entity: 21}`")
@@ -108,37 +103,41 @@ class Dims:
             raise self._reject(BAD_AXIS(f"this shape has two `{name}` axes", key, help=fix))
         return Axis(name, self.size(item, size_key), source)
 
-    def _named(self, name: str, user: str) -> int:
+    def _named(self, name: str, used_at: str) -> int:
         key = f"dims.{name}"
-        if self._given is None or self._findings.is_unknown(key):
+        if self._declared is None or self._findings.is_unknown(key):
             raise UnknownSizeError
-        if name not in self._given and (odd := self._odd_terms(user)):
-            wrong_value(self._findings, odd[0], f"should be a whole number, for `{user}`")
+        if name not in self._declared and (bad := self._bad_terms(used_at)):
+            wrong_value(self._findings, bad[0], f"should be a whole number, for `{used_at}`")
             raise UnknownSizeError
-        if name not in self._given:
-            fix = offer(name, self._given) if self._given else f"declare it: `dims: {{{name}: 8}}`"
-            shown = str(self._findings.config.shown(user))
+        if name not in self._declared:
+            fix = (
+                offer(name, self._declared)
+                if self._declared
+                else f"declare it: `dims: {{{name}: 8}}`"
+            )
+            shown = str(self._findings.config.shown(used_at))
             message = f"`dims` has no `{name if name in shown else shown}`"
-            self._findings.add(BAD_SIZE(message, user, help=fix))
+            self._findings.add(BAD_SIZE(message, used_at, help=fix))
             self._findings.mark_unknown(key)
             raise UnknownSizeError
-        if name in self._open or len(self._open) > _DEEPEST:
-            message = f"`{key}` is defined by itself, or through more than {_DEEPEST} dims"
-            raise self._reject(BAD_SIZE(message, key, label=" -> ".join([*self._open, name])))
+        if name in self._evaluating or len(self._evaluating) > _MAX_DEPTH:
+            message = f"`{key}` is defined by itself, or through more than {_MAX_DEPTH} dims"
+            raise self._reject(BAD_SIZE(message, key, label=" -> ".join([*self._evaluating, name])))
         if name not in self._sizes:
-            self._open.append(name)
+            self._evaluating.append(name)
             try:
-                text = self._given[name]
+                text = self._declared[name]
                 entry = self._look_up(key) if isinstance(text, dict) else (text, key)
                 self._sizes[name] = self.size(*entry)
             finally:
-                self._open.pop()
+                self._evaluating.pop()
         return self._sizes[name]
 
-    def _odd_terms(self, key: str) -> list[str]:
-        """The keys that a formula interpolates, and that are no size."""
+    def _bad_terms(self, key: str) -> list[str]:
+        """Returns the keys that a formula interpolates whose values are not whole numbers."""
         config = self._findings.config
-        terms = {each: config.value(each) for each in config.sources(key)[1:]}
+        terms = {term: config.value(term) for term in config.sources(key)[1:]}
         return [k for k, v in terms.items() if not k.startswith("dims.") and not str(v).isdecimal()]
 
     def _look_up(self, key: str) -> tuple[SizeText, str]:
@@ -150,28 +149,25 @@ class Dims:
         entry = str(value).lower() if isinstance(value, bool) else str(value)
         if entry not in lookup.sizes:
             shown = "not set" if value is MISSING else f"`{self._findings.config.shown(argument)}`"
-            raise self._reject(
-                BAD_SIZE(
-                    f"`{key}` has no size for when `{lookup.by}` is {shown}",
-                    argument,
-                    f"{key}.sizes",
-                    help=f"use {listing(lookup.sizes, 'or')}, or declare the specs for this value",
-                )
-            )
+            message = f"`{key}` has no size for when `{lookup.by}` is {shown}"
+            fix = f"use {listing(lookup.sizes, 'or')}, or declare the specs for this value"
+            raise self._reject(BAD_SIZE(message, argument, f"{key}.sizes", help=fix))
         return lookup.sizes[entry], f"{key}.sizes.{entry}"
 
     def _refuse_typos(self) -> None:
-        """A dim that nothing uses, added over a config that declares its own, is a typo."""
+        """Reports an unused dim that an override added, or that resembles an earlier dim."""
         config = self._findings.config
         texts = [value for _, value in walk(config.written.tree, "") if isinstance(value, str)]
         words = set(re.findall(r"\w+", " ".join(texts)))
-        used = [name for name in self._given or () if name in words]
-        for name in self._given or ():
+        used = [name for name in self._declared or () if name in words]
+        for name in self._declared or ():
             settings = config.history(f"dims.{name}")
             if name in used or not settings:
                 continue
-            twin = config.history(f"dims.{nearest(name, used)}")
-            if settings[0].origin.file is None or (twin and twin[0].layer < settings[0].layer):
+            similar = config.history(f"dims.{nearest(name, used)}")
+            if settings[0].origin.file is None or (
+                similar and similar[0].layer < settings[0].layer
+            ):
                 unknown_key(self._findings, "dims", name, used)
 
     def _reject(self, diagnostic: Diagnostic) -> UnknownSizeError:

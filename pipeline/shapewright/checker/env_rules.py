@@ -1,4 +1,4 @@
-"""The `env` section, and overrides that may have changed the env but not its declaration."""
+"""Checks the `env` section, and overrides that change the env but not its declared specs."""
 
 from difflib import get_close_matches
 
@@ -18,9 +18,9 @@ from shapewright.shapes import Axis
 UNTIED = Code(
     "S115",
     "an env argument contradicts the declaration",
-    "A preset passes `agents.GROUP` to the env and works its shapes out from it, so set that key "
-    "and not the argument. An argument that is nearly the name of another is taken for a typo: "
-    "if it is real, list it in `env.shape_free_args` or use it in `dims`.",
+    "A preset passes `agents.GROUP` to the env and derives its shapes from that count, so set that "
+    "key instead of the argument. A new argument whose name is close to a known one counts as a "
+    "typo. If it is not, list it in `env.shape_free_args` or use it in `dims`.",
 )
 UNACCOUNTED = Code(
     "S116",
@@ -31,10 +31,10 @@ UNACCOUNTED = Code(
     "warning",
 )
 
-_OF_TURNS, _OF_PARALLEL_STEPS = ("rewards_from", "observe_waiting"), ("respawn", "autoreset")
+_TURN_BASED_ONLY, _PARALLEL_ONLY = ("rewards_from", "observe_waiting"), ("respawn", "autoreset")
 
 
-def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> EnvAdapter | None:
+def check_env(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> EnvAdapter | None:
     if env.library == NO_ENV:
         if findings.config.value("dataset") in (MISSING, None):
             wrong_value(findings, "env.library", "there is no `dataset` to learn from either")
@@ -47,24 +47,24 @@ def check_env(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> E
         wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
     if adapter and env.wrappers and not adapter.takes_wrappers:
         wrong_value(findings, "env.wrappers", f"{env.library} envs take no wrappers")
-    _wrappers(findings, env)
+    _read_wrappers(findings, env)
     if adapter:
         _check_habits(findings, env, adapter)
-    if adapter and adapter.has_one_agent(env.id) and (adapter.single_agent or not env.groups):
-        check_single_agent(findings, env.library, roster)
-    if roster:
-        _check_changes(findings, env, roster)
+        if adapter.has_one_agent(env.id) and (adapter.single_agent or not env.groups):
+            check_single_agent(findings, env.library, groups)
+    if groups:
+        _check_changes(findings, env, groups)
     return adapter() if adapter else None
 
 
 def plan_env_source(
-    findings: Findings, env: EnvSection, envs: int, roster: dict[str, Axis]
+    findings: Findings, env: EnvSection, envs: int, groups: dict[str, Axis]
 ) -> EnvSource:
     config = findings.config
     public = config.shown("env")
     with_mask_leaf = [
         globs
-        for group, globs in agent_patterns(env, roster).items()
+        for group, globs in agent_patterns(env, groups).items()
         if config.value(f"specs.{group}.observation.action_mask") is not MISSING
     ]
     return EnvSource(
@@ -77,29 +77,29 @@ def plan_env_source(
         habits=Habits(**env.model_dump(include=set(Habits.model_fields))),
         action_bounds=env.action_bounds,
         plain_mask_leaves=sum(with_mask_leaf, ()),
-        wrappers=_wrappers(findings, env),
+        wrappers=_read_wrappers(findings, env),
     )
 
 
-def _wrappers(findings: Findings, env: EnvSection) -> tuple[Call, ...]:
-    sections = [f"env.wrappers.{place}" for place in range(len(env.wrappers))]
+def _read_wrappers(findings: Findings, env: EnvSection) -> tuple[Call, ...]:
+    sections = [f"env.wrappers.{index}" for index in range(len(env.wrappers))]
     return tuple(
-        Call(target=read.target, args=read.args or {}, key=f"{key}.target")
+        Call(target=wrapper.target, args=wrapper.args or {}, key=f"{key}.target")
         for key in sections
-        if (read := read_options(findings, Target, key))
+        if (wrapper := read_options(findings, Target, key))
     )
 
 
-class _Undeclared(EnvSection):
+class _ProbedEnvSection(EnvSection):
     library: str = ""
 
 
 def env_source(config: Config) -> tuple[str | None, EnvSource]:
-    """The library, if it is named, and the env of a config that need say nothing more."""
+    """Reads only the `env` section, for `probe`. Returns the library, if set, and the env."""
     findings = Findings(config)
-    if env := read_options(findings, _Undeclared, "env"):
+    if env := read_options(findings, _ProbedEnvSection, "env"):
         _check_name(findings, env)
-        _wrappers(findings, env)
+        _read_wrappers(findings, env)
         if env.library:
             choose(findings, components(EnvAdapter), "env.library")
     if findings.failed or env is None:
@@ -111,9 +111,9 @@ def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]
     for name in env.changed():
         if name not in adapter.habits:
             wrong_value(findings, f"env.{name}", f"it does not apply to {env.library} envs")
-        elif name in _OF_TURNS and not env.turn_based:
+        elif name in _TURN_BASED_ONLY and not env.turn_based:
             wrong_value(findings, f"env.{name}", "it applies only to a `turn_based` env")
-        elif name in _OF_PARALLEL_STEPS and env.turn_based:
+        elif name in _PARALLEL_ONLY and env.turn_based:
             wrong_value(findings, f"env.{name}", "a `turn_based` env needs no such option")
 
 
@@ -127,12 +127,12 @@ def _check_name(findings: Findings, env: EnvSection) -> None:
         wrong_value(findings, "env.target", "should be `module.callable`")
 
 
-class _Edits:
-    """What was set in a later layer than the one that declared the shapes."""
+class _Overrides:
+    """Finds the keys that were overridden after the config layer that declared the specs."""
 
-    def __init__(self, config: Config, roster: dict[str, Axis]) -> None:
+    def __init__(self, config: Config, groups: dict[str, Axis]) -> None:
         self._config = config
-        firsts = [setting for name in roster for setting in config.history(f"specs.{name}")[:1]]
+        firsts = [setting for name in groups for setting in config.history(f"specs.{name}")[:1]]
         self._declared = min((setting.layer for setting in firsts), default=0)
 
     def was_declared(self, key: str) -> bool:
@@ -144,60 +144,58 @@ class _Edits:
         return bool(settings) and earlier[-1:] != [settings[-1].value]
 
     def is_followed(self, key: str, *sections: str) -> bool:
-        """Whether one of the sections was set along with the key, or after it."""
+        """Returns whether one of `sections` was set in the same layer as `key`, or a later one."""
         layer = self._config.history(key)[-1].layer
-        return any(s.layer >= layer for each in sections for s in self._config.history(each))
+        return any(s.layer >= layer for name in sections for s in self._config.history(name))
 
 
-def _check_changes(findings: Findings, env: EnvSection, roster: dict[str, Axis]) -> None:
-    config, edits = findings.config, _Edits(findings.config, roster)
-    _check_arguments(findings, env, edits)
+def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> None:
+    config, overrides = findings.config, _Overrides(findings.config, groups)
+    _check_arguments(findings, env, overrides)
     for key in ("env.id", "env.target"):
-        if edits.is_changed(key) and not edits.is_followed(key, "specs", "dims"):
+        if overrides.is_changed(key) and not overrides.is_followed(key, "specs", "dims"):
             fix = "declare this env in a file of its own, which starts from `custom`"
             findings.add(UNACCOUNTED("`specs` still describes another env", key, help=fix))
     passed = config.sources("env.args")
-    for key in (f"agents.{name}" for name in roster):
-        if edits.is_changed(key) and key not in passed and not edits.is_followed(key, "env"):
+    for key in (f"agents.{name}" for name in groups):
+        if (
+            overrides.is_changed(key)
+            and key not in passed
+            and not overrides.is_followed(key, "env")
+        ):
             fix = f"pass the count on in `env.args`, as `${{{key}}}`"
             findings.add(UNACCOUNTED(f"the env is not told of the new `{key}`", key, help=fix))
 
 
-def _check_arguments(findings: Findings, env: EnvSection, edits: _Edits) -> None:
+def _check_arguments(findings: Findings, env: EnvSection, overrides: _Overrides) -> None:
     config = findings.config
     lookups = [dim.get("by") for _, dim in children(config.value("dims")) if isinstance(dim, dict)]
-    accounted = {key for each in ("dims", "specs", "agents") for key in config.sources(each)}
+    accounted = {key for name in ("dims", "specs", "agents") for key in config.sources(name)}
     accounted |= {f"env.args.{name}" for name in (*env.shape_free_args, *lookups)}
-    known = [name for name in env.args or () if edits.was_declared(f"env.args.{name}")]
+    known = [name for name in env.args or () if overrides.was_declared(f"env.args.{name}")]
     known += env.shape_free_args
     for name in env.args or ():
         key = f"env.args.{name}"
-        if not edits.is_changed(key) or _check_tie(findings, key) or key in accounted:
+        if not overrides.is_changed(key) or _check_alias(findings, key) or key in accounted:
             continue
         if name not in known and (meant := get_close_matches(name, known, 1, 0.85)):
             message = f"this env's declaration has no argument `{name}`"
             findings.reject(UNTIED(message, key, help=f"did you mean `{meant[0]}`?"))
-        elif not edits.is_followed(key, "specs", "dims"):
+        elif not overrides.is_followed(key, "specs", "dims"):
             message = f"the declared shapes do not account for the argument `{name}`"
             fix = "use it in `dims`, or list it in `env.shape_free_args` if it changes no shape"
             findings.add(UNACCOUNTED(message, key, help=fix))
 
 
-def _check_tie(findings: Findings, key: str) -> bool:
-    """Whether an argument used to stand for another key. If so, the two must still agree."""
+def _check_alias(findings: Findings, key: str) -> bool:
+    """Returns whether an argument overrides a `${...}` alias, and checks that both still agree."""
     config = findings.config
     for setting in config.history(key)[:-1]:
         if isinstance(setting.value, str) and (alias := ALIAS.fullmatch(setting.value)):
             if config.value(key) != config.value(alias[1]):
-                ours, theirs = config.shown(key), config.shown(alias[1])
-                findings.add(
-                    UNTIED(
-                        f"`{key}` is {ours}, but the shapes follow `{alias[1]}`, which is {theirs}",
-                        key,
-                        alias[1],
-                        sizes=[Size(str(theirs), alias[1])],
-                        help=f"set `{alias[1]}={ours}` instead",
-                    )
-                )
+                value, tied = config.shown(key), config.shown(alias[1])
+                message = f"`{key}` is {value}, but the shapes follow `{alias[1]}`, which is {tied}"
+                sizes, fix = [Size(str(tied), alias[1])], f"set `{alias[1]}={value}` instead"
+                findings.add(UNTIED(message, key, alias[1], sizes=sizes, help=fix))
             return True
     return False

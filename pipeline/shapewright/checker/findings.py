@@ -13,14 +13,14 @@ from shapewright.shapes.keys import under
 class Findings:
     """The diagnostics of one config.
 
-    A value at fault becomes unknown, and whatever is said of an unknown value is dropped.
+    An invalid value is marked as unknown, and later diagnostics about that value are dropped.
     """
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.diagnostics = [config.locate(problem) for problem in config.resolved.problems]
         self.defaults: dict[str, dict[str, Any]] = {}
-        """Those of the options that have been read, for the Plan."""
+        """The defaults of every section read so far, which the Plan records."""
         self._unknown = set(config.resolved.broken)
 
     @property
@@ -28,15 +28,15 @@ class Findings:
         return has_errors(self.diagnostics)
 
     def add(self, diagnostic: Diagnostic) -> None:
-        """Reports values that do not go together, though each may be right."""
+        """Reports a diagnostic, unless it is a duplicate or concerns an unknown value."""
         if any(map(self.is_unknown, diagnostic.keys)):
             return
         located = self.config.locate(diagnostic)
-        if all((seen.code, seen.keys) != (located.code, located.keys) for seen in self.diagnostics):
+        if all((old.code, old.keys) != (located.code, located.keys) for old in self.diagnostics):
             self.diagnostics.append(located)
 
     def reject(self, diagnostic: Diagnostic) -> None:
-        """Reports a value that is wrong in itself."""
+        """Reports a diagnostic, and marks the value at its first key as unknown."""
         self.add(diagnostic)
         self.mark_unknown(diagnostic.keys[0])
 
@@ -44,18 +44,18 @@ class Findings:
         self._unknown.add(self.config.canonical(key))
 
     def is_unknown(self, key: str) -> bool:
-        """Whether a value is at fault, or is made from one that is."""
+        """Returns whether a value is invalid, or is interpolated from an invalid value."""
         sources = self.config.sources(self.config.canonical(key)) if self._unknown else []
         return any(under(source, unknown) for source in sources for unknown in self._unknown)
 
     def is_valid(self, section: str) -> bool:
-        """Whether everything in a section is known."""
+        """Returns whether no value in a section is unknown."""
         inside = self.config.canonical(section)
         return not self.is_unknown(section) and not any(under(k, inside) for k in self._unknown)
 
     @contextmanager
     def catching(self, section: str) -> Iterator[None]:
-        """Reports what a component's rule raises, and goes on after the block."""
+        """Catches a Fault in the block, and reports its diagnostics under `section`."""
         try:
             yield
         except Fault as fault:

@@ -1,6 +1,7 @@
 """Checks that `agents`, `env.groups` and `specs` name the same groups."""
 
 import re
+from collections.abc import Mapping
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.reading import missing_key, read_mapping, wrong_value
@@ -16,15 +17,15 @@ from shapewright.shapes.keys import RESERVED, STATE
 UNKNOWN_GROUP = Code(
     "S113",
     "`agents`, `specs` and `env.groups` name different groups",
-    "A group has a count in `agents` and an entry in `specs`. With several groups, each also has "
-    "a pattern of its own in `env.groups`. To drop a group, set its count to 0.",
+    "Every group needs a count in `agents` and an entry in `specs`. With several groups, each "
+    "also needs a pattern in `env.groups`. To drop a group, set its count to 0.",
 )
 NO_AGENTS = Code(
     "S114",
     "the env cannot have this many agents",
     "At least one group must have an agent. A single-agent env has one group of one agent, "
-    "and no global state. A Gymnasium env is taken for one unless it has a `target`, an id that "
-    "names its module, as in `module:Name-v0`, or `env.groups`.",
+    "and no global state. A Gymnasium env counts as single-agent unless it has `env.groups`, "
+    "a `target`, or an id that names its module, as in `module:Name-v0`.",
 )
 
 _NAME = re.compile(r"[^\W\d_][\w-]*")
@@ -32,13 +33,13 @@ _MOST_AGENTS = 100_000
 
 
 def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
-    """The agent axis of every group that has agents."""
+    """Returns the agent axis of every group that has at least one agent."""
     counts, specs = read_mapping(findings, "agents"), read_mapping(findings, "specs")
     if counts is None or specs is None:
         return {}
     declared = [name for name in specs if name != STATE]
     uncounted = [name for name in declared if name not in counts]
-    roster: dict[str, Axis] = {}
+    groups: dict[str, Axis] = {}
     for name, count in counts.items():
         key = f"agents.{name}"
         if name in RESERVED or not _NAME.fullmatch(name):
@@ -49,47 +50,46 @@ def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
             uncounted = [other for other in uncounted if other != meant]
             fix = offer(name, declared) if meant else f"declare `specs.{name}`"
             findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
-        elif (size := _whole(count)) is None or not 0 <= size <= _MOST_AGENTS:
+        elif (size := _parse_count(count)) is None or not 0 <= size <= _MOST_AGENTS:
             wrong_value(findings, key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
         elif size:
-            roster[name] = Axis(AGENT, size, key)
+            groups[name] = Axis(AGENT, size, key)
     for name in uncounted:
         close = nearest(name, [*counts, STATE])
         fix = f"did you mean `{close}`?" if close else f"add `agents: {{{name}: 1}}`"
         findings.reject(UNKNOWN_GROUP(f"`agents` has no group `{name}`", f"specs.{name}", help=fix))
-    if not roster and not uncounted and findings.is_valid("agents"):
+    if not groups and not uncounted and findings.is_valid("agents"):
         keys = [f"agents.{name}" for name in counts] or ["agents"]
-        findings.reject(
-            NO_AGENTS("there are no agents", *keys, help="give a group a count of 1 or more")
-        )
+        fix = "give a group a count of 1 or more"
+        findings.reject(NO_AGENTS("there are no agents", *keys, help=fix))
     adapter = components(EnvAdapter).get(env.library) if env else None
     if env and adapter and adapter.gives_arrays:
         if env.groups:
             wrong_value(findings, "env.groups", f"{env.library} envs name their groups themselves")
     elif env and env.library != NO_ENV and findings.is_valid("env.groups"):
-        _check_patterns(findings, agent_patterns(env, roster), env, [*counts, *declared])
-    return roster
+        _check_patterns(findings, agent_patterns(env, groups), env, [*counts, *declared])
+    return groups
 
 
-def agent_patterns(env: EnvSection, roster: dict[str, Axis]) -> dict[str, tuple[str, ...]]:
-    """Each group's globs. A group on its own needs none, and takes every agent."""
-    given = [(env.groups or {}).get(name, "*" if len(roster) == 1 else ()) for name in roster]
-    return {
-        name: (globs,) if isinstance(globs, str) else globs
-        for name, globs in zip(roster, given, strict=True)
-    }
+def agent_patterns(env: EnvSection, groups: dict[str, Axis]) -> dict[str, tuple[str, ...]]:
+    """Returns each group's globs over agent names. A lone group matches all agents by default."""
+    default = "*" if len(groups) == 1 else ()
+    return as_tuples({name: (env.groups or {}).get(name, default) for name in groups})
 
 
-def check_single_agent(findings: Findings, library: str, roster: dict[str, Axis]) -> None:
-    if (total := sum(axis.size for axis in roster.values())) > 1:
-        keys = [f"agents.{name}" for name in roster]
+def as_tuples(patterns: Mapping[str, str | tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    return {name: (globs,) if isinstance(globs, str) else globs for name, globs in patterns.items()}
+
+
+def check_single_agent(findings: Findings, library: str, groups: dict[str, Axis]) -> None:
+    if (total := sum(axis.size for axis in groups.values())) > 1:
+        keys = [f"agents.{name}" for name in groups]
         message = f"this {library} env has one agent, not {total}"
         findings.add(NO_AGENTS(message, *keys, "env.library"))
     if isinstance(findings.config.value(f"specs.{STATE}"), dict):
         message = f"this {library} env has no global state"
-        findings.add(
-            NO_AGENTS(message, f"specs.{STATE}", "env.library", help="remove `specs.state`")
-        )
+        fix = f"remove `specs.{STATE}`"
+        findings.add(NO_AGENTS(message, f"specs.{STATE}", "env.library", help=fix))
 
 
 def _check_patterns(
@@ -100,22 +100,22 @@ def _check_patterns(
             message, fix = f"`agents` has no group `{name}`", offer(name, dict.fromkeys(known))
             findings.reject(UNKNOWN_GROUP(message, f"env.groups.{name}", help=fix))
             findings.mark_unknown(f"env.groups.{nearest(name, known)}")
-    bare = [name for name, own in globs.items() if not own]
-    bare = [name for name in bare if not findings.is_unknown(f"env.groups.{name}")]
-    if bare:
-        example = ", ".join(f'{name}: "{name.removesuffix("s")}_*"' for name in bare)
-        section, name = ("env.groups", bare[0]) if env.groups else ("env", "groups")
+    unmatched = [name for name in globs if not globs[name]]
+    unmatched = [name for name in unmatched if not findings.is_unknown(f"env.groups.{name}")]
+    if unmatched:
+        example = ", ".join(f'{name}: "{name.removesuffix("s")}_*"' for name in unmatched)
+        section, name = ("env.groups", unmatched[0]) if env.groups else ("env", "groups")
         missing_key(findings, section, name, f"say which agents each group has: `{{{example}}}`")
     owners: dict[str, str] = {}
-    for name, own in globs.items():
-        for glob in own:
+    for name in globs:
+        for glob in globs[name]:
             if (owner := owners.setdefault(glob, name)) != name:
                 message = f"`{owner}` and `{name}` both take the agents `{glob}`"
                 findings.add(UNKNOWN_GROUP(message, f"env.groups.{name}", f"env.groups.{owner}"))
 
 
-def _whole(count: object) -> int | None:
-    """A count may be a formula of numbers, or text as `${oc.env:...}` gives it."""
+def _parse_count(count: object) -> int | None:
+    """Parses an agent count, which may be a formula or the text of an environment variable."""
 
     def no_names(name: str) -> int:
         raise FormulaError(name)

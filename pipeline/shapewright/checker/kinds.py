@@ -1,4 +1,4 @@
-"""How each kind of spec is written, and the Spec that it stands for."""
+"""The config schema of each kind of spec, and its conversion to a Spec."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -17,7 +17,7 @@ from shapewright.shapes.spec import compact_bound, paired_bounds
 INCONSISTENT = Code(
     "S207",
     "a spec contradicts itself",
-    "`low` must not exceed `high`. A list of bounds has one for each element of the last axis. "
+    "`low` must not exceed `high`. A list of bounds needs one value per element of the last axis. "
     "An index must fit in its `dtype`.",
 )
 
@@ -26,16 +26,16 @@ _Sizes = Annotated[tuple[SizeText, ...], Field(min_length=1)]
 
 
 class Declared(Options):
-    """A spec as a config writes it. Each `kind` is a subclass."""
+    """A spec as written in a config. Each `kind` is a subclass."""
 
     @abstractmethod
     def spec(self, dims: Dims, key: str) -> Spec:
-        """The spec that is written at `key`."""
+        """Builds the Spec. Errors are reported under the config key `key`."""
 
 
 class _Paddable(Declared):
     agent_sizes: _Sizes | None = None
-    """Each agent's own last axis, or number of classes, where those differ. The rest is padding."""
+    """Each agent's true length of the last axis, or number of classes. The rest is padding."""
 
     def padded(self, spec: Spec, dims: Dims, key: str) -> Spec:
         return replace(spec, agent_sizes=_sizes(self.agent_sizes or (), dims, f"{key}.agent_sizes"))
@@ -45,13 +45,13 @@ class Continuous(_Paddable):
     """A Box."""
 
     shape: tuple[ShapeItem, ...]
-    """Dim names, integers, or a name with a size of its own."""
+    """The axes. Each is a name from `dims`, an integer, or `{name: size}`."""
     dtype: DType = "float32"
     """The element type."""
     low: _Limit | tuple[_Limit, ...] | None = None
-    """The least value: one for all, or one for each element of the last axis."""
+    """The lower bound: one number, or one per element of the last axis."""
     high: _Limit | tuple[_Limit, ...] | None = None
-    """The greatest value, likewise."""
+    """The upper bound: one number, or one per element of the last axis."""
 
     def spec(self, dims: Dims, key: str) -> Spec:
         features = dims.shape(self.shape, f"{key}.shape")
@@ -67,12 +67,10 @@ class Continuous(_Paddable):
                 raise Fault(INCONSISTENT(message, ".low", ".high"))
         finite = [bound for bound in (*lows, *highs) if abs(bound) != inf]
         if finite and not is_float(self.dtype) and not holds(self.dtype, min(finite), max(finite)):
-            raise Fault(
-                INCONSISTENT(f"{self.dtype} cannot hold these bounds", ".dtype", ".low", ".high")
-            )
-        spec = Spec(
-            "continuous", self.dtype, features, low=compact_bound(lows), high=compact_bound(highs)
-        )
+            message = f"{self.dtype} cannot hold these bounds"
+            raise Fault(INCONSISTENT(message, ".dtype", ".low", ".high"))
+        lower, upper = compact_bound(lows), compact_bound(highs)
+        spec = Spec("continuous", self.dtype, features, low=lower, high=upper)
         return self.padded(spec, dims, key)
 
 
@@ -80,11 +78,11 @@ class Categorical(_Paddable):
     """A Discrete: the index of one class."""
 
     n: SizeText
-    """How many classes there are."""
+    """The number of classes."""
     start: Annotated[int, Field(ge=-(2**31), le=2**31)] = 0
-    """The value of the first."""
+    """The index of the first class."""
     shape: tuple[ShapeItem, ...] = ()
-    """For an array of such indices."""
+    """The shape, if the value is an array of indices."""
     dtype: DType = "int64"
     """The element type."""
 
@@ -92,28 +90,28 @@ class Categorical(_Paddable):
         classes = (dims.size(self.n, f"{key}.n"),)
         features = dims.shape(self.shape, f"{key}.shape")
         spec = Spec("categorical", self.dtype, features, (), classes, self.start)
-        return self.padded(_indices(spec, ".n"), dims, key)
+        return self.padded(_check_dtype(spec, ".n"), dims, key)
 
 
 class MultiCategorical(Declared):
     """A MultiDiscrete: several indices."""
 
     nvec: _Sizes
-    """How many classes each has."""
+    """The number of classes of each index."""
     dtype: DType = "int64"
     """The element type."""
 
     def spec(self, dims: Dims, key: str) -> Spec:
         classes = _sizes(self.nvec, dims, f"{key}.nvec")
         features = (Axis("choice", len(classes), f"{key}.nvec"),)
-        return _indices(Spec("multi_categorical", self.dtype, features, (), classes), ".nvec")
+        return _check_dtype(Spec("multi_categorical", self.dtype, features, (), classes), ".nvec")
 
 
 class OneHot(Declared):
     """Zeros with a single 1 along the last axis."""
 
     shape: Annotated[tuple[ShapeItem, ...], Field(min_length=1)]
-    """The classes come last."""
+    """The shape, whose last axis holds the classes."""
     dtype: DType = "bool"
     """The element type."""
 
@@ -123,10 +121,10 @@ class OneHot(Declared):
 
 
 class MultiOneHot(Declared):
-    """Several one-hots, joined."""
+    """Several one-hot vectors, concatenated."""
 
     nvec: _Sizes
-    """The width of each."""
+    """The length of each one-hot vector."""
     dtype: DType = "bool"
     """The element type."""
 
@@ -140,7 +138,7 @@ class Binary(Declared):
     """A MultiBinary, or a mask."""
 
     shape: tuple[ShapeItem, ...]
-    """Dim names, integers, or a name with a size of its own."""
+    """The axes. Each is a name from `dims`, an integer, or `{name: size}`."""
     dtype: DType = "int8"
     """The element type."""
 
@@ -159,10 +157,10 @@ KINDS: dict[str, type[Declared]] = {
 
 
 def _sizes(texts: tuple[SizeText, ...], dims: Dims, key: str) -> tuple[int, ...]:
-    return tuple(dims.size(text, f"{key}.{place}") for place, text in enumerate(texts))
+    return tuple(dims.size(text, f"{key}.{index}") for index, text in enumerate(texts))
 
 
-def _indices(spec: Spec, option: str) -> Spec:
+def _check_dtype(spec: Spec, option: str) -> Spec:
     lowest, highest = spec.start, spec.start + max(spec.classes) - 1
     if not holds(spec.dtype, lowest, highest):
         message = f"{spec.dtype} cannot hold every index from {lowest} to {highest}"

@@ -1,4 +1,4 @@
-"""Whether a run's buffer, its batch and its self-play pool fit in memory."""
+"""Checks that a run's buffer, batch and self-play pool fit in memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ _job_bytes: ContextVar[float | None] = ContextVar("job_bytes", default=None)
 
 @contextmanager
 def on_another_machine(gib: float | None) -> Iterator[None]:
-    """In the block, memory is judged by what a job asks for or, without that, not at all."""
+    """Makes checks in the block use a cluster job's memory limit. None means no limit."""
     token = _job_bytes.set(gib * 2**30 if gib else inf)
     try:
         yield
@@ -29,7 +29,7 @@ def on_another_machine(gib: float | None) -> Iterator[None]:
 
 
 def check_memory(findings: Findings, plan: Plan, *, is_on_disk: bool) -> None:
-    """Counts what the host holds. Only the run knows how much memory a GPU has."""
+    """Checks host memory only, since the GPU's memory is not known until the run starts."""
     memory, is_on_gpu = _job_bytes.get() or machine.memory(), plan.device.startswith("cuda")
     if not memory or (is_on_gpu and plan.env and plan.env.follows_device):
         return
@@ -61,7 +61,7 @@ def check_memory(findings: Findings, plan: Plan, *, is_on_disk: bool) -> None:
 
 
 def _snapshot_bytes(plan: Plan, groups: tuple[str, ...]) -> int:
-    """Returns a lower bound: it leaves out target networks and a user's own modules."""
+    """Returns a lower bound on a snapshot's size, without target networks and user modules."""
     agents, weights = agent_axes(plan.specs("env")), 0
     for group in groups:
         learning = plan.learning[group]

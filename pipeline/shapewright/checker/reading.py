@@ -20,8 +20,8 @@ from shapewright.diagnostics.wording import nearest
 UNKNOWN_KEY = Code(
     "S108",
     "a key is not in the schema",
-    "No section takes keys that it does not know, with or without `+`, so a typo can never be "
-    "ignored. A size that can be derived, such as a network's input width, is never an option.",
+    "Unknown keys are errors, even with a `+` prefix, so that a typo is never ignored. Sizes that "
+    "Shapewright derives, such as a network's input width, are not options.",
 )
 WRONG_VALUE = Code(
     "S109",
@@ -33,14 +33,23 @@ MISSING_KEY = Code("S110", "a required key is missing", "The key has no default,
 UNKNOWN_NAME = Code(
     "S111",
     "no component or kind has this name",
-    "`type`, `kind` and `env.library` choose from what is built in and what installed plugins add.",
+    "`type`, `kind` and `env.library` must name something built in or added by a plugin.",
 )
 
 T = TypeVar("T", bound=Options)
+_EXPECTATIONS = {
+    ("int_",): "should be a whole number",
+    ("float_",): "should be a number",
+    ("bool_",): "should be `true` or `false`",
+    ("string_type",): "should be text",
+    ("tuple_type", "list_type"): "should be a list",
+    ("dict_type", "model_type"): "should be a mapping",
+    ("too_short",): "should not be empty",
+}
 
 
 def read_mapping(findings: Findings, key: str) -> dict[str, Any] | None:
-    """A section's values. One that is left out is empty, and one that is no mapping is None."""
+    """Returns a section's values: `{}` if the section is absent, and None if it is invalid."""
     value = findings.config.value(key) if key else findings.config.resolved.values
     if value is MISSING or value is None:
         return None if findings.is_unknown(key) else {}
@@ -56,20 +65,23 @@ def read_options(
     key: str,
     *,
     extra_keys: Iterable[str] = (),
-    over: Options | None = None,
+    base: Options | None = None,
 ) -> T | None:
-    """Reports every fault of a section. Defaults stand in, so that other rules can still run."""
-    given = read_mapping(findings, key)
-    if given is None:
+    """Validates a section. Invalid options fall back to defaults, so that other rules can run.
+
+    `extra_keys` are allowed but not read. `base` supplies the options that the section omits.
+    """
+    written = read_mapping(findings, key)
+    if written is None:
         return None
     known = [*model.model_fields, *extra_keys]
-    values = {name: value for name, value in given.items() if name in model.model_fields}
+    values = {name: value for name, value in written.items() if name in model.model_fields}
     if issubclass(model, Target) and isinstance(values.get("args"), dict):
         values["args"] = findings.config.shown(f"{key}.args")
-    if isinstance(over, model) and not (issubclass(model, Target) and "target" in given):
-        values = {name: getattr(over, name) for name in over.model_fields_set} | values
+    if isinstance(base, model) and not (issubclass(model, Target) and "target" in written):
+        values = {name: getattr(base, name) for name in base.model_fields_set} | values
     values = pinned_defaults(findings, model, key) | values
-    for name in given:
+    for name in written:
         if name not in known:
             unknown_key(findings, key, name, known)
     try:
@@ -77,9 +89,9 @@ def read_options(
     except ValidationError as error:
         errors = error.errors(include_url=False)
     _report(findings, key, values, errors)
-    faulty = {each["loc"][0] for each in errors if each["loc"]}
+    invalid = {problem["loc"][0] for problem in errors if problem["loc"]}
     try:
-        return model.model_validate({k: v for k, v in values.items() if k not in faulty})
+        return model.model_validate({k: v for k, v in values.items() if k not in invalid})
     except ValidationError:
         return None
 
@@ -91,32 +103,31 @@ def read_variant(
     by: str = "type",
     *,
     extra_keys: Iterable[str] = (),
-    over: T | None = None,
+    base: T | None = None,
 ) -> T | None:
-    """Reads a section whose `type` or `kind` says which options it has.
+    """Reads a section whose `type` or `kind` selects its model from `choices`.
 
-    `over` gives the type and the options that the section leaves out, unless that names another
-    type or a `target` of its own.
+    The section inherits from `base`, unless it names another type or its own `target`.
     """
-    given = read_mapping(findings, key)
-    if given is None:
+    written = read_mapping(findings, key)
+    if written is None:
         return None
-    if by not in given and over:
-        return read_options(findings, type(over), key, extra_keys=[by, *extra_keys], over=over)
-    if by not in given:
-        if typo := nearest(by, given):
+    if by in written:
+        model = choose(findings, choices, f"{key}.{by}")
+    elif base:
+        model = type(base)
+    else:
+        if typo := nearest(by, written):
             unknown_key(findings, key, typo, [by])
         missing_key(findings, key, by, f"use {listing(choices, 'or')}")
         return None
-    model = choose(findings, choices, f"{key}.{by}")
-    return (
-        read_options(findings, model, key, extra_keys=[by, *extra_keys], over=over)
-        if model
-        else None
-    )
+    if model is None:
+        return None
+    return read_options(findings, model, key, extra_keys=[by, *extra_keys], base=base)
 
 
 def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type[T] | None:
+    """Returns the choice that the value at `key` names, or reports an unknown name."""
     name = findings.config.value(key)
     if isinstance(name, str) and name in choices:
         return choices[name]
@@ -144,27 +155,27 @@ def missing_key(findings: Findings, section: str, name: str, fix: str | None = N
     findings.reject(MISSING_KEY(f"`{section}` needs `{name}`", f"{section}.{name}", help=fix))
 
 
-def wrong_value(findings: Findings, key: str, wanted: str, fix: str | None = None) -> None:
+def wrong_value(findings: Findings, key: str, reason: str, fix: str | None = None) -> None:
     shown = json.dumps(findings.config.shown(key), ensure_ascii=False, default=str)
     shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
-    findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {wanted}", key, help=fix))
+    findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {reason}", key, help=fix))
 
 
 def pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
-    """Returns a stored run's defaults where today's differ, and notes all of them for the Plan."""
+    """Returns the defaults that changed since a stored run began. Records all for the Plan."""
     if issubclass(model, Component):
         key = f"{'transforms' if issubclass(model, Transform) else key.split('.')[0]}.{model.name}"
     elif name := getattr(model, "defaults_key", None):
         key = name
     elif "." in key:
-        return {}  # a spec or a dim, which shows in the shapes
-    today, stored = _defaults_of(model), findings.config.defaults.get(key, {})
+        return {}  # the defaults of a spec or a dim are already part of the Plan's shapes
+    current, stored = _defaults_of(model), findings.config.defaults.get(key, {})
     pinned = {
         name: thaw(stored[name])
-        for name in today
-        if name in stored and thaw(stored[name]) != today[name]
+        for name in current
+        if name in stored and thaw(stored[name]) != current[name]
     }
-    findings.defaults[key] = today | pinned
+    findings.defaults[key] = current | pinned
     return pinned
 
 
@@ -173,43 +184,34 @@ def _defaults_of(model: type[Options]) -> dict[str, Any]:
     return model.model_construct().model_dump(mode="json", warnings=False, fallback=lambda _: None)
 
 
-def _report(findings: Findings, section: str, given: Any, errors: list[ErrorDetails]) -> None:
-    prefix = f"{section}." if section else ""
-    wanted: dict[str, list[str]] = {}
+def _report(findings: Findings, section: str, values: Any, errors: list[ErrorDetails]) -> None:
+    """Reports one diagnostic per invalid key, merging the errors of a union's branches."""
+    expectations: dict[str, list[str]] = {}
     for error in errors:
-        # A location also names the branches of a union, which are no part of the key.
+        # pydantic's location also names the branches of a union, which are not part of the key.
         path: list[str] = []
         for part in error["loc"]:
-            if select(given, ".".join([*path, str(part)])) is not MISSING:
+            if select(values, ".".join([*path, str(part)])) is not MISSING:
                 path.append(str(part))
+        key = ".".join([section, *path] if section else path)
         if error["type"] == "missing":
-            missing_key(findings, ".".join([section, *path]), str(error["loc"][-1]))
+            missing_key(findings, key, str(error["loc"][-1]))
         elif error["type"] != "too_short" or not error["input"]:
-            wanted.setdefault(prefix + ".".join(path), []).append(_wanted(error))
-    for key, wishes in wanted.items():
-        if not any(other.startswith(f"{key}.") for other in wanted):
-            first, *others = dict.fromkeys(wishes)
+            expectations.setdefault(key, []).append(_expectation(error))
+    for key, texts in expectations.items():
+        if not any(other.startswith(f"{key}.") for other in expectations):
+            first, *others = dict.fromkeys(texts)
             text = " or ".join([first, *(other.removeprefix("should be ") for other in others)])
-            shown = findings.config.shown(key.rstrip("."))
+            shown = findings.config.shown(key)
             meant = isinstance(shown, str) and nearest(shown, re.findall("`(.*?)`", text))
-            wrong_value(
-                findings, key.rstrip("."), text, f"did you mean `{meant}`?" if meant else None
-            )
+            wrong_value(findings, key, text, f"did you mean `{meant}`?" if meant else None)
 
 
-def _wanted(error: ErrorDetails) -> str:
-    for ending, text in [
-        (r"^int_", "should be a whole number"),
-        (r"^float_", "should be a number"),
-        (r"^bool_", "should be `true` or `false`"),
-        (r"^string_type", "should be text"),
-        (r"^(tuple|list)_type", "should be a list"),
-        (r"^(dict|model)_type", "should be a mapping"),
-        (r"^too_short", "should not be empty"),
-    ]:
-        if re.search(ending, error["type"]):
+def _expectation(error: ErrorDetails) -> str:
+    """Rewords a pydantic error as "should be ..."."""
+    for error_types, text in _EXPECTATIONS.items():
+        if error["type"].startswith(error_types):
             return text
     text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").replace("'", "`")
-    return text.replace("greater than or equal to", "at least").replace(
-        "less than or equal to", "at most"
-    )
+    text = text.replace("greater than or equal to", "at least")
+    return text.replace("less than or equal to", "at most")

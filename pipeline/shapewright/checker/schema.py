@@ -1,4 +1,4 @@
-"""A JSON Schema of an experiment file, for editors. It knows keys and types, and no shapes."""
+"""A JSON Schema of an experiment file, for editors. It covers keys and types, not shapes."""
 
 import ast
 import inspect
@@ -17,20 +17,20 @@ from shapewright.config import GROUPS
 from shapewright.registry import components
 
 Schema = dict[str, Any]
-_BY_GROUP = {"type": "object", "description": "Other settings for some groups, by group."}
+_BY_GROUP = {"type": "object", "description": "Overrides for individual groups, by name."}
 
 
 def experiment_schema() -> Schema:
-    """Nothing is required, since a file is laid over presets."""
-    env, settings = _options(EnvSection), {name: _options(own) for name, own in SETTINGS.items()}
+    """Returns the schema. No key is required, since a file overrides presets."""
+    env, settings = _options(EnvSection), {name: _options(SETTINGS[name]) for name in SETTINGS}
     env["properties"]["library"] |= _or_unresolved({"enum": [*components(EnvAdapter), NO_ENV]})
     env["properties"]["wrappers"] |= _or_unresolved({"type": "array", "items": _options(Target)})
     learner = _options(LearnerSection)["properties"]
-    critic = _ref("critic", "Another model for the critics. By default they have the policy's.")
-    settings["buffer"]["properties"]["transforms"] = _ref("transforms", "They run on samples.")
-    settings["eval"]["properties"]["policies"] = _ref("policies", "Other players in evaluation.")
+    critic = _ref("critic", "The critics' model. By default it is the policy's model.")
+    settings["buffer"]["properties"]["transforms"] = _ref("transforms", "Applied to samples.")
+    settings["eval"]["properties"]["policies"] = _ref("policies", "Opponents in evaluation.")
     group = _object(
-        observation=_ref("observation", "What one agent sees: a spec, or a mapping of them."),
+        observation=_ref("observation", "What one agent sees: a spec, or a mapping of specs."),
         action=_ref("spec", "What one agent does."),
         action_mask=_ref("spec", "Which classes of the action are legal."),
     )
@@ -44,95 +44,99 @@ def experiment_schema() -> Schema:
         "env": _or_unresolved(env),
         "dims": _mapping(
             {"anyOf": [{"type": ["integer", "string"]}, _options(Lookup)]},
-            "Named sizes: whole numbers, or formulas under `+ - * // ( )`.",
+            "Named sizes: whole numbers, or formulas with `+ - * // ( )`.",
         ),
         "specs": _mapping(group, "What one agent of each group sees and does, and `state`.")
         | {"properties": {"state": _ref("observation", "The global state.")}},
-        "transforms": _ref("transforms", "They run on the env, in order."),
-        "algorithm": _chosen(components(Algorithm), "type", groups=_BY_GROUP, **learner),
-        "model": _chosen(components(Model), "type", groups=_BY_GROUP, critic=critic),
-        "policies": _ref("policies", "Whoever is not listed learns."),
+        "transforms": _ref("transforms", "Applied to every env step, in order."),
+        "algorithm": _variants(components(Algorithm), "type", groups=_BY_GROUP, **learner),
+        "model": _variants(components(Model), "type", groups=_BY_GROUP, critic=critic),
+        "policies": _ref("policies", "Fixed policies. Agents that are not listed learn."),
         **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
     for name in GROUPS:
         preset = {"type": "string", "description": "The name of a preset."}
         root["properties"][name] = {"anyOf": [root["properties"].get(name, preset), preset]}
-    leaves = {"additionalProperties": _ref("observation", "A leaf.")}
-    has_leaves = {"type": "object", "additionalProperties": {"type": "object"}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A Shapewright experiment",
         **root,
         "definitions": {
             "unresolved": {"type": ["string", "null"], "pattern": r"\$\{"},
-            "critic": _chosen(components(Model), "type"),
-            "policies": _mapping(_chosen(POLICY_TYPES, "type"), "By group, or by an agent's name."),
-            "spec": _chosen(KINDS, "kind"),
+            "critic": _variants(components(Model), "type"),
+            "policies": _mapping(
+                _variants(POLICY_TYPES, "type"), "By group, or by an agent's name."
+            ),
+            "spec": _variants(KINDS, "kind"),
             "observation": {
-                "if": has_leaves,
-                "then": leaves,
+                "if": {"type": "object", "additionalProperties": {"type": "object"}},
+                "then": {"additionalProperties": _ref("observation", "A leaf.")},
                 "else": {"$ref": "#/definitions/spec"},
             },
             "transforms": _or_unresolved(
-                {"type": "array", "items": _chosen(components(Transform), "type")}
+                {"type": "array", "items": _variants(components(Transform), "type")}
             ),
         },
     }
 
 
 def documentation(model: type[Options]) -> dict[str, str]:
-    """The text under each field. pydantic could read it too, but would at every start-up."""
-    found: dict[str, str] = {}
+    """Returns each field's docstring. pydantic could extract them, but would slow every start."""
+    docstrings: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Options):
             (definition,) = ast.parse(dedent(inspect.getsource(base))).body
             for pair in pairwise(getattr(definition, "body", ())):
                 match pair:
                     case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
-                        found[name] = " ".join(text.split())
-    return {name: found.get(name, "") for name in model.model_fields}
+                        docstrings[name] = " ".join(text.split())
+    return {name: docstrings.get(name, "") for name in model.model_fields}
 
 
 def _options(model: type[Options]) -> Schema:
     texts, properties = documentation(model), {}
     schema = model.model_json_schema()
-    for name, given in _inlined(schema["properties"], schema.get("$defs", {})).items():
-        default = {"default": given["default"]} if "default" in given else {}
-        own = {key: value for key, value in given.items() if key not in ("title", "default")}
-        if own.get("type") == "array":
-            own["items"] = _or_unresolved(own["items"])
-        properties[name] = {"description": texts[name], **default, **_or_unresolved(own)}
+    for name, field in _inlined(schema["properties"], schema.get("$defs", {})).items():
+        default = {"default": field["default"]} if "default" in field else {}
+        constraints = {
+            key: value for key, value in field.items() if key not in ("title", "default")
+        }
+        if constraints.get("type") == "array":
+            constraints["items"] = _or_unresolved(constraints["items"])
+        properties[name] = {"description": texts[name], **default, **_or_unresolved(constraints)}
     return _object(**properties)
 
 
 def _inlined(schema: Any, definitions: Schema) -> Any:
-    """Replaces pydantic's references to nested options by those options."""
+    """Replaces each `$ref` in a pydantic schema with its definition."""
     if isinstance(schema, list):
         return [_inlined(item, definitions) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    own = {key: _inlined(value, definitions) for key, value in schema.items() if key != "$ref"}
-    return definitions[schema["$ref"].rpartition("/")[2]] | own if "$ref" in schema else own
+    rest = {key: _inlined(value, definitions) for key, value in schema.items() if key != "$ref"}
+    return definitions[schema["$ref"].rpartition("/")[2]] | rest if "$ref" in schema else rest
 
 
-def _chosen(choices: Mapping[str, type[Options]], by: str, **also: Schema) -> Schema:
-    """Without its `type` or `kind`, a section changes a preset's, and may have anyone's options."""
-    each = {name: _options(model) for name, model in choices.items()}
+def _variants(choices: Mapping[str, type[Options]], by: str, **also: Schema) -> Schema:
+    """Returns the schema of a section whose `by` key selects its options.
+
+    Without that key the section overrides a preset, so the options of every choice are allowed.
+    """
+    schemas = {name: _options(model) for name, model in choices.items()}
     names = [
         {"const": name, "description": " ".join((model.__doc__ or "").split())}
         for name, model in choices.items()
     ]
-    anyones = {option: True for schema in each.values() for option in schema["properties"]}
+    all_options = {option: True for schema in schemas.values() for option in schema["properties"]}
     branches = [
         {
             "if": {"properties": {by: {"const": name}}, "required": [by]},
             "then": _object(**{by: True}, **schema["properties"], **also),
         }
-        for name, schema in each.items()
+        for name, schema in schemas.items()
     ]
-    return _or_unresolved(
-        _object(**{by: {"anyOf": names}}, **anyones, **also) | {"allOf": branches}
-    )
+    section = _object(**{by: {"anyOf": names}}, **all_options, **also)
+    return _or_unresolved(section | {"allOf": branches})
 
 
 def _object(**properties: Any) -> Schema:

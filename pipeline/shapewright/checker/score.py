@@ -1,4 +1,4 @@
-"""A run's score: which metrics make it up, which way is better, and when it is measured."""
+"""A run's score: its metrics, whether to maximise it, and when it is measured."""
 
 import re
 
@@ -12,29 +12,29 @@ from shapewright.diagnostics.wording import nearest
 from shapewright.plan import EvalPlan, Goal, Plan
 from shapewright.tracking.scores import DEFAULT_SCORES
 
-_BETTER: dict[Goal, str] = {"max": "return|accuracy|win_rate", "min": "loss_.*|action_error"}
+_GOALS: dict[Goal, str] = {"max": "return|accuracy|win_rate", "min": "loss_.*|action_error"}
 
 
 def natural_goal(score: str | None) -> Goal | None:
-    """Returns which way a score is better, if its name says so."""
-    figure = (score or "return").rpartition("/")[2]
-    return next((goal for goal, names in _BETTER.items() if re.fullmatch(names, figure)), None)
+    """Infers from a metric's name whether to maximise or minimise it. None if that is unclear."""
+    metric = (score or "return").rpartition("/")[2]
+    return next((goal for goal, names in _GOALS.items() if re.fullmatch(names, metric)), None)
 
 
 def plan_evaluation(
     section: EvalSection, checkpoint: CheckpointSection, seats: PolicyAssignment, episodes: int
 ) -> EvalPlan:
-    """To find a best policy by evaluation, each checkpoint is evaluated, unless `every` is set."""
-    is_judged = checkpoint.best and (section.score or "eval/").startswith("eval/")
-    settled = {
+    """Fills in the defaults of `eval`. With `checkpoint.best`, every checkpoint is evaluated."""
+    selects_by_eval = checkpoint.best and (section.score or "eval/").startswith("eval/")
+    derived = {
         "episodes": episodes,
-        "every": section.every or (checkpoint.every if is_judged else None),
+        "every": section.every or (checkpoint.every if selects_by_eval else None),
         "goal": section.goal or natural_goal(section.score),
         "policies": seats.in_evaluation,
         "rotates": seats.rotates,
         "replaced": seats.replaced,
     }
-    return EvalPlan(**section.model_dump() | settled)
+    return EvalPlan(**section.model_dump() | derived)
 
 
 def score_names(plan: Plan) -> list[str]:
@@ -48,17 +48,15 @@ def score_names(plan: Plan) -> list[str]:
 
 def check_score(findings: Findings, plan: Plan) -> None:
     score, names = plan.evaluation.score, metric_names(plan)
-    unlisted = [group for group, each in plan.learning.items() if each.statistics is None]
+    # The metrics of a user's own learner are not known before the run.
+    unlisted = [group for group, learning in plan.learning.items() if learning.statistics is None]
     prefixes = tuple(f"{stage}{group}/" for group in unlisted for stage in ("", "held_out/"))
     if not (score is None or score in names or score.startswith(prefixes)):
         close = nearest(score, names)
-        problem = WRONG_VALUE(
-            f"this run logs no metric `{score}`",
-            "eval.score",
-            notes=[f"it logs {listing(names)}"],
-            help=f"did you mean `{close}`?" if close else "name one of those, or leave it out",
-        )
-        is_stored = bool(findings.config.defaults)  # such a run must still open
+        message = f"this run logs no metric `{score}`"
+        fix = f"did you mean `{close}`?" if close else "name one of those, or leave it out"
+        problem = WRONG_VALUE(message, "eval.score", notes=[f"it logs {listing(names)}"], help=fix)
+        is_stored = bool(findings.config.defaults)  # old runs must still load
         findings.add(problem.as_warning() if is_stored else problem)
     elif plan.checkpoint.best and not score_names(plan):
         message = "the best checkpoint needs `eval.score`, since this run has no return"

@@ -13,25 +13,6 @@ from shapewright.tracking.settings import LoggerSection
 
 NO_ENV = "none"
 MOST_PROCESSES = 1024
-SECTIONS = (
-    "agents",
-    "env",
-    "dims",
-    "specs",
-    "transforms",
-    "algorithm",
-    "model",
-    "policies",
-    "self_play",
-    "init",
-    "collector",
-    "dataset",
-    "buffer",
-    "eval",
-    "checkpoint",
-    "distributed",
-    "logger",
-)
 
 
 class TopLevel(Options):
@@ -40,26 +21,26 @@ class TopLevel(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
-    """Where the networks are: `cpu`, `cuda`, `cuda:N`, or `auto`, which takes CUDA if it can."""
+    """The networks' device: `cpu`, `cuda`, `cuda:N`, or `auto`, which uses CUDA if available."""
     code: Literal["copy", "current"] = "copy"
-    """Whether a run uses its copy of your modules, or today's files. It holds for one command."""
+    """Whether this command uses the run's saved copy of your modules, or your current files."""
     free_variables: tuple[str, ...] = ()
     """Environment variables, such as a token, whose values may change and do not affect results."""
 
 
-class _Making(Options):
-    """The options of the `env` section that say which env is made."""
+class _BuildOptions(Options):
+    """The options of the `env` section that select and build the env."""
 
     library: str
-    """Which adapter steps the env. With `none` there is no env, only a `dataset`."""
+    """The env's library. Use `none` to learn from a `dataset` without an env."""
     id: str | None = None
     """The env's id in that library's registry."""
     target: str | None = None
-    """`module.callable` or `module.Class.method` that returns an env. It may lie beside FILE."""
+    """An env factory, as `module.callable` or `module.Class.method`. It may be next to FILE."""
     args: dict[str, Any] | None = None
-    """Passed to the env."""
+    """Keyword arguments for the env."""
     wrappers: tuple[dict[str, Any], ...] = ()
-    """Each is `{target: module.Class, args: {...}}`, given the env. `specs` are the result's."""
+    """Wrappers, each `{target: module.Class, args: {...}}`. `specs` describe the wrapped env."""
     shape_free_args: tuple[str, ...] = ()
     """Arguments that change no shape, and so can be overridden without a warning."""
     turn_based: bool = False
@@ -67,30 +48,30 @@ class _Making(Options):
     groups: dict[str, str | tuple[str, ...]] | None = None
     """Each group's agents, as a glob over their names or a list. Not needed for one group."""
     action_bounds: Literal["auto", "declared"] = "auto"
-    """`auto` takes a huge action bound for no bound, and gives each agent the bounds of its own
-    space. `declared` takes `low` and `high` as written, for every agent."""
+    """`auto` treats a huge action bound as unbounded, and gives each agent the bounds of its own
+    space. `declared` uses `low` and `high` as written, for every agent."""
     compiled: Literal["auto"] | StrictBool = "auto"
-    """Whether to train on the env's compiled twin. `auto` does if there is one that is the same."""
+    """Whether to train on the env's compiled twin. `auto` does so if a twin matches the env."""
 
 
 class MetricOptions(Options):
-    """What an entry of `env.metrics` may say besides its reduction."""
+    """The optional settings of an entry of `env.metrics`."""
 
     of: MetricOf = "auto"
-    """Whom it describes. `auto` is the `team` if all living agents always get the same value."""
+    """Whom the metric describes. `auto` means `team` if all living agents always agree on it."""
     missing: Missing = None
-    """What an episode without the key counts as, or `skip`. Unset, that stops the run."""
+    """The value for an episode that lacks the key, or `skip`. By default the run stops."""
 
 
 class MetricEntry(MetricOptions):
     """The long form of an entry of `env.metrics`."""
 
     reduce: Reduction
-    """How the values of an episode's steps become one."""
+    """How the per-step values are reduced to one value per episode."""
 
 
-class _Measuring(Options):
-    """The options of the `env` section that say what is logged of its episodes."""
+class _LogOptions(Options):
+    """The options of the `env` section that select the episode metrics."""
 
     metrics: dict[str, Reduction | MetricEntry] | None = None
     """Keys of `info` to log, each with `last`, `sum`, `mean`, `max` or `{reduce, of, missing}`."""
@@ -99,24 +80,24 @@ class _Measuring(Options):
     agent_returns: bool = False
     """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
     individual_rewards: bool = False
-    """Says that a team's agents are paid separately, even where their rewards happen to agree."""
+    """Declares that each agent has its own reward, even if the rewards happen to be equal."""
     sides: dict[str, tuple[str, ...] | str] | Literal["auto"] | None = "auto"
-    """Each side's groups, agents or globs. `auto` also goes by agents' names, unlike `null`."""
+    """Each side's groups, agents or globs. Unlike `null`, `auto` also infers sides from names."""
     outcome: Annotated[str, Field(min_length=1)] | None = None
     """A key of `info` with an agent's result: above 0 a win, 0 a draw, below 0 a loss."""
 
 
-class EnvSection(_Measuring, Habits, _Making):
-    """The `env` section: which env is made, what its habits mean, and what is logged of it."""
+class EnvSection(_LogOptions, Habits, _BuildOptions):
+    """The `env` section: which env is built, how its steps are interpreted, and what is logged."""
 
 
 class LearnerSection(Options):
     """The options of the `algorithm` section that every algorithm has."""
 
     learner: DottedName | None = None
-    """`module.Class`: your subclass of the algorithm's learner. Its other settings stay."""
+    """Your subclass of the algorithm's learner, as `module.Class`. Other settings still apply."""
     args: dict[str, Any] | None = None
-    """Passed to that by name, beside the algorithm's own settings."""
+    """Keyword arguments for `learner`, in addition to the algorithm's own settings."""
 
 
 class SelfPlaySection(Options):
@@ -125,54 +106,54 @@ class SelfPlaySection(Options):
     pool: Annotated[int, Field(ge=1, le=1000)] = 8
     """How many of the newest snapshots are kept."""
     every: Count = 20000
-    """Frames between snapshots. The first is of the policy that the run starts with."""
+    """Frames between snapshots. The first snapshot is the initial policy."""
     latest: Fraction = 0.5
-    """The chance that the newest policy plays every side of an episode, and learns from all."""
+    """The probability that the current policy plays, and learns from, all sides of an episode."""
     groups: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The groups that take part. By default every group that learns. `env.sides` has the sides."""
+    """The groups that take part. By default all that learn. `env.sides` defines the sides."""
 
 
 class InitSection(Options):
     """The `init` section: the run whose weights and normalisers this one starts from."""
 
     run: Annotated[str, Field(min_length=1)]
-    """A run's folder, or one of its checkpoints. A relative path is found as `dataset.path` is."""
+    """A run's folder or a checkpoint. A relative path is resolved like `dataset.path`."""
     groups: dict[str, str | None] | None = None
-    """The name that a group had there, if it had another, or `null` for one that starts anew."""
+    """Maps a group to its name in that run, or to `null` to train the group from scratch."""
 
 
 class CollectorSection(Options):
     """The `collector` section: how many frames are collected, and in how many envs."""
 
     num_envs: Count = 16
-    """Envs that are stepped together."""
+    """The number of parallel envs."""
     frames_per_batch: Count = 2048
     """Frames in each iteration. A frame is one step of one env, all agents together."""
     total_frames: Count = 122880
     """Frames in the whole run, rounded up to whole batches."""
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
-    """Processes that step the envs. `auto` takes one for each core, unless the run is short."""
+    """Processes that step the envs. `auto` starts one per core, unless the run is short."""
     timeout: Annotated[float, Field(gt=0, le=10**6)] = 300
-    """Seconds that a process may take over a step or a reset of its envs, also in evaluation."""
+    """The time limit in seconds for a worker to step or reset its envs, also in evaluation."""
 
 
 class DatasetSection(Options):
     """The `dataset` section: recorded steps to learn from."""
 
     path: Annotated[str, Field(min_length=1)]
-    """A file, a folder or a glob. A relative one is found from FILE, then from where you are."""
+    """A file, folder or glob. It is relative to FILE's folder, or else the working directory."""
     format: str | None = None
-    """By default, each file's suffix says."""
+    """The file format. By default it is inferred from each file's suffix."""
     updates: Count = 1000
     """Gradient steps in the whole run, rounded up to whole iterations."""
     log_every: Count = 100
     """Gradient steps in an iteration."""
     held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The share of the steps that is only scored, in whole episodes. 0.1 with no env, else 0."""
+    """The validation fraction, taken in whole episodes. By default 0.1 without an env, else 0."""
     policies: dict[str, str] = Field(default={})
-    """The group of each policy of the data that is not named after one."""
+    """Maps a policy id in the data to a group, where their names differ."""
     columns: dict[str, str] = Field(default={})
-    """The file's name for each column that is not recognised, as in `{obs: pixels}`."""
+    """Maps a standard column name to the name in your files, as in `{obs: pixels}`."""
     ignore_columns: list[str] = Field(default=[])
     """Columns that are not read. `"*"` means all but RLlib's names and those in `columns`."""
     episode_end: Literal["terminated", "truncated"] | None = None
@@ -185,9 +166,9 @@ class DatasetSection(Options):
     `auto` reads them in the env's units, and stops if they could just as well be normalised.
     """
     clip_actions: bool = False
-    """Whether a continuous action beyond its bounds is clipped, as an env would, or refused."""
+    """Whether out-of-bounds continuous actions are clipped. Otherwise they are an error."""
     unpack_limit: Count = 2**28
-    """The most bytes that one packed column may unpack to."""
+    """The maximum size in bytes of one compressed column after unpacking."""
 
 
 class CheckpointSection(Options):
@@ -196,7 +177,7 @@ class CheckpointSection(Options):
     every: Count = 32768
     """Frames between checkpoints. There is always one at the end, and when a run is stopped."""
     keep: Annotated[int, Field(ge=2)] = 2
-    """How many of the newest are kept."""
+    """How many of the newest checkpoints are kept."""
     best: bool = False
     """Whether the policy with the best `eval.score` is kept too, as `checkpoints/best.pt`."""
 
@@ -205,9 +186,9 @@ class DistributedSection(Options):
     """The `distributed` section: the processes that share a run. All counts are their totals."""
 
     processes: Annotated[int, Field(ge=1, le=MOST_PROCESSES)] | None = None
-    """How many to start here. By default 1, or those of `torchrun` or Slurm, which `1` ignores."""
+    """Processes to start. By default 1, or the count of `torchrun` or Slurm. `1` runs alone."""
     timeout: Annotated[float, Field(ge=1, le=10**6)] = 600
-    """Seconds that a process may keep the others waiting."""
+    """How many seconds the processes wait for each other before the run fails."""
 
 
 class EvalSection(Options):
@@ -222,11 +203,11 @@ class EvalSection(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """Gives runs with different seeds the same episodes. By default they follow the run's seed."""
     max_steps: Count = 30000
-    """An episode that has not ended after this many steps is cut short, and said to be."""
+    """Episodes are truncated after this many steps, and counted in `eval/cut_episodes`."""
     score: str | None = None
     """The metric that a run returns to a sweeper. By default the learners' mean final return."""
     goal: Goal | None = None
-    """Which way the score is better. By default `max` for a return, and `min` for a loss."""
+    """Whether to maximise or minimise the score. By default `max` for returns, `min` for losses."""
 
 
 class BufferSection(Options):
@@ -235,21 +216,21 @@ class BufferSection(Options):
     layout: tuple[Literal["env", "time", "agent"], ...] = (ENV, TIME)
     """`[env, time]`: a row is a team's step. `[env, time, agent]`: a row is one agent's step."""
     capacity: Count | None = None
-    """Frames held, in whole steps of all envs. By default a batch, or off-policy up to 100,000."""
+    """Frames kept, in whole steps of all envs. By default a batch, or up to 100,000 off-policy."""
     batch_size: Count | None = None
     """Rows in a sample. By default 256, or all the rows of a batch if they are fewer."""
     sampler: Literal["uniform", "prioritized", "slice", "episode"] | None = None
     """By default `slice` with a `slice_len` or a recurrent model, and otherwise `uniform`."""
     slice_len: Count | None = None
-    """Steps in a slice (by default up to 16) or a padded episode. It divides `batch_size`."""
+    """Steps in a slice (by default up to 16) or a padded episode. It must divide `batch_size`."""
     alpha: Fraction = 0.6
-    """For `prioritized`: the power of its error to which a row's chance is proportional."""
+    """For `prioritized`: a row is sampled in proportion to its error raised to this power."""
     beta: Fraction = 0.4
-    """For `prioritized`: how far the importance weights undo that."""
+    """For `prioritized`: the exponent of the importance weights. 1 corrects the bias fully."""
     n_step: Annotated[int, Field(ge=1, le=1024)] = 1
-    """The most steps that an off-policy target sums rewards over."""
+    """The length of the n-step returns in off-policy targets."""
     storage: Literal["memory", "disk"] = "memory"
-    """`disk` maps files in the run's folder, which are gone when the run is."""
+    """`disk` uses memory-mapped files in the run's folder, and deletes them when the run ends."""
 
     @field_validator("layout")
     @classmethod
@@ -275,3 +256,5 @@ SETTINGS: dict[str, type[Options]] = {
     "logger": LoggerSection,
 }
 """The sections that hold plain options."""
+_STRUCTURED = ("agents", "env", "dims", "specs", "transforms", "algorithm", "model", "policies")
+SECTIONS = (*_STRUCTURED, *SETTINGS)

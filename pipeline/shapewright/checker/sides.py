@@ -1,10 +1,11 @@
-"""The rules for `env.sides`. The run checks the rest, since only the env has the agents' names."""
+"""Checks `env.sides`, as far as is possible without the live env's agent names."""
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from shapewright.checker.findings import Findings
+from shapewright.checker.groups import as_tuples
 from shapewright.checker.opponents import CANNOT_SEAT, SELF_PLAY
 from shapewright.checker.sections import EnvSection
 from shapewright.diagnostics import offer
@@ -15,31 +16,28 @@ _SIDES = "env.sides"
 
 
 def side_patterns(env: EnvSection) -> dict[str, tuple[str, ...]] | Literal["auto"] | None:
-    """Returns `env.sides`, with a list for each side."""
-    if not isinstance(env.sides, dict):
-        return env.sides
-    return {side: (own,) if isinstance(own, str) else own for side, own in env.sides.items()}
+    return as_tuples(env.sides) if isinstance(env.sides, dict) else env.sides
 
 
-def check_sides(findings: Findings, plan: Plan, pooling: Collection[str]) -> None:
-    """`pooling` are the groups that learn from one reward."""
+def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
+    """Checks that no learner reads its opponent. `teams` are the groups that sum their rewards."""
     playing = plan.self_play.groups if plan.self_play else ()
     split, key = [*playing] if len(playing) == 1 else [], SELF_PLAY
     if plan.env and isinstance(sides := plan.env.sides, dict):
         groups = _groups_of_sides(findings, plan, plan.env, sides)
-        split = [g for g in plan.learning if sum(g in own for own in groups.values()) > 1]
+        split = [g for g in plan.learning if sum(g in side for side in groups.values()) > 1]
         key = SELF_PLAY if playing else _SIDES
-        if playing and sum(not own.isdisjoint(playing) for own in groups.values()) < 2:
+        if playing and sum(not side.isdisjoint(playing) for side in groups.values()) < 2:
             message = "self-play needs two sides that learn, and `env.sides` has fewer"
             findings.add(CANNOT_SEAT(message, _SIDES, SELF_PLAY, help="add the other side"))
-        if not playing and all(group in {e.group for e in plan.policies} for group in split):
-            return  # the rivals may all be fixed players, which a learner does not read
+        if not playing and all(group in {p.group for p in plan.policies} for group in split):
+            return  # the opponents may all be fixed policies, which a learner does not read
     fix = "make each side a group" + (", or set `self_play=null`" if playing else "")
     for group in split:
         if (network := plan.learning[group].policy_network) and network.scope == "team":
             message = f"the policy of `{group}` reads its whole group, and so its opponent"
             findings.add(CANNOT_SEAT(message, key, f"{network.section}.type", help=fix))
-        if group in pooling:
+        if group in teams:
             message = f"the algorithm adds up the rewards of `{group}`, its opponent's included"
             findings.add(CANNOT_SEAT(message, key, "algorithm.mixer", help=fix))
 
@@ -47,27 +45,27 @@ def check_sides(findings: Findings, plan: Plan, pooling: Collection[str]) -> Non
 def _groups_of_sides(
     findings: Findings, plan: Plan, env: EnvPlan, sides: Mapping[str, tuple[str, ...]]
 ) -> dict[str, set[str]]:
-    """Returns the groups that each side has agents of, and reports entries that cannot be right."""
+    """Returns the groups that have agents on each side, and reports invalid entries."""
     if not sides:
         findings.reject(CANNOT_SEAT("`env.sides` has no side", _SIDES, help="remove it"))
     owners: dict[str, str] = {}
-    found: dict[str, set[str]] = {side: set() for side in sides}
+    side_groups: dict[str, set[str]] = {side: set() for side in sides}
     for side, patterns in sides.items():
         key = f"{_SIDES}.{side}"
         if not patterns:
             findings.reject(CANNOT_SEAT(f"the side `{side}` has no agents", key))
         for pattern in patterns:
-            found[side] |= (groups := _groups_matching(pattern, plan, env))
+            side_groups[side] |= (groups := _groups_matching(pattern, plan, env))
             if (owner := owners.setdefault(pattern, side)) != side:
                 findings.reject(CANNOT_SEAT(f"`{pattern}` is on both `{owner}` and `{side}`", key))
             elif not groups:
                 message = f"`{pattern}` is no group, and no group has an agent of that name"
                 findings.reject(CANNOT_SEAT(message, key, help=offer(pattern, plan.groups)))
-    named = [each for each in owners if each not in plan.groups and not set(each) & set("*?[")]
+    named = [name for name in owners if name not in plan.groups and not set(name) & set("*?[")]
     if len(named) > (agents := sum(axis.size for axis in agent_axes(plan.specs("env")).values())):
         message = f"`env.sides` names {len(named)} agents, but there are {agents}"
         findings.reject(CANNOT_SEAT(message, _SIDES))
-    return found
+    return side_groups
 
 
 def _groups_matching(pattern: str, plan: Plan, env: EnvPlan) -> set[str]:

@@ -1,6 +1,6 @@
-"""Checks that the policies which a config takes from other runs fit its own groups."""
+"""Checks that policies loaded from source runs, by `frozen` or `init`, fit this run's groups."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,17 +30,17 @@ from shapewright.shapes.keys import (
 MISFIT = Code(
     "S306",
     "another run's policy does not fit",
-    "A `frozen` policy needs the observations, the action, the mask and the wrappers of its run. "
-    "`init` needs the same action, and a policy network with the same layers, which an `entity` "
-    "axis or a team model keeps for any number of agents. A run that had a network for each "
-    "agent fits only as many agents.",
+    "A `frozen` policy needs the same observations, action, mask and wrappers as in its source "
+    "run. `init` needs the same action and the same policy layers. With an `entity` axis or a team "
+    "model, the layers do not depend on the number of agents. Without parameter sharing, the "
+    "number of agents must be the same.",
 )
 UNCERTAIN = Code(
     "S307",
-    "another run's policy may act otherwise here",
-    "The policy of `init` fits, but it was trained inside other `env.wrappers` or behind other "
-    "transforms. Or `init` takes the network of an agent that did not learn, or a module of your "
-    "own for inputs of other shapes, of which only the run can tell whether its weights fit.",
+    "another run's policy may behave differently here",
+    "The policy that `init` loads fits, but it was trained with other wrappers or transforms, or "
+    "it includes an agent's network that was never trained. Or it is your own module and its input "
+    "shapes have changed, so only the run can tell whether the weights fit.",
     "warning",
 )
 
@@ -49,56 +49,53 @@ RunReader = Callable[[Config, str], Plan]
 _RUN = f"{INIT}.run"
 
 
-class _Pair(NamedTuple):
-    """A group of another run, and the one of this run that is to take its policy."""
+class _Transfer(NamedTuple):
+    """A policy's move from a group of a source run to a group of this run.
+
+    Each method returns the differences of one kind, as notes for a diagnostic.
+    """
 
     source: Plan
-    theirs: str
+    source_group: str
     plan: Plan
-    ours: str
+    group: str
 
-    def differences(self, keys: Iterable[str], old: Specs, new: Specs) -> list[str]:
-        """Returns both specs of each of the other run's `keys` that differs here."""
+    def spec_changes(self, keys: Iterable[str], old: Specs, new: Specs) -> list[str]:
         notes = []
         for key in keys:
-            was, now = old.get(key), new.get(own := renamed(key, self.theirs, self.ours))
-            if _form(key, was) != _form(key, now):
+            was, now = old.get(key), new.get(new_key := renamed(key, self.source_group, self.group))
+            if _comparable(key, was) != _comparable(key, now):
                 notes.append(f"there, `{key}` is {as_yaml(was) if was else 'not declared'}")
-                notes.append(f"here, `{own}` is {as_yaml(now) if now else 'not declared'}")
+                notes.append(f"here, `{new_key}` is {as_yaml(now) if now else 'not declared'}")
         return notes
 
-    def other_count(self, each_had: str) -> list[str]:
-        was = agent_axes(self.source.specs("env"))[self.theirs].size
-        now = agent_axes(self.plan.specs("env"))[self.ours].size
-        return [f"there, each of {was} agents had {each_had}; here there are {now}"] * (was != now)
+    def count_change(self, per_agent: str) -> list[str]:
+        was = agent_axes(self.source.specs("env"))[self.source_group].size
+        now = agent_axes(self.plan.specs("env"))[self.group].size
+        note = f"there, each of {was} agents had {per_agent}; here there are {now}"
+        return [note] if was != now else []
 
     def untrained(self, only: str | None = None) -> list[str]:
-        """Returns a line for each agent whose own network has never played, and would here."""
-        if _is_shared(self.source.learning[self.theirs]):
+        """Lists the agents whose networks would act here, but were never trained."""
+        if _is_shared(self.source.learning[self.source_group]):
             return []
-        there = {each.agent for each in self.source.policies if each.group == self.theirs}
-        here = {each.agent for each in self.plan.policies if each.group == self.ours}
-        idle = there & {only} if only else there - here
-        return [
-            f"there, `{agent}` had a network of its own and a fixed policy"
-            for agent in sorted(filter(None, idle))
-        ]
+        was_fixed = {p.agent for p in self.source.policies if p.group == self.source_group}
+        is_fixed = {p.agent for p in self.plan.policies if p.group == self.group}
+        agents = sorted(filter(None, was_fixed & {only} if only else was_fixed - is_fixed))
+        return [f"there, `{name}` had a network of its own and a fixed policy" for name in agents]
 
-    def other_wrappers(self) -> list[str]:
+    def wrapper_changes(self) -> list[str]:
         if not (self.source.env and self.plan.env):
             return []
-        sources = (self.source.env.source, self.plan.env.source)
         was, now = (
-            [each.target + (f" {as_flow(each.args)}" if each.args else "") for each in own.wrappers]
-            for own in sources
+            [w.target + (f" {as_flow(w.args)}" if w.args else "") for w in env.source.wrappers]
+            for env in (self.source.env, self.plan.env)
         )
         return _side_by_side("the env's wrappers", was, now)
 
-
-def _side_by_side(what: str, was: list[str], now: list[str]) -> list[str]:
-    return (
-        [] if was == now else [f"there, {what} are {listing(was)}", f"here they are {listing(now)}"]
-    )
+    def transform_changes(self) -> list[str]:
+        was, now = _transforms(self.source, self.source_group), _transforms(self.plan, self.group)
+        return _side_by_side("its transforms", was, now)
 
 
 def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> None:
@@ -106,41 +103,37 @@ def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> No
         with findings.catching(fixed.key):
             if fixed.run:
                 source = read_run(findings.config, f"{fixed.key}.run")
-                for found in of_frozen(plan, fixed, source):
-                    findings.add(found.within(fixed.key))
+                for problem in of_frozen(plan, fixed, source):
+                    findings.add(problem.within(fixed.key))
     with findings.catching(INIT):
         if plan.init:
-            for found in _of_init(plan, plan.init, read_run(findings.config, _RUN)):
-                findings.add(found)
+            for problem in _init_problems(plan, plan.init, read_run(findings.config, _RUN)):
+                findings.add(problem)
 
 
 def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic]:
-    """Yields what speaks against a run's policy playing for a group of this Plan."""
-    ours, theirs = fixed.group, str(fixed.run_group)
-    if theirs not in source.learning:
-        yield MISFIT(
-            f"`{fixed.run}` has no policy for `{theirs}`",
-            ".group",
-            ".run",
-            help=_naming("group", source),
-        )
+    """Yields the reasons why a frozen policy from `source` cannot act in `plan`."""
+    name = str(fixed.run_group)
+    if name not in source.learning:
+        message = f"`{fixed.run}` has no policy for `{name}`"
+        yield MISFIT(message, ".group", ".run", help=_suggest_group("group", source))
         return
-    learning, pair = source.learning[theirs], _Pair(source, theirs, plan, ours)
-    read = {group_of(key) or STATE for key in _policy_inputs(learning)} | {theirs}
-    keys = [k for k in source.specs("env") if is_observation(k) and (group_of(k) or STATE) in read]
-    keys += [f"{theirs}.{name}" for name in ("action", "action_mask")]
-    keys += [key for key in source.specs("env") if key == f"{theirs}.acting"]
-    notes = pair.differences(keys, source.specs("env"), plan.specs("env"))
-    has_ids = f"{theirs}.agent_id" in source.specs("policy")
+    learning, transfer = source.learning[name], _Transfer(source, name, plan, fixed.group)
+    specs = source.specs("env")
+    input_groups = {group_of(key) or STATE for key in _policy_inputs(learning)} | {name}
+    keys = [k for k in specs if is_observation(k) and (group_of(k) or STATE) in input_groups]
+    keys += [f"{name}.action", f"{name}.action_mask", *specs.keys() & {f"{name}.acting"}]
+    notes = transfer.spec_changes(keys, specs, plan.specs("env"))
+    has_ids = f"{name}.agent_id" in source.specs("policy")
     if has_ids or not _is_shared(learning):
-        notes += pair.other_count("an id" if has_ids else "a network")
+        notes += transfer.count_change("an id" if has_ids else "a network")
     if notes:
-        message = f"the policy of `{fixed.run}` does not fit `{ours}`"
+        message = f"the policy of `{fixed.run}` does not fit `{fixed.group}`"
         fix = "make the env as it was there, or name a run that was trained in this one"
         yield MISFIT(message, ".run", notes=abridged(notes), help=fix)
-    elif notes := pair.untrained(fixed.agent):
-        yield MISFIT(f"`{fixed.run}` has not learnt to play that seat", ".run", notes=notes)
-    elif (notes := pair.other_wrappers()) and not fixed.allow_other_wrappers:
+    elif notes := transfer.untrained(fixed.agent):
+        yield MISFIT(f"`{fixed.run}` has not trained that agent", ".run", notes=notes)
+    elif (notes := transfer.wrapper_changes()) and not fixed.allow_other_wrappers:
         fix = (
             "use the same wrappers or, if they change no observation or action, set "
             "`allow_other_wrappers: true` (in a match, pass `--allow-other-wrappers`)"
@@ -150,62 +143,64 @@ def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic
 
 
 def of_own_run(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
-    """Yields what speaks against a run's policies acting under its config with overrides."""
+    """Yields the reasons why a run's policies cannot act in `plan`, its config with overrides."""
     for group in plan.learning:
-        pair = _Pair(trained, group, plan, group)
+        transfer = _Transfer(trained, group, plan, group)
         if group not in trained.learning:
             message = f"`{group}` has not learnt in this run"
             yield MISFIT(message, POLICIES, help="leave that override out")
-        elif notes := pair.untrained():
-            message = f"the run has not learnt to play every seat of `{group}`"
+        elif notes := transfer.untrained():
+            message = f"the run has not trained every agent of `{group}`"
             yield MISFIT(message, POLICIES, notes=notes, help="leave that override out")
-        elif notes := [] if _is_shared(trained.learning[group]) else pair.other_count("a network"):
+        elif not _is_shared(trained.learning[group]) and (
+            notes := transfer.count_change("a network")
+        ):
             yield MISFIT(f"the policy of `{group}` does not fit", f"agents.{group}", notes=notes)
 
 
-def _naming(key: str, source: Plan) -> str:
+def _suggest_group(key: str, source: Plan) -> str:
     if not source.learning:
         return "nobody has learnt in that run"
     return f"set `{key}` to {listing(source.learning, 'or')}"
 
 
-def _of_init(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
-    """A group that the other run lacks starts anew, unless it is named, or all would."""
+def _init_problems(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
+    """Checks `init`. The source run may lack a group, unless it is named or no group is left."""
     if not init.groups:
         yield MISFIT("no group is left that could start from it", INIT, help="remove `init`")
-    is_shared = any(theirs in source.learning for theirs in init.groups.values())
-    for ours, theirs in init.groups.items():
-        key = f"{INIT}.groups.{ours}"
-        if theirs in source.learning:
-            yield from _of_group(_Pair(source, theirs, plan, ours), init.run)
-        elif not is_shared or select(plan.config, key) is not MISSING:
-            fix = _naming(key, source)
-            yield MISFIT(f"`{init.run}` has no policy for `{theirs}`", _RUN, key, help=fix)
+    any_matches = any(name in source.learning for name in init.groups.values())
+    for group, name in init.groups.items():
+        key = f"{INIT}.groups.{group}"
+        if name in source.learning:
+            yield from _init_group_problems(_Transfer(source, name, plan, group), init.run)
+        elif not any_matches or select(plan.config, key) is not MISSING:
+            fix = _suggest_group(key, source)
+            yield MISFIT(f"`{init.run}` has no policy for `{name}`", _RUN, key, help=fix)
 
 
-def _of_group(pair: _Pair, run: str) -> Iterator[Diagnostic]:
-    source, theirs, plan, ours = pair
-    old, new = source.learning[theirs], plan.learning[ours]
-    notes = pair.differences([f"{theirs}.action"], source.specs("env"), plan.specs("env"))
+def _init_group_problems(transfer: _Transfer, run: str) -> Iterator[Diagnostic]:
+    source, name, plan, group = transfer
+    old, new = source.learning[name], plan.learning[group]
+    notes = transfer.spec_changes([f"{name}.action"], source.specs("env"), plan.specs("env"))
     if not _is_shared(old):
-        notes += pair.other_count("a network")
-        if _is_shared(new) and agent_axes(source.specs("env"))[theirs].size > 1:
-            notes.append(
-                "there each agent had a network, and here all share one: see `share_parameters`"
-            )
+        notes += transfer.count_change("a network")
+        if _is_shared(new) and agent_axes(source.specs("env"))[name].size > 1:
+            note = "there each agent had a network, and here all share one: see `share_parameters`"
+            notes.append(note)
     was, now = _policy_inputs(old), _policy_inputs(new)
-    keys = dict.fromkeys([*was, *(renamed(key, ours, theirs) for key in now)])
-    inputs, fits = pair.differences(keys, was, now), _layers_fit(old, new)
+    keys = dict.fromkeys([*was, *(renamed(key, group, name) for key in now)])
+    input_changes, fits = transfer.spec_changes(keys, was, now), _layers_fit(old, new)
     if fits is False:
-        notes += inputs or _model_changes(pair)
+        notes += input_changes or changes(_model_options(source, name), _model_options(plan, group))
     if notes or fits is False:
-        fix = f"use its model and transforms, or start anew: `{INIT}.groups.{ours}=null`"
-        message = f"`{ours}` cannot start from the policy of `{run}`"
+        fix = f"use its model and transforms, or start anew: `{INIT}.groups.{group}=null`"
+        message = f"`{group}` cannot start from the policy of `{run}`"
         yield MISFIT(message, _RUN, notes=abridged(notes), help=fix)
         return
-    doubts = [*pair.other_wrappers(), *_transform_changes(pair), *pair.untrained()]
-    if doubts := [*inputs, *doubts] if fits is None else doubts:
-        message = f"the policy of `{ours}` may act otherwise than it did in `{run}`"
+    doubts = input_changes if fits is None else []
+    doubts += [*transfer.wrapper_changes(), *transfer.transform_changes(), *transfer.untrained()]
+    if doubts:
+        message = f"the policy of `{group}` may behave differently than in `{run}`"
         yield UNCERTAIN(message, _RUN, notes=abridged(doubts))
 
 
@@ -219,18 +214,17 @@ def _layers_fit(old: Learning, new: Learning) -> bool | None:
         return False
     pairs = zip(was.values(), now.values(), strict=True)
     if any(a.width == b.width and a.feature_shape != b.feature_shape for a, b in pairs):
-        return False  # as many numbers, in another order
-    if "target" in first and first != second:  # the user's module is told its inputs' shapes
+        return False  # the weights would load, but the features are in another order
+    if "target" in first and first != second:  # a user's module is built from its input shapes
         return None if {**first, "inputs": ()} == {**second, "inputs": ()} else False
     return first == second
 
 
-def _form(key: str, spec: Spec | None) -> object:
-    """Returns what matters of a spec: not its axes' names, or an observation's bounds."""
-    if spec is None:
-        return None
-    spec = spec if under(key, f"{group_of(key)}.action") else replace(spec, low=None, high=None)
-    return as_yaml(spec)
+def _comparable(key: str, spec: Spec | None) -> object:
+    """Returns a spec in a form that ignores its axis names and, except for actions, its bounds."""
+    if spec and not under(key, f"{group_of(key)}.action"):
+        spec = replace(spec, low=None, high=None)
+    return spec and as_yaml(spec)
 
 
 def _is_shared(learning: Learning) -> bool:
@@ -242,25 +236,33 @@ def _policy_inputs(learning: Learning) -> dict[str, Spec]:
     return {k.removesuffix(WHOLE_TEAM): s for k, s in inputs if k != f"{group_of(k)}.{HIDDEN}"}
 
 
-def _model_changes(pair: _Pair) -> list[str]:
-    def settings(plan: Plan, group: str) -> dict[str, object]:
-        found = walk(thaw(plan.config.get("model")), "model")
-        own = {
-            k: v for k, v in found if not (isinstance(v, dict) or k.rpartition(".")[2].isdecimal())
-        }
-        network = plan.learning[group].policy_network
-        return own | {"the network's outputs": network.outputs if network else 0}
-
-    return changes(settings(pair.source, pair.theirs), settings(pair.plan, pair.ours))
+def _model_options(plan: Plan, group: str) -> dict[str, object]:
+    """Returns the `model` section as flat keys, and the width of the policy's output."""
+    network = plan.learning[group].policy_network
+    return {
+        key: value
+        for key, value in walk(thaw(plan.config.get("model")), "model")
+        if not (isinstance(value, dict) or key.rpartition(".")[2].isdecimal())
+    } | {"the network's outputs": network.outputs if network else 0}
 
 
-def _transform_changes(pair: _Pair) -> list[str]:
-    def of(plan: Plan, group: str) -> list[str]:
-        steps = (*plan.transforms, *plan.sample_transforms)
-        own = [each for each in steps if f"'{group}.observation" in str(each.recipe)]
-        items = (select(thaw(plan.config), each.stage) for each in own)
-        return [
-            as_flow({name: item[name] for name in sorted(item) if name != "keys"}) for item in items
-        ]
+def _transforms(plan: Plan, group: str) -> list[str]:
+    """Returns the config of each transform of a group's observations, without its `keys`."""
+    steps = (*plan.transforms, *plan.sample_transforms)
+    stages = [step.stage for step in steps if _has_key(step.recipe, f"{group}.observation")]
+    items = (select(thaw(plan.config), stage) for stage in stages)
+    return [as_flow({k: item[k] for k in sorted(item) if k != "keys"}) for item in items]
 
-    return _side_by_side("its transforms", of(pair.source, pair.theirs), of(pair.plan, pair.ours))
+
+def _has_key(argument: object, prefix: str) -> bool:
+    """Returns whether a recipe, or one of its arguments, holds a tensor key under `prefix`."""
+    if isinstance(argument, Mapping):
+        argument = list(argument.items())
+    if isinstance(argument, list | tuple):
+        return any(_has_key(item, prefix) for item in argument)
+    return isinstance(argument, str) and under(argument, prefix)
+
+
+def _side_by_side(subject: str, was: list[str], now: list[str]) -> list[str]:
+    notes = [f"there, {subject} are {listing(was)}", f"here they are {listing(now)}"]
+    return notes if was != now else []

@@ -1,4 +1,4 @@
-"""Whether a config's env has a compiled twin that covers it."""
+"""Decides whether a compiled twin can replace the env in training."""
 
 from collections.abc import Iterator
 
@@ -22,11 +22,11 @@ def plan_twin(
     step: Specs,
     collector: CollectorSection,
 ) -> TwinPlan | None:
-    """Reports a twin that is required and cannot be had. With `auto`, that is for a run to say."""
+    """Plans the env's twin. A missing twin is an error only with `env.compiled: true`."""
     if env.compiled is False:
         return None
     twin, is_required = adapter.twin(source), env.compiled is True
-    lacks = twin if isinstance(twin, str) else next(_uncovered(env, source, step), "")
+    lacks = twin if isinstance(twin, str) else next(_unsupported(env, source, step), "")
     if is_required and (twin is None or lacks):
         reason = f"its twin does not cover {lacks}" if twin else "it has no twin"
         message = f"`{source.id or source.target}` cannot be compiled: {reason}"
@@ -41,8 +41,8 @@ def plan_twin(
     return TwinPlan(recipe=twin, is_required=is_required)
 
 
-def _uncovered(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]:
-    """Yields what no twin does."""
+def _unsupported(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]:
+    """Yields the config's features that no twin supports."""
     for name in ("turn_based", "wrappers", "metrics", "outcome"):
         if getattr(env, name):
             yield f"`env.{name}`"
