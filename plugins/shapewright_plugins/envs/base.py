@@ -1,10 +1,11 @@
-"""What the adapters for Gymnasium and PettingZoo share: the habits of envs that people write."""
+"""The base of the Gymnasium and PettingZoo simulators. It handles the habits in docs/habits.md."""
 
 import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from fnmatch import fnmatchcase
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,40 +13,52 @@ import numpy as np
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
-from shapewright.envs.rng import generators_of, state_of
-from shapewright.envs.simulator import ExternalEnvSimulator, NativeSpace, TimeStep
-from shapewright.envs.values import MAPPINGS, fingerprint
-from shapewright_plugins.envs.spaces import AgentSpaces
+from shapewright.shapes import Specs
+from shapewright.simulation import (
+    ExternalEnvSimulator,
+    NativeSpace,
+    TimeStep,
+    fingerprint,
+    generators_of,
+    missing_package,
+    state_of,
+)
+from shapewright_plugins.envs.spaces import MAPPINGS, AgentSpaces
 
-_FINAL = ("final_obs", "final_observation", "terminal_observation")
-"""Where Gymnasium and Stable-Baselines3 put the last observation of an env that resets itself."""
+ByAgent = Mapping[str, Any]
+_FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
+"""The `info` keys for an episode's last observation, in Gymnasium and Stable-Baselines3."""
 _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigma"}
 
 
 class PlainSimulator(ExternalEnvSimulator):
-    """A simulator of one Python env, which may lie inside wrappers.
+    """A simulator of one Python env, which may have wrappers. A subclass calls `_set_spaces`.
 
-    A stock env is its library's own, and never resets itself. A lent one is the user's.
+    `is_stock` marks an env that ships with its library, and so never resets itself.
+    `is_external` marks an env that the user has built and steps.
     """
 
-    def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_lent: bool) -> None:
+    def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
         self.env, self.habits, self.has_own_generator = env, source.habits, is_stock
         self._plain_mask_leaves = source.plain_mask_leaves
-        self._spaces_by_agent: dict[str, AgentSpaces] = {}
         layers = list(_layers(env))
-        methods = [
-            method
-            for each in layers
-            if callable(method := getattr(each, "action_masks", None)) and _acts_alike(env, each)
-        ]
-        is_used = methods and "action_masks" not in self.habits.ignore
-        self._mask_method: Callable[..., Any] | None = methods[0] if is_used else None
+        self._mask_method = None if "action_masks" in self.habits.ignore else _mask_method(env)
         self._resets = _ResetCounter(layers[-1])
         self._steps = 0
-        if not (is_stock or is_lent):
+        if not (is_stock or is_external):
             self._resets.attach()
             names = [*source.args, *inspect.signature(type(layers[-1]).__init__).parameters]
             self.is_seeded_when_made = any("seed" in str(name) for name in names)
+
+    @property
+    def agents(self) -> Sequence[str]:
+        return list(self._spaces)
+
+    def spaces(self, agent: str) -> Specs:
+        return self._spaces[agent].specs()
+
+    def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
+        return self._spaces[agent].native()
 
     def reset(self, seed: int | None) -> TimeStep:
         self._steps = 0
@@ -56,8 +69,8 @@ class PlainSimulator(ExternalEnvSimulator):
         if "running_statistics" in self.habits.ignore:
             return
         for layer in _layers(self.env):
-            own = getattr(layer, "__dict__", {})
-            if own.get("_update_running_mean", True) and _keeps_statistics(own):
+            attributes = getattr(layer, "__dict__", {})
+            if attributes.get("_update_running_mean", True) and _keeps_statistics(attributes):
                 message = (
                     f"`{type(layer).__name__}` keeps running statistics, which start afresh in "
                     "evaluation, after `resume` and with `load`"
@@ -66,24 +79,21 @@ class PlainSimulator(ExternalEnvSimulator):
                     "use the transform `{type: normalize}` in its place, or for rewards "
                     "`algorithm.normalize_values`; `env.ignore: [running_statistics]` keeps it"
                 )
-                found = ENV_HABIT(message, "env.ignore", help=fix)
-                yield found if "obs_rms" in own else found.as_warning()
+                error = ENV_HABIT(message, "env.ignore", help=fix)
+                yield error if "obs_rms" in attributes else error.as_warning()
 
     def generators(self) -> list[Any]:
         if self.habits.reseed is False or self.has_own_generator:
             return []
-        return [each for layer in _layers(self.env) for _, each in generators_of(layer)]
+        return [rng for layer in _layers(self.env) for _, rng in generators_of(layer)]
 
     def needs_every_seed(self) -> bool:
-        """Whether something is the same after two seeded resets, and not after the next ones."""
-        first, then, again, then_again = (self._after_reset(seed) for seed in (0, None, 0, None))
+        """Returns whether two equally seeded resets diverge at the next, unseeded reset."""
+        seeded, unseeded, seeded_again, unseeded_again = map(self._after_reset, (0, None, 0, None))
         return any(
-            state == again.get(name) and then.get(name) != then_again.get(name)
-            for name, state in first.items()
+            state == seeded_again.get(name) and unseeded.get(name) != unseeded_again.get(name)
+            for name, state in seeded.items()
         )
-
-    def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
-        return self._spaces_by_agent[agent].native()
 
     def picture(self) -> Any:
         return self.env.render()
@@ -91,55 +101,56 @@ class PlainSimulator(ExternalEnvSimulator):
     def close(self) -> None:
         self.env.close()
 
-    def _agent_spaces(self, agent: str, observation: Any, action: Any) -> AgentSpaces:
-        is_plain = any(fnmatchcase(str(agent), each) for each in self._plain_mask_leaves)
-        self._spaces_by_agent[agent] = AgentSpaces(observation, action, keeps_mask_leaf=is_plain)
-        return self._spaces_by_agent[agent]
+    def _set_spaces(self, spaces: Mapping[str, tuple[Any, Any]]) -> None:
+        """Stores each agent's observation space and action space."""
+        self._spaces: dict[str, AgentSpaces] = {}
+        for agent, (obs_space, action_space) in spaces.items():
+            is_plain = any(fnmatchcase(str(agent), glob) for glob in self._plain_mask_leaves)
+            self._spaces[agent] = AgentSpaces(obs_space, action_space, keeps_mask_leaf=is_plain)
 
-    def _at_time_limit(
-        self, ends: Mapping[str, Any], cuts: Mapping[str, Any]
-    ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Counts a step. Returns its flags, with terminations at the time limit as truncations."""
+    def _apply_time_limit(self, terminated: ByAgent, truncated: ByAgent) -> tuple[ByAgent, ByAgent]:
+        """Counts a step and returns its flags. At the time limit, a termination is a truncation."""
         self._steps += 1
         if self._steps - 1 == (limit := self.habits.stated_time_limit):
             message = f"an episode has gone on beyond the {limit:,} steps of `env.time_limit`"
             fix = "set it to the env's own limit; the transform `step_limit` makes a shorter one"
             raise Fault(ENV_HABIT(message, "env.time_limit", help=fix))
         if not self.habits.time_limit or self._steps not in (limit, self.likely_time_limit):
-            return ends, cuts
-        return dict.fromkeys(ends, False), {a: is_set(ends[a]) or is_set(cuts[a]) for a in ends}
+            return terminated, truncated
+        done = {agent: is_done(agent, terminated, truncated) for agent in terminated}
+        return dict.fromkeys(terminated, False), done
 
     def _has_reset_itself(self, resets_before: int) -> bool:
-        """Whether the step that has just ended an episode has also begun the next."""
-        if self._resets.count > resets_before:
+        """Returns whether the step that ended an episode also started the next episode."""
+        called_reset = self._resets.count > resets_before
+        if called_reset:
             self.noticed |= {"autoreset"}
-        given = self.habits.autoreset
-        return self._resets.count > resets_before if given is None else given
+        return called_reset if self.habits.autoreset is None else self.habits.autoreset
 
-    def _last_observation(self, observation: Any, info: Any, *, has_reset: bool) -> Any:
-        """Returns what an agent that is done sees, or None if the env does not say."""
+    def _final_obs(self, obs: Any, info: Any, *, has_reset: bool) -> Any:
+        """Returns the last observation of an agent that is done, or None if the env gives none."""
         if isinstance(info, MAPPINGS) and self.habits.autoreset is not False:
-            for name in _FINAL:
-                if info.get(name) is not None:
-                    return info[name]
-        return None if has_reset else observation
+            for key in _FINAL_OBS_KEYS:
+                if info.get(key) is not None:
+                    return info[key]
+        return None if has_reset else obs
 
-    def _with_mask(self, seen: dict[str, Any], mask: Any) -> dict[str, Any]:
-        """Adds what `action_masks()` has given, unless the env has shown a mask already."""
+    def _with_mask(self, obs: dict[str, Any], mask: Any) -> dict[str, Any]:
+        """Adds a mask from `action_masks()` to `obs`, unless `obs` has a mask already."""
         self.noticed |= {"action_masks"}
-        return {"action_mask": deepcopy(mask), **seen}
+        return {"action_mask": deepcopy(mask), **obs}
 
     def _after_reset(self, seed: int | None) -> dict[Any, Any]:
-        """Resets the env. Returns what it shows, and the state of each generator that it has."""
-        found: dict[Any, Any] = {"seen": dict(self.reset(seed).seen)}
-        found |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+        """Resets the env. Returns fingerprints of its observations and of all random generators."""
+        states: dict[Any, Any] = {"obs": dict(self.reset(seed).seen)}
+        states |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
-            found |= {(depth, path): state_of(rng) for path, rng in generators_of(layer)}
-        return {name: fingerprint(value) for name, value in found.items()}
+            states |= {(depth, path): state_of(rng) for path, rng in generators_of(layer)}
+        return {name: fingerprint(state) for name, state in states.items()}
 
 
 class _ResetCounter:
-    """Stands in for an env's `reset`, so that a call from within its `step` shows."""
+    """Wraps an env's `reset` and counts the calls, to detect an env that resets inside `step`."""
 
     def __init__(self, env: Any) -> None:
         self.count, self._env, self._reset = 0, env, env.reset
@@ -148,24 +159,36 @@ class _ResetCounter:
         if "reset" not in getattr(self._env, "__dict__", ["reset"]):
             vars(self._env)["reset"] = self
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.count += 1
-        return self._reset(*arguments, **options)
+        return self._reset(*args, **kwargs)
 
 
-def is_librarys_own(source: EnvSource, env: Any, *packages: str) -> bool:
-    """Whether all of an env's code lies in these packages."""
+def import_registry(package: str) -> None:
+    """Imports a package that registers envs, or raises an error that says how to install it."""
+    try:
+        import_module(package)
+    except ModuleNotFoundError as error:
+        raise missing_package(str(error.name), package, "env.id") from error
+
+
+def is_stock_env(source: EnvSource, env: Any, *packages: str) -> bool:
+    """Returns whether the env comes from one of `packages`, with none of the user's wrappers."""
     is_bare = bool(source.id) and not source.wrappers
     return is_bare and type(env.unwrapped).__module__.startswith(packages)
 
 
 def is_set(flag: Any) -> bool:
-    """Reads a done flag of any form. One that is no single number is refused when it is copied."""
+    """Returns whether a flag of any type is true. A flag of the wrong shape is refused later."""
     return flag if type(flag) is bool else bool(np.any(flag))
 
 
-def with_spaces(env: Any, read: Callable[[], Any]) -> Any:
-    """Returns what `read` finds of the env's spaces, after a reset if it has none before."""
+def is_done(agent: str, terminated: ByAgent, truncated: ByAgent) -> bool:
+    return is_set(terminated.get(agent, False)) or is_set(truncated.get(agent, False))
+
+
+def retry_after_reset(env: Any, read: Callable[[], Any]) -> Any:
+    """Returns `read()`, after a reset if need be: some envs define their spaces only in `reset`."""
     try:
         return read()
     except (AttributeError, LookupError, TypeError):
@@ -175,26 +198,30 @@ def with_spaces(env: Any, read: Callable[[], Any]) -> Any:
 
 def _layers(env: Any) -> Iterator[Any]:
     """Yields the wrappers, outermost first, and then the env inside them."""
-    met: list[Any] = []
-    while hasattr(env, "reset") and not any(env is each for each in met):
-        met.append(env)
+    visited: list[Any] = []
+    while hasattr(env, "reset") and not any(env is layer for layer in visited):
+        visited.append(env)
         yield env
-        own = getattr(env, "__dict__", {})
-        inner = next((own[name] for name in ("env", "aec_env", "_env") if name in own), None)
+        fields = getattr(env, "__dict__", {})
+        inner = next((fields[name] for name in ("env", "aec_env", "_env") if name in fields), None)
         core = getattr(env, "unwrapped", None)
         is_wrapper = core is None or core is getattr(inner, "unwrapped", None)
         env = inner if is_wrapper else None
 
 
-def _acts_alike(env: Any, layer: Any) -> bool:
-    """Whether no wrapper has changed the action space. PettingZoo's is a method, and is trusted."""
-    outer = getattr(env, "action_space", None)
-    return callable(outer) or bool(getattr(layer, "action_space", outer) == outer)
+def _mask_method(env: Any) -> Callable[..., Any] | None:
+    """Returns the outermost `action_masks` method whose action space no wrapper has changed."""
+    for layer in _layers(env):
+        method: Callable[..., Any] | None = getattr(layer, "action_masks", None)
+        if callable(method):
+            space = getattr(env, "action_space", None)  # PettingZoo's is a method, and is trusted
+            if callable(space) or getattr(layer, "action_space", space) == space:
+                return method
+    return None
 
 
 def _keeps_statistics(attributes: Mapping[str, Any]) -> bool:
-    """Goes by names: `obs_rms`, `running_mean`, or a mean and a spread beside a count."""
+    """Looks for attributes such as `obs_rms`, `running_mean`, or a mean, a variance and a count."""
     words = {word for name in attributes for word in name.lower().split("_")}
-    has_mean = bool(words & _MEANS)
     is_counted = bool(words & _SPREADS) and ("count" in words or "n" in attributes)
-    return "rms" in words or (has_mean and ("running" in words or is_counted))
+    return "rms" in words or (bool(words & _MEANS) and ("running" in words or is_counted))

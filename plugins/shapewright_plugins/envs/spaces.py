@@ -1,4 +1,4 @@
-"""Gymnasium's spaces as specs, and the usual ways of passing an action mask."""
+"""Converts Gymnasium spaces to specs, and separates action masks from observations."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,87 +7,82 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
-from shapewright.envs.simulator import NativeSpace
-from shapewright.envs.values import MAPPINGS
 from shapewright.shapes import DTYPES, Spec
 from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.spec import compact_bound
+from shapewright.simulation import NativeSpace
 
+MAPPINGS = (dict, Mapping)  # with `dict` first, `isinstance` mostly skips the slow abstract class
 _MASK = "action_mask"
 
 
 class AgentSpaces:
-    """One agent's spaces. A MultiDiscrete counts from 0 on this side, whatever its `start`."""
+    """One agent's spaces. The spec of a MultiDiscrete counts from 0, whatever its `start`.
 
-    def __init__(self, observation: Any, action: Any, *, keeps_mask_leaf: bool = False) -> None:
-        self._action = action
-        whole = dict(observation) if isinstance(observation, spaces.Dict) else observation
-        parts = _split(whole)
+    With `keeps_mask_leaf`, a leaf named `action_mask` is an ordinary part of the observation.
+    """
+
+    def __init__(self, obs_space: Any, action_space: Any, *, keeps_mask_leaf: bool = False) -> None:
+        self._action = action_space
+        whole = dict(obs_space) if isinstance(obs_space, spaces.Dict) else obs_space
+        parts = _split_mask(whole)
         if _MASK in parts:
-            parts[_MASK] = _joined(parts[_MASK])
-            is_deeper = _MASK in (_children(parts["observation"]) or ())
-            is_plain = keeps_mask_leaf and not is_deeper
-            keeps_mask_leaf = is_plain or not _can_mask(parts[_MASK], action)
+            if isinstance(mask := parts[_MASK], spaces.Tuple):  # one part for each choice
+                sizes = (prod(leaf.shape) for leaf in _leaves(_MASK, mask).values())
+                parts[_MASK] = spaces.MultiBinary(sum(sizes))
+            has_nested_mask = _MASK in (_children(parts["observation"]) or ())
+            is_plain = keeps_mask_leaf and not has_nested_mask
+            is_continuous = isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f"
+            keeps_mask_leaf = is_plain or is_continuous or isinstance(mask, spaces.Dict)
         self._keeps_mask_leaf = keeps_mask_leaf
-        parts = {"observation": whole} if keeps_mask_leaf else parts
-        self._leaves = {
-            k: s for name, part in parts.items() for k, s in _leaves(name, part).items()
-        }
-        self._recoded = observation if any(map(_is_recoded, self._leaves.values())) else None
+        self._leaves: dict[str, Any] = {}
+        for name, part in ({"observation": whole} if keeps_mask_leaf else parts).items():
+            self._leaves |= _leaves(name, part)
+        self._recoded = obs_space if any(map(_is_recoded, self._leaves.values())) else None
 
     def specs(self) -> dict[str, Spec]:
-        """By the keys that a config declares them under."""
+        """Returns the specs, under the keys that a config uses to declare them."""
         named = {**self._leaves, "action": _flat_if_uneven(self._action)}
         return {key: _spec(key, space) for key, space in named.items()}
 
     def native(self) -> dict[str, NativeSpace]:
-        """The action's space, and each observation space whose values `seen` converts."""
+        """Returns the action space, and each observation space whose values `read` converts."""
         recoded = {key: space for key, space in self._leaves.items() if _is_recoded(space)}
         return {key: _native(space) for key, space in {**recoded, "action": self._action}.items()}
 
-    def seen(self, observation: Any, info: Any = None) -> dict[str, Any]:
-        """Splits off the mask, which lies in a Dict observation or else in `info`."""
+    def read(self, obs: Any, info: Any = None) -> dict[str, Any]:
+        """Returns the `observation` and any `action_mask`, from a Dict `obs` or else `info`."""
         if self._recoded is not None:
-            observation = _from_zero(observation, self._recoded)
-        parts = _split(observation)
+            obs = _recode(obs, self._recoded)
+        parts = _split_mask(obs)
         if self._keeps_mask_leaf:
-            parts["observation"] = observation
-        return (
-            {_MASK: info[_MASK], **parts} if isinstance(info, MAPPINGS) and _MASK in info else parts
-        )
+            parts["observation"] = obs
+        if isinstance(info, MAPPINGS) and _MASK in info:
+            return {_MASK: info[_MASK], **parts}
+        return parts
 
-    def sent(self, action: np.ndarray[Any, Any]) -> Any:
+    def to_env(self, action: NDArray[Any]) -> Any:
+        """Converts an action from the form of its spec to the form of the env's space."""
         space = self._action
         if isinstance(space, spaces.Discrete):
             return int(action)  # envs index lists and dicts with it, which an array cannot do
-        sent = action.reshape(space.shape) + space.start if _is_recoded(space) else action
-        sent = sent.reshape(space.shape)
-        return sent.astype(space.dtype, copy=False)
+        action = action.reshape(space.shape)
+        if _is_recoded(space):
+            action = action + space.start
+        return action.astype(space.dtype, copy=False)
 
 
-def _split(observation: Any) -> dict[str, Any]:
-    if not isinstance(observation, MAPPINGS) or _MASK not in observation:
-        return {"observation": observation}
-    rest = {name: value for name, value in observation.items() if name != _MASK}
-    only = rest["observation"] if list(rest) == ["observation"] else rest
-    return {"observation": only, _MASK: observation[_MASK]}
-
-
-def _joined(mask: Any) -> Any:
-    """Returns one space for a mask that has a part for each choice."""
-    if not isinstance(mask, spaces.Tuple):
-        return mask
-    return spaces.MultiBinary(sum(prod(each.shape) for each in _leaves(_MASK, mask).values()))
-
-
-def _can_mask(mask: Any, action: Any) -> bool:
-    """Whether a leaf is other than a nested observation, beside an action that is a choice."""
-    is_continuous = isinstance(action, spaces.Box) and np.dtype(action.dtype).kind == "f"
-    return not isinstance(mask, spaces.Dict) and not is_continuous
+def _split_mask(obs: Any) -> dict[str, Any]:
+    if not isinstance(obs, MAPPINGS) or _MASK not in obs:
+        return {"observation": obs}
+    rest = {name: value for name, value in obs.items() if name != _MASK}
+    observation = rest["observation"] if list(rest) == ["observation"] else rest
+    return {"observation": observation, _MASK: obs[_MASK]}
 
 
 def _children(space: Any) -> dict[Any, Any] | None:
@@ -99,36 +94,36 @@ def _children(space: Any) -> dict[Any, Any] | None:
 def _leaves(key: str, space: Any) -> dict[str, Any]:
     if (children := _children(space)) is None:
         return {key: space}
-    return {
-        k: s for name, own in children.items() for k, s in _leaves(f"{key}.{name}", own).items()
-    }
+    subtrees = (_leaves(f"{key}.{name}", child) for name, child in children.items())
+    return {path: leaf for subtree in subtrees for path, leaf in subtree.items()}
 
 
 def _is_grid(space: Any) -> bool:
-    """A MultiDiscrete of several axes is one only if all its choices are alike. Else it is flat."""
+    """Returns whether a MultiDiscrete is not a vector, and has equal sizes in all its cells."""
     return bool(space.nvec.ndim != 1 and len(np.unique(space.nvec)) == 1)
 
 
 def _is_recoded(space: Any) -> bool:
+    """Returns whether `space` is a MultiDiscrete whose values must be shifted or flattened."""
     if not isinstance(space, spaces.MultiDiscrete):
         return False
     return bool(space.start.any() or (space.nvec.ndim != 1 and not _is_grid(space)))
 
 
 def _flat_if_uneven(space: Any) -> Any:
-    """A spec's bounds vary along its last axis only, so an action with others is flat."""
+    """Flattens a Box whose bounds vary along a leading axis, which a spec cannot express."""
     if not isinstance(space, spaces.Box) or len(space.shape) < 2:
         return space
-    rows = [bound.reshape(-1, space.shape[-1]) for bound in (space.low, space.high)]
-    return space if all((each == each[0]).all() for each in rows) else spaces.flatten_space(space)
+    bounds = [bound.reshape(-1, space.shape[-1]) for bound in (space.low, space.high)]
+    return space if all((rows == rows[0]).all() for rows in bounds) else spaces.flatten_space(space)
 
 
-def _from_zero(value: Any, space: Any) -> Any:
-    """A value that does not fit its space is left as it is, to be refused as it is."""
+def _recode(value: Any, space: Any) -> Any:
+    """Converts MultiDiscrete values to their spec's form. Leaves a wrong shape to be refused."""
     children = _children(space)
     if children and isinstance(value, Mapping | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return {str(name): _from_zero(item, children.get(name)) for name, item in items}
+        return {str(name): _recode(item, children.get(name)) for name, item in items}
     if _is_recoded(space) and np.shape(value) == space.shape:
         return (value - space.start).reshape(space.shape if _is_grid(space) else -1)
     return value
@@ -138,7 +133,7 @@ def _native(space: Any) -> NativeSpace:
     dtype = np.int64 if isinstance(space, spaces.Discrete) else space.dtype  # sent as an `int`
     start = space.start if _is_recoded(space) else np.zeros(space.shape, dtype)
     bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
-    return NativeSpace(start, bounds, partial(_from_zero, space=space))
+    return NativeSpace(start, bounds, partial(_recode, space=space))
 
 
 def _spec(key: str, space: Any) -> Spec:

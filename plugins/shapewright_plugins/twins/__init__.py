@@ -1,1 +1,1 @@
-"""Twins: simulators in Numba that give, step for step, what a library's env gives."""
+"""Twins: Numba reimplementations of library envs, which match the originals step for step."""

@@ -1,4 +1,4 @@
-"""What all twins share: the original's arguments and agents, random generators, and compiling."""
+"""The base class of twins, and the decorator that compiles their rules."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -8,19 +8,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.envs.making import resolved
-from shapewright.envs.values import Array
+from shapewright.simulation import resolved
 from shapewright_plugins.envs.pettingzoo.making import simulator
 
+Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F) -> F:
-    """Compiles on the first call, and caches beside the source or else in the user's own folder.
+    """Compiles `function` on first use. Caches it beside the source, or else in a user folder.
 
-    Numba notices only changes to a function's own file, so one calls none of another file.
+    Numba's cache tracks only the function's own file, so do not call into another file.
     """
     dispatcher = numba.njit(error_model="numpy", forceinline=True)(function)
     with suppress(RuntimeError):  # there is no folder to write to
@@ -31,8 +32,8 @@ def compiled(function: F) -> F:
 class Twin(ABC):
     """An `ArrayEnv` whose rules work on `[env, agent]` arrays, in the original's order of agents.
 
-    A subclass allocates `observations`, `state` and `actions`. An agent whose observation or
-    action is narrower than those arrays has the start of its row.
+    A subclass allocates `observations`, `state` and `actions`. An agent with a narrower
+    observation or action uses the start of its row.
     """
 
     observations: Array
@@ -50,51 +51,51 @@ class Twin(ABC):
         self.rewards = np.zeros((self.envs, len(self.agents)))
         self.terminated, self.truncated = np.zeros((2, *self.rewards.shape), bool)
         self.allocate(**arguments.arguments)
-        self._places = {g: _index([*map(self.agents.index, own)]) for g, own in groups.items()}
-        self._widths = {g: spaces(own[0])["observation"].shape[0] for g, own in groups.items()}
+        self._indices = {g: _index([*map(self.agents.index, names)]) for g, names in groups.items()}
+        self._widths = {g: spaces(names[0])["observation"].shape[0] for g, names in groups.items()}
 
     @abstractmethod
     def allocate(self, *args: Any, **arguments: Any) -> None:
-        """Takes all of the original's arguments, with the defaults that it has today."""
+        """Allocates the arrays, given all arguments of the original env, including its defaults."""
 
     @abstractmethod
     def restart(self, envs: Array) -> None:
-        """Begins an episode in the envs with these numbers, and writes what they show."""
+        """Starts an episode in the envs with these indices, and writes observations and state."""
 
     @abstractmethod
     def advance(self) -> None:
-        """Plays `actions` in every env, and writes what they show, the rewards and the flags."""
+        """Applies `actions` in every env, and writes observations, state, rewards and flags."""
 
-    def reset(self, chosen: Array, seeds: Sequence[int] | None) -> dict[str, Array]:
-        envs = np.flatnonzero(chosen)
+    def reset(self, reset_mask: Array, seeds: Sequence[int] | None) -> dict[str, Array]:
+        envs = np.flatnonzero(reset_mask)
         if seeds is not None:
             for env in envs.tolist():
                 self.seed(env, seeds[env])
         self.restart(envs)
-        return self._shown()
+        return self._obs_and_state()
 
     def seed(self, env: int, seed: int) -> None:
         self.generators[env] = np.random.default_rng(seed)
 
     def step(self, actions: Mapping[str, Array]) -> dict[str, Array]:
-        for group, places in self._places.items():
-            own = actions[group]
-            self.actions[:, places, *map(slice, own.shape[2:])] = own
+        for group, indices in self._indices.items():
+            self.actions[:, indices, *map(slice, actions[group].shape[2:])] = actions[group]
         self.advance()
-        found = self._shown()
-        for group, places in self._places.items():
-            found[f"{group}.reward"] = self.rewards[:, places]
-            found[f"{group}.terminated"] = self.terminated[:, places]
-            found[f"{group}.truncated"] = self.truncated[:, places]
-        return found
+        result = self._obs_and_state()
+        for group, indices in self._indices.items():
+            result[f"{group}.reward"] = self.rewards[:, indices]
+            result[f"{group}.terminated"] = self.terminated[:, indices]
+            result[f"{group}.truncated"] = self.truncated[:, indices]
+        return result
 
-    def _shown(self) -> dict[str, Array]:
+    def _obs_and_state(self) -> dict[str, Array]:
         return {"state": self.state} | {
-            f"{group}.observation": self.observations[:, places, : self._widths[group]]
-            for group, places in self._places.items()
+            f"{group}.observation": self.observations[:, indices, : self._widths[group]]
+            for group, indices in self._indices.items()
         }
 
 
-def _index(places: list[int]) -> slice | list[int]:
-    """Returns a slice where one will do, since that copies nothing."""
-    return slice(places[0], places[-1] + 1) if places[-1] - places[0] < len(places) else places
+def _index(indices: list[int]) -> slice | list[int]:
+    """Returns a slice if the indices are consecutive, since slicing makes no copy."""
+    first, last = indices[0], indices[-1]
+    return slice(first, last + 1) if last - first < len(indices) else indices

@@ -1,4 +1,4 @@
-"""Which envs have a twin, and under which arguments."""
+"""Lists the envs that have a twin, and the arguments that each twin supports."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ class _Coverage(NamedTuple):
     free: Collection[str]
     """The arguments that may have any value."""
     fixed: Mapping[str, Collection[Any]]
-    """The values that the others may have."""
+    """The values that each remaining argument may have."""
 
 
 _KAZ = (
@@ -20,28 +20,28 @@ _KAZ = (
 )
 _MPE = ("max_cycles", "continuous_actions", "dynamic_rescaling", "benchmark_data")
 _MPE_GAME = (*_MPE, "curriculum", "terminate_on_success")
-_UNWATCHED = {"render_mode": (None, "rgb_array")}
-_SEES_ALL = dict.fromkeys(("num_agent_neighbors", "num_landmark_neighbors", "radius"), (None,))
-_SEES_ALL_IN_ORDER = _UNWATCHED | _SEES_ALL | {"knn_mode": ("compact", "masked")}
+_NO_WINDOW = {"render_mode": (None, "rgb_array")}
+_FULL_VIEW = dict.fromkeys(("num_agent_neighbors", "num_landmark_neighbors", "radius"), (None,))
+_MPE_FIXED = _NO_WINDOW | _FULL_VIEW | {"knn_mode": ("compact", "masked")}
 
 _TWINS = {
     "butterfly/knights_archers_zombies-v11": _Coverage(
-        "kaz.twin.KazTwin", _KAZ, _UNWATCHED | {"obs_method": ("vector", "vector-masked")}
+        "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked")}
     ),
     "mpe/simple_spread-v4": _Coverage(
-        "mpe.twin.SpreadTwin", (*_MPE_GAME, "N", "local_ratio"), _SEES_ALL_IN_ORDER
+        "mpe.twin.SpreadTwin", (*_MPE_GAME, "N", "local_ratio"), _MPE_FIXED
     ),
     "mpe/simple_tag-v4": _Coverage(
         "mpe.twin.TagTwin",
         (*_MPE_GAME, "num_good", "num_adversaries", "num_obstacles"),
-        _SEES_ALL_IN_ORDER,
+        _MPE_FIXED,
     ),
-    "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _UNWATCHED),
+    "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _NO_WINDOW),
 }
 
 
 def twin_of(source: EnvSource) -> Recipe | str | None:
-    """Returns the recipe of a PettingZoo env's twin, or the argument that it does not cover."""
+    """Returns the recipe of a PettingZoo env's twin, an unsupported argument, or None."""
     if (coverage := _TWINS.get(source.id or "")) is None:
         return None
     for name, value in source.args.items():

@@ -1,18 +1,17 @@
-"""Makes a user's env that steps its whole batch at once."""
+"""Builds a user's env that steps a whole batch at once."""
 
 import inspect
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.arrays import ArrayEnv
-from shapewright.simulation import make_env, require_api
+from shapewright.simulation import ArrayEnv, make_env, require_api
 
 _METHODS = {"reset": ("chosen", "seeds"), "step": ("actions",)}
 
 
 def array_env(source: EnvSource) -> ArrayEnv:
-    """Calls the `target` with `num_envs`, which may be smaller in an evaluation or a film."""
+    """Calls `target` with `num_envs`, which may be smaller for an evaluation or a video."""
     args = {**source.args, "num_envs": source.envs}
     env: ArrayEnv = make_env(source.model_copy(update={"args": args}))
     for method, arguments in _METHODS.items():

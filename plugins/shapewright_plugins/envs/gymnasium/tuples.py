@@ -1,58 +1,44 @@
-"""Gymnasium's convention for several agents: a Tuple of spaces, with one entry for each."""
+"""Gymnasium's convention for several agents: a Tuple of spaces, with one entry per agent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
-from shapewright.envs.values import MAPPINGS, Column
-from shapewright.shapes import Specs
+from shapewright.shapes import Spec
 from shapewright.simulation import TimeStep
-from shapewright_plugins.envs.base import PlainSimulator, is_set
+from shapewright_plugins.envs.base import ByAgent, PlainSimulator, is_done
+from shapewright_plugins.envs.spaces import MAPPINGS
 
-_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_steps")
-
-
-def has_several_agents(env: Any) -> bool:
-    own = (env.observation_space, env.action_space)
-    return all(isinstance(each, spaces.Tuple) for each in own) and len(own[0]) == len(own[1])
+_TIME_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_steps")
 
 
 class TupleSimulator(PlainSimulator):
-    """An env of the agents `agent_0`, `agent_1`, ... Even a dead one is sent an action."""
+    """An env with agents `agent_0`, `agent_1`, ... Dead agents are sent a placeholder action."""
 
-    def __init__(self, source: EnvSource, env: Any, *, is_lent: bool) -> None:
-        super().__init__(source, env, is_stock=False, is_lent=is_lent)
+    def __init__(self, source: EnvSource, env: Any, *, is_external: bool) -> None:
+        super().__init__(source, env, is_stock=False, is_external=is_external)
         pairs = zip(env.observation_space, env.action_space, strict=True)
-        names = {f"agent_{place}": pair for place, pair in enumerate(pairs)}
-        self._spaces = {name: self._agent_spaces(name, *pair) for name, pair in names.items()}
-        actions = {name: own.specs()["action"] for name, own in self._spaces.items()}
-        self._idle = {name: Column("action", spec).blank for name, spec in actions.items()}
-        limits = (getattr(getattr(env, "unwrapped", env), name, None) for name in _LIMITS)
-        self.likely_time_limit = next((each for each in limits if type(each) is int), None)
-
-    @property
-    def agents(self) -> Sequence[str]:
-        return list(self._spaces)
-
-    def spaces(self, agent: str) -> Specs:
-        return self._spaces[agent].specs()
+        self._set_spaces({f"agent_{index}": pair for index, pair in enumerate(pairs)})
+        self._idle = {
+            agent: _nearest_to_zero(self.spaces(agent)["action"]) for agent in self.agents
+        }
+        limits = (getattr(getattr(env, "unwrapped", env), name, None) for name in _TIME_LIMITS)
+        self.likely_time_limit = next((limit for limit in limits if type(limit) is int), None)
 
     def review(self) -> Iterator[Diagnostic]:
         yield from super().review()
-        limit = self.habits.stated_time_limit or 0
-        if (own := self.likely_time_limit) and 0 < own < limit:
+        stated = self.habits.stated_time_limit or 0
+        if (likely := self.likely_time_limit) and 0 < likely < stated:
             message = (
-                f"the env seems to end after {own:,} steps, before the {limit:,} of "
+                f"the env seems to end after {likely:,} steps, before the {stated:,} of "
                 "`env.time_limit`, so a termination at either step is a truncation"
             )
-            fix = "set it to the env's own limit, or raise that in `env.args`"
+            fix = "set it to the env's own limit, or raise that limit in `env.args`"
             yield ENV_HABIT(message, "env.time_limit", help=fix).as_warning()
 
     def state(self) -> Any:
@@ -61,66 +47,72 @@ class TupleSimulator(PlainSimulator):
                 return method()
         return None
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
+    def step(self, actions: ByAgent) -> TimeStep:
         resets, result = self._resets.count, self.env.step(self.sent(actions))
-        observations, rewards, *flags, info = self.unpacked(result, "step", 5)
-        ends, cuts = self._at_time_limit(*(self._each_or_shared(flag, "flags") for flag in flags))
-        infos, shown = self._infos(info), self._each(observations, "observations")
-        is_over = all(is_set(ends[agent]) or is_set(cuts[agent]) for agent in self._spaces)
+        obs, rewards, *flags, info = self.unpacked(result, "step", 5)
+        terminated, truncated = self._apply_time_limit(*(self._shared(f, "flags") for f in flags))
+        infos, obs = self._infos(info), self._by_agent(obs, "observations")
+        is_over = all(is_done(agent, terminated, truncated) for agent in self._spaces)
         has_reset = is_over and self._has_reset_itself(resets)
-        for agent in self._spaces if is_over else ():
-            shown[agent] = self._last_observation(shown[agent], infos[agent], has_reset=has_reset)
-        seen = self._seen(shown, {} if has_reset else infos, asks_masks=not is_over)
-        paid = self._each_or_shared(rewards, "rewards")
-        return TimeStep(seen, [] if has_reset else self.agents, paid, ends, cuts, infos=infos)
+        if is_over:
+            obs = {a: self._final_obs(obs[a], infos[a], has_reset=has_reset) for a in obs}
+        obs = self._read(obs, {} if has_reset else infos, may_act=not is_over)
+        playing, rewards = [] if has_reset else self.agents, self._shared(rewards, "rewards")
+        return TimeStep(obs, playing, rewards, terminated, truncated, infos=infos)
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
-        shown = self._each(observations, "observations")
-        return TimeStep(self._seen(shown, self._infos(infos), asks_masks=True), self.agents)
+        obs = self._by_agent(observations, "observations")
+        return TimeStep(self._read(obs, self._infos(infos), may_act=True), self.agents)
 
-    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
-        return tuple(own.sent(actions.get(a, self._idle[a])) for a, own in self._spaces.items())
+    def sent(self, actions: ByAgent) -> Any:
+        return tuple(self._spaces[a].to_env(actions.get(a, idle)) for a, idle in self._idle.items())
 
-    def _seen(
-        self, observations: Mapping[str, Any], infos: Mapping[str, Any], *, asks_masks: bool
-    ) -> dict[str, Any]:
-        seen = {
-            agent: own.seen(observations[agent], infos.get(agent))
-            for agent, own in self._spaces.items()
+    def _read(self, observations: ByAgent, infos: ByAgent, *, may_act: bool) -> dict[str, Any]:
+        obs = {
+            agent: spaces.read(observations[agent], infos.get(agent))
+            for agent, spaces in self._spaces.items()
             if observations[agent] is not None
         }
-        if not (self._mask_method and asks_masks):
-            return seen
-        masks = self._each(self._mask_method(), "action masks")
-        return {agent: self._with_mask(own, masks[agent]) for agent, own in seen.items()}
+        if not (self._mask_method and may_act):
+            return obs
+        masks = self._by_agent(self._mask_method(), "action masks")
+        return {agent: self._with_mask(obs[agent], masks[agent]) for agent in obs}
 
-    def _each_or_shared(self, given: Any, what: str) -> dict[str, Any]:
-        """Returns each agent's reward or flag. A single value holds for the whole team."""
-        if _is_sequence(given) and len(given) != 1:
-            return self._each(given, what)
-        return dict.fromkeys(self._spaces, given)
+    def _shared(self, values: Any, noun: str) -> dict[str, Any]:
+        """Returns rewards or flags by agent. A single value is shared by all agents."""
+        if _is_sequence(values) and len(values) != 1:
+            return self._by_agent(values, noun)
+        return dict.fromkeys(self._spaces, values)
 
     def _infos(self, info: Any) -> dict[str, Any]:
-        """Returns each agent's info. A value with an entry for each agent is dealt out."""
+        """Returns each agent's info. A value with one entry per agent is split among the agents."""
         if not isinstance(info, MAPPINGS):
-            return self._each(info, "infos") if info else dict.fromkeys(self._spaces)
+            return self._by_agent(info, "infos") if info else dict.fromkeys(self._spaces)
         return {
-            agent: {k: v[place] if self._is_for_each(v) else v for k, v in info.items()}
-            for place, agent in enumerate(self._spaces)
+            agent: {k: v[index] if self._is_per_agent(v) else v for k, v in info.items()}
+            for index, agent in enumerate(self._spaces)
         }
 
-    def _each(self, values: Any, what: str) -> dict[str, Any]:
-        if self._is_for_each(values):
+    def _by_agent(self, values: Any, noun: str) -> dict[str, Any]:
+        if self._is_per_agent(values):
             return dict(zip(self._spaces, values, strict=True))
-        found = f"{len(values)}" if _is_sequence(values) else f"a `{type(values).__name__}` as its"
-        message = f"the env returned {found} {what}, not one for each of {len(self._spaces)} agents"
-        note = "spaces that are Tuples of one length are taken to have an entry for each agent"
+        got = len(values) if _is_sequence(values) else f"a `{type(values).__name__}` as its"
+        message = f"the env returned {got} {noun}, not one for each of {len(self._spaces)} agents"
+        note = "Tuple spaces of equal length are read as having one entry for each agent"
         fix = "return a list; for one agent with such spaces, flatten its action in a wrapper"
         raise Fault(ENV_DIFFERS(message, "env", notes=[note], help=fix))
 
-    def _is_for_each(self, values: Any) -> bool:
+    def _is_per_agent(self, values: Any) -> bool:
         return _is_sequence(values) and len(values) == len(self._spaces)
 
 
 def _is_sequence(values: Any) -> bool:
     return isinstance(values, tuple | list) or (isinstance(values, np.ndarray) and values.ndim > 0)
+
+
+def _nearest_to_zero(spec: Spec) -> Any:
+    """Returns the value closest to all zeros that `spec` allows."""
+    low, high = spec.low, spec.high
+    if spec.is_index:
+        low, high = spec.start, spec.start + spec.classes[0] - 1
+    return np.array(np.clip(np.zeros(spec.shape), low, high), spec.dtype)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
-from shapewright.component.env_adapter import Habits
 from shapewright_plugins.twins.coverage import twin_of
 
 
@@ -15,7 +14,7 @@ class PettingZoo(EnvAdapter):
     is_plain = True
     lends = True
     has_turns = True
-    habits = tuple(name for name in Habits.model_fields if name != "time_limit")
+    habits = ("respawn", "autoreset", "reseed", "rewards_from", "observe_waiting", "ignore")
 
     @property
     def drawing(self) -> dict[str, Any]:

@@ -1,94 +1,91 @@
-"""PettingZoo's AEC API as a Simulator. It reads an env as the loop over `agent_iter` does."""
+"""PettingZoo's AEC API as a Simulator. It calls the env as a loop over `agent_iter` would."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.simulation import TimeStep
-from shapewright_plugins.envs.base import is_set
-from shapewright_plugins.envs.pettingzoo.parallel import ZooSimulator
+from shapewright_plugins.envs.base import ByAgent, is_done, is_set
+from shapewright_plugins.envs.pettingzoo.base import ALL, ZooSimulator
 
 
 class TurnRewards:
-    """Each move's rewards, such that an episode's add up to what `last()` gives over its turns.
+    """Computes each move's rewards, so that an episode's rewards add up to what `last()` returns.
 
-    An env pays in two places, `rewards` and `last()`, and many keep only one of them right.
+    An AEC env reports rewards both in `env.rewards` and from `last()`. Many get only one right.
     """
 
     def __init__(self, source: Literal["last", "rewards"] | None) -> None:
         self._source, self._has_changed_source = source, False
         self._by_rewards: dict[str, Any] = defaultdict(float)
         self._collected: dict[str, Any] = defaultdict(float)
-        self._uncollected: dict[str, Any] = defaultdict(float)
+        self._pending: dict[str, Any] = defaultdict(float)
         self._paid: dict[str, Any] = defaultdict(float)
         self._stale: dict[str, Any] = {}
 
-    def add_move(self, rewards: Mapping[str, Any]) -> None:
-        """Takes the env's `rewards` after a move."""
+    def add_move(self, rewards: ByAgent) -> None:
+        """Records `env.rewards` after a move."""
         for agent, reward in rewards.items():
             self._by_rewards[agent] = self._by_rewards[agent] + _number(reward)
 
-    def add_turn(self, agent: str, reward: Any, *, is_done: bool) -> None:
-        """Takes what `last()` has given. An env may go on holding it for an agent that is done."""
+    def add_turn(self, agent: str, reward: Any, *, done: bool) -> None:
+        """Records the reward from `last()`. The env may never clear it for a done agent."""
         self._collected[agent] = self._collected[agent] + _number(reward)
-        self._uncollected[agent] = 0.0
-        self._stale[agent] = _number(reward) if is_done else None
+        self._pending[agent] = 0.0
+        self._stale[agent] = _number(reward) if done else None
 
-    def expect(self, cumulative: Mapping[str, Any], *, but: Collection[str] = ()) -> None:
-        """Takes what `last()` will give the agents that wait, so that they are paid at once."""
+    def add_pending(self, cumulative: ByAgent, *, skip: Collection[str] = ()) -> None:
+        """Records what `last()` will return to the waiting agents, to reward them without delay."""
         for agent, reward in cumulative.items():
             stale = self._stale.get(agent)
-            if agent not in but and (stale is None or is_set(reward != stale)):
-                self._uncollected[agent] = _number(reward)
+            if agent not in skip and (stale is None or is_set(reward != stale)):
+                self._pending[agent] = _number(reward)
 
-    def due(self, agents: Iterable[str]) -> dict[str, Any]:
-        """Returns what each agent has earned since this was last asked."""
+    def pay(self, agents: Iterable[str]) -> dict[str, Any]:
+        """Returns the reward that each agent has earned since the previous call."""
         totals = {agent: self._by_last(agent) for agent in [*agents, *self._by_rewards]}
         if self._source is None and any(map(is_set, totals.values())):
             self._source, self._has_changed_source = "last", any(map(is_set, self._paid.values()))
         if self._source != "last":
             totals = {agent: self._by_rewards[agent] for agent in totals}
-        new = {agent: total - self._paid[agent] for agent, total in totals.items()}
+        rewards = {agent: total - self._paid[agent] for agent, total in totals.items()}
         self._paid |= totals
-        return new
+        return rewards
 
     def is_only_in_last(self) -> bool:
         return self._source == "last" and not any(map(is_set, self._by_rewards.values()))
 
     def disagreement(self) -> Diagnostic | None:
-        """Returns a warning if both have paid unlike sums, or an error if `rewards` paid first."""
-        for agent, total in self._by_rewards.items() if self._source else ():
-            if is_set(total) and not np.allclose(total, self._by_last(agent), 1e-4, 1e-4):
+        """Returns a warning if the two sums differ, or an error if `env.rewards` was used first."""
+        for agent, total in self._by_rewards.items():
+            by_last = self._by_last(agent)
+            if self._source and is_set(total) and not np.allclose(total, by_last, 1e-4, 1e-4):
                 message = (
-                    f"in one episode `last()` paid `{agent}` {self._by_last(agent)}, but its "
+                    f"in one episode `last()` paid `{agent}` {by_last}, but its "
                     f"`rewards` add up to {total}"
                 )
-                fix = "mend the env, or set `env.rewards_from` to `last` or `rewards`"
-                found = ENV_HABIT(message, "env.rewards_from", help=fix)
+                fix = "fix the env, or set `env.rewards_from` to `last` or `rewards`"
+                error = ENV_HABIT(message, "env.rewards_from", help=fix)
                 if self._has_changed_source:
-                    return found
-                return replace(found, notes=("`last()` is taken",)).as_warning()
+                    return error
+                return replace(error, notes=("the rewards from `last()` are used",)).as_warning()
         return None
 
     def _by_last(self, agent: str) -> Any:
-        return self._collected[agent] + self._uncollected[agent]
+        return self._collected[agent] + self._pending[agent]
 
 
 class TurnSimulator(ZooSimulator):
-    """A PettingZoo env in which agents take turns.
-
-    A step is one move. Every agent is shown what follows it, and paid what it brings.
-    """
+    """An AEC env. A step is one agent's move, after which all agents observe and are rewarded."""
 
     lists_only_living = True
-    _observed: Any = None
+    _previous_obs: Any = None
 
     def reset(self, seed: int | None) -> TimeStep:
         self.env.reset(seed=seed)
@@ -96,115 +93,110 @@ class TurnSimulator(ZooSimulator):
         self._rewards = TurnRewards(self.habits.rewards_from)
         self._playing: list[str] = []
         self._infos: dict[str, Any] = {}
-        """Those that `last()` has given since the last move. The others' are stale."""
+        """The infos from `last()` since the latest move. The other agents' infos are stale."""
         return self._time_step(self._until_next_move({}, {}))
 
-    def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
+    def step(self, actions: ByAgent) -> TimeStep:
         env, played, resets = self.env, self._playing, self._resets.count
         env.step(self.sent(actions))
         if self._resets.count > resets:
             message = "the env resets itself within a move, which hides how its episode ended"
-            raise Fault(ENV_HABIT(message, "env.target", help="leave `reset` to its caller"))
+            raise Fault(ENV_HABIT(message, "env.target", help="do not call `reset` in `step`"))
         self._rewards.add_move(getattr(env, "rewards", {}))
-        self._rewards.expect(getattr(env, "_cumulative_rewards", {}))
-        flags = self._for_each(played, env.terminations, env.truncations)
-        ends, cuts = ({a: each.get(a, False) for a in played} for each in flags)
-        is_over = is_set(env.terminations.get("__all__")) or is_set(env.truncations.get("__all__"))
+        self._rewards.add_pending(getattr(env, "_cumulative_rewards", {}))
+        both_flags = self._expand_all(played, env.terminations, env.truncations)
+        terminated, truncated = ({a: flags.get(a, False) for a in played} for flags in both_flags)
+        is_over = is_done(ALL, env.terminations, env.truncations)
         self._infos = dict(env.infos) if is_over else {}
-        seen = {} if is_over else self._until_next_move(ends, cuts)
-        time_step = self._time_step(seen, is_over=is_over or self._resets.count > resets)
+        obs = {} if is_over else self._until_next_move(terminated, truncated)
+        step = self._time_step(obs, is_over=is_over or self._resets.count > resets)
         if self._resets.count == resets:
-            self._rewards.expect(getattr(env, "_cumulative_rewards", {}), but=seen)
-        rewards = self._rewards.due(self._spaces)
-        is_open = not time_step.playing and self.habits.rewards_from is None
-        if is_open and self._rewards.is_only_in_last():
-            self.noticed |= {"paid_in_last"}
-        if is_open and (found := self._rewards.disagreement()):
-            if found.severity == "error":
-                raise Fault(found)
-            self.warn(found)
-        return time_step._replace(
-            rewards=rewards, terminated=ends, truncated=cuts, infos=self._infos
+            self._rewards.add_pending(getattr(env, "_cumulative_rewards", {}), skip=obs)
+        rewards = self._rewards.pay(self._spaces)
+        if not step.playing and self.habits.rewards_from is None:
+            if self._rewards.is_only_in_last():
+                self.noticed |= {"paid_in_last"}
+            if problem := self._rewards.disagreement():
+                if problem.severity == "error":
+                    raise Fault(problem)
+                self.warn(problem)
+        return step._replace(
+            rewards=rewards, terminated=terminated, truncated=truncated, infos=self._infos
         )
 
     def shown(self, observations: Any, infos: Any) -> TimeStep:
         self._recount_armies()
         env, mover = self.env, self.env.agent_selection
-        seen = {mover: self._copied(mover, env.observe(mover), env.infos.get(mover), may_act=True)}
-        return TimeStep(self._with_waiting(seen, env.agents), env.agents, acting=[mover])
+        obs = self._read_copy(mover, env.observe(mover), env.infos.get(mover), may_act=True)
+        return TimeStep(self._with_waiting({mover: obs}, env.agents), env.agents, acting=[mover])
 
-    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+    def sent(self, actions: ByAgent) -> Any:
         ((agent, action),) = actions.items()
-        return self._spaces[agent].sent(action)
+        return self._spaces[agent].to_env(action)
 
-    def _until_next_move(self, ends: dict[str, Any], cuts: dict[str, Any]) -> dict[str, Any]:
-        """Asks `last()` until an agent has a move to make. Returns what each was shown.
+    def _until_next_move(self, terminated: dict[str, Any], truncated: dict[str, Any]) -> ByAgent:
+        """Calls `last()` until a living agent is to move, and returns the observations.
 
-        The API has an agent that is done make one more, empty move. That is no frame.
+        A done agent makes the API's empty move, which is not a frame. Its flags are set in place.
         """
-        env, seen, resets = self.env, {}, self._resets.count
+        env, obs, resets = self.env, {}, self._resets.count
         for _ in range(len(self._spaces) + 1):
             if not env.agents or self._resets.count > resets:
                 break
             agent = env.agent_selection
-            observation, reward, terminated, truncated, info = env.last()
-            is_done = is_set(terminated) or is_set(truncated)
-            if is_done and agent in seen:  # an env that leaves its dead in `agents`
+            raw, reward, termination, truncation, info = env.last()
+            done = is_set(termination) or is_set(truncation)
+            if done and agent in obs:  # the env keeps dead agents in `agents`
                 break
             self._infos[agent] = copy(info)
-            self._rewards.add_turn(agent, reward, is_done=is_done)
-            seen[agent] = self._copied(agent, observation, info, may_act=not is_set(terminated))
-            if not is_done:
+            self._rewards.add_turn(agent, reward, done=done)
+            obs[agent] = self._read_copy(agent, raw, info, may_act=not is_set(termination))
+            if not done:
                 break
-            ends[agent], cuts[agent] = terminated, truncated
+            terminated[agent], truncated[agent] = termination, truncation
             try:
                 env.step(None)
             except TypeError as error:
                 message = f"the env fails at the empty move of `{agent}`, which is done: {error}"
                 fix = "begin `step` with `_was_dead_step` for such an agent"
                 raise Fault(ENV_HABIT(message, "env.target", help=fix)) from error
-        return seen
+        return obs
 
-    def _time_step(self, seen: Mapping[str, Any], *, is_over: bool = False) -> TimeStep:
-        env, played = self.env, self._playing
-        self._playing = [
-            agent
-            for agent in ([] if is_over else env.agents)
-            if not (is_set(env.terminations.get(agent)) or is_set(env.truncations.get(agent)))
-        ]
-        mover = env.agent_selection
+    def _time_step(self, obs: ByAgent, *, is_over: bool = False) -> TimeStep:
+        env, played, mover = self.env, self._playing, self.env.agent_selection
+        listed = [] if is_over else env.agents
+        self._playing = [a for a in listed if not is_done(a, env.terminations, env.truncations)]
         if self._playing and mover not in self._playing:
             message = f"it is the turn of `{mover}`, which is done, while others play on"
             fix = "an agent's empty move must pass the turn on, as `_was_dead_step` does"
             raise Fault(ENV_HABIT(message, "env.target", help=fix))
-        shown = self._with_waiting(seen, dict.fromkeys([*played, *self._playing]))
-        return TimeStep(shown, self._playing, acting=[mover])
+        obs = self._with_waiting(obs, dict.fromkeys([*played, *self._playing]))
+        return TimeStep(obs, self._playing, acting=[mover])
 
-    def _with_waiting(self, seen: Mapping[str, Any], agents: Iterable[str]) -> dict[str, Any]:
-        """Adds what the other agents see, as far as the env shows it."""
-        found = dict(seen)
-        for agent in agents if self.habits.observe_waiting else ():
-            if agent not in seen:
+    def _with_waiting(self, obs: ByAgent, agents: Iterable[str]) -> dict[str, Any]:
+        """Returns `obs` with the observations of the other `agents`, where the env gives them."""
+        obs = dict(obs)
+        for agent in agents:
+            if self.habits.observe_waiting and agent not in obs:
                 try:
-                    observation = self.env.observe(agent)
+                    raw = self.env.observe(agent)
                 except Exception:  # the API's own loop never asks, so an env may refuse in any way
-                    observation = None
-                if observation is None and agent in self.env.agents:
+                    raw = None
+                if raw is None and agent in self.env.agents:
                     self.noticed |= {"observe_waiting"}
-                if isinstance(observation, np.ndarray) and observation is self._observed:
+                if isinstance(raw, np.ndarray) and raw is self._previous_obs:
                     self.noticed |= {"reused_array"}
-                found[agent] = self._copied(agent, observation, self.env.infos.get(agent))
-        return {agent: each for agent, each in found.items() if each is not None}
+                obs[agent] = self._read_copy(agent, raw, self.env.infos.get(agent))
+        return {agent: parts for agent, parts in obs.items() if parts is not None}
 
-    def _copied(self, agent: str, observation: Any, info: Any, *, may_act: bool = False) -> Any:
-        """Returns a copy, since `observe` may fill the same array for the next agent."""
-        if observation is None or agent not in self._spaces:
+    def _read_copy(self, agent: str, obs: Any, info: Any, *, may_act: bool = False) -> Any:
+        """Reads and copies an observation, since `observe` may reuse one array for all agents."""
+        if obs is None or agent not in self._spaces:
             return None
-        self._observed = observation
-        seen = self._seen_by(agent, observation, info, may_act=may_act)
-        return deepcopy(seen)
+        self._previous_obs = obs
+        return deepcopy(self._read(agent, obs, info, may_act=may_act))
 
 
 def _number(reward: Any) -> Any:
-    """Returns a copy. What is no single number is refused when it is written."""
+    """Returns a reward as a float, or as a new array whose shape is checked later."""
     return float(reward) if isinstance(reward, float | int | np.number) else np.array(reward, float)

@@ -1,4 +1,4 @@
-"""A user's TorchRL env as a Simulator: batched or not, grouped or flat."""
+"""A user's TorchRL env as a Simulator: batched or not, with or without groups."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +14,8 @@ from shapewright.backend.torchrl_specs import described
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.rng import generators_of
 from shapewright.shapes import Specs
-from shapewright.simulation import BatchSimulator, TimeStep, make_env, require_api
+from shapewright.simulation import BatchSimulator, TimeStep, generators_of, make_env, require_api
 
 _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init", "episode_reward")
 
@@ -24,16 +23,14 @@ _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init"
 class _Agent(NamedTuple):
     action_key: Any
     group: str | None = None
-    """None in a flat env, which has one agent."""
-    place: int = 0
+    """None in an env without groups, which has one agent."""
+    index_in_group: int = 0
 
 
 class TorchRlSimulator(BatchSimulator):
-    """A TorchRL env.
+    """A TorchRL env. A group is a Composite that holds an action and has an extra batch axis.
 
-    A group is a Composite that holds an action and has a batch axis beyond the env's.
-
-    An agent that has no reward or done flag of its own gets the one that all share.
+    An agent without a reward or done flag of its own gets the shared entry at the root.
     """
 
     def __init__(self, source: EnvSource) -> None:
@@ -56,90 +53,88 @@ class TorchRlSimulator(BatchSimulator):
         return list(self._agents)
 
     def spaces(self, agent: str) -> Specs:
-        own = self._agents[agent]
-        node = self._observed(own)
-        parts = _seen(dict(node.items())) | {"action": self.env.full_action_spec[own.action_key]}
+        action_key, group, index = self._agents[agent]
+        node, action = self._observation_spec(group), self.env.full_action_spec[action_key]
+        parts = _split_mask(dict(node.items())) | {"action": action}
         leaves = Composite(parts, shape=node.shape).items(include_nested=True, leaves_only=True)
-        leading = self.env.ndim + bool(own.group)
-        found = {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
-        if own.group and self._has_own_bounds and isinstance(parts["action"], Bounded):
-            action = parts["action"].unbind(self.env.ndim)[own.place]
-            found["action"] = described(action, (), "action", self.env.ndim)
-        return found
+        leading = self.env.ndim + bool(group)
+        specs = {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
+        if group and self._has_own_bounds and isinstance(action, Bounded):
+            action = action.unbind(self.env.ndim)[index]
+            specs["action"] = described(action, (), "action", self.env.ndim)
+        return specs
 
     def generators(self) -> list[Any]:
-        return [each for _, each in generators_of(getattr(self.env, "base_env", self.env))]
+        return [rng for _, rng in generators_of(getattr(self.env, "base_env", self.env))]
 
     def reset(self, seed: int | None) -> TimeStep:
         if seed is not None:
             self.env.set_seed(seed)
-        self._now: TensorDictBase = self.env.reset()
-        return TimeStep(*self._present(self._values(self._now)[1]))
+        self._td: TensorDictBase = self.env.reset()
+        return TimeStep(*self._obs_and_playing(self._to_numpy(self._td)[1]))
 
-    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
+    def reset_some(self, reset_mask: NDArray[Any]) -> TimeStep:
         for key in self.env.reset_keys:
-            shape = self.env.full_done_spec[
-                "done" if isinstance(key, str) else (*key[:-1], "done")
-            ].shape
+            done_key = "done" if isinstance(key, str) else (*key[:-1], "done")
+            shape = self.env.full_done_spec[done_key].shape
             inner = [1] * (len(shape) - self.env.ndim)
-            flags = torch.from_numpy(chosen).view(*self.env.batch_size, *inner).expand(shape)
-            self._now.set(key, flags.to(self.env.device))
-        self._now = self.env.reset(self._now)
-        return TimeStep(*self._present(self._values(self._now)[1]))
+            flags = torch.from_numpy(reset_mask).view(*self.env.batch_size, *inner).expand(shape)
+            self._td.set(key, flags.to(self.env.device))
+        self._td = self.env.reset(self._td)
+        return TimeStep(*self._obs_and_playing(self._to_numpy(self._td)[1]))
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
-        sent: dict[Any, list[NDArray[Any]]] = {}
+        by_key: dict[Any, list[NDArray[Any]]] = {}
         for name, agent in self._agents.items():
-            sent.setdefault(agent.action_key, []).append(actions[name])
-        for key, each in sent.items():
+            by_key.setdefault(agent.action_key, []).append(actions[name])
+        for key, rows in by_key.items():
             spec = self.env.full_action_spec[key]
-            self._now.set(key, torch.from_numpy(np.stack(each, 1)).view(spec.shape).to(spec.device))
-        stepped = self.env.step(self._now)
-        after, self._now = stepped.get("next"), self.env.step_mdp(stepped)
-        shared, own = self._values(after)
-        rewards = {name: each.get("reward", shared.get("reward")) for name, each in own.items()}
+            self._td.set(key, torch.from_numpy(np.stack(rows, 1)).view(spec.shape).to(spec.device))
+        stepped = self.env.step(self._td)
+        next_td, self._td = stepped.get("next"), self.env.step_mdp(stepped)
+        root, entries = self._to_numpy(next_td)
+        rewards = {name: entries[name].get("reward", root.get("reward")) for name in entries}
         done, terminated = (
-            {name: each.get(flag, False) | shared.get(flag, False) for name, each in own.items()}
+            {name: entries[name].get(flag, False) | root.get(flag, False) for name in entries}
             for flag in ("done", "terminated")
         )
-        truncated = {name: done[name] & ~terminated[name] for name in own}
-        infos = {name: each.get("info") for name, each in own.items()}
-        infos |= {name: v for name, v in shared.get("info", {}).items() if name not in infos}
-        return TimeStep(*self._present(own), rewards, terminated, truncated, infos=infos)
+        truncated = {name: done[name] & ~terminated[name] for name in entries}
+        infos = {name: entries[name].get("info") for name in entries}
+        infos |= {key: value for key, value in root.get("info", {}).items() if key not in infos}
+        obs, playing = self._obs_and_playing(entries)
+        return TimeStep(obs, playing, rewards, terminated, truncated, infos=infos)
 
     def state(self) -> Any:
-        return as_numpy(self._now.select("state", strict=False).reshape(self.envs)).get("state")
+        return as_numpy(self._td.select("state", strict=False).reshape(self.envs)).get("state")
 
     def close(self) -> None:
         self.env.close(raise_if_closed=False)
 
-    def _present(self, own: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What each agent sees, and in which envs it plays."""
-        seen, playing = {}, {}
+    def _obs_and_playing(self, entries: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns each agent's observation, and a mask of the envs in which the agent plays."""
+        obs, playing = {}, {}
         for name, agent in self._agents.items():
-            values = own[name]
-            seen[name] = _seen({key: values.get(key) for key, _ in self._observed(agent).items()})
-            playing[name] = (
-                np.reshape(values["mask"], -1) if agent.group and "mask" in values else True
-            )
-        return seen, playing
+            values, spec = entries[name], self._observation_spec(agent.group)
+            obs[name] = _split_mask({key: values.get(key) for key, _ in spec.items()})
+            has_mask = agent.group and "mask" in values
+            playing[name] = np.reshape(values["mask"], -1) if has_mask else True
+        return obs, playing
 
-    def _observed(self, agent: _Agent) -> Any:
-        specs = self.env.full_observation_spec
-        return specs[agent.group] if agent.group else specs
+    def _observation_spec(self, group: str | None) -> Any:
+        return self.env.full_observation_spec[group] if group else self.env.full_observation_spec
 
-    def _values(self, data: TensorDictBase) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The entries at the root, and those of each agent, with one axis for all the envs."""
-        flat = data.reshape(self.envs)
-        shared = as_numpy(flat)
-        return shared, {
-            name: as_numpy(flat[agent.group][:, agent.place]) if agent.group else shared
+    def _to_numpy(self, td: TensorDictBase) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the root's entries and each agent's entries, with one leading axis of envs."""
+        flat = td.reshape(self.envs)
+        root = as_numpy(flat)
+        return root, {
+            name: as_numpy(flat[agent.group][:, agent.index_in_group]) if agent.group else root
             for name, agent in self._agents.items()
         }
 
 
-def _seen(entries: dict[str, Any]) -> dict[str, Any]:
-    """A single entry is the observation, whatever its name. Several are its leaves."""
+def _split_mask(entries: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `observation` and any `action_mask`. A lone leaf is the whole observation."""
     leaves = {name: value for name, value in entries.items() if name not in _NOT_OBSERVED}
     leaves = leaves or {"state": entries.get("state")}
     observation = next(iter(leaves.values())) if len(leaves) == 1 else leaves

@@ -7,27 +7,31 @@ from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from shapewright.backend.tensors import as_numpy
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.making import missing_package, resolved, wrapped
-from shapewright.envs.simulator import DeviceSimulator
 from shapewright.shapes import Specs
-from shapewright.simulation import Registry, TimeStep, make_env, require_api
+from shapewright.simulation import (
+    DeviceSimulator,
+    Registry,
+    TimeStep,
+    make_env,
+    missing_package,
+    require_api,
+    resolved,
+    wrapped,
+)
 from shapewright_plugins.envs.spaces import AgentSpaces
 
 
 class VmasSimulator(DeviceSimulator):
-    """A batch of VMAS envs.
-
-    `env.args` go to `vmas.make_env`, which passes those it does not know to the scenario.
-    """
+    """A batch of VMAS envs. `env.args` go to `vmas.make_env`, and from there to the scenario."""
 
     def __init__(self, source: EnvSource) -> None:
         try:
@@ -37,10 +41,10 @@ class VmasSimulator(DeviceSimulator):
         except ModuleNotFoundError as error:
             raise missing_package(str(error.name), "vmas", "env.library") from error
         self.envs = source.envs
-        self._shared = Environment.vmas_random_state
-        self._random = list(self._shared)
-        make = partial(_made, partial(vmas.make_env, device=source.device), self.envs)
-        with self._own_randomness():
+        self._global_rng = Environment.vmas_random_state
+        self._rng = list(self._global_rng)
+        make = partial(_make_batch, partial(vmas.make_env, device=source.device), self.envs)
+        with self._own_rng():
             if source.id:
                 names = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
                 self.env = make_env(source, lambda _: Registry(names, make, "vmas"))
@@ -50,7 +54,7 @@ class VmasSimulator(DeviceSimulator):
                 self.env = wrapped(make(scenario, **resolved(source).args), source)
         observations, actions = self.env.observation_space, self.env.action_space
         self._spaces = {
-            name: AgentSpaces(_modern(observations[name]), _modern(actions[name]))
+            name: AgentSpaces(_to_gymnasium(observations[name]), _to_gymnasium(actions[name]))
             for name in (agent.name for agent in self.env.agents)
         }
 
@@ -62,48 +66,48 @@ class VmasSimulator(DeviceSimulator):
         return self._spaces[agent].specs()
 
     def reset(self, seed: int | None) -> TimeStep:
-        with self._own_randomness():
-            return TimeStep(self._seen(as_numpy(self.env.reset(seed=seed))), self.agents)
+        with self._own_rng():
+            return TimeStep(self._read(as_numpy(self.env.reset(seed=seed))), self.agents)
 
-    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
-        *others, last = np.flatnonzero(chosen).tolist()
-        with self._own_randomness():
+    def reset_some(self, reset_mask: NDArray[Any]) -> TimeStep:
+        *others, last = np.flatnonzero(reset_mask).tolist()
+        with self._own_rng():
             for index in others:
                 self.env.reset_at(index, return_observations=False)
-            return TimeStep(self._seen(as_numpy(self.env.reset_at(last))), self.agents)
+            return TimeStep(self._read(as_numpy(self.env.reset_at(last))), self.agents)
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
-        sent = {agent: torch.from_numpy(action) for agent, action in actions.items()}
-        *values, infos = self.step_tensors(sent)  # of which few are ever read
+        tensors = {agent: torch.from_numpy(action) for agent, action in actions.items()}
+        *values, infos = self.step_tensors(tensors)  # few infos are read, so they stay tensors
         return TimeStep(*map(as_numpy, values))._replace(infos=infos)
 
     def step_tensors(self, actions: Mapping[str, Any]) -> TimeStep:
-        with self._own_randomness():
-            observations, rewards, *flags, infos = self.env.step(dict(actions))
-        ended, cut = (dict.fromkeys(self._spaces, flag) for flag in flags)
-        return TimeStep(self._seen(observations), self.agents, rewards, ended, cut, infos=infos)
+        with self._own_rng():
+            obs, rewards, *flags, infos = self.env.step(dict(actions))
+        terminated, truncated = (dict.fromkeys(self._spaces, flag) for flag in flags)
+        return TimeStep(self._read(obs), self.agents, rewards, terminated, truncated, infos=infos)
 
     def picture(self) -> Any:
         return self.env.render(mode="rgb_array")
 
     def close(self) -> None:
-        """VMAS holds nothing but tensors."""
+        """Does nothing, since VMAS holds only tensors."""
 
-    def _seen(self, observations: Mapping[str, Any]) -> dict[str, Any]:
-        return {a: self._spaces[a].seen(value) for a, value in observations.items()}
+    def _read(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+        return {agent: self._spaces[agent].read(obs) for agent, obs in observations.items()}
 
     @contextmanager
-    def _own_randomness(self) -> Iterator[None]:
-        """All VMAS envs of a process draw from one state, so seeding one would reseed the rest."""
-        self._shared[:] = self._random
+    def _own_rng(self) -> Iterator[None]:
+        """Swaps in this batch's random state, since VMAS keeps one state for the whole process."""
+        self._global_rng[:] = self._rng
         try:
             yield
         finally:
-            self._random = list(self._shared)
+            self._rng = list(self._global_rng)
 
 
-def _made(make: Any, envs: int, scenario: Any, **args: Any) -> Any:
-    """VMAS only warns of an argument that the scenario does not take."""
+def _make_batch(make: Any, envs: int, scenario: Any, **args: Any) -> Any:
+    """Builds the envs. Raises an error for an unknown argument, of which VMAS only warns."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         env = make(scenario, envs, dict_spaces=True, terminated_truncated=True, **args)
     for text in (str(warning.message) for warning in caught):
@@ -113,13 +117,13 @@ def _made(make: Any, envs: int, scenario: Any, **args: Any) -> Any:
     return env
 
 
-def _modern(space: Any) -> Any:
-    """VMAS describes itself in the spaces of the old `gym`."""
+def _to_gymnasium(space: Any) -> Any:
+    """Converts a space of the old `gym`, which VMAS uses, to a Gymnasium space."""
     match type(space).__name__:
         case "Dict":
-            return gymnasium.spaces.Dict({name: _modern(own) for name, own in space.items()})
+            return spaces.Dict({name: _to_gymnasium(sub) for name, sub in space.items()})
         case "Discrete":
-            return gymnasium.spaces.Discrete(space.n)
+            return spaces.Discrete(space.n)
         case "MultiDiscrete":
-            return gymnasium.spaces.MultiDiscrete(space.nvec)
-    return gymnasium.spaces.Box(space.low, space.high, dtype=space.dtype)
+            return spaces.MultiDiscrete(space.nvec)
+    return spaces.Box(space.low, space.high, dtype=space.dtype)

@@ -1,4 +1,4 @@
-"""The layers of the built-in models. Each takes any number of leading axes."""
+"""The layers of the encoder-based models. All accept any number of leading axes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -16,7 +16,7 @@ _FEW_ROWS = 1024
 
 
 class EncodedNetwork(GroupModule):
-    """An encoder for each input, and an MLP over what they give."""
+    """An encoder for each input, and an MLP over the concatenated encodings."""
 
     def __init__(
         self,
@@ -27,37 +27,37 @@ class EncodedNetwork(GroupModule):
     ) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(nn.Sequential(*layers) for layers in encoders)
-        # Small first outputs give a nearly uniform policy and values near zero.
+        # A small initial gain gives a nearly uniform policy and values near zero.
         head = initialised(nn.Linear(widths[-2], widths[-1]), gain=0.01)
         hidden = dense_layers(widths[:-1], ACTIVATIONS[activation], layer_norm=layer_norm)
         self.trunk = nn.Sequential(*hidden, head)
-        self._learns_to_encode = [bool(list(each.parameters())) for each in self.encoders]
+        self._has_parameters = [bool(list(encoder.parameters())) for encoder in self.encoders]
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.for_group([self], inputs, 0)
 
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
         parts: list[Any] = []
-        for place, (encode, x) in enumerate(zip(self.encoders, inputs, strict=True)):
+        for index, (encode, x) in enumerate(zip(self.encoders, inputs, strict=True)):
             if isinstance(x, Teammates):
                 parts.append(x if len(copies) == 1 else encode(x.dense()))
-            elif len(copies) == 1 or not self._learns_to_encode[place]:
+            elif len(copies) == 1 or not self._has_parameters[index]:
                 parts.append(encode(x))
             else:
-                parts.append(_each_its_own([each.encoders[place] for each in copies], x, axis))
+                parts.append(_per_agent([net.encoders[index] for net in copies], x, axis))
         if len(copies) == 1 == len(parts):
             return self._mlp(parts[0])
-        for layers in zip(*(each.trunk for each in copies), strict=True):
+        for layers in zip(*(net.trunk for net in copies), strict=True):
             if type(layers[0]) is nn.Linear:
                 parts = [linear(layers, parts)]
             elif type(layers[0]) is nn.LayerNorm and len(layers) > 1:
-                parts = [_each_its_own(layers, parts[0], parts[0].ndim - 2)]
+                parts = [_per_agent(layers, parts[0], parts[0].ndim - 2)]
             else:
                 parts = [layers[0].forward(*parts)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _mlp(self, encoded: Tensor) -> Tensor:
-        """With one leading axis, no layer has to reshape."""
+        """Runs the trunk. The leading axes are flattened once, so that no layer has to reshape."""
         rows = encoded.reshape(-1, encoded.shape[-1])
         for layer in self.trunk:
             rows = layer.forward(rows)
@@ -65,63 +65,56 @@ class EncodedNetwork(GroupModule):
 
 
 class RecurrentNetwork(EncodedNetwork):
-    """The same network with a GRU before its last layer.
+    """An `EncodedNetwork` with a GRU before its last layer.
 
-    Its last input is its state. It gives its outputs, and then its next state.
+    The last input is the recurrent state. The result is the outputs, followed by the next state.
     """
 
     make_cell: Callable[[int, int], nn.Module] = nn.GRUCell
 
-    def __init__(
-        self,
-        encoders: Sequence[Sequence[nn.Module]],
-        widths: Sequence[int],
-        activation: str,
-        units: int,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__(encoders, widths, activation, layer_norm)
+    def __init__(self, widths: Sequence[int], units: int, **options: Any) -> None:
+        super().__init__(widths=widths, **options)
         del self.trunk[-1]
         self.cell = self.make_cell(widths[-2], units)
         self.units = units
         self.head = initialised(nn.Linear(units, widths[-1]), gain=0.01)
 
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        """Only the cell goes step by step. The layers around it take whole slices at once."""
-        *seen, state = inputs
-        read = super().for_group(copies, seen, axis)
+        """Runs only the cell step by step. The other layers process whole slices at once."""
+        *obs, state = inputs
+        features = super().for_group(copies, obs, axis)
         if len(copies) == 1:
-            after = self._remember(read, state)
+            states = self._unroll(features, state)
         else:
-            agents = zip(copies, read.unbind(-2), state.unbind(-2), strict=True)
-            after = torch.stack([network._remember(*own) for network, *own in agents], -2)
-        output = after[..., : self.units]
-        return torch.cat([linear([each.head for each in copies], [output]), after], -1)
+            agents = zip(copies, features.unbind(-2), state.unbind(-2), strict=True)
+            states = torch.stack([net._unroll(x, start) for net, x, start in agents], -2)
+        hidden = states[..., : self.units]
+        return torch.cat([linear([net.head for net in copies], [hidden]), states], -1)
 
-    def _remember(self, read: Tensor, state: Tensor) -> Tensor:
-        """Returns the state after a step or, if `read` has a `time` axis too, after each."""
-        is_slice, flat, states = read.ndim > state.ndim, state.flatten(0, -2), []
-        for step in read.unbind(1) if is_slice else [read]:
+    def _unroll(self, features: Tensor, state: Tensor) -> Tensor:
+        """Returns the next state or, if `features` has a `time` axis, the state after each step."""
+        is_slice, flat, states = features.ndim > state.ndim, state.flatten(0, -2), []
+        for step in features.unbind(1) if is_slice else [features]:
             flat = self._next_state(step.flatten(0, -2), flat)
             states.append(flat.view_as(state))
         return torch.stack(states, 1) if is_slice else states[0]
 
-    def _next_state(self, read: Tensor, state: Tensor) -> Tensor:
-        after: Tensor = self.cell(read, state)
-        return after
+    def _next_state(self, features: Tensor, state: Tensor) -> Tensor:
+        next_state: Tensor = self.cell(features, state)
+        return next_state
 
 
 class LstmNetwork(RecurrentNetwork):
-    """The same with an LSTM, whose state is its output and then its cell."""
+    """A `RecurrentNetwork` with an LSTM. The state is the hidden state, then the cell state."""
 
     make_cell = nn.LSTMCell
 
-    def _next_state(self, read: Tensor, state: Tensor) -> Tensor:
-        return torch.cat(self.cell(read, state.chunk(2, -1)), -1)
+    def _next_state(self, features: Tensor, state: Tensor) -> Tensor:
+        return torch.cat(self.cell(features, state.chunk(2, -1)), -1)
 
 
 class Arrange(nn.Module):
-    """Gives float32 `[..., *kept, rest]`: indices become one-hots, and other axes are merged."""
+    """Converts to float32 `[..., *kept, rest]`. Indices become one-hots, and other axes merge."""
 
     def __init__(
         self, rank: int, kept: Sequence[int], classes: Sequence[int], start: int, divisor: float = 1
@@ -137,8 +130,8 @@ class Arrange(nn.Module):
             classes = self.classes if len(self.classes) > 1 else self.classes[0]
             values = one_hot(values, classes, self.start, "float32")
         if self._is_moved:
-            places = list(range(len(self.kept)))
-            values = values.movedim(*([leading + p for p in each] for each in (self.kept, places)))
+            sources = [leading + axis for axis in self.kept]
+            values = values.movedim(sources, list(range(leading, leading + len(sources))))
         if values.ndim != leading + len(self.kept) + 1:
             values = values.unsqueeze(-1).flatten(leading + len(self.kept))
         values = values.float()
@@ -146,10 +139,10 @@ class Arrange(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Reads each row as row 0 sees it, and takes the max over the rows that are not all zeros.
+    """Encodes each row conditioned on row 0, and max-pools over the rows that are not all zeros.
 
-    Row 0 scales and shifts the first layer. Products such as heading times offset, which say where
-    an entity lies for the agent, would take a plain MLP long to learn.
+    Row 0 scales and shifts the first layer (FiLM). A plain MLP is slow to learn products such as
+    heading times offset, which locate an entity relative to the agent.
     """
 
     def __init__(self, widths: Sequence[int]) -> None:
@@ -160,22 +153,21 @@ class EntityEncoder(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         sets = rows.reshape(-1, *rows.shape[-2:])
-        own, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
+        film, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
         # After a ReLU nothing is below zero, so a zeroed row never wins.
         if torch.compiler.is_exporting() or sets.is_cuda or is_present.numel() <= _FEW_ROWS:
-            pooled = (self._read(sets, own.unsqueeze(1)) * is_present).amax(1)
+            pooled = (self._encode(sets, film.unsqueeze(1)) * is_present).amax(1)
         else:  # most sets are far from full, so on a CPU it pays to pick out the present rows
             (present,) = is_present.flatten().nonzero(as_tuple=True)
             owners = present // sets.shape[1]
-            read = self._read(
-                sets.flatten(0, 1).index_select(0, present), own.index_select(0, owners)
-            )
-            pooled = read.new_zeros(len(sets), read.shape[-1])
-            pooled = pooled.scatter_reduce(0, owners[:, None].expand_as(read), read, "amax")
+            present_rows = sets.flatten(0, 1).index_select(0, present)
+            encoded = self._encode(present_rows, film.index_select(0, owners))
+            pooled = encoded.new_zeros(len(sets), encoded.shape[-1])
+            pooled = pooled.scatter_reduce(0, owners[:, None].expand_as(encoded), encoded, "amax")
         return pooled.view(*rows.shape[:-2], pooled.shape[-1])
 
-    def _read(self, rows: Tensor, own: Tensor) -> Tensor:
-        scale, shift = own.chunk(2, -1)
+    def _encode(self, rows: Tensor, film: Tensor) -> Tensor:
+        scale, shift = film.chunk(2, -1)
         rows = torch.addcmul(shift, self.first.forward(rows), 1 + scale)
         for layer in self.rest:
             rows = layer.forward(rows)
@@ -188,8 +180,8 @@ class ImageEncoder(nn.Module):
     def __init__(self, channels: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
         super().__init__()
         self.layers = nn.Sequential()
-        for (before, after), (down, across) in zip(pairwise(channels), strides, strict=True):
-            convolution = nn.Conv2d(before, after, 3, (down, across), padding=1)
+        for (fan_in, fan_out), (down, across) in zip(pairwise(channels), strides, strict=True):
+            convolution = nn.Conv2d(fan_in, fan_out, 3, (down, across), padding=1)
             self.layers.extend([initialised(convolution), nn.ReLU()])
 
     def forward(self, images: Tensor) -> Tensor:
@@ -198,19 +190,20 @@ class ImageEncoder(nn.Module):
         return features.reshape(*images.shape[:-3], features.shape[-1])
 
 
-def _each_its_own(encoders: Sequence[nn.Module], inputs: Tensor, axis: int) -> Tensor:
-    own = inputs.unbind(axis) * (len(encoders) // inputs.shape[axis])
-    return torch.stack([encode(x) for encode, x in zip(encoders, own, strict=True)], axis)
+def _per_agent(modules: Sequence[nn.Module], inputs: Tensor, axis: int) -> Tensor:
+    """Applies each agent's module to the agent's slice of `axis`. A lone slice is shared."""
+    slices = inputs.unbind(axis) * (len(modules) // inputs.shape[axis])
+    return torch.stack([module(x) for module, x in zip(modules, slices, strict=True)], axis)
 
 
 def dense_layers(
     widths: Sequence[int], activation: type[nn.Module], *, layer_norm: bool = False
 ) -> Iterator[nn.Module]:
-    for before, after in pairwise(widths):
-        yield initialised(nn.Linear(before, after))
+    for fan_in, fan_out in pairwise(widths):
+        yield initialised(nn.Linear(fan_in, fan_out))
         yield activation()
         if layer_norm:
-            yield nn.LayerNorm(after)
+            yield nn.LayerNorm(fan_out)
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:

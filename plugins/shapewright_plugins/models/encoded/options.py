@@ -1,4 +1,4 @@
-"""The built-in models: an encoder for each input, then an MLP over what they give."""
+"""Plans the models that have an encoder for each input, and an MLP over the joined encodings."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,38 +15,37 @@ from shapewright.shapes import AGENT, Spec, Specs
 from shapewright.shapes.keys import WHOLE_TEAM, is_observation
 from shapewright.shapes.rearranging import value_range
 
-_IMPL = "shapewright_plugins.models.encoded.layers"
+_MODULE = "shapewright_plugins.models.encoded.layers"
 _ENTITY, _HEIGHT, _WIDTH = "entity", "height", "width"
-_LARGE = 4096
-_MOST_WEIGHTS = 2**28
-_FEWEST_TO_NORM = 3
-"""Of one number a layer norm leaves nothing, and of two only which is the greater."""
+_MAX_FLAT = 4096
+_MAX_WEIGHTS = 2**28
+_MIN_NORM_WIDTH = 3
+"""A layer norm maps one number to a constant, and keeps only the order of two numbers."""
 _Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 
 MISFIT = Code(
     "S302",
     "the model does not fit the observation",
-    "A CNN needs axes named `height` and `width`, since a role is never guessed from a size. No "
-    f"layer of a network may have more than {_MOST_WEIGHTS:,} weights. A layer norm needs "
-    f"{_FEWEST_TO_NORM} numbers: of fewer it would leave next to nothing.",
+    "A CNN needs axes named `height` and `width`: an axis's role is never guessed from its size. "
+    f"No layer may have more than {_MAX_WEIGHTS:,} weights. A layer norm needs at least "
+    f"{_MIN_NORM_WIDTH} numbers, because it would erase almost all information in fewer.",
 )
 FLATTENED = Code(
     "S303",
     "a large observation of several axes is flattened",
-    f"`model=auto` picks an encoder by the names of axes. An input of over {_LARGE:,} numbers "
-    "along several axes without such names is most often a picture, from which an MLP learns "
-    "little. Name its axes, or say that you mean it with `flatten` or `model=mlp`.",
+    f"`model=auto` picks an encoder by the names of axes. An input of over {_MAX_FLAT:,} numbers "
+    "along several axes without such names is usually an image, from which an MLP learns "
+    "little. Name its axes, or flatten it explicitly with `flatten` or `model=mlp`.",
     "warning",
 )
 
 
 class Encoder(NamedTuple):
-    """The planned layers that read one input."""
+    """The planned layers that encode one input as `width` numbers."""
 
-    about: str
+    description: str
     width: int
-    """How many numbers it gives."""
     layers: list[Recipe]
 
 
@@ -56,47 +55,45 @@ class Encoded(Model):
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
     activation: Literal["tanh", "relu", "elu"] = "relu"
-    """The activation after each of them."""
+    """The activation after each hidden layer."""
     layer_norm: Literal["none", "inputs", "hidden", "both"] = "none"
     """Layer norms: on each continuous observation of 3 or more numbers, and after activations."""
 
     @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
-        """Reads one agent's value of one input."""
+        """Plans the encoder of one agent's value of one input."""
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         if self.layer_norm == "inputs" and not any(map(self._has_norm, inputs, inputs.values())):
-            message = f"no input is a continuous observation of {_FEWEST_TO_NORM} or more numbers"
+            message = f"no input is a continuous observation of {_MIN_NORM_WIDTH} or more numbers"
             yield MISFIT(message, ".layer_norm", help="join leaves with `concat`, or use `hidden`")
-        if (
-            self.layer_norm in ("hidden", "both")
-            and min(self.hidden, default=_LARGE) < _FEWEST_TO_NORM
-        ):
-            message = f"a layer norm needs hidden layers of {_FEWEST_TO_NORM} or more units"
-            yield MISFIT(message, ".layer_norm", ".hidden", help="widen them, or leave it out")
-        widths = {key: self._for_each_agent(key, spec).width for key, spec in inputs.items()}
-        if (weights := max(map(prod, pairwise([1, *self.hidden, 1])))) > _MOST_WEIGHTS:
+        narrowest = min(self.hidden, default=_MIN_NORM_WIDTH)
+        if self.layer_norm in ("hidden", "both") and narrowest < _MIN_NORM_WIDTH:
+            message = f"a layer norm needs hidden layers of {_MIN_NORM_WIDTH} or more units"
+            yield MISFIT(message, ".layer_norm", ".hidden", help="widen them, or remove the norm")
+        widths = {key: self._input_encoder(key, spec).width for key, spec in inputs.items()}
+        if (weights := max(map(prod, pairwise([1, *self.hidden, 1])))) > _MAX_WEIGHTS:
             yield MISFIT(f"`hidden` asks for {weights:,} weights in one layer", ".hidden")
-        elif (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MOST_WEIGHTS:
+        elif (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MAX_WEIGHTS:
             key = max(widths, key=widths.__getitem__)
             yield MISFIT(
                 f"{self.name} would need {weights:,} weights in one layer to read `{key}`",
                 ".type",
-                declared_at(key),
+                _config_key(key),
                 label=f"it is {inputs[key]}",
                 help="make it smaller with `resize`, or name its axes and use `model=auto`",
             )
 
     def network(self, inputs: Specs, outputs: int) -> Network:
-        encoders = {key: self._for_each_agent(key, spec) for key, spec in inputs.items()}
-        widths = [sum(each.width for each in encoders.values()), *self.hidden, outputs]
+        encoders = {key: self._input_encoder(key, spec) for key, spec in inputs.items()}
+        widths = [sum(encoder.width for encoder in encoders.values()), *self.hidden, outputs]
         return Network(
             inputs=dict(inputs),
-            encoders={key: encoder.about for key, encoder in encoders.items()},
+            encoders={key: encoder.description for key, encoder in encoders.items()},
             outputs=outputs,
             weights=dense_weights(widths),
             recipe=recipe(
-                f"{_IMPL}.EncodedNetwork",
+                f"{_MODULE}.EncodedNetwork",
                 encoders=[encoder.layers for encoder in encoders.values()],
                 widths=widths,
                 activation=self.activation,
@@ -104,23 +101,23 @@ class Encoded(Model):
             ),
         )
 
-    def _for_each_agent(self, key: str, spec: Spec) -> Encoder:
-        """One encoder reads every member of a whole team's input."""
-        about, width, layers = self.encoder(own := _of_one_agent(spec))
+    def _input_encoder(self, key: str, spec: Spec) -> Encoder:
+        """Plans an input's encoder. For a whole team's input, all agents share one encoder."""
+        text, width, layers = self.encoder(agent_spec := _of_one_agent(spec))
         if self._has_norm(key, spec):
             norm = recipe("torch.nn.LayerNorm", normalized_shape=width)
-            about, layers = f"{about}, layer norm", [*layers, norm]
-        if own is spec:
-            return Encoder(about, width, layers)
+            text, layers = f"{text}, layer norm", [*layers, norm]
+        if agent_spec is spec:
+            return Encoder(text, width, layers)
         joined = recipe("torch.nn.Flatten", start_dim=-2)
-        return Encoder(f"{about}, for each agent", width * spec.features[0].size, [*layers, joined])
+        return Encoder(f"{text}, for each agent", width * spec.features[0].size, [*layers, joined])
 
     def _has_norm(self, key: str, spec: Spec) -> bool:
         return (
             self.layer_norm in ("inputs", "both")
             and is_observation(key.removesuffix(WHOLE_TEAM))
             and spec.kind == "continuous"
-            and min([self.encoder(_of_one_agent(spec)).width, *spec.agent_sizes]) >= _FEWEST_TO_NORM
+            and min([self.encoder(_of_one_agent(spec)).width, *spec.agent_sizes]) >= _MIN_NORM_WIDTH
         )
 
 
@@ -145,18 +142,18 @@ class Auto(Encoded):
     )
 
     entity_hidden: _Widths = (32, 32)
-    """For an `entity` axis: the layers that read each row in the light of row 0, before the max."""
+    """For an `entity` axis: the layers that encode each row, given row 0, before max pooling."""
     channels: _Widths = (16, 32, 32)
     """For `height` and `width` axes: the channels of each 3x3 convolution."""
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         yield from super().review(inputs)
         for key, spec in inputs.items():
-            is_large = len(spec.features) > 1 and spec.width > _LARGE and AGENT not in spec.names
+            is_large = len(spec.features) > 1 and spec.width > _MAX_FLAT and AGENT not in spec.names
             if is_large and not _is_image(spec) and _ENTITY not in spec.names:
                 message = f"`{key}` is {spec}, which will be read as {spec.width:,} flat numbers"
                 fix = "name its axes `height`, `width` and `channel`, or `entity`, in `shape`"
-                yield FLATTENED(message, declared_at(key), help=fix)
+                yield FLATTENED(message, _config_key(key), help=fix)
 
     def encoder(self, spec: Spec) -> Encoder:
         if _is_image(spec):
@@ -165,28 +162,26 @@ class Auto(Encoded):
 
     def _entities(self, spec: Spec) -> Encoder:
         row = spec.width // spec.size(_ENTITY)
-        encoder = recipe(f"{_IMPL}.EntityEncoder", widths=[row, *self.entity_hidden])
-        about = f"entity encoder over {spec.size(_ENTITY)} rows of {row}"
-        return Encoder(about, self.entity_hidden[-1], [_arranged(spec, _ENTITY), encoder])
+        encoder = recipe(f"{_MODULE}.EntityEncoder", widths=[row, *self.entity_hidden])
+        text = f"entity encoder over {spec.size(_ENTITY)} rows of {row}"
+        return Encoder(text, self.entity_hidden[-1], [_arranged(spec, _ENTITY), encoder])
 
     def _image(self, spec: Spec) -> Encoder:
         sides = [spec.size(_HEIGHT), spec.size(_WIDTH)]
         planes = spec.width // prod(sides)
-        about = f"CNN over {planes} planes of {sides[0]}x{sides[1]}"
+        text = f"CNN over {planes} planes of {sides[0]}x{sides[1]}"
         strides = []
         for _ in self.channels:
-            # A board keeps its cells. A picture is halved until it is as small as one.
+            # A large side is halved. A small side, such as a board's, keeps all its cells.
             strides.append([2 if side > 8 else 1 for side in sides])
             sides = [-(-side // stride) for side, stride in zip(sides, strides[-1], strict=True)]
-        encoder = recipe(
-            f"{_IMPL}.ImageEncoder", channels=[planes, *self.channels], strides=strides
-        )
-        layers = [_arranged(spec, _HEIGHT, _WIDTH), encoder]
-        return Encoder(about, self.channels[-1] * prod(sides), layers)
+        cnn = recipe(f"{_MODULE}.ImageEncoder", channels=[planes, *self.channels], strides=strides)
+        layers = [_arranged(spec, _HEIGHT, _WIDTH), cnn]
+        return Encoder(text, self.channels[-1] * prod(sides), layers)
 
 
 class Cnn(Auto):
-    """As `auto`, but it refuses a config that has no picture for it."""
+    """Like `auto`, but refuses a config in which no input is an image."""
 
     name = "cnn"
 
@@ -198,7 +193,7 @@ class Cnn(Auto):
         yield MISFIT(
             f"cnn needs `height` and `width` axes, but `{key}` is {spec}",
             ".type",
-            declared_at(key),
+            _config_key(key),
             help="name the axes in `shape` and do not flatten them, or use `model=auto`",
         )
 
@@ -207,48 +202,45 @@ class _Recurrent(Auto):
     examples = ({}, {"hidden": [], "units": 1}, {"layer_norm": "hidden"})
 
     units: Annotated[int, Field(ge=1, le=8192)] = 64
-    """The width of its recurrent layer."""
+    """The width of the recurrent layer."""
 
     layers_class: ClassVar[str]
     gates: ClassVar[int]
+    state_vectors: ClassVar[int]
+
+    @property
+    def state_width(self) -> int:
+        return self.state_vectors * self.units
 
     def recurrent(self, inputs: Specs, outputs: int) -> Network:
-        *seen, state = inputs
-        reader = self.network({key: inputs[key] for key in seen}, outputs)
-        *widths, _ = reader.recipe["widths"]
+        *obs_keys, state = inputs
+        feedforward = self.network({key: inputs[key] for key in obs_keys}, outputs)
+        *widths, _ = feedforward.recipe["widths"]
         cell = self.gates * self.units * (widths[-1] + self.units)
         return Network(
             inputs=dict(inputs),
-            encoders={**reader.encoders, state: f"the state of its {self.name.upper()}"},
+            encoders={**feedforward.encoders, state: f"the state of its {self.name.upper()}"},
             outputs=outputs,
             memory=self.state_width,
             weights=dense_weights(widths) + cell + self.units * outputs,
-            recipe=reader.recipe | recipe(f"{_IMPL}.{self.layers_class}", units=self.units),
+            recipe=feedforward.recipe | recipe(f"{_MODULE}.{self.layers_class}", units=self.units),
         )
 
 
 class Gru(_Recurrent):
-    """As `auto`, with a GRU before the policy's last layer. It learns from slices."""
+    """Like `auto`, with a GRU before the policy's last layer. It trains on slices of episodes."""
 
     name = "gru"
     layers_class = "RecurrentNetwork"
-    gates = 3
-
-    @property
-    def state_width(self) -> int:
-        return self.units
+    gates, state_vectors = 3, 1
 
 
 class Lstm(_Recurrent):
-    """As `gru`, with an LSTM. Its state is its output and its cell, side by side."""
+    """Like `gru`, with an LSTM. Its state is the hidden state and the cell state, concatenated."""
 
     name = "lstm"
     layers_class = "LstmNetwork"
-    gates = 4
-
-    @property
-    def state_width(self) -> int:
-        return 2 * self.units
+    gates, state_vectors = 4, 2
 
 
 def dense_weights(widths: Sequence[int]) -> int:
@@ -261,7 +253,7 @@ def _of_one_agent(spec: Spec) -> Spec:
 
 
 def _separable(spec: Spec) -> tuple[str, ...]:
-    """The last axis of a multi_categorical is not: its choices have unlike widths."""
+    """Returns the axes that an encoder can keep: all but the last axis of a multi_categorical."""
     return spec.feature_names[: -1 if spec.kind == "multi_categorical" else None]
 
 
@@ -269,7 +261,7 @@ def _is_image(spec: Spec) -> bool:
     return {_HEIGHT, _WIDTH} <= set(_separable(spec))
 
 
-def declared_at(key: str) -> str:
+def _config_key(key: str) -> str:
     return f"specs.{key.removesuffix(WHOLE_TEAM)}"
 
 
@@ -278,10 +270,10 @@ def _flat(spec: Spec) -> Encoder:
 
 
 def _arranged(spec: Spec, *kept: str) -> Recipe:
-    """Bytes are brought to the range from 0 to 1, in which a network learns."""
+    """Plans the layer that flattens all axes except `kept`, and scales bytes to [0, 1]."""
     is_bytes = spec.kind == "continuous" and spec.dtype == "uint8"
     return recipe(
-        f"{_IMPL}.Arrange",
+        f"{_MODULE}.Arrange",
         rank=len(spec.features),
         kept=[spec.feature_names.index(name) for name in kept],
         classes=list(spec.classes) if spec.is_index else [],

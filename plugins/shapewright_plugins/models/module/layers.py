@@ -1,4 +1,4 @@
-"""Runs a user's module, which knows of one batch axis and of float32 only."""
+"""Runs a user's module, which expects one batch axis and float32 inputs."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shapewright.component.target import Call
+from shapewright.component import Call
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.learning.networks import require_outputs
@@ -18,7 +18,7 @@ from shapewright_plugins.models.encoded.layers import Arrange
 
 
 class UserNetwork(nn.Module):
-    """A user's module, behind any number of leading axes. Each of its outputs is checked."""
+    """Wraps a user's module so that it accepts any leading axes, and checks its outputs."""
 
     def __init__(
         self,
@@ -29,36 +29,32 @@ class UserNetwork(nn.Module):
         scope: str,
     ) -> None:
         super().__init__()
-        shapes = {each["name"]: tuple(each["shape"]) for each in inputs}
+        shapes = {layout["name"]: tuple(layout["shape"]) for layout in inputs}
         self.module = bound(Call(target=target, args=args, key=".target"), dict(shapes), outputs)()
         if not isinstance(self.module, nn.Module):
-            message = f"`{target}` gives a `{type(self.module).__name__}`, not an `nn.Module`"
+            message = f"`{target}` returns a `{type(self.module).__name__}`, not an `nn.Module`"
             raise Fault(CANNOT_BUILD(message, ".target"))
         _require_forward(self.module, target, list(shapes), is_team=scope == "team")
-        self._floats = [
-            Arrange(each["rank"], [], each["classes"], each["start"]) for each in inputs
-        ]
+        self._to_float = [Arrange(x["rank"], [], x["classes"], x["start"]) for x in inputs]
         self._shapes, self._outputs = list(shapes.values()), outputs
 
     def forward(self, *inputs: Tensor, alive: Tensor | None = None) -> Tensor:
-        flat: list[Tensor] = [
-            as_floats(x) for as_floats, x in zip(self._floats, inputs, strict=True)
-        ]
+        flat: list[Tensor] = [convert(x) for convert, x in zip(self._to_float, inputs, strict=True)]
         leading = flat[0].shape[:-1]
         rows = [prod(leading)] if alive is None else [prod(leading[:-1]), leading[-1]]
         if not (torch.compiler.is_exporting() or rows[0]):
             return flat[0].new_zeros(*leading, self._outputs)
-        # Copies, since a module may change its inputs in place, or take views of them.
-        given = [
+        # Contiguous copies, since the module may change its inputs in place or call `view`.
+        arguments = [
             x.reshape(*rows, *shape).clone(memory_format=torch.contiguous_format)
             for x, shape in zip(flat, self._shapes, strict=True)
         ]
         axes = [*map(Axis, (BATCH, AGENT), rows), Axis("outputs", self._outputs)]
         if alive is None:
-            return require_outputs(self.module(*given), axes).reshape(*leading, self._outputs)
+            return require_outputs(self.module(*arguments), axes).reshape(*leading, self._outputs)
         # With nobody alive, a masked mean or softmax would be NaN.
         living = (alive | ~alive.any(-1, keepdim=True)).reshape(rows)
-        outputs = require_outputs(self.module(*given, alive=living), axes)
+        outputs = require_outputs(self.module(*arguments, alive=living), axes)
         return torch.where(alive[..., None], outputs.reshape(*leading, self._outputs), 0)
 
 
@@ -67,8 +63,8 @@ def _require_forward(module: nn.Module, target: str, names: list[str], *, is_tea
     try:
         signature.bind(*names, **{"alive": None} if is_team else {})
     except TypeError as error:
-        given = listing(names) + ", and the keyword `alive`" * is_team
-        message = f"the `forward` of `{target}` cannot take {given}: {error}"
+        arguments = f"{listing(names)}, and the keyword `alive`" if is_team else listing(names)
+        message = f"the `forward` of `{target}` cannot take {arguments}: {error}"
         if is_team != ("alive" in signature.parameters):
             fix = "a module takes `alive` if, and only if, its model has `scope: team`"
             raise Fault(CANNOT_BUILD(message, ".target", ".scope", help=fix)) from None

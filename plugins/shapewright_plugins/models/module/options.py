@@ -1,9 +1,8 @@
-"""The model that is a user's own `nn.Module`."""
+"""Plans the model that is a user's own `nn.Module`."""
 
 from typing import Any, Literal
 
-from shapewright.component import Model, Network, recipe
-from shapewright.component.target import Target
+from shapewright.component import Model, Network, Target, recipe
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM, group_of
 
@@ -17,19 +16,19 @@ class Module(Model, Target):
     examples = ()
 
     scope: Literal["agent", "team"] = "agent"
-    """Whether it takes `[batch, ...]`, or `[batch, agent, ...]` and the keyword `alive`."""
+    """With `team`, the module takes `[batch, agent, ...]` and `alive`, and not `[batch, ...]`."""
 
     @property
     def reach(self) -> Literal["agent", "team"]:
         return self.scope
 
     def network(self, inputs: Specs, outputs: int) -> Network:
-        given = {key: _as_given(key, spec) for key, spec in inputs.items()}
+        layouts = {key: _layout(key, spec) for key, spec in inputs.items()}
         return Network(
             inputs=dict(inputs),
             encoders={
-                key: f"`{each['name']}` of {self.target}, {tuple(each['shape'])}"
-                for key, each in given.items()
+                key: f"`{layout['name']}` of {self.target}, {tuple(layout['shape'])}"
+                for key, layout in layouts.items()
             },
             outputs=outputs,
             scope=self.scope,
@@ -37,7 +36,7 @@ class Module(Model, Target):
                 "shapewright_plugins.models.module.layers.UserNetwork",
                 target=self.target,
                 args=self.args or {},
-                inputs=list(given.values()),
+                inputs=list(layouts.values()),
                 outputs=outputs,
                 scope=self.scope,
                 _recursive_=False,  # so that a `_target_` among the user's arguments is only data
@@ -45,8 +44,8 @@ class Module(Model, Target):
         )
 
 
-def _as_given(key: str, spec: Spec) -> dict[str, Any]:
-    """Returns an input's name and shape as the module gets them, and how they come about."""
+def _layout(key: str, spec: Spec) -> dict[str, Any]:
+    """Returns an input's name and shape in the module, and the arguments that convert it."""
     shape = list(spec.feature_shape)
     if spec.is_index:
         shape = [*shape[: -1 if spec.kind == "multi_categorical" else None], sum(spec.classes)]
@@ -60,7 +59,7 @@ def _as_given(key: str, spec: Spec) -> dict[str, Any]:
 
 
 def _name(key: str) -> str:
-    """An agent's own inputs go without the group's name, so that one module fits any group."""
+    """Returns an input's name. The agent's own group is left out, so a module fits any group."""
     group = group_of(key)
     if key == f"{group}.{TAKEN_ACTION}{WHOLE_TEAM}":
         return f"{group}.action{WHOLE_TEAM}"

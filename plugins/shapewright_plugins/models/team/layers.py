@@ -1,7 +1,6 @@
 """The layers of the team models. Inputs are `[..., agent, *shape]`, `alive` `[..., agent]`."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,11 +10,15 @@ from torch.nn.functional import scaled_dot_product_attention
 from shapewright_plugins.models.encoded.layers import ACTIVATIONS, dense_layers, initialised
 
 
-class TeamNetwork(nn.Module, ABC):
-    """Encodes each agent's inputs, lets the agents exchange the results, and ends in an MLP."""
+class TeamNetwork(nn.Module):
+    """Encodes each agent's inputs, lets the agents exchange the results, and ends in an MLP.
+
+    `make_exchange(width)` builds a layer from the agents' vectors and `edges` to their messages.
+    """
 
     def __init__(
         self,
+        make_exchange: Callable[[int], nn.Module],
         encoders: Sequence[Sequence[nn.Module]],
         widths: Sequence[int],
         activation: str,
@@ -26,19 +29,15 @@ class TeamNetwork(nn.Module, ABC):
         super().__init__()
         encoded, *hidden, outputs = widths
         nonlinear = ACTIVATIONS[activation]
-        self.encoders = nn.ModuleList(nn.Sequential(*each) for each in encoders)
+        self.encoders = nn.ModuleList(nn.Sequential(*encoder) for encoder in encoders)
         self.embed = nn.Sequential(*dense_layers([encoded, width], nonlinear))
-        self.exchanges = nn.ModuleList(self.exchange(width) for _ in range(layers))
+        self.exchanges = nn.ModuleList(make_exchange(width) for _ in range(layers))
         self.updates = nn.ModuleList(
             nn.Sequential(*dense_layers([2 * width, width], nonlinear)) for _ in range(layers)
         )
         head = initialised(nn.Linear([width, *hidden][-1], outputs), gain=0.01)
         mlp = dense_layers([width, *hidden], nonlinear, layer_norm=layer_norm)
         self.trunk = nn.Sequential(*mlp, head)
-
-    @abstractmethod
-    def exchange(self, width: int) -> nn.Module:
-        """Returns a layer from the agents' vectors and `edges` to what each agent receives."""
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
         """Returns bool `[..., receiver, sender]`: whose vectors each agent may read."""
@@ -54,21 +53,17 @@ class TeamNetwork(nn.Module, ABC):
 
 
 class AttentionNetwork(TeamNetwork):
-    """A team network whose agents attend to themselves and to the living."""
+    """A team network whose agents attend to themselves and to their living teammates."""
 
     def __init__(self, heads: int, **options: Any) -> None:
-        self._heads = heads
-        super().__init__(**options)
-
-    def exchange(self, width: int) -> nn.Module:
-        return _SelfAttention(width, self._heads)
+        super().__init__(lambda width: _SelfAttention(width, heads), **options)
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
         return alive[..., None, :] | _identity(alive)
 
 
 class GraphNetwork(TeamNetwork):
-    """A team network whose agents read their neighbours. Input number `place` has positions."""
+    """A team network whose agents read their neighbours. `inputs[place]` holds the positions."""
 
     def __init__(
         self,
@@ -77,18 +72,15 @@ class GraphNetwork(TeamNetwork):
         coordinates: Sequence[int] = (),
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(_MeanMessage, **options)
         self._radius, self._place, self._coordinates = radius, place, list(coordinates)
-
-    def exchange(self, width: int) -> nn.Module:
-        return _MeanMessage(width)
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
         teammates = super().edges(inputs, alive)
         if self._radius is None:
             return teammates
-        at = inputs[self._place].reshape(*alive.shape, -1)[..., self._coordinates].float()
-        squared = (at[..., :, None, :] - at[..., None, :, :]).square().sum(-1)
+        points = inputs[self._place].reshape(*alive.shape, -1)[..., self._coordinates].float()
+        squared = (points[..., :, None, :] - points[..., None, :, :]).square().sum(-1)
         return teammates & (squared <= self._radius**2)
 
 
@@ -102,12 +94,12 @@ class _SelfAttention(nn.Module):
         parts = self.project(vectors).reshape(-1, agents, 3, self._heads, width // self._heads)
         queries, keys, values = parts.permute(2, 0, 3, 1, 4).unbind()
         mask = edges.reshape(-1, 1, agents, agents)
-        read = scaled_dot_product_attention(queries, keys, values, mask)
-        return torch.cat(read.unbind(1), -1).view_as(vectors)
+        attended = scaled_dot_product_attention(queries, keys, values, mask)
+        return torch.cat(attended.unbind(1), -1).view_as(vectors)
 
 
 class _MeanMessage(nn.Module):
-    """As in GraphSAGE, a message is its sender's alone, so no vector is kept for each pair."""
+    """Averages messages that depend only on their sender, as GraphSAGE does, to save memory."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -120,5 +112,5 @@ class _MeanMessage(nn.Module):
 
 
 def _identity(alive: Tensor) -> Tensor:
-    places = torch.arange(alive.shape[-1], device=alive.device)
-    return places[:, None] == places
+    agents = torch.arange(alive.shape[-1], device=alive.device)
+    return agents[:, None] == agents

@@ -1,10 +1,10 @@
-"""Models in which an agent reads its living teammates: by attention, or along a graph."""
+"""Plans the models in which agents read their living teammates, by attention or over a graph."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from shapewright.component import Network, Positive, Recipe, recipe
 from shapewright.diagnostics import Diagnostic, offer
@@ -12,36 +12,35 @@ from shapewright.shapes import Specs
 from shapewright.shapes.keys import WHOLE_TEAM, group_of, is_observation
 from shapewright_plugins.models.encoded.options import MISFIT, Auto, dense_weights
 
-_IMPL = "shapewright_plugins.models.team.layers"
+_MODULE = "shapewright_plugins.models.team.layers"
 
 
 class _TeamModel(Auto):
     width: Annotated[int, Field(ge=1, le=8192)] = 64
-    """The width of each agent's vector, while the agents exchange them."""
+    """The width of the vectors that the agents exchange."""
     layers: Annotated[int, Field(ge=1, le=64)] = 1
-    """How many times they do."""
+    """The number of rounds of exchange."""
 
     @abstractmethod
     def exchange(self, inputs: Specs) -> Recipe:
-        """Returns the network's class, with the arguments that are its own."""
+        """Returns a recipe with the network's class and the arguments specific to that class."""
 
     def network(self, inputs: Specs, outputs: int) -> Network:
-        alone = super().network(inputs, outputs)
-        shared = {"width": self.width, "layers": self.layers}
-        together = {"scope": "team", "recipe": alone.recipe | shared | self.exchange(inputs)}
-        encoded, *later = alone.recipe["widths"]
+        base = super().network(inputs, outputs)
+        team = base.recipe | {"width": self.width, "layers": self.layers} | self.exchange(inputs)
+        encoded, *later = base.recipe["widths"]
         weights = dense_weights([encoded, self.width, *later]) + self.layers * 3 * self.width**2
-        return Network(**dict(alone) | together | {"weights": weights})
+        return Network(**dict(base) | {"scope": "team", "recipe": team, "weights": weights})
 
 
 class Attention(_TeamModel):
-    """As `auto`, with self-attention over a group's living agents before the MLP."""
+    """Like `auto`, with self-attention over a group's living agents before the MLP."""
 
     name = "attention"
     examples = ({}, {"width": 3, "heads": 3, "layers": 2, "hidden": []}, {"layer_norm": "both"})
 
     heads: Annotated[int, Field(ge=1, le=8192)] = 4
-    """The attention heads, among which `width` must divide."""
+    """The number of attention heads. `width` must be a multiple of it."""
 
     @property
     def reach(self) -> Literal["team"]:
@@ -54,11 +53,11 @@ class Attention(_TeamModel):
             yield MISFIT(message, ".heads", ".width", help="make it a multiple of `heads`")
 
     def exchange(self, inputs: Specs) -> Recipe:
-        return recipe(f"{_IMPL}.AttentionNetwork", heads=self.heads)
+        return recipe(f"{_MODULE}.AttentionNetwork", heads=self.heads)
 
 
 class Gnn(_TeamModel):
-    """As `auto`, with each agent reading the mean of its living neighbours' messages first."""
+    """Like `auto`, but each agent also reads the mean of its living neighbours' messages."""
 
     name = "gnn"
     examples = (
@@ -67,13 +66,11 @@ class Gnn(_TeamModel):
     )
 
     radius: Positive | None = None
-    """How near a teammate's `position` must be. By default, all teammates are neighbours."""
+    """The greatest distance to a neighbour. By default, all teammates are neighbours."""
     position: str | None = None
-    """The leaf that holds it, such as `observation.pos`, in the units that the transforms leave."""
-    coordinates: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] | None = (
-        None
-    )
-    """Which of that leaf's numbers are the position, counted from 0. By default, all."""
+    """The leaf with an agent's position, such as `observation.pos`, as the transforms leave it."""
+    coordinates: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
+    """The indices of the position's numbers in that leaf, from 0. By default, all its numbers."""
 
     @property
     def reach(self) -> Literal["neighbours", "team"]:
@@ -101,9 +98,9 @@ class Gnn(_TeamModel):
     def exchange(self, inputs: Specs) -> Recipe:
         key = _own_leaves(inputs).get(self.position or "")
         if not (self.radius and key):
-            return recipe(f"{_IMPL}.GraphNetwork")
+            return recipe(f"{_MODULE}.GraphNetwork")
         return recipe(
-            f"{_IMPL}.GraphNetwork",
+            f"{_MODULE}.GraphNetwork",
             radius=self.radius,
             place=list(inputs).index(key),
             coordinates=list(self.coordinates or range(inputs[key].width)),
@@ -112,5 +109,5 @@ class Gnn(_TeamModel):
 
 def _own_leaves(inputs: Specs) -> dict[str, str]:
     """Returns the keys of an agent's own observation, by their names within the group."""
-    own = [key for key in inputs if group_of(key) and not key.endswith(WHOLE_TEAM)]
-    return {key.partition(".")[2]: key for key in own if is_observation(key)}
+    keys = [key for key in inputs if group_of(key) and not key.endswith(WHOLE_TEAM)]
+    return {key.partition(".")[2]: key for key in keys if is_observation(key)}

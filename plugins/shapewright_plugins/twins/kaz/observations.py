@@ -1,14 +1,13 @@
-"""What a game of Knights Archers Zombies shows, compiled: its state and the observations."""
+"""Compiled code that writes the state and the observations of Knights Archers Zombies."""
 
 import numpy as np
 
-from shapewright.envs.values import Array
-from shapewright_plugins.twins.base import compiled
+from shapewright_plugins.twins.base import Array, compiled
 from shapewright_plugins.twins.kaz.rules import ARCHER, HEIGHT, ITSELF, WIDTH, Record
 
 
 @compiled
-def show(
+def observe(
     games: Array,
     players: Array,
     swords: Array,
@@ -17,10 +16,10 @@ def show(
     state: Array,
     observations: Array,
 ) -> None:
-    """Writes a row for each player, sword, arrow and zombie. Those in use come first in each lot.
+    """Writes a row for each player, sword, arrow and zombie. Within a kind, unused rows are last.
 
-    A row of the state is any one-hot of the kind, then the position and the direction. In an
-    observation the distance precedes the position, which is relative but in the agent's own row.
+    A state row is an optional one-hot of the kind, the position and the direction. An observation
+    has the distance before the position. Its positions are relative, except in the agent's own row.
     """
     _clear(state.reshape(-1))
     _clear(observations.reshape(-1))
@@ -34,21 +33,21 @@ def show(
             if swords[env, index].age >= 0:
                 _write(rows, sword_row, swords[env, index], swords[env, index].kind)
                 sword_row += 1
-            for place in range(games[env].arrows if team[index].kind == ARCHER else 0):
-                if arrows[env, place].owner == index:
-                    _write(rows, arrow_row, arrows[env, place], arrows[env, place].kind)
+            for i in range(games[env].arrows if team[index].kind == ARCHER else 0):
+                if arrows[env, i].owner == index:
+                    _write(rows, arrow_row, arrows[env, i], arrows[env, i].kind)
                     arrow_row += 1
-        for place in range(games[env].zombies):
-            _write(rows, first_zombie + place, zombies[env, place], zombies[env, place].kind)
+        for i in range(games[env].zombies):
+            _write(rows, first_zombie + i, zombies[env, i], zombies[env, i].kind)
         for index in range(len(team)):
-            _observe(observations[env, index], team[index], rows)
+            _write_obs(observations[env, index], team[index], rows)
 
 
 @compiled
 def _clear(values: Array) -> None:
-    """This loop becomes a `memset`, and Numba's `fill` does not."""
-    for place in range(len(values)):
-        values[place] = 0
+    """Zeroes `values`. This loop compiles to a `memset`, whereas Numba's `fill` does not."""
+    for i in range(len(values)):
+        values[i] = 0
 
 
 @compiled
@@ -60,15 +59,15 @@ def _write(rows: Array, row: int, sprite: Record, kind: int) -> None:
 
 
 @compiled
-def _observe(seen: Array, player: Record, rows: Array) -> None:
-    """Indexes whole tables, since Numba counts references to every view of a row."""
-    _write(seen, 0, player, ITSELF)
+def _write_obs(obs: Array, player: Record, rows: Array) -> None:
+    """Writes one agent's observation. Views of rows are avoided, since Numba refcounts them."""
+    _write(obs, 0, player, ITSELF)
     for row in range(len(rows)):
         dx, dy = rows[row, -2], rows[row, -1]
         if dx or dy:
-            x, y = rows[row, -4] - seen[0, -4], rows[row, -3] - seen[0, -3]
+            x, y = rows[row, -4] - obs[0, -4], rows[row, -3] - obs[0, -3]
             for kind in range(rows.shape[1] - 4):
-                seen[1 + row, kind] = rows[row, kind]
-            seen[1 + row, -5] = np.sqrt(x * x + y * y) / np.sqrt(2)
-            seen[1 + row, -4], seen[1 + row, -3] = x, y
-            seen[1 + row, -2], seen[1 + row, -1] = dx, dy
+                obs[1 + row, kind] = rows[row, kind]
+            obs[1 + row, -5] = np.sqrt(x * x + y * y) / np.sqrt(2)
+            obs[1 + row, -4], obs[1 + row, -3] = x, y
+            obs[1 + row, -2], obs[1 + row, -1] = dx, dy

@@ -1,15 +1,14 @@
 """The rules of Knights Archers Zombies, compiled. Positions are pixels, and y points down.
 
-A direction gathers the rounding of every turn, and moves are rounded from it. So nothing here may
-reorder floating-point arithmetic.
+A direction accumulates rounding errors with every turn, and moves are rounded from it. To match the
+original, do not reorder any floating-point arithmetic.
 """
 
 from typing import Any
 
 import numpy as np
 
-from shapewright.envs.values import Array
-from shapewright_plugins.twins.base import compiled
+from shapewright_plugins.twins.base import Array, compiled
 
 WIDTH, HEIGHT, WALL = 1280, 720, 100
 ZOMBIE, ARCHER, KNIGHT, SWORD, ARROW, ITSELF = range(6)
@@ -21,42 +20,42 @@ SWING = (40, 20, 0, -20, -40, -60)
 """The degrees between a knight's direction and its sword, at each step of a swing."""
 _PLAYER_SPEED, _ARROW_SPEED, _ZOMBIE_SPEED, _SIDESTEP = 25, 45, 5, 30
 _ARCHER_X, _KNIGHT_X, _START_Y, _SPACING = 400, 800, 610, 50
-_ARCHER_RESTS, _KNIGHT_RESTS = 3, 6
+_ARCHER_COOLDOWN, _KNIGHT_COOLDOWN = 3, 6
 _SIDESTEPS = (0, 1, -1, 1, -1, -1, 1, 0, -1, 0)
-"""Where each of ten equally likely draws takes a zombie, at every third step."""
+"""A zombie's equally likely sideways moves. It makes one at every third step."""
 
 
-def _record(whole: str, real: str = "") -> np.dtype[Any]:
-    return np.dtype([(n, "i8") for n in whole.split()] + [(n, "f8") for n in real.split()])
+def _record(ints: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(n, "i8") for n in ints.split()] + [(n, "f8") for n in floats.split()])
 
 
 SPRITE = _record("kind x y width height age owner", "dx dy")
 """A zombie or a weapon. `x` and `y` are its top left corner, and `dx` and `dy` its direction."""
 PLAYER = _record(
-    "kind x y width height heading rest score seat is_killable is_playing is_solid is_dying",
+    "kind x y width height heading cooldown score slot is_killable is_playing is_solid is_dying",
     "dx dy",
 )
-"""A player that is not solid is off the field. One that cannot be killed still plays on then."""
-GAME = _record("zombies arrows frames spawn_clock drawn line_death", "spawn_delay max_cycles")
-"""`zombies` and `arrows` count the sprites in use, and `drawn` the random numbers."""
+"""A player that is not solid is off the field. It keeps playing there if it cannot be killed."""
+GAME = _record("zombies arrows frames spawn_clock cursor line_death", "spawn_delay max_cycles")
+"""`zombies` and `arrows` count the sprites in use. `cursor` indexes the next random number."""
 
 Record = Any
 
 
 @compiled
 def restart(envs: Array, games: Array, players: Array, swords: Array, sizes: Array) -> None:
-    """Begins new episodes. As in the original, the spawn clock runs on."""
+    """Starts new episodes. As in the original, the spawn clock is not reset."""
     for env in envs:
         game = games[env]
         game.zombies = game.arrows = game.frames = 0
         for index in range(players.shape[1]):
             player = players[env, index]
-            player.heading = player.rest = player.score = player.is_dying = 0
+            player.heading = player.cooldown = player.score = player.is_dying = 0
             player.is_playing = player.is_solid = 1
             player.dx, player.dy = 0.0, -1.0
             player.width, player.height = sizes[player.kind, 0, 0], sizes[player.kind, 0, 1]
             x = _ARCHER_X if player.kind == ARCHER else _KNIGHT_X
-            _centre_on(player, x + _SPACING * player.seat, _START_Y)
+            _centre_on(player, x + _SPACING * player.slot, _START_Y)
             swords[env, index].age = -1
 
 
@@ -67,7 +66,7 @@ def advance(
     swords: Array,
     arrows: Array,
     zombies: Array,
-    draws: Array,
+    randoms: Array,
     sizes: Array,
     rotations: Array,
     actions: Array,
@@ -75,25 +74,25 @@ def advance(
     terminated: Array,
     truncated: Array,
 ) -> int:
-    """Plays one cycle of every game. Returns the most random numbers that any has used up.
+    """Plays one cycle of every game. Returns the most random numbers that any game has used.
 
     `sizes` is `[kind, heading, (width, height)]`. `rotations` is `[heading, (cosine, sine)]`.
     """
-    most_drawn = 0
+    most_used = 0
     for env in range(len(games)):
         game, team = games[env], players[env]
         rewards[env], last = 0, -1
         for index in range(len(team)):
             player = team[index]
             if player.is_playing:
-                # A kill is paid when its player is next selected, and the first one was already.
+                # A kill is rewarded on its player's next turn. The first player's already was.
                 rewards[env, index] = player.score if last >= 0 else 0
                 player.score, last = 0, index
                 action = actions[env, index]
                 _act(game, player, index, action, swords[env, index], arrows[env], sizes, rotations)
         _move_weapons(game, team, swords[env], arrows[env], rotations)
         _strike(game, team, swords[env], arrows[env], zombies[env])
-        _move_zombies(game, team, swords[env], zombies[env], draws[env], sizes)
+        _move_zombies(game, team, swords[env], zombies[env], randoms[env], sizes)
         game.frames += 1
 
         is_over, selected = _is_lost(game, team, zombies[env]), last
@@ -104,8 +103,8 @@ def advance(
             player.is_playing &= not player.is_dying
             selected = index if player.is_playing else selected
         rewards[env, selected] += team[selected].score
-        most_drawn = max(most_drawn, game.drawn)
-    return most_drawn
+        most_used = max(most_used, game.cursor)
+    return most_used
 
 
 @compiled
@@ -121,9 +120,9 @@ def _act(
 ) -> None:
     if player.kind == ARCHER and action == ATTACK and game.arrows == len(arrows):
         action = WAIT
-    # An archer's rest passes only while it tries to attack. A knight can do nothing in its own.
-    if player.rest and (player.kind == KNIGHT or action == ATTACK):
-        player.rest -= 1
+    # An archer cools down only while it tries to attack. A knight cannot act while it cools down.
+    if player.cooldown and (player.kind == KNIGHT or action == ATTACK):
+        player.cooldown -= 1
         return
     if action in (FORWARD, BACKWARD):
         sign = 1 if action == FORWARD else -1
@@ -137,11 +136,11 @@ def _act(
         player.width = sizes[player.kind, player.heading, 0]
         player.height = sizes[player.kind, player.heading, 1]
     elif action == ATTACK and player.kind == ARCHER:
-        _wield(arrows[game.arrows], ARROW, player, index, sizes)
-        game.arrows, player.rest = game.arrows + 1, _ARCHER_RESTS
+        _spawn_weapon(arrows[game.arrows], ARROW, player, index, sizes)
+        game.arrows, player.cooldown = game.arrows + 1, _ARCHER_COOLDOWN
     elif action == ATTACK:
-        _wield(sword, SWORD, player, index, sizes)
-        player.rest = _KNIGHT_RESTS
+        _spawn_weapon(sword, SWORD, player, index, sizes)
+        player.cooldown = _KNIGHT_COOLDOWN
 
     side, top = WALL + sizes[player.kind, 0, 0] // 2, sizes[player.kind, 0, 1] // 2
     _centre_on(player, min(max(x, side), WIDTH - side), min(max(y, top), HEIGHT - top))
@@ -150,7 +149,7 @@ def _act(
 
 
 @compiled
-def _wield(weapon: Record, kind: int, player: Record, index: int, sizes: Array) -> None:
+def _spawn_weapon(weapon: Record, kind: int, player: Record, index: int, sizes: Array) -> None:
     weapon.kind, weapon.owner, weapon.age = kind, index, 0
     weapon.width, weapon.height = sizes[kind, 0, 0], sizes[kind, 0, 1]
     weapon.dx, weapon.dy = player.dx, player.dy
@@ -160,7 +159,7 @@ def _wield(weapon: Record, kind: int, player: Record, index: int, sizes: Array) 
 
 @compiled
 def _kill(player: Record, sword: Record) -> None:
-    """A dead archer's arrows fly on."""
+    """Removes a player and its sword. An archer's arrows keep flying."""
     player.is_dying, player.is_solid, sword.age = 1, 0, -1
 
 
@@ -179,49 +178,49 @@ def _move_weapons(
             y += int(dy * (sword.height + knight.height) / 2)
             _centre_on(sword, x, y)
             sword.age += 1
-    for place in range(game.arrows - 1, -1, -1):
-        arrow = arrows[place]
+    for i in range(game.arrows - 1, -1, -1):
+        arrow = arrows[i]
         x, y = _centre(arrow)
         _centre_on(arrow, int(x + arrow.dx * _ARROW_SPEED), int(y + arrow.dy * _ARROW_SPEED))
         if not (0 <= arrow.x <= WIDTH and 0 <= arrow.y <= HEIGHT):
-            game.arrows = _remove(arrows, place, game.arrows)
+            game.arrows = _remove(arrows, i, game.arrows)
 
 
 @compiled
 def _strike(game: Record, team: Array, swords: Array, arrows: Array, zombies: Array) -> None:
-    """A weapon kills every zombie that it touches. An arrow is then spent."""
+    """Kills every zombie that a weapon touches, and removes the arrows that hit."""
     for index in range(len(team)):
         if swords[index].age >= 0:
             team[index].score += _kill_zombies(game, swords[index], zombies)
-        place = 0
-        while place < game.arrows:
-            arrow = arrows[place]
+        i = 0
+        while i < game.arrows:
+            arrow = arrows[i]
             kills = _kill_zombies(game, arrow, zombies) if arrow.owner == index else 0
             if kills:
                 team[index].score += kills
-                game.arrows = _remove(arrows, place, game.arrows)
+                game.arrows = _remove(arrows, i, game.arrows)
             else:
-                place += 1
+                i += 1
 
 
 @compiled
 def _kill_zombies(game: Record, weapon: Record, zombies: Array) -> int:
     before: int = game.zombies
-    for place in range(before - 1, -1, -1):
-        if _touch(weapon, zombies[place]):
-            game.zombies = _remove(zombies, place, game.zombies)
+    for i in range(before - 1, -1, -1):
+        if _touch(weapon, zombies[i]):
+            game.zombies = _remove(zombies, i, game.zombies)
     return int(before - game.zombies)
 
 
 @compiled
 def _move_zombies(
-    game: Record, team: Array, swords: Array, zombies: Array, draws: Array, sizes: Array
+    game: Record, team: Array, swords: Array, zombies: Array, randoms: Array, sizes: Array
 ) -> None:
-    """Zombies attack, walk, and then one may appear."""
+    """Lets the zombies attack and walk, and spawns a new zombie when it is time."""
     width, height = sizes[ZOMBIE, 0, 0], sizes[ZOMBIE, 0, 1]
     left, right = WALL - height, WIDTH - WALL - width
-    for place in range(game.zombies):
-        zombie = zombies[place]
+    for i in range(game.zombies):
+        zombie = zombies[i]
         for index in range(len(team)):
             if team[index].is_solid and _touch(zombie, team[index]):
                 team[index].is_solid = 0
@@ -229,22 +228,22 @@ def _move_zombies(
                     _kill(team[index], swords[index])
         zombie.y, zombie.age = zombie.y + _ZOMBIE_SPEED, zombie.age + 1
         if zombie.age % 3 == 0:
-            x = zombie.x + _SIDESTEP * _SIDESTEPS[_below(len(_SIDESTEPS), game, draws)]
+            x = zombie.x + _SIDESTEP * _SIDESTEPS[_sample(len(_SIDESTEPS), game, randoms)]
             zombie.x = x if left <= x <= right else zombie.x
     if game.zombies < len(zombies):
         game.spawn_clock += 1
         if game.spawn_clock == game.spawn_delay:
             zombie = zombies[game.zombies]
             zombie.kind, zombie.width, zombie.height, zombie.age = ZOMBIE, width, height, 0
-            zombie.x, zombie.y = left + _below(right - left, game, draws), _ZOMBIE_SPEED
+            zombie.x, zombie.y = left + _sample(right - left, game, randoms), _ZOMBIE_SPEED
             zombie.dx, zombie.dy = 0.0, 1.0
             game.zombies, game.spawn_clock = game.zombies + 1, 0
 
 
 @compiled
 def _is_lost(game: Record, team: Array, zombies: Array) -> bool:
-    for place in range(game.zombies):
-        if zombies[place].y > HEIGHT - zombies[place].height:
+    for i in range(game.zombies):
+        if zombies[i].y > HEIGHT - zombies[i].height:
             return True
     solid = 0
     for player in team:
@@ -253,11 +252,11 @@ def _is_lost(game: Record, team: Array, zombies: Array) -> bool:
 
 
 @compiled
-def _below(limit: int, game: Record, draws: Array) -> int:
-    """Returns what numpy's `integers(limit)` makes of the next 32-bit draws, by Lemire's method."""
+def _sample(limit: int, game: Record, randoms: Array) -> int:
+    """Samples as numpy's `integers(limit)` does, by Lemire's method on 32-bit random numbers."""
     while True:
-        product: int = draws[game.drawn] * limit
-        game.drawn += 1
+        product: int = randoms[game.cursor] * limit
+        game.cursor += 1
         if product % 2**32 >= 2**32 % limit:
             return product >> 32
 
@@ -285,8 +284,8 @@ def _touch(one: Record, other: Record) -> bool:
 
 
 @compiled
-def _remove(sprites: Array, place: int, count: int) -> int:
-    """Closes the gap, so that the rest keep their order. Returns how many are left."""
-    for later in range(place + 1, count):
+def _remove(sprites: Array, i: int, count: int) -> int:
+    """Removes a sprite, keeping the other sprites in order. Returns how many are left."""
+    for later in range(i + 1, count):
         sprites[later - 1] = sprites[later]
     return count - 1

@@ -5,17 +5,16 @@ from importlib.resources import files
 import numpy as np
 import pygame
 
-from shapewright.envs.values import Array
-from shapewright_plugins.twins.base import Twin
+from shapewright_plugins.twins.base import Array, Twin
 from shapewright_plugins.twins.kaz import rules
-from shapewright_plugins.twins.kaz.observations import show
+from shapewright_plugins.twins.kaz.observations import observe
 
 _SPRITES = ("zombie", "archer", "knight", "mace", "arrow")
-_STEPS_OF_DRAWS = 256
+_BUFFERED_STEPS = 256
 
 
 class KazTwin(Twin):
-    """Holds the games' arrays. Random numbers are drawn ahead, from each env's generator."""
+    """Holds the games' arrays. Random numbers are sampled ahead from each env's generator."""
 
     def allocate(
         self,
@@ -39,7 +38,7 @@ class KazTwin(Twin):
         is_archer = np.arange(agents) < num_archers
         players["kind"] = np.where(is_archer, rules.ARCHER, rules.KNIGHT)
         players["is_killable"] = np.where(is_archer, bool(killable_archers), bool(killable_knights))
-        players["seat"] = [int(name[-1]) for name in self.agents]
+        players["slot"] = [int(name[-1]) for name in self.agents]
         swords, arrows, zombies = (
             np.zeros((envs, count), rules.SPRITE) for count in (agents, max_arrows, max_zombies)
         )
@@ -47,10 +46,10 @@ class KazTwin(Twin):
         self._tables = _sprite_sizes(), _rotations()
 
         self._margin = 2 * max_zombies + 16
-        """More numbers than a step can use, even if several are rejected."""
-        self._draws = np.zeros((envs, _STEPS_OF_DRAWS * (max_zombies + 1)), np.int64)
+        """More random numbers than one step can use, even if rejection sampling discards some."""
+        self._randoms = np.zeros((envs, _BUFFERED_STEPS * (max_zombies + 1)), np.int64)
         for env in range(envs):
-            self._draw(env, self._draws.shape[1])
+            self._refill(env, self._randoms.shape[1])
 
         rows = agents + num_knights + max_arrows + max_zombies
         width = 4 if obs_method == "vector" else 5 + rules.ITSELF
@@ -60,37 +59,37 @@ class KazTwin(Twin):
 
     def seed(self, env: int, seed: int) -> None:
         super().seed(env, seed)
-        self._draw(env, self._draws.shape[1])
+        self._refill(env, self._randoms.shape[1])
 
     def restart(self, envs: Array) -> None:
         rules.restart(envs, *self._world[:3], self._tables[0])
-        show(*self._world, self.state, self.observations)
+        observe(*self._world, self.state, self.observations)
 
     def advance(self) -> None:
         results = self.rewards, self.terminated, self.truncated
-        drawn = rules.advance(*self._world, self._draws, *self._tables, self.actions, *results)
-        show(*self._world, self.state, self.observations)
-        if drawn + self._margin > self._draws.shape[1]:
-            for env, count in enumerate(self._games["drawn"].tolist()):
-                self._draw(env, count)
+        used = rules.advance(*self._world, self._randoms, *self._tables, self.actions, *results)
+        observe(*self._world, self.state, self.observations)
+        if used + self._margin > self._randoms.shape[1]:
+            for env, count in enumerate(self._games["cursor"].tolist()):
+                self._refill(env, count)
 
-    def _draw(self, env: int, count: int) -> None:
-        """Drops an env's first `count` numbers, and draws as many to follow the rest."""
+    def _refill(self, env: int, count: int) -> None:
+        """Drops an env's first `count` random numbers, and appends as many new ones."""
         fresh = self.generators[env].integers(2**32, size=count, dtype=np.uint32)
-        self._draws[env] = np.concatenate([self._draws[env, count:], fresh])
-        self._games["drawn"][env] = 0
+        self._randoms[env] = np.concatenate([self._randoms[env, count:], fresh])
+        self._games["cursor"][env] = 0
 
 
 def _sprite_sizes() -> Array:
-    """Returns `[kind, heading, (width, height)]`: the boxes of the library's pictures, turned."""
+    """Returns `[kind, heading, (width, height)]`: the bounding boxes of the rotated sprites."""
     folder = files("pettingzoo.butterfly.knights_archers_zombies") / "img"
-    pictures = [pygame.image.load(str(folder / f"{name}.png")) for name in _SPRITES]
+    images = [pygame.image.load(str(folder / f"{name}.png")) for name in _SPRITES]
     angles = [-rules.TURN * heading for heading in range(rules.HEADINGS)]
-    return np.array([[pygame.transform.rotate(p, a).get_size() for a in angles] for p in pictures])
+    return np.array([[pygame.transform.rotate(p, a).get_size() for a in angles] for p in images])
 
 
 def _rotations() -> Array:
     """Returns `[turns, (cosine, sine)]` as pygame rounds them. Left turns count backwards."""
     half = rules.HEADINGS // 2
     turns = [*range(half), *range(-half, 0)]
-    return np.array([tuple(pygame.Vector2(1, 0).rotate(rules.TURN * each)) for each in turns])
+    return np.array([tuple(pygame.Vector2(1, 0).rotate(rules.TURN * turn)) for turn in turns])

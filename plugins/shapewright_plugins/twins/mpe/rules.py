@@ -5,16 +5,15 @@
 
 import numpy as np
 
-from shapewright.envs.values import Array
-from shapewright_plugins.twins.base import compiled
+from shapewright_plugins.twins.base import Array, compiled
 
 BODY = np.dtype([("radius", "f8"), ("push", "f8"), ("top_speed", "f8"), ("is_solid", "i8")])
-"""`push` is the force of an agent's full action. A body with none stays where it is."""
+"""`push` is the force of an agent's full action. A body whose `push` is 0 never moves."""
 _TIME_STEP, _DAMPING = 0.1, 0.25
 _STIFFNESS, _SOFTNESS = 100.0, 1e-3
 _UNDERFLOW = -746.0
 """Below this an exponential is 0, so bodies that far apart exert no force."""
-_COVERS, _CATCH = 0.1, 10.0
+_COVER_DISTANCE, _CATCH_REWARD = 0.1, 10.0
 
 
 @compiled
@@ -23,28 +22,28 @@ def move(bodies: Array, positions: Array, velocities: Array, controls: Array) ->
     agents = controls.shape[1]
     forces = np.zeros((len(bodies), 2))
     for env in range(len(positions)):
-        here, speeds = positions[env], velocities[env]
+        xy, speeds = positions[env], velocities[env]
         for agent in range(agents):
             for axis in range(2):
                 net = controls[env, agent, 2 + 2 * axis] - controls[env, agent, 1 + 2 * axis]
                 forces[agent, axis] = net * bodies[agent].push
-        _add_contact_forces(bodies, here, agents, forces)
+        _add_contact_forces(bodies, xy, agents, forces)
         for agent in range(agents):
             if bodies[agent].push:
-                _integrate(here[agent], speeds[agent], forces[agent], bodies[agent].top_speed)
+                _integrate(xy[agent], speeds[agent], forces[agent], bodies[agent].top_speed)
 
 
 @compiled
-def _add_contact_forces(bodies: Array, here: Array, agents: int, forces: Array) -> None:
+def _add_contact_forces(bodies: Array, xy: Array, agents: int, forces: Array) -> None:
     for one in range(agents):
         for other in range(one + 1, len(bodies)):
             if bodies[one].is_solid and bodies[other].is_solid:
-                distance = _distance(here, one, other)
+                distance = _distance(xy, one, other)
                 depth = -(distance - (bodies[one].radius + bodies[other].radius)) / _SOFTNESS
                 if depth > _UNDERFLOW:
                     overlap = np.logaddexp(0.0, depth) * _SOFTNESS
                     for axis in range(2):
-                        apart = here[one, axis] - here[other, axis]
+                        apart = xy[one, axis] - xy[other, axis]
                         force = _STIFFNESS * apart / distance * overlap
                         forces[one, axis] += force
                         forces[other, axis] -= force
@@ -63,21 +62,21 @@ def _integrate(position: Array, velocity: Array, force: Array, top_speed: float)
 
 @compiled
 def observe(positions: Array, velocities: Array, first_prey: int, observations: Array) -> None:
-    """Writes an agent's velocity and position, and where the landmarks and the others lie from it.
+    """Writes each agent's velocity, position, and offsets to the landmarks and the other agents.
 
-    The velocities of the others from `first_prey` on follow. The rest of a row stays zero.
+    Then come the velocities of the other agents from index `first_prey` on. The rest stays zero.
     """
     agents = observations.shape[1]
     for env in range(len(positions)):
-        here = positions[env]
+        xy = positions[env]
         for agent in range(agents):
-            row, x, y = observations[env, agent], here[agent, 0], here[agent, 1]
+            row, x, y = observations[env, agent], xy[agent, 0], xy[agent, 1]
             end = _put(row, 0, velocities[env, agent, 0], velocities[env, agent, 1])
             end = _put(row, end, x, y)
-            for place in range(len(here)):
-                other = (agents + place) % len(here)
+            for i in range(len(xy)):
+                other = (agents + i) % len(xy)
                 if other != agent:
-                    end = _put(row, end, here[other, 0] - x, here[other, 1] - y)
+                    end = _put(row, end, xy[other, 0] - x, xy[other, 1] - y)
             for prey in range(first_prey, agents):
                 if prey != agent:
                     end = _put(row, end, velocities[env, prey, 0], velocities[env, prey, 1])
@@ -87,38 +86,38 @@ def observe(positions: Array, velocities: Array, first_prey: int, observations: 
 def score_spread(
     bodies: Array, positions: Array, local: float, penalty: float, rewards: Array, solved: Array
 ) -> None:
-    """Pays for nearness to every landmark, less `penalty` for each collision, mixed by `local`."""
+    """Rewards covering the landmarks, and penalises collisions. `local` weighs the two terms."""
     agents = rewards.shape[1]
     for env in range(len(positions)):
-        here, shared = positions[env], 0.0
+        xy, shared = positions[env], 0.0
         solved[env] = True
         for landmark in range(agents, len(bodies)):
             nearest = np.inf
             for agent in range(agents):
-                nearest = min(nearest, _distance(here, agent, landmark))
+                nearest = min(nearest, _distance(xy, agent, landmark))
             shared -= nearest
-            solved[env] &= nearest < _COVERS
+            solved[env] &= nearest < _COVER_DISTANCE
         for agent in range(agents):
-            own = -penalty * _collisions(bodies, here, agent, agents)
-            rewards[env, agent] = shared * (1 - local) + own * local
+            collision_term = -penalty * _collisions(bodies, xy, agent, agents)
+            rewards[env, agent] = shared * (1 - local) + collision_term * local
 
 
 @compiled
 def score_tag(
     bodies: Array, positions: Array, first_prey: int, rewards: Array, solved: Array
 ) -> None:
-    """Every catch pays all adversaries. It costs its prey, as does straying from the field."""
+    """Rewards all adversaries for a catch. Penalises prey for being caught or leaving the field."""
     for env in range(len(positions)):
-        here, catches = positions[env], 0
+        xy, catches = positions[env], 0
         solved[env] = True
         for prey in range(first_prey, rewards.shape[1]):
-            caught = _collisions(bodies, here, prey, first_prey)
-            rewards[env, prey] = -_CATCH * caught - _straying(here[prey, 0])
-            rewards[env, prey] -= _straying(here[prey, 1])
+            caught = _collisions(bodies, xy, prey, first_prey)
+            rewards[env, prey] = -_CATCH_REWARD * caught - _straying(xy[prey, 0])
+            rewards[env, prey] -= _straying(xy[prey, 1])
             catches += caught
             solved[env] &= caught > 0
         for adversary in range(first_prey):
-            rewards[env, adversary] = _CATCH * catches
+            rewards[env, adversary] = _CATCH_REWARD * catches
 
 
 @compiled
@@ -131,34 +130,34 @@ def _straying(coordinate: float) -> float:
 def listen(
     positions: Array, velocities: Array, goals: Array, observations: Array, rewards: Array
 ) -> None:
-    """Writes the listener's velocity and landmarks, and pays both for its nearness to the goal."""
+    """Writes the listener's velocity and landmarks, and rewards its closeness to the goal."""
     for env in range(len(positions)):
-        here, row = positions[env], observations[env, 1]
+        xy, row = positions[env], observations[env, 1]
         end = _put(row, 0, velocities[env, 1, 0], velocities[env, 1, 1])
-        for landmark in range(2, len(here)):
-            end = _put(row, end, here[landmark, 0] - here[1, 0], here[landmark, 1] - here[1, 1])
-        rewards[env, 0] = rewards[env, 1] = -_squared_distance(here, 1, 2 + goals[env])
+        for landmark in range(2, len(xy)):
+            end = _put(row, end, xy[landmark, 0] - xy[1, 0], xy[landmark, 1] - xy[1, 1])
+        rewards[env, 0] = rewards[env, 1] = -_squared_distance(xy, 1, 2 + goals[env])
 
 
 @compiled
-def _collisions(bodies: Array, here: Array, body: int, stop: int) -> int:
-    """Returns how many of the bodies before `stop` this one touches."""
+def _collisions(bodies: Array, xy: Array, body: int, stop: int) -> int:
+    """Returns how many of the first `stop` bodies touch `body`."""
     count = 0
     for other in range(stop):
         reach = bodies[body].radius + bodies[other].radius
-        count += other != body and _distance(here, body, other) < reach
+        count += other != body and _distance(xy, body, other) < reach
     return count
 
 
 @compiled
-def _squared_distance(here: Array, one: int, other: int) -> float:
-    x, y = here[one, 0] - here[other, 0], here[one, 1] - here[other, 1]
+def _squared_distance(xy: Array, one: int, other: int) -> float:
+    x, y = xy[one, 0] - xy[other, 0], xy[one, 1] - xy[other, 1]
     return float(x * x + y * y)
 
 
 @compiled
-def _distance(here: Array, one: int, other: int) -> float:
-    return float(np.sqrt(_squared_distance(here, one, other)))
+def _distance(xy: Array, one: int, other: int) -> float:
+    return float(np.sqrt(_squared_distance(xy, one, other)))
 
 
 @compiled
