@@ -65,13 +65,10 @@ class AgentIndex:
             return
         for group, axis in agent_axes(self._specs).items():
             if (size := len(self.members[group])) != axis.size:
-                yield ENV_DIFFERS(
-                    f"`{group}` is declared with {axis}, but the env has {size}",
-                    f"agents.{group}",
-                    sizes=[Size(str(axis), f"agents.{group}")],
-                    notes=notes,
-                    help="fix the count or `env.groups`, or pass the count on in `env.args`",
-                )
+                message = f"`{group}` is declared with {axis}, but the env has {size}"
+                key = f"agents.{group}"
+                fix = "fix the count or `env.groups`, or pass the count on in `env.args`"
+                yield ENV_DIFFERS(message, key, sizes=[Size(str(axis), key)], notes=notes, help=fix)
 
     def misdeclared(self) -> Iterator[Diagnostic]:
         """Yields an error for each space of the env that has no matching spec in the config."""

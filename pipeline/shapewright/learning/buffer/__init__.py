@@ -1,4 +1,4 @@
-"""The shape-safe buffer: one ring of steps, which layouts and samplers only index."""
+"""The shape-safe replay buffer: one ring of steps, which layouts and samplers index into."""
 
 from shapewright.learning.buffer.shape_safe import ShapeSafeBuffer
 

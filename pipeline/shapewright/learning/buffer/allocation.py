@@ -1,4 +1,4 @@
-"""Zeroed tensors for a ring: in memory, on a GPU, or in files."""
+"""Allocates the buffer's tensors in memory, on a GPU, or in memory-mapped files."""
 
 import os
 import tempfile
@@ -18,11 +18,10 @@ from shapewright.shapes import DTYPES, DType
 
 
 class Allocator(NamedTuple):
-    """Where a ring's tensors are made."""
+    """Allocates zeroed tensors on `device` or, given a `folder`, as memory-mapped files there."""
 
     device: torch.device
     folder: Path | None = None
-    """Where to keep tensors as memory-mapped files, if anywhere."""
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if self.folder:
@@ -40,11 +39,11 @@ class Allocator(NamedTuple):
 
 
 def _mapped(folder: Path, count: int, dtype: DType) -> Tensor:
-    """The file loses its name at once, so not even a killed run leaves it behind."""
+    """Maps a temporary file. The file is unlinked at once, so even a killed run leaves nothing."""
     size = count * DTYPES[dtype].bytes
     try:
         with tempfile.NamedTemporaryFile(dir=folder) as file:
-            # Reserved now, since a full disk would later kill the process without a word.
+            # Reserve the space now: a full disk would later kill the process with no message.
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, size)
             return torch.from_file(file.name, shared=True, size=count, dtype=torch_dtype(dtype))

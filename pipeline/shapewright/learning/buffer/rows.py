@@ -1,4 +1,4 @@
-"""The ring as TorchRL sees it: a storage of rows, and its writer."""
+"""Exposes the ring to TorchRL as a storage of rows, with a writer."""
 
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
@@ -21,18 +21,17 @@ _FORMAT = 1
 
 
 class SampledRows(NamedTuple):
-    """What a sampler picks. The storage puts all of it into the sample, ahead of any transform."""
+    """A sampler's rows, with a mask that is False for padding, and importance weights."""
 
     rows: Tensor
     valid: Tensor | None = None
-    """Which rows are no padding."""
     weights: Tensor | None = None
 
 
 class RowStorage(Storage):
-    """A TorchRL storage of the ring's rows.
+    """A TorchRL storage that reads from a ring.
 
-    A row is a frame or, given a `group`, one agent's part of it: `frame * agents + agent`.
+    A row is a frame or, given a `group`, one agent's part of a frame: `frame * agents + agent`.
     """
 
     def __init__(self, ring: Ring, group: str | None, window: Window | None) -> None:
@@ -42,7 +41,7 @@ class RowStorage(Storage):
         self.device = ring.device
         self.agents = agent_axes(ring.specs)[group].size if group else 1
         self._trees: dict[Sampling, Tree] = {}
-        # Otherwise its counters are semaphores, of which Python complains if a process is killed.
+        # Without `compilable` its counters are semaphores, which leak if the process is killed.
         super().__init__(len(ring.successor) * self.agents, compilable=True)
 
     def __len__(self) -> int:
@@ -53,10 +52,10 @@ class RowStorage(Storage):
         return (frames.reshape(-1, 1) * self.agents + agents).flatten()
 
     def is_live(self, rows: Tensor, *, withheld: bool = False) -> Tensor:
-        """Whether they can be drawn. A team's row always has a living agent."""
+        """Returns which `rows` can be sampled. A team's row always has a living agent."""
         mask = self.ring.columns.get(f"{self.group}.mask")
         alive = torch.ones_like(rows) if mask is None else mask.reshape(self.max_size)[rows]
-        if self.ring.withholds or withheld:
+        if self.ring.has_held_out or withheld:
             return alive.bool() & ((self.ring.episode[rows // self.agents] < 0) == withheld)
         return alive.bool()
 
@@ -64,11 +63,11 @@ class RowStorage(Storage):
         rows = torch.arange(len(self), device=self.device)
         return self.is_live(rows, withheld=withheld).nonzero()[:, 0]
 
-    def listed(self, name: Hashable, rows: Callable[[], Tensor]) -> Tensor:
-        """Returns some `rows`, which are worked out once for each write."""
-        if name not in self.ring.listed:
-            self.ring.listed[name] = rows()
-        return self.ring.listed[name]
+    def cached(self, name: Hashable, rows: Callable[[], Tensor]) -> Tensor:
+        """Returns the result of `rows`, cached under `name` until the next write."""
+        if name not in self.ring.row_cache:
+            self.ring.row_cache[name] = rows()
+        return self.ring.row_cache[name]
 
     def get(self, index: Any) -> TensorDictBase:
         if isinstance(index, tuple):
@@ -106,35 +105,36 @@ class RowStorage(Storage):
     def _empty(self) -> None:
         self.ring.clear()
 
-    def _read(self, draw: SampledRows) -> TensorDictBase:
-        rows = draw.rows.flatten()
+    def _read(self, sample: SampledRows) -> TensorDictBase:
+        rows = sample.rows.flatten()
         frames, agents = (rows // self.agents, rows % self.agents) if self.group else (rows, None)
         if self._window is None:
-            found = self.ring.read(frames, agents)
+            tensors = self.ring.read(frames, agents)
         else:
-            found = read_ahead(self.ring, frames, agents, self._window)
+            tensors = read_ahead(self.ring, frames, agents, self._window)
         if agents is not None:
-            found[f"{self.group}.agent_index"] = agents
-        if draw.weights is not None:
-            found |= {INDEX: rows, WEIGHT: draw.weights}
-        if draw.valid is not None:
-            # Padding counts as dead, so whatever leaves out the dead leaves it out too.
-            for key, tensor in found.items():
+            tensors[f"{self.group}.agent_index"] = agents
+        if sample.weights is not None:
+            tensors |= {INDEX: rows, WEIGHT: sample.weights}
+        if sample.valid is not None:
+            # Padding is marked as dead, so that masking out dead agents also masks out padding.
+            for key, tensor in tensors.items():
                 if key in (f"{group_of(key)}.mask", f"{group_of(key)}.acting"):
-                    tensor[~draw.valid.flatten()] = False
-            found = {key: tensor.unflatten(0, draw.rows.shape) for key, tensor in found.items()}
-            found[VALID] = draw.valid
-        axes = tuple(map(Axis, (BATCH, TIME), draw.rows.shape))
-        sampling = Sampling(
-            axes, bool(self.group), draw.weights is not None, self._window is not None
-        )
+                    tensor[~sample.valid.flatten()] = False
+            tensors = {
+                key: tensor.unflatten(0, sample.rows.shape) for key, tensor in tensors.items()
+            }
+            tensors[VALID] = sample.valid
+        axes = tuple(map(Axis, (BATCH, TIME), sample.rows.shape))
+        is_prioritized, is_n_step = sample.weights is not None, self._window is not None
+        sampling = Sampling(axes, bool(self.group), is_prioritized, is_n_step)
         if sampling not in self._trees:
             self._trees = {sampling: Tree(sampling.of(self.ring.specs))}
-        return nest(found, self._trees[sampling])
+        return nest(tensors, self._trees[sampling])
 
 
 class RowWriter(RoundRobinWriter):
-    """A TorchRL writer that leaves it to the ring where a batch goes."""
+    """A TorchRL writer that lets the ring decide where a batch goes."""
 
     _storage: RowStorage
 

@@ -1,4 +1,4 @@
-"""Which keys a buffer stores, read from a live TorchRL env, and whether a write has them."""
+"""Derives a buffer's keys from a live TorchRL env, and validates writes against them."""
 
 from collections.abc import Iterator, Mapping
 
@@ -21,13 +21,13 @@ _STOCK_OUTPUTS = frozenset(
 
 
 def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
-    """One step's keys, with one `env` axis however the env is batched. `group` drops the others."""
+    """Returns one step's specs, with the env's batch axes merged. `group` drops other groups."""
     envs = Axis(ENV, env.batch_size.numel())
-    seen = dict(_walk(env.full_observation_spec, env, (envs,)))
-    after = dict(_walk(env.full_reward_spec, env, (envs,)))
-    after |= _walk(env.full_done_spec, env, (envs,))
-    specs = seen | dict(_walk(env.full_action_spec, env, (envs,)))
-    specs |= {following(key): spec for key, spec in (seen | after).items()}
+    obs = dict(_walk(env.full_observation_spec, env, (envs,)))
+    outcome = dict(_walk(env.full_reward_spec, env, (envs,)))
+    outcome |= _walk(env.full_done_spec, env, (envs,))
+    specs = obs | dict(_walk(env.full_action_spec, env, (envs,)))
+    specs |= {following(key): spec for key, spec in (obs | outcome).items()}
     groups = agent_axes(specs)
     if group is not None and group not in groups:
         raise Fault(CANNOT_BUILD(f"the env has no group `{group}`", help=offer(group, groups)))
@@ -38,7 +38,7 @@ def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
 def _walk(
     node: Composite, env: EnvBase, batch: tuple[Axis, ...], prefix: str = ""
 ) -> Iterator[tuple[str, Spec]]:
-    """The agent axis is the batch axis that a group's Composite has beyond the env's."""
+    """Yields the leaf specs. A group's first batch axis beyond the env's is its agent axis."""
     child: TensorSpec | None
     for name, child in node.items():
         if isinstance(child, Composite):
@@ -50,18 +50,18 @@ def _walk(
 
 
 def is_stock_output(key: str) -> bool:
-    """Whether TorchRL's collectors or policies write it, which they need not do in every batch."""
+    """Returns whether TorchRL's collectors or policies may add `key` to a batch."""
     return key.rpartition(".")[2] in _STOCK_OUTPUTS
 
 
 def misfits(specs: Specs, time: Axis, tensors: Mapping[str, Tensor]) -> Iterator[Diagnostic]:
-    """Why `[env, time]` tensors are not exactly the keys that a buffer holds."""
+    """Yields an error for each `[env, time]` tensor that is missing, extra or unlike its spec."""
     for key, spec in along(specs, time).items():
         if key not in tensors:
             yield WRITE_REFUSED(f"the batch lacks `{key}`, which the buffer holds as {spec}")
         elif (tensors[key].shape, dtype_name(tensors[key])) != (spec.shape, spec.dtype):
-            found = f"{list(tensors[key].shape)} {dtype_name(tensors[key])}"
-            yield WRITE_REFUSED(f"`{key}` is {found}, but the buffer takes {spec} {spec.dtype}")
+            actual = f"{list(tensors[key].shape)} {dtype_name(tensors[key])}"
+            yield WRITE_REFUSED(f"`{key}` is {actual}, but the buffer takes {spec} {spec.dtype}")
     for key, tensor in tensors.items():
         if key not in specs:
             message = f"the batch has `{key}` {list(tensor.shape)}, which the buffer does not hold"

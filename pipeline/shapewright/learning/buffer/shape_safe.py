@@ -1,4 +1,4 @@
-"""A TorchRL replay buffer that is told its axes, and so never guesses them."""
+"""A TorchRL replay buffer that takes its axes from specs, and never guesses them from sizes."""
 
 import os
 import tempfile
@@ -26,23 +26,25 @@ from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
 from shapewright.shapes.batches import agent_axes, along, rewarded
 from shapewright.shapes.keys import INDEX, group_of
 
+_SLICE_SAMPLERS = {"slice": Slices, "episode": Episodes}
+
 
 class ShapeSafeBuffer(ReplayBuffer):
-    """Takes `[env, time]` batches, grows along `time`, and refuses whatever does not fit.
+    """A replay buffer of `[env, time]` batches. It grows along `time`, and validates each write.
 
     Args:
         specs: Every key of one step, with the batch axes `[env]` or `[env, agent]`.
         layout: `[env, time]` makes a row a team's step, and `[env, time, agent]` one agent's.
-        capacity: Frames held, rounded down to whole steps of all envs.
+        capacity: The number of frames held, rounded down to whole steps of all envs.
         batch_size: Rows in a sample.
         sampler: `uniform`, `prioritized` (with `alpha` and `beta`), or `slice` or `episode` (with
             `slice_len`).
         trim_slices: Whether a sample's `time` axis ends with its longest slice.
-        n_step: The most steps that a sample's rewards are summed over.
-        gamma: Their discount, for all groups or by group. Samples then have `steps_to_next_obs`.
-        teams: The groups that learn from the sum of their agents' rewards, the dead included.
-        longest_wait: If set, a window goes on until its mover is on turn again, after at most
-            so many frames.
+        n_step: The maximum number of steps over which a sample's rewards are summed.
+        gamma: The discount, for all groups or by group. Samples then have `steps_to_next_obs`.
+        teams: The groups that learn from the sum of their agents' rewards, dead agents included.
+        longest_wait: If set, an n-step window extends to the acting agent's next turn, at most
+            this many frames away.
         storage: `memory`, or `disk` for memory-mapped files in `scratch_dir`.
         device: Where samples are delivered. By default they stay where they are stored.
         pin_memory: Whether samples on the CPU are in pinned memory.
@@ -54,7 +56,7 @@ class ShapeSafeBuffer(ReplayBuffer):
     _sampler: Uniform
     _skipped: Tensor | None = None
     _shared_by: int | None = None
-    """The process that has shared it. A copy in another has its tensors, but not its cursor."""
+    """The pid that called `share`. A copy in another process has the tensors but not the cursor."""
 
     def __init__(
         self,
@@ -86,25 +88,28 @@ class ShapeSafeBuffer(ReplayBuffer):
         _require(n_step == 1 or gamma is not None, "`n_step` needs `gamma`")
         _require(alpha >= 0 and beta >= 0, "`alpha` and `beta` are 0 or more")
         on_disk = Allocator(CPU, Path(scratch_dir or tempfile.gettempdir()))
-        place = on_disk if storage == "disk" else Allocator(torch.device(storage_device))
-        self._ring = Ring(specs, envs, int(capacity) // envs, place)
-        gammas, owners = _gammas(specs, gamma), [f"{group}." for group in teams]
-        window = None if gammas is None else Window(n_step, gammas, owners, longest_wait)
+        allocator = on_disk if storage == "disk" else Allocator(torch.device(storage_device))
+        self._ring = Ring(specs, envs, int(capacity) // envs, allocator)
+        window = None
+        if gamma is not None:
+            window = Window(n_step, _gammas(specs, gamma), [f"{g}." for g in teams], longest_wait)
         rows = RowStorage(self._ring, _row_group(specs, layout), window)
+        _check_sampler(sampler, slice_len, batch_size)
+        row_sampler = Prioritized(rows, alpha, beta) if sampler == "prioritized" else Uniform()
         super().__init__(
             storage=rows,
-            sampler=_sampler(sampler, rows, slice_len, batch_size, alpha, beta, trim_slices),
+            sampler=_SLICE_SAMPLERS[sampler](slice_len, trim_slices) if slice_len else row_sampler,
             writer=RowWriter(compilable=True),
-            collate_fn=_unchanged,
+            collate_fn=torch.nn.Identity(),
             batch_size=batch_size,
-            pin_memory=pin_memory and place.device == CPU and torch.cuda.is_available(),
+            pin_memory=pin_memory and allocator.device == CPU and torch.cuda.is_available(),
             **options,
         )
         self._sample_device = None if device is None else torch.device(device)
         self._env_shape = torch.Size([envs])
         self._has_agent_axis = AGENT in layout
         self._is_strict = True
-        self._passed_over: set[str] | None = None
+        self._ignored_keys: set[str] | None = None
         """The keys of the first write that are not stored."""
 
     @classmethod
@@ -116,10 +121,11 @@ class ShapeSafeBuffer(ReplayBuffer):
         extra_keys: Iterable[str | tuple[str, ...]] = (),
         **options: Any,
     ) -> Self:
-        """A buffer for a stock Collector's batches of `env`, whether that is batched or not.
+        """Returns a buffer for the batches that a TorchRL Collector yields for `env`.
 
-        It stores the env's keys, of one `group` if given, and `extra_keys`, whose shapes the first
-        batch gives. It passes over the first batch's other keys. `options` are the constructor's.
+        The buffer stores the env's keys (only those of `group`, if given) and `extra_keys`, whose
+        shapes come from the first batch. Other keys of the first batch are ignored. `options` are
+        passed to the constructor.
         """
         options.setdefault("storage_device", env.device or CPU)
         buffer = cls(specs_of(env, group), **options)
@@ -131,13 +137,13 @@ class ShapeSafeBuffer(ReplayBuffer):
 
     @property
     def shape(self) -> torch.Size:
-        """What is held, along the axes of the layout."""
+        """The size of the contents along each axis of the layout."""
         agents = [self._storage.agents] if self._has_agent_axis else []
         return torch.Size([self._ring.envs, len(self._ring) // self._ring.envs, *agents])
 
     @property
     def bytes(self) -> int:
-        """What is allocated."""
+        """The number of bytes allocated."""
         return self._ring.bytes
 
     def share(self, shared: bool = True) -> Self:
@@ -159,17 +165,17 @@ class ShapeSafeBuffer(ReplayBuffer):
                 raise Fault(WRITE_REFUSED(message, help='give a list of keys: `[("a", "b")]`'))
         extras = {key: self._ring.spec_like(key, tensors[key].flatten(0, 1)) for key in late}
         specs = {**self._ring.specs, **extras}
-        rest = set() if self._is_strict else set(tensors) - set(specs)
-        if self._passed_over is not None:
-            rest = {key for key in rest if key in self._passed_over or is_stock_output(key)}
-        tensors = {key: tensor for key, tensor in tensors.items() if key not in rest}
+        ignored = set() if self._is_strict else set(tensors) - set(specs)
+        if self._ignored_keys is not None:
+            ignored = {key for key in ignored if key in self._ignored_keys or is_stock_output(key)}
+        tensors = {key: tensor for key, tensor in tensors.items() if key not in ignored}
         time = Axis(TIME, batch.shape[1])
         if problems := list(misfits(specs, time, tensors)):
             raise Fault(*problems)
 
         for key, spec in extras.items():
             self._ring.allocate(key, spec)
-        self._passed_over = rest | (self._passed_over or set())
+        self._ignored_keys = ignored | (self._ignored_keys or set())
         rows: Tensor = self._extend(nest(tensors, Tree(along(specs, time))))
         return rows
 
@@ -182,32 +188,31 @@ class ShapeSafeBuffer(ReplayBuffer):
     ) -> Any:
         data, info = super().sample(batch_size, return_info=True, **options)
         info = {**info, INDEX: info[INDEX][0]}
-        return (self._delivered(data), info) if return_info else self._delivered(data)
+        return (self._on_device(data), info) if return_info else self._on_device(data)
 
     def epoch(self) -> Iterator[TensorDictBase]:
-        """Every living row of the newest write, shuffled, in samples of `batch_size` rows.
+        """Yields every living row of the newest write, shuffled, in samples of `batch_size` rows.
 
-        The last sample is filled up from the first, so that all have the planned shape.
+        The last sample is filled up from the first, so that all samples have the same shape.
         """
         _require(bool(self.batch_size), "an epoch needs a `batch_size`")
-        for draw in self._sampler.epoch(self._storage, self.batch_size):
-            data = self._storage.get(draw)
-            yield self._delivered(self._transform(data) if self._transform else data)
+        for rows in self._sampler.epoch(self._storage, self.batch_size):
+            data = self._storage.get(rows)
+            yield self._on_device(self._transform(data) if self._transform else data)
 
     def blank(self) -> TensorDictBase:
-        """A sample of the usual shape in which every agent is dead."""
-        return self._delivered(
-            self._storage.get(self._sampler.blank(self._storage, self.batch_size))
-        )
+        """Returns a sample of the usual shape in which every agent is dead."""
+        rows = self._sampler.blank(self._storage, self.batch_size)
+        return self._on_device(self._storage.get(rows))
 
     def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
-        """Takes each row's priority from `key`, at the root or in any group: its greatest value."""
-        _require(isinstance(self._sampler, Prioritized), "only a prioritized buffer has priorities")
-        assert isinstance(self._sampler, Prioritized)
+        """Sets each row's priority to its largest value of `key`, at the root or in a group."""
+        if not isinstance(self._sampler, Prioritized):
+            raise Fault(CANNOT_BUILD("only a prioritized buffer has priorities"))
         tensors = leaves(sample)
-        found = [name for name in tensors if name in (key, f"{group_of(name)}.{key}")]
-        _require(bool(found), f"the sample has no `{key}`, at its root or in a group")
-        for name in found:
+        names = [name for name in tensors if name in (key, f"{group_of(name)}.{key}")]
+        _require(bool(names), f"the sample has no `{key}`, at its root or in a group")
+        for name in names:
             errors = tensors[name].detach().abs()
             if (alive := tensors.get(f"{group_of(name)}.mask")) is not None:
                 errors = errors * alive.reshape(*alive.shape, *[1] * (errors.ndim - alive.ndim))
@@ -216,9 +221,9 @@ class ShapeSafeBuffer(ReplayBuffer):
                 self._sampler.update_priority(tensors[INDEX], greatest, source=name)
 
     def divide(self, starts: Tensor, withheld: Tensor, skipped: Tensor | None = None) -> None:
-        """For a dataset: flags each episode's first step, and the steps that are never sampled.
+        """Marks a dataset's episode starts, and the steps that are never sampled.
 
-        `withheld` steps are scored. `skipped` steps are not, and no window or slice enters them.
+        `withheld` steps form the validation set. `skipped` steps are not used at all.
         """
         if skipped is not None:
             starts, withheld = starts | (skipped != skipped.roll(1)), withheld | skipped
@@ -227,14 +232,14 @@ class ShapeSafeBuffer(ReplayBuffer):
         self._sampler.extend(torch.arange(len(self)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
-        """Up to `count` of those rows, evenly spread."""
+        """Returns up to `count` evenly spaced rows of the validation set, if there is one."""
         rows = self._storage.living(withheld=True)
         if self._skipped is not None:
             rows = rows[~self._skipped[rows // self._storage.agents]]
         return self._storage.get(rows[:: -(-len(rows) // count)]) if len(rows) else None
 
     def snapshot(self, *, steps: bool = True) -> dict[str, Any]:
-        """Tensors and plain data: what the sampler knows and, if wanted, the steps."""
+        """Returns the sampler's state and, with `steps`, the contents, for a checkpoint."""
         held = self._storage.state_dict() if steps else None
         return {"steps": held, "sampler": self._sampler.state_dict()}
 
@@ -244,19 +249,19 @@ class ShapeSafeBuffer(ReplayBuffer):
         self._sampler.load_state_dict(snapshot["sampler"])
 
     def has_living(self) -> bool:
-        """Whether there is a row that can be drawn."""
+        """Returns whether any row can be sampled."""
         newest = self._storage.rows(self._ring.frames(self._ring.newest))
         return bool(self._storage.is_live(newest).any() or len(self._storage.living()))
 
     def contents(self) -> TensorDictBase:
-        """A copy of all that is held, as one `[env, time]` batch from oldest to newest."""
+        """Returns a copy of the contents as one `[env, time]` batch, oldest first."""
         frames = self._ring.frames(self.shape[1]).T
-        found = self._ring.read(frames.flatten())
-        tensors = {key: tensor.unflatten(0, frames.shape) for key, tensor in found.items()}
+        flat = self._ring.read(frames.flatten())
+        tensors = {key: tensor.unflatten(0, frames.shape) for key, tensor in flat.items()}
         return nest(tensors, Tree(along(self._ring.specs, Axis(TIME, self.shape[1]))))
 
     def allocated(self) -> dict[str, Tensor]:
-        """Views of the storage itself, as `[env, time, ...]`."""
+        """Returns `[env, time, ...]` views of the whole storage."""
         return {
             key: column.unflatten(0, (-1, self._ring.envs)).transpose(0, 1)
             for key, column in self._ring.columns.items()
@@ -266,8 +271,8 @@ class ShapeSafeBuffer(ReplayBuffer):
         if not isinstance(data, TensorDictBase):
             raise Fault(WRITE_REFUSED(f"a batch is a TensorDict, not a {type(data).__name__}"))
         if not data.ndim or data.shape[:-1] != self._env_shape or not data.shape[-1]:
-            wanted = ", ".join([*(f"{ENV}={size}" for size in self._env_shape), TIME])
-            message = f"the batch is {list(data.shape)}, but the buffer takes [{wanted}]"
+            expected = ", ".join([*(f"{ENV}={size}" for size in self._env_shape), TIME])
+            message = f"the batch is {list(data.shape)}, but the buffer takes [{expected}]"
             fix = "write a whole batch as collected: the buffer finds the group and the agent axis"
             raise Fault(WRITE_REFUSED(message, help=fix))
         if data.shape[-1] > self._ring.steps:
@@ -276,7 +281,7 @@ class ShapeSafeBuffer(ReplayBuffer):
             raise Fault(WRITE_REFUSED(message))
         return data.reshape(self._ring.envs, data.shape[-1])
 
-    def _delivered(self, data: TensorDictBase) -> TensorDictBase:
+    def _on_device(self, data: TensorDictBase) -> TensorDictBase:
         return data if self._sample_device is None else data_on(data, self._sample_device)
 
 
@@ -285,52 +290,35 @@ def _require(condition: bool, message: str) -> None:
         raise Fault(CANNOT_BUILD(message))
 
 
-def _sampler(
-    name: str,
-    rows: RowStorage,
-    length: int | None,
-    size: int | None,
-    alpha: float,
-    beta: float,
-    trim: bool,
-) -> Uniform:
-    names = ("uniform", "prioritized", "slice", "episode")
+def _check_sampler(name: str, slice_len: int | None, batch_size: int | None) -> None:
+    names = ("uniform", "prioritized", *_SLICE_SAMPLERS)
     _require(name in names, f"`sampler` is {listing(names, 'or')}, not `{name}`")
-    sliced = {"slice": Slices, "episode": Episodes}
     together = "`slice_len` and the `slice` sampler, or `episode`, go together"
-    _require((name in sliced) == bool(length), together)
-    if length:
-        _require(length > 0, f"`slice_len` is 1 or more, not {length}")
-        _require(not (size or 0) % length, f"{size} rows do not make whole slices of {length}")
-        return sliced[name](length, trim)
-    return Prioritized(rows, alpha, beta) if name == "prioritized" else Uniform()
+    _require((name in _SLICE_SAMPLERS) == bool(slice_len), together)
+    if slice_len:
+        _require(slice_len > 0, f"`slice_len` is 1 or more, not {slice_len}")
+        message = f"{batch_size} rows do not make whole slices of {slice_len}"
+        _require(not (batch_size or 0) % slice_len, message)
 
 
-def _gammas(specs: Specs, gamma: float | Mapping[str, float] | None) -> dict[str, float] | None:
-    if gamma is None:
-        return None
-    found = {}
-    for owner in rewarded(specs):
-        group = owner.rstrip(".")
-        found[owner] = gamma.get(group, -1) if isinstance(gamma, Mapping) else gamma
-        _require(0 <= found[owner] <= 1, f"`gamma` needs a value from 0 to 1 for `{owner}reward`")
-    return found
+def _gammas(specs: Specs, gamma: float | Mapping[str, float]) -> dict[str, float]:
+    gammas = {}
+    for prefix in rewarded(specs):
+        value = gamma.get(prefix.rstrip("."), -1) if isinstance(gamma, Mapping) else gamma
+        _require(0 <= value <= 1, f"`gamma` needs a value from 0 to 1 for `{prefix}reward`")
+        gammas[prefix] = value
+    return gammas
 
 
 def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:
-    """The group whose agents the rows are, if they are agents. A flat env is one agent."""
+    """Returns the group whose agents are the rows, or None if a row is a whole frame."""
     if tuple(layout) == (ENV, TIME):
         return None
-    if tuple(layout) != (ENV, TIME, AGENT):
-        message = f"the layout is {list(layout)}, not `[env, time]` or `[env, time, agent]`"
-        raise Fault(CANNOT_BUILD(message))
+    message = f"the layout is {list(layout)}, not `[env, time]` or `[env, time, agent]`"
+    _require(tuple(layout) == (ENV, TIME, AGENT), message)
     groups = list(agent_axes(specs))
     if len(groups) > 1:
         message = f"rows of one agent are of one group, but the env has {listing(groups)}"
         fix = "name one with `group`, or use the layout `[env, time]`"
         raise Fault(CANNOT_BUILD(message, help=fix))
     return groups[0] if groups else None
-
-
-def _unchanged(data: TensorDictBase) -> TensorDictBase:
-    return data

@@ -1,7 +1,7 @@
-"""n-step returns, worked out when rows are read."""
+"""Computes n-step returns when rows are read."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,128 +10,128 @@ from shapewright.learning.buffer.ring import Ring
 from shapewright.shapes.batches import rewarded
 from shapewright.shapes.keys import FLAGS, NEXT, STEPS, following, under
 
-_FIRST_LOOK = 32
-"""Steps that are searched at once for a dead agent's rewards. Each further look is twice as far."""
+_FIRST_SEARCH = 32
+"""The length of the first search for a dead agent's rewards. Each further search doubles it."""
 
 
-@dataclass(frozen=True)
-class Window:
-    """How far a row's `next` lies ahead, and how the rewards on the way are summed.
+class Window(NamedTuple):
+    """How far ahead a row's `next` lies, and how the rewards in between are summed.
 
-    An owner is the prefix of a reward: `archers.`, or nothing in a flat env.
+    A group is identified by the prefix of its reward key: `archers.`, or "" in a flat env.
     """
 
     steps: int
     gammas: Mapping[str, float]
-    """By owner."""
     teams: Collection[str] = ()
-    """The owners whose agents learn from one reward, so that a dead one's counts where it falls."""
+    """The groups that share one reward. A dead agent's reward stays at the step that pays it."""
     longest_wait: int = 0
-    """If set, a window goes on until its mover is on turn again, after at most so many frames."""
+    """If set, a window extends to the acting agent's next turn, at most this many frames away."""
 
 
 def read_ahead(
-    ring: Ring, frames: Tensor, agents: Tensor | None, ahead: Window
+    ring: Ring, frames: Tensor, agents: Tensor | None, window: Window
 ) -> dict[str, Tensor]:
-    """Returns rows whose `next` lies some steps ahead, with the discounted sum of the rewards.
+    """Returns rows whose `next` lies up to n steps ahead, with the discounted sum of the rewards.
 
-    A window stops at its episode's last held step. It also stops where one of its agents is
-    truncated, since a row has one `next` and that agent must be bootstrapped from there. In a
-    turn-based env only an agent's own turns are discounted. What an agent is paid after it has
-    terminated is added to the window in which it does so.
+    A window stops at the last held step of its episode. It also stops where one of its agents is
+    truncated, because a row has one `next` and that agent must bootstrap from there. In a
+    turn-based env, only an agent's own turns are discounted. Rewards that an agent receives after
+    it has terminated are added to the window in which it terminates.
     """
-    length = ahead.steps + max(0, ahead.longest_wait - 1)
-    owners = rewarded(ring.specs)
-    if length == 1 and not ring.paid_late and not any(f"{o}acting" in ring.specs for o in owners):
-        found = ring.read(frames, agents)  # there is nothing to sum
-        for owner in owners:
-            found[owner + STEPS] = torch.ones_like(found[following(f"{owner}reward")]).long()
-        return found
+    length = window.steps + max(0, window.longest_wait - 1)
+    prefixes = rewarded(ring.specs)
+    has_turns = any(f"{prefix}acting" in ring.specs for prefix in prefixes)
+    if length == 1 and not ring.rewarded_dead and not has_turns:
+        batch = ring.read(frames, agents)  # there is nothing to sum
+        for prefix in prefixes:
+            batch[prefix + STEPS] = torch.ones_like(batch[following(f"{prefix}reward")]).long()
+        return batch
     offsets = torch.arange(length, device=frames.device)
-    places, inside = ring.around(frames, offsets)
-    wanted = [following(o + name) for o in {"", *owners} for name in ("reward", "acting", *FLAGS)]
-    window = _read(ring, places, agents, wanted)
-    found = ring.read(frames, agents, [key for key in ring.specs if not under(key, NEXT)])
+    indices, inside = ring.neighbours(frames, offsets)
+    keys = [following(p + name) for p in {"", *prefixes} for name in ("reward", "acting", *FLAGS)]
+    steps = _read(ring, indices, agents, keys)
+    batch = ring.read(frames, agents, [key for key in ring.specs if not under(key, NEXT)])
 
-    def flag(owner: str, name: str) -> Tensor:
-        """An agent's own, or else the shared one, along the axes of its reward."""
-        rewards = window[following(f"{owner}reward")]
-        own = window.get(following(owner + name), window.get(following(name)))
-        return _like(torch.zeros_like(inside) if own is None else own.bool(), rewards)
+    def flag(prefix: str, name: str) -> Tensor:
+        """Returns the group's flag, or else the shared flag, in the shape of the reward."""
+        rewards = steps[following(f"{prefix}reward")]
+        flags = steps.get(following(prefix + name), steps.get(following(name)))
+        return _broadcast(torch.zeros_like(inside) if flags is None else flags.bool(), rewards)
 
-    for owner in owners:
-        is_cut = (flag(owner, "done") & ~flag(owner, "terminated")).flatten(2).any(2)
-        inside &= ~_earlier(is_cut).bool()
-        if ahead.longest_wait:
-            mover = found[f"{owner}acting"][:, None] | (agents is not None)
-            is_back = (window[following(f"{owner}acting")] & mover).reshape(*inside.shape, -1)
-            inside &= ~_earlier(is_back.any(2) & (offsets >= ahead.steps - 1)).bool()
-    last = places.gather(1, inside.sum(1, keepdim=True) - 1)[:, 0]
-    found |= ring.read(last, agents, [key for key in ring.specs if under(key, NEXT)])
+    for prefix in prefixes:
+        is_cut = (flag(prefix, "done") & ~flag(prefix, "terminated")).flatten(2).any(2)
+        inside &= ~_count_before(is_cut).bool()
+        if window.longest_wait:
+            mover = batch[f"{prefix}acting"][:, None] | (agents is not None)
+            is_back = (steps[following(f"{prefix}acting")] & mover).reshape(*inside.shape, -1)
+            inside &= ~_count_before(is_back.any(2) & (offsets >= window.steps - 1)).bool()
+    last = indices.gather(1, inside.sum(1, keepdim=True) - 1)[:, 0]
+    batch |= ring.read(last, agents, [key for key in ring.specs if under(key, NEXT)])
 
-    for owner in owners:
-        rewards, done = window[following(f"{owner}reward")], flag(owner, "done")
-        done = done.all(2, keepdim=True).expand_as(done) if owner in ahead.teams else done
-        counts = _like(inside, rewards) & ~_earlier(done).bool()
-        acting = window.get(following(f"{owner}acting"))
-        turns = counts if acting is None else counts & (_like(acting, rewards) | done)
-        discounts = ahead.gammas[owner] ** _earlier(turns).to(rewards.dtype)
-        total = (rewards * discounts * counts).sum(1)
-        found[owner + STEPS] = turns.sum(1)
+    for prefix in prefixes:
+        rewards, done = steps[following(f"{prefix}reward")], flag(prefix, "done")
+        done = done.all(2, keepdim=True).expand_as(done) if prefix in window.teams else done
+        counted = _broadcast(inside, rewards) & ~_count_before(done).bool()
+        acting = steps.get(following(f"{prefix}acting"))
+        turns = counted if acting is None else counted & (_broadcast(acting, rewards) | done)
+        discounts = window.gammas[prefix] ** _count_before(turns).to(rewards.dtype)
+        total = (rewards * discounts * counted).sum(1)
+        batch[prefix + STEPS] = turns.sum(1)
         for name in FLAGS:
-            if (key := following(owner + name)) in window:
-                found[key] = (flag(owner, name) & counts).any(1).view_as(found[key])
-        if owner in ring.paid_late:
-            lives = _like(found[f"{owner}mask"], total)
-            lives = lives.any(1, keepdim=True) if owner in ahead.teams else lives
-            dies = lives & (flag(owner, "terminated") & done & counts).any(1)
+            if (key := following(prefix + name)) in steps:
+                batch[key] = (flag(prefix, name) & counted).any(1).view_as(batch[key])
+        if prefix in ring.rewarded_dead:
+            alive = _broadcast(batch[f"{prefix}mask"], total)
+            alive = alive.any(1, keepdim=True) if prefix in window.teams else alive
+            dies = alive & (flag(prefix, "terminated") & done & counted).any(1)
             if len(rows := dies.flatten(1).any(1).nonzero()[:, 0]):
-                of = None if agents is None else agents[rows]
-                late = _late_rewards(ring, frames[rows], of, counts[rows].sum(1), owner, ahead)
-                delay = found[owner + STEPS][rows] - int(acting is not None)
-                total[rows] += late * dies[rows] * ahead.gammas[owner] ** delay.clamp(min=0)
-        found[following(f"{owner}reward")] = total
-    return found
+                row_agents = None if agents is None else agents[rows]
+                start = counted[rows].sum(1)
+                late = _late_rewards(ring, frames[rows], row_agents, start, prefix, window)
+                delay = batch[prefix + STEPS][rows] - int(acting is not None)
+                total[rows] += late * dies[rows] * window.gammas[prefix] ** delay.clamp(min=0)
+        batch[following(f"{prefix}reward")] = total
+    return batch
 
 
 def _late_rewards(
-    ring: Ring, frames: Tensor, agents: Tensor | None, start: Tensor, owner: str, ahead: Window
+    ring: Ring, frames: Tensor, agents: Tensor | None, start: Tensor, prefix: str, window: Window
 ) -> Tensor:
-    """Returns what agents are paid from `start` steps ahead until they return, discounted to there.
+    """Sums the rewards of dead agents from `start` steps ahead until they respawn.
 
-    In a turn-based env no time passes for the dead, as for those who wait.
+    The sum is discounted to `start`, except in a turn-based env, where a dead agent has no turns.
     """
-    reward, mask = following(f"{owner}reward"), f"{owner}mask"
-    gamma = 1.0 if f"{owner}acting" in ring.specs else ahead.gammas[owner]
-    total, is_away = torch.zeros_like(start, dtype=torch.float32), torch.ones_like(start).bool()
-    first, stop = 1, _FIRST_LOOK
-    while is_away.any():
+    reward, mask = following(f"{prefix}reward"), f"{prefix}mask"
+    gamma = 1.0 if f"{prefix}acting" in ring.specs else window.gammas[prefix]
+    total, is_dead = torch.zeros_like(start, dtype=torch.float32), torch.ones_like(start).bool()
+    first, stop = 1, _FIRST_SEARCH
+    while is_dead.any():
         offsets = torch.arange(first, stop, device=frames.device)
-        places, inside = ring.around(frames, offsets)
-        steps = _read(ring, places, agents, [reward, mask])
-        alive = _like(steps[mask], steps[reward])
-        alive = alive.any(2, keepdim=True) if owner in ahead.teams else alive
-        since = _like(offsets[None].expand_as(inside), steps[reward]) - start[:, None]
-        is_over = (~_like(inside, steps[reward]) | alive) & (since >= 0)
-        counts = is_away[:, None] & (since >= 0) & (is_over.cumsum(1) == 0)
-        total += (steps[reward] * gamma ** since.clamp(min=0) * counts).sum(1)
-        is_away &= ~is_over.any(1)
+        indices, inside = ring.neighbours(frames, offsets)
+        steps = _read(ring, indices, agents, [reward, mask])
+        alive = _broadcast(steps[mask], steps[reward])
+        alive = alive.any(2, keepdim=True) if prefix in window.teams else alive
+        since = _broadcast(offsets[None].expand_as(inside), steps[reward]) - start[:, None]
+        is_over = (~_broadcast(inside, steps[reward]) | alive) & (since >= 0)
+        counted = is_dead[:, None] & (since >= 0) & (is_over.cumsum(1) == 0)
+        total += (steps[reward] * gamma ** since.clamp(min=0) * counted).sum(1)
+        is_dead &= ~is_over.any(1)
         first, stop = stop, 2 * stop
     return total
 
 
-def _read(ring: Ring, places: Tensor, agents: Tensor | None, keys: list[str]) -> dict[str, Tensor]:
-    """Returns those of the keys that are held, at `[row, step]` frames."""
-    repeated = None if agents is None else agents.repeat_interleave(places.shape[1])
-    flat = ring.read(places.flatten(), repeated, [key for key in keys if key in ring.specs])
-    return {key: tensor.unflatten(0, places.shape) for key, tensor in flat.items()}
+def _read(ring: Ring, frames: Tensor, agents: Tensor | None, keys: list[str]) -> dict[str, Tensor]:
+    """Reads `[row, step]` frames, skipping the `keys` that the ring does not hold."""
+    repeated = None if agents is None else agents.repeat_interleave(frames.shape[1])
+    flat = ring.read(frames.flatten(), repeated, [key for key in keys if key in ring.specs])
+    return {key: tensor.unflatten(0, frames.shape) for key, tensor in flat.items()}
 
 
-def _earlier(flags: Tensor) -> Tensor:
-    """How many of a window's flags are set before each step."""
+def _count_before(flags: Tensor) -> Tensor:
+    """Counts the flags that are set before each step of a window."""
     return flags.cumsum(1) - flags.long()
 
 
-def _like(flags: Tensor, rewards: Tensor) -> Tensor:
-    """Flags have a prefix of the rewards' axes, and perhaps a last one of size 1."""
+def _broadcast(flags: Tensor, rewards: Tensor) -> Tensor:
+    """Broadcasts `flags` to the shape of `rewards`, adding trailing axes as needed."""
     return flags.reshape(*flags.shape, *[1] * (rewards.ndim - flags.ndim)).expand_as(rewards)

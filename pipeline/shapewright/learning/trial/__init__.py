@@ -1,4 +1,4 @@
-"""Tries a Plan's networks on random inputs, with no env: for `check --build` and for each run."""
+"""Tests a Plan's networks on random inputs, with no env, in `check --build` and before each run."""
 
 from shapewright.learning.trial.plans import require_sound_networks, try_build
 

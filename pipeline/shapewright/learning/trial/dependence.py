@@ -1,4 +1,4 @@
-"""Finds out whether outputs depend on what they must not: other rows, or the dead."""
+"""Detects outputs that depend on other rows of the batch, or on dead agents."""
 
 from dataclasses import dataclass, replace
 
@@ -7,13 +7,13 @@ from torch import Tensor
 
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS
-from shapewright.learning.trial.operations import where_they_meet
+from shapewright.learning.trial.operations import mixing_operation
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """Puts parts of `others` into `inputs`, and looks at the outputs of the remaining parts."""
+    """Replaces part of `inputs` by values from `others`, and watches the remaining outputs."""
 
     passes: Passes
     inputs: Inputs
@@ -29,7 +29,7 @@ class Dependence:
                 return self._located(MIXES_ROWS(message, help=fix), key, changed)
         return None
 
-    def on_the_dead(self) -> Diagnostic | None:
+    def on_dead_agents(self) -> Diagnostic | None:
         if not self.passes.is_team:
             return None
         dead, axis = ~self.inputs[ALIVE], f"axis 1, `{self.passes.agents}`"
@@ -39,17 +39,17 @@ class Dependence:
         fix = "mask it with `alive`, as in `key_padding_mask=~alive`"
         return self._located(DEAD_INFLUENCE(message, help=fix), key, dead)
 
-    def from_alike(self) -> "Dependence":
-        """Returns the same from inputs in which all rows and agents are equal.
+    def with_equal_rows(self) -> "Dependence":
+        """Returns this test for inputs in which all rows and agents are equal.
 
-        Then everyone is everyone's neighbour, and any change can move a maximum.
+        Every agent is then a neighbour of all others, and any change can move a maximum.
         """
         first = (0, 0) if self.passes.is_team else 0
         alike = {k: x if k == ALIVE else x[first].expand_as(x) for k, x in self.inputs.items()}
         return replace(self, inputs=alike)
 
     def _influential(self, changed: Tensor, keys: list[str]) -> str | None:
-        """Returns an input whose `changed` part bears on the other parts' outputs."""
+        """Returns the key of an input whose `changed` part affects the other parts' outputs."""
         before = self.passes(self.inputs)[~changed]
 
         def has_effect(*keys: str) -> bool:
@@ -58,17 +58,17 @@ class Dependence:
         return next(filter(has_effect, keys), keys[0]) if has_effect(*keys) else None
 
     def _changed(self, where: Tensor, *keys: str) -> Inputs:
-        inputs = {key: each.contiguous().clone() for key, each in self.inputs.items()}
+        inputs = {key: tensor.contiguous().clone() for key, tensor in self.inputs.items()}
         for key in keys:
             inputs[key][where] = self.others[key][where]
         return inputs
 
-    def _located(self, found: Diagnostic, key: str, changed: Tensor) -> Diagnostic:
-        """Points at the operation in which the `changed` part of an input meets the rest."""
+    def _located(self, problem: Diagnostic, key: str, changed: Tensor) -> Diagnostic:
+        """Points `problem` at the operation that mixes the `changed` part with the rest."""
         varied = self._changed(changed, key), self._changed(~changed, *self.passes.network.inputs)
-        meeting = where_they_meet(*map(self.passes.recorded, (self.inputs, *varied)))
-        found = replace(found, notes=self.passes.shapes(self.inputs))
-        if meeting is None:
-            return found
-        label = f"in `{meeting.name}`, which gives {list(meeting.results[0].shape)}"
-        return replace(found, origin=meeting.origin, label=label)
+        operation = mixing_operation(*map(self.passes.recorded, (self.inputs, *varied)))
+        problem = replace(problem, notes=self.passes.shape_notes(self.inputs))
+        if operation is None:
+            return problem
+        label = f"in `{operation.name}`, which gives {list(operation.results[0].shape)}"
+        return replace(problem, origin=operation.origin, label=label)

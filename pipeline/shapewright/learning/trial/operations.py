@@ -1,4 +1,4 @@
-"""Records the tensor operations of a forward pass, to say at which line something goes wrong."""
+"""Records the tensor operations of a forward pass, to find the source line of a problem."""
 
 import inspect
 import traceback
@@ -18,16 +18,16 @@ _NOISE = 0.05
 
 
 class Operation(NamedTuple):
-    """One call of a torch function that gave tensors."""
+    """One call of a torch function that returned tensors."""
 
     name: str
     line: tuple[str, int] | None
     sources: list[int]
-    """The numbers of the operations that made its arguments."""
+    """The indices of the operations that produced the arguments."""
     results: list[Tensor]
     arguments: int
     parameters: list[Tensor]
-    """Those of its arguments that want a gradient, and that no operation has made."""
+    """The arguments that require a gradient and that no recorded operation produced."""
 
     @property
     def origin(self) -> Origin | None:
@@ -35,16 +35,16 @@ class Operation(NamedTuple):
 
 
 class Recorder(TorchFunctionMode):
-    """Keeps every operation of the `with` block, with a copy of its results."""
+    """Records every tensor operation in a `with` block, with a copy of its results."""
 
     def __init__(self) -> None:
         super().__init__()
         self.operations: list[Operation] = []
-        self._makers: dict[int, tuple[int, Tensor]] = {}
-        """By a tensor's id: the operation that made it, and the tensor, which keeps that id."""
+        self._producers: dict[int, tuple[int, Tensor]] = {}
+        """Maps a tensor's id to its operation's index and the tensor, so the id is never reused."""
 
     def __enter__(self) -> "Recorder":
-        self._outside = inspect.currentframe().f_back  # type: ignore[union-attr]
+        self._caller = inspect.currentframe().f_back  # type: ignore[union-attr]
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
@@ -56,54 +56,50 @@ class Recorder(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **kwargs or {})
-        given = _tensors((args, kwargs))
-        if made := given[:1] if func.__name__ == "__setitem__" else _tensors(result):
+        inputs = _tensors((args, kwargs))
+        if outputs := inputs[:1] if func.__name__ == "__setitem__" else _tensors(result):
             frames = traceback.walk_stack(inspect.currentframe())
+            external = [x for x in inputs if id(x) not in self._producers]
             operation = Operation(
                 name=func.__name__.strip("_"),
-                line=users_line(takewhile(lambda each: each[0] is not self._outside, frames)),
-                sources=[self._makers[id(each)][0] for each in given if id(each) in self._makers],
-                results=[each.detach().clone() for each in made],
+                line=users_line(takewhile(lambda frame: frame[0] is not self._caller, frames)),
+                sources=[self._producers[id(x)][0] for x in inputs if id(x) in self._producers],
+                results=[x.detach().clone() for x in outputs],
                 arguments=len(args) + len(kwargs or ()),
-                parameters=[
-                    each
-                    for each in given
-                    if each.requires_grad and each.is_leaf and id(each) not in self._makers
-                ],
+                parameters=[x for x in external if x.requires_grad and x.is_leaf],
             )
-            self._makers |= {id(each): (len(self.operations), each) for each in made}
+            self._producers |= {id(x): (len(self.operations), x) for x in outputs}
             self.operations.append(operation)
         return result
 
 
-def where_they_meet(
+def mixing_operation(
     base: Sequence[Operation], first: Sequence[Operation], second: Sequence[Operation]
 ) -> Operation | None:
-    """Returns the operation at which two parts of the inputs begin to bear on the same numbers.
+    """Returns the operation in which two parts of the input start to affect the same values.
 
-    `first` and `second` are passes in which one part differs from `base`. Some meetings are
-    harmless, as one that a mask undoes. So the last counts that mixes more than any on the way to
-    it, but for a layer that only spreads an earlier one over its features.
+    `first` and `second` are passes in which one part each differs from `base`. Some mixing is
+    harmless, for example if a mask undoes it. So the result is the last operation that mixes more
+    than its ancestors did. A layer that only spreads earlier mixing over its features is skipped.
     """
-    most: list[float] = []
-    """For each operation, the largest share of mixed numbers in it or on the way to it."""
-    now: list[float] = []
-    found = None
-    for own, *others in zip(base, first, second, strict=False):
-        if any(each.name != own.name for each in others):
+    peaks: list[float] = []  # by operation: the largest mixed fraction in it or in an ancestor
+    mixed: list[float] = []
+    culprit = None
+    for operation, *others in zip(base, first, second, strict=False):
+        if any(other.name != operation.name for other in others):
             break
-        passes = zip(own.results, *(each.results for each in others), strict=False)
-        now.append(max((_mixed_share(*tensors) for tensors in passes), default=0))
-        is_new = now[-1] and not any(now[source] for source in own.sources)
-        earlier = max((most[source] for source in own.sources), default=0)
-        if is_new or (now[-1] > earlier + _NOISE and not own.parameters):
-            found = own
-        most.append(max(now[-1], earlier))
-    return found
+        results = zip(operation.results, *(other.results for other in others), strict=False)
+        mixed.append(max((_mixed_fraction(*tensors) for tensors in results), default=0))
+        is_new = mixed[-1] and not any(mixed[source] for source in operation.sources)
+        inherited = max((peaks[source] for source in operation.sources), default=0)
+        if is_new or (mixed[-1] > inherited + _NOISE and not operation.parameters):
+            culprit = operation
+        peaks.append(max(mixed[-1], inherited))
+    return culprit
 
 
-def _mixed_share(base: Tensor, first: Tensor, second: Tensor) -> float:
-    """Returns the share of a tensor's numbers that differ in both other passes."""
+def _mixed_fraction(base: Tensor, first: Tensor, second: Tensor) -> float:
+    """Returns the fraction of the values in `base` that differ in both `first` and `second`."""
     if not base.shape == first.shape == second.shape or base.layout != torch.strided:
         return 0
     by_first, by_second = (~torch.isclose(base, x, equal_nan=True) for x in (first, second))
@@ -111,4 +107,4 @@ def _mixed_share(base: Tensor, first: Tensor, second: Tensor) -> float:
 
 
 def _tensors(value: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(value) if isinstance(each, Tensor) and not each.is_nested]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor) and not leaf.is_nested]

@@ -1,4 +1,4 @@
-"""Forward passes of a network on trial, with any failure put at the user's line."""
+"""Runs forward passes of a network under test, and reports failures at the user's line."""
 
 import random
 from collections.abc import Mapping
@@ -18,17 +18,17 @@ from shapewright.learning.trial.source_lines import described, line_of_error
 from shapewright.shapes import BATCH, Axis
 
 Inputs = Mapping[str, Tensor]
-"""By the planned keys and, for a team, `ALIVE`."""
+"""A network's inputs by their keys in the Plan. A team network also gets `ALIVE`."""
 ALIVE = "alive"
-ROUNDING = 1e-4
-"""The difference that may come of rounding, as a share of the outputs' size."""
+_ROUNDING = 1e-4
+"""The tolerance for rounding errors, relative to the magnitude of the outputs."""
 _MASKED = 1e4
-"""An output beyond this stands for an action that is ruled out, and says nothing of that size."""
+"""A larger output marks an illegal action, and does not count towards that magnitude."""
 
 
 @dataclass(frozen=True)
 class Passes:
-    """Calls a built network. With `learning` it does so as an update does, and else as acting."""
+    """Calls a built network: as an update does if `learning`, and otherwise as acting does."""
 
     module: nn.Module
     network: Network
@@ -40,56 +40,57 @@ class Passes:
         return self.network.scope == "team"
 
     def __call__(self, inputs: Inputs, seed: int = 0) -> Tensor:
-        """Returns the outputs, with zeros for the dead, or raises a Fault."""
+        """Returns the outputs, with zeros for dead agents, or raises a Fault."""
         try:
             return self._outputs(inputs, seed)
         except Fault as fault:
-            last = [each for each in self.recorded(inputs) if each.line][-1:]
-            found = replace(fault.diagnostics[0], origin=last[0].origin if last else None)
+            origins = [operation.origin for operation in self.recorded(inputs) if operation.line]
+            problem = replace(fault.diagnostics[0], origin=origins[-1] if origins else None)
         except Exception as error:
             message = f"the network fails: {described(error)}"
-            found = WRONG_OUTPUT(message, origin=line_of_error(error))
-        found = replace(found, notes=self.shapes(inputs))
-        ones = [str(axis) for axis in self.batch_axes(inputs) if axis.size == 1]
-        for each in self.recorded(inputs) if ones else ():
-            if each.name == "squeeze" and each.arguments == 1:
-                label, fix = f"this also removes {listing(ones)}", "name the axis: `squeeze(-1)`"
-                raise Fault(replace(found, origin=each.origin, label=label, help=fix))
-        raise Fault(found)
+            problem = WRONG_OUTPUT(message, origin=line_of_error(error))
+        problem = replace(problem, notes=self.shape_notes(inputs))
+        if ones := [str(axis) for axis in self.batch_axes(inputs) if axis.size == 1]:
+            label, fix = f"this also removes {listing(ones)}", "name the axis: `squeeze(-1)`"
+            for operation in self.recorded(inputs):
+                if operation.name == "squeeze" and operation.arguments == 1:
+                    raise Fault(replace(problem, origin=operation.origin, label=label, help=fix))
+        raise Fault(problem)
 
     def recorded(self, inputs: Inputs) -> list[Operation]:
-        """Returns the operations of a pass, as far as it gets."""
+        """Returns the tensor operations of one forward pass, up to any exception."""
         with suppress(Exception), Recorder() as recorder:
             self._outputs(inputs, 0)
         return recorder.operations
 
-    def draws(self, inputs: Inputs) -> bool:
-        """Whether the outputs depend on random numbers."""
+    def is_stochastic(self, inputs: Inputs) -> bool:
+        """Returns whether the outputs depend on random numbers."""
         return differ(self(inputs), self(inputs, seed=1))
 
     def batch_axes(self, inputs: Inputs) -> list[Axis]:
-        return [Axis(BATCH, len(next(iter(inputs.values())))), *[self.agents] * self.is_team]
+        batch = Axis(BATCH, len(next(iter(inputs.values()))))
+        return [batch, self.agents] if self.is_team else [batch]
 
-    def shapes(self, inputs: Inputs) -> tuple[str, ...]:
-        """Returns a note on each input."""
+    def shape_notes(self, inputs: Inputs) -> tuple[str, ...]:
+        """Returns one diagnostic note for each input, with its shape."""
         batch = self.batch_axes(inputs)
         return tuple(
-            f"`{key}` is {spec.over(*batch)}" + ", and then one-hot" * spec.is_index
+            f"`{key}` is {spec.over(*batch)}" + (", and then one-hot" if spec.is_index else "")
             for key, spec in self.network.inputs.items()
         )
 
     def _outputs(self, inputs: Inputs, seed: int) -> Tensor:
-        named = {ALIVE: inputs[ALIVE].clone()} if self.is_team else {}
+        kwargs = {ALIVE: inputs[ALIVE].clone()} if self.is_team else {}
         for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             reseed(seed)
         with torch.set_grad_enabled(self.learning):
-            result = self.module(*(inputs[key].clone() for key in self.network.inputs), **named)
+            result = self.module(*(inputs[key].clone() for key in self.network.inputs), **kwargs)
             width = Axis("outputs", self.network.outputs + self.network.memory)
             outputs = require_outputs(result, [*self.batch_axes(inputs), width])
             return torch.where(inputs[ALIVE][..., None], outputs, 0) if self.is_team else outputs
 
 
-def differ(first: Tensor, second: Tensor, share: float = ROUNDING) -> bool:
-    """Whether two outputs differ by more than rounding."""
+def differ(first: Tensor, second: Tensor, rtol: float = _ROUNDING) -> bool:
+    """Returns whether two outputs differ by more than a relative tolerance."""
     size = torch.where(first.abs() < _MASKED, first.abs(), 0).max().item()
-    return not torch.allclose(first, second, rtol=share, atol=share * size + 1e-9, equal_nan=True)
+    return not torch.allclose(first, second, rtol=rtol, atol=rtol * size + 1e-9, equal_nan=True)

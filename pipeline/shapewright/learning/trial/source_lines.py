@@ -1,27 +1,26 @@
-"""Finds the line of the user's own file among the frames of a call."""
+"""Locates an error or a call in the user's own source files."""
 
 import linecache
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
 from types import FrameType
 
-from shapewright.diagnostics import Origin
+from shapewright.diagnostics import Fault, Origin
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.usercode.discovery import is_installed
 
-Frames = Iterable[tuple[FrameType, int]]
-_OURS = {"shapewright", "shapewright_plugins"}
+_OUR_PACKAGES = {"shapewright", "shapewright_plugins"}
 
 
-def users_line(frames: Frames) -> tuple[str, int] | None:
-    """Returns the file and line of the first frame that is neither ours nor an installed one."""
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
+    """Returns the file and line of the first frame outside Shapewright and installed packages."""
     for frame, number in frames:
-        package, file = (
-            str(frame.f_globals.get("__name__")).partition(".")[0],
-            frame.f_code.co_filename,
-        )
-        if package not in _OURS and not (file.startswith("<") or is_installed(Path(file))):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        file = frame.f_code.co_filename
+        if package not in _OUR_PACKAGES and not (file.startswith("<") or is_installed(Path(file))):
             return file, number
     return None
 
@@ -32,15 +31,27 @@ def line_of_error(error: BaseException) -> Origin | None:
     return as_origin(users_line(reversed(list(traceback.walk_tb(error.__traceback__)))))
 
 
-def as_origin(place: tuple[str, int] | None) -> Origin | None:
-    if place is None:
+def as_origin(line: tuple[str, int] | None) -> Origin | None:
+    if line is None:
         return None
-    linecache.checkcache(place[0])
-    path, text = Path(place[0]), linecache.getline(*place).rstrip()
+    linecache.checkcache(line[0])
+    path, text = Path(line[0]), linecache.getline(*line).rstrip()
     name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     code = text.lstrip()
-    return Origin(text, str(name), place[1], len(text) - len(code) + 1, len(code))
+    return Origin(text, str(name), line[1], len(text) - len(code) + 1, len(code))
 
 
 def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {shorten(str(error), 300)}"
+
+
+@contextmanager
+def reporting_build_errors(what: str, *keys: str, notes: Iterable[str] = ()) -> Iterator[None]:
+    """Converts an exception from the user's code to a Fault that points at the user's line."""
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        message, origin = f"{what} cannot be built: {described(error)}", line_of_error(error)
+        raise Fault(CANNOT_BUILD(message, *keys, notes=notes, origin=origin)) from error
