@@ -19,28 +19,28 @@ from shapewright.shapes.batches import agent_axes
 UNFIT = Code(
     "S301",
     "the algorithm does not fit the action, the model or the buffer",
-    "Each algorithm declares the action kinds and layouts that it accepts. One that reads a whole "
-    "team's step needs the layout `[env, time]`, since a row of `[env, time, agent]` holds one "
-    "agent only. So does a network that sees the whole team. "
+    "Each algorithm declares the action kinds and layouts that it accepts. An algorithm or a "
+    "network that reads a whole team's step needs the layout `[env, time]`, since a row of "
+    "`[env, time, agent]` holds only one agent. "
     "An on-policy algorithm takes no priorities, `episode` sampler or `n_step`, and cannot share a "
-    "run with an off-policy one. A recurrent model needs slices, and an `n_step` of 1. An offline "
-    "algorithm and a `dataset` go together.",
+    "run with an off-policy algorithm. A recurrent model needs slices, and an `n_step` of 1. An "
+    "offline algorithm needs a `dataset`, and a `dataset` needs an offline algorithm.",
 )
 
 
 @dataclass(frozen=True)
 class Group:
-    """What an algorithm is told about the group that it plans for."""
+    """Describes the group of agents that an algorithm plans for."""
 
     name: str
     agents: Axis
     specs: Specs
-    """Every key of one step after the transforms, of all groups."""
+    """The specs of one step after the transforms, for all groups."""
     agent_rows: bool
     """Whether a row of the buffer is one agent's step, not the whole team's."""
     model: Model
     updates: int = 0
-    """Offline, the gradient steps of an iteration."""
+    """The gradient steps in each iteration of an offline run."""
     critic: Model | None = None
     """The config's `model.critic`, if it has one."""
     fixed: tuple[str, ...] = ()
@@ -52,15 +52,15 @@ class Group:
 
     @property
     def other_learners(self) -> dict[str, Axis]:
-        """The agents of each other group that learns."""
-        roster = agent_axes(self.specs)
-        return {name: roster[name] for name in roster if name not in (self.name, *self.fixed)}
+        """The agent axis of each other group that learns."""
+        axes = agent_axes(self.specs)
+        return {name: axes[name] for name in axes if name not in (self.name, *self.fixed)}
 
     def key(self, name: str) -> str:
         return f"{self.name}.{name}"
 
     def keyed(self, specs: Specs) -> dict[str, Spec]:
-        """Puts specs that are named within the group under their whole keys."""
+        """Prefixes each key with the group's name."""
         return {self.key(name): spec for name, spec in specs.items()}
 
     @property
@@ -68,46 +68,43 @@ class Group:
         return self.specs[self.key("action")].over()
 
     def observations(self, owner: str) -> dict[str, Spec]:
-        """The leaves of a group's observation, or of `state`, without batch axes."""
-        own = [key for key in self.specs if keys.is_observation(key) and keys.under(key, owner)]
-        return {key: self.specs[key].over() for key in own}
+        """Returns the observed leaves of the group `owner`, or of `state`, without batch axes."""
+        leaves = [k for k in self.specs if keys.is_observation(k) and keys.under(k, owner)]
+        return {key: self.specs[key].over() for key in leaves}
 
     @property
     def turn(self) -> dict[str, Spec]:
-        """Whether it is the agent's turn, in an env that has turns."""
+        """The spec of the flag `acting`, by its key. Empty unless the env is turn-based."""
         return {key: spec.over() for key, spec in self.specs.items() if key == self.key("acting")}
 
     @property
     def memory(self) -> dict[str, Spec]:
-        """A recurrent policy's state. An algorithm stores it, and its critic may read it."""
+        """The spec of the policy's recurrent state, by its key. Empty if it is not recurrent."""
         width = self.model.state_width
         spec = Spec("continuous", "float32", (Axis("unit", width),))
         return self.keyed({keys.HIDDEN: spec}) if width else {}
 
     @property
     def memory_in_acting(self) -> dict[str, Spec]:
-        """The state that the policy reads, and the one that it writes."""
+        """The specs of the recurrent state that the policy reads, and of the state it writes."""
         return self.memory | {self.key(keys.NEXT_HIDDEN): spec for spec in self.memory.values()}
 
     def policy_network(self, inputs: Specs, outputs: int | Mapping[str, int]) -> Network:
-        """Plans the network that acts, with a width or with named heads. It alone is recurrent."""
+        """Plans the network that acts. `outputs` is a width, or the widths of named heads."""
         heads = {} if isinstance(outputs, int) else dict(outputs)
         width = outputs if isinstance(outputs, int) else sum(heads.values())
         plan = self.model.recurrent if self.memory else self.model.network
         return plan({**inputs, **self.memory}, width).model_copy(update={"heads": heads})
 
     def critic_network(self, inputs: Specs, outputs: int) -> Network:
-        """Plans a network that only a loss reads, with the model for critics.
-
-        A model that sees the whole team is not also given the team's inputs side by side.
-        """
-        twice = [key + keys.WHOLE_TEAM for key in inputs if self.critic_model.reach == "team"]
-        inputs = {key: spec for key, spec in inputs.items() if key not in twice}
-        network = self.critic_model.network(inputs, outputs)
-        return network.model_copy(update={"role": "critic"})
+        """Plans a feed-forward network that only a loss reads, with the critic's model."""
+        if self.critic_model.reach == "team":  # the model already sees every agent's inputs
+            redundant = {key + keys.WHOLE_TEAM for key in inputs}
+            inputs = {key: spec for key, spec in inputs.items() if key not in redundant}
+        return self.critic_model.network(inputs, outputs).model_copy(update={"role": "critic"})
 
     def everything(self) -> dict[str, Spec]:
-        """The global state or, without one, the observations of all agents of all groups."""
+        """Returns the specs of the global state if there is one, or else of all observations."""
         return self.observations(keys.STATE) or {
             key + keys.WHOLE_TEAM: replace(spec, batch=(), features=spec.axes[1:])
             for key, spec in self.specs.items()
@@ -116,7 +113,7 @@ class Group:
 
 
 class Learning(Frozen):
-    """How one group learns. Its specs have no batch axes: the checker adds those of each stage."""
+    """The plan for one group's learner. The checker adds each stage's batch axes to its specs."""
 
     networks: dict[str, Network]
     acts: dict[str, Spec]
@@ -124,79 +121,79 @@ class Learning(Frozen):
     stores: dict[str, Spec]
     """What the buffer holds for each agent, besides the env's keys."""
     terms: dict[str, Spec]
-    """What the loss works out for each agent of a sample."""
+    """What the loss computes for each agent of a sample."""
     losses: tuple[str, ...]
-    """The keys of the single numbers that it reduces the terms to."""
+    """The keys of the scalar losses that the terms are reduced to."""
     recipe: Recipe
     """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
     statistics: tuple[str, ...] | None = None
-    """The names of its other metrics, for `eval.score`. If None, the checker takes any name."""
+    """The learner's other metrics, for `eval.score`. If None, the checker accepts any name."""
     learner: Call | None = None
-    """The user's subclass, which is built in the place of the recipe's class."""
+    """The user's subclass, which is built instead of the recipe's class."""
 
     @property
     def policy_name(self) -> str:
-        """The name of the network that acts, or nothing if there is none."""
-        return next((name for name, each in self.networks.items() if each.role == "policy"), "")
+        """The name of the network that acts, or "" if there is no such network."""
+        return next((name for name, net in self.networks.items() if net.role == "policy"), "")
 
     @property
     def policy_network(self) -> Network | None:
         return self.networks.get(self.policy_name)
 
     def has_ratio(self, group: str, network: str) -> bool:
-        """Whether updates compare that network with the log-probabilities that it acted with."""
+        """Returns whether the loss compares a network's log-probabilities with stored ones."""
         return network == self.policy_name and f"{group}.log_prob" in self.stores
 
 
 class Algorithm(Component):
-    """A way to learn, chosen by `algorithm.type`."""
+    """A learning algorithm, chosen by `algorithm.type`."""
 
     on_policy: ClassVar[bool]
-    """Whether it learns from the newest batch only."""
+    """Whether the algorithm learns only from the newest batch."""
 
     offline: ClassVar[bool] = False
-    """Whether it learns from a `dataset`, and not from an env."""
+    """Whether the algorithm learns from a `dataset` instead of an env."""
 
     needs_outcomes: ClassVar[bool] = True
-    """Whether it reads what follows an action. If not, a dataset need not have that."""
+    """Whether the algorithm reads rewards, done flags and next observations."""
 
     action_kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
 
     can_be_recurrent: ClassVar[bool] = False
 
     presets: ClassVar[tuple[str, ...]] = ()
-    """The names under which users know its variants, for messages."""
+    """The names of the algorithm's variants, such as `ippo` and `mappo`, for messages."""
 
     @property
     def title(self) -> str:
-        """Which of those this is."""
+        """The name of the variant that the options select."""
         return self.name
 
     @property
     def discount(self) -> float:
-        """What the buffer discounts its n-step returns with."""
+        """The discount factor for the buffer's n-step returns."""
         return float(getattr(self, "gamma", 1))
 
     @property
     def pools_rewards(self) -> bool:
-        """Whether a group learns from one reward, to which its dead agents' rewards are added."""
+        """Whether a group learns from one team reward, which includes dead agents' rewards."""
         return False
 
     @property
     def overruled(self) -> Mapping[str, str]:
-        """The options that have no effect, each with the option whose value rules it out."""
+        """Maps each option that has no effect to the option whose value disables it."""
         return {}
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
-        """Why it cannot learn an action that is of one of its kinds, if it cannot."""
+        """Returns why the algorithm cannot learn this action despite its kind, or None."""
         return None
 
     def needs_team_rows(self, *, has_state: bool) -> str | None:
-        """Why it cannot learn from the layout `[env, time, agent]`, if it cannot."""
+        """Returns why the algorithm cannot use the layout `[env, time, agent]`, or None."""
         return None
 
     def review(self, group: Group) -> Iterable[Diagnostic]:
-        """Errors and warnings about its options for this group, with keys such as `.lr`."""
+        """Returns errors and warnings about the options. Their keys are relative, such as `.lr`."""
         return ()
 
     @abstractmethod
@@ -205,7 +202,7 @@ class Algorithm(Component):
 
 
 class OffPolicy(Algorithm):
-    """An algorithm that learns from replay of what it collects itself."""
+    """An algorithm that learns from a replay buffer of its own experience."""
 
     on_policy = False
 

@@ -1,15 +1,9 @@
-"""Options, and the base of every component."""
+"""The base classes of config sections and of components."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
 
 from shapewright.shapes.arithmetic import LARGEST
 
@@ -32,26 +26,26 @@ class Options(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _keep_booleans_apart(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        value = validate(given)
-        if _lost_a_boolean(given, value):
+    def _reject_coerced_booleans(cls, raw: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(raw)
+        if _is_coerced_boolean(raw, value):
             raise ValueError("should not be `true` or `false`")
         return value
 
 
-def _lost_a_boolean(given: Any, value: Any) -> bool:
-    if isinstance(given, list) and isinstance(value, tuple):
-        return any(map(_lost_a_boolean, given, value))
-    if isinstance(given, dict) and isinstance(value, dict):
-        return any(map(_lost_a_boolean, given.values(), value.values()))
-    return isinstance(given, bool) and not isinstance(value, bool)
+def _is_coerced_boolean(raw: Any, value: Any) -> bool:
+    if isinstance(raw, list) and isinstance(value, tuple):
+        return any(map(_is_coerced_boolean, raw, value))
+    if isinstance(raw, dict) and isinstance(value, dict):
+        return any(map(_is_coerced_boolean, raw.values(), value.values()))
+    return isinstance(raw, bool) and not isinstance(value, bool)
 
 
 class Component(Options):
-    """Something that a config chooses by name. Its fields are its options."""
+    """A class that a config selects by name. Its fields are its options."""
 
     name: ClassVar[str]
-    """What a config calls it. A class without a name of its own is not offered."""
+    """The name that selects the class. A class that only inherits a name is not registered."""
 
     examples: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
-    """Sets of options with which the conformance test compares its rule with the built thing."""
+    """Sets of options for the conformance test, which compares predicted and real shapes."""

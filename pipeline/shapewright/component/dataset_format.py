@@ -1,4 +1,4 @@
-"""A dataset's file format: how its rows are read, and perhaps written."""
+"""The interface of a dataset's file format."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -9,25 +9,22 @@ from shapewright.component.recipe import Recipe
 
 
 class DatasetFormat(Component):
-    """A file format of datasets.
-
-    Chosen by a file's suffix, or by `dataset.format`. `check` runs it, so it needs no torch.
-    """
+    """A file format, chosen by suffix or by `dataset.format`. Its reader must not import torch."""
 
     suffixes: ClassVar[tuple[str, ...]]
 
     has_own_names: ClassVar[bool] = False
-    """Whether it fixes its columns' names, so that `dataset.columns` does not apply."""
+    """Whether the format fixes its column names, so that `dataset.columns` does not apply."""
 
     @classmethod
     def index_of(cls, folder: Path) -> Path | None:
-        """If a folder is one dataset of this format, returns the file that the reader is given."""
+        """Returns the file to give to the reader, if the whole folder is one dataset."""
         return None
 
     @abstractmethod
     def reader(self) -> Recipe:
-        """Builds an iterator of `shapewright.dataset.Block`s. The caller adds `file`."""
+        """Returns the recipe of an iterator of `Block`s. The caller adds `file`, a `DataFile`."""
 
     def writer(self) -> Recipe | None:
-        """Writes an iterable of `blocks` to the binary `file`, if the format can be recorded."""
+        """Returns a recipe that writes `blocks` to the binary `file`, or None if read-only."""
         return None

@@ -1,4 +1,4 @@
-"""The interface of an env adapter: the Python that is needed once for each env library."""
+"""The interface of an env adapter, which connects one env library to the pipeline."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal
@@ -12,25 +12,26 @@ from shapewright.component.target import Call
 
 
 class Habits(Options):
-    """The options of the `env` section that say what an env's habits mean."""
+    """The options of the `env` section that say how to read an env's non-standard behaviour."""
 
     respawn: bool | None = None
-    """Whether an agent that is done, but stays in `agents`, plays on. Unset, that stops the run."""
+    """Whether an agent that is done but stays in `agents` plays on. If unset, the run stops."""
     autoreset: bool | None = None
-    """Whether a last step returns the next episode's observation. Unset: if it calls `reset`."""
+    """Whether an episode's last step returns the next episode's first observation. If unset, this
+    is assumed when `step` calls `reset`."""
     reseed: bool | None = None
-    """Whether every reset gets a seed. Unset: if the env would otherwise seed itself at random.
-    `false` also leaves alone the generators of an env that ignores its seed."""
+    """Whether every reset gets a seed. If unset, it does when the env would seed itself at random.
+    With `false`, the generators of an env that ignores its seed are not reseeded either."""
     rewards_from: Literal["last", "rewards"] | None = None
-    """Where a turn-based env pays. Unset: in `last()`, unless that never pays."""
+    """Where to read a turn-based env's rewards. If unset, `last()`, unless it never gives any."""
     observe_waiting: bool = True
-    """Whether a turn-based env is also asked what the agents see that are not on turn."""
+    """Whether a turn-based env is also asked for the observations of the waiting agents."""
     time_limit: Count | Literal["auto"] | None = "auto"
-    """The step at which a Gymnasium env's termination is a truncation. `auto` reads the limit of
-    an env of several agents from an attribute such as `max_steps`. `null` changes no flag."""
+    """The step at which a Gymnasium env's termination counts as a truncation. `auto` reads a
+    multi-agent env's limit from an attribute such as `max_steps`. `null` changes no flag."""
     ignore: tuple[Literal["action_masks", "running_statistics", "reset_mask"], ...] = ()
-    """Habits that are not to stop a run: a mask method, a wrapper that keeps statistics, or an
-    array env that seems to restart more envs than a reset has chosen."""
+    """Habits that should not stop a run: a mask method, a wrapper that keeps statistics, or an
+    array env that seems to reset more envs than it was asked to."""
 
     @property
     def stated_time_limit(self) -> int | None:
@@ -49,18 +50,18 @@ class EnvSource(Frozen):
     target: str | None
     args: dict[str, Any]
     folders: tuple[str, ...] = ()
-    """Where `target` is looked for too: beside the experiment file."""
+    """Extra folders to import `target` from, such as the folder of the experiment file."""
     envs: int = 1
-    """How many are wanted in all, for a library that makes them as one batch."""
+    """The total number of envs, for a library that makes them as one batch."""
     turn_based: bool = False
     device: str = "cpu"
     habits: Habits = Field(default_factory=Habits)
     action_bounds: Literal["auto", "declared"] = "declared"
-    """`env.action_bounds`. The default is what a Plan from before that option means."""
+    """`env.action_bounds`. The default is for stored Plans that lack this field."""
     plain_mask_leaves: tuple[str, ...] = ()
     """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
     wrappers: tuple[Call, ...] = ()
-    """Innermost first. `make_env` applies them."""
+    """The wrappers that `make_env` applies, innermost first."""
 
 
 class EnvAdapter(Component):
@@ -76,40 +77,41 @@ class EnvAdapter(Component):
     """Whether the library has turn-based envs."""
 
     is_plain: ClassVar[bool] = False
-    """Whether its envs are single Python objects, so that workers can share them out."""
+    """Whether each env is a separate Python object, so that worker processes can step them."""
 
     follows_device: ClassVar[bool] = False
-    """Whether it builds one `DeviceSimulator` for all envs, on the source's `device`."""
+    """Whether the recipe builds one `DeviceSimulator` for all envs, on the source's `device`."""
 
     lends: ClassVar[bool] = False
-    """Whether its simulators are `ExternalEnvSimulator`s."""
+    """Whether the simulators are `ExternalEnvSimulator`s, which can wrap the user's own env."""
 
     gives_arrays: ClassVar[bool] = False
-    """Whether its recipe builds one `ArrayEnv` for all envs, which has no spaces and no names."""
+    """Whether the recipe builds one `ArrayEnv` for all envs, without spaces or agent names."""
 
     takes_wrappers: ClassVar[bool] = False
-    """Whether it applies `env.wrappers`, as it does if `make_env` gives it the env."""
+    """Whether `env.wrappers` is supported. It is if the simulator calls `make_env`."""
 
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
-    """The options of `Habits` that it honours. The core honours `respawn` for every library."""
+    """The options of `Habits` that the adapter supports. The core implements `respawn`."""
 
     @classmethod
     def has_one_agent(cls, id: str | None) -> bool:
-        """Whether the env is known to have one agent, and no global state."""
+        """Returns whether the env with this id is known to have one agent and no global state."""
         return cls.single_agent
 
     @property
     def drawing(self) -> dict[str, Any]:
-        """The arguments that make one of its envs ready for `Simulator.picture`."""
+        """The extra env arguments that rendering needs."""
         return {}
 
     def twin(self, source: EnvSource) -> Recipe | str | None:
-        """Returns the recipe of the env's compiled twin if it has one, or what that lacks.
+        """Returns the recipe of the env's compiled twin, or None if there is no twin.
 
-        It builds an `ArrayEnv`. The runtime adds `source`, and `groups`: their agents' names.
+        A string names an env argument that the twin does not support. The recipe builds an
+        `ArrayEnv`. The runtime adds `source`, and `groups` with each group's agent names.
         """
         return None
 
     @abstractmethod
     def recipe(self) -> Recipe:
-        """Builds one `shapewright.simulation.Simulator`. The runtime adds `source`."""
+        """Returns the recipe of a `shapewright.simulation.Simulator`. The runtime adds `source`."""

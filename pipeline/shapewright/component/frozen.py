@@ -1,4 +1,4 @@
-"""Records that cannot change at any depth, and that turn into JSON and back."""
+"""Deeply immutable records that can be saved as JSON."""
 
 from typing import Any, NoReturn
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 
 class FrozenDict(dict[Any, Any]):
-    """A dict, so that pydantic and json take it, without the methods that change one."""
+    """An immutable mapping. It subclasses dict so that pydantic and json accept it."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("this mapping is part of a frozen record")
@@ -27,7 +27,7 @@ def freeze(value: Any) -> Any:
 
 
 def thaw(value: Any) -> Any:
-    """A copy in plain dicts and lists."""
+    """Returns a deep copy made of plain dicts and lists."""
     if isinstance(value, dict):
         return {key: thaw(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -36,7 +36,7 @@ def thaw(value: Any) -> Any:
 
 
 class Frozen(BaseModel):
-    """The base of records that cannot change."""
+    """A pydantic model that is immutable, including its dicts and lists."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"

@@ -1,4 +1,4 @@
-"""The interface of a model, which turns the specs that a network reads into a recipe for it."""
+"""The interface of a model, which plans a network from the specs of its inputs."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -17,23 +17,23 @@ class Network(Frozen):
     """A planned network. It takes a tensor for each input, all with the same leading axes."""
 
     inputs: dict[str, Spec]
-    """In the order of the module's arguments."""
+    """The input specs, in the order of the module's arguments."""
     encoders: dict[str, str]
-    """How each input is read, in a few words."""
+    """A short description of each input's encoder."""
     outputs: int
     memory: int = 0
-    """If it is recurrent, the width of its last input: its state, which follows its outputs too."""
+    """The width of the recurrent state, which is the last input and is appended to the outputs."""
     recipe: Recipe
     scope: Literal["agent", "team"] = "agent"
-    """A `team` network's last leading axis is the agents'. It takes their mask as `alive=`."""
+    """With `team`, the last leading axis is `agent`, and the module takes a mask as `alive=`."""
     role: Literal["policy", "critic"] = "policy"
-    """Which of a group's models has planned it."""
+    """Whether the group's policy model or its critic model planned the network."""
     section: str = "model"
-    """Where the config sets that model. The checker fills it in."""
+    """The config section of that model. The checker fills it in."""
     heads: dict[str, int] = Field(default={})
-    """The names and widths of the parts of its outputs, in order, if they have parts."""
+    """The names and widths of the output heads in order, if the outputs are split."""
     weights: int = 0
-    """At least how many parameters it has, for the checker's memory rule."""
+    """A lower bound on the number of parameters, for the checker's memory estimate."""
 
     @property
     def input_width(self) -> int:
@@ -50,20 +50,20 @@ class Model(Component):
 
     @property
     def reach(self) -> Literal["agent", "neighbours", "team"]:
-        """Whose inputs an agent's output can depend on. Beyond `agent`, its scope is `team`."""
+        """Whose inputs an agent's output can depend on. Other than `agent`, it needs team scope."""
         return "agent"
 
     @property
     def state_width(self) -> int:
-        """How many numbers a policy carries from step to step."""
+        """The width of a policy's recurrent state, or 0 if the model is not recurrent."""
         return 0
 
     def recurrent(self, inputs: Specs, outputs: int) -> Network:
-        """Plans a policy's network, where `state_width` is not 0. The state is its last input."""
+        """Plans a recurrent policy network. The recurrent state is the last of the `inputs`."""
         raise NotImplementedError
 
     def review(self, inputs: Specs) -> Iterable[Diagnostic]:
-        """Errors and warnings about what one of its networks is to read."""
+        """Returns errors and warnings about a network with these inputs."""
         return ()
 
     @abstractmethod

@@ -6,10 +6,10 @@ Recipe = dict[str, Any]
 
 
 def recipe(target: str, /, **arguments: Any) -> Recipe:
-    """Calls `target` with the arguments when built. Arguments may be recipes themselves."""
+    """Returns a recipe that calls `target` with the arguments, which may be recipes too."""
     return {"_target_": target, **arguments}
 
 
 def deferred(target: str, /, **arguments: Any) -> Recipe:
-    """Builds `target` with the arguments bound, for the receiver to call."""
+    """Returns a recipe that builds `functools.partial(target, **arguments)`."""
     return recipe(target, _partial_=True, **arguments)

@@ -1,4 +1,4 @@
-"""The user's own code, as a config names it and as a Plan holds it."""
+"""References to the user's own code, in a config and in a Plan."""
 
 from typing import Annotated, Any
 
@@ -23,12 +23,12 @@ DottedName = Annotated[str, AfterValidator(_dotted_name)]
 
 
 class Target(Options):
-    """A section that names a class of the user's. The checker leaves variables in `args` unread."""
+    """A config section that names a user's class. `${oc.env:...}` in `args` stays unresolved."""
 
     target: DottedName
     """`module.Class`. The module is installed, or lies beside the experiment file."""
     args: dict[str, Any] | None = None
-    """Passed to it by name."""
+    """The keyword arguments for the class."""
 
 
 class Call(Frozen):
@@ -37,4 +37,4 @@ class Call(Frozen):
     target: str
     args: dict[str, Any]
     key: str
-    """Where the config names the target. Its `args` lie beside that."""
+    """The config key of `target`. The key `args` is in the same section."""

@@ -174,17 +174,14 @@ class GroupColumns:
             message = f"`actions` holds the value {actions[outside][0]}, but `{key}` is {declared}"
             fix = "fix `dataset.actions`, or set `dataset.clip_actions` if the env clipped them"
             raise _ColumnError(message, fix)
-        if self._source.actions == "auto" and not rows.in_env_units:
+        if self._source.actions == "auto" and not rows.in_env_units and rows.version is None:
             # With narrower bounds, normalised actions would have fallen outside of them.
             is_wider = ((low < -1) | (high > 1)).any()
             is_bounded = np.isfinite(high - low).all()
             self.may_be_normalised |= bool(is_bounded and (is_wider or outside.any()))
             self.exceeds_unit_range |= bool((np.abs(rounded) > 1).any())
         actions = (low + high) / 2 + (high - low) / 2 * actions if is_normalised else actions
-        unconverted = self._unconverted[key]
-        result = self._convert("actions", actions.clip(low, high), key)
-        self._unconverted[key] = unconverted
-        return result
+        return self._convert("actions", actions.clip(low, high), key)
 
     def _check_legal(self, records: Array, meta: Array) -> None:
         """Raises if an acting agent's mask rules out its action. Sets empty masks to all ones."""
@@ -239,7 +236,7 @@ class GroupColumns:
             message = f"`{column}` holds {error}, but `{key}` is declared as {as_yaml(declared)}"
             is_unpadded = declared.agent_sizes and str(error).startswith("the shape")
             raise _ColumnError(message, _PADDING_HELP if is_unpadded else None) from None
-        self._unconverted[key] = (values, declared, kind)
+        self._unconverted.setdefault(key, (values, declared, kind))  # actions are converted twice
         return array
 
 

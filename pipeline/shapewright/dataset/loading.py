@@ -229,8 +229,7 @@ class _Loader:
             self._files_with_new_obs.add(number)
         elif number in self._files_with_new_obs and self._source.needs_outcomes:
             placeholders.pop("new_obs", None)  # earlier rows have it, so these rows are damaged
-        in_env_units = rows.in_env_units or rows.version is not None
-        rows = replace(rows, columns=placeholders | columns, in_env_units=in_env_units)
+        rows = replace(rows, columns=placeholders | columns)
         group = self._group_of(file, rows)
         for name in ("eps_id", "t"):
             if name not in columns and sum(self.sizes.values()) > 1:

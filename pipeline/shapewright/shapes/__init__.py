@@ -1,7 +1,7 @@
-"""The shape algebra: named axes, specs, keys and size arithmetic."""
+"""Describes tensors without torch: named axes, dtypes, specs and their dotted keys."""
 
 from shapewright.shapes import keys
-from shapewright.shapes.axis import AGENT, BATCH, BATCH_AXES, ENV, SCALAR, TIME, Axis, describe
+from shapewright.shapes.axis import AGENT, BATCH, BATCH_AXES, ENV, TIME, Axis
 from shapewright.shapes.dtypes import DTYPES, DType, is_float
 from shapewright.shapes.spec import Kind, Spec, Specs
 
@@ -11,14 +11,12 @@ __all__ = [
     "BATCH_AXES",
     "DTYPES",
     "ENV",
-    "SCALAR",
     "TIME",
     "Axis",
     "DType",
     "Kind",
     "Spec",
     "Specs",
-    "describe",
     "is_float",
     "keys",
 ]

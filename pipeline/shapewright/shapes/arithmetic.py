@@ -1,4 +1,4 @@
-"""Sizes written as formulas: whole numbers and names under `+ - * // ( )`."""
+"""Evaluates sizes that are written as formulas: whole numbers and names with `+ - * // ( )`."""
 
 import ast
 import operator
@@ -16,11 +16,11 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 
 class FormulaError(ValueError):
-    """Raised for a bad formula. The message continues a sentence whose subject is the formula."""
+    """Raised for a bad formula. The message completes the sentence "the formula ..."."""
 
 
 def evaluate(formula: str, size_of: Callable[[str], int]) -> int:
-    """Works a formula out without running it. `size_of` gives the value of a name."""
+    """Returns a formula's value, without calling `eval`. `size_of` returns the value of a name."""
     if len(formula) > LONGEST:
         raise FormulaError(f"is longer than {LONGEST} characters")
     try:

@@ -10,10 +10,10 @@ ENV: Final = "env"
 TIME: Final = "time"
 AGENT: Final = "agent"
 BATCH: Final = "batch"
-"""The rows of one sample."""
+"""The axis along the rows of a sample from the buffer."""
 
 BATCH_AXES: Final = (ENV, TIME, AGENT, BATCH)
-"""The pipeline adds these. No spec declares them, and no transform may touch them."""
+"""The axes that the pipeline adds. No spec declares them, and no transform may change them."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ SCALAR: Final = Axis("scalar", 1)
 
 
 def describe(axes: Iterable[Axis]) -> str:
-    """As in `[env=16, agent=1]`."""
+    """Formats axes as `[env=16, agent=1]`."""
     return f"[{', '.join(map(str, axes))}]"
 
 
 def unnamed(sizes: Iterable[int]) -> tuple[Axis, ...]:
-    """Axes for a shape that comes with no names."""
+    """Returns axes called `dim0`, `dim1` and so on, for a shape without names."""
     return tuple(Axis(f"dim{place}", int(size)) for place, size in enumerate(sizes))

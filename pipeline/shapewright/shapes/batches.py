@@ -1,4 +1,4 @@
-"""How the keys of one step become the keys of a batch, of a buffer and of a sample."""
+"""Derives the specs of a batch, a buffer and a sample from the specs of one step."""
 
 from dataclasses import dataclass, replace
 
@@ -23,27 +23,27 @@ from shapewright.shapes.spec import Spec, Specs
 def one_step(
     declared: Specs, envs: Axis, roster: dict[str, Axis], *, turn_based: bool = False
 ) -> dict[str, Spec]:
-    """What an env takes and gives in one step, from what one agent sees and does."""
+    """Returns the specs of one env step, given one agent's declared specs and each group's axis."""
     specs: dict[str, Spec] = {}
     for group, agents in roster.items():
-        own = {key: spec for key, spec in declared.items() if group_of(key) == group}
-        own[f"{group}.mask"] = Spec("binary", "bool")
+        per_agent = {key: spec for key, spec in declared.items() if group_of(key) == group}
+        per_agent[f"{group}.mask"] = Spec("binary", "bool")
         if turn_based:
-            own[f"{group}.acting"] = Spec("binary", "bool")
-        own[following(f"{group}.reward")] = Spec.number()
-        own |= {following(f"{group}.{flag}"): Spec.flag() for flag in FLAGS}
-        specs |= {key: spec.over(envs, agents) for key, spec in own.items()}
+            per_agent[f"{group}.acting"] = Spec("binary", "bool")
+        per_agent[following(f"{group}.reward")] = Spec.number()
+        per_agent |= {following(f"{group}.{flag}"): Spec.flag() for flag in FLAGS}
+        specs |= {key: spec.over(envs, agents) for key, spec in per_agent.items()}
     specs |= {key: spec.over(envs) for key, spec in declared.items() if group_of(key) is None}
     return specs | {following(flag): Spec.flag(envs) for flag in FLAGS}
 
 
 def along(specs: Specs, time: Axis) -> dict[str, Spec]:
-    """Steps stacked along `time`, which comes right after `env`."""
+    """Returns the specs of stacked steps, with the axis `time` right after `env`."""
     return {key: spec.over(spec.batch[0], time, *spec.batch[1:]) for key, spec in specs.items()}
 
 
 def for_envs(specs: Specs, count: int) -> dict[str, Spec]:
-    """The specs with another size of the `env` axis."""
+    """Returns the specs with an `env` axis of size `count`."""
     return {
         key: spec.over(
             *(replace(axis, size=count) if axis.name == ENV else axis for axis in spec.batch)
@@ -53,7 +53,7 @@ def for_envs(specs: Specs, count: int) -> dict[str, Spec]:
 
 
 def divided(specs: Specs, name: str, parts: int) -> dict[str, Spec]:
-    """The specs with one of so many equal parts of a batch axis."""
+    """Returns the specs with the size of the batch axis `name` divided by `parts`."""
     return {
         key: spec.over(
             *(replace(a, size=a.size // parts) if a.name == name else a for a in spec.batch)
@@ -63,12 +63,11 @@ def divided(specs: Specs, name: str, parts: int) -> dict[str, Spec]:
 
 
 def with_next(specs: Specs) -> dict[str, Spec]:
-    """Adds what the agents see after the step."""
+    """Adds `next.KEY` for each observation, mask and recurrent state."""
     return {**specs, **{following(key): spec for key, spec in specs.items() if is_carried(key)}}
 
 
 def agent_axes(specs: Specs) -> dict[str, Axis]:
-    """Each group's agent axis."""
     return {
         group: axis
         for key, spec in specs.items()
@@ -78,22 +77,23 @@ def agent_axes(specs: Specs) -> dict[str, Axis]:
 
 
 def rewarded(specs: Specs) -> list[str]:
-    """The prefix of each reward: `archers.`, or nothing for one at the root."""
+    """Returns the prefix of each reward key, such as `archers.`, or "" for a reward at the root."""
     rewards = [key for key in specs if under(key, NEXT) and nested(key)[-1] == "reward"]
-    unseen = [key for each in rewards if (key := each.removeprefix(f"{NEXT}.")) not in specs]
-    return [key.removesuffix("reward") for key in unseen if not is_observation(key)]
+    # A key that also exists before the step is an observed leaf that happens to be called `reward`.
+    bare = [key for reward in rewards if (key := reward.removeprefix(f"{NEXT}.")) not in specs]
+    return [key.removesuffix("reward") for key in bare if not is_observation(key)]
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """What a sample is made of."""
+    """The layout of a sample from the buffer."""
 
     rows: tuple[Axis, ...]
     """`[batch]`, or `[batch, time]` for slices."""
     agent_rows: bool = False
     weighted: bool = False
     discounted: bool = False
-    """Whether rewards are summed over a window, and so come with the window's length."""
+    """Whether rewards are n-step sums. The sample then also holds the number of steps."""
 
     def over_rows(self, specs: Specs) -> dict[str, Spec]:
         kept = () if self.agent_rows else (AGENT,)
@@ -103,12 +103,14 @@ class Sampling:
         }
 
     def of(self, specs: Specs) -> dict[str, Spec]:
-        """The keys of a sample: those that were written, and those that sampling adds."""
+        """Returns the specs of a sample: the stored keys, and the keys that sampling adds."""
         added: dict[str, Spec] = {}
-        for group, axis in agent_axes(specs).items() if self.agent_rows else ():
-            added[f"{group}.agent_index"] = Spec("categorical", "int64", classes=(axis.size,))
-        for owner in rewarded(specs) if self.discounted else ():
-            added[owner + STEPS] = replace(specs[following(f"{owner}reward")], dtype="int64")
+        if self.agent_rows:
+            for group, axis in agent_axes(specs).items():
+                added[f"{group}.agent_index"] = Spec("categorical", "int64", classes=(axis.size,))
+        if self.discounted:
+            for prefix in rewarded(specs):
+                added[prefix + STEPS] = replace(specs[following(f"{prefix}reward")], dtype="int64")
         if len(self.rows) > 1:
             added[VALID] = Spec("binary", "bool")
         if self.weighted:

@@ -1,4 +1,4 @@
-"""Action bounds that are not to be taken at face value: huge ones, and those of a padded group."""
+"""Special action bounds: huge bounds that mean "no limit", and bounds that differ by agent."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -28,10 +28,7 @@ def without_huge_bounds(action: Spec, threshold: float = NO_LIMIT) -> Spec:
 
 @dataclass(frozen=True)
 class PerAgentAction(Spec):
-    """A padded continuous action whose agents have different bounds, each as `[agent][element]`.
-
-    Only the live env knows these bounds, so no Plan holds this spec.
-    """
+    """A padded continuous action with `[agent][element]` bounds from a live env. No Plan has it."""
 
     agent_lows: tuple[tuple[float, ...], ...] = ()
     agent_highs: tuple[tuple[float, ...], ...] = ()

@@ -1,4 +1,4 @@
-"""A spec as a config would declare it."""
+"""Formats a spec as a config would declare it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from shapewright.shapes.spec import Spec
 
 
 def as_yaml(spec: Spec, **written: object) -> str:
-    """One agent's spec, on one line. `written` gives other text for options, or None for none."""
+    """Returns one agent's spec as one line of YAML. A keyword replaces an option; None drops it."""
     options: dict[str, object] = {"kind": spec.kind}
     if spec.kind == "categorical":
         options |= {"n": spec.classes[0], "start": spec.start or None}

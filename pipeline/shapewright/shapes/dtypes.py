@@ -7,12 +7,11 @@ DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
 
 
 class Limits(NamedTuple):
-    """A dtype's size and range."""
+    """A dtype's size, and the range in which it represents every whole number exactly."""
 
     bytes: int
     lowest: int
     highest: int
-    """Every whole number from `lowest` to `highest` is held exactly."""
 
 
 DTYPES: Final[dict[DType, Limits]] = {
@@ -33,13 +32,13 @@ def is_float(dtype: DType) -> bool:
 
 
 def declarable(name: str) -> DType:
-    """The dtype that stands for one of numpy's. torch can do little with wide unsigned integers."""
+    """Returns the dtype to declare for a numpy dtype. torch barely supports wide unsigned types."""
     wider = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
     return cast(DType, wider.get(name, name))
 
 
 def common_dtype(dtypes: Collection[DType]) -> DType:
-    """One that can take the values of them all."""
+    """Returns a dtype for the values of all the given dtypes."""
     if len(set(dtypes)) == 1:
         return next(iter(dtypes))
     if any(map(is_float, dtypes)):
@@ -48,5 +47,5 @@ def common_dtype(dtypes: Collection[DType]) -> DType:
 
 
 def holds(dtype: DType, lowest: float, highest: float) -> bool:
-    """Whether every whole number of the range is held exactly."""
+    """Returns whether the dtype represents every whole number of the range exactly."""
     return DTYPES[dtype].lowest <= lowest and highest <= DTYPES[dtype].highest

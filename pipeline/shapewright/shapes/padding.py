@@ -1,4 +1,4 @@
-"""Padding, by which agents of unlike sizes share a group. A spec's `agent_sizes` declare it."""
+"""Padding lets agents of different sizes share a group. A spec's `agent_sizes` declares it."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from shapewright.shapes.spec import Bound, Spec, Specs
 
 
 def can_be_padded(spec: Spec) -> bool:
-    """Whether it is an array of numbers, or a single index."""
+    """Returns whether the spec is an array of numbers, or a single class index."""
     return spec.kind == ("continuous" if spec.features else "categorical")
 
 
@@ -17,7 +17,7 @@ def padded_size(spec: Spec) -> int:
 
 
 def own_part(spec: Spec, size: int) -> Spec:
-    """Returns the spec of the first `size` classes, or of the first so many along the last axis."""
+    """Returns the unpadded spec of an agent with `size` classes, or a last axis of that size."""
     spec = replace(spec, agent_sizes=())
     if spec.is_index:
         return replace(spec, classes=(size,))
@@ -30,23 +30,23 @@ def own_part(spec: Spec, size: int) -> Spec:
 
 
 def padding_mask(action: Spec) -> Spec:
-    """Returns the `action_mask` that a padded action brings where the env has none."""
+    """Returns the spec of the `action_mask` that hides an action's padding, if the env has none."""
     features = action.features or (Axis("class", action.width),)
     return Spec("binary", "bool", features, agent_sizes=action.agent_sizes)
 
 
 def is_padding_mask(key: str, spec: Spec) -> bool:
-    """Whether a key is such a mask. It is the same at every step, and no env or file gives it."""
+    """Returns whether a key is a constant `padding_mask`, which no env or file provides."""
     return is_action_mask(key) and bool(spec.agent_sizes)
 
 
 def exists(spec: Spec) -> list[list[bool]]:
-    """Returns, as `[agent, size]`, which classes or places along the last axis each agent has."""
+    """Returns `[agent, size]` flags of the classes, or last-axis entries, that are not padding."""
     return [[place < size for place in range(padded_size(spec))] for size in spec.agent_sizes]
 
 
 def still_padded(before: Specs, after: Specs) -> dict[str, Spec]:
-    """Returns a transform's specs, with `agent_sizes` only where it has kept their axis."""
+    """Returns a transform's output specs, without `agent_sizes` if the padded axis changed."""
 
     def axis_of(spec: Spec | None) -> object:
         return spec and (spec.kind, spec.classes, spec.feature_names[-1:], spec.shape[-1])

@@ -1,7 +1,7 @@
-"""What is left of a spec's kind when its feature axes are merged, reordered or joined."""
+"""Derives a spec's kind and bounds when its feature axes are merged, reordered or concatenated."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, cast
@@ -36,9 +36,9 @@ def reorder(spec: Spec, names: tuple[str, ...]) -> Spec:
 
 
 def joined(parts: Sequence[Spec], dim: int) -> Spec:
-    """Lays specs end to end along a feature axis, counted from the end.
+    """Concatenates specs along the feature axis `dim`, which is negative.
 
-    Their other axes must agree, and indices must go only with indices of the same start.
+    The other axes must agree. Class indices may be joined only with indices of the same `start`.
     """
     first = parts[0]
     name = first.features[dim].name
@@ -65,20 +65,18 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
     ranges = [
         pair for part in parts for pair in paired_bounds(*value_range(retyped(part, result.dtype)))
     ]
-    low, high = (
-        compact_bound([min(r[0] for r in ranges)]),
-        compact_bound([max(r[1] for r in ranges)]),
-    )
+    lows, highs = zip(*ranges, strict=True)
+    low, high = compact_bound([min(lows)]), compact_bound([max(highs)])
     return replace(result, kind="continuous", classes=(), low=low, high=high)
 
 
 def retyped(spec: Spec, dtype: DType) -> Spec:
-    """Under another dtype. Floats keep the rounding that they had, and so must their bounds."""
+    """Returns the spec with another dtype. Bounds get the old dtype's rounding, as values do."""
     code = {"float16": "e", "float32": "f"}.get(spec.dtype)
 
     def rounded(bound: Bound) -> Bound:
         if isinstance(bound, tuple):
-            return tuple(cast(float, rounded(each)) for each in bound)
+            return tuple(cast(float, rounded(limit)) for limit in bound)
         try:
             return struct.unpack(code, struct.pack(code, bound))[0] if code and bound else bound
         except OverflowError:
@@ -90,7 +88,7 @@ def retyped(spec: Spec, dtype: DType) -> Spec:
 
 
 def unclassed(spec: Spec) -> Spec:
-    """The most that is still true of a spec once its last axis has lost its meaning."""
+    """Returns the weaker spec that still holds when another axis becomes the last axis."""
     match spec.kind:
         case "one_hot" | "multi_one_hot":
             return replace(spec, kind="binary", classes=())
@@ -100,19 +98,16 @@ def unclassed(spec: Spec) -> Spec:
 
 
 def uniform_bounds(spec: Spec) -> dict[str, Any]:
-    """The tightest `low` and `high` that hold for every element."""
+    """Returns the tightest `low` and `high` that hold for every element."""
     low, high = value_range(spec) if spec.kind == "continuous" else (None, None)
     return {"low": low, "high": high}
 
 
 def value_range(spec: Spec) -> tuple[float | None, float | None]:
-    """The least and the greatest value that any element can have. None where there is no limit."""
+    """Returns the least and the greatest value of any element, or None where there is no limit."""
     if spec.is_index:
         return spec.start, spec.start + max(spec.classes) - 1
     if spec.kind != "continuous":
         return 0, 1
-    return _extreme(spec.low, min), _extreme(spec.high, max)
-
-
-def _extreme(bound: Bound, pick: Callable[[tuple[float, ...]], float]) -> float | None:
-    return pick(bound) if isinstance(bound, tuple) else bound
+    low = min(spec.low) if isinstance(spec.low, tuple) else spec.low
+    return low, max(spec.high) if isinstance(spec.high, tuple) else spec.high

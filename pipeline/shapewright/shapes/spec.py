@@ -1,4 +1,4 @@
-"""The Spec, from which every predicted shape is worked out."""
+"""The Spec describes one tensor. The checker predicts every shape from specs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,11 @@ Kind = Literal[
     "continuous", "categorical", "multi_categorical", "one_hot", "multi_one_hot", "binary"
 ]
 Bound = float | tuple[float, ...] | None
-"""One limit for all elements, one for each along the last axis, or none."""
+"""One limit for all elements, a limit for each entry of the last axis, or no limit."""
 
 
 def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:
-    """One pair for all elements, or one for each along the last axis. No limit is infinite."""
+    """Returns `(low, high)` once, or for each entry of the last axis. None becomes infinity."""
     count = max((len(bound) for bound in (low, high) if isinstance(bound, tuple)), default=1)
     lows, highs = (
         bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count
@@ -27,7 +27,7 @@ def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:
 
 
 def compact_bound(values: Sequence[float]) -> Bound:
-    """The simplest Bound for the limits along a last axis."""
+    """Returns the simplest Bound that expresses the limits along a last axis."""
     if len(set(values)) > 1:
         return tuple(values)
     return None if abs(values[0]) == inf else values[0]
@@ -35,14 +35,14 @@ def compact_bound(values: Sequence[float]) -> Bound:
 
 @dataclass(frozen=True)
 class Spec:
-    """What one tensor is: its kind, its dtype, its bounds, and its batch and feature axes."""
+    """Describes a tensor: its kind, its dtype, its bounds, and its batch and feature axes."""
 
     kind: Kind
     dtype: DType
     features: tuple[Axis, ...] = ()
     """The axes of one agent's value at one step."""
     batch: tuple[Axis, ...] = ()
-    """The axes that count such values. They come first in the tensor."""
+    """The leading axes, such as `env`, `time` and `agent`."""
     classes: tuple[int, ...] = ()
     """How many classes each choice along the last axis has. A `categorical` has one entry."""
     start: int = 0
@@ -50,9 +50,9 @@ class Spec:
     low: Bound = None
     high: Bound = None
     byte_scale: int | None = None
-    """Set on floats that are a uint8 divided by this number: the buffer keeps the uint8."""
+    """Set if the values are a uint8 divided by this number. The buffer then stores the uint8."""
     agent_sizes: tuple[int, ...] = ()
-    """If it is padded: each agent's own size of the last axis, or its own number of classes."""
+    """For a padded spec, each agent's real size of the last axis, or its real number of classes."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -80,7 +80,7 @@ class Spec:
 
     @property
     def is_index(self) -> bool:
-        """Whether the values name classes, and so mean nothing as numbers."""
+        """Whether the values are class indices, which mean nothing as numbers."""
         return self.kind in ("categorical", "multi_categorical")
 
     @property
@@ -93,32 +93,32 @@ class Spec:
 
     @property
     def width(self) -> int:
-        """How many numbers one value is to a network: an index counts as its one-hot."""
+        """The number of network inputs for one value. A class index counts as its one-hot."""
         return sum(self.choices) if self.is_index else prod(self.feature_shape)
 
     @property
     def sizes(self) -> list[Size]:
-        """The sizes that a config key set, for a diagnostic to trace."""
+        """The axis sizes that config keys have set, so that a diagnostic can name the keys."""
         return [Size(str(axis), axis.source) for axis in self.axes if axis.source]
 
     def dim(self, name: str) -> int:
-        """Where a named axis is, counted from the end so that batch axes do not move it."""
+        """Returns a named axis's position as a negative index, which batch axes do not move."""
         return self.names.index(name) - len(self.axes)
 
     def size(self, name: str) -> int:
         return self.shape[self.dim(name)]
 
     def resized(self, **sizes: int) -> Self:
-        """The spec with other sizes for some of its feature axes."""
+        """Returns the spec with new sizes for the named feature axes."""
         axes = [Axis(a.name, sizes[a.name]) if a.name in sizes else a for a in self.features]
         return replace(self, features=tuple(axes))
 
     def over(self, *batch: Axis) -> Self:
-        """The same values under other batch axes."""
+        """Returns the spec with the given batch axes in place of its current batch axes."""
         return replace(self, batch=batch)
 
     def stored(self) -> Self:
-        """The spec as a buffer holds it."""
+        """Returns the spec of the tensor as a buffer stores it."""
         if self.byte_scale is None:
             return self
         return replace(self, dtype="uint8", low=0, high=255, byte_scale=None)
@@ -128,12 +128,12 @@ class Spec:
 
     @classmethod
     def number(cls, *batch: Axis) -> Self:
-        """A reward, a value or an advantage."""
+        """Returns the spec of a reward, a value or an advantage."""
         return cls("continuous", "float32", (SCALAR,), batch)
 
     @classmethod
     def flag(cls, *batch: Axis) -> Self:
-        """A done flag."""
+        """Returns the spec of a done flag."""
         return cls("binary", "bool", (SCALAR,), batch)
 
 

@@ -113,8 +113,7 @@ def _column_rows(file: DataFile, name: str, column: Any, place: Place) -> list[A
 
 
 def _at(place: Place, row: int) -> Place:
-    line, _, item = place
-    return line, row, item
+    return place[0], row, place[2]
 
 
 def _common_length(file: DataFile, columns: Mapping[str, list[Any]], place: Place) -> int:
