@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import TensorDictBase
@@ -20,6 +20,7 @@ from shapewright.tracking import Sink
 with runtime_imported():
     from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
+    from shapewright.learning.sources import OnlineSource
     from shapewright.learning.trainer import Trainer
 
 _FRAMES, _ROWS, _ROUNDS = 100_000, 256, 5
@@ -50,7 +51,10 @@ def main() -> int:
     specs = with_next(plan.buffers[0].specs)
     with Trainer(plan, Sink()) as run:
         keys = [*map(nested, specs)]
-        batches = [run.collector.collect().select(*keys) for _ in range(plan.iterations)]
+        batches = [
+            cast(OnlineSource, run.source).collector.collect().select(*keys)
+            for _ in range(plan.iterations)
+        ]
 
     def ours(frames: int, **options: Any) -> Any:
         buffer = shapewright.ShapeSafeBuffer(specs, capacity=frames, batch_size=_ROWS, **options)

@@ -106,7 +106,17 @@ def _stock(plan: Plan) -> dict[str, Any]:
 
 def _batches(trainer: Trainer) -> Iterator[object]:
     while True:
-        yield trainer.collector.collect()
+        trainer.source.collect(lambda: None)
+        yield None
+
+
+def _act(trainer: Trainer, step: Any) -> Any:
+    """Writes the trainer's actions into a TensorDict, as TorchRL expects of a policy."""
+    for group, policy in trainer.learners.policy.policies.items():
+        outputs = dict(policy.act(step, explore=True))
+        del outputs["checksum"]
+        step[group].update(outputs)
+    return step
 
 
 def _compare(setting: str, cleanup: ExitStack) -> bool:
@@ -122,7 +132,7 @@ def _compare(setting: str, cleanup: ExitStack) -> bool:
     for name, env in stock.items():
         collector = Collector(
             env.append_transform(DoubleToFloat()),
-            alone.learners.policy,
+            partial(_act, alone),
             trust_policy=True,
             frames_per_batch=plan.frames_per_batch,
             track_traj_ids=False,

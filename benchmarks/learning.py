@@ -15,8 +15,8 @@ from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
 with runtime_imported():
-    from shapewright.acting.evaluation import chosen_seed, play_episodes
-    from shapewright.acting.multi_agent import random_policy
+    from shapewright.acting.evaluation import held_out_seed, play_episodes
+    from shapewright.acting.policy import random_policy
     from shapewright.learning.trainer import Trainer
 
 _RANDOM_EPISODES = 96
@@ -32,7 +32,9 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
     with Trainer(report.plan, Sink()) as run:
         metrics = list(run.train())
         seconds = time.perf_counter() - start
-        at_random = play_episodes(run.learners.policy, random, _RANDOM_EPISODES, chosen_seed(seed))
+        at_random = play_episodes(
+            random, (), None, run.trace, _RANDOM_EPISODES, held_out_seed(seed)
+        )
         for group, episodes in at_random.groups.items():
             name = f"{group}/return"
             trained = fmean(

@@ -51,11 +51,11 @@ def _load(folder: str, name: str) -> dict[str, float]:
     assert plan is not None
     before, start = _peak(), time.perf_counter()
     with Trainer(plan, Sink()) as run:
-        assert len(run.buffers[0]) == steps
+        assert len(run.source.buffers[0]) == steps
         seconds = time.perf_counter() - start
         sizes = {
             "memory": _peak() - before,
-            "buffer": run.buffers[0].bytes,
+            "buffer": run.source.buffers[0].bytes,
             "file": path.stat().st_size,
         }
     return {f"{name} s": seconds} | {f"{name} {k} MiB": n / 2**20 for k, n in sizes.items()}

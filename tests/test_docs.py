@@ -11,6 +11,7 @@ import torchrl.data
 import yaml
 
 import shapewright
+from acting import TorchRlEnv
 from datasets import thirteen_states
 from experiments import ROOT, in_a_new_process, training, untimed, written
 
@@ -42,7 +43,7 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
     }
     expected = eval(code, {**vars(torchrl.data), "torch": torch})
     with training(config, "collector.frames_per_batch=2") as run:
-        env = run.collector.env
+        env = TorchRlEnv(run.source.collector.env, run.learners.plan)
         live = env.full_observation_spec.clone().update(env.full_action_spec)
         assert expected.is_in(env.rand_action(env.reset()).select(*expected.keys(True, True)))
     for name in groups:

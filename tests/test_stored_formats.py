@@ -45,8 +45,8 @@ def test_the_plan_opens_with_every_field(name):
 def test_the_checkpoint_restores_its_optimiser_and_its_buffer():
     state = checkpoints.newest(Path("run/checkpoints"), pytest.fail)[1]
     with Trainer(plan_of(None, "run/config.yaml"), Sink(), saved=state) as run:
-        assert (run.learners.progress.frames, len(run.buffers[0])) == (32, 32)
-        assert run.buffers[0].contents()["next", "agent", "reward"].sum() == 32
+        assert (run.learners.progress.frames, len(run.source.buffers[0])) == (32, 32)
+        assert run.source.buffers[0].contents()["next", "agent", "reward"].sum() == 32
         moments = run.learners["agent"].state_dict()["optimiser"]["state"].values()
         assert {each["step"].item() for each in moments} == {4}
         seen = TensorDict({"agent": TensorDict({"observation": torch.ones(1, 1, 4)}, [1, 1])}, [1])

@@ -71,7 +71,8 @@ def load(path: str | Path, *overrides: str, trust: bool = False) -> "TrainedPoli
     with _opened(path, overrides, trust) as source:
         from shapewright.acting.external import TrainedPolicy
 
-        return TrainedPolicy(source.learners(1).policy.against(source.opponents().seating()))
+        learners = source.learners(1)
+        return TrainedPolicy(learners.policy, source.opponents().assignment(), learners.trace)
 
 
 def evaluate(

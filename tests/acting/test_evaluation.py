@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 import shapewright
+from acting import played
 from experiments import checked, clock, lines, only, plan_of, training, untimed, written
-from shapewright.acting.evaluation import evaluate, play_episodes
+from shapewright.acting.evaluation import evaluate
 from shapewright.learning.learners import load_learners
 
 pytestmark = pytest.mark.trains
@@ -36,7 +37,8 @@ def test_the_default_limit_cuts_no_episode_without_a_warning():
     brief = plan.model_copy(
         update={"evaluation": plan.evaluation.model_copy(update={"max_steps": 2})}
     )
-    evaluate(load_learners(brief, None, told.append).policy, sample=False)
+    learners = load_learners(brief, None, told.append)
+    evaluate(learners.policy, None, learners.trace, sample=False)
     assert [each.message for each in told] == ["3 of 3 episodes had not ended after 2 steps"]
 
 
@@ -76,16 +78,10 @@ def test_evaluating_changes_nothing_in_the_training(preset):
 
 
 def test_evaluation_uses_the_trained_statistics_and_leaves_them_still():
-    seen = []
     with training(clock(sections={"transforms": [{"type": "normalize"}]})) as run:
         list(run.train())
-        (standardiser,) = run.collector.env.transform[1].standardisers
-
-        def act(now):
-            seen.append(now["team", "observation"][0, 0, 1].item())
-            return run.learners.policy(now)
-
-        play_episodes(run.learners.policy, act, 1, seed=0)
+        (standardiser,) = run.source.collector.transforms.transforms[0].standardisers
+        seen = played(run.learners.policy, 5)["team.observation"][:, 0, 0, 1].tolist()
     deviation = (standardiser.squares[1] / standardiser.count).sqrt()
     assert seen == pytest.approx(
         [((step - standardiser.mean[1]) / deviation).item() for step in range(5)], abs=1e-5

@@ -9,7 +9,6 @@ import torch
 from datasets import batch, offline, saved
 from experiments import box, clock, discrete, echo, only, plan_of, untimed
 from shapewright import Fault
-from shapewright.acting.transforms import statistics_of
 from shapewright.backend import checkpoints, randomness
 from shapewright.backend.tensors import leaves
 from shapewright.learning.trainer import Trainer
@@ -28,7 +27,7 @@ def through_a_file(run):
 
 def next_update(run):
     """Its metrics and the state after it. Draws come from where the generators stand."""
-    metrics = run.learners["team"].learn(run.samplers["team"])
+    metrics = run.learners["team"].learn(run.source.samplers["team"])
     return metrics, run.learners["team"].state_dict()
 
 
@@ -67,8 +66,10 @@ def test_a_restored_learner_makes_the_same_update(specs, overrides):
     with Trainer(plan, Sink(), saved=state) as second:
         if "ppo" in overrides:  # it never reads a batch again, so none is saved
             with randomness.isolated():
-                second.buffers[0].restore(first.buffers[0].snapshot(steps=True))
-        assert_same(leaves(first.buffers[0].contents()), leaves(second.buffers[0].contents()))
+                second.source.buffers[0].restore(first.source.buffers[0].snapshot(steps=True))
+        assert_same(
+            leaves(first.source.buffers[0].contents()), leaves(second.source.buffers[0].contents())
+        )
         found = next_update(second)
     assert any(name.startswith("loss_") for name in found[0])
     assert found[0] == expected[0]
@@ -97,9 +98,9 @@ def test_a_normaliser_goes_on_from_its_statistics():
         next(first.train())
         state = through_a_file(first)
     with Trainer(plan, Sink(), saved=state) as second:
-        after = statistics_of(second.collector.env, plan)["transforms.0"]
+        after = second.source.collector.transforms.statistics()["transforms.0"]
     # Two agents in two envs have each seen six steps, and now the reset of a new episode.
-    before = first.learners.policy.statistics["transforms.0"]
+    before = first.learners.statistics["transforms.0"]
     assert [[each[k].item() for k in each if "count" in k] for each in (before, after)] == [
         [24],
         [28],

@@ -23,6 +23,7 @@ from experiments import (
 from generator import Generator
 from pretend_cuda import pretend_cuda
 from shapewright import Fault, ShapeSafeBuffer
+from shapewright.acting.batch import BatchWriter
 from shapewright.backend import checkpoints, devices
 from shapewright.backend.tensors import cloned, leaves
 from shapewright.learning.learner import weights_of
@@ -84,8 +85,11 @@ def test_a_step_waits_once_and_an_update_never(words, cuda):
 
     with training(None, *words.split(), *SMALL.split(), "device=cuda", "eval.episodes=0") as run:
         next(run.train())
-        uploads = 0 if run.batch.device == GPU else 4
-        assert events_of(partial(run.collector._rollout, lambda: None)) == [uploads, 4, 4]
+        collector, specs = run.source.collector, run.learners.plan.specs("collector")
+        batch = BatchWriter(specs, 4, run.trace, collector.env.device)
+        collect = partial(collector.rollout.collect, batch, run.source.stopwatch, lambda: None)
+        uploads, _, waits = events_of(collect)
+        assert (bool(uploads), waits) == (run.source.batch.device != GPU, 4)
         (learner,) = run.learners.values()
         *_, waits = events_of(run._learn)
         assert waits <= 4  # for the metrics and the checks
@@ -129,25 +133,17 @@ def test_the_pretend_device_notes_a_wait(wait, cuda):
     assert [kind for kind, _ in cuda.events.elements()].count("wait") == 1
 
 
-def test_a_packet_carries_any_tensors_unchanged(cuda):
+def test_any_tensors_cross_unchanged_with_one_wait(cuda):
     tensors = {
         "flags": torch.tensor([True, False, True]),
         "number": torch.tensor(0.1, dtype=torch.float64),
         "turned": torch.arange(6).view(2, 3).T,
         "nothing": torch.zeros(0, 3),
     }
-    there = devices.uploaded(tensors, GPU)
+    there = {key: devices.to_device(tensor, GPU) for key, tensor in tensors.items()}
     assert {each.device for each in there.values()} == {GPU}
     torch.testing.assert_close(devices.downloaded(there), tensors, rtol=0, atol=0)
-    assert [cuda.count(kind) for kind in ("upload", "download", "wait")] == [1, 1, 1]
-
-
-def test_a_change_of_one_uploaded_tensor_leaves_the_others_gradients_alone(cuda):
-    there = devices.uploaded({"read": torch.ones(2), "changed": torch.ones(2)}, GPU)
-    loss = (there["read"] * (weight := torch.ones(2, device=GPU, requires_grad=True))).sum()
-    there["changed"] += 1
-    loss.backward()
-    assert weight.grad.tolist() == [1, 1]
+    assert [cuda.count(kind) for kind in ("upload", "download", "wait")] == [4, 4, 1]
 
 
 def test_a_loss_that_is_not_finite_changes_no_weight_and_is_named(cuda):
@@ -165,7 +161,7 @@ def test_a_policy_that_is_not_finite_is_blamed_and_not_the_env(env, cuda):
     with training(None, f"env={env}", *SMALL.split(), "device=cuda") as run:
         next(iter(weights_of(run.learners["agents"].actor).values())).fill_(torch.nan)
         with pytest.raises(Fault) as stop:
-            run.collector.collect()
+            run.source.collector.collect()
     assert "the policy of `agents` gives numbers that are not finite" in only(stop.value).message
 
 
@@ -235,7 +231,7 @@ def test_a_buffer_is_checked_against_the_memory_that_holds_it():
 def test_a_buffer_takes_devices_as_strings_and_draws_only_the_living(place, cuda):
     config = clock(steps=8, dies={"0": 1})
     with training(config, "device=cpu") as run:
-        batch = run.collector.collect()
+        batch = run.source.collector.collect()
     specs = with_next(plan_of(config).specs("env"))
     batch = batch.select(*(tuple(key.split(".")) for key in specs))
     buffer = ShapeSafeBuffer(specs, layout=["env", "time", "agent"], capacity=16, **place)

@@ -24,7 +24,7 @@ def test_kaz_with_one_archer_at_every_stage():
 def test_the_predicted_bytes_are_what_the_buffers_allocate():
     overrides = ["agents.knights=1", "buffer=agent_rows", "collector.num_envs=2"]
     with training(None, *overrides) as run:
-        allocated = sum(buffer.bytes for buffer in run.buffers)
+        allocated = sum(buffer.bytes for buffer in run.source.buffers)
     assert plan_of(None, *overrides).buffer_bytes == allocated
 
 
@@ -115,7 +115,7 @@ def test_a_one_hot_board_keeps_as_much_of_its_kind_as_is_true(transform, shape, 
     spec = plan.specs("transforms.0")["player.observation"]
     assert (spec.shape, spec.kind, spec.classes) == ((2, 1, *shape), kind, classes)
     run, _ = run_and_compare(plan)
-    assert_contains(plan.specs("collector"), run.batch)
+    assert_contains(plan.specs("collector"), run.source.batch)
 
 
 @pytest.mark.trains

@@ -150,7 +150,7 @@ def test_start_flags_part_episodes_but_do_not_say_how_they_ended():
 def test_a_step_with_an_unknown_next_observation_is_never_learnt_from(override, targets):
     with training(config_for(D4RL), override, "algorithm.gamma=0.5") as run:
         (metrics,) = run.train()
-        sample = torch.cat(list(run.samplers["team"].samples(20)))
+        sample = torch.cat(list(run.source.samplers["team"].samples(20)))
     names = ("steps", "episodes", "reward_sum", "skipped_steps")
     assert [metrics[f"dataset/{name}"] for name in names] == [6, 3, 63, 1]
     assert set(sample["team", "observation"].flatten().tolist()) == {10, 11, 20, 21, 30}
@@ -165,7 +165,7 @@ def test_a_step_with_an_unknown_next_observation_is_not_scored_when_held_out():
         config_for(D4RL | {"terminals": [0] * 6, "timeouts": [0, 0, 1] * 2}, held_out=0.5)
     ) as run:
         (metrics,) = run.train()
-        scored = run.samplers["team"].withheld(9)["team", "observation"].flatten().tolist()
+        scored = run.source.samplers["team"].withheld(9)["team", "observation"].flatten().tolist()
     assert scored in ([10, 11], [21, 22])
     assert metrics["dataset/held_out_steps"] == 2
 

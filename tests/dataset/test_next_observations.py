@@ -41,7 +41,10 @@ def pairs(rows):
 )
 def test_it_is_stored_and_sampled_as_given(override, agents):
     with training(jumping(agents), override) as run:
-        held, drawn = run.buffers[0].contents(), next(iter(run.samplers["team"].samples(1)))
+        held, drawn = (
+            run.source.buffers[0].contents(),
+            next(iter(run.source.samplers["team"].samples(1))),
+        )
     seen, seen_next = pairs(held)
 
     def unscaled(values):
@@ -56,7 +59,7 @@ def test_it_is_stored_and_sampled_as_given(override, agents):
 @pytest.mark.parametrize("agents", [1, 2])
 def test_a_window_of_rewards_ends_there(agents):
     with training(jumping(agents), "buffer.n_step=2", "algorithm.gamma=0.5") as run:
-        rows = run.buffers[0][:]
+        rows = run.source.buffers[0][:]
     assert pairs(rows)[1].tolist() == [2, 9, 9, 5, 8, 8]
     assert torch.equal(rows["next", "team", "reward"][:, 0, 0], torch.tensor([1.5, 1.5, 1] * 2))
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import shapewright
+from acting import act
 from datasets import SPECS, frames_of, listed, offline, opened, saved, step
 from experiments import box, checked, discrete, only, training
 
@@ -146,7 +147,7 @@ def test_frames_cannot_be_stacked_but_may_be_normalised_and_limited():
     with pytest.raises(shapewright.Fault, match="needs what an agent sees while it waits"):
         training(PAIR, TURNS, "transforms=[{type:stack_frames,n:2}]").__enter__()
     with training(PAIR, TURNS, "transforms=[{type:normalize},{type:step_limit,steps:9}]") as run:
-        assert run.buffers[0].contents()["team", "acting"].sum() == 4
+        assert run.source.buffers[0].contents()["team", "acting"].sum() == 4
 
 
 @pytest.mark.trains
@@ -169,5 +170,5 @@ def test_a_reward_at_the_next_turn_decides_a_move(algorithm, declared):
     quick = ["model.hidden=[32]", "algorithm.lr=5e-3", *["algorithm.tau=0.1"] * (algorithm != "bc")]
     with training(config, *quick, *declared) as run:
         list(run.train())
-        best = run.learners.policy.greedy(run.buffers[0].contents()[0, :2].exclude("next"))
+        best = act(run.learners.policy, run.source.buffers[0].contents()[0, :2].exclude("next"))
     assert torch.diagonal(best["team", "action"]).tolist() == [1, 0]

@@ -65,7 +65,7 @@ def with_deaths(batch, alive):
 
 def assert_as_one(plans, alive, size):
     with Trainer(plans(1), Sink()) as run:
-        batch = with_deaths(run.collector.collect(), alive)
+        batch = with_deaths(run.source.collector.collect(), alive)
     gradients, weights, metrics = updated(plans(1), batch)
     found = in_processes(partial(updated, plans(size), batch), size)
     assert gradients
@@ -101,7 +101,7 @@ def test_a_process_with_no_living_row_takes_as_many_steps(name, sampler, steps):
     plans, alive = partial(planned, *CASES[name], **rows), torch.ones(ENVS, STEPS, AGENTS).bool()
     alive[ENVS // 2 :] = False
     with Trainer(plans(1), Sink()) as run:
-        batch = with_deaths(run.collector.collect(), alive)
+        batch = with_deaths(run.source.collector.collect(), alive)
     first, second = in_processes(partial(steps_taken, plans(2), batch))
     assert first == [True] * len(second)
     assert second == [False] * len(first)
@@ -111,7 +111,7 @@ def test_a_process_with_no_living_row_takes_as_many_steps(name, sampler, steps):
 def test_every_process_gets_ppos_kl_and_losses_of_the_whole_minibatch():
     plans = partial(planned, *CASES["ippo"])
     with Trainer(plans(1), Sink()) as run:
-        batch = with_deaths(run.collector.collect(), unevenly_alive())
+        batch = with_deaths(run.source.collector.collect(), unevenly_alive())
     first, second = in_processes(partial(losses_after_an_update, plans(2), batch))
     assert first == second == pytest.approx(losses_after_an_update(plans(1), batch), rel=1e-3)
     assert first["kl"] > 0
@@ -159,8 +159,8 @@ def test_a_replay_buffer_splits_and_joins_without_a_change(buffer, batches):
 
     def restored(plan, snapshot):
         with Trainer(plan, Sink()) as run:
-            run.buffers[0].restore(snapshot)
-            return run.buffers[0]
+            run.source.buffers[0].restore(snapshot)
+            return run.source.buffers[0]
 
     def rows(held):
         """With their windows, as `[time, env, ...]`."""
@@ -175,8 +175,10 @@ def test_a_replay_buffer_splits_and_joins_without_a_change(buffer, batches):
     with Trainer(plans(1).model_copy(update={"iterations": batches}), Sink()) as run:
         list(run.train())
         whole, following = (
-            run.buffers[0],
-            run.collector.collect().select(*map(nested, leaves(run.buffers[0].contents()))),
+            run.source.buffers[0],
+            run.source.collector.collect().select(
+                *map(nested, leaves(run.source.buffers[0].contents()))
+            ),
         )
     thirds = [
         restored(plans(3).per_process(), shares.share_of(whole.snapshot(), n, 3)) for n in range(3)

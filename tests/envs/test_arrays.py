@@ -19,7 +19,7 @@ def counters(**args):
 @pytest.mark.trains
 def test_deaths_late_rewards_and_resets_are_worked_out_from_the_flags():
     with training(counters()) as run:
-        batch = run.collector.collect()
+        batch = run.source.collector.collect()
     team, after = batch["team"], batch["next", "team"]
     assert team["observation"][..., 0, 0].tolist() == [[0, 1, 0, 1], [0, 1, 2, 0]]
     assert after["observation"][1, ..., 0].tolist() == [[1, 1], [2, 0], [3, 0], [1, 1]]
@@ -27,8 +27,8 @@ def test_deaths_late_rewards_and_resets_are_worked_out_from_the_flags():
     assert batch["next", "truncated"][..., 0].nonzero().tolist() == [[0, 1], [0, 3], [1, 2]]
     assert after["truncated"][1, 2, :, 0].tolist() == [True, False]
     assert team["action"].max() <= 1
-    assert run.collector.metrics["team/return"] == pytest.approx(7 / 3)
-    assert run.collector.metrics["team/episode_length"] == pytest.approx(10 / 6)
+    assert run.source.collector.metrics["team/return"] == pytest.approx(7 / 3)
+    assert run.source.collector.metrics["team/episode_length"] == pytest.approx(10 / 6)
 
 
 @pytest.mark.trains

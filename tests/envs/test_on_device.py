@@ -5,17 +5,16 @@ from contextlib import closing, nullcontext
 import pytest
 import torch
 
+from acting import as_tensors, trace_for
 from experiments import only, plan_of, run_and_compare
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
-from shapewright.acting.batched import batched_env
-from shapewright.acting.multi_agent import random_policy
-from shapewright.backend.devices import deferring_checks
+from shapewright.acting.actor import Actor
+from shapewright.acting.policy import random_policy
+from shapewright.acting.rollout import Rollout
 from shapewright.backend.tensors import leaves
-from shapewright.backend.trace import Trace
 from shapewright.envs.on_device import DeviceVectorEnv
-from shapewright.envs.placement import env_maker
-from shapewright.tracking import Sink
+from shapewright.envs.placement import env_maker, local_vector_env
 
 SMALL = ["collector={num_envs:3,frames_per_batch:24,total_frames:48}", "env.args.max_steps=5"]
 
@@ -31,12 +30,18 @@ def vector_env_for(plan, device="cuda:0"):
     return DeviceVectorEnv(make, plan.specs("env"), plan.env.patterns, print, torch.device(device))
 
 
-def rollout(plan, vector_env):
-    with closing(batched_env(plan, Trace(plan, Sink()), 0, vector_env)) as env:
+def random_rollout(plan, env):
+    actor = Actor(random_policy(plan), plan.groups, device=env.device)
+    return Rollout(env, actor, plan, trace_for(plan), 0)
+
+
+def random_steps(plan, env):
+    with closing(env):
+        rollout, steps = random_rollout(plan, env), []
         torch.manual_seed(0)
-        return leaves(
-            env.rollout(40, random_policy(plan), trust_policy=True, break_when_any_done=False)
-        )
+        while len(steps) < 40:
+            steps += [as_tensors(step, after) for step, after, _ in rollout.play_episodes(99)]
+    return {key: torch.stack([step[key] for step in steps]) for key in steps[0]}
 
 
 @pytest.mark.parametrize(
@@ -50,10 +55,12 @@ def rollout(plan, vector_env):
 )
 def test_it_gives_what_the_way_over_the_host_does(words, monkeypatch):
     plan = plan_of(None, *SMALL, *words.split())
-    vector_env, joined = vector_env_for(plan, "cpu"), []  # a GPU would round otherwise
-    monkeypatch.setattr(vector_env._writer, "count_steps", joined.append)
-    ours, hosts = rollout(plan, vector_env), rollout(plan, None)
-    assert len(joined) == 40
+    vector_env = vector_env_for(plan, "cpu")  # a GPU would round differently
+    monkeypatch.setattr(vector_env, "_step_on_cpu", pytest.fail)
+    ours, hosts = (
+        random_steps(plan, vector_env),
+        random_steps(plan, local_vector_env(plan, trace_for(plan))),
+    )
     assert ours.keys() == hosts.keys()
     assert [key for key in ours if not torch.equal(ours[key], hosts[key])] == []
     assert ours["next.done"].any()
@@ -71,13 +78,13 @@ def test_it_gives_what_the_way_over_the_host_does(words, monkeypatch):
 def test_a_wrong_value_is_still_refused(method, harm, code):
     plan = plan_of(None, "env=navigation", *SMALL)
     vector_env = vector_env_for(plan)
-    with closing(batched_env(plan, Trace(plan, Sink()), 0, vector_env)) as env:
-        now = env.step_mdp(env.rand_step(env.reset()))
+    with closing(vector_env):
+        next(steps := random_rollout(plan, vector_env).play_episodes(2))
         scenario = vector_env.simulators[0].env.scenario
         right = getattr(scenario, method)
         setattr(scenario, method, lambda agent: harm(right(agent)))
-        with pytest.raises(Fault) as stop, deferring_checks():
-            env.rand_step(now)
+        with pytest.raises(Fault) as stop:
+            next(steps)
     assert only(stop.value).code == code
     assert "at step 2 of env 0" in only(stop.value).message
 
@@ -96,11 +103,11 @@ def test_a_wrong_value_is_still_refused(method, harm, code):
 def test_the_env_its_steps_and_the_buffer_stay_on_the_device(words):
     plan = plan_of(None, *words.split(), *SMALL, "device=cuda", "buffer.batch_size=8")
     run, metrics = run_and_compare(plan)
-    world = run.collector.env.base_env.vector_env.simulators[0].env
+    world = run.source.collector.env.simulators[0].env
     held = [
         world.agents[0].state.pos,
-        *leaves(run.batch).values(),
-        *run.buffers[0].allocated().values(),
+        *leaves(run.source.batch).values(),
+        *run.source.buffers[0].allocated().values(),
     ]
-    assert {each.device.type for each in held} == {run.collector.env.device.type} == {"cuda"}
+    assert {each.device.type for each in held} == {run.source.collector.env.device.type} == {"cuda"}
     assert "eval/agents/return" in metrics[-1]

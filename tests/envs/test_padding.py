@@ -83,7 +83,7 @@ def test_no_loss_reads_the_padding_of_an_action(name):
         padded(NUMBERS), f"algorithm={name}", *replay, "algorithm.share_parameters=false"
     ) as run:
         list(run.train())
-        learner, (sample,) = run.learners["team"], run.samplers["team"].samples(1)
+        learner, (sample,) = run.learners["team"], run.source.samplers["team"].samples(1)
         head = learner.actor.copies[1].trunk[-1]
 
         def losses():
@@ -108,7 +108,7 @@ def test_no_loss_reads_the_padding_of_an_action(name):
 def test_sacs_target_entropy_counts_an_agents_own_numbers():
     with training(padded(NUMBERS), "algorithm=isac", "algorithm.updates=1") as run:
         list(run.train())
-        (sample,) = run.samplers["team"].samples(1)
+        (sample,) = run.source.samplers["team"].samples(1)
         assert run.learners["team"]._target_entropy(sample).unique(dim=0).tolist() == [[-3, -1]]
 
 
@@ -231,8 +231,8 @@ def unlike_dials(low, high, **options):
 )
 def test_each_agent_acts_between_its_own_bounds(low, high, player):
     with training(unlike_dials(low, high), player) as run:
-        actions = run.collector.collect()["team", "action"][..., 0]
-        sent = run.collector.env.base_env.vector_env.simulators[0]._inner.env.sent
+        actions = run.source.collector.collect()["team", "action"][..., 0]
+        sent = run.source.collector.env.simulators[0]._inner.env.sent
     assert actions.amin((0, 1)).tolist() == pytest.approx([-1, 2], abs=0.3)
     assert actions.amax((0, 1)).tolist() == pytest.approx([1, 6], abs=0.3)
     assert actions.mean((0, 1)).tolist() == pytest.approx([0, 4], abs=0.3)

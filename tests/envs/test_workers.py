@@ -67,7 +67,7 @@ def test_results_do_not_depend_on_the_number_of_workers(config, overrides, count
         sizes = f"collector={{num_envs:3,frames_per_batch:15,total_frames:45,workers:{workers}}}"
         plan = checked(config, sizes, "eval.episodes=0", *overrides.split()).plan
         run, found = run_and_compare(plan)
-        assert isinstance(run.collector.env.base_env.vector_env, WorkerVectorEnv) == bool(workers)
+        assert isinstance(run.source.collector.env, WorkerVectorEnv) == bool(workers)
         return untimed(found)
 
     alone = metrics(0)
@@ -79,7 +79,10 @@ def test_results_do_not_depend_on_the_number_of_workers(config, overrides, count
 @pytest.mark.trains
 def test_envs_that_draw_from_the_global_generators_differ_from_each_other():
     with training(toy("Gambler")) as run:
-        assert len(set(run.collector.env.reset()["team", "observation"][:, 0, 0].tolist())) == 3
+        assert (
+            len(set(run.source.collector.collect()["team", "observation"][:, 0, 0, 0].tolist()))
+            == 3
+        )
 
 
 @pytest.mark.trains
@@ -179,7 +182,7 @@ def test_auto_keeps_an_env_that_only_this_process_knows(monkeypatch):
     monkeypatch.setitem(sys.modules, "notebook_cell", types.SimpleNamespace(Mine=toy_envs.Clock))
     words = [LONG, "env.target=notebook_cell.Mine"]
     with training(clock(), *words) as run:
-        assert isinstance(run.collector.env.base_env.vector_env, LocalVectorEnv)
+        assert isinstance(run.source.collector.env, LocalVectorEnv)
     with (
         pytest.raises(Fault, match="cannot be imported"),
         training(clock(), *words, "collector.workers=2"),

@@ -104,13 +104,13 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
     config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
     options = [f"algorithm.share_parameters={shared}", *f"model.hidden={hidden}".split()]
     with training(config, *words.split(), *options, "buffer.batch_size=9") as run:
-        batch, learner = run.collector.collect(), run.learners["team"]
+        batch, learner = run.source.collector.collect(), run.learners["team"]
     name = "actor" if "gru" in words else "critic"
     network = learner.context.network(name, writes="outputs", shared=shared)
     for parameter in network.parameters():
         parameter.data.normal_(0, 0.5)
-    given = {("team", "other_draws"): Teammates(batch["team", "action"])}
-    batch["team", "draw"], found = batch["team", "action"], []
+    given = {("team", "other_raw_actions"): Teammates(batch["team", "action"])}
+    batch["team", "raw_action"], found = batch["team", "action"], []
     for is_group_module in (True, False):
         network._is_group_module = is_group_module
         outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)

@@ -34,7 +34,7 @@ def test_kaz_trains_with_a_trace_equal_to_its_plan(mix, algorithm, buffer):
 def test_one_archer_in_one_env_for_one_step():
     ones = [f"collector.{name}=1" for name in ("num_envs", "frames_per_batch", "total_frames")]
     run, _ = run_and_compare(plan_of(None, "experiment=one_archer", *ones))
-    assert run.buffers[0].shape == (1, 1, 1)
+    assert run.source.buffers[0].shape == (1, 1, 1)
 
 
 @pytest.mark.trains
@@ -120,4 +120,4 @@ def test_on_cuda_the_networks_move_and_the_buffer_stays(device):
     with nullcontext() if torch.cuda.is_available() else pretend_cuda():
         run, _ = run_and_compare(plan_of(None, f"device={device}", "algorithm=mappo", *SHORT))
         assert all(each.is_cuda for each in run.learners["archers"].actor.parameters())
-        assert not any(each.is_cuda for each in run.buffers[0].allocated().values())
+        assert not any(each.is_cuda for each in run.source.buffers[0].allocated().values())

@@ -61,15 +61,15 @@ def test_a_space_that_cannot_work_is_refused_by_name(args, text):
 def test_a_multi_discrete_of_three_and_four_has_seven_logits():
     plan = plan_of(declared("toy_envs.Spaced", action="multi_discrete"), *TINY)
     run, _ = run_and_compare(plan)
-    assert run.batch["agent", "logits"].shape[-1] == 7
-    assert run.batch["agent", "action"].flatten(0, 2).amax(0).tolist() == [2, 3]
+    assert run.source.batch["agent", "logits"].shape[-1] == 7
+    assert run.source.batch["agent", "action"].flatten(0, 2).amax(0).tolist() == [2, 3]
 
 
 @pytest.mark.trains
 def test_the_only_legal_action_is_the_only_one_sent_in_training_and_evaluation():
     text = declared("toy_envs.Spaced", mask=[1, 0, 0])
     run, (metrics,) = run_and_compare(plan_of(text, *TINY, "eval={episodes:2,max_steps:9}"))
-    assert run.batch["agent", "action"].unique().tolist() == [-7]
+    assert run.source.batch["agent", "action"].unique().tolist() == [-7]
     assert metrics["agent/entropy"] == metrics["eval/agent/return"] == 0
     with pytest.raises(Fault, match="is given an `action_mask`, which is not declared"):
         first_batch(text, *TINY, "~specs.agent.action_mask")
@@ -82,7 +82,7 @@ def test_in_turns_each_reward_goes_to_the_move_that_earned_it():
     rates = ["algorithm.gamma=0.5", "algorithm.gae_lambda=1"]
     with training(declared("toy_envs.Relay"), *TINY, *rates) as run:
         (metrics,) = run.train()
-    game = run.batch[0, :4]
+    game = run.source.batch[0, :4]
     acting = game["players", "acting"]
     assert acting.tolist() == [[1, 0], [0, 1], [1, 0], [0, 1]]
     assert game["next", "done"].flatten().tolist() == [0, 0, 0, 1]
@@ -174,7 +174,7 @@ def test_a_chess_like_env_learns_through_flatten_and_an_mlp():
 def test_vmas_is_truncated_at_max_steps_and_keeps_its_true_last_observation():
     with training(None, "env=balance", "env.args.max_steps=3", *TINY) as run:
         list(run.train())
-    held = run.buffers[0].contents()
+    held = run.source.buffers[0].contents()
     after, seen = held["next", "agents"], held["agents", "observation"]
     assert after["truncated"][0, :, 0, 0].tolist() == [0, 0, 1, 0, 0, 1, 0, 0]
     assert not after["terminated"].any()

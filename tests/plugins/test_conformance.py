@@ -47,7 +47,7 @@ def conforms(agents, **sections):
         return
     plan = plan_of(config)
     run, _ = run_and_compare(plan)
-    assert_contains(plan.specs("collector"), run.batch)
+    assert_contains(plan.specs("collector"), run.source.batch)
 
 
 @pytest.mark.parametrize("agents", [1, 3])

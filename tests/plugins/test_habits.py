@@ -142,8 +142,8 @@ def test_one_seed_gives_one_run_of_an_env_that_seeds_itself_at_random(source):
 
 def test_an_env_that_keeps_its_generator_is_seeded_once_and_raises_no_alarm():
     with training(counter("Counter")) as run:
-        run.collector.collect()
-        (env, _) = (each.env for each in run.collector.env.base_env.vector_env.simulators)
+        run.source.collector.collect()
+        (env, _) = (each.env for each in run.source.collector.env.simulators)
     assert env.np_random_seed == np.random.SeedSequence(0).generate_state(2)[0]
     text, problems = probed("Counter")
     assert (text.count("#"), problems) == (1, [])

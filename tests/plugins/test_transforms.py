@@ -44,8 +44,8 @@ def test_frames_are_stacked_along_the_named_axis(axis, shape):
 def test_one_envs_reset_leaves_the_others_memory_alone():
     transforms = [{"type": "stack_frames", "n": 2}, {"type": "step_limit", "steps": 4}]
     with training(clock(steps=6, length=9, sections={"transforms": transforms})) as run:
-        run.collector.env.base_env.vector_env.simulators[0].env.length = 3
-        batch = run.collector.collect()
+        run.source.collector.env.simulators[0].env.length = 3
+        batch = run.source.collector.collect()
     assert batch["team", "observation"][:, :, 0, 0, 1].tolist() == [
         [0, 0, 1, 0, 0, 1],
         [0, 0, 1, 2, 0, 0],
@@ -83,8 +83,8 @@ def test_agent_ids_are_joined_to_the_observation():
 def test_normalize_counts_each_living_observation_once():
     transforms = [{"type": "normalize"}]
     with training(clock(steps=4, dies={"1": 2}, sections={"transforms": transforms})) as run:
-        batch = run.collector.collect()
-        (standardiser,) = run.collector.env.transform[1].standardisers
+        batch = run.source.collector.collect()
+        (standardiser,) = run.source.collector.transforms.transforms[0].standardisers
     steps = torch.tensor([0, 1, 2, 3, 4, 0, 1], dtype=torch.float64)
     assert standardiser.count == 2 * len(steps)
     expected = (4 - steps.mean()) / steps.std(correction=0)
@@ -133,10 +133,10 @@ def test_images_are_held_as_bytes_and_sampled_as_the_very_floats_that_were_writt
     ]
     with training(echo({"observation": PICTURE, "action": discrete(2)}, transforms=chain)) as run:
         list(run.train())
-    (buffer,) = run.buffers
+    (buffer,) = run.source.buffers
     assert buffer.allocated()["team.observation"].dtype == torch.uint8
     for key in [("team", "observation"), ("next", "team", "observation")]:
-        assert torch.equal(buffer.contents()[key], run.batch[key])
+        assert torch.equal(buffer.contents()[key], run.source.batch[key])
 
 
 def test_bytes_that_a_torchrl_transform_has_changed_are_no_longer_held_as_bytes():
@@ -144,9 +144,10 @@ def test_bytes_that_a_torchrl_transform_has_changed_are_no_longer_held_as_bytes(
     chain = [{"type": "to_image"}, {**shift, "args": {"loc": -0.5, "scale": 2}}]
     with training(echo({"observation": PICTURE, "action": discrete(2)}, transforms=chain)) as run:
         list(run.train())
-    assert run.batch["team", "observation"].min() == -0.5
+    assert run.source.batch["team", "observation"].min() == -0.5
     assert torch.equal(
-        run.buffers[0].contents()["team", "observation"], run.batch["team", "observation"]
+        run.source.buffers[0].contents()["team", "observation"],
+        run.source.batch["team", "observation"],
     )
 
 
@@ -157,7 +158,9 @@ def test_a_reward_transform_on_samples_reaches_the_targets():
         clock(sections={"buffer": {"transforms": [clipping]}}), "algorithm.gamma=0"
     ) as run:
         list(run.train())
-    torch.testing.assert_close(run.batch["team", "value_target"], torch.full((2, 5, 2, 1), 0.5))
+    torch.testing.assert_close(
+        run.source.batch["team", "value_target"], torch.full((2, 5, 2, 1), 0.5)
+    )
 
 
 def test_a_users_transform_is_found_beside_the_file():
@@ -166,15 +169,15 @@ def test_a_users_transform_is_found_beside_the_file():
         "transforms: [{type: torchrl, target: my_transform.Mine, output: {}}]", "sub/x.yaml"
     )
     with training(None, str(file), "collector.num_envs=1") as run:
-        assert type(run.collector.env.transform[1]).__name__ == "Mine"
+        assert type(run.source.collector.transforms.transforms[0].transform).__name__ == "Mine"
 
 
 def test_the_policy_reads_what_samples_are_turned_into():
     buffer = {"transforms": [{"type": "scale", "factor": 100}]}
     with training(clock(sections={"buffer": buffer}), "algorithm.epochs=1") as run:
         (metrics,) = run.train()
-    assert run.buffers[0].contents()["team", "observation"].max() == 4
-    assert next(run.samplers["team"].epoch())["next", "team", "observation"].max() == 500
+    assert run.source.buffers[0].contents()["team", "observation"].max() == 4
+    assert next(run.source.samplers["team"].epoch())["next", "team", "observation"].max() == 500
     assert metrics["team/kl"] < 1e-7
 
 

@@ -61,7 +61,7 @@ def trio(agents=3, **args):
 def test_each_entry_is_an_agent_with_its_own_reward_mask_and_info(form):
     with training(trio(masks=True, form=form), "env.metrics={load:last,rounds:max}") as run:
         (metrics,) = run.train()
-    team = run.batch[0]
+    team = run.source.batch[0]
     assert team["team", "observation"][2].tolist() == [[2, 0], [2, 1], [2, 2]]
     assert team["team", "action"].tolist() == [[1, 2, 3]] * 4
     assert team["next", "team", "reward"][..., 0].tolist() == [[0, 2, 6]] * 4

@@ -6,9 +6,9 @@ import pytest
 from pettingzoo.butterfly.knights_archers_zombies.src import constants
 
 import shapewright
+from acting import rollout_of
 from experiments import ROOT, checked, in_a_new_process, only, plan_of, training, untimed
 from shapewright import Fault
-from shapewright.acting.evaluation import evaluation_env
 from shapewright.envs.arrays import ArrayVectorEnv
 from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.learning.trainer import Trainer
@@ -41,9 +41,9 @@ def test_one_seed_gives_one_run_with_a_twin_and_without(words):
 @pytest.mark.trains
 def test_a_run_says_that_it_trains_on_a_twin_and_evaluates_on_the_original(cli):
     assert "Training on a compiled twin" in cli(*KAZ)[1]
-    with training(None, *KAZ) as run, evaluation_env(run.learners.policy, 0) as env:
-        assert type(run.collector.env.base_env.vector_env) is ArrayVectorEnv
-        assert type(env.base_env.vector_env) is LocalVectorEnv
+    with training(None, *KAZ) as run, rollout_of(run.learners.policy) as rollout:
+        assert type(run.source.collector.env) is ArrayVectorEnv
+        assert type(rollout.env) is LocalVectorEnv
 
 
 def other_rules(monkeypatch):
@@ -69,7 +69,7 @@ def test_a_twin_that_cannot_be_trusted_is_left_or_refused(spoil, reason, monkeyp
     spoil(monkeypatch)
     warnings = []
     with Trainer(plans[0], Sink(), warn=warnings.append) as run:
-        assert type(run.collector.env.base_env.vector_env) is LocalVectorEnv
+        assert type(run.source.collector.env) is LocalVectorEnv
     assert [(each.code, reason in each.message) for each in warnings] == [("S515", True)]
     with pytest.raises(Fault) as caught, Trainer(plans[1], Sink()):
         pass

@@ -10,8 +10,8 @@ import shapewright
 from experiments import clock, contents, only, untimed, written
 from shapewright import Fault
 from shapewright.component import Positive
-from shapewright_plugins.algorithms.ppo import Ppo
-from shapewright_plugins.algorithms.ppo_impl import PpoLearner
+from shapewright_plugins.algorithms.ppo.learner import PpoLearner
+from shapewright_plugins.algorithms.ppo.options import Ppo
 
 pytestmark = pytest.mark.trains
 

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 import shapewright
+from acting import rollout_of
 from datasets import recorded
 from experiments import box, clock, contents, discrete, echo, lines, only, untimed, written
 from processes import started, status_of, wait_until
 from shapewright import Fault
-from shapewright.acting.evaluation import evaluation_env, rollout
 from shapewright.backend import checkpoints
 from shapewright.runs.trained import PolicySource
 
@@ -96,11 +96,12 @@ def test_a_run_with_torchrls_normaliser_scores_and_resumes_with_its_statistics(t
     config = counter("Counter") | {"transforms": [transform]}
     shapewright.run(written(config), OUT, "collector.num_envs=2")
     policy = PolicySource.trained(Path("out"), [], pytest.fail).learners(1).policy
-    with evaluation_env(policy, 0) as env:
-        counted = [
-            step["agent", "observation"][0, 0, 0].item() for step, _ in rollout(env, policy, 3)
-        ]
-        again = env.reset()["agent", "observation"][0, 0, 0].item()
+    with rollout_of(policy) as rollout:
+        first, second = (
+            [s.step["agent.observation"][0, 0, 0].item() for s in rollout.play_episodes(3)]
+            for _ in range(2)
+        )
+    counted, again = first, second[0]
     assert counted[0] < -0.5 < counted[1] < counted[2] < 1  # of the steps 0, 1 and 2
     assert again == counted[0]
     assert len(shapewright.resume("out", "collector.total_frames=16").metrics) == 4

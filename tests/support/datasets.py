@@ -3,15 +3,16 @@
 import base64
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import lz4.frame
 import numpy as np
 import torch
 
+from acting import as_tensors, rollout_of
 from experiments import box, discrete, plan_of, written
-from shapewright.acting.evaluation import evaluation_env, rollout
-from shapewright.acting.multi_agent import random_policy
+from shapewright.acting.policy import random_policy
 from shapewright.backend import randomness
 from shapewright.backend.tensors import leaves
 from shapewright.config import Loader
@@ -112,11 +113,15 @@ def recorded(config, episodes, *overrides, name="data.json"):
     agents.record(Path(name), episodes, 0, policy="random")
 
     policy, steps = agents.learners(min(episodes, agents.plan.envs)).policy, {}
-    with evaluation_env(policy, randomness.derived(0, episodes)) as env:
+    policy = replace(policy, policies=random_policy(policy.plan).policies)
+    with rollout_of(policy, randomness.derived(0, episodes)) as rollout:
         for first in range(0, episodes, policy.plan.envs):
-            for now, running in rollout(env, random_policy(policy.plan), 1000):
-                for place in running.nonzero()[:, 0].tolist():
-                    steps.setdefault(first + place, []).append(leaves(now[place].clone()))
+            for now, after, running in rollout.play_episodes(1000):
+                for env in running.nonzero()[0].tolist():
+                    frame = {
+                        key: tensor[env].clone() for key, tensor in as_tensors(now, after).items()
+                    }
+                    steps.setdefault(first + env, []).append(frame)
     frames = [frame for episode in range(episodes) for frame in steps[episode]]
     return {key: torch.stack([frame[key] for frame in frames]) for key in frames[0]}
 

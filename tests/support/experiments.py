@@ -118,7 +118,7 @@ def training(content=None, *overrides):
 
 def first_batch(content=None, *overrides):
     with training(content, *overrides) as run:
-        return run.collector.collect()
+        return run.source.collector.collect()
 
 
 def run_and_compare(plan, *, may_idle=False, **options):
@@ -133,7 +133,7 @@ def run_and_compare(plan, *, may_idle=False, **options):
         metrics, idle = [], set(plan.learning if may_idle else ())
         for each in run.train():
             metrics.append(each)
-            idle = {group for group in idle if not run.batch[group, "mask"].any()}
+            idle = {group for group in idle if not run.source.batch[group, "mask"].any()}
     observed = {(row.stage, row.key): (row.observed, row.observed_dtype) for row in recorder.rows}
     assert observed == {
         (stage.name, key): (spec.shape, spec.dtype)

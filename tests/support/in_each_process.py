@@ -24,9 +24,11 @@ def updated(plan, batch):
             gradients.append([None if p.grad is None else p.grad.clone() for p in trained])
 
         learner.optimiser._optimiser.register_step_pre_hook(note)
-        run.batch = batch.chunk(world_size())[rank()]
-        run.samplers["team"].samples = lambda count: run.samplers["team"].epoch()  # every row once
-        run._store()
+        run.source.batch = batch.chunk(world_size())[rank()]
+        run.source.samplers["team"].samples = lambda count: run.source.samplers[
+            "team"
+        ].epoch()  # every row once
+        run.source.store()
         torch.manual_seed(0)  # for the order of HAPPO's agents
         metrics = run._learn()
         return gradients, [dict(weights_of(module)) for module in modules], metrics
@@ -34,9 +36,9 @@ def updated(plan, batch):
 
 def steps_taken(plan, batch):
     with Trainer(plan.per_process(), Sink()) as run:
-        run.batch, living = batch.chunk(world_size())[rank()], []
-        run._store()
-        sampler = run.samplers["team"]
+        run.source.batch, living = batch.chunk(world_size())[rank()], []
+        run.source.store()
+        sampler = run.source.samplers["team"]
         for minibatch in sampler.samples(3) if plan.buffers[0].recipe["gamma"] else sampler.epoch():
             living.append(bool(minibatch["team", "mask"].any()))
         run._learn()
@@ -46,7 +48,7 @@ def steps_taken(plan, batch):
 def collected(plan):
     with Trainer(plan.per_process(), Sink()) as run:
         metrics = list(run.train())
-        return metrics, run.learners.policy.statistics, run.state_dict()["buffers"], run.batch
+        return metrics, run.learners.statistics, run.state_dict()["buffers"], run.source.batch
 
 
 def trained_as_planned(plan):
@@ -81,15 +83,15 @@ def saved_on_gpus(plan):
     """Returns the buffer's part of a checkpoint, after training on a pretend GPU each."""
     with pretend_cuda(gpus=2), Trainer(plan.per_process(), Sink()) as run:
         list(run.train())
-        assert run.buffers[0].allocated()["agents.observation"].is_cuda
+        assert run.source.buffers[0].allocated()["agents.observation"].is_cuda
         return run.state_dict()["buffers"][0]["steps"]
 
 
 def losses_after_an_update(plan, batch):
     with Trainer(plan.per_process(), Sink()) as run:
-        run.batch, learner = batch.chunk(world_size())[rank()], run.learners["team"]
-        run._store()
-        (minibatch,) = run.samplers["team"].epoch()
+        run.source.batch, learner = batch.chunk(world_size())[rank()], run.learners["team"]
+        run.source.store()
+        (minibatch,) = run.source.samplers["team"].epoch()
         learner.update(minibatch)
         losses = learner.losses(minibatch, learner.loss_weights(minibatch))
         return {name: loss.item() for name, loss in losses.items()}

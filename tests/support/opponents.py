@@ -6,11 +6,11 @@ from random import Random
 import numpy as np
 import torch
 
+from acting import rollout_of
 from experiments import checked, run_and_compare, written
 from players import script
 from shapewright import Fault
-from shapewright.acting.evaluation import evaluation_env, rollout
-from shapewright.acting.opponents.seatings import Opponents
+from shapewright.acting.opponents.assignments import Opponents
 from shapewright.backend.tensors import leaves
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
@@ -82,10 +82,10 @@ def with_opponents(seed, case, earlier, folder):
     assert {group for each in plan.buffers for group in each.groups} == set(learning)
     runs = named_runs(plan.fixed_policies, plan.init)
     borrowed = borrow(Loader(written(config)).compose([]), runs, "cpu", print)
-    run, metrics = run_and_compare(plan, may_idle=bool(plan.self_play), borrowed=borrowed)
+    run, metrics = run_and_compare(plan, may_idle=bool(plan.self_play), source_runs=borrowed)
     unlisted = {group for group, own in learning.items() if own.learner}
     assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
-    for buffer, planned in zip(run.buffers, plan.buffers, strict=True):
+    for buffer, planned in zip(run.source.buffers, plan.buffers, strict=True):
         held = leaves(buffer.contents())
         for group in planned.groups:
             is_fixed = torch.tensor([agent not in free[group] for agent in seats[group]])
@@ -109,17 +109,17 @@ def assert_frozen_acts_as_it_did(case, earlier, folder):
     }
     plan = checked(config).plan
     borrowed = borrow(Loader(written(config)).compose([]), named_runs(plan.policies), "cpu", print)
-    nobody = load_learners(plan, None).policy.against(Opponents(plan, borrowed).seating())
-    for was, now in zip(_actions(earlier.policy), _actions(nobody), strict=True):
+    nobody = load_learners(plan, None).policy, Opponents(plan, borrowed).assignment()
+    for was, now in zip(_actions(earlier.policy), _actions(*nobody), strict=True):
         np.testing.assert_allclose(now, was, 1e-5, 1e-6)
 
 
-def _actions(policy):
+def _actions(policy, assignment=None):
     found = []
-    with evaluation_env(policy, 0) as env:
+    with rollout_of(policy, 0, assignment, sample=False) as rollout:
         for _ in range(2):
-            for _ in rollout(env, policy.greedy, 20):
-                step = env.base_env.last_step()
+            for _ in rollout.play_episodes(20):
+                step = rollout.last_env_step()
                 for group in policy.plan.groups:
                     acted = step.get(f"{group}.acting", step[f"{group}.mask"])
                     found.append(step[f"{group}.action"][acted].astype(float))

@@ -10,7 +10,7 @@ import pytest
 from experiments import box, discrete, plan_of
 from random_envs import InTurns, Parallel
 from shapewright.acting.evaluation import evaluate
-from shapewright.acting.opponents.seatings import Opponents
+from shapewright.acting.opponents.assignments import Opponents
 from shapewright.learning.learners import load_learners
 from shapewright.learning.trainer import Trainer
 from shapewright.tracking import Sink
@@ -61,7 +61,7 @@ def assert_agrees(rules):
     kind, warnings = (Parallel, InTurns)[rules % 2], []
     with Trainer(plan_of(config_of(kind, rules)), Sink(), warn=warnings.append) as run:
         (metrics,) = run.train()
-        held = run.buffers[0].contents()
+        held = run.source.buffers[0].contents()
     assert [each for each in warnings if each.key != "collector.frames_per_batch"] == []
     agents, played = kind(rules).possible_agents, []
     for seed, steps in zip(np.random.SeedSequence(0).generate_state(_ENVS), held, strict=True):
@@ -108,8 +108,8 @@ def assert_teams_agree(rules):
         "eval": {"seed": rules},
     }
     plan = plan_of(config)
-    policy = load_learners(plan, None).policy.against(Opponents(plan, {}).evaluation_seating())
-    found = evaluate(policy, sample=False).metrics
+    learners, assignment = load_learners(plan, None), Opponents(plan, {}).evaluation_assignment()
+    found = evaluate(learners.policy, assignment, learners.trace, sample=False).metrics
 
     seeds = np.random.SeedSequence(2**63 + rules).generate_state(episodes).tolist()
     totals, last, returns = zip(*map(Skirmish(**args).by_hand, seeds), strict=True)

@@ -94,7 +94,10 @@ class PretendCuda(TorchFunctionMode):
             self.note("upload" if source == CPU else "download", *["wait"] * (not is_free))
 
     def moved(self, tensor, to, dtype=None, non_blocking=False, copy=False):
-        self.crossed(place(tensor), to, non_blocking, tensor if to != CPU else None)
+        # For a non-blocking download, torch allocates pinned memory.
+        self.crossed(
+            place(tensor), to, non_blocking, tensor if to != CPU else pinned(torch.empty(0))
+        )
         return tag(tensor.to(dtype or tensor.dtype, copy=copy or to != place(tensor)), to)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):

@@ -330,12 +330,12 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
     run, metrics = run_and_compare(plan)
     unlisted = {group for group, learning in plan.learning.items() if learning.learner}
     assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
-    assert_contains(plan.specs("collector"), run.batch)
-    for buffer, each in zip(run.buffers, plan.buffers, strict=True):
-        written = leaves(run.batch)
-        held = leaves(buffer.contents()[:, -run.batch.shape[1] :])
+    assert_contains(plan.specs("collector"), run.source.batch)
+    for buffer, each in zip(run.source.buffers, plan.buffers, strict=True):
+        written = leaves(run.source.batch)
+        held = leaves(buffer.contents()[:, -run.source.batch.shape[1] :])
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
-        for drawn in run.samplers[each.groups[0]].samples(1):
+        for drawn in run.source.samplers[each.groups[0]].samples(1):
             assert_contains({key: trimmed(sample[key], drawn) for key in leaves(drawn)}, drawn)
     if exports:  # which raises unless the file acts as the policy does
         policy, group, rng = run.learners.policy, next(iter(plan.learning)), Random(seed)
@@ -354,7 +354,7 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
 
 def store(case, run, metrics, name):
     """Fills a folder with what a job would have written."""
-    folder, plan = RunFolder(Path(name)), run.learners.policy.plan
+    folder, plan = RunFolder(Path(name)), run.learners.plan
     history = [{"seconds": 0, **each} for each in metrics]
     config = Loader(written(case.config)).compose([])
     RunArchive(folder, config, is_new=True).begin(plan, Outcome(), name, None, ())
@@ -397,7 +397,7 @@ def learnt_offline(seed, case):
     assert metrics["dataset/steps"] == len(live["next.done"])
     # Online, the statistics are still moving.
     if all(each["type"] != "normalize" for each in config["transforms"]):
-        assert_holds(run.buffers, live)
+        assert_holds(run.source.buffers, live)
     return name
 
 

@@ -1,4 +1,7 @@
-"""Distributions for every kind of action. Each has one log-probability per agent and step."""
+"""Action distributions, and the heads that convert between raw actions and declared actions.
+
+A raw action is a flat vector: class indices, bits, or numbers for which -1 and 1 are the bounds.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +18,7 @@ from shapewright.shapes.bounds import PerAgentAction
 from shapewright.shapes.spec import Bound
 
 _ILLEGAL = -1e30
-"""Not infinite, since an entropy multiplies each log-probability by its probability."""
+"""The logit of an illegal action. With minus infinity, the entropy would be NaN."""
 
 
 class MultiCategorical(Distribution):
@@ -38,9 +41,9 @@ class MultiCategorical(Distribution):
         return self._log_probs.argmax(0)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """The class whose exponential clock rings first wins."""
-        clocks = self._log_probs.new_empty((*sample_shape, *self._log_probs.shape)).exponential_()
-        return (self._log_probs.exp() / clocks).argmax(len(sample_shape))
+        """Samples with the Gumbel-max trick."""
+        noise = self._log_probs.new_empty((*sample_shape, *self._log_probs.shape)).exponential_()
+        return (self._log_probs.exp() / noise).argmax(len(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._log_probs.gather(0, value.unsqueeze(0)).sum((0, -1))
@@ -50,91 +53,95 @@ class MultiCategorical(Distribution):
 
 
 class Gaussian(Normal):
-    """A `Normal` that draws as `rsample` does, since `torch.normal` makes the host wait."""
+    """A `Normal` that samples by way of `rsample`, because `torch.normal` waits for the GPU."""
 
     sample = Distribution.sample
 
 
-class MaskedIndependent(Distribution):
-    """Independent numbers, of which only those in `mask` exist. The others are always 0."""
+class _Bernoulli(Bernoulli):
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Samples without raising on NaN, which the actor reports with a clearer message."""
+        return torch.bernoulli(
+            self.probs.detach().nan_to_num().expand(*sample_shape, *self.probs.shape)
+        )
 
-    def __init__(self, each: Distribution, mask: Tensor) -> None:
-        super().__init__(each.batch_shape[:-1], each.batch_shape[-1:], validate_args=False)
-        self._each: Any = each
+
+class MaskedIndependent(Distribution):
+    """Independent components, of which those outside `mask` are padding and always 0."""
+
+    def __init__(self, base: Distribution, mask: Tensor) -> None:
+        super().__init__(base.batch_shape[:-1], base.batch_shape[-1:], validate_args=False)
+        self._base: Any = base
         self._mask = mask
 
     @property
     def mode(self) -> Tensor:
-        return self._kept(self._each.mode)
+        return self._masked(self._base.mode)
 
     @property
     def deterministic_sample(self) -> Tensor:
-        return self._kept(self._each.deterministic_sample)
+        return self._masked(self._base.deterministic_sample)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._kept(self._each.rsample(torch.Size(sample_shape)))
+        return self._masked(self._base.rsample(torch.Size(sample_shape)))
 
     def rsample_and_log_prob(self) -> tuple[Tensor, Tensor]:
-        draw, log_prob = map(self._kept, self._each.rsample_and_log_prob())
-        return draw, log_prob.sum(-1)
+        raw_action, log_prob = map(self._masked, self._base.rsample_and_log_prob())
+        return raw_action, log_prob.sum(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._kept(self._each.log_prob(self._kept(value))).sum(-1)
+        return self._masked(self._base.log_prob(self._masked(value))).sum(-1)
 
     def entropy(self) -> Tensor:
-        return self._kept(self._each.entropy()).sum(-1)
+        return self._masked(self._base.entropy()).sum(-1)
 
-    def _kept(self, values: Tensor) -> Tensor:
+    def _masked(self, values: Tensor) -> Tensor:
         return without_padding(values, self._mask)
 
 
-def without_padding(draws: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns continuous draws with 0 wherever an `action_mask` marks padding."""
-    return draws if mask is None else torch.where(mask, draws, 0)
+def without_padding(raw_actions: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns continuous raw actions with 0 wherever an `action_mask` marks padding."""
+    return raw_actions if mask is None else torch.where(mask, raw_actions, 0)
 
 
 class ActionHead(nn.Module, ABC):
-    """Turns a network's outputs into a distribution, and a draw into the declared action."""
+    """Turns a network's outputs into a distribution, and a raw action into the declared action."""
 
     _anchor: Tensor
-    """It follows the head to its device."""
+    """An empty buffer, which tells on which device the head is."""
 
     def __init__(self, action: Spec) -> None:
         super().__init__()
-        self.spec, self._dtype, self._shape = (
-            action,
-            torch_dtype(action.dtype),
-            action.feature_shape,
-        )
+        self.spec, self._dtype = action, torch_dtype(action.dtype)
+        self._shape = action.feature_shape
         self.register_buffer("_anchor", torch.zeros(0), persistent=False)
 
     @abstractmethod
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        """The distribution of a draw, over the legal actions."""
+        """Returns the distribution over the legal raw actions."""
 
-    def encode(self, draw: Tensor) -> Tensor:
-        """A draw's values in the declared encoding, still flat."""
-        return draw
+    def encode(self, raw_action: Tensor) -> Tensor:
+        """Returns a raw action in the declared encoding, still flat."""
+        return raw_action
 
-    def draw_of(self, action: Tensor) -> Tensor:
-        """The draw that gives an action."""
+    def to_raw(self, action: Tensor) -> Tensor:
+        """Returns the raw action for a declared action."""
         leading = action.shape[: action.ndim - len(self.spec.features)]
         return self.decode(action.reshape(*leading, -1))
 
     def decode(self, flat: Tensor) -> Tensor:
         return flat.float()
 
-    def likeliest(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.distribution(outputs, mask).mode.nan_to_num()  # torch gives NaN for a fair coin
-
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
-        """A draw with no preference among the legal actions, for the given batch sizes."""
-        return self.distribution(
-            torch.zeros(*shape, self.spec.width, device=self._anchor.device), mask
-        ).sample()
+        """Returns uniformly random legal raw actions, with the given batch shape."""
+        logits = torch.zeros(*shape, self.spec.width, device=self._anchor.device)
+        return self.distribution(logits, mask).sample()
 
-    def action(self, draw: Tensor) -> Tensor:
-        return self.encode(draw).type(self._dtype).reshape(draw.shape[:-1] + self._shape)
+    def action(self, raw_action: Tensor) -> Tensor:
+        """Returns a raw action with the declared encoding, dtype and shape."""
+        return (
+            self.encode(raw_action).type(self._dtype).reshape(raw_action.shape[:-1] + self._shape)
+        )
 
 
 class Choices(ActionHead):
@@ -150,7 +157,7 @@ class Choices(ActionHead):
         offsets = sizes.cumsum(0) - sizes
         classes = torch.arange(int(sizes.max()))
         exists = classes < sizes[:, None]
-        # Choices of unlike sizes are padded to one `[choice, class]` table.
+        # Choices of different sizes are padded to one `[choice, class]` table.
         self.register_buffer("offsets", offsets, persistent=False)
         self.register_buffer("exists", exists, persistent=False)
         self.register_buffer("places", (offsets[:, None] + classes) * exists, persistent=False)
@@ -163,11 +170,11 @@ class Choices(ActionHead):
             legal = legal & mask.reshape(outputs.shape).bool()[..., self.places]
         return MultiCategorical(outputs[..., self.places].masked_fill(~legal, _ILLEGAL))
 
-    def encode(self, draw: Tensor) -> Tensor:
+    def encode(self, raw_action: Tensor) -> Tensor:
         if self.spec.is_index:
-            return draw + self.spec.start if self.spec.start else draw
-        zeros = draw.new_zeros((*draw.shape[:-1], self.spec.width))
-        return zeros.scatter(-1, draw + self.offsets, 1)
+            return raw_action + self.spec.start if self.spec.start else raw_action
+        zeros = raw_action.new_zeros((*raw_action.shape[:-1], self.spec.width))
+        return zeros.scatter(-1, raw_action + self.offsets, 1)
 
     def decode(self, flat: Tensor) -> Tensor:
         if self.spec.is_index:
@@ -179,14 +186,11 @@ class Bits(ActionHead):
     """The head for independent bits."""
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        return Independent(Bernoulli(logits=outputs, validate_args=False), 1, validate_args=False)
+        return Independent(_Bernoulli(logits=outputs, validate_args=False), 1, validate_args=False)
 
 
 class ClippedGaussian(ActionHead):
-    """The head for continuous actions.
-
-    Drawn in units where -1 and 1 are the bounds, and clipped only on its way to the env.
-    """
+    """The head for continuous actions. Samples are clipped to the bounds only for the env."""
 
     low: Tensor
     high: Tensor
@@ -201,7 +205,9 @@ class ClippedGaussian(ActionHead):
             return values.expand(action.feature_shape).flatten()
 
         low, high = spread(action.low, -inf), spread(action.high, inf)
-        if isinstance(action, PerAgentAction):  # `[agent, element]`, as a draw's last two axes
+        if isinstance(
+            action, PerAgentAction
+        ):  # `[agent, element]`, as a raw action's last two axes
             low, high = torch.tensor([action.agent_lows, action.agent_highs], dtype=torch.float64)
         is_bounded = low.isfinite() & high.isfinite()
         centre = torch.where(is_bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
@@ -211,25 +217,24 @@ class ClippedGaussian(ActionHead):
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         loc, log_scale = outputs.chunk(2, -1)
-        each = Gaussian(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
-        return (
-            Independent(each, 1, validate_args=False)
-            if mask is None
-            else MaskedIndependent(each, mask)
-        )
+        base = Gaussian(loc, (log_scale - 0.5).clamp(-5, 1).exp(), validate_args=False)
+        if mask is None:
+            return Independent(base, 1, validate_args=False)
+        return MaskedIndependent(base, mask)
 
     def random(self, shape: Sequence[int], mask: Tensor | None = None) -> Tensor:
-        draws = torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1
-        return without_padding(draws, mask)
+        raw_actions = torch.rand(*shape, self.spec.width, device=self._anchor.device) * 2 - 1
+        return without_padding(raw_actions, mask)
 
-    def encode(self, draw: Tensor) -> Tensor:
-        return (self.centre + self.radius * draw).clamp(self.low, self.high)
+    def encode(self, raw_action: Tensor) -> Tensor:
+        return (self.centre + self.radius * raw_action).clamp(self.low, self.high)
 
     def decode(self, flat: Tensor) -> Tensor:
         return ((flat - self.centre) / self.radius).nan_to_num().float()
 
 
 def action_head(action: Spec) -> ActionHead:
+    """Returns the head for one agent's action spec."""
     if action.choices:
         return Choices(action)
     return Bits(action) if action.kind == "binary" else ClippedGaussian(action)

@@ -1,4 +1,4 @@
-"""Episode statistics: one accumulator for training and evaluation."""
+"""Accumulates the returns, lengths and info metrics of episodes, in training and evaluation."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ _REDUCE: dict[Reduction, Callable[[Array, Array, Array], Array]] = {
 
 
 class Episodes(NamedTuple):
-    """Finished episodes of one group. A team is the group, or its part of one side."""
+    """Finished episodes of one group. A team is the group's agents on one side."""
 
     returns: Tensor
     """`[episode, agent]`, and NaN for an agent that took no part."""
@@ -39,11 +39,11 @@ class Episodes(NamedTuple):
     team_returns: Tensor
     """`[episode, agent]`: the sum of the reward of the agent's team, also after its death."""
     team_infos: Tensor
-    """`[episode, agent, metric]`: the value of the agent's team."""
+    """`[episode, agent, metric]`: the mean value over the agent's team."""
     rewards_differ: Tensor
-    """`[episode]`: whether teammates have got different rewards, in this or an earlier episode."""
+    """`[episode]`: whether teammates have ever received different rewards so far."""
     infos_differ: Tensor
-    """`[episode, metric]`: the same for each metric."""
+    """`[episode, metric]`: whether teammates have ever had different values so far."""
 
     def at(self, index: Tensor | slice) -> "Episodes":
         return Episodes(*(tensor[index] for tensor in self))
@@ -53,15 +53,15 @@ class _Totals:
     """Reduces `[env, agent, metric]` values over each episode. NaN stands for no value."""
 
     def __init__(self, shape: tuple[int, ...], metrics: Sequence[InfoMetric]) -> None:
-        self._reductions = [_REDUCE[each.reduce] for each in metrics]
+        self._reductions = [_REDUCE[metric.reduce] for metric in metrics]
         self._totals = np.full((*shape, len(metrics)), np.nan)
         self._counts = np.zeros_like(self._totals)
 
     def add(self, column: int, new: Array) -> None:
         total, count = self._totals[..., column], self._counts[..., column]
-        count += (is_given := ~np.isnan(new))
+        count += (has_value := ~np.isnan(new))
         reduced = np.where(count > 1, self._reductions[column](total, new, count.clip(1)), new)
-        np.copyto(total, reduced, where=is_given)
+        np.copyto(total, reduced, where=has_value)
 
     def finish(self, envs: Array) -> Array:
         totals: Array = self._totals[envs]
@@ -84,17 +84,17 @@ class _GroupStatistics:
             return quick_view(torch.zeros(shape, dtype=torch.float64, device=device))
 
         self._reward, self._mask = f"{group}.reward", f"{group}.mask"
-        self._info_keys = [info_key(group, each.name) for each in metrics]
+        self._info_keys = [info_key(group, metric.name) for metric in metrics]
         self._returns, self._lengths = zeros(*shape), zeros(*shape)
         self._team_bonus, self._reward_mismatches = zeros(*shape), zeros(shape[0])
-        """What an agent's team has earned beyond the agent, and how often teammates differed."""
+        """The team's reward while an agent was absent, and how often teammates differed."""
         self._infos, self._team_infos = _Totals(shape, metrics), _Totals(shape, metrics)
         self._infos_differ = np.zeros(len(metrics), bool)
         self._teams = [_as_index(team) for team in teams if len(team) > 1]
 
     def add_step(self, before: Values, after: Values) -> None:
         rewards, alive = after[self._reward][..., 0], before[self._mask]
-        self._returns += rewards  # an absent agent may be paid too
+        self._returns += rewards  # an absent agent may get rewards too
         self._lengths += alive
         if self._teams and (isinstance(rewards, Tensor) or not self._reward_mismatches.any()):
             for team in self._teams:
@@ -121,27 +121,27 @@ class _GroupStatistics:
         return Episodes(**fields)
 
     def _add_team_reward(self, team: Array | slice, rewards: Any, alive: Any) -> None:
-        """Takes arrays or tensors, and never waits for a GPU."""
+        """Adds a team's shared reward to its absent agents. It never waits for a GPU."""
         if isinstance(rewards, np.ndarray) and (rewards == rewards[:, :1]).all():
             return
-        is_paid = alive | (rewards != 0)
+        gets_reward = alive | (rewards != 0)
         highest, lowest = _max(rewards), -_max(-rewards)
         shared = highest * (highest > 0) + lowest * (lowest < 0)
-        self._reward_mismatches += (is_paid & (rewards != shared)).any(1)
-        self._team_bonus[:, team] += shared * ~is_paid
+        self._reward_mismatches += (gets_reward & (rewards != shared)).any(1)
+        self._team_bonus[:, team] += shared * ~gets_reward
 
     def _team_values(self, column: int, values: Array, alive: Array) -> Array:
         """Gives every agent the mean value of its living teammates, or of all if none is alive."""
         result = values.copy()
         for team in self._teams:
-            own, living = values[:, team], alive[:, team]
-            counts = living | (~living.any(1, keepdims=True) & ~np.isnan(own))
-            is_given = counts & ~np.isnan(own)
-            given = is_given.sum(1, keepdims=True)
-            highest = own.max(1, keepdims=True, initial=-np.inf, where=is_given)
-            self._infos_differ[column] |= (counts & (own != highest) & (given > 0)).any()
-            total = own.sum(1, keepdims=True, where=is_given)
-            result[:, team] = np.where(given > 0, total / given.clip(1), np.nan)
+            members, living = values[:, team], alive[:, team]
+            included = living | (~living.any(1, keepdims=True) & ~np.isnan(members))
+            has_value = included & ~np.isnan(members)
+            count = has_value.sum(1, keepdims=True)
+            highest = members.max(1, keepdims=True, initial=-np.inf, where=has_value)
+            self._infos_differ[column] |= (included & (members != highest) & (count > 0)).any()
+            total = members.sum(1, keepdims=True, where=has_value)
+            result[:, team] = np.where(count > 0, total / count.clip(1), np.nan)
         return result
 
 
@@ -151,14 +151,14 @@ def _max(values: Any) -> Any:
 
 
 def _as_index(agents: Array) -> Array | slice:
-    """Neighbouring agents become a slice, which indexes faster and needs no copy to a GPU."""
+    """Returns consecutive indices as a slice, which is faster and needs no copy to a GPU."""
     return slice(agents[0], agents[-1] + 1) if (np.diff(agents) == 1).all() else agents
 
 
 class EpisodeStatistics:
     """Sums each env's steps from one reset to the next, before any transform.
 
-    `is_fixed` has each group's `[env, agent]` flags for the seats that fixed players have now.
+    `is_fixed` has each group's `[env, agent]` flags for the agents that fixed policies play.
     """
 
     def __init__(
@@ -167,15 +167,14 @@ class EpisodeStatistics:
         device: torch.device | None,
         metrics: Sequence[InfoMetric],
         sides: Sides,
-        is_fixed: Mapping[str, Array] | None = None,
+        is_fixed: Mapping[str, Array],
     ) -> None:
         shapes = {group: specs[f"{group}.mask"].shape for group in agent_axes(specs)}
-        self.sides = sides
         self._groups = {
             group: _GroupStatistics(group, shape, device, metrics, sides.teams(group))
             for group, shape in shapes.items()
         }
-        self._is_fixed = is_fixed or {g: np.zeros(shape, bool) for g, shape in shapes.items()}
+        self._is_fixed = is_fixed
         self._finished: dict[str, list[tuple[Any, ...]]] = {group: [] for group in shapes}
 
     def add_step(self, before: Values, after: Values) -> None:
@@ -184,23 +183,23 @@ class EpisodeStatistics:
             statistics.add_step(before, after)
 
     def finish(self, envs: Array) -> None:
-        """Ends the episodes of the envs with these numbers as they stand, and begins new ones."""
+        """Ends the current episodes of the envs with these indices, and starts new ones."""
         for group, statistics in self._groups.items():
             self._finished[group].append(statistics.finish(envs, self._is_fixed[group][envs]))
 
     def take(self) -> dict[str, Episodes]:
         """Returns each group's episodes that have ended since the last call, in order."""
         self.finish(np.arange(0))
-        taken = {group: joined(parts) for group, parts in self._finished.items()}
+        taken = {group: concatenate(parts) for group, parts in self._finished.items()}
         self._finished = {group: [] for group in taken}
-        has_begun = torch.cat([own.lengths for own in taken.values()], 1).any(1)
+        has_begun = torch.cat([episodes.lengths for episodes in taken.values()], 1).any(1)
         for returns, lengths, *_ in taken.values():
             returns.masked_fill_((lengths == 0) & (returns == 0), torch.nan)
-        return {group: own.at(has_begun) for group, own in taken.items()}
+        return {group: episodes.at(has_begun) for group, episodes in taken.items()}
 
 
-def joined(parts: Iterable[tuple[Any, ...]]) -> Episodes:
-    """Concatenates several lots of episodes, on the CPU."""
+def concatenate(parts: Iterable[tuple[Any, ...]]) -> Episodes:
+    """Concatenates several `Episodes`, on the CPU."""
     fields = zip(*(map(as_numpy, part) for part in parts), strict=True)
     returns, lengths, *rest = (torch.from_numpy(np.concatenate(field)) for field in fields)
     return Episodes(returns, lengths.long(), *rest)

@@ -1,37 +1,34 @@
-"""Plays whole episodes in new envs, apart from the training, and scores them."""
+"""Scores a policy on whole episodes in new envs, without affecting the training."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
-from itertools import product
 from math import inf
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
-from torch import Tensor
-from torchrl.envs import EnvBase, TransformedEnv
 
-from shapewright.acting.batched import batched_env, count_episodes
-from shapewright.acting.collector import do_nothing
-from shapewright.acting.episodes import Episodes, joined
-from shapewright.acting.metrics import episode_metrics, of_all_processes
-from shapewright.acting.multi_agent import Act, MultiAgentPolicy
-from shapewright.acting.transforms import freeze, load_statistics
+from shapewright.acting.actor import Actor
+from shapewright.acting.episodes import Episodes, concatenate
+from shapewright.acting.metrics import episode_metrics, gather_episodes
+from shapewright.acting.opponents.players import Assignment
+from shapewright.acting.policy import RunPolicy
+from shapewright.acting.rollout import Rollout, do_nothing
 from shapewright.backend import randomness
-from shapewright.backend.checkpoints import refusing_mismatch
 from shapewright.backend.collectives import rank, sum_over_processes, world_size
+from shapewright.backend.tensors import as_numpy
+from shapewright.backend.trace import Trace
+from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CUT_SHORT
-from shapewright.envs.vector_env import VectorEnv
+from shapewright.envs.placement import local_vector_env
 from shapewright.plan import Plan
-from shapewright.shapes.keys import NEXT
 from shapewright.targets import using_code_of
+from shapewright.tracking import Sink
 from shapewright.tracking.scores import RETURN_WHEN, SAMPLED
 
 _FIRST_SEED = 2**63
-"""Evaluation seeds start here. No run can have one, so none is scored on its training episodes."""
+"""Evaluation seeds start here. Training seeds are lower, so the two never share an episode."""
 
 
 def evaluation_seed(plan: Plan) -> int:
@@ -40,24 +37,26 @@ def evaluation_seed(plan: Plan) -> int:
     return _FIRST_SEED | (randomness.derived(plan.seed, 3) if seed is None else seed)
 
 
-def chosen_seed(seed: int) -> int:
+def held_out_seed(seed: int) -> int:
     """Returns the seed for `eval seed=N`, whose episodes no run has been evaluated on."""
     return _FIRST_SEED | randomness.derived(seed)
 
 
 class Evaluation(NamedTuple):
-    """The episodes of an evaluation."""
+    """The episodes of an evaluation, and their metrics."""
 
     groups: dict[str, Episodes]
     cut: int
-    """How many reached `eval.max_steps`. They count with what they had earned."""
+    """How many episodes reached `eval.max_steps`. They count with the reward earned until then."""
     metrics: dict[str, float]
-    """By their whole names, which start with `eval/`."""
+    """By their full names, which start with `eval/`."""
     sampled: bool = False
 
 
 def evaluate(
-    policy: MultiAgentPolicy,
+    policy: RunPolicy,
+    assignment: Assignment | None,
+    trace: Trace,
     *,
     sample: bool | Literal["auto"] | None,
     episodes: int | None = None,
@@ -71,121 +70,106 @@ def evaluate(
     """
     plan, episodes = policy.plan, episodes or policy.plan.evaluation.episodes
     seed = evaluation_seed(plan) if seed is None else seed
-    policy = policy.for_envs(min(plan.envs, episodes))
-    learners = policy.seating.learners if policy.seating else policy.policies
+    policy, trace = _for_envs(policy, trace, min(plan.envs, episodes))
+    learners = assignment.learners if assignment else policy.policies
     all_explore = (plan.evaluation.sample if sample is None else sample) is True
     exploring = set(learners) if all_explore else policy.stochastic.intersection(learners)
-    way = policy.sampled if sample is None else sample
-    ways = [way] if isinstance(way, bool) else [False, True]
-    acts: dict[bool, Act] = {False: policy.greedy, True: partial(policy, explore=exploring)}
-    played = {
-        each: play_episodes(policy, acts[each], episodes, seed, before_step)
-        for each in (ways if exploring else [False])
+    mode = policy.sampled if sample is None else sample
+    modes = [mode] if isinstance(mode, bool) else [False, True]
+    results = {
+        samples: play_episodes(
+            policy, exploring if samples else (), assignment, trace, episodes, seed, before_step
+        )
+        for samples in (modes if exploring else [False])
     }
-    sampled = max(played, key=lambda each: _ranking(plan, played[each].metrics))  # greedy on a tie
-    chosen = played[sampled]
-    warn_of_cut_episodes(policy, chosen.cut, episodes)
+    sampled = max(results, key=lambda mode: _ranking(plan, results[mode].metrics))  # ties: greedy
+    best = results[sampled]
+    warn_of_cut_episodes(plan, best.cut, episodes, trace.warn)
     if exploring:
-        chosen.metrics[SAMPLED] = int(sampled)
-        for (way, own), group in product(played.items(), learners):
-            if (value := own.metrics.get(f"eval/{group}/return")) is not None:
-                chosen.metrics[f"eval/{group}/{RETURN_WHEN[way]}"] = value
-    return chosen._replace(sampled=sampled)
+        best.metrics[SAMPLED] = int(sampled)
+        for samples, result in results.items():
+            for group in learners:
+                if (value := result.metrics.get(f"eval/{group}/return")) is not None:
+                    best.metrics[f"eval/{group}/{RETURN_WHEN[samples]}"] = value
+    return best._replace(sampled=sampled)
+
+
+def play_episodes(
+    policy: RunPolicy,
+    exploring: Collection[str],
+    assignment: Assignment | None,
+    trace: Trace,
+    episodes: int,
+    seed: int,
+    before_step: Callable[[], None] = do_nothing,
+) -> Evaluation:
+    """Plays whole episodes in new envs. The processes of a run divide them, and rank 0 gets all."""
+    envs, cut = policy.plan.envs, 0
+    starts = range(rank() * envs, episodes, world_size() * envs)
+    with ExitStack() as cleanup:
+        rollout = cleanup.enter_context(new_rollout(policy, exploring, assignment, trace, seed))
+        if rollout.env.needs_single_copy:  # rank 0 plays all episodes, in one env
+            cleanup.close()
+            envs, starts = 1, range(0 if rank() else episodes)
+            policy, trace = _for_envs(policy, trace, envs)
+            rollout = cleanup.enter_context(new_rollout(policy, exploring, assignment, trace, seed))
+        finished = {group: [empty] for group, empty in rollout.episodes.take().items()}
+        for start in starts:
+            count = min(envs, episodes - start)
+            steps = rollout.play_episodes(policy.plan.evaluation.max_steps, before_step)
+            _, after, running = deque(steps, 1).pop()
+            cut += int((running & ~as_numpy(after["done"])[:, 0])[:count].sum())
+            rollout.episodes.finish(np.arange(envs))
+            for group, played in rollout.episodes.take().items():
+                _, first_of_each_env = np.unique(played.envs.numpy(), return_index=True)
+                finished[group].append(played.at(torch.from_numpy(first_of_each_env[:count])))
+    cut = int(sum_over_processes(torch.tensor(cut)))
+    groups = gather_episodes({g: concatenate(parts) for g, parts in finished.items()}, trace)
+    metrics: dict[str, float] = {"cut_episodes": cut} if cut else {}
+    metrics |= episode_metrics(groups, policy.plan, rollout.assignment, trace)
+    return Evaluation(groups, cut, {f"eval/{name}": value for name, value in metrics.items()})
+
+
+@contextmanager
+def new_rollout(
+    policy: RunPolicy,
+    exploring: Collection[str],
+    assignment: Assignment | None,
+    trace: Trace,
+    seed: int,
+) -> Iterator[Rollout]:
+    """Yields a rollout with new envs, its own random generators and frozen running statistics."""
+    with (
+        randomness.isolated(randomness.of_this_process(seed)),
+        using_code_of(policy.plan.folders),
+        closing(local_vector_env(policy.plan, trace)) as env,
+    ):
+        torch.manual_seed(seed)  # making the envs may have used the generator
+        yield Rollout(env, Actor(policy, exploring, trace), policy.plan, trace, seed, assignment)
+
+
+def warn_of_cut_episodes(plan: Plan, cut: int, episodes: int, warn: Warn) -> None:
+    """Warns if the default `eval.max_steps` has cut episodes. A limit that the user set may."""
+    if cut and "max_steps" not in (plan.config.get("eval") or ()):
+        steps = plan.evaluation.max_steps
+        message = f"{cut:,} of {episodes:,} episodes had not ended after {steps:,} steps"
+        fix = "set `eval.max_steps`, or end episodes with the transform `step_limit`"
+        warn(CUT_SHORT(message, "eval.max_steps", help=fix))
+
+
+def _for_envs(policy: RunPolicy, trace: Trace, count: int) -> tuple[RunPolicy, Trace]:
+    """Returns the policy for `count` envs, with a trace that expects that many."""
+    if count == policy.plan.envs:
+        return policy, trace
+    policy = policy.for_envs(count)
+    return policy, Trace(policy.plan, Sink(), trace.warn)
 
 
 def _ranking(plan: Plan, metrics: Mapping[str, float]) -> tuple[float, float]:
-    """Ranks the two ways to act: by `eval.score` if it is one of these metrics, then by return."""
+    """Returns a sort key: `eval.score` if it is among the metrics, and then the total return."""
     score, sign = plan.evaluation.score, {"max": 1, "min": -1, None: 0}[plan.evaluation.goal]
     names = [f"eval/{group}/return" for group in plan.scored_groups]
     return (
         sign * metrics[score] if score and score in metrics else -inf,
         sum(metrics[name] for name in names if name in metrics),
     )
-
-
-def play_episodes(
-    policy: MultiAgentPolicy,
-    act: Act,
-    episodes: int,
-    seed: int,
-    before_step: Callable[[], None] = do_nothing,
-) -> Evaluation:
-    """Plays whole episodes in new envs. A run's processes share them, and the leader gets all."""
-    plan, cut = policy.plan, 0
-
-    def attended(step: TensorDictBase) -> TensorDictBase:
-        before_step()
-        return act(step)
-
-    with ExitStack() as cleanup:
-        env: Any = cleanup.enter_context(evaluation_env(policy, seed))
-        firsts = range(rank() * plan.envs, episodes, world_size() * plan.envs)
-        if env.base_env.vector_env.needs_single_copy:  # the leader plays on in one env
-            cleanup.close()
-            policy = policy.for_envs(1)
-            plan, firsts = policy.plan, range(0 if rank() else episodes)
-            env = cleanup.enter_context(evaluation_env(policy, seed))
-        statistics = count_episodes(env, plan, policy.seating)
-        finished = {group: [none] for group, none in statistics.take().items()}
-        for first in firsts:
-            wanted = min(plan.envs, episodes - first)
-            step, running = deque(rollout(env, attended, plan.evaluation.max_steps), 1).pop()
-            cut += int((running & ~step.get((NEXT, "done"))[:, 0])[:wanted].sum())
-            statistics.finish(np.arange(plan.envs))
-            for group, played in statistics.take().items():
-                _, earliest = np.unique(played.envs.numpy(), return_index=True)
-                finished[group].append(played.at(torch.from_numpy(earliest[:wanted])))
-    cut = int(sum_over_processes(torch.tensor(cut)))
-    groups = of_all_processes({group: joined(parts) for group, parts in finished.items()}, policy)
-    metrics: dict[str, float] = {"cut_episodes": cut} if cut else {}
-    metrics |= episode_metrics(groups, policy, statistics.sides)
-    return Evaluation(groups, cut, {f"eval/{name}": value for name, value in metrics.items()})
-
-
-def warn_of_cut_episodes(policy: MultiAgentPolicy, cut: int, episodes: int) -> None:
-    """Warns if the default limit has cut any. One that the config sets is meant to."""
-    plan = policy.plan
-    if cut and "max_steps" not in (plan.config.get("eval") or ()):
-        steps = plan.evaluation.max_steps
-        message = f"{cut:,} of {episodes:,} episodes had not ended after {steps:,} steps"
-        fix = "set `eval.max_steps`, or end episodes with the transform `step_limit`"
-        policy.trace.warn(CUT_SHORT(message, "eval.max_steps", help=fix))
-
-
-@torch.no_grad()
-def rollout(env: EnvBase, act: Act, max_steps: int) -> Iterator[tuple[TensorDictBase, Tensor]]:
-    """Yields the steps of one episode in each env, with flags for the envs that are still in it.
-
-    Every env plays to the end, since taking the first to finish would favour short episodes.
-    """
-    now = env.reset()
-    running = torch.ones(env.batch_size, dtype=torch.bool)
-    for _ in range(max_steps):
-        step = env.step(act(now))
-        yield step, running
-        running = running & ~step.get((NEXT, "done"))[:, 0]
-        if not running.any():
-            return
-        now = env.maybe_reset(env.step_mdp(step))
-
-
-@contextmanager
-def evaluation_env(policy: MultiAgentPolicy, seed: int) -> Iterator[TransformedEnv]:
-    """Gives new envs and random generators, so that evaluating changes nothing in the training."""
-    with (
-        randomness.isolated(randomness.of_this_process(seed)),
-        using_code_of(policy.plan.folders),
-        closing(frozen_env(policy, seed)) as env,
-    ):
-        yield env
-
-
-def frozen_env(
-    policy: MultiAgentPolicy, seed: int | None, vector_env: VectorEnv | None = None
-) -> TransformedEnv:
-    """Returns new envs whose normalisers have the policy's statistics, and keep them still."""
-    env = batched_env(policy.plan, policy.trace, seed, vector_env, policy.seating)
-    with refusing_mismatch():
-        load_statistics(env, policy.plan, policy.statistics)
-    freeze(env)
-    return env

@@ -1,40 +1,48 @@
-"""A trained policy in an env that the user steps."""
+"""Lets a trained policy act in an env that the user creates and steps."""
 
-from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from shapewright.acting.evaluation import frozen_env
+from shapewright.acting.actor import Actor
 from shapewright.acting.export import PolicyModule, policy_module
-from shapewright.acting.flat import FlatEnv
-from shapewright.acting.multi_agent import MultiAgentPolicy
-from shapewright.backend.tensors import Values, values_of
+from shapewright.acting.opponents.players import Assignment, FixedPlayers
+from shapewright.acting.policy import RunPolicy
+from shapewright.backend.tensors import as_numpy
+from shapewright.backend.trace import Trace
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
-from shapewright.envs.placement import env_maker, simulated_vector_env
-from shapewright.envs.simulator import ExternalEnvSimulator, Simulator, TimeStep
-from shapewright.shapes import Specs
+from shapewright.envs.placement import env_maker
+from shapewright.envs.simulator import ExternalEnvSimulator
+from shapewright.envs.step_writer import StepWriter
 
 
 class TrainedPolicy:
     """Acts in a plain PettingZoo or Gymnasium env, through the transforms of its training."""
 
-    def __init__(self, policy: MultiAgentPolicy) -> None:
-        self._policy = policy
+    def __init__(self, policy: RunPolicy, assignment: Assignment, trace: Trace) -> None:
+        self._policy, self._assignment, self._trace = policy, assignment, trace
 
     def start(self, env: Any, *, greedy: bool | None = None) -> "Episode":
         """Begins an episode. Call it after each reset, to clear frames and recurrent states.
 
         By default, actions are greedy or sampled as the run's evaluation has found better.
         """
-        planned = self._policy.plan.env
-        if planned is None or not planned.lends:
+        plan = self._policy.plan
+        if plan.env is None or not plan.env.lends:
             message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
             raise Fault(CANNOT_BUILD(message, "env.library"))
-        return Episode(self._policy, env_maker(self._policy.plan, env=env)(), greedy)
+        exploring = self._policy.exploring(None if greedy is None else not greedy)
+        simulator, specs, trace = env_maker(plan, env=env)(), plan.specs("env"), self._trace
+        mismatch, respawn = partial(trace.record, "env"), plan.env.source.habits.respawn
+        writer = StepWriter(
+            simulator, specs, plan.env.patterns, mismatch, trace.warn, respawn=respawn
+        )
+        actor = Actor(self._policy, exploring, trace)
+        return Episode(simulator, writer, actor, FixedPlayers(self._assignment, specs))
 
     def module(self, group: str | None = None, *, sample: bool | None = None) -> PolicyModule:
         """Returns a group's policy with its transforms, as `export` writes it."""
@@ -47,69 +55,52 @@ class TrainedPolicy:
             raise Fault(CANNOT_EXPORT(f"the policy of `{group}` has no attribute `network`"))
         if agent not in range(agents := self._policy.plan.specs("env")[f"{group}.mask"].shape[1]):
             raise ValueError(f"`agent` is {agent!r}, but should be a number from 0 to {agents - 1}")
-        own: nn.Module = network.copies[agent if len(network.copies) > 1 else 0]
-        return getattr(own, "module", own).eval()
+        module: nn.Module = network.copies[agent if len(network.copies) > 1 else 0]
+        return getattr(module, "module", module).eval()
 
 
 class Episode:
     """A policy within one episode of the user's env. Call it at each step."""
 
     def __init__(
-        self, policy: MultiAgentPolicy, simulator: ExternalEnvSimulator, greedy: bool | None
+        self,
+        simulator: ExternalEnvSimulator,
+        writer: StepWriter,
+        actor: Actor,
+        players: FixedPlayers,
     ) -> None:
-        self._simulator, self._mirror = simulator, _MirroredEnv(simulator)
-        self._vector_env = simulated_vector_env(policy.plan, policy.trace, lambda: self._mirror)
-        self._env = frozen_env(policy, None, self._vector_env)
-        self._act = policy.acting(None if greedy is None else not greedy)
-        self._groups = policy.plan.groups
-        self._flat_env = FlatEnv(self._env)
-        self._last: Values | None = None
+        self._simulator, self._writer, self._actor, self._players = (
+            simulator,
+            writer,
+            actor,
+            players,
+        )
+        actor.hide = players.hide
 
     @torch.no_grad()
     def __call__(self, observations: Any = None, infos: Any = None) -> Any:
-        """Takes what the env has just returned, and gives what its `step` takes.
+        """Takes what the env has just returned, and returns the argument for its `step`.
 
         A turn-based env is asked for its observations, so it needs no arguments.
         """
-        self._mirror.shown = self._simulator.shown(observations, infos)
-        env = self._flat_env
-        if self._last is None:
-            now = env.reset(np.ones(1, bool))
+        self._observe(observations, infos)
+        step = self._actor.to_env(self._players.with_actions(self._actor.act()))
+        step, groups = self._players.with_actions(step), self._writer.index.members
+        actions = self._writer.encode({g: as_numpy(step[f"{g}.action"]) for g in groups})
+        return self._simulator.sent({a: actions[a][0, ...] for a in self._writer.acting(0)})
+
+    def _observe(self, observations: Any, infos: Any) -> None:
+        time_step, agents = self._simulator.shown(observations, infos), self._simulator.agents
+        reset_mask = None if self._actor.inputs else np.ones(1, bool)
+        if reset_mask is None:  # the user passes no rewards or flags, so an unlisted agent is dead
+            gone, zeros = {a: a not in time_step.playing for a in agents}, dict.fromkeys(agents, 0)
+            time_step = time_step._replace(rewards=zeros, terminated=gone, truncated=zeros)
+        self._writer.begin(reset_mask)
+        self._writer.write(0, time_step, self._simulator)
+        values = self._writer.finish()
+        if reset_mask is None:
+            self._players.step(values)
+            self._actor.observe(values)
         else:
-            now = env.carried(self._last, env.receive())
-        self._last = values_of(self._act(env.nested(now)))
-        self._last |= env.fixed_actions(self._last)
-        step = env.send(self._last)  # through any transform of actions, as in training
-        step = step | env.fixed_actions(step)
-        actions = {group: step[f"{group}.action"] for group in self._groups}
-        return self._simulator.sent(self._vector_env.moves(actions))
-
-
-class _MirroredEnv(Simulator):
-    """Passes on what the user's env has shown, and never steps it."""
-
-    shown: TimeStep
-
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator = simulator
-
-    @property
-    def agents(self) -> Sequence[str]:
-        return self._simulator.agents
-
-    def spaces(self, agent: str) -> Specs:
-        return self._simulator.spaces(agent)
-
-    def state(self) -> Any:
-        return self._simulator.state()
-
-    def reset(self, seed: int | None) -> TimeStep:
-        return self.shown
-
-    def step(self, actions: Mapping[str, Any]) -> TimeStep:
-        gone = {agent: agent not in self.shown.playing for agent in self.agents}
-        nothing = dict.fromkeys(self.agents, 0)
-        return self.shown._replace(rewards=nothing, terminated=gone, truncated=nothing)
-
-    def close(self) -> None:
-        """The env is the user's."""
+            self._players.reset(reset_mask, values)
+            self._actor.reset(values, reset_mask)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shapewright.acting.episodes import Episodes, joined
-from shapewright.acting.multi_agent import MultiAgentPolicy
+from shapewright.acting.episodes import Episodes, concatenate
+from shapewright.acting.opponents.players import Assignment
 from shapewright.acting.opponents.sides import Sides
 from shapewright.acting.wins import side_means, side_results
 from shapewright.backend.collectives import gathered, rank, world_size
@@ -16,88 +16,86 @@ from shapewright.backend.trace import Trace
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NO_INFO
 from shapewright.envs.values import Array
-from shapewright.plan import INFO_STAGE, EnvPlan, InfoMetric
+from shapewright.plan import INFO_STAGE, EnvPlan, InfoMetric, Plan
 from shapewright.shapes.keys import info_key
 from shapewright.tracking.scores import FIXED, RATES, TEAM_RETURN
 
 
-def of_all_processes(groups: dict[str, Episodes], policy: MultiAgentPolicy) -> dict[str, Episodes]:
-    """Returns every process's episodes to the leader, whose trace learns of their infos too."""
+def gather_episodes(groups: dict[str, Episodes], trace: Trace) -> dict[str, Episodes]:
+    """Returns all processes' episodes on rank 0, and adds their info keys to its trace."""
     if world_size() == 1:
         return groups
-    trace = policy.trace
     infos = [(row.key, row.observed, row.observed_dtype) for row in trace.rows(INFO_STAGE)]
-    parts = gathered(({group: tuple(own) for group, own in groups.items()}, infos))
+    parts = gathered(({group: tuple(episodes) for group, episodes in groups.items()}, infos))
     for key, shape, dtype in (row for _, rows in parts for row in rows):
         if not trace.has_observed(INFO_STAGE, key):
             trace.record(INFO_STAGE, key, shape, dtype)
-    return {group: joined(own[group] for own, _ in parts) for group in groups}
+    return {group: concatenate(part[group] for part, _ in parts) for group in groups}
 
 
 def episode_metrics(
-    groups: Mapping[str, Episodes], policy: MultiAgentPolicy, sides: Sides
+    groups: Mapping[str, Episodes], plan: Plan, assignment: Assignment, trace: Trace
 ) -> dict[str, float]:
-    """Returns each group's means over the episodes. Only the leader process gets any.
+    """Returns each group's means over the episodes, on rank 0 only.
 
-    In a group that has a learner, the fixed players' means are logged apart, under `fixed`.
+    In a group that has a learner, the fixed players' means are logged separately, under `fixed`.
     """
     if rank():
         return {}
-    env, trace = policy.plan.env, policy.trace
+    env, learners, sides = plan.env, assignment.learners, assignment.sides
     assert env is not None
-    learners = policy.seating.learners if policy.seating else policy.plan.learning
     has_results = learners and (len(sides) > 1 or env.outcome)
     results = side_results(groups, sides, env, trace) if has_results else None
     means: dict[str, Tensor] = {}
     for group, episodes in groups.items():
-        seats = {group: ~episodes.returns.isnan()}
-        if policy.seating and group in learners:
-            seats[f"{group}/{FIXED}"] = seats[group] & episodes.is_fixed
-            seats[group] &= ~episodes.is_fixed
-        for prefix, flags in seats.items():
-            own = _means(group, episodes, flags, env, sides, trace)
-            means |= {f"{prefix}/{name}": mean for name, mean in own.items()}
+        masks = {group: ~episodes.returns.isnan()}
+        if group in learners:
+            masks[f"{group}/{FIXED}"] = masks[group] & episodes.is_fixed
+            masks[group] &= ~episodes.is_fixed
+        for prefix, mask in masks.items():
+            named = _means(group, episodes, mask, env, sides, trace)
+            means |= {f"{prefix}/{name}": mean for name, mean in named.items()}
         if results is not None and group in learners:
-            own = _rates(results[_against_rivals(groups, group, sides, env)])
-            means |= {f"{group}/{name}": rate for name, rate in own.items()}
+            rates = _rates(results[_against_rivals(groups, group, sides, env)])
+            means |= {f"{group}/{name}": rate for name, rate in rates.items()}
     has_ended = any(len(episodes.envs) for episodes in groups.values())
-    for name in env.metrics if has_ended else ():
-        if not any(trace.has_observed(INFO_STAGE, info_key(group, name)) for group in groups):
+    for name in env.metrics:
+        if has_ended and not any(trace.has_observed(INFO_STAGE, info_key(g, name)) for g in groups):
             message = f"no `info` has had `{name}` so far, though episodes have ended"
-            fix = "mend its name, or have the env or a wrapper put it there"
+            fix = "correct its name, or have the env or a wrapper put it there"
             trace.warn(NO_INFO(message, f"env.metrics.{name}", help=fix))
     return {name: mean.item() for name, mean in means.items() if not mean.isnan()}
 
 
 def _means(
-    group: str, episodes: Episodes, seats: Tensor, env: EnvPlan, sides: Sides, trace: Trace
+    group: str, episodes: Episodes, mask: Tensor, env: EnvPlan, sides: Sides, trace: Trace
 ) -> dict[str, Tensor]:
-    """Returns the means over the `[episode, agent]` seats. A team counts once in an episode."""
-    returns, teams = episodes.returns.where(seats, torch.nan), sides.teams(group)
-    team_seats = torch.zeros_like(seats)
+    """Returns means over the agents in an `[episode, agent]` mask. A team counts once."""
+    returns, teams = episodes.returns.where(mask, torch.nan), sides.teams(group)
+    team_mask = torch.zeros_like(mask)
     for team in teams:
-        team_seats[:, team[0]] = seats[:, team].any(1)
-    means = {"return": returns.nanmean(), "episode_length": episodes.lengths[seats].double().mean()}
-    are_all_rivals = 1 < len(teams) == seats.shape[1]
+        team_mask[:, team[0]] = mask[:, team].any(1)
+    means = {"return": returns.nanmean(), "episode_length": episodes.lengths[mask].double().mean()}
+    are_all_rivals = 1 < len(teams) == mask.shape[1]
     if not (are_all_rivals or env.individual_rewards or episodes.rewards_differ.any()):
-        means[TEAM_RETURN] = episodes.team_returns[team_seats].mean()
+        means[TEAM_RETURN] = episodes.team_returns[team_mask].mean()
     if env.agent_returns:
-        means |= {f"agent_{agent}/return": own for agent, own in enumerate(returns.nanmean(0))}
+        means |= {f"agent_{i}/return": mean for i, mean in enumerate(returns.nanmean(0))}
     for column, metric in enumerate(env.info_metrics[: len(env.metrics)]):
         if trace.has_observed(INFO_STAGE, info_key(group, metric.name)):
             is_shared = not episodes.infos_differ[:, column].any()
             if metric.of == "team" or (metric.of == "auto" and is_shared):
-                mean = _info_mean(episodes.team_infos[..., column], team_seats, metric)
+                mean = _info_mean(episodes.team_infos[..., column], team_mask, metric)
             else:
-                mean = _info_mean(episodes.infos[..., column], seats, metric)
+                mean = _info_mean(episodes.infos[..., column], mask, metric)
             means[metric.name] = mean
     return means
 
 
-def _info_mean(values: Tensor, seats: Tensor, metric: InfoMetric) -> Tensor:
-    """Returns the mean over the seats. In a sum, a seat without a value counts as 0."""
+def _info_mean(values: Tensor, mask: Tensor, metric: InfoMetric) -> Tensor:
+    """Returns the mean of the masked values. For a sum, a missing value counts as 0."""
     missing = 0 if metric.missing is None and metric.reduce == "sum" else metric.missing
-    if missing is None and (values.isnan() & seats).any():
+    if missing is None and (values.isnan() & mask).any():
         name = metric.name
         message = f"no `info` has had `{name}` in some agent's episode, so its mean is unclear"
         fix = (
@@ -107,7 +105,7 @@ def _info_mean(values: Tensor, seats: Tensor, metric: InfoMetric) -> Tensor:
         raise Fault(replace(NO_INFO(message, f"env.metrics.{name}", help=fix), severity="error"))
     if isinstance(missing, int | float):
         values = values.nan_to_num(missing)
-    return values[seats].nanmean()
+    return values[mask].nanmean()
 
 
 def _against_rivals(
@@ -125,7 +123,6 @@ def _against_rivals(
 
 
 def _rates(results: Array) -> dict[str, Tensor]:
+    """Returns the rates of wins, ties and losses, whose results are 1, 0 and -1."""
     known = torch.from_numpy(results[~np.isnan(results)])
-    return {
-        n: (known == result).double().mean() for n, result in zip(RATES, (1, 0, -1), strict=True)
-    }
+    return {name: (known == 1 - index).double().mean() for index, name in enumerate(RATES)}

@@ -1,20 +1,27 @@
-"""The policy of one group: what any policy does, and the kinds that need no algorithm."""
+"""The policy of one group, and a run's policies with all that is needed to act with them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Protocol, Self
 
-import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torch.distributions import Distribution
 
-from shapewright.acting.distributions import ActionHead
-from shapewright.learning.networks import GroupNetwork
+from shapewright.acting.chain import Preprocessor, Statistics
+from shapewright.acting.distributions import ActionHead, action_head
+from shapewright.backend.devices import CPU
+from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics.fault import DivergedError
+from shapewright.diagnostics.run_codes import CANNOT_EXPORT, NOT_FINITE
+from shapewright.envs.placement import action_specs, live_groups
+from shapewright.plan import Plan
+
+CHECKSUM = "checksum"
+"""An optional output of a policy: the sum of its network's outputs. The actor checks it for NaN."""
 
 
 class Policy(Protocol):
-    """Chooses the actions of one group. It need not have a learner, or a network.
+    """Chooses the actions of one group. It does not need a learner or a network.
 
     A policy whose randomness is only exploration noise sets `is_stochastic = False`.
     """
@@ -23,67 +30,99 @@ class Policy(Protocol):
         """Returns the `action` and the planned `acts` for one step, by name within the group."""
 
 
-def is_stochastic(policy: Policy) -> bool:
-    """Whether a policy was trained as a distribution, so that sampling from it may score better."""
-    inner = getattr(policy, "policy", None)  # a learner or a warm-up policy acts through another
-    return bool(getattr(policy, "is_stochastic", inner is None or is_stochastic(inner)))
-
-
 class RandomPolicy:
-    """A policy that draws uniformly among the legal actions."""
+    """Samples uniformly among the legal actions."""
 
     def __init__(self, group: str, head: ActionHead) -> None:
         self._group, self._head = group, head
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        own = observations.get(self._group)
-        draw = self._head.random(own.shape, own.get("action_mask", None))
-        return {"action": self._head.action(draw)}
+        agents = observations.get(self._group)
+        raw_action = self._head.random(agents.shape, agents.get("action_mask", None))
+        return {"action": self._head.action(raw_action)}
 
 
-class NetworkPolicy(ABC):
-    """A policy that runs one network, and leaves it to `choose` to act on the outputs."""
+@dataclass(frozen=True)
+class RunPolicy:
+    """An immutable description of how a run acts, from which an `Actor` is built."""
 
-    def __init__(self, network: GroupNetwork, head: ActionHead) -> None:
-        self.network, self.head = network, head
+    plan: Plan
+    """Gives the transforms and the number of envs."""
+    policies: Mapping[str, Policy]
+    """By group. A group that only fixed policies play has none."""
+    preprocess: Preprocessor = field(default_factory=lambda: Preprocessor((), CPU))
+    statistics: Statistics = field(default_factory=dict)
+    sampled: bool | None = None
+    """Whether sampled actions scored better than greedy ones. None before any evaluation."""
 
-    @abstractmethod
-    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
-        """Returns the `action`: the best one, with no random draw, unless it is to `explore`."""
+    @property
+    def is_planned(self) -> bool:
+        """Whether these are the Plan's own learners, whose outputs its `policy` stage predicts."""
+        is_random = any(isinstance(policy, RandomPolicy) for policy in self.policies.values())
+        return self.policies.keys() == self.plan.learning.keys() and not is_random
 
-    @torch.no_grad()
-    def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        outputs, next_state = self.network.step(observations)
-        return next_state | self.choose(outputs, self.action_mask(observations), explore=explore)
+    @property
+    def stochastic(self) -> set[str]:
+        """The groups whose policy was trained as a distribution over actions."""
+        return {group for group, policy in self.policies.items() if _is_stochastic(policy)}
 
-    def action_mask(self, observations: TensorDictBase) -> Tensor | None:
-        mask: Tensor | None = observations[self.network.group].get("action_mask", None)
-        return mask
+    def exploring(self, sample: bool | None = None) -> set[str]:
+        """Returns the groups that sample: all, none, or by default as the run has recorded.
+
+        Before any evaluation, stochastic policies sample, as they do in training.
+        """
+        if sample is None:
+            return set() if self.sampled is False else self.stochastic
+        return set(self.policies) if sample else set()
+
+    def for_envs(self, count: int) -> Self:
+        """Returns the same policy for another number of envs."""
+        return replace(self, plan=self.plan.for_envs(count))
+
+    def group_named(self, name: str | None, agent: int | None = None) -> str:
+        """Returns the group that a user asks for. `name` may be None if there is only one.
+
+        Raises a Fault unless all its networks, or the network of one `agent`, have been trained.
+        """
+        if name in self.policies or (name is None and len(self.policies) == 1):
+            self._require_trained(group := name or next(iter(self.policies)), agent)
+            return group
+        if name in self.plan.groups or not self.policies:
+            message = f"`{name or self.plan.groups[0]}` has not learnt in this run"
+            raise Fault(CANNOT_EXPORT(message))
+        message = f"the run has no group `{name}`" if name else "the run has several groups"
+        fix = f"name {listing(self.policies, 'or')} as the group"
+        raise Fault(CANNOT_EXPORT(message, help=fix))
+
+    def _require_trained(self, group: str, agent: int | None) -> None:
+        untrained = [p.agent for p in self.plan.policies if p.group == group and p.agent]
+        if not untrained or self.plan.learning[group].recipe.get("share_parameters"):
+            return
+        if agent is not None:
+            names = live_groups(self.plan)[group].agents[agent : agent + 1]
+            untrained = [name for name in untrained if name in names]
+        if untrained:
+            message = f"the network of {listing(untrained)} was never trained"
+            note = "each agent has a network of its own, and `policies` played this one"
+            raise Fault(CANNOT_EXPORT(message, notes=[note]))
 
 
-class StochasticPolicy(NetworkPolicy):
-    """A policy whose network gives the parameters of a distribution over the legal actions."""
+def random_policy(plan: Plan) -> RunPolicy:
+    """Returns the policy in which every group acts at random."""
+    actions = action_specs(plan).items()
+    return RunPolicy(plan, {g: RandomPolicy(g, action_head(action)) for g, action in actions})
 
-    def distribution(self, observations: TensorDictBase) -> Distribution:
-        """Returns the distribution, with gradients, for a loss."""
-        outputs = self.network.outputs(observations)
-        return self.distribution_of(outputs, self.action_mask(observations))
 
-    def distribution_of(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
-        return self.head.distribution(self._own(outputs), mask)
+def diverged(message: str) -> DivergedError:
+    """Returns the error for a NaN or an infinity that training has produced."""
+    fix = "lower `algorithm.lr`, or scale very large observations and rewards"
+    return DivergedError(NOT_FINITE(message, "algorithm.lr", help=fix))
 
-    def _own(self, outputs: Tensor) -> Tensor:
-        """Returns the outputs without those of a critic on the same trunk."""
-        heads = self.network.heads
-        return outputs[..., : heads[self.network.writes]] if heads else outputs
 
-    def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
-        outputs = self._own(outputs)
-        distribution = self.head.distribution(outputs, mask)
-        draw = distribution.sample() if explore else self.head.likeliest(outputs, mask)
-        return {
-            self.network.writes: outputs,
-            "raw_action": draw,
-            "log_prob": distribution.log_prob(draw),
-            "action": self.head.action(draw),
-        }
+def refuse_non_finite_outputs(group: str) -> NoReturn:
+    raise diverged(f"the policy of `{group}` gives numbers that are not finite")
+
+
+def _is_stochastic(policy: Policy) -> bool:
+    inner = getattr(policy, "policy", None)  # a learner or a warm-up policy acts through another
+    return bool(getattr(policy, "is_stochastic", inner is None or _is_stochastic(inner)))

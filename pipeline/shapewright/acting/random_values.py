@@ -1,4 +1,4 @@
-"""Random tensors that their specs contain, for trying a network where there is no env."""
+"""Random tensors that fit a spec, for testing a network without an env."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from shapewright.shapes import Spec, is_float
 from shapewright.shapes.spec import paired_bounds
 
 _WIDEST, _USUAL = 1000, 4
-"""Of a range that is wider than the first, a part as wide as the second is used, near 0."""
+"""A range wider than `_WIDEST` is narrowed to a width of `_USUAL`, as near to 0 as possible."""
 
 
 def random_values(spec: Spec, leading: Sequence[int]) -> Tensor:
-    """Returns `[*leading, *features]` values. The spec's own batch axes do not count."""
+    """Returns `[*leading, *features]` values. The spec's own batch axes are ignored."""
     if spec.kind != "continuous":
         head = action_head(spec.over())
         return head.action(head.random(leading))

@@ -1,104 +1,109 @@
-"""Plays episodes for a dataset, or for a film."""
+"""Records episodes as a dataset, or as the frames of a video."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 from PIL import Image
-from tensordict import TensorDictBase
-from torchrl.envs import TransformedEnv
 
-from shapewright.acting.evaluation import evaluation_env, rollout
-from shapewright.acting.multi_agent import Act, MultiAgentPolicy
+from shapewright.acting.evaluation import new_rollout
+from shapewright.acting.opponents.players import Assignment
+from shapewright.acting.policy import RunPolicy
+from shapewright.acting.rollout import Rollout
+from shapewright.backend.tensors import as_numpy
+from shapewright.backend.trace import Trace
 from shapewright.dataset import Block
 from shapewright.dataset.recording import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import Arrays
-from shapewright.shapes.keys import NEXT, following, nested
+from shapewright.shapes.keys import following
 
-_HELD_BYTES = 32 * 2**20
-_FILM_SIZE, _COLOURS = 480, 64
+_BLOCK_BYTES = 32 * 2**20
+_VIDEO_SIZE, _COLOURS = 480, 64
 
 
 class Recording:
-    """Records steps as the env gave them, since training on them applies the transforms again.
+    """Records steps as the env returned them, because training applies the transforms again.
 
-    Only the flags are the transforms', which may end an episode. So does `max_steps`.
+    Only the done flags are taken after the transforms, which may end an episode.
     """
 
-    def __init__(self, env: TransformedEnv, act: Act, max_steps: int) -> None:
-        self._env, self._act, self._max_steps = env, act, max_steps
-        self._groups = [key[0] for key in env.action_keys]
+    def __init__(self, rollout: Rollout) -> None:
+        self._rollout, self._groups = rollout, rollout.plan.groups
         self.steps = self.cut = 0
-        """How many steps have been recorded, and how many episodes reached `max_steps`."""
+        """How many steps have been recorded, and how many episodes reached `eval.max_steps`."""
 
     def blocks(self, episodes: int, name: str) -> Iterator[Block]:
-        envs = self._env.batch_size[0]
+        """Plays the episodes, and yields their rows. Episode ids start with `name`."""
+        envs, max_steps = self._rollout.plan.envs, self._rollout.plan.evaluation.max_steps
         for first in range(0, episodes, envs):
             ids = [f"{name}-{number}" for number in range(first, min(episodes, first + envs))]
-            held: list[Arrays] = []
+            steps: list[Arrays] = []
             start = 0
-            for t, (step, running) in enumerate(rollout(self._env, self._act, self._max_steps), 1):
-                held.append(self._raw(step, running.numpy(), is_last=t == self._max_steps))
+            for t, (_, after, running) in enumerate(self._rollout.play_episodes(max_steps), 1):
+                steps.append(self._env_step(after := as_numpy(after), running, t == max_steps))
                 self.steps += int(running[: len(ids)].sum())
-                if t == self._max_steps:
-                    self.cut += int((running & ~step.get((NEXT, "done"))[:, 0])[: len(ids)].sum())
-                if len(held) * sum(array.nbytes for array in held[0].values()) > _HELD_BYTES:
-                    yield from _blocks(held, self._groups, ids, start)
-                    held, start = [], t
-            yield from _blocks(held, self._groups, ids, start)
+                if t == max_steps:
+                    self.cut += int((running & ~after["done"][:, 0])[: len(ids)].sum())
+                if len(steps) * sum(array.nbytes for array in steps[0].values()) > _BLOCK_BYTES:
+                    yield from self._blocks(steps, ids, start)
+                    steps, start = [], t
+            if steps:
+                yield from self._blocks(steps, ids, start)
 
-    def _raw(self, step: TensorDictBase, running: Array, *, is_last: bool) -> Arrays:
-        base: Any = self._env.base_env
-        raw: Arrays = base.last_step()
+    def _env_step(self, after: Arrays, running: Array, is_last: bool) -> Arrays:
+        step = self._rollout.last_env_step()
         for group in self._groups:
-            ended, cut = (following(f"{group}.{flag}") for flag in ("terminated", "truncated"))
-            raw[ended] = step.get(nested(ended)).numpy()
-            raw[cut] = step.get(nested(cut)).numpy() | (~raw[ended] & is_last)
-            raw[f"{group}.mask"] = raw[f"{group}.mask"] & running[:, None]
+            terminated, truncated = after[f"{group}.terminated"], after[f"{group}.truncated"]
+            step[following(f"{group}.terminated")] = terminated
+            step[following(f"{group}.truncated")] = truncated | (~terminated & is_last)
+            step[f"{group}.mask"] = step[f"{group}.mask"] & running[:, None]
             reward = following(f"{group}.reward")
-            raw[reward] = np.where(running[:, None, None], raw[reward], np.float32(0))
-        return raw
+            step[reward] = np.where(running[:, None, None], step[reward], np.float32(0))
+        return step
+
+    def _blocks(self, steps: list[Arrays], ids: list[str], start: int) -> Iterator[Block]:
+        stacked = {key: np.stack([step[key] for step in steps], 1) for key in steps[0]}
+        for env, episode in enumerate(ids):
+            arrays = {key: array[env] for key, array in stacked.items()}
+            if rows := list(rows_of(arrays, self._groups, episode, start)):
+                yield Block(rows)
 
 
-def filmed(policy: MultiAgentPolicy, act: Act, max_steps: int, seed: int) -> list[Image.Image]:
-    """Returns a small picture of what the first env shows before each step of an episode."""
-    pictures = []
+def video_frames(
+    policy: RunPolicy,
+    exploring: Collection[str],
+    assignment: Assignment,
+    trace: Trace,
+    seed: int,
+    max_steps: int,
+) -> list[Image.Image]:
+    """Plays one episode. Returns a small image of the first env before each step."""
+    images: list[Image.Image] = []
+
+    def render() -> None:
+        with _explaining_render_errors():
+            image = Image.fromarray(np.asarray(rollout.env.picture(), np.uint8))
+        image.thumbnail((_VIDEO_SIZE, _VIDEO_SIZE))
+        images.append(image.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
+
     with ExitStack() as cleanup:
-        with _drawing():
-            env: Any = cleanup.enter_context(evaluation_env(policy, seed))
-
-        def watched(now: TensorDictBase) -> TensorDictBase:
-            with _drawing():
-                shown = env.base_env.vector_env.picture()
-                picture = Image.fromarray(np.asarray(shown, np.uint8))
-            picture.thumbnail((_FILM_SIZE, _FILM_SIZE))
-            pictures.append(picture.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
-            return act(now)
-
-        for _ in rollout(env, watched, max_steps):
+        with _explaining_render_errors():
+            rollout = cleanup.enter_context(new_rollout(policy, exploring, assignment, trace, seed))
+        for _ in rollout.play_episodes(max_steps, render):
             pass
-    return pictures
+    return images
 
 
 @contextmanager
-def _drawing() -> Iterator[None]:
+def _explaining_render_errors() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # whatever an env raises that cannot draw, or has no screen
+    except Exception as error:  # an env that cannot render, or has no screen, may raise anything
         cause = error.diagnostics[0].message if isinstance(error, Fault) else repr(error)
         fix = (
             'with `render_mode="rgb_array"`, `render()` must return an array; VMAS needs a display'
         )
         raise Fault(CANNOT_BUILD(f"the env cannot be filmed: {cause}", help=fix)) from error
-
-
-def _blocks(held: list[Arrays], groups: list[str], ids: list[str], start: int) -> Iterator[Block]:
-    steps = {key: np.stack([each[key] for each in held], 1) for key in held[0]} if held else {}
-    for env, episode in enumerate(ids if held else ()):
-        own = {key: array[env] for key, array in steps.items()}
-        if rows := list(rows_of(own, groups, episode, start)):
-            yield Block(rows)

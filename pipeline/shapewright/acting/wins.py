@@ -18,8 +18,8 @@ _OUTCOME = "env.outcome"
 
 
 def side_results(groups: Mapping[str, Episodes], sides: Sides, env: EnvPlan, trace: Trace) -> Array:
-    """Returns `[episode, side]`: 1 for a win, 0 for a draw, -1 for a loss, or NaN for no result."""
-    per_agent = {group: _scores(group, own, sides, env) for group, own in groups.items()}
+    """Returns `[episode, side]`: 1 for a win, 0 for a tie, -1 for a loss, or NaN for no result."""
+    per_agent = {group: _scores(group, episodes, sides, env) for group, episodes in groups.items()}
     scores = side_means(per_agent, sides)
     if env.outcome is None:
         sides.are_rivals |= not np.isclose(scores, scores[:, :1]).all()
@@ -35,23 +35,26 @@ def side_results(groups: Mapping[str, Episodes], sides: Sides, env: EnvPlan, tra
         message = f"`{env.outcome}` says that every side has won the same episode"
         fix = f'give each agent its own side\'s result, in `infos[agent]["{env.outcome}"]`'
         raise Fault(ENV_DIFFERS(message, _OUTCOME, help=fix))
-    took_part = side_means({group: own.returns.numpy() for group, own in groups.items()}, sides)
+    took_part = side_means(
+        {group: episodes.returns.numpy() for group, episodes in groups.items()}, sides
+    )
     return results_by_outcome(scores, ~np.isnan(took_part))
 
 
 def results_by_return(scores: Array) -> Array:
-    """A side wins if it is strictly the best, and draws if it ties for the best."""
+    """Returns each side's result: a win if it is strictly the best, and a tie if jointly best."""
     took_part = ~np.isnan(scores)
     best = scores.max(1, keepdims=True, initial=-np.inf, where=took_part)
     is_best = np.isclose(scores, best, rtol=1e-6, atol=1e-9)  # a mean of equal values may round
-    found = np.where(is_best, is_best.sum(1, keepdims=True) == 1, -1)
-    return np.where(took_part & (took_part.sum(1, keepdims=True) > 1), found, np.nan)
+    results = np.where(is_best, is_best.sum(1, keepdims=True) == 1, -1)
+    return np.where(took_part & (took_part.sum(1, keepdims=True) > 1), results, np.nan)
 
 
 def results_by_outcome(outcomes: Array, took_part: Array) -> Array:
-    """A side without an outcome loses if another has won, and wins if all others have lost.
+    """Returns each side's result from the outcomes in `info`, and infers the missing ones.
 
-    Of two sides, one cannot draw if the other has won. So a flag such as `battle_won` works too.
+    A side without an outcome loses if another has won, and wins if all others have lost. With two
+    sides, an outcome of 0 against a win is a loss, so a flag such as `battle_won` works too.
     """
     others = took_part.sum(1, keepdims=True) - 1
     have_all_lost = ((outcomes < 0).sum(1, keepdims=True) == others) & (others > 0)
@@ -71,7 +74,7 @@ def side_means(per_agent: Mapping[str, Array], sides: Sides) -> Array:
 
 
 def _scores(group: str, episodes: Episodes, sides: Sides, env: EnvPlan) -> Array:
-    """Returns each agent's outcome or return. Its team's value counts where they share one."""
+    """Returns each agent's outcome or return, or its team's if the teammates share one."""
     is_one_side = sides.splits(group) or len(set(sides.side_of[group])) == 1
     if env.outcome:  # it is the last of the infos
         is_shared = is_one_side and not episodes.infos_differ[:, -1].any()

@@ -1,4 +1,4 @@
-"""The calls to `torch.distributed`. Process 0 is the leader."""
+"""All communication between a run's processes. Rank 0 is called the leader."""
 
 import socket
 import time
@@ -30,7 +30,7 @@ _NCCL_POLL_SECONDS = 1e-4
 class _Group:
     rendezvous: Rendezvous
     nccl: Any = None
-    """For tensors on a GPU, if no two processes share one. All else goes by Gloo."""
+    """The group for GPU tensors, if no two processes share a GPU. Everything else uses Gloo."""
 
 
 _groups: list[_Group | None] = [None]
@@ -38,7 +38,7 @@ _groups: list[_Group | None] = [None]
 
 @contextmanager
 def connected(rendezvous: Rendezvous) -> Iterator[None]:
-    """A block in which this module's functions span the processes that have met."""
+    """Within this context, the functions of this module span all processes of the rendezvous."""
     member, timeout = rendezvous.member, timedelta(seconds=rendezvous.timeout)
     if dist.is_initialized():
         message = "this process has a group of `torch.distributed` already"
@@ -66,7 +66,7 @@ def connected(rendezvous: Rendezvous) -> Iterator[None]:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """A block that the other processes take no part in."""
+    """Within this context, the functions of this module act as if there were one process."""
     _groups.append(None)
     try:
         yield
@@ -84,7 +84,7 @@ def rank() -> int:
 
 
 def local_rank() -> int:
-    """Returns its number among those on this machine."""
+    """Returns this process's number among the processes on this machine."""
     return group.rendezvous.member.local_rank if (group := _groups[-1]) else 0
 
 
@@ -94,7 +94,7 @@ def world_size() -> int:
 
 
 def use_device(device: torch.device) -> None:
-    """Takes NCCL for tensors on GPUs if each process has its own. It cannot share one."""
+    """Switches to NCCL for GPU tensors, if every process has a GPU of its own."""
     if not (group := _groups[-1]):
         return
     is_usable = device.type == "cuda" and dist.is_nccl_available()
@@ -126,17 +126,13 @@ class _JointSum(torch.autograd.Function):
 
 
 def differentiable_sum(tensor: Tensor) -> Tensor:
-    """Is `sum_over_processes`, with the gradients that one process would have, once averaged."""
+    """Sums over the processes. Once averaged, the gradients equal those of a single process."""
     total: Tensor = _JointSum.apply(tensor)  # type: ignore[no-untyped-call]
     return total
 
 
 def mean_over_processes(tensor: Tensor) -> Tensor:
-    """Returns the mean of every process's tensor.
-
-    Gradients are averaged too. So a process's sum of terms, over this mean of their count, has the
-    gradient that the mean of all terms would have in one process.
-    """
+    """Returns the mean of every process's tensor. No gradient passes between them."""
     return sum_over_processes(tensor) / world_size() if _groups[-1] else tensor
 
 
@@ -151,16 +147,16 @@ def max_over_processes(count: int) -> int:
 def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
     """Replaces gradients, and any `others`, by their means, in one message for each dtype.
 
-    A parameter that has a gradient in no process stays without.
+    A parameter that has a gradient in no process keeps None as its gradient.
     """
     if not _groups[-1]:
         return
-    trained = [each for each in parameters if each.requires_grad]
-    lacking = [each for each in trained if each.grad is None]
-    flags = [each.new_full((1,), each.grad is not None) for each in trained]
+    trained = [weight for weight in parameters if weight.requires_grad]
+    lacking = [weight for weight in trained if weight.grad is None]
+    flags = [weight.new_full((1,), weight.grad is not None) for weight in trained]
     for parameter in lacking:
         parameter.grad = torch.zeros_like(parameter)
-    gradients = [each.grad for each in trained if each.grad is not None]
+    gradients = [weight.grad for weight in trained if weight.grad is not None]
     for like in _by_kind([*gradients, *flags, *others]):
         _as_one(like, _average)
     if lacking:
@@ -170,14 +166,15 @@ def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
 
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:
     """Overwrites tensors with the leader's."""
-    for like in _by_kind(tensors) if _groups[-1] else ():
-        _as_one(like, _broadcast)
+    if _groups[-1]:
+        for like in _by_kind(tensors):
+            _as_one(like, _broadcast)
 
 
 def require_alike(**values: object) -> None:
     """Raises a Fault in the leader unless all processes have the same values."""
-    for other, own in enumerate(gathered(values)):
-        for name in (name for name in values if own[name] != values[name]):
+    for other, others_values in enumerate(gathered(values)):
+        for name in (name for name in values if others_values[name] != values[name]):
             message = f"process {other} has another {name} than process 0"
             raise Fault(PROCESS_FAILED(message, name, help="give every machine the same"))
 
@@ -228,7 +225,7 @@ def _in_place(call: Callable[..., Any], tensor: Tensor) -> None:
 
 
 def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
-    """An NCCL call returns at once. If a peer were lost, the next download would hang for ever."""
+    """Waits for an NCCL call, and raises if a peer is lost. Otherwise the GPU would hang."""
     deadline = time.monotonic() + rendezvous.timeout
     while not work.is_completed():
         rendezvous.require_whole()
@@ -239,7 +236,7 @@ def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
 
 
 def _broadcast(tensor: Tensor) -> None:
-    """As bytes, since Gloo and NCCL each lack some dtypes."""
+    """Broadcasts the leader's tensor as bytes, because Gloo and NCCL each lack some dtypes."""
     _in_place(partial(dist.broadcast, src=0), tensor.view(torch.uint8))
 
 
@@ -249,9 +246,9 @@ def _average(tensor: Tensor) -> None:
 
 @torch.no_grad()
 def _as_one(tensors: Sequence[Tensor], change: Callable[[Tensor], None]) -> None:
-    """Changes like tensors in place, by one message."""
-    change(flat := torch.cat([each.flatten() for each in tensors]))
-    for tensor, part in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+    """Applies an in-place collective to tensors of one dtype and device, in one message."""
+    change(flat := torch.cat([tensor.flatten() for tensor in tensors]))
+    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(part.view_as(tensor))
 
 

@@ -1,14 +1,13 @@
-"""Which device a process has, and how tensors reach it and leave it with the fewest waits.
+"""Chooses a process's device, and moves tensors to and from it with few synchronisations.
 
-The host runs ahead of a GPU until it reads a number, or copies from memory that is not pinned.
+The CPU runs ahead of a GPU until it reads a number, or copies from memory that is not pinned.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -17,39 +16,35 @@ from torch.utils._pytree import tree_leaves
 
 from shapewright import machine
 from shapewright.backend.collectives import local_rank, world_size
-from shapewright.backend.tensors import dotted, leaves
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.plan import Device, Plan
 
-K = TypeVar("K")
 CPU = torch.device("cpu")
-_ALIGNMENT = 256
-"""In bytes, as CUDA aligns a tensor of its own."""
 _unchecked: ContextVar[list[tuple[Tensor, Callable[[], object]]] | None]
 _unchecked = ContextVar("unchecked", default=None)
 
 
-def device_of(wanted: Device) -> torch.device:
-    """Returns this process's device. Unless one GPU is named, a machine's processes take turns."""
-    if not _is_here(wanted):
-        raise _lacking(wanted)
-    if wanted == "cpu" or not _gpus():
+def device_of(name: Device) -> torch.device:
+    """Returns this process's device. By default, a machine's processes are spread over its GPUs."""
+    if not _is_available(name):
+        raise _lacking(name)
+    if name == "cpu" or not _gpus():
         return CPU
-    if ":" in wanted:
-        return torch.device(wanted)
+    if ":" in name:
+        return torch.device(name)
     index = local_rank() % _gpus() if world_size() > 1 else torch.cuda.current_device()
     return torch.device("cuda", index)
 
 
 def for_this_machine(plan: Plan, stored: Plan | None, warn: Warn) -> Plan:
-    """Returns a trained run's Plan, with `auto` if the device that it has had is not here.
+    """Returns a trained run's Plan, with `device: auto` if this machine lacks the run's device.
 
-    Raises a Fault if another device is asked for, and is not here.
+    Raises a Fault if the user has asked for another device that this machine lacks.
     """
-    if _is_here(plan.device):
+    if _is_available(plan.device):
         return plan
     if stored and stored.device != plan.device:
         raise _lacking(plan.device)
@@ -58,9 +53,9 @@ def for_this_machine(plan: Plan, stored: Plan | None, warn: Warn) -> Plan:
     return plan.model_copy(update={"device": "auto"})
 
 
-def _lacking(wanted: Device) -> Fault:
-    found = f"only {_gpus()}, from `cuda:0` on" if _gpus() else "no CUDA device"
-    message = f"`device` is `{wanted}`, but torch {torch.__version__} finds {found}"
+def _lacking(name: Device) -> Fault:
+    available = f"only {_gpus()}, from `cuda:0` on" if _gpus() else "no CUDA device"
+    message = f"`device` is `{name}`, but torch {torch.__version__} finds {available}"
     return Fault(MACHINE_LACKS(message, "device", help="use `device=auto` or `device=cpu`"))
 
 
@@ -79,55 +74,38 @@ def require_room_for_pool(snapshot: Mapping[str, Any], count: int, device: torch
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Is `tensor.to(device)`, but goes to a GPU through pinned memory, with no wait."""
+    """Returns a tensor on a device. It copies to a GPU through pinned memory, without waiting."""
     if tensor.is_cpu and device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
-def uploaded(tensors: Mapping[K, Tensor], device: torch.device) -> dict[K, Tensor]:
-    """Returns the tensors on a device. All that the host holds cross in one transfer."""
-    own = {key: each for key, each in tensors.items() if each.is_cpu and not each.requires_grad}
-    if own and device.type == "cuda":
-        packet = torch.empty(sum(map(_room, own.values())), dtype=torch.uint8, pin_memory=True)
-        for key, place in _parts(packet, own).items():
-            place.copy_(own[key])
-        tensors = {**tensors, **_parts(packet.to(device, non_blocking=True), own)}
-    return {key: each.to(device) for key, each in tensors.items()}
-
-
 def data_on(data: TensorDictBase, device: torch.device) -> TensorDictBase:
-    """Is `data.to(device)`, by way of `uploaded`."""
+    """Returns a TensorDict on a device, without waiting for a GPU."""
     if data.device == device or device.type != "cuda":
         return data.to(device)
-    tensors = uploaded(leaves(data), device)
-    moved = data.named_apply(lambda key, _: tensors[dotted(key)], nested_keys=True, device=device)
+    moved = data.apply(lambda tensor: to_device(tensor, device), device=device)
     assert moved is not None
     return moved
 
 
 def downloaded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Returns the tensors on the CPU, after one wait. Any deferred checks are made with it."""
+    """Returns the tensors on the CPU, after one synchronisation. It also makes deferred checks."""
     unchecked = _unchecked.get() or []
     checks, unchecked[:] = unchecked[:], []
-    own: dict[str | None, Tensor] = {k: each for k, each in tensors.items() if not each.is_cpu}
-    if checks:
-        own[None] = torch.stack([number.double() for number, _ in checks])
-    if not own:
+    sources = [*tensors.values(), *(number for number, _ in checks)]
+    if (gpu := next((tensor.device for tensor in sources if not tensor.is_cpu), None)) is None:
         return dict(tensors)
-    size = sum(map(_room, own.values()))
-    packet = next(iter(own.values())).new_empty(size, dtype=torch.uint8)
-    for key, place in _parts(packet, own).items():
-        place.copy_(own[key].detach())
-    own = _parts(torch.empty(size, dtype=torch.uint8, pin_memory=True).copy_(packet), own)
-    for number, (_, refuse) in zip(own[None].tolist() if checks else (), checks, strict=True):
-        if not math.isfinite(number):
+    copies = [tensor.to(CPU, non_blocking=True) for tensor in sources]
+    torch.cuda.synchronize(gpu)
+    for number, (_, refuse) in zip(copies[len(tensors) :], checks, strict=True):
+        if not math.isfinite(number.item()):
             refuse()
-    return {key: own.get(key, each) for key, each in tensors.items()}
+    return dict(zip(tensors, copies, strict=False))
 
 
 def unless_finite(number: Tensor, refuse: Callable[[], object]) -> None:
-    """Calls `refuse` if the number is not finite: now, or when `deferring_checks` says."""
+    """Calls `refuse` if the number is not finite. Within `deferring_checks`, it may do so later."""
     if not number.is_cpu and (unchecked := _unchecked.get()) is not None:
         unchecked.append((number.detach(), refuse))
     elif not math.isfinite(number.item()):
@@ -136,9 +114,9 @@ def unless_finite(number: Tensor, refuse: Callable[[], object]) -> None:
 
 @contextmanager
 def deferring_checks() -> Iterator[None]:
-    """A block in which a number on a GPU is checked with the next download, or at the end.
+    """Defers the `unless_finite` checks of GPU tensors to the next download, or the block's end.
 
-    They are also checked after an error, whose cause may well be such a number.
+    They are also made after an exception, because a NaN may have caused it.
     """
     token = _unchecked.set([])
     try:
@@ -150,23 +128,10 @@ def deferring_checks() -> Iterator[None]:
             _unchecked.reset(token)
 
 
-def _is_here(wanted: Device) -> bool:
-    kind, _, index = wanted.partition(":")
+def _is_available(name: Device) -> bool:
+    kind, _, index = name.partition(":")
     return kind != "cuda" or int(index or 0) < _gpus()
 
 
 def _gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def _room(tensor: Tensor) -> int:
-    return tensor.nbytes + -tensor.nbytes % _ALIGNMENT
-
-
-def _parts(packet: Tensor, like: Mapping[K, Tensor]) -> dict[K, Tensor]:
-    """Returns views of bytes. Without `data`, autograd would take a change of one for all."""
-    starts = accumulate(map(_room, like.values()), initial=0)
-    return {
-        key: packet[start : start + each.nbytes].view(each.dtype).view(each.shape).data
-        for (key, each), start in zip(like.items(), starts, strict=False)
-    }

@@ -1,10 +1,11 @@
-"""Tensors by dotted key, and the TensorDicts whose batch axes their specs name."""
+"""Converts between flat dicts of arrays or tensors, with dotted keys, and nested TensorDicts."""
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
@@ -13,14 +14,14 @@ from shapewright.shapes import AGENT, DType, Specs
 from shapewright.shapes.keys import NEXT, group_of, under
 
 Values = dict[str, Any]
-"""By dotted key: arrays on the CPU, and tensors on another device."""
+"""Arrays or tensors, by dotted key, such as `archers.observation`."""
 Leaf = TypeVar("Leaf")
 Node = TypeVar("Node")
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
-    found: torch.dtype = getattr(torch, dtype)
-    return found
+    result: torch.dtype = getattr(torch, dtype)
+    return result
 
 
 def dtype_name(tensor: Tensor) -> str:
@@ -32,16 +33,13 @@ def dotted(key: str | tuple[str, ...]) -> str:
 
 
 def leaves(data: TensorDictBase) -> dict[str, Tensor]:
-    found: Any = data.items(include_nested=True, leaves_only=True)
-    return {dotted(key): tensor for key, tensor in found}
-
-
-def values_of(data: TensorDictBase) -> Values:
-    return {key: quick_view(tensor) for key, tensor in leaves(data).items()}
+    """Returns all tensors of a TensorDict by dotted key."""
+    result: Any = data.items(include_nested=True, leaves_only=True)
+    return {dotted(key): tensor for key, tensor in result}
 
 
 def as_numpy(value: Any) -> Any:
-    """Tensors as arrays, also inside mappings and TensorDicts."""
+    """Converts tensors to arrays, also inside mappings and TensorDicts."""
     if isinstance(value, Mapping | TensorDictBase):
         return {name: as_numpy(item) for name, item in value.items()}
     return value.numpy(force=True) if isinstance(value, Tensor) else value
@@ -59,10 +57,17 @@ def cloned(state: Any) -> Any:
     return state.clone() if isinstance(state, Tensor) else deepcopy(state)
 
 
-def envs_to_reset(data: TensorDictBase | None) -> Tensor | slice:
-    """Indexes the envs that a call of `_reset` is for."""
-    chosen = None if data is None else data.get("_reset", None)
-    return slice(None) if chosen is None else chosen[:, 0]
+def where_envs(env_mask: Any, new: Values, old: Values) -> Values:
+    """Returns the `new` values for the envs of the mask, and the `old` values for the others."""
+
+    def select(new: Any, old: Any) -> Any:
+        mask = env_mask.reshape(-1, *[1] * (new.ndim - 1))
+        if all(isinstance(array, np.ndarray) for array in (mask, new, old)):
+            return np.where(mask, new, old)
+        new = torch.as_tensor(new)
+        return torch.where(torch.as_tensor(mask, device=new.device), new, torch.as_tensor(old))
+
+    return {key: select(value, old.get(key, value)) for key, value in new.items()}
 
 
 def discard(data: Any, key: str) -> None:
@@ -80,7 +85,7 @@ def discard(data: Any, key: str) -> None:
 
 
 class Tree:
-    """How keys nest. Within a group, `agent` is a batch axis of the nodes too, as in TorchRL."""
+    """The nesting of dotted keys, with each node's batch size. A group's includes `agent`."""
 
     def __init__(self, specs: Specs, depth: int = 0) -> None:
         self._leaves: dict[str, str] = {}
@@ -91,7 +96,7 @@ class Tree:
                 inner.setdefault(name, {})[key] = spec
             else:
                 self._leaves[name] = key
-        self._nodes = {name: Tree(own, depth + 1) for name, own in inner.items()}
+        self._nodes = {name: Tree(keys, depth + 1) for name, keys in inner.items()}
         key, spec = next(iter(specs.items()))
         is_in_group = depth > under(key, NEXT)
         self._sizes = torch.Size(a.size for a in spec.batch if is_in_group or a.name != AGENT)
@@ -109,12 +114,12 @@ class Tree:
 def nest(
     tensors: Mapping[str, Tensor], tree: Tree, device: torch.device | None = None
 ) -> TensorDict:
-    """Returns tensors that are known to fit as a TensorDict, which need not check them again."""
+    """Returns the tensors as a TensorDict, without checking their shapes against the tree."""
     return tree.fold(tensors, partial(TensorDict._new_unsafe, device=device, nested=False))
 
 
 class Nesting:
-    """Nests values of any keys, also of those that the Plan does not have, as `specs` nest."""
+    """Turns `Values` into a TensorDict with the batch axes of `specs`. Any keys are allowed."""
 
     def __init__(self, specs: Specs, device: torch.device | None) -> None:
         self._device = device
@@ -122,11 +127,24 @@ class Nesting:
         self._trees: dict[tuple[str, ...], Tree] = {}
 
     def __call__(self, values: Mapping[str, Any]) -> TensorDict:
-        if (tree := self._trees.get(keys := tuple(values))) is None:
+        tensors = {
+            k: v if isinstance(v, Tensor) else torch.from_numpy(v) for k, v in values.items()
+        }
+        return nest(tensors, self._tree(tuple(values)), self._device)
+
+    def any_rows(self, values: Mapping[str, Any]) -> TensorDict:
+        """Nests values whose first axis may have another size than in the specs."""
+        tensors = {key: torch.as_tensor(value) for key, value in values.items()}
+        rows = next(iter(tensors.values())).shape[0]
+
+        def node(children: dict[Any, Any], sizes: torch.Size) -> TensorDict:
+            size = torch.Size([rows, *sizes[1:]])
+            return TensorDict._new_unsafe(children, size, device=self._device, nested=False)
+
+        return self._tree(tuple(values)).fold(tensors, node)
+
+    def _tree(self, keys: tuple[str, ...]) -> Tree:
+        if (tree := self._trees.get(keys)) is None:
             like = {key: self._like.get(group_of(key), self._like[None]) for key in keys}
             tree = self._trees[keys] = Tree(like)
-        tensors = {
-            key: value if isinstance(value, Tensor) else torch.from_numpy(value)
-            for key, value in values.items()
-        }
-        return nest(tensors, tree, self._device)
+        return tree

@@ -44,16 +44,16 @@ class UnfitError(Exception):
 
 
 class Section(Protocol):
-    """A transform's place in the config."""
+    """The part of the config that holds one transform."""
 
     @property
     def key(self) -> str: ...
 
     def specs(self, option: str) -> Specs:
-        """The observations that an option declares, written as in the `specs` section."""
+        """Returns the observation specs that an option declares, written as in `specs`."""
 
     def unresolved(self, option: str) -> Any:
-        """An option's value for a recipe, with `${oc.env:...}` left unread."""
+        """Returns an option's value for a recipe, with `${oc.env:...}` left unresolved."""
 
     def report(self, diagnostic: Diagnostic) -> None: ...
 
@@ -68,7 +68,7 @@ class Transform(Component):
     """Whether it looks at one step alone, and so can run on the buffer's samples."""
 
     in_place: ClassVar[bool] = False
-    """Whether it changes only its own keys, so that a fault in it leaves the others known."""
+    """Whether it changes only its own keys, so that after an error the others can be checked."""
 
     @property
     def is_pure(self) -> bool:
@@ -76,31 +76,31 @@ class Transform(Component):
         return self.stateless
 
     def informed(self, section: Section) -> Self:
-        """The transform, completed with what only the checker can read. Few need anything."""
+        """Returns the transform, completed from its config section. Most need nothing from it."""
         return self
 
     @abstractmethod
     def rule(self, specs: Specs) -> Specs:
-        """The specs after this transform, or a Fault."""
+        """Returns the specs after this transform, or raises a Fault."""
 
     @abstractmethod
     def recipe(self, before: Specs, after: Specs) -> Recipe:
-        """Builds a `torchrl.envs.Transform`. It need not transform specs: the Plan has them."""
+        """Returns the recipe of a `StepTransform`, or of a TorchRL `Transform`."""
 
     def chosen(self, specs: Specs) -> list[str]:
-        """The leaves that `keys` names, in its order, or else every observation."""
+        """Returns the observation leaves that `keys` names, in order, or else all of them."""
         observations = [key for key in specs if is_observation(key)]
         leaves: list[str] = []
         for place, name in enumerate(self.keys or ()):
-            found = [key for key in observations if under(key, name)]
-            if not found:
+            matches = [key for key in observations if under(key, name)]
+            if not matches:
                 message = f"{self.name} names `{name}`, which is not an observation"
                 raise Fault(UNKNOWN_KEY(message, f".keys.{place}", help=offer(name, observations)))
-            leaves += found
+            leaves += matches
         return list(dict.fromkeys(leaves)) or observations
 
     def refusal(self, unfit: Mapping[str, UnfitError], specs: Specs) -> Fault:
-        """Says why it cannot apply to these keys, first to the one that it came closest to."""
+        """Returns the Fault that says why the transform cannot apply to these keys."""
         (key, first), *others = sorted(unfit.items(), key=lambda item: not item[1].option)
         return Fault(
             CANNOT_APPLY(
@@ -113,12 +113,12 @@ class Transform(Component):
         )
 
     def refuse_batch_axes(self, key: str, spec: Spec) -> None:
-        """Looks at the options that are called `axis` or `axes`."""
+        """Raises a Fault if the option `axis` or `axes` names a batch axis."""
         axes = getattr(self, "axes", None) or ()
         named = {f"axes.{place}": name for place, name in enumerate(axes)}
         for option, name in {**named, "axis": getattr(self, "axis", None)}.items():
             if name in BATCH_AXES:
-                kept = [each for each in axes if each not in BATCH_AXES] or spec.feature_names
+                kept = [axis for axis in axes if axis not in BATCH_AXES] or spec.feature_names
                 fix = f"use `axes: [{', '.join(kept)}]`" if axes else f"use {listing(kept, 'or')}"
                 raise Fault(
                     BATCH_AXIS(
@@ -132,17 +132,17 @@ class Transform(Component):
 
 
 class KeywiseTransform(Transform):
-    """A transform that changes each of its keys on its own."""
+    """A transform that changes each of its keys independently."""
 
     in_place = True
 
     @abstractmethod
     def apply(self, spec: Spec) -> Spec:
-        """One key's spec afterwards. Raises UnfitError if it cannot apply."""
+        """Returns one key's new spec, or raises UnfitError if the transform cannot apply."""
 
     @abstractmethod
     def function(self, before: Spec, after: Spec) -> Recipe:
-        """Builds a callable from tensor to tensor, for any number of batch axes."""
+        """Returns the recipe of a tensor function, for any number of batch axes."""
 
     def rule(self, specs: Specs) -> Specs:
         return {**specs, **self.changes(specs)}
@@ -152,7 +152,7 @@ class KeywiseTransform(Transform):
         return recipe("shapewright.runtime.MapKeys", functions=functions)
 
     def changes(self, specs: Specs) -> dict[str, Spec]:
-        """The new spec of every key that it applies to."""
+        """Returns the new spec of every key that the transform applies to."""
         chosen = self.chosen(specs)
         self.refuse_batch_axes(chosen[0], specs[chosen[0]])
         changed: dict[str, Spec] = {}

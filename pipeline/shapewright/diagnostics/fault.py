@@ -19,6 +19,10 @@ class Fault(Exception):
         return "\n\n".join(as_text(diagnostic).plain for diagnostic in self.diagnostics)
 
 
+class DivergedError(Fault):
+    """Raised when training has produced a NaN or an infinity. The run saves earlier weights."""
+
+
 @contextmanager
 def blaming(key: str, *notes: str) -> Iterator[None]:
     """Re-raises the block's Faults at `key`. Use it when their keys belong to another config."""

@@ -1,4 +1,4 @@
-"""Who plays, who has died and when an episode is over, from what the envs say of each agent."""
+"""Works out which agents are alive and which episodes are over, from the envs' own signals."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -6,101 +6,106 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shapewright.envs.values import Array
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import FLAGS
 
 
 class AgentSignals(NamedTuple):
-    """What the envs said of one group at a reset or a step, each as `[env, agent]`."""
+    """What the envs reported for one group at a reset or a step. Each field is `[env, agent]`."""
 
     rewards: Array
     terminated: Array
     truncated: Array
     listed: Array
+    """Whether the env lists the agent among its current agents."""
     on_turn: Array
-    has_seen: Array
+    has_observation: Array
     has_flags: Array
 
     @classmethod
-    def nothing(cls, shape: tuple[int, ...]) -> Self:
+    def zeros(cls, shape: tuple[int, ...]) -> Self:
         return cls(np.zeros(shape, np.float32), *np.zeros((6, *shape), bool))
 
 
 class AgentStatus:
-    """Which agents of each env are alive, and which episodes are over.
+    """Tracks which agents of each env are alive. Every attribute has `[env, agent]` flags by group.
 
-    An agent may join late, or leave and come back. While absent it counts as terminated, and may
-    still be paid. One that is done but stays listed is dead, unless agents `respawn` or the
-    env's list is known to be exact.
+    An agent may join late, or leave and come back. While it is absent it counts as terminated, but
+    may still get rewards. An agent that is done but still listed is dead, unless agents `respawn`
+    or the env lists only living agents (`is_list_exact`).
     """
 
-    def __init__(
-        self, envs: int, roster: Mapping[str, int], *, respawn: bool, is_list_exact: bool
-    ) -> None:
+    def __init__(self, specs: Specs, *, respawn: bool = False, is_list_exact: bool = True) -> None:
         def nobody() -> dict[str, Array]:
-            return {group: np.zeros((envs, size), bool) for group, size in roster.items()}
+            return {g: np.zeros(specs[f"{g}.mask"].shape, bool) for g in agent_axes(specs)}
 
         self._respawn, self._is_list_exact = respawn, is_list_exact
         self.playing, self.acting = nobody(), nobody()
         self.lingering = nobody()
-        """Who is done, but still listed."""
+        """The agents that are done, but still listed."""
         self.revived = nobody()
-        """Which of those the env has since called not done."""
+        """The lingering agents that the env no longer flags as done."""
         self.present = nobody()
-        """Who is playing, or was until this step."""
-        self.slipped_out = nobody()
-        """Who has left in this episode without a flag."""
+        """The agents that are playing, or were until this step."""
+        self.left_unflagged = nobody()
+        """The agents that have left during this episode without a done flag."""
 
     def over(self) -> Array:
+        """Returns `[env]` flags for the envs in which no agent is playing."""
         return np.asarray(~np.hstack(list(self.playing.values())).any(1))
 
     def reset(self, signals: Mapping[str, AgentSignals], envs: Array) -> dict[str, Array]:
-        """The masks and flags of a reset."""
-        found = flags("", *np.zeros((2, len(envs)), bool))
-        for group, own in signals.items():
-            self.lingering[group][envs] = self.slipped_out[group][envs] = False
-            self.playing[group][envs] = own.listed[envs]
-            self.acting[group][envs] = (own.listed & own.on_turn)[envs]
-            self.present[group] = found[f"{group}.mask"] = self.playing[group].copy()
-            found |= flags(f"{group}.", *np.zeros((2, *own.listed.shape), bool))
-        return found
+        """Starts episodes in the masked envs. Returns the reset's masks and done flags."""
+        result = flags("", *np.zeros((2, len(envs)), bool))
+        for group, signal in signals.items():
+            self.lingering[group][envs] = self.left_unflagged[group][envs] = False
+            self.playing[group][envs] = signal.listed[envs]
+            self.acting[group][envs] = (signal.listed & signal.on_turn)[envs]
+            self.present[group] = result[f"{group}.mask"] = self.playing[group].copy()
+            result |= flags(f"{group}.", *np.zeros((2, *signal.listed.shape), bool))
+        return result
 
     def step(self, signals: Mapping[str, AgentSignals]) -> dict[str, Array]:
-        """The masks, flags and rewards of a step."""
-        found: dict[str, Array] = {}
-        cut_short = {}
+        """Advances by one step. Returns the step's masks, done flags and rewards."""
+        result: dict[str, Array] = {}
+        only_truncated = {}
         lives_on = self._is_list_exact or (self._respawn and _has_unflagged(signals))
-        for group, own in signals.items():
+        for group, signal in signals.items():
             played = self.playing[group]
-            truncated = played & own.truncated
+            truncated = played & signal.truncated
             # An agent that leaves with neither flag has no future to bootstrap from.
-            terminated = ~played | own.terminated | ~(truncated | own.listed)
-            cut_short[group] = truncated & ~terminated
-            unflagged = ~(own.terminated | own.truncated)
-            self.revived[group] = self.lingering[group] & own.listed & own.has_flags & unflagged
-            is_done = self.lingering[group] | (played & (terminated | truncated))
-            self.lingering[group] = is_done & own.listed & np.logical_not(lives_on)
-            self.slipped_out[group] |= played & unflagged & ~own.listed
-            self.playing[group] = own.listed & ~self.lingering[group]
-            self.acting[group] = self.playing[group] & own.on_turn
+            terminated = ~played | signal.terminated | ~(truncated | signal.listed)
+            only_truncated[group] = truncated & ~terminated
+            unflagged = ~(signal.terminated | signal.truncated)
+            lingering = self.lingering[group]
+            self.revived[group] = lingering & signal.listed & signal.has_flags & unflagged
+            is_done = lingering | (played & (terminated | truncated))
+            self.lingering[group] = is_done & signal.listed & np.logical_not(lives_on)
+            self.left_unflagged[group] |= played & unflagged & ~signal.listed
+            self.playing[group] = signal.listed & ~self.lingering[group]
+            self.acting[group] = self.playing[group] & signal.on_turn
             self.present[group] = played | self.playing[group]
-            found |= flags(f"{group}.", terminated, truncated)
-            # A batch of envs may pad its absent agents with NaN.
-            counts = played | np.isfinite(own.rewards)
-            found[f"{group}.reward"] = np.where(counts, own.rewards, np.float32(0))[..., None]
+            result |= flags(f"{group}.", terminated, truncated)
+            result[f"{group}.reward"] = signal.rewards[..., None]
         over = self.over()
-        is_cut = over & np.hstack(list(cut_short.values())).any(1)
-        for group, cut in cut_short.items():
-            # Who is cut short by the episode's end is still alive, for what bootstraps from there.
-            found[f"{group}.mask"] = self.playing[group] | (cut & over[:, None])
-        return found | flags("", over & ~is_cut, is_cut)
-
-
-def _has_unflagged(signals: Mapping[str, AgentSignals]) -> Any:
-    """Returns `[env, 1]` flags. Many envs end by flagging everyone, and leave them all listed."""
-    unflagged = [own.listed & ~(own.terminated | own.truncated) for own in signals.values()]
-    return np.hstack(unflagged).any(1, keepdims=True)
+        is_truncated = over & np.hstack(list(only_truncated.values())).any(1)
+        for group, truncated in only_truncated.items():
+            # An agent truncated by the episode's end stays alive, so its value is bootstrapped.
+            result[f"{group}.mask"] = self.playing[group] | (truncated & over[:, None])
+        return result | flags("", over & ~is_truncated, is_truncated)
 
 
 def flags(prefix: str, terminated: Array, truncated: Array) -> dict[str, Array]:
+    """Returns `done`, `terminated` and `truncated` under a prefix, with a last axis of size 1."""
     values = (terminated | truncated, terminated, truncated)
     return {prefix + flag: value[..., None] for flag, value in zip(FLAGS, values, strict=True)}
+
+
+def _has_unflagged(signals: Mapping[str, AgentSignals]) -> Any:
+    """Returns `[env, 1]` flags for the envs that list an agent that is not done.
+
+    Many envs end an episode by flagging every agent, and leave them all listed.
+    """
+    unflagged = [s.listed & ~(s.terminated | s.truncated) for s in signals.values()]
+    return np.hstack(unflagged).any(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Reads the numbers that `env.metrics` names out of an env's infos."""
+"""Reads the values that `env.metrics` names from an env's `infos`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ class InfoWriter:
 
     def __init__(self, specs: Specs, slots: Mapping[str, AgentSlot]) -> None:
         self._specs = info_specs(specs)
-        self._wanted = [
+        self._entries = [
             (agent, place, key, key.split(".", 2)[2])
             for agent, (group, place) in slots.items()
             for key in self._specs
@@ -26,9 +26,9 @@ class InfoWriter:
         ]
         self._arrays = self._blank()
 
-    def take(self, where: int | slice, infos: Mapping[str, Any]) -> None:
+    def write(self, where: int | slice, infos: Mapping[str, Any]) -> None:
         lead = (where.stop - where.start,) if isinstance(where, slice) else ()
-        for agent, place, key, name in self._wanted:
+        for agent, place, key, name in self._entries:
             value = _entry(infos.get(agent), name)
             if value is not None or (value := _entry(infos, name)) is not None:
                 what = f"`{name}` in the info of `{agent}`"
@@ -43,11 +43,12 @@ class InfoWriter:
 
 
 def info_specs(specs: Specs) -> Specs:
+    """Returns the specs of the `GROUP.info.NAME` keys."""
     return {key.removeprefix(f"{NEXT}."): spec for key, spec in specs.items() if is_info(key)}
 
 
 def as_numbers(value: Any, shape: tuple[int, ...], what: str, name: str) -> Array:
-    """Returns a metric's values as floats, or raises a Fault at its key."""
+    """Returns a metric's values as floats, or raises a Fault. `what` describes their source."""
     try:
         array = single_numbers(value, shape)
     except WrongValueError as error:
@@ -60,7 +61,7 @@ def as_numbers(value: Any, shape: tuple[int, ...], what: str, name: str) -> Arra
 
 
 def _entry(info: Any, name: str) -> Any:
-    """An env that resets itself keeps the info of the episode that has ended apart."""
+    """Returns a value of an info. If the env has reset itself, `final_info` holds the values."""
     if not isinstance(info, MAPPINGS):
         return None
     return (final if isinstance(final := info.get("final_info"), MAPPINGS) else info).get(name)

@@ -13,6 +13,7 @@ from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.agent_index import AgentIndex, fits_space
 from shapewright.envs.encoding import encoder
 from shapewright.envs.simulator import ExternalEnvSimulator, TimeStep
+from shapewright.envs.validation import value_fault
 from shapewright.envs.values import Array, Column, WrongValueError, pick
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, PerAgentAction, without_huge_bounds
@@ -45,7 +46,7 @@ class _Padding:
             array = self.column.checked(value)
         except WrongValueError as error:
             fix = "fix its entry in `agent_sizes`"
-            raise self.column.fault(error, f"for `{self.agent}`", (), fix) from None
+            raise value_fault(self.column, error, f"for `{self.agent}`", fix=fix) from None
         if self.padded_spec.is_index:
             return array
         result = np.zeros_like(self._blank) if self.column.is_mask else self._blank.copy()

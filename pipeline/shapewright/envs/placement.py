@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,7 +21,6 @@ from shapewright.envs.arrays import ArrayVectorEnv
 from shapewright.envs.on_device import DeviceVectorEnv
 from shapewright.envs.padding import PaddedSimulator
 from shapewright.envs.reset_mask import ignored_reset_mask
-from shapewright.envs.simulator import Simulator
 from shapewright.envs.twins import trusted_twin
 from shapewright.envs.vector_env import LEAST_TO_START, LocalVectorEnv, VectorEnv
 from shapewright.envs.worker import WorkerConfig
@@ -34,21 +33,21 @@ from shapewright.tracking import Sink
 from shapewright.watchdog import Deadline
 
 _SHORT_RUN = 1000
-"""In fewer steps of each env, workers rarely win back the second that they take to start."""
+"""With fewer steps per env, workers rarely repay the second that they take to start."""
 _reset_errors: WeakKeyDictionary[Trace, Diagnostic | None] = WeakKeyDictionary()
-"""What the trial of an array env has found in each run, so that evaluations do not repeat it."""
+"""Each run's result of testing an array env's reset, so that evaluations need not repeat it."""
 
 
 class LiveGroup(NamedTuple):
-    """What only the env itself says of a group."""
+    """The names and the spaces of a group's agents, as a live env reports them."""
 
     agents: Sequence[str]
     spaces: Specs
-    """Those of one agent, by their names within the group."""
+    """The spaces of one agent, by key within the group."""
 
 
 def live_groups(plan: Plan) -> dict[str, LiveGroup]:
-    """Asks a spare env. Where there is none to ask, the agents of `g` are `g_0`, `g_1`, ..."""
+    """Builds an env to read its groups. Without a simulator, agents are `GROUP_0`, `GROUP_1`..."""
     specs = plan.specs("env")
     if plan.env is None or plan.env.gives_arrays:
         return {
@@ -67,11 +66,11 @@ def live_groups(plan: Plan) -> dict[str, LiveGroup]:
     if problems := [*index.misplaced()] or [*index.misdeclared()]:
         raise Fault(*problems)
     members = index.members.items()
-    return {group: LiveGroup([*map(str, own)], index.spaces[own[0]]) for group, own in members}
+    return {g: LiveGroup([*map(str, names)], index.spaces[names[0]]) for g, names in members}
 
 
 def action_specs(plan: Plan) -> dict[str, Spec]:
-    """Returns each group's action, without batch axes. A spare env gives padded agents' bounds."""
+    """Returns each group's action, without batch axes. Padded agents get the env's own bounds."""
     step = plan.specs("env")
     actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
     is_padded = any(spec.agent_sizes and spec.kind == "continuous" for spec in actions.values())
@@ -88,7 +87,7 @@ def action_specs(plan: Plan) -> dict[str, Spec]:
 
 
 def _require_agents_apart(plan: Plan, group: str) -> None:
-    """Refuses the settings under which one scale would be used for all of a group's agents."""
+    """Raises a Fault if a setting would apply one agent's action bounds to the whole group."""
     if f"{group}.agent_index" in plan.specs("sample"):
         key, fix = "buffer.layout", "remove `agent` from `buffer.layout`"
     elif plan.dataset and plan.dataset.source.actions == "normalised":
@@ -104,11 +103,8 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
     """Returns the library's own envs, in this process."""
     if not (env := _env_of(plan)).gives_arrays:
         return simulated_vector_env(plan, trace, seed=seed)
-    if (
-        trace not in _reset_errors
-        and plan.envs > 1
-        and "reset_mask" not in env.source.habits.ignore
-    ):
+    tests_reset = plan.envs > 1 and "reset_mask" not in env.source.habits.ignore
+    if tests_reset and trace not in _reset_errors:
         _reset_errors[trace] = ignored_reset_mask(
             lambda envs: env_maker(plan.for_envs(envs))(), plan.specs("env"), env.timeout
         )
@@ -116,15 +112,13 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
     return ArrayVectorEnv(env_maker(plan), _step_specs(plan), mismatch, env.timeout, error)
 
 
-def simulated_vector_env(
-    plan: Plan, trace: Trace, make: Callable[[], Simulator] | None = None, seed: int | None = None
-) -> LocalVectorEnv:
+def simulated_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> LocalVectorEnv:
     env, specs = _env_of(plan), _step_specs(plan)
     habits = env.source.habits
-    if make or not env.is_plain:  # there is no spare env to ask
+    if not env.is_plain:  # a throwaway copy, to find out how it uses seeds, costs too much
         habits = habits.model_copy(update={"reseed": bool(habits.reseed)})
     return LocalVectorEnv(
-        make or env_maker(plan),
+        env_maker(plan),
         specs,
         env.patterns,
         partial(trace.record, "env"),
@@ -137,6 +131,7 @@ def simulated_vector_env(
 
 
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
+    """Returns the fastest vector env that the Plan allows."""
     env, specs, mismatch = _env_of(plan), _step_specs(plan), partial(trace.record, "env")
     if env.follows_device and device.type != "cpu":
         make = env_maker(plan, device=str(device))
@@ -148,9 +143,11 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
         config = WorkerConfig(
             env_maker(plan), specs, env.patterns, seed, envs, habits, plan.folders
         )
-        # An env that only this process knows, as one from a notebook, is made here after all.
-        with suppress(*[Fault] * (env.workers == "auto")):
+        try:
             return WorkerVectorEnv(config, count, env.timeout, mismatch, trace.warn)
+        except Fault:  # a worker cannot build an env that is defined in a notebook
+            if env.workers != "auto":
+                raise
     return local_vector_env(plan, trace, seed=seed if env.is_plain else None)
 
 
@@ -175,7 +172,7 @@ def _env_of(plan: Plan) -> EnvPlan:
 
 
 def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable[[], Any]:
-    """Returns what builds the Plan's simulator, with any padding. It can be sent to a worker."""
+    """Returns a picklable function that builds the Plan's simulator, with any padding."""
     env = _env_of(plan)
     source = env.source.model_copy(update={"device": device} if device else {})
     make = partial(build, env.simulator, source=source, **live)

@@ -1,106 +1,111 @@
-"""Checks what an env returns, so that nothing is reshaped, broadcast or rounded into place."""
+"""Checks single values from an env, so that none is silently reshaped, broadcast or rounded."""
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE, TRACE_DIFFERS
+from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.shapes import Spec, is_float
-from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import is_action_mask, is_observation
 from shapewright.shapes.padding import exists, is_padding_mask
 
 Array = NDArray[Any]
 MAPPINGS = (dict, Mapping)
-"""For `isinstance` at every step: a dict is found without the slow test of an abstract class."""
+"""For `isinstance` at every step. Listing `dict` first avoids the slow abstract class test."""
 
 
 class WrongValueError(Exception):
-    """Raised with what an env returned in place of a declared value."""
+    """Describes what an env returned in place of a declared value."""
 
-    def __init__(self, found: str, array: Array | None = None) -> None:
-        super().__init__(found)
-        self.array = array
-        """Set where the shape or the dtype is what is wrong."""
+    def __init__(
+        self, description: str, array: Array | None = None, *, is_finite: bool = True
+    ) -> None:
+        super().__init__(description)
+        self.array, self.is_finite = array, is_finite
+        """`array` is set if its shape or its dtype is what is wrong."""
+
+
+class MissingValueError(WrongValueError):
+    """The env returned nothing for a declared value."""
+
+    def __init__(self) -> None:
+        super().__init__("none")
+
+
+class Outside(NamedTuple):
+    """The values that a spec does not contain: a mask of them, and a description of the first."""
+
+    mask: Array
+    description: str
+    is_finite: bool = True
 
 
 class Column:
-    """One key of one step, for all envs and agents. A mask is told of its `action`'s padding."""
+    """Checks one key of a step, for all envs and agents. An action mask also takes its `action`."""
 
     def __init__(self, key: str, spec: Spec, action: Spec | None = None) -> None:
-        self.key = key
-        self.spec = spec
-        self.is_mask = is_action_mask(key)
+        self.key, self.spec, self.is_mask = key, spec, is_action_mask(key)
         self.is_given = not is_padding_mask(key, spec)
+        """False for an action mask that only marks padding, which no env returns."""
         self._shape, self._has_choices = spec.feature_shape, bool(spec.choices)
         self._dtype, self._is_float = np.dtype(spec.dtype), is_float(spec.dtype)
-        self._is_strict = spec.kind == "continuous" and is_observation(key)
+        self._needs_exact_dtype = spec.kind == "continuous" and is_observation(key)
         self._offsets = np.cumsum([0, *spec.classes[:-1]])
         self._low, self._high = _limits(spec)
         self.blank = np.broadcast_to(self._blank(), spec.shape).copy()
-        """What stands for absent agents: zeros, or the nearest value that the spec allows."""
+        """The values of absent agents: zeros, or the nearest value that the spec allows."""
         if self.is_mask and action and action.agent_sizes:
             self.blank[...] = np.reshape(exists(action), spec.shape[-1 - len(self._shape) :])
 
     def checked(self, value: Any, lead: tuple[int, ...] = ()) -> Array:
-        """One agent's value, after the sizes in `lead`. What is left to the copy loses nothing."""
+        """Returns a value as an array of shape `[*lead, *features]`, or raises WrongValueError.
+
+        The array may have another dtype than the spec, but only if casting it loses nothing.
+        """
         shape = lead + self._shape
         if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
             return value
         array = as_array(flat_mask(value) if self.is_mask else value)
         if self.is_mask and _is_in_parts(value) and array.size == prod(shape):
             array = array.reshape(shape)
-        must_be_exact = self._is_strict and hasattr(value, "dtype")
+        must_be_exact = self._needs_exact_dtype and hasattr(value, "dtype")
         if array.shape != shape or (must_be_exact and declarable(array.dtype.name) != self._dtype):
             raise WrongValueError(f"{list(array.shape)} {array.dtype}", array)
         if not self._is_float:
             with np.errstate(invalid="ignore"):
                 if (changed := array.astype(self._dtype) != array).any():
-                    raise WrongValueError(f"the value {array[changed].flat[0]}")
+                    first = array[changed].flat[0]
+                    raise WrongValueError(f"the value {first}", is_finite=np.isfinite(first))
         return array
 
-    def outside(self, values: Array) -> tuple[Array, str] | None:
-        """Where the spec does not contain the values, if anywhere, and what the first is."""
-        spec = self.spec
+    def outside(self, values: Array) -> Outside | None:
+        """Returns the values that the spec does not contain, or None if it contains all."""
         wrong = ~np.isfinite(values) if self._is_float else np.False_
         if self._low is not None:
             wrong = wrong | (values < self._low)
         if self._high is not None:
             wrong = wrong | (values > self._high)
-        if spec.kind != "continuous" and self._is_float:
+        if self.spec.kind != "continuous" and self._is_float:
             wrong = wrong | (values != np.floor(values))
         if np.count_nonzero(wrong):
-            return np.asarray(wrong), f"the value {values[wrong][0]}"
-        if spec.kind in ("one_hot", "multi_one_hot"):
+            first = values[wrong][0]
+            return Outside(np.asarray(wrong), f"the value {first}", np.isfinite(first))
+        if self.spec.kind in ("one_hot", "multi_one_hot"):
             ones = np.add.reduceat(values, self._offsets, axis=-1, dtype=np.int64)
             if (ones != 1).any():
-                return ones != 1, f"a row with {ones[ones != 1][0]} ones"
+                return Outside(ones != 1, f"a row with {ones[ones != 1][0]} ones")
         return None
 
     def refuse_unsendable(self, actions: Array) -> None:
-        """Raises a Fault if a choice among these actions is not one of the spec's."""
+        """Raises a Fault if a discrete action is not one of the spec's classes."""
         if self._has_choices and (outside := self.outside(actions)):
-            message = f"the env is sent {outside[1]} as `{self.key}`, which rules that out"
+            message = f"the env is sent {outside.description} as `{self.key}`, which rules that out"
             raise Fault(TRACE_DIFFERS(message, "transforms"))
-
-    def fault(self, error: WrongValueError, place: str, lead: tuple[int, ...], fix: str) -> Fault:
-        """Returns the Fault for what an env has returned. `lead` are the sizes before one value."""
-        key, spec = self.key, self.spec.over()
-        if str(error).endswith(("nan", "inf")):
-            return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
-        declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
-        declared += f" in each of {lead[0]} envs" if lead else ""
-        declared += f", for each of {lead[1]} agents" if lead[1:] else ""
-        if error.array is not None and error.array.shape == (*lead, *spec.shape):
-            dtype = declarable(error.array.dtype.name)
-            fix = f"declare `dtype: {dtype}`, and add a `cast` transform"
-        message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
-        return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
 
     def _blank(self) -> Array:
         blank = np.full(self._shape, self.is_mask, self._dtype)
@@ -111,17 +116,18 @@ class Column:
 
 
 def as_array(value: Any) -> Array:
+    """Returns a value as an array of numbers, or raises WrongValueError."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        raise WrongValueError(_named(value))
+        raise MissingValueError if value is None else WrongValueError(_describe(value))
     return array
 
 
 def single_numbers(value: Any, shape: tuple[int, ...]) -> Array:
-    """Returns one number for each place in `shape`. TorchRL's trailing axis of 1 may come too."""
+    """Returns an array of `shape`. The value may also have TorchRL's trailing axis of size 1."""
     array = as_array(value)
     if array.shape not in (shape, (*shape, 1)):
         raise WrongValueError(f"{list(array.shape)} {array.dtype}")
@@ -129,7 +135,7 @@ def single_numbers(value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def fingerprint(value: Any) -> Any:
-    """Returns a nested value in a form that `==` compares, and that later writes leave as it is."""
+    """Returns an immutable copy of a nested value, which can be compared with `==`."""
     if isinstance(value, MAPPINGS):
         return {name: fingerprint(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
@@ -141,29 +147,31 @@ def fingerprint(value: Any) -> Any:
 
 
 def flat_mask(mask: Any) -> Any:
-    """Joins a mask that has an array for each choice, as Gymnasium's `MultiDiscrete` takes it."""
+    """Concatenates a mask that has one array per choice, as for Gymnasium's `MultiDiscrete`."""
     if not _is_in_parts(mask):
         return mask
     return np.concatenate([as_array(flat_mask(part)).ravel() for part in mask])
+
+
+def pick(value: Any, path: tuple[str, ...]) -> Any:
+    """Returns the leaf of a nested observation at `path`, or raises WrongValueError."""
+    for depth, name in enumerate(path):
+        if isinstance(value, tuple) and name.isdecimal() and int(name) < len(value):
+            value = value[int(name)]
+        elif isinstance(value, MAPPINGS) and name in value:
+            value = value[name]
+        elif depth:
+            raise WrongValueError(f"{_describe(value)}, with no `{name}`")
+        else:
+            raise MissingValueError
+    return value
 
 
 def _is_in_parts(mask: Any) -> bool:
     return isinstance(mask, tuple | list) and any(not np.isscalar(part) for part in mask)
 
 
-def pick(value: Any, path: tuple[str, ...]) -> Any:
-    """The leaf of a nested observation."""
-    for depth, name in enumerate(path):
-        if isinstance(value, tuple) and name.isdecimal() and int(name) < len(value):
-            value = value[int(name)]
-        elif isinstance(value, MAPPINGS) and name in value:
-            value = value[name]
-        else:
-            raise WrongValueError(f"{_named(value)}, with no `{name}`" if depth else "none")
-    return value
-
-
-def _named(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, Mapping):
         return f"a mapping of {list(value)}"
     if isinstance(value, np.ndarray):
@@ -177,9 +185,9 @@ def _limits(spec: Spec) -> tuple[Any, Any]:
         return spec.start, spec.start + classes - 1
     if spec.kind != "continuous":
         return 0, 1
+    if spec.dtype == "uint8" and (spec.low or 0, spec.high or 255) == (0, 255):
+        return None, None  # every byte is in range, and images are large
     # A bound is rounded as the values are: float32(0.1) is more than 0.1.
     dtype = spec.dtype if is_float(spec.dtype) else None
-    if spec.dtype == "uint8" and (spec.low or 0, spec.high or 255) == (0, 255):
-        return None, None  # no byte is outside, and pictures are large
     low, high = (None if b is None else np.asarray(b, dtype) for b in (spec.low, spec.high))
     return low, high

@@ -1,4 +1,4 @@
-"""Steps several envs straight into arrays that the Plan has sized."""
+"""The interface of a batch of envs, and the batch of simulators in this process."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,66 +12,56 @@ from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.copies import needs_single_copy
-from shapewright.envs.encoding import encoder
 from shapewright.envs.infos import InfoWriter
 from shapewright.envs.rng import PerEnvRng, mix_seed
 from shapewright.envs.simulator import BatchSimulator, Simulator, TimeStep
-from shapewright.envs.step_writer import Mismatch, StepWriter, Where
-from shapewright.envs.values import Array, Column
+from shapewright.envs.step_writer import StepWriter, Where
+from shapewright.envs.validation import Mismatch
+from shapewright.envs.values import Array
 from shapewright.shapes import Specs
-from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import following, group_of
+from shapewright.shapes.keys import following
 from shapewright.watchdog import Deadline
 
 Arrays = dict[str, Array]
 LEAST_TO_START = 120.0
-"""Seconds that making the envs may take, however short the timeout is."""
-_TO_CLOSE = 3.0
+"""The least time in seconds that making the envs is allowed, however short the timeout is."""
+_SECONDS_TO_CLOSE = 3.0
 _INT32_SEEDS = 2**31
-_AS_DOCUMENTED = Habits(reseed=False)
+_NO_RESEEDING = Habits(reseed=False)
 
 
 class VectorEnv(ABC):
-    """A batch of envs. What it gives is by key, without `next.`, and is never written to again."""
+    """A batch of envs. It returns validated arrays by dotted key, and never reuses their memory."""
 
+    device: Any = None
+    """The GPU on which it takes and returns tensors in place of arrays, if any."""
     needs_single_copy = False
-    """Whether its envs may ignore their seeds, so that only one of them is fit for evaluation."""
+    """Whether its envs may ignore their seeds, so that evaluation must use only one of them."""
 
     @abstractmethod
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        """Resets the envs whose flag is set. `seeds` has one for each env."""
+    def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        """Resets the envs of the mask. `seeds` has one seed for each env."""
 
     @abstractmethod
     def step(self, actions: Mapping[str, Array]) -> Arrays:
-        """`actions` are by group, as declared."""
+        """Takes each group's declared `[env, agent, ...]` actions. Returns the `next` values."""
 
     def picture(self) -> Any:
-        """What the first env looks like now, as `[height, width, RGB]`."""
+        """Returns an image of the first env, as `[height, width, RGB]`."""
         raise NotImplementedError("it draws no pictures")
 
-    def close(self) -> None:  # noqa: B027 - not all hold anything
-        """Lets go of the envs."""
-
-
-class StatelessVectorEnv(VectorEnv):
-    """A vector env that simulates nothing. A reset gives what a step would, without rewards."""
-
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        return {k: v for k, v in self.step({}).items() if k != f"{group_of(k)}.reward"}
+    def close(self) -> None:  # noqa: B027 - optional
+        """Releases the envs."""
 
 
 class LocalVectorEnv(VectorEnv):
-    """A vector env that steps its envs in this process.
+    """Steps simulators one after another in this process.
 
-    An episode goes on while any agent plays. `GROUP.mask` says which ones do.
-
-    `specs` are those of the Plan's `env` stage, and any `next.GROUP.info.NAME`. `mismatch` is told
-    the key, shape and dtype of a value that is not as declared, just before the Fault is raised.
-    With a `seed`, each env has random generators of its own. `first` is the number that the first
-    of these envs has among all. A step or a reset may take `timeout` seconds. `has_peers`
-    says that other processes of the run have copies of the env too.
+    `specs` are those of the Plan's `env` stage, and any `next.GROUP.info.NAME`. With a `seed`, each
+    env has its own global random generators. `first` is the number of the first env among all of
+    the process. A step or a reset may take `timeout` seconds. `has_peers` says that other
+    processes of the run have copies of the env too.
     """
 
     def __init__(
@@ -83,112 +73,98 @@ class LocalVectorEnv(VectorEnv):
         *,
         seed: int | None = None,
         first: int = 0,
-        habits: Habits = _AS_DOCUMENTED,
+        habits: Habits = _NO_RESEEDING,
         timeout: float = inf,
         warn: Warn = ignore,
         has_peers: bool = False,
     ) -> None:
         self._rng, self._first, self._deadline = PerEnvRng(seed), first, Deadline(timeout)
-        (envs,) = specs[following("done")].batch
-        self._actions = {group: specs[f"{group}.action"] for group in agent_axes(specs)}
-        self._sent = {g: Column(f"{g}.action", spec) for g, spec in self._actions.items()}
+        (envs,) = specs[following("done")].shape[:1]
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
         self._reseeds = habits.reseed
-        has_copies = has_peers or first + envs.size > 1
+        has_copies = has_peers or first + envs > 1
+        # A lone env outside training keeps its generators, so it plays as in a plain loop.
         self._seeds_generators = has_copies or seed is not None
-        """A lone env outside training keeps its generators, and so plays as in a plain loop."""
-        self._seeders: dict[int, np.random.Generator] = {}
+        self._seed_streams: dict[int, np.random.Generator] = {}
         with ExitStack() as cleanup, Deadline(max(timeout, LEAST_TO_START)):
             if seed is not None or self._reseeds is None:
-                self._try_one(make, seed, warn, has_copies=has_copies)
+                self._inspect_spare(make, seed, warn, has_copies=has_copies)
             with self._rng:
-                self._make_simulators(make, envs.size, cleanup)
-            self._rng.restart()  # an env's constructor may have given them all the same seed
-            self._index = AgentIndex(self.simulators[0], patterns, specs)
-            if problems := list(self._index.misplaced()):
-                for group, members in self._index.members.items():
-                    mismatch(f"{group}.mask", (envs.size, len(members)), "bool")
-                raise Fault(*problems)
-            for found in self.simulators[0].review():
-                if found.severity == "error":
-                    raise Fault(found)
-                warn(found)
+                self._make_simulators(make, envs, cleanup)
+            self._rng.restart()  # an env's constructor may have given all envs the same seed
+            self._writer = StepWriter(
+                self.simulators[0],
+                specs,
+                patterns,
+                mismatch,
+                warn,
+                respawn=habits.respawn,
+                first_env=first,
+            )
+            for problem in self.simulators[0].review():
+                if problem.severity == "error":
+                    raise Fault(problem)
+                warn(problem)
             self._cleanup = cleanup.pop_all()
         for simulator in self.simulators:
             simulator.warn = warn
-        self._encoders: dict[str, Callable[[Any], Any]] = {}
-        self._infos = InfoWriter(specs, self._index.slots)
-        self._writer = StepWriter(
-            specs,
-            self._index.slots,
-            mismatch,
-            warn,
-            first=first,
-            respawn=habits.respawn,
-            is_list_exact=self.simulators[0].lists_only_living,
-        )
+        self.members = self._writer.index.members
+        """The names of each group's agents, in their order along its agent axis."""
+        self._infos = InfoWriter(specs, self._writer.index.slots)
 
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        self._writer.begin(chosen)
+    def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        self._writer.begin(reset_mask)
         with self._rng, self._deadline:
             for env, (where, simulator) in self._numbered():
-                if chosen[where].all():
+                if reset_mask[where].all():
                     self._rng.switch_to(env)
-                    given = None if seeds is None else int(np.ravel(seeds[where])[0])
-                    if given is not None and self._seeds_generators:
+                    seed = None if seeds is None else int(np.ravel(seeds[where])[0])
+                    if seed is not None and self._seeds_generators:
                         for generator in simulator.generators():
-                            mix_seed(generator, given)
-                    self._writer.take(where, _reset(simulator, self._seed(env, given)), simulator)
-                elif isinstance(simulator, BatchSimulator) and chosen[where].any():
-                    self._writer.take(where, simulator.reset_some(chosen[where]), simulator)
-        if not self._encoders:
-            self._check_spaces()
+                            mix_seed(generator, seed)
+                    self._writer.write(where, _reset(simulator, self._seed(env, seed)), simulator)
+                elif isinstance(simulator, BatchSimulator) and reset_mask[where].any():
+                    self._writer.write(where, simulator.reset_some(reset_mask[where]), simulator)
         return self._writer.finish()
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
-        encoded = self._encoded(actions)
+        encoded = self._writer.encode(actions)
         self._writer.begin()
         with self._rng, self._deadline:
             for env, (where, simulator) in self._numbered():
                 acting = encoded if isinstance(where, slice) else self._writer.acting(where)
-                # TorchRL lets a caller step on without a reset. Such an env stays blank and done.
-                if acting:
+                if acting:  # an env that has ended and was not reset stays blank and done
                     self._rng.switch_to(env)
-                    moves = {agent: encoded[agent][where, ...] for agent in acting}
                     try:
-                        time_step = simulator.step(moves)
+                        time_step = simulator.step({a: encoded[a][where, ...] for a in acting})
                     except KeyError as error:
                         if isinstance(where, int) and error.args:
                             self._writer.refuse_lingering(where, error.args[0])
                         raise
-                    self._writer.take(where, time_step, simulator)
-                    self._infos.take(where, time_step.infos)
+                    self._writer.write(where, time_step, simulator)
+                    self._infos.write(where, time_step.infos)
         return self._writer.finish() | self._infos.finish()
-
-    @property
-    def members(self) -> Mapping[str, Sequence[str]]:
-        """The names of each group's agents, in their order along its agent axis."""
-        return self._index.members
 
     def picture(self) -> Any:
         return self.simulators[0].picture()
 
-    def moves(self, actions: Mapping[str, Array]) -> Arrays:
-        """What `step` would send to the first env, by agent."""
-        encoded = self._encoded(actions)
-        return {agent: encoded[agent][0, ...] for agent in self._writer.acting(0)}
-
     def close(self) -> None:
-        """Closes the envs. One that has hung may hang here too, and is then left as it is."""
-        has_hung = self._deadline.has_expired
-        with suppress(*[Fault] * has_hung), Deadline(_TO_CLOSE) if has_hung else self._deadline:
-            self._cleanup.close()
+        """Closes the envs. An env that has hung may hang here too, and is then left open."""
+        if self._deadline.has_expired:
+            with suppress(Fault), Deadline(_SECONDS_TO_CLOSE):
+                self._cleanup.close()
+        else:
+            with self._deadline:
+                self._cleanup.close()
 
-    def _try_one(
+    def _inspect_spare(
         self, make: Callable[[], Simulator], seed: int | None, warn: Warn, *, has_copies: bool
     ) -> None:
-        """Tries a spare env first, so that draws at import time shift no real env's stream."""
+        """Builds a throwaway env first, to find out how the env uses seeds.
+
+        Random numbers that its imports use then do not shift the stream of a real env.
+        """
         with PerEnvRng(seed or 0) as rng:
             rng.switch_to(-1)
             with closing(make()) as spare:
@@ -198,22 +174,17 @@ class LocalVectorEnv(VectorEnv):
                     self._reseeds = spare.needs_every_seed()
         self._rng = PerEnvRng(None if spare.has_own_generator else seed)
 
-    def _seed(self, env: int, given: int | None) -> int | None:
-        """Returns a reset's seed. Where each needs one, they follow from the env's first."""
-        if given is not None:
-            self._seeders[env] = np.random.default_rng([given, 1])
-            return given
-        is_due = self._reseeds and env in self._seeders
-        return int(self._seeders[env].integers(_INT32_SEEDS)) if is_due else None
+    def _seed(self, env: int, first_seed: int | None) -> int | None:
+        """Returns a reset's seed. If every reset needs one, they derive from the env's first."""
+        if first_seed is not None:
+            self._seed_streams[env] = np.random.default_rng([first_seed, 1])
+            return first_seed
+        if self._reseeds and env in self._seed_streams:
+            return int(self._seed_streams[env].integers(_INT32_SEEDS))
+        return None
 
     def _numbered(self) -> Iterator[tuple[int, tuple[Where, Simulator]]]:
         return enumerate(zip(self._places, self.simulators, strict=True), self._first)
-
-    def _encoded(self, actions: Mapping[str, Array]) -> Arrays:
-        for group, column in self._sent.items():
-            column.refuse_unsendable(actions[group])
-        slots = self._index.slots
-        return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in slots.items()}
 
     def _make_simulators(
         self, make: Callable[[], Simulator], envs: int, cleanup: ExitStack
@@ -232,18 +203,9 @@ class LocalVectorEnv(VectorEnv):
             self._places.append(slice(made, made + size) if size else made)
             made += size or 1
 
-    def _check_spaces(self) -> None:
-        """Comes after the first values, so that the trace gets a wrong shape from a real one."""
-        if problems := list(self._index.misdeclared()):
-            raise Fault(*problems)
-        self._encoders = {
-            agent: encoder(self._actions[group], self._index.spaces[agent]["action"])
-            for agent, (group, _) in self._index.slots.items()
-        }
-
 
 def _reset(simulator: Simulator, seed: int | None) -> TimeStep:
-    """Resets an env. One on native code, as Hanabi is, may take only seeds that fit an int32."""
+    """Resets an env, and retries with a 31-bit seed, which native envs such as Hanabi need."""
     try:
         return simulator.reset(seed)
     except (OverflowError, RuntimeError, TypeError):

@@ -18,7 +18,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import WORKER_FAILED
 from shapewright.envs.shared_buffer import DONE, RESET, SEEDED_RESET, STEP, SharedStepBuffer
-from shapewright.envs.step_writer import Mismatch
+from shapewright.envs.validation import Mismatch
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import LEAST_TO_START, Arrays, VectorEnv
 from shapewright.envs.worker import WorkerConfig, WorkerFailure

@@ -1,4 +1,4 @@
-"""Trains and saves the weights that a learner adds, or stops the run if nothing would train one."""
+"""Finds the weights that a user's learner adds, and trains and saves them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,14 +23,14 @@ _OUR_PACKAGES = ("shapewright.", "shapewright_plugins.")
 
 
 class AddedWeights:
-    """Looks after the weights of one learner that its `parts()` or its optimisers leave out.
+    """Manages the weights of one learner that its `parts()` or its optimisers leave out.
 
-    What the learner holds once it is built is moved to the device, saved, and trained by its first
-    `Optimiser`. Any other weight that a loss reaches must be trained by the learner itself.
+    Weights that the learner holds once it is built are moved to the device, saved, and trained by
+    its first `Optimiser`. The learner itself must train any other weight that a loss reaches.
     """
 
     def __init__(self, context: LearnerContext) -> None:
-        """All groups' learners must be built, and none may have adopted its weights yet."""
+        """Create this after all groups' learners are built, and before any call of `adopt`."""
         self._context, self._learner = context, context.learners[context.group]
         self._optimised = _optimised(context.learners.values())
         self._suspects: dict[Tensor, Tensor] = {}
@@ -39,6 +39,7 @@ class AddedWeights:
         self._is_watching = True
 
     def adopt(self) -> None:
+        """Adds the unlisted weights to the learner's parts and to its optimiser."""
         learner, device = self._learner, self._context.device
         learner.added_parts = dict(self._unlisted_parts())
         parts = learner.all_parts()
@@ -61,7 +62,7 @@ class AddedWeights:
             optimiser.on_loss = self._watch
 
     def require_trained(self) -> None:
-        """Raises a Fault if a weight has got a gradient, and nothing has used that."""
+        """Raises a Fault if a weight has a gradient but no optimiser has trained it."""
         reached = [weight for weight in self._suspects if weight.grad is not None]
         if reached:  # the learner may have made an optimiser since it was built
             self._optimised |= _optimised(self._context.learners.values())
@@ -73,7 +74,7 @@ class AddedWeights:
 
     def _unlisted_parts(self) -> Iterator[tuple[str, Part]]:
         listed = [
-            part for each in self._context.learners.values() for part in each.parts().values()
+            part for other in self._context.learners.values() for part in other.parts().values()
         ]
         saved = {t for part in listed if isinstance(part, nn.Module) for t in _tensors(part)}
         for name, part in _attached(self._learner):
@@ -89,15 +90,17 @@ class AddedWeights:
                 yield ADDED + name, part
 
     def _switch_modes(self, module: nn.Module) -> None:
-        """Puts its layers in training mode only while a gradient is taken."""
+        """Puts a module's layers in training mode only while a gradient is taken."""
         planned = nn.ModuleList(chain.from_iterable(self._context.networks.values()))
         for layer in set(module.modules()) - set(planned.modules()):
             if layer.training:
                 layer.register_forward_pre_hook(_train_with_gradients)
 
     def _watch(self, loss: Tensor) -> None:
-        """Notes the weights that a loss reaches and that no known optimiser has."""
-        for leaf in _leaves(loss) if self._is_watching else ():
+        """Records the weights that a loss reaches and that no known optimiser has."""
+        if not self._is_watching:
+            return
+        for leaf in _leaves(loss):
             if leaf in self._optimised or leaf in self._suspects:
                 continue
             # Any other tensor that is met only once is an input, as in a gradient penalty.
@@ -120,20 +123,20 @@ class AddedWeights:
             "no lazy ones; or give it an optimiser; or freeze it with `requires_grad_(False)`"
         )
         call = self._context.learning.learner
-        found = NOT_TRAINED(message, call.key if call else "algorithm", help=fix)
-        return Fault(replace(found, severity="error"))
+        problem = NOT_TRAINED(message, call.key if call else "algorithm", help=fix)
+        return Fault(replace(problem, severity="error"))
 
 
 def _attached(learner: Learner) -> Iterator[tuple[str, Part]]:
-    """Yields a learner's modules and optimisers by their paths. A lone weight comes in a module."""
-    seen: set[int] = set()
+    """Yields a learner's modules and optimisers by path. A bare weight is wrapped in a module."""
+    visited: set[int] = set()
     level: list[tuple[str, Any]] = list(vars(learner).items())
     for _ in range(_DEPTH):
         below: list[tuple[str, Any]] = []
         for name, value in level:
-            if id(value) in seen:
+            if id(value) in visited:
                 continue
-            seen.add(id(value))
+            visited.add(id(value))
             if isinstance(value, nn.Module | Optimiser | torch.optim.Optimizer):
                 yield name, value
             elif isinstance(value, Tensor) and _is_weight(value):
@@ -177,10 +180,10 @@ def _optimised(learners: Iterable[Learner]) -> set[Tensor]:
 def _leaves(loss: Tensor) -> Iterator[Tensor]:
     """Yields the tensors in which the backward pass of a loss accumulates gradients."""
     waiting: list[Any] = [loss.grad_fn]
-    seen = {None}
+    visited = {None}
     while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
+        if (node := waiting.pop()) not in visited:
+            visited.add(node)
             waiting += [source for source, _ in node.next_functions]
             if hasattr(node, "variable"):
                 yield node.variable

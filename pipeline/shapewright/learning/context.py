@@ -3,59 +3,54 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.acting.distributions import ActionHead, action_head
+from shapewright.backend.collectives import from_leader
 from shapewright.backend.trace import Trace
 from shapewright.component import Learning
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.module_codes import WRONG_LOSS
+from shapewright.learning.means import LossWeights
 from shapewright.learning.networks import GroupNetwork
 from shapewright.shapes import Spec
 from shapewright.shapes.keys import WEIGHT, nested
 
-_MISNAMED = {
-    False: (
-        "depends on no weight, so minimising it changes nothing",
-        "work it out from the networks' outputs, or name it without `loss_`",
-    ),
-    True: ("is only logged, and not minimised", "start its name with `loss_`, or detach it"),
-}
-"""What is said of a loss, by whether it has a gradient."""
 
-
-@dataclass
 class Progress:
-    """How far a run has come."""
+    """How many frames a run has collected, counting only complete batches."""
 
-    total_frames: int
-    frames_per_batch: int
-    frames: int = 0
-    """Those of the batches that have been collected whole."""
+    def __init__(self, total_frames: int, frames_per_batch: int, frames: int = 0) -> None:
+        self.total_frames, self.frames_per_batch = total_frames, frames_per_batch
+        self.clock = torch.zeros((), dtype=torch.float64)
+        """`frames` as a tensor. A schedule that reads this stays correct in a traced graph."""
+        self.frames = frames
 
-    def scheduled(self, start: float, schedule: Schedule) -> float:
-        """Returns this iteration's value of something that falls from `start` to 0 at the end."""
-        done = (self.frames - self.frames_per_batch) / self.total_frames
-        shares = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-        return shares[schedule] * start
+    @property
+    def frames(self) -> int:
+        return self._frames
 
+    @frames.setter
+    def frames(self, frames: int) -> None:
+        self._frames = frames
+        self.clock.fill_(frames)
 
-class LossWeights(NamedTuple):
-    """Each agent's importance weight in each row of a minibatch, or 0 where it does not count."""
-
-    alive: Tensor
-    acting: Tensor
-    """Also 0 while an agent waits for its turn."""
+    def scheduled(self, start: float, schedule: Schedule) -> Tensor | float:
+        """Returns this iteration's value of a setting that falls from `start` to 0 over the run."""
+        if schedule == "constant":
+            return start
+        done = (self.clock - self.frames_per_batch) / self.total_frames
+        return start * (1 - done if schedule == "linear" else (1 + (math.pi * done).cos()) / 2)
 
 
 @dataclass(frozen=True)
 class LearnerContext:
-    """What one group's learner knows of the run. It builds the planned networks."""
+    """What one group's learner knows of the run. It also builds the planned networks."""
 
     group: str
     agents: int
@@ -73,7 +68,7 @@ class LearnerContext:
     learners: Mapping[str, Any] = field(default_factory=dict)
     """Every group's `Learner`, once all have been built."""
     networks: dict[str, list[GroupNetwork]] = field(default_factory=dict)
-    """All that `network` has built, by name. A target network comes after its own."""
+    """The networks that `network` has built, by name. Target networks come last."""
 
     def key(self, name: str) -> Any:
         """Returns the TensorDict key of one of the group's tensors."""
@@ -81,10 +76,8 @@ class LearnerContext:
 
     def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
         """Builds a planned network: one for all agents if `shared`, or else one for each."""
-        copies = 1 if shared else self.agents
-        network = GroupNetwork(
-            self.group, self.learning.networks[name], writes, copies, self.agents
-        )
+        planned, copies = self.learning.networks[name], 1 if shared else self.agents
+        network = GroupNetwork(self.group, planned, writes, copies, self.agents)
         if self.agent_rows and not shared:
             network.in_keys = [*network.in_keys, self.key("agent_index")]
         if self.learning.has_ratio(self.group, name):
@@ -92,31 +85,35 @@ class LearnerContext:
         self.networks.setdefault(name, []).append(network)
         return network.to(self.device)
 
-    def action_head(self) -> ActionHead:
-        """Builds what turns a network's outputs into the group's kind of action."""
-        return action_head(self.action).to(self.device)
+    def action_head(self, group: str | None = None) -> ActionHead:
+        """Builds the head that turns network outputs into this group's actions, or another's."""
+        return action_head(self.actions[group] if group else self.action).to(self.device)
 
     def preprocess(self, batch: TensorDictBase) -> TensorDictBase:
-        """Returns collected steps as networks read them. Minibatches come that way already."""
+        """Returns collected steps as networks read them. Minibatches are already preprocessed."""
         return self.preprocessor(batch.copy())
 
+    def permutation(self, count: int) -> list[int]:
+        """Returns a random order of `range(count)` that is the same in all processes."""
+        return from_leader(torch.randperm(count).tolist())
+
     def loss_weights(self, steps: TensorDictBase) -> LossWeights:
-        """Returns how much each agent's step may count in a loss."""
-        own = steps[self.group]
-        alive = own["mask"].float()
-        acting = own["acting"].float() if "acting" in own else alive
+        """Returns the weight of each agent's step in a loss."""
+        agents = steps[self.group]
+        alive = agents["mask"].float()
+        acting = agents["acting"].float() if "acting" in agents else alive
         if (importance := steps.get(WEIGHT, None)) is None:
             return LossWeights(alive, acting)
-        importance = importance[..., None] if own.ndim > steps.ndim else importance
+        importance = importance[..., None] if agents.ndim > steps.ndim else importance
         return LossWeights(importance * alive, importance * acting)
 
     def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
-        """Reports the planned `terms` and `losses` of an update, by name within the group."""
+        """Compares the shapes of an update's `terms` and `losses` with the Plan, by name."""
         named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
         self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
 
     def require_numbers(self, losses: object, but: Collection[str] = ()) -> None:
-        """Raises a Fault unless a learner's `losses` are single numbers that can be minimised."""
+        """Raises a Fault unless `losses` are well-named scalars. Those in `but` may have axes."""
         key = self.learning.learner.key if self.learning.learner else "algorithm"
         if not isinstance(losses, Mapping):
             message = f"`losses` returns a `{type(losses).__name__}`, not tensors by name"
@@ -126,13 +123,15 @@ class LearnerContext:
             raise Fault(WRONG_LOSS(message, key, help="return `super().losses(...) | {...}`"))
         for name, tensor in losses.items():
             if not isinstance(tensor, Tensor) or (tensor.ndim and name not in but):
-                found = list(tensor.shape) if isinstance(tensor, Tensor) else "no tensor"
-                message = f"`{name}` of `losses` is {found}, where a tensor of one number is due"
+                shape = list(tensor.shape) if isinstance(tensor, Tensor) else "no tensor"
+                message = f"`{name}` of `losses` is {shape}, but should be a tensor of one number"
                 fix = "take its mean over the living: `masked_mean(terms, weights.acting)`"
                 raise Fault(WRONG_LOSS(message, key, help=fix))
-            if "loss" in name and name.startswith("loss_") != tensor.requires_grad:
-                message, fix = _MISNAMED[tensor.requires_grad]
-                problem = WRONG_LOSS(f"`{name}` {message}", key, help=fix)
-                if tensor.requires_grad:
-                    raise Fault(problem)
-                self.trace.warn(problem.as_warning())  # it may be constant in this update only
+            if "loss" in name and tensor.requires_grad and not name.startswith("loss_"):
+                message = f"`{name}` is only logged, and not minimised"
+                fix = "start its name with `loss_`, or detach it"
+                raise Fault(WRONG_LOSS(message, key, help=fix))
+            if name.startswith("loss_") and not tensor.requires_grad:  # perhaps only this time
+                message = f"`{name}` depends on no weight, so minimising it changes nothing"
+                fix = "compute it from the networks' outputs, or name it without `loss_`"
+                self.trace.warn(WRONG_LOSS(message, key, help=fix).as_warning())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from itertools import chain
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from tensordict import TensorDictBase
@@ -18,18 +18,21 @@ from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.learning.optimiser import Optimiser
 from shapewright.learning.sampler import BatchSampler
+from shapewright.learning.stored_weights import migrate_weights
 
 Part = nn.Module | Optimiser | torch.optim.Optimizer
 ADDED = "added."
-"""Starts the name of a part that was found among a learner's attributes."""
+"""The prefix of the name of a part that was found among a learner's attributes."""
 
 
 class Learner(ABC):
-    """Owns one group's policy, and improves it. In each iteration it `prepare`s, then `learn`s."""
+    """Owns and trains one group's policy. Each iteration calls `prepare`, and then `learn`."""
 
     policy: Policy
     added_parts: Mapping[str, Part] = MappingProxyType({})
-    """The modules and optimisers that it holds and `parts` leaves out. The run fills this in."""
+    """The modules and optimisers that it holds but `parts` omits. The trainer fills this in."""
+    joint_update: ClassVar[Any] = None
+    """An optional `f(learners, sampler)` that updates all learners that share it, together."""
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         """Acts as `policy` does. A learner that overrides this is its own policy."""
@@ -40,7 +43,7 @@ class Learner(ABC):
         return self.act(steps, explore=False)["action"]
 
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
-        """Returns the planned `stores` that a collected `[env, time]` batch lacks: advantages."""
+        """Returns the planned `stores`, such as advantages, for a collected `[env, time]` batch."""
         return {}
 
     @abstractmethod
@@ -48,12 +51,12 @@ class Learner(ABC):
         """Updates the networks after a batch has been stored. Returns metrics by name."""
 
     def assess(self, sample: TensorDictBase) -> Mapping[str, Tensor]:
-        """Returns its losses on a dataset's held-out rows, and learns nothing from them."""
+        """Returns the losses on a dataset's held-out rows, without training on them."""
         return {}
 
     @abstractmethod
     def parts(self) -> Mapping[str, Part]:
-        """Returns all that changes as it learns, under the names that checkpoints keep it by."""
+        """Returns the modules and optimisers that a checkpoint saves, by name."""
 
     def all_parts(self) -> dict[str, Part]:
         return {**self.parts(), **self.added_parts}
@@ -65,7 +68,7 @@ class Learner(ABC):
         }
 
     def snapshot(self) -> dict[str, Any]:
-        """Returns a copy of its `state_dict`, with None for each optimiser."""
+        """Returns a copy of the `state_dict`, with None for each optimiser."""
         parts = self.all_parts()
         left_out = {name: None for name, part in parts.items() if not isinstance(part, nn.Module)}
         state: dict[str, Any] = cloned(self.state_dict() | left_out)
@@ -79,11 +82,11 @@ class Learner(ABC):
         has_added = any(name.startswith(ADDED) for name in state)
         parts = self.all_parts() if has_added else self.parts()
         modules = {n: weights_of(part) for n, part in parts.items() if isinstance(part, nn.Module)}
-        saved = {name: state.get(name, {}) for name in modules}
-        if found := changes(_shapes(saved, modules), _shapes(modules, modules)):
+        saved = {name: migrate_weights(state.get(name, {}), modules[name]) for name in modules}
+        if differences := changes(_shapes(saved, modules), _shapes(modules, modules)):
             message = "the checkpoint holds other weights than the config's networks have"
             fix = "use the code and the config that the run was trained with"
-            raise Fault(PLAN_DIFFERS(message, notes=abridged(found), help=fix))
+            raise Fault(PLAN_DIFFERS(message, notes=abridged(differences), help=fix))
         for name, part in parts.items():
             if isinstance(part, nn.Module):
                 for key, tensor in modules[name].items():
@@ -93,21 +96,21 @@ class Learner(ABC):
 
 
 def policy_of(learner: Learner) -> Policy:
-    """Returns what acts for a learner."""
+    """Returns a learner's `policy`, or the learner itself if it overrides `act`."""
     return learner.policy if type(learner).act is Learner.act else learner
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """Returns a module's own tensors, which a TorchRL loss shares with the networks that act."""
-    found = chain(module.named_parameters(), module.named_buffers())
-    return {key: tensor.detach() for key, tensor in found if not tensor.is_meta}
+    """Returns a module's parameters and buffers by name, detached but not copied."""
+    tensors = chain(module.named_parameters(), module.named_buffers())
+    return {key: tensor.detach() for key, tensor in tensors if not tensor.is_meta}
 
 
-def _shapes(parts: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Returns shapes by name, but for unwanted private tensors, such as a TorchRL loss's gamma."""
+def _shapes(parts: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Returns shapes by name. It skips unexpected private tensors, such as TorchRL's gamma."""
     return {
         f"`{name}.{key}`": list(tensor.shape)
         for name, weights in parts.items()
         for key, tensor in weights.items()
-        if key in wanted[name] or not key.startswith("_")
+        if key in expected[name] or not key.startswith("_")
     }

@@ -8,12 +8,12 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from shapewright.acting.multi_agent import MultiAgentPolicy
-from shapewright.acting.transforms import Preprocessor
+from shapewright.acting.chain import Preprocessor
+from shapewright.acting.policy import RunPolicy
 from shapewright.backend import randomness
 from shapewright.backend.checkpoints import refusing_mismatch
 from shapewright.backend.collectives import copy_from_leader, world_size
-from shapewright.backend.devices import device_of
+from shapewright.backend.devices import deferring_checks, device_of
 from shapewright.backend.tensors import cloned
 from shapewright.backend.trace import Trace
 from shapewright.building import build, prepared
@@ -23,6 +23,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.placement import action_specs
 from shapewright.learning.added_weights import AddedWeights
 from shapewright.learning.context import LearnerContext, Progress
+from shapewright.learning.gradient_learner import GradientLearner
 from shapewright.learning.learner import Learner, policy_of, weights_of
 from shapewright.learning.networks import GroupNetwork
 from shapewright.learning.optimiser import Optimiser, unaveraged
@@ -34,13 +35,17 @@ from shapewright.tracking import Sink
 
 
 class Learners(Mapping[str, Learner]):
-    """The learners by group, with their progress and the policy that they make up."""
+    """The learners by group, with the run's progress and running statistics."""
 
     def __init__(self, plan: Plan, trace: Trace) -> None:
-        self.device = device_of(plan.device)
+        self.plan, self.trace, self.device = plan, trace, device_of(plan.device)
+        self.statistics: dict[str, Any] = {}
+        """The running statistics of the Plan's transforms, by stage."""
+        self.sampled = None if plan.evaluation.sample == "auto" else plan.evaluation.sample
+        """Whether sampled actions scored better than greedy ones. None before any evaluation."""
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
         with importing_from(plan.folders):
-            preprocess, step = Preprocessor(plan.sample_transforms, self.device), plan.specs("env")
+            self.preprocess = Preprocessor(plan.sample_transforms, self.device)
         self._learners: dict[str, Learner] = {}
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
         """Each group's `LearnerContext.networks`."""
@@ -49,11 +54,11 @@ class Learners(Mapping[str, Learner]):
         for group, learning in plan.learning.items():
             contexts[group] = LearnerContext(
                 group=group,
-                agents=agent_axes(step)[group].size,
+                agents=agent_axes(plan.specs("env"))[group].size,
                 action=actions[group],
                 learning=learning,
                 device=self.device,
-                preprocessor=preprocess,
+                preprocessor=self.preprocess,
                 trace=trace,
                 progress=self.progress,
                 agent_rows=f"{group}.agent_index" in plan.specs("sample"),
@@ -62,12 +67,18 @@ class Learners(Mapping[str, Learner]):
                 networks=self.networks[group],
             )
             with importing_from(plan.folders):
-                self._learners[group] = _learner(contexts[group])
+                learner = self._learners[group] = _build_learner(contexts[group])
+            if isinstance(learner, GradientLearner):
+                nn.ModuleList(_modules(learner.parts())).to(self.device)
         self._added_weights = {group: AddedWeights(context) for group, context in contexts.items()}
         for added in self._added_weights.values():
             added.adopt()
-        policies = {group: policy_of(learner) for group, learner in self.items()}
-        self.policy = MultiAgentPolicy(plan, policies, preprocess, trace)
+        self._policies = {group: policy_of(learner) for group, learner in self.items()}
+
+    @property
+    def policy(self) -> RunPolicy:
+        """The learners' policies, with the current statistics."""
+        return RunPolicy(self.plan, self._policies, self.preprocess, self.statistics, self.sampled)
 
     def __getitem__(self, group: str) -> Learner:
         return self._learners[group]
@@ -78,8 +89,13 @@ class Learners(Mapping[str, Learner]):
     def __len__(self) -> int:
         return len(self._learners)
 
+    @deferring_checks()
     def learn(self, group: str, sampler: BatchSampler) -> Mapping[str, float]:
         """Lets one group's learner update its networks. Returns its metrics."""
+        if joint_update := type(self[group]).joint_update:
+            members = [other for other in self.values() if type(other).joint_update is joint_update]
+            if self[group] is members[0]:
+                joint_update(members, sampler)
         metrics = self[group].learn(sampler)
         self._added_weights[group].require_trained()
         for network in chain.from_iterable(self.networks[group].values()):
@@ -88,24 +104,26 @@ class Learners(Mapping[str, Learner]):
 
     def require_averaging(self) -> None:
         """Raises a Fault if a learner's gradients would not be averaged over the processes."""
-        for group, learner in self.items() if world_size() > 1 else ():
+        for group, learner in self.items():
             parts = learner.parts().values()
-            is_own = any(isinstance(part, torch.optim.Optimizer) for part in parts)
-            if is_own or not any(isinstance(part, Optimiser) for part in parts):
+            has_torch_optimiser = any(isinstance(part, torch.optim.Optimizer) for part in parts)
+            has_optimiser = any(isinstance(part, Optimiser) for part in parts)
+            if world_size() > 1 and (has_torch_optimiser or not has_optimiser):
                 raise unaveraged(f"the learner of `{group}`")
 
     def follow_leader(self) -> None:
-        """Takes the leader's weights. Batch norms would drift apart, as would unlike CPUs."""
-        for learner in self.values() if world_size() > 1 else ():
-            modules = [part for part in learner.all_parts().values() if isinstance(part, nn.Module)]
-            copy_from_leader(each for module in modules for each in weights_of(module).values())
+        """Copies rank 0's weights. Otherwise batch norm, or differing CPUs, would cause drift."""
+        if world_size() > 1:
+            for learner in self.values():
+                modules = _modules(learner.all_parts())
+                copy_from_leader(w for module in modules for w in weights_of(module).values())
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "frames": self.progress.frames,
             "learners": {group: learner.state_dict() for group, learner in self.items()},
-            "statistics": self.policy.statistics,
-            "sampled": self.policy.sampled,
+            "statistics": self.statistics,
+            "sampled": self.sampled,
         }
 
     def snapshot(self, groups: Iterable[str]) -> dict[str, Any]:
@@ -113,20 +131,24 @@ class Learners(Mapping[str, Learner]):
         return {
             "frames": self.progress.frames,
             "learners": {group: self[group].snapshot() for group in groups},
-            "statistics": cloned(self.policy.statistics),
+            "statistics": cloned(self.statistics),
         }
 
+    def load_progress(self, state: Mapping[str, Any]) -> None:
+        """Loads everything of a `state_dict` except the learners' own weights and optimisers."""
+        self.progress.frames, self.statistics = state["frames"], state["statistics"]
+        if self.plan.evaluation.sample == "auto":
+            self.sampled = state.get("sampled")
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.progress.frames, self.policy.statistics = state["frames"], state["statistics"]
-        if self.policy.plan.evaluation.sample == "auto":
-            self.policy.sampled = state.get("sampled")
+        self.load_progress(state)
         with refusing_mismatch():
             for group, learner in self.items():
                 learner.load_state_dict(state["learners"][group])
 
 
 def load_learners(plan: Plan, state: Mapping[str, Any] | None, warn: Warn = ignore) -> Learners:
-    """Returns learners outside any run, with the saved `state` if there is one, or a Fault."""
+    """Builds learners outside a training run, and loads any saved `state` into them."""
     with randomness.isolated():
         learners = Learners(plan, Trace(plan, Sink(), warn))
     if state:
@@ -134,23 +156,29 @@ def load_learners(plan: Plan, state: Mapping[str, Any] | None, warn: Warn = igno
     return learners
 
 
-def _learner(context: LearnerContext) -> Learner:
+def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:
+    return [part for part in parts.values() if isinstance(part, nn.Module)]
+
+
+def _build_learner(context: LearnerContext) -> Learner:
     """Builds the recipe's learner or, with the same settings, the user's subclass of it."""
     if (call := context.learning.learner) is None:
         return cast(Learner, build(context.learning.recipe, setup=context))
-    stock, own = prepared(context.learning.recipe), imported(call.target, call.key)
-    base = stock.func if isinstance(stock.func, type) else Learner
-    if not (isinstance(own, type) and issubclass(own, base)):
+    builtin, subclass = prepared(context.learning.recipe), imported(call.target, call.key)
+    base = builtin.func if isinstance(builtin.func, type) else Learner
+    if not (isinstance(subclass, type) and issubclass(subclass, base)):
         message = f"`{call.target}` is not a subclass of this algorithm's `{base.__name__}`"
         fix = "derive it from that, or choose the algorithm that it is for"
         raise Fault(CANNOT_BUILD(message, call.key, help=fix))
-    if own is not base and (name := min(stock.keywords.keys() & vars(own).keys(), default=None)):
+    if subclass is not base and (
+        name := min(builtin.keywords.keys() & vars(subclass).keys(), default=None)
+    ):
         message = f"`{call.target}` sets `{name}`, which the algorithm's setting would overrule"
         fix = f"set `algorithm.{name}`, or rename yours"
         raise Fault(CANNOT_BUILD(message, call.key, help=fix))
     try:
-        make = bound(call, setup=context, **stock.keywords)
+        make = bound(call, setup=context, **builtin.keywords)
     except Fault as fault:
         note = "in a subclass marked `@dataclass(kw_only=True)`, each field is an argument"
-        raise Fault(*(replace(each, notes=(note,)) for each in fault.diagnostics)) from None
+        raise Fault(*(replace(error, notes=(note,)) for error in fault.diagnostics)) from None
     return cast(Learner, make())

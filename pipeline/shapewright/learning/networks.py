@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -14,48 +15,45 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.backend import randomness
-from shapewright.backend.devices import unless_finite
 from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.building import build
 from shapewright.component import Network
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_OUTPUT
-from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.shapes.axis import Axis, describe
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
 
-DIVERGED = "lower `algorithm.lr`, or scale very large observations and rewards"
-_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+_NO_OVERRIDES: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Teammates(NamedTuple):
-    """An input in which each agent reads every agent's `[..., agent, width]` values but its own."""
+    """A network input that gives each agent the `[..., agent, width]` values of all the others."""
 
     values: Tensor
 
     def dense(self) -> Tensor:
-        """Returns it as `[..., agent, teammate, width]`, with zeros in an agent's own place."""
+        """Returns `[..., agent, teammate, width]`, with zeros for the agent itself."""
         is_other = 1 - torch.eye(self.values.shape[-2], device=self.values.device)
         return self.values[..., None, :, :] * is_other[..., None]
 
 
 class GroupModule(nn.Module, ABC):
-    """A network that can run for a whole group at once, more quickly than for each agent."""
+    """A network that runs for a whole group in one call, faster than a loop over agents."""
 
     @abstractmethod
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        """Returns `[..., agent, outputs]` from one copy for all agents, or from one for each.
+        """Returns `[..., agent, outputs]` from one shared copy of the module, or one per agent.
 
-        The inputs have the agents along `axis`, with size 1 where all read the same. One may be
-        `Teammates`. Here and in `forward`, a recurrent state with no `time` axis begins slices.
+        The inputs have the agents along `axis`, with size 1 if all agents read the same values. An
+        input may be `Teammates`. A recurrent state without a `time` axis is the initial state.
         """
 
 
 class ModeSwitch:
     """A forward pre-hook that puts a module in training mode only for a pass that trains it.
 
-    Such a pass takes a gradient of the module's own weights, over more than one row. So a target
-    network never has one, and neither has a critic that is frozen for the actor's loss.
+    That is a pass that takes a gradient of the module's weights, over more than one row. So target
+    networks, and a critic that is frozen for the actor's loss, stay in evaluation mode.
     """
 
     def __init__(self, module: nn.Module, rank: int) -> None:
@@ -63,7 +61,7 @@ class ModeSwitch:
         self._rank = rank
         """How many axes one row of the first input has."""
         self._fixed = [part for part in module.modules() if not part.training]
-        """Parts that were built in evaluation mode, such as a pretrained encoder. They stay so."""
+        """Submodules that were built in evaluation mode, such as a pretrained encoder."""
 
     def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
         trains = (
@@ -78,12 +76,12 @@ class ModeSwitch:
                 part.training = False
 
 
-def built(network: Network, agents: int) -> nn.Module:
+def build_network(network: Network, agents: int) -> nn.Module:
     """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
     try:
         module: nn.Module = build(network.recipe)
     except Fault as fault:
-        raise Fault(*(each.within(network.section) for each in fault.diagnostics)) from fault
+        raise Fault(*(error.within(network.section) for error in fault.diagnostics)) from fault
     if not isinstance(module, GroupModule):
         first = next(iter(network.inputs.values()))
         rank = len(first.features) + (network.scope == "team")
@@ -100,7 +98,7 @@ def built(network: Network, agents: int) -> nn.Module:
 
 
 class GroupNetwork(TensorDictModuleBase):
-    """One network for all agents of a group, or a copy for each.
+    """One network for all agents of a group, or a copy for each agent.
 
     Whether there is an agent axis is read from the group's batch axes, never from a size.
     """
@@ -115,20 +113,25 @@ class GroupNetwork(TensorDictModuleBase):
         self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
         self.in_keys = self._inputs + [nested(f"{group}.mask")] * self.sees_team
         self.out_keys = [nested(f"{group}.{writes}")]
-        self._is_own = [
+        self._is_per_agent = [
             group_of(key) == group and not key.endswith(WHOLE_TEAM) for key in network.inputs
         ]
-        self.copies = nn.ModuleList(built(network, agents) for _ in range(copies))
+        self.copies = nn.ModuleList(build_network(network, agents) for _ in range(copies))
         self._networks: list[Any] = list(self.copies)  # a ModuleList is slow to index
         self._is_group_module = isinstance(self.copies[0], GroupModule)
         self._state_key = (group, HIDDEN)
         self._agent_dims = [-1 - len(spec.features) for spec in network.inputs.values()]
-        self.only: int | None = None
-        """If set, only this agent's copy runs. The other agents' outputs then mean nothing."""
+        self._agent: int | None = None
         self._is_held_in_eval = False
 
+    def for_agent(self, agent: int) -> "GroupNetwork":
+        """Returns a view that runs only one agent's copy. The other outputs are meaningless."""
+        view = copy(self)
+        view._agent = agent
+        return view
+
     def hold_in_eval_mode(self, hold: bool = True) -> None:
-        """Makes updates compute the same function as acting does, as a probability ratio needs."""
+        """Keeps the network in evaluation mode during updates, which a probability ratio needs."""
         self._is_held_in_eval = hold
         for network in self.copies:
             for hook in network._forward_pre_hooks.values():
@@ -136,7 +139,7 @@ class GroupNetwork(TensorDictModuleBase):
                     hook.may_train = not hold
 
     def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
-        """If it is held in evaluation mode, lets layers such as batch norm update their buffers."""
+        """Updates batch norm and similar buffers, if `hold_in_eval_mode` has frozen them."""
         if self._is_held_in_eval and any(True for _ in self.buffers()):
             for layer in self.modules():
                 if isinstance(layer, _BatchNorm):
@@ -151,12 +154,12 @@ class GroupNetwork(TensorDictModuleBase):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
-    def outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+    def outputs(self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES) -> Tensor:
         """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's.
 
-        `given` has inputs by key that are read in place of the data's.
+        `overrides` has inputs, by key, that replace those in `data`.
         """
-        result = self._outputs(data, given)
+        result = self._outputs(data, overrides)
         return result[..., : self._width] if self._is_recurrent else result
 
     def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
@@ -164,20 +167,14 @@ class GroupNetwork(TensorDictModuleBase):
         return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
 
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        """Returns the outputs to act on and, if it is recurrent, its next state."""
+        """Returns the outputs for one env step and, for a recurrent network, the next state."""
         result = self._outputs(data)
-        if not torch.compiler.is_exporting():
-            unless_finite(result.sum(), self._refuse_outputs)
         if not self._is_recurrent:
             return result, {}
         return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
 
-    def _refuse_outputs(self) -> None:
-        message = f"the policy of `{self.group}` gives numbers that are not finite"
-        raise Fault(NOT_FINITE(message, "algorithm.lr", help=DIVERGED))
-
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Returns the outputs for a minibatch, and that with its recurrent states recomputed."""
+        """Backpropagates through time. Returns the outputs, and the minibatch with new states."""
         if not self._is_recurrent:
             return self._outputs(slices), slices
         first = slices.get(self._state_key)[:, 0]
@@ -194,23 +191,25 @@ class GroupNetwork(TensorDictModuleBase):
         slices = slices.copy().set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
         return outputs, slices.set((NEXT, *self._state_key), states.detach())
 
-    def _outputs(self, data: TensorDictBase, given: Mapping[Any, Any] = _NOTHING) -> Tensor:
+    def _outputs(
+        self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES
+    ) -> Tensor:
         members, axis = data[self.group], data.ndim
         has_agent_axis = members.ndim > axis
         inputs = []
-        for key, is_own in zip(self._inputs, self._is_own, strict=True):
-            tensor = given[key] if key in given else data.get(key)
-            if key == self._state_key and not (self._is_recurrent or key in given):
+        for key, is_per_agent in zip(self._inputs, self._is_per_agent, strict=True):
+            tensor = overrides[key] if key in overrides else data.get(key)
+            if key == self._state_key and not (self._is_recurrent or key in overrides):
                 tensor = tensor.detach()  # a critic trains the policy's state only if it asks to
-            inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_own else tensor)
-        if self.only is not None and len(self.copies) > 1:
-            return self._for_one_agent(members, inputs, axis, self.only)
+            inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_per_agent else tensor)
+        if self._agent is not None and len(self.copies) > 1:
+            return self._for_one_agent(members, inputs, axis, self._agent)
         if has_agent_axis and self._is_group_module:
             together: Tensor = self._networks[0].for_group(self._networks, inputs, axis)
             return together
-        inputs = [each.dense() if isinstance(each, Teammates) else each for each in inputs]
+        inputs = [x.dense() if isinstance(x, Teammates) else x for x in inputs]
         if has_agent_axis:
-            inputs = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+            inputs = [x.expand(*members.shape, *x.shape[axis + 1 :]) for x in inputs]
         return self._for_each_agent(members, inputs, axis)
 
     def _for_one_agent(
@@ -218,13 +217,13 @@ class GroupNetwork(TensorDictModuleBase):
     ) -> Tensor:
         network, agents = self._networks[agent], members.shape[axis]
         if self.sees_team:
-            whole = [each.expand(*members.shape, *each.shape[axis + 1 :]) for each in inputs]
+            whole = [x.expand(*members.shape, *x.shape[axis + 1 :]) for x in inputs]
             outputs: Tensor = network(*whole, alive=members.get("mask"))
         else:
             dims = zip(inputs, self._agent_dims, strict=True)
             outputs = network(*(x.narrow(dim, agent % x.shape[dim], 1) for x, dim in dims))
-        is_own = torch.arange(agents, device=outputs.device)[:, None] == agent
-        return torch.where(is_own, outputs, outputs.detach())
+        is_agent = torch.arange(agents, device=outputs.device)[:, None] == agent
+        return torch.where(is_agent, outputs, outputs.detach())
 
     def _for_each_agent(self, members: TensorDictBase, inputs: list[Tensor], axis: int) -> Tensor:
         if self.sees_team:
@@ -236,22 +235,22 @@ class GroupNetwork(TensorDictModuleBase):
             shared: Tensor = self.copies[0](*inputs)
             return shared
         if members.ndim > axis:
-            agents = zip(self.copies, *(each.unbind(axis) for each in inputs), strict=True)
-            return torch.stack([network(*own) for network, *own in agents], axis)
+            agents = zip(self.copies, *(x.unbind(axis) for x in inputs), strict=True)
+            return torch.stack([network(*args) for network, *args in agents], axis)
         index = members.get("agent_index")
-        parts = [net(*(each[index == i] for each in inputs)) for i, net in enumerate(self.copies)]
+        parts = [net(*(x[index == i] for x in inputs)) for i, net in enumerate(self.copies)]
         # The parts are the rows in the order of a stable sort by agent, which this undoes.
         return torch.cat(parts)[index.flatten().argsort(stable=True).argsort().view_as(index)]
 
 
 def require_outputs(outputs: object, axes: Sequence[Axis]) -> Tensor:
-    """Returns what a module has returned, or raises a Fault unless that is floats of these axes."""
+    """Returns a module's outputs, or raises a Fault unless they are float32 with these axes."""
     if not isinstance(outputs, Tensor):
-        found = f"a `{type(outputs).__name__}`"
+        actual = f"a `{type(outputs).__name__}`"
     elif tuple(outputs.shape) != tuple(axis.size for axis in axes):
-        found = str(list(outputs.shape))
+        actual = str(list(outputs.shape))
     elif outputs.dtype != torch.float32:
-        found = f"{list(outputs.shape)} {dtype_name(outputs)}"
+        actual = f"{list(outputs.shape)} {dtype_name(outputs)}"
     else:
         return outputs
-    raise Fault(WRONG_OUTPUT(f"the network returns {found}, not {describe(axes)} float32"))
+    raise Fault(WRONG_OUTPUT(f"the network returns {actual}, not {describe(axes)} float32"))

@@ -1,38 +1,27 @@
-"""Takes a dataset through the Plan's transforms into its buffers, and scores held-out rows."""
+"""Writes a dataset through the Plan's transforms into the buffers, and scores held-out rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
-from torchrl.envs import TransformedEnv
 
-from shapewright.acting.batched import batched_env
+from shapewright.acting.actor import Actor
+from shapewright.acting.chain import Preprocessor, TransformChain, normalisers
 from shapewright.acting.distributions import action_head
-from shapewright.acting.multi_agent import MultiAgentPolicy
-from shapewright.acting.transforms import (
-    Preprocessor,
-    Stateless,
-    freeze,
-    gatherers,
-    load_statistics,
-    statistics_of,
-    steps_of,
-)
-from shapewright.backend.tensors import Tree, leaves, nest
+from shapewright.backend.devices import CPU
+from shapewright.backend.tensors import Tree, Values, leaves, nest
 from shapewright.dataset.frames import Dataset
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.data_codes import DATA_DIFFERS
 from shapewright.diagnostics.run_codes import WRITE_REFUSED
 from shapewright.envs.values import Array
-from shapewright.envs.vector_env import Arrays, VectorEnv
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.learners import Learners
 from shapewright.learning.sampler import BatchSampler
 from shapewright.plan import Plan
-from shapewright.shapes import TIME, Axis, Specs
+from shapewright.shapes import TIME, Axis
 from shapewright.shapes.batches import along, for_envs, with_next
 from shapewright.shapes.keys import FLAGS, NEXT, following, is_carried, under
 from shapewright.targets import importing_from
@@ -41,28 +30,23 @@ _SCORED_ROWS, _SCORED_BYTES = 4096, 64 * 2**20
 
 
 def fill(
-    data: Dataset,
-    buffers: Sequence[ShapeSafeBuffer],
-    policy: MultiAgentPolicy,
-    *,
-    is_resumed: bool = False,
+    data: Dataset, buffers: Sequence[ShapeSafeBuffer], learners: Learners, *, is_resumed: bool
 ) -> dict[str, float]:
-    """Writes a dataset into the buffers. Returns the totals of what they then hold."""
-    plan, trace = policy.plan, policy.trace
+    """Writes a dataset into the buffers. Returns metrics that describe what they then hold."""
+    plan, trace = learners.plan, learners.trace
     assert plan.dataset is not None
     if len(data) > plan.buffers[0].recipe["capacity"]:
         raise Fault(WRITE_REFUSED(f"the Plan has no room for {len(data):,} steps", "dataset.path"))
     trace.observe("dataset", _tensors(data.first))
-    is_pure = all(step.is_pure for step in plan.transforms)
-    for number, steps in enumerate(
-        _transformed_in_bulk(data, policy)
-        if is_pure
-        else _transformed_by_episode(data, policy, is_resumed=is_resumed)
-    ):
+    if all(step.is_pure for step in plan.transforms):
+        chunks = _transformed_in_bulk(data, learners)
+    else:
+        chunks = _transformed_by_episode(data, learners, is_resumed=is_resumed)
+    for number, steps in enumerate(chunks):
         if not number:
-            policy.greedy(_as_envs(steps, plan))
-        for each, buffer in zip(plan.buffers, buffers, strict=True):
-            specs = along(with_next(each.specs), Axis(TIME, len(steps[following("done")])))
+            _trace_policy(steps, learners)
+        for planned, buffer in zip(plan.buffers, buffers, strict=True):
+            specs = along(with_next(planned.specs), Axis(TIME, len(steps[following("done")])))
             buffer.extend(nest({key: steps[key][None] for key in specs}, Tree(specs)))
 
     withheld = _held_out_frames(data.starts, plan.dataset.held_out, plan.seed)
@@ -71,10 +55,10 @@ def fill(
         message = "every step that has a next observation is held out"
         raise Fault(DATA_DIFFERS(message, "dataset.held_out", help="lower it, or give more data"))
     rewards = 0.0
-    for each, buffer in zip(plan.buffers, buffers, strict=True):
+    for planned, buffer in zip(plan.buffers, buffers, strict=True):
         buffer.divide(*map(torch.from_numpy, (data.starts, withheld, skipped)))
-        trace.observe("buffer", held := buffer.allocated(), each.specs)
-        rewards += sum(held[following(f"{g}.reward")].double().sum().item() for g in each.groups)
+        trace.observe("buffer", held := buffer.allocated(), planned.specs)
+        rewards += sum(held[following(f"{g}.reward")].double().sum().item() for g in planned.groups)
     return {
         "dataset/steps": buffers[0].shape[1],
         "dataset/episodes": int(data.starts.sum()),
@@ -85,22 +69,22 @@ def fill(
 
 @torch.no_grad()
 def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> dict[str, float]:
-    """Returns a learner's losses, and how near its best action comes to the one that was taken."""
-    specs = learners.policy.plan.specs("sample")
+    """Returns the held-out losses, and how close the greedy actions are to the dataset's."""
+    specs = learners.plan.specs("sample")
     row = sum(spec.bytes // spec.shape[0] for spec in specs.values())
     sample = sampler.withheld(max(1, min(_SCORED_ROWS, _SCORED_BYTES // row)))
     if sample is None:
         return {}
-    own, learner = sample.get(group), learners[group]
-    if not (acting := own.get("acting", own.get("mask"))).any():
+    agents, learner = sample.get(group), learners[group]
+    if not (acting := agents.get("acting", agents.get("mask"))).any():
         return {}
     head = action_head(specs[f"{group}.action"].over()).to(learners.device)
-    best = head.draw_of(learner.act(sample, explore=False)["action"])[acting]
-    taken = head.draw_of(own.get("action"))[acting]
+    best = head.to_raw(learner.act(sample, explore=False)["action"])[acting]
+    taken = head.to_raw(agents.get("action"))[acting]
     figures = dict(learner.assess(sample))
     if head.spec.kind == "continuous":
         errors = best - taken
-        errors = errors[own["action_mask"][acting]] if "action_mask" in own else errors
+        errors = errors[agents["action_mask"][acting]] if "action_mask" in agents else errors
         figures["action_error"] = errors.square().mean().sqrt()
     else:
         figures["accuracy"] = (best == taken).double().mean()
@@ -108,7 +92,7 @@ def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> d
 
 
 def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
-    """Flags whole episodes that come near to the share or, if none do, the end of the data."""
+    """Returns a mask of whole episodes that make up about `share`, or else of the last frames."""
     episode, wanted = starts.cumsum() - 1, share * len(starts)
     lengths = np.bincount(episode)
     order = np.random.default_rng(seed).permutation(len(lengths))
@@ -119,105 +103,101 @@ def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
     return np.arange(len(starts)) >= len(starts) - int(wanted)
 
 
-def _transformed_in_bulk(data: Dataset, policy: MultiAgentPolicy) -> Iterator[dict[str, Tensor]]:
-    """Yields frames through transforms that look at one step alone, thousands in one call."""
-    with importing_from(policy.plan.folders):
-        plan, transform = policy.plan, Preprocessor(policy.plan.transforms, torch.device("cpu"))
-    step = with_next(plan.specs("env"))
+def _transformed_in_bulk(data: Dataset, learners: Learners) -> Iterator[dict[str, Tensor]]:
+    """Yields the dataset's frames after stateless transforms, thousands at a time."""
+    plan = learners.plan
+    with importing_from(plan.folders):
+        transform = Preprocessor(plan.transforms, CPU)
 
     def report(stage: str, steps: TensorDictBase) -> None:
-        policy.trace.observe(stage, steps[_one_frame_per_env(plan, len(steps))])
+        learners.trace.observe(stage, steps[torch.arange(plan.envs) % len(steps)])
 
     for frames in data.chunks():
-        steps = nest(_tensors(data.read(frames)), Tree(for_envs(step, len(frames))))
-        report("env", steps)
+        specs = for_envs(with_next(plan.specs("env")), len(frames))
+        report("env", steps := nest(_tensors(data.read(frames)), Tree(specs)))
         yield leaves(transform(steps, report))
 
 
 def _transformed_by_episode(
-    data: Dataset, policy: MultiAgentPolicy, *, is_resumed: bool
+    data: Dataset, learners: Learners, *, is_resumed: bool
 ) -> Iterator[dict[str, Tensor]]:
-    """Yields frames through transforms with a memory. A first pass gathers their statistics."""
-    playback = _Playback(data, policy.plan.specs("env"))
-    runs = data.runs()
-    with closing(batched_env(policy.plan, policy.trace, None, playback)) as env:
-        _refuse_missing_history(data, runs, env, policy.plan)
-        load_statistics(env, policy.plan, policy.statistics)
-        if gatherers(env.transform) and not is_resumed:
-            for _ in playback.transformed(env, runs):
-                pass
-        freeze(env)
-        policy.statistics = statistics_of(env, policy.plan)
-        yield from playback.transformed(env, runs)
+    """Yields the frames after stateful transforms. A first pass gathers running statistics."""
+    plan, starts = learners.plan, data.runs()
+    chain = TransformChain(plan, learners.trace)
+    _refuse_missing_history(data, starts, chain, plan)
+    chain.load_statistics(learners.statistics)
+    if any(map(normalisers, chain.transforms)) and not is_resumed:
+        for _ in _play_back(data, starts, chain, plan.envs):
+            pass
+    chain.freeze()
+    learners.statistics = chain.statistics()
+    yield from _play_back(data, starts, chain, plan.envs)
 
 
-def _refuse_missing_history(data: Dataset, runs: Array, env: TransformedEnv, plan: Plan) -> None:
-    """Refuses a transform that remembers earlier steps, where the data cannot give them."""
-    before, jumps = plan.specs("env"), data.jumps(runs)
-    for step, transform in zip(plan.transforms, steps_of(env, plan).values(), strict=True):
+@torch.no_grad()
+def _play_back(
+    data: Dataset, all_starts: Array, chain: TransformChain, envs: int
+) -> Iterator[dict[str, Tensor]]:
+    """Runs the chain over `envs` trajectories at a time, and yields their frames in order.
+
+    A trajectory that ends before the others is repeated, and its extra frames are dropped.
+    """
+    all_lengths = np.diff(all_starts, append=len(data))
+    for first in range(0, len(all_starts), envs):
+        numbers = np.arange(first, first + envs)
+        exists, numbers = numbers < len(all_starts), numbers % len(all_starts)
+        starts, lengths = all_starts[numbers], all_lengths[numbers]
+        now = chain.reset(_first_values(data.read(starts)), torch.ones(envs, dtype=torch.bool))
+        parts, frames = [], []
+        for t in range(lengths[exists].max()):
+            step = data.read(starts + t % lengths)
+            now = now | {k: v for k, v in step.items() if not (is_carried(k) or under(k, NEXT))}
+            after = {k.removeprefix(f"{NEXT}."): v for k, v in step.items() if under(k, NEXT)}
+            after = chain.step(chain.inverse(now), after)
+            is_real = torch.from_numpy((t < lengths) & exists)
+            whole = now | {following(key): value for key, value in after.items()}
+            parts.append({key: torch.as_tensor(value)[is_real] for key, value in whole.items()})
+            frames.append(starts[is_real.numpy()] + t)
+            now = now | {key: value for key, value in after.items() if key in now}
+        order = np.concatenate(frames).argsort()
+        yield {key: torch.cat([part[key] for part in parts])[order] for key in parts[0]}
+
+
+def _first_values(step: Mapping[str, Array]) -> Values:
+    """Returns the values that a reset would have given before a recorded step."""
+    flags = [key for key in step if under(key, NEXT) and key.rpartition(".")[2] in FLAGS]
+    values = {key.removeprefix(f"{NEXT}."): np.zeros_like(step[key]) for key in flags}
+    return values | {key: array for key, array in step.items() if is_carried(key)}
+
+
+def _refuse_missing_history(
+    data: Dataset, starts: Array, chain: TransformChain, plan: Plan
+) -> None:
+    """Raises a Fault if a transform remembers earlier steps that the dataset does not have."""
+    before, jumps = plan.specs("env"), data.jumps(starts)
+    for step, transform in zip(plan.transforms, chain.transforms, strict=True):
         changes_keys, before = plan.specs(step.stage) != before, plan.specs(step.stage)
-        if step.is_pure or gatherers(transform) or isinstance(transform, Stateless):
+        if step.is_pure or normalisers(transform) or transform.is_stateless:
             continue
         if len(jumps):
             message = (
                 f"the next step does not begin where this one ends, which `{step.stage}` needs"
             )
-            fix = "let each `new_obs` be the `obs` of its agent's next row, or drop the transform"
+            fix = (
+                "let planned `new_obs` be the `obs` of its agent's next row, or drop the transform"
+            )
             raise data.fault(jumps[0], message, fix)
         if data.is_by_turns and changes_keys:
             message = f"`{step.stage}` needs what an agent sees while it waits, which no row holds"
             raise data.fault(0, message, "give every agent's row at every move, with `acting`")
 
 
-class _Playback(VectorEnv):
-    def __init__(self, data: Dataset, specs: Specs) -> None:
-        self._data, self._specs = data, specs
-        self._step: Arrays = {}
-
-    @torch.no_grad()
-    def transformed(self, env: TransformedEnv, runs: Array) -> Iterator[dict[str, Tensor]]:
-        """Gives the transformed frames in their order. An env that is done early starts over."""
-        envs, lengths = env.batch_size[0], np.diff(runs, append=len(self._data))
-        for first in range(0, len(runs), envs):
-            wanted = np.arange(first, first + envs)
-            starts, sizes = runs[wanted % len(runs)], lengths[wanted % len(runs)]
-            self._step = self._data.read(starts)
-            now, parts, frames = env.reset(), [], []
-            for t in range(sizes[wanted < len(runs)].max()):
-                self._step = self._data.read(starts + t % sizes)
-                for key in env.action_keys:
-                    now.set(key, torch.from_numpy(self._step[".".join(key)]))
-                step = env.step(now)
-                is_real = (t < sizes) & (wanted < len(runs))
-                parts.append(
-                    {key: tensor[torch.from_numpy(is_real)] for key, tensor in leaves(step).items()}
-                )
-                frames.append(starts[is_real] + t)
-                now = env.step_mdp(step)
-            order = np.concatenate(frames).argsort()
-            yield {key: torch.cat([part[key] for part in parts])[order] for key in parts[0]}
-
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        seen = {key: self._step[key] for key in self._specs if is_carried(key)}
-        flags = {k: v for k, v in self.step({}).items() if k.rpartition(".")[2] in FLAGS}
-        return {key: np.zeros_like(array) for key, array in flags.items()} | seen
-
-    def step(self, actions: Mapping[str, Array]) -> Arrays:
-        return {k.removeprefix(f"{NEXT}."): v for k, v in self._step.items() if under(k, NEXT)}
-
-
-def _one_frame_per_env(plan: Plan, count: int) -> Tensor:
-    """Returns a frame for each env, for the stages that describe one step of each."""
-    return torch.arange(plan.envs) % count
-
-
-def _as_envs(steps: Mapping[str, Tensor], plan: Plan) -> TensorDictBase:
-    frames = _one_frame_per_env(plan, len(steps[following("done")]))
-    specs = {key: spec for key, spec in plan.specs("buffer").items() if is_carried(key)}
-    seen = {
-        key: spec.over(*(a for a in spec.batch if a.name != TIME)) for key, spec in specs.items()
-    }
-    return nest({key: steps[key][frames] for key in seen}, Tree(for_envs(seen, len(frames))))
+def _trace_policy(steps: Mapping[str, Tensor], learners: Learners) -> None:
+    """Runs the policies once on the dataset's frames, to compare their outputs with the Plan."""
+    frames = torch.arange(learners.plan.envs) % len(steps[following("done")])
+    actor = Actor(learners.policy, (), learners.trace)
+    actor.inputs = {key: tensor[frames] for key, tensor in steps.items() if is_carried(key)}
+    actor.act()
 
 
 def _tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Lets a trained policy act in a team of another size, which its critics and mixers do not fit."""
+"""Loads a trained policy for another team size, which its critics and mixers may not fit."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,12 +15,10 @@ from shapewright.plan import Plan
 
 def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn) -> Learners:
     """Returns learners that act as the `trained` ones do. Their other weights may be untrained."""
-    learning = {group: own for group, own in trained.learning.items() if group in plan.learning}
+    learning = {g: trained.learning[g] for g in trained.learning if g in plan.learning}
     source = load_learners(trained.model_copy(update={"learning": learning}), state)
     resized = load_learners(plan, None, warn)
-    resized.progress.frames, resized.policy.statistics = state["frames"], state["statistics"]
-    if plan.evaluation.sample == "auto":
-        resized.policy.sampled = state.get("sampled")
+    resized.load_progress(state)
     for group, learner in resized.items():
         saved = dict(_weights(source[group]))
         acting = {
@@ -38,7 +36,7 @@ def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn)
 def _weights(learner: Learner) -> Iterator[tuple[str, Any]]:
     for part, module in learner.all_parts().items():
         if isinstance(module, nn.Module):
-            yield from ((f"{part}.{name}", each) for name, each in weights_of(module).items())
+            yield from ((f"{part}.{name}", w) for name, w in weights_of(module).items())
 
 
 def _modules(policy: object) -> Iterator[nn.Module]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.acting.transforms import Preprocessor
+from shapewright.acting.chain import Preprocessor
 from shapewright.backend.collectives import max_over_processes, world_size
 from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.trace import Trace
@@ -14,7 +14,7 @@ from shapewright.shapes.keys import INDEX, group_of
 
 
 class BatchSampler:
-    """Draws a buffer's minibatches, on the networks' device and through the samples' transforms."""
+    """Samples a buffer's minibatches, moves them to the networks' device and transforms them."""
 
     def __init__(
         self,
@@ -24,22 +24,18 @@ class BatchSampler:
         trace: Trace,
         stopwatch: Stopwatch,
     ) -> None:
-        self._stopwatch = stopwatch
-        self._buffer = buffer
-        self._groups = groups
-        self._preprocess = preprocess
-        self._trace = trace
-        self._is_traced = False
+        self._buffer, self._groups, self._preprocess = buffer, groups, preprocess
+        self._trace, self._stopwatch, self._is_traced = trace, stopwatch, False
 
     def epoch(self) -> Iterator[TensorDictBase]:
         """Yields minibatches that cover the newest batch once."""
-        return self._timed(self._in_step(self._buffer.epoch()))
+        return self._timed(self._padded(self._buffer.epoch()))
 
     def samples(self, count: int) -> Iterator[TensorDictBase]:
-        """Yields minibatches, each drawn by the latest priorities, unless all agents are dead."""
+        """Yields `count` random minibatches, or none if the buffer holds no living agent."""
         has_living = self._buffer.has_living()
-        draw = self._buffer.sample if has_living else self._buffer.blank
-        return self._timed(draw() for _ in range(max_over_processes(count * has_living)))
+        sample = self._buffer.sample if has_living else self._buffer.blank
+        return self._timed(sample() for _ in range(max_over_processes(count if has_living else 0)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Returns up to `count` of a dataset's held-out rows: always the same ones."""
@@ -47,17 +43,17 @@ class BatchSampler:
         return None if rows is None else self._preprocess(rows)
 
     def prioritize(self, sample: TensorDictBase, group: str, errors: Tensor) -> None:
-        """Tells a prioritized buffer each agent's error."""
+        """Updates a prioritized buffer's priorities from each agent's TD error."""
         if INDEX in sample:
             known = sample.select(INDEX, (group, "mask"))
             self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
 
-    def _in_step(self, own: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
-        """Goes on with dead rows for as long as another process has living ones."""
+    def _padded(self, epoch: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+        """Pads with fully masked minibatches, so that all ranks take the same number of steps."""
         if world_size() == 1:
-            yield from own
+            yield from epoch
             return
-        minibatches = list(own)
+        minibatches = list(epoch)
         lacking = max_over_processes(len(minibatches)) - len(minibatches)
         yield from minibatches
         yield from (self._buffer.blank() for _ in range(lacking))
@@ -80,5 +76,5 @@ class BatchSampler:
 
     def _observe(self, stage: str, sample: TensorDictBase) -> None:
         # Other groups may have buffers of their own.
-        due = [key for key in self._trace.keys(stage) if group_of(key) in (None, *self._groups)]
-        self._trace.observe(stage, sample, due)
+        keys = [key for key in self._trace.keys(stage) if group_of(key) in (None, *self._groups)]
+        self._trace.observe(stage, sample, keys)

@@ -1,30 +1,27 @@
-"""Another run's learners, as a frozen policy or `init` takes them."""
+"""The learners of another run, from which `init` and frozen policies load their weights."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from shapewright.diagnostics.fault import blaming
+from shapewright.acting.policy import RunPolicy
 from shapewright.learning.learners import Learners, load_learners
 from shapewright.plan import Plan
 
 
 class Trained(NamedTuple):
-    """A run's Plan, and what a checkpoint or a snapshot holds of its learners."""
+    """A run's Plan, and its learners' state from a checkpoint or a snapshot."""
 
     plan: Plan
     state: Mapping[str, Any]
 
     def learners(self, group: str) -> Learners:
-        """Builds and loads one group's learner, and none of the others."""
+        """Builds and loads the learner of one group only."""
         learning = {group: self.plan.learning[group]}
         return load_learners(self.plan.model_copy(update={"learning": learning}), self.state)
 
+    def policy(self, group: str) -> RunPolicy:
+        return self.learners(group).policy
+
 
 Borrowed = Mapping[str, Trained]
-"""The runs that a config names, each by the `loan` of the Plan that names it."""
-
-
-def blaming_run(run: str, key: str) -> AbstractContextManager[None]:
-    """Points the block's Faults at the key that names a run."""
-    return blaming(key, f"that is in the policy of `{run}`")
+"""The source runs that a config names, by the ids that its Plan gives them."""

@@ -5,24 +5,27 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from shapewright.acting.transforms import built_transform, gatherers
+from shapewright.acting.chain import build_transform, normalisers
+from shapewright.acting.opponents.assignments import blaming_run
 from shapewright.component import Learning
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.learning.learner import ADDED
 from shapewright.learning.learners import Learners
-from shapewright.learning.trained import Trained, blaming_run
+from shapewright.learning.trained import Trained
 from shapewright.plan import InitPlan, Plan, Step
 from shapewright.shapes.keys import group_of, renamed
 from shapewright.targets import importing_from
 
 
-def take_over(learners: Learners, init: InitPlan, trained: Trained) -> list[str]:
-    """Copies all that fits. Returns a line on each thing that was taken, or is new."""
-    plan = learners.policy.plan
+def load_source_run(learners: Learners, init: InitPlan, trained: Trained) -> list[str]:
+    """Copies the weights and statistics that fit. Returns lines that say what was copied."""
+    plan = learners.plan
     taken = {
-        ours: theirs for ours, theirs in init.groups.items() if theirs in trained.plan.learning
+        group: source_group
+        for group, source_group in init.groups.items()
+        if source_group in trained.plan.learning
     }
     lines = [f"Starting from `{init.run}`, as it was after {trained.state['frames']:,} frames."]
     for group in plan.learning:
@@ -30,83 +33,81 @@ def take_over(learners: Learners, init: InitPlan, trained: Trained) -> list[str]
             lines.append(f"  {group}: {_weights(learners, group, trained, init)}")
         else:
             lines.append(f"  {group}: all is new")
-    lines += _statistics(learners.policy.statistics, plan, trained, taken)
+    lines += _statistics(learners.statistics, plan, trained, taken)
     return [*lines, "  Optimisers, buffers and schedules start anew."]
 
 
 def _weights(learners: Learners, group: str, trained: Trained, init: InitPlan) -> str:
-    """Takes all weights if the learners are alike throughout, and else only the policy's."""
-    theirs = init.groups[group]
+    """Copies all of a group's weights if the two learners match, and else only the policy's."""
+    source_group = init.groups[group]
     with blaming_run(init.run, "init.run"):
-        source = trained.learners(theirs)
-    new, old = learners.policy.plan.learning[group], trained.plan.learning[theirs]
+        source = trained.learners(source_group)
+    new, old = learners.plan.learning[group], trained.plan.learning[source_group]
     is_alike = new.recipe["_target_"] == old.recipe["_target_"] and _critics(new) == _critics(old)
-    own, state = learners[group].snapshot(), source[theirs].snapshot()
-    if _shapes(own) != _shapes(state):  # perhaps only in the weights that a learner has added
-        own, state = ({k: v for k, v in s.items() if not k.startswith(ADDED)} for s in (own, state))
-    if is_alike and _shapes(own) == _shapes(state):
+    now, state = learners[group].snapshot(), source[source_group].snapshot()
+    if _shapes(now) != _shapes(state):  # perhaps only in the weights that a learner has added
+        now, state = ({k: v for k, v in s.items() if not k.startswith(ADDED)} for s in (now, state))
+    if is_alike and _shapes(now) == _shapes(state):
         learners[group].load_state_dict(state)
         return f"took {listing(new.networks)}"
-    copies = source.networks[theirs][old.policy_name][0].copies
+    copies = source.networks[source_group][old.policy_name][0].copies
     for network in learners.networks[group][new.policy_name]:  # a target network too
         for agent, copy in enumerate(network.copies):
             weights = copies[agent % len(copies)].state_dict()
-            if found := changes(_shapes(weights), _shapes(copy.state_dict())):
+            if differences := changes(_shapes(weights), _shapes(copy.state_dict())):
                 message = f"the policy of `{group}` has weights of other shapes than it had there"
-                raise Fault(PLAN_DIFFERS(message, "init.run", notes=abridged(found)))
+                raise Fault(PLAN_DIFFERS(message, "init.run", notes=abridged(differences)))
             copy.load_state_dict(weights)
     others = [name for name in new.networks if name != new.policy_name]
     return f"took `{new.policy_name}`" + (f"; {listing(others)} is new" if others else "")
 
 
 def _critics(learning: Learning) -> dict[str, object]:
-    """A module of the user's is told its inputs' shapes, and only its weights say if they fit."""
+    """Returns the critics' recipes without input shapes. The weights' shapes decide on those."""
     networks = learning.networks.items()
-    return {
-        name: {**each.recipe, "inputs": None} for name, each in networks if each.role == "critic"
-    }
+    return {name: {**net.recipe, "inputs": None} for name, net in networks if net.role == "critic"}
 
 
 def _shapes(state: Mapping[str, Any], prefix: str = "") -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
+    shapes: dict[str, list[int]] = {}
     for name, item in state.items():
         if isinstance(item, Mapping):
-            found |= _shapes(item, f"{prefix}{name}.")
+            shapes |= _shapes(item, f"{prefix}{name}.")
         elif isinstance(item, Tensor):
-            found[prefix + name] = list(item.shape)
-    return found
+            shapes[prefix + name] = list(item.shape)
+    return shapes
 
 
 def _statistics(
     statistics: dict[str, Any], plan: Plan, trained: Trained, groups: Mapping[str, str]
 ) -> Iterator[str]:
-    """Fills in `statistics`, by stage, from each of the other run's normalisers at most once."""
+    """Fills in `statistics`, by stage, using each of the source run's normalisers at most once."""
     saved, offered = trained.state["statistics"], []
     for step in trained.plan.transforms:
         if saved.get(step.stage):
             with importing_from(trained.plan.folders):
-                transform = built_transform(step)
+                transform = build_transform(step)
             transform.load_state_dict(saved[step.stage])
             offered += _normalisers(transform, step, trained.plan)
     for step in plan.transforms:
         with importing_from(plan.folders):
-            transform = built_transform(step)
-        for key, form, own in _normalisers(transform, step, plan):
+            transform = build_transform(step)
+        for key, form, module in _normalisers(transform, step, plan):
             group = group_of(key)
             name = renamed(key, group, groups.get(group, "")) if group in plan.learning else key
             what = f"the statistics of `{key}`" if key else "its statistics"
-            if found := [each for each in offered if each[:2] == (name, form)]:
-                offered.remove(found[0])
-                own.load_state_dict(found[0].module.state_dict())
+            if matches := [other for other in offered if other[:2] == (name, form)]:
+                offered.remove(matches[0])
+                module.load_state_dict(matches[0].module.state_dict())
                 statistics[step.stage] = dict(transform.state_dict())
-            yield f"  {step.stage}: took {what}" if found else f"  {step.stage}: {what} are new"
+            yield f"  {step.stage}: took {what}" if matches else f"  {step.stage}: {what} are new"
 
 
 class _Normaliser(NamedTuple):
     key: str
     """Empty for a transform that does not keep its statistics by key."""
     form: object
-    """What must be equal for one to take the other's statistics."""
+    """Two normalisers can share statistics only if this is equal."""
     module: nn.Module
 
 
@@ -115,4 +116,4 @@ def _normalisers(transform: Any, step: Step, plan: Plan) -> list[_Normaliser]:
         parts = transform.by_key.items()
         return [_Normaliser(key, _shapes(part.state_dict()), part) for key, part in parts]
     shapes = {key: spec.shape[1:] for key, spec in plan.specs(step.stage).items()}
-    return [_Normaliser("", (step.recipe, shapes), transform)] * bool(gatherers(transform))
+    return [_Normaliser("", (step.recipe, shapes), transform)] if normalisers(transform) else []

@@ -59,8 +59,8 @@ def play_match(
     folder = RunFolder.of(paths[0])
     source = PolicySource.untrained(load_config(folder, overrides), folder.plan(), warn)
     with runtime_imported():
+        from shapewright.acting.opponents.assignments import Opponents
         from shapewright.acting.opponents.matches import play_all
-        from shapewright.acting.opponents.seatings import Opponents
         from shapewright.reporting import matches
     players = [
         (RunFolder.of(path).outcome().wandb_id, path.name if path.is_file() else "")

@@ -2,9 +2,8 @@
 
 from contextlib import closing
 
-from shapewright.acting.batched import batched_env
-from shapewright.acting.evaluation import rollout
-from shapewright.acting.multi_agent import random_policy
+from shapewright.acting.evaluation import new_rollout
+from shapewright.acting.policy import random_policy
 from shapewright.backend.trace import Trace
 from shapewright.component import EnvAdapter
 from shapewright.component.env_adapter import Habits
@@ -37,7 +36,7 @@ def unsettled_habits(plan: Plan) -> list[Diagnostic]:
 
 
 def differences(plan: Plan) -> list[Diagnostic]:
-    """Returns what differs in its agents and spaces, or else in a value of random play."""
+    """Returns errors in the env's agents and spaces or, if there are none, in random play."""
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     if plan.env.gives_arrays:
@@ -46,10 +45,11 @@ def differences(plan: Plan) -> list[Diagnostic]:
     try:
         with closing(env_maker(plan)()) as simulator:
             index = AgentIndex(simulator, plan.env.patterns, plan.specs("env"))
-        if found := [*index.misplaced(), *index.misdeclared()]:
-            return found
-        with closing(batched_env(plan, Trace(plan, Sink(), warnings.append), plan.seed)) as env:
-            for _ in rollout(env, random_policy(plan), _STEPS):
+        if errors := [*index.misplaced(), *index.misdeclared()]:
+            return errors
+        trace = Trace(plan, Sink(), warnings.append)
+        with new_rollout(random_policy(plan), plan.groups, None, trace, plan.seed) as rollout:
+            for _ in rollout.play_episodes(_STEPS):
                 pass
     except Fault as fault:
         return [*fault.diagnostics, *warnings]

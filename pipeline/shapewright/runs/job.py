@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from shapewright import machine
 from shapewright.checker.counts import UNUSED
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import NOT_FINITE
 from shapewright.plan import Plan
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
@@ -110,7 +110,7 @@ class Job:
             folder.path,
             saved=followers.start(local_plan, folder.path, checkpoint, borrowed),
             data=data,
-            borrowed=borrowed,
+            source_runs=borrowed,
             warn=lambda warning: warn(config.locate(warning)),
         )
         with (
@@ -213,7 +213,7 @@ class Job:
             signals.handle(save)
             raise
         except (Exception, SystemExit) as error:
-            if _has_diverged(error):
+            if isinstance(error, DivergedError):
                 trainer.roll_back()
             is_mid_update = progress.frames > history.frames and not trainer.unevaluated
             if not (is_mid_update or followers):
@@ -247,8 +247,3 @@ class Job:
             if self._records_failures:
                 self._record_failure(error)
             raise
-
-
-def _has_diverged(error: BaseException) -> bool:
-    causes = error.diagnostics if isinstance(error, Fault) else ()
-    return any((cause.code, cause.key) == (NOT_FINITE.id, "algorithm.lr") for cause in causes)

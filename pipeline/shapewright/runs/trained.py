@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -34,7 +34,7 @@ from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
     from shapewright.acting.evaluation import Evaluation
-    from shapewright.acting.opponents.seatings import Opponents
+    from shapewright.acting.opponents.assignments import Opponents
     from shapewright.learning.learners import Learners
 
 _ONLY_FOR_TRAINING = re.compile(
@@ -110,7 +110,7 @@ class PolicySource:
 
     def opponents(self) -> "Opponents":
         with runtime_imported():
-            from shapewright.acting.opponents.seatings import Opponents
+            from shapewright.acting.opponents.assignments import Opponents
         runs = named_runs(self.plan.fixed_policies)
         return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
 
@@ -125,9 +125,11 @@ class PolicySource:
         learners = self.learners(min(count, self.plan.envs))
         from shapewright.acting.evaluation import evaluate
 
-        policy = learners.policy.against(self.opponents().evaluation_seating())
-        sample_mode = self.sample if sample is None else sample
-        result = evaluate(policy, sample=sample_mode, episodes=count, seed=self._evaluation_seed())
+        assignment, seed = self.opponents().evaluation_assignment(), self._evaluation_seed()
+        mode = self.sample if sample is None else sample
+        result = evaluate(
+            learners.policy, assignment, learners.trace, sample=mode, episodes=count, seed=seed
+        )
         return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
 
     def video_file(self, path: Path | None) -> Output:
@@ -141,20 +143,25 @@ class PolicySource:
 
     def film(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns the number of steps."""
-        policy = self.learners(1, drawn=True).policy.against(self.opponents().evaluation_seating())
-        from shapewright.acting.recording import filmed
+        learners, assignment = (
+            self.learners(1, drawn=True),
+            self.opponents().evaluation_assignment(),
+        )
+        from shapewright.acting.recording import video_frames
 
         is_set = self.config.value("eval.max_steps") is not MISSING
         steps = self.plan.evaluation.max_steps if is_set else _MAX_VIDEO_STEPS
-        first, *rest = filmed(policy, policy.acting(sample), steps, self._evaluation_seed())
+        policy, seed = learners.policy, self._evaluation_seed()
+        exploring = policy.exploring(sample)
+        first, *rest = video_frames(policy, exploring, assignment, learners.trace, seed, steps)
         with output.open() as file:
             first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
         return len(rest) + 1
 
     def _evaluation_seed(self) -> int:
-        from shapewright.acting.evaluation import chosen_seed, evaluation_seed
+        from shapewright.acting.evaluation import evaluation_seed, held_out_seed
 
-        return evaluation_seed(self.plan) if self.seed is None else chosen_seed(self.seed)
+        return evaluation_seed(self.plan) if self.seed is None else held_out_seed(self.seed)
 
     def send_to_wandb(self, video: Path, warn: Warn) -> None:
         assert self.folder is not None
@@ -181,25 +188,26 @@ class PolicySource:
         output = Output(path, f"recording {secrets.token_hex()}")  # never replaces a file
         output.require_free()
         learners = self.learners(min(episodes, self.plan.envs))
-        from shapewright.acting.evaluation import evaluation_env, warn_of_cut_episodes
-        from shapewright.acting.multi_agent import Act, random_policy
+        from shapewright.acting.evaluation import new_rollout, warn_of_cut_episodes
+        from shapewright.acting.policy import random_policy
         from shapewright.acting.recording import Recording
         from shapewright.backend import randomness
 
-        acts: dict[str, Act] = {
-            "sampled": learners.policy,
-            "greedy": learners.policy.greedy,
-            "random": random_policy(self.plan),
-        }
+        acting, trace = learners.policy, learners.trace
+        if policy == "random":
+            acting = replace(acting, policies=random_policy(self.plan).policies)
         # Episodes' ids must differ between recordings that may be read as one dataset.
         outcome = self.folder.outcome() if self.folder else None
         origin = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
         name = hashlib.sha256(f"{origin} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derived(seed, episodes)
-        with_opponents = learners.policy.against(self.opponents().seating())
-        with evaluation_env(with_opponents, env_seed) as env, output.open() as file:
-            recording = Recording(env, acts[policy], self.plan.evaluation.max_steps)
+        exploring, assignment = acting.exploring(policy != "greedy"), self.opponents().assignment()
+        with (
+            new_rollout(acting, exploring, assignment, trace, env_seed) as rollout,
+            output.open() as file,
+        ):
+            recording = Recording(rollout)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)
-        warn_of_cut_episodes(learners.policy, recording.cut, episodes)
+        warn_of_cut_episodes(self.plan, recording.cut, episodes, trace.warn)
         return recording.steps

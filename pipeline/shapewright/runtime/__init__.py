@@ -1,28 +1,62 @@
-"""Builds what a Plan describes, and trains it. The only part of the core that imports torch.
+"""The public interface for plugins' torch code: learners, policies, networks and transforms."""
 
-Recipes name these classes, and plugins' torch code builds on them.
-"""
-
-from shapewright.acting.batched import BatchedEnv
-from shapewright.acting.policy import Policy
-from shapewright.acting.transforms import MapKeys, Stateless
-from shapewright.backend.tensors import envs_to_reset
+from shapewright.acting.distributions import ActionHead, MaskedIndependent, without_padding
+from shapewright.acting.policy import Policy, RandomPolicy
+from shapewright.acting.transforms import MapKeys, StackFrames, StepTransform
+from shapewright.backend.devices import to_device
+from shapewright.backend.randomness import isolated as isolated_randomness
+from shapewright.backend.tensors import Values, torch_dtype
 from shapewright.learning.buffer import ShapeSafeBuffer
-from shapewright.learning.context import LearnerContext, LossWeights
+from shapewright.learning.context import LearnerContext, Progress
+from shapewright.learning.gradient_learner import GradientLearner
+from shapewright.learning.late_rewards import LateRewards
 from shapewright.learning.learner import Learner
+from shapewright.learning.means import LossWeights, has_next_value, masked_mean
+from shapewright.learning.networks import (
+    GroupModule,
+    GroupNetwork,
+    Teammates,
+    build_network,
+    require_outputs,
+)
 from shapewright.learning.optimiser import Optimiser
+from shapewright.learning.policies import NetworkPolicy, StochasticPolicy
 from shapewright.learning.sampler import BatchSampler
+from shapewright.learning.statistics import RunningMoments, standardise
+from shapewright.learning.trajectories import Trajectories
 
 __all__ = [
+    "ActionHead",
     "BatchSampler",
-    "BatchedEnv",
+    "GradientLearner",
+    "GroupModule",
+    "GroupNetwork",
+    "LateRewards",
     "Learner",
     "LearnerContext",
     "LossWeights",
     "MapKeys",
+    "MaskedIndependent",
+    "NetworkPolicy",
     "Optimiser",
     "Policy",
+    "Progress",
+    "RandomPolicy",
+    "RunningMoments",
     "ShapeSafeBuffer",
-    "Stateless",
-    "envs_to_reset",
+    "StackFrames",
+    "StepTransform",
+    "StochasticPolicy",
+    "Teammates",
+    "Trajectories",
+    "Values",
+    "build_network",
+    "has_next_value",
+    "isolated_randomness",
+    "masked_mean",
+    "require_outputs",
+    "standardise",
+    "to_device",
+    "torch_dtype",
+    "without_padding",
 ]

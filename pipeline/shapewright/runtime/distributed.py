@@ -1,7 +1,6 @@
-"""Data parallelism: what the processes of one run exchange, and what they do if one is lost.
+"""Sums statistics over the processes of a run.
 
-Every process must make the same calls in the same order. In a run of one process, none does
-anything.
+Every process must make the same calls in the same order. With one process, they return their input.
 """
 
 from shapewright.backend.collectives import (

@@ -7,16 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shapewright_plugins.algorithms.bc_impl import BcLearner
-    from shapewright_plugins.algorithms.cql_impl import ContinuousCql, DiscreteCql
-    from shapewright_plugins.algorithms.crr_impl import CrrLearner
-    from shapewright_plugins.algorithms.ddpg_impl import DdpgLearner
-    from shapewright_plugins.algorithms.happo_impl import HappoLearner
-    from shapewright_plugins.algorithms.means_impl import masked_mean
-    from shapewright_plugins.algorithms.ppo_impl import PpoLearner
-    from shapewright_plugins.algorithms.q_learning_impl import MixedQLearner, QLearner
-    from shapewright_plugins.algorithms.sac_impl import SacLearner
+    from shapewright.runtime import masked_mean
+    from shapewright_plugins.algorithms.bc.learner import BcLearner
+    from shapewright_plugins.algorithms.cql.learner import ContinuousCql, DiscreteCql
+    from shapewright_plugins.algorithms.crr.learner import CrrLearner
+    from shapewright_plugins.algorithms.ddpg.learner import DdpgLearner
+    from shapewright_plugins.algorithms.ppo.happo import HappoLearner
+    from shapewright_plugins.algorithms.ppo.learner import PpoLearner
+    from shapewright_plugins.algorithms.q_learning.learner import MixedQLearner, QLearner
+    from shapewright_plugins.algorithms.sac.learner import SacLearner
 
+_FOLDERS = ("ppo", "q_learning", "ddpg", "sac", "bc", "crr", "cql")
+COMPONENT_MODULES = [f"{folder}.options" for folder in _FOLDERS]
 __all__ = [
     "BcLearner",
     "ContinuousCql",
@@ -31,12 +33,10 @@ __all__ = [
     "masked_mean",
 ]
 
-COMPONENT_MODULES = ["ddpg", "offline", "ppo", "q_learning", "sac"]
-_MODULES = ("means", "ppo", "happo", "q_learning", "ddpg", "sac", "bc", "crr", "cql")
-
 
 def __getattr__(name: str) -> Any:
-    for module in _MODULES if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}_impl"), name, None):
-            return found
+    if name in __all__:
+        for module in ("shapewright.runtime", ".ppo.happo", *(f".{f}.learner" for f in _FOLDERS)):
+            if hasattr(imported := import_module(module, __name__), name):
+                return getattr(imported, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

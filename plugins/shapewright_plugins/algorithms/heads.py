@@ -1,18 +1,19 @@
-"""What a stochastic policy's network gives for each kind of action, and what is drawn from it."""
+"""The specs of a stochastic policy's network outputs and raw actions, for each kind of action."""
 
 from typing import NamedTuple
 
+from shapewright.component import Group, Network
 from shapewright.shapes import Axis, Spec
 
 
 class Head(NamedTuple):
-    """The specs of a stochastic policy's outputs and draws."""
+    """The specs of a stochastic policy's outputs and raw actions."""
 
     name: str
     """The key of the network's output, within the group."""
     output: Spec
-    draw: Spec
-    """What is drawn: one flat vector, which is then put into the declared form."""
+    raw_action: Spec
+    """The flat vector that is sampled, and then converted to the declared action."""
 
 
 def head_for(action: Spec) -> Head:
@@ -20,9 +21,16 @@ def head_for(action: Spec) -> Head:
         return Spec("continuous", "float32", (Axis(name, size),))
 
     if choices := action.choices:
-        draw = Spec("multi_categorical", "int64", (Axis("choice", len(choices)),), classes=choices)
-        return Head("logits", floats("logit", sum(choices)), draw)
+        raw_action = Spec(
+            "multi_categorical", "int64", (Axis("choice", len(choices)),), classes=choices
+        )
+        return Head("logits", floats("logit", sum(choices)), raw_action)
     if action.kind == "binary":
-        draw = Spec("binary", "float32", (Axis("bit", action.width),))
-        return Head("logits", floats("logit", action.width), draw)
+        raw_action = Spec("binary", "float32", (Axis("bit", action.width),))
+        return Head("logits", floats("logit", action.width), raw_action)
     return Head("loc_scale", floats("parameter", 2 * action.width), floats("number", action.width))
+
+
+def stochastic_actor(group: Group) -> Network:
+    """Plans a network that maps a group's observations to the parameters of a distribution."""
+    return group.policy_network(group.observations(group.name), head_for(group.action).output.width)

@@ -1,3 +1,4 @@
-"""Transforms: a shape rule in each module, and their torch code in `*_impl`."""
+"""The built-in transforms. Each folder has options and shape rules, and the torch code for them."""
 
-COMPONENT_MODULES = ["axes", "episodes", "foreign", "images", "leaves", "values"]
+_FOLDERS = ("axes", "episodes", "images", "leaves", "torchrl", "values")
+COMPONENT_MODULES = [f"{folder}.options" for folder in _FOLDERS]

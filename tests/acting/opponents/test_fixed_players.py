@@ -152,7 +152,7 @@ def test_returns_and_wins_of_learners_and_fixed_players_are_apart():
     )
     with training(config, "env.agent_returns=true") as run:
         (metrics,) = run.train()
-        named = run.batch["team", "action"][..., 0].flatten().double()
+        named = run.source.batch["team", "action"][..., 0].flatten().double()
     assert (
         metrics["team/return"] == pytest.approx(named.mean() - 1) == -metrics["team/fixed/return"]
     )
@@ -184,7 +184,7 @@ def test_a_group_with_no_learner_has_no_buffer_but_what_a_critic_reads(overrides
     config = two_groups(discrete(3), discrete(3), policies={"blues": RANDOM})
     with training(config, *overrides.split()) as run:
         list(run.train())
-        (buffer,) = run.buffers
+        (buffer,) = run.source.buffers
         assert list(run.learners) == ["reds"]
         assert {key for key in buffer.allocated() if "blues" in key} == held
 
@@ -250,7 +250,7 @@ def test_a_recording_has_what_the_fixed_players_did_and_earned(cli):
     assert cli("record", written(config), "--random", "--episodes", 2, "-o", "data.json")[0] == 0
     config = higher(dataset={"path": "data.json"}, algorithm={"type": "bc"})
     with training(config) as run:
-        held = leaves(run.buffers[0].contents())
+        held = leaves(run.source.buffers[0].contents())
     assert held["team.action"].tolist() == [[[2, 0]] * 2]
     assert held["next.team.reward"].flatten().tolist() == [2, -2] * 2
 

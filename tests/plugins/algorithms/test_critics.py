@@ -16,7 +16,7 @@ def test_by_default_it_reads_the_actions_of_teammates_and_other_groups(name, act
         assert not report.diagnostics
         return set(report.plan.learning["reds"].networks["critic"].inputs)
 
-    assert {"reds.other_draws", "blues.taken_action[*]"} <= inputs()
+    assert {"reds.other_raw_actions", "blues.taken_action[*]"} <= inputs()
     assert "blues.taken_action[*]" not in inputs("algorithm.critic_actions=group")
 
 
@@ -36,7 +36,7 @@ def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors(
     config["env"]["args"]["dies"] = {"0": 1}
     with training(config, "algorithm=maddpg", FEW) as run:
         next(run.train())
-        sample = next(run.samplers["reds"].samples(1))
+        sample = next(run.source.samplers["reds"].samples(1))
         reds, blues = (run.learners[group] for group in ("reds", "blues"))
         for_reds, for_blues = reds._completed(sample), blues._completed(sample)
         assert torch.equal(
@@ -53,9 +53,9 @@ def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors(
         due = reds.target_actor.outputs(after).tanh() * after["reds", "mask"][..., None]
         assert torch.allclose(after["reds", "taken_action"], due, atol=1e-6)
 
-        values = reds.critic(for_reds, for_reds["reds", "draw"])
+        values = reds.critic(for_reds, for_reds["reds", "raw_action"])
         for_reds["blues", "taken_action"] = for_reds["blues", "taken_action"].roll(1, -1)
-        assert (reds.critic(for_reds, for_reds["reds", "draw"]) != values).all()
+        assert (reds.critic(for_reds, for_reds["reds", "raw_action"]) != values).all()
 
 
 @pytest.mark.trains
@@ -67,7 +67,7 @@ def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own(critic):
     with training(config, "algorithm=masac", f"model.groups.reds.critic={critic}", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
-        sample = learner._completed(next(run.samplers["reds"].samples(1)))
+        sample = learner._completed(next(run.source.samplers["reds"].samples(1)))
         critic = type(learner.critics)(learner.context, shared=True)
         before = critic(sample)
         sample["reds", "taken_action"][:, 0] = sample["reds", "taken_action"][:, 0].roll(1, -1)
@@ -79,8 +79,8 @@ def test_a_team_critic_sends_each_agent_the_gradient_of_its_own_value_alone():
     with training(two_groups(NUMBERS, NUMBERS), "algorithm=maddpg", "model=attention", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
-        sample = learner._completed(next(run.samplers["reds"].samples(1)))
-        draws = sample["reds", "draw"].clone().requires_grad_()
+        sample = learner._completed(next(run.source.samplers["reds"].samples(1)))
+        draws = sample["reds", "raw_action"].clone().requires_grad_()
         values = learner.critic(sample, draws)
         assert torch.allclose(values, learner.critic(sample, draws.detach()), atol=1e-6)
         (gradient,) = torch.autograd.grad(values[:, 0].sum(), draws)

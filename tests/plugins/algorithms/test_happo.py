@@ -41,8 +41,8 @@ def test_each_agent_is_weighed_by_the_ratios_of_all_before_it(monkeypatch, model
         expected = torch.ones(3, 3)
         for (group, agent), factor in turns:
             assert torch.allclose(factor.view(3, 3), expected, atol=1e-4)
-            learner, own = run.learners[group], run.batch[group]
-            outputs, _ = learner.actor.unroll(run.batch)
+            learner, own = run.learners[group], run.source.batch[group]
+            outputs, _ = learner.actor.unroll(run.source.batch)
             log_prob = learner.policy.distribution_of(outputs, None).log_prob(own["raw_action"])
             expected *= torch.where(own["mask"], (log_prob - own["log_prob"]).exp(), 1)[..., agent]
     assert sorted(key for key, _ in turns) == [("blues", 0), ("reds", 0), ("reds", 1)]

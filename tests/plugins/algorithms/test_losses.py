@@ -21,8 +21,8 @@ from torchrl.objectives import ClipPPOLoss
 from datasets import recorded
 from experiments import box, discrete, echo, plan_of
 from shapewright.learning.learners import load_learners
-from shapewright_plugins.algorithms.ppo_impl import clipped_surrogate, critic_error
-from shapewright_plugins.algorithms.value_norm_impl import ValueNorm
+from shapewright.runtime import RunningMoments
+from shapewright_plugins.algorithms.ppo.learner import clipped_surrogate, critic_error
 
 CHOICE = {"action": discrete(3), "action_mask": {"kind": "binary", "shape": [3]}}
 NUMBER = {"action": box(1, low=-1, high=1)}
@@ -141,12 +141,12 @@ def test_the_critics_error_under_a_clip_and_a_huber_loss(clip, delta, errors):
     ("critics", "expected"), [(1, [[-3, -1], [1, 3]]), (2, [[-1, -1], [1, 1]])]
 )
 def test_values_are_normalised_by_the_living_of_each_critic(critics, expected):
-    norm, targets = ValueNorm(critics), torch.tensor([[0.0, 2], [4, 6], [99, 99]])[..., None]
-    assert torch.equal(norm.normalised(targets), targets)
+    norm, targets = RunningMoments(critics), torch.tensor([[0.0, 2], [4, 6], [99, 99]])[..., None]
+    assert torch.equal(norm.normalise(targets), targets)
     norm.update(targets, torch.tensor([[True, True], [True, True], [False, False]]))
     unit = 5**-0.5 if critics == 1 else 1
-    assert torch.allclose(norm.normalised(targets)[:2, :, 0], unit * torch.tensor(expected).float())
-    assert torch.allclose(norm.restored(norm.normalised(targets)), targets, atol=1e-5)
+    assert torch.allclose(norm.normalise(targets)[:2, :, 0], unit * torch.tensor(expected).float())
+    assert torch.allclose(norm.denormalise(norm.normalise(targets)), targets, atol=1e-5)
 
 
 def test_the_clipped_surrogate_is_torchrls():

@@ -104,7 +104,7 @@ def test_the_mask_holds_in_the_warm_up_in_exploration_and_in_evaluation(name):
     ]
     with only_the_first_is_legal(name, *overrides) as run:
         assert ["team/loss_value" in metrics for metrics in run.train()] == [False, True, True]
-    assert run.buffers[0].contents()["team", "action"].unique().tolist() == [-7]
+    assert run.source.buffers[0].contents()["team", "action"].unique().tolist() == [-7]
 
 
 @pytest.mark.parametrize(("name", "loss"), [("iql", 0.25), ("vdn", 0.25), ("isac", 0.5)])
@@ -127,7 +127,7 @@ def test_dead_rows_enter_no_loss(name, action):
     def losses(junk):
         with training(config, f"algorithm={name}", "algorithm.updates=1") as run:
             list(run.train())
-            sample = next(run.samplers["team"].samples(1))
+            sample = next(run.source.samplers["team"].samples(1))
             dead = ~sample["team", "mask"]
             assert dead.any()
             for key in [
@@ -173,7 +173,7 @@ def test_a_learners_errors_reach_the_priorities():
     overrides = ["algorithm={gamma:0,updates:30,lr:1e-9}", "buffer={sampler:prioritized,alpha:1}"]
     with training(config, "algorithm=iql", *overrides) as run:
         list(run.train())
-    assert (run.buffers[0].sample()["next", "team", "reward"] == 100).float().mean() > 0.95
+    assert (run.source.buffers[0].sample()["next", "team", "reward"] == 100).float().mean() > 0.95
 
 
 def test_in_turns_two_steps_lead_to_an_agents_next_move_and_discount_once():
@@ -186,7 +186,7 @@ def test_in_turns_two_steps_lead_to_an_agents_next_move_and_discount_once():
     config["env"]["turn_based"] = True
     with training(config, "algorithm=iql", "algorithm.gamma=0.5", "buffer.n_step=2") as run:
         list(run.train())
-    first = run.buffers[0][0]
+    first = run.source.buffers[0][0]
     assert first["next", "team", "acting"].tolist() == [True, False]
     assert first["next", "team", "reward"].flatten().tolist() == [2, 1]
     assert first["team", "steps_to_next_obs"].flatten().tolist() == [1, 1]

@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict
 
 import shapewright
+from acting import act
 from datasets import BEST, assert_holds, batch, offline, recorded, saved, thirteen_states
 from experiments import (
     box,
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.trains
 
 def best_actions(run, observations):
     seen = TensorDict({"observation": observations[:, None]}, [len(observations), 1])
-    return run.learners.policy.greedy(TensorDict({"team": seen}, [len(observations)]))[
+    return act(run.learners.policy, TensorDict({"team": seen}, [len(observations)]))[
         "team", "action"
     ][:, 0]
 
@@ -81,9 +82,12 @@ def test_held_out_episodes_are_scored_and_never_drawn(sampler):
     with training(config, f"buffer.sampler={sampler}") as run:
         (metrics,) = run.train()
         drawn = torch.cat(
-            [each["next", "team", "reward"].flatten() for each in run.samplers["team"].samples(20)]
+            [
+                each["next", "team", "reward"].flatten()
+                for each in run.source.samplers["team"].samples(20)
+            ]
         )
-        scored = run.samplers["team"].withheld(99)["next", "team", "reward"].flatten()
+        scored = run.source.samplers["team"].withheld(99)["next", "team", "reward"].flatten()
     assert len(scored) == metrics["dataset/held_out_steps"] == 8
     assert set(drawn.tolist()) == set(range(10)) - set(scored.tolist())
     assert [metrics[f"dataset/{name}"] for name in ("steps", "episodes", "reward_sum")] == [
@@ -98,13 +102,18 @@ def test_no_window_joins_two_episodes_that_happen_to_meet():
     same = {"obs": [[0, 0]] * 2, "new_obs": [[0, 0]] * 2, "dones": [False] * 2}
     saved(batch(2, **same, rewards=[1, 2]), batch(2, **same, rewards=[10, 20], eps_id=[8, 8]))
     with training(offline(held_out=0), "buffer.n_step=3") as run:
-        assert run.buffers[0][:]["next", "team", "reward"].flatten().tolist() == [3, 2, 30, 20]
+        assert run.source.buffers[0][:]["next", "team", "reward"].flatten().tolist() == [
+            3,
+            2,
+            30,
+            20,
+        ]
 
 
 def test_a_normaliser_has_seen_all_the_data_before_any_is_stored():
     saved(batch(2, obs=[[0, 0], [4, 0]], new_obs=[[4, 0], [8, 0]]))
     with training(offline(), "transforms=[{type:normalize}]") as run:
-        held = run.buffers[0].contents()[0]
+        held = run.source.buffers[0].contents()[0]
     assert held["team", "observation"][:, 0, 0].tolist() == pytest.approx([-1, 1])
 
 
@@ -135,7 +144,7 @@ def test_a_normaliser_has_seen_all_the_data_before_any_is_stored():
 def test_recorded_episodes_read_back_to_the_same_tensors(config):
     live = recorded(config, 5)
     with training(config, "algorithm=bc", "dataset.path=data.json") as run:
-        assert_holds(run.buffers, live)
+        assert_holds(run.source.buffers, live)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -5,8 +7,8 @@ from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 import shapewright
 from experiments import box, clock, discrete, echo, plan_of, run_and_compare, training, untimed
-from shapewright_plugins.algorithms.late_rewards_impl import LateRewards
-from shapewright_plugins.algorithms.ppo_impl import advantages
+from shapewright.runtime import LateRewards
+from shapewright_plugins.algorithms.ppo.learner import advantages
 
 
 def ending(flag, steps=3, agents=2):
@@ -55,7 +57,7 @@ def test_the_bootstrap_is_from_the_true_last_observation():
     with training(config, "algorithm.gamma=1", "algorithm.gae_lambda=1") as run:
         learner = run.learners["team"]
         learner.critic.outputs = lambda seen: 10 * seen["team", "observation"][..., 1:2]
-        targets = learner.prepare(run.collector.collect())["value_target"]
+        targets = learner.prepare(run.source.collector.collect())["value_target"]
     assert targets.flatten().tolist() == [33, 32, 31, 11]
 
 
@@ -63,7 +65,7 @@ def test_the_bootstrap_is_from_the_true_last_observation():
 def test_dead_rows_enter_no_loss_and_no_statistic():
     def learnt(junk):
         with training(clock(dies={"1": 2})) as run:
-            learner, batch = run.learners["team"], run.collector.collect()
+            learner, batch = run.learners["team"], run.source.collector.collect()
             dead = ~batch["team", "mask"]
             for key in [("team", "observation"), ("team", "log_prob")]:
                 batch[key][dead] += junk
@@ -92,7 +94,7 @@ def test_a_gaussian_over_two_axes_has_one_ratio_per_agent_and_step():
 @pytest.mark.trains
 def test_the_first_ratio_is_one_even_where_the_action_was_clipped():
     with training(echo({"observation": box(3), "action": box(4, low=0, high=1)})) as run:
-        learner, batch = run.learners["team"], run.collector.collect()
+        learner, batch = run.learners["team"], run.source.collector.collect()
         batch["team"].update(dict(learner.prepare(batch)))
         assert (batch["team", "action"] == 1).any()
         assert learner.update(batch.flatten(0, 1))["kl"] < 1e-7
@@ -194,7 +196,9 @@ def test_a_late_reward_goes_to_its_death_and_one_that_is_still_to_come_to_the_cr
     rewards = torch.tensor([[1.0, 1, 0, 8, 1, 0]])[..., None, None]
     terminated = torch.tensor([[0, 1, 1, 1, 1, 1]]).bool()[..., None, None]
     outcomes = TensorDict({"reward": rewards, "terminated": terminated}, [1, 6, 1])
-    credited = LateRewards(None, 0.5).credited(outcomes, alive, ends, torch.full_like(rewards, 7))
+    credited = LateRewards(None, 0.5).credit(
+        SimpleNamespace(outcomes=outcomes, alive=alive, ends=ends), torch.full_like(rewards, 7)
+    )
     assert credited[alive].flatten().tolist() == [1, 1 + 0.25 * 8, 7]
 
 
@@ -206,7 +210,9 @@ def test_a_death_that_outlasts_its_batch_gets_what_earlier_ones_were_paid_after_
         alive, ends = (torch.tensor([flags]).bool()[..., None] for flags in (alive, ends))
         rewards = torch.tensor([rewards]).float()[..., None, None]
         outcomes = TensorDict({"reward": rewards, "terminated": rewards < 99}, [1, 2, 1])
-        result = late_rewards.credited(outcomes, alive, ends, torch.full_like(rewards, 7))
+        result = late_rewards.credit(
+            SimpleNamespace(outcomes=outcomes, alive=alive, ends=ends), torch.full_like(rewards, 7)
+        )
         return result[alive].flatten().tolist()
 
     assert credited(alive=[1, 0], ends=[0, 0], rewards=[-1, 2]) == [7]
@@ -226,7 +232,7 @@ def test_the_mean_late_reward_is_saved_and_brings_a_warning_if_payments_vary():
 
         resumed.trace.warn = told.append
         late_rewards.sums[1] = 0  # as if the prizes had been 1 and -1
-        list(resumed.learners["team"].prepare(resumed.collector.collect()))
+        list(resumed.learners["team"].prepare(resumed.source.collector.collect()))
     assert [warning.key for warning in told] == ["collector.frames_per_batch"]
 
 
@@ -235,7 +241,7 @@ def test_each_unshared_agents_advantages_are_normalised_on_their_own():
     config = clock(dies={"1": 3}, steps=10, sections={"algorithm": {"share_parameters": False}})
     with training(config) as run:
         list(run.train())
-    team = run.batch["team"]
+    team = run.source.batch["team"]
     for agent in range(2):
         own = team["advantage"][:, :, agent][team["mask"][:, :, agent]]
         assert (own.mean().item(), own.std().item()) == pytest.approx((0, 1), abs=1e-5)
@@ -249,7 +255,7 @@ def test_with_normalised_values_a_critic_learns_large_returns_in_a_few_updates()
         with training(config, "collector.total_frames=20") as run:
             list(run.train())
             learner = run.learners["team"]
-            values = learner.value_norm.restored(learner.critic.outputs(run.batch))
+            values = learner.value_norm.denormalise(learner.critic.outputs(run.source.batch))
         return (values - 1000).abs().max()
 
     assert error(True) < 1 < 900 < error(False)
@@ -267,9 +273,9 @@ def test_slices_longer_than_the_episodes_are_trimmed_and_give_the_same_losses(wo
         ]
         overrides += ["algorithm.epochs=1" if "ippo" in words else "algorithm.updates=2"]
         with training(config, *overrides) as run:
-            run.buffers[0].sampler._trim &= trim
+            run.source.buffers[0].sampler._trim &= trim
             (metrics,) = untimed(run.train())
-            return metrics, next(run.samplers["team"].epoch()).shape
+            return metrics, next(run.source.samplers["team"].epoch()).shape
 
     (trimmed, shape), (padded, padded_shape) = first_iteration(True), first_iteration(False)
     assert (shape, padded_shape) == ((2, 3), (2, 12))

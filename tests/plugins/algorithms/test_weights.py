@@ -1,7 +1,12 @@
 import torch
 from torch import nn
 
-from shapewright_plugins.algorithms.weights_impl import TargetNetworks, each_member, frozen, stacked
+from shapewright_plugins.algorithms.off_policy.weights import (
+    TargetNetworks,
+    each_member,
+    frozen,
+    stacked,
+)
 
 
 def normalising():

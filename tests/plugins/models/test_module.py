@@ -92,7 +92,7 @@ def test_a_team_critic_is_not_given_its_team_twice():
 def test_a_module_that_changes_its_inputs_leaves_the_batch_as_it_was():
     def seen(name):
         with training(with_model(module(name)), "collector.frames_per_batch=3") as run:
-            return run.collector.collect()["team", "observation", "seen"]
+            return run.source.collector.collect()["team", "observation", "seen"]
 
     assert torch.equal(seen("InPlace"), seen("Flat"))
 
@@ -100,7 +100,7 @@ def test_a_module_that_changes_its_inputs_leaves_the_batch_as_it_was():
 @pytest.mark.trains
 def test_dropout_acts_only_in_updates():
     with training(with_model(module("Dropping")), "algorithm=iql") as run:
-        network, batch = run.learners["team"].q, run.collector.collect()
+        network, batch = run.learners["team"].q, run.source.collector.collect()
         assert not torch.equal(network.outputs(batch), network.outputs(batch))
         with torch.no_grad():
             assert torch.equal(network.outputs(batch), network.outputs(batch))

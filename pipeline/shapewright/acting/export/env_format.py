@@ -28,7 +28,7 @@ from shapewright.shapes.spec import paired_bounds
 
 
 class EnvFormat:
-    """Converts a group's values to and from the env's spaces, which it builds the env to read.
+    """Converts a group's values to and from the env's own spaces. It builds an env to read them.
 
     `decode` and `encode` are traced into the file. `read` and `sent` do the same through the code
     that `shapewright.load` uses, so that the file can be checked against that code.
@@ -83,7 +83,7 @@ class EnvFormat:
         """Returns a declared action as the env takes it."""
         (declared, live), spec = self._heads, self.spec("action")
         if self._live.choices:
-            action = live.action(declared.draw_of(action))
+            action = live.action(declared.to_raw(action))
         action = action.reshape(-1, *spec.shape[1:])
         if "action" in self._native and (start := self._start("action")).any():
             action = action.long() + _constant(start, action)
@@ -93,13 +93,13 @@ class EnvFormat:
         return action.to(torch_dtype(spec.dtype))
 
     def read(self, name: str, declared: Array) -> tuple[Array, Array]:
-        """Returns declared values as the env would show them, and what `load` makes of those."""
+        """Returns declared values in the env's form, and the result of `load` reading them back."""
         if name not in self._native:
             return declared, declared
         start, spaces = self._start(name), self._native[name]
-        shown = (declared.reshape(-1, *start.shape) + start).astype(self.spec(name).dtype)
-        read = [[s.read(value) for s, value in zip(spaces, row, strict=True)] for row in shown]
-        return shown, np.array(read, declared.dtype)
+        native = (declared.reshape(-1, *start.shape) + start).astype(self.spec(name).dtype)
+        read = [[s.read(value) for s, value in zip(spaces, row, strict=True)] for row in native]
+        return native, np.array(read, declared.dtype)
 
     def sent(self, actions: Array) -> Array:
         """Returns what `load` sends to the env for declared actions, as `[env, agent, ...]`."""

@@ -21,7 +21,7 @@ from shapewright.acting.export.verification import (
     module_and_examples,
     verify,
 )
-from shapewright.acting.multi_agent import MultiAgentPolicy
+from shapewright.acting.policy import RunPolicy
 from shapewright.backend import randomness
 
 METADATA = "shapewright"
@@ -31,7 +31,7 @@ _CPU = ["CPUExecutionProvider"]
 
 
 def exported(
-    policy: MultiAgentPolicy,
+    policy: RunPolicy,
     group: str,
     suffix: str,
     *,
@@ -41,7 +41,7 @@ def exported(
     """Returns the content of an `.onnx` or a `.pt2` file that acts as the policy does."""
     module, examples = module_and_examples(policy, group, sample=sample)
     module.requires_grad_(False)
-    # Copies, since the trace would rely on what a view is a view of.
+    # Cloned, because the trace would otherwise depend on the base tensor of a view.
     inputs = tuple(map(torch.clone, examples[0].inputs.values()))
     sizes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
     with explaining("cannot be traced"), _quietly(), torch.no_grad(), randomness.isolated(0):

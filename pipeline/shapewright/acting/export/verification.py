@@ -1,25 +1,26 @@
 """Checks a module or a file against the actions that the trained policy sends to the env."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shapewright.acting.evaluation import frozen_env
+from shapewright.acting.actor import Actor
 from shapewright.acting.export.env_format import EnvFormat
 from shapewright.acting.export.module import PolicyModule, sampling_choice, zero_states
 from shapewright.acting.export.noise import Noise
-from shapewright.acting.multi_agent import MultiAgentPolicy, random_policy
+from shapewright.acting.policy import RunPolicy
 from shapewright.acting.random_values import random_values
 from shapewright.backend import randomness
-from shapewright.backend.tensors import leaves
+from shapewright.backend.tensors import Values, as_numpy
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
-from shapewright.envs.values import Array
-from shapewright.envs.vector_env import Arrays, StatelessVectorEnv
+from shapewright.envs.values import Array, Column
+from shapewright.envs.vector_env import Arrays
 from shapewright.learning.trial.source_lines import described, line_of_error
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import (
@@ -40,10 +41,9 @@ Runner = Callable[[Inputs, Sequence[Tensor]], Sequence[Tensor]]
 
 _ENVS, _STEPS = 7, 6
 _TOLERANCE = 1e-4
-"""For floats. An action whose range is narrower than 1 gets this share of its range."""
+"""The absolute tolerance for floats. It is scaled down for an action whose range is below 1."""
 _JITTER, _PIXEL_JITTER, _JITTERS = 2e-5, 1e-3, 20
-"""The relative change of the weights that stands in for the rounding of floats, and for that of
-pixels to whole shades, and how many such changes are tried."""
+"""The weight noise that imitates rounding of floats and of pixels, and the number of tries."""
 
 
 class Example(NamedTuple):
@@ -54,78 +54,72 @@ class Example(NamedTuple):
     outputs: Sequence[Tensor]
 
 
-class _RandomVectorEnv(StatelessVectorEnv):
-    """Gives random values that the specs contain, and keeps the actions that it is sent.
+def _random_step(
+    specs: Specs, group: str, env_format: EnvFormat, varied_flags: Sequence[str] = ()
+) -> tuple[Arrays, Arrays]:
+    """Returns random values that fit the specs, and the group's values in the env's own form.
 
-    `shown` has the group's values as the env itself would give them. No episode ends.
+    No episode ends. The keys in `varied_flags` are random too, and the other masks are true.
     """
-
-    def __init__(self, specs: Specs, group: str, env_format: EnvFormat) -> None:
-        self._specs, self._group, self._format = specs, group, env_format
-        self.varied_flags: Sequence[str] = ()
-        self.shown: Arrays = {}
-        self.actions: Mapping[str, Array] = {}
-
-    def step(self, actions: Mapping[str, Array]) -> Arrays:
-        values, self.shown, self.actions = {}, {}, actions
-        for key, spec in self._specs.items():
-            if is_action_mask(key):
-                values[key] = _random_mask(spec, self._specs[f"{group_of(key)}.action"])
-            elif is_observation(key):
-                values[key] = random_values(spec, [axis.size for axis in spec.batch]).numpy()
-            elif is_carried(key) or under(key, NEXT):
-                values[key.removeprefix(f"{NEXT}.")] = np.full(
-                    spec.shape, is_carried(key), spec.dtype
-                )
-        flags = values[f"{self._group}.mask"]
-        # A team model may divide by the number of the living, so each env keeps one learner.
-        kept = np.random.choice(np.flatnonzero(~self._format.is_fixed), (len(flags), 1))
-        for key in self.varied_flags:  # only an agent that is alive can be acting
-            stays = (np.random.random(flags.shape) < 0.6) | (np.arange(flags.shape[1]) == kept)
-            values[key] = flags = flags & stays
-        for key in (key for key in values if group_of(key) == self._group):
-            name = key.removeprefix(f"{self._group}.")
-            self.shown[key], values[key] = self._format.read(name, values[key])
-            if key in self.varied_flags:
-                values[key] = values[key] & ~self._format.is_fixed
-        return values
+    values, native = {}, {}
+    for key, spec in specs.items():
+        if is_action_mask(key):
+            values[key] = _random_mask(spec, specs[f"{group_of(key)}.action"])
+        elif is_observation(key):
+            values[key] = random_values(spec, [axis.size for axis in spec.batch]).numpy()
+        elif is_carried(key) or under(key, NEXT):
+            values[key.removeprefix(f"{NEXT}.")] = np.full(spec.shape, is_carried(key), spec.dtype)
+    flags = values[f"{group}.mask"]
+    # A team model may divide by the number of living agents, so each env keeps one learner.
+    kept = np.random.choice(np.flatnonzero(~env_format.is_fixed), (len(flags), 1))
+    for key in varied_flags:  # only an agent that is alive can be acting
+        stays = (np.random.random(flags.shape) < 0.6) | (np.arange(flags.shape[1]) == kept)
+        values[key] = flags = flags & stays
+    for key in (key for key in values if group_of(key) == group):
+        native[key], values[key] = env_format.read(key.removeprefix(f"{group}."), values[key])
+        if key in varied_flags:
+            values[key] = values[key] & ~env_format.is_fixed
+    return values, native
 
 
-def policy_module(policy: MultiAgentPolicy, group: str, *, sample: bool | None) -> PolicyModule:
+def policy_module(policy: RunPolicy, group: str, *, sample: bool | None) -> PolicyModule:
     """Returns a group's policy as a module, or raises a Fault if that would act differently."""
     return module_and_examples(policy, group, sample=sampling_choice(policy, group, sample))[0]
 
 
 @torch.no_grad()
 def module_and_examples(
-    policy: MultiAgentPolicy, group: str, *, sample: bool
+    policy: RunPolicy, group: str, *, sample: bool
 ) -> tuple[PolicyModule, list[Example]]:
-    """Builds the module, and checks it on random steps that the trained policy plays."""
-    plan = policy.plan.for_envs(_ENVS)
-    playing = MultiAgentPolicy(plan, {group: policy.policies[group]}, policy.preprocess)
-    playing.statistics, others = policy.statistics, random_policy(plan)
-    env_format = EnvFormat(plan, group)
+    """Builds the module, and checks it against an `Actor` on random steps."""
+    policy = replace(policy.for_envs(_ENVS), policies={group: policy.policies[group]})
+    plan, specs, everyone = policy.plan, policy.plan.specs("env"), np.ones(_ENVS, bool)
+    env_format, action_key = EnvFormat(plan, group), f"{group}.action"
+    blanks = {k: Column(k, spec).blank for k, spec in specs.items() if k == f"{group_of(k)}.action"}
     impure = [step.stage for step in reversed(plan.transforms) if not step.is_pure]
     with randomness.isolated(0), explaining("cannot run outside its env", *impure):
-        source = _RandomVectorEnv(plan.specs("env"), group, env_format)
-        env, spare = frozen_env(playing, None, source), frozen_env(playing, None, source)
-        spare.reset()
-        module = PolicyModule(playing, group, spare, env_format, sample=sample)
+        actor, spare = (Actor(policy, policy.exploring(sample)) for _ in range(2))
+        spare.reset(_random_step(specs, group, env_format)[0], everyone)
+        module = PolicyModule(policy, group, spare.transforms, env_format, sample=sample)
         keys = module.input_keys
-        source.varied_flags = [keys[name] for name in ("alive", "acting") if name in keys]
-        now, states, examples = env.reset(), zero_states(module.signature), []
+        varied_flags = [keys[name] for name in ("alive", "acting") if name in keys]
+        values, native = _random_step(specs, group, env_format, varied_flags)
+        actor.reset(values, everyone)
+        states, examples = zero_states(module.signature), []
         for _ in range(_STEPS):
-            inputs = {name: torch.tensor(source.shown[key]) for name, key in keys.items()} | states
-            _require_observations(leaves(module.transformed(inputs)[0]), leaves(now), group, impure)
-            now = others(now)
+            inputs = {name: torch.tensor(native[key]) for name, key in keys.items()} | states
+            _require_observations(module.transformed(inputs)[0], actor.inputs, group, impure)
             with Noise() as noise:
-                now = playing(now, explore=sample)
-            now = env.step_mdp(env.step(now))
-            outputs = _run(module, inputs, noise.tensors)
-            states = dict(zip(states, outputs[1:], strict=True))
-            states |= {HIDDEN: now[group, HIDDEN].clone()} if HIDDEN in states else {}
-            action = torch.from_numpy(env_format.sent(source.actions[group]))
-            examples.append(Example(inputs, noise.tensors, [action, *states.values()]))
+                step = actor.act()
+            action = env_format.sent(as_numpy(actor.to_env(blanks | step)[action_key]))
+            values, native = _random_step(specs, group, env_format, varied_flags)
+            actor.observe(values)
+            states = dict(zip(states, _run(module, inputs, noise.tensors)[1:], strict=True))
+            states |= (
+                {HIDDEN: actor.inputs[f"{group}.{HIDDEN}"].clone()} if HIDDEN in states else {}
+            )
+            outputs = [torch.from_numpy(action), *states.values()]
+            examples.append(Example(inputs, noise.tensors, outputs))
         examples.append(_first_row(module, examples[-1]))
         verify(module, examples, lambda inputs, noise: _run(module, inputs, noise))
     return module, examples
@@ -135,16 +129,16 @@ def verify(module: PolicyModule, examples: Sequence[Example], run: Runner) -> No
     """Raises a Fault unless `run` gives every output of every example, up to rounding."""
     specs = module.signature.outputs | {"action": module.declared_action}
     for example in examples:
-        found = run(example.inputs, example.noise)
+        results = run(example.inputs, example.noise)
         for index, (name, spec) in enumerate(specs.items()):
-            output, expected = found[index].cpu(), example.outputs[index]
+            output, expected = results[index].cpu(), example.outputs[index]
             if (output.shape, output.dtype) == (expected.shape, expected.dtype):
                 wrong = ~_is_close(output, expected, name, spec)
                 if wrong.any():
                     wrong &= ~_is_rounding(module, example, index, output)
                 if not wrong.any():
                     continue
-            message = f"the exported policy acts otherwise than the trained one: `{name}` differs"
+            message = f"the exported policy acts differently from the trained one: `{name}` differs"
             fix = "`check --build` tells if a module is random, or mixes the rows of a batch"
             fix += "; `--greedy` exports it without sampling" if module.samples else ""
             raise Fault(CANNOT_EXPORT(message, help=fix))
@@ -181,13 +175,12 @@ def _first_row(module: PolicyModule, example: Example) -> Example:
     return Example(inputs, noise.tensors, [output[:1] for output in example.outputs])
 
 
-def _require_observations(
-    exported: Mapping[str, Tensor], real: Mapping[str, Tensor], group: str, stages: Sequence[str]
-) -> None:
+def _require_observations(exported: Values, real: Values, group: str, stages: list[str]) -> None:
     for key in (key for key in real if group_of(key) == group and is_observation(key)):
+        expected = torch.as_tensor(real[key]).double()
         if key not in exported or not (
-            exported[key].shape == real[key].shape
-            and torch.allclose(exported[key].double(), real[key].double(), atol=1e-6)
+            exported[key].shape == expected.shape
+            and torch.allclose(exported[key].double(), expected, atol=1e-6)
         ):
             message = f"`{key}` depends on earlier steps or on another group"
             fix = "only `stack_frames` and `normalize` can be exported with their memory"

@@ -1,1 +1,1 @@
-"""The policies that play and do not learn: random, scripted, frozen, and a pool of snapshots."""
+"""Policies that play but do not learn: random, scripted and frozen ones."""

@@ -1,4 +1,4 @@
-"""Plays every pairing of some policies from every side."""
+"""Plays every pairing of some policies, from every side."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from shapewright.acting.episodes import Episodes
-from shapewright.acting.evaluation import chosen_seed, play_episodes, warn_of_cut_episodes
-from shapewright.acting.multi_agent import MultiAgentPolicy
-from shapewright.acting.opponents.lineup import FixedPolicy, Seated
-from shapewright.acting.opponents.seatings import Opponents
-from shapewright.acting.transforms import Preprocessor
+from shapewright.acting.evaluation import held_out_seed, play_episodes, warn_of_cut_episodes
+from shapewright.acting.opponents.assignments import Opponents
+from shapewright.acting.opponents.players import Assigned, FixedPolicy
+from shapewright.acting.policy import RunPolicy
 from shapewright.acting.wins import side_results
 from shapewright.backend import randomness
 from shapewright.backend.trace import Trace
@@ -22,19 +21,19 @@ from shapewright.plan import Plan
 from shapewright.tracking import Sink
 
 Entrant = Mapping[str, FixedPolicy]
-"""A policy for each group that it can play."""
+"""A player in a match, as a policy for each group that it can play."""
 
 
 class Games(NamedTuple):
-    """The episodes in which one entrant has played a side, and another all other sides."""
+    """The episodes in which one entrant has played one side, and another all other sides."""
 
     player: int
     opponent: int
     side: int
     returns: Array
-    """`[episode, 3]`: the mean over the player's agents, the opponent's, and both's."""
+    """`[episode, 3]`: the mean return of the player's agents, of the opponent's, and of both."""
     outcomes: Array
-    """`[episode, 3]`: flags for the player's win, a draw and its loss."""
+    """`[episode, 3]`: flags for the player's win, a tie and the player's loss."""
 
 
 def play_all(
@@ -42,45 +41,43 @@ def play_all(
 ) -> Iterator[Games]:
     """Yields the games of each pairing that can fill the sides, beside the Plan's fixed players.
 
-    All pairings have the same seeds, and each side has its own.
+    The seed depends only on the side, so all pairings play the same episodes.
     """
     assert plan.env is not None
-    nobody = MultiAgentPolicy(plan, {}, Preprocessor((), torch.device("cpu")))
-    nobody.trace = Trace(plan, Sink(), warn)
-    sides = opponents.open_sides
+    trace, sides = Trace(plan, Sink(), warn), opponents.open_sides
 
-    def play(seated: Sequence[Seated], side: int) -> dict[str, Episodes]:
-        policy = nobody.against(opponents.seating(lambda episodes: seated))
-        seed = chosen_seed(randomness.derived(plan.seed, side))
-        played = play_episodes(policy, policy, episodes, seed)
-        warn_of_cut_episodes(policy, played.cut, episodes)
-        return played.groups
+    def play(assigned: Sequence[Assigned], side: int) -> dict[str, Episodes]:
+        assignment = opponents.assignment(lambda episodes: assigned)
+        seed = held_out_seed(randomness.derived(plan.seed, side))
+        result = play_episodes(RunPolicy(plan, {}), (), assignment, trace, episodes, seed)
+        warn_of_cut_episodes(plan, result.cut, episodes, trace.warn)
+        return result.groups
 
-    to_mirror: dict[tuple[int, int, int], dict[str, Episodes]] = {}
+    mirrored: dict[tuple[int, int, int], dict[str, Episodes]] = {}
     for player, opponent, side in product(*[range(len(entrants))] * 2, range(len(sides))):
-        own, others = sides.seats(np.array([side])), sides.all_but(np.array([side]))
-        wanted = [
-            (entrants[entrant].get(group), seats)
-            for entrant, by_group in ((player, own), (opponent, others))
-            for group, seats in by_group.items()
-            if seats.any()
+        home, away = sides.agents_on(np.array([side])), sides.agents_not_on(np.array([side]))
+        needed = [
+            (entrants[entrant].get(group), agents)
+            for entrant, masks in ((player, home), (opponent, away))
+            for group, agents in masks.items()
+            if agents.any()
         ]
-        seated = [(policy, seats) for policy, seats in wanted if policy]
-        if len(seated) < len(wanted):
+        assigned = [(policy, agents) for policy, agents in needed if policy]
+        if len(assigned) < len(needed):
             continue
-        groups = to_mirror.pop((player, opponent, side), None) or play(seated, side)
+        groups = mirrored.pop((player, opponent, side), None) or play(assigned, side)
         if len(sides) == 2 and player < opponent:  # the same games, from the other side
-            to_mirror[opponent, player, 1 - side] = groups
-        both = {group: own[group] | others[group] for group in own}
-        returns = np.stack([_mean_return(groups, seats) for seats in (own, others, both)], 1)
-        results = side_results(groups, opponents.sides, plan.env, nobody.trace)
+            mirrored[opponent, player, 1 - side] = groups
+        both = {group: home[group] | away[group] for group in home}
+        returns = np.stack([_mean_return(groups, masks) for masks in (home, away, both)], 1)
+        results = side_results(groups, opponents.sides, plan.env, trace)
         result = results[:, opponents.sides.names.index(sides.names[side])]
         if (is_game := ~np.isnan(returns).any(1) & ~np.isnan(result)).any():
-            flags = result[is_game, None] == (1, 0, -1)
-            yield Games(player, opponent, side, returns[is_game], flags)
+            outcomes = result[is_game, None] == (1, 0, -1)
+            yield Games(player, opponent, side, returns[is_game], outcomes)
 
 
-def _mean_return(groups: Mapping[str, Episodes], seats: Mapping[str, Array]) -> Array:
-    """Returns each episode's mean return over the flagged seats, and NaN where none took part."""
-    own = [groups[g].returns.where(torch.from_numpy(f), torch.nan) for g, f in seats.items()]
-    return torch.cat(own, 1).nanmean(1).numpy()
+def _mean_return(groups: Mapping[str, Episodes], masks: Mapping[str, Array]) -> Array:
+    """Returns each episode's mean return over the masked agents, or NaN if none took part."""
+    returns = [groups[g].returns.where(torch.from_numpy(m), torch.nan) for g, m in masks.items()]
+    return torch.cat(returns, 1).nanmean(1).numpy()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from shapewright.acting.distributions import action_head
-from shapewright.acting.opponents.lineup import Player
+from shapewright.acting.opponents.players import Player
 from shapewright.component.target import Call
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRONG_ACTION
@@ -26,7 +26,7 @@ Script = Callable[[Any, Array | None], Any]
 
 
 class RandomPlayer(Player):
-    """Draws uniformly among the legal actions. It remembers nothing, so it is its own policy."""
+    """Samples uniformly among the legal actions. Being stateless, it is also a `FixedPolicy`."""
 
     def __init__(self, group: str, action: Spec) -> None:
         self.group, self._head = group, action_head(action.over())
@@ -34,10 +34,12 @@ class RandomPlayer(Player):
     def start(self, specs: Specs) -> Player:
         return self
 
-    def act(self, step: Arrays) -> Array:
-        mask = step.get(f"{self.group}.action_mask")
+    def act(self, values: Arrays) -> Array:
+        mask = values.get(f"{self.group}.action_mask")
         legal = None if mask is None else torch.from_numpy(mask)
-        return self._head.action(self._head.random(step[f"{self.group}.mask"].shape, legal)).numpy()
+        return self._head.action(
+            self._head.random(values[f"{self.group}.mask"].shape, legal)
+        ).numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +58,9 @@ class ScriptedPolicy:
 
 
 def script_maker(call: Call) -> Callable[[], Script]:
-    """Imports a script, and raises a Fault unless it takes its arguments."""
+    """Imports a script. Returns a function that creates it for one agent's episode."""
     if isinstance(target := imported(call.target, call.key), type):
-        methods = (vars(each)["__call__"] for each in target.__mro__ if "__call__" in vars(each))
+        methods = (vars(cls)["__call__"] for cls in target.__mro__ if "__call__" in vars(cls))
         try:
             inspect.signature(next(methods)).bind(None, None, None)
         except (StopIteration, TypeError):
@@ -83,13 +85,13 @@ class _ScriptedPlayer(Player):
         self._one_hots = encoder(
             self._form, replace(bits, features=(Axis("class", self._form.width),))
         )
-        own = (key for key in specs if under(key, f"{self._group}.observation"))
-        self._leaves = {key: self._dtype_in_env(key, specs[key]) for key in own}
+        keys = [key for key in specs if under(key, f"{self._group}.observation")]
+        self._leaves = {key: self._dtype_in_env(key, specs[key]) for key in keys}
         self._mask_dtype = getattr(policy.spaces.get("action_mask"), "dtype", "int8")
         self._agent_sizes = {
             k: s.agent_sizes for k, s in specs.items() if under(k, self._group) and s.agent_sizes
         }
-        """A script sees nothing of the padding."""
+        """The agents' sizes of each padded key. A script gets its values without the padding."""
         self._unpadded = {
             size: Column(self._one.key, own_part(self._form, size))
             for size in set(declared.agent_sizes)
@@ -99,64 +101,66 @@ class _ScriptedPlayer(Player):
         self._scripts: dict[tuple[int, int], Script] = {}
 
     def _dtype_in_env(self, key: str, declared: Spec) -> str:
-        """Numbers are as the env gave them. Bits and indices may be declared in another dtype."""
+        """Returns the dtype in which the env gave a key. Discrete keys may declare another."""
         live = self._policy.spaces.get(key.removeprefix(f"{self._group}."), declared)
         return declared.dtype if declared.kind == "continuous" else live.dtype
 
-    def reset(self, chosen: Array, step: Arrays) -> None:
-        self._scripts = {seat: each for seat, each in self._scripts.items() if not chosen[seat[0]]}
+    def reset(self, reset_mask: Array, values: Arrays) -> None:
+        self._scripts = {k: script for k, script in self._scripts.items() if not reset_mask[k[0]]}
 
-    def act(self, step: Arrays) -> Array:
-        is_due = step.get(f"{self._group}.acting", step[f"{self._group}.mask"])
-        actions, masks = self._declared.blank.copy(), step.get(f"{self._group}.action_mask")
-        seats: list[tuple[int, int]] = [(env, agent) for env, agent in np.argwhere(is_due).tolist()]
-        if not seats:
+    def act(self, values: Arrays) -> Array:
+        must_act = values.get(f"{self._group}.acting", values[f"{self._group}.mask"])
+        actions, masks = self._declared.blank.copy(), values.get(f"{self._group}.action_mask")
+        slots: list[tuple[int, int]] = [
+            (env, agent) for env, agent in np.argwhere(must_act).tolist()
+        ]
+        if not slots:
             return actions
-        chosen = np.stack([self._called(step, masks, seat) for seat in seats])
-        if outside := self._one.outside(chosen):
-            row = np.argwhere(outside[0])[0, 0]
-            self._refuse(seats[row], f"{chosen[row].tolist()}", _due(self._form))
+        returned = np.stack([self._called(values, masks, slot) for slot in slots])
+        if outside := self._one.outside(returned):
+            row = np.argwhere(outside.mask)[0, 0]
+            self._refuse(slots[row], f"{returned[row].tolist()}", _expected(self._form))
         if masks is not None and self._form.choices:
-            legal = masks[is_due].reshape(len(seats), -1).astype(bool)
-            for row in np.flatnonzero((self._one_hots(chosen) & ~legal).any(1)):
+            legal = masks[must_act].reshape(len(slots), -1).astype(bool)
+            for row in np.flatnonzero((self._one_hots(returned) & ~legal).any(1)):
                 note = f"its `action_mask` is {legal[row].astype(int).tolist()}"
-                self._refuse(seats[row], f"the illegal action {chosen[row].tolist()}", note)
-        actions[is_due] = self._encode(chosen)
+                self._refuse(slots[row], f"the illegal action {returned[row].tolist()}", note)
+        actions[must_act] = self._encode(returned)
         return actions
 
-    def _called(self, step: Arrays, masks: Array | None, seat: tuple[int, int]) -> Array:
-        if seat not in self._scripts:
-            self._scripts[seat] = self._policy.make()
-        sizes = {key: own[seat[1]] for key, own in self._agent_sizes.items()}
+    def _called(self, values: Arrays, masks: Array | None, slot: tuple[int, int]) -> Array:
+        if slot not in self._scripts:
+            self._scripts[slot] = self._policy.make()
+        sizes = {key: by_agent[slot[1]] for key, by_agent in self._agent_sizes.items()}
         size = sizes.get(self._one.key)
         leaves = {
-            key: _first(step[key][seat], sizes.get(key)).astype(dtype)
+            key: _first(values[key][slot], sizes.get(key)).astype(dtype)
             for key, dtype in self._leaves.items()
         }
         mask = None
         if masks is not None and self._is_shown_mask:
-            mask = _first(masks[seat], size).astype(self._mask_dtype)
+            mask = _first(masks[slot], size).astype(self._mask_dtype)
         observation = subtree(leaves, f"{self._group}.observation", _as_in_env)
         try:
-            action = self._scripts[seat](observation, mask)
+            action = self._scripts[slot](observation, mask)
         except Exception as error:
-            error.add_note(f"`{self._policy.call.target}` played `{self._policy.agents[seat[1]]}`")
+            error.add_note(f"`{self._policy.call.target}` played `{self._policy.agents[slot[1]]}`")
             raise
-        own = self._unpadded[size] if size else self._one
-        whole: Array = self._one.blank[0, ...].copy()
+        column = self._unpadded[size] if size else self._one
+        padded: Array = self._one.blank[0, ...].copy()
         try:
-            _first(whole, size)[...] = own.checked(action)
+            _first(padded, size)[...] = column.checked(action)
         except WrongValueError as error:
-            self._refuse(seat, str(error), _due(own.spec))
-        return whole
+            self._refuse(slot, str(error), _expected(column.spec))
+        return padded
 
-    def _refuse(self, seat: tuple[int, int], found: str, note: str) -> NoReturn:
-        call, agent = self._policy.call, self._policy.agents[seat[1]]
-        message = f"`{call.target}` returned {found} for `{agent}`"
+    def _refuse(self, slot: tuple[int, int], description: str, note: str) -> NoReturn:
+        call, agent = self._policy.call, self._policy.agents[slot[1]]
+        message = f"`{call.target}` returned {description} for `{agent}`"
         raise Fault(WRONG_ACTION(message, call.key, notes=[note]))
 
 
-def _due(action: Spec) -> str:
+def _expected(action: Spec) -> str:
     return f"the env takes {as_yaml(action.over())}"
 
 
@@ -166,6 +170,6 @@ def _first(values: Array, size: int | None) -> Array:
 
 
 def _as_in_env(children: Mapping[str, Any]) -> Any:
-    """Returns a Dict's values as they are, or a Tuple's, whose names count from 0, in order."""
+    """Returns the children as a tuple if their names count from 0, and else as a mapping."""
     counted = [str(place) for place in range(len(children))]
     return tuple(map(children.get, counted)) if children.keys() == set(counted) else children

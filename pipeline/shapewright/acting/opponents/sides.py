@@ -1,4 +1,4 @@
-"""Which agents play together, and which side has won an episode."""
+"""Works out which agents play together on one side."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,7 +29,7 @@ class Sides:
     are_declared: bool
     """Whether `env.sides`, self-play, a match or the score says that these sides are rivals."""
     are_rivals: bool = False
-    """Whether they are declared, or have earned different returns in some episode so far."""
+    """Whether the sides are declared as rivals, or have had different returns in an episode."""
 
     def __post_init__(self) -> None:
         self.are_rivals |= self.are_declared
@@ -42,13 +42,14 @@ class Sides:
         """The groups that have an agent on some side."""
         return [group for group, sides in self.side_of.items() if (sides != NO_SIDE).any()]
 
-    def seats(self, sides: Array) -> dict[str, Array]:
+    def agents_on(self, sides: Array) -> dict[str, Array]:
         """Takes one side for each episode. Returns `[episode, agent]` flags for its agents."""
         return {group: self.side_of[group] == sides[:, None] for group in self.groups}
 
-    def all_but(self, sides: Array) -> dict[str, Array]:
+    def agents_not_on(self, sides: Array) -> dict[str, Array]:
         """Returns `[episode, agent]` flags for the agents of all other sides."""
-        return {g: ~own & (self.side_of[g] != NO_SIDE) for g, own in self.seats(sides).items()}
+        on_side = self.agents_on(sides).items()
+        return {group: ~agents & (self.side_of[group] != NO_SIDE) for group, agents in on_side}
 
     def among(self, agents: Mapping[str, Array]) -> "Sides":
         """Returns the sides that have one of the flagged agents, with only those agents."""
@@ -58,7 +59,7 @@ class Sides:
         return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
 
     def splits(self, group: str) -> bool:
-        """Whether each side in a group is a team of its own. Two lone agents may be partners."""
+        """Whether a group's sides count as separate teams. Two lone agents may be partners."""
         return self.are_declared or len(self.side_of[group]) > 2
 
     def teams(self, group: str) -> list[Array]:
@@ -95,29 +96,29 @@ def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sid
 
 def one_side(plan: Plan) -> Sides:
     """Returns the sides of an env in which all agents play together."""
-    roster = agent_axes(plan.specs("env"))
-    return _numbered({group: ["all"] * axis.size for group, axis in roster.items()}, False)
+    axes = agent_axes(plan.specs("env"))
+    return _numbered({group: ["all"] * axis.size for group, axis in axes.items()}, False)
 
 
 def _declared(
     plan: Plan, patterns: Mapping[str, Sequence[str]], agents: Mapping[str, Sequence[str]]
 ) -> Sides:
-    """A pattern is a group, an agent's name or a glob. Only fixed players may be on no side."""
-    labels: dict[str, list[str | None]] = {g: [None] * len(own) for g, own in agents.items()}
-    seats = [(g, index, name) for g, own in agents.items() for index, name in enumerate(own)]
-    for side, pattern in ((side, each) for side, own in patterns.items() for each in own):
+    """Returns the sides of `env.sides`, whose patterns are groups, agents' names or globs."""
+    labels: dict[str, list[str | None]] = {g: [None] * len(a) for g, a in agents.items()}
+    slots = [(g, index, name) for g, names in agents.items() for index, name in enumerate(names)]
+    for side, pattern in ((side, glob) for side, globs in patterns.items() for glob in globs):
         key = f"env.sides.{side}"
-        matches = [s for s in seats if pattern in (s[0], s[2]) or fnmatchcase(s[2], pattern)]
+        matches = [s for s in slots if pattern in (s[0], s[2]) or fnmatchcase(s[2], pattern)]
         if not matches:
-            known = [name for *_, name in seats]
+            known = [name for *_, name in slots]
             message, note = f"the env has no agent `{pattern}`", f"it has {listing(known[:8])}"
             raise Fault(ENV_DIFFERS(message, key, notes=[note], help=offer(pattern, known)))
         for group, index, name in matches:
             if (other := labels[group][index]) not in (None, side):
                 raise Fault(ENV_DIFFERS(f"`{name}` is on both `{other}` and `{side}`", key))
             labels[group][index] = side
-    fixed = {(each.group, each.agent) for each in plan.policies}
-    for group, index, name in seats:
+    fixed = {(policy.group, policy.agent) for policy in plan.policies}
+    for group, index, name in slots:
         if labels[group][index] is None and fixed.isdisjoint({(group, None), (group, name)}):
             fix = "add it to a side; only an agent that `policies` lists may be neutral"
             raise Fault(ENV_DIFFERS(f"`{name}` is on no side", "env.sides", help=fix))
@@ -125,7 +126,7 @@ def _declared(
 
 
 def _numbered(labels: Mapping[str, Sequence[str | None]], are_declared: bool) -> Sides:
-    names = dict.fromkeys(label for own in labels.values() for label in own if label is not None)
+    names = dict.fromkeys(label for row in labels.values() for label in row if label is not None)
     index: dict[str | None, int] = {name: number for number, name in enumerate(names)}
-    side_of = {g: np.array([index.get(each, NO_SIDE) for each in own]) for g, own in labels.items()}
+    side_of = {g: np.array([index.get(x, NO_SIDE) for x in row]) for g, row in labels.items()}
     return Sides(list(names), side_of, are_declared)

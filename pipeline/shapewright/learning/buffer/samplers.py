@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchrl.data import RandomSampler
 
-from shapewright.backend.devices import downloaded, to_device, uploaded
+from shapewright.backend.devices import downloaded, to_device
 from shapewright.learning.buffer.rows import RowStorage, SampledRows
 from shapewright.learning.buffer.sum_tree import SumTree
 
@@ -165,8 +165,8 @@ class Prioritized(Uniform):
         rows = self._tree.find(fractions * self._tree.total)
         priorities = self._tree[rows]
         weights = torch.from_numpy((priorities / priorities.min()) ** -self.beta).float()
-        tensors = uploaded({"rows": torch.from_numpy(rows), "weights": weights}, storage.device)
-        return SampledRows(tensors["rows"], None, tensors["weights"]), {}
+        indices = to_device(torch.from_numpy(rows), storage.device)
+        return SampledRows(indices, None, to_device(weights, storage.device)), {}
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
         sample = super().blank(storage, batch_size)

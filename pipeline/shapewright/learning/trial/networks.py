@@ -13,7 +13,7 @@ from shapewright.backend import randomness
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS, UNSTEADY, WRONG_OUTPUT
-from shapewright.learning.networks import built
+from shapewright.learning.networks import build_network
 from shapewright.learning.trial.dependence import Dependence
 from shapewright.learning.trial.parameters import check_gradients, refuse_unsaved
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
@@ -57,7 +57,7 @@ def _build(network: Network, agents: Axis, seed: int) -> nn.Module:
     randomness.seed_all(seed)
     notes = [f"`{key}` is given as {how}" for key, how in network.encoders.items()]
     with reporting_build_errors("the network", notes=notes):
-        module = built(network, agents.size)
+        module = build_network(network, agents.size)
     for parameter in module.parameters():
         if parameter.is_floating_point() and (parameter.abs() < _TINY).all():
             nn.init.normal_(parameter, std=0.05)  # a zero layer would hide the layers before it

@@ -102,7 +102,7 @@ def _trainer(
     borrowed = {name: Trained(plan, states[name]) for name, plan in blueprint.borrowed.items()}
     plan, folder = blueprint.plan.per_process(), Path(blueprint.folder)
     scratch = folder if folder.is_dir() else None
-    return Trainer(plan, Sink(), scratch, saved=saved, borrowed=borrowed, warn=warnings.append)
+    return Trainer(plan, Sink(), scratch, saved=saved, source_runs=borrowed, warn=warnings.append)
 
 
 def _main(rank: int, size: int, port: int, timeout: float) -> int:

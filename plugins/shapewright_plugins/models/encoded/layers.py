@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shapewright.learning.networks import GroupModule, Teammates
 from shapewright_plugins.models.encoded.linear import linear
-from shapewright_plugins.transforms.values_impl import one_hot
+from shapewright_plugins.transforms.values.functions import one_hot
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _FEW_ROWS = 1024

@@ -6,7 +6,7 @@ from shapewright.component import Model, Network, Target, recipe
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import TAKEN_ACTION, WHOLE_TEAM, group_of
 
-_ACTIONS = {"draw": "action", "other_draws": "other_actions"}
+_ACTIONS = {"raw_action": "action", "other_raw_actions": "other_actions"}
 
 
 class Module(Model, Target):

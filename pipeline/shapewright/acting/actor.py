@@ -1,0 +1,102 @@
+"""The actor: transforms, the groups' policies and their recurrent state, for a batch of envs."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shapewright.acting.chain import TransformChain
+from shapewright.acting.policy import CHECKSUM, RunPolicy, refuse_non_finite_outputs
+from shapewright.backend.devices import downloaded, unless_finite
+from shapewright.backend.tensors import Nesting, Values, leaves, where_envs
+from shapewright.backend.trace import Trace
+from shapewright.envs.values import Array
+from shapewright.shapes.keys import HIDDEN, NEXT_HIDDEN
+
+
+class Actor:
+    """Turns an env's values into actions. Training, opponents, `load` and `export` all use it.
+
+    Call `reset`, and then `act`, `to_env` and `observe` at each step. The groups in `exploring`
+    sample their actions, and the others act greedily. Running statistics are updated only if
+    `is_training`. `device` is the envs' device, or None if they return arrays.
+    """
+
+    def __init__(
+        self,
+        policy: RunPolicy,
+        exploring: Collection[str],
+        trace: Trace | None = None,
+        *,
+        device: torch.device | None = None,
+        is_training: bool = False,
+    ) -> None:
+        plan = policy.plan
+        self._policy, self._exploring, self._device = policy, exploring, device
+        self._trace = trace if policy.is_planned else None
+        self.transforms = TransformChain(plan, trace, device)
+        self.transforms.load_statistics(policy.statistics)
+        if not is_training:
+            self.transforms.freeze()
+        self.inputs: Values = {}
+        """What the policies read at the next step: transformed observations and recurrent state."""
+        self.hide: Callable[[Values], Values] = lambda values: values
+        """Is applied after the transforms, to hide the agents that other policies play."""
+        self._sent: Values = {}
+        self._nest = Nesting(plan.specs("env"), device)
+        self._rewards = {f"{group}.reward" for group in plan.groups}
+        specs = plan.specs("policy")
+        self._initial_hidden = {
+            group: torch.zeros(specs[f"{group}.{HIDDEN}"].shape, device=device)
+            for group in policy.policies
+            if f"{group}.{HIDDEN}" in specs
+        }
+
+    def reset(self, values: Values, reset_mask: Array) -> None:
+        """Starts an episode in the envs of `reset_mask`. The first call starts one in all envs."""
+        reset_mask = reset_mask if self.inputs else np.ones_like(reset_mask)
+        first = self.transforms.reset(values, torch.as_tensor(reset_mask, device=self._device))
+        first = first | {f"{g}.{HIDDEN}": zeros for g, zeros in self._initial_hidden.items()}
+        first = self.hide(first)
+        self.inputs = self.inputs | (
+            first if reset_mask.all() else where_envs(reset_mask, first, self.inputs)
+        )
+
+    def policy_step(self) -> dict[str, Tensor]:
+        """Runs every group's policy on `inputs`. It only computes, so it can be traced."""
+        inputs = self._nest(self.inputs)
+        observations = self._policy.preprocess(inputs)
+        outputs = {
+            f"{group}.{name}": tensor
+            for group, policy in self._policy.policies.items()
+            for name, tensor in policy.act(observations, explore=group in self._exploring).items()
+        }
+        if self._trace:
+            self._trace.observe("policy", leaves(inputs) | leaves(observations) | outputs)
+            self._trace = None
+        return outputs
+
+    def act(self) -> Values:
+        """Returns `inputs` with the policies' actions and other outputs, on the envs' device."""
+        outputs = self.policy_step()
+        for group in self._policy.policies:
+            if (checksum := outputs.pop(f"{group}.{CHECKSUM}", None)) is not None:
+                unless_finite(checksum, partial(refuse_non_finite_outputs, group))
+        return self.inputs | (downloaded(outputs) if self._device is None else outputs)
+
+    def to_env(self, step: Values) -> Values:
+        """Takes a step with all groups' actions. Returns it with those in the env's form."""
+        self._sent = self.transforms.inverse(step)
+        return self._sent
+
+    def observe(self, values: Values) -> Values:
+        """Takes the result of the env's step. Returns it transformed, and advances `inputs`."""
+        after = self.transforms.step(self._sent, values)
+        for group in self._initial_hidden:
+            hidden = f"{group}.{HIDDEN}"
+            after = after | {hidden: self._sent.get(f"{group}.{NEXT_HIDDEN}", self._sent[hidden])}
+        after = self.hide(after)
+        self.inputs = self.inputs | {k: v for k, v in after.items() if k not in self._rewards}
+        return after

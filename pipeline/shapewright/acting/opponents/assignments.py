@@ -1,0 +1,134 @@
+"""Builds a Plan's fixed policies, and assigns them to agents for training and for evaluation."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from shapewright.acting.opponents.frozen import FrozenPolicy
+from shapewright.acting.opponents.players import Assigned, Assignment, FixedPolicy
+from shapewright.acting.opponents.scripted import RandomPlayer, ScriptedPolicy, script_maker
+from shapewright.acting.opponents.sides import Sides, sides_of
+from shapewright.acting.policy import RunPolicy
+from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics.fault import blaming
+from shapewright.diagnostics.run_codes import ENV_DIFFERS
+from shapewright.envs.placement import LiveGroup, action_specs, live_groups
+from shapewright.envs.values import Array
+from shapewright.plan import FixedPlan, Plan
+from shapewright.shapes.batches import agent_axes
+from shapewright.targets import importing_from
+from shapewright.usercode.copies import is_copy
+
+
+class PolicyLoader(Protocol):
+    """A stored run from which a frozen policy can be loaded."""
+
+    def policy(self, group: str) -> RunPolicy: ...
+
+
+class Opponents:
+    """A Plan's fixed policies and sides. A policy is built only when an assignment needs it.
+
+    `rivals` are the groups that play each other in a match. By default they are self-play's.
+    """
+
+    def __init__(
+        self, plan: Plan, source_runs: Mapping[str, PolicyLoader], rivals: Sequence[str] = ()
+    ) -> None:
+        self._plan, self._source_runs = plan, source_runs
+        self._rivals = rivals or (plan.self_play.groups if plan.self_play else ())
+        self._sizes = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
+        self._frozen: dict[object, FixedPolicy] = {}
+
+    @cached_property
+    def sides(self) -> Sides:
+        """The sides by which episodes are scored."""
+        return sides_of(self._plan, lambda group: self._live[group].agents, self._rivals)
+
+    @cached_property
+    def open_sides(self) -> Sides:
+        """The sides that self-play or a match fills: without the agents that `policies` play."""
+        free = {group: np.ones(self._sizes[group], bool) for group in self._rivals}
+        for planned in self._plan.policies:
+            if planned.group in free:
+                free[planned.group] &= ~self._agent_mask(planned)
+        return self.sides.among(free)
+
+    def assignment(self, more: Callable[[Array], Iterable[Assigned]] | None = None) -> Assignment:
+        """Returns the assignment of the config's `policies`, and of those that `more` returns."""
+        fixed, learners = self._assigned(self._plan.policies), self._plan.learning
+        if more:
+            return Assignment(lambda episodes: [*fixed, *more(episodes)], learners, self.sides)
+        return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
+
+    def evaluation_assignment(self) -> Assignment:
+        """Returns the assignment with `eval.policies`. In self-play, the learner rotates sides."""
+        plan, evaluation = self._plan, self._plan.evaluation
+        fixed = self._assigned(plan.fixed_policies)
+        learners = [group for group in plan.learning if group not in evaluation.replaced]
+        if not (plan.self_play and evaluation.rotates):
+            return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
+
+        def rotate(episodes: Array) -> Iterable[Assigned]:
+            learning = self.open_sides.agents_on(episodes % len(self.open_sides))
+            return [(p, agents & ~learning.get(p.group, np.False_)) for p, agents in fixed]
+
+        return Assignment(rotate, learners, self.sides)
+
+    def entrant(self, planned: FixedPlan) -> FixedPolicy:
+        """Returns a player of a match. A script comes from today's files, not the run's copy."""
+        if planned.script is None:
+            return self._policy(planned)
+        return self._script(planned, [path for path in self._plan.folders if not is_copy(path)])
+
+    def _policy(self, planned: FixedPlan) -> FixedPolicy:
+        group = planned.group
+        if planned.script:
+            return self._script(planned, self._plan.folders)
+        if planned.run is None:
+            return RandomPlayer(group, action_specs(self._plan)[group])
+        # Agents with the same frozen policy share one object, so that a team model sees them all.
+        identity = planned.loan, planned.run_group, group, planned.sample
+        if identity not in self._frozen:
+            with blaming_run(planned.run, f"{planned.key}.run"):
+                policy = self._source_runs[planned.loan].policy(planned.run_group or group)
+            self._frozen[identity] = FrozenPolicy(group, policy, sample=planned.sample)
+        return self._frozen[identity]
+
+    def _assigned(self, policies: Sequence[FixedPlan]) -> list[Assigned]:
+        """Gives each agent one policy. An agent's entry beats its group's, and later ones win."""
+        free = {group: np.ones(count, bool) for group, count in self._sizes.items()}
+        assigned = []
+        for planned in sorted(policies, key=lambda policy: policy.agent is not None)[::-1]:
+            if (agents := self._agent_mask(planned) & free[planned.group]).any():
+                free[planned.group] &= ~agents
+                assigned.append((self._policy(planned), agents))
+        return assigned
+
+    def _agent_mask(self, planned: FixedPlan) -> Array:
+        if planned.agent is None:
+            return np.ones(self._sizes[planned.group], bool)
+        names = self._live[planned.group].agents
+        if planned.agent not in names:
+            message = f"the env has no agent `{planned.agent}` in `{planned.group}`"
+            notes, fix = [f"it has {listing(names[:8])}"], offer(planned.agent, names)
+            raise Fault(ENV_DIFFERS(message, planned.key, notes=notes, help=fix))
+        return np.array([name == planned.agent for name in names])
+
+    def _script(self, planned: FixedPlan, folders: Sequence[str]) -> FixedPolicy:
+        call, live = planned.script, self._live[planned.group]
+        assert call is not None
+        with importing_from(folders):
+            return ScriptedPolicy(planned.group, call, script_maker(call), *live)
+
+    @cached_property
+    def _live(self) -> Mapping[str, LiveGroup]:
+        return live_groups(self._plan)
+
+
+def blaming_run(run: str, key: str) -> AbstractContextManager[None]:
+    """Returns a context whose errors point at the config key that names a source run."""
+    return blaming(key, f"that is in the policy of `{run}`")

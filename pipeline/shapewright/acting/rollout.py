@@ -1,0 +1,157 @@
+"""The one loop in which policies act: in training, evaluation, matches and recording."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type
+
+from shapewright.acting.actor import Actor
+from shapewright.acting.batch import BatchWriter
+from shapewright.acting.episodes import EpisodeStatistics
+from shapewright.acting.opponents.players import Assignment, FixedPlayers
+from shapewright.acting.opponents.sides import one_side
+from shapewright.backend.collectives import rank
+from shapewright.backend.devices import deferring_checks, downloaded
+from shapewright.backend.stopwatch import Stopwatch
+from shapewright.backend.tensors import Values, quick_view
+from shapewright.backend.trace import Trace
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import TRACE_DIFFERS
+from shapewright.envs.values import Array
+from shapewright.envs.vector_env import VectorEnv
+from shapewright.plan import INFO_STAGE, Plan
+from shapewright.shapes.keys import NEXT, following, is_carried
+
+
+def do_nothing() -> None:
+    """The default for `before_step`."""
+
+
+class EpisodeStep(NamedTuple):
+    """One step of `Rollout.play_episodes`."""
+
+    step: Values
+    """The actor's inputs, and all groups' actions."""
+    after: Values
+    """The result of the step, after the transforms."""
+    running: Array
+    """`[env]`: whether the step belongs to the env's first episode."""
+
+
+class Rollout:
+    """Steps a batch of envs with an actor and any fixed players, and counts the episodes.
+
+    `assignment` says which agents fixed policies play in each episode. The actor plays the rest.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        actor: Actor,
+        plan: Plan,
+        trace: Trace,
+        seed: int,
+        assignment: Assignment | None = None,
+    ) -> None:
+        self.env, self.actor, self.plan, self.trace = env, actor, plan, trace
+        self.assignment = assignment or Assignment(None, plan.learning, one_side(plan))
+        specs = plan.specs("env")
+        self._players = FixedPlayers(self.assignment, specs)
+        metrics, sides = plan.env.info_metrics if plan.env else (), self.assignment.sides
+        self.episodes = EpisodeStatistics(specs, env.device, metrics, sides, self._players.is_fixed)
+        actor.hide, actor.transforms.step_env = self._players.hide, self._step_env
+        self._action_specs = {group: specs[f"{group}.action"] for group in plan.groups}
+        self._info_keys = list(plan.infos)
+        # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
+        seeds = np.random.SeedSequence(seed).generate_state(plan.envs * (rank() + 1))
+        self._seeds: list[int] | None = seeds[-plan.envs :].tolist()
+        self._env_values: Values = {}
+        self._last_env_step: tuple[Values, Values, Values] = {}, {}, {}
+
+    @torch.no_grad()
+    @deferring_checks()
+    @set_exploration_type(ExplorationType.RANDOM)
+    def collect(
+        self, batch: BatchWriter, stopwatch: Stopwatch, before_step: Callable[[], None]
+    ) -> None:
+        """Fills an `[env, time]` batch. Episodes continue from one batch to the next."""
+        for t in range(batch.steps):
+            before_step()
+            stopwatch.switch("policy")
+            step = self._act()
+            stopwatch.switch("env")
+            batch.write(t, step)
+            after = self._advance(step)
+            batch.write(t, after, f"{NEXT}.")
+            self.reset(_done(after))
+
+    @torch.no_grad()
+    def play_episodes(
+        self, max_steps: int, before_step: Callable[[], None] = do_nothing
+    ) -> Iterator[EpisodeStep]:
+        """Resets all envs, and yields their steps until each env has finished one episode.
+
+        Stopping at the first episodes to finish would favour short episodes.
+        """
+        self.reset(running := np.ones(self.plan.envs, bool))
+        for _ in range(max_steps):
+            before_step()
+            with deferring_checks():
+                step = self._act()
+                after = self._advance(step)
+            yield EpisodeStep(step, after, running)
+            running = running & ~_done(after)
+            if not running.any():
+                return
+            self.reset(_done(after))
+
+    @torch.no_grad()
+    def reset(self, reset_mask: Array) -> None:
+        """Ends the episodes of the envs in `reset_mask`, and starts new ones with new opponents."""
+        if not np.count_nonzero(reset_mask):
+            return
+        self.episodes.finish(np.flatnonzero(reset_mask))
+        self._env_values, self._seeds = self.env.reset(reset_mask, self._seeds), None
+        self._players.reset(reset_mask, self._env_values)
+        self.actor.reset(self._env_values, reset_mask)
+
+    def last_env_step(self) -> Values:
+        """Returns the last step as the env saw it, before any transform, with its `next` keys."""
+        before, actions, after = self._last_env_step
+        step = {key: value for key, value in before.items() if is_carried(key)}
+        step |= {f"{group}.action": action for group, action in actions.items()}
+        return step | {following(key): value for key, value in after.items()}
+
+    def _act(self) -> Values:
+        """Returns the actor's inputs, with the actions of the actor and of the fixed players."""
+        return self._players.with_actions(self.actor.act(), self.env.device)
+
+    def _advance(self, step: Values) -> Values:
+        """Steps the envs. Returns the rewards, flags and next observations, transformed."""
+        return self.actor.observe(self._step_env(self.actor.to_env(step)))
+
+    def _step_env(self, step: Values) -> Values:
+        # The fixed players' actions are filled in again, because no transform may change them.
+        step = self._players.with_actions(step, self.env.device)
+        actions = {group: quick_view(step[f"{group}.action"]) for group in self._action_specs}
+        for group, spec in self._action_specs.items():
+            if actions[group].shape != spec.shape:
+                sent = f"`{group}.action` {list(actions[group].shape)}"
+                raise Fault(TRACE_DIFFERS(f"the env is sent {sent}, not {spec}", "transforms"))
+        before, after = self._env_values, self.env.step(actions)
+        self._env_values, self._last_env_step = after, (before, actions, after)
+        self.episodes.add_step(before, after)
+        for key in self._info_keys:  # only the episode statistics use them
+            if not np.isnan(info := after.pop(key)).all():
+                self.trace.observe(INFO_STAGE, {key: torch.from_numpy(info)}, [key])
+        self._players.step(after)
+        return after
+
+
+def _done(after: Values) -> Array:
+    """Returns the `[env]` flags of the episodes that have ended, on the CPU."""
+    done = after["done"][:, 0]
+    return downloaded({"done": done})["done"].numpy() if isinstance(done, Tensor) else done

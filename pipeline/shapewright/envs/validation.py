@@ -1,0 +1,122 @@
+"""Validates the steps of every kind of vector env, and says where a wrong value came from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
+from shapewright.envs.agent_status import AgentStatus
+from shapewright.envs.values import Array, Column, WrongValueError
+from shapewright.shapes import Specs
+from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.declaring import as_yaml
+from shapewright.shapes.dtypes import declarable
+from shapewright.shapes.keys import group_of, is_action_mask, is_observation
+
+Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
+"""Is called with the key, shape and dtype of a wrong value, just before its Fault is raised."""
+FIX = "declare what the env returns, or fix the env"
+
+
+class StepValidator:
+    """Checks the actions that go to a batch of envs, and the values that come back.
+
+    Call `begin` before each reset or step, and `validate` on its finished arrays. `names` are each
+    group's agents, if they have names. `first_env` is the number of the first env in messages.
+    """
+
+    def __init__(
+        self,
+        specs: Specs,
+        status: AgentStatus,
+        names: Mapping[str, Sequence[str]] | None = None,
+        first_env: int = 0,
+    ) -> None:
+        self._status, self._names, self._first_env = status, names, first_env
+        self.columns = [
+            Column(key, spec, specs.get(f"{group_of(key)}.action"))
+            for key, spec in specs.items()
+            if is_observation(key) or is_action_mask(key)
+        ]
+        """The observations, the action masks and the state."""
+        self._actions = {g: Column(f"{g}.action", specs[f"{g}.action"]) for g in agent_axes(specs)}
+        self.steps = np.zeros(len(self.columns[0].blank), np.int64)
+        """How many steps each env has taken in its episode."""
+        self._was_playing: Mapping[str, Array] = {}
+
+    def check_actions(self, actions: Mapping[str, Array]) -> None:
+        """Raises a Fault if a group's discrete action is out of range."""
+        for group, column in self._actions.items():
+            column.refuse_unsendable(actions[group])
+
+    def begin(self, reset_mask: Array | None = None) -> None:
+        """Starts a step or, with a mask, a reset of those envs."""
+        if reset_mask is None:
+            self.steps += 1
+            self._was_playing = dict(self._status.playing)
+        else:
+            self.steps[reset_mask], self._was_playing = 0, {}
+
+    def validate(self, step: dict[str, Array]) -> dict[str, Array]:
+        """Raises a Fault for an out-of-spec value, a non-finite reward or an empty action mask.
+
+        For an agent that does not play, such a reward becomes 0 and such a mask becomes blank.
+        """
+        for group, was_playing in self._was_playing.items():
+            rewards = step[f"{group}.reward"][..., 0]
+            if np.count_nonzero(is_odd := ~np.isfinite(rewards)):
+                if (wrong := is_odd & was_playing).any():
+                    value = f"the value {rewards[wrong][0]} {self.locate(wrong, group)}"
+                    raise Fault(NOT_FINITE(f"`{group}.reward` holds {value}", "env"))
+                rewards[is_odd] = 0  # a batch of envs may pad its absent agents with NaN
+        for column in self.columns:
+            if outside := column.outside(step[column.key]):
+                error = WrongValueError(outside.description, is_finite=outside.is_finite)
+                raise value_fault(column, error, self.locate(outside.mask, group_of(column.key)))
+            if column.is_mask:
+                self._require_legal_action(column, step[column.key])
+        return step
+
+    def first(self, wrong: Array, group: str) -> tuple[str, str]:
+        """Returns the agent and the time of the first true entry of an `[env, agent, ...]` mask."""
+        env, agent = np.argwhere(wrong)[0][:2]
+        name = f"`{self._names[group][agent]}`" if self._names else f"agent {agent}"
+        return name, self.when(env)
+
+    def locate(self, wrong: Array, group: str | None) -> str:
+        """Describes the first true entry of a mask, as in "for `archer_0` at step 3 of env 1"."""
+        if group is None:
+            return self.when(np.argwhere(wrong)[0][0])
+        return "for {} {}".format(*self.first(wrong, group))
+
+    def when(self, env: int) -> str:
+        """Describes the current moment of an env, as in "at step 3 of env 1"."""
+        moment = f"step {self.steps[env]}" if self.steps[env] else "a reset"
+        return f"at {moment} of env {self._first_env + env}"
+
+    def _require_legal_action(self, column: Column, masks: Array) -> None:
+        is_empty, group = ~masks.reshape(*masks.shape[:2], -1).any(-1), str(group_of(column.key))
+        if (wrong := is_empty & self._status.acting[group]).any():
+            agent, when = self.first(wrong, group)
+            message = f"{agent} has no legal action, or no `action_mask`, {when}"
+            raise Fault(ENV_DIFFERS(message, f"specs.{column.key}"))
+        masks[is_empty] = column.blank[is_empty]
+
+
+def value_fault(
+    column: Column, error: WrongValueError, place: str, lead: Any = (), fix: str = FIX
+) -> Fault:
+    """Returns the Fault for a wrong value. `lead` are the sizes of its env and agent axes."""
+    key, spec = column.key, column.spec.over()
+    if not error.is_finite:
+        return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
+    declared = f"{spec} {spec.dtype}" if error.array is not None else as_yaml(spec)
+    declared += f" in each of {lead[0]} envs" if lead else ""
+    declared += f", for each of {lead[1]} agents" if lead[1:] else ""
+    if error.array is not None and error.array.shape == (*lead, *spec.shape):
+        dtype = declarable(error.array.dtype.name)
+        fix = f"declare `dtype: {dtype}`, and add a `cast` transform"
+    message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
+    return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))

@@ -1,0 +1,147 @@
+"""Where a run's training data comes from: the envs, or a dataset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from shapewright.acting.collector import Collector
+from shapewright.acting.evaluation import evaluation_seed, new_rollout
+from shapewright.acting.opponents.players import Assignment
+from shapewright.backend import randomness
+from shapewright.backend.collectives import world_size
+from shapewright.backend.devices import CPU
+from shapewright.backend.stopwatch import Stopwatch
+from shapewright.backend.trace import Trace
+from shapewright.building import build
+from shapewright.dataset.frames import Dataset
+from shapewright.dataset.loading import loaded
+from shapewright.learning import offline
+from shapewright.learning.buffer import ShapeSafeBuffer
+from shapewright.learning.learners import Learners
+from shapewright.learning.sampler import BatchSampler
+from shapewright.shapes.batches import agent_axes, with_next
+from shapewright.shapes.keys import STEPS, nested
+from shapewright.tracking import Sink
+
+
+class BatchSource(ABC):
+    """Fills the buffers from which the learners sample. `samplers` has one sampler per group."""
+
+    stopwatch: Stopwatch
+    saves_buffers = False
+    """Whether a checkpoint must hold the buffers' steps."""
+    digest: int | None = None
+    """A hash of any data that must be identical in all processes."""
+
+    def collect(self, before_step: Callable[[], None]) -> None:  # noqa: B027 - optional
+        """Gathers the data of the next iteration. `before_step` may interrupt it."""
+
+    @abstractmethod
+    def store(self) -> dict[str, float]:
+        """Makes the gathered data available to the samplers. Returns metrics that describe it."""
+
+    def held_out_metrics(self, group: str) -> dict[str, float]:
+        """Returns a learner's scores on data that it does not train on."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Releases any envs."""
+
+    def _build_buffers(self, learners: Learners, folder: Path | None, device: torch.device) -> None:
+        self.buffers: list[ShapeSafeBuffer] = []
+        self.samplers: dict[str, BatchSampler] = {}
+        for planned in learners.plan.buffers:
+            specs = with_next(planned.specs)
+            buffer = build(planned.recipe, specs=specs, scratch_dir=folder, storage_device=device)
+            groups = agent_axes(planned.specs)  # including any group that only a critic reads
+            sampler = BatchSampler(
+                buffer, groups, learners.preprocess, learners.trace, self.stopwatch
+            )
+            self.buffers.append(buffer)
+            self.samplers |= dict.fromkeys(planned.groups, sampler)
+
+
+class OnlineSource(BatchSource):
+    """Collects one batch from the envs in each iteration."""
+
+    batch: TensorDictBase
+    """The `[env, time]` batch that was collected last."""
+
+    def __init__(
+        self, learners: Learners, folder: Path | None, assignment: Assignment, *, is_resumed: bool
+    ) -> None:
+        plan, self._learners = learners.plan, learners
+        assert plan.collector is not None
+        self.stopwatch = Stopwatch("env", "policy", "buffer", "update")
+        self.saves_buffers = any(f"{group}.{STEPS}" in plan.specs("sample") for group in learners)
+        # An env's own state cannot be saved, so a resumed run starts new episodes.
+        seed = randomness.derived(plan.seed, learners.progress.frames) if is_resumed else plan.seed
+        self.collector: Collector = build(
+            plan.collector,
+            policy=learners.policy,
+            assignment=assignment,
+            seed=seed,
+            device=learners.device,
+            trace=learners.trace,
+            stopwatch=self.stopwatch,
+        )
+        self._device = self.collector.env.device or CPU
+        try:
+            self._build_buffers(learners, folder, self._device)
+        except BaseException:
+            self.close()
+            raise
+
+    def collect(self, before_step: Callable[[], None]) -> None:
+        self.batch = self.collector.collect(before_step)
+        self._learners.statistics = self.collector.transforms.statistics()
+
+    def store(self) -> dict[str, float]:
+        """Adds what each learner prepares, such as advantages, and writes the batch."""
+        for group, learner in self._learners.items():
+            for name, tensor in learner.prepare(self.batch).items():
+                self.batch.set((group, name), tensor.to(self._device))
+        for planned, buffer in zip(self._learners.plan.buffers, self.buffers, strict=True):
+            with self.stopwatch.measure("buffer"):
+                keys = map(nested, with_next(planned.specs))
+                buffer.extend(self.batch.select(*keys, strict=False))
+            self._learners.trace.observe("buffer", buffer.allocated(), planned.specs)
+        return self.collector.metrics
+
+    def close(self) -> None:
+        self.collector.close()
+
+
+class OfflineSource(BatchSource):
+    """Loads a dataset into the buffers once. `data` is the dataset, if it is loaded already."""
+
+    def __init__(
+        self, learners: Learners, folder: Path | None, data: Dataset | None, *, is_resumed: bool
+    ) -> None:
+        plan, self._learners = learners.plan, learners
+        assert plan.dataset is not None
+        self.stopwatch, self._updates = Stopwatch("buffer", "update"), plan.dataset.updates
+        self._build_buffers(learners, folder, CPU)
+        with ExitStack() as cleanup:
+            data = data or cleanup.enter_context(
+                loaded(plan.dataset.source, plan.specs("env"), folder)
+            )
+            self.digest = data.digest() if world_size() > 1 else None
+            self._totals = offline.fill(data, self.buffers, learners, is_resumed=is_resumed)
+        if plan.evaluation.episodes:  # a wrongly declared env should not show only at the end
+            policy = learners.policy.for_envs(envs := min(plan.envs, plan.evaluation.episodes))
+            trace = Trace(policy.plan, Sink(), learners.trace.warn)
+            with new_rollout(policy, (), None, trace, evaluation_seed(plan)) as rollout:
+                rollout.reset(np.ones(envs, bool))
+
+    def store(self) -> dict[str, float]:
+        iterations = self._learners.progress.frames // self._learners.plan.frames_per_batch
+        return {"updates": iterations * self._updates, **self._totals}
+
+    def held_out_metrics(self, group: str) -> dict[str, float]:
+        return offline.held_out_metrics(self._learners, group, self.samplers[group])

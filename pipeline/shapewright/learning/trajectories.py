@@ -1,0 +1,51 @@
+"""One group's view of a collected batch, from which an on-policy learner computes advantages."""
+
+from collections.abc import Callable, Iterator
+
+import tensordict
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.learning.context import LearnerContext
+from shapewright.learning.means import has_next_value
+from shapewright.shapes.keys import NEXT
+
+_ROWS_AT_ONCE = 2048
+
+
+class Trajectories:
+    """A group's part of an `[env, time]` batch, preprocessed and on the networks' device."""
+
+    def __init__(self, context: LearnerContext, batch: TensorDictBase) -> None:
+        self._context, self._batch = context, batch
+        keys = ("reward", "done", "terminated", "acting")
+        chunks = (chunk[context.group] for chunk in self._chunks(batch[NEXT].reshape(-1)))
+        parts = [chunk.select(*keys, strict=False) for chunk in chunks]
+        self.outcomes: TensorDictBase = tensordict.cat(parts).unflatten(0, batch.shape)
+        """After each step: `reward`, `done`, `terminated` and, if agents take turns, `acting`."""
+        self.alive, self.acting = (w.to(context.device) > 0 for w in context.loss_weights(batch))
+        """`[env, time, agent]` masks, before each step."""
+        self.ends: Tensor = batch[NEXT, "done"].to(context.device)
+        """`[env, time, 1]`: whether the env's episode ends with the step."""
+
+    def values(self, critic: Callable[[TensorDictBase], Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns a critic's `[env, time, agent, 1]` outputs before and after each step.
+
+        The critic runs on a step's result only where that is not the next step's input.
+        """
+        group, batch, frames = self._context.group, self._batch, self._batch.reshape(-1)
+        before = torch.cat(list(map(critic, self._chunks(frames.exclude(NEXT)))))
+        before = before.unflatten(0, batch.shape)
+        is_last = batch[NEXT, "done"][..., 0] | batch[NEXT, group, "truncated"].flatten(2).any(2)
+        is_last[:, -1] = True
+        last = frames[is_last.flatten()]
+        last[NEXT, group].set("mask", has_next_value(last[group], last[NEXT, group]))
+        after = before.roll(-1, 1)
+        after[is_last] = torch.cat(list(map(critic, self._chunks(last[NEXT]))))
+        return before, after
+
+    def _chunks(self, frames: TensorDictBase) -> Iterator[TensorDictBase]:
+        """Yields preprocessed frames in chunks, to keep the memory use low."""
+        rows = max(1, _ROWS_AT_ONCE // self._context.agents)
+        return map(self._context.preprocess, frames.split(rows) if len(frames) > rows else [frames])

@@ -1,0 +1,1 @@
+"""Conservative Q-learning (Kumar et al. 2020)."""

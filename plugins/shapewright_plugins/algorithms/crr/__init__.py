@@ -1,0 +1,1 @@
+"""Critic-regularised regression (Wang et al. 2020)."""

@@ -1,0 +1,1 @@
+"""Deep deterministic policy gradient: IDDPG and MADDPG."""

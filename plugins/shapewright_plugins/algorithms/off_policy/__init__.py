@@ -1,0 +1,1 @@
+"""The parts that the off-policy and offline algorithms share."""

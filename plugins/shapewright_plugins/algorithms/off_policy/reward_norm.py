@@ -1,0 +1,37 @@
+"""Standardises n-step rewards."""
+
+import math
+
+from torch import Tensor
+
+from shapewright.runtime import RunningMoments
+
+_MANY = 1000
+
+
+class RewardNorm(RunningMoments):
+    """The running mean and variance of the reward per step, over all of a group's agents."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__(1, least_variance=1e-8)
+        self._gamma = gamma
+
+    def observe(self, returns: Tensor, steps: Tensor, mask: Tensor) -> None:
+        """Adds the masked `returns`, each of which is a discounted sum of `steps` rewards."""
+        self.update((returns / self._horizon(steps))[..., None], mask)
+
+    def standardise(self, returns: Tensor, steps: Tensor) -> Tensor:
+        """Returns the n-step sums that the standardised rewards would have given."""
+        horizon = self._horizon(steps)
+        return self.normalise((returns / horizon)[..., None])[..., 0] * horizon
+
+    @property
+    def constant(self) -> float:
+        """The reward, if many rewards have been observed and all were equal, and otherwise 0."""
+        count, total, squares = self.sums[:, 0].tolist()
+        is_constant = count >= _MANY and math.isclose(squares * count, total**2, rel_tol=1e-9)
+        return total / count if is_constant else 0.0
+
+    def _horizon(self, steps: Tensor) -> Tensor:
+        steps, gamma = steps.clamp(min=1).float(), self._gamma
+        return steps if gamma == 1 else (1 - gamma ** steps.double()).float() / (1 - gamma)

@@ -1,0 +1,1 @@
+"""Q-learning: IQL, VDN and QMIX."""

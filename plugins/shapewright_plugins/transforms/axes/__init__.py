@@ -1,0 +1,1 @@
+"""Transforms that merge, reorder or lengthen axes."""

@@ -1,0 +1,1 @@
+"""Transforms that follow an episode from step to step."""

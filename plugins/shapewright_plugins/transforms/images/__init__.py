@@ -1,0 +1,1 @@
+"""Transforms of pictures, which are known by axes named `height`, `width` and `channel`."""

@@ -1,0 +1,1 @@
+"""Transforms that change which leaves an observation has."""

@@ -1,0 +1,1 @@
+"""Transforms that change values, or how they are encoded."""

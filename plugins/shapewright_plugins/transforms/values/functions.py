@@ -1,0 +1,45 @@
+"""Element-wise functions of one tensor."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shapewright.runtime import to_device, torch_dtype
+from shapewright.shapes import DType
+
+Limit = float | Sequence[float] | None
+
+
+def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    return tensor.to(torch_dtype(dtype))
+
+
+def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DType) -> Tensor:
+    """Encodes indices. With several `classes`, the last axis holds one index for each."""
+    indices = tensor.long() - start
+    if isinstance(classes, int):
+        return cast(nn.functional.one_hot(indices, classes), dtype)
+    choices = zip(indices.unbind(-1), classes, strict=True)
+    return cast(torch.cat([nn.functional.one_hot(*choice) for choice in choices], -1), dtype)
+
+
+def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
+    if low is None and high is None:
+        return tensor
+    if tensor.dtype in (torch.bool, torch.int8, torch.int16):  # torch or ONNX clamps none of these
+        return bounded(tensor.float(), low, high).to(tensor.dtype)
+    return tensor.clamp(_as_tensor(low, tensor), _as_tensor(high, tensor))
+
+
+def _as_tensor(limit: Limit, tensor: Tensor) -> Tensor | None:
+    if isinstance(limit, Sequence):
+        return to_device(torch.tensor(limit, dtype=tensor.dtype), tensor.device)
+    return None if limit is None else tensor.new_full((), limit)
+
+
+def scale(
+    tensor: Tensor, factor: float, offset: float, dtype: DType, low: Limit, high: Limit
+) -> Tensor:
+    """Returns `factor * tensor + offset`, clamped so that rounding cannot leave the spec."""
+    return bounded(cast(tensor, dtype) * factor + offset, low, high)
