@@ -58,6 +58,15 @@ class Step(Frozen):
     """Whether the transform can process all steps of a dataset in one call."""
 
 
+class ReplayPlan(Frozen):
+    """Which of the `transforms` are applied to a replay buffer's samples, not before it."""
+
+    start: int
+    """The index of the first. The buffer stores that transform's input."""
+    frames: int
+    """How many consecutive observations those transforms need for one step."""
+
+
 class TwinPlan(Frozen):
     """The env's twin: a compiled simulator that replaces the env during training."""
 
@@ -272,6 +281,7 @@ class Plan(Frozen):
     """The options' defaults at the time of checking, by section or component (`algorithm.ppo`)."""
     folders: tuple[str, ...] = ()
     """The folders that are searched first for the user's modules."""
+    replay: ReplayPlan | None = None
     policies: tuple[FixedPlan, ...] = ()
     self_play: SelfPlayPlan | None = None
     init: InitPlan | None = None

@@ -183,6 +183,8 @@ class Generator:
             as_arrays(config)
         if self.maybe(0.2):
             config["env"]["compiled"] = rng.choice(["auto", False])
+        if config["seed"] % 4 == 0:
+            config["buffer"]["renormalize"] = False
         return Case(config, leaves)
 
     def try_cnn(self, config, leaves):

@@ -628,3 +628,20 @@ class Dials(Echo):
     def step(self, actions):
         self.sent = actions
         return super().step(actions)
+
+
+class Ladder(gymnasium.Env):
+    """Pays 1 for naming the level that it shows: 0 or 1 for 64 episodes, and then 2 or 3."""
+
+    observation_space = gymnasium.spaces.Box(0, 3, (1,))
+    action_space = gymnasium.spaces.Discrete(4)
+    episodes = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episodes += 1
+        self.level = self.np_random.integers(2) + 2 * (self.episodes > 64)
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        return np.float32([self.level]), float(action == self.level), True, False, {}

@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 
 from shapewright.acting.actor import Actor
 from shapewright.acting.batch import BatchWriter
+from shapewright.acting.chain import TransformChain
 from shapewright.acting.metrics import episode_metrics, gather_episodes
 from shapewright.acting.opponents.players import Assignment
 from shapewright.acting.policy import RunPolicy
@@ -35,7 +36,9 @@ class Collector:
         device: torch.device,
         trace: Trace,
         stopwatch: Stopwatch,
+        tap: Callable[[TransformChain], None] | None = None,
     ) -> None:
+        """`tap` may change the transforms before the first reset."""
         plan, self._steps, self._trace, self._stopwatch = policy.plan, steps, trace, stopwatch
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
@@ -46,6 +49,8 @@ class Collector:
                 torch.manual_seed(seed)  # a transform may have random weights
                 actor = Actor(policy, policy.policies, trace, device=env.device, is_training=True)
             self.env, self.transforms = env, actor.transforms
+            if tap:
+                tap(self.transforms)
             self.rollout = Rollout(env, actor, plan, trace, seed, assignment)
             self.rollout.reset(np.ones(plan.envs, bool))
             cleanup.pop_all()

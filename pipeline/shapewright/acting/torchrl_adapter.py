@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv, VecNormV2
 
 from shapewright.acting.transforms import StepTransform
 from shapewright.backend.tensors import Nesting, Values, dotted, leaves
@@ -61,7 +61,9 @@ class TorchRlAdapter(StepTransform):
         """Gives the transform its parent, with the keys that earlier TorchRL transforms added."""
         for key, spec in unplanned.items():
             parent.observation_spec = parent.observation_spec.clone().set(key, spec)
-        env = TransformedEnv(parent, Compose([self.transform]).to(parent.device or "cpu"))
+        # TorchRL cannot find the parent of a nested `Compose` that comes first.
+        chain = Compose([Transform(), self.transform]).to(parent.device or "cpu")
+        env = TransformedEnv(parent, chain)
         # In a list, so that the env is no submodule. The transform refers to it only weakly.
         self._nest, self._env = parent.nest, [env]
         _ = env.input_spec  # some transforms initialise themselves when their specs are read
@@ -69,7 +71,10 @@ class TorchRlAdapter(StepTransform):
         self.unplanned = {key: spec for key, spec in specs if not is_carried(dotted(key))}
 
     def forward(self, values: Values) -> Values:
-        return leaves(self.transform._call(self._nest.any_rows(values)))
+        data = self._nest.any_rows(values)
+        if any(isinstance(part, VecNormV2) for part in self.transform.modules()):
+            return leaves(self.transform._step(data, data))  # it does not implement `_call`
+        return leaves(self.transform._call(data))
 
     def reset(self, state: Any, values: Values, reset_mask: Tensor) -> tuple[Any, Values]:
         request = TensorDict({"_reset": reset_mask[:, None]}, [len(reset_mask)])

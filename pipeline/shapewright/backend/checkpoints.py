@@ -14,7 +14,8 @@ from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
 from shapewright.outputs import Output, atomic_write, remove_drafts
 from shapewright.tracking.checkpoint_files import is_checkpoint, listed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 has TorchRL's names for weights, and normalised observations in its replay buffers."""
 
 
 class _DamagedError(Fault):
@@ -87,8 +88,8 @@ def read(path: Path) -> dict[str, Any]:
         is_code = type(error).__name__ == "UnpicklingError"
         reason = "it holds more than tensors and plain data" if is_code else str(error)[:80]
         raise _DamagedError(CHECKPOINT_FAILED(f"`{path}` is damaged: {reason}")) from None
-    if version != FORMAT_VERSION:
-        message = f"`{path}` is of format {version}, and this version reads {FORMAT_VERSION}"
+    if version not in range(1, FORMAT_VERSION + 1):
+        message = f"`{path}` is of format {version}, and this version reads up to {FORMAT_VERSION}"
         raise Fault(CHECKPOINT_FAILED(message, help="upgrade Shapewright"))
     return state
 

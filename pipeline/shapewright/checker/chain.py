@@ -31,7 +31,7 @@ _EVERYTHING = ""
 class CheckedTransform:
     """A valid transform, with its output specs."""
 
-    about: str
+    transform: Transform
     step: Step
     specs: Specs
 
@@ -115,7 +115,7 @@ class TransformChain:
         step = Step(
             stage=key, recipe=transform.recipe(before, self.specs), is_pure=transform.is_pure
         )
-        return CheckedTransform(transform.name, step, self.specs)
+        return CheckedTransform(transform, step, self.specs)
 
 
 def _overlap(first: str, second: str) -> bool:

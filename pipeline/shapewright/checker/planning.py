@@ -28,6 +28,7 @@ from shapewright.checker.metrics import check_metrics, info_metrics, info_stage
 from shapewright.checker.opponents import PolicyAssignment, check_opponents
 from shapewright.checker.padding import check_padding
 from shapewright.checker.reading import read_options
+from shapewright.checker.replay import plan_replay
 from shapewright.checker.score import check_score, plan_evaluation
 from shapewright.checker.sections import (
     SECTIONS,
@@ -234,10 +235,14 @@ def _propagate_specs(
         sections.agent_specs, buffer, counts.iterations * counts.frames, turn_based=turn_based
     )
     can_plan = compatible and chain.complete
+    is_replayed = bool(algorithms.gammas) and not sections.offline
     return StageSpecs(
         declared=declared,
         transforms=transforms,
         sample_transforms=sample_transforms,
+        replay=plan_replay(
+            findings, transforms, is_replayed=is_replayed, enabled=buffer.renormalize
+        ),
         learners=sections.assignment.learners,
         learning=algorithms.plan(chain.specs, buffer, counts.updates) if can_plan else {},
         counts=counts,
@@ -277,6 +282,7 @@ def _build_plan(
         buffers=tuple(buffers),
         buffer_bytes=sum(map(stage_specs.buffer_bytes, buffers)),
         sample_transforms=tuple(transform.step for transform in stage_specs.sample_transforms),
+        replay=stage_specs.replay,
         learning=stage_specs.learning,
         evaluation=plan_evaluation(sections.evaluation, sections.checkpoint, assignment, episodes),
         checkpoint=CheckpointPlan(**sections.checkpoint.model_dump()),

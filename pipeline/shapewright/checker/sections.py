@@ -229,6 +229,8 @@ class BufferSection(Options):
     """For `prioritized`: the exponent of the importance weights. 1 corrects the bias fully."""
     n_step: Annotated[int, Field(ge=1, le=1024)] = 1
     """The length of the n-step returns in off-policy targets."""
+    renormalize: bool = True
+    """Whether replay stores observations from before `normalize`, and normalises each sample."""
     storage: Literal["memory", "disk"] = "memory"
     """`disk` uses memory-mapped files in the run's folder, and deletes them when the run ends."""
 

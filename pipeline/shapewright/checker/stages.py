@@ -1,14 +1,14 @@
 """Derives the specs of the remaining stages: policy, collector, buffer, sample, loss."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from shapewright.checker.chain import CheckedTransform
 from shapewright.checker.counts import Counts
 from shapewright.checker.sections import BufferSection
 from shapewright.component import Learning, recipe
-from shapewright.plan import BufferPlan, Stage
+from shapewright.plan import BufferPlan, ReplayPlan, Stage
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
 from shapewright.shapes.batches import agent_axes, along, for_envs, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
@@ -21,6 +21,7 @@ class StageSpecs:
     declared: Specs
     transforms: list[CheckedTransform]
     sample_transforms: list[CheckedTransform]
+    replay: ReplayPlan | None
     learners: dict[str, Axis]
     """The agent axis of each group that learns."""
     learning: dict[str, Learning]
@@ -59,11 +60,14 @@ class StageSpecs:
         row = "one agent" if self.buffer.agent_rows else "the whole team"
         stages: list[tuple[str, str, Specs]] = [
             ("env", "one step of all envs, as declared", self.declared),
-            *((t.step.stage, t.about, t.specs) for t in self.transforms),
+            *((t.step.stage, t.transform.name, t.specs) for t in self.transforms),
             ("policy", "what it reads and writes at one step", inputs | outputs | actions),
             ("collector", "one batch: steps stacked along time", batch),
             ("buffer", "what is held; each observation once", along(stored, self.counts.held)),
-            *((t.step.stage, t.about, self._sampled(t.specs)) for t in self.sample_transforms),
+            *(
+                (t.step.stage, t.transform.name, self._sampled(t.specs))
+                for t in self.sample_transforms
+            ),
             ("sample", f"a row is {row} at one step", self._sampled(self.network_inputs)),
             (
                 "loss",
@@ -126,7 +130,14 @@ class StageSpecs:
     @property
     def _written(self) -> Specs:
         """The specs of one step that is written to the buffer."""
-        return for_envs(self._buffered(self.collected), self.counts.held_envs)
+        specs = dict(self.collected)
+        if self.replay:
+            raw = [self.declared, *(t.specs for t in self.transforms)][self.replay.start]
+            history = (Axis("history", self.replay.frames),) if self.replay.frames > 1 else ()
+            specs = {key: spec for key, spec in specs.items() if not is_observation(key)}
+            for key in filter(is_observation, raw):
+                specs[key] = replace(raw[key], features=(*history, *raw[key].features))
+        return for_envs(self._buffered(specs), self.counts.held_envs)
 
     def _buffered(self, specs: Specs) -> dict[str, Spec]:
         """Selects the keys to store. A fixed group keeps only observations that a critic reads."""

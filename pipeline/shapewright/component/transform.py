@@ -75,6 +75,16 @@ class Transform(Component):
         """Whether it is known to do the same to a sample as to an env's step."""
         return self.stateless
 
+    @property
+    def has_statistics(self) -> bool:
+        """Whether it keeps running statistics, so that a replay buffer must store its input."""
+        return False
+
+    @property
+    def frames(self) -> int | None:
+        """How many of the latest steps decide the observations that it gives. None if unknown."""
+        return 1 if self.stateless or self.has_statistics else None
+
     def informed(self, section: Section) -> Self:
         """Returns the transform, completed from its config section. Most need nothing from it."""
         return self

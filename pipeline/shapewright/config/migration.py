@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The first release's Plans do not hold their defaults. This file does, and never changes."""
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
+    "buffer": {"renormalize": False},
     "dataset": {"ignore_columns": ["*"], "check_continuity": False},
     "env": {
         "time_limit": None,
@@ -31,7 +33,13 @@ _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
 
 def migrated(config: Config, stored: Plan) -> Config:
     """Returns the config with the meaning that it had when `stored` was planned from it."""
-    return replace(config, defaults=stored_defaults(stored.defaults))
+    defaults = stored_defaults(stored.defaults)
+    if "renormalize" not in stored.defaults.get("buffer", {}):
+        # The stored observations can be converted back only if no other transform followed.
+        types = [item["type"] for item in stored.config.get("transforms") or ()]
+        last = list(dropwhile(lambda name: name != "normalize", types))
+        defaults["buffer"]["renormalize"] = set(last) == {"normalize"} and "torchrl" not in types
+    return replace(config, defaults=defaults)
 
 
 def stored_defaults(recorded: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:

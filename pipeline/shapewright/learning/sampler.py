@@ -1,6 +1,6 @@
 """Minibatches from a buffer, ready for the networks."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -23,9 +23,11 @@ class BatchSampler:
         preprocess: Preprocessor,
         trace: Trace,
         stopwatch: Stopwatch,
+        renormalise: Callable[[TensorDictBase], TensorDictBase] | None = None,
     ) -> None:
         self._buffer, self._groups, self._preprocess = buffer, groups, preprocess
         self._trace, self._stopwatch, self._is_traced = trace, stopwatch, False
+        self._renormalise = renormalise
 
     def epoch(self) -> Iterator[TensorDictBase]:
         """Yields minibatches that cover the newest batch once."""
@@ -67,6 +69,7 @@ class BatchSampler:
             yield sample
 
     def _preprocessed(self, sample: TensorDictBase) -> TensorDictBase:
+        sample = self._renormalise(sample) if self._renormalise else sample
         if self._is_traced:
             return self._preprocess(sample)
         self._is_traced = True

@@ -1,9 +1,10 @@
 """Where a run's training data comes from: the envs, or a dataset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from shapewright.dataset.loading import loaded
 from shapewright.learning import offline
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.learners import Learners
+from shapewright.learning.replay import Renormaliser
 from shapewright.learning.sampler import BatchSampler
 from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import STEPS, nested
@@ -37,6 +39,7 @@ class BatchSource(ABC):
     """Whether a checkpoint must hold the buffers' steps."""
     digest: int | None = None
     """A hash of any data that must be identical in all processes."""
+    renormaliser: Renormaliser | None = None
 
     def collect(self, before_step: Callable[[], None]) -> None:  # noqa: B027 - optional
         """Gathers the data of the next iteration. `before_step` may interrupt it."""
@@ -49,6 +52,13 @@ class BatchSource(ABC):
         """Returns a learner's scores on data that it does not train on."""
         return {}
 
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Loads the buffers of a checkpoint."""
+        for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
+            if self.renormaliser and saved.get("format_version") == 1:
+                snapshot = self.renormaliser.migrate(snapshot)
+            buffer.restore(snapshot)
+
     def close(self) -> None:  # noqa: B027 - optional
         """Releases any envs."""
 
@@ -60,7 +70,12 @@ class BatchSource(ABC):
             buffer = build(planned.recipe, specs=specs, scratch_dir=folder, storage_device=device)
             groups = agent_axes(planned.specs)  # including any group that only a critic reads
             sampler = BatchSampler(
-                buffer, groups, learners.preprocess, learners.trace, self.stopwatch
+                buffer,
+                groups,
+                learners.preprocess,
+                learners.trace,
+                self.stopwatch,
+                self.renormaliser,
             )
             self.buffers.append(buffer)
             self.samplers |= dict.fromkeys(planned.groups, sampler)
@@ -81,6 +96,8 @@ class OnlineSource(BatchSource):
         self.saves_buffers = any(f"{group}.{STEPS}" in plan.specs("sample") for group in learners)
         # An env's own state cannot be saved, so a resumed run starts new episodes.
         seed = randomness.derived(plan.seed, learners.progress.frames) if is_resumed else plan.seed
+        if plan.replay:
+            self.renormaliser = Renormaliser(learners)
         self.collector: Collector = build(
             plan.collector,
             policy=learners.policy,
@@ -89,6 +106,7 @@ class OnlineSource(BatchSource):
             device=learners.device,
             trace=learners.trace,
             stopwatch=self.stopwatch,
+            tap=self.renormaliser.tap if self.renormaliser else None,
         )
         self._device = self.collector.env.device or CPU
         try:
@@ -106,10 +124,11 @@ class OnlineSource(BatchSource):
         for group, learner in self._learners.items():
             for name, tensor in learner.prepare(self.batch).items():
                 self.batch.set((group, name), tensor.to(self._device))
+        batch = self.renormaliser.to_store(self.batch) if self.renormaliser else self.batch
         for planned, buffer in zip(self._learners.plan.buffers, self.buffers, strict=True):
             with self.stopwatch.measure("buffer"):
                 keys = map(nested, with_next(planned.specs))
-                buffer.extend(self.batch.select(*keys, strict=False))
+                buffer.extend(batch.select(*keys, strict=False))
             self._learners.trace.observe("buffer", buffer.allocated(), planned.specs)
         return self.collector.metrics
 

@@ -217,10 +217,7 @@ class Trainer:
         """Restores any saved buffers and random state, and gives each process its own stream."""
         if self._saved:
             with refusing_mismatch():
-                for buffer, snapshot in zip(
-                    self.source.buffers, self._saved["buffers"], strict=True
-                ):
-                    buffer.restore(snapshot)
+                self.source.restore(self._saved)
             randomness.restore(self._saved["random"])
         if rank := collectives.rank():
             frames = self.learners.progress.frames

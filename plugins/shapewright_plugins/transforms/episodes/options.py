@@ -1,7 +1,7 @@
 """Transforms that follow an episode from step to step."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -36,6 +36,10 @@ class StackFrames(KeywiseTransform):
     axis: str | None = None
     """The axis to join them along. By default, a new first feature axis, `frame`."""
 
+    @property
+    def frames(self) -> int:
+        return self.n
+
     def apply(self, spec: Spec) -> Spec:
         if self.axis is None:
             require_free(spec, "frame")
@@ -56,6 +60,7 @@ class StepLimit(Transform):
     """Truncates an episode, so that its last step is bootstrapped."""
 
     name = "step_limit"
+    frames: ClassVar[int] = 1
     stateless = False
     in_place = True
     examples = ({"steps": 1}, {"steps": 2})

@@ -1,6 +1,7 @@
 """Transforms that change which leaves an observation has."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from shapewright.component import CANNOT_APPLY, Recipe, Transform, UnfitError, recipe, require_axes
 from shapewright.diagnostics import Fault, listing
@@ -117,6 +118,7 @@ class AgentId(Transform):
 
     name = "agent_id"
     stateless = False
+    frames: ClassVar[int] = 1
 
     def rule(self, specs: Specs) -> Specs:
         added = {}

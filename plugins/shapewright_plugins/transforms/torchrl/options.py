@@ -19,6 +19,12 @@ UNDECLARED = Code(
     "and kind stays. The first batch is compared with the declaration either way.",
     "warning",
 )
+_WITHOUT_MEMORY = (
+    *("CatTensors", "ClipTransform", "DTypeCastTransform", "DoubleToFloat", "FlattenObservation"),
+    *("ObservationNorm", "PermuteTransform", "SqueezeTransform", "UnsqueezeTransform"),
+    *("BinarizeReward", "RewardClipping", "RewardScaling", "SignTransform"),
+)
+"""TorchRL's transforms whose observations are known to depend only on the latest step."""
 
 
 class Foreign(Transform):
@@ -49,6 +55,18 @@ class Foreign(Transform):
     @property
     def is_pure(self) -> bool:
         return False
+
+    @property
+    def has_statistics(self) -> bool:
+        return self._torchrl_name in ("VecNorm", "VecNormV2")
+
+    @property
+    def frames(self) -> int | None:
+        return 1 if self.has_statistics or self._torchrl_name in _WITHOUT_MEMORY else None
+
+    @property
+    def _torchrl_name(self) -> str:
+        return self.target.rpartition(".")[2] if self.target.startswith("torchrl.") else self.target
 
     def informed(self, section: Section) -> Self:
         if self.output is None:

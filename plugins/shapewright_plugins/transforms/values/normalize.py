@@ -70,9 +70,12 @@ class Standardiser(nn.Module):
     def _copied(self) -> list[Tensor]:
         return [tensor.clone() for tensor in (self.count, self.mean, self.squares)]
 
+    @property
+    def deviation(self) -> Tensor:
+        return (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
+
     def forward(self, values: Tensor) -> Tensor:
-        deviation = (self.squares.clamp(min=0) / self.count.clamp(min=1) + 1e-8).sqrt()
-        scores = cast((values.double() - self.mean) / deviation, self.dtype)
+        scores = cast((values.double() - self.mean) / self.deviation, self.dtype)
         scores = scores if self.exists is None else torch.where(self.exists, scores, 0)
         return bounded(scores, -self.clip, self.clip)
 
@@ -100,6 +103,11 @@ class Normalize(StepTransform):
     def forward(self, values: Values) -> Values:
         present = (key for key in self.by_key if key in values)
         return values | {key: self.by_key[key](torch.as_tensor(values[key])) for key in present}
+
+    def denormalise(self, values: Values) -> Values:
+        """Undoes `forward`, except for its clipping."""
+        present = {key: part for key, part in self.by_key.items() if key in values}
+        return values | {k: values[k] * part.deviation + part.mean for k, part in present.items()}
 
     def reset(self, state: Any, values: Values, reset_mask: Tensor) -> tuple[Any, Values]:
         self._update(values, reset_mask)

@@ -1,0 +1,135 @@
+"""Replayed observations get the current statistics."""
+
+import pytest
+import torch
+
+import shapewright
+from experiments import box, checked, clock, discrete, experiment, only, plan_of, training, written
+from shapewright.acting.actor import Actor
+from shapewright.acting.rollout import Rollout
+from shapewright.backend.tensors import leaves
+from shapewright.config import Loader
+from shapewright.config.migration import migrated
+from shapewright.envs.placement import local_vector_env
+from shapewright.learning.trainer import Trainer
+from shapewright.runs.planning import check_config
+from shapewright.shapes.keys import is_observation
+from shapewright.tracking import Sink
+
+NORMALIZE, STACK = {"type": "normalize"}, {"type": "stack_frames", "n": 2}
+IQL = ["algorithm=iql", "algorithm={updates:1,warmup_frames:0}", "buffer.batch_size=8"]
+
+
+def torchrl(target, **options):
+    keys = ["team.observation"]
+    return {"type": "torchrl", "target": target, "keys": keys, "output": {}, **options}
+
+
+def on_the_clock(*transforms):
+    """Its observations count the episodes, so their mean keeps rising."""
+    return clock(agents=3, envs=3, steps=3, length=4, sections={"transforms": list(transforms)})
+
+
+def as_acted_on_now(run, steps):
+    """What the policy would read at each of the run's steps, with the final statistics."""
+    plan, policy = run.learners.plan, run.learners.policy
+    rollout = Rollout(local_vector_env(plan, run.trace), Actor(policy, ()), plan, run.trace, 0)
+    frames = []
+    while len(frames) < steps:
+        for step, after, _ in rollout.play_episodes(4):
+            pairs = {"": step, "next.": after}.items()
+            frames.append(
+                {p + k: v for p, part in pairs for k, v in part.items() if is_observation(k)}
+            )
+    return {k: torch.stack([torch.as_tensor(f[k]) for f in frames[:steps]], 1) for k in frames[0]}
+
+
+@pytest.mark.trains
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        [NORMALIZE],
+        [STACK, NORMALIZE, {"type": "flatten"}],
+        [
+            NORMALIZE,
+            STACK,
+            {"type": "clip", "high": 0.5},
+            {"type": "stack_frames", "n": 3, "axis": "frame"},
+        ],
+        [NORMALIZE, {"type": "agent_id"}, {"type": "concat"}, {"type": "step_limit", "steps": 9}],
+        [NORMALIZE, {"type": "scale", "factor": 3}, NORMALIZE],
+        [NORMALIZE, torchrl("ObservationNorm", args={"loc": 1, "scale": 2})],
+        [torchrl("VecNorm")],
+        [torchrl("VecNormV2")],
+        [torchrl("VecNormV2", args={"reduce_batch_dims": True})],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("layout", ["[env,time]", "[env,time,agent]"])
+def test_old_rows_are_sampled_as_the_policy_would_see_them_now(transforms, layout):
+    words = [*IQL, "collector.total_frames=36", f"buffer.layout={layout}"]
+    with training(on_the_clock(*transforms), *words) as run:
+        first = next(iterations := run.train()) and run.source.batch.clone()
+        list(iterations)
+        expected = as_acted_on_now(run, 12)
+        rows = leaves(run.source.renormaliser(run.source.buffers[0][:]))
+    assert not torch.allclose(first["team", "observation"], expected["team.observation"][:, :3])
+    for key, values in expected.items():
+        values = values.transpose(0, 1).flatten(0, 2 if "agent" in layout else 1)
+        torch.testing.assert_close(rows[key], values)
+
+
+@pytest.mark.trains
+def test_it_learns_from_states_that_were_stored_under_other_statistics():
+    config = experiment(
+        "Ladder", {"observation": box(1), "action": discrete(4)}, agents=1, envs=8, steps=32
+    )
+    config["env"]["library"], config["transforms"] = "gymnasium", [NORMALIZE]
+    words = "algorithm=iql algorithm={updates:150,lr:3e-3} buffer.batch_size=64 eval.episodes=64"
+    result = shapewright.run(written(config), *words.split(), "collector.total_frames=1536")
+    assert result.metrics[-1]["eval/team/return"] == 1
+
+
+def test_on_policy_runs_and_those_that_opt_out_store_the_final_observations():
+    config = on_the_clock(NORMALIZE, STACK)
+    assert plan_of(config, *IQL).specs("buffer")["team.observation"].feature_names[0] == "history"
+    assert (
+        plan_of(config).replay is plan_of(config, *IQL, "buffer.renormalize=false").replay is None
+    )
+    assert only(checked(config, "buffer.renormalize=true")).key == "buffer.renormalize"
+
+
+def test_check_warns_of_a_transform_that_cannot_be_repeated_on_samples():
+    pool = torchrl("TimeMaxPool", args={"T": 2})
+    warning = only(checked(on_the_clock(NORMALIZE, pool), *IQL))
+    assert (warning.code, warning.keys) == ("S212", ("transforms.0", "transforms.1"))
+    assert not checked(on_the_clock(pool, NORMALIZE), *IQL).diagnostics
+
+
+def as_stored_before_the_option(config):
+    """Returns the Plan that such a run had, and the Plan with which it now resumes."""
+    old = plan_of(config, *IQL, "buffer.renormalize=false", "collector.total_frames=27")
+    buffer = {
+        name: value for name, value in old.defaults["buffer"].items() if name != "renormalize"
+    }
+    old = old.model_copy(update={"defaults": {**old.defaults, "buffer": buffer}})
+    today = Loader(written(config)).compose([*IQL, "collector.total_frames=27"])
+    return old, check_config(migrated(today, old)).plan
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("transforms", [[NORMALIZE], [STACK, NORMALIZE, NORMALIZE]], ids=str)
+def test_a_format_1_buffer_is_converted_so_that_it_gives_the_same_samples(transforms):
+    old, new = as_stored_before_the_option(on_the_clock(*transforms))
+    with Trainer(old, Sink()) as run:
+        list(run.train())
+        saved, before = run.state_dict() | {"format_version": 1}, leaves(run.source.buffers[0][:])
+    with Trainer(new, Sink(), saved=saved) as run:
+        after = leaves(run.source.renormaliser(run.source.buffers[0][:]))
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=1e-4)
+
+
+def test_a_format_1_buffer_that_cannot_be_converted_keeps_its_form():
+    old, new = as_stored_before_the_option(on_the_clock(NORMALIZE, STACK))
+    assert (new.replay, new.buffers) == (None, old.buffers)
