@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from shapewright.runtime import to_device, torch_dtype
 from shapewright.shapes import DType
@@ -18,10 +18,10 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DType) -> Tensor:
     """Encodes indices. With several `classes`, the last axis holds one index for each."""
     indices = tensor.long() - start
-    if isinstance(classes, int):
-        return cast(nn.functional.one_hot(indices, classes), dtype)
+    if isinstance(classes, int):  # torch's `one_hot` reads the values, so it cannot be traced
+        return cast(indices[..., None] == torch.arange(classes, device=tensor.device), dtype)
     choices = zip(indices.unbind(-1), classes, strict=True)
-    return cast(torch.cat([nn.functional.one_hot(*choice) for choice in choices], -1), dtype)
+    return torch.cat([one_hot(index, count, 0, dtype) for index, count in choices], -1)
 
 
 def bounded(tensor: Tensor, low: Limit, high: Limit) -> Tensor:
