@@ -45,7 +45,7 @@ _STUBS: dict[str, Any] = {
     "envs.arrays.ArrayVectorEnv._flag": lambda _, given, key: given[key],
     "backend.trace.Trace.observe": _nothing,
     "learning.context.LearnerContext.trace_loss": _nothing,
-    "learning.buffer.shape_safe.misfits": _nothing,
+    "learning.buffer.shape_safe.write_errors": _nothing,
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from experiments import written
 from shapewright import Fault
-from shapewright.targets import imported, importing_from
+from shapewright.targets import import_target, importing_from
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def _a_package(tmp_path, _in_an_empty_folder):
 
 @pytest.mark.parametrize("target", ["boxes.inner.Box.make", "boxes.alias.Box.make"])
 def test_a_path_goes_on_through_attributes(target):
-    assert imported(target)() == 7
+    assert import_target(target)() == 7
 
 
 @pytest.mark.parametrize(
@@ -32,4 +32,4 @@ def test_a_path_goes_on_through_attributes(target):
 )
 def test_the_part_that_is_not_there_is_named(target, text):
     with pytest.raises(Fault, match=text):
-        imported(target)
+        import_target(target)

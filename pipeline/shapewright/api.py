@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from shapewright.config import Loader
 from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.matches.entrants import Word
+from shapewright.matches.entrants import MatchArgument
 from shapewright.matches.play import Match, play_match
 from shapewright.preflight.checking import Argument, Report, check_all, split
-from shapewright.preflight.probing import Probed, probe_env, spelt_out
+from shapewright.preflight.probing import Probed, expand_shorthand, probe_env
 from shapewright.preflight.subjects import subjects
 from shapewright.runs.exporting import Exported, export_policy
 from shapewright.runs.folder import RunFolder
@@ -90,7 +90,7 @@ def evaluate(
 
 
 def match(
-    *arguments: Word,
+    *arguments: MatchArgument,
     episodes: int = 100,
     snapshots: int | None = None,
     greedy: bool = False,
@@ -138,7 +138,7 @@ def probe(
     """
     named = [name_of(item) if callable(item) else item for item in arguments]
     words = [item for item in named if isinstance(item, str)]
-    file, overrides = _one_experiment(spelt_out(words) if words == named else named)
+    file, overrides = _one_experiment(expand_shorthand(words) if words == named else named)
     return probe_env(file, overrides, _path(config_dir), library, _names(vary))
 
 

@@ -20,10 +20,10 @@ def build(recipe: Recipe, /, **live: Any) -> Any:
 
     The final call bypasses Hydra, which would copy those arguments and wrap exceptions.
     """
-    return prepared(recipe)(**live)
+    return build_partial(recipe)(**live)
 
 
-def prepared(recipe: Recipe) -> partial[Any]:
+def build_partial(recipe: Recipe) -> partial[Any]:
     """Returns a recipe's target with its arguments built and bound."""
     try:
         return cast("partial[Any]", instantiate(thaw(recipe), _partial_=True, _convert_="all"))
@@ -31,7 +31,7 @@ def prepared(recipe: Recipe) -> partial[Any]:
         raise _as_fault(error, recipe["_target_"]) from error
 
 
-def direct(function: Callable[..., T]) -> Callable[..., T]:
+def plain_partial(function: Callable[..., T]) -> Callable[..., T]:
     """Converts Hydra's partial to a plain `functools.partial`, for a function called every step.
 
     Hydra's partial validates its target again on each call, which takes almost a millisecond.

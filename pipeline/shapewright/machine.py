@@ -45,12 +45,12 @@ def sharing_cores(processes: int) -> AbstractContextManager[None]:
     return environment(**{CORES: str(max(1, cores() // processes))})
 
 
-def for_child() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     """Returns environment variables that give a child interpreter this process's `sys.path`."""
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     """Describes a child's `returncode`, as in `by SIGKILL` or `with status 1`."""
     return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
 

@@ -201,7 +201,7 @@ class FixedPlan(Frozen):
     allow_other_wrappers: bool = True
 
     @property
-    def loan(self) -> str:
+    def source_key(self) -> str:
         """The loaded source run's key. It has the section, since relative paths depend on that."""
         return f"{self.key.partition('.')[0]}: {self.run}"
 
@@ -224,7 +224,7 @@ class InitPlan(Frozen):
     """Each group's name in the source run. That run may lack the group."""
 
     @property
-    def loan(self) -> str:
+    def source_key(self) -> str:
         return f"init: {self.run}"
 
 
@@ -328,14 +328,14 @@ class Plan(Frozen):
         """The keys `GROUP.info.NAME` of one step, for `env.metrics`."""
         return next((stage.keys for stage in self.stages if stage.name == INFO_STAGE), {})
 
-    def is_due(self, frames: int, every: int | None) -> bool:
+    def interval_elapsed(self, frames: int, every: int | None) -> bool:
         """Returns whether the latest iteration crossed a multiple of `every`, or ended the run."""
         return frames == self.total_frames or bool(every and frames % every < self.frames_per_batch)
 
     def specs(self, stage: str) -> Specs:
         return {entry.name: entry.keys for entry in self.stages}[stage]
 
-    def for_envs(self, count: int, *, drawn: bool = False) -> Self:
+    def for_envs(self, count: int, *, render: bool = False) -> Self:
         """Returns the Plan for acting in `count` envs. `drawn` turns rendering on."""
         stages = [
             Stage(name=stage.name, about=stage.about, keys=for_envs(stage.keys, count))
@@ -343,7 +343,7 @@ class Plan(Frozen):
         ]
         env = self.env
         if env:
-            args = {**env.source.args, **(env.drawing if drawn else {})}
+            args = {**env.source.args, **(env.drawing if render else {})}
             source = env.source.model_copy(update={"envs": count, "args": args})
             env = env.model_copy(update={"source": source})
         return self.model_copy(update={"stages": tuple(stages), "env": env})

@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 
 from shapewright.component.frozen import thaw
 from shapewright.component.target import Call
-from shapewright.diagnostics import Fault, offer
+from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import find_sources, search_path
@@ -65,7 +65,7 @@ def _scope_of(folders: tuple[str, ...]) -> Scope:
     return scope
 
 
-def imported(target: str, *keys: str) -> Callable[..., Any]:
+def import_target(target: str, *keys: str) -> Callable[..., Any]:
     """Imports `module.name` or `module.Class.method`, or raises a Fault at the config `keys`."""
     folders = _folders.get()
     scope = _scope_of(folders)
@@ -86,7 +86,7 @@ def imported(target: str, *keys: str) -> Callable[..., Any]:
         member = getattr(owner, name, None)
         if member is None or (depth == len(names) and not callable(member)):
             known = [n for n, v in getattr(owner, "__dict__", {}).items() if callable(v)]
-            fix = offer(name, known)
+            fix = suggest(name, known)
             if module.__name__ == "__main__":
                 fix = f"it was in the script that trained: import `{name}` from there into this one"
             elif getattr(scope.sources.get(module.__name__), "copy", None):
@@ -112,9 +112,9 @@ def _module_of(target: str) -> tuple[ModuleType, list[str]]:
     return module, names
 
 
-def bound(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:
+def bind_target(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:
     """Binds a call's target to its `args` and these arguments, or raises a Fault on a mismatch."""
-    factory, args = imported(call.target, call.key), with_variables_read(call.args)
+    factory, args = import_target(call.target, call.key), with_variables_read(call.args)
     with suppress(ValueError):  # native code may have no signature
         _require_arguments(call, inspect.signature(factory), first, named)
     return partial(factory, *first, **named, **args)
@@ -136,7 +136,7 @@ def _require_arguments(
     fix = f"it is given {len(first)} arguments by position, and then `args` by name"
     require(signature.bind_partial, (), call.key, fix if first else "pass its other arguments on")
     for name in call.args:
-        fix = offer(name, accepted) if accepted else f"remove it, or let `{call.target}` take it"
+        fix = suggest(name, accepted) if accepted else f"remove it, or let `{call.target}` take it"
         require(signature.bind_partial, [name], f"{section}.{name}", fix)
     require(signature.bind, call.args, section, f"add it to `{section}`")
 

@@ -47,7 +47,7 @@ def test_they_mean_what_yaml_says_in_a_file_and_in_its_snapshot(besides):
     keys = ["env.args.table", "env.args.twin"]
     keys += ["transforms.0.args.table", "buffer.transforms.0.args.table"]
     for each in (config, Loader(None, Path("run")).compose([])):
-        assert [repr(each.shown(key)) for key in keys] == [repr(MEANT)] * 4
+        assert [repr(each.printable_value(key)) for key in keys] == [repr(MEANT)] * 4
 
 
 @pytest.mark.parametrize(

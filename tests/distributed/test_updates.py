@@ -181,14 +181,14 @@ def test_a_replay_buffer_splits_and_joins_without_a_change(buffer, batches):
             ),
         )
     thirds = [
-        restored(plans(3).per_process(), shares.share_of(whole.snapshot(), n, 3)) for n in range(3)
+        restored(plans(3).per_process(), shares.split(whole.snapshot(), n, 3)) for n in range(3)
     ]
     for held, part in zip([whole, *thirds], [following, *following.chunk(3)], strict=True):
         held.extend(part)
     for n, third in enumerate(thirds):
         due = {key: each.chunk(3, 1)[n] for key, each in rows(whole).items()}
         torch.testing.assert_close(rows(third), due, rtol=0, atol=0)
-    again = restored(plans(1), shares.joined([third.snapshot() for third in thirds]))
+    again = restored(plans(1), shares.merge([third.snapshot() for third in thirds]))
     for held in (whole, again):
         held.extend(following)
     torch.testing.assert_close(rows(again), rows(whole), rtol=0, atol=0)

@@ -5,7 +5,7 @@ from math import log10
 import numpy as np
 import pytest
 
-from shapewright.reporting.matches import pairing, rated, tables, wilson
+from shapewright.reporting.matches import pairing, tables, wilson, with_ratings
 
 
 def games(player, opponent, wins, draws, losses, seat="first"):
@@ -19,7 +19,7 @@ def ratings(*results):
         games(b, a, *rest[::-1]) for a, b, *rest in results
     ]
     rows += [games(name, name, 1, 0, 1) for name in {each.player for each in rows}]
-    return {each.player: each.rating for each in rated(rows)}
+    return {each.player: each.rating for each in with_ratings(rows)}
 
 
 def test_wilsons_interval_is_that_of_newcombes_examples():
@@ -49,11 +49,11 @@ def test_an_unbeaten_player_has_a_finite_rating():
 
 
 def test_a_shared_reward_has_no_rating_and_no_table_of_wins():
-    rows = rated([games(first, second, 0, 5, 0) for first in "ab" for second in "ab"])
+    rows = with_ratings([games(first, second, 0, 5, 0) for first in "ab" for second in "ab"])
     assert {each.rating for each in rows} == {None}
     assert [each.title for each in tables(rows, "first")] == ["return"]
 
 
 def test_players_that_have_had_other_seats_are_not_rated():
-    rows = rated([games("a", "b", 9, 0, 1, "hunter"), games("b", "a", 1, 0, 9, "prey")])
+    rows = with_ratings([games("a", "b", 9, 0, 1, "hunter"), games("b", "a", 1, 0, 9, "prey")])
     assert {each.rating for each in rows} == {None}

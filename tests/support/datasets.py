@@ -114,7 +114,7 @@ def recorded(config, episodes, *overrides, name="data.json"):
 
     policy, steps = agents.learners(min(episodes, agents.plan.envs)).policy, {}
     policy = replace(policy, policies=random_policy(policy.plan).policies)
-    with rollout_of(policy, randomness.derived(0, episodes)) as rollout:
+    with rollout_of(policy, randomness.derive_seed(0, episodes)) as rollout:
         for first in range(0, episodes, policy.plan.envs):
             for now, after, running in rollout.play_episodes(1000):
                 for env in running.nonzero()[0].tolist():

@@ -15,7 +15,7 @@ from shapewright.backend.tensors import leaves
 from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
 from shapewright.learning.learners import load_learners
-from shapewright.runs.source_runs import borrow, named_runs
+from shapewright.runs.source_runs import load_source_runs, named_runs
 from toy_envs import own_part
 
 
@@ -81,7 +81,7 @@ def with_opponents(seed, case, earlier, folder):
     assert list(plan.learning) == list(learning)
     assert {group for each in plan.buffers for group in each.groups} == set(learning)
     runs = named_runs(plan.fixed_policies, plan.init)
-    borrowed = borrow(Loader(written(config)).compose([]), runs, "cpu", print)
+    borrowed = load_source_runs(Loader(written(config)).compose([]), runs, "cpu", print)
     run, metrics = run_and_compare(plan, may_idle=bool(plan.self_play), source_runs=borrowed)
     unlisted = {group for group, own in learning.items() if own.learner}
     assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
@@ -108,7 +108,9 @@ def assert_frozen_acts_as_it_did(case, earlier, folder):
         group: {"type": "frozen", "run": folder, "sample": False} for group in config["agents"]
     }
     plan = checked(config).plan
-    borrowed = borrow(Loader(written(config)).compose([]), named_runs(plan.policies), "cpu", print)
+    borrowed = load_source_runs(
+        Loader(written(config)).compose([]), named_runs(plan.policies), "cpu", print
+    )
     nobody = load_learners(plan, None).policy, Opponents(plan, borrowed).assignment()
     for was, now in zip(_actions(earlier.policy), _actions(*nobody), strict=True):
         np.testing.assert_allclose(now, was, 1e-5, 1e-6)

@@ -9,7 +9,7 @@ import wandb
 import shapewright
 from experiments import clock, wandb_ids, written
 from shapewright.config import Loader
-from shapewright.preflight.checking import verdict_on
+from shapewright.preflight.checking import compose_and_check
 from shapewright.tracking.wandb_variables import with_variables
 
 VARIABLES = {
@@ -32,7 +32,7 @@ def export(server, monkeypatch):
 
 
 def settings_of(*overrides, warn=pytest.fail):
-    return with_variables(verdict_on(Loader(), overrides).logger, {}, warn)
+    return with_variables(compose_and_check(Loader(), overrides).logger, {}, warn)
 
 
 def experiment():

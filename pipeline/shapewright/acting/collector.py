@@ -44,7 +44,7 @@ class Collector:
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with ExitStack() as cleanup:
             with randomness.isolated():
-                env = training_vector_env(plan, trace, randomness.of_this_process(seed), device)
+                env = training_vector_env(plan, trace, randomness.rank_seed(seed), device)
                 cleanup.callback(env.close)
                 torch.manual_seed(seed)  # a transform may have random weights
                 actor = Actor(policy, policy.policies, trace, device=env.device, is_training=True)

@@ -34,12 +34,12 @@ _FIRST_SEED = 2**63
 def evaluation_seed(plan: Plan) -> int:
     """Returns the seed of a run's evaluations. Methods with the same `seed` share episodes."""
     seed = plan.evaluation.seed
-    return _FIRST_SEED | (randomness.derived(plan.seed, 3) if seed is None else seed)
+    return _FIRST_SEED | (randomness.derive_seed(plan.seed, 3) if seed is None else seed)
 
 
 def held_out_seed(seed: int) -> int:
     """Returns the seed for `eval seed=N`, whose episodes no run has been evaluated on."""
-    return _FIRST_SEED | randomness.derived(seed)
+    return _FIRST_SEED | randomness.derive_seed(seed)
 
 
 class Evaluation(NamedTuple):
@@ -140,7 +140,7 @@ def new_rollout(
 ) -> Iterator[Rollout]:
     """Yields a rollout with new envs, its own random generators and frozen running statistics."""
     with (
-        randomness.isolated(randomness.of_this_process(seed)),
+        randomness.isolated(randomness.rank_seed(seed)),
         using_code_of(policy.plan.folders),
         closing(local_vector_env(policy.plan, trace)) as env,
     ):

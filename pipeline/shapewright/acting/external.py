@@ -87,10 +87,15 @@ class Episode:
         step = self._actor.to_env(self._players.with_actions(self._actor.act()))
         step, groups = self._players.with_actions(step), self._writer.index.members
         actions = self._writer.encode({g: as_numpy(step[f"{g}.action"]) for g in groups})
-        return self._simulator.sent({a: actions[a][0, ...] for a in self._writer.acting(0)})
+        return self._simulator.to_env_action(
+            {a: actions[a][0, ...] for a in self._writer.acting(0)}
+        )
 
     def _observe(self, observations: Any, infos: Any) -> None:
-        time_step, agents = self._simulator.shown(observations, infos), self._simulator.agents
+        time_step, agents = (
+            self._simulator.to_time_step(observations, infos),
+            self._simulator.agents,
+        )
         reset_mask = None if self._actor.inputs else np.ones(1, bool)
         if reset_mask is None:  # the user passes no rewards or flags, so an unlisted agent is dead
             gone, zeros = {a: a not in time_step.playing for a in agents}, dict.fromkeys(agents, 0)

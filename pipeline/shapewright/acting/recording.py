@@ -85,7 +85,7 @@ def video_frames(
 
     def render() -> None:
         with _explaining_render_errors():
-            image = Image.fromarray(np.asarray(rollout.env.picture(), np.uint8))
+            image = Image.fromarray(np.asarray(rollout.env.render(), np.uint8))
         image.thumbnail((_VIDEO_SIZE, _VIDEO_SIZE))
         images.append(image.convert("RGB").quantize(_COLOURS, dither=Image.Dither.NONE))
 

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from shapewright.backend.tensors import Values, discard, leaves, where_envs
-from shapewright.building import direct
+from shapewright.building import plain_partial
 from shapewright.shapes.keys import nested
 
 
@@ -57,7 +57,7 @@ class MapKeys(StepTransform):
 
     def __init__(self, functions: Mapping[str, Callable[[Tensor], Tensor]]) -> None:
         super().__init__()
-        self.functions = {key: direct(function) for key, function in functions.items()}
+        self.functions = {key: plain_partial(function) for key, function in functions.items()}
 
     def forward(self, values: Values) -> Values:
         return values | {
@@ -75,7 +75,7 @@ class StackFrames(StepTransform):
 
     def __init__(self, functions: Mapping[str, Callable[[list[Tensor]], Tensor]], n: int) -> None:
         super().__init__()
-        self.functions, self.n = {key: direct(join) for key, join in functions.items()}, n
+        self.functions, self.n = {key: plain_partial(join) for key, join in functions.items()}, n
 
     def join(self, frames: Sequence[Values]) -> Values:
         """Returns the newest of `n` frames, with the stacked keys replaced by their stacks."""

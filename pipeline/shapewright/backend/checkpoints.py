@@ -12,7 +12,7 @@ import torch
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
 from shapewright.outputs import Output, atomic_write, remove_drafts
-from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
 
 FORMAT_VERSION = 2
 """Format 1 has TorchRL's names for weights, and normalised observations in its replay buffers."""
@@ -26,7 +26,7 @@ def save(folder: Path, frames: int, state: Mapping[str, Any], keep: int) -> None
     """Writes a checkpoint, and then removes all but the `keep` newest."""
     write(folder / f"{frames:09}.pt", state)
     with suppress(OSError):  # a leftover checkpoint does no harm
-        for old in [*filter(is_checkpoint, listed(folder))][:-keep]:
+        for old in [*filter(is_checkpoint, list_checkpoints(folder))][:-keep]:
             old.unlink()
 
 
@@ -42,7 +42,10 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         message = f"`{path}` cannot be written: {getattr(cause, 'strerror', None) or cause}"
-        notes = [f"`{saved.name}` is intact, and `resume` will use it" for saved in listed(folder)]
+        notes = [
+            f"`{saved.name}` is intact, and `resume` will use it"
+            for saved in list_checkpoints(folder)
+        ]
         raise Fault(CHECKPOINT_FAILED(message, notes=notes[-1:])) from None
 
 
@@ -51,7 +54,7 @@ def newest(
 ) -> tuple[Path, dict[str, Any]] | None:
     """Returns the newest intact checkpoint. With `tidy`, newer damaged files are renamed."""
     damaged: dict[Path, Diagnostic] = {}
-    for path in reversed(listed(folder)):
+    for path in reversed(list_checkpoints(folder)):
         try:
             state = read(path)
         except _DamagedError as fault:

@@ -228,7 +228,7 @@ def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
     """Waits for an NCCL call, and raises if a peer is lost. Otherwise the GPU would hang."""
     deadline = time.monotonic() + rendezvous.timeout
     while not work.is_completed():
-        rendezvous.require_whole()
+        rendezvous.raise_if_failed()
         if time.monotonic() > deadline:
             raise RuntimeError(f"an NCCL call has not finished in {rendezvous.timeout:g} s")
         time.sleep(_NCCL_POLL_SECONDS)

@@ -17,14 +17,14 @@ def seed_all(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def derived(*parts: int) -> int:
+def derive_seed(*parts: int) -> int:
     """Returns a seed that is statistically independent of those derived from other `parts`."""
     return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0])
 
 
-def of_this_process(seed: int) -> int:
+def rank_seed(seed: int) -> int:
     """Returns `seed` on rank 0, and a distinct derived seed on each other rank."""
-    return derived(seed, 0, 0, rank()) if rank() else seed
+    return derive_seed(seed, 0, 0, rank()) if rank() else seed
 
 
 def states() -> dict[str, Any]:

@@ -25,7 +25,7 @@ from shapewright.component import Frozen
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 
-LEAST_TO_START = 120
+STARTUP_SECONDS = 120
 """The seconds allowed for startup and for shutdown, however short the timeout is."""
 _ALARM, _TICK, _TO_ANSWER, _TO_LEAVE = "alarm", 0.1, 2.0, 10.0
 _INTERRUPT = signal.SIGVTALRM
@@ -80,7 +80,7 @@ class Rendezvous:
         self.store = dist.PrefixStore(self._agree_on_prefix(), self.store)
         self.hosts = self.exchange(socket.gethostname())
         if self._children and threading.current_thread() is threading.main_thread():
-            previous = signal.signal(_INTERRUPT, lambda *_: self.require_whole())
+            previous = signal.signal(_INTERRUPT, lambda *_: self.raise_if_failed())
             self._cleanup.callback(signal.signal, _INTERRUPT, previous)
             self._can_interrupt = True
         self._watcher.start()
@@ -102,7 +102,7 @@ class Rendezvous:
             self._await(lambda: [n for n, key in enumerate(keys) if not self.store.check([key])])
             return [value.decode() for value in self.store.multi_get(keys)]
 
-    def require_whole(self) -> None:
+    def raise_if_failed(self) -> None:
         """Raises if another process is known to have failed."""
         if self.failure:
             raise self.failure
@@ -110,7 +110,7 @@ class Rendezvous:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Wraps a collective call, and replaces a transport error by one that names the cause."""
-        self.require_whole()
+        self.raise_if_failed()
         self._is_waiting = True
         try:
             yield
@@ -159,10 +159,10 @@ class Rendezvous:
             return store.get(f"welcome/{token}").decode() if self.member.rank else token
 
     def _await(self, missing: Callable[[], list[int]]) -> None:
-        seconds = max(self.timeout, LEAST_TO_START)
+        seconds = max(self.timeout, STARTUP_SECONDS)
         deadline = time.monotonic() + seconds
         while ranks := missing():
-            self.require_whole()
+            self.raise_if_failed()
             if ended := [rank for rank in ranks if self._exit_reason(rank)]:
                 self._raise_alarm(_Status(state="waiting"))
                 raise self.failure or self._lost_error(ended)
@@ -195,7 +195,7 @@ class Rendezvous:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
             self._is_leaving.wait(_TO_ANSWER)
         is_cleaning_up = self._children and failure.__traceback__
-        if not self._is_leaving.wait(LEAST_TO_START if is_cleaning_up else 0):
+        if not self._is_leaving.wait(STARTUP_SECONDS if is_cleaning_up else 0):
             print(failure, file=sys.stderr, flush=True)
             os._exit(1)
 
@@ -250,7 +250,7 @@ class Rendezvous:
 
     def _exit_reason(self, rank: int) -> str | None:
         status = self._children[rank].poll() if rank in self._children else None
-        return None if status is None else machine.ending(status)
+        return None if status is None else machine.describe_exit(status)
 
     def _describe(self, ranks: list[int]) -> str:
         hosts = ", ".join(dict.fromkeys(self.hosts[rank] for rank in ranks)) if self.hosts else ""

@@ -48,7 +48,7 @@ def tensor_spec(spec: Spec) -> data.TensorSpec:
     return data.Bounded(low, high, **form)
 
 
-def described(leaf: data.TensorSpec, batch: tuple[Axis, ...], key: str, leading: int) -> Spec:
+def from_torchrl(leaf: data.TensorSpec, batch: tuple[Axis, ...], key: str, leading: int) -> Spec:
     """Converts a TorchRL spec to a Spec, and replaces its first `leading` axes by `batch`."""
     dtype = cast(DType, str(leaf.dtype).removeprefix("torch."))
     if dtype not in DTYPES or -1 in leaf.shape:

@@ -48,7 +48,7 @@ class _Section:
         return declared_observations(self.findings, self.dims, f"{self.key}.{option}")
 
     def unresolved(self, option: str) -> Any:
-        value = self.findings.config.shown(f"{self.key}.{option}")
+        value = self.findings.config.printable_value(f"{self.key}.{option}")
         return None if value is MISSING else value
 
     def report(self, diagnostic: Diagnostic) -> None:

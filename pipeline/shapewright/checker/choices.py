@@ -99,7 +99,7 @@ def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | Non
         options = (
             read_options(findings, LearnerSection, section, extra_keys=others) or LearnerSection()
         )
-        args = config.shown(f"{section}.args") if options.args else {}
+        args = config.printable_value(f"{section}.args") if options.args else {}
         if config.value(f"{section}.type") not in (MISSING, config.value("algorithm.type")):
             call = None
         if "learner" in options.model_fields_set:

@@ -10,7 +10,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.reading import UNKNOWN_KEY, choose, wrong_value
 from shapewright.checker.sections import DatasetSection, EnvSection
 from shapewright.component import DatasetFormat
-from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics import Fault, listing, suggest
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.plan import COLUMNS, DatasetHead, DataSource
@@ -50,7 +50,7 @@ def data_source(
         if groups and group not in groups:
             message = f"`agents` has no group `{group}`, or it has no agents"
             key = f"dataset.policies.{policy}"
-            findings.reject(ROWS_DIFFER(message, key, help=offer(group, groups)))
+            findings.reject(ROWS_DIFFER(message, key, help=suggest(group, groups)))
     for group in groups:
         action = step.get(f"{group}.action")
         if section.actions == "normalised" and action and _is_unbounded(action):
@@ -91,7 +91,9 @@ def _check_columns(findings: Findings, section: DatasetSection) -> None:
         if standard not in COLUMNS:
             key = f"dataset.columns.{standard}"
             fix = (
-                f"write `{in_file}: {standard}`" if in_file in COLUMNS else offer(standard, COLUMNS)
+                f"write `{in_file}: {standard}`"
+                if in_file in COLUMNS
+                else suggest(standard, COLUMNS)
             )
             findings.reject(UNKNOWN_KEY(f"no column is read as `{standard}`", key, help=fix))
         if in_file in section.ignore_columns:
@@ -149,7 +151,7 @@ def _find_files(findings: Findings, section: DatasetSection) -> tuple[str, list[
         wrong_value(findings, _PATH, f"it cannot be looked for: {error}")
         return "", []
     notes = [] if pattern.is_absolute() else [f"it was looked for in {listing(folders)}"]
-    message = f"there is no dataset at `{findings.config.shown(_PATH)}`"
+    message = f"there is no dataset at `{findings.config.printable_value(_PATH)}`"
     findings.reject(UNREADABLE_DATA(message, _PATH, notes=notes))
     return "", []
 

@@ -8,7 +8,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_mapping, read_options, unknown_key, wrong_value
 from shapewright.component import Options
 from shapewright.config.merging import MISSING, walk
-from shapewright.diagnostics import Code, Diagnostic, Size, listing, offer
+from shapewright.diagnostics import Code, Diagnostic, Size, listing, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes import BATCH_AXES, Axis
 from shapewright.shapes.arithmetic import FormulaError, evaluate
@@ -61,7 +61,7 @@ class Dims:
         if isinstance(text, bool) or not isinstance(text, int | str):
             wrong_value(self._findings, key, "should be a whole number or a formula")
             raise UnknownSizeError
-        shown = self._findings.config.shown(key)
+        shown = self._findings.config.printable_value(key)
         try:
             size = evaluate(str(text), lambda name: self._named(name, key))
         except FormulaError as error:
@@ -112,11 +112,11 @@ class Dims:
             raise UnknownSizeError
         if name not in self._declared:
             fix = (
-                offer(name, self._declared)
+                suggest(name, self._declared)
                 if self._declared
                 else f"declare it: `dims: {{{name}: 8}}`"
             )
-            shown = str(self._findings.config.shown(used_at))
+            shown = str(self._findings.config.printable_value(used_at))
             message = f"`dims` has no `{name if name in shown else shown}`"
             self._findings.add(BAD_SIZE(message, used_at, help=fix))
             self._findings.mark_unknown(key)
@@ -148,7 +148,11 @@ class Dims:
         value = self._findings.config.value(argument)
         entry = str(value).lower() if isinstance(value, bool) else str(value)
         if entry not in lookup.sizes:
-            shown = "not set" if value is MISSING else f"`{self._findings.config.shown(argument)}`"
+            shown = (
+                "not set"
+                if value is MISSING
+                else f"`{self._findings.config.printable_value(argument)}`"
+            )
             message = f"`{key}` has no size for when `{lookup.by}` is {shown}"
             fix = f"use {listing(lookup.sizes, 'or')}, or declare the specs for this value"
             raise self._reject(BAD_SIZE(message, argument, f"{key}.sizes", help=fix))

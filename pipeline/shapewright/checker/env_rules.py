@@ -61,7 +61,7 @@ def plan_env_source(
     findings: Findings, env: EnvSection, envs: int, groups: dict[str, Axis]
 ) -> EnvSource:
     config = findings.config
-    public = config.shown("env")
+    public = config.printable_value("env")
     with_mask_leaf = [
         globs
         for group, globs in agent_patterns(env, groups).items()
@@ -193,7 +193,7 @@ def _check_alias(findings: Findings, key: str) -> bool:
     for setting in config.history(key)[:-1]:
         if isinstance(setting.value, str) and (alias := ALIAS.fullmatch(setting.value)):
             if config.value(key) != config.value(alias[1]):
-                value, tied = config.shown(key), config.shown(alias[1])
+                value, tied = config.printable_value(key), config.printable_value(alias[1])
                 message = f"`{key}` is {value}, but the shapes follow `{alias[1]}`, which is {tied}"
                 sizes, fix = [Size(str(tied), alias[1])], f"set `{alias[1]}={value}` instead"
                 findings.add(UNTIED(message, key, alias[1], sizes=sizes, help=fix))

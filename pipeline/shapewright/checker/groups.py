@@ -7,7 +7,7 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.reading import missing_key, read_mapping, wrong_value
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter
-from shapewright.diagnostics import Code, listing, offer
+from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.registry import components
 from shapewright.shapes import AGENT, Axis
@@ -48,7 +48,7 @@ def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
         elif name not in declared:
             meant = nearest(name, declared)
             uncounted = [other for other in uncounted if other != meant]
-            fix = offer(name, declared) if meant else f"declare `specs.{name}`"
+            fix = suggest(name, declared) if meant else f"declare `specs.{name}`"
             findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
         elif (size := _parse_count(count)) is None or not 0 <= size <= _MOST_AGENTS:
             wrong_value(findings, key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
@@ -97,7 +97,7 @@ def _check_patterns(
 ) -> None:
     for name in env.groups or {}:
         if name not in known:
-            message, fix = f"`agents` has no group `{name}`", offer(name, dict.fromkeys(known))
+            message, fix = f"`agents` has no group `{name}`", suggest(name, dict.fromkeys(known))
             findings.reject(UNKNOWN_GROUP(message, f"env.groups.{name}", help=fix))
             findings.mark_unknown(f"env.groups.{nearest(name, known)}")
     unmatched = [name for name in globs if not globs[name]]

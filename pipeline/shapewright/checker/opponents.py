@@ -22,12 +22,12 @@ from shapewright.checker.sections import NO_ENV, EnvSection, InitSection, SelfPl
 from shapewright.component import Options
 from shapewright.component.target import Call, Target
 from shapewright.config.merging import MISSING, children
-from shapewright.diagnostics import Code, listing, offer
+from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.plan import FixedPlan, InitPlan, Plan, SelfPlayPlan
 from shapewright.shapes import Axis
 
-CANNOT_SEAT = Code(
+BAD_ASSIGNMENT = Code(
     "S305",
     "the policies or sides do not fit the env's agents",
     "A key of `policies` is a group, or an agent that `env.groups` assigns to a group. `self_play` "
@@ -80,7 +80,9 @@ class PolicyAssignment:
         for fixed in self.policies:
             if offline and fixed.agent and fixed.group in self.learners:
                 message = f"a dataset's rows do not say which of them `{fixed.agent}` has played"
-                findings.add(CANNOT_SEAT(message, fixed.key, help=f"move it to `{EVAL_POLICIES}`"))
+                findings.add(
+                    BAD_ASSIGNMENT(message, fixed.key, help=f"move it to `{EVAL_POLICIES}`")
+                )
         if groups and not self.learners:
             self._report_that_nobody_learns()
         self.self_play = self._self_play()
@@ -115,7 +117,7 @@ class PolicyAssignment:
                 fields = {"script": call}
             elif isinstance(options, FromRun):
                 fields = options.model_dump(exclude={"group"})
-                fields["run"] = str(self._findings.config.shown(f"{key}.run"))
+                fields["run"] = str(self._findings.config.printable_value(f"{key}.run"))
                 fields["run_group"] = options.group or group
             agent = None if name == group else name
             yield FixedPlan(type=entry["type"], key=key, group=group, agent=agent, **fields)
@@ -132,10 +134,10 @@ class PolicyAssignment:
             if matches and not is_typo:
                 return group if group in self._groups else None
         message = f"`{name}` is no group, and no group has an agent of that name"
-        fix = offer(name, self._group_names)
+        fix = suggest(name, self._group_names)
         if is_numbered:
             fix += "; `env.groups` names the agents"
-        self._findings.reject(CANNOT_SEAT(message, f"{section}.{name}", help=fix))
+        self._findings.reject(BAD_ASSIGNMENT(message, f"{section}.{name}", help=fix))
         return None
 
     def _learning_agents(self, policies: Sequence[FixedPlan], section: str) -> Mapping[str, int]:
@@ -146,14 +148,14 @@ class PolicyAssignment:
                 message = f"{count} agents of `{group}` are named, but it has {axis.size}"
                 last = [p.key for p in policies if p.group == group and p.agent][-1]
                 if last.startswith(section):
-                    self._findings.add(CANNOT_SEAT(message, last, f"agents.{group}"))
+                    self._findings.add(BAD_ASSIGNMENT(message, last, f"agents.{group}"))
         whole = {policy.group for policy in policies if policy.agent is None}
         return {g: 0 if g in whole else max(0, a.size - named[g]) for g, a in self._groups.items()}
 
     def _report_that_nobody_learns(self) -> None:
         message = "every agent has a fixed policy, so nobody learns"
         if self._offline:
-            self._findings.add(CANNOT_SEAT(message, POLICIES, "dataset.path"))
+            self._findings.add(BAD_ASSIGNMENT(message, POLICIES, "dataset.path"))
         else:
             note = "the run still plays and logs their returns, as a baseline"
             self._findings.add(UNUSED(message, POLICIES, notes=[note]))
@@ -165,17 +167,19 @@ class PolicyAssignment:
             return None
         for index, name in enumerate(section.groups or ()):
             if name not in self._group_names:
-                message, fix = f"`agents` has no group `{name}`", offer(name, self._group_names)
-                findings.reject(CANNOT_SEAT(message, f"{SELF_PLAY}.groups.{index}", help=fix))
+                message, fix = f"`agents` has no group `{name}`", suggest(name, self._group_names)
+                findings.reject(BAD_ASSIGNMENT(message, f"{SELF_PLAY}.groups.{index}", help=fix))
         groups = [group for group in self._groups if group in (section.groups or self._groups)]
         if not findings.is_valid(f"{SELF_PLAY}.groups"):
             return None
         if self._offline or (self._env and self._env.library == NO_ENV):
             message = "a run that learns from a dataset plays no opponent"
-            findings.add(CANNOT_SEAT(message, SELF_PLAY, "dataset.path", help="remove `self_play`"))
+            findings.add(
+                BAD_ASSIGNMENT(message, SELF_PLAY, "dataset.path", help="remove `self_play`")
+            )
         elif sum(self._groups[group].size for group in groups) < 2:
             message = f"self-play needs two sides, and there is only one agent in {listing(groups)}"
-            findings.add(CANNOT_SEAT(message, SELF_PLAY, help="remove `self_play`"))
+            findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, help="remove `self_play`"))
         elif sum(self._learning[group] for group in groups) >= 2:
             playing = tuple(group for group in groups if self._learning[group])
             return SelfPlayPlan(**section.model_dump() | {"groups": playing})
@@ -196,7 +200,9 @@ class PolicyAssignment:
             if name not in self._group_names:
                 unknown_key(self._findings, f"{INIT}.groups", name, self._group_names)
         groups = {g: source for g in self.learners if (source := renames.get(g, g)) is not None}
-        return InitPlan(run=str(self._findings.config.shown(f"{INIT}.run")), groups=groups)
+        return InitPlan(
+            run=str(self._findings.config.printable_value(f"{INIT}.run")), groups=groups
+        )
 
 
 def check_opponents(findings: Findings, plan: Plan) -> None:

@@ -14,7 +14,7 @@ from shapewright.component import Component, Options, Transform
 from shapewright.component.frozen import thaw
 from shapewright.component.target import Target
 from shapewright.config.merging import MISSING, select
-from shapewright.diagnostics import Code, listing, offer
+from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
 
 UNKNOWN_KEY = Code(
@@ -77,7 +77,7 @@ def read_options(
     known = [*model.model_fields, *extra_keys]
     values = {name: value for name, value in written.items() if name in model.model_fields}
     if issubclass(model, Target) and isinstance(values.get("args"), dict):
-        values["args"] = findings.config.shown(f"{key}.args")
+        values["args"] = findings.config.printable_value(f"{key}.args")
     if isinstance(base, model) and not (issubclass(model, Target) and "target" in written):
         values = {name: getattr(base, name) for name in base.model_fields_set} | values
     values = pinned_defaults(findings, model, key) | values
@@ -131,8 +131,8 @@ def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type
     name = findings.config.value(key)
     if isinstance(name, str) and name in choices:
         return choices[name]
-    shown = str(findings.config.shown(key))
-    findings.reject(UNKNOWN_NAME(f"`{key}` cannot be `{shown}`", key, help=offer(shown, choices)))
+    shown = str(findings.config.printable_value(key))
+    findings.reject(UNKNOWN_NAME(f"`{key}` cannot be `{shown}`", key, help=suggest(shown, choices)))
     return None
 
 
@@ -140,7 +140,7 @@ def unknown_key(findings: Findings, section: str, name: str, known: Iterable[str
     names = list(known)
     prefix = f"{section}." if section else ""
     message = f"`{section}` has no key `{name}`" if section else f"the config has no key `{name}`"
-    fix = offer(name, names)
+    fix = suggest(name, names)
     elsewhere = [key for key in findings.config.written.history if key.endswith(f".{name}")]
     elsewhere = [key for key in elsewhere if not key.startswith(f"{prefix}{name}")]
     if meant := nearest(name, names):
@@ -156,7 +156,7 @@ def missing_key(findings: Findings, section: str, name: str, fix: str | None = N
 
 
 def wrong_value(findings: Findings, key: str, reason: str, fix: str | None = None) -> None:
-    shown = json.dumps(findings.config.shown(key), ensure_ascii=False, default=str)
+    shown = json.dumps(findings.config.printable_value(key), ensure_ascii=False, default=str)
     shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
     findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {reason}", key, help=fix))
 
@@ -202,7 +202,7 @@ def _report(findings: Findings, section: str, values: Any, errors: list[ErrorDet
         if not any(other.startswith(f"{key}.") for other in expectations):
             first, *others = dict.fromkeys(texts)
             text = " or ".join([first, *(other.removeprefix("should be ") for other in others)])
-            shown = findings.config.shown(key)
+            shown = findings.config.printable_value(key)
             meant = isinstance(shown, str) and nearest(shown, re.findall("`(.*?)`", text))
             wrong_value(findings, key, text, f"did you mean `{meant}`?" if meant else None)
 

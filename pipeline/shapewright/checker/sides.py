@@ -6,9 +6,9 @@ from typing import Literal
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.groups import as_tuples
-from shapewright.checker.opponents import CANNOT_SEAT, SELF_PLAY
+from shapewright.checker.opponents import BAD_ASSIGNMENT, SELF_PLAY
 from shapewright.checker.sections import EnvSection
-from shapewright.diagnostics import offer
+from shapewright.diagnostics import suggest
 from shapewright.plan import EnvPlan, Plan
 from shapewright.shapes.batches import agent_axes
 
@@ -29,17 +29,17 @@ def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
         key = SELF_PLAY if playing else _SIDES
         if playing and sum(not side.isdisjoint(playing) for side in groups.values()) < 2:
             message = "self-play needs two sides that learn, and `env.sides` has fewer"
-            findings.add(CANNOT_SEAT(message, _SIDES, SELF_PLAY, help="add the other side"))
+            findings.add(BAD_ASSIGNMENT(message, _SIDES, SELF_PLAY, help="add the other side"))
         if not playing and all(group in {p.group for p in plan.policies} for group in split):
             return  # the opponents may all be fixed policies, which a learner does not read
     fix = "make each side a group" + (", or set `self_play=null`" if playing else "")
     for group in split:
         if (network := plan.learning[group].policy_network) and network.scope == "team":
             message = f"the policy of `{group}` reads its whole group, and so its opponent"
-            findings.add(CANNOT_SEAT(message, key, f"{network.section}.type", help=fix))
+            findings.add(BAD_ASSIGNMENT(message, key, f"{network.section}.type", help=fix))
         if group in teams:
             message = f"the algorithm adds up the rewards of `{group}`, its opponent's included"
-            findings.add(CANNOT_SEAT(message, key, "algorithm.mixer", help=fix))
+            findings.add(BAD_ASSIGNMENT(message, key, "algorithm.mixer", help=fix))
 
 
 def _groups_of_sides(
@@ -47,24 +47,26 @@ def _groups_of_sides(
 ) -> dict[str, set[str]]:
     """Returns the groups that have agents on each side, and reports invalid entries."""
     if not sides:
-        findings.reject(CANNOT_SEAT("`env.sides` has no side", _SIDES, help="remove it"))
+        findings.reject(BAD_ASSIGNMENT("`env.sides` has no side", _SIDES, help="remove it"))
     owners: dict[str, str] = {}
     side_groups: dict[str, set[str]] = {side: set() for side in sides}
     for side, patterns in sides.items():
         key = f"{_SIDES}.{side}"
         if not patterns:
-            findings.reject(CANNOT_SEAT(f"the side `{side}` has no agents", key))
+            findings.reject(BAD_ASSIGNMENT(f"the side `{side}` has no agents", key))
         for pattern in patterns:
             side_groups[side] |= (groups := _groups_matching(pattern, plan, env))
             if (owner := owners.setdefault(pattern, side)) != side:
-                findings.reject(CANNOT_SEAT(f"`{pattern}` is on both `{owner}` and `{side}`", key))
+                findings.reject(
+                    BAD_ASSIGNMENT(f"`{pattern}` is on both `{owner}` and `{side}`", key)
+                )
             elif not groups:
                 message = f"`{pattern}` is no group, and no group has an agent of that name"
-                findings.reject(CANNOT_SEAT(message, key, help=offer(pattern, plan.groups)))
+                findings.reject(BAD_ASSIGNMENT(message, key, help=suggest(pattern, plan.groups)))
     named = [name for name in owners if name not in plan.groups and not set(name) & set("*?[")]
     if len(named) > (agents := sum(axis.size for axis in agent_axes(plan.specs("env")).values())):
         message = f"`env.sides` names {len(named)} agents, but there are {agents}"
-        findings.reject(CANNOT_SEAT(message, _SIDES))
+        findings.reject(BAD_ASSIGNMENT(message, _SIDES))
     return side_groups
 
 

@@ -9,7 +9,7 @@ from shapewright.checker.opponents import INIT, POLICIES
 from shapewright.component import Learning
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
-from shapewright.config.keys import as_flow
+from shapewright.config.keys import as_flow_yaml
 from shapewright.config.merging import MISSING, select, walk
 from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.diagnostics.wording import abridged, changes
@@ -88,7 +88,7 @@ class _Transfer(NamedTuple):
         if not (self.source.env and self.plan.env):
             return []
         was, now = (
-            [w.target + (f" {as_flow(w.args)}" if w.args else "") for w in env.source.wrappers]
+            [w.target + (f" {as_flow_yaml(w.args)}" if w.args else "") for w in env.source.wrappers]
             for env in (self.source.env, self.plan.env)
         )
         return _side_by_side("the env's wrappers", was, now)
@@ -103,7 +103,7 @@ def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> No
         with findings.catching(fixed.key):
             if fixed.run:
                 source = read_run(findings.config, f"{fixed.key}.run")
-                for problem in of_frozen(plan, fixed, source):
+                for problem in frozen_policy_problems(plan, fixed, source):
                     findings.add(problem.within(fixed.key))
     with findings.catching(INIT):
         if plan.init:
@@ -111,7 +111,7 @@ def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> No
                 findings.add(problem)
 
 
-def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic]:
+def frozen_policy_problems(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic]:
     """Yields the reasons why a frozen policy from `source` cannot act in `plan`."""
     name = str(fixed.run_group)
     if name not in source.learning:
@@ -142,7 +142,7 @@ def of_frozen(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterator[Diagnostic
         yield MISFIT(message, ".run", notes=notes, help=fix)
 
 
-def of_own_run(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
+def override_problems(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
     """Yields the reasons why a run's policies cannot act in `plan`, its config with overrides."""
     for group in plan.learning:
         transfer = _Transfer(trained, group, plan, group)
@@ -251,7 +251,7 @@ def _transforms(plan: Plan, group: str) -> list[str]:
     steps = (*plan.transforms, *plan.sample_transforms)
     stages = [step.stage for step in steps if _has_key(step.recipe, f"{group}.observation")]
     items = (select(thaw(plan.config), stage) for stage in stages)
-    return [as_flow({k: item[k] for k in sorted(item) if k != "keys"}) for item in items]
+    return [as_flow_yaml({k: item[k] for k in sorted(item) if k != "keys"}) for item in items]
 
 
 def _has_key(argument: object, prefix: str) -> bool:

@@ -9,8 +9,8 @@ from shapewright.checker.sections import SECTIONS, TopLevel
 from shapewright.config import Loader
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.preflight.checking import Subject, check_all
-from shapewright.runs.planning import for_running
+from shapewright.preflight.checking import CheckTarget, check_all
+from shapewright.runs.planning import with_memory_errors
 
 TOP_KEYS = (*SECTIONS, *TopLevel.model_fields)
 
@@ -45,7 +45,7 @@ def _causes(errors: Sequence[Diagnostic]) -> set[tuple[str, ...]]:
 
 
 def _errors(loader: Loader, overrides: Sequence[str]) -> list[Diagnostic]:
-    diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+    diagnostics = with_memory_errors(check_all([CheckTarget(loader, overrides)]).diagnostics)
     return [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
 
 

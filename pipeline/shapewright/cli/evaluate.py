@@ -50,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
         lines += evaluation_lines(source.plan, metrics)
         print(json.dumps(metrics, indent=1) if args.format == "json" else "\n  ".join(lines))
         if video:
-            steps = source.film(video, sample=evaluation.sampled)
+            steps = source.write_video(video, sample=evaluation.sampled)
             source.send_to_wandb(video.path, warn)
             if args.format == "text":
                 print(f"  video of {counted(steps, 'step')}: {video.path}")

@@ -13,7 +13,7 @@ from shapewright.cli.usage import file_and_overrides, parser_for
 from shapewright.config import Loader
 from shapewright.diagnostics.render import as_json
 from shapewright.plan import Plan
-from shapewright.preflight.checking import Report, verdict_on
+from shapewright.preflight.checking import Report, compose_and_check
 from shapewright.registry import all_codes
 from shapewright.shapes import Spec
 
@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
         return 0
 
     file, overrides = file_and_overrides(parser, args.words, args.config_dir)
-    verdict = verdict_on(Loader(file, args.config_dir), overrides)
+    verdict = compose_and_check(Loader(file, args.config_dir), overrides)
     if verdict.plan is None:
         show_report(Report(1, verdict.diagnostics), args.format)
         return 1

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import add_sampling_flags, folder_and_overrides, parser_for
-from shapewright.config.keys import as_flow
+from shapewright.config.keys import as_flow_yaml
 from shapewright.runs.exporting import export_policy
 from shapewright.runs.trained import PolicySource
 
@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     acts = "It samples its actions." if file.samples else "It takes greedy actions."
     console().print(f"Wrote {file.path}", *aligned(rows, "  "), acts, sep="\n")
     if file.wrappers:
-        rows = [[w["target"], as_flow(w["args"]) if w["args"] else ""] for w in file.wrappers]
+        rows = [[w["target"], as_flow_yaml(w["args"]) if w["args"] else ""] for w in file.wrappers]
         heading = "It needs these `env.wrappers` around the env, innermost first:"
         console().print(heading, *aligned(rows, "  "), sep="\n")
     return 0

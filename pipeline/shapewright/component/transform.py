@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shapewright.component.base import Component
 from shapewright.component.recipe import Recipe, recipe
-from shapewright.diagnostics import Code, Diagnostic, Fault, listing, offer
+from shapewright.diagnostics import Code, Diagnostic, Fault, listing, suggest
 from shapewright.shapes import BATCH_AXES, Spec, Specs
 from shapewright.shapes.keys import is_observation, under
 
@@ -105,7 +105,9 @@ class Transform(Component):
             matches = [key for key in observations if under(key, name)]
             if not matches:
                 message = f"{self.name} names `{name}`, which is not an observation"
-                raise Fault(UNKNOWN_KEY(message, f".keys.{place}", help=offer(name, observations)))
+                raise Fault(
+                    UNKNOWN_KEY(message, f".keys.{place}", help=suggest(name, observations))
+                )
             leaves += matches
         return list(dict.fromkeys(leaves)) or observations
 
@@ -183,7 +185,7 @@ def require_axes(spec: Spec, *names: str, option: str | None = None) -> None:
         if name not in spec.feature_names:
             raise UnfitError(
                 f"it has no `{name}` axis",
-                offer(name, spec.feature_names) if option else "name its axes in `shape`",
+                suggest(name, spec.feature_names) if option else "name its axes in `shape`",
                 f"{option}.{place}" if option == "axes" else option,
             )
 

@@ -28,7 +28,7 @@ class Config:
         """Returns the resolved value at a dotted key, or MISSING."""
         return select(self.resolved.values, key)
 
-    def shown(self, key: str) -> Any:
+    def printable_value(self, key: str) -> Any:
         """Returns a value that is safe to print: `${oc.env:...}` is left unresolved."""
         return select(self.resolved.public, key)
 

@@ -14,7 +14,7 @@ from shapewright.config.document import Document, read_document
 from shapewright.config.merging import walk
 from shapewright.config.overrides import origin_of
 from shapewright.config.source import FILE_GROUP, GIVEN, GROUPS, is_choice, opened
-from shapewright.diagnostics import Code, Fault, Origin, offer
+from shapewright.diagnostics import Code, Fault, Origin, suggest
 
 CANNOT_COMPOSE = Code(
     "S104",
@@ -42,7 +42,7 @@ def reporting_hydra_errors(
         group, _, word = (error.missing_cfg_file or "").rpartition("/")
         keys = [] if group in ("", FILE_GROUP) else [group]
         message = f"`{group}` has no preset `{word}`" if keys else f"there is no config `{word}`"
-        fix = offer(word, repo.get_group_options(group))
+        fix = suggest(word, repo.get_group_options(group))
     except RecursionError:
         word = _find_cycle(opened(repo.get_sources()))
         message, fix = f"`{word}` includes itself through `defaults`", "remove one of the items"
@@ -52,7 +52,7 @@ def reporting_hydra_errors(
             fix = "set it in a file, or sweep the key itself: `seed=1,2`"
         else:
             message, word = _summarise(error)
-            fix = offer(word, GROUPS) if "No match in the defaults" in message else None
+            fix = suggest(word, GROUPS) if "No match in the defaults" in message else None
     else:
         return
     files = opened(repo.get_sources())

@@ -47,10 +47,10 @@ def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]
     return None
 
 
-def as_flow(value: Any) -> str:
+def as_flow_yaml(value: Any) -> str:
     """Formats a value as one line of YAML, which is like JSON but allows keys of any type."""
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{as_flow(k)}: {as_flow(item)}' for k, item in value.items())}}}"
+        return f"{{{', '.join(f'{as_flow_yaml(k)}: {as_flow_yaml(item)}' for k, item in value.items())}}}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(as_flow, value))}]"
+        return f"[{', '.join(map(as_flow_yaml, value))}]"
     return json.dumps(value)

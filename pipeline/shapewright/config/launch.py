@@ -38,7 +38,7 @@ class Assignment(NamedTuple):
     folder: Path
     overrides: list[str]
     """The overrides of experiment keys."""
-    hydras: list[str]
+    hydra_overrides: list[str]
     """The overrides of Hydra's own settings."""
 
 
@@ -161,7 +161,9 @@ class Launch:
             GlobalHydra.instance().hydra = outer
 
 
-def placed(point: Sequence[str], number: int, subdir: str, *, has_begun: bool) -> list[str]:
+def with_job_folder(
+    point: Sequence[str], number: int, subdir: str, *, has_begun: bool
+) -> list[str]:
     """Adds the overrides that give a sweep point the same number and folder on any launcher."""
     overrides = [*point, f"{_NUMBER}{number}", f"hydra.sweep.subdir={_quoted(subdir)}"]
     if has_begun:

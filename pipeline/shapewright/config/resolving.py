@@ -16,7 +16,7 @@ from omegaconf.grammar_parser import parse as parse_interpolation
 from shapewright.config import limits
 from shapewright.config.keys import key_as_text
 from shapewright.config.merging import MISSING, children, map_leaves, select, walk
-from shapewright.diagnostics import Code, Diagnostic, Fault, offer
+from shapewright.diagnostics import Code, Diagnostic, Fault, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes.keys import under
 
@@ -212,7 +212,7 @@ def _explain(tree: dict[str, Any], key: str, text: str, error: Exception) -> Dia
     for name in references(key, text):
         if select(tree, name) is MISSING:
             known = [other for other, _ in walk(tree, "") if other and other != key]
-            fix = offer(name, known) if nearest(name, known) else None
+            fix = suggest(name, known) if nearest(name, known) else None
             return UNRESOLVED(f"`{key}` refers to `{name}`, which is not set", key, help=fix)
     reason = str(error).partition("\n")[0].split("resolving interpolation: ")[-1].strip('"')
     return UNRESOLVED(f"`{key}` cannot be resolved: {reason}", key)

@@ -32,11 +32,15 @@ def as_one_file(config: Config, dataset_path: str | None) -> str:
     """Returns the config as YAML. References are kept, so that later overrides still propagate."""
 
     def pin(value: Any, key: str) -> Any:
-        return config.shown(key) if isinstance(value, str) and _VOLATILE.search(value) else value
+        return (
+            config.printable_value(key)
+            if isinstance(value, str) and _VOLATILE.search(value)
+            else value
+        )
 
     tree = map_leaves(config.written.tree, pin)
     tree.pop("code", None)  # `code=current` applies to one command only
     has_dataset = dataset_path and isinstance(tree["dataset"], dict)
-    if has_dataset and "${" not in config.shown("dataset.path"):
+    if has_dataset and "${" not in config.printable_value("dataset.path"):
         tree["dataset"]["path"] = str(dataset_path).replace("${", r"\${")
     return yaml.dump({"defaults": NO_PRESETS, **tree}, Dumper=Quoting, sort_keys=False, width=1000)

@@ -33,7 +33,7 @@ class SweepSettings:
     """Whether the sweeper picks points adaptively instead of running a grid."""
     needs_direction: bool = False
     """Whether the sweeper is Optuna's and `hydra.sweeper.direction` is unset."""
-    own_goal: tuple[str, str] | None = None
+    sweeper_goal: tuple[str, str] | None = None
     """For Ax and Nevergrad: the key that sets the direction, and "max" or "min"."""
     job_gib: float | None = None
     """The memory that each job requests from its scheduler."""
@@ -67,7 +67,7 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
         is_search=str(setting("sweeper._target_")).rpartition(".")[2] != _BASIC_SWEEPER,
         # The plugin's default is an enum member, while a value from the user is a string.
         needs_direction=isinstance(setting("sweeper.direction"), Enum),
-        own_goal=next(goals, None),
+        sweeper_goal=next(goals, None),
         job_gib=setting("launcher.mem_gb"),
         nodes=setting("launcher.nodes") or 1,
         tasks_per_node=setting("launcher.tasks_per_node") or 1,

@@ -83,7 +83,7 @@ class Dataset:
                     continues[frames] &= equal_rows(batch[following(key)][:-1], batch[key][1:])
         return np.flatnonzero(np.r_[True, ~continues[:-1]])
 
-    def jumps(self, runs: Array) -> Array:
+    def discontinuities(self, runs: Array) -> Array:
         """Returns the frames that end one of the segments in `runs` in the middle of an episode."""
         ends: Array = runs[1:] - 1
         return ends[self._alignment.linked[ends]]

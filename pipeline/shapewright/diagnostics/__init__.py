@@ -3,6 +3,6 @@
 from shapewright.diagnostics import module_codes, run_codes  # noqa: F401 (registers the codes)
 from shapewright.diagnostics.fault import Fault
 from shapewright.diagnostics.record import CODES, Code, Diagnostic, Origin, Size
-from shapewright.diagnostics.wording import listing, offer
+from shapewright.diagnostics.wording import listing, suggest
 
-__all__ = ["CODES", "Code", "Diagnostic", "Fault", "Origin", "Size", "listing", "offer"]
+__all__ = ["CODES", "Code", "Diagnostic", "Fault", "Origin", "Size", "listing", "suggest"]

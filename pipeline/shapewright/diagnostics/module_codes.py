@@ -31,7 +31,7 @@ NOT_TRAINED = Code(
     "A run also stops if a learner's loss depends on a weight that no optimiser trains.",
     "warning",
 )
-UNSTEADY = Code(
+NOT_DETERMINISTIC = Code(
     "S705",
     "a network is random, or differs between training and acting",
     "A network that is random while acting cannot be evaluated reproducibly or exported. For a PPO "

@@ -26,7 +26,7 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return names[matches[0]] if matches else None
 
 
-def offer(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str]) -> str:
     """Returns help for an unknown name: the closest known name, or else a list of all of them."""
     names = list(known)
     if match := nearest(word, names):

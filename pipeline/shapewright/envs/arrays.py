@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shapewright.diagnostics import Diagnostic, Fault, offer
+from shapewright.diagnostics import Diagnostic, Fault, suggest
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.agent_status import AgentSignals, AgentStatus
 from shapewright.envs.infos import as_numbers, info_specs
 from shapewright.envs.validation import Mismatch, StepValidator, value_fault
 from shapewright.envs.values import MAPPINGS, Array, WrongValueError, as_array
-from shapewright.envs.vector_env import LEAST_TO_START, Arrays, VectorEnv
+from shapewright.envs.vector_env import STARTUP_SECONDS, Arrays, VectorEnv
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import STATE, group_of, under
@@ -61,7 +61,7 @@ class ArrayVectorEnv(VectorEnv):
         self._infos = info_specs(specs)
         self._uneventful: Arrays = {}
         """The cached masks and flags of a step in which no agent is done."""
-        with Deadline(max(timeout, LEAST_TO_START)):
+        with Deadline(max(timeout, STARTUP_SECONDS)):
             self._env: Any = make()
 
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
@@ -103,7 +103,7 @@ class ArrayVectorEnv(VectorEnv):
         infos = {key: self._info(result, key, spec.shape) for key, spec in self._infos.items()}
         return self._validator.validate(self._copy_observations(result) | step | rewards | infos)
 
-    def picture(self) -> Any:
+    def render(self) -> Any:
         return self._env.render()
 
     def close(self) -> None:
@@ -128,7 +128,7 @@ class ArrayVectorEnv(VectorEnv):
         for key in result.keys() - self._known:
             if not any(under(str(key), prefix) for prefix in self._optional):
                 message = f"`{method}` returned `{key}`, which is not declared"
-                raise Fault(ENV_DIFFERS(message, "specs", help=offer(str(key), self._known)))
+                raise Fault(ENV_DIFFERS(message, "specs", help=suggest(str(key), self._known)))
         return result
 
     def _copy_observations(

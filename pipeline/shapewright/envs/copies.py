@@ -54,7 +54,7 @@ def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:
     for count in range(_RESETS):
         with PerEnvRng(seed) as rng:
             rng.switch_to(0)
-            start = fingerprint(dict(simulator.reset(seed).seen))
+            start = fingerprint(dict(simulator.reset(seed).obs))
         yield start
         if count and time.monotonic() > deadline:
             return

@@ -10,7 +10,7 @@ from shapewright.component.target import Call
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, MACHINE_LACKS
 from shapewright.diagnostics.wording import nearest
-from shapewright.targets import bound, importing_from, with_variables_read
+from shapewright.targets import bind_target, importing_from, with_variables_read
 
 
 class WrongLibraryError(Fault):
@@ -34,7 +34,7 @@ def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = Non
             return wrapped(_make_from_id(expanded, str(source.id), registry(expanded.id)), source)
         if expanded.id:
             raise WrongLibraryError(CANNOT_BUILD("this library's envs have no ids", "env.id"))
-        make = bound(Call(target=str(expanded.target), args=source.args, key="env.target"))
+        make = bind_target(Call(target=str(expanded.target), args=source.args, key="env.target"))
         return wrapped(make(), source)
 
 
@@ -42,7 +42,7 @@ def wrapped(env: Any, source: EnvSource) -> Any:
     """Returns the env inside `env.wrappers`, of which the first is the innermost."""
     with importing_from(source.folders):
         for wrapper in source.wrappers:
-            env = bound(wrapper, env)()
+            env = bind_target(wrapper, env)()
             if not (hasattr(env, "reset") and hasattr(env, "step")):
                 message = f"`{wrapper.target}` returns a `{type(env).__name__}`, not an env"
                 raise Fault(CANNOT_BUILD(message, wrapper.key, help="return the wrapped env"))

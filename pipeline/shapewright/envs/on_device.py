@@ -91,7 +91,7 @@ class DeviceVectorEnv(LocalVectorEnv):
         for key, spec in self._observations.items():
             group, *path = nested(key)
             try:
-                values = [pick(time_step.seen[agent], tuple(path)) for agent in self.members[group]]
+                values = [pick(time_step.obs[agent], tuple(path)) for agent in self.members[group]]
                 tensor = step[key] = torch.stack(values, 1)
             except (WrongValueError, RuntimeError, TypeError):
                 return None

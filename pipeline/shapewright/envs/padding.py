@@ -18,12 +18,12 @@ from shapewright.envs.values import Array, Column, WrongValueError, pick
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, PerAgentAction, without_huge_bounds
 from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.padding import is_padding_mask, own_part
+from shapewright.shapes.padding import is_padding_mask, unpadded
 from shapewright.shapes.spec import compact_bound
 
 _ACTION, _MASK = "action", "action_mask"
 _FLOAT32_ROUNDING = 2e-7
-_FORWARDED = {"native_spaces", "review", "generators", "needs_every_seed", "state", "picture"}
+_FORWARDED = {"native_spaces", "review", "generators", "needs_every_seed", "state", "render"}
 """The methods of a simulator that padding does not affect."""
 
 
@@ -38,7 +38,7 @@ class _Padding:
             agent_spec = replace(agent_spec, low=compact_bound(low), high=compact_bound(high))
             # Each agent's action is clipped to that agent's bounds instead.
             self.padded_spec = replace(self.padded_spec, low=None, high=None)
-        self.column = Column(key, own_part(agent_spec, size))
+        self.column = Column(key, unpadded(agent_spec, size))
         self._blank = Column(key, self.padded_spec).blank
 
     def padded(self, value: Any) -> Array:
@@ -137,11 +137,11 @@ class PaddedSimulator(ExternalEnvSimulator):
     def step(self, actions: Mapping[str, Array]) -> TimeStep:
         return self._padded(self._inner.step(self._trimmed(actions)))
 
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
-        return self._padded(self._inner.shown(observations, infos))
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
+        return self._padded(self._inner.to_time_step(observations, infos))
 
-    def sent(self, actions: Mapping[str, Array]) -> Any:
-        return self._inner.sent(self._trimmed(actions))
+    def to_env_action(self, actions: Mapping[str, Array]) -> Any:
+        return self._inner.to_env_action(self._trimmed(actions))
 
     def close(self) -> None:
         self._inner.close()
@@ -156,12 +156,12 @@ class PaddedSimulator(ExternalEnvSimulator):
         return trimmed
 
     def _padded(self, time_step: TimeStep) -> TimeStep:
-        obs = dict(time_step.seen)
+        obs = dict(time_step.obs)
         for agent in obs.keys() & self._paddings.keys():
             for name, padding in self._paddings[agent].items():
                 if name != _ACTION:
                     obs[agent] = _map_leaf(obs[agent], tuple(name.split(".")), padding.padded)
-        return time_step._replace(seen=obs)
+        return time_step._replace(obs=obs)
 
 
 def _per_agent_action(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction | None:

@@ -22,7 +22,7 @@ from shapewright.envs.on_device import DeviceVectorEnv
 from shapewright.envs.padding import PaddedSimulator
 from shapewright.envs.reset_mask import ignored_reset_mask
 from shapewright.envs.twins import trusted_twin
-from shapewright.envs.vector_env import LEAST_TO_START, LocalVectorEnv, VectorEnv
+from shapewright.envs.vector_env import STARTUP_SECONDS, LocalVectorEnv, VectorEnv
 from shapewright.envs.worker import WorkerConfig
 from shapewright.envs.workers import WorkerVectorEnv
 from shapewright.plan import EnvPlan, Plan
@@ -77,7 +77,7 @@ def action_specs(plan: Plan) -> dict[str, Spec]:
     if is_padded and plan.env and plan.env.source.action_bounds == "auto":
         with (
             randomness.isolated(),
-            Deadline(max(plan.env.timeout, LEAST_TO_START)),
+            Deadline(max(plan.env.timeout, STARTUP_SECONDS)),
             closing(env_maker(plan)()) as simulator,
         ):
             for group, action in simulator.per_agent_actions.items():

@@ -20,7 +20,7 @@ _EMPTY: Mapping[str, Any] = MappingProxyType({})
 class TimeStep(NamedTuple):
     """The result of a reset or a step by agent name, with values as the env returned them."""
 
-    seen: Mapping[str, Mapping[str, Any]]
+    obs: Mapping[str, Mapping[str, Any]]
     """Each agent's `observation` and any `action_mask`. Required only for agents that act next."""
     playing: Collection[str]
     """The agents that are still in the episode. The episode is over when there are none."""
@@ -101,7 +101,7 @@ class Simulator(ABC):
         """Returns the global state, or None. Called only if the config declares a state."""
         return None
 
-    def picture(self) -> Any:
+    def render(self) -> Any:
         """Renders the env as `[height, width, RGB]`."""
         raise NotImplementedError("its adapter draws no pictures")
 
@@ -126,11 +126,11 @@ class ExternalEnvSimulator(Simulator):
     """A simulator that can also wrap an `env` that the user builds and steps."""
 
     @abstractmethod
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
         """Converts the observations and infos that the env returned to a TimeStep."""
 
     @abstractmethod
-    def sent(self, actions: Mapping[str, NDArray[Any]]) -> Any:
+    def to_env_action(self, actions: Mapping[str, NDArray[Any]]) -> Any:
         """Converts actions to the argument of the env's `step`."""
 
 

@@ -122,7 +122,7 @@ class StepWriter:
             else:
                 signals.listed[index] = agent in listed
             signals.on_turn[index] = time_step.acting is None or agent in time_step.acting
-            if (observation := time_step.seen.get(agent)) is not None:
+            if (observation := time_step.obs.get(agent)) is not None:
                 signals.has_observation[index] = True
                 if _MASK in observation and group not in self._groups_with_mask:
                     raise _undeclared_mask(agent, group, observation[_MASK], is_batch)

@@ -24,7 +24,7 @@ from shapewright.shapes.keys import following
 from shapewright.watchdog import Deadline
 
 Arrays = dict[str, Array]
-LEAST_TO_START = 120.0
+STARTUP_SECONDS = 120.0
 """The least time in seconds that making the envs is allowed, however short the timeout is."""
 _SECONDS_TO_CLOSE = 3.0
 _INT32_SEEDS = 2**31
@@ -47,7 +47,7 @@ class VectorEnv(ABC):
     def step(self, actions: Mapping[str, Array]) -> Arrays:
         """Takes each group's declared `[env, agent, ...]` actions. Returns the `next` values."""
 
-    def picture(self) -> Any:
+    def render(self) -> Any:
         """Returns an image of the first env, as `[height, width, RGB]`."""
         raise NotImplementedError("it draws no pictures")
 
@@ -87,7 +87,7 @@ class LocalVectorEnv(VectorEnv):
         # A lone env outside training keeps its generators, so it plays as in a plain loop.
         self._seeds_generators = has_copies or seed is not None
         self._seed_streams: dict[int, np.random.Generator] = {}
-        with ExitStack() as cleanup, Deadline(max(timeout, LEAST_TO_START)):
+        with ExitStack() as cleanup, Deadline(max(timeout, STARTUP_SECONDS)):
             if seed is not None or self._reseeds is None:
                 self._inspect_spare(make, seed, warn, has_copies=has_copies)
             with self._rng:
@@ -146,8 +146,8 @@ class LocalVectorEnv(VectorEnv):
                     self._infos.write(where, time_step.infos)
         return self._writer.finish() | self._infos.finish()
 
-    def picture(self) -> Any:
-        return self.simulators[0].picture()
+    def render(self) -> Any:
+        return self.simulators[0].render()
 
     def close(self) -> None:
         """Closes the envs. An env that has hung may hang here too, and is then left open."""

@@ -20,7 +20,7 @@ from shapewright.diagnostics.run_codes import WORKER_FAILED
 from shapewright.envs.shared_buffer import DONE, RESET, SEEDED_RESET, STEP, SharedStepBuffer
 from shapewright.envs.validation import Mismatch
 from shapewright.envs.values import Array
-from shapewright.envs.vector_env import LEAST_TO_START, Arrays, VectorEnv
+from shapewright.envs.vector_env import STARTUP_SECONDS, Arrays, VectorEnv
 from shapewright.envs.worker import WorkerConfig, WorkerFailure
 from shapewright.watchdog import Deadline
 
@@ -50,7 +50,7 @@ class WorkerVectorEnv(VectorEnv):
                 cleanup.callback(self._workers[-1].end)
             for worker, core in zip(self._workers, _cores_for(count), strict=True):
                 cleanup.callback(worker.disconnect)  # so that all close their envs in parallel
-                worker.channel.settimeout(max(timeout, LEAST_TO_START))
+                worker.channel.settimeout(max(timeout, STARTUP_SECONDS))
                 worker.send(pickle.dumps(config._replace(envs=worker.envs, core=core)))
             self._wait()
             for worker in self._workers:
@@ -112,7 +112,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", code],
                 stdin=subprocess.DEVNULL,
-                env=machine.for_child() | _ONE_THREAD,
+                env=machine.child_environment() | _ONE_THREAD,
                 pass_fds=descriptors,
                 start_new_session=True,  # a terminal's Ctrl-C is for the parent
             )
@@ -144,7 +144,7 @@ class _Worker:
         except (EOFError, ConnectionError, pickle.UnpicklingError):
             status = self._wait_or_kill()
             fix = "the system may have run out of memory" if status == -signal.SIGKILL else ""
-            raise self.fault(f"was ended {machine.ending(status)}", help=fix) from None
+            raise self.fault(f"was ended {machine.describe_exit(status)}", help=fix) from None
 
     def fault(self, what: str, notes: Sequence[str] = (), help: str = "") -> Fault:
         first, last = self.envs[0], self.envs[-1]

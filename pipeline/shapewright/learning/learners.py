@@ -16,7 +16,7 @@ from shapewright.backend.collectives import copy_from_leader, world_size
 from shapewright.backend.devices import deferring_checks, device_of
 from shapewright.backend.tensors import cloned
 from shapewright.backend.trace import Trace
-from shapewright.building import build, prepared
+from shapewright.building import build, build_partial
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
@@ -30,7 +30,7 @@ from shapewright.learning.optimiser import Optimiser, unaveraged
 from shapewright.learning.sampler import BatchSampler
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
-from shapewright.targets import bound, imported, importing_from
+from shapewright.targets import bind_target, import_target, importing_from
 from shapewright.tracking import Sink
 
 
@@ -164,7 +164,7 @@ def _build_learner(context: LearnerContext) -> Learner:
     """Builds the recipe's learner or, with the same settings, the user's subclass of it."""
     if (call := context.learning.learner) is None:
         return cast(Learner, build(context.learning.recipe, setup=context))
-    builtin, subclass = prepared(context.learning.recipe), imported(call.target, call.key)
+    builtin, subclass = build_partial(context.learning.recipe), import_target(call.target, call.key)
     base = builtin.func if isinstance(builtin.func, type) else Learner
     if not (isinstance(subclass, type) and issubclass(subclass, base)):
         message = f"`{call.target}` is not a subclass of this algorithm's `{base.__name__}`"
@@ -177,7 +177,7 @@ def _build_learner(context: LearnerContext) -> Learner:
         fix = f"set `algorithm.{name}`, or rename yours"
         raise Fault(CANNOT_BUILD(message, call.key, help=fix))
     try:
-        make = bound(call, setup=context, **builtin.keywords)
+        make = bind_target(call, setup=context, **builtin.keywords)
     except Fault as fault:
         note = "in a subclass marked `@dataclass(kw_only=True)`, each field is an argument"
         raise Fault(*(replace(error, notes=(note,)) for error in fault.diagnostics)) from None

@@ -174,7 +174,7 @@ def _refuse_missing_history(
     data: Dataset, starts: Array, chain: TransformChain, plan: Plan
 ) -> None:
     """Raises a Fault if a transform remembers earlier steps that the dataset does not have."""
-    before, jumps = plan.specs("env"), data.jumps(starts)
+    before, jumps = plan.specs("env"), data.discontinuities(starts)
     for step, transform in zip(plan.transforms, chain.transforms, strict=True):
         changes_keys, before = plan.specs(step.stage) != before, plan.specs(step.stage)
         if step.is_pure or normalisers(transform) or transform.is_stateless:

@@ -37,8 +37,8 @@ class SnapshotPool:
         self._learners, self._sides, plan = learners, sides, learners.plan
         assert plan.self_play is not None
         self._options = plan.self_play
-        seed = randomness.derived(plan.seed, learners.progress.frames, 1)
-        self._rng = np.random.default_rng(randomness.of_this_process(seed))
+        seed = randomness.derive_seed(plan.seed, learners.progress.frames, 1)
+        self._rng = np.random.default_rng(randomness.rank_seed(seed))
         states = saved or [learners.snapshot(self._options.groups)]
         require_room_for_pool(states[0], plan.most_snapshots, learners.device)
         self._snapshots = deque(map(_Snapshot, states), maxlen=self._options.pool)

@@ -95,7 +95,9 @@ class OnlineSource(BatchSource):
         self.stopwatch = Stopwatch("env", "policy", "buffer", "update")
         self.saves_buffers = any(f"{group}.{STEPS}" in plan.specs("sample") for group in learners)
         # An env's own state cannot be saved, so a resumed run starts new episodes.
-        seed = randomness.derived(plan.seed, learners.progress.frames) if is_resumed else plan.seed
+        seed = (
+            randomness.derive_seed(plan.seed, learners.progress.frames) if is_resumed else plan.seed
+        )
         if plan.replay:
             self.renormaliser = Renormaliser(learners)
         self.collector: Collector = build(

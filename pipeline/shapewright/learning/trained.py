@@ -23,5 +23,5 @@ class Trained(NamedTuple):
         return self.learners(group).policy
 
 
-Borrowed = Mapping[str, Trained]
+SourceRuns = Mapping[str, Trained]
 """The source runs that a config names, by the ids that its Plan gives them."""

@@ -26,7 +26,7 @@ from shapewright.learning.learners import Learners, load_learners
 from shapewright.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps
 from shapewright.learning.self_play import SnapshotPool
 from shapewright.learning.sources import BatchSource, OfflineSource, OnlineSource
-from shapewright.learning.trained import Borrowed
+from shapewright.learning.trained import SourceRuns
 from shapewright.learning.transfer import load_source_run
 from shapewright.learning.trial import require_sound_networks
 from shapewright.outputs import Output
@@ -58,7 +58,7 @@ class Trainer:
         *,
         saved: Mapping[str, Any] | None = None,
         data: Dataset | None = None,
-        source_runs: Borrowed | None = None,
+        source_runs: SourceRuns | None = None,
         warn: Warn = ignore,
     ) -> None:
         self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
@@ -89,7 +89,7 @@ class Trainer:
             refuse_non_finite(metrics, progress.frames)
             if self.pool:
                 self.pool.update()
-            if plan.is_due(progress.frames, plan.evaluation.every):
+            if plan.interval_elapsed(progress.frames, plan.evaluation.every):
                 metrics = self._with_evaluation(metrics, before_step)
             yield metrics | source.stopwatch.metrics()
 
@@ -149,7 +149,7 @@ class Trainer:
         steps = self.source.saves_buffers
         buffers: list[shares.Snapshot] = [b.snapshot(steps=steps) for b in self.source.buffers]
         if steps and collectives.world_size() > 1:
-            buffers = [shares.joined(collectives.gathered(share)) for share in buffers]
+            buffers = [shares.merge(collectives.gathered(share)) for share in buffers]
         return {
             "team": self.learners.state_dict(),  # the name that stored checkpoints have
             "buffers": buffers,
@@ -192,7 +192,9 @@ class Trainer:
 
     def _initialise_from(self, init: InitPlan) -> None:
         with randomness.isolated():
-            log = "\n".join(load_source_run(self.learners, init, self._source_runs[init.loan]))
+            log = "\n".join(
+                load_source_run(self.learners, init, self._source_runs[init.source_key])
+            )
         self.trace.note(log)
         if self._folder and not collectives.rank():
             with suppress(Fault):  # a log that cannot be written must not stop the run
@@ -221,11 +223,11 @@ class Trainer:
             randomness.restore(self._saved["random"])
         if rank := collectives.rank():
             frames = self.learners.progress.frames
-            randomness.seed_all(randomness.derived(self._plan.seed, frames, 2, rank))
+            randomness.seed_all(randomness.derive_seed(self._plan.seed, frames, 2, rank))
         self._saved, self._data, self._source_runs = None, None, {}  # frees their memory
 
 
 def saved_share(saved: Mapping[str, Any], rank: int, processes: int) -> dict[str, Any]:
     """Returns a checkpoint's state with only one process's part of the buffers."""
     with refusing_mismatch():
-        return {**saved, "buffers": [shares.share_of(b, rank, processes) for b in saved["buffers"]]}
+        return {**saved, "buffers": [shares.split(b, rank, processes) for b in saved["buffers"]]}

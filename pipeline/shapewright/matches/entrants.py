@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shapewright.checker.opponents import CANNOT_SEAT
-from shapewright.checker.source_runs import of_frozen
+from shapewright.checker.opponents import BAD_ASSIGNMENT
+from shapewright.checker.source_runs import frozen_policy_problems
 from shapewright.component.target import Call, is_dotted_name
 from shapewright.config.mappings import name_of
 from shapewright.diagnostics import Fault, listing
@@ -17,14 +17,14 @@ from shapewright.plan import Device, FixedPlan, Plan
 from shapewright.preflight.checking import split
 from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.runs.source_runs import SourceRun
-from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
-    from shapewright.learning.trained import Borrowed, Trained
+    from shapewright.learning.trained import Trained
 
 _RANDOM, _KEY = "random", "match"
-Word = str | Path | Callable[..., object]
+MatchArgument = str | Path | Callable[..., object]
 
 
 class MatchArguments(NamedTuple):
@@ -37,7 +37,7 @@ class MatchArguments(NamedTuple):
     overrides: list[str]
 
 
-def parse_arguments(arguments: Sequence[Word], warn: Warn) -> MatchArguments:
+def parse_arguments(arguments: Sequence[MatchArgument], warn: Warn) -> MatchArguments:
     """Expands a sweep into its jobs. An argument with `=` is an override unless it is a path."""
     paths: dict[Path, Path] = {}
     baselines, overrides = [], []
@@ -59,7 +59,7 @@ def parse_arguments(arguments: Sequence[Word], warn: Warn) -> MatchArguments:
 
 def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
     for outcome in sorted(sweep.glob(f"*/{OUTCOME}"), key=lambda path: (len(str(path)), path)):
-        if listed(RunFolder(job := outcome.parent).checkpoints):
+        if list_checkpoints(RunFolder(job := outcome.parent).checkpoints):
             yield job
         else:
             warn(CHECKPOINT_FAILED(f"`{job}` has no checkpoint, so it does not play").as_warning())
@@ -77,7 +77,9 @@ def load_snapshots(
     earlier: dict[int, Path | Mapping[str, Any]] = {}
     if source.weights.is_dir():
         earlier = {snapshot["frames"]: snapshot for snapshot in last.get("pool", ())}
-        earlier |= {int(file.stem): file for file in filter(is_checkpoint, listed(source.weights))}
+        earlier |= {
+            int(file.stem): file for file in filter(is_checkpoint, list_checkpoints(source.weights))
+        }
     policies = {}
     for frames in _spread([frames for frames in earlier if frames < newest], newest, count - 1):
         snapshot = earlier[frames]
@@ -115,16 +117,16 @@ def policies_of(
         if group in run.state["learners"]
     ]
     if not policies:
-        raise Fault(CANNOT_SEAT(f"`{name}` has no policy for {listing(groups, 'or')}"))
+        raise Fault(BAD_ASSIGNMENT(f"`{name}` has no policy for {listing(groups, 'or')}"))
     for policy in policies:
-        for diagnostic in of_frozen(plan, policy, run.plan):
+        for diagnostic in frozen_policy_problems(plan, policy, run.plan):
             raise Fault(replace(diagnostic, keys=()))
     return policies
 
 
-def by_loan_name(runs: Mapping[str, "Trained"]) -> "Borrowed":
+def by_loan_name(runs: Mapping[str, "Trained"]) -> "SourceRuns":
     """Returns the entrants' runs, keyed by the names under which frozen policies look them up."""
     return {
-        FixedPlan(type="frozen", key=_KEY, group="", run=name).loan: run
+        FixedPlan(type="frozen", key=_KEY, group="", run=name).source_key: run
         for name, run in runs.items()
     }

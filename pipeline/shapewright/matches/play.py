@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shapewright.checker.opponents import CANNOT_SEAT
+from shapewright.checker.opponents import BAD_ASSIGNMENT
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.matches.entrants import (
-    Word,
+    MatchArgument,
     by_loan_name,
     load_snapshots,
     parse_arguments,
@@ -22,7 +22,7 @@ from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.provenance import refuse_other_variables
 from shapewright.runs.reopening import load_config
-from shapewright.runs.source_runs import SourceRun, borrow, named_runs
+from shapewright.runs.source_runs import SourceRun, load_source_runs, named_runs
 from shapewright.runs.trained import PolicySource
 from shapewright.shapes.batches import agent_axes
 
@@ -42,7 +42,7 @@ class Match(NamedTuple):
 
 
 def play_match(
-    arguments: Sequence[Word],
+    arguments: Sequence[MatchArgument],
     warn: Warn,
     *,
     episodes: int,
@@ -55,7 +55,7 @@ def play_match(
     """Plays every pairing. Calls `on_progress` with the pairings played and their upper bound."""
     paths, baselines, overrides = parse_arguments(arguments, warn)
     if episodes > _MAX_EPISODES:
-        raise Fault(CANNOT_SEAT(f"a pairing may have {_MAX_EPISODES:,} episodes at most"))
+        raise Fault(BAD_ASSIGNMENT(f"a pairing may have {_MAX_EPISODES:,} episodes at most"))
     folder = RunFolder.of(paths[0])
     source = PolicySource.untrained(load_config(folder, overrides), folder.plan(), warn)
     with runtime_imported():
@@ -82,7 +82,7 @@ def play_match(
     )
     plan = plan.for_envs(min(plan.envs, episodes))
     with source.config.locating():
-        borrowed = borrow(source.config, named_runs(plan.policies), device, warn)
+        borrowed = load_source_runs(source.config, named_runs(plan.policies), device, warn)
         opponents = Opponents(plan, {**borrowed, **by_loan_name(runs)}, groups)
         sides = opponents.open_sides
         total = _count_pairings(len(names), len(sides))
@@ -97,9 +97,9 @@ def play_match(
             played.append(games)
             on_progress(len(played), total)
     unrated = _pairings(played, names, sides.names, are_symmetric=len(sides.groups) == 1)
-    pairings = matches.rated(list(unrated))
+    pairings = matches.with_ratings(list(unrated))
     if not pairings:
-        raise Fault(CANNOT_SEAT("no two of these players fill all sides", help="add `random`"))
+        raise Fault(BAD_ASSIGNMENT("no two of these players fill all sides", help="add `random`"))
     output.write(matches.as_csv(pairings).encode(errors="backslashreplace"))
     return Match(pairings, output.path)
 
@@ -136,10 +136,10 @@ def _without_learners(host: Plan, playable: Collection[str]) -> tuple[Plan, list
 def _count_pairings(players: int, sides: int) -> int:
     if sides < 2:
         fix = "add a player for the other side, such as `random`, or use `shapewright eval`"
-        raise Fault(CANNOT_SEAT("a match needs two sides, and these players have one", help=fix))
+        raise Fault(BAD_ASSIGNMENT("a match needs two sides, and these players have one", help=fix))
     if (total := players**2 * sides) > _MAX_PAIRINGS:
         message = f"{players:,} players on {sides:,} sides make {total:,} pairings"
-        raise Fault(CANNOT_SEAT(f"{message}, and a match may have {_MAX_PAIRINGS:,}"))
+        raise Fault(BAD_ASSIGNMENT(f"{message}, and a match may have {_MAX_PAIRINGS:,}"))
     return total
 
 
@@ -147,10 +147,10 @@ def _pairings(
     played: Sequence["Games"], names: Sequence[str], sides: Sequence[str], *, are_symmetric: bool
 ) -> Iterator["Pairing"]:
     """Yields a row for each pair and side. Symmetric sides also get one combined row."""
-    from shapewright.reporting.grouping import grouped
+    from shapewright.reporting.grouping import group_by
     from shapewright.reporting.matches import ALL_SEATS, pairing
 
-    by_pair = grouped(played, lambda games: (names[games.player], names[games.opponent]))
+    by_pair = group_by(played, lambda games: (names[games.player], names[games.opponent]))
     for pair, results in by_pair.items():
         by_side = {sides[games.side]: [games] for games in results}
         if are_symmetric:

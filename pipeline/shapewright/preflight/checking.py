@@ -48,7 +48,7 @@ class Report:
         return self.ok
 
 
-class Subject(NamedTuple):
+class CheckTarget(NamedTuple):
     """A config to check, or a sweep of them."""
 
     loader: Loader
@@ -77,7 +77,7 @@ def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
     return paths, overrides
 
 
-def check_all(subjects: Iterable[Subject], *, build: bool = False) -> Report:
+def check_all(subjects: Iterable[CheckTarget], *, build: bool = False) -> Report:
     """Checks every config. With `build`, also builds the networks of each valid config."""
     builds: Builds | None = {} if build else None
     by_cause: dict[tuple[object, ...], tuple[Diagnostic, list[str]]] = {}
@@ -96,7 +96,9 @@ def check_all(subjects: Iterable[Subject], *, build: bool = False) -> Report:
     return Report(configs, diagnostics, plan, tuple(dict.fromkeys(filter(None, remarks))))
 
 
-def verdict_on(loader: Loader, overrides: Sequence[str], builds: Builds | None = None) -> Verdict:
+def compose_and_check(
+    loader: Loader, overrides: Sequence[str], builds: Builds | None = None
+) -> Verdict:
     try:
         verdict = check_config(config := loader.compose(overrides))
         return verdict if builds is None else _with_build(verdict, config, builds)
@@ -114,7 +116,7 @@ def on_jobs_machine(settings: SweepSettings) -> Iterator[None]:
         yield
 
 
-def _verdicts(subject: Subject, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
+def _verdicts(subject: CheckTarget, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
     loader, overrides, name, _ = subject
     try:
         settings = sweep_settings(loader, overrides)
@@ -129,7 +131,7 @@ def _verdicts(subject: Subject, builds: Builds | None) -> Iterator[tuple[str, Ve
         shared = fault.diagnostics
     for point in points:
         with on_jobs_machine(settings):
-            verdict = verdict_on(loader, point, builds)
+            verdict = compose_and_check(loader, point, builds)
         varied = [text for text in point if text not in overrides]
         verdict = Verdict((*verdict.diagnostics, *shared)) if shared else verdict
         yield " ".join(filter(None, [name, *varied])), verdict

@@ -62,7 +62,7 @@ def probe_env(
         return Probed("", tuple(map(config.locate, diagnostics)))
 
 
-def spelt_out(arguments: Sequence[str]) -> list[str]:
+def expand_shorthand(arguments: Sequence[str]) -> list[str]:
     """Expands a shorthand like `CartPole-v1 a=1` into `env.id=CartPole-v1 env.args.a=1`."""
     if (
         not arguments

@@ -26,14 +26,14 @@ def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
 
     Raises a Fault if a sweeper with a flag of its own would search in the wrong direction.
     """
-    if not (settings.needs_direction or settings.own_goal):
+    if not (settings.needs_direction or settings.sweeper_goal):
         return []
     configs = []
     for point in settings.points(loader):
         with suppress(Fault):  # checking the point reports the error
             configs.append(loader.compose(point))
-    if settings.own_goal:
-        key, goal = settings.own_goal
+    if settings.sweeper_goal:
+        key, goal = settings.sweeper_goal
         if config := next((c for c in configs if _direction(c) != _DIRECTIONS[goal]), None):
             message = f"`{key}` would {_DIRECTIONS[goal]} the score, which may be the wrong way"
             fix = f"turn `{key}` around, or set `eval.goal={goal}` if that is meant"
@@ -46,7 +46,7 @@ def _shared_direction(configs: Sequence[Config]) -> str:
     directions = {_direction(config) for config in configs}
     if len(directions) == 1 and (direction := directions.pop()):
         return direction
-    scores = dict.fromkeys(config.shown(_SCORE) for config in configs)
+    scores = dict.fromkeys(config.printable_value(_SCORE) for config in configs)
     names = listing(name if isinstance(name, str) else "return" for name in scores)
     message = f"the search needs `{_DIRECTION}`, which does not follow from {names}"
     fix = f"add `{_DIRECTION}=maximize` or `{_DIRECTION}=minimize`, or set `eval.goal`"

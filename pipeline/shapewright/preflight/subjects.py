@@ -12,7 +12,7 @@ from shapewright.config.repository import SEARCHPATH
 from shapewright.config.source import FILE_GROUP, OVERLAYS, SUFFIXES, shipped_configs
 from shapewright.config.tuning import ALGORITHMS, TUNED, tuned_presets
 from shapewright.diagnostics import Fault
-from shapewright.preflight.checking import Subject, verdict_on
+from shapewright.preflight.checking import CheckTarget, compose_and_check
 
 _CONF, _HYDRA = "conf", "hydra"
 _FOLDERS = (*GROUPS, TUNED)
@@ -23,22 +23,22 @@ _HYDRA_GROUP = re.compile(
 
 def subjects(
     paths: Sequence[Path], overrides: Sequence[str], config_dir: Path | None
-) -> Iterator[Subject]:
+) -> Iterator[CheckTarget]:
     """Yields the configs to check. A file is an experiment, unless it is in a folder of presets."""
     if not paths:
-        yield Subject(Loader(None, config_dir), overrides)
+        yield CheckTarget(Loader(None, config_dir), overrides)
     for path in paths:
         for file in config_files(path) if path.is_dir() else [path]:
             yield from _subjects_of(file, overrides, config_dir)
 
 
-def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[Subject]:
+def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[CheckTarget]:
     """Yields every preset of every group, with the defaults for the other groups."""
     loader = Loader(None, config_dir)
     for group in _FOLDERS:
         for name in loader.presets(group, overrides):
             for choices in _preset_overrides(loader, group, name, overrides):
-                yield Subject(loader, [*choices, *overrides], " ".join(choices))
+                yield CheckTarget(loader, [*choices, *overrides], " ".join(choices))
 
 
 def config_files(folder: Path) -> list[Path]:
@@ -54,7 +54,7 @@ def config_files(folder: Path) -> list[Path]:
 
 def _subjects_of(
     file: Path, overrides: Sequence[str], config_dir: Path | None
-) -> Iterator[Subject]:
+) -> Iterator[CheckTarget]:
     folder = _absolute(file).parent
     conf = _absolute(config_dir) if config_dir else _nearest_conf(folder)
     root = conf if conf and conf in folder.parents else folder.parent
@@ -68,15 +68,15 @@ def _subjects_of(
         loader = Loader(None, root)
         tunings = _tuning_overrides(file, group, name)
         for choices in tunings or _preset_overrides(loader, group, name, overrides):
-            yield Subject(loader, [*choices, *overrides], str(file))
+            yield CheckTarget(loader, [*choices, *overrides], str(file))
     elif file.stem == "config" and (folder == conf or _has_any_folder(folder, _FOLDERS)):
-        yield Subject(Loader(None, folder), overrides, str(file))
+        yield CheckTarget(Loader(None, folder), overrides, str(file))
     elif conf and not config_dir and conf != shipped_configs():
         flag = f"`--config-dir {os.path.relpath(conf)}`"
         remark = f"checked with {flag}, which a run needs too if it uses those presets"
-        yield Subject(Loader(file, conf), overrides, str(file), remark)
+        yield CheckTarget(Loader(file, conf), overrides, str(file), remark)
     else:
-        yield Subject(Loader(file, config_dir), overrides, str(file))
+        yield CheckTarget(Loader(file, config_dir), overrides, str(file))
 
 
 def _nearest_conf(start: Path) -> Path | None:
@@ -144,7 +144,7 @@ def _preset_overrides(
         candidates += [[f"{other}={preset}", choice] for preset in loader.presets(other, path)]
 
     def fits(choices: list[str]) -> bool:
-        is_valid = verdict_on(loader, choices + path).plan is not None
+        is_valid = compose_and_check(loader, choices + path).plan is not None
         if not (is_valid and choices[0].startswith("experiment=")):
             return is_valid
         alone, combined = loader.compose([choice, *path]), loader.compose(choices + path)

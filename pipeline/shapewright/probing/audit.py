@@ -43,7 +43,7 @@ class Audit:
     warnings: list[Diagnostic] = field(default_factory=list)
 
 
-def audited(adapter: EnvAdapter, source: EnvSource) -> Audit:
+def audit_env(adapter: EnvAdapter, source: EnvSource) -> Audit:
     """Audits an unbatched env. Ignores exceptions, which checking the Plan will report later."""
     audit = Audit()
     if adapter.is_plain:
@@ -110,7 +110,7 @@ class _Auditor:
                 _played(simulator)
             with PerEnvRng(0) as rng:
                 rng.switch_to(1)
-                return fingerprint(simulator.reset(0).seen)
+                return fingerprint(simulator.reset(0).obs)
 
     def _cannot_observe_waiting(self, first: Play) -> bool:
         """Returns whether observing a waiting agent alters the game or gives the mover's view."""
@@ -118,19 +118,19 @@ class _Auditor:
             if _differ(first[:1], _played(simulator)[:1], _acting_view):
                 return True
         views = [
-            fingerprint(obs["observation"]) == fingerprint(step.seen[mover]["observation"])
+            fingerprint(obs["observation"]) == fingerprint(step.obs[mover]["observation"])
             for step in first[0]
             for mover in step.acting or ()
-            for agent, obs in step.seen.items()
+            for agent, obs in step.obs.items()
             if mover in step.playing and agent in step.playing and agent != mover
         ]
         return len(views) > 1 and all(views)
 
     def _resets_itself(self, play: Play) -> bool:
         """Returns whether stepping past a time limit starts another episode of the same length."""
-        steps, starts = play[0], [fingerprint(recorded[0].seen) for recorded in play]
+        steps, starts = play[0], [fingerprint(recorded[0].obs) for recorded in play]
         last = steps[-1]
-        if starts[0] == starts[1] == starts[2] != fingerprint(last.seen):
+        if starts[0] == starts[1] == starts[2] != fingerprint(last.obs):
             return False
         if self._source.turn_based or len(steps) < 3 or not np.any([*last.truncated.values()]):
             return False
@@ -172,7 +172,7 @@ def _differ(first: Play, second: Play, view: Callable[[TimeStep], Any] = tuple) 
 
 
 def _acting_view(step: TimeStep) -> Any:
-    return [step.seen[agent] for agent in step.acting or () if agent in step.playing], step.rewards
+    return [step.obs[agent] for agent in step.acting or () if agent in step.playing], step.rewards
 
 
 def _rewards_dead_agents(steps: list[TimeStep]) -> bool:
@@ -186,7 +186,7 @@ def _rewards_dead_agents(steps: list[TimeStep]) -> bool:
 
 def _respawns(steps: list[TimeStep]) -> bool:
     return any(
-        agent in step.seen and agent in step.terminated and agent not in done_agents(step)
+        agent in step.obs and agent in step.terminated and agent not in done_agents(step)
         for before, step in pairwise(steps)
         for agent in done_agents(before).intersection(before.playing)
     )

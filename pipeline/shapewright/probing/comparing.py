@@ -12,8 +12,8 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_HABIT
 from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.placement import env_maker
 from shapewright.plan import Plan
-from shapewright.probing.audit import audited
-from shapewright.probing.survey import no_spaces
+from shapewright.probing.audit import audit_env
+from shapewright.probing.survey import no_spaces_error
 from shapewright.registry import components
 from shapewright.tracking import Sink
 
@@ -24,7 +24,7 @@ def unsettled_habits(plan: Plan) -> list[Diagnostic]:
     """Returns a warning for each habit of the env that the config does not account for."""
     assert plan.env is not None
     adapter = components(EnvAdapter)[plan.config["env"]["library"]]()
-    audit, habits = audited(adapter, plan.env.source), plan.env.source.habits
+    audit, habits = audit_env(adapter, plan.env.source), plan.env.source.habits
     unset = [
         ENV_HABIT(
             reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`"
@@ -40,7 +40,7 @@ def differences(plan: Plan) -> list[Diagnostic]:
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     if plan.env.gives_arrays:
-        return [no_spaces()]
+        return [no_spaces_error()]
     warnings: list[Diagnostic] = []
     try:
         with closing(env_maker(plan)()) as simulator:

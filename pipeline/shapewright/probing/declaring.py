@@ -12,7 +12,7 @@ from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.record import once_each
 from shapewright.plan import Plan
-from shapewright.probing.audit import audited
+from shapewright.probing.audit import audit_env
 from shapewright.probing.comparing import differences
 from shapewright.probing.preset import Preset
 from shapewright.probing.survey import Survey, identified, widened
@@ -29,7 +29,7 @@ def declaration(
 ) -> tuple[str, list[Diagnostic]]:
     """Returns the preset's YAML, and the problems found by checking it against the live env."""
     library, source, survey = identified(source, library)
-    audit = audited(components(EnvAdapter)[library](), source)
+    audit = audit_env(components(EnvAdapter)[library](), source)
     survey, widenings = widened(survey, audit.steps)
     sizes = varied(library, source, survey, vary)
     for name, value in source.habits.model_dump(exclude_defaults=True).items():

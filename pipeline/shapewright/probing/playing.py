@@ -27,7 +27,7 @@ def episode(simulator: Simulator, seed: int | None, steps: int) -> Iterator[Time
         dead = set() if simulator.lists_only_living else done_agents(step)
         if dead.issuperset(step.playing):
             return
-        step = random_step(simulator, step, step.acting or set(step.playing) & set(step.seen), rng)
+        step = random_step(simulator, step, step.acting or set(step.playing) & set(step.obs), rng)
     yield _copied(step)
 
 
@@ -35,7 +35,7 @@ def random_step(
     simulator: Simulator, last: TimeStep, acting: Collection[str], rng: np.random.Generator
 ) -> TimeStep:
     actions = {
-        agent: _sample_action(simulator.spaces(agent)["action"], last.seen.get(agent, {}), rng)
+        agent: _sample_action(simulator.spaces(agent)["action"], last.obs.get(agent, {}), rng)
         for agent in simulator.agents
         if agent in acting
     }
@@ -43,7 +43,7 @@ def random_step(
 
 
 def _copied(step: TimeStep) -> TimeStep:
-    by_agent = ("seen", "rewards", "terminated", "truncated")
+    by_agent = ("obs", "rewards", "terminated", "truncated")
     copies: dict[str, Any] = {name: deepcopy(dict(getattr(step, name))) for name in by_agent}
     return step._replace(playing=list(step.playing), **copies)
 

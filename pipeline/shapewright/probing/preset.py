@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shapewright.component import EnvSource
-from shapewright.config.keys import as_flow
+from shapewright.config.keys import as_flow_yaml
 from shapewright.probing.audit import Audit
 from shapewright.probing.varying import SizeId, Varied
 from shapewright.shapes import Spec
@@ -78,7 +78,7 @@ class Preset:
         if source.wrappers:
             yield "  wrappers:"
         for wrapper in source.wrappers:
-            args = f", args: {as_flow(wrapper.args)}" if wrapper.args else ""
+            args = f", args: {as_flow_yaml(wrapper.args)}" if wrapper.args else ""
             yield f"    - {{target: {wrapper.target}{args}}}"
         if all(varied.formulas.values()):
             used = {name for f in varied.formulas.values() if f for name in f.arguments}
@@ -177,4 +177,4 @@ def _axis_names(spec: Spec) -> list[str | None]:
 
 
 def _scalar(value: Any) -> str:
-    return value if isinstance(value, str) and _PLAIN.fullmatch(value) else as_flow(value)
+    return value if isinstance(value, str) and _PLAIN.fullmatch(value) else as_flow_yaml(value)

@@ -66,7 +66,7 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     raise Fault(CANNOT_BUILD(f"no library takes `{source.id or source.target}`", notes=notes))
 
 
-def no_spaces() -> Diagnostic:
+def no_spaces_error() -> Diagnostic:
     """Returns the error for probing an env that gives arrays and has no spaces."""
     fix = "declare its `specs` by hand; a run compares every value with them"
     return CANNOT_BUILD("an env that gives arrays has no spaces to probe", "env.library", help=fix)
@@ -75,13 +75,13 @@ def no_spaces() -> Diagnostic:
 def surveyed(library: str, source: EnvSource) -> Survey:
     adapter = components(EnvAdapter)[library]()
     if adapter.gives_arrays:
-        raise Fault(no_spaces())
+        raise Fault(no_spaces_error())
     simulator: Simulator = build(adapter.recipe(), source=source)
     with closing(simulator):
         batch = simulator.envs if isinstance(simulator, BatchSimulator) else None
         spaces = {agent: simulator.spaces(agent) for agent in simulator.agents}
         groups = natural_groups(spaces)
-        obs = simulator.reset(0).seen
+        obs = simulator.reset(0).obs
         specs: dict[str, Spec] = {}
         for group, members in groups.items():
             values = next((obs[agent] for agent in members if agent in obs), {})
@@ -108,7 +108,7 @@ def widened(survey: Survey, steps: Sequence[TimeStep]) -> tuple[Survey, list[Dia
         observations = (
             obs
             for step in steps
-            for agent, obs in step.seen.items()
+            for agent, obs in step.obs.items()
             if any(fnmatchcase(str(agent), glob) for glob in globs)
         )
         with suppress(WrongValueError, ValueError):

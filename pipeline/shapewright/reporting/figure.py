@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from shapewright.diagnostics.wording import counted
-from shapewright.reporting.grouping import Config, grouped
+from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.measures import Measure
 from shapewright.reporting.text import plain
 
@@ -154,7 +154,7 @@ def _legend_handles(measures: Sequence[Measure], configs: Sequence[Config]) -> l
     """Returns the legend's entries, which make the figure readable without the page."""
     is_numbered = any(_has_long_names(m) and not _has_curves(m) for m in measures)
     handles = []
-    for method in grouped(configs, lambda config: config.method).values():
+    for method in group_by(configs, lambda config: config.method).values():
         color, style = colour(method[0]), dashes(method[0])
         label = _label(method, is_numbered=is_numbered)
         handles.append(Line2D([], [], color=color, linestyle=style, linewidth=2.5, label=label))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from shapewright.reporting.files import Predicted, Stage
-from shapewright.reporting.grouping import Config, grouped
+from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.runs import Run
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison
@@ -62,7 +62,7 @@ def flows_of(configs: Sequence[Config]) -> list[Flow]:
     """Returns a Flow for each distinct prediction. Flows with a mismatch come first."""
     planned = [(c, run, run.plan.stages) for c in configs for run in c.runs if run.plan]
     flows = []
-    for members in grouped(planned, lambda member: repr(member[2])).values():
+    for members in group_by(planned, lambda member: repr(member[2])).values():
         rows = [(run, row) for _, run, _ in members for row in run.trace]
         stages = [_stage_view(stage, rows) for stage in members[0][2]]
         flows.append(Flow(list({c.number: c for c, _, _ in members}.values()), stages))
@@ -72,8 +72,8 @@ def flows_of(configs: Sequence[Config]) -> list[Flow]:
 def _stage_view(stage: Stage, rows: TraceRows) -> StageView:
     current = [key for key in stage.keys if group_of(key) and not under(key, NEXT)]
     candidates = [key for key in current if is_observation(key)] or current
-    first = {keys[0] for keys in grouped(candidates, group_of).values()}
-    by_key = grouped(rows, lambda pair: (pair[1].stage, pair[1].key))
+    first = {keys[0] for keys in group_by(candidates, group_of).values()}
+    by_key = group_by(rows, lambda pair: (pair[1].stage, pair[1].key))
     view = StageView(stage.name, stage.about, [], [])
     for key, spec in stage.keys.items():
         for tensor in _tensors(key, spec, by_key.get((stage.name, key), [])):
@@ -89,7 +89,7 @@ def _tensors(key: str, spec: Predicted, rows: TraceRows) -> Iterator[Tensor]:
     if not rows:
         yield Tensor(key, predicted, spec.dtype)
     shown = [(run, row) for run, row in rows if not row.ok] or rows
-    for pairs in grouped(shown, lambda pair: (pair[1].observed, pair[1].observed_dtype)).values():
+    for pairs in group_by(shown, lambda pair: (pair[1].observed, pair[1].observed_dtype)).values():
         row, runs = pairs[0][1], [run.name for run, _ in pairs]
         # The Plan's sizes are the whole run's, and the trace's are one process's.
         expected = predicted

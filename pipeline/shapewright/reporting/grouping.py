@@ -60,13 +60,13 @@ def configs_of(runs: Sequence[Run]) -> list[Config]:
     runs = comparable(runs)
     varied = differing([_overrides(run) for run in runs])
     groups: list[_Named] = []
-    for group in grouped(runs, lambda run: frozenset(_overrides(run).items())).values():
+    for group in group_by(runs, lambda run: frozenset(_overrides(run).items())).values():
         overrides = _overrides(group[0])
         groups.append(({key: overrides[key] for key in varied if key in overrides}, group))
     # A split by resolved values can give runs the name that other runs have from an override.
     # The second pass merges such groups, and splits them again only if something else differs.
     for split in (_by_resolved_config, _by_resolved_config, _by_code):
-        same_name = grouped(groups, lambda group: frozenset(group[0].items())).values()
+        same_name = group_by(groups, lambda group: frozenset(group[0].items())).values()
         groups = [
             (parts[0][0] | extra, subset)
             for parts in same_name
@@ -93,7 +93,7 @@ def as_label(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -124,7 +124,7 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
         return
     if len(keys) > _MOST_KEYS:
         keys = distinguishing(keys, configs)
-    for group in grouped(planned, lambda run: tuple(map(run.config.get, keys))).values():
+    for group in group_by(planned, lambda run: tuple(map(run.config.get, keys))).values():
         yield {key: group[0].config.get(key, "(unset)") for key in keys}, group
     if unplanned := [run for run in runs if not run.plan]:
         yield {}, unplanned
@@ -135,7 +135,7 @@ def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
     records = [run.provenance for run in runs]
     digests = [("", record.code_digest or "none") if record else None for record in records]
     if labels := digest_labels(digests):
-        for label, pairs in grouped(zip(labels, runs, strict=True), lambda pair: pair[0]).items():
+        for label, pairs in group_by(zip(labels, runs, strict=True), lambda pair: pair[0]).items():
             yield {_CODE: plain(label)}, [run for _, run in pairs]
         return
     runs = list(runs)

@@ -45,7 +45,7 @@ class Pairing:
     draw_rate: FiniteFloat
     loss_rate: FiniteFloat
     rating: FiniteFloat | None = None
-    """The player's Elo rating over all its games, if `rated` could compute one."""
+    """The player's Elo rating over all its games, if `with_ratings` could compute one."""
 
 
 class Table(NamedTuple):
@@ -83,7 +83,7 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
     return (centre - radius) / extra if rate else 0, (centre + radius) / extra if rate < 1 else 1
 
 
-def rated(pairings: Sequence[Pairing]) -> list[Pairing]:
+def with_ratings(pairings: Sequence[Pairing]) -> list[Pairing]:
     """Adds Bradley-Terry ratings on the Elo scale, with a mean of 0. A draw is half a win.
 
     Each pair gets one extra draw, which keeps an unbeaten player's rating finite. Adds no ratings

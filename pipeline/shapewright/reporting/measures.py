@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from shapewright.diagnostics.wording import counted
-from shapewright.reporting.grouping import Config, grouped
+from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.runs import Run
 from shapewright.reporting.statistics import Estimate, estimate
 from shapewright.tracking.scores import final
@@ -56,7 +56,7 @@ class Measure:
 def measures_of(configs: Sequence[Config], extra: Sequence[str] = ()) -> list[Measure]:
     """Returns a Measure for each task and metric: the default metrics, and the `extra` ones."""
     measures = []
-    for (task, unit), members in grouped(configs, lambda c: (c.task, c.reference.unit)).items():
+    for (task, unit), members in group_by(configs, lambda c: (c.task, c.reference.unit)).items():
         results: dict[str, list[Result]] = {}
         for config in members:
             for metric in dict.fromkeys(m for run in config.runs for m in _metrics(run, extra)):
@@ -110,7 +110,7 @@ def _series(runs: Sequence[Run], metric: str) -> list[Series]:
         return curves
     bins = np.array_split(np.array(steps), _MOST_POINTS)
     bin_end = {float(step): float(members[-1]) for members in bins for step in members}
-    binned = [grouped(curve.items(), lambda point: bin_end[point[0]]) for curve in curves]
+    binned = [group_by(curve.items(), lambda point: bin_end[point[0]]) for curve in curves]
     return [{end: fmean(value for _, value in curve[end]) for end in curve} for curve in binned]
 
 

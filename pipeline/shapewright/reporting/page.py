@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from shapewright.diagnostics.wording import counted
 from shapewright.reporting.figure import colour
 from shapewright.reporting.flow import flows_of
-from shapewright.reporting.grouping import Config, as_label, grouped, shared_overrides, unverified
+from shapewright.reporting.grouping import Config, as_label, group_by, shared_overrides, unverified
 from shapewright.reporting.measures import Measure
 from shapewright.reporting.statistics import RESAMPLES
 from shapewright.reporting.table import unscored
@@ -52,7 +52,7 @@ def as_html(
         tunings=list(tunings_of(configs)),
         unread=unread,
         measures=measures,
-        tables=map(_score_table, grouped(measures, lambda m: (m.task, m.unit)).values()),
+        tables=map(_score_table, group_by(measures, lambda m: (m.task, m.unit)).values()),
         unmeasured=[config for config in configs if config.number not in measured],
         flows=flows_of(configs),
         last=LAST,

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from shapewright.reporting import statistics
-from shapewright.reporting.grouping import Config, grouped
+from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.measures import Measure, Series, result_of
 from shapewright.reporting.runs import Run
 from shapewright.reporting.statistics import Estimate, Scores
@@ -45,7 +45,7 @@ class Comparison:
 def task_scores(configs: Sequence[Config]) -> list[TaskScores]:
     """Scores each task by `eval.score`, or else by the first default that all its runs logged."""
     scores = []
-    for task, members in grouped((c for c in configs if c.finished), lambda c: c.task).items():
+    for task, members in group_by((c for c in configs if c.finished), lambda c: c.task).items():
         runs = [run for config in members for run in config.finished]
         configured = {run.config.get("eval.score", "null") for run in runs}
         patterns = [*(configured - {"null"} if len(configured) == 1 else ()), *DEFAULT_SCORES]

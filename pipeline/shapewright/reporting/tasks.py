@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shapewright.diagnostics import Fault, offer
+from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.reporting.grouping import Config, as_label, differing, distinguishing, grouped
+from shapewright.reporting.grouping import Config, as_label, differing, distinguishing, group_by
 from shapewright.reporting.runs import Run
 from shapewright.reporting.settings import NO_EFFECT, Settings, leaves_of
 from shapewright.reporting.text import plain
@@ -38,7 +38,7 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
     """Fills in each config's task and method. A method has the same number in all tasks."""
     task_of: dict[int, frozenset[tuple[str, str]]] = {}
     labels: dict[frozenset[tuple[str, str]], str] = {}
-    for env, same_env in grouped(configs, lambda config: config.reference.env).items():
+    for env, same_env in group_by(configs, lambda config: config.reference.env).items():
         redefined = _redefined_metrics(same_env)
         settings = {c.number: _task_settings(c.reference, redefined) for c in same_env}
         variants = [dict(sorted(values.items())) for values in settings.values()]
@@ -47,7 +47,7 @@ def with_tasks(configs: Sequence[Config]) -> list[Config]:
             suffix = as_label({key: values.get(key, "(unset)") for key in keys})
             task_of[number] = frozenset(values.items())
             labels.setdefault(task_of[number], " ".join(filter(None, [env, suffix])))
-    tasks = grouped(configs, lambda config: task_of[config.number]).values()
+    tasks = group_by(configs, lambda config: task_of[config.number]).values()
     varied = {key for task in tasks for key in differing([config.settings for config in task])}
     named, numbers = [], dict[str, int]()
     for config in configs:
@@ -78,7 +78,7 @@ def known_names(
             new = f"{start}={new}"
         if old not in known:
             message = f"no task, method or metric of this report is called `{requested}`"
-            fix = offer(requested, filter(None, known))
+            fix = suggest(requested, filter(None, known))
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
         renames[old] = new
     return renames
@@ -106,7 +106,7 @@ def renamed(configs: Sequence[Config], names: Mapping[str, str]) -> list[Config]
 
 def tunings_of(configs: Sequence[Config]) -> Iterator[Tuning]:
     planned = [config for config in configs if config.reference.config]
-    for task, members in grouped(planned, lambda config: config.task).items():
+    for task, members in group_by(planned, lambda config: config.task).items():
         resolved = [config.reference.config for config in members]
         named = {key for config in members for key in config.settings}
         if keys := [k for k in differing(resolved) if not (k in named or NO_EFFECT.fullmatch(k))]:

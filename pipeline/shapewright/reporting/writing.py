@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shapewright.diagnostics import Fault, offer
+from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged, listing
 from shapewright.outputs import Output, write_all
@@ -57,7 +57,7 @@ def write_report(
     logged = {name for run in runs for line in run.lines for name in line} if metrics else set()
     for name in metrics:
         if name not in logged:
-            message, fix = f"no run has logged `{name}`", offer(name, sorted(logged))
+            message, fix = f"no run has logged `{name}`", suggest(name, sorted(logged))
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
     names = {plain(old): plain(new) for old, new in (names or {}).items()}
     configs = with_tasks(configs_of(runs))

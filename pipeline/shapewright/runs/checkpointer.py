@@ -13,7 +13,7 @@ from shapewright.runs.distributed.leader import Followers
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.history import History
 from shapewright.runs.locking import foreign_file
-from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
 from shapewright.tracking.jsonl import METRICS
 
 
@@ -30,7 +30,9 @@ class Checkpointer:
 
     def read_newest(self) -> dict[str, Any] | None:
         """Returns the newest intact checkpoint, or None if there is none."""
-        others = [path for path in listed(self._folder.checkpoints) if not is_checkpoint(path)]
+        others = [
+            path for path in list_checkpoints(self._folder.checkpoints) if not is_checkpoint(path)
+        ]
         frames = self._folder.outcome().frames
         # A file numbered beyond the run's progress is the user's, and no damaged checkpoint.
         if others and int(others[-1].stem) > max(frames, self._history.frames_on_disk()):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from shapewright.checker import plan_config
-from shapewright.checker.source_runs import of_own_run
+from shapewright.checker.source_runs import override_problems
 from shapewright.component.env_adapter import Habits
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
@@ -72,7 +72,7 @@ def refuse_other_networks(stored: Plan, plan: Plan) -> Plan | None:
         message = "the run was trained with other networks"
         fix = "leave that override out"
         raise Fault(PLAN_DIFFERS(message, notes=abridged(differences), help=fix))
-    if problems := list(of_own_run(plan, replanned)):
+    if problems := list(override_problems(plan, replanned)):
         raise Fault(*problems)
     all_networks = partial(_networks, groups=plan.learning)
     if all(view(replanned) == view(plan) for view in (all_networks, _group_sizes)):

@@ -50,7 +50,9 @@ def export_policy(
     from shapewright.acting.export import exported, sampling_choice
 
     samples = sampling_choice(policy, group, sample)
-    shown = source.config.shown("env").get("wrappers") or []  # with variables left unresolved
+    shown = (
+        source.config.printable_value("env").get("wrappers") or []
+    )  # with variables left unresolved
     wrappers = [{"target": entry["target"], "args": entry.get("args") or {}} for entry in shown]
     metadata = {"group": group, "samples": samples, "wrappers": _without_folders(wrappers)}
     content, signature = exported(policy, group, suffix, sample=samples, metadata=metadata)

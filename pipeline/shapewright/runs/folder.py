@@ -16,9 +16,9 @@ from shapewright.outputs import Output, write_text
 from shapewright.plan import Plan
 from shapewright.runs.provenance import PROVENANCE, Provenance
 from shapewright.runs.redaction import redacted
-from shapewright.tracking.checkpoint_files import is_checkpoint, listed
+from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
 from shapewright.tracking.jsonl import OUTCOME, PLAN
-from shapewright.tracking.wandb_variables import lasting_variables, new_run_id
+from shapewright.tracking.wandb_variables import new_run_id, variables_to_save
 
 CONFIG, SWEEP, ERROR, CODE = "config.yaml", "sweep.json", "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)
@@ -45,7 +45,7 @@ class Outcome(Frozen):
     sweep: str | None = None
     """The folder of the sweep to which the run belongs."""
     wandb_id: str = Field(default_factory=lambda run: new_run_id(is_one_of_many=bool(run["sweep"])))
-    wandb_variables: dict[str, str] = Field(default_factory=lasting_variables)
+    wandb_variables: dict[str, str] = Field(default_factory=variables_to_save)
     """Variables such as `WANDB_PROJECT` at the run's start. `wandb_id` is valid only with these."""
 
 
@@ -95,7 +95,9 @@ class RunFolder:
 
     def plan(self) -> Plan | None:
         """Returns the stored Plan, or None if the run ended before training started."""
-        if (self.path / PLAN).exists() or any(map(is_checkpoint, listed(self.checkpoints))):
+        if (self.path / PLAN).exists() or any(
+            map(is_checkpoint, list_checkpoints(self.checkpoints))
+        ):
             return read_record(self.path / PLAN, Plan)
         return None
 

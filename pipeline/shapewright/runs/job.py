@@ -23,7 +23,7 @@ from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.redaction import without_secrets
 from shapewright.runs.result import Result
 from shapewright.runs.signals import DeferredSignals
-from shapewright.runs.source_runs import borrow, named_runs
+from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
 from shapewright.tracking.scores import SAMPLED
 from shapewright.watchdog import Abandoned, abandoning_calls
@@ -88,7 +88,7 @@ class Job:
         checkpoint, local_plan = self._restore(data, dataset_digest)
         self._archive, outcome = RunArchive(folder, config), folder.outcome()
         runs = named_runs(plan.fixed_policies, None if checkpoint else plan.init)
-        borrowed = borrow(config, runs, local_plan.device, warn, into=self._archive)
+        borrowed = load_source_runs(config, runs, local_plan.device, warn, into=self._archive)
         tensorboard = tensorboard_for(folder, self._verdict)
 
         self._records_failures = True
@@ -206,7 +206,7 @@ class Job:
                         break
                 if frames < plan.total_frames:
                     signals.handle(save)
-                    if plan.is_due(int(frames), plan.checkpoint.every):
+                    if plan.interval_elapsed(int(frames), plan.checkpoint.every):
                         self._try(save)
                     followers.broadcast("continue")
         except Abandoned:

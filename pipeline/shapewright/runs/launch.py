@@ -35,7 +35,9 @@ def start_run(
 ) -> Result:
     def train(assignment: Assignment, cwd: str) -> Result:
         # `${hydra:...}` can be resolved only now that Hydra has started the job.
-        checked = check_for_run(loader.compose([*assignment.hydras, *assignment.overrides]))
+        checked = check_for_run(
+            loader.compose([*assignment.hydra_overrides, *assignment.overrides])
+        )
         folder, outcome = (
             RunFolder(assignment.folder),
             Outcome(overrides=tuple(assignment.overrides)),

@@ -32,13 +32,13 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
 def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
     """Raises a Fault unless the config can be trained on this machine."""
     verdict = check_config(config, steps)
-    diagnostics = for_running(verdict.diagnostics)
+    diagnostics = with_memory_errors(verdict.diagnostics)
     if verdict.plan is None or has_errors(diagnostics):
         raise Fault(*diagnostics)
     return CheckedConfig(config, verdict.plan, verdict)
 
 
-def for_running(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+def with_memory_errors(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
     """Makes a lack of memory an error. `check` only warns, since it may run on another machine."""
     return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
 

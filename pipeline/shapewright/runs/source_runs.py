@@ -21,12 +21,12 @@ from shapewright.runs.provenance import refuse_other_variables
 from shapewright.runs.redaction import redacted
 from shapewright.runs.reopening import module_folders, relocated
 from shapewright.runs.trust import distrust_reason, is_trusting
-from shapewright.tracking.checkpoint_files import listed
+from shapewright.tracking.checkpoint_files import list_checkpoints
 from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 
 if TYPE_CHECKING:
-    from shapewright.learning.trained import Borrowed
+    pass
 
 _POLICY_SECTIONS = ("model", "algorithm", "transforms", "buffer.transforms")
 """The config sections that still apply when a policy plays in another run."""
@@ -53,7 +53,9 @@ class SourceRun(NamedTuple):
             folders = module_folders(folder, current=current)
         if path.is_file() and path.suffix != ".pt":
             raise Fault(FOLDER_UNUSABLE(f"`{path}` is no checkpoint", help="name the run's folder"))
-        if (stored := folder.plan()) is None or not (path.is_file() or listed(folder.checkpoints)):
+        if (stored := folder.plan()) is None or not (
+            path.is_file() or list_checkpoints(folder.checkpoints)
+        ):
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
         if to_execute:
             refuse_other_variables(config_of(stored), folder.provenance(), ignore, _POLICY_SECTIONS)
@@ -72,13 +74,13 @@ def read_run(config: Config, key: str) -> Plan:
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
     """Returns the config key that names each source run, by the run's `loan` name."""
-    keys = {policy.loan: f"{policy.key}.run" for policy in policies if policy.run}
-    return keys | ({init.loan: "init.run"} if init else {})
+    keys = {policy.source_key: f"{policy.key}.run" for policy in policies if policy.run}
+    return keys | ({init.source_key: "init.run"} if init else {})
 
 
-def borrow(
+def load_source_runs(
     config: Config, runs: dict[str, str], device: Device, warn: Warn, into: RunArchive | None = None
-) -> "Borrowed":
+) -> "SourceRuns":
     """Loads the result of `named_runs`. Copies each run `into` an archive that lacks it."""
     from shapewright.backend import checkpoints
     from shapewright.learning.trained import Trained
@@ -118,12 +120,12 @@ def _find(config: Config, key: str, *, to_execute: bool) -> SourceRun:
     if paths:
         return SourceRun.at(paths[0], to_execute=to_execute)
     notes = [] if Path(name).is_absolute() else [f"it was looked for in {listing(places)}"]
-    raise Fault(FOLDER_UNUSABLE(f"there is no run at `{config.shown(key)}`", notes=notes))
+    raise Fault(FOLDER_UNUSABLE(f"there is no run at `{config.printable_value(key)}`", notes=notes))
 
 
 def _copy_path(folder: RunFolder, config: Config, key: str) -> Path:
     """Returns the path of the copied weights. The copy is complete once its Plan is beside them."""
-    name = hashlib.sha256(os.fsencode(str(config.shown(key)))).hexdigest()[:12]
+    name = hashlib.sha256(os.fsencode(str(config.printable_value(key)))).hexdigest()[:12]
     return folder.borrowed / f"{key.partition('.')[0]}-{name}.pt"
 
 

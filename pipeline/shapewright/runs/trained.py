@@ -29,7 +29,7 @@ from shapewright.runs.locking import locked
 from shapewright.runs.loggers import wandb_for
 from shapewright.runs.planning import check_config
 from shapewright.runs.reopening import check_surroundings, load_config
-from shapewright.runs.source_runs import borrow, named_runs
+from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -98,12 +98,12 @@ class PolicySource:
             config, source.verdict, plan, source.warn, folder, state, seed, sample, resized_from
         )
 
-    def learners(self, envs: int | None = None, *, drawn: bool = False) -> "Learners":
-        """Builds the learners. `envs` sets the number of envs, and `drawn` enables rendering."""
+    def learners(self, envs: int | None = None, *, render: bool = False) -> "Learners":
+        """Builds the learners. `envs` sets the number of envs, and `render` enables rendering."""
         with runtime_imported():
             from shapewright.learning.learners import load_learners
             from shapewright.learning.resizing import load_actors
-        plan = self.plan.for_envs(envs, drawn=drawn) if envs else self.plan
+        plan = self.plan.for_envs(envs, render=render) if envs else self.plan
         if self.resized_from and self.state:
             return load_actors(plan, self.resized_from, self.state, self.warn)
         return load_learners(plan, self.state, self.warn)
@@ -112,7 +112,9 @@ class PolicySource:
         with runtime_imported():
             from shapewright.acting.opponents.assignments import Opponents
         runs = named_runs(self.plan.fixed_policies)
-        return Opponents(self.plan, borrow(self.config, runs, self.plan.device, self.warn))
+        return Opponents(
+            self.plan, load_source_runs(self.config, runs, self.plan.device, self.warn)
+        )
 
     def evaluation(
         self, episodes: int | None, *, sample: bool | None
@@ -141,10 +143,10 @@ class PolicySource:
         (output := Output(path, subject)).require_free("move it away, or name another file")
         return output
 
-    def film(self, output: Output, *, sample: bool | None) -> int:
+    def write_video(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns the number of steps."""
         learners, assignment = (
-            self.learners(1, drawn=True),
+            self.learners(1, render=True),
             self.opponents().evaluation_assignment(),
         )
         from shapewright.acting.recording import video_frames
@@ -200,7 +202,7 @@ class PolicySource:
         outcome = self.folder.outcome() if self.folder else None
         origin = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
         name = hashlib.sha256(f"{origin} {learners.progress.frames} {policy} {seed}".encode())
-        env_seed = randomness.derived(seed, episodes)
+        env_seed = randomness.derive_seed(seed, episodes)
         exploring, assignment = acting.exploring(policy != "greedy"), self.opponents().assignment()
         with (
             new_rollout(acting, exploring, assignment, trace, env_seed) as rollout,

@@ -5,7 +5,8 @@ from shapewright.acting.policy import Policy, RandomPolicy
 from shapewright.acting.transforms import MapKeys, StackFrames, StepTransform
 from shapewright.backend.devices import to_device
 from shapewright.backend.randomness import isolated as isolated_randomness
-from shapewright.backend.tensors import Values, torch_dtype
+from shapewright.backend.tensors import Values, as_numpy, dotted, torch_dtype
+from shapewright.backend.torchrl_specs import from_torchrl
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.context import LearnerContext, Progress
 from shapewright.learning.gradient_learner import GradientLearner
@@ -24,6 +25,7 @@ from shapewright.learning.policies import NetworkPolicy, StochasticPolicy
 from shapewright.learning.sampler import BatchSampler
 from shapewright.learning.statistics import RunningMoments, standardise
 from shapewright.learning.trajectories import Trajectories
+from shapewright.targets import bind_target, import_target
 
 __all__ = [
     "ActionHead",
@@ -50,8 +52,13 @@ __all__ = [
     "Teammates",
     "Trajectories",
     "Values",
+    "as_numpy",
+    "bind_target",
     "build_network",
+    "dotted",
+    "from_torchrl",
     "has_next_value",
+    "import_target",
     "isolated_randomness",
     "masked_mean",
     "require_outputs",

@@ -16,7 +16,7 @@ def padded_size(spec: Spec) -> int:
     return spec.classes[0] if spec.is_index else spec.features[-1].size
 
 
-def own_part(spec: Spec, size: int) -> Spec:
+def unpadded(spec: Spec, size: int) -> Spec:
     """Returns the unpadded spec of an agent with `size` classes, or a last axis of that size."""
     spec = replace(spec, agent_sizes=())
     if spec.is_index:

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from shapewright.config.job_values import APP
-from shapewright.config.launch import Launch, placed
+from shapewright.config.launch import Launch, with_job_folder
 from shapewright.config.sweeps import job_identity
 from shapewright.runs.folder import RunFolder
 
@@ -47,5 +47,5 @@ def in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -
             else:
                 name = next(filter(is_free, (f"{subdir(0)}-{copy}" for copy in count(2))))
         taken.add(name)
-        launches[position] = placed(points[position], number, name, has_begun=False)
+        launches[position] = with_job_folder(points[position], number, name, has_begun=False)
     return [launches[position] for position in points]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shapewright import machine
 from shapewright.config import Loader
-from shapewright.config.launch import MULTIRUN, Assignment, Launch, placed
+from shapewright.config.launch import MULTIRUN, Assignment, Launch, with_job_folder
 from shapewright.config.overrides import parse
 from shapewright.config.sweeps import (
     JOBLIB,
@@ -22,14 +22,19 @@ from shapewright.config.sweeps import (
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.preflight.checking import Subject, check_all, on_jobs_machine, verdict_on
+from shapewright.preflight.checking import (
+    CheckTarget,
+    check_all,
+    compose_and_check,
+    on_jobs_machine,
+)
 from shapewright.preflight.search_direction import search_overrides
 from shapewright.runs.child_processes import STOP_SIGNALS, tethered_workers
 from shapewright.runs.distributed.launchers import outside_launcher_group
 from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.runs.launch import check_for_resume, finished_result
 from shapewright.runs.locking import claim, foreign_file, is_locked, locked, refuse_nonempty
-from shapewright.runs.planning import for_running
+from shapewright.runs.planning import with_memory_errors
 from shapewright.runs.reopening import is_code_current
 from shapewright.runs.trust import distrust_reason, is_trusting
 from shapewright.sweeps.command import Command
@@ -63,7 +68,9 @@ class Sweep:
             if settings.is_search:
                 diagnostics = _errors_of_every_trial(loader, settings)
             else:
-                diagnostics = for_running(check_all([Subject(loader, overrides)]).diagnostics)
+                diagnostics = with_memory_errors(
+                    check_all([CheckTarget(loader, overrides)]).diagnostics
+                )
         if has_errors(diagnostics):
             raise Fault(*diagnostics)
         for diagnostic in diagnostics:
@@ -153,7 +160,7 @@ class Sweep:
             elif not self._is_finished(job):
                 name, point = str(job.path.relative_to(self.folder)), job.outcome().overrides
                 number = int(name) if name.isdecimal() else position
-                pending.append(placed(point, number, name, has_begun=job.has_begun))
+                pending.append(with_job_folder(point, number, name, has_begun=job.has_begun))
         return [*pending, *in_free_folders(launch, self.folder, missing)]
 
     def _modules_for_new_jobs(self, loader: Loader, settings: SweepSettings) -> dict[str, Module]:
@@ -224,8 +231,10 @@ def _refuse_foreign_files(
 
 def _errors_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:
     """Returns the errors that all samples of a search share. Other errors cost only one trial."""
-    first, *others = [verdict_on(loader, point).diagnostics for point in settings.points(loader)]
-    errors = [d for d in for_running(first) if d.severity == "error"]
+    first, *others = [
+        compose_and_check(loader, point).diagnostics for point in settings.points(loader)
+    ]
+    errors = [d for d in with_memory_errors(first) if d.severity == "error"]
     for diagnostics in others:
         errors = [error for error in errors if any(error.message == d.message for d in diagnostics)]
     return errors

@@ -78,7 +78,7 @@ class Task:
         return finished_result(folder, self.command.later) or finish(folder, self.command.later)
 
     def _config(self, assignment: Assignment) -> Config:
-        overrides = [*assignment.hydras, *assignment.overrides, *self.command.later]
+        overrides = [*assignment.hydra_overrides, *assignment.overrides, *self.command.later]
         return self.command.loader().compose(overrides)
 
     def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
@@ -107,12 +107,14 @@ def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> None:
     trust = ["--trust"] if is_trusting() else []
     command = tethered("shapewright", "resume", str(folder.path), *overrides, *trust)
     with (folder.path / LOG).open("a") as log:
-        env = machine.for_child()
+        env = machine.child_environment()
         status = subprocess.call(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     printed = (folder.path / LOG).read_text(encoding="utf-8", errors="backslashreplace")
     write_text(folder.path / LOG, folder.redacted(printed))
     outcome = folder.outcome()
     if outcome.status == "running" and not is_locked(folder.path):
         was_stopped = -status in STOP_SIGNALS or status == 128 + signal.SIGINT
-        crash = ChildProcessError(f"its process was ended {machine.ending(status)}; see `{LOG}`")
+        crash = ChildProcessError(
+            f"its process was ended {machine.describe_exit(status)}; see `{LOG}`"
+        )
         folder.write_failure(outcome, KeyboardInterrupt() if was_stopped else crash)

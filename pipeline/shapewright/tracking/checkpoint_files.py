@@ -7,7 +7,7 @@ from pathlib import Path
 CHECKPOINT_NAMES = f"{'[0-9]' * 9}*.pt"
 
 
-def listed(folder: Path) -> list[Path]:
+def list_checkpoints(folder: Path) -> list[Path]:
     """Returns the files with a checkpoint's name, `FRAMES.pt`, sorted by their frame count."""
     paths = [path for path in folder.glob(CHECKPOINT_NAMES) if path.stem.isdecimal()]
     return sorted(paths, key=lambda path: int(path.stem))

@@ -38,7 +38,7 @@ def new_run_id(*, is_one_of_many: bool) -> str:
     return run_id if run_id and is_usable else secrets.token_hex(6)
 
 
-def lasting_variables() -> dict[str, str]:
+def variables_to_save() -> dict[str, str]:
     """Returns the variables that identify a run in W&B, which must be saved for resuming it."""
     return {name: text for name, text in _read_variables().items() if OPTIONS.get(name) != "mode"}
 

@@ -62,7 +62,7 @@ class PlainSimulator(ExternalEnvSimulator):
 
     def reset(self, seed: int | None) -> TimeStep:
         self._steps = 0
-        return self.shown(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
+        return self.to_time_step(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def review(self) -> Iterator[Diagnostic]:
         """Yields an error for a known normalising wrapper, and a warning for a likely one."""
@@ -95,7 +95,7 @@ class PlainSimulator(ExternalEnvSimulator):
             for name, state in seeded.items()
         )
 
-    def picture(self) -> Any:
+    def render(self) -> Any:
         return self.env.render()
 
     def close(self) -> None:
@@ -142,7 +142,7 @@ class PlainSimulator(ExternalEnvSimulator):
 
     def _after_reset(self, seed: int | None) -> dict[Any, Any]:
         """Resets the env. Returns fingerprints of its observations and of all random generators."""
-        states: dict[Any, Any] = {"obs": dict(self.reset(seed).seen)}
+        states: dict[Any, Any] = {"obs": dict(self.reset(seed).obs)}
         states |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
             states |= {(depth, path): state_of(rng) for path, rng in generators_of(layer)}

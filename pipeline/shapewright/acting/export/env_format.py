@@ -112,7 +112,7 @@ class EnvFormat:
             return list(actions)
         sent = []
         for agent, action in zip(self._agents, actions, strict=True):
-            argument = self._simulator.sent({agent: np.asarray(action)})
+            argument = self._simulator.to_env_action({agent: np.asarray(action)})
             if isinstance(argument, tuple):
                 argument = argument[self._simulator.agents.index(agent)]
             sent.append(np.asarray(argument[agent] if isinstance(argument, Mapping) else argument))

@@ -21,7 +21,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.envs.values import Array, Column
 from shapewright.envs.vector_env import Arrays
-from shapewright.learning.trial.source_lines import described, line_of_error
+from shapewright.learning.trial.source_lines import describe_error, line_of_error
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import (
     HIDDEN,
@@ -156,7 +156,7 @@ def explaining(what: str, *keys: str) -> Iterator[None]:
     except Fault:
         raise
     except Exception as error:
-        origin, notes = line_of_error(error), [described(error.__cause__ or error)]
+        origin, notes = line_of_error(error), [describe_error(error.__cause__ or error)]
         raise Fault(
             CANNOT_EXPORT(f"the policy {what}", *keys, notes=notes, origin=origin)
         ) from error

@@ -12,7 +12,7 @@ from shapewright.acting.opponents.players import Assigned, Assignment, FixedPoli
 from shapewright.acting.opponents.scripted import RandomPlayer, ScriptedPolicy, script_maker
 from shapewright.acting.opponents.sides import Sides, sides_of
 from shapewright.acting.policy import RunPolicy
-from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics import Fault, listing, suggest
 from shapewright.diagnostics.fault import blaming
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.placement import LiveGroup, action_specs, live_groups
@@ -91,10 +91,10 @@ class Opponents:
         if planned.run is None:
             return RandomPlayer(group, action_specs(self._plan)[group])
         # Agents with the same frozen policy share one object, so that a team model sees them all.
-        identity = planned.loan, planned.run_group, group, planned.sample
+        identity = planned.source_key, planned.run_group, group, planned.sample
         if identity not in self._frozen:
             with blaming_run(planned.run, f"{planned.key}.run"):
-                policy = self._source_runs[planned.loan].policy(planned.run_group or group)
+                policy = self._source_runs[planned.source_key].policy(planned.run_group or group)
             self._frozen[identity] = FrozenPolicy(group, policy, sample=planned.sample)
         return self._frozen[identity]
 
@@ -114,7 +114,7 @@ class Opponents:
         names = self._live[planned.group].agents
         if planned.agent not in names:
             message = f"the env has no agent `{planned.agent}` in `{planned.group}`"
-            notes, fix = [f"it has {listing(names[:8])}"], offer(planned.agent, names)
+            notes, fix = [f"it has {listing(names[:8])}"], suggest(planned.agent, names)
             raise Fault(ENV_DIFFERS(message, planned.key, notes=notes, help=fix))
         return np.array([name == planned.agent for name in names])
 

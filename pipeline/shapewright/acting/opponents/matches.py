@@ -48,7 +48,7 @@ def play_all(
 
     def play(assigned: Sequence[Assigned], side: int) -> dict[str, Episodes]:
         assignment = opponents.assignment(lambda episodes: assigned)
-        seed = held_out_seed(randomness.derived(plan.seed, side))
+        seed = held_out_seed(randomness.derive_seed(plan.seed, side))
         result = play_episodes(RunPolicy(plan, {}), (), assignment, trace, episodes, seed)
         warn_of_cut_episodes(plan, result.cut, episodes, trace.warn)
         return result.groups

@@ -19,8 +19,8 @@ from shapewright.envs.vector_env import Arrays
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import subtree, under
-from shapewright.shapes.padding import is_padding_mask, own_part
-from shapewright.targets import bound, imported
+from shapewright.shapes.padding import is_padding_mask, unpadded
+from shapewright.targets import bind_target, import_target
 
 Script = Callable[[Any, Array | None], Any]
 
@@ -59,15 +59,15 @@ class ScriptedPolicy:
 
 def script_maker(call: Call) -> Callable[[], Script]:
     """Imports a script. Returns a function that creates it for one agent's episode."""
-    if isinstance(target := imported(call.target, call.key), type):
+    if isinstance(target := import_target(call.target, call.key), type):
         methods = (vars(cls)["__call__"] for cls in target.__mro__ if "__call__" in vars(cls))
         try:
             inspect.signature(next(methods)).bind(None, None, None)
         except (StopIteration, TypeError):
             message = f"`{call.target}` has no `__call__(self, observation, action_mask)`"
             raise Fault(CANNOT_BUILD(message, call.key)) from None
-        return bound(call)
-    function: Any = bound(call, None, None)
+        return bind_target(call)
+    function: Any = bind_target(call, None, None)
     return lambda: lambda observation, mask: function.func(observation, mask, **function.keywords)
 
 
@@ -93,7 +93,7 @@ class _ScriptedPlayer(Player):
         }
         """The agents' sizes of each padded key. A script gets its values without the padding."""
         self._unpadded = {
-            size: Column(self._one.key, own_part(self._form, size))
+            size: Column(self._one.key, unpadded(self._form, size))
             for size in set(declared.agent_sizes)
         }
         mask = f"{self._group}.action_mask"

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from shapewright.diagnostics import Fault, listing, offer
+from shapewright.diagnostics import Fault, listing, suggest
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.values import Array
 from shapewright.plan import Plan
@@ -112,7 +112,7 @@ def _declared(
         if not matches:
             known = [name for *_, name in slots]
             message, note = f"the env has no agent `{pattern}`", f"it has {listing(known[:8])}"
-            raise Fault(ENV_DIFFERS(message, key, notes=[note], help=offer(pattern, known)))
+            raise Fault(ENV_DIFFERS(message, key, notes=[note], help=suggest(pattern, known)))
         for group, index, name in matches:
             if (other := labels[group][index]) not in (None, side):
                 raise Fault(ENV_DIFFERS(f"`{name}` is on both `{other}` and `{side}`", key))

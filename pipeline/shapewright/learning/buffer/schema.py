@@ -7,8 +7,8 @@ from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase
 
 from shapewright.backend.tensors import dtype_name
-from shapewright.backend.torchrl_specs import described
-from shapewright.diagnostics import Diagnostic, Fault, offer
+from shapewright.backend.torchrl_specs import from_torchrl
+from shapewright.diagnostics import Diagnostic, Fault, suggest
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
 from shapewright.shapes import AGENT, ENV, Axis, Spec, Specs
 from shapewright.shapes.batches import agent_axes, along
@@ -30,7 +30,7 @@ def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
     specs |= {following(key): spec for key, spec in (obs | outcome).items()}
     groups = agent_axes(specs)
     if group is not None and group not in groups:
-        raise Fault(CANNOT_BUILD(f"the env has no group `{group}`", help=offer(group, groups)))
+        raise Fault(CANNOT_BUILD(f"the env has no group `{group}`", help=suggest(group, groups)))
     others = set(groups) - {group} if group else set()
     return {key: spec for key, spec in specs.items() if group_of(key) not in others}
 
@@ -46,7 +46,10 @@ def _walk(
             inner = (*batch, Axis(AGENT, extra[0])) if extra else batch
             yield from _walk(child, env, inner, f"{prefix}{name}.")
         elif child is not None:
-            yield prefix + name, described(child, batch, prefix + name, env.ndim + len(batch) - 1)
+            yield (
+                prefix + name,
+                from_torchrl(child, batch, prefix + name, env.ndim + len(batch) - 1),
+            )
 
 
 def is_stock_output(key: str) -> bool:
@@ -54,7 +57,7 @@ def is_stock_output(key: str) -> bool:
     return key.rpartition(".")[2] in _STOCK_OUTPUTS
 
 
-def misfits(specs: Specs, time: Axis, tensors: Mapping[str, Tensor]) -> Iterator[Diagnostic]:
+def write_errors(specs: Specs, time: Axis, tensors: Mapping[str, Tensor]) -> Iterator[Diagnostic]:
     """Yields an error for each `[env, time]` tensor that is missing, extra or unlike its spec."""
     for key, spec in along(specs, time).items():
         if key not in tensors:

@@ -20,7 +20,7 @@ from shapewright.learning.buffer.allocation import Allocator
 from shapewright.learning.buffer.ring import Ring
 from shapewright.learning.buffer.rows import RowStorage, RowWriter
 from shapewright.learning.buffer.samplers import Episodes, Prioritized, Slices, Uniform
-from shapewright.learning.buffer.schema import is_stock_output, misfits, specs_of
+from shapewright.learning.buffer.schema import is_stock_output, specs_of, write_errors
 from shapewright.learning.buffer.windows import Window
 from shapewright.shapes import AGENT, ENV, TIME, Axis, Specs
 from shapewright.shapes.batches import agent_axes, along, rewarded
@@ -170,7 +170,7 @@ class ShapeSafeBuffer(ReplayBuffer):
             ignored = {key for key in ignored if key in self._ignored_keys or is_stock_output(key)}
         tensors = {key: tensor for key, tensor in tensors.items() if key not in ignored}
         time = Axis(TIME, batch.shape[1])
-        if problems := list(misfits(specs, time, tensors)):
+        if problems := list(write_errors(specs, time, tensors)):
             raise Fault(*problems)
 
         for key, spec in extras.items():

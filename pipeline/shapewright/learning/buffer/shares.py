@@ -14,7 +14,7 @@ Snapshot = Mapping[str, Any]
 """What `ShapeSafeBuffer.snapshot` returns."""
 
 
-def joined(shares: Sequence[Snapshot]) -> Snapshot:
+def merge(shares: Sequence[Snapshot]) -> Snapshot:
     """Returns the snapshot of one buffer that holds the envs of all the `shares`."""
     rings = [share["steps"] for share in shares]
     envs, steps = rings[0]["sizes"]
@@ -48,7 +48,7 @@ def joined(shares: Sequence[Snapshot]) -> Snapshot:
     return {"steps": whole, "sampler": tree_map(merge, *(share["sampler"] for share in shares))}
 
 
-def share_of(whole: Snapshot, rank: int, processes: int) -> Snapshot:
+def split(whole: Snapshot, rank: int, processes: int) -> Snapshot:
     """Returns one rank's part of a snapshot. A snapshot without steps is returned whole."""
     if not (ring := whole["steps"]) or processes == 1:
         return whole

@@ -12,7 +12,12 @@ from shapewright.acting.random_values import random_values
 from shapewright.backend import randomness
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS, UNSTEADY, WRONG_OUTPUT
+from shapewright.diagnostics.module_codes import (
+    DEAD_INFLUENCE,
+    MIXES_ROWS,
+    NOT_DETERMINISTIC,
+    WRONG_OUTPUT,
+)
 from shapewright.learning.networks import build_network
 from shapewright.learning.trial.dependence import Dependence
 from shapewright.learning.trial.parameters import check_gradients, refuse_unsaved
@@ -136,19 +141,19 @@ def _check_determinism(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagn
         fix = "give `F.dropout` the argument `training=self.training`"
         if has_ratio:
             message = "the policy draws random numbers as it acts, so its ratio is never 1"
-            raise Fault(replace(UNSTEADY(message, help=fix), severity="error"))
+            raise Fault(replace(NOT_DETERMINISTIC(message, help=fix), severity="error"))
         message = "the network draws random numbers as it acts, so even its greedy action is random"
-        yield UNSTEADY(message, help=fix)
+        yield NOT_DETERMINISTIC(message, help=fix)
     if differ(passes(inputs), passes(inputs)):
         return  # every training pass changes the network, as a spectral norm does
     if has_ratio and passes.is_stochastic(inputs):
         message = "dropout has no effect in this policy, which is updated in evaluation mode"
-        yield UNSTEADY(message, help="set `dropout=0`, also in a transformer's layers")
+        yield NOT_DETERMINISTIC(message, help="set `dropout=0`, also in a transformer's layers")
     learning, fix = replace(acting, passes=passes), "use `nn.LayerNorm` or `nn.GroupNorm`"
     has_batch_norm = any(isinstance(layer, _BatchNorm) for layer in passes.module.modules())
     if not has_batch_norm and (problem := learning.on_other_rows()):
         message = "in training mode, the network takes statistics of its batch"
-        yield UNSTEADY(message, help=fix, origin=problem.origin)
+        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)
     elif problem := learning.on_dead_agents():
         message = "as it learns, the network takes statistics that include dead agents"
-        yield UNSTEADY(message, help=fix, origin=problem.origin)
+        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
 from shapewright.diagnostics.module_codes import NOT_TRAINED, WRONG_OUTPUT
 from shapewright.learning.trial.passes import Inputs, Passes, differ
-from shapewright.learning.trial.source_lines import described
 
 _MAX_LISTED = 4
 
@@ -39,7 +38,7 @@ def check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
     try:
         outputs.backward(torch.randn_like(outputs))
     except RuntimeError as error:
-        raise Fault(WRONG_OUTPUT(f"the backward pass fails: {described(error)}")) from error
+        raise Fault(WRONG_OUTPUT(f"the backward pass fails: {describe_error(error)}")) from error
     gradients = {name: w.grad for name, w in _tensors(passes.module).items() if w.requires_grad}
     for name, gradient in gradients.items():
         if gradient is not None and not gradient.to_dense().isfinite().all():

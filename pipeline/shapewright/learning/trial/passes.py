@@ -14,7 +14,7 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.module_codes import WRONG_OUTPUT
 from shapewright.learning.networks import require_outputs
 from shapewright.learning.trial.operations import Operation, Recorder
-from shapewright.learning.trial.source_lines import described, line_of_error
+from shapewright.learning.trial.source_lines import line_of_error
 from shapewright.shapes import BATCH, Axis
 
 Inputs = Mapping[str, Tensor]
@@ -47,7 +47,7 @@ class Passes:
             origins = [operation.origin for operation in self.recorded(inputs) if operation.line]
             problem = replace(fault.diagnostics[0], origin=origins[-1] if origins else None)
         except Exception as error:
-            message = f"the network fails: {described(error)}"
+            message = f"the network fails: {describe_error(error)}"
             problem = WRONG_OUTPUT(message, origin=line_of_error(error))
         problem = replace(problem, notes=self.shape_notes(inputs))
         if ones := [str(axis) for axis in self.batch_axes(inputs) if axis.size == 1]:

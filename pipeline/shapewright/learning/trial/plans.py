@@ -14,7 +14,7 @@ from shapewright.learning.trial.networks import check_network
 from shapewright.learning.trial.source_lines import reporting_build_errors
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
-from shapewright.targets import bound, importing_from
+from shapewright.targets import bind_target, importing_from
 
 
 def require_sound_networks(plan: Plan, warn: Warn) -> None:
@@ -42,7 +42,7 @@ def try_build(plan: Plan) -> list[Diagnostic]:
         with importing_from(plan.folders):
             for wrapper in wrappers:
                 with _reporting(wrapper):
-                    bound(wrapper, None)
+                    bind_target(wrapper, None)
             for script in plan.scripts:
                 with _reporting(script):
                     script_maker(script)

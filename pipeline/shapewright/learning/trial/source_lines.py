@@ -41,7 +41,7 @@ def as_origin(line: tuple[str, int] | None) -> Origin | None:
     return Origin(text, str(name), line[1], len(text) - len(code) + 1, len(code))
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {shorten(str(error), 300)}"
 
 
@@ -53,5 +53,5 @@ def reporting_build_errors(what: str, *keys: str, notes: Iterable[str] = ()) -> 
     except Fault:
         raise
     except Exception as error:
-        message, origin = f"{what} cannot be built: {described(error)}", line_of_error(error)
+        message, origin = f"{what} cannot be built: {describe_error(error)}", line_of_error(error)
         raise Fault(CANNOT_BUILD(message, *keys, notes=notes, origin=origin)) from error

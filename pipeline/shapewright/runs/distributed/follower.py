@@ -74,7 +74,7 @@ def _train(rendezvous: "Rendezvous", blueprint: Blueprint, message: dict[str, An
         _trainer(blueprint, message["states"], message.pop("saved"), warnings) as trainer,
     ):
         rendezvous.exchange()
-        for _ in trainer.train(rendezvous.require_whole):
+        for _ in trainer.train(rendezvous.raise_if_failed):
             report = IterationReport(warnings=tuple(warnings), will_stop=signals.will_stop())
             gathered(report.model_dump_json())
             warnings.clear()
@@ -111,10 +111,10 @@ def _main(rank: int, size: int, port: int, timeout: float) -> int:
     leader, blueprint = os.getppid(), None
     with distributed_imported():
         from shapewright.backend.collectives import connected, receive
-        from shapewright.backend.rendezvous import LEAST_TO_START, Member, Rendezvous
+        from shapewright.backend.rendezvous import STARTUP_SECONDS, Member, Rendezvous
         from shapewright.backend.store import on_loopback, store_at
 
-    store = store_at(LOOPBACK, port, LEAST_TO_START, None)
+    store = store_at(LOOPBACK, port, STARTUP_SECONDS, None)
     rendezvous = Rendezvous(store, Member(rank, size, rank), timeout)
     try:
         with on_loopback(), rendezvous, connected(rendezvous):

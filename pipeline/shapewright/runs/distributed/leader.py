@@ -26,7 +26,6 @@ from shapewright.usercode.discovery import named_code
 
 if TYPE_CHECKING:
     from shapewright.backend.rendezvous import Rendezvous
-    from shapewright.learning.trained import Borrowed
 
 _EXIT_SECONDS = 10
 
@@ -44,7 +43,7 @@ class Followers:
         return self.rendezvous is not None
 
     def start(
-        self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: "Borrowed"
+        self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: "SourceRuns"
     ) -> Mapping[str, Any] | None:
         """Makes the followers build their Trainers. Returns the leader's share of `saved`."""
         from shapewright.backend.collectives import send
@@ -73,7 +72,7 @@ class Followers:
 
     def raise_if_failed(self) -> None:
         if self.rendezvous:
-            self.rendezvous.require_whole()
+            self.rendezvous.raise_if_failed()
 
     def gather_reports(self, warn: Warn) -> bool:
         """Passes on the followers' warnings. Returns whether any follower was told to stop."""
@@ -134,7 +133,7 @@ def _local_followers(plan: Plan) -> Iterator[Followers]:
         for rank in range(1, size):
             command = tethered(follower.__name__, json.dumps([rank, size, port, timeout]))
             children[rank] = subprocess.Popen(
-                command, env=machine.for_child(), stdin=subprocess.PIPE
+                command, env=machine.child_environment(), stdin=subprocess.PIPE
             )
             cleanup.callback(_kill, children[rank])
         with runtime_imported():

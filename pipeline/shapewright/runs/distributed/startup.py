@@ -141,7 +141,7 @@ def _launchers_store() -> "Store":
     """Returns the group's key-value store. It is cached, so that a script can make several runs."""
     from torch.distributed import PrefixStore
 
-    from shapewright.backend.rendezvous import LEAST_TO_START
+    from shapewright.backend.rendezvous import STARTUP_SECONDS
     from shapewright.backend.store import store_at
 
     task, listener = launched(), None
@@ -153,4 +153,4 @@ def _launchers_store() -> "Store":
         except OSError as error:
             message = f"process 0 cannot listen on port {port}: {error.strerror}"
             raise Fault(PROCESS_FAILED(message, help="name a free one in `MASTER_PORT`")) from None
-    return PrefixStore(f"shapewright/{task.job}", store_at(host, port, LEAST_TO_START, listener))
+    return PrefixStore(f"shapewright/{task.job}", store_at(host, port, STARTUP_SECONDS, listener))

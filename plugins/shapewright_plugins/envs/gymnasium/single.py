@@ -18,7 +18,9 @@ class SingleAgentSimulator(PlainSimulator):
 
     def step(self, actions: ByAgent) -> TimeStep:
         resets = self._resets.count
-        obs, reward, *flags, info = self.unpacked(self.env.step(self.sent(actions)), "step", 5)
+        obs, reward, *flags, info = self.unpacked(
+            self.env.step(self.to_env_action(actions)), "step", 5
+        )
         terminated, truncated = self._apply_time_limit(*({_AGENT: flag} for flag in flags))
         step = TimeStep({}, [], {_AGENT: reward}, terminated, truncated, infos={_AGENT: info})
         if is_done(_AGENT, terminated, truncated):
@@ -27,14 +29,14 @@ class SingleAgentSimulator(PlainSimulator):
             if obs is None:
                 return step
             if has_reset:  # a mask would belong to the next episode
-                return step._replace(seen=self._read(obs, None, may_act=False))
+                return step._replace(obs=self._read(obs, None, may_act=False))
         may_act = not is_set(terminated[_AGENT])
-        return step._replace(seen=self._read(obs, info, may_act=may_act), playing=[_AGENT])
+        return step._replace(obs=self._read(obs, info, may_act=may_act), playing=[_AGENT])
 
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
         return TimeStep(self._read(observations, infos, may_act=True), [_AGENT])
 
-    def sent(self, actions: ByAgent) -> Any:
+    def to_env_action(self, actions: ByAgent) -> Any:
         return self._spaces[_AGENT].to_env(actions[_AGENT])
 
     def _read(self, obs: Any, info: Any, *, may_act: bool) -> dict[str, Any]:

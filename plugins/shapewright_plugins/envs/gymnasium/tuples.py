@@ -48,7 +48,7 @@ class TupleSimulator(PlainSimulator):
         return None
 
     def step(self, actions: ByAgent) -> TimeStep:
-        resets, result = self._resets.count, self.env.step(self.sent(actions))
+        resets, result = self._resets.count, self.env.step(self.to_env_action(actions))
         obs, rewards, *flags, info = self.unpacked(result, "step", 5)
         terminated, truncated = self._apply_time_limit(*(self._shared(f, "flags") for f in flags))
         infos, obs = self._infos(info), self._by_agent(obs, "observations")
@@ -60,11 +60,11 @@ class TupleSimulator(PlainSimulator):
         playing, rewards = [] if has_reset else self.agents, self._shared(rewards, "rewards")
         return TimeStep(obs, playing, rewards, terminated, truncated, infos=infos)
 
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
         obs = self._by_agent(observations, "observations")
         return TimeStep(self._read(obs, self._infos(infos), may_act=True), self.agents)
 
-    def sent(self, actions: ByAgent) -> Any:
+    def to_env_action(self, actions: ByAgent) -> Any:
         return tuple(self._spaces[a].to_env(actions.get(a, idle)) for a, idle in self._idle.items())
 
     def _read(self, observations: ByAgent, infos: ByAgent, *, may_act: bool) -> dict[str, Any]:

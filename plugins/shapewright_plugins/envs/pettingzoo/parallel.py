@@ -23,10 +23,10 @@ class ParallelSimulator(ZooSimulator):
         result = self.unpacked(self.env.reset(seed=seed), "reset", 2, by_agent=True)
         require_api(self.env, "PettingZoo's API", "agents", fix="set `self.agents` in `reset`")
         self._has_reset = self._is_terminal = False
-        return self.shown(*result)
+        return self.to_time_step(*result)
 
     def step(self, actions: ByAgent) -> TimeStep:
-        resets, result = self._resets.count, self.env.step(self.sent(actions))
+        resets, result = self._resets.count, self.env.step(self.to_env_action(actions))
         raw, rewards, terminated, truncated, infos = self.unpacked(result, "step", 5, by_agent=True)
         is_over = is_done(ALL, terminated, truncated)
         if ALL in terminated:  # RLlib's envs leave out the agents that get no reward
@@ -59,11 +59,11 @@ class ParallelSimulator(ZooSimulator):
                     raise
         return self._state
 
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
         self._recount_armies()
         return TimeStep(self._read_all(observations or {}, infos or {}, ()), self.env.agents)
 
-    def sent(self, actions: ByAgent) -> Any:
+    def to_env_action(self, actions: ByAgent) -> Any:
         return {agent: self._spaces[agent].to_env(action) for agent, action in actions.items()}
 
     def _read_all(self, raw: ByAgent, infos: ByAgent, done: Collection[str]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class TurnSimulator(ZooSimulator):
 
     def step(self, actions: ByAgent) -> TimeStep:
         env, played, resets = self.env, self._playing, self._resets.count
-        env.step(self.sent(actions))
+        env.step(self.to_env_action(actions))
         if self._resets.count > resets:
             message = "the env resets itself within a move, which hides how its episode ended"
             raise Fault(ENV_HABIT(message, "env.target", help="do not call `reset` in `step`"))
@@ -124,13 +124,13 @@ class TurnSimulator(ZooSimulator):
             rewards=rewards, terminated=terminated, truncated=truncated, infos=self._infos
         )
 
-    def shown(self, observations: Any, infos: Any) -> TimeStep:
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
         self._recount_armies()
         env, mover = self.env, self.env.agent_selection
         obs = self._read_copy(mover, env.observe(mover), env.infos.get(mover), may_act=True)
         return TimeStep(self._with_waiting({mover: obs}, env.agents), env.agents, acting=[mover])
 
-    def sent(self, actions: ByAgent) -> Any:
+    def to_env_action(self, actions: ByAgent) -> Any:
         ((agent, action),) = actions.items()
         return self._spaces[agent].to_env(action)
 

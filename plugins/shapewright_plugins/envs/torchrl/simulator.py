@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from tensordict import TensorDictBase
 from torchrl.data import Bounded, Composite
 
-from shapewright.backend.tensors import as_numpy, dotted
-from shapewright.backend.torchrl_specs import described
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime import as_numpy, dotted, from_torchrl
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep, generators_of, make_env, require_api
 
@@ -58,10 +57,10 @@ class TorchRlSimulator(BatchSimulator):
         parts = _split_mask(dict(node.items())) | {"action": action}
         leaves = Composite(parts, shape=node.shape).items(include_nested=True, leaves_only=True)
         leading = self.env.ndim + bool(group)
-        specs = {dotted(key): described(leaf, (), dotted(key), leading) for key, leaf in leaves}
+        specs = {dotted(key): from_torchrl(leaf, (), dotted(key), leading) for key, leaf in leaves}
         if group and self._has_own_bounds and isinstance(action, Bounded):
             action = action.unbind(self.env.ndim)[index]
-            specs["action"] = described(action, (), "action", self.env.ndim)
+            specs["action"] = from_torchrl(action, (), "action", self.env.ndim)
         return specs
 
     def generators(self) -> list[Any]:

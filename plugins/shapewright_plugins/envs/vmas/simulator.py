@@ -12,10 +12,10 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from shapewright.backend.tensors import as_numpy
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime import as_numpy
 from shapewright.shapes import Specs
 from shapewright.simulation import (
     DeviceSimulator,
@@ -87,7 +87,7 @@ class VmasSimulator(DeviceSimulator):
         terminated, truncated = (dict.fromkeys(self._spaces, flag) for flag in flags)
         return TimeStep(self._read(obs), self.agents, rewards, terminated, truncated, infos=infos)
 
-    def picture(self) -> Any:
+    def render(self) -> Any:
         return self.env.render(mode="rgb_array")
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shapewright.learning.networks import GroupModule, Teammates
+from shapewright.runtime import GroupModule, Teammates
 from shapewright_plugins.models.encoded.linear import linear
 from shapewright_plugins.transforms.values.functions import one_hot
 

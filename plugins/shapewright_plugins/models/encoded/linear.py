@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shapewright.learning.networks import Teammates
+from shapewright.runtime import Teammates
 
 _SMALL_PRODUCT = 2**22
 """Up to this many multiplications, one matrix product is faster than one for each part."""

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from shapewright.component import Call
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.learning.networks import require_outputs
+from shapewright.runtime import bind_target, require_outputs
 from shapewright.shapes import AGENT, BATCH, Axis
-from shapewright.targets import bound
 from shapewright_plugins.models.encoded.layers import Arrange
 
 
@@ -30,7 +29,9 @@ class UserNetwork(nn.Module):
     ) -> None:
         super().__init__()
         shapes = {layout["name"]: tuple(layout["shape"]) for layout in inputs}
-        self.module = bound(Call(target=target, args=args, key=".target"), dict(shapes), outputs)()
+        self.module = bind_target(
+            Call(target=target, args=args, key=".target"), dict(shapes), outputs
+        )()
         if not isinstance(self.module, nn.Module):
             message = f"`{target}` returns a `{type(self.module).__name__}`, not an `nn.Module`"
             raise Fault(CANNOT_BUILD(message, ".target"))

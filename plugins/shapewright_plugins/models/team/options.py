@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from shapewright.component import Network, Positive, Recipe, recipe
-from shapewright.diagnostics import Diagnostic, offer
+from shapewright.diagnostics import Diagnostic, suggest
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import WHOLE_TEAM, group_of, is_observation
 from shapewright_plugins.models.encoded.options import MISFIT, Auto, dense_weights
@@ -85,10 +85,10 @@ class Gnn(_TeamModel):
                 yield MISFIT(message, ".position", ".coordinates", help="set one, or remove it")
         elif self.position is None:
             message = "a `radius` needs a `position`"
-            yield MISFIT(message, ".radius", help=offer("", leaves))
+            yield MISFIT(message, ".radius", help=suggest("", leaves))
         elif (key := leaves.get(self.position)) is None:
             message = f"an agent has no leaf `{self.position}`"
-            yield MISFIT(message, ".position", help=offer(self.position, leaves))
+            yield MISFIT(message, ".position", help=suggest(self.position, leaves))
         elif (spec := inputs[key]).kind != "continuous":
             yield MISFIT(f"`{key}` is {spec.kind}, so it has no distances", ".position")
         elif max(self.coordinates or [0]) >= spec.width:

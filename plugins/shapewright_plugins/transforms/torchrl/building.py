@@ -9,13 +9,13 @@ from torchrl.envs import Compose, Transform
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.runtime import import_target
 from shapewright.shapes.keys import nested
-from shapewright.targets import imported
 
 
 def build_transform(target: str, args: dict[str, Any], key: str) -> Transform:
     """Builds a transform. Errors in TorchRL's own classes are reported as config errors."""
-    cls = imported(target, ".target")
+    cls = import_target(target, ".target")
     if not (isinstance(cls, type) and issubclass(cls, Transform)):
         raise Fault(CANNOT_BUILD(f"`{target}` is not a TorchRL transform", ".target"))
     with _blaming(f"{key}.args", target):

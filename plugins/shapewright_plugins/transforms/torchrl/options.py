@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PrivateAttr
 
 from shapewright.component import CANNOT_APPLY, UNKNOWN_KEY, Recipe, Section, Transform, recipe
-from shapewright.diagnostics import Code, Fault, offer
+from shapewright.diagnostics import Code, Fault, suggest
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import following, group_of, is_observation, under
@@ -83,7 +83,9 @@ class Foreign(Transform):
         for place, name in enumerate(self.drops):
             if not any(under(key, name) for key in observations):
                 message = f"`drops` names `{name}`, which is not an observation"
-                raise Fault(UNKNOWN_KEY(message, f".drops.{place}", help=offer(name, observations)))
+                raise Fault(
+                    UNKNOWN_KEY(message, f".drops.{place}", help=suggest(name, observations))
+                )
         gone = [key for key in observations if any(under(key, name) for name in self.drops)]
         # Nothing is known of its values, and `args` can make it write to any key.
         unbounded = {
@@ -94,7 +96,7 @@ class Foreign(Transform):
             group = group_of(key)
             if not is_observation(key) or (group and group not in agent_axes(specs)):
                 message = f"`output` declares `{key}`, which is not an observation"
-                raise Fault(UNKNOWN_KEY(message, f".output.{key}", help=offer(key, observations)))
+                raise Fault(UNKNOWN_KEY(message, f".output.{key}", help=suggest(key, observations)))
             for old in [k for k in result if k != key and (under(k, key) or under(key, k))]:
                 del result[old]
             result[key] = spec.over(*specs[f"{group}.mask" if group else following("done")].batch)
