@@ -50,7 +50,8 @@ def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]
 def as_flow_yaml(value: Any) -> str:
     """Formats a value as one line of YAML, which is like JSON but allows keys of any type."""
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{as_flow_yaml(k)}: {as_flow_yaml(item)}' for k, item in value.items())}}}"
+        items = (f"{as_flow_yaml(key)}: {as_flow_yaml(item)}" for key, item in value.items())
+        return f"{{{', '.join(items)}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_flow_yaml, value))}]"
     return json.dumps(value)

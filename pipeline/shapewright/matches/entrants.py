@@ -21,7 +21,7 @@ from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoint
 from shapewright.tracking.jsonl import OUTCOME
 
 if TYPE_CHECKING:
-    from shapewright.learning.trained import Trained
+    from shapewright.learning.trained import SourceRuns, Trained
 
 _RANDOM, _KEY = "random", "match"
 MatchArgument = str | Path | Callable[..., object]

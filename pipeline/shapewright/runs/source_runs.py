@@ -26,7 +26,8 @@ from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 
 if TYPE_CHECKING:
-    pass
+    from shapewright.learning.trained import SourceRuns
+
 
 _POLICY_SECTIONS = ("model", "algorithm", "transforms", "buffer.transforms")
 """The config sections that still apply when a policy plays in another run."""

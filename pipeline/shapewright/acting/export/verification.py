@@ -21,7 +21,6 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
 from shapewright.envs.values import Array, Column
 from shapewright.envs.vector_env import Arrays
-from shapewright.learning.trial.source_lines import describe_error, line_of_error
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import (
     HIDDEN,
@@ -34,6 +33,7 @@ from shapewright.shapes.keys import (
 )
 from shapewright.shapes.padding import exists
 from shapewright.shapes.spec import paired_bounds
+from shapewright.usercode.source_lines import describe_error, line_of_error
 
 Inputs = dict[str, Tensor]
 Runner = Callable[[Inputs, Sequence[Tensor]], Sequence[Tensor]]

@@ -22,8 +22,8 @@ from shapewright.learning.networks import build_network
 from shapewright.learning.trial.dependence import Dependence
 from shapewright.learning.trial.parameters import check_gradients, refuse_unsaved
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
-from shapewright.learning.trial.source_lines import reporting_build_errors
 from shapewright.shapes import Axis
+from shapewright.usercode.source_lines import reporting_build_errors
 
 _BATCH_ROUNDING = 2e-3
 """The tolerance for rounding errors between batches of two sizes."""

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from shapewright.diagnostics import Origin
-from shapewright.learning.trial.source_lines import as_origin, users_line
+from shapewright.usercode.source_lines import as_origin, users_line
 
 _NOISE = 0.05
 

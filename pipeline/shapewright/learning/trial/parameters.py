@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
 from shapewright.diagnostics.module_codes import NOT_TRAINED, WRONG_OUTPUT
 from shapewright.learning.trial.passes import Inputs, Passes, differ
+from shapewright.usercode.source_lines import describe_error
 
 _MAX_LISTED = 4
 

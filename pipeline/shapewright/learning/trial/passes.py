@@ -14,8 +14,8 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.module_codes import WRONG_OUTPUT
 from shapewright.learning.networks import require_outputs
 from shapewright.learning.trial.operations import Operation, Recorder
-from shapewright.learning.trial.source_lines import line_of_error
 from shapewright.shapes import BATCH, Axis
+from shapewright.usercode.source_lines import describe_error, line_of_error
 
 Inputs = Mapping[str, Tensor]
 """A network's inputs by their keys in the Plan. A team network also gets `ALIVE`."""

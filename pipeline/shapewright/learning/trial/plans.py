@@ -11,10 +11,10 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, once_each
 from shapewright.learning.learners import load_learners
 from shapewright.learning.trial.networks import check_network
-from shapewright.learning.trial.source_lines import reporting_build_errors
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
 from shapewright.targets import bind_target, importing_from
+from shapewright.usercode.source_lines import reporting_build_errors
 
 
 def require_sound_networks(plan: Plan, warn: Warn) -> None:

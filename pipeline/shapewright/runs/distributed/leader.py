@@ -26,6 +26,7 @@ from shapewright.usercode.discovery import named_code
 
 if TYPE_CHECKING:
     from shapewright.backend.rendezvous import Rendezvous
+    from shapewright.learning.trained import SourceRuns
 
 _EXIT_SECONDS = 10
 
