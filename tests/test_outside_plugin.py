@@ -21,9 +21,21 @@ def installed(package, folder):
     return {"PYTHONPATH": str(folder / "site")}
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return installed(ROOT / "examples/plugin", tmp_path_factory.mktemp("plugin"))
+def sources(package):
+    files = (file for pattern in ("*.py", "*.toml", "*.yaml") for file in package.rglob(pattern))
+    return frozenset((file.relative_to(package), file.read_text()) for file in files)
+
+
+EXAMPLES = {
+    sources(ROOT / folder): folder
+    for folder in ("tests/fixtures/released_programs/plugin", "examples/plugin")
+}
+"""Today's example package, and that of release 0.2 if it differs."""
+
+
+@pytest.fixture(scope="module", params=EXAMPLES.values())
+def site(request, tmp_path_factory):
+    return installed(ROOT / request.param, tmp_path_factory.mktemp("plugin"))
 
 
 @pytest.mark.trains
