@@ -1,8 +1,10 @@
+import gc
 import os
 import tempfile
 
 import pytest
 
+import shortcuts  # noqa: F401
 from shapewright import machine, registry
 from shapewright.runs.trust import trusting
 
@@ -19,6 +21,10 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 _CONFIG_HOME = tempfile.TemporaryDirectory()
 os.environ["XDG_CONFIG_HOME"] = _CONFIG_HOME.name
 pytest.register_assert_rewrite("experiments", "plain_loop", "soundness")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the test modules and their imports stay to the end
 
 
 @pytest.fixture(autouse=True)

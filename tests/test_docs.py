@@ -13,7 +13,8 @@ import yaml
 import shapewright
 from acting import TorchRlEnv
 from datasets import thirteen_states
-from experiments import ROOT, in_a_new_process, training, untimed, written
+from experiments import ROOT, training, untimed, written
+from processes import in_a_forked_process
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -134,6 +135,7 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
     written(config, "talk.yaml")
     commands = [shlex.split(c)[2:] for c in blocks("docs/tutorial.md", "console")[0].splitlines()]
     brief = ["collector={num_envs:2,frames_per_batch:50,total_frames:50}", "logger=none"]
+    brief.append("eval.episodes=4")
     for words in commands:
         status, output = cli(*words, *brief * ("-m" in words))
         assert status == 0, output
@@ -143,7 +145,7 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
     assert all(name in Path("paper/scores.tex").read_text() for name in ("Talk", "MAPPO"))
 
     written(code.replace("said.sum(1,", "said.sum(0,") + "\n", "talk.py")  # or its bytecode holds
-    checking = in_a_new_process("-m", "shapewright", *commands[0])
+    checking = in_a_forked_process(*commands[0])
     assert blocks("docs/tutorial.md", "text")[0] in checking.stdout
 
 

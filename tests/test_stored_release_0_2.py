@@ -138,6 +138,7 @@ def test_a_match_seats_runs_checkpoints_and_a_sweeps_jobs():
     assert {row.partition(" | ")[0] for row in returns} == set(players)
 
 
+@pytest.mark.slow
 def test_a_report_has_the_score_of_every_run():
     copy_stored(*RUNS)
     shapewright.report(".", "report")

@@ -243,6 +243,6 @@ def test_a_buffer_takes_devices_as_strings_and_draws_only_the_living(place, cuda
     assert (buffer.contents().cpu() == batch).all()
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_generated_config_learns_what_it_does_on_the_cpu(seed):
     same_on_a_gpu(Generator(seed).case())

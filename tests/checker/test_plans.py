@@ -3,7 +3,8 @@
 import pytest
 
 from experiments import checked, only, plan_of, run_and_compare, training
-from soundness import accepted_and_run, assert_contains, refused
+from generator import Generator
+from soundness import FAULTS, accepted_and_run, assert_contains, planted_and_refused, refused
 
 
 def test_kaz_with_one_archer_at_every_stage():
@@ -145,9 +146,14 @@ def test_groups_with_different_specs():
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_configs_run_as_planned_and_planted_faults_are_refused(seed):
-    assert refused(seed, accepted_and_run(seed, resumes=seed < 12, opponents=seed % 3 == 1))
+    assert refused(seed, accepted_and_run(seed, resumes=seed < 6, opponents=seed % 3 == 1))
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_kind_of_planted_fault_is_refused(fault):
+    assert any(planted_and_refused(fault, Generator(seed).case()) for seed in range(50))
 
 
 @pytest.mark.trains

@@ -1,11 +1,14 @@
 import json
 import runpy
+from contextlib import redirect_stdout
+from io import StringIO
 
 import jsonschema
 import pytest
 
 import shapewright
 from experiments import ROOT, in_a_new_process, only, written
+from shapewright.cli import main
 from shapewright.config.document import read_document
 from shapewright.config.tuning import tuned_presets
 from shapewright.registry import all_codes
@@ -16,7 +19,7 @@ HEAVY = {"torch", "torchrl", "tensordict", "numpy", "pettingzoo", "gymnasium", "
 @pytest.mark.parametrize(
     "words",
     [
-        ["check", "--all"],
+        pytest.param(["check", "--all"], marks=pytest.mark.slow),
         ["explain"],
         ["explain", "--format", "json"],
         ["explain", "S502"],
@@ -75,6 +78,7 @@ def test_a_folder_is_checked_file_by_file_and_presets_as_presets(cli):
     assert [each["file"] for each in report["diagnostics"]] == ["study/deep/bad.yml"]
 
 
+@pytest.mark.slow
 def test_the_shipped_configs_pass_as_files_too(cli):
     assert cli("check", "--strict", ROOT / "conf")[0] == 0
 
@@ -122,9 +126,11 @@ def test_the_generated_docs_are_current():
         assert (ROOT / "docs" / name).read_text() == text, "run `python docs/generate.py`"
 
 
-@pytest.fixture
-def editor(cli):
-    schema = json.loads(cli("schema")[1])
+@pytest.fixture(scope="module")
+def editor():
+    with redirect_stdout(StringIO()) as printed:
+        main(["schema"])
+    schema = json.loads(printed.getvalue())
     jsonschema.Draft7Validator.check_schema(schema)
     return jsonschema.Draft7Validator(schema)
 

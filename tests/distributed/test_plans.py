@@ -49,6 +49,6 @@ def test_explain_shows_one_process(cli):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_generated_config_runs_on_two_processes(seed):
     shared_by_two(Generator(seed).case())

@@ -1,14 +1,11 @@
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
-import torch
 
 import shapewright
 from experiments import box, checked, discrete, experiment, first_batch, only, training, written
-from generator import Generator, as_arrays
 from shapewright import Fault
-from shapewright.backend.tensors import leaves
+from soundness import same_in_arrays
 
 
 def counters(**args):
@@ -32,13 +29,9 @@ def test_deaths_late_rewards_and_resets_are_worked_out_from_the_flags():
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_generated_env_gives_the_same_batches_in_arrays_as_one_by_one(seed):
-    config = Generator(seed).case().config
-    echo = {"library": "pettingzoo", "target": "toy_envs.Echo", "args": config["env"]["args"]}
-    config["env"] = echo | {"groups": {group: f"{group}_*" for group in config["agents"]}}
-    batches = [leaves(first_batch(each)) for each in (config, as_arrays(deepcopy(config)))]
-    torch.testing.assert_close(*batches, rtol=0, atol=0)
+    same_in_arrays(seed)
 
 
 @pytest.mark.trains

@@ -44,6 +44,7 @@ def random_steps(plan, env):
     return {key: torch.stack([step[key] for step in steps]) for key in steps[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -26,6 +26,7 @@ def after_a_partial_reset(config, *overrides):
         return env.reset(np.array([True, False, False, False]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "args",
     [

@@ -10,13 +10,13 @@ from experiments import (
     clock,
     discrete,
     first_batch,
-    in_a_new_process,
     only,
     plan_of,
     run_and_compare,
     training,
     written,
 )
+from processes import in_a_forked_process
 from shapewright import Fault
 from shapewright.component import EnvSource
 from shapewright.envs.placement import env_maker
@@ -200,9 +200,7 @@ def test_a_misspelt_vmas_argument_is_an_error():
 )
 def test_a_missing_library_gets_its_install_command(preset, module, command):
     written(f"raise ModuleNotFoundError(name={module!r})", f"hidden/{module}.py")
-    done = in_a_new_process(
-        "-m", "shapewright", f"env={preset}", "logger=none", env={"PYTHONPATH": "hidden"}
-    )
+    done = in_a_forked_process(f"env={preset}", "logger=none", path="hidden")
     assert done.returncode == 1
     assert done.stderr.startswith("error[S506]")
     assert f"help: run `{command}`" in done.stderr

@@ -96,6 +96,7 @@ def test_a_state_that_fails_during_play_is_left_out(probe):
     assert "state" not in plan_of(text).specs("env")
 
 
+@pytest.mark.slow
 def test_large_pictures_are_resized_and_batches_cut_to_fit(probe):
     text = probe("butterfly/pistonball-v6", "max_cycles=2")
     assert "{type: resize, height: 84, width: 22}" in text

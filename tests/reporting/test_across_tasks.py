@@ -82,6 +82,7 @@ def test_scores_are_normalised_within_each_task(sweep):
         assert b"/Type3" not in content
 
 
+@pytest.mark.slow
 def test_a_method_that_lacks_a_task_is_left_out_and_said_to_be(sweep, job):
     sweep()
     job(
@@ -150,6 +151,7 @@ def test_the_curves_are_in_the_csv_as_they_are_drawn(job):
     assert found == [["frames", "10", "1", "0", "2"], ["frames", "20", "6", "4", "8"]]
 
 
+@pytest.mark.slow
 def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
     sweep()
     names = [
@@ -167,6 +169,7 @@ def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
     assert r"all tasks & normalised & $\mathbf{0.511}$ & $0.433$ \\" in table
 
 
+@pytest.mark.slow
 def test_a_new_name_may_have_an_equals_sign_and_greek_letters(sweep, cli):
     sweep()
     assert cli("report", "runs", "--name", "algorithm=ours=PPO (λ=0.9)")[0] == 0
@@ -186,6 +189,7 @@ def test_a_name_for_nothing_or_for_two_things_is_refused(sweep, names, text):
         shapewright.report("runs", names=names)
 
 
+@pytest.mark.slow
 def test_what_tuning_has_set_apart_is_shown(sweep, cli):
     sweep()
     assert "the compared configs also differ in algorithm.lr\n" in cli("report", "runs")[1]

@@ -44,6 +44,7 @@ def test_the_terminal_lists_the_runs_left_out_and_the_files(cli, job):
     assert sorted(path.name for path in Path("runs").iterdir()) == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes_and_loads_only_what_it_needs(cli, job):
     for seed in range(9):
         job(seed, f"seed={seed}", [seed**0.5, seed**1.5])

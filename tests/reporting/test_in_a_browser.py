@@ -64,6 +64,7 @@ def cells(section):
     return [[text(cell) for cell in row] for row in section.findall(".//tbody/tr")]
 
 
+@pytest.mark.slow
 def test_the_page_of_a_sweep_in_which_jobs_died(cli, job):
     for seed in range(5):
         job(seed, f"tag=a seed={seed}", [0, 2 * seed + 2])

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from processes import CONTEXT, started
+from processes import fork_server, started
 from shapewright.backend import rendezvous
 from shapewright.backend.collectives import connected
 from shapewright.backend.rendezvous import Member, Rendezvous
@@ -67,8 +67,9 @@ def in_processes(function, size=2):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         function = pickle.dumps(function)  # multiprocessing would share its tensors' memory
+        context = fork_server()
         members = [
-            CONTEXT.Process(target=_member, args=(function, n, size, port, None if n else listener))
+            context.Process(target=_member, args=(function, n, size, port, None if n else listener))
             for n in range(size)
         ]
         for each in members:

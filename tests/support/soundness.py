@@ -1,14 +1,17 @@
 """Holds the checker to its promise on generated configs. `scripts/soundness` runs thousands."""
 
+import gc
+import os
 import sys
 import tempfile
 import traceback
 import warnings
-from collections import Counter
-from contextlib import chdir
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 
@@ -16,16 +19,17 @@ import pytest
 import torch
 
 import shapewright
+import shortcuts  # noqa: F401
 from datasets import assert_holds, recorded
-from experiments import checked, plan_of, run_and_compare, untimed, written
-from generator import Generator
+from experiments import checked, first_batch, plan_of, run_and_compare, untimed, written
+from generator import Generator, as_arrays
 from in_each_process import trained_as_planned
 from launching import in_processes
 from opponents import with_opponents
 from own_code import Variations
 from plain_loop import assert_agrees, assert_teams_agree
 from pretend_cuda import pretend_cuda
-from shapewright import Fault
+from shapewright import Fault, machine
 from shapewright.acting.export import exported
 from shapewright.backend import checkpoints
 from shapewright.backend.tensors import leaves
@@ -38,7 +42,7 @@ from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 
 _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
-_GPU_EVERY, _SHARED_EVERY = 5, 20
+_GPU_EVERY, _SHARED_EVERY, _ARRAYS_EVERY = 5, 20, 50
 _COUNTS = ("num_envs", "frames_per_batch", "total_frames")
 FORMATS = (".onnx", ".onnx", ".pt2")
 
@@ -418,68 +422,110 @@ def shared_by_two(case):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+def same_in_arrays(seed):
+    """A generated env gives the same batch as one array env as it does as separate envs."""
+    config = Generator(seed).case().config
+    echo = {"library": "pettingzoo", "target": "toy_envs.Echo", "args": config["env"]["args"]}
+    config["env"] = echo | {"groups": {group: f"{group}_*" for group in config["agents"]}}
+    batches = [leaves(first_batch(each)) for each in (config, as_arrays(deepcopy(config)))]
+    torch.testing.assert_close(*batches, rtol=0, atol=0)
+
+
+def planted_and_refused(name, case):
+    """Asserts that the config is refused with this fault. Returns False if it does not apply."""
+    code, plant = FAULTS[name]
+    config = deepcopy(case.config)
+    if plant(config, case) is False:
+        return False
+    report = checked(config)
+    assert code in [each.code for each in report.diagnostics], f"a miss: {name}"
+    assert report.plan is None
+    return True
+
+
 def refused(seed, case):
     """The same config with one fault planted. Returns the fault's name."""
-    for name in Random(seed).sample(list(FAULTS), len(FAULTS)):
-        code, plant = FAULTS[name]
-        config = deepcopy(case.config)
-        if plant(config, case) is not False:
-            report = checked(config)
-            assert code in [each.code for each in report.diagnostics], f"a miss: {name}"
-            assert report.plan is None
-            return name
-    raise AssertionError("no fault applies")
+    names = Random(seed).sample(list(FAULTS), len(FAULTS))
+    return next(name for name in names if planted_and_refused(name, case))
+
+
+def check_seed(seed):
+    """Runs every check that falls to this seed. Returns what they covered, by heading."""
+    case = accepted_and_run(
+        seed, exports=seed % _EXPORT_EVERY == 1, opponents=seed % _OPPONENTS_EVERY == 1
+    )
+    fault, parts = refused(seed, case), []
+    if seed % _BY_HAND_EVERY == 0:
+        assert_agrees(seed // _BY_HAND_EVERY)
+        assert_teams_agree(seed // _BY_HAND_EVERY)
+        parts.append("a plain loop")
+    if seed % _TWIN_EVERY == 0:
+        assert_twin_agrees(Random(seed).choice(list(TWINS)), seed, 200)
+        parts.append("a twin")
+    if seed % _GPU_EVERY == 2:
+        same_on_a_gpu(case)
+        parts.append("a pretend GPU")
+    if seed % _SHARED_EVERY == 3:
+        shared_by_two(case)
+        parts.append("two processes")
+    if seed % _ARRAYS_EVERY == 4:
+        same_in_arrays(seed)
+        parts.append("an array env beside separate envs")
+    if seed % _OFFLINE_EVERY == 0:
+        parts.append(learnt_offline(seed, case))
+    chain = case.config["transforms"] + case.config["buffer"]["transforms"]
+    return {
+        "transforms run": [transform["type"] for transform in chain],
+        "configs run with": [*parts, *_parts_of(case)],
+        "faults refused": [fault],
+    }
+
+
+def _parts_of(case):
+    algorithm, buffer, env, model = map(case.config.get, ("algorithm", "buffer", "env", "model"))
+    parts = [algorithm.get("type", "ppo"), buffer.get("sampler", "uniform"), buffer["storage"]]
+    parts += [model["type"], env["library"], *case.parts]
+    if algorithm.get("mixer", "none") != "none":
+        parts.append(algorithm["mixer"])
+    if "turn_based" in env:
+        parts.append("turns")
+    if buffer.get("n_step", 1) > 1:
+        parts.append("n_step")
+    return parts
+
+
+def _start_worker(scratch):
+    """Gives this process a working directory, and a key for signing runs, of its own."""
+    os.chdir(tempfile.mkdtemp(dir=scratch))
+    os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp(dir=scratch)
+    torch.set_num_threads(1)
+    gc.freeze()
+
+
+def _coverage_or_none(seed):
+    try:
+        return check_seed(seed)
+    except Exception:
+        print(f"seed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
+        return None
 
 
 def main(count=2000, first=0):
-    torch.set_num_threads(1)
-    failed, transforms, parts, faults = [], Counter(), Counter(), Counter()
-    for seed in range(first, first + count):
-        try:
-            case = accepted_and_run(
-                seed, exports=seed % _EXPORT_EVERY == 1, opponents=seed % _OPPONENTS_EVERY == 1
-            )
-            faults[refused(seed, case)] += 1
-            if seed % _BY_HAND_EVERY == 0:
-                assert_agrees(seed // _BY_HAND_EVERY)
-                assert_teams_agree(seed // _BY_HAND_EVERY)
-                parts["a plain loop"] += 1
-            if seed % _TWIN_EVERY == 0:
-                assert_twin_agrees(Random(seed).choice(list(TWINS)), seed, 200)
-                parts["a twin"] += 1
-            if seed % _GPU_EVERY == 2:
-                same_on_a_gpu(case)
-                parts["a pretend GPU"] += 1
-            if seed % _SHARED_EVERY == 3:
-                shared_by_two(case)
-                parts["two processes"] += 1
-            if seed % _OFFLINE_EVERY == 0:
-                parts[learnt_offline(seed, case)] += 1
-        except Exception:
-            failed.append(seed)
-            print(f"seed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
-        else:
-            chain = case.config["transforms"] + case.config["buffer"]["transforms"]
-            transforms.update(each["type"] for each in chain)
-            algorithm, buffer = case.config["algorithm"], case.config["buffer"]
-            parts.update(
-                [
-                    algorithm.get("type", "ppo"),
-                    buffer.get("sampler", "uniform"),
-                    buffer["storage"],
-                    case.config["model"]["type"],
-                    case.config["env"]["library"],
-                ]
-            )
-            parts.update([algorithm.get("mixer", "none"), *case.parts])
-            parts.update(
-                ["turns"] * ("turn_based" in case.config["env"])
-                + ["n_step"] * (buffer.get("n_step", 1) > 1)
-            )
-    print(f"transforms run: {dict(transforms.most_common())}")
-    del parts["none"]
-    print(f"configs run with: {dict(parts.most_common())}")
-    print(f"faults refused: {dict(faults.most_common())}")
+    """Checks the seeds on all cores. Returns whether any has failed."""
+    seeds, failed, covered = range(first, first + count), [], defaultdict(Counter)
+    spawn = get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(machine.cores(), spawn, _start_worker, [scratch]) as pool,
+    ):
+        for seed, coverage in zip(seeds, pool.map(_coverage_or_none, seeds), strict=True):
+            if coverage is None:
+                failed.append(seed)
+                continue
+            for heading, names in coverage.items():
+                covered[heading].update(names)
+    for heading, counts in covered.items():
+        print(f"{heading}: {dict(counts.most_common())}")
     print(
         f"{count - len(failed)} of {count} seeds are sound" + (f"; not {failed}" if failed else "")
     )
@@ -487,5 +533,4 @@ def main(count=2000, first=0):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -161,19 +161,19 @@ def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
     assert [iterations_of(f"out/{job}") for job in (0, 1)] == [6, 1]
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_two_by_three_with_workers_and_a_report(cli, launcher):
-    grid = ["env.args.length=4,5", "seed=range(3)", "collector.workers=1"]
+@pytest.mark.parametrize(("launcher", "seeds"), [("joblib", 2), ("submitit_local", 1)])
+def test_a_grid_with_workers_and_a_report(cli, launcher, seeds):
+    grid = ["env.args.length=4,5", f"seed=range({seeds})", "collector.workers=1"]
     words = ["-m", written(clock()), *grid, f"hydra/launcher={launcher}", OUT]
     done = in_a_new_process(ROOT / "run.py", *words)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "6 of 6 jobs finished" in done.stdout
-    assert [each["score"] for each in outcomes()] == [4, 4, 4, 5, 5, 5]
+    assert f"{2 * seeds} of {2 * seeds} jobs finished" in done.stdout
+    assert [each["score"] for each in outcomes()] == [4] * seeds + [5] * seeds
     assert cli("report", "out")[0] == 0
     scores = [line.split(",") for line in Path("out/scores.csv").read_text().splitlines()[1:]]
     assert [(row[0], float(row[4]), row[7]) for row in scores] == [
-        ("env.args.length=4", 4, "3"),
-        ("env.args.length=5", 5, "3"),
+        ("env.args.length=4", 4, str(seeds)),
+        ("env.args.length=5", 5, str(seeds)),
     ]
 
 

@@ -72,6 +72,7 @@ def test_a_resumed_run_sends_the_iterations_that_the_server_never_got(server, se
     assert [(row["_step"], row["frames"]) for row in history] == list(enumerate(FRAMES))
 
 
+@pytest.mark.slow
 def test_the_offline_part_of_a_resumed_run_is_synced_after_the_online_part(server):
     log_part("online", [], FRAMES[:2])
     folder = log_part("offline", FRAMES[:2], FRAMES[2:])
@@ -81,6 +82,7 @@ def test_the_offline_part_of_a_resumed_run_is_synced_after_the_online_part(serve
     assert [(row["_step"], row["frames"]) for row in history] == list(enumerate(FRAMES))
 
 
+@pytest.mark.slow
 def test_an_offline_resumption_logs_the_iterations_that_a_killed_client_has_lost(server):
     frames = range(10, 5010, 10)
     first = Path(log_part("offline", [], frames)).rename("wandb/offline-run-first")
@@ -154,6 +156,7 @@ sink.close(failed=False)
 """
 
 
+@pytest.mark.slow
 def test_without_a_key_a_terminal_gets_no_prompt_to_wait_at(server, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
     monkeypatch.setenv("TERM", "xterm")

@@ -145,6 +145,7 @@ def test_a_misspelt_argument_is_named():
     assert (fault.key, fault.help) == ("model.args.widht", "did you mean `width`?")
 
 
+@pytest.mark.slow
 def test_plain_check_imports_nothing_of_the_users_and_build_keeps_its_json_clean():
     written("print('hello')\nfrom user_modules import Centred\n", "loud.py")
     file = written(echo(SPECS, model={"type": "module", "target": "loud.Centred"}))

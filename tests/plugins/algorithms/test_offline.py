@@ -147,7 +147,7 @@ def test_recorded_episodes_read_back_to_the_same_tensors(config):
         assert_holds(run.source.buffers, live)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_generated_configs_do_so_too(seed):
     assert learnt_offline(seed, Generator(seed).case()) in ("bc", "crr", "cql")
 

@@ -1,0 +1,75 @@
+"""Importing this module removes work that Hydra and OmegaConf repeat for every config and run.
+
+A user's process does that work a few times, and a test process thousands of times. No result
+changes. A test that starts a fresh interpreter gets the libraries as they are.
+"""
+
+import gc
+import marshal
+import pickle
+from collections import defaultdict
+from copy import deepcopy
+from functools import cache, lru_cache
+from io import StringIO, TextIOBase
+
+from hydra import version
+from hydra._internal import defaults_list
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+from omegaconf.base import Metadata
+
+_create, _load = OmegaConf.create, OmegaConf.load
+_create_interpolation_map = defaults_list._create_interpolation_map
+
+
+@lru_cache(maxsize=512)
+def _cache_entry(key):
+    return []
+
+
+def _cached(key, make):
+    """Returns `make()`, or a copy of what it returned for the same key."""
+    if entry := _cache_entry(key):
+        return pickle.loads(entry[0])
+    config = make()
+    entry.append(pickle.dumps(config))
+    return config
+
+
+def _cached_create(*args, **kwargs):
+    try:
+        key = marshal.dumps((args, kwargs), 2)  # later versions also record reference counts
+    except ValueError:  # they hold more than built-in values
+        return _create(*args, **kwargs)
+    return _cached(key, lambda: _create(*args, **kwargs))
+
+
+def _cached_load(file):
+    if not isinstance(file, TextIOBase):
+        return _load(file)
+    text = file.read()
+    return _cached(text, lambda: _load(StringIO(text)))
+
+
+def _cached_interpolation_map(overrides, defaults, self_added):
+    key = repr((overrides.known_choices, [vars(default) for default in defaults])), self_added
+    if not (entry := _cache_entry(key)):
+        entry.append(_create_interpolation_map(overrides, defaults, self_added))
+    return entry[0]  # Hydra only reads it
+
+
+def _copy_metadata(metadata, memo):
+    """Does what `deepcopy` does, knowing that only two fields are mutable."""
+    copy = object.__new__(type(metadata))
+    copy.__dict__.update(vars(metadata), flags=dict(metadata.flags))
+    resolved = metadata.resolver_cache
+    copy.resolver_cache = deepcopy(resolved, memo) if resolved else defaultdict(dict)
+    return copy
+
+
+OmegaConf.create, OmegaConf.load = staticmethod(_cached_create), staticmethod(_cached_load)
+Metadata.__deepcopy__ = _copy_metadata
+ConfigStore.__deepcopy__ = lambda store, memo: store  # it hands out only copies of its configs
+defaults_list._create_interpolation_map = _cached_interpolation_map
+version._get_version = cache(version._get_version)
+gc.set_threshold(100_000, 10, 10)
