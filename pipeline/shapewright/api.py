@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shapewright.config import Loader
-from shapewright.config.mappings import name_of
+from shapewright.config.snapshot import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.matches.entrants import MatchArgument
 from shapewright.matches.play import Match, play_match
@@ -28,7 +28,7 @@ from shapewright.runs.trust import trusting
 
 if TYPE_CHECKING:
     from shapewright.acting.external import TrainedPolicy
-    from shapewright.reporting import Written
+    from shapewright.reporting.writing import Written
 
 
 def check(
@@ -151,7 +151,7 @@ def report(
 ) -> "Written":
     """Writes the report of the runs in a folder. Shows `metrics` besides the default ones."""
     with runtime_imported():
-        from shapewright.reporting import write_report
+        from shapewright.reporting.writing import write_report
 
     return write_report(Path(folder), Path(out or folder), _names(metrics), names)
 

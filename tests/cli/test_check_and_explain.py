@@ -10,7 +10,7 @@ import shapewright
 from experiments import ROOT, in_a_new_process, only, written
 from shapewright.cli import main
 from shapewright.config.document import read_document
-from shapewright.config.tuning import tuned_presets
+from shapewright.config.source import tuned_presets
 from shapewright.registry import all_codes
 
 HEAVY = {"torch", "torchrl", "tensordict", "numpy", "pettingzoo", "gymnasium", "pygame", "wandb"}

@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 import shapewright
 from experiments import ROOT, clock, plan_of, written
 from shapewright.config import Loader
+from shapewright.config.source import tuned_presets
 from shapewright.config.sweeps import points
-from shapewright.config.tuning import tuned_presets
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from processes import in_a_forked_process
 from shapewright import Fault
 from shapewright.component import EnvSource
 from shapewright.envs.placement import env_maker
-from shapewright.probing import declaration
+from shapewright.probing.declaring import declaration
 from toy_envs import SPACES
 
 TINY = [

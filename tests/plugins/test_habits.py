@@ -20,7 +20,7 @@ from experiments import (
 )
 from shapewright import Fault
 from shapewright.component import EnvSource
-from shapewright.probing import declaration
+from shapewright.probing.declaring import declaration
 
 pytestmark = [pytest.mark.trains, pytest.mark.filterwarnings("error:warning")]
 

@@ -5,7 +5,7 @@ import yaml
 
 from experiments import checked, clock, plan_of, run_and_compare, written
 from shapewright.cli import main
-from shapewright.probing.formulas import fit, points_around
+from shapewright.probing.varying import fit, points_around
 
 TINY = [
     "collector.num_envs=2",

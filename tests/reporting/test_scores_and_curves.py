@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from shapewright.reporting.flow import flows_of
 from shapewright.reporting.grouping import configs_of
 from shapewright.reporting.measures import measures_of
+from shapewright.reporting.page import flows_of
 from shapewright.reporting.runs import find_runs
 from shapewright.reporting.statistics import estimate
 from shapewright.reporting.tasks import with_tasks

@@ -8,7 +8,7 @@ from experiments import box, checked, echo, first_batch, only, plan_of, written
 from shapewright.component import EnvSource
 from shapewright.config import Loader
 from shapewright.config.migration import migrated
-from shapewright.probing import declaration
+from shapewright.probing.declaring import declaration
 from shapewright.runs.planning import check_config
 
 INF = float("inf")

@@ -9,7 +9,7 @@ import pytest
 import shapewright
 from experiments import clock, lines, plan_of, written
 from shapewright.tracking import Comparison, JsonlSink, Sink, Tracker
-from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
+from shapewright.tracking.run_files import METRICS, PLAN, TRACE
 
 ROW = Comparison("env", "team.reward", ("env",), (2,), (2,), "float32", "float32", ok=True)
 

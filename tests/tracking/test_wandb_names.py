@@ -10,8 +10,7 @@ import wandb
 from experiments import checked, only
 from shapewright.config import Loader
 from shapewright.runs.planning import check_config
-from shapewright.tracking.settings import LoggerSection, wandb_objection
-from shapewright.tracking.wandb_variables import new_run_id, with_variables
+from shapewright.tracking.settings import LoggerSection, new_run_id, wandb_objection, with_variables
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ import shapewright
 from experiments import clock, in_a_new_process, plan_of, wandb_ids, written
 from shapewright.tracking import Comparison, Tracker
 from shapewright.tracking.settings import LoggerSection
-from shapewright.tracking.wandb_files import last_logged_frames
-from shapewright.tracking.wandb_sink import TABLE, WandbSink
+from shapewright.tracking.wandb_sink import TABLE, WandbSink, last_logged_frames
 
 ROW = Comparison("env", "team.reward", ("env",), (2,), (2,), "float32", "float32", ok=True)
 FRAMES = (10, 20, 30, 40)

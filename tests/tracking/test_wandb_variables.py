@@ -10,7 +10,7 @@ import shapewright
 from experiments import clock, wandb_ids, written
 from shapewright.config import Loader
 from shapewright.preflight.checking import compose_and_check
-from shapewright.tracking.wandb_variables import with_variables
+from shapewright.tracking.settings import with_variables
 
 VARIABLES = {
     "WANDB_MODE": "online",

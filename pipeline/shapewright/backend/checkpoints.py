@@ -12,7 +12,7 @@ import torch
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
 from shapewright.outputs import Output, atomic_write, remove_drafts
-from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
+from shapewright.tracking.run_files import is_checkpoint, list_checkpoints
 
 FORMAT_VERSION = 2
 """Format 1 has TorchRL's names for weights, and normalised observations in its replay buffers."""

@@ -9,8 +9,8 @@ from shapewright.checker.opponents import INIT, POLICIES
 from shapewright.component import Learning
 from shapewright.component.frozen import thaw
 from shapewright.config import Config
-from shapewright.config.keys import as_flow_yaml
 from shapewright.config.merging import MISSING, select, walk
+from shapewright.config.snapshot import as_flow_yaml
 from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.plan import FixedPlan, InitPlan, Plan

@@ -24,7 +24,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.runs.signals import Stopped
 from shapewright.runs.trust import trusting
-from shapewright.tracking.wandb_variables import is_under_agent
+from shapewright.tracking.settings import is_under_agent
 
 _COMMANDS = {
     "run": run.main,

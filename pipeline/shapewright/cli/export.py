@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shapewright.cli.output import aligned, console, warn
 from shapewright.cli.usage import add_sampling_flags, folder_and_overrides, parser_for
-from shapewright.config.keys import as_flow_yaml
+from shapewright.config.snapshot import as_flow_yaml
 from shapewright.runs.exporting import export_policy
 from shapewright.runs.trained import PolicySource
 

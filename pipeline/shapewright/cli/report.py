@@ -30,8 +30,8 @@ def main(argv: Sequence[str]) -> int:
     if not os.path.isdir(args.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{args.folder}`"))
     with runtime_imported():
-        from shapewright.reporting import write_report
         from shapewright.reporting.text import plain
+        from shapewright.reporting.writing import write_report
 
     report = write_report(args.folder, args.out or args.folder, args.metric, names)
     runs = [run for config in report.configs for run in config.runs]

@@ -18,7 +18,7 @@ from shapewright.config.launch import Launch, hydra_flags
 from shapewright.runs.launch import start_run
 from shapewright.sweeps.command import Command
 from shapewright.sweeps.sweep import Sweep
-from shapewright.tracking.wandb_variables import is_under_agent
+from shapewright.tracking.settings import is_under_agent
 
 
 def main(argv: Sequence[str]) -> int:

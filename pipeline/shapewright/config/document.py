@@ -12,9 +12,16 @@ from typing import Any
 import yaml
 
 from shapewright.config import limits
-from shapewright.config.characters import describe_character, suspect_in_line
-from shapewright.config.keys import holds_data, key_at
-from shapewright.config.scalars import AMBIGUOUS, RETYPE, read_scalar, refuse_misread_text
+from shapewright.config.scalars import (
+    AMBIGUOUS,
+    RETYPE,
+    describe_character,
+    holds_data,
+    key_at,
+    read_scalar,
+    refuse_misread_text,
+    suspect_in_line,
+)
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
 
 UNREADABLE = Code(

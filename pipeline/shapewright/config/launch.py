@@ -19,8 +19,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.hydra_errors import CANNOT_COMPOSE
-from shapewright.config.job_values import APP, as_current
-from shapewright.config.loader import Loader
+from shapewright.config.loader import APP, Loader, as_current
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault
 from shapewright.outputs import write_text

@@ -1,7 +1,8 @@
 """The config loader that `check`, Hydra's jobs and launcher processes all use."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,17 +16,24 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.composed import Config
 from shapewright.config.document import Document, read_document
 from shapewright.config.hydra_errors import CANNOT_COMPOSE, reporting_hydra_errors
-from shapewright.config.job_values import APP, as_current, as_first_job
-from shapewright.config.merging import Written, select
+from shapewright.config.merging import MISSING, Written, select
 from shapewright.config.overrides import as_document, origin_of, parse
-from shapewright.config.repository import SEARCHPATH, Repository, searchpath_overrides
 from shapewright.config.resolving import READS_HYDRA, Resolved, resolve
-from shapewright.config.source import FILE_GROUP, GIVEN, is_choice, opened, shipped_configs
+from shapewright.config.source import (
+    FILE_GROUP,
+    GIVEN,
+    SEARCHPATH,
+    Repository,
+    is_choice,
+    opened,
+    shipped_configs,
+)
 from shapewright.diagnostics import Code, Diagnostic, Fault
 
 UNWANTED_SWEEP = Code(
@@ -35,6 +43,8 @@ UNWANTED_SWEEP = Code(
 )
 
 T = TypeVar("T")
+APP = "shapewright"
+"""Hydra's name for the job."""
 
 
 class Loader(ConfigLoaderImpl):
@@ -145,7 +155,12 @@ class Loader(ConfigLoaderImpl):
         if lines != self._searched:
             repository = Repository(self.config_search_path, self.file)
             with reporting_hydra_errors(lines, repository, self.file):
-                setters = searchpath_overrides(lines, self.file)
+                setters = [parse(text) for text in reversed(lines)]  # the first one wins
+                # Hydra reads this key only from the primary config, or from an override.
+                values = read_document(self.file).values if self.file else {}
+                if (folders := select(values, SEARCHPATH)) is not MISSING:
+                    resolved = OmegaConf.to_container(OmegaConf.create([folders]), resolve=True)
+                    setters.append(replace(parse(f"{SEARCHPATH}=[]"), _value=select(resolved, "0")))
                 super()._process_config_searchpath(self.config_name, setters, repository)  # type: ignore[arg-type]
             self.repository, self._searched = repository, lines
 
@@ -244,3 +259,26 @@ def _under_package(document: Document, package: str) -> Document:
     origins = {f"{package}.{key}": origin for key, origin in document.origins.items()}
     first = next(iter(origins.values()), None)
     return Document(values, {package: first, **origins} if first else {})
+
+
+@contextmanager
+def as_current(config: DictConfig) -> Iterator[None]:
+    """Makes `${hydra:...}` read from `config` inside the block."""
+    holder = HydraConfig.instance()
+    outer = holder.cfg
+    holder.set_config(config)
+    try:
+        yield
+    finally:
+        holder.cfg = outer
+
+
+@contextmanager
+def as_first_job(config: DictConfig) -> Iterator[None]:
+    """Like `as_current`, with placeholders for the job's number, id and output folder."""
+    config.hydra.job.update(num=0, id="0")
+    with as_current(config):
+        runtime = HydraConfig.get().runtime
+        with suppress(OmegaConfBaseException), read_write(runtime):  # type: ignore[arg-type]
+            runtime.output_dir = str(Path(str(HydraConfig.get().run.dir)).absolute())
+        yield

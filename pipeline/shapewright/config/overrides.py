@@ -10,11 +10,17 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from shapewright.config import limits
-from shapewright.config.characters import describe_character, suspect_in_line
 from shapewright.config.document import UNREADABLE, Document
-from shapewright.config.keys import holds_data, key_at
 from shapewright.config.merging import follow, walk
-from shapewright.config.scalars import RETYPE, read_key, read_scalar
+from shapewright.config.scalars import (
+    RETYPE,
+    describe_character,
+    holds_data,
+    key_at,
+    read_key,
+    read_scalar,
+    suspect_in_line,
+)
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault, Origin
 

@@ -1,9 +1,13 @@
-"""Parses unquoted text, in files and overrides alike, and refuses text that would be misread."""
+"""Parses unquoted keys and values, in files and overrides, and refuses what would be misread.
+
+Keys are strings, except inside an `args` value for the user's own code. There a key may also be a
+number or a boolean, which a dotted key writes as text.
+"""
 
 import re
+import unicodedata
 from typing import Any
 
-from shapewright.config.characters import describe_character, suspect_in_text
 from shapewright.diagnostics import Code, Fault, Origin
 
 AMBIGUOUS = Code(
@@ -46,6 +50,25 @@ _MISREAD_NUMBERS = {
         "write a list in square brackets: `[8, 8, 13]`",
     ),
 }
+_SPACE = re.compile(
+    r"[\xa0\xad\u1680\u180e\u2000-\u200b\u200e\u200f\u202a-\u202f\u205f-\u2069\u2800\u3164\ufeff]"
+)
+_LOOKALIKE = re.compile(
+    r"[\u200c\u200d\u3000\uff01-\uff5e]"  # joiners, and full-width forms
+    r"|(?:^|(?<=[\s\[,])|(?<=[0-9.][eE]))[\u2010-\u2015\u2212](?=[0-9.])"  # a dash in a number
+    r"|(?<=[A-Za-z])[\u0400-\u04ff\u03bf]|[\u0400-\u04ff\u03bf](?=[A-Za-z])"  # mixed alphabets
+)
+_PUNCTUATION = re.compile(r"^\s*[\u2010-\u2015\u2022\u2212]|[\u3000\uff03\uff0c\uff1a]")
+_OTHER_SCRIPT = re.compile(r"[\u0590-\u1fff\u3040-\ud7ff\U0001f000-\U0003ffff]")
+"""Scripts and emoji in which joiners and full-width forms are legitimate."""
+_QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("(\\.|[^"\\])*"|'[^']*')|(^| )#.*""")
+ARGUMENTS = (
+    r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
+    r"|(eval\.)?policies\.[^.]+"
+    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
+)
+"""A regex for the prefix of every key inside an `args` section."""
+_IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
 
 
 def refuse_misread_text(text: str, origin: Origin) -> None:
@@ -89,3 +112,50 @@ def read_scalar(text: str, origin: Origin) -> Any:
         items = match["items"].split(",")
         return [read_scalar(item.strip(), origin) for item in items if item.strip()]
     return text
+
+
+def suspect_in_text(text: str) -> re.Match[str] | None:
+    """Finds an invisible or look-alike character in an unquoted key or value."""
+    return _SPACE.search(text) or (None if _OTHER_SCRIPT.search(text) else _LOOKALIKE.search(text))
+
+
+def suspect_in_line(line: str) -> re.Match[str] | None:
+    """Finds an invisible or look-alike character in a line, outside its quotes and comment."""
+    bare = _QUOTED_OR_COMMENT.sub(lambda match: " " * len(match[0]), line)
+    return suspect_in_text(bare) or _PUNCTUATION.search(bare)
+
+
+def describe_character(match: re.Match[str]) -> str:
+    """Describes a match, as in `a non-breaking or invisible space (U+00A0 NO-BREAK SPACE)`."""
+    character = match[0][-1]
+    is_blank = _SPACE.match(character) or not character.isprintable()
+    kind = "a non-breaking or invisible space" if is_blank else "a look-alike of an ASCII character"
+    return f"{kind} (U+{ord(character):04X} {unicodedata.name(character, '')})"
+
+
+def holds_data(prefix: str) -> bool:
+    """Returns whether the keys below a prefix, such as `env.args.prizes.`, may be non-strings."""
+    return bool(_IN_ARGUMENT.match(prefix))
+
+
+def key_at(prefix: str, text: str, origin: Origin) -> Any:
+    """Parses an unquoted key below `prefix`, as a number or a boolean where that is allowed."""
+    return read_key(text, origin) if holds_data(prefix) else text
+
+
+def key_as_text(key: Any) -> str:
+    """Returns a key as it is written inside a dotted key."""
+    return key if isinstance(key, str) else str(key).lower()
+
+
+def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]] | None:
+    """Returns the key of `mapping` that the first `parts` name, and the remaining parts.
+
+    A key such as 0.5 uses two parts. The number 1 takes priority over the string "1".
+    """
+    data = {key_as_text(key): key for key in mapping if not isinstance(key, str)}
+    for stop in range(1, len(parts) + 1):
+        text = ".".join(parts[:stop])
+        if (key := data.get(text.lower(), text)) in mapping:
+            return key, parts[stop:]
+    return None

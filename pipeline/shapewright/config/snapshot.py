@@ -1,13 +1,21 @@
-"""Saves a composed config as one file, so that a run can resume after its source files change."""
+"""Writes config values as YAML: a run's composed config, a dict from Python, or one value."""
 
+import hashlib
+import json
 import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
+from omegaconf import DictConfig, OmegaConf
 
+from shapewright.config import limits
 from shapewright.config.composed import Config
+from shapewright.config.document import IN_MEMORY, UNREADABLE
 from shapewright.config.merging import map_leaves
 from shapewright.config.source import GROUPS
+from shapewright.diagnostics import Fault
 
 NO_PRESETS = ["_self_", *({group: None} for group in GROUPS)]
 """The `defaults` list of a stored config."""
@@ -44,3 +52,50 @@ def as_one_file(config: Config, dataset_path: str | None) -> str:
     if has_dataset and "${" not in config.printable_value("dataset.path"):
         tree["dataset"]["path"] = str(dataset_path).replace("${", r"\${")
     return yaml.dump({"defaults": NO_PRESETS, **tree}, Dumper=Quoting, sort_keys=False, width=1000)
+
+
+def as_file(experiment: Mapping[str, Any]) -> Path:
+    """Stores the experiment as an in-memory file, and returns its path in the working directory."""
+    text = yaml.dump(_plain(experiment, ()), Dumper=Quoting, sort_keys=False, width=1000).encode()
+    path = Path.cwd() / f"<dict {hashlib.sha256(text).hexdigest()[:8]}>"
+    IN_MEMORY[path] = text
+    return path
+
+
+def as_flow_yaml(value: Any) -> str:
+    """Formats a value as one line of YAML, which is like JSON but allows keys of any type."""
+    if isinstance(value, dict):
+        items = (f"{as_flow_yaml(key)}: {as_flow_yaml(item)}" for key, item in value.items())
+        return f"{{{', '.join(items)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_flow_yaml, value))}]"
+    return json.dumps(value)
+
+
+def name_of(target: Any) -> str:
+    """Returns the `module.name` of a class or a function."""
+    return f"{target.__module__}.{getattr(target, '__qualname__', '<unnamed>')}"
+
+
+def _plain(value: Any, path: tuple[object, ...]) -> Any:
+    """Converts a value to YAML's types. A class as `target` or `learner` becomes its name."""
+    if len(path) > limits.DEPTH:
+        raise Fault(limits.TOO_LARGE(f"the dict exceeds the limit of {limits.DEPTH} levels"))
+    if isinstance(value, DictConfig):
+        value = OmegaConf.to_container(value, resolve=True)
+    if callable(value) and path[-1:] in (("target",), ("learner",)) and "args" not in path:
+        return name_of(value)
+    if hasattr(value, "tolist") and not callable(value):
+        value = value.tolist()
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {_plain(key, path): _plain(item, (*path, key)) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_plain(item, (*path, index)) for index, item in enumerate(value)]
+    key = ".".join(map(str, path))
+    message = f"`{key}` is a `{type(value).__name__}`, which a config cannot hold"
+    fix = "give numbers, text, lists and dicts; only a `target` or a `learner` may be a class"
+    raise Fault(UNREADABLE(message, key, help=fix))

@@ -1,15 +1,19 @@
-"""The Hydra config sources that read all YAML: the presets and the experiment file."""
+"""Hydra's search path, and the config sources that read the presets and the experiment file."""
 
+import os
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from hydra._internal.config_repository import ConfigRepository
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.utils import to_absolute_path
 from omegaconf import OmegaConf
 
 from shapewright.config.document import UNREADABLE, Document, read_document
-from shapewright.config.tuning import TUNED, tuned_presets
 from shapewright.diagnostics import Fault, Origin, listing
 
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
@@ -17,10 +21,13 @@ SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
 """The group name of the experiment file's folder, so that its `defaults` can name sibling files."""
 
+TUNED, ALGORITHMS = "tuned", "algorithms"
+"""An env's tuning file, `tuned/ENV.yaml`, holds the presets `tuned/ENV_ALGORITHM`."""
 GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
 """The groups whose files merge at the config's root, with or without a `@package` line."""
+SEARCHPATH = "hydra.searchpath"
 
 
 def shipped_configs() -> Path:
@@ -150,3 +157,57 @@ def _defaults(document: Document, group: str) -> list[Any]:
     if env.get("id") or env.get("target") or env.get("library") == "none":
         presets.setdefault("env", "custom")
     return included + [{f"override /{name}": choice} for name, choice in presets.items()]
+
+
+class Repository(ConfigRepository):
+    """Hydra's search path, with every folder on it read through YamlSource."""
+
+    def __init__(self, search_path: ConfigSearchPath, file: Path | None) -> None:
+        self.file = file
+        super().__init__(search_path)
+
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        super().initialize_sources(config_search_path)
+        for index, source in enumerate(self.sources):
+            if source.scheme() == "file":
+                folder = to_absolute_path(source.path)  # a job may have changed the directory
+                self.sources[index] = YamlSource(source.provider, f"file://{folder}")
+            elif source.scheme() == "pkg" and source.provider != "hydra":
+                self.sources[index] = YamlSource(source.provider, f"file://{_folder(source.path)}")
+        if self.file:
+            self.sources.insert(-1, GivenFile("FILE", f"file://{self.file}"))
+
+
+def _folder(package: str) -> Path:
+    """Returns a package's folder without importing it, or a path that cannot exist."""
+    top, *inner = package.replace("/", ".").split(".")
+    spec = find_spec(top) if top.isidentifier() else None
+    roots = [Path(root, *inner) for root in (spec and spec.submodule_search_locations) or ()]
+    return next((root for root in roots if root.is_dir()), Path(os.devnull, top))
+
+
+def tuned_presets(file: Path) -> dict[str, Document]:
+    """Returns the presets in a file's `algorithms` section by name. An ordinary file has none."""
+    document = read_document(file)
+    if ALGORITHMS not in document.values:
+        return {}
+    sections = document.values[ALGORITHMS]
+    strays = [key for key in document.values if key != ALGORITHMS]
+    if strays or not isinstance(sections, dict) or not sections:
+        message = "a tuning file holds only `algorithms`, with a section for each"
+        origin = document.origins[next(iter(strays), ALGORITHMS)]
+        raise Fault(UNREADABLE(message, help="write `algorithms: {ippo: {...}}`", origin=origin))
+    return {f"{file.stem}_{name}": _section(document, name) for name in sections}
+
+
+def _section(document: Document, name: str) -> Document:
+    """Returns one algorithm's section as a document. A string value includes another tuning."""
+    key, values = f"{ALGORITHMS}.{name}", document.values[ALGORITHMS][name]
+    if isinstance(values, str):
+        origins = dict.fromkeys(["defaults", "defaults.0"], document.origins[key])
+        return Document({"defaults": [values]}, origins)
+    if not isinstance(values, dict):
+        message = f"`{key}` is neither a mapping of settings nor the name of another tuning"
+        raise Fault(UNREADABLE(message, origin=document.origins[key]))
+    inside = {k: origin for k, origin in document.origins.items() if k.startswith(f"{key}.")}
+    return Document(values, {k.removeprefix(f"{key}."): origin for k, origin in inside.items()})

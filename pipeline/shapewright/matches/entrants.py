@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shapewright.checker.opponents import BAD_ASSIGNMENT
 from shapewright.checker.source_runs import frozen_policy_problems
 from shapewright.component.target import Call, is_dotted_name
-from shapewright.config.mappings import name_of
+from shapewright.config.snapshot import name_of
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
@@ -17,8 +17,7 @@ from shapewright.plan import Device, FixedPlan, Plan
 from shapewright.preflight.checking import split
 from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.runs.source_runs import SourceRun
-from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
-from shapewright.tracking.jsonl import OUTCOME
+from shapewright.tracking.run_files import OUTCOME, is_checkpoint, list_checkpoints
 
 if TYPE_CHECKING:
     from shapewright.learning.trained import SourceRuns, Trained

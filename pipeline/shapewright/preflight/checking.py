@@ -12,7 +12,7 @@ from shapewright.checker import Verdict
 from shapewright.checker.distributed import launched_as
 from shapewright.checker.memory import on_another_machine
 from shapewright.config import Config, Loader
-from shapewright.config.mappings import as_file
+from shapewright.config.snapshot import as_file
 from shapewright.config.source import SUFFIXES
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault

@@ -48,8 +48,7 @@ def probe_env(
     library, source = (None, None) if plan else env_source(config)
     # What an env prints must not land in the preset.
     with runtime_imported(), redirect_stdout(sys.stderr):
-        from shapewright.probing import declaration, differences
-        from shapewright.probing.comparing import unsettled_habits
+        from shapewright.probing.declaring import declaration, differences, unsettled_habits
     with config.locating(), redirect_stdout(sys.stderr):
         if plan is None:
             assert source is not None

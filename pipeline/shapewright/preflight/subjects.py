@@ -8,9 +8,16 @@ from pathlib import Path
 from shapewright.checker.sections import SECTIONS
 from shapewright.config import GROUPS, Loader
 from shapewright.config.document import read_document
-from shapewright.config.repository import SEARCHPATH
-from shapewright.config.source import FILE_GROUP, OVERLAYS, SUFFIXES, shipped_configs
-from shapewright.config.tuning import ALGORITHMS, TUNED, tuned_presets
+from shapewright.config.source import (
+    ALGORITHMS,
+    FILE_GROUP,
+    OVERLAYS,
+    SEARCHPATH,
+    SUFFIXES,
+    TUNED,
+    shipped_configs,
+    tuned_presets,
+)
 from shapewright.diagnostics import Fault
 from shapewright.preflight.checking import CheckTarget, compose_and_check
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shapewright.component import EnvSource
-from shapewright.config.keys import as_flow_yaml
+from shapewright.config.snapshot import as_flow_yaml
 from shapewright.probing.audit import Audit
 from shapewright.probing.varying import SizeId, Varied
 from shapewright.shapes import Spec

@@ -1,4 +1,4 @@
-"""Plots the learning curves with matplotlib."""
+"""Plots the learning curves, the comparison across tasks and the matches with matplotlib."""
 
 import logging
 import warnings
@@ -17,8 +17,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from shapewright.diagnostics.wording import counted
 from shapewright.reporting.grouping import Config, group_by
-from shapewright.reporting.measures import Measure
-from shapewright.reporting.text import plain
+from shapewright.reporting.matches import Pairing, Table, players, shown_seats, tables
+from shapewright.reporting.measures import THRESHOLDS, Comparison, Measure, TaskScores
+from shapewright.reporting.statistics import Estimate
+from shapewright.reporting.text import plain, rounded
 
 # The colour-blind safe Okabe-Ito palette, without its yellow, which is faint on white.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
@@ -49,6 +51,10 @@ _STYLE = {
 WIDTH, _PANEL_HEIGHT = 11.0, 3.8
 _DPI, _MOST_PIXELS = 160, 16_000
 _LONGEST_LABEL, _ROOM_FOR_NAMES = 300, 48
+_ROW_HEIGHT = 2.9
+_MOST_ANNOTATED = 12
+"""With more players, a cell is too small for its number."""
+_LONGEST_NAME = 40
 
 
 def colour(config: Config) -> str:
@@ -193,3 +199,88 @@ def _has_curves(measure: Measure) -> bool:
 
 def clipped(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "…"
+
+
+def summary_figure(
+    tasks: Sequence[TaskScores], comparison: Comparison, names: Mapping[str, str]
+) -> Figure:
+    figure = Figure((WIDTH, _ROW_HEIGHT), layout="constrained")
+    curves = [task.curve for task in tasks]
+    legend_height = add_legend(figure, curves, [r.config for m in curves for r in m.results])
+    columns = min(len(tasks), 4 if len(tasks) == 4 else 3)
+    rows = ceil(len(tasks) / columns)
+    lower_height = max(_ROW_HEIGHT, 0.4 * len(comparison.improvements), 0.4 * len(comparison.iqm))
+    figure.set_figheight(rows * _ROW_HEIGHT + lower_height + legend_height)
+    heights = [rows * _ROW_HEIGHT, lower_height]
+    upper, lower = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
+    for place, measure in enumerate(curves, 1):
+        draw_measure(upper.add_subplot(rows, columns, place), measure, 100 // columns, names)
+
+    means, profiles, *improvements = lower.subplots(1, 3 if comparison.improvements else 2)
+    labels = [clipped(config.method) for config in comparison.methods]
+    _draw_intervals(means, labels, comparison.iqm, comparison.methods)
+    means.set(title="Interquartile mean", xlabel="normalised score")
+    for config, shares in zip(comparison.methods, comparison.profiles, strict=True):
+        color, (middle, low, high) = colour(config), np.array(shares, float).T
+        if shares[0].low is not None:
+            profiles.fill_between(THRESHOLDS, low, high, color=color, alpha=0.16, linewidth=0)
+        profiles.plot(THRESHOLDS, middle, dashes(config), color=color, linewidth=1.9)
+    profiles.set_title("Performance profile")
+    profiles.set(xlabel="normalised score", ylabel="share of runs above")
+    for axes in improvements:
+        better, worse, probabilities = zip(*comparison.improvements, strict=True)
+        pairs = zip(better, worse, strict=True)
+        labels = [f"{clipped(a.method)} > {clipped(b.method)}" for a, b in pairs]
+        _draw_intervals(axes, labels, probabilities, better)
+        axes.axvline(0.5, color="grey", linestyle=":")
+        axes.set(title="Probability of improvement", xlabel="probability")
+    return figure
+
+
+def _draw_intervals(
+    axes: Axes, labels: Sequence[str], estimates: Sequence[Estimate], configs: Sequence[Config]
+) -> None:
+    for place, ((middle, low, high), config) in enumerate(zip(estimates, configs, strict=True)):
+        if low is not None and high is not None:
+            axes.hlines(place, low, high, color=colour(config), linewidth=7, alpha=0.45)
+        axes.plot([middle], [place], "|", color=colour(config), markersize=14, markeredgewidth=2.5)
+    axes.set_yticks(range(len(labels)), [fill(label, 20) for label in labels])
+    axes.set(xlim=(-0.03, 1.03), ylim=(len(labels) - 0.5, -0.5))
+    axes.grid(False, axis="y")
+
+
+def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Figure:
+    """Returns a figure with a row of panels for each seat of each match file."""
+    parts = [(name, rows, seat) for name, rows in matches.items() for seat in shown_seats(rows)]
+    heights = [2 + 0.5 * min(len(players(pairings)), 16) for _, pairings, _ in parts]
+    figure = Figure((max(11, 2 * max(heights)), sum(heights)), layout="constrained")
+    rows = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
+    for row, (name, pairings, seat) in zip(rows, parts, strict=True):
+        row.suptitle(fill(plain(f"{name}: {seat}"), 120), x=0.01, ha="left")
+        shown = list(tables(pairings, seat))
+        panels = row.subplots(1, len(shown), squeeze=False, sharey=True)[0]
+        for axes, table in zip(panels, shown, strict=True):
+            _draw(axes, table, pairings)
+        panels[0].set_ylabel("player" if pairings[0].rating is None else "player (rating)")
+    return figure
+
+
+def _draw(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:
+    names = players(pairings)
+    values = np.array([[table.cells.get((a, b), [np.nan])[0] for b in names] for a in names], float)
+    low, high = (0, 1) if table.is_rate else (np.nanmin(values), np.nanmax(values))
+    image = axes.imshow(values, cmap="viridis", vmin=low, vmax=high, aspect="auto")
+    labels = {n: plain(n if len(n) <= _LONGEST_NAME else f"…{n[-_LONGEST_NAME:]}") for n in names}
+    ratings = {p.player: f" ({p.rating:+.0f})" for p in pairings if p.rating is not None}
+    axes.set_xticks(range(len(names)), labels.values(), rotation=30, ha="right")
+    axes.set_yticks(range(len(names)), [labels[name] + ratings.get(name, "") for name in names])
+    axes.set(title=table.title, xlabel="in the other seats")
+    axes.grid(visible=False)
+    axes.figure.colorbar(image, ax=axes, format="{x:.0%}" if table.is_rate else None)
+    if len(names) > _MOST_ANNOTATED:
+        return
+    for row, column in np.argwhere(~np.isnan(values)):
+        value = values[row, column]
+        text = f"{value:.0%}" if table.is_rate else rounded(value, 10 * np.nanmax(np.abs(values)))
+        color = "black" if value - low > 0.6 * (high - low) else "white"
+        axes.text(column, row, text, ha="center", va="center", color=color, size=8)

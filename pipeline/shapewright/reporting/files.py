@@ -14,7 +14,7 @@ from shapewright.plan import INFO_STAGE
 from shapewright.reporting.settings import flat
 from shapewright.shapes.keys import group_of
 from shapewright.tracking import Comparison
-from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
+from shapewright.tracking.run_files import METRICS, OUTCOME, PLAN, TRACE
 
 OVERRIDES = ".hydra/overrides.yaml"
 FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"

@@ -10,11 +10,10 @@ from typing import Any, Literal
 from shapewright.config.merging import children, select
 from shapewright.reporting import files, settings
 from shapewright.reporting.files import Outcome, Provenance, RunFiles, StoredPlan
-from shapewright.reporting.seeds import seed_templates
-from shapewright.reporting.settings import Settings, flat
+from shapewright.reporting.settings import Settings, flat, seed_templates
 from shapewright.reporting.text import plain
 from shapewright.tracking import Comparison
-from shapewright.tracking.jsonl import METRICS, PLAN, TRACE
+from shapewright.tracking.run_files import METRICS, PLAN, TRACE
 
 Status = Literal["finished", "unfinished", "stopped", "failed", "damaged", "repeated"]
 Line = dict[str, float]

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from shapewright.config.merging import children, select
 from shapewright.config.overrides import as_document, parse
+from shapewright.config.resolving import references, resolve
 from shapewright.diagnostics import Fault
 from shapewright.reporting.text import plain
 
@@ -20,6 +22,12 @@ NO_EFFECT = re.compile(
     r"|code|free_variables|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
 )
 """Config keys, such as the logger or the device, that do not change a run's results."""
+_MARKER = "<the seed>"
+_RESOLVER = re.compile(r"\$\{(?=\s*[\w.]+\s*:)")
+_INERT = "$<{"
+"""Replaces the `${` of a resolver, so that a report calls no resolver."""
+_LOOKUP = re.compile(r"\$\{\s*((?:oc\.env|oc\.select|hydra)\s*:\s*[\w.]+)[^{}]*\}")
+_OWN_FOLDER = "${hydra:runtime.output_dir}"
 
 
 def parse_overrides(words: Iterable[str]) -> Settings:
@@ -75,3 +83,40 @@ def leaves_of(key: str, value: str) -> Settings:
         return {} if override.is_sweep_override() else dict(flat(as_document(override, {}).values))
     except Fault:
         return {}
+
+
+def seed_templates(config: dict[str, Any]) -> Settings:
+    """Returns the values of an unresolved config that depend on the seed, as in `pre/${seed}`.
+
+    If `seed` comes from another key, a variable or the job number, that source counts as the seed.
+    """
+    sources = ["seed"]
+    while len(referenced := references(sources[-1], select(config, sources[-1]))) == 1:
+        if referenced[0] in sources:
+            return {}
+        sources += referenced
+    lookups = {"oc.select:seed", *_LOOKUP.findall(str(select(config, sources[-1])))}
+
+    def marked(value: Any, key: str) -> Any:
+        if key in sources:
+            return _MARKER
+        if isinstance(value, dict | list):
+            prefix = f"{key}." if key else ""
+            items = {name: marked(item, f"{prefix}{name}") for name, item in children(value)}
+            return items if isinstance(value, dict) else list(items.values())
+        if not isinstance(value, str):
+            return value
+        value = _LOOKUP.sub(lambda match: _MARKER if match[1] in lookups else match[0], value)
+        return _RESOLVER.sub(_INERT, value)
+
+    try:
+        resolved = resolve(marked(config, ""))
+    except Fault:
+        return {}
+    # A key that is looked up by the seed, as in `${maps.${seed}}`, no longer resolves.
+    templates = {key: text for key, text in flat(config) if key in resolved.broken}
+    for key, text in flat(resolved.values):
+        template = text.replace(_INERT, "${").replace(_MARKER, SEED)
+        if _MARKER in text or _OWN_FOLDER in template:
+            templates[key] = template
+    return templates

@@ -11,17 +11,13 @@ from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged, listing
 from shapewright.outputs import Output, write_all
-from shapewright.reporting.figure import curves_figure, render
+from shapewright.reporting.figure import curves_figure, heat_maps, render, summary_figure
 from shapewright.reporting.grouping import Config, configs_of, unverified
-from shapewright.reporting.heat_map import heat_maps
-from shapewright.reporting.latex import as_latex
 from shapewright.reporting.matches import Pairing, read_matches
-from shapewright.reporting.measures import measures_of
+from shapewright.reporting.measures import compared, measures_of, summary_notes, task_scores
 from shapewright.reporting.page import as_html
 from shapewright.reporting.runs import find_runs, natural
-from shapewright.reporting.summary import compared, summary_notes, task_scores
-from shapewright.reporting.summary_figure import summary_figure
-from shapewright.reporting.table import as_csv, comparison_csv, curves_csv
+from shapewright.reporting.table import as_csv, as_latex, comparison_csv, curves_csv
 from shapewright.reporting.tasks import known_names, renamed, tunings_of, with_tasks
 from shapewright.reporting.text import plain
 

@@ -23,8 +23,7 @@ from shapewright.runs.provenance import (
     variable_digests,
 )
 from shapewright.runs.signing import key_id
-from shapewright.tracking.checkpoint_files import is_checkpoint
-from shapewright.tracking.jsonl import OUTCOME, PLAN
+from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint
 from shapewright.usercode.copies import (
     MANIFEST,
     as_files,

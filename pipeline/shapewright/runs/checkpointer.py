@@ -13,8 +13,7 @@ from shapewright.runs.distributed.leader import Followers
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.history import History
 from shapewright.runs.locking import foreign_file
-from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
-from shapewright.tracking.jsonl import METRICS
+from shapewright.tracking.run_files import METRICS, is_checkpoint, list_checkpoints
 
 
 class Checkpointer:

@@ -16,9 +16,8 @@ from shapewright.outputs import Output, write_text
 from shapewright.plan import Plan
 from shapewright.runs.provenance import PROVENANCE, Provenance
 from shapewright.runs.redaction import redacted
-from shapewright.tracking.checkpoint_files import is_checkpoint, list_checkpoints
-from shapewright.tracking.jsonl import OUTCOME, PLAN
-from shapewright.tracking.wandb_variables import new_run_id, variables_to_save
+from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint, list_checkpoints
+from shapewright.tracking.settings import new_run_id, variables_to_save
 
 CONFIG, SWEEP, ERROR, CODE = "config.yaml", "sweep.json", "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)

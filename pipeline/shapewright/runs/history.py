@@ -13,7 +13,7 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
 from shapewright.outputs import RECEIPTS, atomic_write
 from shapewright.tracking import Metrics
-from shapewright.tracking.jsonl import METRICS
+from shapewright.tracking.run_files import METRICS
 
 
 class History(list[Metrics]):

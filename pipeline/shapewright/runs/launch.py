@@ -21,7 +21,7 @@ from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.result import Result
 from shapewright.tracking import Sink
-from shapewright.tracking.jsonl import METRICS
+from shapewright.tracking.run_files import METRICS
 
 _CAPACITY = "buffer.capacity"
 

@@ -9,8 +9,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.runs.folder import CODE, CONFIG, SWEEP, RunFolder
 from shapewright.runs.provenance import PROVENANCE
-from shapewright.tracking.checkpoint_files import CHECKPOINT_NAMES
-from shapewright.tracking.jsonl import METRICS, OUTCOME, PLAN, TRACE
+from shapewright.tracking.run_files import CHECKPOINT_NAMES, METRICS, OUTCOME, PLAN, TRACE
 
 _LOCK = ".lock"
 _RUN_FILES = (OUTCOME, CONFIG, PLAN, METRICS, TRACE)

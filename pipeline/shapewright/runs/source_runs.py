@@ -21,7 +21,7 @@ from shapewright.runs.provenance import refuse_other_variables
 from shapewright.runs.redaction import redacted
 from shapewright.runs.reopening import module_folders, relocated
 from shapewright.runs.trust import distrust_reason, is_trusting
-from shapewright.tracking.checkpoint_files import list_checkpoints
+from shapewright.tracking.run_files import list_checkpoints
 from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 

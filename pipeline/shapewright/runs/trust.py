@@ -24,7 +24,7 @@ from shapewright.plan import Plan
 from shapewright.runs.folder import CODE, CONFIG, Outcome, RunFolder, read_record
 from shapewright.runs.provenance import PROVENANCE
 from shapewright.runs.signing import key_id, keyed_digest
-from shapewright.tracking.jsonl import OUTCOME, PLAN
+from shapewright.tracking.run_files import OUTCOME, PLAN
 from shapewright.usercode.copies import MANIFEST, is_copy, read_copy
 from shapewright.usercode.discovery import Module, named_code
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from shapewright.config.job_values import APP
 from shapewright.config.launch import Launch, with_job_folder
+from shapewright.config.loader import APP
 from shapewright.config.sweeps import job_identity
 from shapewright.runs.folder import RunFolder
 

@@ -40,7 +40,7 @@ from shapewright.runs.trust import distrust_reason, is_trusting
 from shapewright.sweeps.command import Command
 from shapewright.sweeps.grid import in_free_folders, match_jobs
 from shapewright.sweeps.task import LOG, STOP, Finish, Task
-from shapewright.tracking.jsonl import OUTCOME
+from shapewright.tracking.run_files import OUTCOME
 from shapewright.usercode.copies import read_copy
 from shapewright.usercode.discovery import Module, find_sources, imported_by
 

@@ -1,17 +1,35 @@
-"""The `logger` section."""
+"""The `logger` section, and the `WANDB_*` environment variables that fill in its options."""
 
-from typing import Annotated, Literal
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from shapewright.component import Options
 from shapewright.diagnostics import listing
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import LOGGING_FAILED
 
 Mode = Literal["offline", "online", "disabled"]
 UNSET_MODE = "${logger.default_mode}"
 """The shipped preset's value of `mode`. It counts as unset, so `WANDB_MODE` can override it."""
 _LONGEST_NAME = 128
 _RESERVED = {"project": "/\\#?%:", "id": ":;,#?/'"}
+RUN_ID, SWEEP_ID = "WANDB_RUN_ID", "WANDB_SWEEP_ID"
+OPTIONS = {
+    "WANDB_MODE": "mode",
+    "WANDB_PROJECT": "project",
+    "WANDB_ENTITY": "entity",
+    "WANDB_NAME": "name",
+    "WANDB_RUN_GROUP": "group",
+    "WANDB_TAGS": "tags",
+}
+"""The `logger` option that each variable sets. The client reads all other variables itself."""
+_MODES = {"dryrun": "offline", "run": "online", "shared": "online"}
+"""W&B's other names for the modes."""
 
 
 def wandb_objection(option: str, text: str | None) -> str | None:
@@ -49,3 +67,71 @@ class LoggerSection(Options):
 
     def without_mode(self) -> "LoggerSection":
         return LoggerSection(**self.model_dump(exclude_unset=True, exclude={"mode"}))
+
+
+def is_under_agent() -> bool:
+    """Returns whether `wandb agent` started this process as a job of a W&B sweep."""
+    return bool(os.environ.get(SWEEP_ID))
+
+
+def new_run_id(*, is_one_of_many: bool) -> str:
+    """Returns `WANDB_RUN_ID`, or a random id if that is unset or invalid, or would be shared."""
+    run_id = os.environ.get(RUN_ID)
+    is_usable = not (is_one_of_many or wandb_objection("id", run_id))
+    return run_id if run_id and is_usable else secrets.token_hex(6)
+
+
+def variables_to_save() -> dict[str, str]:
+    """Returns the variables that identify a run in W&B, which must be saved for resuming it."""
+    return {name: text for name, text in _read_variables().items() if OPTIONS.get(name) != "mode"}
+
+
+def with_variables(section: LoggerSection, earlier: Mapping[str, str], warn: Warn) -> LoggerSection:
+    """Returns `section` with its unset options filled in from the `WANDB_*` variables.
+
+    Current variables override the `earlier` ones, saved when the run began. In a W&B sweep, the
+    variables also override `project` and `entity`, because all runs must be in the sweep's project.
+    """
+    variables = {**earlier, **_read_variables()}
+    values = section.model_dump(exclude_unset=True, exclude_none=True)
+    sweep_options = ("project", "entity") if SWEEP_ID in variables else ()
+    for name, option in OPTIONS.items():
+        if name in variables and (option not in values or option in sweep_options):
+            text = variables[name]
+            value: Any = _MODES.get(text, text) if option == "mode" else text
+            if option == "tags":
+                value = [tag.strip() for tag in text.split(",") if tag.strip()]
+            if objection := _objection(option, value):
+                warn(LOGGING_FAILED(f"`{name}={text}` is ignored", notes=[objection]))
+            else:
+                values[option] = value
+    if objection := wandb_objection("id", os.environ.get(RUN_ID)):
+        warn(LOGGING_FAILED(f"`{RUN_ID}={os.environ[RUN_ID]}` is ignored", notes=[objection]))
+    values.setdefault("mode", "online" if is_under_agent() else section.default_mode)
+    return LoggerSection.model_validate(values)
+
+
+def client_variables(folder: Path, mode: str) -> dict[str, str | None]:
+    """Returns the client's variables. Empty and already applied ones are unset with None."""
+    empty = [name for name, text in os.environ.items() if name.startswith("WANDB_") and not text]
+    return {
+        **dict.fromkeys([*OPTIONS, RUN_ID, SWEEP_ID, *empty]),  # the client might reject them
+        "WANDB_DATA_DIR": os.environ.get("WANDB_DATA_DIR") or str(folder / "wandb/data"),
+        "WANDB_CACHE_DIR": os.environ.get("WANDB_CACHE_DIR") or str(folder / "wandb/cache"),
+        "WANDB_MODE": mode,
+        "WANDB_ERROR_REPORTING": "false",  # an argument would come too late to stop telemetry
+        "WANDB_SILENT": "true",
+    }
+
+
+def _objection(option: str, value: Any) -> str | None:
+    try:
+        LoggerSection.model_validate({option: value})
+    except ValidationError as error:
+        return error.errors()[0]["msg"]
+    return wandb_objection(option, value)
+
+
+def _read_variables() -> dict[str, str]:
+    """Returns the W&B variables that are set and not empty."""
+    return {name: text for name in (*OPTIONS, SWEEP_ID) if (text := os.environ.get(name))}

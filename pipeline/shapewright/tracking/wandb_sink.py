@@ -1,7 +1,9 @@
 """Logs a run to W&B."""
 
 import glob
+import json
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, fields
@@ -15,14 +17,16 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.machine import environment, importing
 from shapewright.plan import Plan
-from shapewright.tracking.settings import LoggerSection
+from shapewright.tracking.settings import LoggerSection, client_variables
 from shapewright.tracking.sink import Comparison, Metrics, Sink
-from shapewright.tracking.wandb_files import last_logged_frames
-from shapewright.tracking.wandb_variables import client_variables
 
 TABLE = "shapes"
 _INIT_TIMEOUT, _FINISH_TIMEOUT = 30.0, 60.0
 """Seconds to wait for the server, unless a variable such as `WANDB_INIT_TIMEOUT` is set."""
+_FILE_HEADER, _BLOCK = 7, 32768
+_CHUNK_HEADER = struct.Struct("<IHB")
+"""A checksum, the chunk's length, and which part of a record it is."""
+_WHOLE, _LAST_PART = 1, 4
 
 
 class WandbSink(Sink):
@@ -185,3 +189,28 @@ def _as_cell(value: object) -> str | bool:
     if value is None:
         return "missing"
     return value if isinstance(value, bool) else str(value)
+
+
+def last_logged_frames(path: Path) -> float:
+    """Returns the greatest `frames` in a log's history, or -1 if it has none."""
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
+
+    items = (item for data in _records(path) for item in Record.FromString(data).history.item)
+    values = (item.value_json for item in items if "frames" in (item.key, *item.nested_key[:1]))
+    return float(max(map(json.loads, values), default=-1))
+
+
+def _records(path: Path) -> Iterator[bytes]:
+    record, offset = b"", _FILE_HEADER
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            while offset + _CHUNK_HEADER.size <= len(block):
+                _, length, part = _CHUNK_HEADER.unpack_from(block, offset)
+                offset += _CHUNK_HEADER.size + length
+                if offset > len(block):
+                    return
+                record += block[offset - length : offset]
+                if part in (_WHOLE, _LAST_PART):
+                    yield record
+                    record = b""
+            offset = 0

@@ -10,7 +10,7 @@ from zlib import crc32
 from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
-from shapewright.tracking.wandb_variables import SWEEP_ID, is_under_agent
+from shapewright.tracking.settings import SWEEP_ID, is_under_agent
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 30000)

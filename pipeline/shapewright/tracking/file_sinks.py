@@ -1,4 +1,4 @@
-"""Writes a run's Plan, trace and metrics to its folder."""
+"""The sinks that log to a run's folder: JSON files and TensorBoard's event files."""
 
 import json
 import time
@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
+from shapewright.tracking.run_files import METRICS, PLAN, TRACE
 from shapewright.tracking.sink import Comparison, Metrics, Sink
 
-PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
-OUTCOME = "outcome.json"
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 2.0)
 """Seconds between retries when the run ends, which is the last chance to repair a file."""
+_SUFFIX = ".shapewright"
 
 
 class JsonlSink(Sink):
@@ -74,3 +75,34 @@ class JsonlSink(Sink):
 
 def _line(values: object) -> bytes:
     return json.dumps(values).encode() + b"\n"
+
+
+class TensorBoardSink(Sink):
+    """Logs scalars with the frame count as the step. A resumed run rewrites its history."""
+
+    name = "TensorBoard"
+    _writer: Any = None
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        for earlier in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
+            earlier.unlink()
+        # Other tools' event files are kept. The purge stops TensorBoard from showing a step twice.
+        purge = 0 if history else None
+        self._writer = SummaryWriter(
+            self._folder, purge_step=purge, flush_secs=10, filename_suffix=_SUFFIX
+        )
+        for metrics in history:
+            self.metrics(metrics)
+
+    def metrics(self, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name, value, int(metrics["frames"]))
+
+    def close(self, *, failed: bool) -> None:
+        if self._writer:
+            self._writer.close()

@@ -1,9 +1,11 @@
-"""Recognises checkpoint files without importing torch."""
+"""Names the standard files of a run's folder, and recognises checkpoints without torch."""
 
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
+OUTCOME = "outcome.json"
 CHECKPOINT_NAMES = f"{'[0-9]' * 9}*.pt"
 
 
