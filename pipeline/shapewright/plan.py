@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
+from pydantic_core import PydanticCustomError
 
-from shapewright.component import EnvSource, Frozen, Learning, Recipe
+from shapewright.component import EnvSource, Learning, Recipe
+from shapewright.component.frozen import Frozen
 from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import BATCH, ENV, Spec, Specs
@@ -18,7 +20,8 @@ _DEVICE = "auto|cpu|cuda(:(0|[1-9][0-9]?))?"
 
 def _device(name: str) -> str:
     if not re.fullmatch(_DEVICE, name):
-        raise ValueError("should be `auto`, `cpu`, `cuda`, or one GPU, such as `cuda:1`")
+        message = "should be `auto`, `cpu`, `cuda`, or one GPU, such as `cuda:1`"
+        raise PydanticCustomError("device", message, {"choices": ["auto", "cpu", "cuda", "cuda:1"]})
     return name
 
 

@@ -21,7 +21,7 @@ from uuid import uuid4
 import torch.distributed as dist
 
 from shapewright import machine
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 

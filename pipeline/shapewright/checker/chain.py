@@ -1,17 +1,18 @@
-"""Checks a list of transforms by applying their shape rules in order."""
+"""Applies the shape rules of transforms in order, and decides which of them replay repeats."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from shapewright.checker.declarations import declared_observations
 from shapewright.checker.dims import Dims
-from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_variant, wrong_value
+from shapewright.checker.experiment import Experiment
+from shapewright.checker.findings import UNUSED, Findings
+from shapewright.checker.reading import read_variant
 from shapewright.component import Transform
 from shapewright.component.transform import BATCH_AXIS
 from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Code, Diagnostic, Fault
-from shapewright.plan import Step
+from shapewright.plan import ReplayPlan, Step
 from shapewright.registry import components
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import is_observation, under
@@ -23,8 +24,18 @@ NEEDS_EPISODES = Code(
     "The rows of a sample are unrelated steps. If a transform remembers earlier steps, ends "
     "episodes or needs the agent axis, put it in `transforms`, which run on every env step.",
 )
+STALE_REPLAY = Code(
+    "S212",
+    "replayed observations will have old statistics",
+    "A replay buffer stores observations from before `normalize`, and applies the remaining "
+    "transforms to each sample with the current statistics. It cannot repeat a transform that may "
+    "remember earlier steps, other than `stack_frames`. Behind such a transform, an old row keeps "
+    "the statistics of its time, and so comes to stand for another state.",
+    "warning",
+)
 
 _EVERYTHING = ""
+_RENORMALIZE = "buffer.renormalize"
 
 
 @dataclass(frozen=True)
@@ -62,11 +73,11 @@ class TransformChain:
     report no errors about those keys.
     """
 
-    def __init__(self, findings: Findings, dims: Dims, specs: Specs, *, complete: bool) -> None:
+    def __init__(self, findings: Findings, experiment: Experiment) -> None:
         self._findings = findings
-        self._dims = dims
-        self.specs = specs
-        self._unknown: set[str] = set() if complete else {_EVERYTHING}
+        self._dims = experiment.dims
+        self.specs: Specs = experiment.step_specs
+        self._unknown: set[str] = set() if experiment.specs_are_valid else {_EVERYTHING}
 
     @property
     def complete(self) -> bool:
@@ -79,7 +90,7 @@ class TransformChain:
         if items is MISSING or items is None:
             items = []
         if not isinstance(items, list):
-            wrong_value(self._findings, section, "should be a list of `{type: ...}`")
+            self._findings.wrong_value(section, "should be a list of `{type: ...}`")
             items = []
         if self._findings.is_unknown(section):
             self._unknown.add(_EVERYTHING)
@@ -112,10 +123,35 @@ class TransformChain:
             self._unknown |= touched if all_exist and transform.in_place else {_EVERYTHING}
             return None
         self.specs = still_padded(before, self.specs)
-        step = Step(
-            stage=key, recipe=transform.recipe(before, self.specs), is_pure=transform.is_pure
-        )
+        recipe = transform.recipe(before, self.specs)
+        step = Step(stage=key, recipe=recipe, is_pure=transform.is_pure)
         return CheckedTransform(transform, step, self.specs)
+
+
+def plan_replay(
+    findings: Findings, experiment: Experiment, transforms: list[CheckedTransform]
+) -> ReplayPlan | None:
+    """Returns the transforms to apply to samples, or None if the buffer stores the final values."""
+    normalisers = [i for i, checked in enumerate(transforms) if checked.transform.has_statistics]
+    if experiment.offline or not (experiment.algorithms.gammas and normalisers):
+        if findings.config.value(_RENORMALIZE) is True and not findings.failed:
+            message = (
+                f"`{_RENORMALIZE}` applies only to an off-policy run with a `normalize` transform"
+            )
+            findings.add(UNUSED(message, _RENORMALIZE, help="remove it"))
+        return None
+    if not experiment.buffer.renormalize:
+        return None
+    frames = [checked.transform.frames for checked in transforms]
+    opaque = max((index for index, count in enumerate(frames) if count is None), default=-1)
+    if normalisers[0] < opaque:
+        first, later = transforms[normalisers[0]].step.stage, transforms[opaque].step.stage
+        message = f"`{later}` cannot be applied to samples, so neither can `{first}`"
+        fix = f"move `{first}` after `{later}`, or set `{_RENORMALIZE}: false` to accept this"
+        findings.add(STALE_REPLAY(message, first, later, help=fix))
+    if (start := next((index for index in normalisers if index > opaque), None)) is None:
+        return None
+    return ReplayPlan(start=start, frames=1 + sum(count - 1 for count in frames[start:] if count))
 
 
 def _overlap(first: str, second: str) -> bool:

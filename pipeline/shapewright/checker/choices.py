@@ -7,15 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from shapewright.checker.counts import UNUSED
-from shapewright.checker.findings import Findings
-from shapewright.checker.reading import (
-    missing_key,
-    read_mapping,
-    read_options,
-    read_variant,
-    unknown_key,
-)
+from shapewright.checker.findings import UNUSED, Findings
+from shapewright.checker.reading import read_or_default, read_variant
 from shapewright.checker.sections import LearnerSection
 from shapewright.component import Algorithm, Component, Model
 from shapewright.component.target import Call
@@ -60,10 +53,10 @@ def read_choices(
     # If no group is valid, a placeholder lets the rules that need no group still run.
     by_group = {group: Choice(common, (section,)) for group in groups or [_PLACEHOLDER_GROUP]}
     group_names = [name for name, _ in children(findings.config.value("agents"))]
-    for group in read_mapping(findings, f"{section}.groups") or ():
+    for group in findings.read_mapping(f"{section}.groups") or ():
         key = f"{section}.groups.{group}"
         if group not in group_names:
-            unknown_key(findings, f"{section}.groups", group, group_names)
+            findings.unknown_key(f"{section}.groups", group, group_names)
         elif not (choice := read_variant(findings, types, key, extra_keys=extra_keys, base=common)):
             by_group.pop(group, None)
         elif group in by_group:
@@ -77,7 +70,7 @@ def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | Non
     if "critic" in type(critic).model_fields:
         return None  # the plugin has an option of that name
     for key in model.at("critic"):
-        if findings.config.value(key) not in (MISSING, None):
+        if findings.is_set(key):
             if (read := read_variant(findings, components(Model), key, base=critic)) is None:
                 return None
             critic = read
@@ -96,9 +89,7 @@ def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | Non
         return None  # the plugin has its own option called `learner` or `args`
     for section in algorithm.sections:
         others = [name for name, _ in children(config.value(section))]
-        options = (
-            read_options(findings, LearnerSection, section, extra_keys=others) or LearnerSection()
-        )
+        options = read_or_default(findings, LearnerSection, section, *others)
         args = config.printable_value(f"{section}.args") if options.args else {}
         if config.value(f"{section}.type") not in (MISSING, config.value("algorithm.type")):
             call = None
@@ -108,7 +99,7 @@ def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | Non
         elif args and call:
             call = Call(target=call.target, args={**call.args, **args}, key=call.key)
         elif args:
-            missing_key(findings, section, "learner", "`args` are for a learner of your own")
+            findings.missing_key(section, "learner", "`args` are for a learner of your own")
     return call
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from math import prod
 
 from shapewright.checker.dataset_rules import DatasetSummary
-from shapewright.checker.findings import Findings
-from shapewright.checker.sections import BufferSection, CollectorSection, DatasetSection
-from shapewright.component import EnvAdapter
+from shapewright.checker.experiment import Experiment
+from shapewright.checker.findings import TOO_SMALL, UNUSED, Findings
+from shapewright.checker.sections import BufferSection, DatasetSection
 from shapewright.diagnostics import Code, Size, listing
-from shapewright.shapes import BATCH, ENV, TIME, Axis
+from shapewright.shapes import BATCH, TIME, Axis
 from shapewright.shapes.batches import Sampling
 
 UNEVEN = Code(
@@ -17,28 +17,6 @@ UNEVEN = Code(
     "Every env takes the same number of steps in a batch. TorchRL would silently round the batch "
     "up, which would make every frame count wrong. Likewise, `batch_size` must be a multiple of "
     "the slice length, and the envs and the samples must divide evenly among the processes.",
-)
-TOO_SMALL = Code(
-    "S402",
-    "the buffer, the batch or the run is too small",
-    "The buffer must hold a whole batch, and a sample must not have more rows than the buffer. "
-    "`capacity` counts frames, and `batch_size` counts rows of the layout. A slice or an n-step "
-    "window must fit in the stored steps, and the warm-up must be shorter than the run.",
-)
-UNUSED = Code(
-    "S403",
-    "a setting has no effect",
-    "Another setting makes this one pointless. For example, an on-policy algorithm never uses "
-    "capacity beyond one batch, and a library that steps its envs as a batch uses no workers.",
-    "warning",
-)
-TOO_BIG = Code(
-    "S404",
-    "the buffer or the self-play pool does not fit in this machine's memory",
-    "`check` only warns, since the run may be meant for another machine. `run` refuses. A "
-    "cluster sweep is checked against `hydra.launcher.mem_gb`, if set, and again in each job. "
-    "`check` estimates a pool's size from the built-in models' layers, and the run measures it.",
-    "warning",
 )
 
 _ENVS, _FRAMES = "collector.num_envs", "collector.frames_per_batch"
@@ -51,7 +29,6 @@ _DEFAULT_BATCH_SIZE, _DEFAULT_SLICE, _DEFAULT_CAPACITY = 256, 16, 100_000
 class Counts:
     """The batch axes of the stages, and the length of the run."""
 
-    envs: Axis
     steps: Axis
     """The `time` axis of one collected batch."""
     held: Axis
@@ -66,15 +43,10 @@ class Counts:
     """Gradient steps per iteration of an offline run."""
 
 
-def check_counts(
-    findings: Findings,
-    collector: CollectorSection,
-    buffer: BufferSection,
-    groups: dict[str, Axis],
-    *,
-    on_policy: bool,
-    is_recurrent: bool,
-) -> Counts:
+def check_counts(findings: Findings, experiment: Experiment) -> Counts:
+    """Returns the counts of a run that collects its own frames."""
+    collector, buffer = experiment.collector, experiment.buffer
+    on_policy = experiment.algorithms.on_policy
     envs, frames = collector.num_envs, collector.frames_per_batch
     frames_size = Size(f"{frames} frames a batch", _FRAMES)
     if frames % envs:
@@ -94,39 +66,32 @@ def check_counts(
         findings.add(UNUSED(message, _CAPACITY, _FRAMES, help=fix))
 
     usable = frames if on_policy else max(frames, capacity - capacity % envs)
+    sampling = _sampling(findings, experiment, usable, envs)
+    _check_workers(findings, experiment)
     return Counts(
-        envs=Axis(ENV, envs, _ENVS),
         steps=Axis(TIME, max(1, frames // envs), _FRAMES),
         held=Axis(TIME, max(1, capacity // envs), _CAPACITY),
         held_envs=envs,
-        sampling=_sampling(
-            findings, buffer, groups, usable, envs, on_policy=on_policy, is_recurrent=is_recurrent
-        ),
+        sampling=sampling,
         frames=frames,
         iterations=-(-collector.total_frames // frames),
     )
 
 
 def check_offline_counts(
-    findings: Findings,
-    dataset: DatasetSection,
-    collector: CollectorSection,
-    buffer: BufferSection,
-    groups: dict[str, Axis],
-    data: DatasetSummary,
+    findings: Findings, experiment: Experiment, dataset: DatasetSection, data: DatasetSummary
 ) -> Counts:
     """Returns the counts of an offline run. A sample may be larger than the whole dataset."""
-    steps = data.steps
+    buffer, steps = experiment.buffer, data.steps
     minimum = max(steps, buffer.batch_size or 1, buffer.slice_len or 1, buffer.n_step)
     capacity = buffer.capacity or minimum
     if data.is_counted and capacity < steps:
         message = f"a capacity of {capacity:,} frames cannot hold the dataset's {steps:,} steps"
         fix = "leave it out; for a dataset beyond memory, use `buffer.storage: disk`"
         findings.reject(TOO_SMALL(message, _CAPACITY, help=fix))
-    sampling = _sampling(findings, buffer, groups, capacity, 1, on_policy=False, is_recurrent=False)
+    sampling = _sampling(findings, experiment, capacity, 1)
     updates = min(dataset.log_every, dataset.updates)
     return Counts(
-        envs=Axis(ENV, collector.num_envs, _ENVS),
         steps=Axis(TIME, 1),
         held=Axis(TIME, capacity, _CAPACITY),
         held_envs=1,
@@ -137,18 +102,12 @@ def check_offline_counts(
     )
 
 
-def _sampling(
-    findings: Findings,
-    buffer: BufferSection,
-    groups: dict[str, Axis],
-    usable: int,
-    envs: int,
-    *,
-    on_policy: bool,
-    is_recurrent: bool,
-) -> Sampling:
+def _sampling(findings: Findings, experiment: Experiment, usable: int, envs: int) -> Sampling:
     """Checks and returns the layout of a sample from a buffer of `usable` frames."""
-    fewest = min(groups.values(), key=lambda axis: axis.size, default=None)
+    buffer, algorithms = experiment.buffer, experiment.algorithms
+    on_policy = algorithms.on_policy and not experiment.dataset
+    is_recurrent = algorithms.is_recurrent and not experiment.dataset
+    fewest = min(experiment.assignment.learners.values(), key=lambda axis: axis.size, default=None)
     agents = fewest if buffer.agent_rows else None
     rows = usable * (agents.size if agents else 1)
     default_sampler = "slice" if buffer.slice_len or is_recurrent else "uniform"
@@ -204,10 +163,9 @@ def _check_sampler(findings: Findings, buffer: BufferSection, steps: int, is_sli
     return length
 
 
-def check_workers(
-    findings: Findings, collector: CollectorSection, adapter: EnvAdapter | None
-) -> None:
-    workers, envs, fix = collector.workers, collector.num_envs, "use `workers: auto`"
+def _check_workers(findings: Findings, experiment: Experiment) -> None:
+    adapter, workers, envs = experiment.adapter, experiment.collector.workers, experiment.envs.size
+    fix = "use `workers: auto`"
     if adapter is None or workers == "auto" or not workers:
         return
     if not adapter.is_plain:

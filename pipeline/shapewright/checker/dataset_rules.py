@@ -2,13 +2,14 @@
 
 import glob
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, inf
 from pathlib import Path
 
-from shapewright.checker.findings import Findings
-from shapewright.checker.reading import UNKNOWN_KEY, choose, wrong_value
-from shapewright.checker.sections import DatasetSection, EnvSection
+from shapewright.checker.experiment import Experiment
+from shapewright.checker.findings import UNKNOWN_KEY, Findings
+from shapewright.checker.reading import choose
+from shapewright.checker.sections import DatasetSection
 from shapewright.component import DatasetFormat
 from shapewright.diagnostics import Fault, listing, suggest
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
@@ -29,8 +30,9 @@ HeadReader = Callable[[DataSource, Specs], DatasetHead]
 
 @dataclass(frozen=True)
 class DatasetSummary:
-    """A dataset's length, which may be an estimate, and its stored specs."""
+    """A dataset's files, its length, which may be an estimate, and its stored specs."""
 
+    source: DataSource | None
     steps: int = _UNREAD_STEPS
     is_counted: bool = False
     specs: dict[str, Spec] = field(default_factory=dict)
@@ -38,13 +40,24 @@ class DatasetSummary:
     """Tells the user how much of the dataset was read."""
 
 
-def data_source(
-    findings: Findings,
-    section: DatasetSection,
-    step: Specs,
-    needs_outcomes: bool,
-    env: EnvSection | None,
+def inspect_dataset(
+    findings: Findings, experiment: Experiment, read_head: HeadReader | None, steps: int | None
+) -> DatasetSummary:
+    """Finds the dataset's files, and compares their first rows with the specs."""
+    source = _data_source(findings, experiment, experiment.dataset) if experiment.dataset else None
+    data = DatasetSummary(source)
+    if source is None or not experiment.specs_are_valid:
+        return data
+    if read_head:
+        data = _summarise(findings, source, experiment.step_specs, read_head)
+    return replace(data, steps=steps, is_counted=True) if steps else data
+
+
+def _data_source(
+    findings: Findings, experiment: Experiment, section: DatasetSection
 ) -> DataSource | None:
+    step, env = experiment.step_specs, experiment.env
+    needs_outcomes = experiment.algorithms.needs_outcomes
     formats, groups = components(DatasetFormat), list(agent_axes(step))
     for policy, group in section.policies.items():
         if groups and group not in groups:
@@ -54,7 +67,7 @@ def data_source(
     for group in groups:
         action = step.get(f"{group}.action")
         if section.actions == "normalised" and action and _is_unbounded(action):
-            wrong_value(findings, "dataset.actions", f"the action of `{group}` has no bounds")
+            findings.wrong_value("dataset.actions", f"the action of `{group}` has no bounds")
     _check_columns(findings, section)
     if section.format and not choose(findings, formats, "dataset.format"):
         return None
@@ -69,7 +82,7 @@ def data_source(
             findings.reject(UNREADABLE_DATA(message, _PATH, help=fix))
             return None
         if section.columns and formats[name].has_own_names:
-            wrong_value(findings, "dataset.columns", f"a {name} dataset has names of its own")
+            findings.wrong_value("dataset.columns", f"a {name} dataset has names of its own")
         files[str(path)] = name
     if not findings.is_valid("dataset"):
         return None
@@ -89,18 +102,14 @@ def data_source(
 def _check_columns(findings: Findings, section: DatasetSection) -> None:
     for standard, in_file in section.columns.items():
         if standard not in COLUMNS:
-            key = f"dataset.columns.{standard}"
-            fix = (
-                f"write `{in_file}: {standard}`"
-                if in_file in COLUMNS
-                else suggest(standard, COLUMNS)
-            )
+            key, swapped = f"dataset.columns.{standard}", f"write `{in_file}: {standard}`"
+            fix = swapped if in_file in COLUMNS else suggest(standard, COLUMNS)
             findings.reject(UNKNOWN_KEY(f"no column is read as `{standard}`", key, help=fix))
         if in_file in section.ignore_columns:
-            wrong_value(findings, "dataset.ignore_columns", f"`dataset.columns` reads `{in_file}`")
+            findings.wrong_value("dataset.ignore_columns", f"`dataset.columns` reads `{in_file}`")
 
 
-def summarise_dataset(
+def _summarise(
     findings: Findings, source: DataSource, step: Specs, read_head: HeadReader
 ) -> DatasetSummary:
     """Compares the dataset's first rows with the specs, and estimates its length from them."""
@@ -109,13 +118,13 @@ def summarise_dataset(
     except ModuleNotFoundError as error:
         message = f"the data was not looked at: the package `{error.name}` is not installed"
         findings.add(UNVERIFIED(message, _PATH, help=f"run `pip install {error.name}`"))
-        return DatasetSummary()
+        return DatasetSummary(source)
     except Fault as fault:
         for problem in fault.diagnostics:
             message = f"the data was not looked at: {problem.message}"
             warning = UNVERIFIED(message, _PATH, help=problem.help)
             findings.add(warning if problem.code == MACHINE_LACKS.id else problem)
-        return DatasetSummary()
+        return DatasetSummary(source)
 
     for warning in head.warnings:
         findings.add(warning)
@@ -125,7 +134,7 @@ def summarise_dataset(
             f"read only the head of the dataset, {head.steps:,} of about {steps:,} steps; "
             "a run checks every row"
         )
-    return DatasetSummary(steps, head.share == 1, head.forms, remark)
+    return DatasetSummary(source, steps, head.share == 1, head.forms, remark)
 
 
 def _is_unbounded(action: Spec) -> bool:
@@ -148,7 +157,7 @@ def _find_files(findings: Findings, section: DatasetSection) -> tuple[str, list[
             if files:
                 return absolute, sorted({file.resolve() for file in files})
     except (OSError, ValueError, RuntimeError) as error:
-        wrong_value(findings, _PATH, f"it cannot be looked for: {error}")
+        findings.wrong_value(_PATH, f"it cannot be looked for: {error}")
         return "", []
     notes = [] if pattern.is_absolute() else [f"it was looked for in {listing(folders)}"]
     message = f"there is no dataset at `{findings.config.printable_value(_PATH)}`"

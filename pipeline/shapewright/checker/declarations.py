@@ -1,25 +1,21 @@
 """Reads `specs`: what one agent of each group sees and does, and the global state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from math import prod
 
 from shapewright.checker.dims import BAD_SIZE, Dims, UnknownSizeError
-from shapewright.checker.findings import Findings
+from shapewright.checker.findings import WRONG_VALUE, Findings
 from shapewright.checker.kinds import KINDS
-from shapewright.checker.reading import (
-    WRONG_VALUE,
-    missing_key,
-    read_mapping,
-    read_variant,
-    unknown_key,
-    wrong_value,
-)
-from shapewright.diagnostics import Code, listing
-from shapewright.shapes import Spec, Specs, is_float
+from shapewright.checker.reading import read_variant
+from shapewright.checker.sections import EnvSection
+from shapewright.component import EnvAdapter
+from shapewright.diagnostics import Code, Diagnostic, Size, listing
+from shapewright.shapes import Axis, Spec, Specs, is_float
 from shapewright.shapes.arithmetic import LARGEST
 from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, without_huge_bounds
 from shapewright.shapes.keys import STATE, TAKEN, group_of, is_plain_name
+from shapewright.shapes.padding import can_be_padded, padded_size, padding_mask
 
 BAD_ACTION = Code(
     "S208",
@@ -29,36 +25,55 @@ BAD_ACTION = Code(
     "choice. A bound of magnitude 1e9 or more means no limit. A bound between 1e6 and 1e9 is "
     "ambiguous: remove it, or set `env.action_bounds: declared`.",
 )
+BAD_PADDING = Code(
+    "S211",
+    "the padding does not fit",
+    "`agent_sizes` has one entry for each agent of the group, in the env's order. An entry is the "
+    "length of a `continuous` spec's last axis, or the number of classes of a `categorical`. The "
+    "spec itself declares the largest size. Only `pettingzoo` and `gymnasium` are padded.",
+)
 
 _PARTS = ("observation", "action_mask", "action")
 _MOST_CHOICES = 2**20
 
 
-def declared_specs(findings: Findings, groups: Iterable[str], dims: Dims) -> dict[str, Spec]:
-    """Returns the valid specs of the `specs` section, by key and without batch axes."""
+def declared_specs(
+    findings: Findings,
+    dims: Dims,
+    groups: dict[str, Axis],
+    env: EnvSection | None,
+    adapter: EnvAdapter | None,
+) -> dict[str, Spec]:
+    """Returns the valid specs by key, without batch axes. A padded action gets a mask."""
     specs: dict[str, Spec] = {}
     for group in groups:
         section = f"specs.{group}"
-        written = read_mapping(findings, section)
+        written = findings.read_mapping(section)
         if written is None:
             continue
         for name in written:
             if name not in _PARTS:
-                unknown_key(findings, section, name, _PARTS)
+                findings.unknown_key(section, name, _PARTS)
         for part in _PARTS:
             if written.get(part) is not None:
-                specs |= _read_leaves(
-                    findings, dims, f"{group}.{part}", nests=part == "observation"
-                )
+                specs |= _read_leaves(findings, dims, f"{group}.{part}", part == "observation")
             elif part != "action_mask":
-                missing_key(findings, section, part, "give it a `kind` and that kind's options")
+                findings.missing_key(section, part, "give it a `kind` and that kind's options")
         _check_action(findings, group, specs)
-    if (read_mapping(findings, "specs") or {}).get(STATE) is not None:
+    if (findings.read_mapping("specs") or {}).get(STATE) is not None:
         specs |= _read_leaves(findings, dims, STATE, nests=True)
+    if env and env.action_bounds == "auto":
+        specs |= _unbounded_actions(findings, specs)
+    for key, spec in list(specs.items()):
+        if spec.agent_sizes:
+            for error in _padding_errors(key, spec, groups[str(group_of(key))], adapter):
+                findings.reject(error)
+            if key == f"{group_of(key)}.action":
+                specs.setdefault(f"{key}_mask", padding_mask(spec))
     return specs
 
 
-def unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
+def _unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
     """Returns the actions without bounds that mean "no limit", and reports ambiguous bounds."""
     actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
     for key, action in actions.items():
@@ -74,7 +89,7 @@ def unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
 def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[str, Spec]:
     """Returns the specs declared in another section, such as a transform's, by relative key."""
     leaves: dict[str, Spec] = {}
-    for name in read_mapping(findings, section) or ():
+    for name in findings.read_mapping(section) or ():
         leaves |= _read_leaves(findings, dims, name, nests=True, root=section)
     return leaves
 
@@ -93,7 +108,7 @@ def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
 
 
 def _read_leaves(
-    findings: Findings, dims: Dims, key: str, *, nests: bool, root: str = "specs"
+    findings: Findings, dims: Dims, key: str, nests: bool, root: str = "specs"
 ) -> dict[str, Spec]:
     """Reads a spec, or a nested mapping of specs if `nests` allows one."""
     section = f"{root}.{key}"
@@ -116,7 +131,7 @@ def _read_leaves(
     spec = _read_spec(findings, dims, section)
     if spec and spec.agent_sizes and (root != "specs" or not group_of(key)):
         reason = "only an agent's own spec, under `specs`, is padded"
-        wrong_value(findings, f"{section}.agent_sizes", reason)
+        findings.wrong_value(f"{section}.agent_sizes", reason)
         return {}
     return {key: spec} if spec else {}
 
@@ -140,3 +155,24 @@ def _check_action(findings: Findings, group: str, specs: dict[str, Spec]) -> Non
         message = f"the mask of `{group}` is {mask.kind} {mask}, for an action of {classes} classes"
         fix = f"use `action_mask: {{kind: binary, shape: [{classes}]}}`"
         findings.add(BAD_ACTION(message, mask_at, at, sizes=mask.sizes, help=fix))
+
+
+def _padding_errors(
+    key: str, spec: Spec, agents: Axis, adapter: EnvAdapter | None
+) -> Iterator[Diagnostic]:
+    at, group, sizes = f"specs.{key}.agent_sizes", group_of(key), spec.agent_sizes
+    if not can_be_padded(spec):
+        message = f"`{key}` is {'several indices' if spec.is_index else 'a single number'}"
+        yield BAD_PADDING(f"{message}, which cannot be padded", at, help="split the group")
+    elif key == f"{group}.action" and len(spec.features) > 1:
+        yield BAD_PADDING(f"a padded action has one axis, not {spec}", at, help="split the group")
+    elif len(sizes) != agents.size:
+        message = f"`agent_sizes` has {len(sizes)} entries, but `{group}` has {agents}"
+        count, fix = Size(str(agents), agents.source or ""), "give one for each agent"
+        yield BAD_PADDING(message, at, f"agents.{group}", sizes=[count], help=fix)
+    elif max(sizes) != (whole := padded_size(spec)):
+        message = f"the greatest of `agent_sizes` is {max(sizes)}, but `{key}` has {whole}"
+        yield BAD_PADDING(message, at, sizes=spec.sizes, help="declare the largest agent's size")
+    if adapter and not adapter.is_plain:
+        message = f"{adapter.name} envs are not padded"
+        yield BAD_PADDING(message, at, "env.library", help="split the group, or pad in the env")

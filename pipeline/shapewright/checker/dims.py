@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import read_mapping, read_options, unknown_key, wrong_value
+from shapewright.checker.reading import read_options
 from shapewright.component import Options
 from shapewright.config.merging import MISSING, walk
 from shapewright.diagnostics import Code, Diagnostic, Size, listing, suggest
@@ -49,7 +49,7 @@ class Dims:
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._declared = read_mapping(findings, "dims")
+        self._declared = findings.read_mapping("dims")
         self._sizes: dict[str, int] = {}
         self._evaluating: list[str] = []
         self._refuse_typos()
@@ -59,7 +59,7 @@ class Dims:
         if isinstance(text, float) and text.is_integer():
             text = int(text)
         if isinstance(text, bool) or not isinstance(text, int | str):
-            wrong_value(self._findings, key, "should be a whole number or a formula")
+            self._findings.wrong_value(key, "should be a whole number or a formula")
             raise UnknownSizeError
         shown = self._findings.config.printable_value(key)
         try:
@@ -88,7 +88,7 @@ class Dims:
         name, size_key, source = f"dim{index}", key, key
         if isinstance(item, dict):
             if len(item) != 1 or not next(iter(item)).isidentifier():
-                wrong_value(self._findings, key, "should be one name with its size: `{entity: 21}`")
+                self._findings.wrong_value(key, "should be one name with its size: `{entity: 21}`")
                 raise UnknownSizeError
             ((name, item),) = item.items()
             size_key = source = f"{key}.{name}"
@@ -108,14 +108,11 @@ class Dims:
         if self._declared is None or self._findings.is_unknown(key):
             raise UnknownSizeError
         if name not in self._declared and (bad := self._bad_terms(used_at)):
-            wrong_value(self._findings, bad[0], f"should be a whole number, for `{used_at}`")
+            self._findings.wrong_value(bad[0], f"should be a whole number, for `{used_at}`")
             raise UnknownSizeError
         if name not in self._declared:
-            fix = (
-                suggest(name, self._declared)
-                if self._declared
-                else f"declare it: `dims: {{{name}: 8}}`"
-            )
+            declare = f"declare it: `dims: {{{name}: 8}}`"
+            fix = suggest(name, self._declared) if self._declared else declare
             shown = str(self._findings.config.printable_value(used_at))
             message = f"`dims` has no `{name if name in shown else shown}`"
             self._findings.add(BAD_SIZE(message, used_at, help=fix))
@@ -148,11 +145,8 @@ class Dims:
         value = self._findings.config.value(argument)
         entry = str(value).lower() if isinstance(value, bool) else str(value)
         if entry not in lookup.sizes:
-            shown = (
-                "not set"
-                if value is MISSING
-                else f"`{self._findings.config.printable_value(argument)}`"
-            )
+            printable = self._findings.config.printable_value(argument)
+            shown = "not set" if value is MISSING else f"`{printable}`"
             message = f"`{key}` has no size for when `{lookup.by}` is {shown}"
             fix = f"use {listing(lookup.sizes, 'or')}, or declare the specs for this value"
             raise self._reject(BAD_SIZE(message, argument, f"{key}.sizes", help=fix))
@@ -169,10 +163,9 @@ class Dims:
             if name in used or not settings:
                 continue
             similar = config.history(f"dims.{nearest(name, used)}")
-            if settings[0].origin.file is None or (
-                similar and similar[0].layer < settings[0].layer
-            ):
-                unknown_key(self._findings, "dims", name, used)
+            resembles_earlier = similar and similar[0].layer < settings[0].layer
+            if settings[0].origin.file is None or resembles_earlier:
+                self._findings.unknown_key("dims", name, used)
 
     def _reject(self, diagnostic: Diagnostic) -> UnknownSizeError:
         self._findings.reject(diagnostic)

@@ -2,9 +2,9 @@
 
 from difflib import get_close_matches
 
-from shapewright.checker.findings import Findings
+from shapewright.checker.findings import MISSING_KEY, Findings
 from shapewright.checker.groups import agent_patterns, check_single_agent
-from shapewright.checker.reading import MISSING_KEY, choose, missing_key, read_options, wrong_value
+from shapewright.checker.reading import choose, read_options
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.component.env_adapter import Habits
@@ -36,17 +36,17 @@ _TURN_BASED_ONLY, _PARALLEL_ONLY = ("rewards_from", "observe_waiting"), ("respaw
 
 def check_env(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> EnvAdapter | None:
     if env.library == NO_ENV:
-        if findings.config.value("dataset") in (MISSING, None):
-            wrong_value(findings, "env.library", "there is no `dataset` to learn from either")
+        if not findings.is_set("dataset"):
+            findings.wrong_value("env.library", "there is no `dataset` to learn from either")
         return None
     adapter = choose(findings, components(EnvAdapter), "env.library")
     _check_name(findings, env)
     if adapter and env.id and not env.target and not adapter.has_registry:
-        missing_key(findings, "env", "target", f"{env.library} envs have no ids")
+        findings.missing_key("env", "target", f"{env.library} envs have no ids")
     if adapter and env.turn_based and not adapter.has_turns:
-        wrong_value(findings, "env.turn_based", f"{env.library} envs have no turns")
+        findings.wrong_value("env.turn_based", f"{env.library} envs have no turns")
     if adapter and env.wrappers and not adapter.takes_wrappers:
-        wrong_value(findings, "env.wrappers", f"{env.library} envs take no wrappers")
+        findings.wrong_value("env.wrappers", f"{env.library} envs take no wrappers")
     _read_wrappers(findings, env)
     if adapter:
         _check_habits(findings, env, adapter)
@@ -110,21 +110,21 @@ def env_source(config: Config) -> tuple[str | None, EnvSource]:
 def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]) -> None:
     for name in env.changed():
         if name not in adapter.habits:
-            wrong_value(findings, f"env.{name}", f"it does not apply to {env.library} envs")
+            findings.wrong_value(f"env.{name}", f"it does not apply to {env.library} envs")
         elif name in _TURN_BASED_ONLY and not env.turn_based:
-            wrong_value(findings, f"env.{name}", "it applies only to a `turn_based` env")
+            findings.wrong_value(f"env.{name}", "it applies only to a `turn_based` env")
         elif name in _PARALLEL_ONLY and env.turn_based:
-            wrong_value(findings, f"env.{name}", "a `turn_based` env needs no such option")
+            findings.wrong_value(f"env.{name}", "a `turn_based` env needs no such option")
 
 
 def _check_name(findings: Findings, env: EnvSection) -> None:
     if env.id and env.target:
-        wrong_value(findings, "env.target", "`env.id` is set too", "keep one of them")
+        findings.wrong_value("env.target", "`env.id` is set too", "keep one of them")
     elif not env.id and not env.target:
         fix = "name a registered env with `id`, or your own with `target: module.callable`"
         findings.add(MISSING_KEY("`env` needs `id` or `target`", "env.id", "env.target", help=fix))
     elif env.target and not is_dotted_name(env.target):
-        wrong_value(findings, "env.target", "should be `module.callable`")
+        findings.wrong_value("env.target", "should be `module.callable`")
 
 
 class _Overrides:
@@ -158,11 +158,8 @@ def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis])
             findings.add(UNACCOUNTED("`specs` still describes another env", key, help=fix))
     passed = config.sources("env.args")
     for key in (f"agents.{name}" for name in groups):
-        if (
-            overrides.is_changed(key)
-            and key not in passed
-            and not overrides.is_followed(key, "env")
-        ):
+        is_withheld = overrides.is_changed(key) and key not in passed
+        if is_withheld and not overrides.is_followed(key, "env"):
             fix = f"pass the count on in `env.args`, as `${{{key}}}`"
             findings.add(UNACCOUNTED(f"the env is not told of the new `{key}`", key, help=fix))
 

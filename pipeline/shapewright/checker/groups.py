@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.reading import missing_key, read_mapping, wrong_value
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter
 from shapewright.diagnostics import Code, listing, suggest
@@ -34,7 +33,7 @@ _MOST_AGENTS = 100_000
 
 def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
     """Returns the agent axis of every group that has at least one agent."""
-    counts, specs = read_mapping(findings, "agents"), read_mapping(findings, "specs")
+    counts, specs = findings.read_mapping("agents"), findings.read_mapping("specs")
     if counts is None or specs is None:
         return {}
     declared = [name for name in specs if name != STATE]
@@ -51,7 +50,7 @@ def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
             fix = suggest(name, declared) if meant else f"declare `specs.{name}`"
             findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
         elif (size := _parse_count(count)) is None or not 0 <= size <= _MOST_AGENTS:
-            wrong_value(findings, key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
+            findings.wrong_value(key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
         elif size:
             groups[name] = Axis(AGENT, size, key)
     for name in uncounted:
@@ -65,7 +64,7 @@ def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
     adapter = components(EnvAdapter).get(env.library) if env else None
     if env and adapter and adapter.gives_arrays:
         if env.groups:
-            wrong_value(findings, "env.groups", f"{env.library} envs name their groups themselves")
+            findings.wrong_value("env.groups", f"{env.library} envs name their groups themselves")
     elif env and env.library != NO_ENV and findings.is_valid("env.groups"):
         _check_patterns(findings, agent_patterns(env, groups), env, [*counts, *declared])
     return groups
@@ -105,7 +104,7 @@ def _check_patterns(
     if unmatched:
         example = ", ".join(f'{name}: "{name.removesuffix("s")}_*"' for name in unmatched)
         section, name = ("env.groups", unmatched[0]) if env.groups else ("env", "groups")
-        missing_key(findings, section, name, f"say which agents each group has: `{{{example}}}`")
+        findings.missing_key(section, name, f"say which agents each group has: `{{{example}}}`")
     owners: dict[str, str] = {}
     for name in globs:
         for glob in globs[name]:

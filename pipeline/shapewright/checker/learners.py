@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from shapewright.checker.choices import Choice, read_choices, read_critic, read_learner
-from shapewright.checker.counts import TOO_SMALL, UNUSED
-from shapewright.checker.findings import Findings
-from shapewright.checker.reading import WRONG_VALUE
+from shapewright.checker.findings import TOO_SMALL, UNUSED, WRONG_VALUE, Findings
 from shapewright.checker.sections import BufferSection, LearnerSection
 from shapewright.component import Algorithm, Group, Learning, Model, Network, OffPolicy
 from shapewright.component.algorithm import UNFIT

@@ -1,42 +1,25 @@
-"""Lists the metrics that a run will log, and checks `env.metrics`."""
+"""Lists the metrics that a run logs, and checks `env.metrics` and `eval.score` against them."""
 
 import re
-from collections.abc import Iterator
 
-from shapewright.checker.counts import UNUSED
-from shapewright.checker.findings import Findings
-from shapewright.checker.reading import WRONG_VALUE
-from shapewright.checker.sections import EnvSection, MetricEntry
-from shapewright.plan import INFO_STAGE, InfoMetric, Plan, Stage
-from shapewright.shapes import Spec, Specs
+from shapewright.checker.findings import MISSING_KEY, UNUSED, WRONG_VALUE, Findings
+from shapewright.checker.sections import EnvSection
+from shapewright.diagnostics import listing
+from shapewright.diagnostics.wording import nearest
+from shapewright.plan import Goal, Plan
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import info_key
-from shapewright.tracking.scores import FIXED, OF_EPISODES, RATES, RETURN_WHEN, SAMPLED
+from shapewright.tracking.scores import (
+    DEFAULT_SCORES,
+    FIXED,
+    OF_EPISODES,
+    RATES,
+    RETURN_WHEN,
+    SAMPLED,
+)
 
 _RESERVED = re.compile(r"loss_.*|agent_\d+/return")
 _MOST_METRICS = 100
-_INFO_SPEC = Spec("continuous", "float64")
-
-
-def info_metrics(env: EnvSection) -> Iterator[InfoMetric]:
-    """Yields the keys to read from `info`: those of `env.metrics`, and then `env.outcome`."""
-    for name, entry in (env.metrics or {}).items():
-        long_form = MetricEntry(reduce=entry) if isinstance(entry, str) else entry
-        options = env.metric_defaults.model_dump() | long_form.model_dump(exclude_unset=True)
-        yield InfoMetric(name=name, **options)
-    if env.outcome:
-        yield InfoMetric(name=env.outcome, reduce="last")
-
-
-def info_stage(env: EnvSection, step: Specs) -> Iterator[Stage]:
-    """Yields the stage of `env.metrics` and `env.outcome`, if either is set."""
-    keys = {
-        info_key(group, metric.name): _INFO_SPEC.over(*step[f"{group}.mask"].batch)
-        for group in agent_axes(step)
-        for metric in info_metrics(env)
-    }
-    if keys:
-        yield Stage(name=INFO_STAGE, about="one step's numbers for `env.metrics`", keys=keys)
+_GOALS: dict[Goal, str] = {"max": "return|accuracy|win_rate", "min": "loss_.*|action_error"}
 
 
 def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
@@ -102,3 +85,39 @@ def _with_opponents(group: str, names: list[str], fixed: set[str], is_contest: b
     """Adds the win rates and the fixed agents' metrics. `fixed` are the groups with such agents."""
     of_fixed = [f"{FIXED}/{name}" for name in names] if group in fixed else []
     return [*names, *of_fixed, *(RATES if fixed or is_contest else ())]
+
+
+def natural_goal(score: str | None) -> Goal | None:
+    """Infers from a metric's name whether to maximise or minimise it. None if that is unclear."""
+    metric = (score or "return").rpartition("/")[2]
+    return next((goal for goal, names in _GOALS.items() if re.fullmatch(names, metric)), None)
+
+
+def score_names(plan: Plan) -> list[str]:
+    """Returns the metrics whose mean is the score. There may be none."""
+    if plan.evaluation.score:
+        return [plan.evaluation.score]
+    logged = set(metric_names(plan))
+    forms = ([form.format(group) for group in plan.scored_groups] for form in DEFAULT_SCORES)
+    return next((names for names in forms if logged.issuperset(names)), [])
+
+
+def check_score(findings: Findings, plan: Plan) -> None:
+    score, names = plan.evaluation.score, metric_names(plan)
+    # The metrics of a user's own learner are not known before the run.
+    unlisted = [group for group, learning in plan.learning.items() if learning.statistics is None]
+    prefixes = tuple(f"{stage}{group}/" for group in unlisted for stage in ("", "held_out/"))
+    if not (score is None or score in names or score.startswith(prefixes)):
+        close = nearest(score, names)
+        message = f"this run logs no metric `{score}`"
+        fix = f"did you mean `{close}`?" if close else "name one of those, or leave it out"
+        problem = WRONG_VALUE(message, "eval.score", notes=[f"it logs {listing(names)}"], help=fix)
+        is_stored = bool(findings.config.defaults)  # old runs must still load
+        findings.add(problem.as_warning() if is_stored else problem)
+    elif plan.checkpoint.best and not score_names(plan):
+        message = "the best checkpoint needs `eval.score`, since this run has no return"
+        findings.add(MISSING_KEY(message, "checkpoint.best", help=f"it logs {listing(names)}"))
+    elif plan.checkpoint.best and not plan.evaluation.goal:
+        message = f"the best checkpoint needs `eval.goal`, which does not follow from `{score}`"
+        fix = "set `eval.goal` to `max` or `min`"
+        findings.add(MISSING_KEY(message, "checkpoint.best", "eval.score", help=fix))

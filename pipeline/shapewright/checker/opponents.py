@@ -7,21 +7,13 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool
 
-from shapewright.checker.counts import UNUSED
-from shapewright.checker.findings import Findings
+from shapewright.checker.findings import UNUSED, Findings
 from shapewright.checker.groups import agent_patterns, as_tuples
-from shapewright.checker.reading import (
-    pinned_defaults,
-    read_mapping,
-    read_options,
-    read_variant,
-    unknown_key,
-    wrong_value,
-)
+from shapewright.checker.reading import pinned_defaults, read_options, read_variant
 from shapewright.checker.sections import NO_ENV, EnvSection, InitSection, SelfPlaySection
 from shapewright.component import Options
 from shapewright.component.target import Call, Target
-from shapewright.config.merging import MISSING, children
+from shapewright.config.merging import children
 from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.plan import FixedPlan, InitPlan, Plan, SelfPlayPlan
@@ -80,9 +72,8 @@ class PolicyAssignment:
         for fixed in self.policies:
             if offline and fixed.agent and fixed.group in self.learners:
                 message = f"a dataset's rows do not say which of them `{fixed.agent}` has played"
-                findings.add(
-                    BAD_ASSIGNMENT(message, fixed.key, help=f"move it to `{EVAL_POLICIES}`")
-                )
+                fix = f"move it to `{EVAL_POLICIES}`"
+                findings.add(BAD_ASSIGNMENT(message, fixed.key, help=fix))
         if groups and not self.learners:
             self._report_that_nobody_learns()
         self.self_play = self._self_play()
@@ -90,7 +81,7 @@ class PolicyAssignment:
 
         self.in_evaluation = tuple(self._read(EVAL_POLICIES))
         sides = self.self_play.groups if self.self_play else ()
-        if not self._is_set(EVAL_POLICIES):  # a policy's score against itself is uninformative
+        if not findings.is_set(EVAL_POLICIES):  # a policy's score against itself is uninformative
             random_opponents = (FixedPlan(type="random", key=SELF_PLAY, group=g) for g in sides)
             self.in_evaluation = tuple(random_opponents)
         free = self._learning_agents([*self.policies, *self.in_evaluation], EVAL_POLICIES)
@@ -98,15 +89,12 @@ class PolicyAssignment:
         rotating = sides if self.rotates else ()
         self.replaced = tuple(g for g in self.learners if not free[g] and g not in rotating)
 
-    def _is_set(self, key: str) -> bool:
-        return self._findings.config.value(key) not in (MISSING, None)
-
     def _read(self, section: str) -> Iterator[FixedPlan]:
-        for name, entry in (read_mapping(self._findings, section) or {}).items():
+        for name, entry in (self._findings.read_mapping(section) or {}).items():
             key = f"{section}.{name}"
             if isinstance(entry, str):
                 fix = f"write `{{type: {entry if entry in POLICY_TYPES else 'TYPE, ...'}}}`"
-                wrong_value(self._findings, key, "should be a mapping", fix)
+                self._findings.wrong_value(key, "should be a mapping", fix)
                 continue
             options = None if entry is None else read_variant(self._findings, POLICY_TYPES, key)
             if options is None or (group := self._group_of(section, name)) is None:
@@ -162,7 +150,7 @@ class PolicyAssignment:
 
     def _self_play(self) -> SelfPlayPlan | None:
         findings = self._findings
-        section = self._is_set(SELF_PLAY) and read_options(findings, SelfPlaySection, SELF_PLAY)
+        section = findings.is_set(SELF_PLAY) and read_options(findings, SelfPlaySection, SELF_PLAY)
         if not section or not self._groups:
             return None
         for index, name in enumerate(section.groups or ()):
@@ -173,10 +161,11 @@ class PolicyAssignment:
         if not findings.is_valid(f"{SELF_PLAY}.groups"):
             return None
         if self._offline or (self._env and self._env.library == NO_ENV):
-            message = "a run that learns from a dataset plays no opponent"
-            findings.add(
-                BAD_ASSIGNMENT(message, SELF_PLAY, "dataset.path", help="remove `self_play`")
+            message, fix = (
+                "a run that learns from a dataset plays no opponent",
+                "remove `self_play`",
             )
+            findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, "dataset.path", help=fix))
         elif sum(self._groups[group].size for group in groups) < 2:
             message = f"self-play needs two sides, and there is only one agent in {listing(groups)}"
             findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, help="remove `self_play`"))
@@ -191,18 +180,17 @@ class PolicyAssignment:
 
     def _init(self) -> InitPlan | None:
         if isinstance(self._findings.config.value(INIT), str):
-            wrong_value(self._findings, INIT, "should be a mapping", "write `init: {run: PATH}`")
-        section = self._is_set(INIT) and read_options(self._findings, InitSection, INIT)
+            self._findings.wrong_value(INIT, "should be a mapping", "write `init: {run: PATH}`")
+        section = self._findings.is_set(INIT) and read_options(self._findings, InitSection, INIT)
         if not section:
             return None
         renames = section.groups or {}
         for name in renames:
             if name not in self._group_names:
-                unknown_key(self._findings, f"{INIT}.groups", name, self._group_names)
+                self._findings.unknown_key(f"{INIT}.groups", name, self._group_names)
         groups = {g: source for g in self.learners if (source := renames.get(g, g)) is not None}
-        return InitPlan(
-            run=str(self._findings.config.printable_value(f"{INIT}.run")), groups=groups
-        )
+        run = str(self._findings.config.printable_value(f"{INIT}.run"))
+        return InitPlan(run=run, groups=groups)
 
 
 def check_opponents(findings: Findings, plan: Plan) -> None:

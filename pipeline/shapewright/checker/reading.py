@@ -1,10 +1,8 @@
 """Reads a section into its pydantic model, and turns pydantic's errors into diagnostics."""
 
-import json
-import re
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -17,19 +15,6 @@ from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
 
-UNKNOWN_KEY = Code(
-    "S108",
-    "a key is not in the schema",
-    "Unknown keys are errors, even with a `+` prefix, so that a typo is never ignored. Sizes that "
-    "Shapewright derives, such as a network's input width, are not options.",
-)
-WRONG_VALUE = Code(
-    "S109",
-    "a value has the wrong type or is out of range",
-    "Counts are whole numbers, and `true` is not a number. The range of every option is in "
-    "docs/options.md and in the JSON Schema.",
-)
-MISSING_KEY = Code("S110", "a required key is missing", "The key has no default, so set it.")
 UNKNOWN_NAME = Code(
     "S111",
     "no component or kind has this name",
@@ -48,17 +33,6 @@ _EXPECTATIONS = {
 }
 
 
-def read_mapping(findings: Findings, key: str) -> dict[str, Any] | None:
-    """Returns a section's values: `{}` if the section is absent, and None if it is invalid."""
-    value = findings.config.value(key) if key else findings.config.resolved.values
-    if value is MISSING or value is None:
-        return None if findings.is_unknown(key) else {}
-    if not isinstance(value, dict):
-        wrong_value(findings, key, "should be a mapping")
-        return None
-    return value
-
-
 def read_options(
     findings: Findings,
     model: type[T],
@@ -71,7 +45,7 @@ def read_options(
 
     `extra_keys` are allowed but not read. `base` supplies the options that the section omits.
     """
-    written = read_mapping(findings, key)
+    written = findings.read_mapping(key)
     if written is None:
         return None
     known = [*model.model_fields, *extra_keys]
@@ -83,17 +57,22 @@ def read_options(
     values = pinned_defaults(findings, model, key) | values
     for name in written:
         if name not in known:
-            unknown_key(findings, key, name, known)
+            findings.unknown_key(key, name, known)
     try:
         return model.model_validate(values)
     except ValidationError as error:
         errors = error.errors(include_url=False)
-    _report(findings, key, values, errors)
+    _report(findings, model, key, values, errors)
     invalid = {problem["loc"][0] for problem in errors if problem["loc"]}
     try:
         return model.model_validate({k: v for k, v in values.items() if k not in invalid})
     except ValidationError:
         return None
+
+
+def read_or_default(findings: Findings, model: type[T], key: str, *extra_keys: str) -> T:
+    """Validates a section that has no required option. An invalid section gives the defaults."""
+    return read_options(findings, model, key, extra_keys=extra_keys) or model()
 
 
 def read_variant(
@@ -109,7 +88,7 @@ def read_variant(
 
     The section inherits from `base`, unless it names another type or its own `target`.
     """
-    written = read_mapping(findings, key)
+    written = findings.read_mapping(key)
     if written is None:
         return None
     if by in written:
@@ -118,8 +97,8 @@ def read_variant(
         model = type(base)
     else:
         if typo := nearest(by, written):
-            unknown_key(findings, key, typo, [by])
-        missing_key(findings, key, by, f"use {listing(choices, 'or')}")
+            findings.unknown_key(key, typo, [by])
+        findings.missing_key(key, by, f"use {listing(choices, 'or')}")
         return None
     if model is None:
         return None
@@ -134,31 +113,6 @@ def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type
     shown = str(findings.config.printable_value(key))
     findings.reject(UNKNOWN_NAME(f"`{key}` cannot be `{shown}`", key, help=suggest(shown, choices)))
     return None
-
-
-def unknown_key(findings: Findings, section: str, name: str, known: Iterable[str]) -> None:
-    names = list(known)
-    prefix = f"{section}." if section else ""
-    message = f"`{section}` has no key `{name}`" if section else f"the config has no key `{name}`"
-    fix = suggest(name, names)
-    elsewhere = [key for key in findings.config.written.history if key.endswith(f".{name}")]
-    elsewhere = [key for key in elsewhere if not key.startswith(f"{prefix}{name}")]
-    if meant := nearest(name, names):
-        if findings.config.value(prefix + meant) is MISSING:
-            findings.mark_unknown(prefix + meant)
-    elif elsewhere and not section:
-        fix = f"did you mean `{elsewhere[0]}`?"
-    findings.reject(UNKNOWN_KEY(message, prefix + name, help=fix))
-
-
-def missing_key(findings: Findings, section: str, name: str, fix: str | None = None) -> None:
-    findings.reject(MISSING_KEY(f"`{section}` needs `{name}`", f"{section}.{name}", help=fix))
-
-
-def wrong_value(findings: Findings, key: str, reason: str, fix: str | None = None) -> None:
-    shown = json.dumps(findings.config.printable_value(key), ensure_ascii=False, default=str)
-    shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
-    findings.reject(WRONG_VALUE(f"`{key}` is {shown}, but {reason}", key, help=fix))
 
 
 def pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
@@ -184,9 +138,11 @@ def _defaults_of(model: type[Options]) -> dict[str, Any]:
     return model.model_construct().model_dump(mode="json", warnings=False, fallback=lambda _: None)
 
 
-def _report(findings: Findings, section: str, values: Any, errors: list[ErrorDetails]) -> None:
+def _report(
+    findings: Findings, model: type[Options], section: str, values: Any, errors: list[ErrorDetails]
+) -> None:
     """Reports one diagnostic per invalid key, merging the errors of a union's branches."""
-    expectations: dict[str, list[str]] = {}
+    by_key: dict[str, list[ErrorDetails]] = {}
     for error in errors:
         # pydantic's location also names the branches of a union, which are not part of the key.
         path: list[str] = []
@@ -195,16 +151,30 @@ def _report(findings: Findings, section: str, values: Any, errors: list[ErrorDet
                 path.append(str(part))
         key = ".".join([section, *path] if section else path)
         if error["type"] == "missing":
-            missing_key(findings, key, str(error["loc"][-1]))
+            findings.missing_key(key, str(error["loc"][-1]))
         elif error["type"] != "too_short" or not error["input"]:
-            expectations.setdefault(key, []).append(_expectation(error))
-    for key, texts in expectations.items():
-        if not any(other.startswith(f"{key}.") for other in expectations):
-            first, *others = dict.fromkeys(texts)
+            by_key.setdefault(key, []).append(error)
+    for key, branches in by_key.items():
+        if not any(other.startswith(f"{key}.") for other in by_key):
+            first, *others = dict.fromkeys(map(_expectation, branches))
             text = " or ".join([first, *(other.removeprefix("should be ") for other in others)])
             shown = findings.config.printable_value(key)
-            meant = isinstance(shown, str) and nearest(shown, re.findall("`(.*?)`", text))
-            wrong_value(findings, key, text, f"did you mean `{meant}`?" if meant else None)
+            words = [word for error in branches for word in _accepted_words(model, error)]
+            meant = isinstance(shown, str) and nearest(shown, words)
+            findings.wrong_value(key, text, f"did you mean `{meant}`?" if meant else None)
+
+
+def _accepted_words(annotation: Any, error: ErrorDetails) -> Iterable[str]:
+    """Returns the words that would have avoided an error in a value of this type."""
+    if error["type"].startswith("bool_"):
+        return ["true", "false"]
+    if error["type"] != "literal_error":
+        return list(error.get("ctx", {}).get("choices", ()))
+    if get_origin(annotation) is Literal:
+        return map(str, get_args(annotation))
+    fields = getattr(annotation, "model_fields", {})
+    inner = [fields[name].annotation for name in error["loc"] if name in fields][:1]
+    return [word for part in inner or get_args(annotation) for word in _accepted_words(part, error)]
 
 
 def _expectation(error: ErrorDetails) -> str:

@@ -2,21 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from typing import Literal
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.groups import as_tuples
 from shapewright.checker.opponents import BAD_ASSIGNMENT, SELF_PLAY
-from shapewright.checker.sections import EnvSection
 from shapewright.diagnostics import suggest
 from shapewright.plan import EnvPlan, Plan
 from shapewright.shapes.batches import agent_axes
 
 _SIDES = "env.sides"
-
-
-def side_patterns(env: EnvSection) -> dict[str, tuple[str, ...]] | Literal["auto"] | None:
-    return as_tuples(env.sides) if isinstance(env.sides, dict) else env.sides
 
 
 def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
@@ -57,9 +50,8 @@ def _groups_of_sides(
         for pattern in patterns:
             side_groups[side] |= (groups := _groups_matching(pattern, plan, env))
             if (owner := owners.setdefault(pattern, side)) != side:
-                findings.reject(
-                    BAD_ASSIGNMENT(f"`{pattern}` is on both `{owner}` and `{side}`", key)
-                )
+                message = f"`{pattern}` is on both `{owner}` and `{side}`"
+                findings.reject(BAD_ASSIGNMENT(message, key))
             elif not groups:
                 message = f"`{pattern}` is no group, and no group has an agent of that name"
                 findings.reject(BAD_ASSIGNMENT(message, key, help=suggest(pattern, plan.groups)))

@@ -1,50 +1,42 @@
 """Derives the specs of the remaining stages: policy, collector, buffer, sample, loss."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
-from shapewright.checker.chain import CheckedTransform
+from shapewright.checker.chain import TransformChain, plan_replay
 from shapewright.checker.counts import Counts
-from shapewright.checker.sections import BufferSection
+from shapewright.checker.experiment import Experiment
+from shapewright.checker.findings import Findings
 from shapewright.component import Learning, recipe
-from shapewright.plan import BufferPlan, ReplayPlan, Stage
-from shapewright.shapes import AGENT, ENV, TIME, Axis, Spec, Specs
+from shapewright.plan import BufferPlan, Stage
+from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.batches import agent_axes, along, for_envs, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
-@dataclass(frozen=True)
 class StageSpecs:
     """Builds a Plan's stages and buffers. Its own specs have the axes `[env]` or `[env, agent]`."""
 
-    declared: Specs
-    transforms: list[CheckedTransform]
-    sample_transforms: list[CheckedTransform]
-    replay: ReplayPlan | None
-    learners: dict[str, Axis]
-    """The agent axis of each group that learns."""
-    learning: dict[str, Learning]
-    counts: Counts
-    buffer: BufferSection
-    gammas: dict[str, float]
-    """The discount factor of each group that learns off-policy."""
-    teams: tuple[str, ...]
-    """The groups that learn from a single team reward."""
-    dataset_specs: Specs | None
-    """One agent's step as the dataset stores it. None for an online run."""
+    def __init__(self, findings: Findings, experiment: Experiment, counts: Counts) -> None:
+        """Passes the declared specs through the transforms, and then through the algorithms."""
+        self.experiment, self.counts, self.buffer = experiment, counts, experiment.buffer
+        self.declared, self.learners = experiment.step_specs, experiment.assignment.learners
+        chain, algorithms = TransformChain(findings, experiment), experiment.algorithms
+        self.transforms = chain.check("transforms")
+        self.collected = chain.specs
+        self.sample_transforms = chain.check("buffer.transforms", on_samples=True)
+        self.network_inputs = chain.specs
+        frames, turn_based = counts.iterations * counts.frames, experiment.turn_based
+        fits = algorithms.check_compatibility(
+            experiment.agent_specs, self.buffer, frames, turn_based=turn_based
+        )
+        self.replay = plan_replay(findings, experiment, self.transforms)
+        self.learning: dict[str, Learning] = {}
+        if fits and chain.complete:
+            self.learning = algorithms.plan(chain.specs, self.buffer, counts.updates)
 
-    @property
-    def collected(self) -> Specs:
-        """The specs after `transforms`."""
-        return self.transforms[-1].specs if self.transforms else self.declared
-
-    @property
-    def network_inputs(self) -> Specs:
-        """The specs after `buffer.transforms`."""
-        return self.sample_transforms[-1].specs if self.sample_transforms else self.collected
-
-    def stages(self) -> list[Stage]:
+    def stages(self, dataset_specs: Specs) -> list[Stage]:
         outputs = self._learner_specs(lambda learning: learning.acts)
         inputs = {
             key: spec
@@ -57,6 +49,7 @@ class StageSpecs:
         stored = {key: spec.stored() for key, spec in self._written.items()}
         terms = self.counts.sampling.over_rows(self._learner_specs(lambda learning: learning.terms))
         losses = [key for learning in self.learning.values() for key in learning.losses]
+        terms |= dict.fromkeys(losses, Spec("continuous", "float32"))
         row = "one agent" if self.buffer.agent_rows else "the whole team"
         stages: list[tuple[str, str, Specs]] = [
             ("env", "one step of all envs, as declared", self.declared),
@@ -69,47 +62,39 @@ class StageSpecs:
                 for t in self.sample_transforms
             ),
             ("sample", f"a row is {row} at one step", self._sampled(self.network_inputs)),
-            (
-                "loss",
-                "a term for each agent and step, then means over the living",
-                terms | dict.fromkeys(losses, Spec("continuous", "float32")),
-            ),
+            ("loss", "a term for each agent and step, then means over the living", terms),
         ]
-        if self.dataset_specs is not None:
-            dataset = ("dataset", "one agent's step, as the files hold it", self.dataset_specs)
+        if self.experiment.offline:
+            dataset = ("dataset", "one agent's step, as the files hold it", dataset_specs)
             stages = [dataset, *(stage for stage in stages if stage[0] != "collector")]
         return [Stage(name=name, about=about, keys=dict(keys)) for name, about, keys in stages]
 
     def buffers(self) -> list[BufferPlan]:
         """Returns one buffer for all groups, or one per group if a row is one agent's step."""
-        rows = self.counts.sampling.rows
         names = tuple(self.learners)
         owners = [(name,) for name in names] if self.buffer.agent_rows else [names]
-        return [
-            BufferPlan(
-                groups=groups,
-                specs={
-                    key: spec
-                    for key, spec in self._written.items()
-                    if group_of(key) in groups or group_of(key) not in self.learners
-                },
-                recipe=recipe(
-                    "shapewright.runtime.ShapeSafeBuffer",
-                    layout=[ENV, TIME, AGENT] if self.buffer.agent_rows else [ENV, TIME],
-                    capacity=self.counts.held.size * self.counts.held_envs,
-                    batch_size=prod(axis.size for axis in rows),
-                    sampler=self.buffer.sampler or ("slice" if len(rows) > 1 else "uniform"),
-                    slice_len=rows[1].size if len(rows) > 1 else None,
-                    trim_slices=True,
-                    gamma=self.gammas or None,
-                    teams=[group for group in groups if group in self.teams],
-                    longest_wait=self._longest_wait,
-                    **self.buffer.model_dump(include={"alpha", "beta", "n_step", "storage"}),
-                ),
-            )
-            for groups in owners
-            if groups
-        ]
+        return [self._buffer(groups) for groups in owners if groups]
+
+    def _buffer(self, groups: tuple[str, ...]) -> BufferPlan:
+        rows, algorithms = self.counts.sampling.rows, self.experiment.algorithms
+        others = self.learners.keys() - groups
+        return BufferPlan(
+            groups=groups,
+            specs={key: spec for key, spec in self._written.items() if group_of(key) not in others},
+            recipe=recipe(
+                "shapewright.runtime.ShapeSafeBuffer",
+                layout=list(self.buffer.layout),
+                capacity=self.counts.held.size * self.counts.held_envs,
+                batch_size=prod(axis.size for axis in rows),
+                sampler=self.buffer.sampler or ("slice" if len(rows) > 1 else "uniform"),
+                slice_len=rows[1].size if len(rows) > 1 else None,
+                trim_slices=True,
+                gamma=algorithms.gammas or None,
+                teams=[group for group in groups if group in algorithms.teams],
+                longest_wait=self._longest_wait,
+                **self.buffer.model_dump(include={"alpha", "beta", "n_step", "storage"}),
+            ),
+        )
 
     def buffer_bytes(self, buffer: BufferPlan) -> int:
         held = along(buffer.specs, self.counts.held).values()
@@ -156,7 +141,7 @@ class StageSpecs:
     def _learner_specs(self, select: Callable[[Learning], Specs]) -> dict[str, Spec]:
         """Gathers some specs from every group's algorithm, and adds the env and agent axes."""
         return {
-            key: spec.over(self.counts.envs, self.learners[group])
+            key: spec.over(self.experiment.envs, self.learners[group])
             for group, learning in self.learning.items()
             for key, spec in select(learning).items()
             if under(key, group)

@@ -8,7 +8,6 @@ from shapewright.component.algorithm import UNFIT, Algorithm, Group, Learning, O
 from shapewright.component.base import Component, Count, Fraction, Options, Positive, Schedule
 from shapewright.component.dataset_format import DatasetFormat
 from shapewright.component.env_adapter import EnvAdapter, EnvSource
-from shapewright.component.frozen import Frozen
 from shapewright.component.model import Model, Network
 from shapewright.component.recipe import Recipe, deferred, recipe
 from shapewright.component.target import Call, Target
@@ -36,7 +35,6 @@ __all__ = [
     "EnvAdapter",
     "EnvSource",
     "Fraction",
-    "Frozen",
     "Group",
     "KeywiseTransform",
     "Learning",

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapewright.checker import Verdict
-from shapewright.checker.distributed import launched_as
-from shapewright.checker.memory import on_another_machine
+from shapewright.checker.resources import launched_as, on_another_machine
 from shapewright.config import Config, Loader
 from shapewright.config.snapshot import as_file
 from shapewright.config.source import SUFFIXES

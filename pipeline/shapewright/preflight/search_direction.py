@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from shapewright.checker.score import natural_goal
+from shapewright.checker.metrics import natural_goal
 from shapewright.config import Config, Loader
 from shapewright.config.merging import MISSING
 from shapewright.config.sweeps import SweepSettings

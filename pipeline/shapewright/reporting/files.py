@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from shapewright.checker.score import natural_goal
+from shapewright.checker.metrics import natural_goal
 from shapewright.plan import INFO_STAGE
 from shapewright.reporting.settings import flat
 from shapewright.shapes.keys import group_of

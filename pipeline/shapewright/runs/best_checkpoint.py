@@ -6,7 +6,7 @@ from typing import Any
 
 from shapewright.backend import checkpoints
 from shapewright.backend.tensors import cloned
-from shapewright.checker.score import score_names
+from shapewright.checker.metrics import score_names
 from shapewright.diagnostics import Fault
 from shapewright.learning.trainer import Trainer
 from shapewright.outputs import Output

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.outputs import Output, write_text

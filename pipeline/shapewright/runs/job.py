@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from shapewright import machine
-from shapewright.checker.counts import UNUSED
+from shapewright.checker.findings import UNUSED
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.checker.counts import UNUSED
+from shapewright.checker.findings import UNUSED
 from shapewright.config import Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shapewright.checker import Verdict, plan_config
-from shapewright.checker.counts import TOO_BIG
+from shapewright.checker.resources import TOO_BIG
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import has_errors

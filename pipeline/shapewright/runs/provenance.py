@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.config import Config
 from shapewright.config.merging import walk
 from shapewright.diagnostics import Fault, listing

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from shapewright.building import build
 from shapewright.checker import Verdict
-from shapewright.checker.counts import UNUSED
+from shapewright.checker.findings import UNUSED
 from shapewright.component import DatasetFormat
 from shapewright.config import Config
 from shapewright.config.merging import MISSING

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.config import Loader
 from shapewright.outputs import write_text
 from shapewright.runs.folder import SWEEP, read_record

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.config import Config
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED

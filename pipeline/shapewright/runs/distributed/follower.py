@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from shapewright.component import Frozen
+from shapewright.component.frozen import Frozen
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.plan import Plan

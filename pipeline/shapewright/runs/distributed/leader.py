@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from shapewright import machine
-from shapewright.checker.distributed import is_launched, launched_as
+from shapewright.checker.resources import is_launched, launched_as
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import CANNOT_BUILD

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from shapewright import machine
-from shapewright.checker.counts import UNUSED
-from shapewright.checker.distributed import is_launched, launched_as
-from shapewright.checker.findings import Findings
+from shapewright.checker.findings import UNUSED, Findings
 from shapewright.checker.reading import read_options
+from shapewright.checker.resources import is_launched, launched_as
 from shapewright.checker.sections import DistributedSection
 from shapewright.config import Config
 from shapewright.diagnostics import Fault

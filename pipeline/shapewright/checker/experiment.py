@@ -1,0 +1,69 @@
+"""Reads all sections of a config, and checks each of them on its own."""
+
+from shapewright.checker import sections
+from shapewright.checker.declarations import declared_specs
+from shapewright.checker.dims import Dims
+from shapewright.checker.env_rules import check_env
+from shapewright.checker.findings import WRONG_VALUE, Findings
+from shapewright.checker.groups import read_groups
+from shapewright.checker.learners import AlgorithmChoices
+from shapewright.checker.opponents import PolicyAssignment
+from shapewright.checker.reading import read_options, read_or_default
+from shapewright.config.merging import select
+from shapewright.shapes import ENV, Axis
+from shapewright.shapes.batches import one_step
+from shapewright.tracking.settings import UNSET_MODE, LoggerSection, wandb_objection
+
+
+class Experiment:
+    """A config's sections. Defaults replace an invalid one, so that later rules can still run."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.top = read_or_default(findings, sections.TopLevel, "", *sections.SECTIONS)
+        self.env = env = read_options(findings, sections.EnvSection, "env")
+        """None if the section is invalid."""
+        groups = read_groups(findings, env)
+        self.adapter = check_env(findings, env, groups) if env else None
+        """None if the run has no env."""
+        self.dims = Dims(findings)
+        self.agent_specs = declared = declared_specs(findings, self.dims, groups, env, self.adapter)
+        """The declared specs, without batch axes."""
+
+        self.offline = offline = findings.is_set("dataset")
+        self.dataset = (
+            read_options(findings, sections.DatasetSection, "dataset") if offline else None
+        )
+        self.assignment = PolicyAssignment(findings, env, groups, offline=offline)
+        self.algorithms = AlgorithmChoices(findings, self.assignment.learners, offline=offline)
+        self.collector = read_or_default(findings, sections.CollectorSection, "collector")
+        self.buffer = read_or_default(findings, sections.BufferSection, "buffer", "transforms")
+        if groups and not self.assignment.learners:
+            self.buffer = sections.BufferSection()
+        self.evaluation = read_or_default(findings, sections.EvalSection, "eval", "policies")
+        self.checkpoint = read_or_default(findings, sections.CheckpointSection, "checkpoint")
+
+        self.envs = Axis(ENV, self.collector.num_envs, "collector.num_envs")
+        self.turn_based = turns = env is not None and env.turn_based
+        self.step_specs = (
+            one_step(declared, self.envs, groups, turn_based=turns) if declared else {}
+        )
+        """The declared specs of one step of all envs."""
+        self.specs_are_valid = bool(declared) and all(map(findings.is_valid, ("specs", "agents")))
+        self.logger = _read_logger(findings)
+
+
+def _read_logger(findings: Findings) -> LoggerSection | None:
+    """Reads the `logger` section, and reports early the names that W&B would reject."""
+    logger, config = read_options(findings, LoggerSection, "logger"), findings.config
+    if logger is None:
+        return None
+    for option in ("project", "group"):
+        objection = wandb_objection(option, getattr(logger, option))
+        if objection and logger.mode != "disabled":
+            key = f"logger.{option}"
+            is_path = option == "project" and "/" in logger.project
+            fix = "a team's name goes in `logger.entity`" if is_path else None
+            error = WRONG_VALUE(f"W&B refuses `{key}`: {objection}", key, help=fix)
+            findings.add(error.as_warning() if config.run_folder else error)  # old runs must load
+    is_unset = select(config.written.tree, "logger.mode") == UNSET_MODE
+    return logger.without_mode() if is_unset else logger
