@@ -12,18 +12,16 @@ from typing import TYPE_CHECKING
 from shapewright.config import Loader
 from shapewright.config.snapshot import name_of
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.matches.entrants import MatchArgument
-from shapewright.matches.play import Match, play_match
+from shapewright.matches.play import Match, MatchArgument, MatchOptions, play_match
 from shapewright.preflight.checking import Argument, Report, check_all, split
 from shapewright.preflight.probing import Probed, expand_shorthand, probe_env
 from shapewright.preflight.subjects import subjects
-from shapewright.runs.exporting import Exported, export_policy
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import runtime_imported
-from shapewright.runs.job import Callback
+from shapewright.runs.job import Callback, Hooks
 from shapewright.runs.launch import resume_run, start_run
 from shapewright.runs.result import Result
-from shapewright.runs.trained import PolicySource
+from shapewright.runs.trained import Exported, PolicySource
 from shapewright.runs.trust import trusting
 
 if TYPE_CHECKING:
@@ -55,7 +53,7 @@ def run(
     """
     file, overrides = _one_experiment(arguments)
     with trusting(trust):
-        return start_run(Loader(file, _path(config_dir)), overrides, _warn, callback=callback)
+        return start_run(Loader(file, _path(config_dir)), overrides, Hooks(_warn, (), callback))
 
 
 def resume(
@@ -63,7 +61,7 @@ def resume(
 ) -> Result:
     """Resumes a run from its last complete checkpoint."""
     with trusting(trust):
-        return resume_run(RunFolder(Path(folder).absolute()), overrides, _warn, callback=callback)
+        return resume_run(RunFolder(Path(folder).absolute()), overrides, Hooks(_warn, (), callback))
 
 
 def load(path: str | Path, *overrides: str, trust: bool = False) -> "TrainedPolicy":
@@ -101,16 +99,9 @@ def match(
     """Plays runs, checkpoints, `random` and scripts against each other, in every pairing."""
     if min(episodes, 1 if snapshots is None else snapshots) < 1:
         raise ValueError("`episodes` and `snapshots` should be at least 1")
+    options = MatchOptions(episodes, snapshots, greedy, _path(out), allow_other_wrappers)
     with trusting(trust):
-        return play_match(
-            arguments,
-            _warn,
-            episodes=episodes,
-            snapshots=snapshots,
-            greedy=greedy,
-            out=_path(out),
-            allow_other_wrappers=allow_other_wrappers,
-        )
+        return play_match(arguments, options, _warn)
 
 
 def export(
@@ -123,7 +114,7 @@ def export(
 ) -> Exported:
     """Writes a group's policy as `.onnx` or `.pt2`. `sample` forces sampled or greedy actions."""
     with _opened(path, overrides, trust) as source:
-        return export_policy(source, _path(out), group, sample=sample)
+        return source.export(_path(out), group, sample=sample)
 
 
 def probe(
@@ -139,7 +130,7 @@ def probe(
     named = [name_of(item) if callable(item) else item for item in arguments]
     words = [item for item in named if isinstance(item, str)]
     file, overrides = _one_experiment(expand_shorthand(words) if words == named else named)
-    return probe_env(file, overrides, _path(config_dir), library, _names(vary))
+    return probe_env(Loader(file, _path(config_dir)), overrides, library, _names(vary))
 
 
 def report(

@@ -139,12 +139,12 @@ def remove_drafts(folder: Path) -> None:
 
 
 @contextmanager
-def naming_failure(path: Path) -> Iterator[None]:
+def naming_failure(path: Path, action: str = "written") -> Iterator[None]:
     """Turns the block's OSError into a Fault that names the file and the cause."""
     try:
         yield
     except OSError as error:
-        message = f"`{path}` cannot be written: {error.strerror or error}"
+        message = f"`{path}` cannot be {action}: {error.strerror or error}"
         raise Fault(FOLDER_UNUSABLE(message)) from None
 
 

@@ -2,22 +2,11 @@
 
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 
-from shapewright.cli import (
-    check,
-    evaluate,
-    explain,
-    export,
-    match,
-    probe,
-    record,
-    report,
-    resume,
-    run,
-    schema,
-)
+from shapewright.cli import configs, policies, report, run, sweep
 from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import TRUST
 from shapewright.diagnostics import Fault
@@ -28,18 +17,17 @@ from shapewright.tracking.settings import is_under_agent
 
 _COMMANDS = {
     "run": run.main,
-    "check": check.main,
-    "explain": explain.main,
-    "probe": probe.main,
+    "check": configs.check,
+    "explain": configs.explain,
+    "probe": configs.probe,
+    "schema": configs.schema,
+    "resume": sweep.resume,
+    "eval": policies.evaluate,
+    "export": policies.export,
+    "record": policies.record,
+    "match": policies.match,
     "report": report.main,
-    "resume": resume.main,
-    "eval": evaluate.main,
-    "match": match.main,
-    "export": export.main,
-    "record": record.main,
-    "schema": schema.main,
 }
-_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -65,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if is_under_agent() else 128 + stop.number
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return 128 + signal.SIGINT
     except BrokenPipeError:
         # The reader closed the pipe. Redirect stdout, or flushing it at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,10 +2,12 @@
 
 import ast
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
 from shapewright.checker.sections import SECTIONS, TopLevel
+from shapewright.cli.output import show_diagnostics
 from shapewright.config import Loader
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Diagnostic, Fault
@@ -34,10 +36,15 @@ def as_override(word: str) -> str:
     return f"{key}={_hydra_literal(text)}"
 
 
-def errors_of_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> list[Diagnostic]:
-    """Returns the config's errors if the `swept` overrides cause any, or else an empty list."""
+def is_bad_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> bool:
+    """Returns whether the `swept` overrides cause an error. If so, prints the config's errors."""
+    if not swept:  # `${args_no_hyphens}` passes swept values as ordinary overrides
+        fixed, swept = [], fixed
     errors = _errors(loader, [*fixed, *swept])
-    return errors if errors and _causes(errors) - _causes(_errors(loader, fixed)) else []
+    if is_bad := bool(errors and _causes(errors) - _causes(_errors(loader, fixed))):
+        show_diagnostics(errors, stderr=True)
+        print("this point of the sweep is skipped", file=sys.stderr)
+    return is_bad
 
 
 def _causes(errors: Sequence[Diagnostic]) -> set[tuple[str, ...]]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from shapewright import api
 from shapewright.cli.output import aligned, console
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
-from shapewright.runs.importing import runtime_imported
 
 _DESCRIPTION = "Writes a page with the learning curves, final scores and shapes of runs or sweeps."
 
@@ -20,20 +20,17 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write (default: DIR)")
     repeatable = partial(parser.add_argument, action="append", default=[])
     repeatable("--metric", metavar="NAME", help="also show a metric, e.g. `GROUP/episode_length`")
-    repeatable(
-        "--name", metavar="OLD=NEW", help="rename a method, task or metric: `algorithm=ippo=IPPO`"
-    )
+    name_help = "rename a method, task or metric: `algorithm=ippo=IPPO`"
+    repeatable("--name", metavar="OLD=NEW", help=name_help)
     args = parser.parse_args(argv)
     names = dict(text.rpartition("=")[::2] for text in args.name)
     if not all([*names, *names.values()]):
         parser.error("`--name` takes `OLD=NEW`")
     if not os.path.isdir(args.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{args.folder}`"))
-    with runtime_imported():
-        from shapewright.reporting.text import plain
-        from shapewright.reporting.writing import write_report
+    report = api.report(args.folder, args.out, metrics=args.metric, names=names)
+    from shapewright.reporting.text import plain
 
-    report = write_report(args.folder, args.out or args.folder, args.metric, names)
     runs = [run for config in report.configs for run in config.runs]
     left_out = [run for run in runs if not run.is_finished]
     heading = f"{counted(len(runs), 'run')} of {counted(len(report.configs), 'config')}: "

@@ -1,20 +1,21 @@
 """The command `shapewright run`, which trains one job or a sweep of them."""
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from shapewright.cli import agent
-from shapewright.cli.output import show_diagnostics, warn
-from shapewright.cli.progress import TerminalProgress
-from shapewright.cli.summary import show_summary
+from shapewright.cli.output import warn
+from shapewright.cli.progress import TerminalProgress, show_summary
 from shapewright.cli.sweep import watch_sweep
-from shapewright.cli.usage import OVERVIEW, file_and_overrides, flags_of, refuse_flags
+from shapewright.cli.usage import OVERVIEW, file_and_overrides
 from shapewright.config import GROUPS, Loader
 from shapewright.config.launch import Launch, hydra_flags
+from shapewright.diagnostics.render import printable
+from shapewright.diagnostics.wording import nearest
+from shapewright.runs.job import Hooks
 from shapewright.runs.launch import start_run
 from shapewright.sweeps.command import Command
 from shapewright.sweeps.sweep import Sweep
@@ -27,18 +28,25 @@ def main(argv: Sequence[str]) -> int:
     if "--version" in argv:
         print(f"shapewright {version('shapewright')}")
         return 0
-    args, dashed = _parse(parser, argv)
+    flags = [name[2:] for name in parser._option_string_actions if name.startswith("--")]
+    # Set aside `--key=value` first, or argparse would treat `--key=[64, 64]` as positional.
+    settings = [word for word in argv if _is_setting(word, flags)]
+    args, unknown = parser.parse_known_intermixed_args([w for w in argv if w not in settings])
+    dashed = [*unknown, *settings]
     folder = args.config_dir or args.config_path
     config_dir = Path(folder) if folder else None
     file, fixed = file_and_overrides(parser, args.overrides, config_dir)
     loader = Loader(file, config_dir, args.config_name or "config")
     if mistyped := [word for word in dashed if not agent.is_override(word, loader)]:
-        refuse_flags(parser, mistyped, agent.TOP_KEYS)
+        name = mistyped[0].partition("=")[0].lstrip("-")
+        meant = nearest(name, [*flags, *agent.TOP_KEYS])
+        hint = f"; did you mean `--{meant}`?" if meant else ""
+        parser.error(printable(f"unrecognized arguments: {' '.join(mistyped)}{hint}"))
     swept = [agent.as_override(word) for word in dashed]
     overrides = [*fixed, *swept]
     if _show_requested_info(parser, args, loader, overrides):
         return 0
-    if is_under_agent() and _is_bad_point(loader, fixed, swept):
+    if is_under_agent() and agent.is_bad_point(loader, fixed, swept):
         return 0  # after three failures, the agent would abort the sweep
     if Launch(loader, overrides, multirun=args.multirun).is_sweep:
         command = Command(
@@ -49,34 +57,14 @@ def main(argv: Sequence[str]) -> int:
             cwd=str(Path.cwd()),
         )
         return watch_sweep(Sweep.new(command, warn))
-    show_summary(start_run(loader, overrides, warn, [TerminalProgress()]))
+    show_summary(start_run(loader, overrides, Hooks(warn, [TerminalProgress()])))
     return 0
 
 
-def _parse(parser: ArgumentParser, words: Sequence[str]) -> tuple[Namespace, list[str]]:
-    """Returns Hydra's arguments, and the flags that Hydra does not know.
-
-    `--key=value` is removed first: argparse would treat `--key=[64, 64]` as positional.
-    """
-    flags = flags_of(parser)
-    dashed = [
-        word
-        for word in words
-        if (match := re.match(r"--([^=]+)=", word))
-        and not any(flag.startswith(match[1]) for flag in flags)
-    ]
-    args, unknown = parser.parse_known_intermixed_args([w for w in words if w not in dashed])
-    return args, [*unknown, *dashed]
-
-
-def _is_bad_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> bool:
-    """Returns whether a W&B sweep point's own values are invalid, and prints the errors."""
-    if not swept:  # `${args_no_hyphens}` passes swept values as ordinary overrides
-        fixed, swept = [], fixed
-    if errors := agent.errors_of_point(loader, fixed, swept):
-        show_diagnostics(errors, stderr=True)
-        print("this point of the sweep is skipped", file=sys.stderr)
-    return bool(errors)
+def _is_setting(word: str, flags: Sequence[str]) -> bool:
+    """Returns whether an argument is `--key=value`, and the key abbreviates none of the flags."""
+    match = re.match(r"--([^=]+)=", word)
+    return match is not None and not any(flag.startswith(match[1]) for flag in flags)
 
 
 def _show_requested_info(

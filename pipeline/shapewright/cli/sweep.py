@@ -1,4 +1,4 @@
-"""Runs a sweep in the terminal: shows each job's progress, then a table of all jobs."""
+"""Runs a sweep in the terminal, and resumes runs and sweeps for `shapewright resume`."""
 
 import shlex
 from collections import Counter
@@ -7,18 +7,29 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from shapewright.cli.output import aligned, console, warn
-from shapewright.cli.progress import TerminalProgress
-from shapewright.cli.summary import show_summary
+from shapewright.cli.progress import TerminalProgress, show_summary
+from shapewright.cli.usage import folder_and_overrides, parser_for
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
-from shapewright.runs.folder import RunFolder
+from shapewright.runs.folder import SWEEP, RunFolder
+from shapewright.runs.job import Hooks
 from shapewright.runs.launch import resume_run
 from shapewright.runs.locking import is_locked
 from shapewright.runs.result import Result
 from shapewright.sweeps.sweep import Sweep
 
 _COLOURS = {"finished": "green", "stopped": "yellow", "running": "yellow"}
+
+
+def resume(argv: Sequence[str]) -> int:
+    description = "Resumes a run from its last complete checkpoint, or finishes a sweep."
+    parser = parser_for("resume", description, "RUN_DIR or SWEEP_DIR", presets=False)
+    folder, overrides = folder_and_overrides(parser, parser.parse_intermixed_args(argv).words)
+    if (folder / SWEEP).exists():
+        return watch_sweep(Sweep.earlier(folder, overrides))
+    watch_resumed(RunFolder(folder), overrides)
+    return 0
 
 
 def watch_sweep(sweep: Sweep) -> int:
@@ -37,7 +48,7 @@ def watch_sweep(sweep: Sweep) -> int:
 
 
 def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
-    show_summary(result := resume_run(folder, overrides, warn, [TerminalProgress()]))
+    show_summary(result := resume_run(folder, overrides, Hooks(warn, [TerminalProgress()])))
     return result
 
 

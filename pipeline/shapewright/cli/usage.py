@@ -2,10 +2,8 @@
 
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import nearest
@@ -52,25 +50,6 @@ def parser_for(
     if "RUN_DIR" in words:
         parser.add_argument(TRUST, action="store_true", help="let an external run execute code")
     return parser
-
-
-def add_sampling_flags(parser: ArgumentParser) -> None:
-    """Adds `--sample` and `--greedy`, which set `sample`. It is None without either."""
-    add = partial(parser.add_mutually_exclusive_group().add_argument, dest="sample", default=None)
-    add("--sample", action="store_true", help="sample actions (default: whichever scored better)")
-    add("--greedy", action="store_false", help="take the most likely actions")
-
-
-def flags_of(parser: ArgumentParser) -> list[str]:
-    """Returns the names of a parser's long flags, without the dashes."""
-    return [name[2:] for name in parser._option_string_actions if name.startswith("--")]
-
-
-def refuse_flags(parser: ArgumentParser, words: Sequence[str], keys: Iterable[str]) -> NoReturn:
-    """Exits with status 2 for unknown flags, and suggests the nearest flag or config key."""
-    meant = nearest(words[0].partition("=")[0].lstrip("-"), [*flags_of(parser), *keys])
-    hint = f"; did you mean `--{meant}`?" if meant else ""
-    parser.error(printable(f"unrecognized arguments: {' '.join(words)}{hint}"))
 
 
 def positive(text: str) -> int:

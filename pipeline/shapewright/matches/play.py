@@ -1,30 +1,29 @@
-"""Plays a match in the env of the first run, and writes `matches.csv`."""
+"""Plays runs, their snapshots, random play and scripts against each other, in every pairing."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shapewright.checker.opponents import BAD_ASSIGNMENT
-from shapewright.diagnostics import Fault
+from shapewright.checker.source_runs import frozen_policy_problems
+from shapewright.component.target import Call, is_dotted_name
+from shapewright.config.snapshot import name_of
+from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.matches.entrants import (
-    MatchArgument,
-    by_loan_name,
-    load_snapshots,
-    parse_arguments,
-    policies_of,
-)
+from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED, FOLDER_UNUSABLE
 from shapewright.outputs import Output
-from shapewright.plan import Plan
-from shapewright.runs.folder import RunFolder
+from shapewright.plan import Device, FixedPlan, Plan
+from shapewright.preflight.checking import split
+from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.provenance import refuse_other_variables
 from shapewright.runs.reopening import load_config
 from shapewright.runs.source_runs import SourceRun, load_source_runs, named_runs
 from shapewright.runs.trained import PolicySource
 from shapewright.shapes.batches import agent_axes
+from shapewright.tracking.run_files import OUTCOME, is_checkpoint, list_checkpoints
 
 if TYPE_CHECKING:
     from shapewright.acting.opponents.matches import Games
@@ -32,6 +31,10 @@ if TYPE_CHECKING:
     from shapewright.reporting.matches import Pairing
 
 _SNAPSHOTS_OF_ONE_RUN, _MAX_PAIRINGS, _MAX_EPISODES = 5, 5000, 10**6
+Progress = Callable[..., None] | None
+"""Gets the keywords `completed` and `total`: the pairings played, and their upper bound."""
+_RANDOM, _KEY = "random", "match"
+MatchArgument = str | Path | Callable[..., object]
 
 
 class Match(NamedTuple):
@@ -41,19 +44,22 @@ class Match(NamedTuple):
     file: Path
 
 
+class MatchOptions(NamedTuple):
+    """The options of `shapewright match`."""
+
+    episodes: int
+    snapshots: int | None
+    greedy: bool
+    out: Path | None
+    allow_other_wrappers: bool
+
+
 def play_match(
-    arguments: Sequence[MatchArgument],
-    warn: Warn,
-    *,
-    episodes: int,
-    snapshots: int | None,
-    greedy: bool,
-    out: Path | None,
-    allow_other_wrappers: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    arguments: Sequence[MatchArgument], options: MatchOptions, warn: Warn, progress: Progress = None
 ) -> Match:
-    """Plays every pairing. Calls `on_progress` with the pairings played and their upper bound."""
-    paths, baselines, overrides = parse_arguments(arguments, warn)
+    """Plays every pairing, and writes the results."""
+    episodes, snapshots, greedy, out, allow_other_wrappers = options
+    paths, baselines, overrides = _parse_arguments(arguments, warn)
     if episodes > _MAX_EPISODES:
         raise Fault(BAD_ASSIGNMENT(f"a pairing may have {_MAX_EPISODES:,} episodes at most"))
     folder = RunFolder.of(paths[0])
@@ -62,10 +68,7 @@ def play_match(
         from shapewright.acting.opponents.assignments import Opponents
         from shapewright.acting.opponents.matches import play_all
         from shapewright.reporting import matches
-    players = [
-        (RunFolder.of(path).outcome().wandb_id, path.name if path.is_file() else "")
-        for path in paths
-    ]
+    players = [(RunFolder.of(p).outcome().wandb_id, p.name if p.is_file() else "") for p in paths]
     subject = repr(("match", players, baselines, overrides, episodes, snapshots, greedy))
     output = _results_file(out, _common_folder(paths) / matches.MATCHES, subject)
 
@@ -74,28 +77,28 @@ def play_match(
     refuse_other_variables(source.config, folder.provenance(), warn)
     runs: dict[str, Trained] = {}
     for path in paths:
-        runs |= load_snapshots(path, SourceRun.at(path, current=current), count, device, warn)
+        runs |= _load_snapshots(path, SourceRun.at(path, current=current), count, device, warn)
     names = [*runs, *baselines]
     trained_groups = {group for run in runs.values() for group in run.state["learners"]}
-    plan, groups = _without_learners(
-        source.plan, source.plan.groups if baselines else trained_groups
-    )
+    playable = source.plan.groups if baselines else trained_groups
+    plan, groups = _without_learners(source.plan, playable)
     plan = plan.for_envs(min(plan.envs, episodes))
     with source.config.locating():
-        borrowed = load_source_runs(source.config, named_runs(plan.policies), device, warn)
-        opponents = Opponents(plan, {**borrowed, **by_loan_name(runs)}, groups)
+        source_runs = dict(load_source_runs(source.config, named_runs(plan.policies), device, warn))
+        for name, run in runs.items():
+            source_runs[FixedPlan(type="frozen", key=_KEY, group="", run=name).source_key] = run
+        opponents = Opponents(plan, source_runs, groups)
         sides = opponents.open_sides
         total = _count_pairings(len(names), len(sides))
         sample = False if greedy else "if_stochastic"
-        options = {"sample": sample, "allow_other_wrappers": allow_other_wrappers}
-        planned = [
-            policies_of(name, runs.get(name), plan, sides.groups, **options) for name in names
-        ]
+        fields = {"sample": sample, "allow_other_wrappers": allow_other_wrappers}
+        planned = [_policies_of(n, runs.get(n), plan, sides.groups, **fields) for n in names]
         entrants = [{p.group: opponents.entrant(p) for p in policies} for policies in planned]
         played = []
         for games in play_all(plan, opponents, entrants, episodes, source.warn):
             played.append(games)
-            on_progress(len(played), total)
+            if progress:
+                progress(completed=len(played), total=total)
     unrated = _pairings(played, names, sides.names, are_symmetric=len(sides.groups) == 1)
     pairings = matches.with_ratings(list(unrated))
     if not pairings:
@@ -157,3 +160,91 @@ def _pairings(
             by_side[ALL_SEATS] = results
         for side, games in by_side.items():
             yield pairing(*pair, side, [g.returns for g in games], [g.outcomes for g in games])
+
+
+def _parse_arguments(
+    arguments: Sequence[MatchArgument], warn: Warn
+) -> tuple[list[Path], list[str], list[str]]:
+    """Returns the runs (a sweep means its jobs), the baselines such as `random`, and overrides."""
+    paths: dict[Path, Path] = {}
+    baselines, overrides = [], []
+    for text in (name_of(arg) if callable(arg) else str(arg) for arg in arguments):
+        if os.path.exists(text):  # noqa: PTH110 - `Path.exists` raises on some strings
+            runs = _jobs(Path(text), warn) if Path(text, SWEEP).exists() else [Path(text)]
+            paths |= {path.resolve(): path for path in runs}
+        elif split([text])[1]:
+            overrides.append(text)
+        elif text == _RANDOM or (is_dotted_name(text) and not text.endswith(".pt")):
+            baselines.append(text)
+        else:
+            fix = f"name runs, checkpoints, a sweep, `{_RANDOM}` or a script as `module.function`"
+            raise Fault(FOLDER_UNUSABLE(f"there is no run at `{text}`", help=fix))
+    if not paths:
+        raise Fault(FOLDER_UNUSABLE("a match needs a run, in whose env it is played"))
+    return list(paths.values()), list(dict.fromkeys(baselines)), overrides
+
+
+def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
+    for outcome in sorted(sweep.glob(f"*/{OUTCOME}"), key=lambda path: (len(str(path)), path)):
+        if list_checkpoints(RunFolder(job := outcome.parent).checkpoints):
+            yield job
+        else:
+            warn(CHECKPOINT_FAILED(f"`{job}` has no checkpoint, so it does not play").as_warning())
+
+
+def _load_snapshots(
+    path: Path, source: SourceRun, count: int, device: Device, warn: Warn
+) -> dict[str, "Trained"]:
+    """Loads up to `count` policies of a run: the last, and earlier snapshots or checkpoints."""
+    from shapewright.backend import checkpoints
+    from shapewright.learning.trained import Trained
+
+    last, plan = checkpoints.of_run(source.weights, warn), source.plan(device)
+    newest = last["team"]["frames"]
+    earlier: dict[int, Path | Mapping[str, Any]] = {}
+    if source.weights.is_dir():
+        earlier = {snapshot["frames"]: snapshot for snapshot in last.get("pool", ())}
+        files = filter(is_checkpoint, list_checkpoints(source.weights))
+        earlier |= {int(file.stem): file for file in files}
+    policies = {}
+    for frames in _spread([frames for frames in earlier if frames < newest], newest, count - 1):
+        snapshot = earlier[frames]
+        state = checkpoints.read(snapshot)["team"] if isinstance(snapshot, Path) else snapshot
+        policies[f"{path}@{frames}"] = Trained(plan, state)
+    is_final = source.weights.is_file() or newest >= source.stored.total_frames
+    name = str(path) if is_final and not policies else f"{path}@{newest}"
+    return policies | {name: Trained(plan, last["team"])}
+
+
+def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
+    """Returns up to `count` of the frames, as evenly spaced as possible from the first to `end`."""
+    unused, first, count = set(frames), min(frames, default=0), min(count, len(frames))
+    for step in range(count):
+        ideal = first + (end - first) * step / count
+        unused.remove(min(unused, key=lambda candidate: abs(candidate - ideal)))
+    return sorted(set(frames) - unused)
+
+
+def _policies_of(
+    name: str, run: "Trained | None", plan: Plan, groups: Sequence[str], **options: Any
+) -> list[FixedPlan]:
+    """Returns an entrant's policy for each of the groups that it can play, or raises a Fault.
+
+    `options` are fields of a frozen policy.
+    """
+    if run is None and name == _RANDOM:
+        return [FixedPlan(type="random", key=_KEY, group=group) for group in groups]
+    if run is None:
+        script = Call(target=name, args={}, key=_KEY)
+        return [FixedPlan(type="scripted", key=_KEY, group=g, script=script) for g in groups]
+    policies = [
+        FixedPlan(type="frozen", key=_KEY, group=group, run=name, run_group=group, **options)
+        for group in groups
+        if group in run.state["learners"]
+    ]
+    if not policies:
+        raise Fault(BAD_ASSIGNMENT(f"`{name}` has no policy for {listing(groups, 'or')}"))
+    for policy in policies:
+        for diagnostic in frozen_policy_problems(plan, policy, run.plan):
+            raise Fault(replace(diagnostic, keys=()))
+    return policies

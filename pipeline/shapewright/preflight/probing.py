@@ -33,16 +33,12 @@ class Probed:
 
 
 def probe_env(
-    file: Path | None,
-    overrides: Sequence[str],
-    config_dir: Path | None,
-    library: str | None,
-    vary: Sequence[str],
+    loader: Loader, overrides: Sequence[str], library: str | None, vary: Sequence[str]
 ) -> Probed:
-    if not file and any(o.startswith(("env.id=", "env.target=")) for o in overrides):
+    if not loader.file and any(o.startswith(("env.id=", "env.target=")) for o in overrides):
         overrides = ["env=custom", *overrides]
     overrides = [*overrides, f"env.library={library}"] if library else overrides
-    config = Loader(file, config_dir).compose(overrides)
+    config = loader.compose(overrides)
     is_declared = isinstance(specs := config.value("specs"), dict) and specs and not vary
     plan = check_for_run(config).plan if is_declared else None
     library, source = (None, None) if plan else env_source(config)
@@ -63,13 +59,8 @@ def probe_env(
 
 def expand_shorthand(arguments: Sequence[str]) -> list[str]:
     """Expands a shorthand like `CartPole-v1 a=1` into `env.id=CartPole-v1 env.args.a=1`."""
-    if (
-        not arguments
-        or "=" in arguments[0]
-        or arguments[0].endswith(SUFFIXES)
-        or Path(arguments[0]).is_file()
-    ):
+    name, *rest = arguments or [""]
+    if not arguments or "=" in name or name.endswith(SUFFIXES) or Path(name).is_file():
         return list(arguments)
-    name, *rest = arguments
     first = f"env.target={name}" if _CALLABLE.fullmatch(name) else f"env.id='{name}'"
     return [first, *(arg if arg.startswith("env.") else f"env.args.{arg}" for arg in rest)]

@@ -1,8 +1,11 @@
 """Writes what a run needs in order to be opened again: its config, code and provenance."""
 
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from importlib.machinery import SourceFileLoader
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +16,6 @@ from shapewright.outputs import naming_failure, write_text
 from shapewright.plan import Plan
 from shapewright.runs import trust
 from shapewright.runs.folder import CODE, CONFIG, Outcome, RunFolder
-from shapewright.runs.late_imports import LateImports, imported_sources
 from shapewright.runs.locking import BORROWED_FILES, foreign_file, refuse_used_folder
 from shapewright.runs.provenance import (
     PROVENANCE,
@@ -24,15 +26,21 @@ from shapewright.runs.provenance import (
 )
 from shapewright.runs.signing import key_id
 from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint
-from shapewright.usercode.copies import (
-    MANIFEST,
-    as_files,
-    digest_of,
-    is_copy,
-    read_copy,
-    write_files,
+from shapewright.usercode import copies
+from shapewright.usercode.discovery import (
+    NO_CODE,
+    Module,
+    find_sources,
+    holds_secrets,
+    imported_by,
+    is_users,
 )
-from shapewright.usercode.discovery import NO_CODE, Module, find_sources, imported_by
+
+_late_imports: dict[tuple[str, ...], set[str]] = defaultdict(set)
+"""The user's modules that runs have imported by computed names, which no static search can see.
+
+The runs of a process share this record, since only the first run really imports a module.
+"""
 
 
 class RunArchive:
@@ -49,10 +57,10 @@ class RunArchive:
         signer = self._provenance.key_id if self._provenance else None
         is_vouched_for = trust.is_trusting() and signer in (None, key_id())
         with_code = not self._uses_current_code
-        self._signs = (
-            is_new or is_vouched_for or not trust.distrust_reason(folder, with_code=with_code)
-        )
-        self._late_imports = LateImports(config)
+        is_accepted = is_new or is_vouched_for
+        self._signs = is_accepted or not trust.distrust_reason(folder, with_code=with_code)
+        self._late_names = _late_imports[*config.folders[:1], *imported_by(config.resolved.values)]
+        self._inspected = set(sys.modules)
 
     def begin(
         self,
@@ -136,13 +144,15 @@ class RunArchive:
     def add_late_imports(self) -> None:
         """Adds to the copy the user's modules that were imported since the run began."""
         if self._signs and self._provenance and self.folder.outcome().has_copy:
-            names = self._late_imports.names()
-            if names and (missing := names - self._copied_modules().keys()):
-                self._extend_copy(imported_sources(missing))
+            new_names = sys.modules.keys() - self._inspected
+            self._inspected |= new_names
+            self._late_names.update(filter(_is_users_source, new_names))
+            if self._late_names and (missing := self._late_names - self._copied_modules().keys()):
+                self._extend_copy(_imported_sources(missing))
 
     def _current_sources(self, known: Mapping[str, Module] | None = None) -> dict[str, Module]:
         """Reads the user's modules. With `code=current`, returns none if they are too large."""
-        folders = [path for path in self._config.folders if not is_copy(path)]
+        folders = [path for path in self._config.folders if not copies.is_copy(path)]
         try:
             return find_sources(imported_by(self._config.resolved.values), folders, known=known)
         except Fault:
@@ -151,7 +161,7 @@ class RunArchive:
             return {}
 
     def _copied_modules(self) -> dict[str, Module]:
-        return read_copy(self.folder.code) if self.folder.outcome().has_copy else {}
+        return copies.read_copy(self.folder.code) if self.folder.outcome().has_copy else {}
 
     def _extend_copy(self, sources: Mapping[str, Module]) -> None:
         copied = self._copied_modules()
@@ -160,19 +170,19 @@ class RunArchive:
 
     def _write_code(self, sources: Mapping[str, Module]) -> None:
         self._write_copy(sources, self.folder.code)
-        self._update(code_digest=digest_of(sources))
+        self._update(code_digest=copies.digest_of(sources))
         self.folder.write_outcome(self.folder.outcome(), has_copy=bool(sources))
 
     def _write_copy(self, sources: Mapping[str, Module], folder: Path) -> None:
         if sources:
-            files = as_files(sources, folder)
-            self._sign({self._name(folder): trust.copy_content(files[MANIFEST], sources)})
-            write_files(files, folder)
+            files = copies.as_files(sources, folder)
+            self._sign({self._name(folder): trust.copy_content(files[copies.MANIFEST], sources)})
+            copies.write_files(files, folder)
 
     def _set_copy_aside(self, frames: int, *, needs_code: bool) -> None:
         """Renames the run's copy. Refuses a `code/` of the user's that is in the way."""
         code, name = self.folder.code, f"{CODE}-until-{frames}"
-        if is_copy(code):
+        if copies.is_copy(code):
             paths = (code.with_name(f"{name}-{n}" if n > 1 else name) for n in count(1))
             with naming_failure(code):
                 code.rename(next(path for path in paths if not os.path.lexists(path)))
@@ -191,7 +201,7 @@ class RunArchive:
                 for path in stale:
                     path.unlink(missing_ok=True)
                 if is_unedited:
-                    for copy in filter(is_copy, [folder.code, *borrowed]):
+                    for copy in filter(copies.is_copy, [folder.code, *borrowed]):
                         _remove_copy(copy)
         self._set_copy_aside(0, needs_code=needs_code)
 
@@ -217,9 +227,25 @@ def _files_of(sources: Mapping[str, Module]) -> list[Path]:
 def _remove_copy(folder: Path) -> None:
     """Removes the files in a copy's manifest, and the folders that this leaves empty."""
     with suppress(Fault):
-        for path in (*(module.copy for module in read_copy(folder).values()), folder / MANIFEST):
-            if path:
-                path.unlink()
+        files = [module.copy for module in copies.read_copy(folder).values() if module.copy]
+        for path in (*files, folder / copies.MANIFEST):
+            path.unlink()
     for parent, _, _ in os.walk(folder, topdown=False):
         with suppress(OSError):
             Path(parent).rmdir()
+
+
+def _is_users_source(name: str) -> bool:
+    """Returns whether an imported module is the user's, and may be copied."""
+    loader = getattr(getattr(sys.modules.get(name), "__spec__", None), "loader", None)
+    path = loader.path if type(loader) is SourceFileLoader else None
+    return is_users(name, path) and not holds_secrets(name)
+
+
+def _imported_sources(names: Collection[str]) -> dict[str, Module]:
+    """Reads imported modules from the folders that they were imported from."""
+    roots = []
+    for name in sys.modules.keys() & names:
+        file = Path(str(sys.modules[name].__file__))
+        roots.append(str(file.parents[name.count(".") + (file.stem == "__init__")]))
+    return find_sources(names, roots)

@@ -131,8 +131,7 @@ def _shapes(plan: Plan) -> Flat:
         f"`{key}` at `{stage.name}`": f"{spec} {spec.dtype}"
         + (f" {as_yaml(spec)}" if stage.name == "env" and spec.kind != "binary" else "")
         for stage in plan.stages
-        if stage.name
-        not in ("dataset", "buffer", INFO_STAGE)  # the same data may be stored differently
+        if stage.name not in ("dataset", "buffer", INFO_STAGE)  # data may be stored differently
         for key, spec in stage.keys.items()
     }
 

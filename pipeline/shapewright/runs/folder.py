@@ -94,11 +94,9 @@ class RunFolder:
 
     def plan(self) -> Plan | None:
         """Returns the stored Plan, or None if the run ended before training started."""
-        if (self.path / PLAN).exists() or any(
-            map(is_checkpoint, list_checkpoints(self.checkpoints))
-        ):
-            return read_record(self.path / PLAN, Plan)
-        return None
+        path = self.path / PLAN
+        has_plan = path.exists() or any(map(is_checkpoint, list_checkpoints(self.checkpoints)))
+        return read_record(path, Plan) if has_plan else None
 
     def provenance(self) -> Provenance | None:
         """Returns None if the run predates `provenance.json`, or the file is missing or damaged."""

@@ -4,24 +4,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright import machine
 from shapewright.checker.findings import UNUSED
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn
-from shapewright.plan import Plan
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
-from shapewright.runs.distributed.leader import Followers, followers_of
+from shapewright.runs.distributed.local_followers import followers_of
 from shapewright.runs.folder import Outcome, RunFolder
-from shapewright.runs.history import History
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.loggers import tensorboard_for, wandb_for
 from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.redaction import without_secrets
-from shapewright.runs.result import Result
+from shapewright.runs.result import History, Result
 from shapewright.runs.signals import DeferredSignals
 from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
@@ -31,6 +29,7 @@ from shapewright.watchdog import Abandoned, abandoning_calls
 if TYPE_CHECKING:
     from shapewright.dataset.frames import Dataset
     from shapewright.learning.trainer import Trainer
+    from shapewright.runs.distributed.protocol import Followers
 
 Callback = Callable[[Metrics], object]
 """Receives each iteration's metrics, and returns true to stop the run."""
@@ -38,22 +37,25 @@ _clock_starts = [machine.IMPORTED]
 """The time of a process's first run includes the imports. Later runs start their own clock."""
 
 
+class Hooks(NamedTuple):
+    """What the caller of a run provides to follow its progress."""
+
+    warn: Warn
+    sinks: Sequence[Sink] = ()
+    callback: Callback | None = None
+
+
 class Job:
     """One attempt to train a run. The caller has begun the run's folder, and holds its lock."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        checked: CheckedConfig,
-        warn: Warn,
-        sinks: Sequence[Sink],
-        callback: Callback | None,
-        resume_command: Sequence[str] = (),
+        self, folder: RunFolder, checked: CheckedConfig, hooks: Hooks, command: Sequence[str] = ()
     ) -> None:
+        """`command` is the command line of a resume, and empty for a new run."""
         self._start_time = _clock_starts.pop() if _clock_starts else time.monotonic()
         self._config, self._plan, self._verdict = checked
-        self._folder, self._warn, self._sinks = folder, warn, sinks
-        self._callback, self._resume_command = callback, resume_command
+        self._warn, self._sinks, self._callback = hooks
+        self._folder, self._resume_command = folder, command
         self._stored_plan, self._history = folder.plan(), History(folder.path)
         self._records_failures = self._stored_plan is None
         """A resume that is refused before it starts must leave the folder as it was."""
@@ -84,11 +86,14 @@ class Job:
             refuse_differences(self._stored_plan, plan)
         with runtime_imported():
             from shapewright.learning.trainer import Trainer
+            from shapewright.runs.checkpointer import Checkpointer
 
-        checkpoint, local_plan = self._restore(data, dataset_digest)
+        self._checkpointer = Checkpointer(folder, self._history, dataset_digest, warn)
+        checkpoint, local_plan = self._checkpointer.restore(plan, self._stored_plan, data)
+        self._start_time -= self._history[-1]["seconds"] if self._history else 0
         self._archive, outcome = RunArchive(folder, config), folder.outcome()
         runs = named_runs(plan.fixed_policies, None if checkpoint else plan.init)
-        borrowed = load_source_runs(config, runs, local_plan.device, warn, into=self._archive)
+        source_runs = load_source_runs(config, runs, local_plan.device, warn, into=self._archive)
         tensorboard = tensorboard_for(folder, self._verdict)
 
         self._records_failures = True
@@ -108,9 +113,9 @@ class Job:
             local_plan.per_process(),
             tracker,
             folder.path,
-            saved=followers.start(local_plan, folder.path, checkpoint, borrowed),
+            saved=followers.start(local_plan, folder.path, checkpoint, source_runs),
             data=data,
-            source_runs=borrowed,
+            source_runs=source_runs,
             warn=lambda warning: warn(config.locate(warning)),
         )
         with (
@@ -141,39 +146,12 @@ class Job:
         self._plan = check_for_run(self._config, len(data)).plan
         return data
 
-    def _restore(
-        self, data: "Dataset | None", digest: int | None
-    ) -> tuple[dict[str, Any] | None, Plan]:
-        """Returns the newest checkpoint, if any, and the Plan adapted to this machine."""
-        with runtime_imported():
-            from shapewright.backend.devices import for_this_machine
-            from shapewright.learning.learners import load_learners
-            from shapewright.runs.best_checkpoint import BestCheckpoint
-            from shapewright.runs.checkpointer import Checkpointer
-
-        folder, plan, stored_plan = self._folder, self._plan, self._stored_plan
-        keep = plan.checkpoint.keep
-        self._checkpointer = Checkpointer(folder, self._history, keep, digest, self._warn)
-        if checkpoint := self._checkpointer.read_newest():
-            plan, saved = for_this_machine(plan, stored_plan, self._warn), checkpoint["dataset"]
-            if saved != digest and not (data and data.had_digest(saved)):
-                raise dataset_changed("it has as many steps as it had, but other values")
-            load_learners(plan, checkpoint["team"])  # refuses bad weights before the folder changes
-            self._checkpointer.resume_from(checkpoint)
-            self._start_time -= self._history[-1]["seconds"] if self._history else 0
-        self._best = None
-        if plan.checkpoint.best:
-            self._best = BestCheckpoint(folder, self._plan, stored_plan)
-        if stored_plan and not checkpoint:
-            self._checkpointer.start_over()
-        return checkpoint, plan
-
     def _loop(
-        self, trainer: "Trainer", tracker: Tracker, signals: DeferredSignals, followers: Followers
+        self, trainer: "Trainer", tracker: Tracker, signals: DeferredSignals, followers: "Followers"
     ) -> None:
         """Logs each iteration and saves. With followers, it can save only between iterations."""
         followers.barrier()
-        plan, history, best = self._plan, self._history, self._best
+        plan, history, best = self._plan, self._history, self._checkpointer.best
         progress = trainer.learners.progress
         self._try(self._archive.add_late_imports)
         if best:

@@ -9,66 +9,50 @@ from shapewright.checker.findings import UNUSED
 from shapewright.config import Loader
 from shapewright.config.launch import Assignment, Launch
 from shapewright.config.merging import MISSING
-from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import refuse_differences
 from shapewright.runs.distributed.startup import as_one_run, folder_before_restart, remember_folder
 from shapewright.runs.folder import Outcome, RunFolder
-from shapewright.runs.job import Callback, Job
+from shapewright.runs.job import Hooks, Job
 from shapewright.runs.locking import claim, locked
 from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.result import Result
-from shapewright.tracking import Sink
 from shapewright.tracking.run_files import METRICS
 
 _CAPACITY = "buffer.capacity"
 
 
-def start_run(
-    loader: Loader,
-    overrides: Sequence[str],
-    warn: Warn,
-    sinks: Sequence[Sink] = (),
-    callback: Callback | None = None,
-) -> Result:
+def start_run(loader: Loader, overrides: Sequence[str], hooks: Hooks) -> Result:
     def train(assignment: Assignment, cwd: str) -> Result:
         # `${hydra:...}` can be resolved only now that Hydra has started the job.
-        checked = check_for_run(
-            loader.compose([*assignment.hydra_overrides, *assignment.overrides])
-        )
-        folder, outcome = (
-            RunFolder(assignment.folder),
-            Outcome(overrides=tuple(assignment.overrides)),
-        )
+        config = loader.compose([*assignment.hydra_overrides, *assignment.overrides])
+        checked, folder = check_for_run(config), RunFolder(assignment.folder)
+        outcome = Outcome(overrides=tuple(assignment.overrides))
         with locked(folder.path):
             archive = RunArchive(folder, checked.config, is_new=True)
             archive.begin(checked.plan, outcome, cwd, loader.file, overrides)
             remember_folder(folder.path)
-            return Job(folder, checked, warn, sinks, callback).train()
+            return Job(folder, checked, hooks).train()
 
     def lead() -> Result:
         if folder := folder_before_restart():
-            return resume_run(RunFolder(folder), (), warn, sinks, callback)
+            return resume_run(RunFolder(folder), (), hooks)
         for diagnostic in check_for_run(loader.compose(overrides)).verdict.diagnostics:
-            warn(diagnostic)
+            hooks.warn(diagnostic)
         launch, cwd = Launch(loader, overrides), str(Path.cwd())  # Hydra may change directory
         if cwd not in sys.path:
             sys.path.append(cwd)
         claim(launch.folder)
         return launch.run(lambda assignment: train(assignment, cwd))
 
-    return as_one_run(lambda: loader.compose(overrides), overrides, lead, warn)
+    return as_one_run(lambda: loader.compose(overrides), overrides, lead, hooks.warn)
 
 
-def resume_run(
-    folder: RunFolder,
-    overrides: Sequence[str],
-    warn: Warn,
-    sinks: Sequence[Sink] = (),
-    callback: Callback | None = None,
-) -> Result:
+def resume_run(folder: RunFolder, overrides: Sequence[str], hooks: Hooks) -> Result:
+    warn = hooks.warn
+
     def lead() -> Result:
         folder.outcome()  # raises before a lock file is made in a folder that is no run's
         with locked(folder.path):
@@ -84,7 +68,7 @@ def resume_run(
                 warn(PLAN_DIFFERS(message).as_warning())
             check_surroundings(folder, checked.config, warn)
             command = ["shapewright", "resume", str(folder.path), *overrides]
-            return Job(folder, checked, warn, sinks, callback, command).train()
+            return Job(folder, checked, hooks, command).train()
 
     return as_one_run(lambda: load_config(folder, overrides), [folder.path, *overrides], lead, warn)
 

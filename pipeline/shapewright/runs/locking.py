@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
+from shapewright.outputs import naming_failure
 from shapewright.runs.folder import CODE, CONFIG, SWEEP, RunFolder
 from shapewright.runs.provenance import PROVENANCE
 from shapewright.tracking.run_files import CHECKPOINT_NAMES, METRICS, OUTCOME, PLAN, TRACE
@@ -24,7 +25,7 @@ def locked(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / _LOCK, timeout=0)
-    with _naming_failure(folder):
+    with naming_failure(folder, "used"):
         refuse_nonempty(folder / _LOCK)  # locking would empty it
         try:
             lock.acquire()
@@ -53,7 +54,7 @@ def claim(folder: Path | None) -> None:
     if is_locked(folder):
         raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`"))
     refuse_used_folder(folder)
-    with _naming_failure(folder):
+    with naming_failure(folder, "used"):
         if not (_is_run(folder) or (folder / _LOCK).exists()):
             _refuse_existing(folder, *_HYDRA_FILES)
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -63,7 +64,7 @@ def claim(folder: Path | None) -> None:
 
 def refuse_used_folder(folder: Path) -> None:
     """Raises a Fault if a new run would overwrite files, except a failed run's without results."""
-    with _naming_failure(folder):
+    with naming_failure(folder, "used"):
         has_failed_run = _is_run(folder)
         results = [SWEEP, f"*/{METRICS}", f"*/{OUTCOME}"]
         paths = [path for pattern in results for path in folder.glob(pattern)]
@@ -103,11 +104,3 @@ def _refuse_existing(folder: Path, *patterns: str) -> None:
         for path in folder.glob(pattern) if "*" in pattern else [folder / pattern]:
             if os.path.lexists(path):
                 raise foreign_file(path)
-
-
-@contextmanager
-def _naming_failure(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Fault(FOLDER_UNUSABLE(f"`{folder}` cannot be used: {error.strerror}")) from None

@@ -24,9 +24,7 @@ class CheckedConfig(NamedTuple):
 
 def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
     """Returns the checker's verdict on a config and on the head of its dataset, if it has one."""
-    return plan_config(
-        config, read_head=_read_head, read_run=read_run, steps=steps, trained=trained
-    )
+    return plan_config(config, read_head=_head, read_run=read_run, steps=steps, trained=trained)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
@@ -43,7 +41,7 @@ def with_memory_errors(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
     return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
 
 
-def _read_head(source: DataSource, specs: Specs) -> DatasetHead:
+def _head(source: DataSource, specs: Specs) -> DatasetHead:
     from shapewright.dataset.loading import head  # numpy loads only where there is a dataset
 
     return head(source, specs)

@@ -23,14 +23,7 @@ from shapewright.shapes.keys import under
 from shapewright.usercode.discovery import named_code, requirements
 
 PROVENANCE = "provenance.json"
-_WITHOUT_EFFECT = (
-    "logger",
-    "checkpoint",
-    "device",
-    "distributed",
-    "dataset.path",
-    "collector.workers",
-)
+_NEUTRAL = ("logger", "checkpoint", "device", "distributed", "dataset.path", "collector.workers")
 """Keys whose values change no result. A dataset is compared by its content."""
 
 
@@ -137,7 +130,7 @@ def refuse_other_variables(
 def _from_environment(config: Config) -> Iterator[tuple[str, set[str]]]:
     free = config.value("free_variables")
     for key, shown in walk(config.resolved.public, ""):
-        if isinstance(shown, str) and not any(under(key, section) for section in _WITHOUT_EFFECT):
+        if isinstance(shown, str) and not any(under(key, section) for section in _NEUTRAL):
             names = variables_in(shown).difference(free if isinstance(free, list) else ())
             if names:
                 yield key, names

@@ -28,7 +28,6 @@ from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_
 if TYPE_CHECKING:
     from shapewright.learning.trained import SourceRuns
 
-
 _POLICY_SECTIONS = ("model", "algorithm", "transforms", "buffer.transforms")
 """The config sections that still apply when a policy plays in another run."""
 
@@ -54,9 +53,8 @@ class SourceRun(NamedTuple):
             folders = module_folders(folder, current=current)
         if path.is_file() and path.suffix != ".pt":
             raise Fault(FOLDER_UNUSABLE(f"`{path}` is no checkpoint", help="name the run's folder"))
-        if (stored := folder.plan()) is None or not (
-            path.is_file() or list_checkpoints(folder.checkpoints)
-        ):
+        stored = folder.plan()
+        if stored is None or not (path.is_file() or list_checkpoints(folder.checkpoints)):
             raise Fault(CHECKPOINT_FAILED(f"`{path}` has no checkpoint yet"))
         if to_execute:
             refuse_other_variables(config_of(stored), folder.provenance(), ignore, _POLICY_SECTIONS)
@@ -74,7 +72,7 @@ def read_run(config: Config, key: str) -> Plan:
 
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
-    """Returns the config key that names each source run, by the run's `loan` name."""
+    """Returns the config key that names each source run, by the run's `source_key`."""
     keys = {policy.source_key: f"{policy.key}.run" for policy in policies if policy.run}
     return keys | ({init.source_key: "init.run"} if init else {})
 

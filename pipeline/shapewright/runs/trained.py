@@ -1,9 +1,9 @@
-"""Opens a run's policy in order to evaluate it, render a video, or record a dataset."""
+"""Opens a run's policy in order to evaluate it, export it, render a video, or record a dataset."""
 
 import hashlib
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,18 +18,19 @@ from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import LOGGING_FAILED
+from shapewright.diagnostics.run_codes import CANNOT_EXPORT, LOGGING_FAILED
 from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.runs.compatibility import refuse_other_networks
 from shapewright.runs.folder import RunFolder
-from shapewright.runs.importing import runtime_imported
+from shapewright.runs.importing import require_packages, runtime_imported
 from shapewright.runs.locking import locked
 from shapewright.runs.loggers import wandb_for
 from shapewright.runs.planning import check_config
 from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.source_runs import load_source_runs, named_runs
+from shapewright.shapes import Specs
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -37,12 +38,30 @@ if TYPE_CHECKING:
     from shapewright.acting.opponents.assignments import Opponents
     from shapewright.learning.learners import Learners
 
+_PACKAGES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
+"""The packages that each format needs."""
+_ABSOLUTE_FOLDER = re.compile(r"""(?:^|(?<=[\s,='"])|(?<=file://))(?:/|[A-Za-z]:[/\\]).*[/\\]""")
 _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
     r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
 _MAX_VIDEO_STEPS = 1000
 """Applies unless `eval.max_steps` is set."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A file that `export` has written."""
+
+    path: Path
+    group: str
+    inputs: Specs
+    outputs: Specs
+    """Inputs and outputs are listed by name and in order. Axis 0 may have any size."""
+    samples: bool
+    """Whether the file samples its actions. Otherwise it is greedy."""
+    wrappers: list[dict[str, Any]]
+    """The `env.wrappers` that the file needs around the env, innermost first."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +74,8 @@ class PolicySource:
     warn: Warn
     folder: RunFolder | None = None
     state: dict[str, Any] | None = None
-    seed: int | None = None
-    """The seed from an override, which replaces the run's evaluation seed."""
-    sample: Literal["auto"] | None = None
-    """Set if an override asks to evaluate both sampled and greedy actions again."""
+    overridden: Sequence[str] = ()
+    """The keys that the user has overridden when opening the run."""
     resized_from: Plan | None = None
     """The Plan that was trained, if overrides have changed what its critics would read."""
 
@@ -90,13 +107,7 @@ class PolicySource:
             source.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
         with config.locating():
             plan = for_this_machine(source.plan, stored_plan, source.warn)
-        seed = source.plan.seed if "seed" in keys else None
-        sample: Literal["auto"] | None = None
-        if "eval.sample" in keys and plan.evaluation.sample == "auto":
-            sample = "auto"
-        return cls(
-            config, source.verdict, plan, source.warn, folder, state, seed, sample, resized_from
-        )
+        return cls(config, source.verdict, plan, source.warn, folder, state, keys, resized_from)
 
     def learners(self, envs: int | None = None, *, render: bool = False) -> "Learners":
         """Builds the learners. `envs` sets the number of envs, and `render` enables rendering."""
@@ -112,9 +123,8 @@ class PolicySource:
         with runtime_imported():
             from shapewright.acting.opponents.assignments import Opponents
         runs = named_runs(self.plan.fixed_policies)
-        return Opponents(
-            self.plan, load_source_runs(self.config, runs, self.plan.device, self.warn)
-        )
+        source_runs = load_source_runs(self.config, runs, self.plan.device, self.warn)
+        return Opponents(self.plan, source_runs)
 
     def evaluation(
         self, episodes: int | None, *, sample: bool | None
@@ -128,11 +138,37 @@ class PolicySource:
         from shapewright.acting.evaluation import evaluate
 
         assignment, seed = self.opponents().evaluation_assignment(), self._evaluation_seed()
-        mode = self.sample if sample is None else sample
-        result = evaluate(
-            learners.policy, assignment, learners.trace, sample=mode, episodes=count, seed=seed
-        )
+        tries_both = "eval.sample" in self.overridden and self.plan.evaluation.sample == "auto"
+        mode: bool | Literal["auto"] | None = "auto" if sample is None and tries_both else sample
+        policy, trace = learners.policy, learners.trace
+        result = evaluate(policy, assignment, trace, sample=mode, episodes=count, seed=seed)
         return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
+
+    def export(self, path: Path | None, group: str | None, *, sample: bool | None) -> Exported:
+        """Writes a group's policy. The defaults are the run's folder and its `eval.sample`."""
+        suffix = path.suffix if path else ".onnx"
+        if path and suffix not in _PACKAGES:
+            message = f"a policy cannot be written as `{path.name}`"
+            raise Fault(CANNOT_EXPORT(message, help=f"end its name in {listing(_PACKAGES, 'or')}"))
+        require_packages(_PACKAGES[suffix])
+        on_cpu = replace(self, plan=self.plan.model_copy(update={"device": "cpu"}))
+        policy = on_cpu.learners(1).policy
+        group = policy.group_named(group)
+        assert self.folder is not None
+        subject = f"policy of {group} in run {self.folder.outcome().wandb_id}"
+        output = Output(path or self.folder.path / "policy.onnx", subject)
+        if not (path or output.is_free()):
+            output = Output(output.path.with_stem(f"policy-{group}"), subject).or_numbered()
+        output.require_free()
+        from shapewright.acting.export import exported, sampling_choice
+
+        samples = sampling_choice(policy, group, sample)
+        shown = self.config.printable_value("env").get("wrappers") or []  # hides variables' values
+        wrappers = [{"target": entry["target"], "args": entry.get("args") or {}} for entry in shown]
+        metadata = {"group": group, "samples": samples, "wrappers": _without_folders(wrappers)}
+        content, signature = exported(policy, group, suffix, sample=samples, metadata=metadata)
+        output.write(content)
+        return Exported(output.path, group, *signature, samples, wrappers)
 
     def video_file(self, path: Path | None) -> Output:
         """Returns the output for a video: `path`, or else a free name in the run's folder."""
@@ -145,10 +181,8 @@ class PolicySource:
 
     def write_video(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns the number of steps."""
-        learners, assignment = (
-            self.learners(1, render=True),
-            self.opponents().evaluation_assignment(),
-        )
+        learners = self.learners(1, render=True)
+        assignment = self.opponents().evaluation_assignment()
         from shapewright.acting.recording import video_frames
 
         is_set = self.config.value("eval.max_steps") is not MISSING
@@ -163,7 +197,8 @@ class PolicySource:
     def _evaluation_seed(self) -> int:
         from shapewright.acting.evaluation import evaluation_seed, held_out_seed
 
-        return evaluation_seed(self.plan) if self.seed is None else held_out_seed(self.seed)
+        plan = self.plan
+        return held_out_seed(plan.seed) if "seed" in self.overridden else evaluation_seed(plan)
 
     def send_to_wandb(self, video: Path, warn: Warn) -> None:
         assert self.folder is not None
@@ -204,12 +239,19 @@ class PolicySource:
         name = hashlib.sha256(f"{origin} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derive_seed(seed, episodes)
         exploring, assignment = acting.exploring(policy != "greedy"), self.opponents().assignment()
-        with (
-            new_rollout(acting, exploring, assignment, trace, env_seed) as rollout,
-            output.open() as file,
-        ):
+        collector = new_rollout(acting, exploring, assignment, trace, env_seed)
+        with collector as rollout, output.open() as file:
             recording = Recording(rollout)
             blocks = recording.blocks(episodes, name.hexdigest()[:6])
             build(writers[path.suffix], file=file, blocks=blocks)
         warn_of_cut_episodes(self.plan, recording.cut, episodes, trace.warn)
         return recording.steps
+
+
+def _without_folders(value: Any) -> Any:
+    """Shortens each absolute path to its last part, since the file is meant to be shared."""
+    if isinstance(value, Mapping):
+        return {_without_folders(key): _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_folders, value))
+    return _ABSOLUTE_FOLDER.sub(".../", value) if isinstance(value, str) else value

@@ -4,31 +4,29 @@ import os
 import signal
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from shapewright import machine
 from shapewright.config import Loader
 from shapewright.config.launch import MULTIRUN, Assignment, Launch, with_job_folder
+from shapewright.config.loader import APP
 from shapewright.config.overrides import parse
 from shapewright.config.sweeps import (
     JOBLIB,
     SUBMITIT_LOCAL,
     SweepSettings,
+    job_identity,
     job_overrides,
     sweep_settings,
 )
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
-from shapewright.preflight.checking import (
-    CheckTarget,
-    check_all,
-    compose_and_check,
-    on_jobs_machine,
-)
-from shapewright.preflight.search_direction import search_overrides
+from shapewright.preflight import checking
 from shapewright.runs.child_processes import STOP_SIGNALS, tethered_workers
 from shapewright.runs.distributed.launchers import outside_launcher_group
 from shapewright.runs.folder import SWEEP, RunFolder
@@ -38,13 +36,13 @@ from shapewright.runs.planning import with_memory_errors
 from shapewright.runs.reopening import is_code_current
 from shapewright.runs.trust import distrust_reason, is_trusting
 from shapewright.sweeps.command import Command
-from shapewright.sweeps.grid import in_free_folders, match_jobs
 from shapewright.sweeps.task import LOG, STOP, Finish, Task
 from shapewright.tracking.run_files import OUTCOME
 from shapewright.usercode.copies import read_copy
 from shapewright.usercode.discovery import Module, find_sources, imported_by
 
 BEST_TRIAL = "optimization_results.yaml"
+_STARTUP_FILES = {".hydra", ".lock", f"{APP}.log"}
 
 
 class Sweep:
@@ -64,18 +62,17 @@ class Sweep:
         loader, overrides = command.loader(), list(command.overrides)
         launch = Launch(loader, overrides, multirun=True)
         settings = sweep_settings(loader, overrides)
-        with on_jobs_machine(settings):
+        with checking.on_jobs_machine(settings):
             if settings.is_search:
                 diagnostics = _errors_of_every_trial(loader, settings)
             else:
-                diagnostics = with_memory_errors(
-                    check_all([CheckTarget(loader, overrides)]).diagnostics
-                )
+                report = checking.check_all([checking.CheckTarget(loader, overrides)])
+                diagnostics = with_memory_errors(report.diagnostics)
         if has_errors(diagnostics):
             raise Fault(*diagnostics)
         for diagnostic in diagnostics:
             warn(diagnostic)
-        search_overrides(loader, settings)
+        checking.search_overrides(loader, settings)
         if (folder := launch.folder) is None:
             raise Fault(FOLDER_UNUSABLE("`hydra.sweep.dir` must not depend on a job"))
         claim(folder)
@@ -91,9 +88,9 @@ class Sweep:
         changes = {"overrides": (*old.overrides, *hydra_overrides), "later": later}
         sweep = cls(folder, old.model_copy(update=changes))
         if overrides:  # check them now, so that a bad override is not stored
-            with sweep._in_original_cwd():
+            with sweep._in_cwd():
                 settings = sweep_settings(sweep.command.loader(), sweep.command.overrides)
-                with on_jobs_machine(settings):
+                with checking.on_jobs_machine(settings):
                     for job in sweep.jobs():
                         if job.has_begun:
                             check_for_resume(job, later)
@@ -108,21 +105,16 @@ class Sweep:
 
     def run(self, finish: Finish) -> None:
         command, is_new = self.command, not (self.folder / SWEEP).exists()
-        with (
-            outside_launcher_group(),
-            locked(self.folder),
-            self._in_original_cwd(),
-            ExitStack() as cleanup,
-        ):
+        with outside_launcher_group(), locked(self.folder), self._in_cwd(), ExitStack() as cleanup:
             loader, overrides = command.loader(), list(command.overrides)
             settings = sweep_settings(loader, overrides)
-            direction = search_overrides(loader, settings) if is_new else []
+            direction = checking.search_overrides(loader, settings) if is_new else []
             launch = Launch(loader, [*overrides, *direction], multirun=True)
             pending = None
             if not settings.is_search:
                 grid = list(map(job_overrides, settings.points(loader)))
                 self.count = len(grid)
-                with on_jobs_machine(settings):
+                with checking.on_jobs_machine(settings):
                     pending = grid if is_new else self._unfinished(launch, grid)
             command.write(self.folder)
             cleanup.enter_context(self._stoppable(is_local=settings.is_local))
@@ -151,7 +143,7 @@ class Sweep:
 
     def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
         """Returns the overrides of each job to launch, with overrides that set its folder."""
-        jobs = match_jobs(grid, existing := self.jobs())
+        jobs = _match_jobs(grid, existing := self.jobs())
         self.dropped = set(existing).difference(jobs)
         pending, missing = [], {}
         for position, job in enumerate(jobs):
@@ -161,7 +153,7 @@ class Sweep:
                 name, point = str(job.path.relative_to(self.folder)), job.outcome().overrides
                 number = int(name) if name.isdecimal() else position
                 pending.append(with_job_folder(point, number, name, has_begun=job.has_begun))
-        return [*pending, *in_free_folders(launch, self.folder, missing)]
+        return [*pending, *_in_free_folders(launch, self.folder, missing)]
 
     def _modules_for_new_jobs(self, loader: Loader, settings: SweepSettings) -> dict[str, Module]:
         """Returns the user's modules, preferring the copies in jobs that have already begun."""
@@ -184,7 +176,7 @@ class Sweep:
             return finished_result(job, self.command.later) is not None
         return False
 
-    def _in_original_cwd(self) -> AbstractContextManager[None]:
+    def _in_cwd(self) -> AbstractContextManager[None]:
         return chdir(self.command.cwd if Path(self.command.cwd).is_dir() else Path.cwd())
 
     @contextmanager
@@ -231,9 +223,8 @@ def _refuse_foreign_files(
 
 def _errors_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:
     """Returns the errors that all samples of a search share. Other errors cost only one trial."""
-    first, *others = [
-        compose_and_check(loader, point).diagnostics for point in settings.points(loader)
-    ]
+    points = settings.points(loader)
+    first, *others = [checking.compose_and_check(loader, point).diagnostics for point in points]
     errors = [d for d in with_memory_errors(first) if d.severity == "error"]
     for diagnostics in others:
         errors = [error for error in errors if any(error.message == d.message for d in diagnostics)]
@@ -247,3 +238,41 @@ def _cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
         n_jobs = launch.setting("launcher.n_jobs") or 1
         return max(1, cores // min(jobs, n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)))
     return max(1, cores // jobs) if launcher == SUBMITIT_LOCAL else None
+
+
+def _match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[RunFolder | None]:
+    """Returns each point's job or None. Among duplicates, takes the job with the most frames."""
+    by_identity = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: -job.outcome().frames):
+        by_identity[job_identity(job.outcome().overrides)].append(job)
+    candidates = (by_identity[job_identity(point)] for point in points)
+    return [matching.pop(0) if matching else None for matching in candidates]
+
+
+def _in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -> list[list[str]]:
+    """Returns the overrides that start each point in a free folder.
+
+    `points` are keyed by grid position, which becomes the job's number if that folder is free.
+    """
+    subdirs = {position: launch.job_subdir(point) for position, point in points.items()}
+    taken: set[str] = set()
+
+    def is_free(name: str) -> bool:
+        path = sweep / name
+        if name in taken or path.is_file():
+            return False
+        return all(entry.name in _STARTUP_FILES for entry in path.glob("*"))
+
+    launches = {}
+    for position in sorted(points, key=lambda position: not is_free(subdirs[position](position))):
+        subdir = subdirs[position]
+        number, name = position, subdir(position)
+        if not is_free(name):
+            if subdir(0) != subdir(1):
+                number = next(number for number in count() if is_free(subdir(number)))
+                name = subdir(number)
+            else:
+                name = next(filter(is_free, (f"{subdir(0)}-{copy}" for copy in count(2))))
+        taken.add(name)
+        launches[position] = with_job_folder(points[position], number, name, has_begun=False)
+    return [launches[position] for position in points]

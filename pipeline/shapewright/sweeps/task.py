@@ -12,9 +12,7 @@ from pathlib import Path
 from shapewright import machine
 from shapewright.config import Config
 from shapewright.config.launch import Assignment
-from shapewright.config.sweeps import (
-    JOBLIB,
-)
+from shapewright.config.sweeps import JOBLIB
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
@@ -114,7 +112,6 @@ def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> None:
     outcome = folder.outcome()
     if outcome.status == "running" and not is_locked(folder.path):
         was_stopped = -status in STOP_SIGNALS or status == 128 + signal.SIGINT
-        crash = ChildProcessError(
-            f"its process was ended {machine.describe_exit(status)}; see `{LOG}`"
-        )
-        folder.write_failure(outcome, KeyboardInterrupt() if was_stopped else crash)
+        crash = f"its process was ended {machine.describe_exit(status)}; see `{LOG}`"
+        error = KeyboardInterrupt() if was_stopped else ChildProcessError(crash)
+        folder.write_failure(outcome, error)

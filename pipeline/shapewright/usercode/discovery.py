@@ -195,8 +195,7 @@ def requirements() -> list[str]:
 @cache
 def _libraries() -> frozenset[str]:
     """Returns the packages that never count as user code, even in an editable install."""
-    plugins = (
-        entry.module.partition(".")[0] for entry in entry_points(group="shapewright.plugins")
-    )
+    entries = entry_points(group="shapewright.plugins")
+    plugins = (entry.module.partition(".")[0] for entry in entries)
     dependencies = (name.replace("-", "_") for name in requirements())
     return frozenset({"shapewright", "hydra", *plugins, *dependencies})

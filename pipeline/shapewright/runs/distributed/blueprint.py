@@ -26,7 +26,7 @@ class Blueprint(Frozen):
 
     plan: Plan
     borrowed: dict[str, Plan]
-    """The Plans of the runs that `init` and frozen policies name, by `loan` name."""
+    """The Plans of the runs that `init` and frozen policies name, by `source_key`."""
     folder: str
 
 

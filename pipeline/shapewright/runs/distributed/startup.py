@@ -20,9 +20,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 from shapewright.outputs import write_text
-from shapewright.runs.distributed.follower import follow
 from shapewright.runs.distributed.launchers import Launched, launched
-from shapewright.runs.distributed.leader import Followers
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import distributed_imported
 from shapewright.runs.reopening import load_config
@@ -54,7 +52,7 @@ def as_one_run(
         return lead()
     _is_inside = True
     try:
-        return _join_group(task, section, composed, _digest(composed, arguments), lead, warn)
+        return _join(task, section.timeout, composed, _digest(composed, arguments), lead, warn)
     finally:
         _is_inside = False
 
@@ -78,23 +76,19 @@ def remember_folder(folder: Path) -> None:
         _launchers_store().set(_folder_key(), os.fsencode(folder.absolute()))  # type: ignore[arg-type]
 
 
-def _join_group(
-    task: Launched,
-    section: DistributedSection,
-    config: Config,
-    digest: str,
-    lead: Callable[[], R],
-    warn: Warn,
+def _join(
+    task: Launched, timeout: float, config: Config, digest: str, lead: Callable[[], R], warn: Warn
 ) -> R | Result:
     with distributed_imported():
         from shapewright.backend.collectives import connected
         from shapewright.backend.rendezvous import Member, Rendezvous
         from shapewright.backend.store import on_loopback
+        from shapewright.runs.distributed.protocol import Followers, follow
 
     _commands.append(digest)
     with ExitStack() as cleanup:
         member = Member(task.rank, task.size, task.local_rank)
-        rendezvous = cleanup.enter_context(Rendezvous(_launchers_store(), member, section.timeout))
+        rendezvous = cleanup.enter_context(Rendezvous(_launchers_store(), member, timeout))
         with launched_as(task.size, task.local_size):
             restarted = folder_before_restart()  # before the leader can store a new folder
         digests = rendezvous.exchange(digest)

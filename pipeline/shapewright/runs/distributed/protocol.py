@@ -1,0 +1,147 @@
+"""The two sides of a distributed run. The leader (rank 0) writes files and sends instructions."""
+
+import json
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from shapewright.backend.collectives import alone, from_leader, gathered, receive, send
+from shapewright.backend.rendezvous import Rendezvous
+from shapewright.checker.resources import launched_as
+from shapewright.component.frozen import Frozen
+from shapewright.config import Config
+from shapewright.diagnostics import Diagnostic
+from shapewright.diagnostics.record import Warn
+from shapewright.learning.trained import SourceRuns, Trained
+from shapewright.learning.trainer import Trainer, saved_share
+from shapewright.plan import Plan
+from shapewright.runs.distributed.blueprint import Blueprint, digest_of, for_own_command
+from shapewright.runs.result import Result
+from shapewright.runs.signals import DeferredSignals, Stopped
+from shapewright.tracking import Sink
+
+Instruction = Literal["save", "continue", "end"]
+"""What the leader tells the followers to do between two iterations."""
+
+
+class IterationReport(Frozen):
+    """What a follower sends to the leader after an iteration."""
+
+    warnings: tuple[Diagnostic, ...]
+    will_stop: bool
+
+
+@dataclass(frozen=True)
+class Followers:
+    """The leader's connection to the other processes. `follow` is the other end."""
+
+    rendezvous: Rendezvous | None
+    """None if the run has only one process."""
+    pipes: Sequence[IO[bytes]] = ()
+    """The stdin of each follower that this process has started."""
+
+    def __bool__(self) -> bool:
+        return self.rendezvous is not None
+
+    def start(
+        self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: SourceRuns
+    ) -> Mapping[str, Any] | None:
+        """Makes the followers build their Trainers. Returns the leader's share of `saved`."""
+        if not self.rendezvous:
+            return saved
+        self.rendezvous.exchange()
+        size = self.rendezvous.member.size
+        plans = {name: trained.plan for name, trained in borrowed.items()}
+        # Not as JSON, which would turn the integer keys of an env's arguments into text.
+        blueprint = Blueprint(plan=plan, borrowed=plans, folder=str(folder)).model_dump()
+        for pipe in self.pipes:
+            with suppress(BrokenPipeError), pipe:  # `send` reports a follower that has died
+                pipe.write(digest_of(blueprint))
+        states = {name: trained.state for name, trained in borrowed.items()}
+        run = {"blueprint": blueprint, "states": states}
+        for rank in range(1, size):
+            send(run | {"saved": saved and saved_share(saved, rank, size)}, rank)
+        return saved and saved_share(saved, 0, size)
+
+    def barrier(self) -> None:
+        """Waits for all followers, even if they take longer than an iteration may."""
+        if self.rendezvous:
+            self.rendezvous.exchange()
+
+    def raise_if_failed(self) -> None:
+        if self.rendezvous:
+            self.rendezvous.raise_if_failed()
+
+    def gather_reports(self, warn: Warn) -> bool:
+        """Passes on the followers' warnings. Returns whether any follower was told to stop."""
+        reports = [IterationReport.model_validate_json(text) for text in gathered("")[1:]]
+        for report in reports:
+            for warning in report.warnings:
+                warn(warning)
+        return any(report.will_stop for report in reports)
+
+    def broadcast(self, instruction: Instruction) -> None:
+        from_leader(instruction)
+
+    @contextmanager
+    def detached(self) -> Iterator[None]:
+        """Acts as a single process in the block, so that a callback can evaluate or train."""
+        with alone(), launched_as(1, 1):
+            yield
+
+    def finish(self, result: Result) -> None:
+        """Sends the run's Result to the followers, which return it too."""
+        self.barrier()
+        plan, metrics = result.plan.model_dump_json(), json.dumps(result.metrics)
+        from_leader({"result": (str(result.folder), plan, metrics, result.wandb)})
+        self.barrier()
+
+
+def follow(rendezvous: Rendezvous, config: Config) -> Result:
+    """Trains with the leader, if anything is left to train, and returns the leader's Result.
+
+    `config` comes from this process's own command, and decides which code may be imported.
+    """
+    try:
+        rendezvous.exchange()
+        if "blueprint" in (message := receive(0)):
+            train_along(rendezvous, for_own_command(message["blueprint"], config), message)
+            rendezvous.exchange()
+            message = receive(0)
+        rendezvous.exchange()
+    except KeyboardInterrupt as stop:
+        raise (Stopped(signal.SIGTERM) if stop is rendezvous.failure else stop) from None
+    folder, plan, metrics, wandb = message["result"]
+    plan, metrics = Plan.model_validate_json(plan), tuple(json.loads(metrics))
+    return Result(Path(folder), plan, metrics, wandb, rendezvous.member.rank)
+
+
+def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str, Any]) -> None:
+    """Builds a follower's Trainer, and trains until the leader says to end."""
+    warnings: list[Diagnostic] = []
+    with DeferredSignals() as signals, signals.refusing_exit(), ExitStack() as cleanup:
+        states, plan, folder = message["states"], blueprint.plan.per_process(), blueprint.folder
+        runs = {name: Trained(source, states[name]) for name, source in blueprint.borrowed.items()}
+        scratch = Path(folder) if Path(folder).is_dir() else None
+        build = partial(Trainer, plan, Sink(), scratch, source_runs=runs, warn=warnings.append)
+        trainer = cleanup.enter_context(build(saved=message.pop("saved")))
+        rendezvous.exchange()
+        for _ in trainer.train(rendezvous.raise_if_failed):
+            report = IterationReport(warnings=tuple(warnings), will_stop=signals.will_stop())
+            gathered(report.model_dump_json())
+            warnings.clear()
+            if _next_instruction(trainer) == "end":
+                return
+        _next_instruction(trainer)  # the run was resumed with nothing left to train
+
+
+def _next_instruction(trainer: Trainer) -> Instruction:
+    """Takes part in any checkpoints, and returns the first instruction that is not `save`."""
+    instruction: Instruction = "save"
+    while (instruction := from_leader(instruction)) == "save":
+        trainer.state_dict()
+    return instruction
