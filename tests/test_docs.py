@@ -11,10 +11,10 @@ import torchrl.data
 import yaml
 
 import shapewright
-from acting import TorchRlEnv
 from datasets import thirteen_states
 from experiments import ROOT, training, untimed, written
 from processes import in_a_forked_process
+from shapewright.acting.torchrl_adapter import ParentEnv
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -44,9 +44,14 @@ def test_each_declaration_of_the_tutorial_becomes_the_composite_beside_it(declar
     }
     expected = eval(code, {**vars(torchrl.data), "torch": torch})
     with training(config, "collector.frames_per_batch=2") as run:
-        env = TorchRlEnv(run.source.collector.env, run.learners.plan)
+        plan = run.learners.plan
+        env = ParentEnv(
+            plan.specs(plan.transforms[-1].stage if plan.transforms else "env"), None, None
+        )
         live = env.full_observation_spec.clone().update(env.full_action_spec)
-        assert expected.is_in(env.rand_action(env.reset()).select(*expected.keys(True, True)))
+        assert expected.is_in(
+            run.source.collector.collect()[:, 0].select(*expected.keys(True, True))
+        )
     for name in groups:
         del live[name, "mask"]
     assert live == expected

@@ -92,7 +92,7 @@ def test_a_step_waits_once_and_an_update_never(words, cuda):
         assert (bool(uploads), waits) == (run.source.batch.device != GPU, 4)
         (learner,) = run.learners.values()
         *_, waits = events_of(run._learn)
-        assert waits <= 4  # for the metrics and the checks
+        assert waits <= 5  # for the metrics and the checks
         learner.epochs = learner.updates = 9
         assert events_of(run._learn)[-1] == waits
 

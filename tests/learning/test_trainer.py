@@ -79,7 +79,7 @@ def test_large_samples_train_on_several_threads_with_the_same_result(monkeypatch
 @pytest.mark.trains
 def test_a_component_whose_rule_is_wrong_is_caught_by_the_trace(monkeypatch):
     monkeypatch.setattr(
-        "shapewright_plugins.transforms.values_impl.cast", lambda x, dtype: x[..., :2]
+        "shapewright_plugins.transforms.values.functions.cast", lambda x, dtype: x[..., :2]
     )
     config = clock(sections={"transforms": [{"type": "cast", "dtype": "float32"}]})
     with pytest.raises(Fault) as stop:

@@ -231,7 +231,7 @@ def test_probe_tells_of_habits_that_need_no_option():
     text, problems = probed("Quiz", pays="last")
     assert ("fills one array" in text, "that `last()` gives" in text, problems) == (True, True, [])
     assert "observe_waiting" not in text
-    assert "paid after they have died" in probed("Sacrifice", forced=True)[0]
+    assert "get rewards after they have died" in probed("Sacrifice", forced=True)[0]
 
 
 @pytest.mark.parametrize("pays", ["last", "stale", "rewards"])

@@ -35,7 +35,7 @@ class Actor:
     ) -> None:
         plan = policy.plan
         self._policy, self._exploring, self._device = policy, exploring, device
-        self._trace = trace if policy.is_planned else None
+        self._trace = trace if is_training else None
         self.transforms = TransformChain(plan, trace, device)
         self.transforms.load_statistics(policy.statistics)
         if not is_training:

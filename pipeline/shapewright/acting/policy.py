@@ -56,12 +56,6 @@ class RunPolicy:
     """Whether sampled actions scored better than greedy ones. None before any evaluation."""
 
     @property
-    def is_planned(self) -> bool:
-        """Whether these are the Plan's own learners, whose outputs its `policy` stage predicts."""
-        is_random = any(isinstance(policy, RandomPolicy) for policy in self.policies.values())
-        return self.policies.keys() == self.plan.learning.keys() and not is_random
-
-    @property
     def stochastic(self) -> set[str]:
         """The groups whose policy was trained as a distribution over actions."""
         return {group for group, policy in self.policies.items() if _is_stochastic(policy)}

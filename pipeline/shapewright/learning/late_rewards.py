@@ -38,10 +38,10 @@ class LateRewards:
         Until there is an estimate for an agent, its death gets the critic's value, and so has no
         advantage.
         """
-        rewards: Tensor = steps.outcomes.get("reward").clone()
+        rewards = steps.outcomes["reward"].clone()
         alive, ends = steps.alive[..., None], steps.ends[..., None]
         gamma = 1 if "acting" in steps.outcomes else self._gamma  # as for an agent that waits
-        dies = alive & steps.outcomes.get("terminated")
+        dies = alive & steps.outcomes["terminated"]
         is_open = dies & (_count_from_here(ends) == 0) & (_count_from_here(alive) == 1)
         is_over = (alive | ends).any(1)
         if self.sums is None and sum_over_processes((~alive & (rewards != 0)).sum()):

@@ -195,7 +195,7 @@ def _refuse_missing_history(
 def _trace_policy(steps: Mapping[str, Tensor], learners: Learners) -> None:
     """Runs the policies once on the dataset's frames, to compare their outputs with the Plan."""
     frames = torch.arange(learners.plan.envs) % len(steps[following("done")])
-    actor = Actor(learners.policy, (), learners.trace)
+    actor = Actor(learners.policy, (), learners.trace, is_training=True)
     actor.inputs = {key: tensor[frames] for key, tensor in steps.items() if is_carried(key)}
     actor.act()
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import tensordict
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -12,6 +11,7 @@ from shapewright.learning.means import has_next_value
 from shapewright.shapes.keys import NEXT
 
 _ROWS_AT_ONCE = 2048
+_OUTCOMES = ("reward", "done", "terminated", "acting")
 
 
 class Trajectories:
@@ -19,10 +19,11 @@ class Trajectories:
 
     def __init__(self, context: LearnerContext, batch: TensorDictBase) -> None:
         self._context, self._batch = context, batch
-        keys = ("reward", "done", "terminated", "acting")
-        chunks = (chunk[context.group] for chunk in self._chunks(batch[NEXT].reshape(-1)))
-        parts = [chunk.select(*keys, strict=False) for chunk in chunks]
-        self.outcomes: TensorDictBase = tensordict.cat(parts).unflatten(0, batch.shape)
+        keys = [key for key in _OUTCOMES if key in batch[NEXT, context.group]]
+        chunks = [c[context.group].select(*keys) for c in self._chunks(batch[NEXT].reshape(-1))]
+        self.outcomes = {
+            k: torch.cat([c[k] for c in chunks]).unflatten(0, batch.shape) for k in keys
+        }
         """After each step: `reward`, `done`, `terminated` and, if agents take turns, `acting`."""
         self.alive, self.acting = (w.to(context.device) > 0 for w in context.loss_weights(batch))
         """`[env, time, agent]` masks, before each step."""

@@ -56,6 +56,6 @@ def test_a_file_of_a_random_network_is_not_written(algorithm, sample):
     config = echo({"observation": box(2), "action": box(1, low=-1, high=1)}, model=model)
     overrides = [f"algorithm={algorithm}", "algorithm.updates=1", "algorithm.warmup_frames=0"]
     folder = shapewright.run(config, *overrides).folder
-    with pytest.raises(shapewright.Fault, match="acts otherwise"):
+    with pytest.raises(shapewright.Fault, match="acts differently"):
         shapewright.export(folder, "p.pt2", sample=sample)
     assert not Path("p.pt2").exists()

@@ -38,7 +38,7 @@ def test_it_reads_the_replayed_actions_of_the_living_and_then_the_target_actors(
         next(run.train())
         sample = next(run.source.samplers["reds"].samples(1))
         reds, blues = (run.learners[group] for group in ("reds", "blues"))
-        for_reds, for_blues = reds._completed(sample), blues._completed(sample)
+        for_reds, for_blues = reds._with_loss_inputs(sample), blues._with_loss_inputs(sample)
         assert torch.equal(
             for_reds["blues", "taken_action"].argmax(-1) + 1, sample["blues", "action"]
         )
@@ -67,7 +67,7 @@ def test_a_discrete_critic_reads_its_teammates_choices_and_not_its_own(critic):
     with training(config, "algorithm=masac", f"model.groups.reds.critic={critic}", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
-        sample = learner._completed(next(run.source.samplers["reds"].samples(1)))
+        sample = learner._with_loss_inputs(next(run.source.samplers["reds"].samples(1)))
         critic = type(learner.critics)(learner.context, shared=True)
         before = critic(sample)
         sample["reds", "taken_action"][:, 0] = sample["reds", "taken_action"][:, 0].roll(1, -1)
@@ -79,7 +79,7 @@ def test_a_team_critic_sends_each_agent_the_gradient_of_its_own_value_alone():
     with training(two_groups(NUMBERS, NUMBERS), "algorithm=maddpg", "model=attention", FEW) as run:
         next(run.train())
         learner = run.learners["reds"]
-        sample = learner._completed(next(run.source.samplers["reds"].samples(1)))
+        sample = learner._with_loss_inputs(next(run.source.samplers["reds"].samples(1)))
         draws = sample["reds", "raw_action"].clone().requires_grad_()
         values = learner.critic(sample, draws)
         assert torch.allclose(values, learner.critic(sample, draws.detach()), atol=1e-6)

@@ -98,6 +98,7 @@ def minibatch(specs, **more):
 def losses(learner, batch):
     """The metrics of an update, with the TD errors of the living."""
     found = learner.update(batch)
+    assert found.pop("_stepped")
     errors = found.pop("td_error", torch.zeros(1, 0))[0, :2].tolist()
     found = {name: value.item() for name, value in found.items()}
     return found | {f"td_error_{agent}": error for agent, error in enumerate(errors)}
@@ -196,7 +197,6 @@ def test_ppo(name, share_trunk, errors):
         entropy=ENTROPY,
         kl=(0.5 - log(1.5) - 0.5 - log(0.5)) / 2,
         clip_fraction=1,
-        is_made=1,
     )
 
 
@@ -205,24 +205,24 @@ def test_an_agent_that_waits_for_its_turn_trains_ppos_critic_and_not_its_actor()
     assert (found["loss_objective"], found["loss_critic"]) == pytest.approx((-2.4, 1.25))
 
 
-def q_learner(name, network, **options):
+def q_learner(name, **options):
     """Q is `[x, 2x, 100]`, and its target `[8x, 4x, 200]`."""
     learner = learner_of(name, CHOICE, **options)
-    set_layer(learner, network, [0, 0, 100], [1, 2, 0])
-    set_layer(learner, f"target_{network}", [0, 0, 200], [8, 4, 0])
+    set_layer(learner, "q.", [0, 0, 100], [1, 2, 0])
+    set_layer(learner, "target_q", [0, 0, 200], [8, 4, 0])
     return learner
 
 
 def test_iql_values_its_own_best_legal_action_by_the_target_network():
     errors = (1 + 0.25 * 8) - 1, 4 - 3
-    assert losses(q_learner("iql", "value_network"), minibatch(CHOICE)) == close_to(
+    assert losses(q_learner("iql"), minibatch(CHOICE)) == close_to(
         loss_value=(errors[0] ** 2 + errors[1] ** 2) / 2, td_error_0=errors[0], td_error_1=errors[1]
     )
 
 
 def test_each_of_a_windows_rewards_is_standardised_over_the_living():
     """A step pays agent 0 on average 1 / 1.5, and agent 1 is paid 3: they become -1 and 1."""
-    learner = q_learner("iql", "value_network", normalize_rewards=True)
+    learner = q_learner("iql", normalize_rewards=True)
     errors = abs((-1.5 + 0.25 * 8) - 1), abs(1 - 4)
     assert losses(learner, minibatch(CHOICE)) == close_to(
         loss_value=(errors[0] ** 2 + errors[1] ** 2) / 2, td_error_0=errors[0], td_error_1=errors[1]
@@ -231,7 +231,7 @@ def test_each_of_a_windows_rewards_is_standardised_over_the_living():
 
 
 def test_a_mixer_standardises_the_teams_reward_by_all_that_it_has_seen():
-    learner = q_learner("vdn", "local_value_network", normalize_rewards=True, lr=1e-12, tau=1e-12)
+    learner = q_learner("vdn", normalize_rewards=True, lr=1e-12, tau=1e-12)
     first, second = (losses(learner, with_late_pay(each))["td_error_0"] for each in (5, 11))
     assert (first, second) == pytest.approx((5 - 0.25 * 8, 5 - (1.5 + 0.25 * 8)))
 
@@ -250,7 +250,7 @@ def test_adams_first_step_moves_the_critic_by_its_own_rate(name):
 
 def test_an_importance_weight_scales_its_rows_loss():
     batch = minibatch(CHOICE).set("priority_weight", torch.tensor([0.5, 1.0]))
-    assert losses(q_learner("iql", "value_network"), batch)["loss_value"] == pytest.approx(1.25)
+    assert losses(q_learner("iql"), batch)["loss_value"] == pytest.approx(1.25)
 
 
 def with_late_pay(reward):
@@ -262,7 +262,7 @@ def with_late_pay(reward):
 
 @pytest.mark.parametrize(("double_q", "next_value"), [(False, 16), (True, 8)])
 def test_vdn_sums_the_living_agents_values_and_divides_rewards_by_all(double_q, next_value):
-    learner = q_learner("vdn", "local_value_network", double_q=double_q)
+    learner = q_learner("vdn", double_q=double_q)
     error = ((1 + 3 + 5) / 3 + 0.25 * next_value) - (1 + 4)
     assert losses(learner, with_late_pay(5)) == close_to(
         loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
@@ -270,12 +270,12 @@ def test_vdn_sums_the_living_agents_values_and_divides_rewards_by_all(double_q, 
 
 
 def test_qmix_mixes_them_with_positive_weights():
-    learner, mix = q_learner("qmix", "local_value_network", mixing_width=1), "params.module.mix"
+    learner = q_learner("qmix", mixing_width=1)
     for layer, bias in {"w_1": [-2, 3, 5], "b_1": 1, "w_final": -0.5}.items():
-        set_layer(learner, f"mixer_network_{mix}.hyper_{layer}", bias)
-    set_layer(learner, f"mixer_network_{mix}.V.2", 1)
-    set_layer(learner, f"target_mixer_network_{mix}.hyper_w_1", 1)
-    set_layer(learner, f"target_mixer_network_{mix}.hyper_w_final", 2)
+        set_layer(learner, f"mixer.mix.hyper_{layer}", bias)
+    set_layer(learner, "mixer.mix.V.2", 1)
+    set_layer(learner, "target_mixer.mix.hyper_w_1", 1)
+    set_layer(learner, "target_mixer.mix.hyper_w_final", 2)
     error = ((1 + 3 + 2) / 3 + 0.25 * 2 * 8) - (0.5 * (2 * 1 + 3 * 4 + 1) + 1)
     assert losses(learner, with_late_pay(2)) == close_to(
         loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
@@ -293,10 +293,10 @@ def test_qmix_mixes_them_with_positive_weights():
 )
 def test_ddpg(name, critic, target, errors, own_values):
     learner = learner_of(name, NUMBER)
-    set_layer(learner, "actor_network", atanh(0.5))
-    set_layer(learner, "target_actor_network", atanh(-0.5))
-    set_layer(learner, "value_network", 0, *critic)
-    set_layer(learner, "target_value_network", 0, *target)
+    set_layer(learner, "actor.", atanh(0.5))
+    set_layer(learner, "target_actor", atanh(-0.5))
+    set_layer(learner, "critic", 0, *critic)
+    set_layer(learner, "target_critic", 0, *target)
     assert losses(learner, minibatch(NUMBER)) == close_to(
         loss_value=(errors[0] ** 2 + errors[1] ** 2) / 2,
         loss_actor=-sum(own_values) / 2 + 0.001 * atanh(0.5) ** 2,
@@ -309,8 +309,8 @@ def test_ddpg(name, critic, target, errors, own_values):
 def test_maddpgs_actor_is_valued_beside_the_chosen_teammate_actions(teammates, mean_value):
     """Q is the teammate's action: -0.5 and 0.5 in the buffer, and 0.5 from the current actor."""
     learner = learner_of("maddpg", NUMBER, teammate_actions=teammates)
-    set_layer(learner, "actor_network", atanh(0.5))
-    set_layer(learner, "value_network", 0, 0, 0, 0, 1, 1, 1)
+    set_layer(learner, "actor.", atanh(0.5))
+    set_layer(learner, "critic", 0, 0, 0, 0, 1, 1, 1)
     loss = losses(learner, minibatch(NUMBER))["loss_actor"]
     assert loss == pytest.approx(-mean_value + 0.001 * atanh(0.5) ** 2, abs=1e-6)
 
@@ -323,9 +323,9 @@ def without_errors(found):
 def test_discrete_sac(name, state):
     """Critics are `[x, 2x]` and `[2x, 3x]`, plus the state's share. The lesser target is 4x."""
     learner = learner_of(name, CHOICE, temperature=0.5, entropy_share=0.3)
-    set_layer(learner, "actor_network", LOGITS)
-    set_layer(learner, "qvalue", [0, 0, 100], [[1, 2, 0], [2, 3, 0]], *[state] * bool(state))
-    set_layer(learner, "target_qvalue", [0, 0, 200], [[4, 8, 0], [8, 4, 0]])
+    set_layer(learner, "actor.", LOGITS)
+    set_layer(learner, "critics", [0, 0, 100], [[1, 2, 0], [2, 3, 0]], *[state] * bool(state))
+    set_layer(learner, "target_critics", [0, 0, 200], [[4, 8, 0], [8, 4, 0]])
     target = 1 + 0.25 * (8 + 0.5 * ENTROPY)
     errors = [q + state - y for q, y in [(1, target), (2, target), (4, 3), (6, 3)]]
     assert without_errors(losses(learner, minibatch(CHOICE))) == close_to(
@@ -339,7 +339,7 @@ def test_discrete_sac(name, state):
 
 def test_sac_pays_no_entropy_bonus_while_an_agent_waits_for_its_turn():
     learner, batch = learner_of("isac", CHOICE, temperature=0.5), minibatch(CHOICE)
-    set_layer(learner, "actor_network", LOGITS)
+    set_layer(learner, "actor.", LOGITS)
     batch["next", "team", "acting"] = torch.zeros(2, 3, dtype=torch.bool)
     assert losses(learner, batch)["td_error_0"] == 1  # the reward alone, as all values are 0
 
@@ -351,9 +351,9 @@ SQUASHED = PEAK - log(1 - 0.5**2)
 def continuous_sac(name, others=(), **options):
     """The policy takes 0.5. The critics are `x + 2a` and `2x + 2a`, the lesser target 4x."""
     learner, state = learner_of(name, NUMBER, **options), [0] * bool(others)
-    set_layer(learner, "actor_network", [atanh(0.5), 0])
-    set_layer(learner, "qvalue", 0, [[1], [2]], *state, 2, *others)
-    set_layer(learner, "target_qvalue", 0, [[8], [4]])
+    set_layer(learner, "actor.", [atanh(0.5), 0])
+    set_layer(learner, "critics", 0, [[1], [2]], *state, 2, *others)
+    set_layer(learner, "target_critics", 0, [[8], [4]])
     return without_errors(losses(learner, minibatch(NUMBER)))
 
 
@@ -378,7 +378,7 @@ def test_continuous_sac(name, teammate):
 )
 def test_bc(specs, outputs, errors):
     learner = learner_of("bc", specs)
-    set_layer(learner, "copies", outputs)
+    set_layer(learner, "actor", outputs)
     assert losses(learner, minibatch(specs)) == close_to(
         loss_actor=sum(errors) / 2, td_error_0=errors[0], td_error_1=errors[1]
     )
@@ -421,7 +421,7 @@ def test_continuous_crr():
 
 
 def test_discrete_cql_adds_its_penalty_to_iqls_loss():
-    found = losses(q_learner("cql", "value_network", conservatism=2), minibatch(CHOICE))
+    found = losses(q_learner("cql", conservatism=2), minibatch(CHOICE))
     penalties = log(exp(1) + exp(2)) - 1, log(exp(2) + exp(4)) - 4
     assert found == close_to(
         loss_value=2.5, loss_conservative=2 * sum(penalties) / 2, td_error_0=2, td_error_1=1

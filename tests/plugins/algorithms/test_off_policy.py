@@ -82,7 +82,7 @@ def test_the_lstm_recalls_a_sign(name):
 def test_the_state_is_planned_carried_and_cleared_at_an_episodes_start(name):
     plan = plan_of(clock(length=3, steps=6), f"algorithm={name}", "model={type:gru,units:2}")
     assert str(plan.specs("buffer")["team.hidden"]) == "[env=2, time=6, agent=2, unit=2]"
-    batch = run_and_compare(plan)[0].batch
+    batch = run_and_compare(plan)[0].source.batch
     assert batch["team", "hidden"][0].any(-1).all(-1).tolist() == [0, 1, 1, 0, 1, 1]
     assert torch.equal(batch["team", "hidden"][:, 1:3], batch["team", "next_hidden"][:, :2])
 

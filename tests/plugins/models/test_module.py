@@ -21,7 +21,7 @@ from experiments import (
     training,
     written,
 )
-from shapewright.learning.networks import built
+from shapewright.learning.networks import build_network
 
 CHOICES, NUMBERS = discrete(3), box(2, low=-1, high=1)
 ALGORITHMS = {
@@ -74,8 +74,8 @@ def test_it_is_told_each_inputs_name_and_shape():
     )
     networks = plan_of(config, "algorithm=maddpg").learning["team"].networks
     own = {"observation.board": (2, 2, 3), "observation.pair": (5,), "observation.clock": (1,)}
-    assert built(networks["actor"], 2).module.inputs == own
-    assert built(networks["critic"], 2).module.inputs == own | {
+    assert build_network(networks["actor"], 2).module.inputs == own
+    assert build_network(networks["critic"], 2).module.inputs == own | {
         "state": (6,),
         "action": (2,),
         "other_actions": (2, 2),

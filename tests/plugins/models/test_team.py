@@ -5,7 +5,7 @@ import torch
 
 import shapewright
 from experiments import box, checked, discrete, experiment, only, plan_of
-from shapewright.learning.networks import built
+from shapewright.learning.networks import build_network
 
 SPECS = {"observation": {"bit": discrete(2), "place": box(1, low=0, high=9)}, "action": discrete(2)}
 NEAR = {"type": "gnn", "radius": 1, "position": "observation.place"}
@@ -40,7 +40,7 @@ def test_only_a_team_model_names_a_partners_bit(model, agents, solves):
 def test_they_pass_the_trial_and_treat_all_agents_alike(model):
     report = shapewright.check(whisper(model, 4), build=True)
     assert not report.diagnostics
-    network = built(report.plan.learning["team"].networks["actor"], 4)
+    network = build_network(report.plan.learning["team"].networks["actor"], 4)
     inputs, order = (torch.randint(2, (5, 4)), 2 * torch.rand(5, 4, 1)), [2, 0, 3, 1]
     alive = torch.tensor([True, False, True, True]).repeat(5, 1)
     moved = network(*(x[:, order] for x in inputs), alive=alive[:, order])
@@ -48,7 +48,7 @@ def test_they_pass_the_trial_and_treat_all_agents_alike(model):
 
 
 def test_a_teammate_is_read_up_to_the_radius():
-    network = built(plan_of(whisper(NEAR, 3)).learning["team"].networks["actor"], 3)
+    network = build_network(plan_of(whisper(NEAR, 3)).learning["team"].networks["actor"], 3)
     places, alive = torch.tensor([[[0.0], [1.0], [1.01]]]), torch.ones(1, 3, dtype=torch.bool)
 
     def first_output(*bits):

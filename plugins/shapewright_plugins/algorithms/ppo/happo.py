@@ -19,11 +19,10 @@ def update_in_turn(learners: list["HappoLearner"], sampler: BatchSampler) -> Non
     it. So it responds to their new policies, and not to those that collected the batch.
     """
     agents = [(learner, agent) for learner in learners for agent in range(learner.context.agents)]
-    factor = None
+    factor = learners[0].ones[:-1]
     for index in learners[0].context.permutation(len(agents)):
         learner, agent = agents[index]
-        ratios = learner.learn_agent(sampler, agent, factor)
-        factor = ratios if factor is None else factor * ratios
+        factor = factor * learner.learn_agent(sampler, agent, factor)
 
 
 class HappoLearner(PpoLearner):
@@ -35,7 +34,7 @@ class HappoLearner(PpoLearner):
         """Also numbers the frames, so that a minibatch's rows can look up their ratios."""
         self._updates: list[dict[str, Tensor]] = []
         stores = super().prepare(batch)
-        self._ones = stores["advantage"].new_ones(batch.numel() + 1)
+        self.ones = stores["advantage"].new_ones(batch.numel() + 1)
         """A ratio for each frame, and a last one that absorbs the rows without an action."""
         numbers = torch.arange(batch.numel()).view(*batch.shape, 1)
         return {**stores, "frame": numbers.repeat(1, 1, self.context.agents)}
@@ -43,14 +42,13 @@ class HappoLearner(PpoLearner):
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return self.metrics(self._updates)
 
-    def learn_agent(self, sampler: BatchSampler, agent: int, factor: Tensor | None) -> Tensor:
+    def learn_agent(self, sampler: BatchSampler, agent: int, factor: Tensor) -> Tensor:
         """Updates one agent, with a `factor` for each frame. Returns its new ratio in each."""
         with self.only_agent(agent):
             for _ in range(self.epochs):
                 for minibatch in sampler.epoch():
                     agents = minibatch[self.context.group]
-                    if factor is not None:
-                        agents["advantage"] = agents["advantage"] * factor[agents["frame"], None]
+                    agents["advantage"] = agents["advantage"] * factor[agents["frame"], None]
                     self._updates.append(self.update(minibatch))
             return self._ratios(sampler)
 
@@ -79,7 +77,7 @@ class HappoLearner(PpoLearner):
     @torch.no_grad()
     def _ratios(self, sampler: BatchSampler) -> Tensor:
         """Returns the agent's probability ratio in each frame, or 1 where it did not act."""
-        ratios = self._ones.clone()
+        ratios = self.ones.clone()
         for minibatch in sampler.epoch():
             agents, (outputs, _) = minibatch[self.context.group], self.actor.unroll(minibatch)
             distribution = self.policy.distribution_of(outputs, agents.get("action_mask", None))

@@ -30,17 +30,21 @@ _LEAST_LOG_RATIO = -69.0
 
 
 def advantages(
-    values: Tensor, next_values: Tensor, outcomes: TensorDictBase, gamma: float, gae_lambda: float
+    values: Tensor,
+    next_values: Tensor,
+    outcomes: Mapping[str, Tensor],
+    gamma: float,
+    gae_lambda: float,
 ) -> tuple[Tensor, Tensor]:
     """Returns GAE advantages and value targets, `[env, time, agent, 1]`.
 
     A truncated step is bootstrapped. Steps in which an agent waits for its turn are not discounted,
     so the rewards that it gets then count for its last move.
     """
-    done, terminated = outcomes.get("done"), outcomes.get("terminated")
+    done, terminated = outcomes["done"], outcomes["terminated"]
     waits = ~outcomes.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
     discount, decay = (torch.where(waits, 1.0, factor) for factor in (gamma, gae_lambda))
-    deltas = outcomes.get("reward") + discount * next_values * ~terminated - values
+    deltas = outcomes["reward"] + discount * next_values * ~terminated - values
     carries = discount * decay * ~done
     backwards = [torch.zeros_like(deltas[:, 0])]
     for delta, carry in zip(deltas.unbind(_TIME)[::-1], carries.unbind(_TIME)[::-1], strict=True):
@@ -125,7 +129,7 @@ class PpoLearner(GradientLearner):
         values = old_values
         if self.normalize_values:
             values, next_values = map(self.value_norm.denormalise, (values, next_values))
-        outcomes = steps.outcomes.set("reward", self._late_rewards.credit(steps, values))
+        outcomes = steps.outcomes | {"reward": self._late_rewards.credit(steps, values)}
         advantage, target = advantages(values, next_values, outcomes, self.gamma, self.gae_lambda)
         if self.share_parameters:
             advantage = standardise(advantage, steps.acting)
