@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from launching import as_slurm, as_torchrun
-from shapewright.backend.store import on_loopback
+from shapewright.backend.rendezvous import on_loopback
 from shapewright.runs.distributed import startup
 from shapewright.runs.distributed.launchers import launched
 
@@ -32,7 +32,7 @@ def set_variables(monkeypatch):
 def test_a_single_node_ignores_master_addr(variables, bound, reached, set_variables, monkeypatch):
     set_variables(variables | {"MASTER_ADDR": "node.invalid"})
     monkeypatch.setattr("socket.create_server", create_server := Mock())
-    monkeypatch.setattr("shapewright.backend.store.store_at", store_at := Mock())
+    monkeypatch.setattr("shapewright.backend.rendezvous.store_at", store_at := Mock())
     monkeypatch.setattr("torch.distributed.PrefixStore", Mock())
     startup._launchers_store.__wrapped__()
     create_server.assert_called_once_with((bound, 29500))

@@ -16,7 +16,7 @@ from experiments import ROOT, clock, lines, untimed, wandb_ids, written
 from launching import as_slurm, as_torchrun, end_hung_process_sooner, free_port, launched
 from processes import iterations_of, started, status_of, wait_until
 from shapewright.backend import checkpoints
-from shapewright.backend.store import store_at
+from shapewright.backend.rendezvous import store_at
 from shapewright.tracking import JsonlSink
 
 pytestmark = pytest.mark.trains

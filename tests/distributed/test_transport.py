@@ -15,8 +15,7 @@ from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.backend import collectives
 from shapewright.backend.messages import decode, encode
-from shapewright.backend.rendezvous import Member, Rendezvous
-from shapewright.backend.store import on_loopback, store_at
+from shapewright.backend.rendezvous import Member, Rendezvous, on_loopback, store_at
 
 
 def test_plain_data_keeps_its_types():

@@ -10,8 +10,7 @@ from pathlib import Path
 from processes import fork_server, started
 from shapewright.backend import rendezvous
 from shapewright.backend.collectives import connected
-from shapewright.backend.rendezvous import Member, Rendezvous
-from shapewright.backend.store import on_loopback, store_at
+from shapewright.backend.rendezvous import Member, Rendezvous, on_loopback, store_at
 
 
 def free_port():

@@ -3,9 +3,8 @@
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
@@ -24,91 +23,78 @@ T = TypeVar("T")
 _NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
 """By default, torch aborts the process after an NCCL error. With these, `wait` raises it."""
 _NCCL_POLL_SECONDS = 1e-4
-
-
-@dataclass
-class _Group:
-    rendezvous: Rendezvous
-    nccl: Any = None
-    """The group for GPU tensors, if no two processes share a GPU. Everything else uses Gloo."""
-
-
-_groups: list[_Group | None] = [None]
+_stack: list[Rendezvous | None] = [None]
+"""The last entry is the current rendezvous, or None if this process acts alone."""
 
 
 @contextmanager
 def connected(rendezvous: Rendezvous) -> Iterator[None]:
     """Within this context, the functions of this module span all processes of the rendezvous."""
-    member, timeout = rendezvous.member, timedelta(seconds=rendezvous.timeout)
+    rank, size, _ = rendezvous.member
+    store, timeout = rendezvous.store, timedelta(seconds=rendezvous.timeout)
     if dist.is_initialized():
         message = "this process has a group of `torch.distributed` already"
         raise Fault(PROCESS_FAILED(message, help="leave `init_process_group` to the run"))
     with rendezvous.waiting():
-        dist.init_process_group(
-            "gloo",
-            store=rendezvous.store,
-            rank=member.rank,
-            world_size=member.size,
-            timeout=timeout,
-        )
-    _groups.append(group := _Group(rendezvous))
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+    _stack.append(rendezvous)
     try:
         yield
     except BaseException as error:
         rendezvous.report(error)  # before the others find the connections closed
-        if group.nccl:
-            group.nccl.abort()  # destroying it would wait for a call that may never finish
+        if rendezvous.nccl:
+            rendezvous.nccl.abort()  # destroying it would wait for a call that may never finish
         raise
     finally:
-        _groups.pop()
+        _stack.pop()
         dist.destroy_process_group()
 
 
 @contextmanager
 def alone() -> Iterator[None]:
     """Within this context, the functions of this module act as if there were one process."""
-    _groups.append(None)
+    _stack.append(None)
     try:
         yield
     finally:
-        _groups.pop()
+        _stack.pop()
 
 
 def current_rendezvous() -> Rendezvous | None:
-    return group.rendezvous if (group := _groups[-1]) else None
+    return _stack[-1]
 
 
 def rank() -> int:
     """Returns this process's number, from 0."""
-    return group.rendezvous.member.rank if (group := _groups[-1]) else 0
+    return rendezvous.member.rank if (rendezvous := _stack[-1]) else 0
 
 
 def local_rank() -> int:
     """Returns this process's number among the processes on this machine."""
-    return group.rendezvous.member.local_rank if (group := _groups[-1]) else 0
+    return rendezvous.member.local_rank if (rendezvous := _stack[-1]) else 0
 
 
 def world_size() -> int:
     """Returns how many processes the run has."""
-    return group.rendezvous.member.size if (group := _groups[-1]) else 1
+    return rendezvous.member.size if (rendezvous := _stack[-1]) else 1
 
 
 def use_device(device: torch.device) -> None:
     """Switches to NCCL for GPU tensors, if every process has a GPU of its own."""
-    if not (group := _groups[-1]):
+    if not (rendezvous := _stack[-1]):
         return
     is_usable = device.type == "cuda" and dist.is_nccl_available()
     gpu = str(torch.cuda.get_device_properties(device).uuid) if is_usable else None
     gpus = gathered(gpu and (socket.gethostname(), gpu))
     if from_leader(all(gpus) and len(set(gpus)) == len(gpus)):
-        timeout = timedelta(seconds=group.rendezvous.timeout)
-        with machine.environment(**_NCCL_RAISES), group.rendezvous.waiting():
-            group.nccl = dist.new_group(backend="nccl", timeout=timeout)
+        timeout = timedelta(seconds=rendezvous.timeout)
+        with machine.environment(**_NCCL_RAISES), rendezvous.waiting():
+            rendezvous.nccl = dist.new_group(backend="nccl", timeout=timeout)
 
 
 def sum_over_processes(tensor: Tensor) -> Tensor:
     """Returns the sum of every process's tensor. No gradient passes between them."""
-    if _groups[-1]:
+    if _stack[-1]:
         _in_place(dist.all_reduce, tensor := tensor.detach().contiguous().clone())
     return tensor
 
@@ -133,12 +119,12 @@ def differentiable_sum(tensor: Tensor) -> Tensor:
 
 def mean_over_processes(tensor: Tensor) -> Tensor:
     """Returns the mean of every process's tensor. No gradient passes between them."""
-    return sum_over_processes(tensor) / world_size() if _groups[-1] else tensor
+    return sum_over_processes(tensor) / world_size() if _stack[-1] else tensor
 
 
 def max_over_processes(count: int) -> int:
     """Returns the greatest of every process's count."""
-    if _groups[-1]:
+    if _stack[-1]:
         _in_place(partial(dist.all_reduce, op=dist.ReduceOp.MAX), most := torch.tensor(count))
         return int(most)
     return count
@@ -149,7 +135,7 @@ def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
 
     A parameter that has a gradient in no process keeps None as its gradient.
     """
-    if not _groups[-1]:
+    if not _stack[-1]:
         return
     trained = [weight for weight in parameters if weight.requires_grad]
     lacking = [weight for weight in trained if weight.grad is None]
@@ -157,8 +143,8 @@ def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
     for parameter in lacking:
         parameter.grad = torch.zeros_like(parameter)
     gradients = [weight.grad for weight in trained if weight.grad is not None]
-    for like in _by_kind([*gradients, *flags, *others]):
-        _as_one(like, _average)
+    tensors = [*gradients, *flags, *others]
+    _in_few_messages(lambda flat: _in_place(dist.all_reduce, flat.div_(world_size())), tensors)
     if lacking:
         for parameter, is_used in zip(trained, torch.cat(flags).tolist(), strict=True):
             parameter.grad = parameter.grad if is_used else None
@@ -166,9 +152,9 @@ def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
 
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:
     """Overwrites tensors with the leader's."""
-    if _groups[-1]:
-        for like in _by_kind(tensors):
-            _as_one(like, _broadcast)
+    if _stack[-1]:
+        broadcast = partial(dist.broadcast, src=0)  # of bytes, as Gloo and NCCL lack some dtypes
+        _in_few_messages(lambda flat: _in_place(broadcast, flat.view(torch.uint8)), tensors)
 
 
 def require_alike(**values: object) -> None:
@@ -215,11 +201,11 @@ def receive(source: int) -> Any:
 
 
 def _in_place(call: Callable[..., Any], tensor: Tensor) -> None:
-    group = _groups[-1]
-    assert group is not None
-    with group.rendezvous.waiting():
-        if group.nccl and tensor.is_cuda:
-            _await_nccl(call(tensor, group=group.nccl, async_op=True), group.rendezvous)
+    rendezvous = _stack[-1]
+    assert rendezvous is not None
+    with rendezvous.waiting():
+        if rendezvous.nccl and tensor.is_cuda:
+            _await_nccl(call(tensor, group=rendezvous.nccl, async_op=True), rendezvous)
         else:
             call(tensor)
 
@@ -235,25 +221,13 @@ def _await_nccl(work: dist.Work, rendezvous: Rendezvous) -> None:
     work.wait()
 
 
-def _broadcast(tensor: Tensor) -> None:
-    """Broadcasts the leader's tensor as bytes, because Gloo and NCCL each lack some dtypes."""
-    _in_place(partial(dist.broadcast, src=0), tensor.view(torch.uint8))
-
-
-def _average(tensor: Tensor) -> None:
-    _in_place(dist.all_reduce, tensor.div_(world_size()))
-
-
 @torch.no_grad()
-def _as_one(tensors: Sequence[Tensor], change: Callable[[Tensor], None]) -> None:
-    """Applies an in-place collective to tensors of one dtype and device, in one message."""
-    change(flat := torch.cat([tensor.flatten() for tensor in tensors]))
-    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-        tensor.copy_(part.view_as(tensor))
-
-
-def _by_kind(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:
-    kinds: dict[object, list[Tensor]] = defaultdict(list)
+def _in_few_messages(collective: Callable[[Tensor], None], tensors: Iterable[Tensor]) -> None:
+    """Applies an in-place collective to tensors, in one message for each device and dtype."""
+    buckets: dict[object, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        kinds[tensor.device, tensor.dtype].append(tensor)
-    return kinds.values()
+        buckets[tensor.device, tensor.dtype].append(tensor)
+    for bucket in buckets.values():
+        collective(flat := torch.cat([tensor.flatten() for tensor in bucket]))
+        for tensor, part in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
+            tensor.copy_(part.view_as(tensor))

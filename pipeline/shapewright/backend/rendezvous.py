@@ -1,4 +1,4 @@
-"""Synchronises a run's processes, and works out which of them has failed, died or hung.
+"""Connects a run's processes, and works out which of them has failed, died or hung.
 
 A collective call reports only that a connection closed or timed out. So the process that gets the
 error sets an alarm in torch's store, and a watcher thread in each process posts its status.
@@ -12,10 +12,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from subprocess import Popen
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
 import torch.distributed as dist
@@ -68,6 +69,8 @@ class Rendezvous:
         self.failure: BaseException | None = None
         """The exception that this process must raise, once a failure is diagnosed."""
         self.is_leader_lost = False
+        self.nccl: Any = None
+        """The process group for GPU tensors, if no two processes share a GPU. The rest use Gloo."""
         self.note_failure: Callable[[BaseException], None] = lambda failure: None
         """Called from the watcher thread if this process hangs, just before it is killed."""
         self._cleanup, self._can_interrupt = ExitStack(), False
@@ -256,3 +259,25 @@ class Rendezvous:
         hosts = ", ".join(dict.fromkeys(self.hosts[rank] for rank in ranks)) if self.hosts else ""
         where = f" (on {hosts})" if hosts else ""
         return f"process {', '.join(map(str, ranks))} of {self.member.size}{where}"
+
+
+def store_at(host: str, port: int, seconds: float, listener: socket.socket | None) -> dist.Store:
+    """Connects to the store at `host:port`. Given a `listener`, this process also serves it."""
+    try:
+        return dist.TCPStore(
+            host,
+            port,
+            is_master=listener is not None,
+            timeout=timedelta(seconds=seconds),
+            wait_for_workers=False,
+            master_listen_fd=listener.detach() if listener else None,
+        )
+    except dist.DistError as error:
+        message = f"process 0 cannot be reached at `{host}:{port}`"
+        raise Fault(PROCESS_FAILED(message, notes=str(error).splitlines()[:1])) from None
+
+
+def on_loopback() -> AbstractContextManager[None]:
+    """Returns a context in which Gloo and NCCL listen only on the loopback interface."""
+    name = "lo" if sys.platform == "linux" else "lo0"
+    return machine.environment(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)

@@ -49,13 +49,9 @@ class Trace:
             return
         to_check = unchecked if keys is None else unchecked.intersection(keys)
         tensors = leaves(data) if isinstance(data, TensorDictBase) else data
-        rows = [
-            self.record(stage, key, tensors[key].shape, dtype_name(tensors[key]))
-            if key in tensors
-            else self.record(stage, key, None, None)
-            for key in self._stages[stage]
-            if key in to_check
-        ]
+        forms = {k: (tensors[k].shape, dtype_name(tensors[k])) for k in to_check if k in tensors}
+        ordered = [key for key in self._stages[stage] if key in to_check]
+        rows = [self.record(stage, key, *forms.get(key, (None, None))) for key in ordered]
         for row in rows:
             if not row.ok:
                 raise self._fault(row)

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tensordict import TensorDict
 
 from shapewright import Fault, ShapeSafeBuffer
-from shapewright.learning.buffer.sum_tree import SumTree
+from shapewright.learning.buffer.samplers import SumTree
 from shapewright.shapes import AGENT, ENV, Axis, Spec
 from shapewright.shapes.batches import one_step, with_next
 

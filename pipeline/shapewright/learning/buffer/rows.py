@@ -35,9 +35,7 @@ class RowStorage(Storage):
     """
 
     def __init__(self, ring: Ring, group: str | None, window: Window | None) -> None:
-        self._window = window
-        self.ring = ring
-        self.group = group
+        self.ring, self.group, self._window = ring, group, window
         self.device = ring.device
         self.agents = agent_axes(ring.specs)[group].size if group else 1
         self._trees: dict[Sampling, Tree] = {}
@@ -121,9 +119,7 @@ class RowStorage(Storage):
             for key, tensor in tensors.items():
                 if key in (f"{group_of(key)}.mask", f"{group_of(key)}.acting"):
                     tensor[~sample.valid.flatten()] = False
-            tensors = {
-                key: tensor.unflatten(0, sample.rows.shape) for key, tensor in tensors.items()
-            }
+                tensors[key] = tensor.unflatten(0, sample.rows.shape)
             tensors[VALID] = sample.valid
         axes = tuple(map(Axis, (BATCH, TIME), sample.rows.shape))
         is_prioritized, is_n_step = sample.weights is not None, self._window is not None

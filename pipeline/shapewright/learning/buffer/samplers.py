@@ -10,8 +10,8 @@ from torch import Tensor
 from torchrl.data import RandomSampler
 
 from shapewright.backend.devices import downloaded, to_device
+from shapewright.envs.values import Array
 from shapewright.learning.buffer.rows import RowStorage, SampledRows
-from shapewright.learning.buffer.sum_tree import SumTree
 
 _ATTEMPTS = 4
 _SHORT_SLICE = 32
@@ -40,7 +40,6 @@ class Uniform(RandomSampler):
         return SampledRows(rows, rows.bool())
 
     def _sample_rows(self, storage: RowStorage, count: int) -> Tensor:
-
         if storage.device.type == "cpu":  # rejection sampling would synchronise a GPU
             rows = self._randint(storage, len(storage), count)
             for _ in range(_ATTEMPTS):
@@ -142,6 +141,43 @@ class Episodes(Slices):
         return kept[:count]
 
 
+class SumTree:
+    """A binary tree for sampling by priority. Node `i` is the sum of nodes `2i` and `2i + 1`.
+
+    It works on whole batches, and needs no compiled extension.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._depth = (size - 1).bit_length()
+        self._first_leaf = 1 << self._depth
+        self._nodes = np.zeros(2 * self._first_leaf)
+
+    @property
+    def total(self) -> float:
+        return float(self._nodes[1])
+
+    def __getitem__(self, leaves: Array) -> Array:
+        return np.asarray(self._nodes[self._first_leaf + leaves])
+
+    def __setitem__(self, leaves: Array, values: Array) -> None:
+        """Sets leaves. Their ancestors are recomputed, so rounding errors do not accumulate."""
+        nodes = self._first_leaf + leaves
+        self._nodes[nodes] = values
+        for _ in range(self._depth):
+            nodes = nodes // 2
+            self._nodes[nodes] = self._nodes[2 * nodes] + self._nodes[2 * nodes + 1]
+
+    def find(self, amounts: Array) -> Array:
+        """Returns the leaf at which the cumulative sum exceeds each amount, never a zero leaf."""
+        nodes = np.ones(len(amounts), np.int64)
+        for _ in range(self._depth):
+            left = self._nodes[2 * nodes]
+            goes_right = (amounts >= left) & (self._nodes[2 * nodes + 1] > 0)
+            amounts = amounts - left * goes_right
+            nodes = 2 * nodes + goes_right
+        return nodes - self._first_leaf
+
+
 class Prioritized(Uniform):
     """Samples rows in proportion to `(error + eps) ** alpha`, in logarithmic time.
 
@@ -149,14 +185,16 @@ class Prioritized(Uniform):
     divided by the largest weight in the sample.
     """
 
-    _by_source: dict[str, Any]
-    _greatest: float
-
     def __init__(self, storage: RowStorage, alpha: float, beta: float, eps: float = 1e-6) -> None:
         super().__init__()
         self.alpha, self.beta, self.eps = alpha, beta, eps
         self._rows = storage
         self._empty()
+
+    def _empty(self) -> None:
+        self._tree = SumTree(self._rows.max_size)
+        self._by_source: dict[str, Array] = {}
+        self._greatest = 1.0
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
         if not self._tree.total:
@@ -219,11 +257,6 @@ class Prioritized(Uniform):
 
     def loads(self, path: str | Path) -> None:
         self.load_state_dict(torch.load(Path(path, "priorities.pt"), weights_only=True))
-
-    def _empty(self) -> None:
-        self._tree = SumTree(self._rows.max_size)
-        self._by_source = {}
-        self._greatest = 1.0
 
     def _on_host(self, rows: Tensor, **more: Tensor) -> list[Any]:
         """Returns numpy arrays: `rows`, whether each can be sampled, and the tensors in `more`."""

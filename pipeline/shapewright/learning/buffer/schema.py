@@ -46,10 +46,8 @@ def _walk(
             inner = (*batch, Axis(AGENT, extra[0])) if extra else batch
             yield from _walk(child, env, inner, f"{prefix}{name}.")
         elif child is not None:
-            yield (
-                prefix + name,
-                from_torchrl(child, batch, prefix + name, env.ndim + len(batch) - 1),
-            )
+            key = prefix + name
+            yield key, from_torchrl(child, batch, key, env.ndim + len(batch) - 1)
 
 
 def is_stock_output(key: str) -> bool:

@@ -16,8 +16,7 @@ from shapewright.backend.devices import CPU, data_on
 from shapewright.backend.tensors import Tree, dotted, leaves, nest
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
-from shapewright.learning.buffer.allocation import Allocator
-from shapewright.learning.buffer.ring import Ring
+from shapewright.learning.buffer.ring import Allocator, Ring
 from shapewright.learning.buffer.rows import RowStorage, RowWriter
 from shapewright.learning.buffer.samplers import Episodes, Prioritized, Slices, Uniform
 from shapewright.learning.buffer.schema import is_stock_output, specs_of, write_errors

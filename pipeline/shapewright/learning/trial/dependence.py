@@ -1,14 +1,19 @@
-"""Detects outputs that depend on other rows of the batch, or on dead agents."""
+"""Detects outputs that depend on other rows of the batch, on dead agents or on random numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from shapewright.diagnostics import Diagnostic
-from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS
+from shapewright.diagnostics import Diagnostic, Fault
+from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS, NOT_DETERMINISTIC
 from shapewright.learning.trial.operations import mixing_operation
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
+
+_BATCH_ROUNDING = 2e-3
+"""The tolerance for rounding errors between batches of two sizes."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +44,6 @@ class Dependence:
         fix = "mask it with `alive`, as in `key_padding_mask=~alive`"
         return self._located(DEAD_INFLUENCE(message, help=fix), key, dead)
 
-    def with_equal_rows(self) -> "Dependence":
-        """Returns this test for inputs in which all rows and agents are equal.
-
-        Every agent is then a neighbour of all others, and any change can move a maximum.
-        """
-        first = (0, 0) if self.passes.is_team else 0
-        alike = {k: x if k == ALIVE else x[first].expand_as(x) for k, x in self.inputs.items()}
-        return replace(self, inputs=alike)
-
     def _influential(self, changed: Tensor, keys: list[str]) -> str | None:
         """Returns the key of an input whose `changed` part affects the other parts' outputs."""
         before = self.passes(self.inputs)[~changed]
@@ -72,3 +68,48 @@ class Dependence:
             return problem
         label = f"in `{operation.name}`, which gives {list(operation.results[0].shape)}"
         return replace(problem, origin=operation.origin, label=label)
+
+
+def refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
+    """Raises a Fault if rows or dead agents leak. `alone` is the last row's output by itself."""
+    passes, inputs = dependence.passes, dependence.inputs
+    if differ(outputs := passes(inputs), passes(inputs)):
+        message = "the network gives other outputs for the same inputs, so it keeps a state"
+        fix = "for a memory, use `model=gru` or `model=lstm`; for noise, torch's own generator"
+        raise Fault(MIXES_ROWS(message, help=fix))
+    # With equal rows, every agent is a neighbour of all others, and any change can move a maximum.
+    first = (0, 0) if passes.is_team else 0
+    equal_rows = {k: x if k == ALIVE else x[first].expand_as(x) for k, x in inputs.items()}
+    alike = replace(dependence, inputs=equal_rows)
+    for test in [dependence, alike] if passes(equal_rows).isfinite().all() else [dependence]:
+        if problem := test.on_other_rows() or test.on_dead_agents():
+            raise Fault(problem)
+    if differ(outputs[-1:], alone, _BATCH_ROUNDING) and not passes.is_stochastic(inputs):
+        message = "a row's outputs depend on its place along axis 0, or on that axis's size"
+        fix = "a position's encoding, or a count, belongs to another axis"
+        raise Fault(MIXES_ROWS(message, notes=passes.shape_notes(inputs), help=fix))
+
+
+def check_determinism(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagnostic]:
+    """Warns of random outputs, and of outputs that differ between acting and learning."""
+    inputs, passes = acting.inputs, replace(acting.passes, learning=True)
+    if acting.passes.is_stochastic(inputs):
+        fix = "give `F.dropout` the argument `training=self.training`"
+        if has_ratio:
+            message = "the policy draws random numbers as it acts, so its ratio is never 1"
+            raise Fault(replace(NOT_DETERMINISTIC(message, help=fix), severity="error"))
+        message = "the network draws random numbers as it acts, so even its greedy action is random"
+        yield NOT_DETERMINISTIC(message, help=fix)
+    if differ(passes(inputs), passes(inputs)):
+        return  # every training pass changes the network, as a spectral norm does
+    if has_ratio and passes.is_stochastic(inputs):
+        message = "dropout has no effect in this policy, which is updated in evaluation mode"
+        yield NOT_DETERMINISTIC(message, help="set `dropout=0`, also in a transformer's layers")
+    learning, fix = replace(acting, passes=passes), "use `nn.LayerNorm` or `nn.GroupNorm`"
+    has_batch_norm = any(isinstance(layer, _BatchNorm) for layer in passes.module.modules())
+    if not has_batch_norm and (problem := learning.on_other_rows()):
+        message = "in training mode, the network takes statistics of its batch"
+        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)
+    elif problem := learning.on_dead_agents():
+        message = "as it learns, the network takes statistics that include dead agents"
+        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)

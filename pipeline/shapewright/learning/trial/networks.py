@@ -2,32 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.acting.random_values import random_values
 from shapewright.backend import randomness
 from shapewright.component import Network
-from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.module_codes import (
-    DEAD_INFLUENCE,
-    MIXES_ROWS,
-    NOT_DETERMINISTIC,
-    WRONG_OUTPUT,
-)
+from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
+from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, NOT_TRAINED, WRONG_OUTPUT
 from shapewright.learning.networks import build_network
-from shapewright.learning.trial.dependence import Dependence
-from shapewright.learning.trial.parameters import check_gradients, refuse_unsaved
+from shapewright.learning.trial.dependence import Dependence, check_determinism, refuse_mixing
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
 from shapewright.shapes import Axis
-from shapewright.usercode.source_lines import reporting_build_errors
+from shapewright.usercode.source_lines import describe_error, reporting_build_errors
 
-_BATCH_ROUNDING = 2e-3
-"""The tolerance for rounding errors between batches of two sizes."""
 _TINY = 1e-3
+_MAX_LISTED = 4
 
 
 def check_network(network: Network, agents: Axis, *, has_ratio: bool) -> Iterator[Diagnostic]:
@@ -50,10 +42,10 @@ def check_network(network: Network, agents: Axis, *, has_ratio: bool) -> Iterato
         alone = passes({key: tensor[-1:] for key, tensor in inputs.items()})
         _refuse_non_finite(passes, inputs)
         dependence = Dependence(passes, inputs, others)
-        _refuse_mixing(dependence, alone)
-        refuse_unsaved(passes, inputs, rebuilt)
-        yield from check_gradients(passes, inputs)
-        yield from _check_determinism(dependence, has_ratio=has_ratio)
+        refuse_mixing(dependence, alone)
+        _refuse_unsaved(passes, inputs, rebuilt)
+        yield from _check_gradients(passes, inputs)
+        yield from check_determinism(dependence, has_ratio=has_ratio)
     except Fault as fault:
         yield from fault.diagnostics
 
@@ -117,43 +109,48 @@ def _at_non_finite(problem: Diagnostic, passes: Passes, inputs: Inputs) -> Diagn
     return replace(problem, notes=passes.shape_notes(inputs), origin=origin)
 
 
-def _refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
-    """Raises a Fault if rows or dead agents leak. `alone` is the last row's output by itself."""
-    passes, inputs = dependence.passes, dependence.inputs
-    if differ(outputs := passes(inputs), passes(inputs)):
-        message = "the network gives other outputs for the same inputs, so it keeps a state"
-        fix = "for a memory, use `model=gru` or `model=lstm`; for noise, torch's own generator"
-        raise Fault(MIXES_ROWS(message, help=fix))
-    alike = dependence.with_equal_rows()
-    for test in [dependence, alike] if passes(alike.inputs).isfinite().all() else [dependence]:
-        if problem := test.on_other_rows() or test.on_dead_agents():
-            raise Fault(problem)
-    if differ(outputs[-1:], alone, _BATCH_ROUNDING) and not passes.is_stochastic(inputs):
-        message = "a row's outputs depend on its place along axis 0, or on that axis's size"
-        fix = "a position's encoding, or a count, belongs to another axis"
-        raise Fault(MIXES_ROWS(message, notes=passes.shape_notes(inputs), help=fix))
+def _refuse_unsaved(passes: Passes, inputs: Inputs, rebuilt: nn.Module) -> None:
+    """Raises a Fault unless `rebuilt`, once given the same weights, has the same outputs."""
+    saved = _tensors(passes.module)
+    known = set(map(id, saved.values()))
+    for operation in passes.recorded(inputs):
+        if any(id(weight) not in known for weight in operation.parameters):
+            message = "a weight is used that is no parameter of the module, so it is not trained"
+            fix = "make it in `__init__`, as an `nn.Parameter` or in an `nn.ModuleList`"
+            raise _untrainable(message, fix, operation.origin)
+    for name, tensor in _tensors(rebuilt).items():
+        tensor.detach().copy_(saved[name].detach())
+    if differ(passes(inputs), replace(passes, module=rebuilt)(inputs)):
+        message = "with the same weights, a new module gives other outputs, as a loaded one would"
+        raise _untrainable(message, "keep each random tensor with `register_buffer`")
 
 
-def _check_determinism(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagnostic]:
-    """Warns of random outputs, and of outputs that differ between acting and learning."""
-    inputs, passes = acting.inputs, replace(acting.passes, learning=True)
-    if acting.passes.is_stochastic(inputs):
-        fix = "give `F.dropout` the argument `training=self.training`"
-        if has_ratio:
-            message = "the policy draws random numbers as it acts, so its ratio is never 1"
-            raise Fault(replace(NOT_DETERMINISTIC(message, help=fix), severity="error"))
-        message = "the network draws random numbers as it acts, so even its greedy action is random"
-        yield NOT_DETERMINISTIC(message, help=fix)
-    if differ(passes(inputs), passes(inputs)):
-        return  # every training pass changes the network, as a spectral norm does
-    if has_ratio and passes.is_stochastic(inputs):
-        message = "dropout has no effect in this policy, which is updated in evaluation mode"
-        yield NOT_DETERMINISTIC(message, help="set `dropout=0`, also in a transformer's layers")
-    learning, fix = replace(acting, passes=passes), "use `nn.LayerNorm` or `nn.GroupNorm`"
-    has_batch_norm = any(isinstance(layer, _BatchNorm) for layer in passes.module.modules())
-    if not has_batch_norm and (problem := learning.on_other_rows()):
-        message = "in training mode, the network takes statistics of its batch"
-        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)
-    elif problem := learning.on_dead_agents():
-        message = "as it learns, the network takes statistics that include dead agents"
-        yield NOT_DETERMINISTIC(message, help=fix, origin=problem.origin)
+def _check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
+    """Warns of parameters without a gradient. Raises a Fault if the gradients are unusable."""
+    outputs = replace(passes, learning=True)(inputs)
+    if not outputs.requires_grad:
+        raise _untrainable("the outputs depend on no parameter, so nothing can be learnt")
+    try:
+        outputs.backward(torch.randn_like(outputs))
+    except RuntimeError as error:
+        raise Fault(WRONG_OUTPUT(f"the backward pass fails: {describe_error(error)}")) from error
+    gradients = {name: w.grad for name, w in _tensors(passes.module).items() if w.requires_grad}
+    for name, gradient in gradients.items():
+        if gradient is not None and not gradient.to_dense().isfinite().all():
+            message = f"the gradient of `{name}` is not finite"
+            fix = "look for a root or a norm of 0, and for a softmax over nobody"
+            raise Fault(WRONG_OUTPUT(message, notes=passes.shape_notes(inputs), help=fix))
+    if unused := [name for name, gradient in gradients.items() if gradient is None]:
+        more = f", and {len(unused) - _MAX_LISTED} more" if len(unused) > _MAX_LISTED else ""
+        message = f"no gradient reaches {listing(unused[:_MAX_LISTED])}{more}"
+        yield NOT_TRAINED(message, help="use it or remove it, or set `requires_grad_(False)`")
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Returns the tensors that a checkpoint saves, under the user's names for them."""
+    tensors = chain(module.named_parameters(), module.named_buffers())
+    return {name.removeprefix("module."): tensor for name, tensor in tensors}
+
+
+def _untrainable(message: str, fix: str | None = None, origin: Origin | None = None) -> Fault:
+    return Fault(replace(NOT_TRAINED(message, help=fix, origin=origin), severity="error"))

@@ -59,8 +59,7 @@ def followers_of(plan: Plan) -> Iterator["Followers"]:
             cleanup.callback(child.kill)
         with runtime_imported():
             from shapewright.backend.collectives import connected
-            from shapewright.backend.rendezvous import Member, Rendezvous
-            from shapewright.backend.store import on_loopback, store_at
+            from shapewright.backend.rendezvous import Member, Rendezvous, on_loopback, store_at
             from shapewright.runs.distributed.protocol import Followers
 
         store, member = store_at(LOOPBACK, port, timeout, listener), Member(0, size, 0)
@@ -80,8 +79,13 @@ def _main(rank: int, size: int, port: int, timeout: float) -> int:
     leader, blueprint = os.getppid(), None
     with distributed_imported():
         from shapewright.backend.collectives import connected, receive
-        from shapewright.backend.rendezvous import STARTUP_SECONDS, Member, Rendezvous
-        from shapewright.backend.store import on_loopback, store_at
+        from shapewright.backend.rendezvous import (
+            STARTUP_SECONDS,
+            Member,
+            Rendezvous,
+            on_loopback,
+            store_at,
+        )
         from shapewright.runs.distributed.protocol import train_along
 
     store = store_at(LOOPBACK, port, STARTUP_SECONDS, None)

@@ -81,8 +81,7 @@ def _join(
 ) -> R | Result:
     with distributed_imported():
         from shapewright.backend.collectives import connected
-        from shapewright.backend.rendezvous import Member, Rendezvous
-        from shapewright.backend.store import on_loopback
+        from shapewright.backend.rendezvous import Member, Rendezvous, on_loopback
         from shapewright.runs.distributed.protocol import Followers, follow
 
     _commands.append(digest)
@@ -134,8 +133,7 @@ def _launchers_store() -> "Store":
     """Returns the group's key-value store. It is cached, so that a script can make several runs."""
     from torch.distributed import PrefixStore
 
-    from shapewright.backend.rendezvous import STARTUP_SECONDS
-    from shapewright.backend.store import store_at
+    from shapewright.backend.rendezvous import STARTUP_SECONDS, store_at
 
     task, listener = launched(), None
     assert task is not None
