@@ -13,6 +13,7 @@ from shapewright.acting.actor import Actor
 from shapewright.acting.policy import random_policy
 from shapewright.acting.rollout import Rollout
 from shapewright.backend.tensors import leaves
+from shapewright.envs.env_setup import EnvSetup
 from shapewright.envs.on_device import DeviceVectorEnv
 from shapewright.envs.placement import env_maker, local_vector_env
 
@@ -27,7 +28,9 @@ def _with_a_gpu():
 
 def vector_env_for(plan, device="cuda:0"):
     make = env_maker(plan, device=device)
-    return DeviceVectorEnv(make, plan.specs("env"), plan.env.patterns, print, torch.device(device))
+    return DeviceVectorEnv(
+        EnvSetup(make, plan.specs("env"), plan.env.patterns), torch.device(device)
+    )
 
 
 def random_rollout(plan, env):

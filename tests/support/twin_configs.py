@@ -10,8 +10,10 @@ from experiments import plan_of
 from shapewright.backend.trace import Trace
 from shapewright.building import build
 from shapewright.envs.arrays import ArrayVectorEnv
-from shapewright.envs.placement import simulated_vector_env
-from shapewright.envs.side_by_side import side_by_side
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.placement import env_setup
+from shapewright.envs.twins import side_by_side
+from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.tracking import Sink
 
 
@@ -90,9 +92,9 @@ def assert_twin_agrees(env, seed, steps):
     overrides = TWINS[env](Random(seed))
     plan = plan_of(None, *overrides, "collector={num_envs:2,frames_per_batch:256}")
     specs, events = plan.specs("env"), np.zeros(3)
-    with closing(simulated_vector_env(plan, Trace(plan, Sink()))) as original:
+    with closing(LocalVectorEnv(env_setup(plan, Trace(plan, Sink())))) as original:
         twin = build(plan.env.twin.recipe, source=plan.env.source, groups=original.members)
-        pairs = side_by_side(original, ArrayVectorEnv(lambda: twin, specs), specs, seed)
+        pairs = side_by_side(original, ArrayVectorEnv(EnvSetup(lambda: twin, specs)), specs, seed)
         for step, (expected, found) in enumerate(islice(pairs, steps)):
             assert found.keys() == expected.keys()
             for key, array in expected.items():

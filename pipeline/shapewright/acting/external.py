@@ -1,6 +1,6 @@
 """Lets a trained policy act in an env that the user creates and steps."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from shapewright.backend.tensors import as_numpy
 from shapewright.backend.trace import Trace
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, CANNOT_EXPORT
-from shapewright.envs.placement import env_maker
+from shapewright.envs.placement import env_maker, env_setup
 from shapewright.envs.simulator import ExternalEnvSimulator
 from shapewright.envs.step_writer import StepWriter
 
@@ -37,10 +37,7 @@ class TrainedPolicy:
             raise Fault(CANNOT_BUILD(message, "env.library"))
         exploring = self._policy.exploring(None if greedy is None else not greedy)
         simulator, specs, trace = env_maker(plan, env=env)(), plan.specs("env"), self._trace
-        mismatch, respawn = partial(trace.record, "env"), plan.env.source.habits.respawn
-        writer = StepWriter(
-            simulator, specs, plan.env.patterns, mismatch, trace.warn, respawn=respawn
-        )
+        writer = StepWriter(simulator, replace(env_setup(plan, trace), specs=specs))
         actor = Actor(self._policy, exploring, trace)
         return Episode(simulator, writer, actor, FixedPlayers(self._assignment, specs))
 

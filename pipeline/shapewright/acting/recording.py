@@ -16,8 +16,7 @@ from shapewright.dataset import Block
 from shapewright.dataset.recording import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.values import Array
-from shapewright.envs.vector_env import Arrays
+from shapewright.envs.values import Array, Arrays
 from shapewright.shapes.keys import following
 
 _BLOCK_BYTES = 32 * 2**20

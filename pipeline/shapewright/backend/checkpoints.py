@@ -42,11 +42,9 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         message = f"`{path}` cannot be written: {getattr(cause, 'strerror', None) or cause}"
-        notes = [
-            f"`{saved.name}` is intact, and `resume` will use it"
-            for saved in list_checkpoints(folder)
-        ]
-        raise Fault(CHECKPOINT_FAILED(message, notes=notes[-1:])) from None
+        latest = list_checkpoints(folder)[-1:]
+        notes = [f"`{saved.name}` is intact, and `resume` will use it" for saved in latest]
+        raise Fault(CHECKPOINT_FAILED(message, notes=notes)) from None
 
 
 def newest(

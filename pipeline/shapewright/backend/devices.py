@@ -65,10 +65,8 @@ def require_room_for_pool(snapshot: Mapping[str, Any], count: int, device: torch
     memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else machine.memory()
     needed = 2 * size * count  # a snapshot that has played is also held as a network
     if memory and needed > memory:
-        message = (
-            f"a pool of {count} snapshots needs up to {in_bytes(needed)}, "
-            f"but `{device}` has {in_bytes(memory)}"
-        )
+        message = f"a pool of {count} snapshots needs up to {in_bytes(needed)}, "
+        message += f"but `{device}` has {in_bytes(memory)}"
         fix = f"set `self_play.pool` to {max(1, memory // (2 * size))} or less"
         raise Fault(MACHINE_LACKS(message, "self_play.pool", help=fix))
 

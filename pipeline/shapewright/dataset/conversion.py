@@ -78,7 +78,7 @@ class Converter:
             raise WrongValueError(f"the value {flat[lost][0]}")
         result = result.reshape(len(flat), *self.spec.feature_shape)
         if outside := self._column.outside(result):
-            raise WrongValueError(outside[1])
+            raise outside
         return result
 
 

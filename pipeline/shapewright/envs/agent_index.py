@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, count, product
-from typing import NamedTuple
 
 from shapewright.diagnostics import Diagnostic, Size, listing
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.encoding import can_encode
+from shapewright.envs.env_setup import Names
 from shapewright.envs.simulator import Simulator
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
@@ -18,22 +18,11 @@ from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import RESERVED, group_of, under
 from shapewright.shapes.padding import can_be_padded, padded_size
 
-_TRAILING_NUMBER = re.compile(r"[_\- ]?\d+$")
-
-
-class AgentSlot(NamedTuple):
-    """An agent's group, and its position along that group's agent axis."""
-
-    group: str
-    place: int
-
 
 class AgentIndex:
     """Assigns each agent of an env to the one group whose pattern matches the agent's name."""
 
-    def __init__(
-        self, simulator: Simulator, patterns: Mapping[str, Sequence[str]], specs: Specs
-    ) -> None:
+    def __init__(self, simulator: Simulator, patterns: Names, specs: Specs) -> None:
         self._specs = specs
         self.spaces = {agent: simulator.spaces(agent) for agent in simulator.agents}
         self._matches: dict[str, list[str]] = {agent: [] for agent in self.spaces}
@@ -41,7 +30,8 @@ class AgentIndex:
             if any(fnmatchcase(str(agent), pattern) for pattern in globs):
                 groups.append(group)
         self.members = {g: [a for a in self.spaces if self._matches[a] == [g]] for g in patterns}
-        self.slots = {a: AgentSlot(g, i) for g in patterns for i, a in enumerate(self.members[g])}
+        self.slots = {a: (g, i) for g in patterns for i, a in enumerate(self.members[g])}
+        """Each agent's group, and its position along that group's agent axis."""
 
     def misplaced(self) -> Iterator[Diagnostic]:
         """Yields errors for groups whose agents differ in spaces, or else those of `miscounted`."""
@@ -85,13 +75,11 @@ class AgentIndex:
                     fix = f"declare it: `{as_yaml(live)}`"
                     yield ENV_DIFFERS(message, f"specs.{key}", notes=notes, help=fix)
                 elif not fits_space(key, declared, live):
-                    yield ENV_DIFFERS(
-                        f"`{key}` is declared as {as_yaml(declared)}, "
-                        f"but the space of `{members[0]}` is {as_yaml(live)}",
-                        f"specs.{key}",
-                        sizes=declared.over().sizes,
-                        help="declare what the env has; `shapewright probe` prints it",
-                    )
+                    message = f"`{key}` is declared as {as_yaml(declared)}, "
+                    message += f"but the space of `{members[0]}` is {as_yaml(live)}"
+                    fix = "declare what the env has; `shapewright probe` prints it"
+                    sizes = declared.over().sizes
+                    yield ENV_DIFFERS(message, f"specs.{key}", sizes=sizes, help=fix)
 
     def _spaces_differ(self, group: str, first: str, other: str) -> Diagnostic:
         """Returns the error for two agents of a group with different spaces."""
@@ -165,7 +153,8 @@ def _agent_sizes(spaces: Sequence[Spec | None]) -> list[int]:
 
 
 def _stem(agent: str) -> str:
-    return _TRAILING_NUMBER.sub("", str(agent))
+    """Returns an agent's name without its trailing number."""
+    return re.sub(r"[_\- ]?\d+$", "", str(agent))
 
 
 def _group_name(agent: str) -> str:

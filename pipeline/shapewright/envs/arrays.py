@@ -1,7 +1,6 @@
 """The vector env over an array env, which steps its whole batch at once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from math import inf
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 from shapewright.diagnostics import Diagnostic, Fault, suggest
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.agent_status import AgentSignals, AgentStatus
-from shapewright.envs.infos import as_numbers, info_specs
-from shapewright.envs.validation import Mismatch, StepValidator, value_fault
-from shapewright.envs.values import MAPPINGS, Array, WrongValueError, as_array
-from shapewright.envs.vector_env import STARTUP_SECONDS, Arrays, VectorEnv
-from shapewright.shapes import Specs
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.validation import StepValidator, metric_values, value_fault
+from shapewright.envs.values import MAPPINGS, Array, Arrays, WrongValueError, as_array
+from shapewright.envs.vector_env import VectorEnv
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import STATE, group_of, under
 from shapewright.watchdog import Deadline
@@ -35,19 +33,12 @@ class ArrayVectorEnv(VectorEnv):
     """A vector env over one `ArrayEnv`. An agent plays from a reset until it is flagged as done.
 
     `on_partial_reset` is the error to raise at a reset of only some envs, if the env would restart
-    them all. The other arguments are those of `LocalVectorEnv`.
+    them all.
     """
 
-    def __init__(
-        self,
-        make: Callable[[], ArrayEnv],
-        specs: Specs,
-        mismatch: Mismatch = lambda key, shape, dtype: None,
-        timeout: float = inf,
-        on_partial_reset: Diagnostic | None = None,
-    ) -> None:
-        self._on_partial_reset = on_partial_reset
-        self._mismatch, self._deadline = mismatch, Deadline(timeout)
+    def __init__(self, setup: EnvSetup, on_partial_reset: Diagnostic | None = None) -> None:
+        self._setup, self._on_partial_reset = setup, on_partial_reset
+        specs, self._deadline = setup.specs, Deadline(setup.timeout)
         self._status = AgentStatus(specs)
         self._validator = StepValidator(specs, self._status)
         self._shapes = {group: specs[f"{group}.mask"].shape for group in agent_axes(specs)}
@@ -55,14 +46,13 @@ class ArrayVectorEnv(VectorEnv):
             f"{group}.{flag}": shape for group, shape in self._shapes.items() for flag in _FLAGS
         }
         self._observations = {column.key: column.blank for column in self._validator.columns}
-        rewards = [f"{group}.reward" for group in self._shapes]
-        self._known = {*self._observations, *self._flag_shapes, *rewards}
+        self._reward_shapes = {f"{group}.reward": shape for group, shape in self._shapes.items()}
+        self._known = {*self._observations, *self._flag_shapes, *self._reward_shapes}
         self._optional = [STATE, "info", *(f"{group}.info" for group in self._shapes)]
-        self._infos = info_specs(specs)
         self._uneventful: Arrays = {}
         """The cached masks and flags of a step in which no agent is done."""
-        with Deadline(max(timeout, STARTUP_SECONDS)):
-            self._env: Any = make()
+        with Deadline(setup.startup_timeout):
+            self._env: Any = setup.make()
 
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
         if self._on_partial_reset and not reset_mask.all():
@@ -82,10 +72,8 @@ class ArrayVectorEnv(VectorEnv):
         self._validator.begin()
         result = self._with_known_keys(result, "step")
         rewards = {
-            f"{g}.reward": self._numbers(result, f"{g}.reward", shape).astype(np.float32, "C")[
-                ..., None
-            ]
-            for g, shape in self._shapes.items()
+            key: self._numbers(result, key, shape).astype(np.float32, "C")[..., None]
+            for key, shape in self._reward_shapes.items()
         }
         flags = {key: self._flag(result, key) for key in self._flag_shapes if key in result}
         is_uneventful = not any(map(np.count_nonzero, flags.values()))
@@ -97,10 +85,8 @@ class ArrayVectorEnv(VectorEnv):
                 array[self._status.over()] = 0  # the env has ended, and was not reset
             step = self._advance_status(flags)
             can_repeat = is_uneventful and not self._status.over().any()
-            self._uneventful = (
-                {key: array.copy() for key, array in step.items()} if can_repeat else {}
-            )
-        infos = {key: self._info(result, key, spec.shape) for key, spec in self._infos.items()}
+            self._uneventful = {k: array.copy() for k, array in step.items()} if can_repeat else {}
+        infos = {key: self._info(result, key) for key in self._validator.infos}
         return self._validator.validate(self._copy_observations(result) | step | rewards | infos)
 
     def render(self) -> Any:
@@ -111,10 +97,10 @@ class ArrayVectorEnv(VectorEnv):
             self._env.close()
 
     def _advance_status(self, flags: Arrays) -> Arrays:
-        signals = {}
+        signals, shared = {}, {name: flags[name][:, None] for name in _FLAGS if name in flags}
         for group, playing in self._status.playing.items():
             terminated, truncated = (
-                np.logical_or(flags.get(f"{group}.{name}", False), _for_agents(flags.get(name)))
+                np.logical_or(flags.get(f"{group}.{name}", False), shared.get(name, False))
                 for name in _FLAGS
             )
             signals[group] = _signals(playing & ~(terminated | truncated), terminated, truncated)
@@ -142,11 +128,9 @@ class ArrayVectorEnv(VectorEnv):
                 array = column.checked(result.get(key), lead).astype(column.blank.dtype, "C")
             except WrongValueError as error:
                 if error.array is not None:
-                    self._mismatch(key, error.array.shape, str(error.array.dtype))
-                is_step = reset_mask is None
-                place = (
-                    self._validator.when(0) if is_step else "at a reset, where every env has a row"
-                )
+                    self._setup.mismatch(key, error.array.shape, str(error.array.dtype))
+                at_reset = "at a reset, where every env has a row"
+                place = self._validator.when(0) if reset_mask is None else at_reset
                 raise value_fault(column, error, place, lead) from None
             if reset_mask is not None:
                 array[~reset_mask] = self._observations[key][~reset_mask]
@@ -174,20 +158,16 @@ class ArrayVectorEnv(VectorEnv):
             raise Fault(ENV_DIFFERS(f"`{key}` is a flag, but holds {value}", "env"))
         return flags
 
-    def _info(self, result: Mapping[str, Any], key: str, shape: tuple[int, ...]) -> Array:
+    def _info(self, result: Mapping[str, Any], key: str) -> Array:
         """Returns `GROUP.info.NAME`, or else `info.NAME` for every agent, or else NaN."""
-        _, _, name = key.split(".", 2)
+        name, shape = key.split(".", 2)[2], self._validator.infos[key].shape
         if key in result:
-            return as_numbers(result[key], shape, f"`{key}`", name)
+            return metric_values(result[key], shape, f"`{key}`", name)
         shared = result.get(f"info.{name}", np.full(shape[0], np.nan))
-        return as_numbers(shared, shape[:1], f"`info.{name}`", name)[:, None].repeat(shape[1], 1)
+        return metric_values(shared, shape[:1], f"`info.{name}`", name)[:, None].repeat(shape[1], 1)
 
 
 def _signals(listed: Array, terminated: Any = False, truncated: Any = False) -> AgentSignals:
     zeros = AgentSignals.zeros(listed.shape)
     flags = {"terminated": zeros.terminated | terminated, "truncated": zeros.truncated | truncated}
     return zeros._replace(listed=listed, on_turn=listed, **flags)
-
-
-def _for_agents(env_flags: Array | None) -> Any:
-    return False if env_flags is None else env_flags[:, None]

@@ -1,15 +1,16 @@
-"""Converts actions from their declared spec to the env's own action space."""
+"""Converts actions from their declared spec to the env's own space, and samples random actions."""
 
 from collections.abc import Callable
-from math import inf
+from math import inf, prod
 
 import numpy as np
 
-from shapewright.envs.values import Array
-from shapewright.shapes import Spec, is_float
+from shapewright.envs.values import Array, Arrays
+from shapewright.shapes import Spec, Specs, is_float
+from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.bounds import PERHAPS_NO_LIMIT, without_huge_bounds
 from shapewright.shapes.rearranging import value_range
-from shapewright.shapes.spec import Bound
+from shapewright.shapes.spec import Bound, paired_bounds
 
 
 def can_encode(declared: Spec, live: Spec) -> bool:
@@ -62,3 +63,30 @@ def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
     if live.choices and declared.is_index != live.is_index:
         convert = indices if live.is_index else one_hots
     return lambda actions: convert(actions).astype(live.dtype).reshape(-1, *live.feature_shape)
+
+
+def random_actions(specs: Specs, obs: Arrays, rng: np.random.Generator) -> Arrays:
+    """Samples actions for each group. They are legal under any `action_mask` in `obs`."""
+    groups = agent_axes(specs)
+    return {g: _sample(specs[f"{g}.action"], obs.get(f"{g}.action_mask"), rng) for g in groups}
+
+
+def _sample(action: Spec, mask: Array | None, rng: np.random.Generator) -> Array:
+    if action.choices:
+        lead = action.shape[: len(action.batch)]
+        scores = rng.random((prod(lead), sum(action.choices)))
+        if mask is not None:
+            scores += mask.reshape(scores.shape)
+        parts = np.split(scores, np.cumsum(action.choices)[:-1], 1)
+        if action.is_index:
+            values = action.start + np.stack([part.argmax(1) for part in parts], 1)
+        else:
+            values = np.hstack([part == part.max(1, keepdims=True) for part in parts])
+    elif action.kind == "binary":
+        values = rng.integers(2, size=action.shape)
+    else:
+        low, high = np.transpose(paired_bounds(action.low, action.high))
+        is_bounded, near = np.isfinite(low) & np.isfinite(high), np.clip(0, low + 1, high - 1)
+        low, high = np.where(is_bounded, low, near - 1), np.where(is_bounded, high, near + 1)
+        values = rng.uniform(low, high, action.shape)
+    return np.asarray(values, action.dtype).reshape(action.shape)

@@ -1,6 +1,6 @@
 """The vector env over a simulator that runs on the GPU."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor
 
 from shapewright.backend.devices import to_device, unless_finite
 from shapewright.backend.tensors import Values, as_numpy, quick_view, torch_dtype
-from shapewright.envs.simulator import DeviceSimulator, Simulator, TimeStep
-from shapewright.envs.validation import Mismatch
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.simulator import DeviceSimulator, TimeStep
 from shapewright.envs.values import Array, WrongValueError, pick
 from shapewright.envs.vector_env import LocalVectorEnv
-from shapewright.shapes import Spec, Specs
+from shapewright.shapes import Spec
 from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_info, is_observation, nested
 
 
@@ -24,19 +24,11 @@ class DeviceVectorEnv(LocalVectorEnv):
     to the CPU, where the usual `StepWriter` converts and validates it.
     """
 
-    def __init__(
-        self,
-        make: Callable[[], Simulator],
-        specs: Specs,
-        patterns: Mapping[str, Sequence[str]],
-        mismatch: Mismatch,
-        device: torch.device,
-    ) -> None:
-        super().__init__(make, specs, patterns, mismatch)
+    def __init__(self, setup: EnvSetup, device: torch.device) -> None:
+        super().__init__(setup)
         (simulator,) = self.simulators
         assert isinstance(simulator, DeviceSimulator)
-        self._simulator, self.device = simulator, device
-        self._specs = specs
+        self._simulator, self.device, specs = simulator, device, setup.specs
         self._observations = {key: spec for key, spec in specs.items() if is_observation(key)}
         self._bounds = {key: self._bounds_of(spec) for key, spec in self._observations.items()}
         self._can_screen = all(
@@ -66,18 +58,15 @@ class DeviceVectorEnv(LocalVectorEnv):
         self._writer.begin()
         time_step = TimeStep(*map(as_numpy, time_step))
         self._writer.write(self._places[0], time_step, self._simulator)
-        self._infos.write(self._places[0], time_step.infos)
-        return self._uploaded(self._writer.finish()) | self._infos.finish()
+        return self._uploaded(self._writer.finish()) | self._writer.infos
 
     def _encode(self, actions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         by_agent: dict[str, Tensor] = {}
         for group, live in self._live_actions.items():
-            declared = self._specs[f"{group}.action"]
+            declared = self._setup.specs[f"{group}.action"]
             if (declared.kind, declared.feature_shape) != (live.kind, live.feature_shape):
-                encoded = self._writer.encode(as_numpy(actions)).items()
-                return {
-                    agent: torch.as_tensor(array, device=self.device) for agent, array in encoded
-                }
+                encoded = self._writer.encode(as_numpy(actions))
+                return {a: torch.as_tensor(x, device=self.device) for a, x in encoded.items()}
             action = torch.as_tensor(actions[group], device=self.device)
             if live.kind == "continuous":
                 action = action.clamp(*self._action_bounds[group])
@@ -121,6 +110,5 @@ class DeviceVectorEnv(LocalVectorEnv):
         return low, high
 
     def _uploaded(self, arrays: Mapping[str, Array]) -> Values:
-        return {
-            k: quick_view(to_device(torch.as_tensor(a), self.device)) for k, a in arrays.items()
-        }
+        tensors = {key: torch.as_tensor(array) for key, array in arrays.items()}
+        return {key: quick_view(to_device(tensor, self.device)) for key, tensor in tensors.items()}

@@ -12,6 +12,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.envs.agent_index import AgentIndex, fits_space
 from shapewright.envs.encoding import encoder
+from shapewright.envs.env_setup import Names
 from shapewright.envs.simulator import ExternalEnvSimulator, TimeStep
 from shapewright.envs.validation import value_fault
 from shapewright.envs.values import Array, Column, WrongValueError, pick
@@ -72,12 +73,7 @@ class PaddedSimulator(ExternalEnvSimulator):
     """
 
     def __init__(
-        self,
-        make: Callable[[], Any],
-        patterns: Mapping[str, Sequence[str]],
-        specs: Specs,
-        *,
-        own_bounds: bool,
+        self, make: Callable[[], Any], patterns: Names, specs: Specs, *, own_bounds: bool
     ) -> None:
         self._inner = make()
         self._inner.warn = lambda warning: self.warn(warning)

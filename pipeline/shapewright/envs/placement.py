@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,12 +19,12 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.arrays import ArrayVectorEnv
+from shapewright.envs.env_setup import STARTUP_SECONDS, EnvSetup
 from shapewright.envs.on_device import DeviceVectorEnv
 from shapewright.envs.padding import PaddedSimulator
 from shapewright.envs.reset_mask import ignored_reset_mask
 from shapewright.envs.twins import trusted_twin
-from shapewright.envs.vector_env import STARTUP_SECONDS, LocalVectorEnv, VectorEnv
-from shapewright.envs.worker import WorkerConfig
+from shapewright.envs.vector_env import LocalVectorEnv, VectorEnv
 from shapewright.envs.workers import WorkerVectorEnv
 from shapewright.plan import EnvPlan, Plan
 from shapewright.shapes import Spec, Specs
@@ -50,17 +51,11 @@ def live_groups(plan: Plan) -> dict[str, LiveGroup]:
     """Builds an env to read its groups. Without a simulator, agents are `GROUP_0`, `GROUP_1`..."""
     specs = plan.specs("env")
     if plan.env is None or plan.env.gives_arrays:
-        return {
-            group: LiveGroup(
-                [f"{group}_{agent}" for agent in range(axis.size)],
-                {
-                    k.removeprefix(f"{group}."): s.over()
-                    for k, s in specs.items()
-                    if under(k, group)
-                },
-            )
-            for group, axis in agent_axes(specs).items()
-        }
+        groups = {}
+        for group, axis in agent_axes(specs).items():
+            spaces = {k.partition(".")[2]: s.over() for k, s in specs.items() if under(k, group)}
+            groups[group] = LiveGroup([f"{group}_{agent}" for agent in range(axis.size)], spaces)
+        return groups
     with randomness.isolated(), closing(env_maker(plan)()) as simulator:
         index = AgentIndex(simulator, plan.env.patterns, specs)
     if problems := [*index.misplaced()] or [*index.misdeclared()]:
@@ -99,52 +94,47 @@ def _require_agents_apart(plan: Plan, group: str) -> None:
     raise Fault(CANNOT_BUILD(message, key, f"specs.{group}.action", help=fix))
 
 
-def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:
-    """Returns the library's own envs, in this process."""
-    if not (env := _env_of(plan)).gives_arrays:
-        return simulated_vector_env(plan, trace, seed=seed)
-    tests_reset = plan.envs > 1 and "reset_mask" not in env.source.habits.ignore
-    if tests_reset and trace not in _reset_errors:
-        _reset_errors[trace] = ignored_reset_mask(
-            lambda envs: env_maker(plan.for_envs(envs))(), plan.specs("env"), env.timeout
-        )
-    mismatch, error = partial(trace.record, "env"), _reset_errors.get(trace)
-    return ArrayVectorEnv(env_maker(plan), _step_specs(plan), mismatch, env.timeout, error)
-
-
-def simulated_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> LocalVectorEnv:
-    env, specs = _env_of(plan), _step_specs(plan)
+def env_setup(plan: Plan, trace: Trace, seed: int | None = None) -> EnvSetup:
+    """Returns the settings of the Plan's envs, which report their problems to `trace`."""
+    env = _env_of(plan)
     habits = env.source.habits
     if not env.is_plain:  # a throwaway copy, to find out how it uses seeds, costs too much
         habits = habits.model_copy(update={"reseed": bool(habits.reseed)})
-    return LocalVectorEnv(
-        env_maker(plan),
-        specs,
-        env.patterns,
-        partial(trace.record, "env"),
-        seed=seed,
+    return EnvSetup(
+        make=env_maker(plan),
+        specs={**plan.specs("env"), **{following(key): spec for key, spec in plan.infos.items()}},
+        patterns=env.patterns,
+        mismatch=partial(trace.record, "env"),
+        warn=trace.warn,
         habits=habits,
         timeout=env.timeout,
-        warn=trace.warn,
+        seed=seed,
         has_peers=world_size() > 1,
     )
 
 
+def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:
+    """Returns the library's own envs, in this process."""
+    env, setup = _env_of(plan), env_setup(plan, trace, seed)
+    if not env.gives_arrays:
+        return LocalVectorEnv(setup)
+    if plan.envs > 1 and "reset_mask" not in setup.habits.ignore and trace not in _reset_errors:
+        trial = replace(setup, specs=plan.specs("env"))
+        _reset_errors[trace] = ignored_reset_mask(lambda n: env_maker(plan.for_envs(n))(), trial)
+    return ArrayVectorEnv(setup, _reset_errors.get(trace))
+
+
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
     """Returns the fastest vector env that the Plan allows."""
-    env, specs, mismatch = _env_of(plan), _step_specs(plan), partial(trace.record, "env")
+    env, setup = _env_of(plan), env_setup(plan, trace, seed)
     if env.follows_device and device.type != "cpu":
         make = env_maker(plan, device=str(device))
-        return DeviceVectorEnv(make, specs, env.patterns, mismatch, device)
-    if twin := trusted_twin(plan, trace, lambda few: simulated_vector_env(few, Trace(few, Sink()))):
+        return DeviceVectorEnv(EnvSetup(make, setup.specs, env.patterns, setup.mismatch), device)
+    if twin := trusted_twin(plan, trace, lambda small: env_setup(small, Trace(small, Sink()))):
         return twin
     if count := _workers(plan, env):
-        envs, habits = range(plan.envs), env.source.habits
-        config = WorkerConfig(
-            env_maker(plan), specs, env.patterns, seed, envs, habits, plan.folders
-        )
         try:
-            return WorkerVectorEnv(config, count, env.timeout, mismatch, trace.warn)
+            return WorkerVectorEnv(setup, count, plan.folders)
         except Fault:  # a worker cannot build an env that is defined in a notebook
             if env.workers != "auto":
                 raise
@@ -159,10 +149,6 @@ def _workers(plan: Plan, env: EnvPlan) -> int:
     count = min(machine.cores(), plan.envs)
     steps = plan.total_frames // (plan.envs * plan.distributed.processes)
     return count if count > 1 and steps >= _SHORT_RUN else 0
-
-
-def _step_specs(plan: Plan) -> Specs:
-    return {**plan.specs("env"), **{following(key): spec for key, spec in plan.infos.items()}}
 
 
 def _env_of(plan: Plan) -> EnvPlan:

@@ -7,6 +7,7 @@ So a throwaway batch replays the same episodes several times, with different res
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,27 +16,24 @@ import numpy as np
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.envs.arrays import ArrayEnv, ArrayVectorEnv
+from shapewright.envs.encoding import random_actions
+from shapewright.envs.env_setup import EnvSetup
 from shapewright.envs.rng import PerEnvRng
-from shapewright.envs.side_by_side import random_actions
-from shapewright.envs.values import Array
-from shapewright.envs.vector_env import Arrays
-from shapewright.shapes import Specs
+from shapewright.envs.values import Array, Arrays
 from shapewright.shapes.batches import for_envs
-from shapewright.shapes.keys import following, is_observation
+from shapewright.shapes.keys import is_observation
 
 _MAX_ENVS, _MAX_STEPS, _DISTURBED_STEPS = 8, 256, 3
 _TRIALS, _ALLOWED_MISSES = 8, 2
 """A restart must show in most trials, since the replays of one trial can agree by chance."""
 
 
-def ignored_reset_mask(
-    make: Callable[[int], ArrayEnv], specs: Specs, timeout: float
-) -> Diagnostic | None:
+def ignored_reset_mask(make: Callable[[int], ArrayEnv], setup: EnvSetup) -> Diagnostic | None:
     """Returns an error if the env ignores the reset mask. `make` takes the number of envs."""
-    envs = min(_MAX_ENVS, specs[following("done")].shape[0])
-    specs, counts = for_envs(specs, envs), Counter[str]()
+    envs, counts = min(_MAX_ENVS, setup.envs), Counter[str]()
+    small = EnvSetup(partial(make, envs), for_envs(setup.specs, envs), timeout=setup.timeout)
     for seed in range(_TRIALS):
-        play = partial(_play, partial(make, envs), specs, timeout, seed)
+        play = partial(_play, small, seed)
         for trial in (_changed_by_partial_reset, _changed_by_empty_reset):
             with suppress(Exception):  # the run reports any other error, with the true sizes
                 if keys := trial(play):
@@ -106,9 +104,7 @@ def _changed_by_empty_reset(play: _Play) -> list[str]:
 
 
 def _play(
-    make: Callable[[], ArrayEnv],
-    specs: Specs,
-    timeout: float,
+    setup: EnvSetup,
     seed: int,
     *,
     resets_first: bool = False,
@@ -120,15 +116,13 @@ def _play(
     Each of the first steps is followed by `empty_resets` resets with an all-False mask. With
     `resets_first`, env 0 is reset after those steps.
     """
-    rng, steps = np.random.default_rng(seed), list[Arrays]()
-    running = np.ones(specs[following("done")].shape[0], bool)
-    with PerEnvRng(seed) as global_rng:
-        global_rng.switch_to(0)
-        recorder = _ResetRecorder(make(), resets_all=resets_all)
-        with closing(ArrayVectorEnv(lambda: recorder, specs, timeout=timeout)) as env:
+    rng, steps, running = np.random.default_rng(seed), list[Arrays](), np.ones(setup.envs, bool)
+    with PerEnvRng(seed, start_with=0):
+        recorder = _ResetRecorder(setup.make(), resets_all=resets_all)
+        with closing(ArrayVectorEnv(replace(setup, make=lambda: recorder))) as env:
             outputs = env.reset(running, rng.integers(2**31, size=len(running)).tolist())
             while running.any() and len(steps) < _MAX_STEPS:
-                outputs = env.step(random_actions(specs, outputs, rng))
+                outputs = env.step(random_actions(setup.specs, outputs, rng))
                 steps.append({key: (array.T * running).T for key, array in outputs.items()})
                 reset_mask = outputs["done"][:, 0].copy()
                 running = running & ~reset_mask

@@ -1,4 +1,4 @@
-"""Gives each env its own state of the global random generators, and seeds an env's generators.
+"""Gives each env its own state of the global random generators, and tests how an env uses seeds.
 
 Many envs sample from the global generators. With one shared state, an env's random numbers would
 depend on the other envs in its process.
@@ -7,16 +7,24 @@ depend on the other envs in its process.
 import hashlib
 import random
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from operator import eq
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import mtrand
 
+from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import ENV_HABIT
+from shapewright.envs.simulator import Simulator
 from shapewright.envs.values import fingerprint
 
 _MAX_DEPTH = 3
+_RESETS, _SECONDS = 16, 10.0
+"""Enough resets that an env with only two start states is unlikely to show just one."""
 
 
 class _State(NamedTuple):
@@ -48,20 +56,17 @@ class _State(NamedTuple):
 class PerEnvRng:
     """Swaps each env's state into the global generators inside `with`. Inactive without a seed."""
 
-    def __init__(self, seed: int | None) -> None:
-        self._seed = seed
+    def __init__(self, seed: int | None, *, start_with: int | None = None) -> None:
+        self._seed, self._start_with = seed, start_with
         self._states: dict[int | None, _State] = {}
         self._active: int | None = None
 
     def __enter__(self) -> Self:
+        self.switch_to(self._start_with)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.switch_to(None)
-
-    def restart(self) -> None:
-        """Returns each env's generators to their seeded state. Call it outside `with`."""
-        self._states.clear()
 
     def switch_to(self, env: int | None) -> None:
         """Activates the state of `env`. None is the process's own state, and -1 a throwaway env."""
@@ -106,3 +111,45 @@ def mix_seed(generator: Any, seed: int) -> None:
         generator.seed(mixed)
     else:
         generator.manual_seed(mixed)
+
+
+def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: Warn) -> bool:
+    """Returns whether the seed of `reset` may fail to determine an episode.
+
+    Warns if two copies play the same episodes. `spare` is a throwaway env. No env is stepped here,
+    so randomness later in an episode is suspected only if the constructor takes a seed.
+    """
+    if spare.has_own_generator:
+        return False
+    starts = list(_starts(spare, seed=0))
+    if all(start == starts[0] for start in starts):
+        return spare.is_seeded_when_made and next(_starts(spare, seed=1)) == starts[0]
+    first, again, other_seed = (_generator_states(spare, seed) for seed in (0, 0, 1))
+    if first == again != other_seed:  # the seed is used, but shows only after the first step
+        return True
+    with closing(make()) as other:
+        if all(map(eq, starts, _starts(other, seed=1))):
+            message = "the env ignores the seed of `reset`, so its copies play the same episodes"
+            note = "evaluation uses a single copy, and so counts no episode twice"
+            fix = "seed the env's randomness in `reset(seed=...)`, or set `collector.num_envs: 1`"
+            warn(ENV_HABIT(message, "collector.num_envs", notes=[note], help=fix).as_warning())
+    return True
+
+
+def _generator_states(simulator: Simulator, seed: int) -> Any:
+    with PerEnvRng(seed, start_with=0):
+        simulator.reset(seed)
+    return fingerprint([state_of(generator) for generator in simulator.generators()])
+
+
+def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:
+    """Yields the first observations of several resets, which all get the same seed."""
+    deadline = time.monotonic() + _SECONDS
+    for generator in simulator.generators():
+        mix_seed(generator, seed)
+    for count in range(_RESETS):
+        with PerEnvRng(seed, start_with=0):
+            start = fingerprint(dict(simulator.reset(seed).obs))
+        yield start
+        if count and time.monotonic() > deadline:
+            return

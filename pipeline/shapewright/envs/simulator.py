@@ -143,7 +143,7 @@ class BatchSimulator(Simulator):
     envs: int
 
     @abstractmethod
-    def reset_some(self, chosen: NDArray[Any]) -> TimeStep:
+    def reset_some(self, reset_mask: NDArray[Any]) -> TimeStep:
         """Resets the envs whose flag in the mask is set."""
 
 

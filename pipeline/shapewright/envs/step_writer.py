@@ -6,23 +6,14 @@ from typing import Any
 import numpy as np
 
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
 from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.agent_status import AgentSignals, AgentStatus
 from shapewright.envs.encoding import encoder
+from shapewright.envs.env_setup import EnvSetup
 from shapewright.envs.simulator import Simulator, TimeStep
-from shapewright.envs.validation import FIX, Mismatch, StepValidator, value_fault
-from shapewright.envs.values import (
-    Array,
-    Column,
-    MissingValueError,
-    WrongValueError,
-    flat_mask,
-    pick,
-    single_numbers,
-)
-from shapewright.shapes import Specs
+from shapewright.envs.validation import FIX, StepValidator, info_value, metric_values, value_fault
+from shapewright.envs.values import Array, Column, WrongValueError, flat_mask, pick, single_numbers
 from shapewright.shapes.keys import group_of, nested, under
 
 Where = int | slice
@@ -30,6 +21,7 @@ Where = int | slice
 
 _MASK = "action_mask"
 _RESULTS = ("rewards", "terminated", "truncated")
+_RETURN_FINAL = 'return it; an env that resets itself can put it in `info["final_observation"]`'
 _NUMBER = float | int | np.number | np.bool_
 
 
@@ -40,28 +32,19 @@ class StepWriter:
     An agent that gets no observation while it waits, or when it is truncated, keeps its last one.
     """
 
-    def __init__(
-        self,
-        simulator: Simulator,
-        specs: Specs,
-        patterns: Mapping[str, Sequence[str]],
-        mismatch: Mismatch,
-        warn: Warn,
-        *,
-        respawn: bool | None,
-        first_env: int = 0,
-    ) -> None:
+    def __init__(self, simulator: Simulator, setup: EnvSetup) -> None:
         """Raises a Fault unless the simulator's agents form the declared groups."""
-        index = AgentIndex(simulator, patterns, specs)
+        specs, respawn = setup.specs, setup.habits.respawn
+        index = AgentIndex(simulator, setup.patterns, specs)
         if problems := list(index.misplaced()):
             for group, members in index.members.items():
-                mismatch(f"{group}.mask", (specs["next.done"].shape[0], len(members)), "bool")
+                setup.mismatch(f"{group}.mask", (setup.envs, len(members)), "bool")
             raise Fault(*problems)
         is_list_exact = simulator.lists_only_living
-        self._specs, self.index, self._slots = specs, index, index.slots
-        self._mismatch, self._warn, self._respawn = mismatch, warn, respawn
+        self._setup, self._respawn, self.index, self._slots = setup, respawn, index, index.slots
         self._status = AgentStatus(specs, respawn=bool(respawn), is_list_exact=is_list_exact)
-        self.validator = StepValidator(specs, self._status, index.members, first_env)
+        self.validator = StepValidator(specs, self._status, index.members, setup.first_env)
+        self._when = self.validator.when
         self._columns: dict[str | None, list[Column]] = {}
         """By group, and under None the state's."""
         for column in self.validator.columns:
@@ -75,6 +58,12 @@ class StepWriter:
             or any(under(key, f"{group}.observation.{_MASK}") for key in specs)
         }
         self._encoders: dict[str, Callable[[Any], Any]] = {}
+        self._info_entries = [
+            (key, key.split(".", 2)[2], agent, place)
+            for agent, (group, place) in self._slots.items()
+            for key in self.validator.infos
+            if key.startswith(f"{group}.")
+        ]
 
     def acting(self, env: int) -> list[str]:
         """Returns the names of the agents that must act next in an env."""
@@ -96,6 +85,8 @@ class StepWriter:
         self._reset_mask = reset_mask
         self._arrays = {key: array.copy() for key, array in self._arrays.items()}
         self._signals = {g: AgentSignals.zeros(a.shape) for g, a in self._status.playing.items()}
+        self.infos = {k: np.full(spec.shape, np.nan) for k, spec in self.validator.infos.items()}
+        """A step's `GROUP.info.NAME` arrays, which are NaN where an info lacks the name."""
         self.validator.begin(reset_mask)
 
     def write(self, where: Where, time_step: TimeStep, simulator: Simulator) -> None:
@@ -129,6 +120,8 @@ class StepWriter:
                 self._copy(agent, observation, self._columns[group], index)
         if None in self._columns:
             self._copy(None, simulator.state(), self._columns[None], (where,))
+        if is_step and self._info_entries:
+            self._write_infos(where, time_step.infos)
 
     def finish(self) -> dict[str, Array]:
         """Returns all arrays of the reset or the step, validated."""
@@ -140,9 +133,8 @@ class StepWriter:
         else:
             step = status.reset(self._signals, reset_mask)
             if (empty := reset_mask & status.over()).any():
-                raise Fault(
-                    ENV_DIFFERS(f"the env has no agents {self._when(empty.argmax())}", "env")
-                )
+                message = f"the env has no agents {self._when(empty.argmax())}"
+                raise Fault(ENV_DIFFERS(message, "env"))
         for group, signals in self._signals.items():
             self._refuse_hidden_turns(group)
             if not (signals.has_observation & status.present[group]).all():
@@ -159,7 +151,7 @@ class StepWriter:
             raise Fault(*problems)
         for agent, (group, _) in self._slots.items():
             live = self.index.spaces[agent]["action"]
-            self._encoders[agent] = encoder(self._specs[f"{group}.action"], live)
+            self._encoders[agent] = encoder(self._setup.specs[f"{group}.action"], live)
 
     def _write_results(
         self, where: Where, agent: str, time_step: TimeStep, names: Sequence[str]
@@ -178,6 +170,13 @@ class StepWriter:
             getattr(signals, name)[where, place] = value
         signals.has_flags[where, place] = "terminated" in names
 
+    def _write_infos(self, where: Where, infos: Mapping[str, Any]) -> None:
+        for key, name, agent, place in self._info_entries:
+            value = info_value(infos.get(agent), name)
+            if value is not None or (value := info_value(infos, name)) is not None:
+                what = f"`{name}` in the info of `{agent}`"
+                self.infos[key][where, place] = metric_values(value, _lead(where), what, name)
+
     def _copy(self, agent: str | None, values: Any, columns: list[Column], index: Any) -> None:
         lead = _lead(index[0])
         for column in columns:
@@ -191,7 +190,7 @@ class StepWriter:
             except WrongValueError as error:
                 array, batch = error.array, column.spec.shape[: len(index)]
                 shape = None if array is None else (*batch, *array.shape[len(lead) :])
-                self._mismatch(column.key, shape, None if array is None else str(array.dtype))
+                self._setup.mismatch(column.key, shape, None if array is None else str(array.dtype))
                 raise self._fault(index[0], agent, column, error) from None
             self._arrays[column.key][index] = value
 
@@ -203,18 +202,14 @@ class StepWriter:
             keeps_last = is_missing & ~step[f"{group}.terminated"][..., 0]
             if (is_truncated := keeps_last & step[f"{group}.truncated"][..., 0]).any():
                 agent, when = self.validator.first(is_truncated, group)
-                message = (
-                    f"{agent} is truncated {when} with no last observation, so its value is "
-                    "bootstrapped from the one before"
-                )
-                fix = (
-                    'return it; an env that resets itself can put it in `info["final_observation"]`'
-                )
-                self._warn(ENV_HABIT(message, f"specs.{group}.observation", help=fix).as_warning())
+                message = f"{agent} is truncated {when} with no last observation, "
+                message += "so its value is bootstrapped from the one before"
+                warning = ENV_HABIT(message, f"specs.{group}.observation", help=_RETURN_FINAL)
+                self._setup.warn(warning.as_warning())
         if (is_blind := status.acting[group] & is_missing & is_new).any():
             (env, place), column = np.argwhere(is_blind)[0], self._columns[group][0]
-            self._mismatch(column.key, None, None)
-            raise self._fault(env, self.index.members[group][place], column, MissingValueError())
+            self._setup.mismatch(column.key, None, None)
+            raise self._fault(env, self.index.members[group][place], column, WrongValueError())
         is_blank = (is_missing | ~status.present[group]) & ~keeps_last & is_new
         for column in self._columns[group]:
             self._arrays[column.key][is_blank] = column.blank[is_blank]
@@ -237,18 +232,14 @@ class StepWriter:
         self, where: Where, agent: str | None, column: Column, error: WrongValueError
     ) -> Fault:
         place, fix = self._when(where), f"{FIX}; `shapewright probe` prints it"
-        if isinstance(error, MissingValueError) and not self._is_turn_based:
+        if error.is_missing and not self._is_turn_based:
             fix += "; agents that take turns need an AEC env, with `env.turn_based: true`"
         if agent:
             (group, index), place = self._slots[agent], f"for `{agent}` {place}"
             if not self._signals[group].on_turn[where, index].all():
-                fix += (
-                    "; if only the agent on turn can be observed, set `env.observe_waiting: false`"
-                )
+                fix += "; if only the agent on turn can be observed, "
+                fix += "set `env.observe_waiting: false`"
         return value_fault(column, error, place, _lead(where), fix)
-
-    def _when(self, where: Any) -> str:
-        return self.validator.when(where.start if isinstance(where, slice) else where)
 
 
 def _lead(where: Where) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Builds an env's twin, a compiled reimplementation, after checking it against the original."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache, partial
 from itertools import islice
@@ -9,17 +9,24 @@ from math import inf
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from shapewright.backend.trace import Trace
 from shapewright.building import build
 from shapewright.component import Recipe
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NO_TWIN
 from shapewright.envs.arrays import ArrayVectorEnv
-from shapewright.envs.side_by_side import difference, side_by_side
+from shapewright.envs.encoding import random_actions
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.values import Arrays
 from shapewright.envs.vector_env import LocalVectorEnv, VectorEnv
 from shapewright.plan import Plan
+from shapewright.shapes import Specs
+from shapewright.shapes.keys import following
 
 _KEY = "env.compiled"
+_ROUNDING = 1e-6
 _ENVS, _STEPS, _SECONDS = 2, 256, 5.0
 """The size of the comparison. Every env that has a twin ends an episode within that many steps."""
 
@@ -28,9 +35,7 @@ class _UnusableError(Exception):
     """Raised with the reason why a twin cannot replace its env."""
 
 
-def trusted_twin(
-    plan: Plan, trace: Trace, make_original: Callable[[Plan], LocalVectorEnv]
-) -> ArrayVectorEnv | None:
+def trusted_twin(plan: Plan, trace: Trace, setup: Callable[[Plan], EnvSetup]) -> VectorEnv | None:
     """Returns the verified twin, or None. An unusable twin warns, or raises if it is required."""
     assert plan.env is not None
     if (twin := plan.env.twin) is None:
@@ -39,7 +44,7 @@ def trusted_twin(
         if twin.recipe is None:
             raise _UnusableError(twin.lacks)
         small = plan.for_envs(min(_ENVS, plan.envs))
-        with closing(make_original(small)) as original:
+        with closing(LocalVectorEnv(setup(small))) as original:
             _compare(original, cache(partial(_twin_env, small, twin.recipe, original)), small)
     except _UnusableError as error:
         if twin.is_required:
@@ -53,18 +58,15 @@ def trusted_twin(
         if twin.is_required:
             raise
         return None  # the original failed, and the run's envs will report that with the true sizes
-    trace.note(
-        f"Training on a compiled twin of `{plan.env.source.id}`. Evaluation uses the original."
-    )
+    env_id = plan.env.source.id
+    trace.note(f"Training on a compiled twin of `{env_id}`. Evaluation uses the original.")
     return _twin_env(plan, twin.recipe, original, mismatch=partial(trace.record, "env"))
 
 
-def _twin_env(
-    plan: Plan, recipe: Recipe, original: LocalVectorEnv, **options: Any
-) -> ArrayVectorEnv:
+def _twin_env(plan: Plan, recipe: Recipe, original: LocalVectorEnv, **options: Any) -> VectorEnv:
     assert plan.env is not None
     make = partial(build, recipe, source=plan.env.source, groups=original.members)
-    return ArrayVectorEnv(make, plan.specs("env"), **options)
+    return ArrayVectorEnv(EnvSetup(make, plan.specs("env"), **options))
 
 
 def _compare(original: VectorEnv, make_twin: Callable[[], VectorEnv], plan: Plan) -> None:
@@ -80,9 +82,33 @@ def _compare(original: VectorEnv, make_twin: Callable[[], VectorEnv], plan: Plan
     twin: Any = SimpleNamespace(reset=partial(call_twin, "reset"), step=partial(call_twin, "step"))
     pairs, deadline = side_by_side(original, twin, plan.specs("env"), plan.seed), inf
     for number, (expected, actual) in enumerate(islice(pairs, min(_STEPS, plan.total_frames + 1))):
-        if differs := difference(expected, actual):
+        if differs := _difference(expected, actual):
             raise _UnusableError(f"the twin differs from it, where {differs}")
         if number == 1:  # the first step may have had to compile, so it is not timed
             deadline = time.monotonic() + _SECONDS
         if time.monotonic() > deadline:
             return
+
+
+def side_by_side(
+    first: VectorEnv, second: VectorEnv, specs: Specs, seed: int
+) -> Iterator[tuple[Arrays, Arrays]]:
+    """Yields the outputs of both envs at each reset and step of endless random play."""
+    rng, reset_mask = np.random.default_rng(seed), np.ones(specs[following("done")].shape[0], bool)
+    seeds: list[int] | None = rng.integers(2**32, size=len(reset_mask)).tolist()
+    while True:
+        if reset_mask.any():
+            yield first.reset(reset_mask, seeds), second.reset(reset_mask, seeds)
+        actions = random_actions(specs, {}, rng)
+        results = first.step(actions), second.step(actions)
+        yield results
+        reset_mask, seeds = results[0]["done"][:, 0], None
+
+
+def _difference(expected: Arrays, actual: Arrays) -> str | None:
+    """Describes the first value that differs by more than rounding, or returns None."""
+    for key, array in expected.items():
+        if not (is_close := np.isclose(actual[key], array, _ROUNDING, _ROUNDING)).all():
+            index = tuple(np.argwhere(~is_close)[0].tolist())
+            return f"`{key}` at {list(index)} is {actual[key][index]:g}, not {array[index]:g}"
+    return None

@@ -1,6 +1,6 @@
 """Validates the steps of every kind of vector env, and says where a wrong value came from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,14 @@ import numpy as np
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, NOT_FINITE
 from shapewright.envs.agent_status import AgentStatus
-from shapewright.envs.values import Array, Column, WrongValueError
+from shapewright.envs.env_setup import Names
+from shapewright.envs.values import MAPPINGS, Array, Column, WrongValueError, single_numbers
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.keys import group_of, is_action_mask, is_observation
+from shapewright.shapes.keys import NEXT, group_of, is_action_mask, is_info, is_observation
 
-Mismatch = Callable[[str, Sequence[int] | None, str | None], object]
-"""Is called with the key, shape and dtype of a wrong value, just before its Fault is raised."""
 FIX = "declare what the env returns, or fix the env"
 
 
@@ -28,11 +27,7 @@ class StepValidator:
     """
 
     def __init__(
-        self,
-        specs: Specs,
-        status: AgentStatus,
-        names: Mapping[str, Sequence[str]] | None = None,
-        first_env: int = 0,
+        self, specs: Specs, status: AgentStatus, names: Names | None = None, first_env: int = 0
     ) -> None:
         self._status, self._names, self._first_env = status, names, first_env
         self.columns = [
@@ -41,6 +36,8 @@ class StepValidator:
             if is_observation(key) or is_action_mask(key)
         ]
         """The observations, the action masks and the state."""
+        self.infos = {k.removeprefix(f"{NEXT}."): spec for k, spec in specs.items() if is_info(k)}
+        """The spec of each `GROUP.info.NAME`, which holds a value that `env.metrics` names."""
         self._actions = {g: Column(f"{g}.action", specs[f"{g}.action"]) for g in agent_axes(specs)}
         self.steps = np.zeros(len(self.columns[0].blank), np.int64)
         """How many steps each env has taken in its episode."""
@@ -72,9 +69,8 @@ class StepValidator:
                     raise Fault(NOT_FINITE(f"`{group}.reward` holds {value}", "env"))
                 rewards[is_odd] = 0  # a batch of envs may pad its absent agents with NaN
         for column in self.columns:
-            if outside := column.outside(step[column.key]):
-                error = WrongValueError(outside.description, is_finite=outside.is_finite)
-                raise value_fault(column, error, self.locate(outside.mask, group_of(column.key)))
+            if error := column.outside(step[column.key]):
+                raise value_fault(column, error, self.locate(error.mask, group_of(column.key)))
             if column.is_mask:
                 self._require_legal_action(column, step[column.key])
         return step
@@ -91,8 +87,9 @@ class StepValidator:
             return self.when(np.argwhere(wrong)[0][0])
         return "for {} {}".format(*self.first(wrong, group))
 
-    def when(self, env: int) -> str:
-        """Describes the current moment of an env, as in "at step 3 of env 1"."""
+    def when(self, where: Any) -> str:
+        """Describes the current moment of an env, or of a slice's first: "at step 3 of env 1"."""
+        env = where.start if isinstance(where, slice) else where
         moment = f"step {self.steps[env]}" if self.steps[env] else "a reset"
         return f"at {moment} of env {self._first_env + env}"
 
@@ -120,3 +117,23 @@ def value_fault(
         fix = f"declare `dtype: {dtype}`, and add a `cast` transform"
     message = f"`{key}` is declared as {declared}, but the env returned {error} {place}"
     return Fault(ENV_DIFFERS(message, f"specs.{key}", sizes=spec.sizes, help=fix))
+
+
+def info_value(info: Any, name: str) -> Any:
+    """Returns a value of an info. If the env has reset itself, `final_info` holds the values."""
+    if not isinstance(info, MAPPINGS):
+        return None
+    return (final if isinstance(final := info.get("final_info"), MAPPINGS) else info).get(name)
+
+
+def metric_values(value: Any, shape: tuple[int, ...], what: str, name: str) -> Array:
+    """Returns a metric's values as floats, or raises a Fault. `what` describes their source."""
+    try:
+        array = single_numbers(value, shape)
+    except WrongValueError as error:
+        message = f"{what} is {error}, not {list(shape) if shape else 'one number'}"
+        fix = "a wrapper in `env.wrappers` can put one number into the info"
+        raise Fault(ENV_DIFFERS(message, f"env.metrics.{name}", help=fix)) from None
+    if np.isinf(array).any():
+        raise Fault(NOT_FINITE(f"{what} is infinite", f"env.metrics.{name}"))
+    return array.astype(float)

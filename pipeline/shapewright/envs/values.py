@@ -1,8 +1,9 @@
 """Checks single values from an env, so that none is silently reshaped, broadcast or rounded."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,34 +16,29 @@ from shapewright.shapes.keys import is_action_mask, is_observation
 from shapewright.shapes.padding import exists, is_padding_mask
 
 Array = NDArray[Any]
+Arrays = dict[str, Array]
 MAPPINGS = (dict, Mapping)
 """For `isinstance` at every step. Listing `dict` first avoids the slow abstract class test."""
+_MISSING = "none"
 
 
+@dataclass(eq=False)
 class WrongValueError(Exception):
     """Describes what an env returned in place of a declared value."""
 
-    def __init__(
-        self, description: str, array: Array | None = None, *, is_finite: bool = True
-    ) -> None:
-        super().__init__(description)
-        self.array, self.is_finite = array, is_finite
-        """`array` is set if its shape or its dtype is what is wrong."""
-
-
-class MissingValueError(WrongValueError):
-    """The env returned nothing for a declared value."""
-
-    def __init__(self) -> None:
-        super().__init__("none")
-
-
-class Outside(NamedTuple):
-    """The values that a spec does not contain: a mask of them, and a description of the first."""
-
-    mask: Array
-    description: str
+    description: str = _MISSING
+    array: Array | None = None
+    """Set if the value's shape or dtype is what is wrong."""
     is_finite: bool = True
+    mask: Any = None
+    """Flags the wrong entries, if `Column.outside` has found them."""
+
+    @property
+    def is_missing(self) -> bool:
+        return self.description == _MISSING
+
+    def __str__(self) -> str:
+        return self.description
 
 
 class Column:
@@ -83,8 +79,8 @@ class Column:
                     raise WrongValueError(f"the value {first}", is_finite=np.isfinite(first))
         return array
 
-    def outside(self, values: Array) -> Outside | None:
-        """Returns the values that the spec does not contain, or None if it contains all."""
+    def outside(self, values: Array) -> WrongValueError | None:
+        """Returns an error about the values that the spec does not contain, if there are any."""
         wrong = ~np.isfinite(values) if self._is_float else np.False_
         if self._low is not None:
             wrong = wrong | (values < self._low)
@@ -94,17 +90,17 @@ class Column:
             wrong = wrong | (values != np.floor(values))
         if np.count_nonzero(wrong):
             first = values[wrong][0]
-            return Outside(np.asarray(wrong), f"the value {first}", np.isfinite(first))
+            return WrongValueError(f"the value {first}", is_finite=np.isfinite(first), mask=wrong)
         if self.spec.kind in ("one_hot", "multi_one_hot"):
             ones = np.add.reduceat(values, self._offsets, axis=-1, dtype=np.int64)
             if (ones != 1).any():
-                return Outside(ones != 1, f"a row with {ones[ones != 1][0]} ones")
+                return WrongValueError(f"a row with {ones[ones != 1][0]} ones", mask=ones != 1)
         return None
 
     def refuse_unsendable(self, actions: Array) -> None:
         """Raises a Fault if a discrete action is not one of the spec's classes."""
         if self._has_choices and (outside := self.outside(actions)):
-            message = f"the env is sent {outside.description} as `{self.key}`, which rules that out"
+            message = f"the env is sent {outside} as `{self.key}`, which rules that out"
             raise Fault(TRACE_DIFFERS(message, "transforms"))
 
     def _blank(self) -> Array:
@@ -122,7 +118,7 @@ def as_array(value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        raise MissingValueError if value is None else WrongValueError(_describe(value))
+        raise WrongValueError(_describe(value))
     return array
 
 
@@ -160,10 +156,8 @@ def pick(value: Any, path: tuple[str, ...]) -> Any:
             value = value[int(name)]
         elif isinstance(value, MAPPINGS) and name in value:
             value = value[name]
-        elif depth:
-            raise WrongValueError(f"{_describe(value)}, with no `{name}`")
         else:
-            raise MissingValueError
+            raise WrongValueError(f"{_describe(value)}, with no `{name}`" if depth else _MISSING)
     return value
 
 
@@ -176,7 +170,7 @@ def _describe(value: Any) -> str:
         return f"a mapping of {list(value)}"
     if isinstance(value, np.ndarray):
         return f"{list(value.shape)} {value.dtype}"
-    return "none" if value is None else f"a {type(value).__name__} that is no array of numbers"
+    return _MISSING if value is None else f"a {type(value).__name__} that is no array of numbers"
 
 
 def _limits(spec: Spec) -> tuple[Any, Any]:

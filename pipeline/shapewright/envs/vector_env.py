@@ -1,34 +1,23 @@
 """The interface of a batch of envs, and the batch of simulators in this process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from math import inf
 from typing import Any
 
 import numpy as np
 
-from shapewright.component.env_adapter import Habits
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.envs.copies import needs_single_copy
-from shapewright.envs.infos import InfoWriter
-from shapewright.envs.rng import PerEnvRng, mix_seed
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.rng import PerEnvRng, mix_seed, needs_single_copy
 from shapewright.envs.simulator import BatchSimulator, Simulator, TimeStep
 from shapewright.envs.step_writer import StepWriter, Where
-from shapewright.envs.validation import Mismatch
-from shapewright.envs.values import Array
-from shapewright.shapes import Specs
-from shapewright.shapes.keys import following
+from shapewright.envs.values import Array, Arrays
 from shapewright.watchdog import Deadline
 
-Arrays = dict[str, Array]
-STARTUP_SECONDS = 120.0
-"""The least time in seconds that making the envs is allowed, however short the timeout is."""
-_SECONDS_TO_CLOSE = 3.0
+SECONDS_TO_CLOSE = 3.0
 _INT32_SEEDS = 2**31
-_NO_RESEEDING = Habits(reseed=False)
 
 
 class VectorEnv(ABC):
@@ -56,62 +45,34 @@ class VectorEnv(ABC):
 
 
 class LocalVectorEnv(VectorEnv):
-    """Steps simulators one after another in this process.
+    """Steps simulators one after another in this process."""
 
-    `specs` are those of the Plan's `env` stage, and any `next.GROUP.info.NAME`. With a `seed`, each
-    env has its own global random generators. `first` is the number of the first env among all of
-    the process. A step or a reset may take `timeout` seconds. `has_peers` says that other
-    processes of the run have copies of the env too.
-    """
-
-    def __init__(
-        self,
-        make: Callable[[], Simulator],
-        specs: Specs,
-        patterns: Mapping[str, Sequence[str]],
-        mismatch: Mismatch = lambda key, shape, dtype: None,
-        *,
-        seed: int | None = None,
-        first: int = 0,
-        habits: Habits = _NO_RESEEDING,
-        timeout: float = inf,
-        warn: Warn = ignore,
-        has_peers: bool = False,
-    ) -> None:
-        self._rng, self._first, self._deadline = PerEnvRng(seed), first, Deadline(timeout)
-        (envs,) = specs[following("done")].shape[:1]
+    def __init__(self, setup: EnvSetup) -> None:
+        self._setup, self._reseeds = setup, setup.habits.reseed
+        self._deadline, seed = Deadline(setup.timeout), setup.seed
         self.simulators: list[Simulator] = []
         self._places: list[Where] = []
-        self._reseeds = habits.reseed
-        has_copies = has_peers or first + envs > 1
+        has_copies = setup.has_peers or setup.first_env + setup.envs > 1
         # A lone env outside training keeps its generators, so it plays as in a plain loop.
         self._seeds_generators = has_copies or seed is not None
         self._seed_streams: dict[int, np.random.Generator] = {}
-        with ExitStack() as cleanup, Deadline(max(timeout, STARTUP_SECONDS)):
+        with ExitStack() as cleanup, Deadline(setup.startup_timeout):
             if seed is not None or self._reseeds is None:
-                self._inspect_spare(make, seed, warn, has_copies=has_copies)
-            with self._rng:
-                self._make_simulators(make, envs, cleanup)
-            self._rng.restart()  # an env's constructor may have given all envs the same seed
-            self._writer = StepWriter(
-                self.simulators[0],
-                specs,
-                patterns,
-                mismatch,
-                warn,
-                respawn=habits.respawn,
-                first_env=first,
-            )
+                spare = self._inspect_spare(setup, has_copies=has_copies)
+                seed = None if spare.has_own_generator else seed
+            with PerEnvRng(seed) as rng:
+                self._make_simulators(setup, rng, cleanup)
+            self._rng = PerEnvRng(seed)  # afresh, as a constructor may have seeded all envs alike
+            self._writer = StepWriter(self.simulators[0], setup)
             for problem in self.simulators[0].review():
                 if problem.severity == "error":
                     raise Fault(problem)
-                warn(problem)
+                setup.warn(problem)
             self._cleanup = cleanup.pop_all()
         for simulator in self.simulators:
-            simulator.warn = warn
+            simulator.warn = setup.warn
         self.members = self._writer.index.members
         """The names of each group's agents, in their order along its agent axis."""
-        self._infos = InfoWriter(specs, self._writer.index.slots)
 
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
         self._writer.begin(reset_mask)
@@ -143,8 +104,7 @@ class LocalVectorEnv(VectorEnv):
                             self._writer.refuse_lingering(where, error.args[0])
                         raise
                     self._writer.write(where, time_step, simulator)
-                    self._infos.write(where, time_step.infos)
-        return self._writer.finish() | self._infos.finish()
+        return self._writer.finish() | self._writer.infos
 
     def render(self) -> Any:
         return self.simulators[0].render()
@@ -152,27 +112,23 @@ class LocalVectorEnv(VectorEnv):
     def close(self) -> None:
         """Closes the envs. An env that has hung may hang here too, and is then left open."""
         if self._deadline.has_expired:
-            with suppress(Fault), Deadline(_SECONDS_TO_CLOSE):
+            with suppress(Fault), Deadline(SECONDS_TO_CLOSE):
                 self._cleanup.close()
         else:
             with self._deadline:
                 self._cleanup.close()
 
-    def _inspect_spare(
-        self, make: Callable[[], Simulator], seed: int | None, warn: Warn, *, has_copies: bool
-    ) -> None:
-        """Builds a throwaway env first, to find out how the env uses seeds.
+    def _inspect_spare(self, setup: EnvSetup, *, has_copies: bool) -> Any:
+        """Builds and returns a throwaway env first, to find out how the env uses seeds.
 
         Random numbers that its imports use then do not shift the stream of a real env.
         """
-        with PerEnvRng(seed or 0) as rng:
-            rng.switch_to(-1)
-            with closing(make()) as spare:
-                if has_copies and self._reseeds is not False:
-                    self.needs_single_copy = needs_single_copy(spare, make, warn)
-                if self._reseeds is None:
-                    self._reseeds = spare.needs_every_seed()
-        self._rng = PerEnvRng(None if spare.has_own_generator else seed)
+        with PerEnvRng(setup.seed or 0, start_with=-1), closing(setup.make()) as spare:
+            if has_copies and self._reseeds is not False:
+                self.needs_single_copy = needs_single_copy(spare, setup.make, setup.warn)
+            if self._reseeds is None:
+                self._reseeds = spare.needs_every_seed()
+        return spare
 
     def _seed(self, env: int, first_seed: int | None) -> int | None:
         """Returns a reset's seed. If every reset needs one, they derive from the env's first."""
@@ -184,15 +140,13 @@ class LocalVectorEnv(VectorEnv):
         return None
 
     def _numbered(self) -> Iterator[tuple[int, tuple[Where, Simulator]]]:
-        return enumerate(zip(self._places, self.simulators, strict=True), self._first)
+        return enumerate(zip(self._places, self.simulators, strict=True), self._setup.first_env)
 
-    def _make_simulators(
-        self, make: Callable[[], Simulator], envs: int, cleanup: ExitStack
-    ) -> None:
-        made = 0
+    def _make_simulators(self, setup: EnvSetup, rng: PerEnvRng, cleanup: ExitStack) -> None:
+        made, envs = 0, setup.envs
         while made < envs:
-            self._rng.switch_to(self._first + made)
-            simulator = make()
+            rng.switch_to(setup.first_env + made)
+            simulator = setup.make()
             cleanup.callback(simulator.close)
             self.simulators.append(simulator)
             size = simulator.envs if isinstance(simulator, BatchSimulator) else None

@@ -1,41 +1,65 @@
-"""The worker process, which steps its share of the envs on the parent's command."""
+"""The worker process, which steps its share of the envs into memory shared with its parent."""
 
+import mmap
 import os
 import pickle
 import signal
 import socket
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
-from shapewright.component.env_adapter import Habits
+import numpy as np
+
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import once_each
-from shapewright.envs.shared_buffer import DONE, MESSAGE, SEEDED_RESET, STEP, SharedStepBuffer
-from shapewright.envs.simulator import Simulator
+from shapewright.envs.env_setup import EnvSetup
+from shapewright.envs.values import Arrays
 from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.shapes import Specs
-from shapewright.shapes.batches import for_envs
+from shapewright.shapes.batches import agent_axes, for_envs
+from shapewright.shapes.keys import NEXT, following, is_carried, is_info, under
 from shapewright.targets import using_code_of
 
+STEP, RESET, SEEDED_RESET = b"s", b"r", b"S"
+"""The commands that a worker receives."""
+DONE, MESSAGE = b".", b"!"
+"""A worker's replies. `MESSAGE` is followed by a pickled warning or `WorkerFailure`."""
+_ALIGNMENT = 64
 _SPIN_SECONDS = 0.004  # about the time that a policy takes to act
 
 
-class WorkerConfig(NamedTuple):
-    """The settings that the parent sends to a new worker."""
+class SharedStepBuffer:
+    """One step's arrays in shared memory. `specs` cover all envs, and `rows` selects a subset."""
 
-    make: Callable[[], Simulator]
-    specs: Specs
-    patterns: Mapping[str, Sequence[str]]
-    seed: int
-    envs: range
-    habits: Habits
-    folders: Sequence[str] = ()
-    """The folders that hold the user's modules."""
-    core: int | None = None
-    """The CPU core that the worker is pinned to, if any."""
+    def __init__(self, specs: Specs, descriptor: int, rows: slice) -> None:
+        envs = specs[following("done")].shape[:1]
+        layout = {key: (spec.shape, str(spec.dtype)) for key, spec in specs.items()}
+        layout |= {".reset_mask": (envs, "bool"), ".seeds": (envs, "uint64")}
+        sizes = [prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values()]
+        starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
+        os.ftruncate(descriptor, starts[-1])
+        memory = mmap.mmap(descriptor, starts[-1])
+        arrays: Arrays = {
+            key: np.ndarray(shape, dtype, memory, start)[rows]
+            for (key, (shape, dtype)), start in zip(layout.items(), starts, strict=False)
+        }
+        self.reset_mask, self.seeds = arrays[".reset_mask"], arrays[".seeds"]
+        self.actions = {group: arrays[f"{group}.action"] for group in agent_axes(specs)}
+        self.after_step = {
+            key.removeprefix(f"{NEXT}."): arrays[key]
+            for key in specs
+            if is_carried(key) or under(key, NEXT)
+        }
+        rewards = {f"{group}.reward" for group in self.actions}
+        self.after_reset = {
+            key: array
+            for key, array in self.after_step.items()
+            if not (key in rewards or is_info(key))
+        }
 
 
 class WorkerFailure(NamedTuple):
@@ -55,9 +79,10 @@ def main(channel: int, memory: int, lifeline: int) -> None:
     with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
         try:
             with parent.makefile("rb") as file:
-                config = pickle.load(file)
-            with using_code_of(config.folders):
-                _serve(config, parent, memory, mismatches)
+                setup, envs, folders, core = pickle.load(file)
+            _schedule(core)
+            with using_code_of(folders):
+                _serve(setup, envs, parent, memory, mismatches)
         except Exception as error:
             diagnostics = error.diagnostics if isinstance(error, Fault) else ()
             lines = "".join(traceback.format_exception(error)).splitlines()
@@ -66,29 +91,25 @@ def main(channel: int, memory: int, lifeline: int) -> None:
             parent.sendall(MESSAGE + pickle.dumps(failure))
 
 
-def _serve(
-    config: WorkerConfig, parent: socket.socket, memory: int, mismatches: list[tuple[Any, ...]]
-) -> None:
+def _schedule(core: int | None) -> None:
     with suppress(AttributeError, OSError):
         # Otherwise the first worker to wake preempts the parent before it has woken the others.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        if config.core is not None:
-            os.sched_setaffinity(0, {config.core})
-    shared = SharedStepBuffer(config.specs, memory, slice(config.envs.start, config.envs.stop))
-    vector_env = LocalVectorEnv(
-        config.make,
-        for_envs(config.specs, len(config.envs)),
-        config.patterns,
-        lambda *mismatch: mismatches.append(mismatch),
-        seed=config.seed,
-        first=config.envs.start,
-        habits=config.habits,
-        warn=once_each(lambda warning: parent.sendall(MESSAGE + pickle.dumps(warning))),
-    )
-    with closing(vector_env):
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+
+
+def _serve(
+    setup: EnvSetup, envs: range, parent: socket.socket, memory: int, mismatches: list[Any]
+) -> None:
+    shared = SharedStepBuffer(setup.specs, memory, slice(envs.start, envs.stop))
+    warn = once_each(lambda warning: parent.sendall(MESSAGE + pickle.dumps(warning)))
+    setup = replace(setup, warn=warn, mismatch=lambda *mismatch: mismatches.append(mismatch))
+    share = replace(setup, specs=for_envs(setup.specs, len(envs)), first_env=envs.start)
+    with closing(LocalVectorEnv(share)) as vector_env:
         parent.sendall(DONE)
         # The first worker never polls, which leaves one core free for the policy.
-        while command := _next_command(parent, _SPIN_SECONDS if config.envs.start else 0):
+        while command := _next_command(parent, _SPIN_SECONDS if envs.start else 0):
             if command == STEP:
                 arrays = vector_env.step(shared.actions)
             else:

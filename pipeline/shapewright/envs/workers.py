@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import pairwise
 from math import inf
 from typing import IO
@@ -17,14 +18,12 @@ from shapewright import machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import WORKER_FAILED
-from shapewright.envs.shared_buffer import DONE, RESET, SEEDED_RESET, STEP, SharedStepBuffer
-from shapewright.envs.validation import Mismatch
-from shapewright.envs.values import Array
-from shapewright.envs.vector_env import STARTUP_SECONDS, Arrays, VectorEnv
-from shapewright.envs.worker import WorkerConfig, WorkerFailure
+from shapewright.envs.env_setup import EnvSetup, no_op
+from shapewright.envs.values import Array, Arrays
+from shapewright.envs.vector_env import SECONDS_TO_CLOSE, VectorEnv
+from shapewright.envs.worker import DONE, RESET, SEEDED_RESET, STEP, SharedStepBuffer, WorkerFailure
 from shapewright.watchdog import Deadline
 
-_SECONDS_TO_CLOSE = 3.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -35,30 +34,30 @@ class WorkerVectorEnv(VectorEnv):
     caller's `__main__`. So they start quickly under any start method, even from a daemon.
     """
 
-    def __init__(
-        self, config: WorkerConfig, count: int, timeout: float, mismatch: Mismatch, warn: Warn
-    ) -> None:
-        self._mismatch, self._warn, self._envs = mismatch, warn, len(config.envs)
+    def __init__(self, setup: EnvSetup, count: int, folders: Sequence[str]) -> None:
+        """Starts `count` workers, which import the user's modules from `folders`."""
+        self._setup = setup
         self._stoppable = Deadline(inf)
         """Lets a stop signal end a wait. The timeouts are set on the workers' sockets."""
-        cuts = [self._envs * number // count for number in range(count + 1)]
+        remote = replace(setup, mismatch=no_op, warn=no_op, timeout=inf, has_peers=False)
+        cuts = [setup.envs * number // count for number in range(count + 1)]
         with ExitStack() as cleanup, _anonymous_file() as memory:
-            self._shared = SharedStepBuffer(config.specs, memory.fileno(), slice(None))
+            self._shared = SharedStepBuffer(setup.specs, memory.fileno(), slice(None))
             self._workers = []
             for start, stop in pairwise(cuts):
                 self._workers.append(_Worker(range(start, stop), memory.fileno()))
                 cleanup.callback(self._workers[-1].end)
             for worker, core in zip(self._workers, _cores_for(count), strict=True):
                 cleanup.callback(worker.disconnect)  # so that all close their envs in parallel
-                worker.channel.settimeout(max(timeout, STARTUP_SECONDS))
-                worker.send(pickle.dumps(config._replace(envs=worker.envs, core=core)))
+                worker.channel.settimeout(setup.startup_timeout)
+                worker.send(pickle.dumps((remote, worker.envs, folders, core)))
             self._wait()
             for worker in self._workers:
-                worker.channel.settimeout(timeout)
+                worker.channel.settimeout(setup.timeout)
             self._cleanup = cleanup.pop_all()
 
-    def reset(self, chosen: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        self._shared.reset_mask[:], self._shared.seeds[:] = chosen, seeds or 0
+    def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
+        self._shared.reset_mask[:], self._shared.seeds[:] = reset_mask, seeds or 0
         return self._run(RESET if seeds is None else SEEDED_RESET, self._shared.after_reset)
 
     def step(self, actions: Mapping[str, Array]) -> Arrays:
@@ -78,10 +77,10 @@ class WorkerVectorEnv(VectorEnv):
     def _wait(self) -> None:
         for worker in self._workers:
             with self._stoppable:
-                failure = worker.receive(self._warn)
+                failure = worker.receive(self._setup.warn)
             if failure:
                 for key, shape, dtype in failure.mismatches:
-                    self._mismatch(key, shape and (self._envs, *shape[1:]), dtype)
+                    self._setup.mismatch(key, shape and (self._setup.envs, *shape[1:]), dtype)
                 if failure.diagnostics:
                     raise Fault(*failure.diagnostics)
                 raise worker.fault(f"raised {failure.headline}", failure.traceback)
@@ -163,7 +162,7 @@ class _Worker:
 
     def _wait_or_kill(self) -> int:
         try:
-            return self._process.wait(_SECONDS_TO_CLOSE)
+            return self._process.wait(SECONDS_TO_CLOSE)
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             return self._process.wait()

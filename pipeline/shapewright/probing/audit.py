@@ -109,8 +109,7 @@ class _Auditor:
         with self._env() as simulator:
             if after_play:
                 _played(simulator)
-            with PerEnvRng(0) as rng:
-                rng.switch_to(1)
+            with PerEnvRng(0, start_with=1):
                 return fingerprint(simulator.reset(0).obs)
 
     def _cannot_observe_waiting(self, first: Play) -> bool:
@@ -153,10 +152,9 @@ class _Auditor:
         """Yields a new env with these habits. The global generators always start in one state."""
         changed = self._source.habits.model_copy(update=habits)
         source = self._source.model_copy(update={"habits": changed})
-        with PerEnvRng(0) as rng:
-            rng.switch_to(0)
-            with closing(build(self._adapter.recipe(), source=source)) as simulator:
-                yield simulator
+        recipe = self._adapter.recipe()
+        with PerEnvRng(0, start_with=0), closing(build(recipe, source=source)) as simulator:
+            yield simulator
 
 
 def _played(simulator: Simulator) -> Play:

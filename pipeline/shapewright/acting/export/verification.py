@@ -19,8 +19,7 @@ from shapewright.backend import randomness
 from shapewright.backend.tensors import Values, as_numpy
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
-from shapewright.envs.values import Array, Column
-from shapewright.envs.vector_env import Arrays
+from shapewright.envs.values import Array, Arrays, Column
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.keys import (
     HIDDEN,

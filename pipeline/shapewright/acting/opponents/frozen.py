@@ -10,8 +10,7 @@ from shapewright.acting.opponents.players import Player
 from shapewright.acting.policy import RunPolicy
 from shapewright.backend.tensors import as_numpy
 from shapewright.backend.trace import Trace
-from shapewright.envs.values import Array, Column
-from shapewright.envs.vector_env import Arrays
+from shapewright.envs.values import Array, Arrays, Column
 from shapewright.plan import Plan
 from shapewright.shapes import AGENT, Spec, Specs
 from shapewright.shapes.keys import NEXT, group_of, renamed

@@ -9,8 +9,7 @@ import torch
 
 from shapewright.acting.opponents.sides import Sides
 from shapewright.backend.tensors import Values, as_numpy
-from shapewright.envs.values import Array
-from shapewright.envs.vector_env import Arrays
+from shapewright.envs.values import Array, Arrays
 from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 

@@ -14,8 +14,7 @@ from shapewright.component.target import Call
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRONG_ACTION
 from shapewright.envs.encoding import encoder
-from shapewright.envs.values import Array, Column, WrongValueError
-from shapewright.envs.vector_env import Arrays
+from shapewright.envs.values import Array, Arrays, Column, WrongValueError
 from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import subtree, under
