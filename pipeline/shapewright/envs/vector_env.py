@@ -58,7 +58,10 @@ class LocalVectorEnv(VectorEnv):
         self._seed_streams: dict[int, np.random.Generator] = {}
         with ExitStack() as cleanup, Deadline(setup.startup_timeout):
             if seed is not None or self._reseeds is None:
-                spare = self._inspect_spare(setup, has_copies=has_copies)
+                # A throwaway env comes first, so that random numbers which its imports use do not
+                # shift the stream of a real env.
+                with PerEnvRng(seed or 0, start_with=-1), closing(setup.make()) as spare:
+                    self._inspect(spare, has_copies=has_copies)
                 seed = None if spare.has_own_generator else seed
             with PerEnvRng(seed) as rng:
                 self._make_simulators(setup, rng, cleanup)
@@ -118,17 +121,12 @@ class LocalVectorEnv(VectorEnv):
             with self._deadline:
                 self._cleanup.close()
 
-    def _inspect_spare(self, setup: EnvSetup, *, has_copies: bool) -> Any:
-        """Builds and returns a throwaway env first, to find out how the env uses seeds.
-
-        Random numbers that its imports use then do not shift the stream of a real env.
-        """
-        with PerEnvRng(setup.seed or 0, start_with=-1), closing(setup.make()) as spare:
-            if has_copies and self._reseeds is not False:
-                self.needs_single_copy = needs_single_copy(spare, setup.make, setup.warn)
-            if self._reseeds is None:
-                self._reseeds = spare.needs_every_seed()
-        return spare
+    def _inspect(self, spare: Simulator, *, has_copies: bool) -> None:
+        """Finds out from a throwaway env how the env uses seeds."""
+        if has_copies and self._reseeds is not False:
+            self.needs_single_copy = needs_single_copy(spare, self._setup.make, self._setup.warn)
+        if self._reseeds is None:
+            self._reseeds = spare.needs_every_seed()
 
     def _seed(self, env: int, first_seed: int | None) -> int | None:
         """Returns a reset's seed. If every reset needs one, they derive from the env's first."""
