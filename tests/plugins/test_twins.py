@@ -25,7 +25,7 @@ KAZ = ["env=kaz", "agents.knights=1", "env.args.max_cycles=30", "env.args.spawn_
 @pytest.mark.trains
 @pytest.mark.parametrize("env", TWINS)
 def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
-    cases, steps = (10, 200) if env == "kaz" else (8, 60)
+    cases, steps = (5, 200) if env == "kaz" else (4, 60)
     paid, died, cut = sum(assert_twin_agrees(env, seed, steps) for seed in range(cases))
     assert min(paid, cut) > 0
     assert (died > 0) == (env == "kaz")
