@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from shapewright.tracking.checkpoint_files import list_checkpoints
 
 from datasets import batch, offline, saved
 from experiments import box, clock, discrete, echo, only, plan_of, untimed
@@ -110,8 +111,8 @@ def test_a_normaliser_goes_on_from_its_statistics():
 def two_checkpoints():
     for frames in (1, 2, 3):
         checkpoints.save(FOLDER, frames, {"weights": torch.full([999], float(frames))}, keep=2)
-    assert [path.stem for path in checkpoints.listed(FOLDER)] == ["000000002", "000000003"]
-    return checkpoints.listed(FOLDER)
+    assert [path.stem for path in list_checkpoints(FOLDER)] == ["000000002", "000000003"]
+    return list_checkpoints(FOLDER)
 
 
 def flipped(data):
