@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from shapewright.tracking.checkpoint_files import list_checkpoints
 
 from datasets import batch, offline, saved
 from experiments import box, clock, discrete, echo, only, plan_of, untimed
@@ -14,6 +13,7 @@ from shapewright.backend import checkpoints, randomness
 from shapewright.backend.tensors import leaves
 from shapewright.learning.trainer import Trainer
 from shapewright.tracking import Sink
+from shapewright.tracking.run_files import list_checkpoints
 
 CHOICE = {"observation": box(3), "action": discrete(3)}
 NUMBERS = {"observation": box(3), "action": box(2, low=-1, high=1)}
@@ -161,6 +161,6 @@ def test_no_pickled_code_is_run():
 
 def test_a_later_format_is_refused_and_not_passed_over():
     _, newer = two_checkpoints()
-    torch.save({"format_version": 2}, newer)
-    with pytest.raises(Fault, match="is of format 2"):
+    torch.save({"format_version": 99}, newer)
+    with pytest.raises(Fault, match="is of format 99"):
         checkpoints.newest(FOLDER, pytest.fail)

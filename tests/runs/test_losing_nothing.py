@@ -14,8 +14,8 @@ from datasets import recorded
 from experiments import box, clock, contents, discrete, echo, lines, only, untimed, written
 from processes import started, status_of, wait_until
 from shapewright import Fault
-from shapewright.backend import checkpoints
 from shapewright.runs.trained import PolicySource
+from shapewright.tracking.run_files import list_checkpoints
 
 pytestmark = pytest.mark.trains
 
@@ -34,7 +34,7 @@ def counter(target, **args):
 
 
 def saved_frames():
-    return [int(path.stem) for path in checkpoints.listed(Path("out/checkpoints"))]
+    return [int(path.stem) for path in list_checkpoints(Path("out/checkpoints"))]
 
 
 def files_with(text):
@@ -133,6 +133,6 @@ def test_a_prioritized_checkpoint_grows_with_what_is_held():
     buffer = {"capacity": 10**6, "sampler": "prioritized", "batch_size": 2}
     config = counter("Counter") | {"algorithm": "iql", "buffer": buffer}
     shapewright.run(written(config), OUT, "algorithm.updates=1")
-    (checkpoint,) = checkpoints.listed(Path("out/checkpoints"))
+    (checkpoint,) = list_checkpoints(Path("out/checkpoints"))
     assert len(torch.load(checkpoint)["buffers"][0]["sampler"]["priorities"]) == 12
     assert checkpoint.stat().st_size < 2**20
