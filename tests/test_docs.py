@@ -3,6 +3,7 @@
 import csv
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -177,8 +178,39 @@ def test_the_readme_shows_a_real_diagnostic(cli):
 
 
 def test_the_plugin_page_shows_the_example_package():
-    (code,) = blocks("docs/plugins.md", "python")
+    code = blocks("docs/plugins.md", "python")[0]
     assert code in (ROOT / "examples/plugin/shapewright_example/__init__.py").read_text()
+
+
+@pytest.mark.trains
+def test_the_plugin_pages_env_adapter_reaches_the_best_return(install, monkeypatch):
+    _, game, adapter, simulator = blocks("docs/plugins.md", "python")
+    written(game, "relay.py")
+    written(adapter, "my_plugin/__init__.py")
+    written(simulator, "my_plugin/relay_impl.py")
+    monkeypatch.syspath_prepend(Path.cwd())
+    install(import_module("my_plugin").Relays)
+    config = written(blocks("docs/plugins.md", "yaml")[0], "relay.yaml")
+    assert shapewright.run(config, "logger=none").metrics[-1]["eval/runners/return"] == 4
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        "component",
+        "shapes",
+        "diagnostics",
+        "simulation",
+        "dataset",
+        "runtime",
+        "runtime.distributed",
+    ],
+)
+def test_the_plugin_page_lists_the_public_names_of_a_package(package):
+    table = (ROOT / "docs/plugins.md").read_text().partition("## The public interface")[2]
+    rows = re.search(rf"^\| `{package}` .*\n(\| \| .*\n)*", table, re.M)[0]
+    listed = set(re.findall(r"`(\w+)`", rows)) - {package, "run_codes"}
+    assert listed == set(import_module(f"shapewright.{package}").__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
