@@ -25,8 +25,10 @@ def build(recipe: Recipe, /, **live: Any) -> Any:
 
 def build_partial(recipe: Recipe) -> partial[Any]:
     """Returns a recipe's target with its arguments built and bound."""
+    # Passed as keywords, these options would make Hydra copy the recipe once more.
+    config = {**thaw(recipe), "_partial_": True, "_convert_": "all"}
     try:
-        return cast("partial[Any]", instantiate(thaw(recipe), _partial_=True, _convert_="all"))
+        return cast("partial[Any]", instantiate(config))
     except InstantiationException as error:
         raise _as_fault(error, recipe["_target_"]) from error
 

@@ -143,5 +143,7 @@ def _require_arguments(
 
 def with_variables_read(values: dict[str, Any]) -> dict[str, Any]:
     """Returns a copy of a Plan's values with every `${oc.env:...}` resolved."""
+    if "${" not in repr(values):  # OmegaConf takes milliseconds, for every env that is made
+        return dict(thaw(values))
     config = OmegaConf.create(thaw(values))
     return cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))

@@ -15,9 +15,10 @@ def on_the_clock(*transforms, **options):
     return first_batch(clock(sections={"transforms": list(transforms)}, **options))
 
 
-def with_and_without(observation, *transforms):
+def with_and_without(observation, *transforms, **options):
     specs = {"observation": observation, "action": discrete(2)}
-    return [first_batch(echo(specs, transforms=list(chain)))["team"] for chain in (transforms, ())]
+    configs = [echo(specs, transforms=list(chain), **options) for chain in (transforms, ())]
+    return [first_batch(config)["team"] for config in configs]
 
 
 def test_stacked_frames_are_consecutive_and_cleared_at_a_reset():
@@ -118,7 +119,8 @@ def test_grayscale_and_resize_are_weighted_means():
 
 def test_large_pictures_are_resized_each_on_its_own():
     large = box({"height": 600}, {"width": 600}, {"channel": 3})
-    dot, plain = with_and_without(large, {"type": "resize", "height": 1, "width": 1})
+    resize, tiny = {"type": "resize", "height": 1, "width": 1}, {"type": "mlp", "hidden": []}
+    dot, plain = with_and_without(large, resize, model=tiny, steps=1)
     weights = 1 - (torch.arange(600) - 299.5).abs() / 600
     weights = weights / weights.sum()
     expected = torch.einsum("...hwc,h,w->...c", plain["observation"], weights, weights)

@@ -67,6 +67,9 @@ class Transform(Component):
     stateless: ClassVar[bool] = True
     """Whether it looks at one step alone, and so can run on the buffer's samples."""
 
+    has_statistics: ClassVar[bool] = False
+    """Whether it keeps running statistics, so that a replay buffer must store its input."""
+
     in_place: ClassVar[bool] = False
     """Whether it changes only its own keys, so that after an error the others can be checked."""
 
@@ -74,11 +77,6 @@ class Transform(Component):
     def is_pure(self) -> bool:
         """Whether it is known to do the same to a sample as to an env's step."""
         return self.stateless
-
-    @property
-    def has_statistics(self) -> bool:
-        """Whether it keeps running statistics, so that a replay buffer must store its input."""
-        return False
 
     @property
     def frames(self) -> int | None:

@@ -179,6 +179,7 @@ def imports_of(name: str, source: Module) -> Iterator[str]:
         nodes += ast.iter_child_nodes(node)
 
 
+@cache
 def is_installed(file: Path) -> bool:
     is_standard = file.is_relative_to(sysconfig.get_path("stdlib"))
     return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)

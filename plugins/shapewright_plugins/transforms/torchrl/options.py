@@ -57,7 +57,7 @@ class Foreign(Transform):
         return False
 
     @property
-    def has_statistics(self) -> bool:
+    def has_statistics(self) -> bool:  # type: ignore[override]
         return self._torchrl_name in ("VecNorm", "VecNormV2")
 
     @property

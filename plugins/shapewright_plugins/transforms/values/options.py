@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import model_validator
 
@@ -149,7 +149,7 @@ class Normalize(KeywiseTransform):
 
     name = "normalize"
     stateless = False
-    has_statistics: ClassVar[bool] = True
+    has_statistics = True
     examples = ({}, {"clip": 0.5})
 
     clip: Positive = 10.0
