@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import nn
@@ -154,6 +154,25 @@ def load_learners(plan: Plan, state: Mapping[str, Any] | None, warn: Warn = igno
     if state:
         learners.load_state_dict(state)
     return learners
+
+
+class Trained(NamedTuple):
+    """A run's Plan, and its learners' state from a checkpoint or a snapshot."""
+
+    plan: Plan
+    state: Mapping[str, Any]
+
+    def learners(self, group: str) -> Learners:
+        """Builds and loads the learner of one group only."""
+        learning = {group: self.plan.learning[group]}
+        return load_learners(self.plan.model_copy(update={"learning": learning}), self.state)
+
+    def policy(self, group: str) -> RunPolicy:
+        return self.learners(group).policy
+
+
+SourceRuns = Mapping[str, Trained]
+"""The source runs that a config names, by the ids that its Plan gives them."""
 
 
 def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:

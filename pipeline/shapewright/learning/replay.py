@@ -15,7 +15,7 @@ from shapewright.backend.tensors import Values, discard, leaves, torch_dtype
 from shapewright.learning.learners import Learners
 from shapewright.shapes import is_float
 from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import NEXT, group_of, is_observation, nested
+from shapewright.shapes.keys import NEXT, group_of, is_carried, is_observation, nested
 
 RAW = "collector"
 """The reserved key under which a collected batch holds the observations to store."""
@@ -59,13 +59,10 @@ class Renormaliser:
         sample = data_on(sample, self._device).copy()
         agent = next((v for k, v in leaves(sample).items() if k.endswith(".agent_index")), None)
         for part in (sample, sample[NEXT]):
-            stored = {key: value for key, value in leaves(part).items() if key in self._specs}
-            rows = {key: value.flatten(0, part.ndim - 1) for key, value in stored.items()}
-            rows = (
-                self._transformed(rows)
-                if agent is None
-                else self._for_agents(rows, agent.flatten())
-            )
+            rows = {
+                k: v.flatten(0, part.ndim - 1) for k, v in leaves(part).items() if is_carried(k)
+            }
+            rows = self._transform(rows) if agent is None else self._transform_agents(rows, agent)
             _replace_observations(part, {k: v.unflatten(0, part.shape) for k, v in rows.items()})
         return sample
 
@@ -89,33 +86,29 @@ class Renormaliser:
             steps[table] = {key: tensor.cpu() for key, tensor in values.items()}
         return {**snapshot, "steps": steps}
 
-    def _for_agents(self, rows: Values, agent: Tensor) -> Values:
+    def _transform_agents(self, rows: Values, agent: Tensor) -> Values:
         """Transforms rows of single agents, by giving each row's values to the whole team."""
         teams = {
             key: value[:, None].expand(-1, self._agents[group], *value.shape[1:])
             for key, value in rows.items()
             if (group := group_of(key))
         }
-        index = torch.arange(len(agent), device=agent.device)
-        result = self._transformed(rows | teams)
-        return {
-            key: value[index, agent] if group_of(key) else value for key, value in result.items()
-        }
+        index = torch.arange(agent.numel(), device=agent.device), agent.flatten()
+        return {k: v[index] if group_of(k) else v for k, v in self._transform(rows | teams).items()}
 
-    def _transformed(self, rows: Values) -> Values:
-        """Takes stored `[row, ...]` observations. Returns those of the last stage."""
-        count, groups = len(next(iter(rows.values()))), filter(None, map(group_of, rows))
-        masks = {
-            f"{g}.mask": torch.ones(count, self._agents[g], dtype=torch.bool, device=self._device)
-            for g in groups
-        }
-        frames = [rows | masks]
+    def _transform(self, rows: Values) -> Values:
+        """Takes stored `[row, ...]` observations and masks. Returns the final observations."""
+        count = len(next(iter(rows.values())))
+        for group in set(filter(None, map(group_of, rows))):  # a fixed group's mask is not stored
+            everyone = torch.ones(count, self._agents[group], dtype=torch.bool, device=self._device)
+            rows = {f"{group}.mask": everyone} | rows
+        frames = [rows]
         if self._frames > 1:
-            dims = {key: -1 - len(self._specs[key].features) for key in rows}
-            frames = [
-                {k: v.select(dims[k], t) for k, v in rows.items()} | masks
-                for t in range(self._frames)
-            ]
+            dims = {
+                key: -1 - len(spec.features) for key, spec in self._specs.items() if key in rows
+            }
+            stacks = {key: rows[key].unbind(dim) for key, dim in dims.items()}
+            frames = [rows | {key: stacks[key][t] for key in stacks} for t in range(self._frames)]
         for transform in self._chain(count).transforms[self._start :]:
             if isinstance(transform, StackFrames):
                 ends = range(transform.n, len(frames) + 1)

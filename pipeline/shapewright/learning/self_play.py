@@ -13,8 +13,7 @@ from shapewright.acting.opponents.sides import Sides
 from shapewright.backend import randomness
 from shapewright.backend.devices import require_room_for_pool
 from shapewright.envs.values import Array
-from shapewright.learning.learners import Learners
-from shapewright.learning.trained import Trained
+from shapewright.learning.learners import Learners, Trained
 
 
 @dataclass

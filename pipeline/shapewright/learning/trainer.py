@@ -22,11 +22,10 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.learning.buffer import shares
-from shapewright.learning.learners import Learners, load_learners
+from shapewright.learning.learners import Learners, SourceRuns, load_learners
 from shapewright.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps
 from shapewright.learning.self_play import SnapshotPool
 from shapewright.learning.sources import BatchSource, OfflineSource, OnlineSource
-from shapewright.learning.trained import SourceRuns
 from shapewright.learning.transfer import load_source_run
 from shapewright.learning.trial import require_sound_networks
 from shapewright.outputs import Output

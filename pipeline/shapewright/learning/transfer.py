@@ -12,8 +12,7 @@ from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import PLAN_DIFFERS
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.learning.learner import ADDED
-from shapewright.learning.learners import Learners
-from shapewright.learning.trained import Trained
+from shapewright.learning.learners import Learners, Trained
 from shapewright.plan import InitPlan, Plan, Step
 from shapewright.shapes.keys import group_of, renamed
 from shapewright.targets import importing_from

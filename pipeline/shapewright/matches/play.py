@@ -27,7 +27,7 @@ from shapewright.tracking.run_files import OUTCOME, is_checkpoint, list_checkpoi
 
 if TYPE_CHECKING:
     from shapewright.acting.opponents.matches import Games
-    from shapewright.learning.trained import Trained
+    from shapewright.learning.learners import Trained
     from shapewright.reporting.matches import Pairing
 
 _SNAPSHOTS_OF_ONE_RUN, _MAX_PAIRINGS, _MAX_EPISODES = 5, 5000, 10**6
@@ -197,7 +197,7 @@ def _load_snapshots(
 ) -> dict[str, "Trained"]:
     """Loads up to `count` policies of a run: the last, and earlier snapshots or checkpoints."""
     from shapewright.backend import checkpoints
-    from shapewright.learning.trained import Trained
+    from shapewright.learning.learners import Trained
 
     last, plan = checkpoints.of_run(source.weights, warn), source.plan(device)
     newest = last["team"]["frames"]

@@ -26,7 +26,7 @@ from shapewright.usercode.copies import is_copy, read_copy
 from shapewright.usercode.discovery import CODE_UNUSABLE, NO_CODE, Module, find_sources, imported_by
 
 if TYPE_CHECKING:
-    from shapewright.learning.trained import SourceRuns
+    from shapewright.learning.learners import SourceRuns
 
 _POLICY_SECTIONS = ("model", "algorithm", "transforms", "buffer.transforms")
 """The config sections that still apply when a policy plays in another run."""
@@ -82,7 +82,7 @@ def load_source_runs(
 ) -> "SourceRuns":
     """Loads the result of `named_runs`. Copies each run `into` an archive that lacks it."""
     from shapewright.backend import checkpoints
-    from shapewright.learning.trained import Trained
+    from shapewright.learning.learners import Trained
 
     borrowed = {}
     for name, key in runs.items():

@@ -16,7 +16,7 @@ from shapewright.component.frozen import Frozen
 from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.record import Warn
-from shapewright.learning.trained import SourceRuns, Trained
+from shapewright.learning.learners import SourceRuns, Trained
 from shapewright.learning.trainer import Trainer, saved_share
 from shapewright.plan import Plan
 from shapewright.runs.distributed.blueprint import Blueprint, digest_of, for_own_command
