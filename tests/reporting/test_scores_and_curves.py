@@ -7,8 +7,8 @@ from shapewright.reporting.measures import measures_of
 from shapewright.reporting.page import flows_of
 from shapewright.reporting.runs import find_runs
 from shapewright.reporting.statistics import estimate
+from shapewright.reporting.table import rounded
 from shapewright.reporting.tasks import with_tasks
-from shapewright.reporting.text import rounded
 
 
 def configs():

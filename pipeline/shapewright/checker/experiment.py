@@ -65,5 +65,6 @@ def _read_logger(findings: Findings) -> LoggerSection | None:
             fix = "a team's name goes in `logger.entity`" if is_path else None
             error = WRONG_VALUE(f"W&B refuses `{key}`: {objection}", key, help=fix)
             findings.add(error.as_warning() if config.run_folder else error)  # old runs must load
-    is_unset = select(config.written.tree, "logger.mode") == UNSET_MODE
-    return logger.without_mode() if is_unset else logger
+    if select(config.written.tree, "logger.mode") == UNSET_MODE:
+        return LoggerSection(**logger.model_dump(exclude_unset=True, exclude={"mode"}))
+    return logger

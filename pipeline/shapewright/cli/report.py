@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> int:
     if not os.path.isdir(args.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{args.folder}`"))
     report = api.report(args.folder, args.out, metrics=args.metric, names=names)
-    from shapewright.reporting.text import plain
+    from shapewright.reporting.settings import plain
 
     runs = [run for config in report.configs for run in config.runs]
     left_out = [run for run in runs if not run.is_finished]

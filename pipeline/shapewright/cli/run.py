@@ -79,12 +79,8 @@ def _show_requested_info(
             print(f"  {group}: {', '.join(loader.presets(group))}")
     elif args.hydra_help:
         parser.print_help()
-    elif args.cfg:
-        Launch(loader, overrides).show_config(args.cfg, args.package, resolve=args.resolve)
-    elif args.info:
-        Launch(loader, overrides).show_info(args.info)
-    elif args.shell_completion:
-        Launch(loader, overrides).complete()
+    elif args.cfg or args.info or args.shell_completion:
+        Launch(loader, overrides).show(args)
     else:
         return False
     return True

@@ -11,19 +11,33 @@ from typing import Any
 
 import yaml
 
-from shapewright.config import limits
 from shapewright.config.scalars import (
     AMBIGUOUS,
     RETYPE,
     describe_character,
     holds_data,
-    key_at,
+    read_key,
     read_scalar,
     refuse_misread_text,
     suspect_in_line,
 )
 from shapewright.diagnostics import Code, Diagnostic, Fault, Origin
+from shapewright.shapes.arithmetic import LARGEST, LONGEST
 
+# These limits are far above real use, so that only a runaway config is refused.
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 10_000
+MAX_POINTS = 10_000
+
+TOO_LARGE = Code(
+    "S103",
+    "a config exceeds a limit",
+    f"A file may have {MAX_BYTES // 1024} KiB, {MAX_DEPTH} levels of nesting, and {MAX_VALUES:,} "
+    "values once its aliases are expanded. The same two limits hold for an override and for what "
+    f"interpolations expand to. A sweep may have {MAX_POINTS:,} points. A size formula may have "
+    f"{LONGEST} characters, and no size may exceed {LARGEST:,}.",
+)
 UNREADABLE = Code(
     "S101",
     "a file or an override cannot be read",
@@ -45,11 +59,9 @@ _PARAMS = "hydra.sweeper.params."
 
 @dataclass(frozen=True)
 class Document:
-    """A YAML file's values, with the origin of each value."""
-
     values: dict[str, Any]
     origins: dict[str, Origin] = field(default_factory=dict)
-    """Indexed by dotted key. List items are numbered from 0."""
+    """The origin of each value, by dotted key. List items are numbered from 0."""
     package: str | None = None
     path: Path | None = None
 
@@ -64,12 +76,12 @@ def read_document(path: Path, package: str = "") -> Document:
     origin = Origin("", name)
     try:
         with io.BytesIO(IN_MEMORY[path]) if path in IN_MEMORY else path.open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Fault(UNREADABLE(f"cannot read `{name}`: {error.strerror}", origin=origin)) from None
-    if len(data) > limits.FILE_BYTES:
-        message = f"`{name}` is larger than the limit of {limits.FILE_BYTES // 1024} KiB"
-        raise Fault(limits.TOO_LARGE(message, origin=origin))
+    if len(data) > MAX_BYTES:
+        message = f"`{name}` is larger than the limit of {MAX_BYTES // 1024} KiB"
+        raise Fault(TOO_LARGE(message, origin=origin))
     return replace(_parse(data, name, package), path=path)
 
 
@@ -98,7 +110,7 @@ class _Composer(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         self.nodes += 1
-        if self.depth > limits.DEPTH or self.nodes > 2 * limits.VALUES:
+        if self.depth > MAX_DEPTH or self.nodes > 2 * MAX_VALUES:
             raise _TooLargeError(self.peek_event().start_mark)  # type: ignore[no-untyped-call]
         node = super().compose_node(parent, index)
         self.depth -= 1
@@ -131,11 +143,9 @@ class _Reader:
                     raise Fault(UNREADABLE(message, origin=self._at(root.start_mark)))
             values = self._value(roots[0], "", 1) if roots else {}
         except _TooLargeError as error:
-            message = (
-                f"`{self.name}` exceeds the limit of {limits.DEPTH} levels of nesting "
-                f"or of {limits.VALUES:,} values, with its aliases expanded"
-            )
-            raise Fault(limits.TOO_LARGE(message, origin=self._at(error.args[0]))) from None
+            limit = f"{MAX_DEPTH} levels of nesting or of {MAX_VALUES:,} values"
+            message = f"`{self.name}` exceeds the limit of {limit}, with its aliases expanded"
+            raise Fault(TOO_LARGE(message, origin=self._at(error.args[0]))) from None
         except yaml.YAMLError as error:
             if mark := getattr(error, "problem_mark", None):
                 # A non-breaking space after a key's colon makes YAML fail only on a later line.
@@ -147,7 +157,7 @@ class _Reader:
 
     def _value(self, node: yaml.Node, prefix: str, depth: int) -> Any:
         self.count += 1
-        if depth > limits.DEPTH or self.count > limits.VALUES:
+        if depth > MAX_DEPTH or self.count > MAX_VALUES:
             raise _TooLargeError(node.start_mark)
         origin = self._at(node.start_mark, node.end_mark)
         try:
@@ -185,9 +195,9 @@ class _Reader:
                     inherited |= self._value(base, prefix, depth + 1) or {}
                 continue
             is_whole = _VERBATIM.match(self.root + prefix) or holds_data(self.root + prefix)
-            parts, inner = [], prefix
+            parts, inner, is_plain = [], prefix, key.tag == _PLAIN
             for text in [name] if is_whole else name.split("."):
-                parts.append(key_at(self.root + inner, text, origin) if key.tag == _PLAIN else text)
+                parts.append(read_key(self.root + inner, text, origin) if is_plain else text)
                 self.origins[f"{inner}{parts[-1]}"] = origin
                 inner += f"{parts[-1]}."
             is_swept = item.tag == _PLAIN and self.root + inner == f"{_PARAMS}{parts[-1]}."

@@ -1,7 +1,7 @@
 """Converts Hydra's composition errors into diagnostics that point at the responsible line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -31,7 +31,7 @@ _CRASHES = (AssertionError, AttributeError)
 
 @contextmanager
 def reporting_hydra_errors(
-    overrides: list[str], repo: IConfigRepository, file: Path | None
+    overrides: Sequence[str], repo: IConfigRepository, file: Path | None
 ) -> Iterator[None]:
     """Re-raises a Hydra error in the block as a Fault at the override or line that caused it."""
     keys: list[str] = []
@@ -85,7 +85,7 @@ def _summarise(error: Exception) -> tuple[str, str]:
     return reason, named[1] if named else "hydra"
 
 
-def _find_origin(word: str, overrides: list[str], files: dict[str, Document]) -> Origin | None:
+def _find_origin(word: str, overrides: Sequence[str], files: dict[str, Document]) -> Origin | None:
     """Returns the first override or config line that contains `word`, or else the last searched."""
     places = [(line, origin_of(line)) for line in overrides]
     for path, document in files.items():

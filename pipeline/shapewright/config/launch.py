@@ -1,7 +1,8 @@
 """Passes a config to Hydra, which creates the run's folder and starts the job or the sweep."""
 
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.hydra_errors import CANNOT_COMPOSE
-from shapewright.config.loader import APP, Loader, as_current
+from shapewright.config.loader import APP, Loader, as_current, hydra_setting
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault
 from shapewright.outputs import write_text
@@ -36,9 +37,8 @@ class Assignment(NamedTuple):
 
     folder: Path
     overrides: list[str]
-    """The overrides of experiment keys."""
     hydra_overrides: list[str]
-    """The overrides of Hydra's own settings."""
+    """The overrides of Hydra's own settings, which `overrides` leaves out."""
 
 
 def _call_job(job: Callable[[Assignment], T], _: DictConfig) -> T:
@@ -66,15 +66,12 @@ class Launch:
     def folder(self) -> Path | None:
         """The output folder, or None if it cannot be resolved until Hydra has started."""
         section = self._config.hydra.sweep if self.is_sweep else self._config.hydra.run
-        try:
-            with as_current(self._config):
-                return Path(str(section.dir))
-        except OmegaConfBaseException:
-            return None
+        with suppress(OmegaConfBaseException), as_current(self._config):
+            return Path(str(section.dir))
+        return None
 
     def setting(self, key: str) -> Any:
-        """Returns the value of `hydra.KEY`, or None."""
-        return OmegaConf.select(self._config.hydra, key, throw_on_resolution_failure=False)
+        return hydra_setting(self._config, key)
 
     def run(self, job: Callable[[Assignment], T]) -> T:
         def guarded(assignment: Assignment) -> T | Fault:
@@ -134,17 +131,15 @@ class Launch:
 
         return subdir
 
-    def show_config(self, part: str, package: str | None, *, resolve: bool) -> None:
+    def show(self, flags: Namespace) -> None:
+        """Prints what `--cfg`, `--info` or `--shell-completion` asks for."""
         with self._hydra() as hydra:
-            hydra.show_cfg(self._name, self._overrides, part, package, resolve)
-
-    def show_info(self, topic: str) -> None:
-        with self._hydra() as hydra:
-            hydra.show_info(topic, self._name, self._overrides)
-
-    def complete(self) -> None:
-        with self._hydra() as hydra:
-            hydra.shell_completion(self._name, self._overrides)
+            if flags.cfg:
+                hydra.show_cfg(self._name, self._overrides, flags.cfg, flags.package, flags.resolve)
+            elif flags.info:
+                hydra.show_info(flags.info, self._name, self._overrides)
+            else:
+                hydra.shell_completion(self._name, self._overrides)
 
     @contextmanager
     def _hydra(self) -> Iterator[Hydra]:

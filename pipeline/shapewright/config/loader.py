@@ -66,7 +66,6 @@ class Loader(ConfigLoaderImpl):
         self.config_name = config_name
         self.repository = Repository(search_path, self.file)
         self._merged: dict[tuple[str, ...], tuple[Written, bool]] = {}
-        self._hydra_configs: dict[tuple[str, ...], DictConfig] = {}
         self._searched: list[str] | None = None
 
     def compose(self, overrides: Sequence[str]) -> Config:
@@ -74,7 +73,7 @@ class Loader(ConfigLoaderImpl):
         written = self._written(self._parsed(overrides))
         needs_job = not HydraConfig.initialized() and READS_HYDRA.search(str(written.tree))
         try:
-            with as_first_job(self.for_hydra(overrides)) if needs_job else nullcontext():
+            with _as_first_job(self.for_hydra(overrides)) if needs_job else nullcontext():
                 resolved = resolve(written.tree)
         except Fault as fault:
             broken = {key for problem in fault.diagnostics for key in problem.keys}
@@ -83,20 +82,14 @@ class Loader(ConfigLoaderImpl):
         return Config(written, resolved, self.folders)
 
     def load_configuration(
-        self,
-        config_name: str | None,
-        overrides: list[str],
-        run_mode: RunMode,
-        from_shell: bool = True,
-        validate_sweep_overrides: bool = True,
+        self, config_name: Any, overrides: list[str], run_mode: RunMode, *args: Any, **kwargs: Any
     ) -> DictConfig:
         """Returns the config for Hydra: its own settings, plus the experiment as merged here."""
         parsed = self._parsed(overrides)
         choices = list(filter(self._is_for_hydra, parsed))
-        with reporting_hydra_errors(_lines(choices), self.repository, self.file):
-            config = super().load_configuration(
-                config_name, _lines(choices), run_mode, from_shell, validate_sweep_overrides
-            )
+        lines = _lines(choices)
+        with reporting_hydra_errors(lines, self.repository, self.file):
+            config = super().load_configuration(config_name, lines, run_mode, *args, **kwargs)
         if run_mode == RunMode.RUN or not any(map(Override.is_sweep_override, choices)):
             single = [o for o in parsed if run_mode == RunMode.RUN or not o.is_sweep_override()]
             with open_dict(config):
@@ -113,32 +106,6 @@ class Loader(ConfigLoaderImpl):
         """Returns the config from which Hydra would start a run or a sweep with these overrides."""
         JobRuntime().set("name", APP)
         return self.load_configuration(self.config_name, list(overrides), RunMode.MULTIRUN)
-
-    def hydra_setting(self, overrides: Sequence[str], key: str) -> Any:
-        """Returns the value of `hydra.KEY`, or None. Hydra's config is cached per command line."""
-        if tuple(overrides) not in self._hydra_configs:
-            self._hydra_configs[tuple(overrides)] = self.for_hydra(overrides)
-        with as_current(config := self._hydra_configs[tuple(overrides)]):
-            return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
-
-    def check_hydra_settings(self, overrides: Sequence[str]) -> None:
-        """Raises a Fault if Hydra's settings cannot be composed or name no output folder."""
-        for section in ("run", "sweep"):
-            folder = OmegaConf.to_container(self.hydra_setting(overrides, section))
-            if not isinstance(select(folder, "dir"), str | int):
-                raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
-
-    def listed_sweeps(self, overrides: Sequence[str]) -> list[str]:
-        """Returns the overrides in `hydra.sweeper.params`, followed by `overrides`."""
-        params = self.hydra_setting(overrides, "sweeper.params")
-        if not isinstance(params, DictConfig):
-            return list(overrides)
-        config = self._hydra_configs[tuple(overrides)]
-        with (
-            as_current(config),
-            reporting_hydra_errors(list(overrides), self.repository, self.file),
-        ):
-            return [*(f"{key!s}={value}" for key, value in params.items()), *overrides]
 
     def files_set_hydra(self, overrides: Sequence[str]) -> bool:
         """Returns whether the files that these overrides select change any Hydra setting."""
@@ -200,11 +167,8 @@ class Loader(ConfigLoaderImpl):
     def _files(self, overrides: list[Override]) -> tuple[Written, bool]:
         """Returns the selected files, merged, and whether they change any Hydra setting."""
         choices = list(filter(self._is_for_hydra, overrides))
-        if (key := tuple(_lines(choices))) not in self._merged:
-            self._merged[key] = self._merge_files(choices)
-        return self._merged[key]
-
-    def _merge_files(self, choices: list[Override]) -> tuple[Written, bool]:
+        if (cache_key := tuple(_lines(choices))) in self._merged:
+            return self._merged[cache_key]
         repository = CachingConfigRepository(self.repository)
         with reporting_hydra_errors(_lines(choices), repository, self.file):
             defaults = create_defaults_list(repository, self.config_name, choices, True, False)
@@ -225,7 +189,13 @@ class Loader(ConfigLoaderImpl):
                 sets_hydra |= documents[path].values.get("hydra", shipped) != shipped
                 written = written.next_layer()
                 written.merge(_under_package(documents[path], package))
-        return written, sets_hydra
+        return self._merged.setdefault(cache_key, (written, sets_hydra))
+
+
+def hydra_setting(config: DictConfig, key: str) -> Any:
+    """Returns the value of `hydra.KEY`, or None if it is unset or cannot be resolved yet."""
+    with as_current(config):
+        return OmegaConf.select(config.hydra, key, throw_on_resolution_failure=False)
 
 
 def _map_or_raise(function: Callable[[Any], T], items: Sequence[object]) -> list[T]:
@@ -274,7 +244,7 @@ def as_current(config: DictConfig) -> Iterator[None]:
 
 
 @contextmanager
-def as_first_job(config: DictConfig) -> Iterator[None]:
+def _as_first_job(config: DictConfig) -> Iterator[None]:
     """Like `as_current`, with placeholders for the job's number, id and output folder."""
     config.hydra.job.update(num=0, id="0")
     with as_current(config):

@@ -28,8 +28,6 @@ _EXCLUDES = {"env.id": "target", "env.target": "id"}
 
 
 class Setting(NamedTuple):
-    """One assignment to a key: its layer, its origin and its value."""
-
     layer: int
     origin: Origin
     value: Any
@@ -129,7 +127,9 @@ class Written:
             return
         self._record(key, new, origins)
         if isinstance(old, dict) and _changes_kind(key, old, new):
-            self._drop_earlier(old, key, [n for n in old if not _is_typed_critic(n, old[n])])
+            # A critic with its own `type` survives a new policy type.
+            keeps_critic = isinstance(old.get("critic"), dict) and "type" in old["critic"]
+            self._drop_earlier(old, key, [n for n in old if n != "critic" or not keeps_critic])
         for child, value in new.items():
             inner = f"{key}.{child}"
             if isinstance(old, list) and select(old, str(child)) is MISSING:
@@ -177,8 +177,3 @@ def _changes_kind(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
         return "kind" in new or ("kind" in old and now_has_leaves)
     is_data = under(key, "env") or re.match(ARGUMENTS, f"{key}.")
     return not is_data and "type" in new and new["type"] != old.get("type")
-
-
-def _is_typed_critic(name: str, value: Any) -> bool:
-    """Returns whether a key is a critic with its own `type`, which survives a new policy type."""
-    return name == "critic" and isinstance(value, dict) and "type" in value

@@ -9,14 +9,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
-from shapewright.config import limits
-from shapewright.config.document import UNREADABLE, Document
+from shapewright.config.document import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_LARGE,
+    UNREADABLE,
+    Document,
+)
 from shapewright.config.merging import follow, walk
 from shapewright.config.scalars import (
     RETYPE,
     describe_character,
     holds_data,
-    key_at,
     read_key,
     read_scalar,
     suspect_in_line,
@@ -42,9 +46,9 @@ def parse(text: str) -> Override:
     """Parses an override, or raises a Fault. Callers must not modify the cached result."""
     origin = origin_of(text)
     deepest = max(accumulate(((char in "[{(") - (char in "]})") for char in text), initial=0))
-    if deepest + text.partition("=")[0].count(".") > limits.DEPTH or len(text) > 8 * limits.VALUES:
-        message = f"this override is too long, or exceeds the limit of {limits.DEPTH} levels"
-        raise Fault(limits.TOO_LARGE(message, origin=origin))
+    if deepest + text.partition("=")[0].count(".") > MAX_DEPTH or len(text) > 8 * MAX_VALUES:
+        message = f"this override is too long, or exceeds the limit of {MAX_DEPTH} levels"
+        raise Fault(TOO_LARGE(message, origin=origin))
     # `+experiment=x` is common in other Hydra apps, so accept a `+` before any group.
     line = text.lstrip("+") if text.lstrip("+").partition("=")[0] in GROUPS else text
     try:
@@ -65,7 +69,7 @@ def as_document(override: Override, tree: dict[str, Any]) -> Document:
         value = as_typed if as_typed == value else value
     names, new = follow(tree, override.key_or_group)
     for part in new:
-        names.append(key_at("".join(f"{name}." for name in names), part, origin))
+        names.append(read_key("".join(f"{name}." for name in names), part, origin))
     for name in reversed(names):
         value = {name: value}
     return Document(value, {key: origin for key, _ in walk(value, "")})
@@ -90,4 +94,4 @@ def _key(key: Any, prefix: str, origin: Origin) -> Any:
     """Converts a dict key that Hydra's grammar has parsed into the key that a file would give."""
     if not holds_data(prefix):
         return str(key)
-    return key if isinstance(key, int | float) else read_key(key or "null", origin)
+    return key if isinstance(key, int | float) else read_key(prefix, key or "null", origin)

@@ -13,7 +13,7 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from omegaconf.grammar_parser import SIMPLE_INTERPOLATION_PATTERN
 from omegaconf.grammar_parser import parse as parse_interpolation
 
-from shapewright.config import limits
+from shapewright.config.document import MAX_DEPTH, MAX_VALUES, TOO_LARGE
 from shapewright.config.merging import MISSING, children, map_leaves, select, walk
 from shapewright.config.scalars import key_as_text
 from shapewright.diagnostics import Code, Diagnostic, Fault, suggest
@@ -39,8 +39,6 @@ _HIDDEN = "\ue000"
 
 @dataclass
 class Resolved:
-    """A config's values after its interpolations are resolved."""
-
     values: dict[str, Any]
     """The resolved tree, with None wherever resolving failed."""
     public: dict[str, Any]
@@ -186,7 +184,7 @@ def _refuse_runaways(tree: dict[str, Any], pending: dict[str, str]) -> None:
         if key in trail:
             loop = " -> ".join([*trail[trail.index(key) :], key])
             raise Fault(UNRESOLVED(f"`{key}` is defined by itself: {loop}", *reversed(trail)))
-        if key not in measured and len(trail) <= limits.DEPTH:
+        if key not in measured and len(trail) <= MAX_DEPTH:
             value = select(tree, key)
             inner = [f"{key}.{name}" for name, _ in children(value)] + references(key, value)
             parts = [measure(name, (*trail, key)) for name in inner]
@@ -198,12 +196,10 @@ def _refuse_runaways(tree: dict[str, Any], pending: dict[str, str]) -> None:
     for key in pending:
         size, depth = measure(key, ())
         total += size
-        if total > limits.VALUES or depth > limits.DEPTH:
-            message = (
-                f"`{key}` exceeds the limit of {limits.DEPTH} levels or of {limits.VALUES:,} "
-                "values, with its interpolations expanded"
-            )
-            raise Fault(limits.TOO_LARGE(message, key))
+        if total > MAX_VALUES or depth > MAX_DEPTH:
+            limit = f"{MAX_DEPTH} levels or of {MAX_VALUES:,} values"
+            message = f"`{key}` exceeds the limit of {limit}, with its interpolations expanded"
+            raise Fault(TOO_LARGE(message, key))
 
 
 def _explain(tree: dict[str, Any], key: str, text: str, error: Exception) -> Diagnostic:

@@ -81,8 +81,10 @@ def refuse_misread_text(text: str, origin: Origin) -> None:
         raise Fault(AMBIGUOUS(message, help='use straight quotes: "..."', origin=origin))
 
 
-def read_key(text: str, origin: Origin) -> Any:
-    """Parses a key inside the user's data as a number, a boolean, or else a string."""
+def read_key(prefix: str, text: str, origin: Origin) -> Any:
+    """Parses an unquoted key below `prefix`, as a number or a boolean where that is allowed."""
+    if not holds_data(prefix):
+        return text
     if text.lower() in ("null", "~", ".nan"):
         fix = "quote it, if text is what you mean"
         raise Fault(AMBIGUOUS(f"`{text}` cannot be a key", help=fix, origin=origin))
@@ -136,11 +138,6 @@ def describe_character(match: re.Match[str]) -> str:
 def holds_data(prefix: str) -> bool:
     """Returns whether the keys below a prefix, such as `env.args.prizes.`, may be non-strings."""
     return bool(_IN_ARGUMENT.match(prefix))
-
-
-def key_at(prefix: str, text: str, origin: Origin) -> Any:
-    """Parses an unquoted key below `prefix`, as a number or a boolean where that is allowed."""
-    return read_key(text, origin) if holds_data(prefix) else text
 
 
 def key_as_text(key: Any) -> str:

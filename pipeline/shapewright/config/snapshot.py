@@ -10,9 +10,13 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from shapewright.config import limits
 from shapewright.config.composed import Config
-from shapewright.config.document import IN_MEMORY, UNREADABLE
+from shapewright.config.document import (
+    IN_MEMORY,
+    MAX_DEPTH,
+    TOO_LARGE,
+    UNREADABLE,
+)
 from shapewright.config.merging import map_leaves
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault
@@ -40,11 +44,8 @@ def as_one_file(config: Config, dataset_path: str | None) -> str:
     """Returns the config as YAML. References are kept, so that later overrides still propagate."""
 
     def pin(value: Any, key: str) -> Any:
-        return (
-            config.printable_value(key)
-            if isinstance(value, str) and _VOLATILE.search(value)
-            else value
-        )
+        is_volatile = isinstance(value, str) and _VOLATILE.search(value)
+        return config.printable_value(key) if is_volatile else value
 
     tree = map_leaves(config.written.tree, pin)
     tree.pop("code", None)  # `code=current` applies to one command only
@@ -79,8 +80,8 @@ def name_of(target: Any) -> str:
 
 def _plain(value: Any, path: tuple[object, ...]) -> Any:
     """Converts a value to YAML's types. A class as `target` or `learner` becomes its name."""
-    if len(path) > limits.DEPTH:
-        raise Fault(limits.TOO_LARGE(f"the dict exceeds the limit of {limits.DEPTH} levels"))
+    if len(path) > MAX_DEPTH:
+        raise Fault(TOO_LARGE(f"the dict exceeds the limit of {MAX_DEPTH} levels"))
     if isinstance(value, DictConfig):
         value = OmegaConf.to_container(value, resolve=True)
     if callable(value) and path[-1:] in (("target",), ("learner",)) and "args" not in path:

@@ -10,9 +10,12 @@ from math import prod
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 
-from shapewright.config import limits
-from shapewright.config.loader import UNWANTED_SWEEP, Loader
+from shapewright.config.document import MAX_POINTS, TOO_LARGE
+from shapewright.config.hydra_errors import CANNOT_COMPOSE, reporting_hydra_errors
+from shapewright.config.loader import UNWANTED_SWEEP, Loader, as_current, hydra_setting
+from shapewright.config.merging import select
 from shapewright.config.overrides import origin_of, parse
 from shapewright.diagnostics import Fault
 
@@ -54,15 +57,21 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
     """Reads the sweep settings, or raises a Fault if Hydra's settings are invalid."""
     if not _sets_hydra(loader, overrides):
         return SweepSettings(overrides)  # composing Hydra's settings is slow
-    loader.check_hydra_settings(overrides)
-    setting = partial(loader.hydra_setting, overrides)
+    config = loader.for_hydra(overrides)
+    setting = partial(hydra_setting, config)
+    for section in ("run", "sweep"):
+        if not isinstance(select(OmegaConf.to_container(setting(section)), "dir"), str | int):
+            raise Fault(CANNOT_COMPOSE(f"`hydra.{section}.dir` is not a folder's name"))
+    if isinstance(params := setting("sweeper.params"), DictConfig):
+        with as_current(config), reporting_hydra_errors(overrides, loader.repository, loader.file):
+            overrides = [*(f"{key!s}={value}" for key, value in params.items()), *overrides]
     goals = (
         (f"hydra.{key}", "max" if value == means_max else "min")
         for key, means_max in _DIRECTION_FLAGS.items()
         if (value := setting(key)) is not None
     )
     return SweepSettings(
-        overrides=loader.listed_sweeps(overrides),
+        overrides=overrides,
         launcher=str(setting("launcher._target_")).rpartition(".")[2],
         is_search=str(setting("sweeper._target_")).rpartition(".")[2] != _BASIC_SWEEPER,
         # The plugin's default is an enum member, while a value from the user is a string.
@@ -77,10 +86,10 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     """Returns the overrides of each point of a grid, in the order of Hydra's job numbers."""
     axes = {text: _values(loader, text) for text in _effective(overrides)}
-    if prod(map(len, axes.values())) > limits.SWEEP_POINTS:
+    if prod(map(len, axes.values())) > MAX_POINTS:
         widest = max(axes, key=lambda text: len(axes[text]))
-        message = f"this sweep exceeds the limit of {limits.SWEEP_POINTS:,} points"
-        raise Fault(limits.TOO_LARGE(message, help="split it", origin=origin_of(widest)))
+        message = f"this sweep exceeds the limit of {MAX_POINTS:,} points"
+        raise Fault(TOO_LARGE(message, help="split it", origin=origin_of(widest)))
     return [list(point) for point in product(*axes.values())]
 
 
@@ -137,7 +146,7 @@ def _values(loader: Loader, text: str) -> list[str]:
         # Shuffling would list the whole range before the limit could refuse it.
         override._value = replace(override._value, shuffle=False)
     try:
-        values = list(islice(override.sweep_string_iterator(), limits.SWEEP_POINTS + 1))
+        values = list(islice(override.sweep_string_iterator(), MAX_POINTS + 1))
     except (HydraException, ValueError):
         values = []
     if not values or override.is_hydra_override():

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +15,7 @@ from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.envs.rng import PerEnvRng
 from shapewright.envs.simulator import Simulator, TimeStep
 from shapewright.envs.values import Array, fingerprint, flat_mask
+from shapewright.registry import components
 from shapewright.shapes import Spec, is_float
 
 _EPISODES, _STEPS = 3, 300
@@ -32,42 +32,31 @@ Play = list[list[TimeStep]]
 """The steps of several episodes."""
 
 
-@dataclass
 class Audit:
-    """What an env does, beyond what its spaces say."""
+    """What an unbatched env does, beyond what its spaces say."""
 
-    steps: list[TimeStep] = field(default_factory=list)
-    options: dict[str, tuple[Any, str]] = field(default_factory=dict)
-    """Values for keys of `env`, each with its reason."""
-    remarks: list[str] = field(default_factory=list)
-    """The habits that need no option."""
-    warnings: list[Diagnostic] = field(default_factory=list)
+    def __init__(self, library: str, source: EnvSource) -> None:
+        self._adapter, self._source = components(EnvAdapter)[library](), source
+        self.steps: list[TimeStep] = []
+        self.options: dict[str, tuple[Any, str]] = {}
+        """Values for keys of `env`, each with its reason."""
+        self.remarks: list[str] = []
+        """The habits that need no option."""
+        self.warnings: list[Diagnostic] = []
+        if self._adapter.is_plain:
+            with suppress(Exception):  # checking the Plan reports the error later
+                self._run()
 
-
-def audit_env(adapter: EnvAdapter, source: EnvSource) -> Audit:
-    """Audits an unbatched env. Ignores exceptions, which checking the Plan will report later."""
-    audit = Audit()
-    if adapter.is_plain:
-        with suppress(Exception):
-            _Auditor(adapter, source, audit).run()
-    return audit
-
-
-class _Auditor:
-    def __init__(self, adapter: EnvAdapter, source: EnvSource, audit: Audit) -> None:
-        self._adapter, self._source, self._audit = adapter, source, audit
-
-    def run(self) -> None:
-        audit = self._audit
+    def _run(self) -> None:
         with self._env() as simulator:
-            simulator.warn = audit.warnings.append
-            audit.warnings += [problem.as_warning() for problem in simulator.review()]
+            simulator.warn = self.warnings.append
+            self.warnings += [problem.as_warning() for problem in simulator.review()]
             first = _played(simulator)
             noticed = set(simulator.noticed)
-        audit.steps = [step for steps in first for step in steps]
+        self.steps = [step for steps in first for step in steps]
         if any(map(_rewards_dead_agents, first)):
             noticed.add("paid_late")
-        audit.remarks = [text for name, text in _REMARKS.items() if name in noticed]
+        self.remarks = [text for name, text in _REMARKS.items() if name in noticed]
         if not simulator.lists_only_living and any(map(_respawns, first)):
             reason = "an agent that is done stays in `agents`; false if it is dead"
             self._suggest("respawn", True, reason)
@@ -88,7 +77,7 @@ class _Auditor:
         if _differ(first[:1], second[:1]):
             message = "the env ignores its seed: the same seed and actions gave another episode"
             fix = "sample from a generator that `reset(seed=...)` seeds, or runs cannot be repeated"
-            self._audit.warnings.append(ENV_HABIT(message, "seed", help=fix).as_warning())
+            self.warnings.append(ENV_HABIT(message, "seed", help=fix).as_warning())
             return False
         with self._env() as simulator:
             if _differ(first, second) or simulator.needs_every_seed():
@@ -103,7 +92,7 @@ class _Auditor:
                 "other observations. Evaluation, `resume` and `load` start without that state"
             )
             fix = "if it is running statistics, use the transform `{type: normalize}` instead"
-            self._audit.warnings.append(ENV_HABIT(message, "env.ignore", help=fix).as_warning())
+            self.warnings.append(ENV_HABIT(message, "env.ignore", help=fix).as_warning())
 
     def _first_observation(self, *, after_play: bool) -> object:
         with self._env() as simulator:
@@ -145,7 +134,7 @@ class _Auditor:
 
     def _suggest(self, name: str, value: int, reason: str) -> None:
         if name in self._adapter.habits:
-            self._audit.options.setdefault(name, (value, reason))
+            self.options.setdefault(name, (value, reason))
 
     @contextmanager
     def _env(self, **habits: Any) -> Iterator[Simulator]:

@@ -15,14 +15,13 @@ from shapewright.component import EnvAdapter, EnvSource
 from shapewright.component.env_adapter import Habits
 from shapewright.config import Loader
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.record import once_each
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, ENV_HABIT
 from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.placement import env_maker
 from shapewright.plan import Plan
-from shapewright.probing.audit import audit_env
+from shapewright.probing.audit import Audit
 from shapewright.probing.preset import Preset
-from shapewright.probing.survey import Survey, identified, no_spaces_error, widened
+from shapewright.probing.survey import NO_SPACES, Survey, identified, widened
 from shapewright.probing.varying import varied
 from shapewright.registry import components
 from shapewright.tracking import Sink
@@ -38,7 +37,7 @@ def declaration(
 ) -> tuple[str, list[Diagnostic]]:
     """Returns the preset's YAML, and the problems found by checking it against the live env."""
     library, source, survey = identified(source, library)
-    audit = audit_env(components(EnvAdapter)[library](), source)
+    audit = Audit(library, source)
     survey, widenings = widened(survey, audit.steps)
     sizes = varied(library, source, survey, vary)
     for name, value in source.habits.model_dump(exclude_defaults=True).items():
@@ -51,11 +50,10 @@ def declaration(
         if not any(frame.name == "state" for frame in traceback.extract_tb(error.__traceback__)):
             raise
         text, problems = _tried(preset(state_fails=True).text(), source, survey)
-    unique: list[Diagnostic] = []
-    add = once_each(unique.append)
+    unique: dict[object, Diagnostic] = {}
     for diagnostic in [*problems, *widenings, *audit.warnings]:
-        add(diagnostic)
-    return text, unique
+        unique.setdefault((diagnostic.code, diagnostic.keys), diagnostic)
+    return text, list(unique.values())
 
 
 def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diagnostic]]:
@@ -101,16 +99,13 @@ def _fitting(plan: Plan, multiple: int) -> tuple[int, int] | None:
 def unsettled_habits(plan: Plan) -> list[Diagnostic]:
     """Returns a warning for each habit of the env that the config does not account for."""
     assert plan.env is not None
-    adapter = components(EnvAdapter)[plan.config["env"]["library"]]()
-    audit, habits = audit_env(adapter, plan.env.source), plan.env.source.habits
+    audit, habits = Audit(plan.config["env"]["library"], plan.env.source), plan.env.source.habits
     unset = [
-        ENV_HABIT(
-            reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`"
-        ).as_warning()
+        ENV_HABIT(reason, f"env.{name}", help=f"set `env.{name}: {str(value).lower()}`")
         for name, (value, reason) in audit.options.items()
         if getattr(habits, name) == Habits.model_fields[name].default != "auto"
     ]
-    return [*unset, *audit.warnings]
+    return [*map(Diagnostic.as_warning, unset), *audit.warnings]
 
 
 def differences(plan: Plan) -> list[Diagnostic]:
@@ -118,7 +113,7 @@ def differences(plan: Plan) -> list[Diagnostic]:
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     if plan.env.gives_arrays:
-        return [no_spaces_error()]
+        return [NO_SPACES]
     warnings: list[Diagnostic] = []
     try:
         with closing(env_maker(plan)()) as simulator:

@@ -19,8 +19,6 @@ _PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|none)$)[A-Za-z_][\w./
 
 
 class Preset:
-    """The YAML text that declares a surveyed env."""
-
     def __init__(
         self, library: str, source: EnvSource, varied: Varied, audit: Audit, *, state_fails: bool
     ) -> None:
@@ -29,11 +27,9 @@ class Preset:
         state = [spec.width for key, spec in self._survey.specs.items() if under(key, STATE)]
         too_large = "is too large to be worth storing" if sum(state) > _LARGEST_STATE else ""
         self._drops_state = "fails during play" if state_fails else too_large
-        self._specs = {
-            key: spec
-            for key, spec in self._survey.specs.items()
-            if not (self._drops_state and under(key, STATE))
-        }
+        self._specs = self._survey.specs
+        if self._drops_state:
+            self._specs = {key: spec for key, spec in self._specs.items() if not under(key, STATE)}
         self._dims: dict[str, str] = {}
         self._group_of_arg: dict[str, str] = {}
         """For each argument that equals a group's size, that group."""

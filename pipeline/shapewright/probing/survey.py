@@ -26,11 +26,15 @@ from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import STATE, group_of, is_observation, nested
 from shapewright.shapes.rearranging import value_range
 
+NO_SPACES = CANNOT_BUILD(
+    "an env that gives arrays has no spaces to probe",
+    "env.library",
+    help="declare its `specs` by hand; a run compares every value with them",
+)
+
 
 @dataclass(frozen=True)
 class Survey:
-    """The groups and specs of one live env."""
-
     agents: dict[str, int]
     patterns: dict[str, str | list[str]]
     specs: dict[str, Spec]
@@ -66,16 +70,10 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     raise Fault(CANNOT_BUILD(f"no library takes `{source.id or source.target}`", notes=notes))
 
 
-def no_spaces_error() -> Diagnostic:
-    """Returns the error for probing an env that gives arrays and has no spaces."""
-    fix = "declare its `specs` by hand; a run compares every value with them"
-    return CANNOT_BUILD("an env that gives arrays has no spaces to probe", "env.library", help=fix)
-
-
 def surveyed(library: str, source: EnvSource) -> Survey:
     adapter = components(EnvAdapter)[library]()
     if adapter.gives_arrays:
-        raise Fault(no_spaces_error())
+        raise Fault(NO_SPACES)
     simulator: Simulator = build(adapter.recipe(), source=source)
     with closing(simulator):
         batch = simulator.envs if isinstance(simulator, BatchSimulator) else None
@@ -100,7 +98,7 @@ def surveyed(library: str, source: EnvSource) -> Survey:
 
 def widened(survey: Survey, steps: Sequence[TimeStep]) -> tuple[Survey, list[Diagnostic]]:
     """Widens each discrete observation's spec to the observed values, with a warning for each."""
-    specs = dict(survey.specs)
+    specs, notices = dict(survey.specs), []
     for key, spec in survey.specs.items():
         if not (spec.is_index and is_observation(key) and (group := group_of(key))):
             continue
@@ -115,16 +113,11 @@ def widened(survey: Survey, steps: Sequence[TimeStep]) -> tuple[Survey, list[Dia
             values = np.stack([as_array(pick(obs, nested(key)[1:])) for obs in observations])
             if values.shape[1:] == spec.feature_shape:
                 specs[key] = _widened_spec(spec, values)
-    notices = [
-        ENV_HABIT(
-            f"the env returns values outside the space of `{key}`, {as_yaml(survey.specs[key])}, "
-            f"so it is declared as {as_yaml(spec)}",
-            f"specs.{key}",
-            help="fix the space; random play may not have met every value",
-        ).as_warning()
-        for key, spec in specs.items()
-        if spec != survey.specs[key]
-    ]
+        if specs[key] != spec:
+            message = f"the env returns values outside the space of `{key}`, {as_yaml(spec)}, "
+            message += f"so it is declared as {as_yaml(specs[key])}"
+            fix = "fix the space; random play may not have met every value"
+            notices.append(ENV_HABIT(message, f"specs.{key}", help=fix).as_warning())
     return replace(survey, specs=specs), notices
 
 

@@ -19,8 +19,9 @@ from shapewright.diagnostics.wording import counted
 from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.matches import Pairing, Table, players, shown_seats, tables
 from shapewright.reporting.measures import THRESHOLDS, Comparison, Measure, TaskScores
+from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import Estimate
-from shapewright.reporting.text import plain, rounded
+from shapewright.reporting.table import rounded
 
 # The colour-blind safe Okabe-Ito palette, without its yellow, which is faint on white.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
@@ -260,12 +261,12 @@ def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Figure:
         shown = list(tables(pairings, seat))
         panels = row.subplots(1, len(shown), squeeze=False, sharey=True)[0]
         for axes, table in zip(panels, shown, strict=True):
-            _draw(axes, table, pairings)
+            _draw_heat_map(axes, table, pairings)
         panels[0].set_ylabel("player" if pairings[0].rating is None else "player (rating)")
     return figure
 
 
-def _draw(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:
+def _draw_heat_map(axes: Axes, table: Table, pairings: Sequence[Pairing]) -> None:
     names = players(pairings)
     values = np.array([[table.cells.get((a, b), [np.nan])[0] for b in names] for a in names], float)
     low, high = (0, 1) if table.is_rate else (np.nanmin(values), np.nanmax(values))

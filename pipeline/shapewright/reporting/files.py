@@ -1,8 +1,7 @@
-"""Reads a run's files, any of which a kill or a full disk may have corrupted."""
+"""Reads the fields that a report needs from a run's files, any of which may be corrupted."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -21,9 +20,10 @@ FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"
 PROVENANCE = "provenance.json"
 RUN_MARKERS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
+CUT_OFF = "is cut off in its last line"
+"""The damage that a kill can leave in a file."""
 
 T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
 
 
 class Axis(BaseModel):
@@ -86,8 +86,6 @@ class StoredPlan(BaseModel):
 
 
 class Outcome(BaseModel):
-    """The fields of `outcome.json` that a report needs."""
-
     status: Literal["running", "finished", "failed", "stopped"]
     overrides: tuple[str, ...] | None = None
     frames: int | None = None
@@ -95,26 +93,11 @@ class Outcome(BaseModel):
 
 
 class Provenance(BaseModel):
-    """The fields of `provenance.json` that a report needs."""
-
     variables: dict[str, str] = {}
     """By config key, a keyed digest of each value that reads an environment variable."""
     key_id: str | None = None
     code_digest: str | None = None
     dataset_digest: str | None = None
-
-
-@dataclass(frozen=True)
-class Damage:
-    """What is wrong with one file of a run."""
-
-    file: str
-    problem: str
-    is_cut: bool = False
-    """Only the last line is incomplete, as after a kill."""
-
-    def __str__(self) -> str:
-        return f"{self.file} {self.problem}"
 
 
 _METRICS = TypeAdapter(dict[str, Any])
@@ -124,11 +107,11 @@ _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class RunFiles:
-    """Reads one run's files, and lists unreadable ones in `damage`. Missing files are skipped."""
+    """Reads one run's files, and notes each one's problem in `damage`. Skips missing files."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.damage: list[Damage] = []
+        self.damage: dict[str, str] = {}
         self.plan = self._read_json(PLAN, StoredPlan)
         self.outcome = self._read_json(OUTCOME, Outcome)
         self.trace = self._read_lines(TRACE, _COMPARISON)
@@ -160,11 +143,11 @@ class RunFiles:
             problem = f"is not as expected at {place}: {first['msg']}"
         except (ValueError, RecursionError, yaml.YAMLError):
             problem = "cannot be parsed"
-        self.damage.append(Damage(name, problem))
+        self.damage[name] = problem
         return None
 
-    def _read_json(self, name: str, model: type[M]) -> M | None:
-        return self._read(name, lambda data: model.model_validate(json.loads(data)))
+    def _read_json(self, name: str, model: type[T]) -> T | None:
+        return self._read(name, lambda data: TypeAdapter(model).validate_python(json.loads(data)))
 
     def _read_lines(self, name: str, adapter: TypeAdapter[T]) -> list[T]:
         lines = self._read(name, lambda data: data.split(b"\n")) or []
@@ -176,7 +159,7 @@ class RunFiles:
             except (ValueError, RecursionError):
                 corrupt.append(number)
         if corrupt == [len(lines)]:
-            self.damage.append(Damage(name, "is cut off in its last line", is_cut=True))
+            self.damage[name] = CUT_OFF
         elif corrupt:
-            self.damage.append(Damage(name, f"cannot be parsed at line {corrupt[0]}"))
+            self.damage[name] = f"cannot be parsed at line {corrupt[0]}"
         return rows

@@ -16,8 +16,7 @@ from shapewright.config.merging import MISSING, select, walk
 from shapewright.config.migration import stored_defaults
 from shapewright.reporting.files import StoredPlan
 from shapewright.reporting.runs import Run, natural
-from shapewright.reporting.settings import NO_EFFECT, SEED, Settings, flat
-from shapewright.reporting.text import plain
+from shapewright.reporting.settings import NO_EFFECT, SEED, Settings, flat, plain
 from shapewright.shapes.keys import under
 
 T = TypeVar("T")
@@ -61,13 +60,17 @@ class Config:
         return len(self.runs) - len(self.finished)
 
     @property
+    def why_unscored(self) -> str:
+        return "no metric was logged" if self.finished else "no run finished"
+
+    @property
     def reference(self) -> Run:
         """The run that represents the config: the first with a readable Plan, if any."""
         return next((run for run in self.runs if run.plan), self.runs[0])
 
 
 def configs_of(runs: Sequence[Run]) -> list[Config]:
-    runs = comparable(runs)
+    runs = _with_variables(_with_changed_defaults(_with_copied_seeds(runs)))
     varied = differing([_overrides(run) for run in runs])
     groups: list[_Named] = []
     for group in group_by(runs, lambda run: frozenset(_overrides(run).items())).values():
@@ -188,10 +191,6 @@ def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
     )
 
 
-def comparable(runs: Sequence[Run]) -> list[Run]:
-    return _with_variables(_with_changed_defaults(_with_copied_seeds(runs)))
-
-
 def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
     """Returns a short label for each digest, or None if no two digests are known to differ.
 
@@ -262,15 +261,9 @@ def _with_variables(runs: Sequence[Run]) -> list[Run]:
     result = list(runs)
     for (key, text), indices in readers.items():
         digests = [_digest(runs[index], key) for index in indices]
-        # The digest of `${oc.env:DATA}/${seed}` can be compared only within a seed.
-        scopes = [runs[index].seed if SEED in text else "" for index in indices]
-        scoped = [
-            digest and (f"{digest[0]} {scope}", digest[1])
-            for digest, scope in zip(digests, scopes, strict=True)
-        ]
-        key_ids = {digest[0] for digest in scoped if digest}
-        is_unverified = len(indices) > 1 and (None in scoped or len(key_ids) > 1)
-        labels = digest_labels(scoped)
+        key_ids = {digest[0] for digest in digests if digest}
+        is_unverified = len(indices) > 1 and (None in digests or len(key_ids) > 1)
+        labels = digest_labels(digests)
         for position, index in enumerate(indices):
             run = result[index]
             marked: Settings = {key: f"{text}#{labels[position]}"} if labels else {}
@@ -283,11 +276,13 @@ def _digest(run: Run, key: str) -> tuple[str, str] | None:
     """Returns `(key_id, digest)` of the environment variables that a config value reads."""
     if run.provenance is None:
         return None
+    # The digest of `${oc.env:DATA}/${seed}` can be compared only within a seed.
+    scope = f" {run.seed}" if SEED in run.config[key] else ""
     if key == "dataset.path":  # compare the data, wherever it is stored
-        return ("", digest) if (digest := run.provenance.dataset_digest) else None
+        return (scope, digest) if (digest := run.provenance.dataset_digest) else None
     variables = run.provenance.variables
     # A flat config holds a list as one value, and several of its items may read variables.
     digests = [variables[name] for name in sorted(variables) if under(name, key)]
     if not digests:  # the key has no effect on results
-        return "", ""
-    return run.provenance.key_id or "", sha256(" ".join(digests).encode()).hexdigest()
+        return scope, ""
+    return (run.provenance.key_id or "") + scope, sha256(" ".join(digests).encode()).hexdigest()

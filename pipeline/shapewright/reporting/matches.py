@@ -145,7 +145,6 @@ def read_matches(path: Path) -> list[Pairing]:
     """Reads `matches.csv`. Raises OSError, ValueError or `csv.Error` if the file is invalid."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = [{name: cell or None for name, cell in row.items()} for row in csv.DictReader(file)]
-    pairings = TypeAdapter(list[Pairing]).validate_python(rows)
-    if not pairings:
+    if not rows:
         raise ValueError("it has no rows")
-    return pairings
+    return TypeAdapter(list[Pairing]).validate_python(rows)

@@ -1,8 +1,7 @@
 """Renders the report as one HTML file, with no scripts and no external resources."""
 
-from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,10 +13,10 @@ from shapewright.reporting.files import Predicted, Stage
 from shapewright.reporting.grouping import Config, as_label, group_by, shared_overrides, unverified
 from shapewright.reporting.measures import Measure
 from shapewright.reporting.runs import Run
+from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import RESAMPLES
-from shapewright.reporting.table import unscored
+from shapewright.reporting.table import rounded
 from shapewright.reporting.tasks import tunings_of
-from shapewright.reporting.text import plain, rounded
 from shapewright.shapes.keys import NEXT, group_of, is_observation, under
 from shapewright.tracking import Comparison
 from shapewright.tracking.scores import LAST
@@ -25,15 +24,8 @@ from shapewright.tracking.scores import LAST
 TraceRows = Sequence[tuple[Run, Comparison]]
 
 
-def as_html(
-    title: str,
-    measures: Sequence[Measure],
-    configs: Sequence[Config],
-    figures: Mapping[str, bytes],
-    unread: Sequence[str],
-    notes: Sequence[str],
-) -> str:
-    """Returns the page, with PNG `figures`, `notes` on the summary and `unread` match files."""
+def as_html(measures: Sequence[Measure], configs: Sequence[Config], **parts: object) -> str:
+    """Returns the page. `parts` are its `title`, `figures`, `notes` and `unread` match files."""
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -41,23 +33,18 @@ def as_html(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.filters.update(
-        colour=colour, counted=counted, plain=plain, rounded=rounded, unscored=unscored
-    )
+    jinja.filters.update(colour=colour, counted=counted, plain=plain, rounded=rounded)
     runs = [(config, run) for config in configs for run in config.runs]
     measured = {result.config.number for measure in measures for result in measure.results}
     return jinja.get_template("page.html.jinja").render(
-        title=title,
+        parts,
         configs=configs,
         runs=runs,
         statuses=Counter(run.status for _, run in runs),
         troubled=[(config, run) for config, run in runs if run.reason],
         shared=as_label(shared_overrides([run for _, run in runs])),
-        figures={name: b64encode(png).decode() for name, png in figures.items()},
-        notes=notes,
         unverified=unverified(configs),
         tunings=list(tunings_of(configs)),
-        unread=unread,
         measures=measures,
         tables=map(_score_table, group_by(measures, lambda m: (m.task, m.unit)).values()),
         unmeasured=[config for config in configs if config.number not in measured],

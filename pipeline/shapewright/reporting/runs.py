@@ -10,10 +10,10 @@ from typing import Any, Literal
 from shapewright.config.merging import children, select
 from shapewright.reporting import files, settings
 from shapewright.reporting.files import Outcome, Provenance, RunFiles, StoredPlan
-from shapewright.reporting.settings import Settings, flat, seed_templates
-from shapewright.reporting.text import plain
+from shapewright.reporting.settings import Settings, flat, plain, seed_templates
 from shapewright.tracking import Comparison
 from shapewright.tracking.run_files import METRICS, PLAN, TRACE
+from shapewright.tracking.scores import SAMPLED
 
 Status = Literal["finished", "unfinished", "stopped", "failed", "damaged", "repeated"]
 Line = dict[str, float]
@@ -24,8 +24,6 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Run:
-    """A run's status, settings and metrics."""
-
     name: str
     """The run's path, relative to the reported folder."""
     status: Status
@@ -35,12 +33,13 @@ class Run:
     plan: StoredPlan | None = None
     lines: Sequence[Line] = ()
     """The finite numbers of `metrics.jsonl`, in rising order of `unit`."""
+    unit: str = "frames"
     trace: Sequence[Comparison] = ()
+    provenance: Provenance | None = None
     resumed: Collection[str] = ()
     """The keys that `resume` has changed."""
     config: Settings = field(default_factory=dict)
     """The resolved config, with `${seed}` left in the values that are made from the seed."""
-    provenance: Provenance | None = None
     sampled: bool | None = None
     """Whether the final evaluation sampled its actions or was greedy, if that is known."""
     common_defaults: Settings = field(default_factory=dict)
@@ -55,10 +54,6 @@ class Run:
     @property
     def seed(self) -> str:
         return str(self.plan.seed) if self.plan else self.overrides.get("seed", "")
-
-    @property
-    def unit(self) -> str:
-        return _unit(self.plan)
 
     @property
     def progress(self) -> str:
@@ -104,13 +99,14 @@ def _walk(folder: Path, root: Path, visited: set[Path]) -> Iterator[Run]:
 def _read(folder: Path, name: str) -> Run:
     stored = RunFiles(folder)
     plan, trace = stored.plan, stored.trace
-    lines = _rising(stored.metrics, _unit(plan))
+    unit = "updates" if plan and plan.is_offline else "frames"
+    lines = _rising(stored.metrics, unit)
     status, reason = _status(stored, lines)
-    remarks = [reason, *map(str, stored.damage)]
+    remarks = [reason, *(f"{file} {problem}" for file, problem in stored.damage.items())]
     remarks += [f"{row.key} differs from the Plan at {row.stage}" for row in trace if not row.ok]
     reason = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
     overrides = settings.parse_overrides(stored.overrides or ())
-    run = Run(name, status, reason, overrides, plan, lines, trace, provenance=stored.provenance)
+    run = Run(name, status, reason, overrides, plan, lines, unit, trace, stored.provenance)
     if plan is None:
         return run
     config = dict(flat(plan.config))
@@ -119,7 +115,10 @@ def _read(folder: Path, name: str) -> Run:
     # Only the first config still has `${hydra:...}`, and the interpolations of `dataset.path`.
     templates = seed_templates(last) | seed_templates(first)
     config |= {key: text for key, text in templates.items() if key in config}
-    return replace(run, resumed=resumed, config=config | _switches(plan), sampled=_sampled(run))
+    sampled = plan.evaluation.get("sample") is True if plan.evaluation else None
+    if lines and SAMPLED in lines[-1]:
+        sampled = bool(lines[-1][SAMPLED])
+    return replace(run, resumed=resumed, config=config | _switches(plan), sampled=sampled)
 
 
 def _switches(plan: StoredPlan) -> Settings:
@@ -139,14 +138,6 @@ def _switches(plan: StoredPlan) -> Settings:
     return switches
 
 
-def _sampled(run: Run) -> bool | None:
-    if run.lines and "eval/sampled" in run.lines[-1]:
-        return bool(run.lines[-1]["eval/sampled"])
-    if run.plan and run.plan.evaluation:
-        return run.plan.evaluation.get("sample") is True
-    return None
-
-
 def _status(stored: RunFiles, lines: Sequence[Line]) -> tuple[Status, str]:
     """Returns a run's status and the reason, which does not repeat the list of damaged files."""
     plan, outcome = stored.plan, stored.outcome
@@ -156,9 +147,9 @@ def _status(stored: RunFiles, lines: Sequence[Line]) -> tuple[Status, str]:
     if outcome and outcome.status == "stopped":
         return "stopped", f"stopped {short or 'at the end'}\n{outcome.error or ''}".strip()
     # The scores do not depend on the trace or the provenance.
-    damaged = [damage for damage in stored.damage if damage.file not in (TRACE, files.PROVENANCE)]
+    damaged = [file for file in stored.damage if file not in (TRACE, files.PROVENANCE)]
     says_finished = outcome is not None and outcome.status == "finished"
-    if any(says_finished or not damage.is_cut for damage in damaged):
+    if any(says_finished or stored.damage[file] != files.CUT_OFF for file in damaged):
         return "damaged", ""
     if plan is None and (says_finished or lines):
         return "damaged", f"{PLAN} is missing"
@@ -179,10 +170,6 @@ def _shortfall(plan: StoredPlan, outcome: Outcome | None, lines: Sequence[Line])
         if outcome and outcome.status == "finished" and outcome.frames:
             expected = outcome.frames
     return f"at {done:,} of {expected:,} {unit}" if done < expected else ""
-
-
-def _unit(plan: StoredPlan | None) -> str:
-    return "updates" if plan and plan.is_offline else "frames"
 
 
 def _rising(rows: Iterable[dict[str, Any]], unit: str) -> list[Line]:

@@ -1,4 +1,4 @@
-"""Represents a run's overrides and config as text by dotted key."""
+"""Represents a run's overrides and config as printable text by dotted key."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from shapewright.config.merging import children, select
 from shapewright.config.overrides import as_document, parse
 from shapewright.config.resolving import references, resolve
 from shapewright.diagnostics import Fault
-from shapewright.reporting.text import plain
+from shapewright.diagnostics.render import printable
 
 Settings = dict[str, str]
 
@@ -27,7 +27,12 @@ _RESOLVER = re.compile(r"\$\{(?=\s*[\w.]+\s*:)")
 _INERT = "$<{"
 """Replaces the `${` of a resolver, so that a report calls no resolver."""
 _LOOKUP = re.compile(r"\$\{\s*((?:oc\.env|oc\.select|hydra)\s*:\s*[\w.]+)[^{}]*\}")
-_OWN_FOLDER = "${hydra:runtime.output_dir}"
+_RUN_FOLDER = "${hydra:runtime.output_dir}"
+
+
+def plain(text: str) -> str:
+    """Escapes control characters, and the bytes of a file name that are not UTF-8."""
+    return printable(text).encode(errors="backslashreplace").decode()
 
 
 def parse_overrides(words: Iterable[str]) -> Settings:
@@ -117,6 +122,6 @@ def seed_templates(config: dict[str, Any]) -> Settings:
     templates = {key: text for key, text in flat(config) if key in resolved.broken}
     for key, text in flat(resolved.values):
         template = text.replace(_INERT, "${").replace(_MARKER, SEED)
-        if _MARKER in text or _OWN_FOLDER in template:
+        if _MARKER in text or _RUN_FOLDER in template:
             templates[key] = template
     return templates

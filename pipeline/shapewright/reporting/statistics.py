@@ -24,11 +24,9 @@ class Estimate(NamedTuple):
 def estimate(values: Sequence[float]) -> Estimate:
     """Returns the interquartile mean and its bootstrap interval. Ignores the values' order."""
     ranked = np.sort(np.asarray(values, dtype=np.float64))
-    iqm = float(ranked[_middle(len(ranked))].mean())
-    if len(ranked) < 2:
-        return Estimate(iqm)
-    low, high = np.quantile(ranked[_resampled_ranks(len(ranked))].mean(axis=-1), _TAILS)
-    return Estimate(iqm, float(low), float(high))
+    iqm = ranked[_middle(len(ranked))].mean()
+    resampled = ranked[_resampled_ranks(len(ranked))].mean(axis=-1)
+    return _estimate(np.append(iqm, resampled), [ranked])
 
 
 def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:

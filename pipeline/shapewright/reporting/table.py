@@ -4,13 +4,14 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import StringIO
+from math import floor, log10
 
 from pylatexenc.latexencode import unicode_to_latex
 
 from shapewright.reporting.grouping import Config
 from shapewright.reporting.measures import THRESHOLDS, Comparison, Measure, TaskScores, methods_of
+from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import Estimate
-from shapewright.reporting.text import plain, rounded
 
 _COLUMNS = ("environment", "metric", "iqm", "low", "high", "seeds", "left_out", "note", "actions")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -48,7 +49,7 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
             score = [*(result.score or [None] * 3), len(result.finals), config.left_out]
             rows.append([*named, measure.task, measure.metric, *score, result.note, result.actions])
         if not results:
-            rows.append([*named, *[None] * 5, 0, config.left_out, unscored(config), None])
+            rows.append([*named, *[None] * 5, 0, config.left_out, config.why_unscored, None])
     return csv_text(rows)
 
 
@@ -80,9 +81,11 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def unscored(config: Config) -> str:
-    """Returns why a config has no score."""
-    return "no metric was logged" if config.finished else "no run finished"
+def rounded(value: float, largest: float) -> str:
+    """Formats a table cell with the decimals that give the column's `largest` four digits."""
+    if not 1e-3 <= largest < 1e9 or 0 < abs(value) < largest / 1e3:
+        return f"{value:.3g}"
+    return f"{value:,.{max(0, 3 - floor(log10(largest)))}f}"
 
 
 def _cell(value: object) -> str:

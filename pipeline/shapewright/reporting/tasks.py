@@ -10,8 +10,7 @@ from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.reporting.grouping import Config, as_label, differing, distinguishing, group_by
 from shapewright.reporting.runs import Run
-from shapewright.reporting.settings import NO_EFFECT, Settings, leaves_of
-from shapewright.reporting.text import plain
+from shapewright.reporting.settings import NO_EFFECT, Settings, leaves_of, plain
 
 _OF_TASK = re.compile(
     r"(agents|policies|eval\.(policies|max_steps)|self_play\.groups"

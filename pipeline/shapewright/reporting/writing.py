@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,9 @@ from shapewright.reporting.matches import Pairing, read_matches
 from shapewright.reporting.measures import compared, measures_of, summary_notes, task_scores
 from shapewright.reporting.page import as_html
 from shapewright.reporting.runs import find_runs, natural
+from shapewright.reporting.settings import plain
 from shapewright.reporting.table import as_csv, as_latex, comparison_csv, curves_csv
 from shapewright.reporting.tasks import known_names, renamed, tunings_of, with_tasks
-from shapewright.reporting.text import plain
 
 _MOST_MATCHES = 12
 _MATCHES = re.compile(r"matches(-\d+)?\.csv")
@@ -106,9 +107,9 @@ def _contents(
     if matches:
         figures["matches"] = render(lambda: heat_maps(matches))
     title = "/".join(folder.resolve().parts[1:][-2:])
-    pngs = {name: formats["png"] for name, formats in figures.items()}
+    pngs = {name: b64encode(formats["png"]).decode() for name, formats in figures.items()}
     notes = summary_notes(configs, tasks, comparison)
-    page = as_html(title, measures, configs, pngs, unread, notes)
+    page = as_html(measures, configs, title=title, figures=pngs, notes=notes, unread=unread)
     contents = {"report.html": page.encode(errors="backslashreplace")}
     for name, formats in figures.items():
         contents |= {f"{name}.{suffix}": content for suffix, content in formats.items()}

@@ -7,8 +7,8 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.runs.importing import require_packages
-from shapewright.tracking.file_sinks import TensorBoardSink
 from shapewright.tracking.settings import SWEEP_ID, is_under_agent, with_variables
+from shapewright.tracking.sink import TensorBoardSink
 from shapewright.tracking.wandb_sink import WandbSink
 
 

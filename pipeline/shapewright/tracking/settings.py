@@ -65,9 +65,6 @@ class LoggerSection(Options):
     tensorboard: bool = False
     """Whether to also write TensorBoard event files, in the run's `tensorboard/` folder."""
 
-    def without_mode(self) -> "LoggerSection":
-        return LoggerSection(**self.model_dump(exclude_unset=True, exclude={"mode"}))
-
 
 def is_under_agent() -> bool:
     """Returns whether `wandb agent` started this process as a job of a W&B sweep."""

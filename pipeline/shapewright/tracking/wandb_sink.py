@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, fields
+from dataclasses import astuple, dataclass, fields
 from math import inf
 from pathlib import Path
 from types import ModuleType
@@ -29,42 +29,34 @@ _CHUNK_HEADER = struct.Struct("<IHB")
 _WHOLE, _LAST_PART = 1, 4
 
 
+@dataclass(eq=False)
 class WandbSink(Sink):
-    """A sink that logs to one W&B run."""
+    folder: Path
+    settings: LoggerSection
+    warn: Warn
+    run_id: str
+    sweep_id: str | None = None
+    has_logged: bool = False
+    location: str | None = None
+    """The run's URL, or its folder when offline. Set by `open`."""
 
     name = "W&B"
 
-    def __init__(
-        self,
-        folder: Path,
-        settings: LoggerSection,
-        warn: Warn,
-        run_id: str,
-        *,
-        sweep_id: str | None = None,
-        has_logged: bool = False,
-    ) -> None:
-        self._folder = folder
-        self._settings = settings
-        self._warn = warn
-        self._id, self._sweep_id = run_id, sweep_id
-        self._has_logged = has_logged
+    def __post_init__(self) -> None:
         self._cleanup = ExitStack()
         self._wandb: Any = None
         self._run: Any = None
         self._unsent_trace: Sequence[Comparison] = ()
-        self.location: str | None = None
-        """The run's URL, or its folder when offline."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._has_logged |= bool(history)
-        if self._settings.mode == "online":
+        self.has_logged |= bool(history)
+        if self.settings.mode == "online":
             try:
                 self._start(plan, "online")
             except Exception as error:
                 message = "W&B cannot be reached, so this run is logged offline"
                 fix = "run `wandb login`; `wandb sync` uploads an offline run"
-                self._warn(LOGGING_FAILED(message, notes=[str(error).strip()], help=fix))
+                self.warn(LOGGING_FAILED(message, notes=[str(error).strip()], help=fix))
         if self._run is None:
             self._start(plan, "offline")
         self.can_recover = True
@@ -95,49 +87,48 @@ class WandbSink(Sink):
 
     def _start(self, plan: Plan, mode: Any) -> None:
         with ExitStack() as cleanup:
-            wandb = self._wandb = cleanup.enter_context(_client(self._folder, mode))
-
-            if wandb.run is not None and wandb.run.id == self._id:
+            wandb = self._wandb = cleanup.enter_context(_client(self.folder, mode))
+            if wandb.run is not None and wandb.run.id == self.run_id:
                 # The caller has already started this run, as happens under `wandb.agent`.
                 run: Any = wandb.run
                 run.config.update(thaw(plan.config), allow_val_change=True)
             else:
                 # Offline, `resume` makes `wandb sync` append to the run instead of restarting it.
                 may_exist = mode == "online" and "WANDB_RESUME" not in os.environ
+                client_settings = wandb.Settings(
+                    silent=True,
+                    console="off",
+                    sweep_id=self.sweep_id,
+                    finish_timeout_raises=True,
+                    init_timeout=os.environ.get("WANDB_INIT_TIMEOUT", _INIT_TIMEOUT),
+                    finish_timeout=os.environ.get("WANDB_FINISH_TIMEOUT", _FINISH_TIMEOUT),
+                )
                 run = wandb.init(
-                    dir=os.environ.get("WANDB_DIR", self._folder),
-                    id=self._id,
-                    resume="allow" if self._has_logged or may_exist else None,
+                    dir=os.environ.get("WANDB_DIR", self.folder),
+                    id=self.run_id,
+                    resume="allow" if self.has_logged or may_exist else None,
                     allow_val_change=True,
                     mode=mode,
                     config=thaw(plan.config),
                     reinit="create_new",
-                    settings=self._client_settings(),
-                    **self._settings.model_dump(exclude={"mode", "default_mode"}),
+                    settings=client_settings,
+                    **self.settings.model_dump(exclude={"mode", "default_mode"}),
                 )
             run.define_metric("*", step_metric="frames")
             self.location = str(Path(run.dir).parent) if run.offline else run.url
             self._run, self._cleanup = run, cleanup.pop_all()
 
-    def _client_settings(self) -> Any:
-        return self._wandb.Settings(
-            silent=True,
-            console="off",
-            sweep_id=self._sweep_id,
-            finish_timeout_raises=True,
-            init_timeout=os.environ.get("WANDB_INIT_TIMEOUT", _INIT_TIMEOUT),
-            finish_timeout=os.environ.get("WANDB_FINISH_TIMEOUT", _FINISH_TIMEOUT),
-        )
-
     def _log_missing(self, history: Sequence[Metrics]) -> None:
         """Logs the iterations of `history` that the server or the earlier offline logs lack.
 
-        W&B drops any step that is not after its last step. So the client's step keeps counting up
-        from there, and the metric `frames` gives the position of an iteration that is trained
-        again.
+        W&B drops any step that is not after its last step. So the client's step keeps counting up,
+        and the metric `frames` gives the position of an iteration that is trained again.
         """
         if self._run.offline:
-            sent = max(map(last_logged_frames, self._earlier_logs()), default=inf)
+            current = Path(self._run.dir).parent
+            logs = current.parent.glob(f"*run-*/run-{glob.escape(self.run_id)}.wandb")
+            earlier = [log for log in logs if log.parent != current]  # none if synced and removed
+            sent = max(map(last_logged_frames, earlier), default=inf)
             self._run.log({}, sum(metrics["frames"] <= sent for metrics in history), commit=False)
         else:
             sent = self._run.summary.get("frames", -1)
@@ -145,19 +136,13 @@ class WandbSink(Sink):
             if metrics["frames"] > sent:
                 self.metrics(metrics)
 
-    def _earlier_logs(self) -> list[Path]:
-        """Returns this run's earlier offline logs, unless the user has synced and removed them."""
-        current = Path(self._run.dir).parent
-        logs = current.parent.glob(f"*run-*/run-{glob.escape(self._id)}.wandb")
-        return [log for log in logs if log.parent != current]
-
     def _finish(self, *, failed: bool) -> None:
         files = Path(self._run.dir).parent
         try:
             self._run.finish(exit_code=int(failed))
         except TimeoutError:
             message = "W&B has not taken all of this run in time"
-            self._warn(LOGGING_FAILED(message, help=f"`wandb sync {files}` uploads the rest"))
+            self.warn(LOGGING_FAILED(message, help=f"`wandb sync {files}` uploads the rest"))
 
 
 @contextmanager
@@ -177,7 +162,6 @@ def _client(folder: Path, mode: str) -> Iterator[ModuleType]:
 
 
 def _stop_service(wandb: ModuleType) -> None:
-
     with suppress(SystemExit):  # raised if the service has died
         wandb.teardown()
 
