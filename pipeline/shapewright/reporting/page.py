@@ -64,8 +64,6 @@ def _score_table(measures: Sequence[Measure]) -> dict[str, object]:
 
 
 class Block(NamedTuple):
-    """An axis as the page shows it."""
-
     name: str
     size: int
     role: Literal["batch", "feature", "wrong"]

@@ -1,10 +1,10 @@
 """Computes a run's final results from its logged metrics."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
-from shapewright.tracking.sink import Metrics
+Metrics = Mapping[str, float]
 
 LAST = 10
 """The number of last iterations over which a training-episode metric is averaged."""

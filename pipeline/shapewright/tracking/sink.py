@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partialmethod
@@ -14,8 +14,8 @@ from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
 from shapewright.tracking.run_files import METRICS, PLAN, TRACE
+from shapewright.tracking.scores import Metrics
 
-Metrics = Mapping[str, float]
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 2.0)
 """Seconds between retries when the run ends, which is the last chance to repair a file."""
 _SUFFIX = ".shapewright"

@@ -17,8 +17,8 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.machine import environment, importing
 from shapewright.plan import Plan
+from shapewright.tracking import Comparison, Metrics, Sink
 from shapewright.tracking.settings import LoggerSection, client_variables
-from shapewright.tracking.sink import Comparison, Metrics, Sink
 
 TABLE = "shapes"
 _INIT_TIMEOUT, _FINISH_TIMEOUT = 30.0, 60.0
