@@ -38,7 +38,7 @@ class LateRewards:
         Until there is an estimate for an agent, its death gets the critic's value, and so has no
         advantage.
         """
-        rewards = steps.outcomes["reward"].clone()
+        rewards: Tensor = steps.outcomes["reward"].clone()
         alive, ends = steps.alive[..., None], steps.ends[..., None]
         gamma = 1 if "acting" in steps.outcomes else self._gamma  # as for an agent that waits
         dies = alive & steps.outcomes["terminated"]
