@@ -99,7 +99,7 @@ def with_gradients(network, outputs):
 def test_a_group_at_once_gives_what_each_agent_and_step_would(
     words, hidden, agents, shared, small, monkeypatch
 ):
-    monkeypatch.setattr("shapewright_plugins.models.encoded.linear._SMALL_PRODUCT", small)
+    monkeypatch.setattr("shapewright_plugins.models.encoded.layers._SMALL_PRODUCT", small)
     seen = {"sets": box({"entity": 3}, {"feature": 3}), "index": discrete(3)}
     config = echo(NUMBERS | {"observation": seen}, agents=agents, envs=3, steps=3)
     options = [f"algorithm.share_parameters={shared}", *f"model.hidden={hidden}".split()]

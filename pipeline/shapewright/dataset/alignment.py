@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shapewright.dataset.identifiers import seats_of
 from shapewright.dataset.metadata import UNKNOWN, RowError, adjacent_pairs, is_done
-from shapewright.dataset.move_order import move_numbers
-from shapewright.dataset.seats import seats_of
 from shapewright.envs.values import Array
 
 
@@ -86,7 +85,7 @@ def align(
         if not meta["is_turn"].all():
             message = "the column `acting` is missing, which other rows of the dataset have"
             raise RowError(meta[meta["is_turn"]][0], message)
-        t = move_numbers(meta, episode, agent)
+        t = _move_numbers(meta, episode, agent)
 
     order = np.lexsort((t, episode))
     episode, t = episode[order], t[order]
@@ -108,7 +107,7 @@ def align(
         alive = rows[group] >= 0
         continues |= linked & (~alive & np.roll(alive, -1, 0)).any(1)
     continues[frame[~(is_done(meta) | meta["is_absent"])]] = True
-    has_start_flag = np.bincount(frame, ~meta["is_start"]) == 0
+    has_start_flag = np.bincount(frame, ~meta["episode_starts"]) == 0
     continues &= ~np.roll(has_start_flag, -1)
     starts = np.r_[True, ~(same_episode & continues)[:-1]]
     by_group = {group: meta[members] for group, members in in_group.items()}
@@ -149,3 +148,36 @@ def _split_episodes_by_file(meta: Array, agent: Array, repeats: Array) -> Array:
 
 def _repeated_rows(episode: Array, t: Array, agent: Array) -> Array:
     return adjacent_pairs(np.lexsort((agent, t, episode)), episode, t, agent)[1]
+
+
+def _move_numbers(meta: Array, episode: Array, agent: Array) -> Array:
+    """Orders turn-based rows. Returns a number that rises by 1 with each move of an episode.
+
+    `t` counts the moves of all agents. RLlib gives a row the `t` of the last move before its agent
+    observes again, so rows that end together share a `t`. In such an episode, a move comes right
+    after the `t` of its agent's previous row, and first moves are in the order of `agent_index`.
+    """
+    t, done = meta["t"], is_done(meta)
+    earlier, later = adjacent_pairs(np.lexsort((t, agent, episode)), episode, agent)
+    if (wrong := done[earlier]).any():
+        message = "the agent moves, though it is done in this episode"
+        raise RowError(meta[later[wrong].min()], message)
+    previous_t = np.full(len(t), UNKNOWN)
+    previous_t[later] = t[earlier]
+
+    first, second = adjacent_pairs(np.lexsort((done, t, episode)), episode, t)
+    major = np.where(np.isin(episode, episode[first]), previous_t, t)
+    minor = np.where(previous_t == UNKNOWN, meta["agent_index"], 0)
+    order = np.lexsort((t, minor, major, episode))
+
+    last_t = np.zeros(episode.max() + 1, np.int64)
+    np.maximum.at(last_t, episode, t)
+    has_too_many = (np.bincount(episode) > last_t + 1)[episode]
+    is_ambiguous = ~done[second] | has_too_many[second]
+    ambiguous = np.r_[second[is_ambiguous], adjacent_pairs(order, episode, major, minor, t)[1]]
+    if len(ambiguous):
+        row = ambiguous.min()
+        message = f"another agent also moves at `t` {t[row]}, so the order of moves is not known"
+        fix = "let `t` count the moves of all agents, or give every agent's rows and `acting`"
+        raise RowError(meta[row], message, fix)
+    return order.argsort()

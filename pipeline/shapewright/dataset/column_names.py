@@ -1,8 +1,11 @@
 """The names that other libraries give to a dataset's columns."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
+from shapewright.dataset.rows import DataFile, Rows
+from shapewright.diagnostics import Diagnostic, listing
+from shapewright.diagnostics.data_codes import UNVERIFIED
 from shapewright.plan import COLUMNS, DataSource
 
 _ALIASES = {
@@ -23,6 +26,7 @@ _ALIASES = {
 }
 """A column that RLlib lacks is listed as its own alias, so `ignore_columns: ["*"]` skips it."""
 
+_FLAGS = ("terminateds", "truncateds", "dones", "episode_starts")
 _EPISODE = r"(ep|eps|episodes?|traj|trajectory|rollout|env)"
 _LOOKALIKES = {
     "truncateds": re.compile(
@@ -56,19 +60,28 @@ def candidates(source: DataSource, unneeded: Collection[str]) -> dict[str, list[
     return result
 
 
-def lookalikes(
-    names: Iterable[str], used: Collection[str], ignored: Collection[str]
-) -> Iterator[tuple[str, str]]:
-    """Yields `(name, column)` for each unread name that resembles a standard column."""
-    if "*" in ignored:
+def check_unread(
+    file: DataFile, rows: Rows, matched: Mapping[str, str], source: DataSource
+) -> Iterator[Diagnostic]:
+    """Yields an error or a warning for each unread column that seems to hold needed data."""
+    if "*" in file.ignored:
         return
-    known = {name.replace("/", ".") for name in (*used, *ignored)}
-    for name in names:
+    known = {name.replace("/", ".") for name in (*matched.values(), *file.ignored)}
+    for name in rows.names:
         dotted = name.replace("/", ".")
         if dotted in known or dotted.partition(".")[0] in known:
             continue
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower().strip("_")
-        for column, pattern in _LOOKALIKES.items():
-            if pattern.search(words):
-                yield name, column
-                break
+        column = next((c for c, pattern in _LOOKALIKES.items() if pattern.search(words)), "")
+        is_flag = column == "truncateds"
+        is_needed = column == "eps_id" or (column == "new_obs" and source.needs_outcomes)
+        if not (is_flag or (is_needed and column not in matched)):
+            continue
+        meaning, targets = ("an episode flag", _FLAGS) if is_flag else (f"`{column}`", (column,))
+        message = f"the column `{name}` looks like {meaning}, but is not read"
+        keys = listing((f"dataset.columns.{target}" for target in targets), "or")
+        fix = f"name it in {keys}; or list it in `dataset.ignore_columns`"
+        if is_flag and len(matched.keys() & _FLAGS[:3]) > 1:  # both kinds of ending are known
+            yield UNVERIFIED(message, "dataset.path", help=fix)
+        else:
+            yield from file.mismatch(message, rows.places[0][:1], fix).diagnostics

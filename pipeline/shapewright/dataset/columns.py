@@ -10,7 +10,8 @@ import numpy as np
 from shapewright.dataset.conversion import Converter, first_row, to_array
 from shapewright.dataset.metadata import INTEGER_COLUMNS, METADATA, UNKNOWN, is_done
 from shapewright.dataset.rows import OBS_COLUMNS, DataFile, Rows, renaming_help
-from shapewright.diagnostics import listing
+from shapewright.diagnostics import Diagnostic, Fault, listing
+from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNVERIFIED
 from shapewright.envs.values import Array, WrongValueError
 from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
@@ -66,10 +67,9 @@ class GroupColumns:
         self.first: dict[str, Array] = {}
         """The first row of each key, before conversion. `file_specs` describes these rows."""
         self.file_specs: dict[str, Spec] = {}
-        self.may_be_normalised = False
+        self._may_be_normalised = False
         """Whether any action would mean something else if the file's actions were normalised."""
-        self.exceeds_unit_range = False
-        """Whether any action lies outside [-1, 1], which shows that they are not normalised."""
+        self._exceeds_unit_range = False
 
     def convert(self, file: DataFile, rows: Rows) -> Iterator[tuple[Rows, Array, Array]]:
         """Yields parts of the rows, each with its records and its metadata.
@@ -99,6 +99,16 @@ class GroupColumns:
             return
         yield from self.convert(file, rows[: len(rows) // 2])
         yield from self.convert(file, rows[len(rows) // 2 :])
+
+    def check_action_units(self, *, is_whole: bool) -> Iterator[Diagnostic]:
+        """Raises if actions may or may not be normalised, or warns if unread rows may tell."""
+        if self._may_be_normalised and not self._exceeds_unit_range:
+            group = self._group
+            message = f"the actions of `{group}` all lie in [-1, 1], so they may be normalised"
+            fix = "set `dataset.actions` to `normalised`, or to `env` for the env's own units"
+            if is_whole:
+                raise Fault(DATA_DIFFERS(message, "dataset.actions", help=fix))
+            yield UNVERIFIED(message, "dataset.actions", help=fix)
 
     def _records(self, rows: Rows) -> Array:
         group, records = self._group, np.zeros(len(rows), self.dtype)
@@ -178,8 +188,8 @@ class GroupColumns:
             # With narrower bounds, normalised actions would have fallen outside of them.
             is_wider = ((low < -1) | (high > 1)).any()
             is_bounded = np.isfinite(high - low).all()
-            self.may_be_normalised |= bool(is_bounded and (is_wider or outside.any()))
-            self.exceeds_unit_range |= bool((np.abs(rounded) > 1).any())
+            self._may_be_normalised |= bool(is_bounded and (is_wider or outside.any()))
+            self._exceeds_unit_range |= bool((np.abs(rounded) > 1).any())
         actions = (low + high) / 2 + (high - low) / 2 * actions if is_normalised else actions
         return self._convert("actions", actions.clip(low, high), key)
 
@@ -216,16 +226,14 @@ class GroupColumns:
             meta["truncated"] |= flag("done") & ~ended
         meta["terminated"] = ended if has_terminated else ended & ~meta["truncated"]
         meta["is_turn"] = self._has_only_movers(columns)
-        for name, field in (("is_absent", "is_absent"), ("episode_starts", "is_start")):
+        meta[list(INTEGER_COLUMNS)] = UNKNOWN
+        for name in filter(columns.__contains__, ("is_absent", "episode_starts", *INTEGER_COLUMNS)):
             try:
-                meta[field] = _FLAG(columns[name])[0][:, 0] if name in columns else False
+                convert = _INTEGER if name in INTEGER_COLUMNS else _FLAG
+                meta[name] = convert(columns[name])[0].ravel()
             except WrongValueError as error:
-                raise _ColumnError(f"`{name}` holds {error}, but it is a flag") from None
-        for name in INTEGER_COLUMNS:
-            try:
-                meta[name] = _INTEGER(columns[name])[0] if name in columns else UNKNOWN
-            except WrongValueError as error:
-                raise _ColumnError(f"`{name}` holds {error}, but it counts from 0") from None
+                expected = "counts from 0" if name in INTEGER_COLUMNS else "is a flag"
+                raise _ColumnError(f"`{name}` holds {error}, but it {expected}") from None
         return meta
 
     def _convert(self, column: str, values: Any, key: str, by: Converter | None = None) -> Array:

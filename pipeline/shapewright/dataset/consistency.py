@@ -83,7 +83,7 @@ def check_continuity(
         rows, later = rows[is_step], later[is_step]
         successor, files = np.full(len(meta), -1), meta["file"][rows]
         successor[rows] = later
-        is_ordered = (meta["t"] != UNKNOWN) | meta["has_id"] | meta["is_start"].any()
+        is_ordered = (meta["t"] != UNKNOWN) | meta["has_id"] | meta["episode_starts"].any()
         for column in columns:
             keys = [key for key in records.obs_keys[group] if under(key, key_prefix(column, group))]
             differs = ~records.continues(group, rows, later, keys)

@@ -1,14 +1,18 @@
-"""Numbers the values of the columns `eps_id` and `agent_id`."""
+"""Numbers episodes and agents. A seat is an agent's index along its group's agent axis."""
 
 import json
 import re
+from collections.abc import Iterator, Sequence
 from math import isnan
 from typing import Any
 
 import numpy as np
 
-from shapewright.dataset.metadata import UNKNOWN
+from shapewright.dataset.metadata import UNKNOWN, RowError
 from shapewright.dataset.rows import DataFile, Place, Rows
+from shapewright.diagnostics import Diagnostic, Fault, listing
+from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
+from shapewright.envs.values import Array
 
 _PLAIN_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")
 _PADDED_NUMBER = re.compile(r"\s*(?:\+|(-))?0*([0-9]+)(?:\.0*)?\s*")
@@ -65,3 +69,72 @@ def _canonical(value: Any) -> str | None:
         return plain[1] if (plain := _PLAIN_NUMBER.fullmatch(value)) else value
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return str(int(value)) if is_whole or isinstance(value, int) else None
+
+
+def seats_of(meta: Array, group: str, size: int, ids: Sequence[str], *, is_whole: bool) -> Array:
+    """Returns the seats of a group's rows, from `seat`, else `agent_id`, else `agent_index`.
+
+    `meta["agent_id"]` indexes `ids`. Agents may be missing unless the rows are the whole dataset.
+    """
+    if is_whole and not len(meta):
+        raise _too_few_agents("no rows", group, size)
+    if (meta["seat"] != UNKNOWN).all():
+        if (beyond := meta["seat"] >= size).any():
+            message = f"`seat` is {meta['seat'][beyond][0]}, but `agents.{group}` is {size}"
+            raise RowError(meta[beyond][0], message)
+        sizes = meta["group_size"]
+        if is_whole and (sizes != UNKNOWN).all() and sizes.max() < size:
+            raise _too_few_agents(f"only the `seat` {listing(range(sizes.max()))}", group, size)
+        return meta["seat"]
+
+    has_id = meta["agent_id"] != UNKNOWN
+    if size > 1 and has_id.any() and not has_id.all():
+        message = f"the row has no `agent_id`, but the other rows of `{group}` have one"
+        raise RowError(meta[~has_id][0], message)
+    if size > 1 and (unnamed := ~has_id & (meta["agent_index"] == UNKNOWN)).any():
+        message = "the column `agent_id` or `agent_index` is missing, which tells agents apart"
+        raise RowError(meta[unnamed][0], message)
+    if not has_id.all() and size == 1 and _has_one_index_per_episode(meta):
+        return np.zeros(len(meta), np.int64)
+
+    column = "agent_id" if has_id.all() else "agent_index"
+    values, firsts, agent = np.unique(meta[column].clip(0), return_index=True, return_inverse=True)
+    names = [ids[value] if has_id.all() else str(value) for value in values]
+    order = sorted(names, key=_natural_order)
+    if len(names) > size:
+        extra = firsts.argsort()[size]
+        finding = f"`{column}` {names[extra]} makes {size + 1} agents"
+        fix = None if has_id.all() else "RLlib counts anew in each episode: add an `agent_id`"
+        raise RowError(meta[firsts[extra]], f"{finding}, but `agents.{group}` is {size}", fix)
+    if is_whole and len(names) < size:
+        raise _too_few_agents(f"only the `{column}` {listing(order)}", group, size)
+    return np.array([order.index(name) for name in names])[agent]
+
+
+def check_empty_seats(meta: Array, group: str, size: int) -> Iterator[Diagnostic]:
+    """Yields a warning if a recording without `group_size` has no rows for some seats."""
+    seats = np.unique(meta["seat"])
+    if 0 < len(seats) < size and UNKNOWN not in seats and UNKNOWN in meta["group_size"]:
+        finding = f"the rows that were read have only the `seat` {listing(seats)}"
+        message = f"{finding} for `{group}`, but `agents.{group}` is {size}"
+        fix = "fix the count, unless the other agents just did not join"
+        yield UNVERIFIED(message, f"agents.{group}", "dataset.path", help=fix)
+
+
+def _natural_order(name: str) -> tuple[list[Any], str]:
+    """Returns a sort key that reads digits as numbers, so `agent_2` comes before `agent_10`."""
+    parts = re.split("([0-9]+)", name)
+    numbers = [(len(digits := part.lstrip("0")), digits) for part in parts[1::2]]
+    return list(zip(parts[::2], [*numbers, (-1, "")], strict=True)), name
+
+
+def _has_one_index_per_episode(meta: Array) -> bool:
+    index, latest = meta["agent_index"].clip(0), np.zeros(meta["episode"].max() + 1, np.int64)
+    latest[meta["episode"]] = index
+    return bool((latest[meta["episode"]] == index).all())
+
+
+def _too_few_agents(finding: str, group: str, size: int) -> Fault:
+    message = f"the dataset has {finding} for `{group}`, but `agents.{group}` is {size}"
+    fix = "fix the count, or `dataset.policies`"
+    return Fault(ROWS_DIFFER(message, f"agents.{group}", "dataset.path", help=fix))

@@ -11,30 +11,17 @@ from typing import Any
 import numpy as np
 
 from shapewright.building import build
-from shapewright.dataset import consistency, outcomes
+from shapewright.dataset import OBS_COLUMNS, DataFile, Rows, consistency, outcomes
 from shapewright.dataset.alignment import Alignment, RepeatedRowError, align
-from shapewright.dataset.column_names import candidates, lookalikes
+from shapewright.dataset.column_names import candidates, check_unread
 from shapewright.dataset.columns import GroupColumns
-from shapewright.dataset.frames import Dataset
-from shapewright.dataset.identifiers import IdTable
+from shapewright.dataset.frames import Dataset, TurnDataset
+from shapewright.dataset.identifiers import IdTable, check_empty_seats
 from shapewright.dataset.metadata import PLACE, RowError
 from shapewright.dataset.records import Records
-from shapewright.dataset.rows import (
-    ABSENT_ROWS_VERSION,
-    FORMAT_VERSION,
-    OBS_COLUMNS,
-    DataFile,
-    Rows,
-)
-from shapewright.dataset.seats import check_empty_seats
-from shapewright.dataset.turns import TurnDataset
+from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION
 from shapewright.diagnostics import Diagnostic, Fault, listing
-from shapewright.diagnostics.data_codes import (
-    DATA_DIFFERS,
-    ROWS_DIFFER,
-    UNREADABLE_DATA,
-    UNVERIFIED,
-)
+from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.envs.values import Array
 from shapewright.plan import DatasetHead, DataSource
@@ -69,7 +56,7 @@ def head(source: DataSource, specs: Specs) -> DatasetHead:
     for group, size in loader.sizes.items():
         file_specs |= loader.groups[group].file_specs
         warnings += check_empty_seats(alignment.meta[group], group, size)
-    unique_warnings = tuple(dict.fromkeys(warnings + loader.warnings))
+    unique_warnings = tuple(dict.fromkeys(warnings + loader.problems))
     return DatasetHead(file_specs, len(alignment), share, unique_warnings)
 
 
@@ -108,7 +95,7 @@ class _Loader:
         self.sizes = {group: axis.size for group, axis in agent_axes(specs).items()}
         self.groups = {group: GroupColumns(group, specs, source) for group in self.sizes}
         self.meta: list[Array] = []
-        self.warnings: list[Diagnostic] = []
+        self.problems: list[Diagnostic] = []
         unused = set(OBS_COLUMNS).difference(*(g.keys_by_column for g in self.groups.values()))
         names = candidates(source, unused | {f"new_{column}" for column in unused})
         del names["policy_id"]  # the readers split the rows by this column themselves
@@ -126,7 +113,6 @@ class _Loader:
         self._files_with_new_obs: set[int] = set()
         self._unmatched = source.columns.keys() - {"policy_id"}
         """The entries of `dataset.columns` that no row has had so far."""
-        self._lookalike_fault: Fault | None = None
         self._episode_ids = IdTable("eps_id")
         self._agent_ids = IdTable("agent_id", is_optional=True)
 
@@ -149,9 +135,10 @@ class _Loader:
             message = f"no row that was read has the column `{self._source.columns[column]}`"
             key = f"dataset.columns.{column}"
             raise Fault(DATA_DIFFERS(message, key, help="fix its name, or leave it out"))
-        if self._lookalike_fault:
-            raise self._lookalike_fault
-        self._check_action_units(is_whole=is_whole)
+        if errors := [problem for problem in self.problems if problem.severity == "error"]:
+            raise Fault(errors[0])
+        for columns in self.groups.values():
+            self.problems += columns.check_action_units(is_whole=is_whole)
         meta, self.meta = np.concatenate(self.meta), []
         try:
             alignment = align(meta, self.sizes, self._agent_ids.names, is_whole=is_whole)
@@ -160,8 +147,8 @@ class _Loader:
             if not alignment.is_by_turns:
                 consistency.check_states(alignment, records)
                 if self._source.check_continuity:
-                    self.warnings += consistency.check_continuity(alignment, records, self._source)
-                self.warnings += consistency.check_undeclared_turns(alignment, records)
+                    self.problems += consistency.check_continuity(alignment, records, self._source)
+                self.problems += consistency.check_undeclared_turns(alignment, records)
             elif is_whole:
                 consistency.check_turns(alignment, records)
             if is_whole:  # while some agents are unread, a row may have another agent's seat
@@ -181,34 +168,6 @@ class _Loader:
         place = tuple(int(meta[name]) or None for name in PLACE)
         return self._files[int(meta["file"])].fault(message, place, fix, ROWS_DIFFER)
 
-    def _check_action_units(self, *, is_whole: bool) -> None:
-        """Raises if actions may or may not be normalised, or warns if unread rows may tell."""
-        for group, columns in self.groups.items():
-            if columns.may_be_normalised and not columns.exceeds_unit_range:
-                message = f"the actions of `{group}` all lie in [-1, 1], so they may be normalised"
-                fix = "set `dataset.actions` to `normalised`, or to `env` for the env's own units"
-                if is_whole:
-                    raise Fault(DATA_DIFFERS(message, "dataset.actions", help=fix))
-                self.warnings.append(UNVERIFIED(message, "dataset.actions", help=fix))
-
-    def _note_lookalikes(self, file: DataFile, rows: Rows, matched: Mapping[str, str]) -> None:
-        """Stores a warning or an error for each unread column that seems to hold needed data."""
-        flags = ("terminateds", "truncateds", "dones", "episode_starts")
-        for name, column in lookalikes(rows.names, matched.values(), file.ignored):
-            is_flag = column == "truncateds"
-            if not is_flag and column in matched:
-                continue
-            if column == "new_obs" and not self._source.needs_outcomes:
-                continue
-            meaning, targets = ("an episode flag", flags) if is_flag else (f"`{column}`", (column,))
-            message = f"the column `{name}` looks like {meaning}, but is not read"
-            keys = listing((f"dataset.columns.{target}" for target in targets), "or")
-            fix = f"name it in {keys}; or list it in `dataset.ignore_columns`"
-            if is_flag and len(matched.keys() & flags[:3]) > 1:  # both kinds of ending are known
-                self.warnings.append(UNVERIFIED(message, "dataset.path", help=fix))
-            elif not self._lookalike_fault:
-                self._lookalike_fault = file.mismatch(message, rows.places[0][:1], fix)
-
     def _convert(self, number: int, rows: Rows) -> Iterator[tuple[str, Array]]:
         """Yields `(group, records)` for rows of the file with this number. Stores the metadata."""
         file, place = self._files[number], rows.places[0]
@@ -217,7 +176,7 @@ class _Loader:
             message = f"the recording is of format {rows.version}, and {supported}"
             raise file.fault(message, place, "upgrade Shapewright")
         matched, skipped = file.match_columns(rows.columns), _SKIPPED_COLUMNS[rows.version]
-        self._note_lookalikes(file, rows, matched)
+        self.problems += check_unread(file, rows, matched, self._source)
         self._unmatched -= matched.keys()
         columns = {c: rows.columns[name] for c, name in matched.items() if c not in skipped}
         for column, values in columns.items():

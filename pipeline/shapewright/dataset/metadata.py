@@ -10,7 +10,7 @@ UNKNOWN = -1
 INTEGER_COLUMNS = ("t", "agent_index", "seat", "group_size")
 PLACE = ("line", "row", "item")
 _FLAGS = (
-    *("terminated", "truncated", "is_start"),
+    *("terminated", "truncated", "episode_starts"),
     "has_id",  # the file gives an `eps_id`
     "is_absent",  # the row holds only the reward of a dead agent
     "is_turn",  # the row spans from its agent's move to that agent's next move

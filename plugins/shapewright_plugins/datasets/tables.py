@@ -1,10 +1,17 @@
-"""Turns the columns of a table into Rows."""
+"""Rearranges a table's columns for the readers: by policy, and into `obs` and `new_obs`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shapewright.dataset import DataFile, Rows
+import numpy as np
+from numpy.typing import NDArray
+
+from shapewright.dataset import OBS_COLUMNS, DataFile, Place, Rows
 from shapewright_plugins.datasets.packing import unpack
+
+END_FLAGS = ("dones", "terminateds", "truncateds")
+BOUNDARIES = (*END_FLAGS, "episode_starts", "eps_id")
+"""The per-step columns that show where episodes start."""
 
 
 def nested_rows(column: Any) -> Any:
@@ -39,3 +46,36 @@ def _take(column: Any, rows: list[int]) -> Any:
     if isinstance(column, list):
         return [column[row] for row in rows]
     return column[rows].tolist() if column.ndim == 1 else column[rows]
+
+
+def columns_without_next(matched: Mapping[str, str]) -> list[str]:
+    """Returns the `OBS_COLUMNS` that a file has, but without their `new_` column."""
+    return [name for name in OBS_COLUMNS if name in matched and f"new_{name}" not in matched]
+
+
+def step_rows(
+    file: DataFile, name: str, count: int, boundaries: Mapping[str, Any], steps: int, place: Place
+) -> NDArray[Any]:
+    """Returns the row of each step's observation, in a column that includes final observations.
+
+    The following row is the step's next observation. `boundaries` holds the file's `BOUNDARIES`.
+    """
+    starts = np.arange(steps) == 0
+    for column, rows in boundaries.items():
+        values = np.asarray(rows, object).ravel()
+        if len(values) != steps:
+            continue  # a later check reports the wrong length or shape
+        if column == "eps_id":
+            starts[1:] |= values[1:] != values[:-1]
+        elif column == "episode_starts":
+            starts |= values == 1
+        else:
+            starts[1:] |= values[:-1] == 1
+    if count != (expected := steps + int(starts.sum())):
+        message = (
+            f"`{name}` has {count:,} rows, but there are {steps:,} steps, "
+            f"or {expected:,} with a final observation for each episode"
+        )
+        fix = "mark where each episode ends, or give each step's next observation as `new_obs`"
+        raise file.mismatch(message, place, fix)
+    return np.asarray(np.arange(steps) + starts.cumsum() - 1)

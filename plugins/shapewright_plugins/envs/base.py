@@ -10,19 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from shapewright import simulation
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_HABIT
 from shapewright.shapes import Specs
-from shapewright.simulation import (
-    ExternalEnvSimulator,
-    NativeSpace,
-    TimeStep,
-    fingerprint,
-    generators_of,
-    missing_package,
-    state_of,
-)
+from shapewright.simulation import ExternalEnvSimulator, NativeSpace, TimeStep
 from shapewright_plugins.envs.spaces import MAPPINGS, AgentSpaces
 
 ByAgent = Mapping[str, Any]
@@ -41,13 +34,12 @@ class PlainSimulator(ExternalEnvSimulator):
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
         self.env, self.habits, self.has_own_generator = env, source.habits, is_stock
         self._plain_mask_leaves = source.plain_mask_leaves
-        layers = list(_layers(env))
+        *_, core = _layers(env)
         self._mask_method = None if "action_masks" in self.habits.ignore else _mask_method(env)
-        self._resets = _ResetCounter(layers[-1])
+        self._resets = _ResetCounter(core, is_active=not (is_stock or is_external))
         self._steps = 0
         if not (is_stock or is_external):
-            self._resets.attach()
-            names = [*source.args, *inspect.signature(type(layers[-1]).__init__).parameters]
+            names = [*source.args, *inspect.signature(type(core).__init__).parameters]
             self.is_seeded_when_made = any("seed" in str(name) for name in names)
 
     @property
@@ -85,7 +77,7 @@ class PlainSimulator(ExternalEnvSimulator):
     def generators(self) -> list[Any]:
         if self.habits.reseed is False or self.has_own_generator:
             return []
-        return [rng for layer in _layers(self.env) for _, rng in generators_of(layer)]
+        return [rng for layer in _layers(self.env) for _, rng in simulation.generators_of(layer)]
 
     def needs_every_seed(self) -> bool:
         """Returns whether two equally seeded resets diverge at the next, unseeded reset."""
@@ -145,31 +137,30 @@ class PlainSimulator(ExternalEnvSimulator):
         states: dict[Any, Any] = {"obs": dict(self.reset(seed).obs)}
         states |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
-            states |= {(depth, path): state_of(rng) for path, rng in generators_of(layer)}
-        return {name: fingerprint(state) for name, state in states.items()}
+            for path, rng in simulation.generators_of(layer):
+                states[depth, path] = simulation.state_of(rng)
+        return {name: simulation.fingerprint(state) for name, state in states.items()}
 
 
 class _ResetCounter:
     """Wraps an env's `reset` and counts the calls, to detect an env that resets inside `step`."""
 
-    def __init__(self, env: Any) -> None:
-        self.count, self._env, self._reset = 0, env, env.reset
-
-    def attach(self) -> None:
-        if "reset" not in getattr(self._env, "__dict__", ["reset"]):
-            vars(self._env)["reset"] = self
+    def __init__(self, env: Any, *, is_active: bool) -> None:
+        self.count, self._reset = 0, env.reset
+        if is_active and "reset" not in getattr(env, "__dict__", ["reset"]):
+            vars(env)["reset"] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.count += 1
         return self._reset(*args, **kwargs)
 
 
-def import_registry(package: str) -> None:
-    """Imports a package that registers envs, or raises an error that says how to install it."""
+def import_package(package: str, key: str) -> Any:
+    """Imports a package of envs, or raises an error at `key` that says how to install it."""
     try:
-        import_module(package)
+        return import_module(package)
     except ModuleNotFoundError as error:
-        raise missing_package(str(error.name), package, "env.id") from error
+        raise simulation.missing_package(str(error.name), package, key) from error
 
 
 def is_stock_env(source: EnvSource, env: Any, *packages: str) -> bool:

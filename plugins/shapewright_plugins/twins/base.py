@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
@@ -50,12 +51,12 @@ class Twin(ABC):
         self.generators = [np.random.default_rng() for _ in range(self.envs)]
         self.rewards = np.zeros((self.envs, len(self.agents)))
         self.terminated, self.truncated = np.zeros((2, *self.rewards.shape), bool)
-        self.allocate(**arguments.arguments)
+        self.allocate(SimpleNamespace(**arguments.arguments))
         self._indices = {g: _index([*map(self.agents.index, names)]) for g, names in groups.items()}
         self._widths = {g: spaces(names[0])["observation"].shape[0] for g, names in groups.items()}
 
     @abstractmethod
-    def allocate(self, *args: Any, **arguments: Any) -> None:
+    def allocate(self, args: SimpleNamespace) -> None:
         """Allocates the arrays, given all arguments of the original env, including its defaults."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ class JsonLines(DatasetFormat):
     suffixes = (".json", ".jsonl", ".ndjson")
 
     def reader(self) -> Recipe:
-        return recipe("shapewright_plugins.datasets.json.reader.read")
+        return recipe("shapewright_plugins.datasets.json.batches.read")
 
     def writer(self) -> Recipe:
-        return recipe("shapewright_plugins.datasets.json.writer.write")
+        return recipe("shapewright_plugins.datasets.json.batches.write")

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from shapewright.dataset import Block, DataFile
 from shapewright.shapes.keys import under
-from shapewright_plugins.datasets import final_obs
-from shapewright_plugins.datasets.tables import nested_rows, split_by_policy
+from shapewright_plugins.datasets import tables
 
 _BLOCK_ROWS, _BLOCK_BYTES = 1024, 8 * 2**20
 _LENGTHS = "episode_lengths"
@@ -63,6 +62,7 @@ class _StreamedArray:
 
 
 _Columns = dict[str, _StreamedArray | NDArray[Any]]
+_Opener = Callable[[str], _StreamedArray]
 
 
 def read(file: DataFile) -> Iterator[Block]:
@@ -109,7 +109,7 @@ def _episode_starts(file: DataFile, name: str, values: NDArray[Any], steps: int)
 def _add_starts(columns: _Columns, matched: dict[str, str], starts: NDArray[Any]) -> None:
     """Adds the column `episode_starts`, and moves per-episode done flags to the last steps."""
     columns.setdefault(matched.setdefault("episode_starts", "episode_starts"), starts)
-    for name in (matched[c] for c in final_obs.END_FLAGS if matched.get(c) in columns):
+    for name in (matched[c] for c in tables.END_FLAGS if matched.get(c) in columns):
         if len(columns[name]) == starts.sum():
             per_episode = columns[name][:]
             flags = np.zeros((len(starts), *per_episode.shape[1:]), per_episode.dtype)
@@ -118,21 +118,17 @@ def _add_starts(columns: _Columns, matched: dict[str, str], starts: NDArray[Any]
 
 
 def _split_final_obs(
-    file: DataFile,
-    columns: _Columns,
-    matched: Mapping[str, str],
-    steps: int,
-    open_array: Callable[[str], _StreamedArray],
+    file: DataFile, columns: _Columns, matched: Mapping[str, str], steps: int, open_array: _Opener
 ) -> None:
     """Opens each array that includes final observations twice: as `obs` and as `new_obs`."""
-    boundaries = {c: matched[c] for c in final_obs.BOUNDARIES if matched.get(c) in columns}
-    for column in final_obs.columns_without_next(matched):
+    boundaries = {c: matched[c] for c in tables.BOUNDARIES if matched.get(c) in columns}
+    for column in tables.columns_without_next(matched):
         for name, values in list(columns.items()):
             if not under(name, matched[column]) or len(values) <= steps:
                 continue
             flags = {c: columns[source][:] for c, source in boundaries.items()}
             columns |= {matched[c]: array for c, array in flags.items()}  # a stream is read once
-            rows = final_obs.step_rows(file, name, len(values), flags, steps, place=())
+            rows = tables.step_rows(file, name, len(values), flags, steps, place=())
             obs, new_obs = open_array(name), open_array(name)
             obs.rows, new_obs.rows = rows, rows + 1
             columns |= {name: obs, f"new_{column}{name.removeprefix(matched[column])}": new_obs}
@@ -158,6 +154,6 @@ def _blocks(file: DataFile, columns: _Columns, names: list[str]) -> Iterator[Blo
             for parent in parents:
                 node = node.setdefault(parent, {})
             node[leaf] = columns[name][start : start + count]
-        table = {name: nested_rows(value) for name, value in tree.items()}
-        rows = list(split_by_policy(file, table, start, count, names))
+        table = {name: tables.nested_rows(value) for name, value in tree.items()}
+        rows = list(tables.split_by_policy(file, table, start, count, names))
         yield Block(rows, (start + count) / total)

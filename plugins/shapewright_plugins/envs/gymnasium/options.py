@@ -31,4 +31,4 @@ class Gymnasium(EnvAdapter):
         return bool(id and ":" not in id and not package_of(id))
 
     def recipe(self) -> Recipe:
-        return recipe("shapewright_plugins.envs.gymnasium.making.simulator")
+        return recipe("shapewright_plugins.envs.gymnasium.simulators.simulator")

@@ -9,17 +9,11 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers.assert_out_of_bounds import AssertOutOfBoundsWrapper
 from pettingzoo.utils.wrappers.order_enforcing import OrderEnforcingWrapper
 
+from shapewright import simulation
 from shapewright.component import EnvSource
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
-from shapewright.simulation import (
-    Registry,
-    Simulator,
-    WrongLibraryError,
-    make_env,
-    require_api,
-    require_seeding,
-)
-from shapewright_plugins.envs.base import import_registry, is_stock_env, retry_after_reset
+from shapewright.simulation import Registry, Simulator, WrongLibraryError, make_env, require_api
+from shapewright_plugins.envs.base import import_package, is_stock_env, retry_after_reset
 from shapewright_plugins.envs.pettingzoo.parallel import ParallelSimulator
 from shapewright_plugins.envs.pettingzoo.turns import TurnSimulator
 
@@ -34,7 +28,7 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
     env = env if is_external else make_env(source, partial(_registry, turn_based=source.turn_based))
     is_stock = is_stock_env(source, env, *_STOCK_PACKAGES)
     if isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv):
-        require_seeding(env)
+        simulation.require_seeding(env)
         with suppress(AttributeError):
             retry_after_reset(env, lambda: env.possible_agents)
     require_api(env, "PettingZoo's API", "possible_agents", without="full_action_spec")
@@ -59,7 +53,7 @@ def _streamline(env: Any) -> None:
 def _registry(name: str, *, turn_based: bool) -> Registry:
     family = name.partition("/")[0]
     if family == "mpe":
-        import_registry("mpe2")
+        import_package("mpe2", "env.id")
     ids = pettingzoo.aec_registry if turn_based else pettingzoo.parallel_registry
     if name not in ids and name in pettingzoo.aec_registry:
         raise WrongLibraryError(CANNOT_BUILD(f"`{name}` is turn-based", "env.id", help=_API_FIX))

@@ -1,9 +1,43 @@
-"""The adapter that `env.library: pettingzoo` selects."""
+"""The adapter that `env.library: pettingzoo` selects, and the list of its envs' twins."""
 
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
-from shapewright_plugins.twins.coverage import twin_of
+
+
+class _Coverage(NamedTuple):
+    """A twin's class, and the env arguments that it supports."""
+
+    twin: str
+    free: Collection[str]
+    """The arguments that may have any value."""
+    fixed: Mapping[str, Collection[Any]]
+    """The values that each remaining argument may have."""
+
+
+_KAZ = (
+    *("num_archers", "num_knights", "max_zombies", "max_arrows", "spawn_delay", "max_cycles"),
+    *("killable_archers", "killable_knights", "line_death"),
+)
+_MPE = ("max_cycles", "continuous_actions", "dynamic_rescaling", "benchmark_data")
+_GAME = (*_MPE, "curriculum", "terminate_on_success")
+_NO_WINDOW = {"render_mode": (None, "rgb_array")}
+_FULL_VIEW = dict.fromkeys(("num_agent_neighbors", "num_landmark_neighbors", "radius"), (None,))
+_MPE_FIXED = _NO_WINDOW | _FULL_VIEW | {"knn_mode": ("compact", "masked")}
+
+_TWINS = {
+    "butterfly/knights_archers_zombies-v11": _Coverage(
+        "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked")}
+    ),
+    "mpe/simple_spread-v4": _Coverage(
+        "mpe.twin.SpreadTwin", (*_GAME, "N", "local_ratio"), _MPE_FIXED
+    ),
+    "mpe/simple_tag-v4": _Coverage(
+        "mpe.twin.TagTwin", (*_GAME, "num_good", "num_adversaries", "num_obstacles"), _MPE_FIXED
+    ),
+    "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _NO_WINDOW),
+}
 
 
 class PettingZoo(EnvAdapter):
@@ -24,4 +58,9 @@ class PettingZoo(EnvAdapter):
         return recipe("shapewright_plugins.envs.pettingzoo.making.simulator")
 
     def twin(self, source: EnvSource) -> Recipe | str | None:
-        return twin_of(source)
+        if (coverage := _TWINS.get(source.id or "")) is None:
+            return None
+        for name, value in source.args.items():
+            if name not in coverage.free and value not in coverage.fixed.get(name, ()):
+                return f"`{name}: {value}`"
+        return recipe(f"shapewright_plugins.twins.{coverage.twin}")

@@ -12,21 +12,14 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from shapewright import simulation
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime import as_numpy
 from shapewright.shapes import Specs
-from shapewright.simulation import (
-    DeviceSimulator,
-    Registry,
-    TimeStep,
-    make_env,
-    missing_package,
-    require_api,
-    resolved,
-    wrapped,
-)
+from shapewright.simulation import DeviceSimulator, Registry, TimeStep, make_env, resolved, wrapped
+from shapewright_plugins.envs.base import import_package
 from shapewright_plugins.envs.spaces import AgentSpaces
 
 
@@ -34,14 +27,10 @@ class VmasSimulator(DeviceSimulator):
     """A batch of VMAS envs. `env.args` go to `vmas.make_env`, and from there to the scenario."""
 
     def __init__(self, source: EnvSource) -> None:
-        try:
-            with redirect_stderr(io.StringIO()):  # the old `gym` prints a notice when imported
-                import vmas
-                from vmas.simulator.environment.environment import Environment
-        except ModuleNotFoundError as error:
-            raise missing_package(str(error.name), "vmas", "env.library") from error
+        with redirect_stderr(io.StringIO()):  # the old `gym` prints a notice when imported
+            vmas = import_package("vmas", "env.library")
         self.envs = source.envs
-        self._global_rng = Environment.vmas_random_state
+        self._global_rng = vmas.simulator.environment.Environment.vmas_random_state
         self._rng = list(self._global_rng)
         make = partial(_make_batch, partial(vmas.make_env, device=source.device), self.envs)
         with self._own_rng():
@@ -50,7 +39,7 @@ class VmasSimulator(DeviceSimulator):
                 self.env = make_env(source, lambda _: Registry(names, make, "vmas"))
             else:
                 scenario = make_env(source.model_copy(update={"args": {}, "wrappers": ()}))
-                require_api(scenario, "the API of a VMAS scenario", "make_world")
+                simulation.require_api(scenario, "the API of a VMAS scenario", "make_world")
                 self.env = wrapped(make(scenario, **resolved(source).args), source)
         observations, actions = self.env.observation_space, self.env.action_space
         self._spaces = {

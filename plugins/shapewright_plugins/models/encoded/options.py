@@ -1,6 +1,5 @@
 """Plans the models that have an encoder for each input, and an MLP over the joined encodings."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -49,8 +48,11 @@ class Encoder(NamedTuple):
     layers: list[Recipe]
 
 
-class Encoded(Model):
-    """The base of the models that encode each input, and put an MLP over the results."""
+class Mlp(Model):
+    """An MLP that flattens every input, whatever its axes."""
+
+    name = "mlp"
+    examples = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
 
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
@@ -59,9 +61,9 @@ class Encoded(Model):
     layer_norm: Literal["none", "inputs", "hidden", "both"] = "none"
     """Layer norms: on each continuous observation of 3 or more numbers, and after activations."""
 
-    @abstractmethod
     def encoder(self, spec: Spec) -> Encoder:
         """Plans the encoder of one agent's value of one input."""
+        return Encoder("one-hot" if spec.is_index else "flat", spec.width, [_arranged(spec)])
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         if self.layer_norm == "inputs" and not any(map(self._has_norm, inputs, inputs.values())):
@@ -76,13 +78,9 @@ class Encoded(Model):
             yield MISFIT(f"`hidden` asks for {weights:,} weights in one layer", ".hidden")
         elif (weights := sum(widths.values()) * (*self.hidden, 1)[0]) > _MAX_WEIGHTS:
             key = max(widths, key=widths.__getitem__)
-            yield MISFIT(
-                f"{self.name} would need {weights:,} weights in one layer to read `{key}`",
-                ".type",
-                _config_key(key),
-                label=f"it is {inputs[key]}",
-                help="make it smaller with `resize`, or name its axes and use `model=auto`",
-            )
+            message = f"{self.name} would need {weights:,} weights in one layer to read `{key}`"
+            fix = "make it smaller with `resize`, or name its axes and use `model=auto`"
+            yield MISFIT(message, ".type", _config_key(key), label=f"it is {inputs[key]}", help=fix)
 
     def network(self, inputs: Specs, outputs: int) -> Network:
         encoders = {key: self._input_encoder(key, spec) for key, spec in inputs.items()}
@@ -121,17 +119,7 @@ class Encoded(Model):
         )
 
 
-class Mlp(Encoded):
-    """An MLP that flattens every input, whatever its axes."""
-
-    name = "mlp"
-    examples = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
-
-    def encoder(self, spec: Spec) -> Encoder:
-        return _flat(spec)
-
-
-class Auto(Encoded):
+class Auto(Mlp):
     """A model that picks each input's encoder from the names of its axes."""
 
     name = "auto"
@@ -158,7 +146,7 @@ class Auto(Encoded):
     def encoder(self, spec: Spec) -> Encoder:
         if _is_image(spec):
             return self._image(spec)
-        return self._entities(spec) if _ENTITY in _separable(spec) else _flat(spec)
+        return self._entities(spec) if _ENTITY in _separable(spec) else super().encoder(spec)
 
     def _entities(self, spec: Spec) -> Encoder:
         row = spec.width // spec.size(_ENTITY)
@@ -190,12 +178,9 @@ class Cnn(Auto):
             yield from super().review(inputs)
             return
         key, spec = next(iter(inputs.items()))
-        yield MISFIT(
-            f"cnn needs `height` and `width` axes, but `{key}` is {spec}",
-            ".type",
-            _config_key(key),
-            help="name the axes in `shape` and do not flatten them, or use `model=auto`",
-        )
+        message = f"cnn needs `height` and `width` axes, but `{key}` is {spec}"
+        fix = "name the axes in `shape` and do not flatten them, or use `model=auto`"
+        yield MISFIT(message, ".type", _config_key(key), help=fix)
 
 
 class _Recurrent(Auto):
@@ -263,10 +248,6 @@ def _is_image(spec: Spec) -> bool:
 
 def _config_key(key: str) -> str:
     return f"specs.{key.removesuffix(WHOLE_TEAM)}"
-
-
-def _flat(spec: Spec) -> Encoder:
-    return Encoder("one-hot" if spec.is_index else "flat", spec.width, [_arranged(spec)])
 
 
 def _arranged(spec: Spec, *kept: str) -> Recipe:

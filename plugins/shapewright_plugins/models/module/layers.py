@@ -1,7 +1,7 @@
 """Runs a user's module, which expects one batch axis and float32 inputs."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -20,18 +20,12 @@ class UserNetwork(nn.Module):
     """Wraps a user's module so that it accepts any leading axes, and checks its outputs."""
 
     def __init__(
-        self,
-        target: str,
-        args: dict[str, Any],
-        inputs: Sequence[Mapping[str, Any]],
-        outputs: int,
-        scope: str,
+        self, target: str, args: dict[str, Any], inputs: Sequence[Any], outputs: int, scope: str
     ) -> None:
         super().__init__()
         shapes = {layout["name"]: tuple(layout["shape"]) for layout in inputs}
-        self.module = bind_target(
-            Call(target=target, args=args, key=".target"), dict(shapes), outputs
-        )()
+        call = Call(target=target, args=args, key=".target")
+        self.module = bind_target(call, dict(shapes), outputs)()
         if not isinstance(self.module, nn.Module):
             message = f"`{target}` returns a `{type(self.module).__name__}`, not an `nn.Module`"
             raise Fault(CANNOT_BUILD(message, ".target"))

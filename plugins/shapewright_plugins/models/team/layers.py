@@ -66,18 +66,14 @@ class GraphNetwork(TeamNetwork):
     """A team network whose agents read their neighbours. `inputs[place]` holds the positions."""
 
     def __init__(
-        self,
-        radius: float | None = None,
-        place: int = 0,
-        coordinates: Sequence[int] = (),
-        **options: Any,
+        self, radius: float = 0, place: int = 0, coordinates: Sequence[int] = (), **options: Any
     ) -> None:
         super().__init__(_MeanMessage, **options)
         self._radius, self._place, self._coordinates = radius, place, list(coordinates)
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
         teammates = super().edges(inputs, alive)
-        if self._radius is None:
+        if not self._radius:
             return teammates
         points = inputs[self._place].reshape(*alive.shape, -1)[..., self._coordinates].float()
         squared = (points[..., :, None, :] - points[..., None, :, :]).square().sum(-1)

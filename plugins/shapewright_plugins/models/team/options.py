@@ -96,15 +96,11 @@ class Gnn(_TeamModel):
             yield MISFIT(message, ".coordinates", ".position", sizes=spec.sizes)
 
     def exchange(self, inputs: Specs) -> Recipe:
-        key = _own_leaves(inputs).get(self.position or "")
-        if not (self.radius and key):
-            return recipe(f"{_MODULE}.GraphNetwork")
-        return recipe(
-            f"{_MODULE}.GraphNetwork",
-            radius=self.radius,
-            place=list(inputs).index(key),
-            coordinates=list(self.coordinates or range(inputs[key].width)),
-        )
+        network = recipe(f"{_MODULE}.GraphNetwork")
+        if self.radius and (key := _own_leaves(inputs).get(self.position or "")):
+            network |= {"radius": self.radius, "place": list(inputs).index(key)}
+            network["coordinates"] = list(self.coordinates or range(inputs[key].width))
+        return network
 
 
 def _own_leaves(inputs: Specs) -> dict[str, str]:

@@ -3,24 +3,17 @@
 import numpy as np
 
 from shapewright_plugins.twins.base import Array, compiled
-from shapewright_plugins.twins.kaz.rules import ARCHER, HEIGHT, ITSELF, WIDTH, Record
+from shapewright_plugins.twins.kaz.rules import ARCHER, HEIGHT, ITSELF, WIDTH, Arrays, Record
 
 
 @compiled
-def observe(
-    games: Array,
-    players: Array,
-    swords: Array,
-    arrows: Array,
-    zombies: Array,
-    state: Array,
-    observations: Array,
-) -> None:
+def observe(world: Arrays, state: Array, observations: Array) -> None:
     """Writes a row for each player, sword, arrow and zombie. Within a kind, unused rows are last.
 
     A state row is an optional one-hot of the kind, the position and the direction. An observation
     has the distance before the position. Its positions are relative, except in the agent's own row.
     """
+    games, players, swords, arrows, zombies = world
     _clear(state.reshape(-1))
     _clear(observations.reshape(-1))
     for env in range(len(games)):

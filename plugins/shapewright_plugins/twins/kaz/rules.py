@@ -32,7 +32,8 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
 SPRITE = _record("kind x y width height age owner", "dx dy")
 """A zombie or a weapon. `x` and `y` are its top left corner, and `dx` and `dy` its direction."""
 PLAYER = _record(
-    "kind x y width height heading cooldown score slot is_killable is_playing is_solid is_dying",
+    "kind x y width height heading cooldown score index slot "
+    "is_killable is_playing is_solid is_dying",
     "dx dy",
 )
 """A player that is not solid is off the field. It keeps playing there if it cannot be killed."""
@@ -40,6 +41,7 @@ GAME = _record("zombies arrows frames spawn_clock cursor line_death", "spawn_del
 """`zombies` and `arrows` count the sprites in use. `cursor` indexes the next random number."""
 
 Record = Any
+Arrays = tuple[Array, ...]
 
 
 @compiled
@@ -60,24 +62,14 @@ def restart(envs: Array, games: Array, players: Array, swords: Array, sizes: Arr
 
 
 @compiled
-def advance(
-    games: Array,
-    players: Array,
-    swords: Array,
-    arrows: Array,
-    zombies: Array,
-    randoms: Array,
-    sizes: Array,
-    rotations: Array,
-    actions: Array,
-    rewards: Array,
-    terminated: Array,
-    truncated: Array,
-) -> int:
+def advance(world: Arrays, randoms: Array, tables: Arrays, actions: Array, results: Arrays) -> int:
     """Plays one cycle of every game. Returns the most random numbers that any game has used.
 
     `sizes` is `[kind, heading, (width, height)]`. `rotations` is `[heading, (cosine, sine)]`.
     """
+    games, players, swords, arrows, zombies = world
+    rewards, terminated, truncated = results
+    sizes, rotations = tables
     most_used = 0
     for env in range(len(games)):
         game, team = games[env], players[env]
@@ -88,8 +80,7 @@ def advance(
                 # A kill is rewarded on its player's next turn. The first player's already was.
                 rewards[env, index] = player.score if last >= 0 else 0
                 player.score, last = 0, index
-                action = actions[env, index]
-                _act(game, player, index, action, swords[env, index], arrows[env], sizes, rotations)
+                _act(game, player, actions[env, index], swords[env, index], arrows[env], tables)
         _move_weapons(game, team, swords[env], arrows[env], rotations)
         _strike(game, team, swords[env], arrows[env], zombies[env])
         _move_zombies(game, team, swords[env], zombies[env], randoms[env], sizes)
@@ -109,15 +100,9 @@ def advance(
 
 @compiled
 def _act(
-    game: Record,
-    player: Record,
-    index: int,
-    action: int,
-    sword: Record,
-    arrows: Array,
-    sizes: Array,
-    rotations: Array,
+    game: Record, player: Record, action: int, sword: Record, arrows: Array, tables: Arrays
 ) -> None:
+    sizes, rotations = tables
     if player.kind == ARCHER and action == ATTACK and game.arrows == len(arrows):
         action = WAIT
     # An archer cools down only while it tries to attack. A knight cannot act while it cools down.
@@ -136,10 +121,10 @@ def _act(
         player.width = sizes[player.kind, player.heading, 0]
         player.height = sizes[player.kind, player.heading, 1]
     elif action == ATTACK and player.kind == ARCHER:
-        _spawn_weapon(arrows[game.arrows], ARROW, player, index, sizes)
+        _spawn_weapon(arrows[game.arrows], ARROW, player, sizes)
         game.arrows, player.cooldown = game.arrows + 1, _ARCHER_COOLDOWN
     elif action == ATTACK:
-        _spawn_weapon(sword, SWORD, player, index, sizes)
+        _spawn_weapon(sword, SWORD, player, sizes)
         player.cooldown = _KNIGHT_COOLDOWN
 
     side, top = WALL + sizes[player.kind, 0, 0] // 2, sizes[player.kind, 0, 1] // 2
@@ -149,8 +134,8 @@ def _act(
 
 
 @compiled
-def _spawn_weapon(weapon: Record, kind: int, player: Record, index: int, sizes: Array) -> None:
-    weapon.kind, weapon.owner, weapon.age = kind, index, 0
+def _spawn_weapon(weapon: Record, kind: int, player: Record, sizes: Array) -> None:
+    weapon.kind, weapon.owner, weapon.age = kind, player.index, 0
     weapon.width, weapon.height = sizes[kind, 0, 0], sizes[kind, 0, 1]
     weapon.dx, weapon.dy = player.dx, player.dy
     x, y = _centre(player)

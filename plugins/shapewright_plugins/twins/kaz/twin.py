@@ -1,6 +1,7 @@
 """The twin of PettingZoo's Knights Archers Zombies, for both of its vector observations."""
 
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pygame
@@ -16,43 +17,28 @@ _BUFFERED_STEPS = 256
 class KazTwin(Twin):
     """Holds the games' arrays. Random numbers are sampled ahead from each env's generator."""
 
-    def allocate(
-        self,
-        *,
-        num_archers: int,
-        num_knights: int,
-        max_zombies: int,
-        max_arrows: int,
-        spawn_delay: int,
-        max_cycles: int,
-        killable_archers: bool,
-        killable_knights: bool,
-        line_death: bool,
-        obs_method: str,
-        render_mode: str | None,
-    ) -> None:
-        envs, agents = self.envs, num_archers + num_knights
+    def allocate(self, args: SimpleNamespace) -> None:
+        envs, agents = self.envs, args.num_archers + args.num_knights
         games, players = np.zeros(envs, rules.GAME), np.zeros((envs, agents), rules.PLAYER)
-        games["spawn_delay"], games["max_cycles"] = spawn_delay, max_cycles
-        games["line_death"] = bool(line_death)
-        is_archer = np.arange(agents) < num_archers
-        players["kind"] = np.where(is_archer, rules.ARCHER, rules.KNIGHT)
-        players["is_killable"] = np.where(is_archer, bool(killable_archers), bool(killable_knights))
-        players["slot"] = [int(name[-1]) for name in self.agents]
-        swords, arrows, zombies = (
-            np.zeros((envs, count), rules.SPRITE) for count in (agents, max_arrows, max_zombies)
-        )
-        self._games, self._world = games, (games, players, swords, arrows, zombies)
+        games["spawn_delay"], games["max_cycles"] = args.spawn_delay, args.max_cycles
+        games["line_death"] = bool(args.line_death)
+        players["kind"] = [rules.ARCHER] * args.num_archers + [rules.KNIGHT] * args.num_knights
+        is_killable = bool(args.killable_archers), bool(args.killable_knights)
+        players["is_killable"] = np.repeat(is_killable, (args.num_archers, args.num_knights))
+        players["index"], players["slot"] = range(agents), [int(name[-1]) for name in self.agents]
+        sprite_counts = agents, args.max_arrows, args.max_zombies
+        self._world = games, players, *(np.zeros((envs, n), rules.SPRITE) for n in sprite_counts)
+        self._games = games
         self._tables = _sprite_sizes(), _rotations()
 
-        self._margin = 2 * max_zombies + 16
+        self._margin = 2 * args.max_zombies + 16
         """More random numbers than one step can use, even if rejection sampling discards some."""
-        self._randoms = np.zeros((envs, _BUFFERED_STEPS * (max_zombies + 1)), np.int64)
+        self._randoms = np.zeros((envs, _BUFFERED_STEPS * (args.max_zombies + 1)), np.int64)
         for env in range(envs):
             self._refill(env, self._randoms.shape[1])
 
-        rows = agents + num_knights + max_arrows + max_zombies
-        width = 4 if obs_method == "vector" else 5 + rules.ITSELF
+        rows = agents + args.num_knights + args.max_arrows + args.max_zombies
+        width = 4 if args.obs_method == "vector" else 5 + rules.ITSELF
         self.state = np.zeros((envs, rows, width))
         self.observations = np.zeros((envs, agents, 1 + rows, 1 + width))
         self.actions = np.zeros((envs, agents), np.int64)
@@ -63,12 +49,12 @@ class KazTwin(Twin):
 
     def restart(self, envs: Array) -> None:
         rules.restart(envs, *self._world[:3], self._tables[0])
-        observe(*self._world, self.state, self.observations)
+        observe(self._world, self.state, self.observations)
 
     def advance(self) -> None:
         results = self.rewards, self.terminated, self.truncated
-        used = rules.advance(*self._world, self._randoms, *self._tables, self.actions, *results)
-        observe(*self._world, self.state, self.observations)
+        used = rules.advance(self._world, self._randoms, self._tables, self.actions, results)
+        observe(self._world, self.state, self.observations)
         if used + self._margin > self._randoms.shape[1]:
             for env, count in enumerate(self._games["cursor"].tolist()):
                 self._refill(env, count)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from math import inf
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,6 @@ from shapewright_plugins.twins.mpe import rules
 
 _ONE_HOTS = np.eye(5, dtype=np.float32)
 _PUSH = 5.0
-_UNUSED = {"render_mode", "dynamic_rescaling", "benchmark_data", "knn_mode"}
-_PARTIAL = {"num_agent_neighbors", "num_landmark_neighbors", "radius"}
 _Layout = tuple[list[Any], list[int]]
 
 
@@ -23,31 +22,23 @@ class _World(Twin):
     first_prey: int
     """The agents from this index on have velocities that the other agents observe."""
 
-    def allocate(
-        self,
-        *,
-        max_cycles: int,
-        continuous_actions: bool,
-        terminate_on_success: bool = False,
-        **arguments: Any,
-    ) -> None:
-        if any(arguments.get(name) is not None for name in _PARTIAL):
-            raise ValueError("partial observability is not supported")
-        kept = {name: value for name, value in arguments.items() if name not in _UNUSED | _PARTIAL}
-        bodies, widths = self.scenario(**kept)
+    def allocate(self, args: SimpleNamespace) -> None:
+        bodies, widths = self.scenario(args)
         envs, agents = self.rewards.shape
-        self._max_cycles, self._stops_when_solved = max_cycles, terminate_on_success
+        self._max_cycles = args.max_cycles
+        self._stops_when_solved = getattr(args, "terminate_on_success", False)
         self.bodies = np.array(bodies, rules.BODY)
         self.positions, self.velocities = np.zeros((2, envs, len(bodies), 2))
         self._ranges = np.where(np.arange(len(bodies)) < agents, 1, self.landmark_range)[:, None]
         self._steps, self.solved = np.zeros((envs, 1), np.int64), np.zeros(envs, bool)
         self.controls = np.zeros((envs, agents, len(_ONE_HOTS)), np.float32)
-        self.actions = self.controls if continuous_actions else np.zeros((envs, agents), np.int64)
+        indices = np.zeros((envs, agents), np.int64)
+        self.actions = self.controls if args.continuous_actions else indices
         self.observations = np.zeros((envs, agents, max(widths)), np.float32)
         self._in_state = np.flatnonzero(np.arange(max(widths)) < np.array(widths)[:, None])
 
     @abstractmethod
-    def scenario(self, *args: Any, **arguments: Any) -> _Layout:
+    def scenario(self, args: SimpleNamespace) -> _Layout:
         """Returns each body's fields, and the width of each agent's observation."""
 
     def observe(self) -> None:
@@ -83,10 +74,10 @@ class _World(Twin):
 class SpreadTwin(_World):
     """N agents cover N landmarks. A curriculum stays at stage 0, where collisions cost nothing."""
 
-    def scenario(self, N: int, local_ratio: float, curriculum: bool) -> _Layout:  # noqa: N803
-        self.first_prey = N
-        self._weights = float(local_ratio), float(not curriculum)
-        return [(0.15, _PUSH, inf, True)] * N + [(0, 0, 0, False)] * N, [6 * N] * N
+    def scenario(self, args: SimpleNamespace) -> _Layout:
+        count = self.first_prey = args.N
+        self._weights = float(args.local_ratio), float(not args.curriculum)
+        return [(0.15, _PUSH, inf, True)] * count + [(0, 0, 0, False)] * count, [6 * count] * count
 
     def score(self) -> None:
         rules.score_spread(self.bodies, self.positions, *self._weights, self.rewards, self.solved)
@@ -97,15 +88,13 @@ class TagTwin(_World):
 
     landmark_range = 0.9
 
-    def scenario(
-        self, num_good: int, num_adversaries: int, num_obstacles: int, curriculum: bool
-    ) -> _Layout:
-        self.first_prey, pace = num_adversaries, 0.5 if curriculum else 1
-        bodies = [(0.075, 3.0, 1.0, True)] * num_adversaries
-        bodies += [(0.05, 4.0 * pace, 1.3 * pace, True)] * num_good
-        bodies += [(0.2, 0, 0, True)] * num_obstacles
-        width = 2 * (1 + len(bodies) + num_good)
-        return bodies, [width] * num_adversaries + [width - 2] * num_good
+    def scenario(self, args: SimpleNamespace) -> _Layout:
+        self.first_prey, pace = args.num_adversaries, 0.5 if args.curriculum else 1
+        bodies = [(0.075, 3.0, 1.0, True)] * args.num_adversaries
+        bodies += [(0.05, 4.0 * pace, 1.3 * pace, True)] * args.num_good
+        bodies += [(0.2, 0, 0, True)] * args.num_obstacles
+        width = 2 * (1 + len(bodies) + args.num_good)
+        return bodies, [width] * args.num_adversaries + [width - 2] * args.num_good
 
     def score(self) -> None:
         rules.score_tag(self.bodies, self.positions, self.first_prey, self.rewards, self.solved)
@@ -116,7 +105,7 @@ class SpeakerListenerTwin(_World):
 
     _COLOURS = np.where(np.eye(3), 0.65, 0.15)
 
-    def scenario(self) -> _Layout:
+    def scenario(self, args: SimpleNamespace) -> _Layout:
         self._goals = np.zeros(self.envs, np.int64)
         still = (0, 0, 0, False)
         return [still, (0, _PUSH, inf, False), still, still, still], [3, 11]

@@ -1,18 +1,19 @@
-"""Reads JSON objects that hold one step, a `SampleBatch` or a `MultiAgentBatch`."""
+"""Reads and writes JSON objects that hold one step, a `SampleBatch` or a `MultiAgentBatch`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 
 from shapewright.dataset import Block, DataFile, Place, Rows
-from shapewright_plugins.datasets.final_obs import BOUNDARIES, columns_without_next, step_rows
 from shapewright_plugins.datasets.json.parser import TOO_DEEP, parse
-from shapewright_plugins.datasets.json.writer import VERSION_KEY
-from shapewright_plugins.datasets.packing import is_packed, unpack
+from shapewright_plugins.datasets.packing import is_packed, pack, unpack
+from shapewright_plugins.datasets.tables import BOUNDARIES, columns_without_next, step_rows
 
 _BLOCK_OBJECTS, _BLOCK_CHARACTERS = 1024, 2**19
 _TIME_LIMIT = "TimeLimit.truncated"  # Gym's key in `infos` for a `done` that is a truncation
+_VERSION_KEY = "shapewright_format"
 
 
 def read(file: DataFile) -> Iterator[Block]:
@@ -33,7 +34,7 @@ def read(file: DataFile) -> Iterator[Block]:
 
 
 def _rows(file: DataFile, record: dict[str, Any], place: Place) -> Iterator[Rows]:
-    kind, version = record.get("type"), record.get(VERSION_KEY)
+    kind, version = record.get("type"), record.get(_VERSION_KEY)
     version = version if isinstance(version, int | None) else str(version)
     if kind == "MultiAgentBatch":
         batches = record.get("policy_batches")
@@ -138,3 +139,23 @@ def _append(block: list[Rows], rows: Rows) -> None:
         last.names.extend(name for name in rows.names if name not in last.names)
     for name, column in rows.columns.items():
         last.columns[name].extend(column)
+
+
+def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
+    """Writes each block as one `MultiAgentBatch`, with packed observations and states."""
+    for block in blocks:
+        batches = {
+            rows.policy: {name: _encode(name, column) for name, column in rows.columns.items()}
+            for rows in block.rows
+        }
+        count = len(np.unique(np.concatenate([rows.columns["t"] for rows in block.rows])))
+        version = max(rows.version for rows in block.rows)
+        line = {"type": "MultiAgentBatch", _VERSION_KEY: version, "count": count}
+        text = json.dumps(line | {"policy_batches": batches}, separators=(",", ":"))
+        file.write(f"{text}\n".encode())
+
+
+def _encode(name: str, column: Any) -> Any:
+    if isinstance(column, Mapping):
+        return {leaf: _encode(name, item) for leaf, item in column.items()}
+    return pack(column) if name.removeprefix("new_") in ("obs", "state") else column.tolist()

@@ -1,20 +1,108 @@
-"""Gymnasium's convention for several agents: a Tuple of spaces, with one entry per agent."""
+"""A Gymnasium env as a Simulator: of one agent, or of one agent for each entry of a Tuple."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.spaces import Tuple
 
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
 from shapewright.shapes import Spec
-from shapewright.simulation import TimeStep
-from shapewright_plugins.envs.base import ByAgent, PlainSimulator, is_done
+from shapewright.simulation import (
+    Registry,
+    Simulator,
+    TimeStep,
+    make_env,
+    require_api,
+    require_seeding,
+)
+from shapewright_plugins.envs.base import (
+    ByAgent,
+    PlainSimulator,
+    import_package,
+    is_done,
+    is_set,
+    is_stock_env,
+    retry_after_reset,
+)
+from shapewright_plugins.envs.gymnasium.options import PACKAGES, package_of
 from shapewright_plugins.envs.spaces import MAPPINGS
 
+_AGENT = "agent"
 _TIME_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_steps")
+
+
+def simulator(source: EnvSource, env: Any = None) -> Simulator:
+    """Returns a simulator of the user's `env`, or of a new env if `env` is None."""
+    is_external = env is not None
+    env = env if is_external else make_env(source, _registry)
+    require_api(env, "Gymnasium's API", "reset", without="possible_agents")
+    require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
+    require_api(env, "Gymnasium's API", "step", without="full_action_spec")
+    require_seeding(env)
+    with suppress(AttributeError):
+        retry_after_reset(env, lambda: (env.observation_space.shape, env.action_space.shape))
+    for name in ("action_space", "observation_space"):
+        require_api(env, "Gymnasium's API", name, fix="set it in `__init__`, or fix `env.library`")
+    obs, actions = env.observation_space, env.action_space
+    if isinstance(obs, Tuple) and isinstance(actions, Tuple) and len(obs) == len(actions):
+        return TupleSimulator(source, env, is_external=is_external)
+    is_stock = is_stock_env(source, env, "gymnasium.")
+    return SingleAgentSimulator(source, env, is_stock=is_stock, is_external=is_external)
+
+
+def _registry(env_id: str) -> Registry:
+    """Returns Gymnasium's registry. An id such as `my_envs:Maze-v0` names the module to import."""
+    package = env_id.partition(":")[0] if ":" in env_id else package_of(env_id)
+    if package and package in PACKAGES.values():
+        import_package(package, "env.id")
+    ids = [env_id] if ":" in env_id else list(gymnasium.registry)
+    entry_point = str(getattr(gymnasium.registry.get(env_id), "entry_point", ""))
+    family = re.search(r"envs\.(\w+)", entry_point)
+    install = f"'gymnasium[{family[1].replace('_', '-')}]'" if family else "the env's package"
+    # Every value is checked anyway, with a better message than Gymnasium's own checker gives.
+    return Registry(ids, partial(gymnasium.make, disable_env_checker=True), install)
+
+
+class SingleAgentSimulator(PlainSimulator):
+    """A Gymnasium env whose only agent is named `agent`."""
+
+    def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
+        super().__init__(source, env, is_stock=is_stock, is_external=is_external)
+        self._set_spaces({_AGENT: (env.observation_space, env.action_space)})
+
+    def step(self, actions: ByAgent) -> TimeStep:
+        resets, result = self._resets.count, self.env.step(self.to_env_action(actions))
+        obs, reward, *flags, info = self.unpacked(result, "step", 5)
+        terminated, truncated = self._apply_time_limit(*({_AGENT: flag} for flag in flags))
+        step = TimeStep({}, [], {_AGENT: reward}, terminated, truncated, infos={_AGENT: info})
+        if is_done(_AGENT, terminated, truncated):
+            has_reset = self._has_reset_itself(resets)
+            obs = self._final_obs(obs, info, has_reset=has_reset)
+            if obs is None:
+                return step
+            if has_reset:  # a mask would belong to the next episode
+                return step._replace(obs=self._read(obs, None, may_act=False))
+        may_act = not is_set(terminated[_AGENT])
+        return step._replace(obs=self._read(obs, info, may_act=may_act), playing=[_AGENT])
+
+    def to_time_step(self, observations: Any, infos: Any) -> TimeStep:
+        return TimeStep(self._read(observations, infos, may_act=True), [_AGENT])
+
+    def to_env_action(self, actions: ByAgent) -> Any:
+        return self._spaces[_AGENT].to_env(actions[_AGENT])
+
+    def _read(self, obs: Any, info: Any, *, may_act: bool) -> dict[str, Any]:
+        obs = self._spaces[_AGENT].read(obs, info)
+        if self._mask_method and may_act:
+            obs = self._with_mask(obs, self._mask_method())
+        return {_AGENT: obs}
 
 
 class TupleSimulator(PlainSimulator):
@@ -24,9 +112,7 @@ class TupleSimulator(PlainSimulator):
         super().__init__(source, env, is_stock=False, is_external=is_external)
         pairs = zip(env.observation_space, env.action_space, strict=True)
         self._set_spaces({f"agent_{index}": pair for index, pair in enumerate(pairs)})
-        self._idle = {
-            agent: _nearest_to_zero(self.spaces(agent)["action"]) for agent in self.agents
-        }
+        self._idle = {name: _nearest_to_zero(self.spaces(name)["action"]) for name in self.agents}
         limits = (getattr(getattr(env, "unwrapped", env), name, None) for name in _TIME_LIMITS)
         self.likely_time_limit = next((limit for limit in limits if type(limit) is int), None)
 
