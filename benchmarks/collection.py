@@ -26,8 +26,7 @@ with runtime_imported():
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
     from shapewright.learning.trainer import Trainer
-    from shapewright_plugins.envs.pettingzoo.making import simulator
-    from shapewright_plugins.envs.pettingzoo.parallel import ParallelSimulator
+    from shapewright_plugins.envs.pettingzoo.simulators import ParallelSimulator, simulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
 _FRAMES, _TURNS = 512, 4

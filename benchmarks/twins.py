@@ -20,7 +20,7 @@ with runtime_imported():
     import pettingzoo
 
     from shapewright.envs.agent_index import AgentIndex
-    from shapewright_plugins.envs.pettingzoo.making import simulator
+    from shapewright_plugins.envs.pettingzoo.simulators import simulator
 
 _SETTINGS = (
     *("env=kaz agents.archers=1", "env=kaz agents.knights=2"),

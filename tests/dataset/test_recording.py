@@ -9,7 +9,7 @@ import pytest
 from datasets import SPECS, frames_of, offline, saved, step
 from experiments import checked, lines, only
 from shapewright.dataset import Block
-from shapewright.dataset.recording import rows_of
+from shapewright.dataset.rows import rows_of
 from shapewright_plugins.datasets.json.batches import write
 
 MASKED = SPECS | {"action_mask": {"kind": "binary", "shape": [3]}}

@@ -13,7 +13,7 @@ from shapewright.acting.rollout import Rollout
 from shapewright.backend.tensors import as_numpy
 from shapewright.backend.trace import Trace
 from shapewright.dataset import Block
-from shapewright.dataset.recording import rows_of
+from shapewright.dataset.rows import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.values import Array, Arrays

@@ -94,15 +94,13 @@ class EnvAdapter(Component):
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
     """The options of `Habits` that the adapter supports. The core implements `respawn`."""
 
+    drawing: ClassVar[dict[str, Any]] = {}
+    """The extra env arguments that rendering needs."""
+
     @classmethod
     def has_one_agent(cls, id: str | None) -> bool:
         """Returns whether the env with this id is known to have one agent and no global state."""
         return cls.single_agent
-
-    @property
-    def drawing(self) -> dict[str, Any]:
-        """The extra env arguments that rendering needs."""
-        return {}
 
     def twin(self, source: EnvSource) -> Recipe | str | None:
         """Returns the recipe of the env's compiled twin, or None if there is no twin.

@@ -6,15 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapewright.dataset.identifiers import seats_of
-from shapewright.dataset.metadata import UNKNOWN, RowError, adjacent_pairs, is_done
+from shapewright.dataset.records import UNKNOWN, RowError, adjacent_pairs, is_done
 from shapewright.envs.values import Array
 
-
-@dataclass(eq=False)
-class RepeatedRowError(RowError):
-    """Raised for the second of two rows that describe the same step of the same agent."""
-
-    message: str = "an earlier row has the same `eps_id`, `t` and agent"
+REPEATED_ROW = "an earlier row has the same `eps_id`, `t` and agent"
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ def align(
     elif len(repeats := _repeated_rows(episode, t, agent)):
         episode = _split_episodes_by_file(meta, agent, repeats)
     if len(repeats := _repeated_rows(episode, t, agent)):
-        raise RepeatedRowError(meta[repeats.min()])
+        raise RowError(meta[repeats.min()], REPEATED_ROW)
     if is_by_turns := bool(meta["is_turn"].any()) and agent_count > 1:
         if not meta["is_turn"].all():
             message = "the column `acting` is missing, which other rows of the dataset have"
@@ -124,7 +119,7 @@ def _single_agent_steps(meta: Array) -> tuple[Array, Array]:
     goes_back = same_id & is_ambiguous[after] & (t[after] <= t[before])
     may_start = (t[after] == t.min()) | ~meta["has_id"][after]
     if (wrong := goes_back & ~may_start).any():
-        raise RepeatedRowError(meta[after[wrong].min()])
+        raise RowError(meta[after[wrong].min()], REPEATED_ROW)
     episode = np.empty_like(ids)
     episode[order] = np.r_[False, ~same_id | goes_back].cumsum()
     return episode, t
@@ -142,7 +137,7 @@ def _split_episodes_by_file(meta: Array, agent: Array, repeats: Array) -> Array:
     team_size = np.bincount(np.unique(np.c_[ids, agent][at_start], axis=0)[:, 0])
     is_partial = np.bincount(episode, at_start) < team_size[ids[first]]
     if (wrong := np.isin(ids[repeats], ids[first][is_partial])).any():
-        raise RepeatedRowError(meta[repeats[wrong].min()])
+        raise RowError(meta[repeats[wrong].min()], REPEATED_ROW)
     return episode
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from shapewright.dataset.conversion import Converter, first_row, to_array
-from shapewright.dataset.metadata import INTEGER_COLUMNS, METADATA, UNKNOWN, is_done
-from shapewright.dataset.rows import OBS_COLUMNS, DataFile, Rows, renaming_help
+from shapewright.dataset.records import INTEGER_COLUMNS, METADATA, UNKNOWN, is_done
+from shapewright.dataset.rows import OBS_COLUMNS, DataFile, Rows, key_prefix, renaming_help
 from shapewright.diagnostics import Diagnostic, Fault, listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNVERIFIED
 from shapewright.envs.values import Array, WrongValueError
 from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs
 from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.keys import STATE, following, group_of, under
+from shapewright.shapes.keys import following, group_of, under
 from shapewright.shapes.padding import is_padding_mask
 
 _FLAG = Converter("flag", Spec.flag())
@@ -31,11 +31,6 @@ _PADDING_HELP = (
     "with `agent_sizes`, a dataset holds each agent's values padded to the declared shape: "
     "pad them, or give agents of different sizes their own groups with `dataset.policies`"
 )
-
-
-def key_prefix(column: str, group: str) -> str:
-    """Returns the key that one of the `OBS_COLUMNS` fills, or the prefix of its several keys."""
-    return {"obs": f"{group}.observation", "state": STATE}.get(column, f"{group}.{column}")
 
 
 @dataclass(eq=False)
@@ -56,11 +51,10 @@ class GroupColumns:
             for column in OBS_COLUMNS
             if (keys := [key for key in specs if under(key, key_prefix(column, group))])
         }
-        self.obs_keys = [key for keys in self.keys_by_column.values() for key in keys]
-        """The keys that also exist under `next.`, including the state's keys."""
+        obs_keys = [key for keys in self.keys_by_column.values() for key in keys]
         mask = f"{group}.action_mask"
         self._needs_mask = mask in specs and not is_padding_mask(mask, specs[mask])
-        fields = {name: specs[key] for key in self.obs_keys for name in (key, following(key))}
+        fields = {name: specs[key] for key in obs_keys for name in (key, following(key))}
         fields |= {key: specs[key] for key in (f"{group}.action", following(f"{group}.reward"))}
         self._converters = {key: Converter(key, spec) for key, spec in fields.items()}
         self.dtype = np.dtype([(k, spec.dtype, spec.feature_shape) for k, spec in fields.items()])

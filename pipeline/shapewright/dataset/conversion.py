@@ -41,12 +41,10 @@ class Converter:
         if not self.spec.choices:
             return self._cast(flat), self.spec.kind
         # A shape fits both forms only if each choice has one class. Then all ones are a one-hot.
-        is_multi = self.spec.kind.startswith("multi_")
-        if shape in self._one_hot_shapes and (shape not in self._plain_shapes or (flat == 1).all()):
-            kind: Kind = "multi_one_hot" if is_multi else "one_hot"
-            return self._encode(self._from_one_hot(flat)), kind
-        kind = "multi_categorical" if is_multi else "categorical"
-        return self._encode(self._from_indices(flat)), kind
+        is_multi, fits_indices = self.spec.kind.startswith("multi_"), shape in self._plain_shapes
+        if shape in self._one_hot_shapes and (not fits_indices or (flat == 1).all()):
+            return self._from_one_hot(flat), "multi_one_hot" if is_multi else "one_hot"
+        return self._from_indices(flat), "multi_categorical" if is_multi else "categorical"
 
     def _from_one_hot(self, flat: Array) -> Array:
         if (wrong := (flat != 0) & (flat != 1)).any():
@@ -54,13 +52,13 @@ class Converter:
         ones = np.add.reduceat(flat != 0, self._offsets, axis=1, dtype=np.int64)
         if (ones != 1).any():
             raise WrongValueError(f"a one-hot with {ones[ones != 1][0]} ones")
-        return np.asarray(flat.nonzero()[1].reshape(len(flat), -1) - self._offsets)
+        return self._encode(flat.nonzero()[1].reshape(len(flat), -1) - self._offsets)
 
     def _from_indices(self, flat: Array) -> Array:
         indices = flat.astype(np.float64) - self.spec.start
         if (wrong := (indices < 0) | (indices >= self._sizes) | (indices % 1 != 0)).any():
             raise WrongValueError(f"the index {flat[wrong][0]}")
-        return indices.astype(np.int64)
+        return self._encode(indices.astype(np.int64))
 
     def _encode(self, indices: Array) -> Array:
         if self.spec.is_index:

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from shapewright.dataset.alignment import Alignment, align
-from shapewright.dataset.metadata import UNKNOWN, RowError
-from shapewright.dataset.records import Records, chunked, equal_rows
+from shapewright.dataset.records import UNKNOWN, Records, RowError, chunked, equal_rows
 from shapewright.diagnostics import Fault
 from shapewright.envs.agent_status import flags
 from shapewright.envs.values import Array, Column
@@ -16,16 +15,15 @@ from shapewright.shapes import Specs
 from shapewright.shapes.keys import following, group_of, is_carried
 from shapewright.shapes.padding import exists
 
+_ByKey = dict[str, Array]
+_Locate = Callable[[RowError], Fault]
+
 
 class Dataset:
     """A sequence of frames. `locate` turns a RowError into a Fault that names a file and a line."""
 
     def __init__(
-        self,
-        specs: Specs,
-        alignment: Alignment,
-        records: Records,
-        locate: Callable[[RowError], Fault],
+        self, specs: Specs, alignment: Alignment, records: Records, first: _ByKey, locate: _Locate
     ) -> None:
         self._specs, self._locate = specs, locate
         self._alignment, self._records = alignment, records
@@ -35,7 +33,7 @@ class Dataset:
             for key, spec in specs.items()
             if spec.agent_sizes and key == f"{group_of(key)}.action"
         }
-        self.first = records.first
+        self.first = first
         """The first row of each key, before conversion."""
         self.starts = alignment.starts
         """Flags the first frame of each episode."""
@@ -71,7 +69,7 @@ class Dataset:
             by_index = align(meta, sizes, [], is_whole=True)
         except (Fault, RowError):
             return False
-        return stored == type(self)(self._specs, by_index, self._records, self._locate).digest()
+        return stored == type(self)(self._specs, by_index, self._records, {}, self._locate).digest()
 
     def runs(self) -> Array:
         """Returns the first frame of each segment whose steps begin where the last step ended."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapewright.dataset.metadata import UNKNOWN, RowError
+from shapewright.dataset.records import UNKNOWN, RowError
 from shapewright.dataset.rows import DataFile, Place, Rows
 from shapewright.diagnostics import Diagnostic, Fault, listing
 from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED

@@ -1,7 +1,7 @@
 """Loads a dataset: only its first rows for `check`, or all rows for a run."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import zip_longest
@@ -11,21 +11,20 @@ from typing import Any
 import numpy as np
 
 from shapewright.building import build
-from shapewright.dataset import OBS_COLUMNS, DataFile, Rows, consistency, outcomes
-from shapewright.dataset.alignment import Alignment, RepeatedRowError, align
+from shapewright.dataset import OBS_COLUMNS, DataFile, Rows, consistency
+from shapewright.dataset.alignment import REPEATED_ROW, Alignment, align
 from shapewright.dataset.column_names import candidates, check_unread
 from shapewright.dataset.columns import GroupColumns
 from shapewright.dataset.frames import Dataset, TurnDataset
 from shapewright.dataset.identifiers import IdTable, check_empty_seats
-from shapewright.dataset.metadata import PLACE, RowError
-from shapewright.dataset.records import Records
+from shapewright.dataset.records import PLACE, Records, RowError
 from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION
 from shapewright.diagnostics import Diagnostic, Fault, listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
 from shapewright.envs.values import Array
 from shapewright.plan import DatasetHead, DataSource
-from shapewright.shapes import Spec, Specs
+from shapewright.shapes import Specs
 from shapewright.shapes.batches import agent_axes
 
 _HEAD_ROWS, _HEAD_BYTES = 1000, 2**19
@@ -40,7 +39,7 @@ _SKIPPED_COLUMNS = {
 def head(source: DataSource, specs: Specs) -> DatasetHead:
     """Checks and describes a dataset's first rows. `specs` are from the Plan's `env` stage."""
     loader, share = _Loader(source, specs), 1.0
-    parts = {group: [np.zeros(0, columns.dtype)] for group, columns in loader.groups.items()}
+    parts = {group: [np.zeros(0, dtype)] for group, dtype in loader.dtypes.items()}
     for bytes_read, block in loader.blocks():
         for group, array in block:
             parts[group].append(array)
@@ -49,12 +48,11 @@ def head(source: DataSource, specs: Specs) -> DatasetHead:
             share = bytes_read / loader.total_bytes
             break
     arrays = {group: np.concatenate(parts.pop(group)) for group in loader.groups}
-    alignment = loader.finish(Records(loader.groups, arrays.__getitem__), is_whole=share == 1)
+    alignment = loader.finish(Records(loader.dtypes, arrays.__getitem__), is_whole=share == 1)
 
-    file_specs: dict[str, Spec] = {}
+    file_specs = {k: spec for g in loader.groups.values() for k, spec in g.file_specs.items()}
     warnings: list[Diagnostic] = []
     for group, size in loader.sizes.items():
-        file_specs |= loader.groups[group].file_specs
         warnings += check_empty_seats(alignment.meta[group], group, size)
     unique_warnings = tuple(dict.fromkeys(warnings + loader.problems))
     return DatasetHead(file_specs, len(alignment), share, unique_warnings)
@@ -79,12 +77,13 @@ def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Ite
 
         def mapped(group: str) -> Array:
             """Maps the file anew each time, so that its pages do not pile up in this process."""
-            return np.memmap(files[group], loader.groups[group].dtype, "r+")
+            return np.memmap(files[group], loader.dtypes[group], "r+")
 
-        records = Records(loader.groups, mapped)
+        records = Records(loader.dtypes, mapped)
         alignment = loader.finish(records, is_whole=True)
         dataset_type = TurnDataset if alignment.is_by_turns else Dataset
-        yield dataset_type(specs, alignment, records, loader.locate)
+        first = {key: row for group in loader.groups.values() for key, row in group.first.items()}
+        yield dataset_type(specs, alignment, records, first, loader.locate)
 
 
 class _Loader:
@@ -94,6 +93,7 @@ class _Loader:
         self._source, self._specs = source, specs
         self.sizes = {group: axis.size for group, axis in agent_axes(specs).items()}
         self.groups = {group: GroupColumns(group, specs, source) for group in self.sizes}
+        self.dtypes = {group: columns.dtype for group, columns in self.groups.items()}
         self.meta: list[Array] = []
         self.problems: list[Diagnostic] = []
         unused = set(OBS_COLUMNS).difference(*(g.keys_by_column for g in self.groups.values()))
@@ -142,8 +142,8 @@ class _Loader:
         meta, self.meta = np.concatenate(self.meta), []
         try:
             alignment = align(meta, self.sizes, self._agent_ids.names, is_whole=is_whole)
-            outcomes.derive_ends(alignment, self._source)
-            outcomes.derive_next(alignment, records, self._source)
+            consistency.derive_ends(alignment, self._source)
+            consistency.derive_next(alignment, records, self._source)
             if not alignment.is_by_turns:
                 consistency.check_states(alignment, records)
                 if self._source.check_continuity:
@@ -153,7 +153,7 @@ class _Loader:
                 consistency.check_turns(alignment, records)
             if is_whole:  # while some agents are unread, a row may have another agent's seat
                 consistency.check_padding(alignment, records, self._specs)
-                outcomes.check_unknown_next(alignment, records)
+                consistency.check_unknown_next(alignment, records)
         except RowError as error:
             raise self.locate(error) from None
         return alignment
@@ -162,7 +162,7 @@ class _Loader:
         """Returns the error as a Fault that names the row's file and line."""
         meta, message, fix = error.meta, error.message, error.help
         spellings = self._episode_ids.spellings.get(int(meta["episode"]))
-        if isinstance(error, RepeatedRowError) and spellings:
+        if message == REPEATED_ROW and spellings:
             message += f", since the `eps_id` {spellings} are one episode"
             fix = "if they are two episodes, give them different ids"
         place = tuple(int(meta[name]) or None for name in PLACE)

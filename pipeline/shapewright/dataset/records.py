@@ -1,30 +1,70 @@
-"""Stores converted rows as records: numpy structs with a field for each key of the row's group."""
+"""Stores each row as a record, with a field for each key of its group, and as metadata.
+
+The metadata stays in memory. It holds the row's ids, its place in a file and its flags.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from shapewright.dataset.columns import GroupColumns
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import following, group_of
 
+UNKNOWN = -1
+INTEGER_COLUMNS = ("t", "agent_index", "seat", "group_size")
+PLACE = ("line", "row", "item")
+_FLAGS = (
+    *("terminated", "truncated", "episode_starts"),
+    "has_id",  # the file gives an `eps_id`
+    "is_absent",  # the row holds only the reward of a dead agent
+    "is_turn",  # the row spans from its agent's move to that agent's next move
+    "lacks_ends",  # the file gives no termination flag
+    "lacks_next",  # the file gives no `new_obs`
+    "is_next_unknown",  # the next observation is needed, and cannot be derived
+)
+METADATA = np.dtype(
+    [(name, np.int64) for name in ("episode", *INTEGER_COLUMNS, *PLACE)]
+    + [(name, np.int32) for name in ("file", "group", "agent_id")]
+    + [(name, bool) for name in _FLAGS]
+)
+"""The dtype of the arrays called `meta`. `episode` and `agent_id` hold numbers from an IdTable."""
 _CHUNK_BYTES = 8 * 2**20
 
 Selection = tuple[str, Array]
 """A group, and indices of its records."""
 
 
+@dataclass(eq=False)
+class RowError(Exception):
+    """Raised for a row that contradicts others. The loader adds the row's file and line."""
+
+    meta: Array
+    message: str
+    help: str | None = None
+
+
+def is_done(meta: Array) -> Array:
+    return np.asarray(meta["terminated"] | meta["truncated"])
+
+
+def adjacent_pairs(order: Array, *columns: Array) -> tuple[Array, Array]:
+    """Returns the pairs of rows that are adjacent in `order` and equal in all the columns."""
+    is_equal = np.all([np.diff(column[order]) == 0 for column in columns], 0)
+    return order[:-1][is_equal], order[1:][is_equal]
+
+
 class Records:
     """The records of all groups. `array_of(group)` returns an array in memory or a mapped file."""
 
-    def __init__(
-        self, groups: Mapping[str, GroupColumns], array_of: Callable[[str], Array]
-    ) -> None:
+    def __init__(self, dtypes: Mapping[str, np.dtype], array_of: Callable[[str], Array]) -> None:
         self._array_of = array_of
-        self.row_bytes = max(columns.dtype.itemsize for columns in groups.values())
-        self.obs_keys = {group: columns.obs_keys for group, columns in groups.items()}
+        self.chunks = partial(chunked, item_bytes=max(dtype.itemsize for dtype in dtypes.values()))
+        keys = {group: dtype.names or () for group, dtype in dtypes.items()}
+        self.obs_keys = {g: [key for key in keys[g] if following(key) in keys[g]] for g in keys}
+        """For each group, the keys that also exist under `next.`, including the state's keys."""
         self.state_keys = [key for key in next(iter(self.obs_keys.values())) if not group_of(key)]
-        self.first = {key: row for columns in groups.values() for key, row in columns.first.items()}
 
     def take(self, group: str, rows: Array) -> Array:
         """Returns the records at these indices as a flat array. Negative indices are skipped."""
@@ -33,7 +73,7 @@ class Records:
     def set_next(self, target: Selection, source: Selection, keys: Sequence[str]) -> None:
         """Copies each key of the source records to `next.KEY` of the target records."""
         (group, rows), (source_group, source_rows) = target, source
-        for part in chunked(len(rows), self.row_bytes):
+        for part in self.chunks(len(rows)):
             targets, sources = self._array_of(group), self._array_of(source_group)
             for key in keys:
                 targets[following(key)][rows[part]] = sources[key][source_rows[part]]
@@ -43,7 +83,7 @@ class Records:
         result = np.ones(len(left[1]), bool)
         if not keys:
             return result
-        for part in chunked(len(result), self.row_bytes):
+        for part in self.chunks(len(result)):
             lefts, rights = (self.take(group, rows[part]) for group, rows in (left, right))
             for left_key, right_key in keys.items():
                 result[part] &= equal_rows(lefts[left_key], rights[right_key])

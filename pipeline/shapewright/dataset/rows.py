@@ -1,13 +1,17 @@
-"""The input and the output of a dataset format's reader."""
+"""The files and rows that a dataset format's reader and writer work with."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from shapewright.diagnostics import Code, Fault, Origin, listing
 from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNREADABLE_DATA
 from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.envs.values import Array
+from shapewright.shapes.keys import STATE, following, subtree, under
 
 FORMAT_VERSION = 1
 """The version of the columns that `shapewright record` writes."""
@@ -112,3 +116,41 @@ def missing_package(name: str, requirement: str) -> Fault:
 def renaming_help(column: str, names: Sequence[str]) -> str:
     """Returns the advice for a standard column that is not among a file's column `names`."""
     return f"the file has {listing(names[:20])}; name the right one in `dataset.columns.{column}`"
+
+
+def key_prefix(column: str, group: str) -> str:
+    """Returns the key that one of the `OBS_COLUMNS` fills, or the prefix of its several keys."""
+    return {"obs": f"{group}.observation", "state": STATE}.get(column, f"{group}.{column}")
+
+
+def rows_of(
+    steps: Mapping[str, Array], groups: Sequence[str], episode: str, start: int
+) -> Iterator[Rows]:
+    """Yields the rows that record a live env's `[time, ...]` steps of an episode, from `start` on.
+
+    An agent has a row where it is alive or gets a reward. Steps with nobody alive are dropped.
+    """
+    first_index = 0
+    is_running = np.hstack([steps[f"{group}.mask"] for group in groups]).any(1, keepdims=True)
+    for group in groups:
+        alive = steps[f"{group}.mask"]
+        has_reward = is_running & (steps[following(f"{group}.reward")][..., 0] != 0)
+        seat, t = (alive | has_reward).T.nonzero()
+        columns: dict[str, Any] = {}
+        for column in OBS_COLUMNS:
+            index, prefix = t if column == "state" else (t, seat), key_prefix(column, group)
+            for name, root in ((column, prefix), (f"new_{column}", following(prefix))):
+                if leaves := {key: steps[key][index] for key in steps if under(key, root)}:
+                    columns[name] = subtree(leaves, root)
+        columns["actions"] = steps[f"{group}.action"][t, seat]
+        for name in ("reward", "terminated", "truncated"):
+            columns[f"{name}s"] = steps[following(f"{group}.{name}")][t, seat, 0]
+        columns |= {"t": start + t, "agent_index": first_index + seat, "seat": seat}
+        columns["eps_id"] = np.full(len(t), episode)
+        columns["group_size"] = np.full(len(t), alive.shape[1])
+        first_index += alive.shape[1]
+        version = FORMAT_VERSION
+        if (is_absent := ~alive[t, seat]).any():
+            columns["is_absent"], version = is_absent, ABSENT_ROWS_VERSION
+        if len(t):
+            yield Rows(group, columns, [(None, None)] * len(t), version)

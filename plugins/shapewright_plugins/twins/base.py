@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
 from shapewright.simulation import resolved
-from shapewright_plugins.envs.pettingzoo.making import simulator
+from shapewright_plugins.envs.pettingzoo.simulators import simulator
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])

@@ -87,7 +87,7 @@ def _batch_rows(
             columns[f"new_{column}"] = [values[row + 1] for row in rows]
     count = _common_length(file, columns, place) if columns else 1
     columns |= {name: [batch[name]] * count for name in scalar_ids}
-    places = [_at(place, row + 1) if count > 1 else place for row in range(count)]
+    places = [(place[0], row + 1, place[2]) if count > 1 else place for row in range(count)]
     return Rows(policy, columns, places, version, list(batch))
 
 
@@ -109,12 +109,9 @@ def _column_rows(file: DataFile, name: str, column: Any, place: Place) -> list[A
     if not isinstance(column, list) and not (isinstance(column, np.ndarray) and column.ndim):
         raise file.mismatch(f"`{name}` is not a list of rows", place)
     if len(column) and isinstance(column[0], str | dict):
-        return [unpack(file, name, value, _at(place, row)) for row, value in enumerate(column, 1)]
+        numbered = enumerate(column, 1)
+        return [unpack(file, name, value, (place[0], row, place[2])) for row, value in numbered]
     return list(column)
-
-
-def _at(place: Place, row: int) -> Place:
-    return place[0], row, place[2]
 
 
 def _common_length(file: DataFile, columns: Mapping[str, list[Any]], place: Place) -> int:

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from shapewright.dataset import Block, DataFile
-from shapewright.shapes.keys import under
+from shapewright.shapes.keys import subtree, under
 from shapewright_plugins.datasets import tables
 
 _BLOCK_ROWS, _BLOCK_BYTES = 1024, 8 * 2**20
@@ -135,9 +135,9 @@ def _split_final_obs(
 
 
 def _blocks(file: DataFile, columns: _Columns, names: list[str]) -> Iterator[Block]:
-    paths = {name: [name] if name in file.columns else name.split(".") for name in columns}
-    for name, (root, *rest) in paths.items():
-        if rest and root in columns:
+    roots = {name: name if name in file.columns else name.partition(".")[0] for name in columns}
+    for name, root in roots.items():
+        if root != name and root in columns:
             raise file.fault(f"the file has both `{root}` and `{name}`", help="keep one of them")
     (first, total), *others = ((name, len(column)) for name, column in columns.items())
     for name, count in others:
@@ -148,12 +148,8 @@ def _blocks(file: DataFile, columns: _Columns, names: list[str]) -> Iterator[Blo
     size = max(1, min(_BLOCK_ROWS, max_bytes // max(1, row_bytes)))
     for start in range(0, total, size):
         count = min(size, total - start)
-        tree: dict[str, Any] = {}
-        for name, (*parents, leaf) in paths.items():
-            node = tree
-            for parent in parents:
-                node = node.setdefault(parent, {})
-            node[leaf] = columns[name][start : start + count]
-        table = {name: tables.nested_rows(value) for name, value in tree.items()}
+        arrays = {name: column[start : start + count] for name, column in columns.items()}
+        trees = {root: subtree(arrays, root) for root in roots.values()}
+        table = {name: tables.nested_rows(tree) for name, tree in trees.items()}
         rows = list(tables.split_by_policy(file, table, start, count, names))
         yield Block(rows, (start + count) / total)

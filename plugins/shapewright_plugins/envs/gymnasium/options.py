@@ -1,6 +1,6 @@
 """The adapter that `env.library: gymnasium` selects."""
 
-from typing import Any
+from typing import ClassVar
 
 from shapewright.component import EnvAdapter, Recipe, recipe
 
@@ -20,10 +20,7 @@ class Gymnasium(EnvAdapter):
     is_plain = True
     lends = True
     habits = ("respawn", "autoreset", "reseed", "time_limit", "ignore")
-
-    @property
-    def drawing(self) -> dict[str, Any]:
-        return {"render_mode": "rgb_array"}
+    drawing: ClassVar = {"render_mode": "rgb_array"}
 
     @classmethod
     def has_one_agent(cls, id: str | None) -> bool:

@@ -10,27 +10,14 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Tuple
 
+from shapewright import simulation
 from shapewright.component import EnvSource
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS, ENV_HABIT
 from shapewright.shapes import Spec
-from shapewright.simulation import (
-    Registry,
-    Simulator,
-    TimeStep,
-    make_env,
-    require_api,
-    require_seeding,
-)
-from shapewright_plugins.envs.base import (
-    ByAgent,
-    PlainSimulator,
-    import_package,
-    is_done,
-    is_set,
-    is_stock_env,
-    retry_after_reset,
-)
+from shapewright.simulation import Registry, Simulator, TimeStep, require_api
+from shapewright_plugins.envs import base
+from shapewright_plugins.envs.base import ByAgent, PlainSimulator, is_done, is_set
 from shapewright_plugins.envs.gymnasium.options import PACKAGES, package_of
 from shapewright_plugins.envs.spaces import MAPPINGS
 
@@ -41,19 +28,19 @@ _TIME_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_st
 def simulator(source: EnvSource, env: Any = None) -> Simulator:
     """Returns a simulator of the user's `env`, or of a new env if `env` is None."""
     is_external = env is not None
-    env = env if is_external else make_env(source, _registry)
+    env = env if is_external else simulation.make_env(source, _registry)
     require_api(env, "Gymnasium's API", "reset", without="possible_agents")
     require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
     require_api(env, "Gymnasium's API", "step", without="full_action_spec")
-    require_seeding(env)
+    simulation.require_seeding(env)
     with suppress(AttributeError):
-        retry_after_reset(env, lambda: (env.observation_space.shape, env.action_space.shape))
+        base.retry_after_reset(env, lambda: (env.observation_space.shape, env.action_space.shape))
     for name in ("action_space", "observation_space"):
         require_api(env, "Gymnasium's API", name, fix="set it in `__init__`, or fix `env.library`")
     obs, actions = env.observation_space, env.action_space
     if isinstance(obs, Tuple) and isinstance(actions, Tuple) and len(obs) == len(actions):
         return TupleSimulator(source, env, is_external=is_external)
-    is_stock = is_stock_env(source, env, "gymnasium.")
+    is_stock = base.is_stock_env(source, env, "gymnasium.")
     return SingleAgentSimulator(source, env, is_stock=is_stock, is_external=is_external)
 
 
@@ -61,7 +48,7 @@ def _registry(env_id: str) -> Registry:
     """Returns Gymnasium's registry. An id such as `my_envs:Maze-v0` names the module to import."""
     package = env_id.partition(":")[0] if ":" in env_id else package_of(env_id)
     if package and package in PACKAGES.values():
-        import_package(package, "env.id")
+        base.import_package(package, "env.id")
     ids = [env_id] if ":" in env_id else list(gymnasium.registry)
     entry_point = str(getattr(gymnasium.registry.get(env_id), "entry_point", ""))
     family = re.search(r"envs\.(\w+)", entry_point)

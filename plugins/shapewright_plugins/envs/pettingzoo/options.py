@@ -1,7 +1,7 @@
 """The adapter that `env.library: pettingzoo` selects, and the list of its envs' twins."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
 
@@ -21,7 +21,9 @@ _KAZ = (
     *("killable_archers", "killable_knights", "line_death"),
 )
 _MPE = ("max_cycles", "continuous_actions", "dynamic_rescaling", "benchmark_data")
-_GAME = (*_MPE, "curriculum", "terminate_on_success")
+_MPE_GAME = (*_MPE, "curriculum", "terminate_on_success")
+_SPREAD = (*_MPE_GAME, "N", "local_ratio")
+_TAG = (*_MPE_GAME, "num_good", "num_adversaries", "num_obstacles")
 _NO_WINDOW = {"render_mode": (None, "rgb_array")}
 _FULL_VIEW = dict.fromkeys(("num_agent_neighbors", "num_landmark_neighbors", "radius"), (None,))
 _MPE_FIXED = _NO_WINDOW | _FULL_VIEW | {"knn_mode": ("compact", "masked")}
@@ -30,12 +32,8 @@ _TWINS = {
     "butterfly/knights_archers_zombies-v11": _Coverage(
         "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked")}
     ),
-    "mpe/simple_spread-v4": _Coverage(
-        "mpe.twin.SpreadTwin", (*_GAME, "N", "local_ratio"), _MPE_FIXED
-    ),
-    "mpe/simple_tag-v4": _Coverage(
-        "mpe.twin.TagTwin", (*_GAME, "num_good", "num_adversaries", "num_obstacles"), _MPE_FIXED
-    ),
+    "mpe/simple_spread-v4": _Coverage("mpe.twin.SpreadTwin", _SPREAD, _MPE_FIXED),
+    "mpe/simple_tag-v4": _Coverage("mpe.twin.TagTwin", _TAG, _MPE_FIXED),
     "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _NO_WINDOW),
 }
 
@@ -49,13 +47,10 @@ class PettingZoo(EnvAdapter):
     lends = True
     has_turns = True
     habits = ("respawn", "autoreset", "reseed", "rewards_from", "observe_waiting", "ignore")
-
-    @property
-    def drawing(self) -> dict[str, Any]:
-        return {"render_mode": "rgb_array"}
+    drawing: ClassVar = {"render_mode": "rgb_array"}
 
     def recipe(self) -> Recipe:
-        return recipe("shapewright_plugins.envs.pettingzoo.making.simulator")
+        return recipe("shapewright_plugins.envs.pettingzoo.simulators.simulator")
 
     def twin(self, source: EnvSource) -> Recipe | str | None:
         if (coverage := _TWINS.get(source.id or "")) is None:

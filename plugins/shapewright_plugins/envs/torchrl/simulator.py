@@ -40,9 +40,8 @@ class TorchRlSimulator(BatchSimulator):
         self._agents: dict[str, _Agent] = {}
         for key in env.action_keys:
             sizes = () if isinstance(key, str) else env.full_action_spec[key[0]].shape[env.ndim :]
-            members = {
-                f"{key[0]}_{i}": _Agent(key, key[0], i) for i in range(sizes[0] if sizes else 0)
-            }
+            indices = range(sizes[0] if sizes else 0)
+            members = {f"{key[0]}_{i}": _Agent(key, key[0], i) for i in indices}
             for name, agent in (members or {"agent": _Agent(key)}).items():
                 if self._agents.setdefault(name, agent) is not agent:
                     raise Fault(CANNOT_BUILD(f"`{name}` has several actions", "env.target"))

@@ -18,7 +18,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.runtime import as_numpy
 from shapewright.shapes import Specs
-from shapewright.simulation import DeviceSimulator, Registry, TimeStep, make_env, resolved, wrapped
+from shapewright.simulation import DeviceSimulator, Registry, TimeStep
 from shapewright_plugins.envs.base import import_package
 from shapewright_plugins.envs.spaces import AgentSpaces
 
@@ -36,11 +36,12 @@ class VmasSimulator(DeviceSimulator):
         with self._own_rng():
             if source.id:
                 names = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
-                self.env = make_env(source, lambda _: Registry(names, make, "vmas"))
+                self.env = simulation.make_env(source, lambda _: Registry(names, make, "vmas"))
             else:
-                scenario = make_env(source.model_copy(update={"args": {}, "wrappers": ()}))
+                bare = source.model_copy(update={"args": {}, "wrappers": ()})
+                scenario, args = simulation.make_env(bare), simulation.resolved(source).args
                 simulation.require_api(scenario, "the API of a VMAS scenario", "make_world")
-                self.env = wrapped(make(scenario, **resolved(source).args), source)
+                self.env = simulation.wrapped(make(scenario, **args), source)
         observations, actions = self.env.observation_space, self.env.action_space
         self._spaces = {
             name: AgentSpaces(_to_gymnasium(observations[name]), _to_gymnasium(actions[name]))

@@ -20,6 +20,7 @@ _MAX_FLAT = 4096
 _MAX_WEIGHTS = 2**28
 _MIN_NORM_WIDTH = 3
 """A layer norm maps one number to a constant, and keeps only the order of two numbers."""
+_Args = Sequence[Mapping[str, Any]]
 _Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 
@@ -52,7 +53,7 @@ class Mlp(Model):
     """An MLP that flattens every input, whatever its axes."""
 
     name = "mlp"
-    examples = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
+    examples: ClassVar[_Args] = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
 
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
@@ -123,7 +124,7 @@ class Auto(Mlp):
     """A model that picks each input's encoder from the names of its axes."""
 
     name = "auto"
-    examples: ClassVar[Sequence[Mapping[str, Any]]] = (
+    examples: ClassVar[_Args] = (
         {},
         {"hidden": [8], "entity_hidden": [4], "channels": [2]},
         {"hidden": [3], "layer_norm": "both"},

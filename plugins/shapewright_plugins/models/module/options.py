@@ -24,23 +24,21 @@ class Module(Model, Target):
 
     def network(self, inputs: Specs, outputs: int) -> Network:
         layouts = {key: _layout(key, spec) for key, spec in inputs.items()}
-        return Network(
-            inputs=dict(inputs),
-            encoders={
-                key: f"`{layout['name']}` of {self.target}, {tuple(layout['shape'])}"
-                for key, layout in layouts.items()
-            },
+        texts = {
+            key: f"`{layout['name']}` of {self.target}, {tuple(layout['shape'])}"
+            for key, layout in layouts.items()
+        }
+        module = recipe(
+            "shapewright_plugins.models.module.layers.UserNetwork",
+            target=self.target,
+            args=self.args or {},
+            inputs=list(layouts.values()),
             outputs=outputs,
             scope=self.scope,
-            recipe=recipe(
-                "shapewright_plugins.models.module.layers.UserNetwork",
-                target=self.target,
-                args=self.args or {},
-                inputs=list(layouts.values()),
-                outputs=outputs,
-                scope=self.scope,
-                _recursive_=False,  # so that a `_target_` among the user's arguments is only data
-            ),
+            _recursive_=False,  # so that a `_target_` among the user's arguments is only data
+        )
+        return Network(
+            inputs=dict(inputs), encoders=texts, outputs=outputs, scope=self.scope, recipe=module
         )
 
 

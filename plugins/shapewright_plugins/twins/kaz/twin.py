@@ -8,7 +8,6 @@ import pygame
 
 from shapewright_plugins.twins.base import Array, Twin
 from shapewright_plugins.twins.kaz import rules
-from shapewright_plugins.twins.kaz.observations import observe
 
 _SPRITES = ("zombie", "archer", "knight", "mace", "arrow")
 _BUFFERED_STEPS = 256
@@ -48,13 +47,13 @@ class KazTwin(Twin):
         self._refill(env, self._randoms.shape[1])
 
     def restart(self, envs: Array) -> None:
-        rules.restart(envs, *self._world[:3], self._tables[0])
-        observe(self._world, self.state, self.observations)
+        rules.restart(envs, self._world, self._tables[0])
+        rules.observe(self._world, self.state, self.observations)
 
     def advance(self) -> None:
         results = self.rewards, self.terminated, self.truncated
         used = rules.advance(self._world, self._randoms, self._tables, self.actions, results)
-        observe(self._world, self.state, self.observations)
+        rules.observe(self._world, self.state, self.observations)
         if used + self._margin > self._randoms.shape[1]:
             for env, count in enumerate(self._games["cursor"].tolist()):
                 self._refill(env, count)
