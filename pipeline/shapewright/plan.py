@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field
 from pydantic_core import PydanticCustomError
 
-from shapewright.component import EnvSource, Learning, Recipe
+from shapewright.component import Call, EnvSource, Learning, Recipe
 from shapewright.component.frozen import Frozen
-from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic
 from shapewright.shapes import BATCH, ENV, Spec, Specs
 from shapewright.shapes.batches import agent_axes, divided, for_envs
@@ -293,7 +292,11 @@ class Plan(Frozen):
 
     @property
     def groups(self) -> list[str]:
-        return list(agent_axes(self.specs("env")))
+        return list(self.group_sizes)
+
+    @property
+    def group_sizes(self) -> dict[str, int]:
+        return {group: axis.size for group, axis in agent_axes(self.specs("env")).items()}
 
     @property
     def fixed_policies(self) -> tuple[FixedPlan, ...]:
@@ -339,25 +342,18 @@ class Plan(Frozen):
         return {entry.name: entry.keys for entry in self.stages}[stage]
 
     def for_envs(self, count: int, *, render: bool = False) -> Self:
-        """Returns the Plan for acting in `count` envs. `drawn` turns rendering on."""
-        stages = [
-            Stage(name=stage.name, about=stage.about, keys=for_envs(stage.keys, count))
-            for stage in self.stages
-        ]
-        env = self.env
-        if env:
-            args = {**env.source.args, **(env.drawing if render else {})}
-            source = env.source.model_copy(update={"envs": count, "args": args})
-            env = env.model_copy(update={"source": source})
-        return self.model_copy(update={"stages": tuple(stages), "env": env})
+        """Returns the Plan for acting in `count` envs. `render` turns rendering on."""
+        stages = [stage.replace(keys=for_envs(stage.keys, count)) for stage in self.stages]
+        if env := self.env:
+            args = env.source.args | (env.drawing if render else {})
+            env = env.replace(source=env.source.replace(envs=count, args=args))
+        return self.replace(stages=stages, env=env)
 
     def with_folders(self, folders: Sequence[str]) -> Self:
         """Returns a copy that searches `folders` for the user's modules."""
-        update: dict[str, Any] = {"folders": tuple(folders)}
-        if self.env:
-            source = self.env.source.model_copy(update=update)
-            update["env"] = self.env.model_copy(update={"source": source})
-        return self.model_copy(update=update)
+        if env := self.env:
+            env = env.replace(source=env.source.replace(folders=tuple(folders)))
+        return self.replace(folders=tuple(folders), env=env)
 
     def per_process(self) -> Self:
         """Returns the Plan with one process's share of the envs, buffers and samples.
@@ -368,22 +364,15 @@ class Plan(Frozen):
             return self
         share = self.for_envs(max(1, self.envs // parts))
         buffer_parts = 1 if self.dataset else parts
-        stages = [
-            stage.model_copy(update={"keys": divided(stage.keys, BATCH, parts)})
-            for stage in share.stages
-        ]
-        buffers = [
-            BufferPlan(
-                groups=buffer.groups,
-                specs=divided(buffer.specs, ENV, buffer_parts),
-                recipe=buffer.recipe
-                | {"capacity": buffer.recipe["capacity"] // buffer_parts}
-                | {"batch_size": buffer.recipe["batch_size"] // parts},
-            )
-            for buffer in self.buffers
-        ]
+        stages = [stage.replace(keys=divided(stage.keys, BATCH, parts)) for stage in share.stages]
         if self.dataset:
             pairs = zip(self.stages, stages, strict=True)
             stages = [whole if whole.name == "buffer" else part for whole, part in pairs]
-        update = {"stages": tuple(stages), "buffers": tuple(buffers)}
-        return share.model_copy(update=update | {"buffer_bytes": self.buffer_bytes // buffer_parts})
+        buffers = []
+        for buffer in self.buffers:
+            recipe, specs = dict(buffer.recipe), divided(buffer.specs, ENV, buffer_parts)
+            recipe["capacity"] //= buffer_parts
+            recipe["batch_size"] //= parts
+            buffers.append(buffer.replace(specs=specs, recipe=recipe))
+        buffer_bytes = self.buffer_bytes // buffer_parts
+        return share.replace(stages=stages, buffers=buffers, buffer_bytes=buffer_bytes)

@@ -10,8 +10,7 @@ from shapewright.backend.tensors import Tree, torch_dtype
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.shapes import DTYPES, Axis, DType, Spec, Specs, is_float
-from shapewright.shapes.axis import unnamed
-from shapewright.shapes.spec import compact_bound
+from shapewright.shapes.spec import compact_bound, unnamed
 
 
 def composite(specs: Specs) -> data.Composite:

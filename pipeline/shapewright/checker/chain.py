@@ -1,17 +1,15 @@
 """Applies the shape rules of transforms in order, and decides which of them replay repeats."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from shapewright.checker.declarations import declared_observations
-from shapewright.checker.dims import Dims
 from shapewright.checker.experiment import Experiment
 from shapewright.checker.findings import UNUSED, Findings
 from shapewright.checker.reading import read_variant
-from shapewright.component import Transform
+from shapewright.component import Section, Transform
 from shapewright.component.transform import BATCH_AXIS
 from shapewright.config.merging import MISSING
-from shapewright.diagnostics import Code, Diagnostic, Fault
+from shapewright.diagnostics import Code, Fault
 from shapewright.plan import ReplayPlan, Step
 from shapewright.registry import components
 from shapewright.shapes import Specs
@@ -35,7 +33,6 @@ STALE_REPLAY = Code(
 )
 
 _EVERYTHING = ""
-_RENORMALIZE = "buffer.renormalize"
 
 
 @dataclass(frozen=True)
@@ -45,25 +42,6 @@ class CheckedTransform:
     transform: Transform
     step: Step
     specs: Specs
-
-
-@dataclass(frozen=True)
-class _Section:
-    """Gives a transform access to its own section of the config."""
-
-    findings: Findings
-    dims: Dims
-    key: str
-
-    def specs(self, option: str) -> Specs:
-        return declared_observations(self.findings, self.dims, f"{self.key}.{option}")
-
-    def unresolved(self, option: str) -> Any:
-        value = self.findings.config.printable_value(f"{self.key}.{option}")
-        return None if value is MISSING else value
-
-    def report(self, diagnostic: Diagnostic) -> None:
-        self.findings.add(diagnostic.within(self.key))
 
 
 class TransformChain:
@@ -87,20 +65,33 @@ class TransformChain:
     def check(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
         """Applies the transforms of a section to `self.specs`, and returns the valid ones."""
         items = self._findings.config.value(section)
-        if items is MISSING or items is None:
-            items = []
         if not isinstance(items, list):
-            self._findings.wrong_value(section, "should be a list of `{type: ...}`")
+            if self._findings.is_set(section):
+                self._findings.wrong_value(section, "should be a list of `{type: ...}`")
             items = []
         if self._findings.is_unknown(section):
             self._unknown.add(_EVERYTHING)
         checked = [self._apply(f"{section}.{index}", on_samples) for index in range(len(items))]
         return [transform for transform in checked if transform]
 
+    def _section(self, key: str) -> Section:
+        findings = self._findings
+
+        def unresolved(option: str) -> object:
+            value = findings.config.printable_value(f"{key}.{option}")
+            return None if value is MISSING else value
+
+        return Section(
+            key,
+            specs=lambda option: declared_observations(findings, self._dims, f"{key}.{option}"),
+            unresolved=unresolved,
+            report=lambda diagnostic: findings.add(diagnostic.within(key)),
+        )
+
     def _apply(self, key: str, on_samples: bool) -> CheckedTransform | None:
         transform = read_variant(self._findings, components(Transform), key)
         if transform:
-            transform = transform.informed(_Section(self._findings, self._dims, key))
+            transform = transform.informed(self._section(key))
         if transform is None or not self._findings.is_valid(key):
             self._unknown.add(_EVERYTHING)
             return None
@@ -132,13 +123,12 @@ def plan_replay(
     findings: Findings, experiment: Experiment, transforms: list[CheckedTransform]
 ) -> ReplayPlan | None:
     """Returns the transforms to apply to samples, or None if the buffer stores the final values."""
+    key = "buffer.renormalize"
     normalisers = [i for i, checked in enumerate(transforms) if checked.transform.has_statistics]
     if experiment.offline or not (experiment.algorithms.gammas and normalisers):
-        if findings.config.value(_RENORMALIZE) is True and not findings.failed:
-            message = (
-                f"`{_RENORMALIZE}` applies only to an off-policy run with a `normalize` transform"
-            )
-            findings.add(UNUSED(message, _RENORMALIZE, help="remove it"))
+        if findings.config.value(key) is True and not findings.failed:
+            message = f"`{key}` applies only to an off-policy run with a `normalize` transform"
+            findings.add(UNUSED(message, key, help="remove it"))
         return None
     if not experiment.buffer.renormalize:
         return None
@@ -147,7 +137,7 @@ def plan_replay(
     if normalisers[0] < opaque:
         first, later = transforms[normalisers[0]].step.stage, transforms[opaque].step.stage
         message = f"`{later}` cannot be applied to samples, so neither can `{first}`"
-        fix = f"move `{first}` after `{later}`, or set `{_RENORMALIZE}: false` to accept this"
+        fix = f"move `{first}` after `{later}`, or set `{key}: false` to accept this"
         findings.add(STALE_REPLAY(message, first, later, help=fix))
     if (start := next((index for index in normalisers if index > opaque), None)) is None:
         return None

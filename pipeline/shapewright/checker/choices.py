@@ -3,15 +3,14 @@
 `algorithm.groups.NAME` and `model.groups.NAME` override the settings for all groups.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from shapewright.checker.findings import UNUSED, Findings
 from shapewright.checker.reading import read_or_default, read_variant
 from shapewright.checker.sections import LearnerSection
-from shapewright.component import Algorithm, Component, Model
-from shapewright.component.target import Call
+from shapewright.component import Algorithm, Call, Component, Model
 from shapewright.config.merging import MISSING, children
 from shapewright.diagnostics import Diagnostic
 from shapewright.registry import components
@@ -38,18 +37,14 @@ class Choice(NamedTuple, Generic[C]):
 
 
 def read_choices(
-    findings: Findings,
-    family: type[C],
-    section: str,
-    groups: Collection[str],
-    extra_keys: Sequence[str],
+    findings: Findings, family: type[C], section: str, groups: Collection[str], *extra_keys: str
 ) -> dict[str, Choice[C]]:
     """Returns each group's component. `extra_keys` are allowed, but are read elsewhere."""
     types = components(family)
     common = read_variant(findings, types, section, extra_keys=["groups", *extra_keys])
     if common is None:
         return {}
-    _warn_of_dropped_preset(findings, types, common, section)
+    _warn_of_dropped_preset(findings, family, common, section)
     # If no group is valid, a placeholder lets the rules that need no group still run.
     by_group = {group: Choice(common, (section,)) for group in groups or [_PLACEHOLDER_GROUP]}
     group_names = [name for name, _ in children(findings.config.value("agents"))]
@@ -103,18 +98,16 @@ def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | Non
     return call
 
 
-def _warn_of_dropped_preset(
-    findings: Findings, choices: Mapping[str, type[C]], component: C, section: str
-) -> None:
+def _warn_of_dropped_preset(findings: Findings, family: type[C], current: C, section: str) -> None:
     """Warns if overriding `type` dropped a preset's option, such as MAPPO's central critic."""
     dropped = findings.config.written.dropped
     preset = next(iter(dropped.get(f"{section}.type", ())), None)
-    if preset is None or (earlier := choices.get(str(preset.value))) is None:
+    if preset is None or (earlier := components(family).get(str(preset.value))) is None:
         return
     for name, field in earlier.model_fields.items():
         for layer, _, value in dropped.get(f"{section}.{name}", ()):
-            differs = getattr(component, name, value) != value
-            is_lost = differs and name not in component.model_fields_set
+            differs = getattr(current, name, value) != value
+            is_lost = differs and name not in current.model_fields_set
             if is_lost and layer == preset.layer and value != field.default:
                 message = f"another `type` starts afresh, without the preset's `{name}: {value}`"
                 fix = f"set `{section}.{name}` too; `algorithm.learner` would keep the preset"

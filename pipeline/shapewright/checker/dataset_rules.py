@@ -11,9 +11,8 @@ from shapewright.checker.findings import UNKNOWN_KEY, Findings
 from shapewright.checker.reading import choose
 from shapewright.checker.sections import DatasetSection
 from shapewright.component import DatasetFormat
-from shapewright.diagnostics import Fault, listing, suggest
-from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
-from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics import Fault, listing, run_codes, suggest
+from shapewright.diagnostics.run_codes import ROWS_DIFFER, UNREADABLE_DATA, UNVERIFIED
 from shapewright.plan import COLUMNS, DatasetHead, DataSource
 from shapewright.registry import components
 from shapewright.shapes import Spec, Specs
@@ -123,7 +122,7 @@ def _summarise(
         for problem in fault.diagnostics:
             message = f"the data was not looked at: {problem.message}"
             warning = UNVERIFIED(message, _PATH, help=problem.help)
-            findings.add(warning if problem.code == MACHINE_LACKS.id else problem)
+            findings.add(warning if problem.code == run_codes.MACHINE_LACKS.id else problem)
         return DatasetSummary(source)
 
     for warning in head.warnings:

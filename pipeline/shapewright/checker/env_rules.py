@@ -6,9 +6,9 @@ from shapewright.checker.findings import MISSING_KEY, Findings
 from shapewright.checker.groups import agent_patterns, check_single_agent
 from shapewright.checker.reading import choose, read_options
 from shapewright.checker.sections import NO_ENV, EnvSection
-from shapewright.component import EnvAdapter, EnvSource
+from shapewright.component import Call, EnvAdapter, EnvSource, Target
 from shapewright.component.env_adapter import Habits
-from shapewright.component.target import Call, Target, is_dotted_name
+from shapewright.component.target import is_dotted_name
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, MISSING, children
 from shapewright.diagnostics import Code, Fault, Size
@@ -60,13 +60,11 @@ def check_env(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> E
 def plan_env_source(
     findings: Findings, env: EnvSection, envs: int, groups: dict[str, Axis]
 ) -> EnvSource:
-    config = findings.config
-    public = config.printable_value("env")
-    with_mask_leaf = [
-        globs
-        for group, globs in agent_patterns(env, groups).items()
-        if config.value(f"specs.{group}.observation.action_mask") is not MISSING
-    ]
+    config, public = findings.config, findings.config.printable_value("env")
+    with_mask_leaf: list[str] = []
+    for group, globs in agent_patterns(env, groups).items():
+        if config.value(f"specs.{group}.observation.action_mask") is not MISSING:
+            with_mask_leaf += globs
     return EnvSource(
         id=str(public["id"]) if env.id else None,
         target=public["target"] if env.target else None,
@@ -76,7 +74,7 @@ def plan_env_source(
         turn_based=env.turn_based,
         habits=Habits(**env.model_dump(include=set(Habits.model_fields))),
         action_bounds=env.action_bounds,
-        plain_mask_leaves=sum(with_mask_leaf, ()),
+        plain_mask_leaves=tuple(with_mask_leaf),
         wrappers=_read_wrappers(findings, env),
     )
 

@@ -26,13 +26,11 @@ class Experiment:
         self.adapter = check_env(findings, env, groups) if env else None
         """None if the run has no env."""
         self.dims = Dims(findings)
-        self.agent_specs = declared = declared_specs(findings, self.dims, groups, env, self.adapter)
-        """The declared specs, without batch axes."""
+        declared = declared_specs(findings, self.dims, groups, env, self.adapter)
 
         self.offline = offline = findings.is_set("dataset")
-        self.dataset = (
-            read_options(findings, sections.DatasetSection, "dataset") if offline else None
-        )
+        dataset = read_options(findings, sections.DatasetSection, "dataset") if offline else None
+        self.dataset = dataset
         self.assignment = PolicyAssignment(findings, env, groups, offline=offline)
         self.algorithms = AlgorithmChoices(findings, self.assignment.learners, offline=offline)
         self.collector = read_or_default(findings, sections.CollectorSection, "collector")
@@ -43,10 +41,9 @@ class Experiment:
         self.checkpoint = read_or_default(findings, sections.CheckpointSection, "checkpoint")
 
         self.envs = Axis(ENV, self.collector.num_envs, "collector.num_envs")
-        self.turn_based = turns = env is not None and env.turn_based
-        self.step_specs = (
-            one_step(declared, self.envs, groups, turn_based=turns) if declared else {}
-        )
+        turn_based = env is not None and env.turn_based
+        step = one_step(declared, self.envs, groups, turn_based=turn_based) if declared else {}
+        self.step_specs = step
         """The declared specs of one step of all envs."""
         self.specs_are_valid = bool(declared) and all(map(findings.is_valid, ("specs", "agents")))
         self.logger = _read_logger(findings)

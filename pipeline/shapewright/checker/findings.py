@@ -109,9 +109,8 @@ class Findings:
     def unknown_key(self, section: str, name: str, known: Iterable[str]) -> None:
         names = list(known)
         prefix = f"{section}." if section else ""
-        message = (
-            f"`{section}` has no key `{name}`" if section else f"the config has no key `{name}`"
-        )
+        owner = f"`{section}`" if section else "the config"
+        message = f"{owner} has no key `{name}`"
         fix = suggest(name, names)
         elsewhere = [key for key in self.config.written.history if key.endswith(f".{name}")]
         elsewhere = [key for key in elsewhere if not key.startswith(f"{prefix}{name}")]

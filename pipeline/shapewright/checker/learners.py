@@ -22,11 +22,11 @@ class AlgorithmChoices:
         self._findings = findings
         self._groups = groups
         self._offline = offline
-        extra_keys = list(LearnerSection.model_fields)
-        choices = read_choices(findings, Algorithm, "algorithm", groups, extra_keys)
+        learner_keys = LearnerSection.model_fields
+        choices = read_choices(findings, Algorithm, "algorithm", groups, *learner_keys)
         self._algorithms = {g: choice for g, choice in choices.items() if self._fits_data(choice)}
         self._learners = {g: read_learner(findings, choice) for g, choice in choices.items()}
-        self._models = read_choices(findings, Model, "model", groups, ["critic"])
+        self._models = read_choices(findings, Model, "model", groups, "critic")
         self._critics = {g: read_critic(findings, model) for g, model in self._models.items()}
 
         algorithms = {group: choice.component for group, choice in self._algorithms.items()}
@@ -38,14 +38,13 @@ class AlgorithmChoices:
         self.needs_outcomes = uses_outcomes or any(self._learners.values())
         """Whether rewards and next observations are needed. A user's learner may read anything."""
 
-    def check_compatibility(
-        self, declared: Specs, buffer: BufferSection, frames: int, *, turn_based: bool
-    ) -> bool:
+    def check_compatibility(self, step: Specs, buffer: BufferSection, frames: int) -> bool:
         """Runs the checks that do not depend on the transforms, and returns whether all passed."""
         problems: list[Diagnostic] = []
         for group, algorithm in self._algorithms.items():
-            if action := declared.get(f"{group}.action"):
-                problems += _against_action(algorithm, group, action, turn_based)
+            if action := step.get(f"{group}.action"):
+                turn_based = f"{group}.acting" in step
+                problems += _against_action(algorithm, group, action.over(), turn_based)
             if model := self._models.get(group):
                 problems += _against_model(algorithm, model, buffer)
             problems += self._against_buffer(algorithm, buffer)
@@ -95,19 +94,18 @@ class AlgorithmChoices:
         learning, networks = algorithm.component.learning(group), {}
         for name, network in learning.networks.items():
             planner = critic if network.role == "critic" else model
-            networks[name] = network.model_copy(update={"section": self._defining_section(planner)})
+            networks[name] = network.replace(section=self._defining_section(planner))
             for diagnostic in _against_network(planner.component, network, group):
                 self._findings.add(planner.anchored(diagnostic))
-        fields = dict(learning) | {"networks": networks}
         if (learner := self._learners[group.name]) is None:
-            return Learning(**fields)
+            return learning.replace(networks=networks)
         taken = {"setup", *learning.recipe, *type(algorithm.component).model_fields}
         for name in taken.intersection(learner.args):
             section = learner.key.removesuffix(".learner")
             message = f"`{name}` is one of {algorithm.component.title}'s own settings"
             fix = f"set `{section}.{name}`, or give your argument another name"
             self._findings.add(WRONG_VALUE(message, f"{section}.args.{name}", help=fix))
-        return Learning(**fields | {"learner": learner, "statistics": None})
+        return learning.replace(networks=networks, learner=learner, statistics=None)
 
     def _defining_section(self, model: Choice[Model]) -> str:
         """Returns the last of a model's sections that sets its `type` or `target`."""
@@ -170,11 +168,10 @@ def _against_action(
     choice: Choice[Algorithm], group: str, action: Spec, turn_based: bool
 ) -> Iterator[Diagnostic]:
     algorithm = choice.component
-    reason = None
-    if action.kind in algorithm.action_kinds:
-        reason = algorithm.refuses(action, turn_based=turn_based)
-        if not reason:
-            return
+    takes_kind = action.kind in algorithm.action_kinds
+    reason = algorithm.refuses(action, turn_based=turn_based) if takes_kind else None
+    if takes_kind and not reason:
+        return
 
     def fits(other: type[Algorithm]) -> bool:
         refusal = other.model_construct().refuses(action, turn_based=turn_based)

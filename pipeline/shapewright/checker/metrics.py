@@ -7,15 +7,8 @@ from shapewright.checker.sections import EnvSection
 from shapewright.diagnostics import listing
 from shapewright.diagnostics.wording import nearest
 from shapewright.plan import Goal, Plan
-from shapewright.shapes.batches import agent_axes
-from shapewright.tracking.scores import (
-    DEFAULT_SCORES,
-    FIXED,
-    OF_EPISODES,
-    RATES,
-    RETURN_WHEN,
-    SAMPLED,
-)
+from shapewright.tracking import scores
+from shapewright.tracking.scores import FIXED, OF_EPISODES, RATES, RETURN_WHEN, SAMPLED
 
 _RESERVED = re.compile(r"loss_.*|agent_\d+/return")
 _MOST_METRICS = 100
@@ -48,10 +41,10 @@ def metric_names(plan: Plan) -> list[str]:
     names = [SAMPLED] if evaluation.episodes else []
     returns = [name for mode, name in RETURN_WHEN.items() if evaluation.sample in (mode, "auto")]
     is_contest = bool(plan.env and (plan.env.outcome or isinstance(plan.env.sides, dict)))
-    for group, agents in agent_axes(plan.specs("env")).items():
+    for group, agents in plan.group_sizes.items():
         per_episode = [*OF_EPISODES, *(plan.env.metrics if plan.env else ())]
         if plan.env and plan.env.agent_returns:
-            per_episode += [f"agent_{agent}/return" for agent in range(agents.size)]
+            per_episode += [f"agent_{agent}/return" for agent in range(agents)]
         learning = plan.learning.get(group)
         if evaluation.episodes:
             logged, fixed = per_episode, {policy.group for policy in plan.fixed_policies}
@@ -98,7 +91,7 @@ def score_names(plan: Plan) -> list[str]:
     if plan.evaluation.score:
         return [plan.evaluation.score]
     logged = set(metric_names(plan))
-    forms = ([form.format(group) for group in plan.scored_groups] for form in DEFAULT_SCORES)
+    forms = ([form.format(g) for g in plan.scored_groups] for form in scores.DEFAULT_SCORES)
     return next((names for names in forms if logged.issuperset(names)), [])
 
 

@@ -11,8 +11,7 @@ from shapewright.checker.findings import UNUSED, Findings
 from shapewright.checker.groups import agent_patterns, as_tuples
 from shapewright.checker.reading import pinned_defaults, read_options, read_variant
 from shapewright.checker.sections import NO_ENV, EnvSection, InitSection, SelfPlaySection
-from shapewright.component import Options
-from shapewright.component.target import Call, Target
+from shapewright.component import Call, Options, Target
 from shapewright.config.merging import children
 from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest
@@ -160,15 +159,13 @@ class PolicyAssignment:
         groups = [group for group in self._groups if group in (section.groups or self._groups)]
         if not findings.is_valid(f"{SELF_PLAY}.groups"):
             return None
+        fix = "remove `self_play`"
         if self._offline or (self._env and self._env.library == NO_ENV):
-            message, fix = (
-                "a run that learns from a dataset plays no opponent",
-                "remove `self_play`",
-            )
+            message = "a run that learns from a dataset plays no opponent"
             findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, "dataset.path", help=fix))
         elif sum(self._groups[group].size for group in groups) < 2:
             message = f"self-play needs two sides, and there is only one agent in {listing(groups)}"
-            findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, help="remove `self_play`"))
+            findings.add(BAD_ASSIGNMENT(message, SELF_PLAY, help=fix))
         elif sum(self._learning[group] for group in groups) >= 2:
             playing = tuple(group for group in groups if self._learning[group])
             return SelfPlayPlan(**section.model_dump() | {"groups": playing})

@@ -8,9 +8,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from shapewright.checker.findings import Findings
-from shapewright.component import Component, Options, Transform
+from shapewright.component import Component, Options, Target, Transform
 from shapewright.component.frozen import thaw
-from shapewright.component.target import Target
 from shapewright.config.merging import MISSING, select
 from shapewright.diagnostics import Code, listing, suggest
 from shapewright.diagnostics.wording import nearest

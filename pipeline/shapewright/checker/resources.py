@@ -15,7 +15,6 @@ from shapewright.checker.sections import MOST_PROCESSES, DistributedSection
 from shapewright.diagnostics import Code, Size, listing
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.plan import DistributedPlan, Plan
-from shapewright.shapes.batches import agent_axes
 
 TOO_BIG = Code(
     "S404",
@@ -135,10 +134,10 @@ def check_memory(findings: Findings, plan: Plan, *, is_on_disk: bool) -> None:
 
 def _snapshot_bytes(plan: Plan, groups: tuple[str, ...]) -> int:
     """Returns a lower bound on a snapshot's size, without target networks and user modules."""
-    agents, weights = agent_axes(plan.specs("env")), 0
+    agents, weights = plan.group_sizes, 0
     for group in groups:
         learning = plan.learning[group]
-        policies = 1 if learning.recipe.get("share_parameters", True) else agents[group].size
+        policies = 1 if learning.recipe.get("share_parameters", True) else agents[group]
         for network in learning.networks.values():
             weights += network.weights * (policies if network.role == "policy" else 1)
     return weights * _BYTES_PER_WEIGHT

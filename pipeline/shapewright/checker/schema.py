@@ -11,12 +11,12 @@ from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, LearnerSection, TopLevel
-from shapewright.component import Algorithm, EnvAdapter, Model, Options, Transform
-from shapewright.component.target import Target
+from shapewright.component import Algorithm, EnvAdapter, Model, Options, Target, Transform
 from shapewright.config import GROUPS
 from shapewright.registry import components
 
 Schema = dict[str, Any]
+_SIZE: Schema = {"type": ["integer", "string"]}
 _BY_GROUP = {"type": "object", "description": "Overrides for individual groups, by name."}
 
 
@@ -34,23 +34,21 @@ def experiment_schema() -> Schema:
         action=_ref("spec", "What one agent does."),
         action_mask=_ref("spec", "Which classes of the action are legal."),
     )
-    root = _options(TopLevel)
+    root, transform = _options(TopLevel), _variants(components(Transform))
     root["properties"] |= {
         "defaults": {"type": "array", "description": "Presets, as in `- override /env: kaz`."},
         "hydra": {"type": "object", "description": "Hydra's own settings."},
-        "agents": _mapping(
-            {"type": ["integer", "string"], "minimum": 0}, "How many agents each group has."
-        ),
+        "agents": _mapping(_SIZE | {"minimum": 0}, "How many agents each group has."),
         "env": _or_unresolved(env),
         "dims": _mapping(
-            {"anyOf": [{"type": ["integer", "string"]}, _options(Lookup)]},
+            {"anyOf": [_SIZE, _options(Lookup)]},
             "Named sizes: whole numbers, or formulas with `+ - * // ( )`.",
         ),
         "specs": _mapping(group, "What one agent of each group sees and does, and `state`.")
         | {"properties": {"state": _ref("observation", "The global state.")}},
         "transforms": _ref("transforms", "Applied to every env step, in order."),
-        "algorithm": _variants(components(Algorithm), "type", groups=_BY_GROUP, **learner),
-        "model": _variants(components(Model), "type", groups=_BY_GROUP, critic=critic),
+        "algorithm": _variants(components(Algorithm), groups=_BY_GROUP, **learner),
+        "model": _variants(components(Model), groups=_BY_GROUP, critic=critic),
         "policies": _ref("policies", "Fixed policies. Agents that are not listed learn."),
         **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
@@ -63,19 +61,15 @@ def experiment_schema() -> Schema:
         **root,
         "definitions": {
             "unresolved": {"type": ["string", "null"], "pattern": r"\$\{"},
-            "critic": _variants(components(Model), "type"),
-            "policies": _mapping(
-                _variants(POLICY_TYPES, "type"), "By group, or by an agent's name."
-            ),
+            "critic": _variants(components(Model)),
+            "policies": _mapping(_variants(POLICY_TYPES), "By group, or by an agent's name."),
             "spec": _variants(KINDS, "kind"),
             "observation": {
                 "if": {"type": "object", "additionalProperties": {"type": "object"}},
                 "then": {"additionalProperties": _ref("observation", "A leaf.")},
                 "else": {"$ref": "#/definitions/spec"},
             },
-            "transforms": _or_unresolved(
-                {"type": "array", "items": _variants(components(Transform), "type")}
-            ),
+            "transforms": _or_unresolved({"type": "array", "items": transform}),
         },
     }
 
@@ -98,9 +92,7 @@ def _options(model: type[Options]) -> Schema:
     schema = model.model_json_schema()
     for name, field in _inlined(schema["properties"], schema.get("$defs", {})).items():
         default = {"default": field["default"]} if "default" in field else {}
-        constraints = {
-            key: value for key, value in field.items() if key not in ("title", "default")
-        }
+        constraints = {key: field[key] for key in field if key not in ("title", "default")}
         if constraints.get("type") == "array":
             constraints["items"] = _or_unresolved(constraints["items"])
         properties[name] = {"description": texts[name], **default, **_or_unresolved(constraints)}
@@ -117,7 +109,7 @@ def _inlined(schema: Any, definitions: Schema) -> Any:
     return definitions[schema["$ref"].rpartition("/")[2]] | rest if "$ref" in schema else rest
 
 
-def _variants(choices: Mapping[str, type[Options]], by: str, **also: Schema) -> Schema:
+def _variants(choices: Mapping[str, type[Options]], by: str = "type", **also: Schema) -> Schema:
     """Returns the schema of a section whose `by` key selects its options.
 
     Without that key the section overrides a preset, so the options of every choice are allowed.

@@ -7,7 +7,6 @@ from shapewright.checker.findings import Findings
 from shapewright.checker.opponents import BAD_ASSIGNMENT, SELF_PLAY
 from shapewright.diagnostics import suggest
 from shapewright.plan import EnvPlan, Plan
-from shapewright.shapes.batches import agent_axes
 
 _SIDES = "env.sides"
 
@@ -56,7 +55,7 @@ def _groups_of_sides(
                 message = f"`{pattern}` is no group, and no group has an agent of that name"
                 findings.reject(BAD_ASSIGNMENT(message, key, help=suggest(pattern, plan.groups)))
     named = [name for name in owners if name not in plan.groups and not set(name) & set("*?[")]
-    if len(named) > (agents := sum(axis.size for axis in agent_axes(plan.specs("env")).values())):
+    if len(named) > (agents := sum(plan.group_sizes.values())):
         message = f"`env.sides` names {len(named)} agents, but there are {agents}"
         findings.reject(BAD_ASSIGNMENT(message, _SIDES))
     return side_groups

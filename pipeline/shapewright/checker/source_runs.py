@@ -14,18 +14,9 @@ from shapewright.config.snapshot import as_flow_yaml
 from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.diagnostics.wording import abridged, changes
 from shapewright.plan import FixedPlan, InitPlan, Plan
-from shapewright.shapes import Spec, Specs
-from shapewright.shapes.batches import agent_axes
+from shapewright.shapes import Spec, Specs, keys
 from shapewright.shapes.declaring import as_yaml
-from shapewright.shapes.keys import (
-    HIDDEN,
-    STATE,
-    WHOLE_TEAM,
-    group_of,
-    is_observation,
-    renamed,
-    under,
-)
+from shapewright.shapes.keys import STATE, group_of, is_observation, renamed, under
 
 MISFIT = Code(
     "S306",
@@ -60,9 +51,9 @@ class _Transfer(NamedTuple):
     plan: Plan
     group: str
 
-    def spec_changes(self, keys: Iterable[str], old: Specs, new: Specs) -> list[str]:
+    def spec_changes(self, names: Iterable[str], old: Specs, new: Specs) -> list[str]:
         notes = []
-        for key in keys:
+        for key in names:
             was, now = old.get(key), new.get(new_key := renamed(key, self.source_group, self.group))
             if _comparable(key, was) != _comparable(key, now):
                 notes.append(f"there, `{key}` is {as_yaml(was) if was else 'not declared'}")
@@ -70,8 +61,7 @@ class _Transfer(NamedTuple):
         return notes
 
     def count_change(self, per_agent: str) -> list[str]:
-        was = agent_axes(self.source.specs("env"))[self.source_group].size
-        now = agent_axes(self.plan.specs("env"))[self.group].size
+        was, now = self.source.group_sizes[self.source_group], self.plan.group_sizes[self.group]
         note = f"there, each of {was} agents had {per_agent}; here there are {now}"
         return [note] if was != now else []
 
@@ -121,9 +111,9 @@ def frozen_policy_problems(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterat
     learning, transfer = source.learning[name], _Transfer(source, name, plan, fixed.group)
     specs = source.specs("env")
     input_groups = {group_of(key) or STATE for key in _policy_inputs(learning)} | {name}
-    keys = [k for k in specs if is_observation(k) and (group_of(k) or STATE) in input_groups]
-    keys += [f"{name}.action", f"{name}.action_mask", *specs.keys() & {f"{name}.acting"}]
-    notes = transfer.spec_changes(keys, specs, plan.specs("env"))
+    names = [k for k in specs if is_observation(k) and (group_of(k) or STATE) in input_groups]
+    names += [f"{name}.action", f"{name}.action_mask", *specs.keys() & {f"{name}.acting"}]
+    notes = transfer.spec_changes(names, specs, plan.specs("env"))
     has_ids = f"{name}.agent_id" in source.specs("policy")
     if has_ids or not _is_shared(learning):
         notes += transfer.count_change("an id" if has_ids else "a network")
@@ -146,15 +136,13 @@ def override_problems(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
     """Yields the reasons why a run's policies cannot act in `plan`, its config with overrides."""
     for group in plan.learning:
         transfer = _Transfer(trained, group, plan, group)
-        if group not in trained.learning:
+        if (learning := trained.learning.get(group)) is None:
             message = f"`{group}` has not learnt in this run"
             yield MISFIT(message, POLICIES, help="leave that override out")
         elif notes := transfer.untrained():
             message = f"the run has not trained every agent of `{group}`"
             yield MISFIT(message, POLICIES, notes=notes, help="leave that override out")
-        elif not _is_shared(trained.learning[group]) and (
-            notes := transfer.count_change("a network")
-        ):
+        elif not _is_shared(learning) and (notes := transfer.count_change("a network")):
             yield MISFIT(f"the policy of `{group}` does not fit", f"agents.{group}", notes=notes)
 
 
@@ -184,12 +172,12 @@ def _init_group_problems(transfer: _Transfer, run: str) -> Iterator[Diagnostic]:
     notes = transfer.spec_changes([f"{name}.action"], source.specs("env"), plan.specs("env"))
     if not _is_shared(old):
         notes += transfer.count_change("a network")
-        if _is_shared(new) and agent_axes(source.specs("env"))[name].size > 1:
+        if _is_shared(new) and source.group_sizes[name] > 1:
             note = "there each agent had a network, and here all share one: see `share_parameters`"
             notes.append(note)
     was, now = _policy_inputs(old), _policy_inputs(new)
-    keys = dict.fromkeys([*was, *(renamed(key, group, name) for key in now)])
-    input_changes, fits = transfer.spec_changes(keys, was, now), _layers_fit(old, new)
+    names = dict.fromkeys([*was, *(renamed(key, group, name) for key in now)])
+    input_changes, fits = transfer.spec_changes(names, was, now), _layers_fit(old, new)
     if fits is False:
         notes += input_changes or changes(_model_options(source, name), _model_options(plan, group))
     if notes or fits is False:
@@ -233,7 +221,8 @@ def _is_shared(learning: Learning) -> bool:
 
 def _policy_inputs(learning: Learning) -> dict[str, Spec]:
     inputs = learning.policy_network.inputs.items() if learning.policy_network else ()
-    return {k.removesuffix(WHOLE_TEAM): s for k, s in inputs if k != f"{group_of(k)}.{HIDDEN}"}
+    observed = {key: spec for key, spec in inputs if key != f"{group_of(key)}.{keys.HIDDEN}"}
+    return {key.removesuffix(keys.WHOLE_TEAM): spec for key, spec in observed.items()}
 
 
 def _model_options(plan: Plan, group: str) -> dict[str, object]:

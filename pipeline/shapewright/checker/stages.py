@@ -27,10 +27,8 @@ class StageSpecs:
         self.collected = chain.specs
         self.sample_transforms = chain.check("buffer.transforms", on_samples=True)
         self.network_inputs = chain.specs
-        frames, turn_based = counts.iterations * counts.frames, experiment.turn_based
-        fits = algorithms.check_compatibility(
-            experiment.agent_specs, self.buffer, frames, turn_based=turn_based
-        )
+        frames = counts.iterations * counts.frames
+        fits = algorithms.check_compatibility(self.declared, self.buffer, frames)
         self.replay = plan_replay(findings, experiment, self.transforms)
         self.learning: dict[str, Learning] = {}
         if fits and chain.complete:
@@ -51,16 +49,14 @@ class StageSpecs:
         losses = [key for learning in self.learning.values() for key in learning.losses]
         terms |= dict.fromkeys(losses, Spec("continuous", "float32"))
         row = "one agent" if self.buffer.agent_rows else "the whole team"
+        on_samples = [(t.step.stage, t.transform.name, t.specs) for t in self.sample_transforms]
         stages: list[tuple[str, str, Specs]] = [
             ("env", "one step of all envs, as declared", self.declared),
             *((t.step.stage, t.transform.name, t.specs) for t in self.transforms),
             ("policy", "what it reads and writes at one step", inputs | outputs | actions),
             ("collector", "one batch: steps stacked along time", batch),
             ("buffer", "what is held; each observation once", along(stored, self.counts.held)),
-            *(
-                (t.step.stage, t.transform.name, self._sampled(t.specs))
-                for t in self.sample_transforms
-            ),
+            *((name, about, self._sampled(specs)) for name, about, specs in on_samples),
             ("sample", f"a row is {row} at one step", self._sampled(self.network_inputs)),
             ("loss", "a term for each agent and step, then means over the living", terms),
         ]

@@ -94,14 +94,14 @@ class Group:
         heads = {} if isinstance(outputs, int) else dict(outputs)
         width = outputs if isinstance(outputs, int) else sum(heads.values())
         plan = self.model.recurrent if self.memory else self.model.network
-        return plan({**inputs, **self.memory}, width).model_copy(update={"heads": heads})
+        return plan({**inputs, **self.memory}, width).replace(heads=heads)
 
     def critic_network(self, inputs: Specs, outputs: int) -> Network:
         """Plans a feed-forward network that only a loss reads, with the critic's model."""
         if self.critic_model.reach == "team":  # the model already sees every agent's inputs
             redundant = {key + keys.WHOLE_TEAM for key in inputs}
             inputs = {key: spec for key, spec in inputs.items() if key not in redundant}
-        return self.critic_model.network(inputs, outputs).model_copy(update={"role": "critic"})
+        return self.critic_model.network(inputs, outputs).replace(role="critic")
 
     def everything(self) -> dict[str, Spec]:
         """Returns the specs of the global state if there is one, or else of all observations."""

@@ -1,6 +1,6 @@
 """Deeply immutable records that can be saved as JSON."""
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
@@ -46,3 +46,6 @@ class Frozen(BaseModel):
     @classmethod
     def _freeze(cls, value: Any) -> Any:
         return freeze(value)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=freeze(changes))

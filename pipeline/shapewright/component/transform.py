@@ -1,8 +1,8 @@
 """The interface of a transform, which maps specs to specs and names the code for the tensors."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Protocol, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field
 
@@ -43,19 +43,15 @@ class UnfitError(Exception):
         self.option = option
 
 
-class Section(Protocol):
+class Section(NamedTuple):
     """The part of the config that holds one transform."""
 
-    @property
-    def key(self) -> str: ...
-
-    def specs(self, option: str) -> Specs:
-        """Returns the observation specs that an option declares, written as in `specs`."""
-
-    def unresolved(self, option: str) -> Any:
-        """Returns an option's value for a recipe, with `${oc.env:...}` left unresolved."""
-
-    def report(self, diagnostic: Diagnostic) -> None: ...
+    key: str
+    specs: Callable[[str], Specs]
+    """Returns the observation specs that an option declares, written as in `specs`."""
+    unresolved: Callable[[str], Any]
+    """Returns an option's value for a recipe, with `${oc.env:...}` left unresolved."""
+    report: Callable[[Diagnostic], None]
 
 
 class Transform(Component):
@@ -103,24 +99,20 @@ class Transform(Component):
             matches = [key for key in observations if under(key, name)]
             if not matches:
                 message = f"{self.name} names `{name}`, which is not an observation"
-                raise Fault(
-                    UNKNOWN_KEY(message, f".keys.{place}", help=suggest(name, observations))
-                )
+                fix = suggest(name, observations)
+                raise Fault(UNKNOWN_KEY(message, f".keys.{place}", help=fix))
             leaves += matches
         return list(dict.fromkeys(leaves)) or observations
 
     def refusal(self, unfit: Mapping[str, UnfitError], specs: Specs) -> Fault:
         """Returns the Fault that says why the transform cannot apply to these keys."""
         (key, first), *others = sorted(unfit.items(), key=lambda item: not item[1].option)
-        return Fault(
-            CANNOT_APPLY(
-                f"{self.name} cannot apply to `{key}`: {first.reason}",
-                *([f".{first.option}"] if first.option else []),
-                label=f"here it is {specs[key]}, {specs[key].kind}, {specs[key].dtype}",
-                notes=[f"nor to `{other}`: {error.reason}" for other, error in others],
-                help=first.help or "remove this transform, or name other `keys`",
-            )
-        )
+        message = f"{self.name} cannot apply to `{key}`: {first.reason}"
+        option = [f".{first.option}"] if first.option else []
+        label = f"here it is {specs[key]}, {specs[key].kind}, {specs[key].dtype}"
+        notes = [f"nor to `{other}`: {error.reason}" for other, error in others]
+        fix = first.help or "remove this transform, or name other `keys`"
+        return Fault(CANNOT_APPLY(message, *option, label=label, notes=notes, help=fix))
 
     def refuse_batch_axes(self, key: str, spec: Spec) -> None:
         """Raises a Fault if the option `axis` or `axes` names a batch axis."""
@@ -130,15 +122,11 @@ class Transform(Component):
             if name in BATCH_AXES:
                 kept = [axis for axis in axes if axis not in BATCH_AXES] or spec.feature_names
                 fix = f"use `axes: [{', '.join(kept)}]`" if axes else f"use {listing(kept, 'or')}"
-                raise Fault(
-                    BATCH_AXIS(
-                        f"{self.name} would mix the {name} axis of `{key}` with its features",
-                        f".{option}",
-                        label=f"here it is {spec}",
-                        sizes=[size for size in spec.sizes if size.text.startswith(f"{name}=")],
-                        help=fix if kept else "name only feature axes",
-                    )
-                )
+                fix = fix if kept else "name only feature axes"
+                message = f"{self.name} would mix the {name} axis of `{key}` with its features"
+                sizes = [size for size in spec.sizes if size.text.startswith(f"{name}=")]
+                label = f"here it is {spec}"
+                raise Fault(BATCH_AXIS(message, f".{option}", label=label, sizes=sizes, help=fix))
 
 
 class KeywiseTransform(Transform):
@@ -163,11 +151,11 @@ class KeywiseTransform(Transform):
 
     def changes(self, specs: Specs) -> dict[str, Spec]:
         """Returns the new spec of every key that the transform applies to."""
-        chosen = self.chosen(specs)
-        self.refuse_batch_axes(chosen[0], specs[chosen[0]])
+        leaves = self.chosen(specs)
+        self.refuse_batch_axes(leaves[0], specs[leaves[0]])
         changed: dict[str, Spec] = {}
         unfit: dict[str, UnfitError] = {}
-        for key in chosen:
+        for key in leaves:
             try:
                 changed[key] = self.apply(specs[key])
             except UnfitError as error:
@@ -181,11 +169,9 @@ def require_axes(spec: Spec, *names: str, option: str | None = None) -> None:
     """Raises UnfitError unless the spec has these feature axes, which `option` may have named."""
     for place, name in enumerate(names):
         if name not in spec.feature_names:
-            raise UnfitError(
-                f"it has no `{name}` axis",
-                suggest(name, spec.feature_names) if option else "name its axes in `shape`",
-                f"{option}.{place}" if option == "axes" else option,
-            )
+            fix = suggest(name, spec.feature_names) if option else "name its axes in `shape`"
+            at = f"{option}.{place}" if option == "axes" else option
+            raise UnfitError(f"it has no `{name}` axis", fix, at)
 
 
 def require_free(spec: Spec, name: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from shapewright.dataset.rows import DataFile, Rows
 from shapewright.diagnostics import Diagnostic, listing
-from shapewright.diagnostics.data_codes import UNVERIFIED
+from shapewright.diagnostics.run_codes import UNVERIFIED
 from shapewright.plan import COLUMNS, DataSource
 
 _ALIASES = {

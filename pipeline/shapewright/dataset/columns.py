@@ -11,7 +11,7 @@ from shapewright.dataset.conversion import Converter, first_row, to_array
 from shapewright.dataset.records import INTEGER_COLUMNS, METADATA, UNKNOWN, is_done
 from shapewright.dataset.rows import OBS_COLUMNS, DataFile, Rows, key_prefix, renaming_help
 from shapewright.diagnostics import Diagnostic, Fault, listing
-from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNVERIFIED
+from shapewright.diagnostics.run_codes import DATA_DIFFERS, UNVERIFIED
 from shapewright.envs.values import Array, WrongValueError
 from shapewright.plan import COLUMNS, DataSource
 from shapewright.shapes import Kind, Spec, Specs

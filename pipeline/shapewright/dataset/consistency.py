@@ -8,7 +8,7 @@ from shapewright.dataset.alignment import Alignment
 from shapewright.dataset.records import UNKNOWN, Records, RowError, Selection, equal_rows, is_done
 from shapewright.dataset.rows import key_prefix
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
+from shapewright.diagnostics.run_codes import ROWS_DIFFER, UNVERIFIED
 from shapewright.envs.values import Array, Column
 from shapewright.plan import DataSource
 from shapewright.shapes import Specs

@@ -9,8 +9,8 @@ import numpy as np
 
 from shapewright.envs.values import Array, Column, WrongValueError, as_array
 from shapewright.shapes import TIME, Axis, Kind, Spec, is_float
-from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
+from shapewright.shapes.spec import unnamed
 
 
 class Converter:

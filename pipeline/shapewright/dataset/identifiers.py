@@ -11,7 +11,7 @@ import numpy as np
 from shapewright.dataset.records import UNKNOWN, RowError
 from shapewright.dataset.rows import DataFile, Place, Rows
 from shapewright.diagnostics import Diagnostic, Fault, listing
-from shapewright.diagnostics.data_codes import ROWS_DIFFER, UNVERIFIED
+from shapewright.diagnostics.run_codes import ROWS_DIFFER, UNVERIFIED
 from shapewright.envs.values import Array
 
 _PLAIN_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")

@@ -20,8 +20,12 @@ from shapewright.dataset.identifiers import IdTable, check_empty_seats
 from shapewright.dataset.records import PLACE, Records, RowError
 from shapewright.dataset.rows import ABSENT_ROWS_VERSION, FORMAT_VERSION
 from shapewright.diagnostics import Diagnostic, Fault, listing
-from shapewright.diagnostics.data_codes import DATA_DIFFERS, ROWS_DIFFER, UNREADABLE_DATA
-from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics.run_codes import (
+    DATA_DIFFERS,
+    MACHINE_LACKS,
+    ROWS_DIFFER,
+    UNREADABLE_DATA,
+)
 from shapewright.envs.values import Array
 from shapewright.plan import DatasetHead, DataSource
 from shapewright.shapes import Specs

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shapewright.diagnostics import Code, Fault, Origin, listing
-from shapewright.diagnostics.data_codes import DATA_DIFFERS, UNREADABLE_DATA
-from shapewright.diagnostics.run_codes import MACHINE_LACKS
+from shapewright.diagnostics.run_codes import DATA_DIFFERS, MACHINE_LACKS, UNREADABLE_DATA
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import STATE, following, subtree, under
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.module_codes import NOT_TRAINED
+from shapewright.diagnostics.run_codes import NOT_TRAINED
 from shapewright.learning.context import LearnerContext
 from shapewright.learning.learner import ADDED, Learner, Part
 from shapewright.learning.optimiser import Optimiser

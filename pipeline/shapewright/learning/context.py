@@ -15,7 +15,7 @@ from shapewright.backend.trace import Trace
 from shapewright.component import Learning
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.module_codes import WRONG_LOSS
+from shapewright.diagnostics.run_codes import WRONG_LOSS
 from shapewright.learning.means import LossWeights
 from shapewright.learning.networks import GroupNetwork
 from shapewright.shapes import Spec

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shapewright.backend.collectives import differentiable_sum, sum_over_processes, world_size
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.module_codes import WRONG_LOSS
+from shapewright.diagnostics.run_codes import WRONG_LOSS
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.building import build
 from shapewright.component import Network
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.module_codes import WRONG_OUTPUT
-from shapewright.shapes.axis import Axis, describe
+from shapewright.diagnostics.run_codes import WRONG_OUTPUT
 from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
+from shapewright.shapes.spec import Axis, describe
 
 _NO_OVERRIDES: Mapping[Any, Any] = MappingProxyType({})
 

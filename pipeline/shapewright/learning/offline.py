@@ -14,8 +14,7 @@ from shapewright.backend.devices import CPU
 from shapewright.backend.tensors import Tree, Values, leaves, nest
 from shapewright.dataset.frames import Dataset
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.data_codes import DATA_DIFFERS
-from shapewright.diagnostics.run_codes import WRITE_REFUSED
+from shapewright.diagnostics.run_codes import DATA_DIFFERS, WRITE_REFUSED
 from shapewright.envs.values import Array
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.learners import Learners

@@ -19,8 +19,8 @@ from shapewright.backend.tensors import cloned
 from shapewright.backend.trace import Trace
 from shapewright.dataset.frames import Dataset
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.module_codes import WRONG_LOSS
 from shapewright.diagnostics.record import Warn, ignore
+from shapewright.diagnostics.run_codes import WRONG_LOSS
 from shapewright.learning.buffer import shares
 from shapewright.learning.learners import Learners, SourceRuns, load_learners
 from shapewright.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps

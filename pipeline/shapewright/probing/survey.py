@@ -19,12 +19,12 @@ from shapewright.envs.simulator import BatchSimulator, Simulator, TimeStep
 from shapewright.envs.values import Array, WrongValueError, as_array, flat_mask, pick
 from shapewright.registry import components
 from shapewright.shapes import Spec, is_float
-from shapewright.shapes.axis import unnamed
 from shapewright.shapes.bounds import without_huge_bounds
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import STATE, group_of, is_observation, nested
 from shapewright.shapes.rearranging import value_range
+from shapewright.shapes.spec import unnamed
 
 NO_SPACES = CANNOT_BUILD(
     "an env that gives arrays has no spaces to probe",

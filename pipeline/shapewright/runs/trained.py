@@ -16,9 +16,8 @@ from shapewright.config import Config
 from shapewright.config.merging import MISSING
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.data_codes import UNREADABLE_DATA
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import CANNOT_EXPORT, LOGGING_FAILED
+from shapewright.diagnostics.run_codes import CANNOT_EXPORT, LOGGING_FAILED, UNREADABLE_DATA
 from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components

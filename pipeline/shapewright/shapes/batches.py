@@ -1,31 +1,19 @@
 """Derives the specs of a batch, a buffer and a sample from the specs of one step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from shapewright.shapes.axis import AGENT, ENV, Axis
-from shapewright.shapes.keys import (
-    FLAGS,
-    INDEX,
-    NEXT,
-    STEPS,
-    VALID,
-    WEIGHT,
-    following,
-    group_of,
-    is_carried,
-    is_observation,
-    nested,
-    under,
-)
-from shapewright.shapes.spec import Spec, Specs
+from shapewright.shapes import keys
+from shapewright.shapes.keys import FLAGS, NEXT, following, group_of, is_carried, is_observation
+from shapewright.shapes.spec import AGENT, ENV, Axis, Spec, Specs
 
 
 def one_step(
-    declared: Specs, envs: Axis, roster: dict[str, Axis], *, turn_based: bool = False
+    declared: Specs, envs: Axis, groups: dict[str, Axis], *, turn_based: bool = False
 ) -> dict[str, Spec]:
     """Returns the specs of one env step, given one agent's declared specs and each group's axis."""
     specs: dict[str, Spec] = {}
-    for group, agents in roster.items():
+    for group, agents in groups.items():
         per_agent = {key: spec for key, spec in declared.items() if group_of(key) == group}
         per_agent[f"{group}.mask"] = Spec("binary", "bool")
         if turn_based:
@@ -44,22 +32,19 @@ def along(specs: Specs, time: Axis) -> dict[str, Spec]:
 
 def for_envs(specs: Specs, count: int) -> dict[str, Spec]:
     """Returns the specs with an `env` axis of size `count`."""
-    return {
-        key: spec.over(
-            *(replace(axis, size=count) if axis.name == ENV else axis for axis in spec.batch)
-        )
-        for key, spec in specs.items()
-    }
+    return _resized(specs, ENV, lambda _: count)
 
 
 def divided(specs: Specs, name: str, parts: int) -> dict[str, Spec]:
     """Returns the specs with the size of the batch axis `name` divided by `parts`."""
-    return {
-        key: spec.over(
-            *(replace(a, size=a.size // parts) if a.name == name else a for a in spec.batch)
-        )
-        for key, spec in specs.items()
-    }
+    return _resized(specs, name, lambda size: size // parts)
+
+
+def _resized(specs: Specs, name: str, new_size: Callable[[int], int]) -> dict[str, Spec]:
+    def resize(axis: Axis) -> Axis:
+        return replace(axis, size=new_size(axis.size)) if axis.name == name else axis
+
+    return {key: spec.over(*map(resize, spec.batch)) for key, spec in specs.items()}
 
 
 def with_next(specs: Specs) -> dict[str, Spec]:
@@ -78,7 +63,7 @@ def agent_axes(specs: Specs) -> dict[str, Axis]:
 
 def rewarded(specs: Specs) -> list[str]:
     """Returns the prefix of each reward key, such as `archers.`, or "" for a reward at the root."""
-    rewards = [key for key in specs if under(key, NEXT) and nested(key)[-1] == "reward"]
+    rewards = [key for key in specs if keys.under(key, NEXT) and keys.nested(key)[-1] == "reward"]
     # A key that also exists before the step is an observed leaf that happens to be called `reward`.
     bare = [key for reward in rewards if (key := reward.removeprefix(f"{NEXT}.")) not in specs]
     return [key.removesuffix("reward") for key in bare if not is_observation(key)]
@@ -110,9 +95,11 @@ class Sampling:
                 added[f"{group}.agent_index"] = Spec("categorical", "int64", classes=(axis.size,))
         if self.discounted:
             for prefix in rewarded(specs):
-                added[prefix + STEPS] = replace(specs[following(f"{prefix}reward")], dtype="int64")
+                reward = specs[following(f"{prefix}reward")]
+                added[prefix + keys.STEPS] = replace(reward, dtype="int64")
         if len(self.rows) > 1:
-            added[VALID] = Spec("binary", "bool")
+            added[keys.VALID] = Spec("binary", "bool")
         if self.weighted:
-            added |= {INDEX: Spec("continuous", "int64"), WEIGHT: Spec("continuous", "float32")}
+            added[keys.INDEX] = Spec("continuous", "int64")
+            added[keys.WEIGHT] = Spec("continuous", "float32")
         return self.over_rows({**specs, **added})

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from shapewright.shapes.axis import Axis
 from shapewright.shapes.keys import is_action_mask
-from shapewright.shapes.spec import Bound, Spec, Specs
+from shapewright.shapes.spec import Axis, Bound, Spec, Specs
 
 
 def can_be_padded(spec: Spec) -> bool:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from math import prod
 from typing import Any, cast
 
-from shapewright.shapes.axis import Axis
 from shapewright.shapes.dtypes import DType, common_dtype
-from shapewright.shapes.spec import Bound, Spec, compact_bound, paired_bounds
+from shapewright.shapes.spec import Axis, Bound, Spec, compact_bound, paired_bounds
 
 
 def merge(spec: Spec, start: int, stop: int, name: str) -> Spec:
@@ -49,9 +48,8 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
     if len({(part.dtype, part.byte_scale) for part in parts}) > 1:
         result = replace(result, byte_scale=None)
     is_alike = len({(part.kind, part.classes) for part in parts}) == 1
-    if len(parts) == 1 or (
-        is_alike and first.classes and (dim != -1 or first.kind == "categorical")
-    ):
+    keeps_classes = is_alike and first.classes and (dim != -1 or first.kind == "categorical")
+    if len(parts) == 1 or keeps_classes:
         return result
     if dim == -1 and first.is_index:
         rows = [p.classes * (p.shape[-1] if p.kind == "categorical" else 1) for p in parts]
@@ -62,9 +60,7 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
         return replace(result, kind="categorical", classes=(max(max(p.classes) for p in parts),))
     if all(part.kind != "continuous" for part in parts):
         return replace(result, kind="binary", classes=())
-    ranges = [
-        pair for part in parts for pair in paired_bounds(*value_range(retyped(part, result.dtype)))
-    ]
+    ranges = [paired_bounds(*value_range(retyped(part, result.dtype)))[0] for part in parts]
     lows, highs = zip(*ranges, strict=True)
     low, high = compact_bound([min(lows)]), compact_bound([max(highs)])
     return replace(result, kind="continuous", classes=(), low=low, high=high)

@@ -1,12 +1,13 @@
-"""The Spec describes one tensor. The checker predicts every shape from specs."""
+"""A Spec describes one tensor by its named axes. The checker predicts every shape from specs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf, prod
-from typing import Literal, Self
+from typing import Annotated, Final, Literal, Self
+
+from pydantic import Field
 
 from shapewright.diagnostics import Size
-from shapewright.shapes.axis import SCALAR, Axis, describe
 from shapewright.shapes.dtypes import DTYPES, DType
 
 Kind = Literal[
@@ -14,6 +15,42 @@ Kind = Literal[
 ]
 Bound = float | tuple[float, ...] | None
 """One limit for all elements, a limit for each entry of the last axis, or no limit."""
+
+ENV: Final = "env"
+TIME: Final = "time"
+AGENT: Final = "agent"
+BATCH: Final = "batch"
+"""The axis along the rows of a sample from the buffer."""
+
+BATCH_AXES: Final = (ENV, TIME, AGENT, BATCH)
+"""The axes that the pipeline adds. No spec declares them, and no transform may change them."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a tensor. Its role follows from its name, and is never guessed from its size."""
+
+    name: str
+    size: int
+    source: Annotated[str | None, Field(exclude=True)] = field(default=None, compare=False)
+    """The config key that set the size."""
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.size}"
+
+
+SCALAR: Final = Axis("scalar", 1)
+"""The trailing axis that TorchRL gives to rewards, values and done flags."""
+
+
+def describe(axes: Iterable[Axis]) -> str:
+    """Formats axes as `[env=16, agent=1]`."""
+    return f"[{', '.join(map(str, axes))}]"
+
+
+def unnamed(sizes: Iterable[int]) -> tuple[Axis, ...]:
+    """Returns axes called `dim0`, `dim1` and so on, for a shape without names."""
+    return tuple(Axis(f"dim{place}", int(size)) for place, size in enumerate(sizes))
 
 
 def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:

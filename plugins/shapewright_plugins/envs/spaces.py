@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright.shapes import DTYPES, Spec
-from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
-from shapewright.shapes.spec import compact_bound
+from shapewright.shapes.spec import compact_bound, unnamed
 from shapewright.simulation import NativeSpace
 
 MAPPINGS = (dict, Mapping)  # with `dict` first, `isinstance` mostly skips the slow abstract class

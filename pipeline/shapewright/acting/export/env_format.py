@@ -21,10 +21,9 @@ from shapewright.envs.simulator import ExternalEnvSimulator, NativeSpace, Simula
 from shapewright.envs.values import Array
 from shapewright.plan import Plan
 from shapewright.shapes import Spec
-from shapewright.shapes.axis import unnamed
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.padding import exists
-from shapewright.shapes.spec import paired_bounds
+from shapewright.shapes.spec import paired_bounds, unnamed
 
 
 class EnvFormat:

@@ -16,10 +16,10 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS, WRITE_REFUSED
 from shapewright.diagnostics.wording import in_bytes
 from shapewright.shapes import DTYPES, ENV, Axis, DType, Spec, Specs
-from shapewright.shapes.axis import unnamed
 from shapewright.shapes.batches import agent_axes, rewarded
 from shapewright.shapes.dtypes import declarable
 from shapewright.shapes.keys import NEXT, following, group_of
+from shapewright.shapes.spec import unnamed
 
 _DONE = following("done")
 

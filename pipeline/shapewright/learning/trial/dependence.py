@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.diagnostics import Diagnostic, Fault
-from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, MIXES_ROWS, NOT_DETERMINISTIC
+from shapewright.diagnostics.run_codes import DEAD_INFLUENCE, MIXES_ROWS, NOT_DETERMINISTIC
 from shapewright.learning.trial.operations import mixing_operation
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
 

@@ -11,7 +11,7 @@ from shapewright.acting.random_values import random_values
 from shapewright.backend import randomness
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
-from shapewright.diagnostics.module_codes import DEAD_INFLUENCE, NOT_TRAINED, WRONG_OUTPUT
+from shapewright.diagnostics.run_codes import DEAD_INFLUENCE, NOT_TRAINED, WRONG_OUTPUT
 from shapewright.learning.networks import build_network
 from shapewright.learning.trial.dependence import Dependence, check_determinism, refuse_mixing
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from shapewright.component import Network
 from shapewright.diagnostics import Fault, listing
-from shapewright.diagnostics.module_codes import WRONG_OUTPUT
+from shapewright.diagnostics.run_codes import WRONG_OUTPUT
 from shapewright.learning.networks import require_outputs
 from shapewright.learning.trial.operations import Operation, Recorder
 from shapewright.shapes import BATCH, Axis
