@@ -1,4 +1,4 @@
-# MAPPO for unlike agents: each has networks of its own, and they are updated one by one.
+# MAPPO for heterogeneous agents: each has its own networks, and they are updated one by one.
 type: ppo
 critic: centralised
 share_parameters: false

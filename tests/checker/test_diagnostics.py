@@ -3,6 +3,7 @@
 import pytest
 
 import shapewright
+import shapewright.preflight.checking
 from experiments import box, checked, clock, discrete, echo, only, written
 from shapewright import Fault
 from shapewright.registry import all_codes

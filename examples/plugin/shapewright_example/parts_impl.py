@@ -57,10 +57,10 @@ class BanditLearner(Learner):
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         group, metrics = self.context.group, {}
         for minibatch in sampler.epoch():
-            own, after = minibatch[group], minibatch["next", group]
-            pay = self.network.outputs(minibatch).gather(-1, own["action"][..., None])
+            agents, after = minibatch[group], minibatch["next", group]
+            pay = self.network.outputs(minibatch).gather(-1, agents["action"][..., None])
             error = pay - after["reward"]
-            losses = {"loss_pay": masked_mean(error[..., 0].square(), own["mask"].float())}
+            losses = {"loss_pay": masked_mean(error[..., 0].square(), agents["mask"].float())}
             self.context.trace_loss({"error": error, **losses})
             self.optimiser.step(losses)
             metrics["loss_pay"] = losses["loss_pay"].item()

@@ -92,14 +92,14 @@ def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> d
 
 def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
     """Returns a mask of whole episodes that make up about `share`, or else of the last frames."""
-    episode, wanted = starts.cumsum() - 1, share * len(starts)
+    episode, target = starts.cumsum() - 1, share * len(starts)
     lengths = np.bincount(episode)
     order = np.random.default_rng(seed).permutation(len(lengths))
-    order = order[lengths[order] <= 1.5 * wanted][: len(lengths) - 1]
-    misses = np.abs(lengths[order].cumsum() - wanted)
-    if len(order) and misses.min() <= wanted / 2:
+    order = order[lengths[order] <= 1.5 * target][: len(lengths) - 1]
+    misses = np.abs(lengths[order].cumsum() - target)
+    if len(order) and misses.min() <= target / 2:
         return np.isin(episode, order[: 1 + misses.argmin()])
-    return np.arange(len(starts)) >= len(starts) - int(wanted)
+    return np.arange(len(starts)) >= len(starts) - int(target)
 
 
 def _transformed_in_bulk(data: Dataset, learners: Learners) -> Iterator[dict[str, Tensor]]:

@@ -193,15 +193,15 @@ class RunArchive:
         """Removes the files of a run that failed at its start, except for edited copies of code."""
         if (folder := self.folder).has_begun:
             folder.remove_error()
-            borrowed = list(folder.path.glob(BORROWED_FILES))
-            stale = [folder.path / CONFIG, folder.path / PLAN, *filter(Path.is_file, borrowed)]
+            source_files = list(folder.path.glob(BORROWED_FILES))
+            stale = [folder.path / CONFIG, folder.path / PLAN, *filter(Path.is_file, source_files)]
             stale += filter(is_checkpoint, folder.checkpoints.glob(f"{0:09}.pt"))
             is_unedited = not trust.distrust_reason(folder)
             with naming_failure(folder.path):
                 for path in stale:
                     path.unlink(missing_ok=True)
                 if is_unedited:
-                    for copy in filter(copies.is_copy, [folder.code, *borrowed]):
+                    for copy in filter(copies.is_copy, [folder.code, *source_files]):
                         _remove_copy(copy)
         self._set_copy_aside(0, needs_code=needs_code)
 

@@ -84,7 +84,7 @@ def load_source_runs(
     from shapewright.backend import checkpoints
     from shapewright.learning.learners import Trained
 
-    borrowed = {}
+    source_runs = {}
     for name, key in runs.items():
         with blaming(key):
             source = _find(config, key, to_execute=True)
@@ -98,8 +98,8 @@ def load_source_runs(
                 if code:
                     folders = [path for path in plan.folders if not is_copy(path)]
                     plan = plan.with_folders([*folders, str(copy.with_suffix("").absolute())])
-            borrowed[name] = Trained(plan, state)
-    return borrowed
+            source_runs[name] = Trained(plan, state)
+    return source_runs
 
 
 def _find(config: Config, key: str, *, to_execute: bool) -> SourceRun:

@@ -54,8 +54,9 @@ def exported(
 
 def _as_pt2(program: Any, signature: Signature, metadata: str) -> tuple[bytes, Runner]:
     for graph in program.graph_module.modules():
-        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)  # it has the paths of this machine's source files
+        if isinstance(graph, torch.fx.GraphModule):
+            for node in graph.graph.nodes:
+                node.meta.pop("stack_trace", None)  # it has the paths of local source files
     torch.export.save(program, file := io.BytesIO(), extra_files={METADATA: metadata})
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
 

@@ -25,7 +25,7 @@ class Blueprint(Frozen):
     """The Plans that a follower builds, and the run's folder."""
 
     plan: Plan
-    borrowed: dict[str, Plan]
+    source_runs: dict[str, Plan]
     """The Plans of the runs that `init` and frozen policies name, by `source_key`."""
     folder: str
 
@@ -51,13 +51,13 @@ def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
         raise Fault(*verdict.diagnostics)
     keys = named_runs(verdict.plan.fixed_policies, verdict.plan.init)
     with config.locating():
-        borrowed = {
-            name: _verified(blueprint.borrowed[name], read_run(config, key))
+        source_runs = {
+            name: _verified(blueprint.source_runs[name], read_run(config, key))
             for name, key in keys.items()
-            if name in blueprint.borrowed
+            if name in blueprint.source_runs
         }
     plan = _verified(blueprint.plan, verdict.plan)
-    return Blueprint(plan=plan, borrowed=borrowed, folder=blueprint.folder)
+    return Blueprint(plan=plan, source_runs=source_runs, folder=blueprint.folder)
 
 
 def _verified(received: Plan, local: Plan) -> Plan:

@@ -48,20 +48,20 @@ class Followers:
         return self.rendezvous is not None
 
     def start(
-        self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, borrowed: SourceRuns
+        self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, source_runs: SourceRuns
     ) -> Mapping[str, Any] | None:
         """Makes the followers build their Trainers. Returns the leader's share of `saved`."""
         if not self.rendezvous:
             return saved
         self.rendezvous.exchange()
         size = self.rendezvous.member.size
-        plans = {name: trained.plan for name, trained in borrowed.items()}
+        plans = {name: trained.plan for name, trained in source_runs.items()}
         # Not as JSON, which would turn the integer keys of an env's arguments into text.
-        blueprint = Blueprint(plan=plan, borrowed=plans, folder=str(folder)).model_dump()
+        blueprint = Blueprint(plan=plan, source_runs=plans, folder=str(folder)).model_dump()
         for pipe in self.pipes:
             with suppress(BrokenPipeError), pipe:  # `send` reports a follower that has died
                 pipe.write(digest_of(blueprint))
-        states = {name: trained.state for name, trained in borrowed.items()}
+        states = {name: trained.state for name, trained in source_runs.items()}
         run = {"blueprint": blueprint, "states": states}
         for rank in range(1, size):
             send(run | {"saved": saved and saved_share(saved, rank, size)}, rank)
@@ -125,7 +125,9 @@ def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str,
     warnings: list[Diagnostic] = []
     with DeferredSignals() as signals, signals.refusing_exit(), ExitStack() as cleanup:
         states, plan, folder = message["states"], blueprint.plan.per_process(), blueprint.folder
-        runs = {name: Trained(source, states[name]) for name, source in blueprint.borrowed.items()}
+        runs = {
+            name: Trained(source, states[name]) for name, source in blueprint.source_runs.items()
+        }
         scratch = Path(folder) if Path(folder).is_dir() else None
         build = partial(Trainer, plan, Sink(), scratch, source_runs=runs, warn=warnings.append)
         trainer = cleanup.enter_context(build(saved=message.pop("saved")))
