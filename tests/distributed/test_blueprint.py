@@ -17,7 +17,7 @@ from shapewright.runs.distributed.blueprint import (
 
 
 def sent(*overrides):
-    return Blueprint(plan=plan_of(clock(), *overrides), borrowed={}, folder="run").model_dump()
+    return Blueprint(plan=plan_of(clock(), *overrides), source_runs={}, folder="run").model_dump()
 
 
 def accepted(dump):
@@ -51,10 +51,10 @@ def test_a_recipe_with_another_class_is_refused():
 def test_folders_come_from_the_followers_own_command():
     dump = sent()
     dump["plan"]["folders"] = dump["plan"]["env"]["source"]["folders"] = ("/elsewhere",)
-    dump["borrowed"]["init: other"] = dump["plan"]
+    dump["source_runs"]["init: other"] = dump["plan"]
     blueprint = accepted(dump)
     assert blueprint.plan.folders == blueprint.plan.env.source.folders == (str(Path.cwd()),)
-    assert blueprint.borrowed == {}
+    assert blueprint.source_runs == {}
 
 
 def test_numbers_and_the_device_are_the_leaders():

@@ -99,9 +99,10 @@ class YamlSource(ConfigSource):
         return bool(self.file(config_path) or self.tuned(config_path))
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        entry = self.entry(config_path)
+        if not (entry := self.entry(config_path)):
+            return []
         kinds = {}
-        for path in entry.iterdir() if entry else ():
+        for path in entry.iterdir():
             if path.is_dir():
                 kinds[path.stem] = ObjectType.GROUP
             elif path.suffix in SUFFIXES:
