@@ -32,7 +32,7 @@ MetricOf = Literal["auto", "team", "agent"]
 Missing = float | Literal["skip"] | None
 Goal = Literal["max", "min"]
 INFO_STAGE = "info"
-"""The stage of the values read from the env's `info`. A Plan that reads none lacks this stage."""
+"""The name of the stage that holds the specs of the values read from the env's `info`."""
 COLUMNS = (
     *("obs", "action_mask", "acting", "state"),
     *("new_obs", "new_action_mask", "new_acting", "new_state"),
@@ -52,7 +52,7 @@ class Stage(Frozen):
 
 
 class Step(Frozen):
-    """A planned transform, with the name of the stage that holds its output specs."""
+    """One transform in a Plan: its recipe, and the name of the stage with its output specs."""
 
     stage: str
     recipe: Recipe
@@ -61,26 +61,26 @@ class Step(Frozen):
 
 
 class ReplayPlan(Frozen):
-    """Which of the `transforms` are applied to a replay buffer's samples, not before it."""
+    """Which of the `transforms` run on a replay buffer's samples instead of before storing."""
 
     start: int
-    """The index of the first. The buffer stores that transform's input."""
+    """The index in `transforms` of the first such transform. The buffer stores its input."""
     frames: int
-    """How many consecutive observations those transforms need for one step."""
+    """How many consecutive observations those transforms need for a step, as in frame stacking."""
 
 
 class TwinPlan(Frozen):
     """The env's twin: a compiled simulator that replaces the env during training."""
 
     recipe: Recipe | None
-    """None if the twin does not support the config."""
+    """Builds the twin. None if the twin does not support the config."""
     lacks: str = ""
     """Says what the twin does not support, if `recipe` is None."""
     is_required: bool = False
 
 
 class InfoMetric(Frozen):
-    """A key to read from the env's `info`. `env.metrics` documents the fields."""
+    """A key of the env's `info` to log per episode. `reduce` turns its steps' values into one."""
 
     name: str
     reduce: Reduction
@@ -101,7 +101,7 @@ class EnvPlan(Frozen):
     is_plain: bool
     follows_device: bool
     gives_arrays: bool = False
-    """`EnvAdapter` documents this flag and the three above it."""
+    """Whether one `ArrayEnv` steps all envs. This flag and the three above copy `EnvAdapter`'s."""
     workers: int | Literal["auto"]
     timeout: float
     twin: TwinPlan | None = None
@@ -132,7 +132,7 @@ class DataSource(Frozen):
     files: dict[str, str]
     """The format of each file, by its absolute path."""
     readers: dict[str, Recipe]
-    """The reader of each format."""
+    """The recipe of each format's file reader, by the format's name."""
     policies: dict[str, str]
     actions: Literal["auto", "env", "normalised"]
     clip_actions: bool
@@ -140,12 +140,12 @@ class DataSource(Frozen):
     columns: dict[str, str] = Field(default={})
     ignore_columns: tuple[str, ...] = ("*",)
     check_continuity: bool = False
-    """This default and that of `ignore_columns` apply to older Plans that lack the fields."""
+    """Whether `new_obs` must match the next row's `obs`. False for old Plans without the field."""
     episode_end: Literal["terminated", "truncated"] | None = None
     needs_outcomes: bool = True
     """Whether the algorithm uses what followed each action: rewards, flags and `new_obs`."""
     time_limit: int | None = None
-    """The value of `env.time_limit`."""
+    """The step at which a recorded termination counts as a truncation, from `env.time_limit`."""
 
 
 class DatasetHead(NamedTuple):
@@ -199,17 +199,18 @@ class FixedPlan(Frozen):
     """The source run of a frozen policy, as written in the config."""
     run_group: str | None = None
     sample: bool | Literal["auto", "if_stochastic"] = False
-    """`auto` samples actions if that scored better than greedy actions in the source run."""
+    """Whether a frozen policy samples its actions. `auto`: if that scored better than greedy
+    actions in its source run. `if_stochastic`: if the policy is a stochastic one."""
     allow_other_wrappers: bool = True
 
     @property
     def source_key(self) -> str:
-        """The loaded source run's key. It has the section, since relative paths depend on that."""
+        """The id under which the source run is looked up once loaded, as in `policies: runs/a`."""
         return f"{self.key.partition('.')[0]}: {self.run}"
 
 
 class SelfPlayPlan(Frozen):
-    """The pool of opponent snapshots. The `self_play` section documents the fields."""
+    """The `self_play` options: which groups play against snapshots, and how those are kept."""
 
     groups: tuple[str, ...]
     pool: int
@@ -223,7 +224,7 @@ class InitPlan(Frozen):
     run: str
     """The source run, as written in the config."""
     groups: dict[str, str]
-    """Each group's name in the source run. That run may lack the group."""
+    """Maps each group here to the source run's group that it loads, if that run has it."""
 
     @property
     def source_key(self) -> str:
@@ -243,9 +244,9 @@ class EvalPlan(Frozen):
     policies: tuple[FixedPlan, ...] = ()
     """Fixed policies that override `Plan.policies` during evaluation."""
     rotates: bool = False
-    """Whether `policies` cover every self-play side, so the learner plays each side in turn."""
+    """Whether the learner is evaluated on each self-play side in turn, against `policies`."""
     replaced: tuple[str, ...] = ()
-    """The learning groups in which `policies` control every agent."""
+    """The learning groups that are not evaluated, because `policies` play all their agents."""
 
     @property
     def is_scored_by_wins(self) -> bool:
@@ -263,16 +264,16 @@ class Plan(Frozen):
     iterations: int
     stages: tuple[Stage, ...]
     env: EnvPlan | None
-    """None for `env.library: none`."""
+    """How the envs are made and stepped. None for an offline run with `env.library: none`."""
     transforms: tuple[Step, ...]
     collector: Recipe | None
     dataset: DatasetPlan | None
-    """Replaces the collector in an offline run, where a frame is one row of a sample."""
+    """The data that an offline run learns from. None if the run collects its own frames."""
     buffers: tuple[BufferPlan, ...]
     buffer_bytes: int
-    """The buffers' initial size. Each stored episode adds its final observation to that."""
+    """The buffers' total size in bytes at the start, without episodes' final observations."""
     sample_transforms: tuple[Step, ...]
-    """Applied to every sample and to the policy's inputs, so that training and acting agree."""
+    """The `buffer.transforms`. They are applied to each sample, and to the policy's inputs."""
     learning: dict[str, Learning]
     """How each group learns. A group that has only fixed policies has no entry."""
     evaluation: EvalPlan
@@ -288,7 +289,7 @@ class Plan(Frozen):
     self_play: SelfPlayPlan | None = None
     init: InitPlan | None = None
     distributed: DistributedPlan = Field(default_factory=DistributedPlan)
-    """All other counts in a Plan are totals over the processes."""
+    """How many processes train the run. The Plan's other counts are totals over all of them."""
 
     @property
     def groups(self) -> list[str]:
@@ -331,11 +332,14 @@ class Plan(Frozen):
 
     @property
     def infos(self) -> Specs:
-        """The keys `GROUP.info.NAME` of one step, for `env.metrics`."""
+        """The specs of the values read from the env's `info` at a step, by `GROUP.info.NAME`."""
         return next((stage.keys for stage in self.stages if stage.name == INFO_STAGE), {})
 
     def interval_elapsed(self, frames: int, every: int | None) -> bool:
-        """Returns whether the latest iteration crossed a multiple of `every`, or ended the run."""
+        """Returns whether a job with a period of `every` frames is due at `frames`.
+
+        Every job is due at the end of the run, also with `every=None`.
+        """
         return frames == self.total_frames or bool(every and frames % every < self.frames_per_batch)
 
     def specs(self, stage: str) -> Specs:

@@ -1,4 +1,4 @@
-"""Applies the shape rules of transforms in order, and decides which of them replay repeats."""
+"""Computes the specs after each transform, and picks the transforms to apply to replay samples."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ _EVERYTHING = ""
 
 @dataclass(frozen=True)
 class CheckedTransform:
-    """A valid transform, with its output specs."""
+    """A transform that passed its checks: its options, its entry in the Plan, its output specs."""
 
     transform: Transform
     step: Step
@@ -59,7 +59,7 @@ class TransformChain:
 
     @property
     def complete(self) -> bool:
-        """Whether the spec of every key is known."""
+        """Whether the spec of every key is known, because no transform or declaration failed."""
         return not self._unknown
 
     def check(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
@@ -122,7 +122,10 @@ class TransformChain:
 def plan_replay(
     findings: Findings, experiment: Experiment, transforms: list[CheckedTransform]
 ) -> ReplayPlan | None:
-    """Returns the transforms to apply to samples, or None if the buffer stores the final values."""
+    """Picks the `transforms` that run on replay samples instead of before storing them.
+
+    Samples are then normalised with the current statistics. Returns None if none is picked.
+    """
     key = "buffer.renormalize"
     normalisers = [i for i, checked in enumerate(transforms) if checked.transform.has_statistics]
     if experiment.offline or not (experiment.algorithms.gammas and normalisers):

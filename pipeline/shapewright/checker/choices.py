@@ -20,18 +20,18 @@ _PLACEHOLDER_GROUP = ""
 
 
 class Choice(NamedTuple, Generic[C]):
-    """A group's algorithm or model, with the sections that set it."""
+    """A group's algorithm or model, with the keys of the config sections that configure it."""
 
     component: C
     sections: tuple[str, ...]
-    """The section for all groups, followed by this group's own section if it has one."""
+    """Such as `("model",)`, or `("model", "model.groups.archers")` if the group has its own."""
 
     def at(self, option: str = "type") -> list[str]:
-        """Returns the config keys that can set an option."""
+        """Returns the option's key in each section, as in `algorithm.groups.archers.lr`."""
         return [f"{section}.{option}" for section in self.sections]
 
     def anchored(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Expands each relative `.option` key of a diagnostic into every section's key."""
+        """Returns the diagnostic with each relative key, such as `.lr`, put under each section."""
         keys = [k for section in self.sections[::-1] for k in diagnostic.within(section).keys]
         return replace(diagnostic, keys=tuple(dict.fromkeys(keys)))
 
@@ -39,7 +39,7 @@ class Choice(NamedTuple, Generic[C]):
 def read_choices(
     findings: Findings, family: type[C], section: str, groups: Collection[str], *extra_keys: str
 ) -> dict[str, Choice[C]]:
-    """Returns each group's component. `extra_keys` are allowed, but are read elsewhere."""
+    """Reads each group's algorithm or model from `section`, which may also hold `extra_keys`."""
     types = components(family)
     common = read_variant(findings, types, section, extra_keys=["groups", *extra_keys])
     if common is None:
@@ -60,7 +60,7 @@ def read_choices(
 
 
 def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | None:
-    """Returns the model set by `critic`, if any. It inherits the policy model's options."""
+    """Reads a group's `model.critic`, or None if unset. Its options default to the policy's."""
     critic, sections = model.component, []
     if "critic" in type(critic).model_fields:
         return None  # the plugin has an option of that name
@@ -78,7 +78,7 @@ def read_critic(findings: Findings, model: Choice[Model]) -> Choice[Model] | Non
 
 
 def read_learner(findings: Findings, algorithm: Choice[Algorithm]) -> Call | None:
-    """Returns the user's learner, if any. A group with another `type` does not inherit it."""
+    """Reads a group's `algorithm.learner`, the user's own learner class, or None if it has none."""
     config, call = findings.config, None
     if LearnerSection.model_fields.keys() & type(algorithm.component).model_fields:
         return None  # the plugin has its own option called `learner` or `args`

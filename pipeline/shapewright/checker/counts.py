@@ -27,7 +27,7 @@ _DEFAULT_BATCH_SIZE, _DEFAULT_SLICE, _DEFAULT_CAPACITY = 256, 16, 100_000
 
 @dataclass(frozen=True)
 class Counts:
-    """The batch axes of the stages, and the length of the run."""
+    """The sizes of a collected batch, the buffer and a sample, and the length of the run."""
 
     steps: Axis
     """The `time` axis of one collected batch."""
@@ -44,7 +44,7 @@ class Counts:
 
 
 def check_counts(findings: Findings, experiment: Experiment) -> Counts:
-    """Returns the counts of a run that collects its own frames."""
+    """Checks and returns the batch, buffer and sample sizes of an online run."""
     collector, buffer = experiment.collector, experiment.buffer
     on_policy = experiment.algorithms.on_policy
     envs, frames = collector.num_envs, collector.frames_per_batch
@@ -81,7 +81,7 @@ def check_counts(findings: Findings, experiment: Experiment) -> Counts:
 def check_offline_counts(
     findings: Findings, experiment: Experiment, dataset: DatasetSection, data: DatasetSummary
 ) -> Counts:
-    """Returns the counts of an offline run. A sample may be larger than the whole dataset."""
+    """Checks and returns the buffer and sample sizes of a run that learns from a dataset."""
     buffer, steps = experiment.buffer, data.steps
     minimum = max(steps, buffer.batch_size or 1, buffer.slice_len or 1, buffer.n_step)
     capacity = buffer.capacity or minimum
@@ -103,7 +103,7 @@ def check_offline_counts(
 
 
 def _sampling(findings: Findings, experiment: Experiment, usable: int, envs: int) -> Sampling:
-    """Checks and returns the layout of a sample from a buffer of `usable` frames."""
+    """Checks the sampler's options for a buffer of `usable` frames, and returns a sample's axes."""
     buffer, algorithms = experiment.buffer, experiment.algorithms
     on_policy = algorithms.on_policy and not experiment.dataset
     is_recurrent = algorithms.is_recurrent and not experiment.dataset
@@ -177,6 +177,6 @@ def _check_workers(findings: Findings, experiment: Experiment) -> None:
 
 
 def nearest_multiples(count: int, step: int) -> str:
-    """Lists the positive multiples of `step` just below and above `count`."""
+    """Returns the positive multiples of `step` around `count` as text, as in "`16` or `32`"."""
     below = count - count % step
     return listing(filter(None, (below, below + step)), "or")

@@ -29,20 +29,20 @@ HeadReader = Callable[[DataSource, Specs], DatasetHead]
 
 @dataclass(frozen=True)
 class DatasetSummary:
-    """A dataset's files, its length, which may be an estimate, and its stored specs."""
+    """What the checker learnt of a dataset: its files, their specs, and its (estimated) length."""
 
     source: DataSource | None
     steps: int = _UNREAD_STEPS
     is_counted: bool = False
     specs: dict[str, Spec] = field(default_factory=dict)
     remark: str | None = None
-    """Tells the user how much of the dataset was read."""
+    """A line for the user, such as "read all 500 steps of the dataset"."""
 
 
 def inspect_dataset(
     findings: Findings, experiment: Experiment, read_head: HeadReader | None, steps: int | None
 ) -> DatasetSummary:
-    """Finds the dataset's files, and compares their first rows with the specs."""
+    """Finds the dataset's files and checks their first rows. `steps` is its length, if known."""
     source = _data_source(findings, experiment, experiment.dataset) if experiment.dataset else None
     data = DatasetSummary(source)
     if source is None or not experiment.specs_are_valid:
@@ -165,7 +165,7 @@ def _find_files(findings: Findings, section: DatasetSection) -> tuple[str, list[
 
 
 def _data_files(findings: Findings, path: Path, format_name: str | None) -> list[Path]:
-    """Returns the data files under `path`. Names that start with `.` or `_` are metadata."""
+    """Returns the data files in the folder `path`, or `path` itself if it is a file."""
     if not path.is_dir():
         return [path]
     formats, entries = components(DatasetFormat), list(path.rglob("*"))

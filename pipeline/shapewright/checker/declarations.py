@@ -44,7 +44,7 @@ def declared_specs(
     env: EnvSection | None,
     adapter: EnvAdapter | None,
 ) -> dict[str, Spec]:
-    """Returns the valid specs by key, without batch axes. A padded action gets a mask."""
+    """Reads `specs` into one agent's specs by dotted key, without batch axes or invalid specs."""
     specs: dict[str, Spec] = {}
     for group in groups:
         section = f"specs.{group}"
@@ -74,7 +74,7 @@ def declared_specs(
 
 
 def _unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
-    """Returns the actions without bounds that mean "no limit", and reports ambiguous bounds."""
+    """Returns the action specs without bounds of ±1e9 or beyond. One of 1e6 to 1e9 is an error."""
     actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
     for key, action in actions.items():
         if (unbounded := without_huge_bounds(action, PERHAPS_NO_LIMIT)) != action:
@@ -87,7 +87,7 @@ def _unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
 
 
 def declared_observations(findings: Findings, dims: Dims, section: str) -> dict[str, Spec]:
-    """Returns the specs declared in another section, such as a transform's, by relative key."""
+    """Reads the observation specs at a config key such as `transforms.0.output`, by dotted name."""
     leaves: dict[str, Spec] = {}
     for name in findings.read_mapping(section) or ():
         leaves |= _read_leaves(findings, dims, name, nests=True, root=section)
@@ -110,7 +110,7 @@ def _read_spec(findings: Findings, dims: Dims, section: str) -> Spec | None:
 def _read_leaves(
     findings: Findings, dims: Dims, key: str, nests: bool, root: str = "specs"
 ) -> dict[str, Spec]:
-    """Reads a spec, or a nested mapping of specs if `nests` allows one."""
+    """Reads the specs at `root.key` into a flat dict. `nests` allows a mapping of several specs."""
     section = f"{root}.{key}"
     written = findings.config.value(section)
     if isinstance(written, dict) and written and all(isinstance(v, dict) for v in written.values()):

@@ -1,4 +1,4 @@
-"""Named sizes, and the shapes that are written with them."""
+"""Evaluates the named sizes of the `dims` section, and the shapes that use those names."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _MAX_DEPTH = 32
 
 
 class Lookup(Options):
-    """A dim that depends on an env argument."""
+    """An entry of `dims` whose size is looked up by the value of an env argument."""
 
     by: str
     """The name of the argument in `env.args`."""
@@ -45,7 +45,7 @@ class UnknownSizeError(Exception):
 
 
 class Dims:
-    """The config's named sizes. Each is evaluated on first use, so an unused dim cannot fail."""
+    """The named sizes of the `dims` section. Each is evaluated when a shape first uses it."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -55,7 +55,7 @@ class Dims:
         self._refuse_typos()
 
     def size(self, text: object, key: str) -> int:
-        """Evaluates the size `text`, which the config has at `key`."""
+        """Evaluates a size, such as `8` or `2 * entity`. Errors point at the config key `key`."""
         if isinstance(text, float) and text.is_integer():
             text = int(text)
         if isinstance(text, bool) or not isinstance(text, int | str):
@@ -132,7 +132,7 @@ class Dims:
         return self._sizes[name]
 
     def _bad_terms(self, key: str) -> list[str]:
-        """Returns the keys that a formula interpolates whose values are not whole numbers."""
+        """Returns the `${...}` keys in the formula at `key` that do not hold a whole number."""
         config = self._findings.config
         terms = {term: config.value(term) for term in config.sources(key)[1:]}
         return [k for k, v in terms.items() if not k.startswith("dims.") and not str(v).isdecimal()]
@@ -153,7 +153,7 @@ class Dims:
         return lookup.sizes[entry], f"{key}.sizes.{entry}"
 
     def _refuse_typos(self) -> None:
-        """Reports an unused dim that an override added, or that resembles an earlier dim."""
+        """Reports an unused dim as a typo, if an override added it or it resembles a used one."""
         config = self._findings.config
         texts = [value for _, value in walk(config.written.tree, "") if isinstance(value, str)]
         words = set(re.findall(r"\w+", " ".join(texts)))

@@ -50,7 +50,7 @@ def _info_metrics(env: EnvSection) -> Iterator[InfoMetric]:
 
 
 def info_stage(env: EnvPlan, step: Specs) -> Iterator[Stage]:
-    """Yields the stage of `env.metrics` and `env.outcome`, if either is set."""
+    """Yields the stage with the specs of the values read from the env's `info`, if any."""
     keys = {
         info_key(group, metric.name): _INFO_SPEC.over(*step[f"{group}.mask"].batch)
         for group in agent_axes(step)
@@ -67,7 +67,7 @@ def _plan_twin(
     adapter: EnvAdapter,
     source: EnvSource,
 ) -> TwinPlan | None:
-    """Plans the env's twin. A missing twin is an error only with `env.compiled: true`."""
+    """Plans the twin to train on. Returns None if the env has no twin, or `env.compiled` is off."""
     if env.compiled is False:
         return None
     twin, is_required, step = adapter.twin(source), env.compiled is True, experiment.step_specs

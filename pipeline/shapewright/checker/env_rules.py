@@ -93,7 +93,7 @@ class _ProbedEnvSection(EnvSection):
 
 
 def env_source(config: Config) -> tuple[str | None, EnvSource]:
-    """Reads only the `env` section, for `probe`. Returns the library, if set, and the env."""
+    """Reads only the `env` section. Returns `env.library` (or None), and how to make the env."""
     findings = Findings(config)
     if env := read_options(findings, _ProbedEnvSection, "env"):
         _check_name(findings, env)
@@ -126,7 +126,7 @@ def _check_name(findings: Findings, env: EnvSection) -> None:
 
 
 class _Overrides:
-    """Finds the keys that were overridden after the config layer that declared the specs."""
+    """Tells which keys were set by a later file or override than the one that declared `specs`."""
 
     def __init__(self, config: Config, groups: dict[str, Axis]) -> None:
         self._config = config
@@ -142,7 +142,7 @@ class _Overrides:
         return bool(settings) and earlier[-1:] != [settings[-1].value]
 
     def is_followed(self, key: str, *sections: str) -> bool:
-        """Returns whether one of `sections` was set in the same layer as `key`, or a later one."""
+        """Returns whether the file or override that set `key`, or a later one, set `sections`."""
         layer = self._config.history(key)[-1].layer
         return any(s.layer >= layer for name in sections for s in self._config.history(name))
 
@@ -183,7 +183,7 @@ def _check_arguments(findings: Findings, env: EnvSection, overrides: _Overrides)
 
 
 def _check_alias(findings: Findings, key: str) -> bool:
-    """Returns whether an argument overrides a `${...}` alias, and checks that both still agree."""
+    """Returns whether `key` was once `${OTHER}`. It is an error if it now differs from OTHER."""
     config = findings.config
     for setting in config.history(key)[:-1]:
         if isinstance(setting.value, str) and (alias := ALIAS.fullmatch(setting.value)):

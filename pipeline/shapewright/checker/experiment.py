@@ -16,15 +16,15 @@ from shapewright.tracking.settings import UNSET_MODE, LoggerSection, wandb_objec
 
 
 class Experiment:
-    """A config's sections. Defaults replace an invalid one, so that later rules can still run."""
+    """A config's sections, each validated on its own. An invalid option gets its default."""
 
     def __init__(self, findings: Findings) -> None:
         self.top = read_or_default(findings, sections.TopLevel, "", *sections.SECTIONS)
         self.env = env = read_options(findings, sections.EnvSection, "env")
-        """None if the section is invalid."""
+        """The `env` section, or None if it is invalid."""
         groups = read_groups(findings, env)
         self.adapter = check_env(findings, env, groups) if env else None
-        """None if the run has no env."""
+        """The adapter of `env.library`, or None if the run has no env."""
         self.dims = Dims(findings)
         declared = declared_specs(findings, self.dims, groups, env, self.adapter)
 

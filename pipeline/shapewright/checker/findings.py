@@ -1,4 +1,4 @@
-"""Collects diagnostics so that each cause gives one message. Holds the codes that rules share."""
+"""Collects a config's diagnostics, one for each cause, and defines codes that many rules use."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -42,16 +42,16 @@ UNUSED = Code(
 
 
 class Findings:
-    """The diagnostics of one config.
+    """Collects the diagnostics of one config, and remembers which values are invalid ("unknown").
 
-    An invalid value is marked as unknown, and later diagnostics about that value are dropped.
+    Later diagnostics about an invalid value are dropped, so that one cause gives one message.
     """
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.diagnostics = [config.locate(problem) for problem in config.resolved.problems]
         self.defaults: dict[str, dict[str, Any]] = {}
-        """The defaults of every section read so far, which the Plan records."""
+        """The option defaults of each section read so far, for `Plan.defaults`."""
         self._unknown = set(config.resolved.broken)
 
     @property
@@ -59,7 +59,7 @@ class Findings:
         return has_errors(self.diagnostics)
 
     def add(self, diagnostic: Diagnostic) -> None:
-        """Reports a diagnostic, unless it is a duplicate or concerns an unknown value."""
+        """Records a diagnostic, unless it is a duplicate or concerns a value marked as invalid."""
         if any(map(self.is_unknown, diagnostic.keys)):
             return
         located = self.config.locate(diagnostic)
@@ -67,7 +67,7 @@ class Findings:
             self.diagnostics.append(located)
 
     def reject(self, diagnostic: Diagnostic) -> None:
-        """Reports a diagnostic, and marks the value at its first key as unknown."""
+        """Records a diagnostic and marks its first key invalid, which silences later ones on it."""
         self.add(diagnostic)
         self.mark_unknown(diagnostic.keys[0])
 
@@ -80,7 +80,7 @@ class Findings:
         return any(under(source, unknown) for source in sources for unknown in self._unknown)
 
     def is_valid(self, section: str) -> bool:
-        """Returns whether no value in a section is unknown."""
+        """Returns whether no value in a config section has been marked as invalid."""
         inside = self.config.canonical(section)
         return not self.is_unknown(section) and not any(under(k, inside) for k in self._unknown)
 

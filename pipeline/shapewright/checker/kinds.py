@@ -35,14 +35,14 @@ class Declared(Options):
 
 class _Paddable(Declared):
     agent_sizes: _Sizes | None = None
-    """Each agent's true length of the last axis, or number of classes. The rest is padding."""
+    """Each agent's real length of the last axis, or number of classes. The rest is padding."""
 
     def padded(self, spec: Spec, dims: Dims, key: str) -> Spec:
         return replace(spec, agent_sizes=_sizes(self.agent_sizes or (), dims, f"{key}.agent_sizes"))
 
 
 class Continuous(_Paddable):
-    """A Box."""
+    """An array of numbers with optional bounds, like Gymnasium's `Box`."""
 
     shape: tuple[ShapeItem, ...]
     """The axes. Each is a name from `dims`, an integer, or `{name: size}`."""
@@ -75,14 +75,14 @@ class Continuous(_Paddable):
 
 
 class Categorical(_Paddable):
-    """A Discrete: the index of one class."""
+    """The index of one of `n` classes, like Gymnasium's `Discrete`."""
 
     n: SizeText
     """The number of classes."""
     start: Annotated[int, Field(ge=-(2**31), le=2**31)] = 0
     """The index of the first class."""
     shape: tuple[ShapeItem, ...] = ()
-    """The shape, if the value is an array of indices."""
+    """The axes, if the value is an array of indices. By default it is a single index."""
     dtype: DType = "int64"
     """The element type."""
 
@@ -94,7 +94,7 @@ class Categorical(_Paddable):
 
 
 class MultiCategorical(Declared):
-    """A MultiDiscrete: several indices."""
+    """Several indices, each with its own number of classes, like Gymnasium's `MultiDiscrete`."""
 
     nvec: _Sizes
     """The number of classes of each index."""
@@ -135,7 +135,7 @@ class MultiOneHot(Declared):
 
 
 class Binary(Declared):
-    """A MultiBinary, or a mask."""
+    """An array of zeros and ones, like Gymnasium's `MultiBinary` or an action mask."""
 
     shape: tuple[ShapeItem, ...]
     """The axes. Each is a name from `dims`, an integer, or `{name: size}`."""

@@ -36,10 +36,10 @@ class AlgorithmChoices:
         self.teams = tuple(g for g, algorithm in algorithms.items() if algorithm.pools_rewards)
         uses_outcomes = any(algorithm.needs_outcomes for algorithm in algorithms.values())
         self.needs_outcomes = uses_outcomes or any(self._learners.values())
-        """Whether rewards and next observations are needed. A user's learner may read anything."""
+        """Whether any learner reads rewards and next observations. A user's is assumed to."""
 
     def check_compatibility(self, step: Specs, buffer: BufferSection, frames: int) -> bool:
-        """Runs the checks that do not depend on the transforms, and returns whether all passed."""
+        """Returns whether each algorithm fits its action, model, buffer and a run of `frames`."""
         problems: list[Diagnostic] = []
         for group, algorithm in self._algorithms.items():
             if action := step.get(f"{group}.action"):
@@ -108,13 +108,13 @@ class AlgorithmChoices:
         return learning.replace(networks=networks, learner=learner, statistics=None)
 
     def _defining_section(self, model: Choice[Model]) -> str:
-        """Returns the last of a model's sections that sets its `type` or `target`."""
+        """Returns the most specific config section that sets the model's `type` or `target`."""
         value = self._findings.config.value
         named = [s for s in model.sections if dict(children(value(s))).keys() & {"type", "target"}]
         return named[-1] if named else "model"
 
     def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:
-        """Warns of an option that a second option disables, unless the second was set later."""
+        """Warns of a set option that another one disables, unless a later override did that."""
         layer = self._findings.config.layer
         for option, other in choice.component.overruled.items():
             if max(map(layer, choice.at(option))) >= max(0, *map(layer, choice.at(other))):
@@ -210,6 +210,6 @@ def _against_network(model: Model, network: Network, group: Group) -> Iterator[D
 
 
 def _algorithms_that(fits: Callable[[type[Algorithm]], bool]) -> str:
-    """Lists the presets of the algorithms that satisfy `fits`, for a help text."""
+    """Returns the names of the algorithms that satisfy `fits`, as in "`ippo` or `mappo`"."""
     algorithms = [algo for algo in components(Algorithm).values() if fits(algo)]
     return listing([name for algo in algorithms for name in algo.presets or [algo.name]], "or")

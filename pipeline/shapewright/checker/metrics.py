@@ -75,7 +75,7 @@ def metric_names(plan: Plan) -> list[str]:
 
 
 def _with_opponents(group: str, names: list[str], fixed: set[str], is_contest: bool) -> list[str]:
-    """Adds the win rates and the fixed agents' metrics. `fixed` are the groups with such agents."""
+    """Returns a group's metric `names`, plus any win rates and metrics of its fixed agents."""
     of_fixed = [f"{FIXED}/{name}" for name in names] if group in fixed else []
     return [*names, *of_fixed, *(RATES if fixed or is_contest else ())]
 
@@ -87,7 +87,7 @@ def natural_goal(score: str | None) -> Goal | None:
 
 
 def score_names(plan: Plan) -> list[str]:
-    """Returns the metrics whose mean is the score. There may be none."""
+    """Returns the metrics that are averaged into the run's score: `eval.score`, or the default."""
     if plan.evaluation.score:
         return [plan.evaluation.score]
     logged = set(metric_names(plan))

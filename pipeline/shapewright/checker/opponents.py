@@ -34,7 +34,7 @@ class Random(Options):
 
 
 class Scripted(Target):
-    """Calls `target(observation, action_mask)` for one agent. A class is built for each episode."""
+    """Acts with your `target(observation, action_mask)`. A class is built anew for each episode."""
 
 
 class FromRun(Options):
@@ -47,7 +47,7 @@ class FromRun(Options):
     group: str | None = None
     """The group in that run whose policy is used. By default the group of the same name."""
     sample: Literal["auto"] | StrictBool = "auto"
-    """Whether actions are sampled or greedy. `auto` uses whichever scored better in that run."""
+    """`true` samples actions, `false` acts greedily, `auto` does what scored better in that run."""
     allow_other_wrappers: bool = False
     """Allows `env.wrappers` to differ from those that the policy was trained with."""
 
@@ -110,7 +110,7 @@ class PolicyAssignment:
             yield FixedPlan(type=entry["type"], key=key, group=group, agent=agent, **fields)
 
     def _group_of(self, section: str, name: str) -> str | None:
-        """Returns the group that `name` is or belongs to. None if it is unknown or empty."""
+        """Returns the group of `name`, a group's or an agent's name. None if unknown or empty."""
         if name in self._group_names or self._env is None or not self._findings.is_valid("agents"):
             return name if name in self._groups else None
         globs, is_numbered = agent_patterns(self._env, self._groups), name[-1:].isdecimal()

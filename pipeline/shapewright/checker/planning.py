@@ -30,9 +30,9 @@ class Verdict:
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None = None
     logger: LoggerSection | None = None
-    """Kept out of the Plan, which is logged, because it may hold environment variables."""
+    """The `logger` section. It is kept out of the logged Plan, since it may hold secrets."""
     remark: str | None = None
-    """Tells the user how much of the dataset was read."""
+    """A line for the user, such as "read all 500 steps of the dataset"."""
 
 
 def plan_config(

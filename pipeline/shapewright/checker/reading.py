@@ -40,9 +40,10 @@ def read_options(
     extra_keys: Iterable[str] = (),
     base: Options | None = None,
 ) -> T | None:
-    """Validates a section. Invalid options fall back to defaults, so that other rules can run.
+    """Parses the config section at `key` into `model`. Returns None if it cannot be parsed.
 
-    `extra_keys` are allowed but not read. `base` supplies the options that the section omits.
+    An invalid option is reported and gets its default, so that other rules can run. `extra_keys`
+    are allowed but not read. `base` supplies the options that the section omits.
     """
     written = findings.read_mapping(key)
     if written is None:
@@ -70,7 +71,7 @@ def read_options(
 
 
 def read_or_default(findings: Findings, model: type[T], key: str, *extra_keys: str) -> T:
-    """Validates a section that has no required option. An invalid section gives the defaults."""
+    """Parses a section whose options all have defaults, and returns those if it is invalid."""
     return read_options(findings, model, key, extra_keys=extra_keys) or model()
 
 
@@ -83,9 +84,10 @@ def read_variant(
     extra_keys: Iterable[str] = (),
     base: T | None = None,
 ) -> T | None:
-    """Reads a section whose `type` or `kind` selects its model from `choices`.
+    """Parses the section at `key` into the class of `choices` that its option `by` names.
 
-    The section inherits from `base`, unless it names another type or its own `target`.
+    Omitted options come from `base`, unless the section names another type or its own `target`.
+    Returns None if the section cannot be parsed.
     """
     written = findings.read_mapping(key)
     if written is None:
@@ -115,7 +117,7 @@ def choose(findings: Findings, choices: Mapping[str, type[T]], key: str) -> type
 
 
 def pinned_defaults(findings: Findings, model: type[Options], key: str) -> dict[str, Any]:
-    """Returns the defaults that changed since a stored run began. Records all for the Plan."""
+    """Returns a stored run's old defaults for the section, where they differ from today's."""
     if issubclass(model, Component):
         key = f"{'transforms' if issubclass(model, Transform) else key.split('.')[0]}.{model.name}"
     elif name := getattr(model, "defaults_key", None):
@@ -164,7 +166,7 @@ def _report(
 
 
 def _accepted_words(annotation: Any, error: ErrorDetails) -> Iterable[str]:
-    """Returns the words that would have avoided an error in a value of this type."""
+    """Returns the words that the option in `error` accepts, such as `true`, to suggest one."""
     if error["type"].startswith("bool_"):
         return ["true", "false"]
     if error["type"] != "literal_error":

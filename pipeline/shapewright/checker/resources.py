@@ -49,12 +49,12 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 
 def launched_as(processes: int, per_machine: int) -> AbstractContextManager[None]:
-    """Makes checks in the block use a launcher's process count, unless the config sets 1."""
+    """Makes checks in the block assume the processes that `torchrun` or Slurm has started."""
     return _setting(_launch, _Launch(processes, per_machine) if processes > 1 else None)
 
 
 def on_another_machine(gib: float | None) -> AbstractContextManager[None]:
-    """Makes checks in the block use a cluster job's memory limit. None means no limit."""
+    """Makes checks in the block assume `gib` GiB of memory, as in a cluster job. None: no limit."""
     return _setting(_job_bytes, gib * 2**30 if gib else inf)
 
 
@@ -92,14 +92,14 @@ def check_distributed(
 
 
 def _nearest_divisors(count: int, processes: int) -> str:
-    """Lists the divisors of `count` just below and above `processes`."""
+    """Returns the divisors of `count` around `processes` as text, as in "`2` or `4`"."""
     fewer, more = range(processes, 0, -1), range(processes, MOST_PROCESSES + 1)
     divisors = (next((n for n in side if not count % n), None) for side in (fewer, more))
     return listing(filter(None, divisors), "or")
 
 
 def check_memory(findings: Findings, plan: Plan, *, is_on_disk: bool) -> None:
-    """Checks host memory only, since the GPU's memory is not known until the run starts."""
+    """Warns if the buffer, a batch and the self-play pool would not fit in the machine's RAM."""
     memory, is_on_gpu = _job_bytes.get() or machine.memory(), plan.device.startswith("cuda")
     if not memory or (is_on_gpu and plan.env and plan.env.follows_device):
         return
@@ -133,7 +133,7 @@ def check_memory(findings: Findings, plan: Plan, *, is_on_disk: bool) -> None:
 
 
 def _snapshot_bytes(plan: Plan, groups: tuple[str, ...]) -> int:
-    """Returns a lower bound on a snapshot's size, without target networks and user modules."""
+    """Returns a lower bound on the bytes of one self-play snapshot of these groups' networks."""
     agents, weights = plan.group_sizes, 0
     for group in groups:
         learning = plan.learning[group]

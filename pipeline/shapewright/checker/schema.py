@@ -75,7 +75,7 @@ def experiment_schema() -> Schema:
 
 
 def documentation(model: type[Options]) -> dict[str, str]:
-    """Returns each field's docstring. pydantic could extract them, but would slow every start."""
+    """Returns the docstring under each of the model's fields, by field name."""
     docstrings: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Options):

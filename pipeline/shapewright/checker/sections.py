@@ -1,4 +1,4 @@
-"""The schema of the sections that are not components."""
+"""The pydantic models of the config sections that have fixed options, such as `collector`."""
 
 from typing import Annotated, Any, Literal
 
@@ -23,9 +23,9 @@ class TopLevel(Options):
     device: Device = "auto"
     """The networks' device: `cpu`, `cuda`, `cuda:N`, or `auto`, which uses CUDA if available."""
     code: Literal["copy", "current"] = "copy"
-    """Whether this command uses the run's saved copy of your modules, or your current files."""
+    """Whether a stored run imports its saved `copy` of your modules, or your `current` files."""
     free_variables: tuple[str, ...] = ()
-    """Environment variables, such as a token, whose values may change and do not affect results."""
+    """Environment variables, such as a token, that may differ when a stored run is used again."""
 
 
 class _BuildOptions(Options):
@@ -36,13 +36,14 @@ class _BuildOptions(Options):
     id: str | None = None
     """The env's id in that library's registry."""
     target: str | None = None
-    """An env factory, as `module.callable` or `module.Class.method`. It may be next to FILE."""
+    """Your env factory, as `module.callable` or `module.Class.method`. The module is installed, or
+    lies beside the experiment file."""
     args: dict[str, Any] | None = None
     """Keyword arguments for the env."""
     wrappers: tuple[dict[str, Any], ...] = ()
     """Wrappers, each `{target: module.Class, args: {...}}`. `specs` describe the wrapped env."""
     shape_free_args: tuple[str, ...] = ()
-    """Arguments that change no shape, and so can be overridden without a warning."""
+    """Names in `env.args` that change no shape, and so can be overridden without a warning."""
     turn_based: bool = False
     """Whether agents move one at a time, as in PettingZoo's AEC API. A frame is then one move."""
     groups: dict[str, str | tuple[str, ...]] | None = None
@@ -58,13 +59,13 @@ class MetricOptions(Options):
     """The optional settings of an entry of `env.metrics`."""
 
     of: MetricOf = "auto"
-    """Whom the metric describes. `auto` means `team` if all living agents always agree on it."""
+    """Whether the value is the team's or each agent's. `auto`: `team` if living agents agree."""
     missing: Missing = None
     """The value for an episode that lacks the key, or `skip`. By default the run stops."""
 
 
 class MetricEntry(MetricOptions):
-    """The long form of an entry of `env.metrics`."""
+    """An entry of `env.metrics` that is written as a mapping: `{reduce, of, missing}`."""
 
     reduce: Reduction
     """How the per-step values are reduced to one value per episode."""
@@ -80,9 +81,11 @@ class _LogOptions(Options):
     agent_returns: bool = False
     """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
     individual_rewards: bool = False
-    """Declares that each agent has its own reward, even if the rewards happen to be equal."""
+    """Whether the logged `return` is always the agents' mean. Otherwise, rewards that are equal
+    for all living agents count as one team reward."""
     sides: dict[str, tuple[str, ...] | str] | Literal["auto"] | None = "auto"
-    """Each side's groups, agents or globs. Unlike `null`, `auto` also infers sides from names."""
+    """Maps each side's name to its groups, agents or globs. By default opposing groups are sides.
+    Unlike `null`, `auto` also splits a lone group by agent names, such as `red_0` and `blue_0`."""
     outcome: Annotated[str, Field(min_length=1)] | None = None
     """A key of `info` with an agent's result: above 0 a win, 0 a draw, below 0 a loss."""
 
@@ -101,14 +104,14 @@ class LearnerSection(Options):
 
 
 class SelfPlaySection(Options):
-    """The `self_play` section: one side learns, and an earlier snapshot plays the others."""
+    """The `self_play` section: the learner plays against snapshots of its earlier self."""
 
     pool: Annotated[int, Field(ge=1, le=1000)] = 8
     """How many of the newest snapshots are kept."""
     every: Count = 20000
     """Frames between snapshots. The first snapshot is the initial policy."""
     latest: Fraction = 0.5
-    """The probability that the current policy plays, and learns from, all sides of an episode."""
+    """The fraction of episodes in which the current policy plays all sides, with no snapshot."""
     groups: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """The groups that take part. By default all that learn. `env.sides` defines the sides."""
 
@@ -119,7 +122,7 @@ class InitSection(Options):
     run: Annotated[str, Field(min_length=1)]
     """A run's folder or a checkpoint. A relative path is resolved like `dataset.path`."""
     groups: dict[str, str | None] | None = None
-    """Maps a group to its name in that run, or to `null` to train the group from scratch."""
+    """Maps a group here to the source run's group to load, or to `null` to start from scratch."""
 
 
 class CollectorSection(Options):
@@ -132,7 +135,7 @@ class CollectorSection(Options):
     total_frames: Count = 122880
     """Frames in the whole run, rounded up to whole batches."""
     workers: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
-    """Processes that step the envs. `auto` starts one per core, unless the run is short."""
+    """How many processes step the envs. `auto` starts one per core, unless the run is short."""
     timeout: Annotated[float, Field(gt=0, le=10**6)] = 300
     """The time limit in seconds for a worker to step or reset its envs, also in evaluation."""
 
@@ -141,13 +144,13 @@ class DatasetSection(Options):
     """The `dataset` section: recorded steps to learn from."""
 
     path: Annotated[str, Field(min_length=1)]
-    """A file, folder or glob. It is relative to FILE's folder, or else the working directory."""
+    """The data's file, folder or glob, relative to the YAML's folder or the working directory."""
     format: str | None = None
     """The file format. By default it is inferred from each file's suffix."""
     updates: Count = 1000
     """Gradient steps in the whole run, rounded up to whole iterations."""
     log_every: Count = 100
-    """Gradient steps in an iteration."""
+    """Gradient steps between two logs of the metrics, which is one iteration of an offline run."""
     held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The validation fraction, taken in whole episodes. By default 0.1 without an env, else 0."""
     policies: dict[str, str] = Field(default={})
@@ -157,9 +160,9 @@ class DatasetSection(Options):
     ignore_columns: list[str] = Field(default=[])
     """Columns that are not read. `"*"` means all but RLlib's names and those in `columns`."""
     episode_end: Literal["terminated", "truncated"] | None = None
-    """How episodes end in data that has no termination flag. `bc` does not need it."""
+    """Whether the data's episodes were `terminated` or `truncated`, if no column says so."""
     check_continuity: bool = True
-    """Whether data is refused if its `new_obs` column seems to be shifted against `obs`."""
+    """Whether to refuse data where a row's `new_obs` is not the `obs` of the agent's next row."""
     actions: Literal["auto", "env", "normalised"] | None = "auto"
     """The units of continuous actions: the env's (also `null`), or -1 to 1 between the bounds.
 
@@ -183,10 +186,10 @@ class CheckpointSection(Options):
 
 
 class DistributedSection(Options):
-    """The `distributed` section: the processes that share a run. All counts are their totals."""
+    """The `distributed` section: the processes that split one run's envs and samples."""
 
     processes: Annotated[int, Field(ge=1, le=MOST_PROCESSES)] | None = None
-    """Processes to start. By default 1, or the count of `torchrun` or Slurm. `1` runs alone."""
+    """The number of training processes. By default 1, or as many as `torchrun` or Slurm started."""
     timeout: Annotated[float, Field(ge=1, le=10**6)] = 600
     """How many seconds the processes wait for each other before the run fails."""
 
@@ -199,9 +202,9 @@ class EvalSection(Options):
     every: Count | None = None
     """Frames between evaluations. There is always one at the end."""
     sample: Literal["auto"] | StrictBool = "auto"
-    """Whether actions are sampled or greedy. `auto` tries both, and reports the better."""
+    """`true` samples actions, `false` is greedy, and `auto` tries both and reports the better."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    """Gives runs with different seeds the same episodes. By default they follow the run's seed."""
+    """The seed of the evaluation episodes. By default it is derived from the run's seed."""
     max_steps: Count = 30000
     """Episodes are truncated after this many steps, and counted in `eval/cut_episodes`."""
     score: str | None = None
@@ -214,17 +217,18 @@ class BufferSection(Options):
     """The `buffer` section: how steps are stored and sampled."""
 
     layout: tuple[Literal["env", "time", "agent"], ...] = (ENV, TIME)
-    """`[env, time]`: a row is a team's step. `[env, time, agent]`: a row is one agent's step."""
+    """`[env, time]`: a buffer row is a whole group's step. `[env, time, agent]`: one agent's."""
     capacity: Count | None = None
-    """Frames kept, in whole steps of all envs. By default a batch, or up to 100,000 off-policy."""
+    """The buffer's size in frames. By default one batch, or off-policy up to 100,000."""
     batch_size: Count | None = None
-    """Rows in a sample. By default 256, or all the rows of a batch if they are fewer."""
+    """Buffer rows in a minibatch. By default 256, or all the rows that there are, if fewer."""
     sampler: Literal["uniform", "prioritized", "slice", "episode"] | None = None
-    """By default `slice` with a `slice_len` or a recurrent model, and otherwise `uniform`."""
+    """How minibatches are sampled. A `slice` is consecutive steps, and is the default with a
+    `slice_len` or a recurrent model. Otherwise the default is `uniform`."""
     slice_len: Count | None = None
-    """Steps in a slice (by default up to 16) or a padded episode. It must divide `batch_size`."""
+    """Steps in a sampled slice (by default up to 16) or padded episode. It divides `batch_size`."""
     alpha: Fraction = 0.6
-    """For `prioritized`: a row is sampled in proportion to its error raised to this power."""
+    """The exponent of prioritized replay: a row is sampled in proportion to `error ** alpha`."""
     beta: Fraction = 0.4
     """For `prioritized`: the exponent of the importance weights. 1 corrects the bias fully."""
     n_step: Annotated[int, Field(ge=1, le=1024)] = 1
@@ -232,7 +236,7 @@ class BufferSection(Options):
     renormalize: bool = True
     """Whether replay stores observations from before `normalize`, and normalises each sample."""
     storage: Literal["memory", "disk"] = "memory"
-    """`disk` uses memory-mapped files in the run's folder, and deletes them when the run ends."""
+    """Where the buffer lives. `disk` is memory-mapped files in the run's folder, until it ends."""
 
     @field_validator("layout")
     @classmethod
@@ -257,6 +261,6 @@ SETTINGS: dict[str, type[Options]] = {
     "distributed": DistributedSection,
     "logger": LoggerSection,
 }
-"""The sections that hold plain options."""
+"""The model of each top-level section that has fixed options, by the section's name."""
 _STRUCTURED = ("agents", "env", "dims", "specs", "transforms", "algorithm", "model", "policies")
 SECTIONS = (*_STRUCTURED, *SETTINGS)

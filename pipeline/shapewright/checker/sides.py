@@ -12,7 +12,10 @@ _SIDES = "env.sides"
 
 
 def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
-    """Checks that no learner reads its opponent. `teams` are the groups that sum their rewards."""
+    """Checks `env.sides`, and that no policy reads an opponent's observations.
+
+    `teams` are the groups that sum their agents' rewards. They must not span two sides either.
+    """
     playing = plan.self_play.groups if plan.self_play else ()
     split, key = [*playing] if len(playing) == 1 else [], SELF_PLAY
     if plan.env and isinstance(sides := plan.env.sides, dict):
@@ -62,7 +65,7 @@ def _groups_of_sides(
 
 
 def _groups_matching(pattern: str, plan: Plan, env: EnvPlan) -> set[str]:
-    """Returns the groups whose agents a pattern may name."""
+    """Returns the groups that an `env.sides` entry (a group, an agent or a glob) may refer to."""
     if pattern in plan.groups:
         return {pattern}
     return {

@@ -66,7 +66,7 @@ class _Transfer(NamedTuple):
         return [note] if was != now else []
 
     def untrained(self, only: str | None = None) -> list[str]:
-        """Lists the agents whose networks would act here, but were never trained."""
+        """Returns a note for each agent that would act here with a network that never trained."""
         if _is_shared(self.source.learning[self.source_group]):
             return []
         was_fixed = {p.agent for p in self.source.policies if p.group == self.source_group}
@@ -133,7 +133,7 @@ def frozen_policy_problems(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterat
 
 
 def override_problems(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
-    """Yields the reasons why a run's policies cannot act in `plan`, its config with overrides."""
+    """Yields why the policies of the run `trained` do not fit `plan`, its config with overrides."""
     for group in plan.learning:
         transfer = _Transfer(trained, group, plan, group)
         if (learning := trained.learning.get(group)) is None:
@@ -153,7 +153,7 @@ def _suggest_group(key: str, source: Plan) -> str:
 
 
 def _init_problems(plan: Plan, init: InitPlan, source: Plan) -> Iterator[Diagnostic]:
-    """Checks `init`. The source run may lack a group, unless it is named or no group is left."""
+    """Yields the reasons why the learners of `plan` cannot start from the weights of `source`."""
     if not init.groups:
         yield MISFIT("no group is left that could start from it", INIT, help="remove `init`")
     any_matches = any(name in source.learning for name in init.groups.values())
@@ -209,7 +209,7 @@ def _layers_fit(old: Learning, new: Learning) -> bool | None:
 
 
 def _comparable(key: str, spec: Spec | None) -> object:
-    """Returns a spec in a form that ignores its axis names and, except for actions, its bounds."""
+    """Returns a spec as YAML to compare. It omits axis names, and all bounds but an action's."""
     if spec and not under(key, f"{group_of(key)}.action"):
         spec = replace(spec, low=None, high=None)
     return spec and as_yaml(spec)
@@ -236,7 +236,7 @@ def _model_options(plan: Plan, group: str) -> dict[str, object]:
 
 
 def _transforms(plan: Plan, group: str) -> list[str]:
-    """Returns the config of each transform of a group's observations, without its `keys`."""
+    """Returns one line of YAML for each transform that changes the group's observations."""
     steps = (*plan.transforms, *plan.sample_transforms)
     stages = [step.stage for step in steps if _has_key(step.recipe, f"{group}.observation")]
     items = (select(thaw(plan.config), stage) for stage in stages)

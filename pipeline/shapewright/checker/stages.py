@@ -1,4 +1,4 @@
-"""Derives the specs of the remaining stages: policy, collector, buffer, sample, loss."""
+"""Derives the specs of the stages after the env: policy, collector, buffer, sample and loss."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
 
 class StageSpecs:
-    """Builds a Plan's stages and buffers. Its own specs have the axes `[env]` or `[env, agent]`."""
+    """Derives the specs of each stage from the declared specs, and plans the buffers."""
 
     def __init__(self, findings: Findings, experiment: Experiment, counts: Counts) -> None:
         """Passes the declared specs through the transforms, and then through the algorithms."""
@@ -100,9 +100,9 @@ class StageSpecs:
 
     @property
     def _longest_wait(self) -> int:
-        """How many frames the buffer looks ahead for an agent's next turn: two rounds.
+        """How many frames a turn-based env's buffer searches for an agent's next turn, or 0.
 
-        It is 0 for slices, in which `next` must be the following frame.
+        It is 0 for sampled sequences, in which `next` must be the following frame.
         """
         has_turns = any(f"{group}.acting" in self.declared for group in self.learners)
         players = sum(axis.size for axis in agent_axes(self.declared).values())
@@ -121,7 +121,7 @@ class StageSpecs:
         return for_envs(self._buffered(specs), self.counts.held_envs)
 
     def _buffered(self, specs: Specs) -> dict[str, Spec]:
-        """Selects the keys to store. A fixed group keeps only observations that a critic reads."""
+        """Returns the specs that the buffer keeps: what learners read, and what they add to it."""
         if not self.learners:
             return {}
         networks = [net for plan in self.learning.values() for net in plan.networks.values()]
@@ -135,7 +135,7 @@ class StageSpecs:
         return kept | self._learner_specs(lambda learning: learning.stores)
 
     def _learner_specs(self, select: Callable[[Learning], Specs]) -> dict[str, Spec]:
-        """Gathers some specs from every group's algorithm, and adds the env and agent axes."""
+        """Returns `select(learning)` of all groups in one dict, with `[env, agent]` batch axes."""
         return {
             key: spec.over(self.experiment.envs, self.learners[group])
             for group, learning in self.learning.items()

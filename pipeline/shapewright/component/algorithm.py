@@ -30,7 +30,7 @@ UNFIT = Code(
 
 @dataclass(frozen=True)
 class Group:
-    """Describes the group of agents that an algorithm plans for."""
+    """What an algorithm is told of one group: its name, agent axis, specs and models."""
 
     name: str
     agents: Axis
@@ -44,7 +44,7 @@ class Group:
     critic: Model | None = None
     """The config's `model.critic`, if it has one."""
     fixed: tuple[str, ...] = ()
-    """The groups that have no learner. Only their observations can be read from a buffer."""
+    """The names of the groups whose agents all have fixed policies, and so have no learner."""
 
     @property
     def critic_model(self) -> Model:
@@ -60,7 +60,7 @@ class Group:
         return f"{self.name}.{name}"
 
     def keyed(self, specs: Specs) -> dict[str, Spec]:
-        """Prefixes each key with the group's name."""
+        """Returns the specs with each key prefixed by the group's name, as in `GROUP.value`."""
         return {self.key(name): spec for name, spec in specs.items()}
 
     @property
@@ -68,25 +68,25 @@ class Group:
         return self.specs[self.key("action")].over()
 
     def observations(self, owner: str) -> dict[str, Spec]:
-        """Returns the observed leaves of the group `owner`, or of `state`, without batch axes."""
+        """Returns a group's observation specs, or the global state's for `state`, unbatched."""
         leaves = [k for k in self.specs if keys.is_observation(k) and keys.under(k, owner)]
         return {key: self.specs[key].over() for key in leaves}
 
     @property
     def turn(self) -> dict[str, Spec]:
-        """The spec of the flag `acting`, by its key. Empty unless the env is turn-based."""
+        """`{"GROUP.acting": spec}`, the flag of whose turn it is. Empty unless turn-based."""
         return {key: spec.over() for key, spec in self.specs.items() if key == self.key("acting")}
 
     @property
     def memory(self) -> dict[str, Spec]:
-        """The spec of the policy's recurrent state, by its key. Empty if it is not recurrent."""
+        """`{"GROUP.hidden": spec}`, the policy's recurrent state. Empty if it has none."""
         width = self.model.state_width
         spec = Spec("continuous", "float32", (Axis("unit", width),))
         return self.keyed({keys.HIDDEN: spec}) if width else {}
 
     @property
     def memory_in_acting(self) -> dict[str, Spec]:
-        """The specs of the recurrent state that the policy reads, and of the state it writes."""
+        """The specs of `GROUP.hidden` and `GROUP.next_hidden`: the recurrent state in and out."""
         return self.memory | {self.key(keys.NEXT_HIDDEN): spec for spec in self.memory.values()}
 
     def policy_network(self, inputs: Specs, outputs: int | Mapping[str, int]) -> Network:
@@ -97,14 +97,14 @@ class Group:
         return plan({**inputs, **self.memory}, width).replace(heads=heads)
 
     def critic_network(self, inputs: Specs, outputs: int) -> Network:
-        """Plans a feed-forward network that only a loss reads, with the critic's model."""
+        """Plans a critic network from `inputs` to `outputs` numbers. It is never recurrent."""
         if self.critic_model.reach == "team":  # the model already sees every agent's inputs
             redundant = {key + keys.WHOLE_TEAM for key in inputs}
             inputs = {key: spec for key, spec in inputs.items() if key not in redundant}
         return self.critic_model.network(inputs, outputs).replace(role="critic")
 
     def everything(self) -> dict[str, Spec]:
-        """Returns the specs of the global state if there is one, or else of all observations."""
+        """Returns a central critic's input specs: the global state, or else all observations."""
         return self.observations(keys.STATE) or {
             key + keys.WHOLE_TEAM: replace(spec, batch=(), features=spec.axes[1:])
             for key, spec in self.specs.items()
@@ -113,23 +113,23 @@ class Group:
 
 
 class Learning(Frozen):
-    """The plan for one group's learner. The checker adds each stage's batch axes to its specs."""
+    """The plan for one group's learner: its networks, its recipe, and one agent's extra specs."""
 
     networks: dict[str, Network]
     acts: dict[str, Spec]
-    """What the policy writes for each agent, besides the action."""
+    """The specs of what the policy outputs besides the action, such as `GROUP.log_prob`."""
     stores: dict[str, Spec]
-    """What the buffer holds for each agent, besides the env's keys."""
+    """The specs of what the buffer holds besides the env's values, such as advantages."""
     terms: dict[str, Spec]
-    """What the loss computes for each agent of a sample."""
+    """The specs of the loss's per-agent values before averaging, such as `GROUP.td_error`."""
     losses: tuple[str, ...]
-    """The keys of the scalar losses that the terms are reduced to."""
+    """The keys of the scalar losses, each of the form `GROUP.loss_NAME`."""
     recipe: Recipe
     """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
     statistics: tuple[str, ...] | None = None
-    """The learner's other metrics, for `eval.score`. If None, the checker accepts any name."""
+    """The names of the metrics that the learner logs besides its losses, or None if unknown."""
     learner: Call | None = None
-    """The user's subclass, which is built instead of the recipe's class."""
+    """The user's `algorithm.learner` class, if set. It is built instead of the recipe's class."""
 
     @property
     def policy_name(self) -> str:
@@ -141,7 +141,7 @@ class Learning(Frozen):
         return self.networks.get(self.policy_name)
 
     def has_ratio(self, group: str, network: str) -> bool:
-        """Returns whether the loss compares a network's log-probabilities with stored ones."""
+        """Returns whether `network` is a policy trained on a probability ratio, as in PPO."""
         return network == self.policy_name and f"{group}.log_prob" in self.stores
 
 
@@ -166,7 +166,7 @@ class Algorithm(Component):
 
     @property
     def title(self) -> str:
-        """The name of the variant that the options select."""
+        """The algorithm's name in messages, such as `mappo` for PPO with a central critic."""
         return self.name
 
     @property
@@ -185,7 +185,7 @@ class Algorithm(Component):
         return {}
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
-        """Returns why the algorithm cannot learn this action despite its kind, or None."""
+        """Returns why the algorithm cannot learn an action of a kind that it accepts, or None."""
         return None
 
     def needs_team_rows(self, *, has_state: bool) -> str | None:

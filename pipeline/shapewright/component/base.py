@@ -45,7 +45,7 @@ class Component(Options):
     """A class that a config selects by name. Its fields are its options."""
 
     name: ClassVar[str]
-    """The name that selects the class. A class that only inherits a name is not registered."""
+    """The value that selects the class in a config, as in `type: NAME`. Each class sets its own."""
 
     examples: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
-    """Sets of options for the conformance test, which compares predicted and real shapes."""
+    """Example option values, with which the tests compare its predicted and its real shapes."""

@@ -18,13 +18,13 @@ class DatasetFormat(Component):
 
     @classmethod
     def index_of(cls, folder: Path) -> Path | None:
-        """Returns the file to give to the reader, if the whole folder is one dataset."""
+        """Returns the metadata file that stands for a dataset folder in this format, or None."""
         return None
 
     @abstractmethod
     def reader(self) -> Recipe:
-        """Returns the recipe of an iterator of `Block`s. The caller adds `file`, a `DataFile`."""
+        """Returns the recipe of a function that reads `file`, a `DataFile`, in `Block`s of rows."""
 
     def writer(self) -> Recipe | None:
-        """Returns a recipe that writes `blocks` to the binary `file`, or None if read-only."""
+        """Returns the recipe of a function that writes `blocks` of rows to `file`, or None."""
         return None

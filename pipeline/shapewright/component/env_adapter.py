@@ -15,23 +15,24 @@ class Habits(Options):
     """The options of the `env` section that say how to read an env's non-standard behaviour."""
 
     respawn: bool | None = None
-    """Whether an agent that is done but stays in `agents` plays on. If unset, the run stops."""
+    """What an agent that is done but stays in `env.agents` does: `true` if it plays on, `false` if
+    it is dead. If unset, such an agent stops the run."""
     autoreset: bool | None = None
-    """Whether an episode's last step returns the next episode's first observation. If unset, this
-    is assumed when `step` calls `reset`."""
+    """Whether the env resets itself, so that an episode's last step returns the next episode's
+    first observation. If unset, this is assumed when `step` calls `reset`."""
     reseed: bool | None = None
-    """Whether every reset gets a seed. If unset, it does when the env would seed itself at random.
-    With `false`, the generators of an env that ignores its seed are not reseeded either."""
+    """Whether every reset gets a seed. If unset, only if the env would seed itself at random.
+    `false` also leaves alone the random generators of an env that ignores its seed."""
     rewards_from: Literal["last", "rewards"] | None = None
-    """Where to read a turn-based env's rewards. If unset, `last()`, unless it never gives any."""
+    """Whether a turn-based env's rewards are read from `last()` or `rewards`. Detected if unset."""
     observe_waiting: bool = True
     """Whether a turn-based env is also asked for the observations of the waiting agents."""
     time_limit: Count | Literal["auto"] | None = "auto"
-    """The step at which a Gymnasium env's termination counts as a truncation. `auto` reads a
-    multi-agent env's limit from an attribute such as `max_steps`. `null` changes no flag."""
+    """The env's step limit: a Gymnasium env's termination at this step counts as a truncation.
+    `auto` reads it from a multi-agent env's `max_steps` or the like. `null` turns this off."""
     ignore: tuple[Literal["action_masks", "running_statistics", "reset_mask"], ...] = ()
-    """Habits that should not stop a run: a mask method, a wrapper that keeps statistics, or an
-    array env that seems to reset more envs than it was asked to."""
+    """Habits that should not stop the run: an undeclared `action_masks()` method, a wrapper with
+    running statistics, or a batched env that resets more envs than its reset mask selects."""
 
     @property
     def stated_time_limit(self) -> int | None:
@@ -57,9 +58,9 @@ class EnvSource(Frozen):
     device: str = "cpu"
     habits: Habits = Field(default_factory=Habits)
     action_bounds: Literal["auto", "declared"] = "declared"
-    """`env.action_bounds`. The default is for stored Plans that lack this field."""
+    """`auto` drops huge action bounds and uses each agent's own. `declared` uses the config's."""
     plain_mask_leaves: tuple[str, ...] = ()
-    """Globs of the agents whose observation is declared with a leaf called `action_mask`."""
+    """Globs of the agents whose observation has an entry `action_mask` that is data, not a mask."""
     wrappers: tuple[Call, ...] = ()
     """The wrappers that `make_env` applies, innermost first."""
 
@@ -80,19 +81,19 @@ class EnvAdapter(Component):
     """Whether each env is a separate Python object, so that worker processes can step them."""
 
     follows_device: ClassVar[bool] = False
-    """Whether the recipe builds one `DeviceSimulator` for all envs, on the source's `device`."""
+    """Whether one `DeviceSimulator` steps all envs as torch tensors, on the run's device."""
 
     lends: ClassVar[bool] = False
-    """Whether the simulators are `ExternalEnvSimulator`s, which can wrap the user's own env."""
+    """Whether a trained policy can act in an env of this library that the user steps themselves."""
 
     gives_arrays: ClassVar[bool] = False
-    """Whether the recipe builds one `ArrayEnv` for all envs, without spaces or agent names."""
+    """Whether one `ArrayEnv` steps all envs as numpy arrays, without spaces or agent names."""
 
     takes_wrappers: ClassVar[bool] = False
-    """Whether `env.wrappers` is supported. It is if the simulator calls `make_env`."""
+    """Whether `env.wrappers` is supported. Set it if the simulator builds envs with `make_env`."""
 
     habits: ClassVar[tuple[str, ...]] = ("respawn",)
-    """The options of `Habits` that the adapter supports. The core implements `respawn`."""
+    """The names of the `Habits` options, such as `autoreset`, that apply to this library's envs."""
 
     drawing: ClassVar[dict[str, Any]] = {}
     """The extra env arguments that rendering needs."""
@@ -105,8 +106,8 @@ class EnvAdapter(Component):
     def twin(self, source: EnvSource) -> Recipe | str | None:
         """Returns the recipe of the env's compiled twin, or None if there is no twin.
 
-        A string names an env argument that the twin does not support. The recipe builds an
-        `ArrayEnv`. The runtime adds `source`, and `groups` with each group's agent names.
+        If the twin does not support an env argument, returns a string that names the argument. The
+        recipe builds an `ArrayEnv`. The runtime adds `source`, and `groups` (agent names by group).
         """
         return None
 

@@ -14,22 +14,23 @@ from shapewright.shapes import Spec, Specs
 
 
 class Network(Frozen):
-    """A planned network. It takes a tensor for each input, all with the same leading axes."""
+    """The plan of one network: its input specs, its output width, and the recipe of its module."""
 
     inputs: dict[str, Spec]
     """The input specs, in the order of the module's arguments."""
     encoders: dict[str, str]
-    """A short description of each input's encoder."""
+    """For each input key, a short description of the layers that encode it, for display."""
     outputs: int
     memory: int = 0
     """The width of the recurrent state, which is the last input and is appended to the outputs."""
     recipe: Recipe
     scope: Literal["agent", "team"] = "agent"
-    """With `team`, the last leading axis is `agent`, and the module takes a mask as `alive=`."""
+    """`agent`: each agent is processed alone. `team`: the module gets `[..., agent, features]`
+    inputs, and a mask `alive=` that is True for living agents."""
     role: Literal["policy", "critic"] = "policy"
-    """Whether the group's policy model or its critic model planned the network."""
+    """Whether the network acts (`policy`) or is only read by a loss (`critic`)."""
     section: str = "model"
-    """The config section of that model. The checker fills it in."""
+    """The config section that defines the network, such as `model.critic`. The checker sets it."""
     heads: dict[str, int] = Field(default={})
     """The names and widths of the output heads in order, if the outputs are split."""
     weights: int = 0
@@ -45,12 +46,12 @@ class Model(Component):
 
     @property
     def critic_model(self) -> "Model":
-        """The model that plans the critics."""
+        """The model to use for critics if the config has no `model.critic`. By default this one."""
         return self
 
     @property
     def reach(self) -> Literal["agent", "neighbours", "team"]:
-        """Whose inputs an agent's output can depend on. Other than `agent`, it needs team scope."""
+        """Whose inputs an agent's output depends on: its own, its neighbours' or its team's."""
         return "agent"
 
     @property

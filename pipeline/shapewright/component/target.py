@@ -23,7 +23,7 @@ DottedName = Annotated[str, AfterValidator(_dotted_name)]
 
 
 class Target(Options):
-    """A config section that names a user's class. `${oc.env:...}` in `args` stays unresolved."""
+    """A config section that names a user's class or function, and its keyword arguments."""
 
     target: DottedName
     """`module.Class`. The module is installed, or lies beside the experiment file."""
@@ -32,9 +32,9 @@ class Target(Options):
 
 
 class Call(Frozen):
-    """A planned call of the user's code."""
+    """A user's class or function in a Plan: its dotted name, and its keyword arguments."""
 
     target: str
     args: dict[str, Any]
     key: str
-    """The config key of `target`. The key `args` is in the same section."""
+    """The config key that names it, such as `algorithm.learner`, for diagnostics."""

@@ -34,7 +34,7 @@ BATCH_AXIS = Code(
 
 
 class UnfitError(Exception):
-    """Raised by a rule for a spec that it cannot apply to."""
+    """Raised if a transform cannot apply to a spec. `option` names the option at fault, if any."""
 
     def __init__(self, reason: str, help: str | None = None, option: str | None = None) -> None:
         super().__init__(reason)
@@ -44,13 +44,13 @@ class UnfitError(Exception):
 
 
 class Section(NamedTuple):
-    """The part of the config that holds one transform."""
+    """Lets a transform read its own config section, at `key`, and report diagnostics there."""
 
     key: str
     specs: Callable[[str], Specs]
-    """Returns the observation specs that an option declares, written as in `specs`."""
+    """Given an option's name, parses its value as observation specs, in the syntax of `specs`."""
     unresolved: Callable[[str], Any]
-    """Returns an option's value for a recipe, with `${oc.env:...}` left unresolved."""
+    """Given an option's name, returns its value with `${oc.env:...}` still unexpanded."""
     report: Callable[[Diagnostic], None]
 
 
@@ -58,29 +58,29 @@ class Transform(Component):
     """A transform, chosen by the `type` of an item of `transforms` or `buffer.transforms`."""
 
     keys: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The observations to change. By default, every one that it can apply to."""
+    """The keys of the observations to change. By default, all that the transform can apply to."""
 
     stateless: ClassVar[bool] = True
-    """Whether it looks at one step alone, and so can run on the buffer's samples."""
+    """Whether the transform needs no earlier steps, and so can run on the buffer's samples."""
 
     has_statistics: ClassVar[bool] = False
-    """Whether it keeps running statistics, so that a replay buffer must store its input."""
+    """Whether the transform keeps running statistics, as `normalize` does."""
 
     in_place: ClassVar[bool] = False
-    """Whether it changes only its own keys, so that after an error the others can be checked."""
+    """Whether the transform changes only the tensors in `keys`, and adds or removes no key."""
 
     @property
     def is_pure(self) -> bool:
-        """Whether it is known to do the same to a sample as to an env's step."""
+        """Whether the transform gives the same result on a batch of steps as step by step."""
         return self.stateless
 
     @property
     def frames(self) -> int | None:
-        """How many of the latest steps decide the observations that it gives. None if unknown."""
+        """How many recent steps one output depends on: `n` for `stack_frames`. None if unknown."""
         return 1 if self.stateless or self.has_statistics else None
 
     def informed(self, section: Section) -> Self:
-        """Returns the transform, completed from its config section. Most need nothing from it."""
+        """Returns the transform with any values that it reads from `section`. Most read none."""
         return self
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Transform(Component):
         """Returns the recipe of a `StepTransform`, or of a TorchRL `Transform`."""
 
     def chosen(self, specs: Specs) -> list[str]:
-        """Returns the observation leaves that `keys` names, in order, or else all of them."""
+        """Returns the observation keys that the option `keys` selects, or all if it is unset."""
         observations = [key for key in specs if is_observation(key)]
         leaves: list[str] = []
         for place, name in enumerate(self.keys or ()):
@@ -140,7 +140,7 @@ class KeywiseTransform(Transform):
 
     @abstractmethod
     def function(self, before: Spec, after: Spec) -> Recipe:
-        """Returns the recipe of a tensor function, for any number of batch axes."""
+        """Returns the recipe of the function that transforms one tensor, with any batch axes."""
 
     def rule(self, specs: Specs) -> Specs:
         return {**specs, **self.changes(specs)}
@@ -166,7 +166,7 @@ class KeywiseTransform(Transform):
 
 
 def require_axes(spec: Spec, *names: str, option: str | None = None) -> None:
-    """Raises UnfitError unless the spec has these feature axes, which `option` may have named."""
+    """Raises UnfitError unless the spec has these feature axes. The error points at `option`."""
     for place, name in enumerate(names):
         if name not in spec.feature_names:
             fix = suggest(name, spec.feature_names) if option else "name its axes in `shape`"

@@ -20,12 +20,12 @@ class Fault(Exception):
 
 
 class DivergedError(Fault):
-    """Raised when training has produced a NaN or an infinity. The run saves earlier weights."""
+    """Raised when training produces a NaN or an infinity."""
 
 
 @contextmanager
 def blaming(key: str, *notes: str) -> Iterator[None]:
-    """Re-raises the block's Faults at `key`. Use it when their keys belong to another config."""
+    """Re-raises a Fault from the block so that it points at the config key `key`, with `notes`."""
     try:
         yield
     except Fault as fault:

@@ -41,9 +41,9 @@ class Diagnostic:
     severity: Severity
     message: str
     keys: tuple[str, ...] = ()
-    """The config keys that cause it. `Config.locate` puts the most recently set key first."""
+    """The config keys at fault. The source line of the first is shown."""
     label: str | None = None
-    """Shown under the offending text."""
+    """A remark printed beside the carets that underline the config's line."""
     sizes: tuple[Size, ...] = ()
     notes: tuple[str, ...] = ()
     help: str | None = None
@@ -65,7 +65,7 @@ class Diagnostic:
         return replace(self, severity="warning")
 
     def within(self, section: str) -> "Diagnostic":
-        """Prefixes relative keys such as `.option` with `section`, which is the default key."""
+        """Returns a copy in which `.lr` becomes `SECTION.lr`. With no key, it points at SECTION."""
         keys = tuple(section + key if key.startswith(".") else key for key in self.keys)
         return replace(self, keys=keys or (section,))
 

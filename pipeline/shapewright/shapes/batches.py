@@ -11,7 +11,7 @@ from shapewright.shapes.spec import AGENT, ENV, Axis, Spec, Specs
 def one_step(
     declared: Specs, envs: Axis, groups: dict[str, Axis], *, turn_based: bool = False
 ) -> dict[str, Spec]:
-    """Returns the specs of one env step, given one agent's declared specs and each group's axis."""
+    """Returns the specs of one step of all envs: `declared`, alive masks, rewards, done flags."""
     specs: dict[str, Spec] = {}
     for group, agents in groups.items():
         per_agent = {key: spec for key, spec in declared.items() if group_of(key) == group}
@@ -48,7 +48,7 @@ def _resized(specs: Specs, name: str, new_size: Callable[[int], int]) -> dict[st
 
 
 def with_next(specs: Specs) -> dict[str, Spec]:
-    """Adds `next.KEY` for each observation, mask and recurrent state."""
+    """Returns the specs plus `next.KEY` for each observation, mask and recurrent state."""
     return {**specs, **{following(key): spec for key, spec in specs.items() if is_carried(key)}}
 
 
@@ -71,10 +71,10 @@ def rewarded(specs: Specs) -> list[str]:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The layout of a sample from the buffer."""
+    """The axes of a sample from the buffer, and the options that add keys to it."""
 
     rows: tuple[Axis, ...]
-    """`[batch]`, or `[batch, time]` for slices."""
+    """The sample's leading axes: `[batch]`, or `[batch, time]` if sequences are sampled."""
     agent_rows: bool = False
     weighted: bool = False
     discounted: bool = False
@@ -88,7 +88,7 @@ class Sampling:
         }
 
     def of(self, specs: Specs) -> dict[str, Spec]:
-        """Returns the specs of a sample: the stored keys, and the keys that sampling adds."""
+        """Returns the specs of a sample: `specs` on a sample's axes, plus what the sampler adds."""
         added: dict[str, Spec] = {}
         if self.agent_rows:
             for group, axis in agent_axes(specs).items():

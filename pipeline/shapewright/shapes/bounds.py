@@ -6,9 +6,9 @@ from math import inf
 from shapewright.shapes.spec import Spec, compact_bound, paired_bounds
 
 NO_LIMIT = 1e9
-"""From this magnitude on, a bound is a placeholder for infinity."""
+"""An action bound of this magnitude or more is treated as infinite."""
 PERHAPS_NO_LIMIT = 1e6
-"""From this magnitude on, a bound may be a placeholder or a real limit."""
+"""An action bound from this magnitude up to `NO_LIMIT` may be real, or may stand for infinity."""
 _FLOAT16_MAX = 65504
 
 
@@ -28,7 +28,7 @@ def without_huge_bounds(action: Spec, threshold: float = NO_LIMIT) -> Spec:
 
 @dataclass(frozen=True)
 class PerAgentAction(Spec):
-    """A padded continuous action with `[agent][element]` bounds from a live env. No Plan has it."""
+    """The spec of a continuous action whose bounds differ by agent, as read from the live env."""
 
     agent_lows: tuple[tuple[float, ...], ...] = ()
     agent_highs: tuple[tuple[float, ...], ...] = ()

@@ -7,7 +7,7 @@ from shapewright.shapes.spec import Spec
 
 
 def as_yaml(spec: Spec, **written: object) -> str:
-    """Returns one agent's spec as one line of YAML. A keyword replaces an option; None drops it."""
+    """Returns a spec as a config declares it, in one line. `written` overrides options by name."""
     options: dict[str, object] = {"kind": spec.kind}
     if spec.kind == "categorical":
         options |= {"n": spec.classes[0], "start": spec.start or None}

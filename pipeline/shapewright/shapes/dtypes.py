@@ -7,7 +7,7 @@ DType = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
 
 
 class Limits(NamedTuple):
-    """A dtype's size, and the range in which it represents every whole number exactly."""
+    """A dtype's size in bytes, and the range in which it represents every whole number exactly."""
 
     bytes: int
     lowest: int
@@ -32,13 +32,13 @@ def is_float(dtype: DType) -> bool:
 
 
 def declarable(name: str) -> DType:
-    """Returns the dtype to declare for a numpy dtype. torch barely supports wide unsigned types."""
+    """Maps a numpy dtype to one that torch supports: uint16, uint32 and uint64 become signed."""
     wider = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
     return cast(DType, wider.get(name, name))
 
 
 def common_dtype(dtypes: Collection[DType]) -> DType:
-    """Returns a dtype for the values of all the given dtypes."""
+    """Returns the dtype in which to concatenate these: their own if all agree, else a wide one."""
     if len(set(dtypes)) == 1:
         return next(iter(dtypes))
     if any(map(is_float, dtypes)):

@@ -7,9 +7,10 @@ NEXT: Final = "next"
 STATE: Final = "state"
 FLAGS: Final = ("done", "terminated", "truncated")
 INDEX, WEIGHT, VALID, STEPS = "index", "priority_weight", "valid", "steps_to_next_obs"
-"""The keys that sampling may add. They have TorchRL's names, where TorchRL has such a key."""
+"""Keys that a sample may gain: each row's buffer index, its importance weight, a flag that is
+False on a sequence's padding, and the number of steps in its n-step return."""
 HIDDEN, NEXT_HIDDEN = "hidden", "next_hidden"
-"""A group's keys for a recurrent policy's state, before and after it acts."""
+"""The names of a group's recurrent state before and after its policy acts: `GROUP.hidden`."""
 TAKEN_ACTION: Final = "taken_action"
 """A group's key for its actions as other groups' critics read them: one-hot, or from -1 to 1."""
 TAKEN: Final = ("shape", "device", "dtype", "space")
@@ -26,7 +27,7 @@ def nested(key: str) -> Any:
 
 
 def is_plain_name(name: str) -> bool:
-    """Returns whether a leaf of an observation may have this name."""
+    """Returns whether TorchRL allows this name for an entry of a dict observation."""
     return bool(name) and "." not in name and not name.startswith("_") and name not in TAKEN
 
 
@@ -49,7 +50,7 @@ def under(key: str, prefix: str) -> bool:
 def subtree(
     leaves: Mapping[str, Any], key: str, node: Callable[[dict[str, Any]], Any] = dict
 ) -> Any:
-    """Returns the leaf at `key`, or the leaves under it as a tree. `node` builds each level."""
+    """Returns `leaves[key]`, or else the entries below `key` as nested dicts, each via `node`."""
     if key in leaves:
         return leaves[key]
     inner = (leaf.removeprefix(f"{key}.") for leaf in leaves if under(leaf, key))
@@ -64,13 +65,13 @@ def renamed(key: str, group: str, name: str) -> str:
 
 
 def is_observation(key: str) -> bool:
-    """Returns whether a key is a leaf of the global state or of an agent's observation."""
+    """Returns whether a key belongs to an observation (with `agent_id`) or the global state."""
     group = group_of(key)
     return under(key, STATE) or under(key, f"{group}.observation") or key == f"{group}.agent_id"
 
 
 def is_action_mask(key: str) -> bool:
-    """Returns whether a key is a group's action mask, and not an observed leaf of that name."""
+    """Returns whether a key is `GROUP.action_mask` or `next.GROUP.action_mask`."""
     return key.removeprefix(f"{NEXT}.") == f"{group_of(key)}.action_mask"
 
 
@@ -84,7 +85,7 @@ def is_info(key: str) -> bool:
 
 
 def is_carried(key: str) -> bool:
-    """Returns whether a key describes the moment before a step, and so also has a `next.` key."""
+    """Returns whether a key has a `next.` copy: an observation, a mask or a recurrent state."""
     group = group_of(key)
     names = ("mask", "acting", "action_mask", HIDDEN)
     return is_observation(key) or key in (f"{group}.{name}" for name in names)

@@ -7,7 +7,7 @@ from shapewright.shapes.spec import Axis, Bound, Spec, Specs
 
 
 def can_be_padded(spec: Spec) -> bool:
-    """Returns whether the spec is an array of numbers, or a single class index."""
+    """Returns whether a spec may have `agent_sizes`: a continuous array, or one class index."""
     return spec.kind == ("continuous" if spec.features else "categorical")
 
 
@@ -35,12 +35,12 @@ def padding_mask(action: Spec) -> Spec:
 
 
 def is_padding_mask(key: str, spec: Spec) -> bool:
-    """Returns whether a key is a constant `padding_mask`, which no env or file provides."""
+    """Returns whether a key is an action mask that only hides padding, and is not the env's own."""
     return is_action_mask(key) and bool(spec.agent_sizes)
 
 
 def exists(spec: Spec) -> list[list[bool]]:
-    """Returns `[agent, size]` flags of the classes, or last-axis entries, that are not padding."""
+    """Returns `[agent][entry]` flags for a padded spec: True if real, False for padding."""
     return [[place < size for place in range(padded_size(spec))] for size in spec.agent_sizes]
 
 

@@ -11,7 +11,7 @@ from shapewright.shapes.spec import Axis, Bound, Spec, compact_bound, paired_bou
 
 
 def merge(spec: Spec, start: int, stop: int, name: str) -> Spec:
-    """Merges the neighbouring feature axes `start:stop` into one."""
+    """Returns the spec with the feature axes `start:stop` flattened into one axis called `name`."""
     before, merged, after = spec.features[:start], spec.features[start:stop], spec.features[stop:]
     result = replace(spec, features=(*before, Axis(name, prod(a.size for a in merged)), *after))
     repeats = prod(axis.size for axis in merged[:-1])
@@ -67,7 +67,7 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
 
 
 def retyped(spec: Spec, dtype: DType) -> Spec:
-    """Returns the spec with another dtype. Bounds get the old dtype's rounding, as values do."""
+    """Returns the spec after a cast to `dtype`, with bounds rounded as the old dtype holds them."""
     code = {"float16": "e", "float32": "f"}.get(spec.dtype)
 
     def rounded(bound: Bound) -> Bound:
@@ -84,7 +84,7 @@ def retyped(spec: Spec, dtype: DType) -> Spec:
 
 
 def unclassed(spec: Spec) -> Spec:
-    """Returns the weaker spec that still holds when another axis becomes the last axis."""
+    """Returns the spec once its last axis has moved: one-hots turn binary, and bounds scalar."""
     match spec.kind:
         case "one_hot" | "multi_one_hot":
             return replace(spec, kind="binary", classes=())
@@ -94,7 +94,7 @@ def unclassed(spec: Spec) -> Spec:
 
 
 def uniform_bounds(spec: Spec) -> dict[str, Any]:
-    """Returns the tightest `low` and `high` that hold for every element."""
+    """Returns `{low, high}`: two scalars that bound all elements, or None where there is none."""
     low, high = value_range(spec) if spec.kind == "continuous" else (None, None)
     return {"low": low, "high": high}
 

@@ -14,13 +14,13 @@ Kind = Literal[
     "continuous", "categorical", "multi_categorical", "one_hot", "multi_one_hot", "binary"
 ]
 Bound = float | tuple[float, ...] | None
-"""One limit for all elements, a limit for each entry of the last axis, or no limit."""
+"""A lower or upper bound: one for all elements, one per entry of the last axis, or None."""
 
 ENV: Final = "env"
 TIME: Final = "time"
 AGENT: Final = "agent"
 BATCH: Final = "batch"
-"""The axis along the rows of a sample from the buffer."""
+"""The name of the axis along the rows of a sample from the buffer."""
 
 BATCH_AXES: Final = (ENV, TIME, AGENT, BATCH)
 """The axes that the pipeline adds. No spec declares them, and no transform may change them."""
@@ -54,7 +54,7 @@ def unnamed(sizes: Iterable[int]) -> tuple[Axis, ...]:
 
 
 def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:
-    """Returns `(low, high)` once, or for each entry of the last axis. None becomes infinity."""
+    """Returns `(low, high)` per entry of the last axis, or one pair for scalars. None is ±inf."""
     count = max((len(bound) for bound in (low, high) if isinstance(bound, tuple)), default=1)
     lows, highs = (
         bound if isinstance(bound, tuple) else (unset if bound is None else bound,) * count
@@ -64,7 +64,7 @@ def paired_bounds(low: Bound, high: Bound) -> list[tuple[float, float]]:
 
 
 def compact_bound(values: Sequence[float]) -> Bound:
-    """Returns the simplest Bound that expresses the limits along a last axis."""
+    """Returns per-entry bounds as a tuple, as one number if all are equal, or None if infinite."""
     if len(set(values)) > 1:
         return tuple(values)
     return None if abs(values[0]) == inf else values[0]
@@ -81,13 +81,13 @@ class Spec:
     batch: tuple[Axis, ...] = ()
     """The leading axes, such as `env`, `time` and `agent`."""
     classes: tuple[int, ...] = ()
-    """How many classes each choice along the last axis has. A `categorical` has one entry."""
+    """The class counts of a discrete spec: `(n,)` for `Discrete(n)`, `nvec` for `MultiDiscrete`."""
     start: int = 0
     """The value of a `categorical`'s first class."""
     low: Bound = None
     high: Bound = None
     byte_scale: int | None = None
-    """Set if the values are a uint8 divided by this number. The buffer then stores the uint8."""
+    """If set, the values are uint8s divided by this number (say 255), and are stored as uint8."""
     agent_sizes: tuple[int, ...] = ()
     """For a padded spec, each agent's real size of the last axis, or its real number of classes."""
 
@@ -122,7 +122,7 @@ class Spec:
 
     @property
     def choices(self) -> tuple[int, ...]:
-        """The number of classes of every choice in one value, in row-major order."""
+        """The class count of each discrete choice in one value: `(3, 3)` for two 3-way indices."""
         if not self.classes:
             return ()
         shape = self.feature_shape
@@ -130,16 +130,16 @@ class Spec:
 
     @property
     def width(self) -> int:
-        """The number of network inputs for one value. A class index counts as its one-hot."""
+        """How many numbers one value gives a network: its elements, with indices made one-hot."""
         return sum(self.choices) if self.is_index else prod(self.feature_shape)
 
     @property
     def sizes(self) -> list[Size]:
-        """The axis sizes that config keys have set, so that a diagnostic can name the keys."""
+        """Each axis whose size a config key set, as text such as `agent=1` with that key."""
         return [Size(str(axis), axis.source) for axis in self.axes if axis.source]
 
     def dim(self, name: str) -> int:
-        """Returns a named axis's position as a negative index, which batch axes do not move."""
+        """Returns a named axis's position as a negative index: -1 for the last axis."""
         return self.names.index(name) - len(self.axes)
 
     def size(self, name: str) -> int:
@@ -155,7 +155,7 @@ class Spec:
         return replace(self, batch=batch)
 
     def stored(self) -> Self:
-        """Returns the spec of the tensor as a buffer stores it."""
+        """Returns the spec as a buffer stores it: uint8 with a `byte_scale`, or else unchanged."""
         if self.byte_scale is None:
             return self
         return replace(self, dtype="uint8", low=0, high=255, byte_scale=None)
@@ -165,12 +165,12 @@ class Spec:
 
     @classmethod
     def number(cls, *batch: Axis) -> Self:
-        """Returns the spec of a reward, a value or an advantage."""
+        """Returns the spec of a float32 `[*batch, 1]` tensor: a reward, a value or an advantage."""
         return cls("continuous", "float32", (SCALAR,), batch)
 
     @classmethod
     def flag(cls, *batch: Axis) -> Self:
-        """Returns the spec of a done flag."""
+        """Returns the spec of a bool `[*batch, 1]` tensor, such as a done flag."""
         return cls("binary", "bool", (SCALAR,), batch)
 
 
