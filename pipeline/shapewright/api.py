@@ -80,7 +80,10 @@ def evaluate(
     sample: bool | None = None,
     trust: bool = False,
 ) -> dict[str, float]:
-    """Returns the `eval/` metrics of a run or checkpoint. Defaults come from its config."""
+    """Plays episodes with a run or checkpoint, and returns metrics such as `eval/GROUP/return`.
+
+    `sample` is True for sampled actions and False for greedy ones. Defaults come from the run.
+    """
     if episodes is not None and episodes < 1:
         raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
     with _opened(path, overrides, trust) as source:
@@ -96,7 +99,10 @@ def match(
     allow_other_wrappers: bool = False,
     trust: bool = False,
 ) -> Match:
-    """Plays runs, checkpoints, `random` and scripts against each other, in every pairing."""
+    """Plays runs, checkpoints, `random` and scripts against each other, and writes a CSV file.
+
+    `snapshots` is how many policies to take from each run, spread over its training.
+    """
     if min(episodes, 1 if snapshots is None else snapshots) < 1:
         raise ValueError("`episodes` and `snapshots` should be at least 1")
     options = MatchOptions(episodes, snapshots, greedy, _path(out), allow_other_wrappers)
@@ -112,7 +118,7 @@ def export(
     sample: bool | None = None,
     trust: bool = False,
 ) -> Exported:
-    """Writes a group's policy as `.onnx` or `.pt2`. `sample` forces sampled or greedy actions."""
+    """Writes a group's policy as `.onnx` or `.pt2`. `sample`: True samples, False is greedy."""
     with _opened(path, overrides, trust) as source:
         return source.export(_path(out), group, sample=sample)
 
@@ -123,9 +129,10 @@ def probe(
     vary: Sequence[str] = (),
     config_dir: str | Path | None = None,
 ) -> Probed:
-    """Returns the YAML that declares a live env, or where a config's specs differ from its env.
+    """Runs an env, and returns YAML with its agents and specs, or how it differs from its config.
 
     Pass a config, or an env's id or factory followed by its arguments as `name=value`.
+    `vary` names integer arguments to change, in order to find how sizes depend on them.
     """
     named = [name_of(item) if callable(item) else item for item in arguments]
     words = [item for item in named if isinstance(item, str)]
@@ -140,7 +147,7 @@ def report(
     metrics: Sequence[str] = (),
     names: Mapping[str, str] | None = None,
 ) -> "Written":
-    """Writes the report of the runs in a folder. Shows `metrics` besides the default ones."""
+    """Writes a page of a folder's runs. `metrics` adds curves; `names` maps old labels to new."""
     with runtime_imported():
         from shapewright.reporting.writing import write_report
 

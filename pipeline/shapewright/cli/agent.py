@@ -37,7 +37,7 @@ def as_override(word: str) -> str:
 
 
 def is_bad_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> bool:
-    """Returns whether the `swept` overrides cause an error. If so, prints the config's errors."""
+    """Returns whether W&B's `swept` overrides add a config error to `fixed`, and prints it."""
     if not swept:  # `${args_no_hyphens}` passes swept values as ordinary overrides
         fixed, swept = [], fixed
     errors = _errors(loader, [*fixed, *swept])

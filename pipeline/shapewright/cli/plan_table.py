@@ -63,7 +63,7 @@ def _row(key: str, spec: Spec, remark: str = "") -> list[str | Text]:
 
 
 def _changes(before: Specs, after: Specs) -> Iterator[Text]:
-    """Yields a row for each key after a transform. Rows of unchanged keys are dimmed."""
+    """Yields a table row per key in `after`, noting how a transform changed it from `before`."""
     # Transforms change only observations. Any other new key comes from the learner.
     remarks = {key: _change(before.get(key), after[key]) for key in filter(is_observation, after)}
     rows = [_row(key, spec, remarks.get(key, "")) for key, spec in after.items()]
@@ -84,7 +84,7 @@ def _kind(spec: Spec) -> str:
 
 
 def _conversion(stored: Specs, key: str, declared: Spec) -> str:
-    """Describes how a dataset's stored spec, which may cover a whole Dict, is converted."""
+    """Returns how a dataset's tensor differs from the env's spec, such as "was float64", or ""."""
     old = next((spec for name, spec in stored.items() if under(key, name)), None)
     return _change(replace(old, low=declared.low, high=declared.high), declared) if old else ""
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from shapewright.reporting.matches import Pairing
 
 _GIF = Path("video.gif")
-"""The value of `--video` when no name follows it."""
+"""Marks a `--video` without a file name. The video then goes into the run's folder."""
 _MATCH_HELP = (
     "Plays every pairing from every seat, in the first run's env. A player is a run, a checkpoint, "
     "every job of a sweep, `random`, or a script as `module.function`."
@@ -123,7 +123,7 @@ def record(argv: Sequence[str]) -> int:
 
 
 def _add_sampling_flags(parser: ArgumentParser) -> None:
-    """Adds `--sample` and `--greedy`, which set `sample`. It is None without either."""
+    """Adds `--sample` and `--greedy`. `args.sample` is then True, False, or None for neither."""
     add = partial(parser.add_mutually_exclusive_group().add_argument, dest="sample", default=None)
     add("--sample", action="store_true", help="sample actions (default: whichever scored better)")
     add("--greedy", action="store_false", help="take the most likely actions")
@@ -153,7 +153,7 @@ def match(argv: Sequence[str]) -> int:
 
 
 def _match_tables(pairings: Sequence["Pairing"]) -> Iterator[Text]:
-    """Yields the result tables. Columns are headed by row numbers, because names may be long."""
+    """Yields the lines of a match's player-by-opponent result tables, and then of its ratings."""
     from shapewright.reporting.matches import ALL_SEATS, is_complete, players, shown_seats, tables
 
     names = players(pairings)

@@ -19,7 +19,7 @@ _SHOWN_METRICS = re.compile(r"^((eval|held_out)/)?[^/]+/(return|win_rate|accurac
 
 
 class TerminalProgress(Sink):
-    """A sink that prints a run's shapes and progress."""
+    """A logger that prints a run's tensor shapes and a progress bar to the terminal."""
 
     name = "the terminal"
 
@@ -46,7 +46,7 @@ class TerminalProgress(Sink):
         self._console.print(Text(text))
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """Prints each group's first observation at each stage, and every mismatch."""
+        """Prints predicted and real shapes: an observation per group and stage, and mismatches."""
         wrong = [row for row in comparisons if not row.ok]
         if self._has_shown_table and not wrong:
             return
@@ -91,7 +91,7 @@ def show_summary(result: Result) -> None:
 
 
 def evaluation_lines(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
-    """Yields the details that follow an evaluation's returns."""
+    """Yields an evaluation's extra lines to print, such as win rates and `env.metrics`."""
     yield from _sampling_line(plan, metrics)
     yield from _team_and_opponent_lines(plan, metrics.get, "eval/")
     for name in _env_metrics(plan, metrics, "eval/"):
@@ -132,14 +132,14 @@ def _training_lines(result: Result) -> Iterator[str]:
 
 
 def _env_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:
-    """Returns the names under which `env.metrics` were logged with this prefix."""
+    """Returns the `env.metrics` found in `metrics`, as names like `{prefix}archers/success`."""
     infos = plan.env.metrics if plan.env else {}
     names = (f"{prefix}{group}/{name}" for group in plan.groups for name in infos)
     return [name for name in names if name in metrics]
 
 
 def _sampling_line(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
-    """Says whether evaluation sampled its actions or was greedy, and what the other way earned."""
+    """Yields a line like "evaluated with greedy actions; sampled ones earn 3.10 for archers"."""
     if SAMPLED in metrics:
         used, other = ("sampled", "greedy") if metrics[SAMPLED] else ("greedy", "sampled")
         names = {g: f"eval/{g}/{RETURN_WHEN[not metrics[SAMPLED]]}" for g in plan.groups}
@@ -151,7 +151,7 @@ def _sampling_line(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
 def _team_and_opponent_lines(
     plan: Plan, score: Callable[[str], float | None], prefix: str
 ) -> Iterator[str]:
-    """Yields team returns that differ from the agents' mean, fixed players' returns, and wins."""
+    """Yields lines of team returns, fixed policies' returns and win rates, read by `score`."""
     for group in plan.groups:
         team, mean = (score(f"{prefix}{group}/{name}") for name in (TEAM_RETURN, "return"))
         if team is not None and mean is not None and f"{team:.2f}" != f"{mean:.2f}":

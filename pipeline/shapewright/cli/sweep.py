@@ -33,7 +33,7 @@ def resume(argv: Sequence[str]) -> int:
 
 
 def watch_sweep(sweep: Sweep) -> int:
-    """Runs a sweep and returns the exit status."""
+    """Runs a sweep, prints a table of its jobs, and returns the exit status."""
     crashed = False
     try:
         sweep.run(watch_resumed)
@@ -53,7 +53,7 @@ def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
 
 
 def _show_table(sweep: Sweep) -> bool:
-    """Prints the jobs, and returns whether all finished. Only a grid counts rejected points."""
+    """Prints the jobs, and returns whether all finished. A search may skip invalid configs."""
     jobs = [job for job in sweep.jobs() if job not in sweep.dropped]
     outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in jobs}
     uses = Counter(text for outcome in outcomes.values() for text in set(outcome.overrides))

@@ -10,7 +10,7 @@ from shapewright.diagnostics.wording import nearest
 from shapewright.preflight.checking import split
 
 TRUST = "--trust"
-"""`cli.main` removes this flag for every command. The parsers only list it in their help."""
+"""The flag that lets another user's run execute code. `cli.main` reads it for every command."""
 OVERVIEW = """\
 usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright check [FILE or DIR ...] [key=value ...] [--build]
@@ -59,7 +59,7 @@ def positive(text: str) -> int:
 
 
 def folder_and_overrides(parser: ArgumentParser, words: Sequence[str]) -> tuple[Path, list[str]]:
-    """Splits off the first word as the folder, even if its name looks like an override."""
+    """Returns the first word as a folder's absolute path, and the other words as overrides."""
     if not words or not Path(words[0]).exists():
         parser.error(printable(f"there is no folder `{words[0]}`" if words else "name a folder"))
     others, overrides = split(words[1:])

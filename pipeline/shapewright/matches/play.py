@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _SNAPSHOTS_OF_ONE_RUN, _MAX_PAIRINGS, _MAX_EPISODES = 5, 5000, 10**6
 Progress = Callable[..., None] | None
-"""Gets the keywords `completed` and `total`: the pairings played, and their upper bound."""
+"""A progress-bar callback, called with `completed=` pairings played, of at most `total=`."""
 _RANDOM, _KEY = "random", "match"
 MatchArgument = str | Path | Callable[..., object]
 
@@ -57,7 +57,7 @@ class MatchOptions(NamedTuple):
 def play_match(
     arguments: Sequence[MatchArgument], options: MatchOptions, warn: Warn, progress: Progress = None
 ) -> Match:
-    """Plays every pairing, and writes the results."""
+    """Plays every pair of the runs, scripts or `random` in `arguments`, and writes a CSV file."""
     episodes, snapshots, greedy, out, allow_other_wrappers = options
     paths, baselines, overrides = _parse_arguments(arguments, warn)
     if episodes > _MAX_EPISODES:
@@ -108,7 +108,7 @@ def play_match(
 
 
 def _results_file(out: Path | None, default: Path, subject: str) -> Output:
-    """Returns the output file. Only a repeat of the same match replaces an existing file."""
+    """Returns the CSV file to write. It replaces only a file of the same `subject` (match id)."""
     output = Output(out, subject) if out else Output(default, subject).or_numbered()
     output.require_free()
     if output.path.suffix != ".csv" or not os.access(output.path.absolute().parent, os.W_OK):
@@ -118,15 +118,15 @@ def _results_file(out: Path | None, default: Path, subject: str) -> Output:
 
 
 def _common_folder(paths: Iterable[Path]) -> Path:
-    """Returns the runs' common parent, or the working directory if that is inside the parent."""
+    """Returns the folder that holds all the runs, or the working directory if that is within it."""
     common = Path(os.path.commonpath([RunFolder.of(path).path.resolve() for path in paths]))
     return Path() if Path.cwd().is_relative_to(common) else common
 
 
 def _without_learners(host: Plan, playable: Collection[str]) -> tuple[Plan, list[str]]:
-    """Returns the Plan for the match, and the groups that the entrants control.
+    """Returns the `host` run's Plan with nothing learning, and its groups that are `playable`.
 
-    Fixed policies of single agents stay, unless that would leave the entrants only one agent.
+    An agent keeps its fixed policy, unless fewer than two agents would be left to the contestants.
     """
     groups = [group for group in host.groups if group in playable]
     outside = [policy for policy in host.policies if policy.group not in groups]
@@ -149,7 +149,7 @@ def _count_pairings(players: int, sides: int) -> int:
 def _pairings(
     played: Sequence["Games"], names: Sequence[str], sides: Sequence[str], *, are_symmetric: bool
 ) -> Iterator["Pairing"]:
-    """Yields a row for each pair and side. Symmetric sides also get one combined row."""
+    """Yields a result row per player, opponent and side, plus their total if `are_symmetric`."""
     from shapewright.reporting.grouping import group_by
     from shapewright.reporting.matches import ALL_SEATS, pairing
 
@@ -165,7 +165,7 @@ def _pairings(
 def _parse_arguments(
     arguments: Sequence[MatchArgument], warn: Warn
 ) -> tuple[list[Path], list[str], list[str]]:
-    """Returns the runs (a sweep means its jobs), the baselines such as `random`, and overrides."""
+    """Splits arguments into run paths, untrained players (`random` or scripts), and overrides."""
     paths: dict[Path, Path] = {}
     baselines, overrides = [], []
     for text in (name_of(arg) if callable(arg) else str(arg) for arg in arguments):
@@ -195,7 +195,7 @@ def _jobs(sweep: Path, warn: Warn) -> Iterator[Path]:
 def _load_snapshots(
     path: Path, source: SourceRun, count: int, device: Device, warn: Warn
 ) -> dict[str, "Trained"]:
-    """Loads up to `count` policies of a run: the last, and earlier snapshots or checkpoints."""
+    """Loads a run's last policy and up to `count - 1` earlier ones, named like `PATH@FRAMES`."""
     from shapewright.backend import checkpoints
     from shapewright.learning.learners import Trained
 
@@ -217,7 +217,7 @@ def _load_snapshots(
 
 
 def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
-    """Returns up to `count` of the frames, as evenly spaced as possible from the first to `end`."""
+    """Picks up to `count` of the checkpoints' frame counts, evenly spaced from first to `end`."""
     unused, first, count = set(frames), min(frames, default=0), min(count, len(frames))
     for step in range(count):
         ideal = first + (end - first) * step / count
@@ -228,9 +228,9 @@ def _spread(frames: Collection[int], end: int, count: int) -> list[int]:
 def _policies_of(
     name: str, run: "Trained | None", plan: Plan, groups: Sequence[str], **options: Any
 ) -> list[FixedPlan]:
-    """Returns an entrant's policy for each of the groups that it can play, or raises a Fault.
+    """Returns how contestant `name` plays each group it can: by `run`, a script, or at random.
 
-    `options` are fields of a frozen policy.
+    `options` are extra fields for the FixedPlan of a trained `run`.
     """
     if run is None and name == _RANDOM:
         return [FixedPlan(type="random", key=_KEY, group=group) for group in groups]

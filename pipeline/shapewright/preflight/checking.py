@@ -1,4 +1,4 @@
-"""Checks one config, a sweep, or many files, and reports each cause once."""
+"""Checks one config, a sweep, or many files. An error that several share is reported once."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ from shapewright.shapes.batches import agent_axes
 
 Argument = str | Path | Sequence[str] | Mapping[str, Any]
 Builds = dict[str, list[Diagnostic]]
-"""The results of `check --build` so far. The points of a sweep mostly build the same networks."""
+"""A cache of the diagnostics of `check --build`, keyed by a description of what was built."""
 NO_DIRECTION = Code(
     "S117",
     "a search does not know whether to raise or to lower the score",
@@ -45,9 +45,9 @@ class Report:
     configs: int
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None = None
-    """Set if exactly one config was checked, and it has no error."""
+    """The checked config's Plan. None if several configs were checked, or there is an error."""
     remarks: tuple[str, ...] = ()
-    """How much of each dataset was read, and which folders of presets were found."""
+    """Notes for the user, such as how much of a dataset was read or which presets were used."""
 
     @property
     def ok(self) -> bool:
@@ -69,9 +69,9 @@ class CheckTarget(NamedTuple):
 
 
 def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
-    """Returns the files and the overrides. A name with `=` is a file only if that file exists.
+    """Splits arguments into file paths and overrides such as `env=kaz`.
 
-    A mapping counts as an experiment file in the working directory.
+    A dict becomes an experiment file. An existing YAML file is a path even if its name has `=`.
     """
     paths, overrides = [], []
     for argument in arguments:
@@ -118,7 +118,7 @@ def compose_and_check(
 
 @contextmanager
 def on_jobs_machine(settings: SweepSettings) -> Iterator[None]:
-    """Checks the block's configs against the machines on which a sweep's jobs will run."""
+    """Makes checks in the block assume the memory and process count of a sweep's jobs."""
     memory = nullcontext() if settings.is_local else on_another_machine(settings.job_gib)
     with memory, launched_as(settings.nodes * settings.tasks_per_node, settings.tasks_per_node):
         yield
@@ -174,9 +174,9 @@ def _with_build(verdict: Verdict, config: Config, builds: Builds) -> Verdict:
 
 
 def search_overrides(loader: Loader, settings: SweepSettings) -> list[str]:
-    """Returns the override that gives a search its direction, if it needs one.
+    """Returns `["hydra.sweeper.direction=maximize"]` or `minimize` if Optuna needs it, else `[]`.
 
-    Raises a Fault if a sweeper with a flag of its own would search in the wrong direction.
+    Raises a Fault if Ax or Nevergrad is set to optimise the score in the wrong direction.
     """
     if not (settings.needs_direction or settings.sweeper_goal):
         return []

@@ -1,4 +1,4 @@
-"""Probes the env that a command names, to write its declaration or to verify an existing one."""
+"""`shapewright probe`: runs an env to write its specs as YAML, or to verify a config's specs."""
 
 import re
 import sys
@@ -23,7 +23,7 @@ class Probed:
     """What `probe` found."""
 
     yaml: str
-    """The env's declaration. It is empty if the config had one already."""
+    """YAML with the env's agents and specs. Empty if the config's own specs were verified."""
     diagnostics: tuple[Diagnostic, ...]
 
     @property

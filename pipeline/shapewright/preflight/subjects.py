@@ -1,4 +1,4 @@
-"""Turns the paths given to `check` into configs: experiments and presets, but no Hydra files."""
+"""Turns the files and folders given to `check` into the list of configs to check."""
 
 import os
 import re
@@ -40,7 +40,7 @@ def subjects(
 
 
 def presets(overrides: Sequence[str], config_dir: Path | None) -> Iterator[CheckTarget]:
-    """Yields every preset of every group, with the defaults for the other groups."""
+    """Yields a config to check for each preset, such as `env=kaz` or `algorithm=mappo`."""
     loader = Loader(None, config_dir)
     for group in _FOLDERS:
         for name in loader.presets(group, overrides):
@@ -101,7 +101,7 @@ def _nearest_conf(start: Path) -> Path | None:
 
 
 def _absolute(path: Path) -> Path:
-    """Returns an absolute path without following links, since a link may give a group its name."""
+    """Returns an absolute path that keeps symlinks, since folder names such as `env/` matter."""
     return Path(os.path.normpath(path.absolute()))
 
 
@@ -110,7 +110,7 @@ def _has_any_folder(folder: Path, groups: Sequence[str]) -> bool:
 
 
 def _is_preset(file: Path, group: str) -> bool:
-    """Returns whether a file in a group's folder is a preset rather than an experiment."""
+    """Returns True if a file in a folder such as `model/` is a preset, False if an experiment."""
     if group in OVERLAYS:
         return True
     try:
@@ -121,7 +121,7 @@ def _is_preset(file: Path, group: str) -> bool:
 
 
 def _tuning_overrides(file: Path, group: str, env: str) -> list[list[str]]:
-    """Returns the overrides that select each section of an env's tuning file."""
+    """Returns `[env=ENV, algorithm=NAME]` for each algorithm in a file of tuned settings."""
     try:
         is_tuning = group == TUNED and tuned_presets(file)
     except Fault:
@@ -133,7 +133,7 @@ def _tuning_overrides(file: Path, group: str, env: str) -> list[list[str]]:
 def _preset_overrides(
     loader: Loader, group: str, name: str, overrides: Sequence[str]
 ) -> list[list[str]]:
-    """Returns the overrides that select a preset, and none for the empty `env=custom`.
+    """Returns `[overrides]` with which to check a preset, or `[]` for the empty `env=custom`.
 
     A preset that does not fit the default env is checked with the first env or experiment that it
     fits. An experiment that changes the preset's values is skipped, as it could hide an error.

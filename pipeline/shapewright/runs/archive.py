@@ -37,17 +37,17 @@ from shapewright.usercode.discovery import (
 )
 
 _late_imports: dict[tuple[str, ...], set[str]] = defaultdict(set)
-"""The user's modules that runs have imported by computed names, which no static search can see.
+"""Names of user modules seen imported only at run time, by config folder and imported targets.
 
 The runs of a process share this record, since only the first run really imports a module.
 """
 
 
 class RunArchive:
-    """Writes a run's config and code. The caller holds the folder's lock.
+    """Writes a run's config, provenance and copy of the user's code. The caller locks the folder.
 
-    Each file is signed before it is written, so a run that is killed at any moment stays trusted.
-    Another user's run is never signed. An altered run is signed again when resumed with `--trust`.
+    Each file is signed with the user's key before it is written, so a killed run needs no
+    `--trust`. Another user's run is never signed. An altered run is signed again with `--trust`.
     """
 
     def __init__(self, folder: RunFolder, config: Config, *, is_new: bool = False) -> None:
@@ -71,9 +71,9 @@ class RunArchive:
         overrides: Sequence[str],
         shared: Mapping[str, Module] | None = None,
     ) -> None:
-        """Writes the first files of a new run, after which the run can be resumed.
+        """Writes a new run's outcome, provenance, code and config, so that it can be resumed.
 
-        `shared` holds a sweep's modules as they were at its launch. They replace later edits.
+        `shared` holds the user's modules as a sweep read them, to copy instead of today's files.
         """
         folder, folders = self.folder, (*self._config.folders, cwd)
         refuse_used_folder(folder.path)
@@ -90,7 +90,7 @@ class RunArchive:
         self.write_config(plan)
 
     def resume(self, command: Sequence[str], frames: int) -> None:
-        """Records a resume. Copies the code if `code=current` is set or the run predates copies."""
+        """Adds a resume to `provenance.json`. With `code=current`, copies the user's code anew."""
         folder, start = self.folder, start_of(self._config, command, frames)
         is_first = not folder.outcome().has_provenance
         if is_first and any(os.path.lexists(folder.path / name) for name in (PROVENANCE, CODE)):
@@ -118,7 +118,7 @@ class RunArchive:
         self._update(resumed=(*self._provenance.resumed, start))
 
     def write_config(self, plan: Plan, dataset_digest: int | None = None) -> None:
-        """Writes the config, and signs it with the Plan that is about to be logged."""
+        """Writes `config.yaml`, and stores signatures of it and of `plan` in the provenance."""
         text = as_one_file(self._config, plan.dataset.source.path if plan.dataset else None)
         self._sign({CONFIG: trust.text_content(text), PLAN: trust.plan_content(plan)})
         if self._signs:
@@ -127,7 +127,7 @@ class RunArchive:
         write_text(self.folder.path / CONFIG, text)
 
     def with_copy(self, plan: Plan) -> Plan:
-        """Adds the run's copy to the Plan's folders, so that later edits do not affect the run."""
+        """Returns the Plan, set to import the user's modules from the run's `code/` folder."""
         is_renewed = self._provenance is not None or not self._uses_current_code
         if plan.folders == NO_CODE or not (self.folder.outcome().has_copy and is_renewed):
             return plan
@@ -142,7 +142,7 @@ class RunArchive:
         write_text(path, text)
 
     def add_late_imports(self) -> None:
-        """Adds to the copy the user's modules that were imported since the run began."""
+        """Copies into the run's `code/` any user modules imported since the run began."""
         if self._signs and self._provenance and self.folder.outcome().has_copy:
             new_names = sys.modules.keys() - self._inspected
             self._inspected |= new_names
@@ -151,7 +151,7 @@ class RunArchive:
                 self._extend_copy(_imported_sources(missing))
 
     def _current_sources(self, known: Mapping[str, Module] | None = None) -> dict[str, Module]:
-        """Reads the user's modules. With `code=current`, returns none if they are too large."""
+        """Reads the user's modules that the config imports, by name, reusing the `known` ones."""
         folders = [path for path in self._config.folders if not copies.is_copy(path)]
         try:
             return find_sources(imported_by(self._config.resolved.values), folders, known=known)
@@ -180,7 +180,7 @@ class RunArchive:
             copies.write_files(files, folder)
 
     def _set_copy_aside(self, frames: int, *, needs_code: bool) -> None:
-        """Renames the run's copy. Refuses a `code/` of the user's that is in the way."""
+        """Renames the run's `code/` to `code-until-FRAMES`, to make room for a new copy."""
         code, name = self.folder.code, f"{CODE}-until-{frames}"
         if copies.is_copy(code):
             paths = (code.with_name(f"{name}-{n}" if n > 1 else name) for n in count(1))
@@ -190,7 +190,7 @@ class RunArchive:
             raise foreign_file(code)
 
     def _remove_failed_run(self, *, needs_code: bool) -> None:
-        """Removes the files of a run that failed at its start, except for edited copies of code."""
+        """Clears the folder of an earlier run that failed at its start, but keeps edited code."""
         if (folder := self.folder).has_begun:
             folder.remove_error()
             source_files = list(folder.path.glob(BORROWED_FILES))
@@ -225,7 +225,7 @@ def _files_of(sources: Mapping[str, Module]) -> list[Path]:
 
 
 def _remove_copy(folder: Path) -> None:
-    """Removes the files in a copy's manifest, and the folders that this leaves empty."""
+    """Deletes a run's copy of the user's code, but no file that its manifest does not list."""
     with suppress(Fault):
         files = [module.copy for module in copies.read_copy(folder).values() if module.copy]
         for path in (*files, folder / copies.MANIFEST):
@@ -243,7 +243,7 @@ def _is_users_source(name: str) -> bool:
 
 
 def _imported_sources(names: Collection[str]) -> dict[str, Module]:
-    """Reads imported modules from the folders that they were imported from."""
+    """Returns the source of the named imported modules, and of the user modules that they use."""
     roots = []
     for name in sys.modules.keys() & names:
         file = Path(str(sys.modules[name].__file__))

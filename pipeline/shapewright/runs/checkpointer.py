@@ -28,7 +28,7 @@ from shapewright.tracking.run_files import METRICS, is_checkpoint, list_checkpoi
 
 
 class Checkpointer:
-    """Keeps the numbered checkpoints of a run consistent with its history of metrics."""
+    """Saves and restores a run's checkpoints, together with the metrics logged up to each."""
 
     def __init__(self, folder: RunFolder, history: History, digest: int | None, warn: Warn) -> None:
         self._folder, self._history, self._warn = folder, history, warn
@@ -39,7 +39,7 @@ class Checkpointer:
     def restore(
         self, plan: Plan, stored_plan: Plan | None, data: Dataset | None
     ) -> tuple[dict[str, Any] | None, Plan]:
-        """Returns the newest intact checkpoint, if any, and the Plan adapted to this machine."""
+        """Returns the newest intact checkpoint or None, and `plan` with a device that exists."""
         folder, local_plan, self._keep = self._folder, plan, plan.checkpoint.keep
         others = list(filterfalse(is_checkpoint, list_checkpoints(folder.checkpoints)))
         frames = folder.outcome().frames
@@ -61,7 +61,7 @@ class Checkpointer:
         return checkpoint, local_plan
 
     def _start_over(self) -> None:
-        """Backs up the metrics of a run that has no checkpoint. Refuses a finished run."""
+        """Prepares to retrain a run without checkpoints: backs up its metrics and warns."""
         message = f"`{self._folder.path}` has no checkpoint"
         if (outcome := self._folder.outcome()).status == "finished":
             raise Fault(CHECKPOINT_FAILED(message, help="start a new run in another folder"))
@@ -93,7 +93,7 @@ class BestCheckpoint:
     """The file `checkpoints/best.pt`, which holds a policy, its score and how that was measured."""
 
     def __init__(self, folder: RunFolder, plan: Plan, stored_plan: Plan | None) -> None:
-        """Raises a Fault if the file exists and is not this run's. A new run has no stored Plan."""
+        """Reads `best.pt` if resuming (`stored_plan` is set). Raises if it is not this run's."""
         self._folder, self._plan, self._stored_plan = folder, plan, stored_plan
         self._path = folder.checkpoints / "best.pt"
         self._names, self._sign = score_names(plan), -1 if plan.evaluation.goal == "min" else 1
@@ -108,10 +108,9 @@ class BestCheckpoint:
                 raise foreign_file(self._path)
 
     def rescore(self, trainer: Trainer, history: Sequence[Metrics]) -> None:
-        """Scores the stored policy again if the score, the opponents or the code have changed.
+        """Scores `best.pt` again if a resume has changed the metric, the opponents or the code.
 
-        The old file is kept as `best-FRAMES.pt`, since its successor may be worse by the old
-        measure.
+        The old file is kept as `best-FRAMES.pt`, as the next best may be worse by the old metric.
         """
         provenance = self._folder.provenance()
         code = provenance.code_digest if provenance else None
@@ -157,7 +156,7 @@ class BestCheckpoint:
 
 
 def _measure(plan: Plan, code: str | None) -> str:
-    """Returns a description of everything that a score depends on, apart from the policy."""
+    """Returns the evaluation settings and `code` digest as text, to tell if scores compare."""
     parts: list[object] = [plan.evaluation.model_dump(exclude={"every"}), code]
     if env := plan.env:
         score = plan.evaluation.score or ""

@@ -1,7 +1,7 @@
 """Child processes that end when their parent ends, even if the parent is killed with SIGKILL.
 
-They are a sweep's joblib workers, each worker's current job, and a run's local followers.
-Running this module with the arguments `PARENT MODULE ARGS` runs `python -m MODULE ARGS` as one.
+They are a sweep's joblib workers and their jobs, and the extra ranks of a distributed run.
+Running this module with the arguments `PARENT_PID MODULE ARGS` starts `MODULE` as such a child.
 """
 
 import os
@@ -37,7 +37,7 @@ def tethered_workers() -> Iterator[None]:
 
 
 def tethered(module: str, *arguments: str) -> list[str]:
-    """Returns a command that runs a module, which gets SIGTERM once this process has ended."""
+    """Returns a command like `python -m module`, whose process gets SIGTERM when this one ends."""
     return [sys.executable, "-P", "-m", __name__, str(os.getpid()), module, *arguments]
 
 

@@ -38,7 +38,7 @@ _FREE_FIELDS = re.compile(
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"
 )
-"""What a resumed run may change: as keys of the config, and as fields of the Plan."""
+"""Matches the dotted names of the Plan's fields that may change when a run is resumed."""
 
 Flat = dict[str, Any]
 
@@ -86,7 +86,7 @@ def dataset_changed(how: str) -> Fault:
 
 
 def replan(stored: Plan) -> Plan:
-    """Plans a stored Plan's config with the current code. Raises a Fault if it no longer passes."""
+    """Returns a new Plan of a stored Plan's config, or raises a Fault if that is now invalid."""
     verdict = plan_config(config_of(stored), trained=stored)
     if verdict.plan is None:
         notes = [d.message for d in verdict.diagnostics if d.severity == "error"]
@@ -100,7 +100,7 @@ def _replan_or_keep(stored: Plan) -> Plan:
 
 
 def config_of(stored: Plan) -> Config:
-    """Returns the config that a Plan holds, without the sections that a resumed run may change."""
+    """Returns a Plan's config without sections that do not affect training, such as `logger`."""
     tree = {key: thaw(value) for key, value in stored.config.items() if key not in _FREE_SECTIONS}
     if stored.dataset:
         tree["dataset"]["path"] = "unread"  # it may name a variable that is no longer set
@@ -110,10 +110,10 @@ def config_of(stored: Plan) -> Config:
 def _option_changes(
     stored: Plan, replanned: Plan, plan: Plan, view: Callable[[Plan], Flat]
 ) -> list[str]:
-    """Returns the changes in a `view` of the Plans.
+    """Returns a line per value that differs from the stored run's, of those that `view` selects.
 
-    A config shows neither a changed `${oc.env:...}` nor a plugin's unrecorded default. To catch
-    these, each stored recipe argument that is named like an option is compared too.
+    `replanned` is the `stored` config planned again. It hides a changed `${oc.env:...}` or plugin
+    default, so the recipe arguments in `stored` that are named like options are compared too.
     """
     options = {name for defaults in plan.defaults.values() for name in defaults}
     options |= {key.split(".")[-1] for key, value in _flat(plan.config) if "${" in str(value)}

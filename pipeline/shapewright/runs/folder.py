@@ -24,7 +24,7 @@ Record = TypeVar("Record", bound=Frozen)
 
 
 class Outcome(Frozen):
-    """The progress and result of a run. A run that was killed still has the status `running`."""
+    """The content of `outcome.json`: a run's status and score. A killed run stays `running`."""
 
     format_version: Literal[1] = 1
     status: Literal["running", "finished", "failed", "stopped"] = "running"
@@ -32,20 +32,20 @@ class Outcome(Frozen):
     frames: int = 0
     score: float | None = None
     sampled: bool | None = None
-    """Whether the last evaluation's score is that of sampled actions, or of greedy ones."""
+    """True if the last evaluation's score came from sampled actions, False if from greedy ones."""
     error: str | None = None
     has_provenance: bool = False
     has_copy: bool = False
     """Whether the run has a copy of the user's modules in `code/`."""
     folders: tuple[str, ...] = ()
-    """The folders that are searched for the run's `target` modules."""
+    """The folders in which to look for the user's Python modules that the config names."""
     place: str | None = None
     """The path of the run's folder when the run began."""
     sweep: str | None = None
     """The folder of the sweep to which the run belongs."""
     wandb_id: str = Field(default_factory=lambda run: new_run_id(is_one_of_many=bool(run["sweep"])))
     wandb_variables: dict[str, str] = Field(default_factory=variables_to_save)
-    """Variables such as `WANDB_PROJECT` at the run's start. `wandb_id` is valid only with these."""
+    """The `WANDB_*` environment variables at the run's start, to resume the same W&B run."""
 
 
 @dataclass(frozen=True)
@@ -99,23 +99,23 @@ class RunFolder:
         return read_record(path, Plan) if has_plan else None
 
     def provenance(self) -> Provenance | None:
-        """Returns None if the run predates `provenance.json`, or the file is missing or damaged."""
+        """Returns how the run was started, from `provenance.json`. None if missing or damaged."""
         with suppress(Fault):
             if self.outcome().has_provenance:
                 return read_record(self.path / PROVENANCE, Provenance)
         return None
 
     def remove_error(self) -> None:
-        """Removes the `error.txt` of an earlier failure. Version 0.2 wrote it without a receipt."""
+        """Removes the `error.txt` of an earlier failure, unless the file is the user's own."""
         self.error_file.remove()
-        with suppress(OSError):
+        with suppress(OSError):  # version 0.2 did not record that the file is ours
             outcome, path = self.outcome(), self.error_file.path
             message = (outcome.error or "").partition(": ")[2].encode()
             if message and not outcome.has_provenance and message in path.read_bytes():
                 path.unlink()
 
     def redacted(self, text: str) -> str:
-        """Returns the text without the values that the config reads from the environment."""
+        """Returns the text with `${oc.env:NAME}` for each variable's value that the run reads."""
         with suppress(OSError):
             return redacted(text, (self.path / CONFIG).read_text(encoding="utf-8"))
         return text

@@ -13,7 +13,7 @@ from shapewright.diagnostics.run_codes import MACHINE_LACKS
 
 @contextmanager
 def runtime_imported() -> Iterator[None]:
-    """Wraps the first import of torch. Silences the libraries for the rest of the process."""
+    """A block for importing torch and env libraries: mutes them, and reports a missing package."""
     # pygame greets on import, probes for sound, and would take over SIGTERM.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -28,7 +28,7 @@ def runtime_imported() -> Iterator[None]:
 
 @contextmanager
 def distributed_imported() -> Iterator[None]:
-    """Works like `runtime_imported`, and stops torch from logging a C++ stack per lost peer."""
+    """Works like `runtime_imported`, and mutes torch's C++ warnings, as when a rank disconnects."""
     level = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
     with machine.environment(TORCH_CPP_LOG_LEVEL=level), runtime_imported():
         yield

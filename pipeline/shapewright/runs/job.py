@@ -34,11 +34,11 @@ if TYPE_CHECKING:
 Callback = Callable[[Metrics], object]
 """Receives each iteration's metrics, and returns true to stop the run."""
 _clock_starts = [machine.IMPORTED]
-"""The time of a process's first run includes the imports. Later runs start their own clock."""
+"""The time of our import, from which the process's first run is timed. Empty after that run."""
 
 
 class Hooks(NamedTuple):
-    """What the caller of a run provides to follow its progress."""
+    """Where a run reports to its caller: a warning handler, extra loggers, and a callback."""
 
     warn: Warn
     sinks: Sequence[Sink] = ()
@@ -46,7 +46,7 @@ class Hooks(NamedTuple):
 
 
 class Job:
-    """One attempt to train a run. The caller has begun the run's folder, and holds its lock."""
+    """Trains a new or resumed run. The caller has written its config, and has locked its folder."""
 
     def __init__(
         self, folder: RunFolder, checked: CheckedConfig, hooks: Hooks, command: Sequence[str] = ()
@@ -58,7 +58,7 @@ class Job:
         self._folder, self._resume_command = folder, command
         self._stored_plan, self._history = folder.plan(), History(folder.path)
         self._records_failures = self._stored_plan is None
-        """A resume that is refused before it starts must leave the folder as it was."""
+        """Whether to write an error to `outcome.json`. False until a resume is accepted."""
 
     def train(self) -> Result:
         # The inner block records a failure at once, since a launcher may not wait for W&B to close.
@@ -149,7 +149,7 @@ class Job:
     def _loop(
         self, trainer: "Trainer", tracker: Tracker, signals: DeferredSignals, followers: "Followers"
     ) -> None:
-        """Logs each iteration and saves. With followers, it can save only between iterations."""
+        """Trains to the end, logging each iteration, saving checkpoints and handling signals."""
         followers.barrier()
         plan, history, best = self._plan, self._history, self._checkpointer.best
         progress = trainer.learners.progress
@@ -170,7 +170,7 @@ class Job:
                 save_once()  # so that a crash in the last evaluation cannot lose the training
             signals.handle(save)
 
-        try:
+        try:  # with several processes, a checkpoint can be saved only between iterations
             for metrics in trainer.train(followers.raise_if_failed if followers else before_step):
                 if followers.gather_reports(trainer.trace.warn):
                     signals.request_stop()
@@ -201,7 +201,7 @@ class Job:
         followers.broadcast("end")
 
     def _try(self, write: Callable[[], None]) -> None:
-        """Reports a failure to write as a warning, so that training continues."""
+        """Calls `write`, and turns a Fault from it into warnings, so that training continues."""
         try:
             write()
         except Fault as fault:
@@ -209,7 +209,7 @@ class Job:
                 self._warn(diagnostic.as_warning())
 
     def _outcome(self) -> Outcome:
-        """Returns the stored outcome with the current frames, and without an earlier result."""
+        """Returns `outcome.json` with the current frame count, and its score and error cleared."""
         fields = {"frames": self._history.frames, "score": None, "sampled": None, "error": None}
         return self._folder.outcome().model_copy(update=fields)
 

@@ -63,7 +63,7 @@ def claim(folder: Path | None) -> None:
 
 
 def refuse_used_folder(folder: Path) -> None:
-    """Raises a Fault if a new run would overwrite files, except a failed run's without results."""
+    """Raises a Fault if a new run would overwrite files, unless a run without results left them."""
     with naming_failure(folder, "used"):
         has_failed_run = _is_run(folder)
         results = [SWEEP, f"*/{METRICS}", f"*/{OUTCOME}"]
@@ -94,7 +94,7 @@ def foreign_file(path: Path) -> Fault:
 
 
 def refuse_nonempty(marker: Path) -> None:
-    """Raises a Fault if a marker file has content, which means that it is the user's file."""
+    """Raises a Fault if a file like `.lock` has content: ours are empty, so it is the user's."""
     if marker.exists() and marker.stat().st_size:
         raise foreign_file(marker)
 

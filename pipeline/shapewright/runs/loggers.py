@@ -1,4 +1,4 @@
-"""Builds a run's W&B and TensorBoard sinks."""
+"""Builds the loggers that send a run's metrics to W&B and TensorBoard."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from shapewright.tracking.wandb_sink import WandbSink
 def wandb_for(
     folder: RunFolder, outcome: Outcome, verdict: Verdict, warn: Warn
 ) -> WandbSink | None:
-    """Returns the run's W&B sink. A Hydra sweep's jobs share a group, named after its folder."""
+    """Returns the run's W&B logger, or None if W&B is off. A sweep's jobs share a W&B group."""
     if verdict.logger is None:
         return None
     settings = with_variables(verdict.logger, outcome.wandb_variables, warn)

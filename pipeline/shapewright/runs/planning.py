@@ -23,12 +23,15 @@ class CheckedConfig(NamedTuple):
 
 
 def check_config(config: Config, steps: int | None = None, trained: Plan | None = None) -> Verdict:
-    """Returns the checker's verdict on a config and on the head of its dataset, if it has one."""
+    """Returns a config's diagnostics and Plan, reading any dataset's first rows and source runs.
+
+    `steps` is the dataset's length, if known. `trained` is the stored Plan of a reopened run.
+    """
     return plan_config(config, read_head=_head, read_run=read_run, steps=steps, trained=trained)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
-    """Raises a Fault unless the config can be trained on this machine."""
+    """Checks a config, or raises a Fault if it cannot train here. `steps` is a dataset's length."""
     verdict = check_config(config, steps)
     diagnostics = with_memory_errors(verdict.diagnostics)
     if verdict.plan is None or has_errors(diagnostics):
@@ -37,7 +40,8 @@ def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
 
 
 def with_memory_errors(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """Makes a lack of memory an error. `check` only warns, since it may run on another machine."""
+    """Returns the diagnostics, with the warning that memory is too small turned into an error."""
+    # `check` only warns, since it may run on another machine.
     return [replace(d, severity="error") if d.code == TOO_BIG.id else d for d in diagnostics]
 
 

@@ -24,11 +24,11 @@ from shapewright.usercode.discovery import named_code, requirements
 
 PROVENANCE = "provenance.json"
 _NEUTRAL = ("logger", "checkpoint", "device", "distributed", "dataset.path", "collector.workers")
-"""Keys whose values change no result. A dataset is compared by its content."""
+"""Config keys that do not affect results, so the environment variables they read may change."""
 
 
 class Git(Frozen):
-    """The state of the user's project."""
+    """The git commit of the user's project when a run started."""
 
     commit: str
     dirty: bool
@@ -36,7 +36,7 @@ class Git(Frozen):
 
 
 class Start(Frozen):
-    """One start of a run: the first, or a resume."""
+    """The command, package versions and git commit with which a run was started or resumed."""
 
     command: tuple[str, ...]
     frames: int = 0
@@ -44,7 +44,7 @@ class Start(Frozen):
     versions: dict[str, str]
     git: Git | None = None
     code: Literal["copy", "current"] = "copy"
-    """`current` if this resume replaced the run's copy with the user's current files."""
+    """`current` if `code=current` chose the user's current files over the run's copy of them."""
 
 
 class Provenance(Start):
@@ -56,13 +56,13 @@ class Provenance(Start):
     dataset_digest: str | None = None
     key_id: str | None = None
     variables: dict[str, str] = Field(default={})
-    """A keyed digest of each value that the config reads from the environment, by its key."""
+    """An HMAC of each config value that comes from an environment variable, by config key."""
     signatures: tuple[str, ...] = ()
-    """The signatures of the files that decide what the run executes."""
+    """HMACs of the run's config and code by the user's key, which show that nothing was altered."""
 
 
 def start_of(config: Config, command: Sequence[str], frames: int = 0) -> Start:
-    """Returns the record of this start, with environment values redacted from the command."""
+    """Returns the record of starting or resuming now, after `frames`, with secrets redacted."""
     targets = [target for _, target in named_code(config.resolved.public)]
     packages = [target.replace(":", ".").partition(".")[0] for target in targets]
     plugins = [entry.dist.name for entry in entry_points(group="shapewright.plugins") if entry.dist]
@@ -76,7 +76,7 @@ def start_of(config: Config, command: Sequence[str], frames: int = 0) -> Start:
 
 
 def git_state(project: Path, files: Sequence[Path]) -> Git | None:
-    """Returns None outside a repository, and on a machine without git."""
+    """Returns the project's commit, dirty also if one of `files` is untracked. None without git."""
 
     def git(*arguments: str | Path) -> str:
         command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", project, *arguments]
@@ -93,7 +93,7 @@ def git_state(project: Path, files: Sequence[Path]) -> Git | None:
 
 
 def variable_digests(config: Config) -> dict[str, str]:
-    """Returns a digest of each value that comes from the environment and can change results."""
+    """Returns, by config key, an HMAC of each result-affecting environment variable's value."""
     digests = {
         key: keyed_digest("variable", json.dumps(config.value(key), default=str))
         for key, _ in _from_environment(config)

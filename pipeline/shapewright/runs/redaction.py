@@ -9,11 +9,11 @@ from shapewright.plan import Plan
 
 _READ = re.compile(r"""\$\{\s*oc\.env\s*:\s*\\?["']?((?:[^,}\s"'\\$]|\$(?!\{))*)(\$\{)?""")
 _SHORTEST = 4
-"""Shorter values are not redacted, since they would match all over the text."""
+"""The fewest characters of a value that is redacted. Shorter ones would match everywhere."""
 
 
 def variables_in(text: str) -> set[str]:
-    """Returns the environment variables that a text reads. Computed names match by prefix."""
+    """Returns each NAME of `${oc.env:NAME}` in a text. `A_${x}` gives all variables named `A_*`."""
     names = set()
     for start, is_computed in _READ.findall(text):
         names |= {name for name in os.environ if name.startswith(start)} if is_computed else {start}
@@ -21,7 +21,7 @@ def variables_in(text: str) -> set[str]:
 
 
 def redacted(text: str, config: str) -> str:
-    """Replaces each value that the config reads from the environment with `${oc.env:NAME}`."""
+    """Returns `text` with `${oc.env:NAME}` for the value of each variable that `config` reads."""
     names = {
         form: name
         for name in variables_in(config)
@@ -35,7 +35,7 @@ def redacted(text: str, config: str) -> str:
 
 
 def without_secrets(plan: Plan) -> Plan:
-    """Returns the Plan to log, in which a dataset's path has its variables unresolved."""
+    """Returns the Plan to log, whose dataset path shows `${oc.env:NAME}` and not its value."""
     if plan.dataset is None or not _READ.search(path := str(plan.config["dataset"]["path"])):
         return plan
     source = plan.dataset.source.model_copy(update={"path": path, "files": {}})

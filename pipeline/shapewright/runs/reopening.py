@@ -29,7 +29,7 @@ def load_config(folder: RunFolder, overrides: Sequence[str] = ()) -> Config:
 
 
 def module_folders(folder: RunFolder, *, current: bool = False) -> tuple[str, ...]:
-    """Returns the folders with the run's modules, including its copy unless `current` is set.
+    """Returns the folders to import the user's code from, with the run's `code/` unless `current`.
 
     Raises a Fault if an untrusted run would execute code. An untrusted run that names only presets
     gets no folders, since a file in them could shadow a library.
@@ -49,7 +49,7 @@ def module_folders(folder: RunFolder, *, current: bool = False) -> tuple[str, ..
 
 
 def check_surroundings(folder: RunFolder, config: Config, warn: Warn) -> None:
-    """Refuses changed environment variables, and warns if the run's copy hides the user's edits."""
+    """Raises if an environment variable changed since the run began, and warns of edited code."""
     refuse_other_variables(config, folder.provenance(), warn)
     modules = read_copy(folder.code) if str(folder.code.absolute()) in config.folders else {}
     edited = [m.path for m in modules.values() if m.path.exists() and not m.is_current()]
@@ -59,7 +59,7 @@ def check_surroundings(folder: RunFolder, config: Config, warn: Warn) -> None:
 
 
 def relocated(path: str, before: str | None, now: Path) -> str:
-    """Returns where `path` is, if it was moved or copied with a folder from `before` to `now`."""
+    """Returns `path` moved as its run's folder moved from `before` to `now`, if it exists there."""
     moved = before and os.path.normpath(now.absolute() / os.path.relpath(path, before))
     return moved if moved and Path(moved).exists() else path
 
@@ -69,7 +69,7 @@ def is_code_current(override: str) -> bool:
 
 
 def _refuse_two_versions(folder: RunFolder, moved: Sequence[str], original: Sequence[str]) -> None:
-    """Raises a Fault if a moved run has no copy, and a module differs between the two projects."""
+    """Raises a Fault if a user's module differs between a moved run's old and new project."""
     targets = imported_by(plan.config) if (plan := folder.plan()) else []
     here, there = (find_sources(targets, paths, is_limited=False) for paths in (moved, original))
     for name in here:

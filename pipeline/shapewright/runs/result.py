@@ -1,4 +1,4 @@
-"""A run's metrics: their History during training, and the Result that the run returns."""
+"""A run's metrics: the list that grows during training, and the Result that the run returns."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class Result:
     folder: Path
     plan: Plan
     metrics: tuple[Metrics, ...]
-    """The lines of `metrics.jsonl`."""
+    """A dict of metrics for each iteration, as in `metrics.jsonl`."""
     wandb: str | None
     """The W&B run's URL, or its folder when offline."""
     rank: int = 0
@@ -35,7 +35,7 @@ class Result:
 
     @property
     def score(self) -> float | None:
-        """The final `eval.score`, or else the mean over groups of a default score."""
+        """The last value of the metric `eval.score`. By default, the groups' mean final return."""
         if name := self.plan.evaluation.score:
             return self.final(name)
         for template in DEFAULT_SCORES:
@@ -50,7 +50,7 @@ class Result:
 
 
 class History(list[Metrics]):
-    """The lines of `metrics.jsonl`, with a journal from which a resumed run restores them.
+    """Each iteration's metrics. A second file, the journal, keeps them safe for a resume.
 
     A checkpoint stores the number of lines and appends only the new ones, so its cost is constant.
     """
@@ -58,23 +58,23 @@ class History(list[Metrics]):
     def __init__(self, folder: Path) -> None:
         self._log, self._journal = folder / METRICS, folder / RECEIPTS / "history.jsonl"
         self._committed = 0
-        """The exact number of lines in the journal, or 0 if it must be rewritten."""
+        """How many iterations' metrics are saved for a resume. 0 makes `commit` rewrite all."""
 
     @property
     def frames(self) -> int:
-        """The frames of the last iteration that has been logged."""
+        """The number of frames trained as of the last logged iteration."""
         return int(self[-1]["frames"]) if self else 0
 
     def count_until(self, frames: int) -> int:
         return bisect_right(self, frames, key=lambda line: int(line["frames"]))
 
     def frames_on_disk(self) -> int:
-        """Returns the most frames that any attempt at this run has logged."""
+        """Returns the highest frame count in the metrics files, even past the last checkpoint."""
         lines = [line for path in (self._journal, self._log) for line in _read(path)[-1:]]
         return int(max((line.get("frames", 0) for line in lines), default=0))
 
     def restore(self, checkpoint: Mapping[str, Any], warn: Warn) -> None:
-        """Loads the lines that had been logged when the checkpoint was written."""
+        """Loads the metrics that had been logged when the checkpoint was written."""
         if "metrics" in checkpoint:  # up to version 0.2, each checkpoint held every line
             self[:] = json.loads(checkpoint["metrics"])
             return
@@ -86,7 +86,7 @@ class History(list[Metrics]):
             warn(CHECKPOINT_FAILED(message).as_warning())
 
     def commit(self, count: int) -> None:
-        """Writes the first `count` lines to the journal. Call this before saving a checkpoint."""
+        """Saves the first `count` iterations' metrics for a resume. Call it before a checkpoint."""
         first, self._committed = self._committed, 0  # a failed write leaves it at 0
         text = "".join(f"{json.dumps(line)}\n" for line in self[first:count]).encode()
         try:
@@ -102,7 +102,7 @@ class History(list[Metrics]):
 
 
 def _read(path: Path) -> list[Metrics]:
-    """Returns a file's lines, up to the first incomplete line."""
+    """Returns the dicts in a JSON Lines file, up to the first incomplete line."""
     lines: list[Metrics] = []
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         for line in file:

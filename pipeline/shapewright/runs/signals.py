@@ -26,7 +26,7 @@ class Stopped(KeyboardInterrupt):
 
 
 class DeferredSignals:
-    """Queues signals until `handle` is called. A second Ctrl-C interrupts at once.
+    """Holds back signals until `handle`, which saves and stops. A second Ctrl-C acts at once.
 
     If the program has its own handler, that is called after the save. This is how submitit gets its
     SIGUSR2 and requeues the job.
@@ -84,11 +84,11 @@ class DeferredSignals:
             raise Fault(ENV_DIFFERS(message, "env")) from error
 
     def request_stop(self) -> None:
-        """Makes the next `handle` end the run, as SIGTERM would."""
+        """Makes the next call of `handle` save and stop the run, as SIGTERM would."""
         self._stop_requested = True
 
     def will_stop(self) -> bool:
-        """Returns whether the next `handle` is certain to end the run."""
+        """Returns whether a signal or a sweep's stop file will make `handle` stop the run."""
         has_stop_file = bool(self._stop_file) and Path(str(self._stop_file)).exists()
         return has_stop_file or not all(map(self._has_custom_handler, list(self._pending)))
 

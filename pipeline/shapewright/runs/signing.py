@@ -1,4 +1,4 @@
-"""The user's private key, which signs their runs and digests values that must not be stored."""
+"""A secret key in the user's config folder, used to sign their runs and to hash secret values."""
 
 import hmac
 import os
@@ -25,7 +25,7 @@ def keyed_digest(*parts: str | bytes) -> str | None:
 
 
 def key_id() -> str | None:
-    """Returns a public id of the key. Only digests made with the same key can be compared."""
+    """Returns a fingerprint of the user's secret key, to tell who signed a run. None if no key."""
     return keyed_digest("key id")
 
 

@@ -36,15 +36,15 @@ class SourceRun(NamedTuple):
     """The Plan and the weights of a trained run."""
 
     stored: Plan
-    """The stored Plan, with the current folders of its modules."""
+    """The Plan that the run saved, with its import folders updated to where they are now."""
     weights: Path
     """A checkpoint, or a folder of them."""
 
     @classmethod
     def at(cls, path: Path, *, current: bool = False, to_execute: bool = True) -> "SourceRun":
-        """Opens a run's folder or one of its checkpoints. `current` stands for `code=current`.
+        """Opens a run's folder or checkpoint. `current` uses today's user code, not the run's copy.
 
-        Without `to_execute`, an untrusted run is read too, but gets no module folders.
+        Pass `to_execute=False` to only read the Plan, which needs no `--trust`.
         """
         folder = RunFolder.of(path)
         folders: tuple[str, ...] = NO_CODE
@@ -61,7 +61,7 @@ class SourceRun(NamedTuple):
         return cls(stored.with_folders(folders), path if path.is_file() else folder.checkpoints)
 
     def plan(self, device: Device = "cpu") -> Plan:
-        """Plans the run again with the current code, since stored recipes are never built."""
+        """Returns a new Plan of the run's config, for `device`. Saved recipes may be outdated."""
         return replan(self.stored).model_copy(update={"device": device})
 
 
@@ -72,7 +72,7 @@ def read_run(config: Config, key: str) -> Plan:
 
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
-    """Returns the config key that names each source run, by the run's `source_key`."""
+    """Maps each source run's name to the config key of its path: `{"init: runs/a": "init.run"}`."""
     keys = {policy.source_key: f"{policy.key}.run" for policy in policies if policy.run}
     return keys | ({init.source_key: "init.run"} if init else {})
 
@@ -80,7 +80,10 @@ def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> d
 def load_source_runs(
     config: Config, runs: dict[str, str], device: Device, warn: Warn, into: RunArchive | None = None
 ) -> "SourceRuns":
-    """Loads the result of `named_runs`. Copies each run `into` an archive that lacks it."""
+    """Loads each source run's Plan and weights, by name, and copies them `into` the new run.
+
+    `runs` maps each name to the config key that holds the run's path.
+    """
     from shapewright.backend import checkpoints
     from shapewright.learning.learners import Trained
 
@@ -103,13 +106,14 @@ def load_source_runs(
 
 
 def _find(config: Config, key: str, *, to_execute: bool) -> SourceRun:
-    """Finds the run that a config key names. Prefers a stored copy, as the original may change."""
+    """Opens the source run at config `key`, preferring the copy in our own run's `borrowed/`."""
     name, places = os.path.expanduser(str(config.value(key))), config.places(key)  # noqa: PTH111
     # `Path.exists` raises on some strings, such as very long ones.
     paths = [place / name for place in places if os.path.exists(place / name)]  # noqa: PTH110
     # If the source run is gone, a run's folder beside the config may still have a copy.
     fallback = [] if paths else places
     for folder in map(RunFolder, [config.run_folder] if config.run_folder else fallback):
+        # The Plan is written last, so it marks a complete copy.
         if (copy := _copy_path(folder, config, key)).with_suffix(".json").exists():
             is_other_run = to_execute and not config.run_folder
             is_trusted = (module_folders(folder) if is_other_run else config.folders) != NO_CODE
@@ -123,25 +127,25 @@ def _find(config: Config, key: str, *, to_execute: bool) -> SourceRun:
 
 
 def _copy_path(folder: RunFolder, config: Config, key: str) -> Path:
-    """Returns the path of the copied weights. The copy is complete once its Plan is beside them."""
+    """Returns the file in a run's `borrowed/` for the weights of the source run at config `key`."""
     name = hashlib.sha256(os.fsencode(str(config.printable_value(key)))).hexdigest()[:12]
     return folder.borrowed / f"{key.partition('.')[0]}-{name}.pt"
 
 
 def _folders_of(copy: Path, stored: Plan, run: RunFolder, originals: Sequence[Path]) -> list[str]:
-    """Returns the module folders of a copied run. Up to version 0.2, modules were not copied."""
+    """Returns the folders to import a source run's code from. `copy` is its weights in `run`."""
     place = run.outcome().place
     folders = [*(relocated(path, place, run.path) for path in stored.folders), *stored.folders]
     if is_copy(code := copy.with_suffix("").absolute()):
         folders.append(str(code))
-    elif originals:
+    elif originals:  # up to version 0.2, modules were not copied
         with suppress(Fault):
             folders += module_folders(RunFolder.of(originals[0]))
     return list(dict.fromkeys(folders))
 
 
 def _modules_to_copy(plan: Plan, config: Config, folder: Path) -> dict[str, Module]:
-    """Returns a source run's modules, without paths that reveal an environment variable."""
+    """Returns a source run's modules, replacing paths that hold an environment variable's value."""
     if plan.folders == NO_CODE:
         return {}
     if copy := next(filter(is_copy, plan.folders), None):
@@ -169,7 +173,7 @@ def _plan_to_copy(stored: Plan, config: Config) -> Plan:
 
 
 def _refuse_shadowing(plan: Plan, config: Config) -> None:
-    """Raises a Fault if a source run has lost a module, and this config has one of that name."""
+    """Raises a Fault if a source run's module is gone, and ours of that name would be imported."""
     if any(map(is_copy, plan.folders)) or config.value("code") == "current":
         return
     networks = [net for learner in plan.learning.values() for net in learner.networks.values()]

@@ -38,14 +38,14 @@ if TYPE_CHECKING:
     from shapewright.learning.learners import Learners
 
 _PACKAGES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
-"""The packages that each format needs."""
+"""The Python packages that `export` needs, by the file's suffix."""
 _ABSOLUTE_FOLDER = re.compile(r"""(?:^|(?<=[\s,='"])|(?<=file://))(?:/|[A-Za-z]:[/\\]).*[/\\]""")
 _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
     r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
 _MAX_VIDEO_STEPS = 1000
-"""Applies unless `eval.max_steps` is set."""
+"""The step at which a video's episode is cut off, unless `eval.max_steps` is set."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Exported:
     group: str
     inputs: Specs
     outputs: Specs
-    """Inputs and outputs are listed by name and in order. Axis 0 may have any size."""
+    """The spec of each output of the file, by name and in order. Axis 0 is a batch of any size."""
     samples: bool
     """Whether the file samples its actions. Otherwise it is greedy."""
     wrappers: list[dict[str, Any]]
@@ -65,7 +65,7 @@ class Exported:
 
 @dataclass(frozen=True)
 class PolicySource:
-    """A checked config and, for a trained run, the policy's state from a checkpoint."""
+    """A policy to evaluate, export or record: a checked config and, if trained, its weights."""
 
     config: Config
     verdict: Verdict
@@ -76,7 +76,7 @@ class PolicySource:
     overridden: Sequence[str] = ()
     """The keys that the user has overridden when opening the run."""
     resized_from: Plan | None = None
-    """The Plan that was trained, if overrides have changed what its critics would read."""
+    """The Plan of training, if overrides (e.g. more agents) have since resized critics' inputs."""
 
     @classmethod
     def untrained(
@@ -128,9 +128,9 @@ class PolicySource:
     def evaluation(
         self, episodes: int | None, *, sample: bool | None
     ) -> tuple["Evaluation", dict[str, float]]:
-        """Returns an evaluation, and its metrics together with `frames` and `episodes`.
+        """Plays `episodes`. Returns their results, and the metrics plus `frames` and `episodes`.
 
-        If `sample` is None, the policy samples or acts greedily as its run has recorded.
+        If `sample` is None, the policy samples or acts greedily as in its run's last evaluation.
         """
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
         learners = self.learners(min(count, self.plan.envs))
@@ -144,7 +144,7 @@ class PolicySource:
         return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
 
     def export(self, path: Path | None, group: str | None, *, sample: bool | None) -> Exported:
-        """Writes a group's policy. The defaults are the run's folder and its `eval.sample`."""
+        """Writes a group's policy as `.onnx` or `.pt2`, by default to the run's `policy.onnx`."""
         suffix = path.suffix if path else ".onnx"
         if path and suffix not in _PACKAGES:
             message = f"a policy cannot be written as `{path.name}`"
@@ -170,7 +170,7 @@ class PolicySource:
         return Exported(output.path, group, *signature, samples, wrappers)
 
     def video_file(self, path: Path | None) -> Output:
-        """Returns the output for a video: `path`, or else a free name in the run's folder."""
+        """Returns the file to write a video to: `path`, or else a free name in the run's folder."""
         assert self.folder is not None
         subject = f"video of {self.folder.outcome().wandb_id}"
         if path is None:
@@ -213,7 +213,7 @@ class PolicySource:
                 warn(LOGGING_FAILED("the video was not sent to W&B", notes=notes))
 
     def record(self, path: Path, episodes: int, seed: int, *, policy: str) -> int:
-        """Writes episodes of the `sampled`, `greedy` or `random` policy. Returns the step count."""
+        """Writes a dataset of `sampled`, `greedy` or `random` play. Returns its number of steps."""
         writers: dict[str, Any] = {}
         for dataset_format in components(DatasetFormat).values():
             if writer := dataset_format().writer():
@@ -248,7 +248,7 @@ class PolicySource:
 
 
 def _without_folders(value: Any) -> Any:
-    """Shortens each absolute path to its last part, since the file is meant to be shared."""
+    """Returns nested data with each `/home/me/x` shortened to `.../x`, so that it can be shared."""
     if isinstance(value, Mapping):
         return {_without_folders(key): _without_folders(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

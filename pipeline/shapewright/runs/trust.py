@@ -45,7 +45,7 @@ _is_trusting: ContextVar[bool] = ContextVar("is_trusting", default=False)
 
 @contextmanager
 def trusting(trust: bool = True) -> Iterator[None]:
-    """Trusts every run inside the block, if the user has passed `--trust`."""
+    """If `trust` (the `--trust` flag), lets any run opened in the block execute its code."""
     token = _is_trusting.set(trust or _is_trusting.get())
     try:
         yield
@@ -76,7 +76,7 @@ def distrust_reason(folder: RunFolder, *, with_code: bool = True) -> str | None:
 
 
 def refuse_named_code(folder: RunFolder, reason: str) -> None:
-    """Raises a Fault if an untrusted run names any code beyond the shipped presets."""
+    """Raises a Fault, giving `reason` for distrust, if a run names code that no preset names."""
     values = read_document(folder.path / CONFIG).values if folder.has_begun else {}
     lines = _executed_by_hydra(values) + _executed_by(values)
     source_plans = (read_record(path, Plan) for path in folder.borrowed.glob("*.json"))
@@ -110,7 +110,7 @@ def signature(folder: RunFolder, name: str, content: bytes) -> str | None:
 
 
 def signed_parts(folder: RunFolder) -> dict[str, bytes]:
-    """Returns, by file name, everything in the run that decides what is executed."""
+    """Returns the bytes to sign, by file name: the run's config, Plan, import folders and code."""
     parts = {OUTCOME: outcome_content(folder.outcome())}
     if plan := folder.plan():
         parts[PLAN] = plan_content(plan)
@@ -129,13 +129,13 @@ def outcome_content(outcome: Outcome) -> bytes:
 
 
 def text_content(text: str) -> bytes:
-    """Returns a stored config without blank lines and comments, which the user may add."""
+    """Returns the bytes of a config to sign: all but blank lines and comments, which may change."""
     lines = (line for line in text.splitlines() if line.strip() and not line.startswith("#"))
     return "\n".join(lines).encode(errors="backslashreplace")
 
 
 def plan_content(plan: Plan) -> bytes:
-    """Returns the parts of a stored Plan from which its run is planned again."""
+    """Returns the bytes of a Plan to sign: its config and defaults, from which it is rebuilt."""
     text = plan.model_dump_json(include={"config", "defaults"})
     return json.dumps(json.loads(text)).encode()  # the keys 1 and "1" become one, as when stored
 
@@ -150,7 +150,7 @@ def _code_copies(folder: RunFolder) -> list[Path]:
 
 
 def _is_untouched(folder: RunFolder) -> bool:
-    """Returns whether an unsigned run is where the user made it, and names the code of its Plan."""
+    """Returns whether an unsigned run is the user's, unmoved, and names the code its Plan does."""
     if not is_at_home(folder.path, folder.outcome().place):
         return False
     if not (folder.has_begun and (plan := folder.plan())):
@@ -161,7 +161,7 @@ def _is_untouched(folder: RunFolder) -> bool:
 
 
 def _executed_by(config: Any) -> list[str]:
-    """Returns a line for each target or resolver in a config that no shipped preset has."""
+    """Returns a message line per import or `${resolver:...}` in a config that no preset has."""
     lines = [
         f"`{key}`: {value}"
         for key, value in named_code(config)
@@ -172,7 +172,7 @@ def _executed_by(config: Any) -> list[str]:
 
 
 def _executed_by_hydra(values: Mapping[str, Any]) -> list[str]:
-    """Returns a line for each key of a stored config that makes Hydra load other files."""
+    """Returns a message line per key of a stored config that makes Hydra load other files."""
     defaults = values.get("defaults")
     is_plain = isinstance(defaults, list) and all(entry in NO_PRESETS for entry in defaults)
     keys = [key for key in values if str(key).partition(".")[0] == "hydra"]

@@ -22,7 +22,7 @@ _PLAIN_OVERRIDE = re.compile(
 
 
 class Command(Frozen):
-    """The content of `sweep.json`."""
+    """The command line that started a sweep, as stored in `sweep.json` for resuming it."""
 
     format_version: Literal[1] = 1
     file: str | None
@@ -30,7 +30,7 @@ class Command(Frozen):
     config_name: str
     overrides: tuple[str, ...]
     later: tuple[str, ...] = ()
-    """The overrides that `resume` has added for every job."""
+    """The overrides given later to `shapewright resume`, which apply to every job."""
     cwd: str
     place: str | None = None
     """The path of the sweep's folder when this file was written."""
@@ -40,7 +40,7 @@ class Command(Frozen):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Raises a Fault if a sweep from elsewhere would execute code without `--trust`."""
+        """Reads `sweep.json`. Raises if it is another user's and names code, unless `--trust`."""
         command = read_record(folder / SWEEP, cls)
         is_own = is_at_home(folder, command.place)
         if command.signature:

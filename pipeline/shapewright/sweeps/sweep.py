@@ -53,12 +53,12 @@ class Sweep:
         self.count: int | None = None
         """The number of jobs, if it is known in advance."""
         self.dropped: set[RunFolder] = set()
-        """The jobs that are no longer in the grid. Their folders are left untouched."""
+        """Earlier jobs whose overrides a resumed sweep no longer has. Their folders are kept."""
         self.stopped_by: int | None = None
 
     @classmethod
     def new(cls, command: Command, warn: Warn) -> "Sweep":
-        """Checks every job and creates the folder. Hydra would only warn of an error here."""
+        """Checks every job's config, creates the sweep's folder, and returns it ready to `run`."""
         loader, overrides = command.loader(), list(command.overrides)
         launch = Launch(loader, overrides, multirun=True)
         settings = sweep_settings(loader, overrides)
@@ -142,7 +142,7 @@ class Sweep:
                 raise
 
     def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
-        """Returns the overrides of each job to launch, with overrides that set its folder."""
+        """Returns overrides for each unfinished job of `grid`, with those that set its folder."""
         jobs = _match_jobs(grid, existing := self.jobs())
         self.dropped = set(existing).difference(jobs)
         pending, missing = [], {}
@@ -156,7 +156,7 @@ class Sweep:
         return [*pending, *_in_free_folders(launch, self.folder, missing)]
 
     def _modules_for_new_jobs(self, loader: Loader, settings: SweepSettings) -> dict[str, Module]:
-        """Returns the user's modules, preferring the copies in jobs that have already begun."""
+        """Returns the user's code to copy into new jobs: earlier jobs' copies, or else today's."""
         copied: dict[str, Module] = {}
         if not any(map(is_code_current, self.command.later)):
             for job in self.jobs():
@@ -181,9 +181,9 @@ class Sweep:
 
     @contextmanager
     def _stoppable(self, *, is_local: bool) -> Iterator[None]:
-        """Turns signals into a stop file, which also reaches jobs on other machines.
+        """Makes Ctrl-C or SIGTERM in the block create `.stop`, a file that tells all jobs to stop.
 
-        Jobs on a cluster keep running when the terminal is closed.
+        Closing the terminal does so only if the jobs run on this machine (`is_local`).
         """
 
         def stop(number: int, frame: object) -> None:
@@ -222,7 +222,7 @@ def _refuse_foreign_files(
 
 
 def _errors_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diagnostic]:
-    """Returns the errors that all samples of a search share. Other errors cost only one trial."""
+    """Returns the config errors that every sampled trial of a hyperparameter search has."""
     points = settings.points(loader)
     first, *others = [checking.compose_and_check(loader, point).diagnostics for point in points]
     errors = [d for d in with_memory_errors(first) if d.severity == "error"]
@@ -232,7 +232,7 @@ def _errors_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diag
 
 
 def _cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
-    """Returns each job's share of the cores, or None unless jobs run on this machine at once."""
+    """Returns each parallel job's share of the cores, or None for serial or remote launchers."""
     cores = machine.cores()
     if launcher == JOBLIB:
         n_jobs = launch.setting("launcher.n_jobs") or 1
@@ -241,7 +241,7 @@ def _cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
 
 
 def _match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[RunFolder | None]:
-    """Returns each point's job or None. Among duplicates, takes the job with the most frames."""
+    """Returns, for each list of overrides, the most advanced job that has them, or None."""
     by_identity = defaultdict(list)
     for job in sorted(jobs, key=lambda job: -job.outcome().frames):
         by_identity[job_identity(job.outcome().overrides)].append(job)
@@ -250,9 +250,9 @@ def _match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[
 
 
 def _in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -> list[list[str]]:
-    """Returns the overrides that start each point in a free folder.
+    """Returns each new job's overrides, plus overrides that give it an unused folder in `sweep`.
 
-    `points` are keyed by grid position, which becomes the job's number if that folder is free.
+    `points` has the overrides by grid position, which is the job's number if that folder is free.
     """
     subdirs = {position: launch.job_subdir(point) for position, point in points.items()}
     taken: set[str] = set()

@@ -33,7 +33,7 @@ from shapewright.usercode.discovery import Module
 
 LOG, STOP = "output.log", ".stop"
 Finish = Callable[[RunFolder, Sequence[str]], Result]
-"""Trains a run that has begun, with further overrides. Launchers pickle it."""
+"""A picklable function that takes a job's prepared folder and extra overrides, and trains it."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Task:
         return self.command.loader().compose(overrides)
 
     def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
-        """Begins the run. Checks its config first, as an adaptive sweeper has just chosen it."""
+        """Checks a job's config, and writes it and the user's code to its folder, if still new."""
         outcome = Outcome(overrides=tuple(assignment.overrides), sweep=str(self.sweep))
         with locked(folder.path):
             if folder.has_begun:

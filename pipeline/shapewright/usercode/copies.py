@@ -12,7 +12,7 @@ from shapewright.outputs import atomic_write, naming_failure
 from shapewright.usercode.discovery import CODE_UNUSABLE, Module
 
 MANIFEST = "modules.manifest"
-"""A JSON file with each module's path in the copy, and its original absolute and relative paths."""
+"""The JSON file in a run's `code/` that lists each copied module's file and original path."""
 
 
 def is_copy(folder: str | Path) -> bool:
@@ -20,7 +20,7 @@ def is_copy(folder: str | Path) -> bool:
 
 
 def as_files(sources: Mapping[str, Module], folder: Path) -> dict[str, bytes]:
-    """Returns the files of a copy in `folder`, by their relative paths. The manifest is last."""
+    """Returns `{relative path: content}` for the modules' copies in `folder`, and their index."""
     files, manifest = {}, {}
     for name, source in sorted(sources.items()):
         file = None
@@ -41,7 +41,7 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 
 
 def read_copy(folder: Path) -> dict[str, Module]:
-    """Returns a copy's modules. Each keeps its original path, so that it finds its data files."""
+    """Reads the modules in a run's `code/`, by name. Each keeps its original file's `path`."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         return {name: _read_module(folder, **entry) for name, entry in manifest.items()}
@@ -59,7 +59,7 @@ def digest_of(sources: Mapping[str, Module]) -> str | None:
 
 
 def _read_module(folder: Path, file: str | None, places: list[str]) -> Module:
-    """Reads a copied module. Its `path` is the original file if found, or else the copy."""
+    """Reads the copied module `folder/file`. `places` are the paths where its original may be."""
     originals = [Path(os.path.normpath(folder / place)) for place in places]
     copy = folder / file if file else None
     path = next(filter(Path.exists, originals), None)

@@ -1,4 +1,4 @@
-"""Finds the user's own modules that a config's targets import, without executing any of them."""
+"""Finds the user's own modules that a config names, and their imports, without executing any."""
 
 import ast
 import os
@@ -25,7 +25,7 @@ CODE_UNUSABLE = Code(
 )
 MOST_FILES, MOST_BYTES = 2000, 16 * 2**20
 NO_CODE = (os.devnull,)
-"""The `folders` of an untrusted run, for which not even the working directory is searched."""
+"""The import folders of an untrusted run. Means: search none, not even the working directory."""
 
 _SHRINK = "install large packages, move data out of `.py` files, or pass `code=current` for no copy"
 _SECRET_NAME = re.compile(r"(^|[._])(secrets?|credentials?|passwords?|api_?keys?)$", re.I)
@@ -41,7 +41,7 @@ class Module(NamedTuple):
     text: bytes | None
     """The source code, or None for a namespace package."""
     copy: Path | None = None
-    """The file in a run's folder that the text was read from."""
+    """The copy in a run's folder that `text` was read from. None if it came from the original."""
 
     @property
     def package_folder(self) -> Path | None:
@@ -51,7 +51,7 @@ class Module(NamedTuple):
         return self.path.parent if self.path.stem == "__init__" else None
 
     def is_current(self) -> bool:
-        """Returns whether the original file still contains `text`."""
+        """Returns whether the original file on disk is unchanged since `text` was read."""
         try:
             return self.text is None or self.path.read_bytes() == self.text
         except OSError:
@@ -59,7 +59,7 @@ class Module(NamedTuple):
 
 
 def named_code(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yields the key and the value of each `target`, `learner` and `id` in a config's values."""
+    """Yields `(dotted key, value)` for each config entry that may name code, like `env.target`."""
     if isinstance(config, dict | list | tuple):
         for name, item in config.items() if isinstance(config, dict) else enumerate(config):
             yield from named_code(item, f"{key}.{name}".lstrip("."))
@@ -68,12 +68,12 @@ def named_code(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def imported_by(config: Any) -> list[str]:
-    """Returns what a config imports: each `target` and `learner`, and ids like `module:Env-v0`."""
+    """Returns the names that a config makes us import, like `nets.MyNet` or `my_envs:Walk-v0`."""
     return [value for key, value in named_code(config) if ":" in value or not key.endswith("id")]
 
 
 def search_path(folders: Sequence[str]) -> list[str]:
-    """Returns the import path, with the working directory last so that it shadows nothing."""
+    """Returns where to look for modules: `folders`, then `sys.path`, then the working directory."""
     if tuple(folders) == NO_CODE:
         return list(sys.path)
     return [*folders, *sys.path, str(Path.cwd())]
@@ -90,6 +90,7 @@ def find_sources(
 
     A target is `module.name`, or an env id such as `module:Name-v0`. A module with a name such as
     `secrets` is left out, unless a target is defined in it. `known` modules are not read again.
+    With `is_limited`, raises a Fault if the modules are too many or too large to copy.
     """
     top_level = search_path(folders)
     pending = [target.partition(":")[0] for target in targets]
@@ -154,7 +155,7 @@ def _spec(name: str, within: Sequence[str]) -> ModuleSpec | None:
 
 
 def imports_of(name: str, source: Module) -> Iterator[str]:
-    """Yields every name that a module may import, including in functions and through strings."""
+    """Yields the dotted names that module `name` may import, even in functions or by a string."""
     try:
         nodes: list[ast.AST] = [ast.parse(source.text or b"")]
     except (SyntaxError, ValueError, RecursionError):

@@ -26,12 +26,12 @@ class Scope(MetaPathFinder):
     def __init__(self) -> None:
         self.sources: dict[str, Module] = {}
         self.targets: set[str] = set()
-        """The targets whose modules have already been added."""
+        """Names from configs, like `nets.MyNet`, whose modules this scope already has."""
         self._modules: dict[str, ModuleType] = {}
         self._packages: set[str] = set()
-        """The top-level package names of `sources`."""
+        """The top-level packages of this scope's modules, such as `nets` for `nets.layers`."""
         self._hidden: dict[str, ModuleType] | None = None
-        """The same-named modules that were removed from `sys.modules`, or None when inactive."""
+        """Modules displaced from `sys.modules` while this scope is active. None if inactive."""
 
     @property
     def is_active(self) -> bool:
@@ -54,7 +54,7 @@ class Scope(MetaPathFinder):
             self._enter()
 
     def _sharable(self) -> set[str]:
-        """Returns the imported packages whose source matches the scope's, imports included."""
+        """Returns the user's packages that were imported from the same source, for reuse."""
         loaded = {name: sys.modules[name] for name in self.sources if name in sys.modules}
         stale = {
             _package_of(name)
@@ -70,7 +70,7 @@ class Scope(MetaPathFinder):
         return sharable
 
     def _matches(self, name: str, module: ModuleType) -> bool:
-        """Returns whether an imported module is known to have the scope's source for `name`."""
+        """Returns whether an imported module has the same source as this scope's `name`."""
         source = self.sources[name]
         if name in self._modules:
             return module is self._modules[name]
@@ -121,7 +121,7 @@ class Scope(MetaPathFinder):
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        """Replaces `__import__` in the scope's modules, and activates the scope when needed."""
+        """The `__import__` of this scope's modules, so that they import their own run's code."""
         if not level and _package_of(name) not in self._packages:
             return builtins.__import__(name, globals, locals, fromlist, level)
         if not self.is_active:  # an import inside `forward` runs at every step, so it must be fast
@@ -133,9 +133,9 @@ class Scope(MetaPathFinder):
             return builtins.__import__(name, globals, locals, fromlist, level)
 
     def _may_stay(self, hidden: Mapping[str, ModuleType]) -> bool:
-        """Returns whether the modules may stay in `sys.modules`, where pickle and Numba find them.
+        """Returns whether to leave our modules in `sys.modules` on exit, for pickle and Numba.
 
-        They must not shadow the calling program's modules, and their files must be unchanged.
+        Their files must be unchanged, and `hidden`, which they displaced, must not be the caller's.
         """
         if all(module is self._modules.get(name) for name, module in hidden.items()):
             if hidden.keys() == self._modules.keys():

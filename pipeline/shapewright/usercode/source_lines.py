@@ -47,7 +47,7 @@ def describe_error(error: BaseException) -> str:
 
 @contextmanager
 def reporting_build_errors(what: str, *keys: str, notes: Iterable[str] = ()) -> Iterator[None]:
-    """Converts an exception from the user's code to a Fault that points at the user's line."""
+    """Turns an exception into the Fault "`what` cannot be built", at the user's line and `keys`."""
     try:
         yield
     except Fault:

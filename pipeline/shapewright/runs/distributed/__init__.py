@@ -1,1 +1,1 @@
-"""One run on several processes. The leader has the run's folder, and the others follow it."""
+"""One run on several processes. Rank 0, the leader, writes files; the others are followers."""

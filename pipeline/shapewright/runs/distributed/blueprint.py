@@ -1,8 +1,8 @@
-"""What the leader asks its followers to build, and how a follower verifies the request.
+"""The blueprint: the Plans that rank 0 (the leader) sends to the other ranks (the followers).
 
 A Plan names code to import, and anyone who can reach the run's ports could send a Plan. So a
 follower started by the leader compares the blueprint with a digest from a private pipe. A follower
-started by a launcher compares it with the Plan of its own command.
+started by `torchrun` or Slurm compares it with the Plan of its own command.
 """
 
 import json
@@ -22,11 +22,11 @@ from shapewright.runs.source_runs import named_runs, read_run
 
 
 class Blueprint(Frozen):
-    """The Plans that a follower builds, and the run's folder."""
+    """What rank 0 sends the other ranks to build their Trainers: Plans, and the run's folder."""
 
     plan: Plan
     source_runs: dict[str, Plan]
-    """The Plans of the runs that `init` and frozen policies name, by `source_key`."""
+    """The Plan of each source run, by a name such as `init: runs/a`."""
     folder: str
 
 
@@ -35,7 +35,7 @@ def digest_of(dump: dict[str, Any]) -> bytes:
 
 
 def from_parent(dump: dict[str, Any]) -> Blueprint:
-    """Returns the blueprint, or raises a Fault unless the parent wrote its digest to stdin."""
+    """Parses rank 0's message. Raises a Fault unless its hash is the one rank 0 wrote to stdin."""
     digest = digest_of(dump)
     if sys.stdin.buffer.read(len(digest)) != digest:
         raise Fault(PROCESS_FAILED("the Plan that arrived is not the one that process 0 has sent"))
@@ -43,7 +43,7 @@ def from_parent(dump: dict[str, Any]) -> Blueprint:
 
 
 def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
-    """Returns the blueprint with local paths, if it names the same code as `config`."""
+    """Parses rank 0's message. Raises a Fault unless it names the same code as our `config`."""
     blueprint = Blueprint.model_validate(dump)
     dataset = blueprint.plan.dataset
     verdict = check_config(config, dataset.steps if dataset else None)
@@ -61,10 +61,9 @@ def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
 
 
 def _verified(received: Plan, local: Plan) -> Plan:
-    """Returns the received Plan with the local Plan's paths, or raises if any other text differs.
+    """Returns rank 0's Plan with this process's paths. Raises if another string in them differs.
 
-    Numbers and the device name no code. They may differ, since the leader adapts some of them
-    when it resumes a run.
+    Numbers and the device name no code, and may differ: rank 0 adapts some when it resumes a run.
     """
     paths: dict[str, Any] = {"folders": local.folders, "config": local.config}
     if received.env and local.env:
@@ -83,7 +82,7 @@ def _verified(received: Plan, local: Plan) -> Plan:
 
 
 def _texts(value: Any, *key: object) -> Iterator[tuple[tuple[object, ...], str | None]]:
-    """Yields the key of every leaf, with its value unless that is a number or None."""
+    """Yields `(path, repr)` for each leaf of nested data. A number or None gives `(path, None)`."""
     if isinstance(value, dict | list | tuple):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _texts(item, *key, name)

@@ -14,11 +14,11 @@ from shapewright.tracking.settings import SWEEP_ID, is_under_agent
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 30000)
-"""Default ports for the store, below the system's ephemeral range."""
+"""Default ports for torch.distributed's key-value store, below the system's ephemeral range."""
 
 
 class Launched(NamedTuple):
-    """This process's position in a launcher's group."""
+    """This process's rank among those that `torchrun` or Slurm started, overall and on its node."""
 
     rank: int
     size: int
@@ -32,14 +32,14 @@ class Launched(NamedTuple):
         return self.size == self.local_size
 
     def address(self) -> tuple[str, int]:
-        """Returns the host and port of the store. A single node ignores `MASTER_ADDR`."""
+        """Returns the host and port of torch.distributed's store. One node uses loopback."""
         port = os.environ.get("MASTER_PORT") or _PORTS[crc32(f"{self.job}".encode()) % len(_PORTS)]
         host = LOOPBACK if self.is_on_one_node else os.environ.get("MASTER_ADDR") or _first_node()
         return LOOPBACK if host in ("localhost", "::1") else host, int(port)
 
 
 def launched() -> Launched | None:
-    """Returns this process's position in its group, or None if the process is alone."""
+    """Returns this process's rank under `torchrun`, Slurm or submitit, or None if it is alone."""
     task = _torchrun_task() or _local_submitit_task()
     if task is None and not _has_own_agent():
         task = _slurm_task()
@@ -47,7 +47,7 @@ def launched() -> Launched | None:
 
 
 def outside_launcher_group() -> AbstractContextManager[None]:
-    """Hides this process's launcher group from the jobs of a sweep. Refuses `torchrun`."""
+    """Returns a context that hides other Slurm tasks from a sweep's jobs. Refuses `torchrun`."""
     if (task := launched()) and task.job is None:
         message = "every process of `torchrun` would launch the whole sweep"
         fix = "start it alone, with `distributed.processes` or `hydra.launcher.tasks_per_node`"
@@ -73,7 +73,7 @@ def _local_submitit_task() -> Launched | None:
 
 
 def _has_own_agent() -> bool:
-    """Returns whether each task is its own `wandb agent`, and not started by an agent's `srun`."""
+    """Returns whether `wandb agent` runs inside this Slurm task, rather than around its `srun`."""
     with suppress(KeyError, OSError):
         at_start = Path("/proc", os.environ["SLURM_TASK_PID"], "environ").read_bytes().split(b"\0")
         if os.fsencode(f"{SWEEP_ID}={os.environ[SWEEP_ID]}") in at_start:

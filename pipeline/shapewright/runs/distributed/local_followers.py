@@ -1,4 +1,4 @@
-"""Starts a run's local followers. Each runs this module with `[RANK,SIZE,PORT,TIMEOUT]`."""
+"""Starts ranks 1 and up of a distributed run as subprocesses, each of which runs this module."""
 
 import json
 import os
@@ -34,7 +34,7 @@ _EXIT_SECONDS = 10
 
 @contextmanager
 def followers_of(plan: Plan) -> Iterator["Followers"]:
-    """Provides a run's other processes: none, a launcher's, or new ones on this machine."""
+    """Yields rank 0's link to the run's other ranks, starting them unless a launcher has."""
     size, timeout = plan.distributed.processes, plan.distributed.timeout
     if size == 1 or is_launched():
         with runtime_imported():
@@ -74,7 +74,7 @@ def followers_of(plan: Plan) -> Iterator["Followers"]:
 
 
 def _main(rank: int, size: int, port: int, timeout: float) -> int:
-    """Runs a local follower. Prints an error only if the leader, which reports errors, is lost."""
+    """Trains as one of ranks 1 and up, and returns the exit status. Rank 0 reports errors."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the leader too
     leader, blueprint = os.getppid(), None
     with distributed_imported():
@@ -107,7 +107,7 @@ def _main(rank: int, size: int, port: int, timeout: float) -> int:
 
 
 def _kill_if_hung(leader: int, folder: RunFolder, error: BaseException) -> None:
-    """Kills a leader that cannot exit, as when native code holds the GIL, and records the error."""
+    """Kills rank 0, whose pid is `leader`, if it does not exit in time, and records `error`."""
     if _wait_for_exit(leader):
         return
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to this process when its parent dies

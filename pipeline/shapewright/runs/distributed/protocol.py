@@ -1,4 +1,4 @@
-"""The two sides of a distributed run. The leader (rank 0) writes files and sends instructions."""
+"""The messages between rank 0 (the leader) and the other ranks (followers) of a distributed run."""
 
 import json
 import signal
@@ -25,11 +25,11 @@ from shapewright.runs.signals import DeferredSignals, Stopped
 from shapewright.tracking import Sink
 
 Instruction = Literal["save", "continue", "end"]
-"""What the leader tells the followers to do between two iterations."""
+"""What rank 0 tells the other ranks to do between two iterations."""
 
 
 class IterationReport(Frozen):
-    """What a follower sends to the leader after an iteration."""
+    """What each other rank tells rank 0 after an iteration: warnings, and any signal to stop."""
 
     warnings: tuple[Diagnostic, ...]
     will_stop: bool
@@ -37,12 +37,12 @@ class IterationReport(Frozen):
 
 @dataclass(frozen=True)
 class Followers:
-    """The leader's connection to the other processes. `follow` is the other end."""
+    """Rank 0's connection to the other ranks, its followers. `follow` is the other end."""
 
     rendezvous: Rendezvous | None
-    """None if the run has only one process."""
+    """The object through which the ranks synchronise. None if the run has only one process."""
     pipes: Sequence[IO[bytes]] = ()
-    """The stdin of each follower that this process has started."""
+    """The stdin of each rank that this process has started, for sending it the Plan's hash."""
 
     def __bool__(self) -> bool:
         return self.rendezvous is not None
@@ -50,7 +50,7 @@ class Followers:
     def start(
         self, plan: Plan, folder: Path, saved: Mapping[str, Any] | None, source_runs: SourceRuns
     ) -> Mapping[str, Any] | None:
-        """Makes the followers build their Trainers. Returns the leader's share of `saved`."""
+        """Sends each rank the Plan and its part of checkpoint `saved`. Returns rank 0's part."""
         if not self.rendezvous:
             return saved
         self.rendezvous.exchange()
@@ -68,7 +68,7 @@ class Followers:
         return saved and saved_share(saved, 0, size)
 
     def barrier(self) -> None:
-        """Waits for all followers, even if they take longer than an iteration may."""
+        """Waits until all ranks get here, without the time limit that an iteration has."""
         if self.rendezvous:
             self.rendezvous.exchange()
 
@@ -77,7 +77,7 @@ class Followers:
             self.rendezvous.raise_if_failed()
 
     def gather_reports(self, warn: Warn) -> bool:
-        """Passes on the followers' warnings. Returns whether any follower was told to stop."""
+        """Gives the other ranks' warnings to `warn`. Returns whether any got a signal to stop."""
         reports = [IterationReport.model_validate_json(text) for text in gathered("")[1:]]
         for report in reports:
             for warning in report.warnings:
@@ -94,7 +94,7 @@ class Followers:
             yield
 
     def finish(self, result: Result) -> None:
-        """Sends the run's Result to the followers, which return it too."""
+        """Sends the run's Result to the other ranks, so that all ranks return the same one."""
         self.barrier()
         plan, metrics = result.plan.model_dump_json(), json.dumps(result.metrics)
         from_leader({"result": (str(result.folder), plan, metrics, result.wandb)})
@@ -102,7 +102,7 @@ class Followers:
 
 
 def follow(rendezvous: Rendezvous, config: Config) -> Result:
-    """Trains with the leader, if anything is left to train, and returns the leader's Result.
+    """Runs a rank other than 0 under `torchrun` or Slurm: trains, and returns rank 0's Result.
 
     `config` comes from this process's own command, and decides which code may be imported.
     """
@@ -121,7 +121,7 @@ def follow(rendezvous: Rendezvous, config: Config) -> Result:
 
 
 def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str, Any]) -> None:
-    """Builds a follower's Trainer, and trains until the leader says to end."""
+    """Trains in a rank other than 0 until told to end. `message` holds the weights to load."""
     warnings: list[Diagnostic] = []
     with DeferredSignals() as signals, signals.refusing_exit(), ExitStack() as cleanup:
         states, plan, folder = message["states"], blueprint.plan.per_process(), blueprint.folder
@@ -142,7 +142,7 @@ def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str,
 
 
 def _next_instruction(trainer: Trainer) -> Instruction:
-    """Takes part in any checkpoints, and returns the first instruction that is not `save`."""
+    """Waits for rank 0's `continue` or `end`. On each `save`, contributes this rank's state."""
     instruction: Instruction = "save"
     while (instruction := from_leader(instruction)) == "save":
         trainer.state_dict()

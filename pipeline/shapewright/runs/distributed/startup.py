@@ -1,4 +1,4 @@
-"""Joins the processes that a launcher has started into one distributed run."""
+"""Joins the processes that `torchrun` or Slurm has started into one distributed run."""
 
 import json
 import os
@@ -33,16 +33,16 @@ R = TypeVar("R", bound=Result | None)
 _LAUNCH = ".launch"
 """The file in a run's folder that identifies the `torchrun` command which made the run."""
 _commands: list[str] = []
-"""A digest of each run that this process has been launched for."""
+"""A hash of the config and arguments of each distributed run that this process has joined."""
 _is_inside = False
 
 
 def as_one_run(
     config: Callable[[], Config], arguments: Sequence[object], lead: Callable[[], R], warn: Warn
 ) -> R | Result:
-    """Calls `lead` in rank 0 and follows in the other ranks. Every rank returns the same Result.
+    """Calls `lead`, which trains a run, in rank 0, while the other ranks train along with it.
 
-    All processes must have the same config and the same command-line `arguments`.
+    All ranks return its Result, and must have the same config and command-line `arguments`.
     """
     global _is_inside
     if _is_inside or not (task := launched()):
@@ -58,7 +58,7 @@ def as_one_run(
 
 
 def folder_before_restart() -> Path | None:
-    """Returns the run's folder, if `torchrun` has started this command before."""
+    """Returns the folder of the run to resume if `torchrun` has restarted us, or else None."""
     if not is_launched() or not (store := _launchers_store()).check([key := _folder_key()]):
         return None
     # Anyone can write to the store, so the folder must prove that it is this user's and command's.
@@ -70,7 +70,7 @@ def folder_before_restart() -> Path | None:
 
 
 def remember_folder(folder: Path) -> None:
-    """Stores the run's folder for use after a restart. Only `torchrun`'s store survives one."""
+    """Notes the run's folder in `torchrun`'s key-value store, to resume it after a restart."""
     if is_launched() and (task := launched()) and task.job is None:
         write_text(folder / _LAUNCH, _folder_key())
         _launchers_store().set(_folder_key(), os.fsencode(folder.absolute()))  # type: ignore[arg-type]
@@ -130,7 +130,7 @@ def _meets_on_loopback(task: Launched) -> bool:
 
 @cache
 def _launchers_store() -> "Store":
-    """Returns the group's key-value store. It is cached, so that a script can make several runs."""
+    """Returns the torch.distributed store that the ranks share, one for all runs of a script."""
     from torch.distributed import PrefixStore
 
     from shapewright.backend.rendezvous import STARTUP_SECONDS, store_at
