@@ -16,15 +16,13 @@ T = TypeVar("T")
 
 
 def build(recipe: Recipe, /, **live: Any) -> Any:
-    """Builds a recipe. `live` holds extra arguments that a recipe cannot store, such as modules.
-
-    The final call bypasses Hydra, which would copy those arguments and wrap exceptions.
-    """
+    """Builds a recipe's object. `live` adds arguments that no recipe can hold, such as networks."""
+    # The final call bypasses Hydra, which would copy `live` and wrap exceptions.
     return build_partial(recipe)(**live)
 
 
 def build_partial(recipe: Recipe) -> partial[Any]:
-    """Returns a recipe's target with its arguments built and bound."""
+    """Returns a recipe's class or function as a partial, with nested recipes already built."""
     # Passed as keywords, these options would make Hydra copy the recipe once more.
     config = {**thaw(recipe), "_partial_": True, "_convert_": "all"}
     try:

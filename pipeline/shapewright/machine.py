@@ -41,7 +41,7 @@ def cores() -> int:
 
 
 def sharing_cores(processes: int) -> AbstractContextManager[None]:
-    """Limits this process and its children to `1 / processes` of the cores inside the block."""
+    """Inside the block, makes `cores()` return `1 / processes` of its value, also in children."""
     return environment(**{CORES: str(max(1, cores() // processes))})
 
 

@@ -28,11 +28,11 @@ _open_drafts: set[Path] = set()
 
 @dataclass(frozen=True)
 class Output:
-    """A file that a command writes. It replaces only an unedited file of the same `subject`."""
+    """A file that a command writes. It overwrites only an unedited earlier version of itself."""
 
     path: Path
     subject: str
-    """What the file holds, such as `report` or `policy of archers in RUN`."""
+    """What the file holds, such as `report`. An earlier file must have the same to be replaced."""
 
     def _is_unedited(self) -> bool:
         """Returns whether the file is an unedited earlier output with the same subject."""
@@ -56,7 +56,7 @@ class Output:
             raise Fault(FOLDER_UNUSABLE(message, notes=[note], help=help))
 
     def or_numbered(self) -> "Output":
-        """Returns the first free output among `NAME.EXT`, `NAME-2.EXT`, `NAME-3.EXT`, and so on."""
+        """Returns this output or, if its path is taken, the first free `NAME-2.EXT` and so on."""
         names = (self.path.with_stem(f"{self.path.stem}-{number}") for number in count(2))
         numbered = (replace(self, path=path) for path in names)
         return self if self.is_free() else next(filter(Output.is_free, numbered))

@@ -27,7 +27,7 @@ _scopes: dict[tuple[str, ...], Scope] = {}
 
 @contextmanager
 def importing_from(folders: Sequence[str]) -> Iterator[None]:
-    """Searches `folders` first for imports in the block. A run's code copy has top priority."""
+    """Makes imports in the block search `folders` first, and a run's copied code before all."""
     if (folders := tuple(folders)) == _folders.get() and folders:
         yield
         return
@@ -51,7 +51,7 @@ def using_code_of(folders: Sequence[str]) -> AbstractContextManager[None]:
 
 
 def _scope_of(folders: tuple[str, ...]) -> Scope:
-    """Returns the cached scope of these folders, or a new scope if any source file has changed."""
+    """Returns the user's modules for `folders`. They are cached until a source file changes."""
     if (scope := _scopes.get(folders)) and scope.is_active:
         return scope
     copy = next(filter(is_copy, folders), None)
@@ -98,7 +98,7 @@ def import_target(target: str, *keys: str) -> Callable[..., Any]:
 
 
 def _module_of(target: str) -> tuple[ModuleType, list[str]]:
-    """Imports the longest module prefix of `target`. Returns the module and the other names."""
+    """Imports the module of `pkg.mod.Class.method`. Returns it, and `["Class", "method"]`."""
     path, *names = target.split(".")
     module = import_module(path)
     while len(names) > 1 and hasattr(module, "__path__"):
@@ -113,7 +113,7 @@ def _module_of(target: str) -> tuple[ModuleType, list[str]]:
 
 
 def bind_target(call: Call, *first: Any, **named: Any) -> Callable[[], Any]:
-    """Binds a call's target to its `args` and these arguments, or raises a Fault on a mismatch."""
+    """Imports the user's callable, and binds it to `first`, `named` and the config's `args`."""
     factory, args = import_target(call.target, call.key), with_variables_read(call.args)
     with suppress(ValueError):  # native code may have no signature
         _require_arguments(call, inspect.signature(factory), first, named)

@@ -12,19 +12,19 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_HANGS
 
 _TICK = 0.25
-"""Seconds per tick. Waiting is counted in ticks, so time spent suspended does not count."""
+"""Seconds between checks of a running env call. Counting these leaves out time spent suspended."""
 _GRACE = 2.0
-"""Seconds that a call may take before a request to stop the run interrupts it."""
+"""Seconds that an env call may run before a request to stop the run may interrupt it."""
 _SIGNAL = getattr(signal, "SIGURG", None)
-"""A signal that few programs use, and that is ignored when it has no handler."""
+"""The signal that interrupts a hung env call. Few programs use it, and by default it is ignored."""
 
 
 class Abandoned(BaseException):
-    """Raised inside an env call. It is a BaseException so that `except Exception` misses it."""
+    """Raised inside a slow env call to abort it. The env's `except Exception` cannot catch it."""
 
 
 class Deadline:
-    """A reusable context manager that limits each block's duration, in the main thread only."""
+    """A reusable context manager that interrupts an env call after `seconds`. Main thread only."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -59,7 +59,7 @@ def abandoning_calls(should_stop: Callable[[], bool]) -> Iterator[None]:
 
 
 class _Watchdog:
-    """A thread that signals the main thread. Unlike a flag, a signal also interrupts a sleep."""
+    """A thread that times the current env call, and interrupts it with a signal if it overruns."""
 
     def __init__(self) -> None:
         self.call: Deadline | None = None

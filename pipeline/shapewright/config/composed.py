@@ -18,9 +18,9 @@ class Config:
     written: Written
     resolved: Resolved
     folders: tuple[str, ...] = ()
-    """The folders searched first for relative paths and targets: the experiment file's, if any."""
+    """The experiment file's folder, if any, where relative paths and user modules are looked up."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """A stored run's option defaults (`Plan.defaults`), which override the current defaults."""
+    """For a stored run: its option defaults by section, which replace this version's defaults."""
     run_folder: Path | None = None
     """A stored run's folder, which holds copies of the policies that it loaded from other runs."""
 
@@ -43,7 +43,7 @@ class Config:
         return list(dict.fromkeys([*folders, *map(Path, self.folders), Path.cwd()]))
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Sets a diagnostic's origin to its most recently set key, and notes its sizes' origins."""
+        """Adds the file line or override that caused a diagnostic, and where its sizes were set."""
         keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self.layer, reverse=True))
         origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
@@ -52,14 +52,14 @@ class Config:
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Applies `locate` to the diagnostics of any Fault raised in the block."""
+        """Adds the responsible file line or override to each error of a Fault in the block."""
         try:
             yield
         except Fault as fault:
             raise Fault(*map(self.locate, fault.diagnostics)) from fault.__cause__
 
     def canonical(self, key: str) -> str:
-        """Follows `${...}` aliases along `key`, and returns the key where the value is written."""
+        """Returns the key where a value is really written: `b.x` for `a.x`, given `a: ${b}`."""
         parts = key.split(".")
         for stop in range(1, len(parts) + 1):
             prefix = ".".join(parts[:stop])
@@ -71,7 +71,7 @@ class Config:
         return key
 
     def sources(self, key: str) -> list[str]:
-        """Returns `key` and every key that its value refers to, directly or indirectly."""
+        """Returns `key` and every key that its value reads through `${...}`, even indirectly."""
         keys = [key]
         for source in keys:
             for inner, value in walk(select(self.written.tree, source), source):
@@ -79,7 +79,7 @@ class Config:
         return keys
 
     def layer(self, key: str) -> int:
-        """Returns the index of the last layer that set a key, or -1. Later layers win."""
+        """Returns the merge position of the last file or override to set `key`, or -1 if unset."""
         settings = self.history(key)
         return settings[-1].layer if settings else -1
 

@@ -46,22 +46,22 @@ UNREADABLE = Code(
 )
 
 IN_MEMORY: dict[Path, bytes] = {}
-"""The contents of virtual files, which hold configs that were passed as Python dicts."""
+"""The YAML of each config that was passed as a Python dict, under a made-up file path."""
 _PLAIN = "plain"
 _PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
 _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _VERBATIM = re.compile(r"(algorithms\.[^.]+\.)?(defaults|env\.args|hydra)\.")
-"""The sections in which a dot is part of a key, and does not nest it."""
+"""Matches the sections in which a YAML key `a.b` stays one key, and is not `a: {b: ...}`."""
 _PARAMS = "hydra.sweeper.params."
-"""The section whose values use the override grammar, in which `1,2` is a sweep."""
+"""The key prefix under which a value is kept as text for Hydra, which reads `1,2` as a sweep."""
 
 
 @dataclass(frozen=True)
 class Document:
     values: dict[str, Any]
     origins: dict[str, Origin] = field(default_factory=dict)
-    """The origin of each value, by dotted key. List items are numbered from 0."""
+    """The file, line and column of each value, by dotted key such as `transforms.0.type`."""
     package: str | None = None
     path: Path | None = None
 
@@ -224,7 +224,7 @@ class _Reader:
         return str(key.value)
 
     def _refuse_suspects(self, first: int, last: int, *notes: str) -> None:
-        """Raises a Fault at an invisible or look-alike character in the lines, counted from 0."""
+        """Raises a Fault at any invisible or look-alike character in these lines (from 0)."""
         for number, line in enumerate(self.lines[first : last + 1], first):
             if suspect := suspect_in_line(line):
                 origin = Origin(line, self.name, number + 1, suspect.end(), 1)
@@ -258,7 +258,7 @@ class _Reader:
 
 
 def _join(values: dict[Any, Any], name: Any, value: Any) -> bool:
-    """Sets a key, merging mappings that dotted keys share. Returns False on a duplicate value."""
+    """Sets `values[name]`, merging dict into dict. Returns False if a value would be set twice."""
     if name not in values:
         values[name] = value
         return True

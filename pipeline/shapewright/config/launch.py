@@ -33,7 +33,7 @@ hydra_flags = get_args_parser
 
 
 class Assignment(NamedTuple):
-    """One job's folder and overrides. The job recomposes its config, to get the values' origins."""
+    """The output folder and the overrides that Hydra gives to one job."""
 
     folder: Path
     overrides: list[str]
@@ -42,7 +42,7 @@ class Assignment(NamedTuple):
 
 
 def _call_job(job: Callable[[Assignment], T], _: DictConfig) -> T:
-    """Runs `job` as a Hydra task. It is at module level so that launchers can pickle it."""
+    """Calls `job` with the current Hydra job's folder and overrides. Launchers pickle this."""
     hydra = HydraConfig.get()
     lines: Any = OmegaConf.to_container(hydra.overrides)
     for text in lines["hydra"]:
@@ -88,7 +88,7 @@ class Launch:
         return result
 
     def search(self, job: Callable[[Assignment], float | None], folder: Path) -> None:
-        """Runs a search in which the sweeper picks the points. `job` returns a point's score."""
+        """Runs a hyperparameter search, as with Optuna. `job` returns one trial's score."""
         overrides: list[str] = []
         for text in self._overrides:
             if parse(text).is_sweep_override():
@@ -102,7 +102,7 @@ class Launch:
     def sweep(
         self, job: Callable[[Assignment], object], folder: Path, points: Sequence[list[str]]
     ) -> None:
-        """Runs a job for each of `points`. Hydra's basic sweeper could only run a whole grid."""
+        """Runs `job` through Hydra's launcher once per point, which is a list of overrides."""
         with self._hydra() as hydra:
             overrides = [*self._overrides, *_multirun_in(folder)]
             config = hydra.compose_config(self._name, overrides, RunMode.MULTIRUN, True)
@@ -120,7 +120,7 @@ class Launch:
             callbacks.on_multirun_end(config=config, config_name=self._name)
 
     def job_subdir(self, point: Sequence[str]) -> Callable[[int], str]:
-        """Returns a function from a job's number to `hydra.sweep.subdir` for this point."""
+        """Returns a function that, given a job number, names the subfolder for these overrides."""
         with self._hydra():
             config = self._loader.load_sweep_config(self._config, list(point))
 
@@ -158,7 +158,10 @@ class Launch:
 def with_job_folder(
     point: Sequence[str], number: int, subdir: str, *, has_begun: bool
 ) -> list[str]:
-    """Adds the overrides that give a sweep point the same number and folder on any launcher."""
+    """Returns a job's overrides, `point`, plus ones that fix its job number and its subfolder.
+
+    `has_begun` is True for a job that is being resumed.
+    """
     overrides = [*point, f"{_NUMBER}{number}", f"hydra.sweep.subdir={_quoted(subdir)}"]
     if has_begun:
         overrides.append("hydra.output_subdir=null")  # keeps Hydra's record of the first launch

@@ -44,7 +44,6 @@ UNWANTED_SWEEP = Code(
 
 T = TypeVar("T")
 APP = "shapewright"
-"""Hydra's name for the job."""
 
 
 class Loader(ConfigLoaderImpl):
@@ -84,7 +83,7 @@ class Loader(ConfigLoaderImpl):
     def load_configuration(
         self, config_name: Any, overrides: list[str], run_mode: RunMode, *args: Any, **kwargs: Any
     ) -> DictConfig:
-        """Returns the config for Hydra: its own settings, plus the experiment as merged here."""
+        """Returns Hydra's settings plus our merged experiment. Hydra calls this to compose."""
         parsed = self._parsed(overrides)
         choices = list(filter(self._is_for_hydra, parsed))
         lines = _lines(choices)
@@ -117,7 +116,7 @@ class Loader(ConfigLoaderImpl):
         return self.repository.get_group_options(group)
 
     def search(self, overrides: Sequence[str]) -> None:
-        """Extends the search path for presets by `hydra.searchpath`, as the overrides set it."""
+        """Adds the folders of `hydra.searchpath` to those in which presets are looked up."""
         lines = [text for text in overrides if text.partition("=")[0] == SEARCHPATH]
         if lines != self._searched:
             repository = Repository(self.config_search_path, self.file)
@@ -165,7 +164,7 @@ class Loader(ConfigLoaderImpl):
         return written
 
     def _files(self, overrides: list[Override]) -> tuple[Written, bool]:
-        """Returns the selected files, merged, and whether they change any Hydra setting."""
+        """Returns the merged YAML files that the overrides select, and whether any sets `hydra`."""
         choices = list(filter(self._is_for_hydra, overrides))
         if (cache_key := tuple(_lines(choices))) in self._merged:
             return self._merged[cache_key]
@@ -245,7 +244,7 @@ def as_current(config: DictConfig) -> Iterator[None]:
 
 @contextmanager
 def _as_first_job(config: DictConfig) -> Iterator[None]:
-    """Like `as_current`, with placeholders for the job's number, id and output folder."""
+    """Makes `${hydra:...}` resolve inside the block as it would in job 0, before any job exists."""
     config.hydra.job.update(num=0, id="0")
     with as_current(config):
         runtime = HydraConfig.get().runtime

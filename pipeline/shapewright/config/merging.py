@@ -1,4 +1,4 @@
-"""Merges files and overrides in layers, dropping stale keys and recording each value's origin."""
+"""Merges config files and overrides in order, and records where each value was set."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +40,10 @@ def select(tree: Any, key: str) -> Any:
 
 
 def follow(tree: Any, key: str) -> tuple[list[Any], list[str]]:
-    """Follows a dotted key. Returns the keys and indices that exist, and the remaining parts."""
+    """Follows a dotted key into `tree`. Returns the steps that exist, and the parts left over.
+
+    For `a.0.x` in `{"a": [{}]}`, that is `(["a", 0], ["x"])`.
+    """
     names, parts = [], key.split(".")
     while parts:
         if isinstance(tree, list) and parts[0].isdecimal() and int(parts[0]) < len(tree):
@@ -62,7 +65,7 @@ def children(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def walk(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-    """Yields the dotted key and the value of `value` itself and of everything nested in it."""
+    """Yields `(key, value)`, and then `(dotted key, item)` for everything nested in `value`."""
     yield key, value
     for name, item in children(value):
         yield from walk(item, f"{key}.{name}" if key else str(name))
@@ -85,9 +88,9 @@ class Written:
     history: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
     """Every assignment to each key, oldest first."""
     layer: int = 0
-    """The current layer's index. Each file is a layer, and all overrides form the last layer."""
+    """The number of merge steps so far. Each file is one step, and all overrides are the last."""
     dropped: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """The history of each key that was dropped because a later layer replaced its section."""
+    """The assignments to each key that was discarded, as when its section got another `type`."""
 
     def next_layer(self) -> "Written":
         return Written(thaw(self.tree), dict(self.history), self.layer + 1, self.dropped)
@@ -144,7 +147,7 @@ class Written:
             self.history[key] = (*self.history.get(key, ()), setting)
 
     def _copy(self, source: str, key: str) -> Any:
-        """Copies an alias's target and history, so that changing `key` leaves `source` intact."""
+        """Returns a copy of the value at `source`, and gives its history to the alias at `key`."""
         for inner in [inner for inner in self.history if inner.startswith(f"{source}.")]:
             self.history[key + inner.removeprefix(source)] = self.history[inner]
         return thaw(select(self.tree, source))
@@ -171,7 +174,7 @@ class Written:
 
 
 def _changes_kind(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Returns whether `new` changes a section's type or kind, which makes the old keys stale."""
+    """Returns whether `new` gives the section another `type` or `kind`, so old keys must go."""
     if under(key, "specs"):
         now_has_leaves = any(isinstance(value, dict) for value in new.values())
         return "kind" in new or ("kind" in old and now_has_leaves)

@@ -11,7 +11,7 @@ from shapewright.config.composed import Config
 from shapewright.plan import Plan
 
 _FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
-"""The first release's Plans do not hold their defaults. This file does, and never changes."""
+"""The JSON file of the first release's option defaults, which its Plans did not record."""
 
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
     "buffer": {"renormalize": False},
@@ -32,7 +32,7 @@ _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
 
 
 def migrated(config: Config, stored: Plan) -> Config:
-    """Returns the config with the meaning that it had when `stored` was planned from it."""
+    """Returns a stored run's config, set to use the defaults that applied when the run began."""
     defaults = stored_defaults(stored.defaults)
     if "renormalize" not in stored.defaults.get("buffer", {}):
         # The stored observations can be converted back only if no other transform followed.
@@ -43,7 +43,7 @@ def migrated(config: Config, stored: Plan) -> Config:
 
 
 def stored_defaults(recorded: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Returns the defaults under which a run was planned, given those that its Plan records."""
+    """Returns an old run's defaults by section: `recorded`, plus old values for newer options."""
     recorded = recorded or json.loads(_FIRST_DEFAULTS.read_bytes())
     return {
         section: {**_BEFORE_THE_OPTION.get(section, {}), **recorded.get(section, {})}

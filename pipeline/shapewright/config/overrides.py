@@ -61,7 +61,7 @@ def parse(text: str) -> Override:
 
 
 def as_document(override: Override, tree: dict[str, Any]) -> Document:
-    """Converts a `key=value` override to a document, reusing the keys that `tree` already has."""
+    """Converts `a.b=1` to the document `{a: {b: 1}}`. Keys take the types they have in `tree`."""
     origin = origin_of(override.input_line or "")
     value = _read(override._value, f"{override.key_or_group}.", origin)
     if isinstance(value, float):
@@ -91,7 +91,7 @@ def _read(value: Any, prefix: str, origin: Origin) -> Any:
 
 
 def _key(key: Any, prefix: str, origin: Origin) -> Any:
-    """Converts a dict key that Hydra's grammar has parsed into the key that a file would give."""
+    """Returns a key of an override's dict as a string, or inside `args` also a number or bool."""
     if not holds_data(prefix):
         return str(key)
     return key if isinstance(key, int | float) else read_key(prefix, key or "null", origin)

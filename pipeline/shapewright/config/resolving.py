@@ -48,13 +48,13 @@ class Resolved:
 
 
 class _TextKey(str):
-    """A non-string `key` written as a string, since OmegaConf's references follow only strings."""
+    """The text of a number or bool `key`, used in its place, as `${...}` follows only strings."""
 
     key: Any
 
 
 def references(key: str, text: Any) -> list[str]:
-    """Returns the keys that `text`, the value at `key`, refers to directly."""
+    """Returns the keys that `text`, the value at `key`, reads: `["a.b"]` for `"${a.b}"`."""
     if not isinstance(text, str):
         return []
     keys = []
@@ -86,10 +86,7 @@ def _is_unresolved(value: Any) -> bool:
 
 
 def _resolve_plain(value: Any, tree: dict[str, Any]) -> Any:
-    """Resolves plain `${key}` references, on which OmegaConf spends two thirds of a sweep's check.
-
-    Raises a LookupError for any other interpolation, so that the caller falls back to OmegaConf.
-    """
+    """Resolves plain `${key}` references faster than OmegaConf. Raises LookupError for others."""
     if isinstance(value, dict | list):
         return map_leaves(value, lambda leaf, _: _resolve_plain(leaf, tree))
     if not _is_unresolved(value):
@@ -164,13 +161,13 @@ def _map_keys(value: Any, change: Callable[[Any, Any], Any]) -> Any:
 
 
 def _job_value(match: re.Match[str]) -> str:
-    """Resolves a `${hydra:KEY}` now, because workers and resumed runs have no Hydra job to read."""
-    settings: Any = HydraConfig.get()
+    """Returns the current Hydra job's value for a matched `${hydra:KEY}`."""
+    settings: Any = HydraConfig.get()  # read now, since workers and resumed runs have no Hydra job
     return str(OmegaConf.select(settings, match[1], throw_on_resolution_failure=False))
 
 
 def _escape(value: Any, key: str) -> Any:
-    """Escapes a literal `${`, and restores the `$` of each interpolation that was hidden."""
+    """Returns a resolved value in OmegaConf's syntax: `${` is escaped, and `_HIDDEN` is `$`."""
     if isinstance(value, str):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", value).replace(_HIDDEN, "$")
     return value

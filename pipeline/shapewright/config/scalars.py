@@ -60,7 +60,7 @@ _LOOKALIKE = re.compile(
 )
 _PUNCTUATION = re.compile(r"^\s*[\u2010-\u2015\u2022\u2212]|[\u3000\uff03\uff0c\uff1a]")
 _OTHER_SCRIPT = re.compile(r"[\u0590-\u1fff\u3040-\ud7ff\U0001f000-\U0003ffff]")
-"""Scripts and emoji in which joiners and full-width forms are legitimate."""
+"""Matches Arabic, CJK, emoji and the like, beside which joiners and wide forms are no typos."""
 _QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("(\\.|[^"\\])*"|'[^']*')|(^| )#.*""")
 ARGUMENTS = (
     r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
@@ -82,7 +82,7 @@ def refuse_misread_text(text: str, origin: Origin) -> None:
 
 
 def read_key(prefix: str, text: str, origin: Origin) -> Any:
-    """Parses an unquoted key below `prefix`, as a number or a boolean where that is allowed."""
+    """Parses an unquoted key: a string, or in a dict under `args` also a number or a boolean."""
     if not holds_data(prefix):
         return text
     if text.lower() in ("null", "~", ".nan"):
@@ -136,19 +136,19 @@ def describe_character(match: re.Match[str]) -> str:
 
 
 def holds_data(prefix: str) -> bool:
-    """Returns whether the keys below a prefix, such as `env.args.prizes.`, may be non-strings."""
+    """Returns whether a prefix, like `env.args.prizes.`, is in a value for the user's own code."""
     return bool(_IN_ARGUMENT.match(prefix))
 
 
 def key_as_text(key: Any) -> str:
-    """Returns a key as it is written inside a dotted key."""
+    """Returns a dict key as a dotted key spells it: `true` for True, and `0.5` for 0.5."""
     return key if isinstance(key, str) else str(key).lower()
 
 
 def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]] | None:
-    """Returns the key of `mapping` that the first `parts` name, and the remaining parts.
+    """Finds the key of `mapping` with which a split dotted key starts. Returns it and the rest.
 
-    A key such as 0.5 uses two parts. The number 1 takes priority over the string "1".
+    `["0", "5", "x"]` in `{0.5: ...}` gives `(0.5, ["x"])`. The key 1 takes priority over "1".
     """
     data = {key_as_text(key): key for key in mapping if not isinstance(key, str)}
     for stop in range(1, len(parts) + 1):

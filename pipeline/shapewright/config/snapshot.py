@@ -22,7 +22,7 @@ from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault
 
 NO_PRESETS = ["_self_", *({group: None} for group in GROUPS)]
-"""The `defaults` list of a stored config."""
+"""The Hydra `defaults` list that loads no preset, for a run's self-contained `config.yaml`."""
 _VOLATILE = re.compile(r"\$\{\s*(now|hydra)\s*:")
 
 
@@ -41,7 +41,7 @@ Quoting.add_representer(str, Quoting.represent_str)
 
 
 def as_one_file(config: Config, dataset_path: str | None) -> str:
-    """Returns the config as YAML. References are kept, so that later overrides still propagate."""
+    """Returns a run's self-contained `config.yaml`, with references such as `${seed}` kept."""
 
     def pin(value: Any, key: str) -> Any:
         is_volatile = isinstance(value, str) and _VOLATILE.search(value)
@@ -56,7 +56,7 @@ def as_one_file(config: Config, dataset_path: str | None) -> str:
 
 
 def as_file(experiment: Mapping[str, Any]) -> Path:
-    """Stores the experiment as an in-memory file, and returns its path in the working directory."""
+    """Registers a config dict as an in-memory YAML file, and returns that file's made-up path."""
     text = yaml.dump(_plain(experiment, ()), Dumper=Quoting, sort_keys=False, width=1000).encode()
     path = Path.cwd() / f"<dict {hashlib.sha256(text).hexdigest()[:8]}>"
     IN_MEMORY[path] = text
@@ -79,7 +79,7 @@ def name_of(target: Any) -> str:
 
 
 def _plain(value: Any, path: tuple[object, ...]) -> Any:
-    """Converts a value to YAML's types. A class as `target` or `learner` becomes its name."""
+    """Converts the value at the keys `path` to YAML's types. A `target` class becomes its name."""
     if len(path) > MAX_DEPTH:
         raise Fault(TOO_LARGE(f"the dict exceeds the limit of {MAX_DEPTH} levels"))
     if isinstance(value, DictConfig):

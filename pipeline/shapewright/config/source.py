@@ -19,14 +19,14 @@ from shapewright.diagnostics import Fault, Origin, listing
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
-"""The group name of the experiment file's folder, so that its `defaults` can name sibling files."""
+"""The Hydra config group that stands for the experiment file's folder, to include its siblings."""
 
 TUNED, ALGORITHMS = "tuned", "algorithms"
-"""An env's tuning file, `tuned/ENV.yaml`, holds the presets `tuned/ENV_ALGORITHM`."""
+"""The group of tuned hyperparameters, and the key of `tuned/ENV.yaml` that has each algorithm's."""
 GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
-"""The groups whose files merge at the config's root, with or without a `@package` line."""
+"""The Hydra config groups whose files merge at the config's root, not under the group's name."""
 SEARCHPATH = "hydra.searchpath"
 
 
@@ -57,7 +57,7 @@ class YamlSource(ConfigSource):
         return next((path for path in candidates if path.is_file()), None)
 
     def tuned(self, config_path: str) -> Document | None:
-        """Returns the preset `tuned/ENV_ALGORITHM`, if this folder's `tuned/ENV` holds it."""
+        """Returns the preset `tuned/ENV_ALGORITHM`, a section of `tuned/ENV.yaml`, or None."""
         group, _, name = config_path.removesuffix(".yaml").partition("/")
         envs = [name[:index] for index, char in enumerate(name) if char == "_" and group == TUNED]
         files = filter(None, [self.file(f"{TUNED}/{env}") for env in envs])
@@ -137,7 +137,7 @@ def is_choice(key: str, value: Any) -> bool:
 
 
 def _defaults(document: Document, group: str) -> list[Any]:
-    """Returns a file's `defaults` list. An experiment's presets become `override` items."""
+    """Returns a file's Hydra `defaults`. An experiment's `env: kaz` adds `override /env: kaz`."""
     entries = document.values.get("defaults") or []
     if not isinstance(entries, list):
         fix, origin = "write each item as `- override /env: kaz`", document.origins["defaults"]
@@ -188,7 +188,7 @@ def _folder(package: str) -> Path:
 
 
 def tuned_presets(file: Path) -> dict[str, Document]:
-    """Returns the presets in a file's `algorithms` section by name. An ordinary file has none."""
+    """Returns each section of a `tuned/ENV.yaml` by its preset name, `ENV_ALGORITHM`, or `{}`."""
     document = read_document(file)
     if ALGORITHMS not in document.values:
         return {}
@@ -202,7 +202,7 @@ def tuned_presets(file: Path) -> dict[str, Document]:
 
 
 def _section(document: Document, name: str) -> Document:
-    """Returns one algorithm's section as a document. A string value includes another tuning."""
+    """Returns `algorithms.NAME` of a tuning file. A string there names a preset to include."""
     key, values = f"{ALGORITHMS}.{name}", document.values[ALGORITHMS][name]
     if isinstance(values, str):
         origins = dict.fromkeys(["defaults", "defaults.0"], document.origins[key])

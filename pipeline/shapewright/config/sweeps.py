@@ -1,4 +1,4 @@
-"""Lists the points of a sweep, from the command line and from Hydra's settings."""
+"""Lists a sweep's points (each job's overrides), from the command line and Hydra's settings."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,13 +31,12 @@ class SweepSettings:
     overrides: Sequence[str]
     """The overrides in `hydra.sweeper.params`, followed by the command line's."""
     launcher: str = _BASIC_LAUNCHER
-    """The launcher's class name."""
     is_search: bool = False
     """Whether the sweeper picks points adaptively instead of running a grid."""
     needs_direction: bool = False
     """Whether the sweeper is Optuna's and `hydra.sweeper.direction` is unset."""
     sweeper_goal: tuple[str, str] | None = None
-    """For Ax and Nevergrad: the key that sets the direction, and "max" or "min"."""
+    """For Ax and Nevergrad: `(the Hydra key that sets the direction, "max" or "min")`."""
     job_gib: float | None = None
     """The memory that each job requests from its scheduler."""
     nodes: int = 1
@@ -49,7 +48,7 @@ class SweepSettings:
         return self.launcher in (_BASIC_LAUNCHER, JOBLIB, SUBMITIT_LOCAL)
 
     def points(self, loader: Loader) -> list[list[str]]:
-        """Returns the overrides of each point to check: all of a grid, and samples of a search."""
+        """Returns each job's overrides to check: all of a grid, or a few that span a search."""
         return (_samples if self.is_search else points)(loader, self.overrides)
 
 
@@ -94,7 +93,7 @@ def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
 
 
 def job_overrides(point: Sequence[str]) -> list[str]:
-    """Returns a point's experiment overrides in Hydra's spelling: `lr=0.001` for `lr=1e-3`."""
+    """Returns a job's overrides except `hydra.*`, in Hydra's spelling: `1e-3` becomes `0.001`."""
     return [
         f"{override.get_key_element()}={override.get_value_element_as_str()}"
         for override in map(parse, point)
@@ -103,12 +102,12 @@ def job_overrides(point: Sequence[str]) -> list[str]:
 
 
 def job_identity(point: Sequence[str]) -> frozenset[str]:
-    """Returns a job's identity in its sweep, independent of its overrides' order and spelling."""
+    """Returns a job's overrides as a set that is equal however they were ordered or spelled."""
     return frozenset(text.lstrip("+") for text in job_overrides(point))
 
 
 def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
-    """Returns a few points of a search that cover every choice and both ends of every range."""
+    """Returns a few jobs' overrides that cover a search's choices and the ends of its ranges."""
     axes = []
     for text in _effective(overrides):
         override = parse(text)

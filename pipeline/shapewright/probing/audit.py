@@ -20,7 +20,7 @@ from shapewright.shapes import Spec, is_float
 
 _EPISODES, _STEPS = 3, 300
 _BYTES = 256 * 2**20
-"""The memory limit for the observations of one recorded Play."""
+"""The most bytes of observations that the recorded episodes of one env may take."""
 _REMARKS = {
     "__all__": "`__all__` ends an episode for every agent.",
     "action_masks": "The action mask comes from the method `action_masks`.",
@@ -29,19 +29,19 @@ _REMARKS = {
     "paid_late": "Agents get rewards after they have died. These count for their last step.",
 }
 Play = list[list[TimeStep]]
-"""The steps of several episodes."""
+"""Recorded episodes: for each, its reset and then its steps."""
 
 
 class Audit:
-    """What an unbatched env does, beyond what its spaces say."""
+    """Plays a non-batched env at random when constructed, and holds the habits that it found."""
 
     def __init__(self, library: str, source: EnvSource) -> None:
         self._adapter, self._source = components(EnvAdapter)[library](), source
         self.steps: list[TimeStep] = []
         self.options: dict[str, tuple[Any, str]] = {}
-        """Values for keys of `env`, each with its reason."""
+        """The `env` options that the habits call for, as `{name: (value, reason)}`."""
         self.remarks: list[str] = []
-        """The habits that need no option."""
+        """A sentence for each habit that is handled without any option."""
         self.warnings: list[Diagnostic] = []
         if self._adapter.is_plain:
             with suppress(Exception):  # checking the Plan reports the error later
@@ -102,7 +102,7 @@ class Audit:
                 return fingerprint(simulator.reset(0).obs)
 
     def _cannot_observe_waiting(self, first: Play) -> bool:
-        """Returns whether observing a waiting agent alters the game or gives the mover's view."""
+        """Returns whether observing out of turn alters the game, or gives the mover's view."""
         with self._env(observe_waiting=False) as simulator:
             if _differ(first[:1], _played(simulator)[:1], _acting_view):
                 return True
@@ -116,7 +116,7 @@ class Audit:
         return len(views) > 1 and all(views)
 
     def _resets_itself(self, play: Play) -> bool:
-        """Returns whether stepping past a time limit starts another episode of the same length."""
+        """Returns whether the env auto-resets: stepping past its time limit plays a new episode."""
         steps, starts = play[0], [fingerprint(recorded[0].obs) for recorded in play]
         last = steps[-1]
         if starts[0] == starts[1] == starts[2] != fingerprint(last.obs):
@@ -138,7 +138,7 @@ class Audit:
 
     @contextmanager
     def _env(self, **habits: Any) -> Iterator[Simulator]:
-        """Yields a new env with these habits. The global generators always start in one state."""
+        """Yields a new env with these `env` options, under identically seeded global RNGs."""
         changed = self._source.habits.model_copy(update=habits)
         source = self._source.model_copy(update={"habits": changed})
         recipe = self._adapter.recipe()
@@ -186,10 +186,8 @@ def done_agents(step: TimeStep) -> set[str]:
 
 
 def episode(simulator: Simulator, seed: int | None, steps: int) -> Iterator[TimeStep]:
-    """Yields copies of the reset and of up to `steps` steps of random play.
-
-    The actions depend only on the action masks, so identical episodes get identical actions.
-    """
+    """Plays one random episode. Yields a TimeStep for the reset, then up to `steps` more."""
+    # The actions depend only on the action masks, so identical episodes get identical actions.
     rng, step = np.random.default_rng(0), simulator.reset(seed)
     for _ in range(steps):
         yield _copied(step)

@@ -1,4 +1,4 @@
-"""Declares a live env as a preset that is ready to train, or compares it with its declaration."""
+"""Writes the YAML preset for a live env, or lists how the env differs from an existing config."""
 
 import traceback
 from collections.abc import Sequence
@@ -28,14 +28,17 @@ from shapewright.tracking import Sink
 
 _STEP_BYTES = 32 * 2**20
 _BATCH_BYTES = 512 * 2**20
-"""Well below a machine's memory, because a run holds several copies of a batch at once."""
+"""The most bytes that a collected batch may take in a generated preset. A run holds several."""
 _STEPS = 200
 
 
 def declaration(
     source: EnvSource, library: str | None = None, vary: Sequence[str] = ()
 ) -> tuple[str, list[Diagnostic]]:
-    """Returns the preset's YAML, and the problems found by checking it against the live env."""
+    """Builds an env, and returns the YAML preset that describes it and the problems in playing it.
+
+    `vary` names integer arguments of the env. Sizes are then written as formulas of them.
+    """
     library, source, survey = identified(source, library)
     audit = Audit(library, source)
     survey, widenings = widened(survey, audit.steps)
@@ -57,7 +60,7 @@ def declaration(
 
 
 def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diagnostic]]:
-    """Checks a preset and plays its env. Adds a `collector` section if the defaults don't fit."""
+    """Checks and plays the preset `text`. Returns it, plus any `collector` fix, and problems."""
     with TemporaryDirectory() as scratch:
         file = Path(scratch, "preset.yaml")
         file.write_text(text, encoding="utf-8")
@@ -83,7 +86,10 @@ def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diag
 
 
 def _fitting(plan: Plan, multiple: int) -> tuple[int, int] | None:
-    """Returns `(envs, frames)` that fit memory and `multiple`, or None if the defaults do."""
+    """Returns `(num_envs, frames_per_batch)` that fit in memory, or None if the Plan's own do.
+
+    `num_envs` is a multiple of `multiple`, the fixed batch size of a batched simulator.
+    """
     default = envs, frames = plan.envs, plan.frames_per_batch
     step = sum(spec.bytes for spec in plan.specs("env").values()) // envs
     frame = sum(spec.bytes for spec in plan.specs("collector").values()) // frames
@@ -109,7 +115,7 @@ def unsettled_habits(plan: Plan) -> list[Diagnostic]:
 
 
 def differences(plan: Plan) -> list[Diagnostic]:
-    """Returns errors in the env's agents and spaces or, if there are none, in random play."""
+    """Builds the env, and returns how its agents, spaces or random play differ from the Plan."""
     if plan.env is None:
         return [CANNOT_BUILD("there is no env to probe: `env.library` is `none`", "env.library")]
     if plan.env.gives_arrays:

@@ -1,4 +1,4 @@
-"""Formats a surveyed env as the YAML of a preset."""
+"""Formats the groups, specs and habits found in a live env as the YAML of an env preset."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Preset:
             self._specs = {key: spec for key, spec in self._specs.items() if not under(key, STATE)}
         self._dims: dict[str, str] = {}
         self._group_of_arg: dict[str, str] = {}
-        """For each argument that equals a group's size, that group."""
+        """Maps an env argument to the group whose number of agents it sets."""
         for (key, group, _), formula in varied.formulas.items():
             for name in varied.base:
                 if key == "agents" and formula and formula.coefficients == {(name,): 1}:
@@ -115,7 +115,7 @@ class Preset:
         return as_yaml(spec, **fields) + remark
 
     def _sizes(self, key: str, part: str, sizes: Sequence[int], names: list[str]) -> list[Any]:
-        """Replaces each size that has a formula by the name of a dim, and defines that dim."""
+        """Returns `sizes`, with a `dims` name for each size that depends on env arguments."""
         owner = re.sub(r"\W", "_", nested(key)[0])
         result: list[Any] = list(sizes)
         for index, name in enumerate(names):

@@ -38,13 +38,16 @@ class Survey:
     agents: dict[str, int]
     patterns: dict[str, str | list[str]]
     specs: dict[str, Spec]
-    """The specs have no batch axes, and their feature axes have no names yet."""
+    """The spec of each key, for one agent in one env. The feature axes are unnamed."""
     batch: int | None
     """The number of envs in a batched simulator, or None for a single env."""
 
 
 def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, Survey]:
-    """Returns the first library that accepts the env, the source that worked, and its survey."""
+    """Finds the library that can build the env. Returns its name, `source`, and a Survey.
+
+    The returned source has `turn_based` set as the env needs. If given, only `library` is tried.
+    """
     refusals: dict[str, Fault] = {}
     for name, adapter in components(EnvAdapter).items():
         if library not in (None, name) or (adapter.gives_arrays and not library):
@@ -97,7 +100,7 @@ def surveyed(library: str, source: EnvSource) -> Survey:
 
 
 def widened(survey: Survey, steps: Sequence[TimeStep]) -> tuple[Survey, list[Diagnostic]]:
-    """Widens each discrete observation's spec to the observed values, with a warning for each."""
+    """Adds classes to discrete observation specs that `steps` exceed. Also returns the warnings."""
     specs, notices = dict(survey.specs), []
     for key, spec in survey.specs.items():
         if not (spec.is_index and is_observation(key) and (group := group_of(key))):
@@ -132,7 +135,7 @@ def _widened_spec(spec: Spec, values: Array) -> Spec:
 
 
 def _observation_spec(space: Spec, values: Mapping[str, Any], name: str, batch: int | None) -> Spec:
-    """Returns an observation's spec with its real dtype and no bounds, as spaces often err."""
+    """Returns the spec of field `name`: a Box gets the dtype seen in `values`, and no bounds."""
     if space.kind != "continuous" or name == "action":
         return space
     try:

@@ -1,4 +1,4 @@
-"""Surveys an env at several values of its arguments, and fits a formula to each size."""
+"""Builds an env with several values of its arguments, and fits a formula to each tensor size."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +22,10 @@ Term = tuple[str, ...]
 _TRIALS = 6
 _FEWEST_CONFIRMATIONS = 3
 SizeId = tuple[str, str, int]
-"""Identifies a size: `("agents", group, 0)`, `(key, "shape", axis)` or `(key, "classes", i)`."""
+"""Says which size is meant: a group's agent count, a key's axis, or a key's number of classes.
+
+The three forms are `("agents", group, 0)`, `(key, "shape", axis)` and `(key, "classes", i)`.
+"""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Formula:
         return sum(c * _value(term, point) for term, c in self.coefficients.items()) / self.divisor
 
     def text(self, names: Mapping[str, str]) -> str:
-        """Formats the formula with each argument as `names` spells it, and negative terms last."""
+        """Returns text such as `2 * ${env.args.n} - 1`. `names` has the text for each argument."""
         parts = []
         for term, coefficient in sorted(self.coefficients.items(), key=lambda item: item[1] < 0):
             factors = [names[name] for name in term]
@@ -52,7 +55,7 @@ class Formula:
 
 
 def points_around(base: Point) -> tuple[list[Point], list[Point]]:
-    """Returns points that determine any quadratic, and held-out points that include `base`."""
+    """Returns env arguments near `base` to try: some to fit a quadratic to, some to test it."""
     origin = {name: value + 1 for name, value in base.items()}
     fitted: list[Point] = [
         {name: value + term.count(name) for name, value in origin.items()}
@@ -70,7 +73,7 @@ def points_around(base: Point) -> tuple[list[Point], list[Point]]:
 def fit(
     fitted: Sequence[tuple[Point, int]], held_out: Sequence[tuple[Point, int]]
 ) -> Formula | None:
-    """Returns the simplest polynomial up to degree 2 that is exact at every point, or None."""
+    """Fits a polynomial of degree 2 or less to `(arguments, size)` pairs. None if none is exact."""
     if not fitted or len(held_out) < _FEWEST_CONFIRMATIONS:
         return None
     for degree, divisor in ((0, 1), (1, 1), (2, 1), (2, 2)):
@@ -94,13 +97,13 @@ def _value(term: Term, point: Point) -> int:
 
 @dataclass(frozen=True)
 class Varied:
-    """A survey, with a formula for each size in terms of the env's arguments."""
+    """An env's groups and specs, with a formula for each size in terms of the env's arguments."""
 
     survey: Survey
-    """Includes, with 0 agents, the groups that exist only for other values of the arguments."""
+    """The env's groups and specs. A group that exists only for other arguments has 0 agents."""
     base: Point = field(default_factory=dict)
     formulas: Mapping[SizeId, Formula | None] = field(default_factory=dict)
-    """None where no formula fits."""
+    """Each size as a function of the env's arguments, or None where no formula fits."""
     points: int = 0
 
 

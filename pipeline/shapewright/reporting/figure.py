@@ -54,7 +54,7 @@ _DPI, _MOST_PIXELS = 160, 16_000
 _LONGEST_LABEL, _ROOM_FOR_NAMES = 300, 48
 _ROW_HEIGHT = 2.9
 _MOST_ANNOTATED = 12
-"""With more players, a cell is too small for its number."""
+"""The most players for which a heat map of a match prints the value in each cell."""
 _LONGEST_NAME = 40
 
 
@@ -67,7 +67,7 @@ def dashes(config: Config) -> Literal["-", "--", "-."]:
 
 
 def render(plot: Callable[[], Figure]) -> dict[str, bytes]:
-    """Returns a figure as `png` and `pdf`. Ignores matplotlibrc, which might enable LaTeX."""
+    """Calls `plot` in our style, and returns the figure's bytes under the keys `png` and `pdf`."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every font table
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -81,7 +81,7 @@ def render(plot: Callable[[], Figure]) -> dict[str, bytes]:
 def curves_figure(
     measures: Sequence[Measure], configs: Sequence[Config], names: Mapping[str, str]
 ) -> Figure:
-    """Returns a figure with a panel for each measure. `names` renames metrics."""
+    """Returns the learning curves, with a panel per task and metric. `names` renames metrics."""
     if not measures:
         figure = Figure((WIDTH, 1))
         figure.text(0.5, 0.5, "No run logged a metric to draw.", ha="center", color=_GREY)
@@ -97,7 +97,7 @@ def curves_figure(
 
 
 def draw_measure(axes: Axes, measure: Measure, width: int, names: Mapping[str, str]) -> None:
-    """Plots one measure. The title wraps after `width` characters."""
+    """Plots one metric of one task for all configs. The title wraps after `width` characters."""
     axes.set_title(fill(clipped(measure.task), width))
     axes.set_ylabel(fill(clipped(plain(names.get(measure.metric, measure.metric))), 36))
     if _has_curves(measure):
@@ -158,7 +158,7 @@ def _draw_side_by_side(axes: Axes, measure: Measure) -> None:
 
 
 def _legend_handles(measures: Sequence[Measure], configs: Sequence[Config]) -> list[Line2D]:
-    """Returns the legend's entries, which make the figure readable without the page."""
+    """Returns the legend's entries: one per method, then the interval and the unfinished runs."""
     is_numbered = any(_has_long_names(m) and not _has_curves(m) for m in measures)
     handles = []
     for method in group_by(configs, lambda config: config.method).values():
@@ -177,7 +177,7 @@ def _legend_handles(measures: Sequence[Measure], configs: Sequence[Config]) -> l
 
 
 def _label(configs: Sequence[Config], *, is_numbered: bool) -> str:
-    """Returns a method's name with its number of seeds. `configs` has one config per task."""
+    """Returns a legend label such as `ippo  (5 seeds)`, given one method's config in each task."""
     seeds = [len(config.finished) for config in configs]
     facts = counted(max(seeds), "seed")
     if min(seeds) < max(seeds):
@@ -251,7 +251,7 @@ def _draw_intervals(
 
 
 def heat_maps(matches: Mapping[str, Sequence[Pairing]]) -> Figure:
-    """Returns a figure with a row of panels for each seat of each match file."""
+    """Returns player-by-opponent heat maps, with a row for each side of each match file."""
     parts = [(name, rows, seat) for name, rows in matches.items() for seat in shown_seats(rows)]
     heights = [2 + 0.5 * min(len(players(pairings)), 16) for _, pairings, _ in parts]
     figure = Figure((max(11, 2 * max(heights)), sum(heights)), layout="constrained")

@@ -21,7 +21,7 @@ PROVENANCE = "provenance.json"
 RUN_MARKERS = (PLAN, METRICS, OUTCOME, OVERRIDES)
 """A folder with any of these is a run."""
 CUT_OFF = "is cut off in its last line"
-"""The damage that a kill can leave in a file."""
+"""The problem that is reported for a JSON-lines file whose last line a kill left incomplete."""
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class StoredPlan(BaseModel):
 
     @property
     def infos(self) -> list[str]:
-        """The names in `env.metrics`."""
+        """The names of the metrics that the run read from the env's infos (`env.metrics`)."""
         keys = [key for stage in self.stages if stage.name == INFO_STAGE for key in stage.keys]
         return list(dict.fromkeys(key.split(".", 2)[-1] for key in keys))
 
@@ -77,7 +77,7 @@ class StoredPlan(BaseModel):
 
     @property
     def goal(self) -> object:
-        """`min` or `max`. Inferred from the score's name if the Plan is too old to record it."""
+        """`min` if lower scores are better, `max` if higher, and None if that is unknown."""
         return self.evaluation.get("goal") or natural_goal(str(self.evaluation.get("score") or ""))
 
     @property
@@ -94,7 +94,7 @@ class Outcome(BaseModel):
 
 class Provenance(BaseModel):
     variables: dict[str, str] = {}
-    """By config key, a keyed digest of each value that reads an environment variable."""
+    """By config key, a hash (HMAC) of each value that was read from an environment variable."""
     key_id: str | None = None
     code_digest: str | None = None
     dataset_digest: str | None = None
@@ -107,7 +107,7 @@ _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class RunFiles:
-    """Reads one run's files, and notes each one's problem in `damage`. Skips missing files."""
+    """The parsed files of one run. `damage` says, by file name, why any could not be read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -122,7 +122,7 @@ class RunFiles:
         self.metrics = self._read_lines(METRICS, _METRICS)
 
     def unresolved_config(self, name: str) -> dict[str, Any]:
-        """Returns a config with its interpolations, or `{}`. No score needs it, so it may fail."""
+        """Returns the run's YAML file `name` with `${...}` unresolved, or `{}` if unreadable."""
         try:
             config = yaml.load((self._folder / name).read_bytes(), _YAML)
             list(flat(config))  # raises unless it is a mapping without a cycle

@@ -1,7 +1,6 @@
-"""Groups runs that differ only in their seed into configs.
+"""Groups runs that differ only in their seed. Each such group is a `Config` of the report.
 
-Each run's config is adjusted first, so that equal configs mean the same experiment. Copies of the
-seed become a placeholder. Changed defaults and environment variables are written out.
+A default or an environment variable that differed between runs also separates them.
 """
 
 import re
@@ -42,12 +41,12 @@ class Config:
     runs: tuple[Run, ...]
     task: str = ""
     method: str = ""
-    """The label without the settings that only select the task."""
+    """The algorithm's name in legends: `label` without the settings that choose the env or task."""
     method_number: int = 0
 
     @property
     def letter(self) -> str:
-        """A to Z, then A2 to Z2, and so on."""
+        """The config's short name in the report: A to Z, then A2 to Z2, and so on."""
         lap, place = divmod(self.number, len(ascii_uppercase))
         return ascii_uppercase[place] + (str(lap + 1) if lap else "")
 
@@ -128,7 +127,7 @@ def differing(settings: Sequence[Settings]) -> list[str]:
 
 
 def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
-    """Splits runs with equal overrides whose experiment files or presets differed."""
+    """Splits runs by their resolved configs. Yields `(distinguishing settings, runs)` per part."""
     planned = [run for run in runs if run.plan]
     configs = [run.config for run in planned]
     keys = [key for key in differing(configs) if not _INCIDENTAL.fullmatch(key)]
@@ -144,7 +143,7 @@ def _by_resolved_config(runs: Sequence[Run]) -> Iterator[_Named]:
 
 
 def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
-    """Splits the runs of one config if the user's modules were edited between them."""
+    """Splits runs by the version of the user's code. Yields `(its hash, if needed, runs)` parts."""
     records = [run.provenance for run in runs]
     digests = [("", record.code_digest or "none") if record else None for record in records]
     if labels := digest_labels(digests):
@@ -160,7 +159,7 @@ def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
 
 
 def unverified(configs: Sequence[Config]) -> list[str]:
-    """Returns a sentence for each setting in which finished runs may differ unnoticed."""
+    """Returns a warning for the code, and each environment variable, that could not be compared."""
     names = dict.fromkeys(name for c in configs for run in c.finished for name in run.unverified)
     return [
         "Some runs have no record of their code, so an edit between runs may have gone unnoticed"
@@ -181,7 +180,7 @@ def distinguishing(keys: Sequence[str], configs: Sequence[Settings]) -> list[str
 
 
 def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
-    """Marks all but a seed's last finished run as repeated, since a rerun is not a new sample."""
+    """Returns the runs. Of finished runs with one seed, all but the last get status `repeated`."""
     last = {run.seed: run for run in runs if run.is_finished}
     return tuple(
         replace(run, status="repeated", reason=f"the same config and seed as {last[run.seed].name}")
@@ -192,9 +191,9 @@ def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
 
 
 def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
-    """Returns a short label for each digest, or None if no two digests are known to differ.
+    """Returns a short prefix of each run's hash, or None if no two hashes are known to differ.
 
-    An item is `(key_id, digest)`, or None if unrecorded. Only digests of one key are comparable.
+    An item is `(HMAC key's id, hash)`, or None if unrecorded. Hashes compare only under one key.
     """
     known = set(filter(None, digests))
     if len(known) == len({key_id for key_id, _ in known}):
@@ -203,7 +202,7 @@ def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None
 
 
 def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
-    """Writes `${seed}` for keys such as `env.args.seed` that equal the seed in every run."""
+    """Returns the runs with `${seed}` at keys, like `env.args.seed`, that always equal the seed."""
     pairs = defaultdict(set)
     for run in runs:
         for key, value in run.config.items():
@@ -216,7 +215,7 @@ def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
 
 
 def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
-    """Writes each option whose default differs between the runs into every run's config."""
+    """Returns the runs, with each default that differs between them made explicit in `config`."""
     applied = [list(_defaults(run.plan)) if run.plan else [] for run in runs]
     values = defaultdict(set)
     for defaults in applied:
@@ -234,7 +233,7 @@ def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
 
 
 def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
-    """Yields `(option, config key, default)`, where an option is like `algorithm.ppo.lr`."""
+    """Yields a run's defaults as `("algorithm.ppo.lr", "algorithm.lr", the default as text)`."""
     for section, options in stored_defaults(plan.defaults).items():
         place, _, component = section.partition(".")
         places = [place] if place else []
@@ -252,7 +251,7 @@ def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
 
 
 def _with_variables(runs: Sequence[Run]) -> list[Run]:
-    """Appends a digest, as in `${oc.env:G}#1f3a9c`, where a variable differed between runs."""
+    """Returns the runs. If a variable differed, its value gets a hash: `${oc.env:G}#1f3a9c`."""
     readers = defaultdict(list)
     for index, run in enumerate(runs):
         for key, text in run.config.items():
@@ -273,7 +272,7 @@ def _with_variables(runs: Sequence[Run]) -> list[Run]:
 
 
 def _digest(run: Run, key: str) -> tuple[str, str] | None:
-    """Returns `(key_id, digest)` of the environment variables that a config value reads."""
+    """Returns `(HMAC key's id, hash)` of the environment variables that `key` reads, or None."""
     if run.provenance is None:
         return None
     # The digest of `${oc.env:DATA}/${seed}` can be compared only within a seed.

@@ -22,7 +22,7 @@ _Batches = Sequence[NDArray[Any]]
 
 @dataclass(frozen=True)
 class Pairing:
-    """The results of `player` in one seat, or in all seats, with `opponent` in the other seats.
+    """The results of `player` on one side (its `seat`), with `opponent` on all other sides.
 
     Each `low` and `high` bound a 95% interval. A return has no interval after a single episode.
     """
@@ -36,7 +36,7 @@ class Pairing:
     return_high: FiniteFloat | None
     opponent_return: FiniteFloat
     team_return: FiniteFloat
-    """The mean over the agents of the player and the opponent."""
+    """The mean return over all the agents of both the player and the opponent."""
     team_low: FiniteFloat | None
     team_high: FiniteFloat | None
     win_rate: FiniteFloat
@@ -49,7 +49,7 @@ class Pairing:
 
 
 class Table(NamedTuple):
-    """One statistic of a seat, as `(value, low, high)` by `(player, opponent)`."""
+    """One statistic of a match, like win rate, as `(value, low, high)` by `(player, opponent)`."""
 
     title: str
     cells: Mapping[tuple[str, str], tuple[float, float | None, float | None]]
@@ -57,7 +57,7 @@ class Table(NamedTuple):
 
 
 def pairing(player: str, opponent: str, seat: str, played: _Batches, outcomes: _Batches) -> Pairing:
-    """Summarises batches of `[episode, 3]`.
+    """Averages the games of `player` against `opponent`, given as lists of `[episode, 3]` arrays.
 
     `played` has the returns of the player, the opponent and both. `outcomes` has win, draw, loss.
     """
@@ -84,10 +84,10 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
 
 
 def with_ratings(pairings: Sequence[Pairing]) -> list[Pairing]:
-    """Adds Bradley-Terry ratings on the Elo scale, with a mean of 0. A draw is half a win.
+    """Returns the pairings with each player's Elo rating (Bradley-Terry, with a mean of 0).
 
-    Each pair gets one extra draw, which keeps an unbeaten player's rating finite. Adds no ratings
-    unless all players have played every seat, since they would then reflect the seats.
+    A draw is half a win, and each pair gets one extra draw, which keeps every rating finite.
+    Adds no ratings if all games were drawn, or unless all players have played every side.
     """
     index = {name: number for number, name in enumerate(players(pairings))}
     rivals = [row for row in pairings if row.seat != ALL_SEATS and row.player != row.opponent]
@@ -109,7 +109,7 @@ def with_ratings(pairings: Sequence[Pairing]) -> list[Pairing]:
 
 
 def is_complete(pairings: Sequence[Pairing]) -> bool:
-    """Returns whether every player has met every other from every seat."""
+    """Returns whether every pair of players has played on every side of the game."""
     seats = [row.seat for row in pairings if row.seat != ALL_SEATS]
     return len(seats) == len(players(pairings)) ** 2 * len(set(seats))
 
@@ -119,13 +119,13 @@ def players(pairings: Sequence[Pairing]) -> list[str]:
 
 
 def shown_seats(pairings: Sequence[Pairing]) -> list[str]:
-    """Returns the seats to show: only `ALL_SEATS` if the match pooled them, or else each seat."""
+    """Returns the sides to show tables for: only `ALL_SEATS` if results were pooled, else each."""
     seats = list(dict.fromkeys(row.seat for row in pairings))
     return [ALL_SEATS] if ALL_SEATS in seats else seats
 
 
 def tables(pairings: Sequence[Pairing], seat: str) -> Iterator[Table]:
-    """Yields a seat's tables. Omits wins if all games drew, and team returns if all are zero."""
+    """Yields one side's tables: return and, where informative, joint return and win rate."""
     rows = {(row.player, row.opponent): row for row in pairings if row.seat == seat}
     returns = {pair: (r.mean_return, r.return_low, r.return_high) for pair, r in rows.items()}
     team = {pair: (r.team_return, r.team_low, r.team_high) for pair, r in rows.items()}

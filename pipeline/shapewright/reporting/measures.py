@@ -16,7 +16,7 @@ from shapewright.reporting.statistics import Estimate, Scores, estimate
 from shapewright.tracking.scores import DEFAULT_SCORES, final
 
 Series = dict[float, float]
-"""A metric's values by step, in rising order."""
+"""A metric's values by frame count (update count if offline), in increasing order of that count."""
 
 _MOST_POINTS = 100
 _DEPENDS_ON_SAMPLING = re.compile(r"eval/.+/(?!(sampled|greedy)_return$)[^/]+")
@@ -29,7 +29,10 @@ _MOST_COMPARED = 6
 
 @dataclass(frozen=True)
 class Result:
-    """One config's values of one metric. `partial` has the curves of unfinished runs."""
+    """One metric of one config. `curve` and `score` are interquartile means over the seeds.
+
+    `finals` has each finished run's final value, and `partial` the curves of unfinished runs.
+    """
 
     config: Config
     curve: dict[float, Estimate]
@@ -37,7 +40,7 @@ class Result:
     finals: list[float]
     score: Estimate | None
     actions: str = ""
-    """For an evaluation metric, whether the runs' actions were sampled or greedy."""
+    """`sampled` or `greedy`, or the count of each: how the runs chose actions in evaluation."""
 
     @property
     def note(self) -> str:
@@ -73,7 +76,10 @@ def measures_of(configs: Sequence[Config], extra: Sequence[str] = ()) -> list[Me
 
 
 def _metrics(run: Run, extra: Sequence[str]) -> Iterator[str]:
-    """Yields the metrics to show: losses only for offline runs, or if there is nothing else."""
+    """Yields the names of the metrics to plot for a run: returns, win rates, `extra` and so on.
+
+    Losses are included only for an offline run, or for a group that logged nothing else.
+    """
     if run.plan is None:
         return
     logged = dict.fromkeys(name for line in run.lines for name in line)
@@ -122,7 +128,7 @@ def _series(runs: Sequence[Run], metric: str) -> list[Series]:
 
 
 def _across_seeds(seeds: Sequence[Series]) -> dict[float, Estimate]:
-    """Returns the estimate at each step. Seeds are interpolated, but not extrapolated."""
+    """Returns the IQM and its interval over the seeds at each step, interpolating each curve."""
     steps = sorted({step for series in seeds for step in series})
     rows = [np.interp(steps, list(s), list(s.values()), left=np.nan, right=np.nan) for s in seeds]
     return {
@@ -137,13 +143,13 @@ class TaskScores:
 
     final: Measure
     curve: Measure
-    """The same metric if it was measured more than once, or else its training counterpart."""
+    """The curve to plot: the score's or, if that was evaluated only once, the training metric's."""
     is_lower_better: bool
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Statistics of the methods with a score in every task. One config represents a method."""
+    """The methods' normalised scores over all tasks: IQM, profiles, and chances of improvement."""
 
     methods: list[Config]
     iqm: list[Estimate]
@@ -153,7 +159,7 @@ class Comparison:
 
 
 def task_scores(configs: Sequence[Config]) -> list[TaskScores]:
-    """Scores each task by `eval.score`, or else by the first default that all its runs logged."""
+    """Returns each task's scores, by `eval.score` or else by the first logged `DEFAULT_SCORES`."""
     scores = []
     for task, members in group_by((c for c in configs if c.finished), lambda c: c.task).items():
         runs = [run for config in members for run in config.finished]
@@ -170,20 +176,20 @@ def task_scores(configs: Sequence[Config]) -> list[TaskScores]:
 
 
 def _names(run: Run, pattern: str) -> list[str]:
-    """Returns the metric's name for each scored group, which `{}` in `pattern` stands for."""
+    """Returns `pattern`, such as `eval/{}/return`, filled in for each group that is scored."""
     groups = run.plan.scored_groups if run.plan else []
     return list(dict.fromkeys(pattern.replace("{}", group) for group in groups))
 
 
 def _group_means(run: Run, pattern: str) -> Series:
-    """Returns a metric's mean over the scored groups, at the steps where all logged it."""
+    """Returns the curve of a metric such as `eval/{}/return`, averaged over the groups in `{}`."""
     names = _names(run, pattern)
     lines = [line for line in run.lines if names and line.keys() >= set(names)]
     return {line[run.unit]: fmean(line[name] for name in names) for line in lines}
 
 
 def _measure(task: str, configs: Sequence[Config], pattern: str) -> Measure:
-    """Returns the Measure of a metric's mean over the scored groups."""
+    """Returns the configs' results for a metric like `eval/{}/return`, averaged over the groups."""
     first = configs[0].finished[0]
     metric = _names(first, pattern)[0]  # the name decides how the final score is computed
 
@@ -198,7 +204,7 @@ def _measure(task: str, configs: Sequence[Config], pattern: str) -> Measure:
 
 
 def compared(tasks: Sequence[TaskScores]) -> Comparison | None:
-    """Compares methods across tasks. Needs two tasks, and a method with a score in every task."""
+    """Compares the methods scored in all tasks. None if there are none, or fewer than two tasks."""
     by_task = [dict(_normalised(task)) for task in tasks]
     configs = methods_of(tasks)
     complete = [method for method in configs if all(method in task for task in by_task)]
@@ -226,7 +232,7 @@ def methods_of(tasks: Sequence[TaskScores]) -> dict[str, Config]:
 def summary_notes(
     configs: Sequence[Config], tasks: Sequence[TaskScores], comparison: Comparison | None
 ) -> list[str]:
-    """Returns notes on what the summary leaves out, or on why several tasks have no summary."""
+    """Returns sentences on what the cross-task comparison leaves out, or on why there is none."""
     named = dict.fromkeys(c.task for c in configs if c.reference.plan)
     if len(named) < 2:
         return []
@@ -246,7 +252,7 @@ def summary_notes(
 
 
 def _normalised(task: TaskScores) -> Iterator[tuple[str, Scores]]:
-    """Yields each method's scores, where the task's worst run is 0 and its best 1."""
+    """Yields `(method, final scores)`, scaled so that the task's worst run is 0 and its best 1."""
     sign = -1 if task.is_lower_better else 1
     finals = {r.config.method: sign * np.sort(r.finals) for r in task.final.results if r.finals}
     pooled = np.concatenate([[], *finals.values()])

@@ -25,7 +25,11 @@ TraceRows = Sequence[tuple[Run, Comparison]]
 
 
 def as_html(measures: Sequence[Measure], configs: Sequence[Config], **parts: object) -> str:
-    """Returns the page. `parts` are its `title`, `figures`, `notes` and `unread` match files."""
+    """Returns the report's HTML.
+
+    `parts` has the `title`, the `figures` as base64 PNGs, and two lists of sentences to show:
+    `notes` on the summary, and `unread` on match files that are not drawn.
+    """
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -55,7 +59,7 @@ def as_html(measures: Sequence[Measure], configs: Sequence[Config], **parts: obj
 
 
 def _score_table(measures: Sequence[Measure]) -> dict[str, object]:
-    """Returns one task's table. `largest` has each column's largest absolute score."""
+    """Returns the template's data for one task's table: a row per config, a column per metric."""
     columns = [{result.config.number: result for result in m.results} for m in measures]
     configs = {number: result.config for column in columns for number, result in column.items()}
     rows = [(configs[n], [column.get(n) for column in columns]) for n in sorted(configs)]
@@ -84,7 +88,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class StageView:
-    """A stage's tensors. `leading` has each group's first observation and all mismatches."""
+    """A stage's tensors on the page. `leading` are shown first: observations and mismatches."""
 
     name: str
     about: str
@@ -97,7 +101,7 @@ class StageView:
 
 @dataclass(frozen=True)
 class Flow:
-    """The stages of all the runs for which the same shapes were predicted."""
+    """The page's diagram of shapes at each stage, shared by all runs with the same prediction."""
 
     configs: list[Config]
     stages: list[StageView]
@@ -107,7 +111,7 @@ class Flow:
 
 
 def flows_of(configs: Sequence[Config]) -> list[Flow]:
-    """Returns a Flow for each distinct prediction. Flows with a mismatch come first."""
+    """Returns a shape diagram for each distinct set of predicted shapes, mismatched ones first."""
     planned = [(c, run, run.plan.stages) for c in configs for run in c.runs if run.plan]
     flows = []
     for members in group_by(planned, lambda member: repr(member[2])).values():
@@ -131,7 +135,7 @@ def _stage_view(stage: Stage, rows: TraceRows) -> StageView:
 
 
 def _tensors(key: str, spec: Predicted, rows: TraceRows) -> Iterator[Tensor]:
-    """Yields a Tensor for each distinct mismatch of a key, or one Tensor if all runs agree."""
+    """Yields a key's predicted and observed shape: once, or once for each distinct mismatch."""
     predicted = [Block(axis.name, axis.size, "batch") for axis in spec.batch]
     predicted += [Block(axis.name, axis.size, "feature") for axis in spec.features]
     if not rows:
@@ -149,7 +153,7 @@ def _tensors(key: str, spec: Predicted, rows: TraceRows) -> Iterator[Tensor]:
 
 
 def _observed(shape: Sequence[int], predicted: Sequence[Block]) -> list[Block]:
-    """Returns the observed axes. They have no names if the rank is not the predicted one."""
+    """Returns the axes of an observed shape, with those that defy the prediction marked `wrong`."""
     if len(shape) != len(predicted):
         return [Block("?", size, "wrong") for size in shape]
     return [

@@ -19,7 +19,7 @@ Status = Literal["finished", "unfinished", "stopped", "failed", "damaged", "repe
 Line = dict[str, float]
 
 _LARGEST = 1e100
-"""Larger values count as infinite, so that no sum and no plot axis overflows."""
+"""Logged values of this size or more are dropped, so that no sum and no plot axis overflows."""
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,23 @@ class Run:
     overrides: Settings = field(default_factory=dict)
     plan: StoredPlan | None = None
     lines: Sequence[Line] = ()
-    """The finite numbers of `metrics.jsonl`, in rising order of `unit`."""
+    """The rows of `metrics.jsonl`, without non-finite values, by increasing frames or updates."""
     unit: str = "frames"
     trace: Sequence[Comparison] = ()
     provenance: Provenance | None = None
     resumed: Collection[str] = ()
-    """The keys that `resume` has changed."""
+    """The config keys that were changed when the run was resumed."""
     config: Settings = field(default_factory=dict)
     """The resolved config, with `${seed}` left in the values that are made from the seed."""
     sampled: bool | None = None
-    """Whether the final evaluation sampled its actions or was greedy, if that is known."""
+    """True if the final evaluation sampled its actions, False if greedy, and None if unknown."""
     common_defaults: Settings = field(default_factory=dict)
-    """The defaults on which all runs of the report agree."""
+    """The default of each option, by config key, if it is the same for all runs of the report."""
     unverified: tuple[str, ...] = ()
-    """The settings that may differ from other runs' but cannot be compared."""
+    """The config keys that read an environment variable which may have differed between runs.
+
+    It has `code_digest` if the run has no record of the user's code, and similar runs do.
+    """
 
     @property
     def is_finished(self) -> bool:
@@ -66,7 +69,7 @@ class Run:
 
 
 def find_runs(root: Path) -> list[Run]:
-    """Returns the runs under `root`. A key that any run changed on resuming overrides in all."""
+    """Reads all runs under `root`. Keys changed by any resume are added to all runs' overrides."""
     runs = list(_walk(root, root, set()))
     keys = {key for run in runs for key in run.resumed}
     return [replace(r, overrides=settings.with_resumed(r.overrides, r.config, keys)) for r in runs]
@@ -122,7 +125,7 @@ def _read(folder: Path, name: str) -> Run:
 
 
 def _switches(plan: StoredPlan) -> Settings:
-    """Returns extra keys for settings that change the task but have no key in a flat config."""
+    """Returns task settings that a flattened config would hide, such as `{"self_play": "on"}`."""
     switches = {}
     if isinstance(plan.config.get("self_play"), dict):
         switches["self_play"] = "on"
@@ -139,7 +142,7 @@ def _switches(plan: StoredPlan) -> Settings:
 
 
 def _status(stored: RunFiles, lines: Sequence[Line]) -> tuple[Status, str]:
-    """Returns a run's status and the reason, which does not repeat the list of damaged files."""
+    """Returns how a run ended, such as `failed`, and a phrase that explains it, which may be ""."""
     plan, outcome = stored.plan, stored.outcome
     if outcome and outcome.status == "failed":
         return "failed", outcome.error or "no error was recorded"
@@ -173,7 +176,10 @@ def _shortfall(plan: StoredPlan, outcome: Outcome | None, lines: Sequence[Line])
 
 
 def _rising(rows: Iterable[dict[str, Any]], unit: str) -> list[Line]:
-    """Returns the rows' finite numbers. Of steps logged again after a resume, keeps the later."""
+    """Returns metric rows in order of the key `unit`, such as `frames`, with only finite values.
+
+    If a resumed run logged some steps again, the later rows replace the earlier ones.
+    """
     lines: list[Line] = []
     for row in rows:
         numbers = {name: value for name, value in row.items() if type(value) in (int, float)}

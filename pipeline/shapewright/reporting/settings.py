@@ -14,9 +14,9 @@ from shapewright.diagnostics.render import printable
 Settings = dict[str, str]
 
 RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "distributed")
-"""The sections in which `resume` may change a key that can name a config."""
+"""The config sections in which `resume` may change a value that tells configs apart."""
 SEED = "${seed}"
-"""The placeholder for the seed in a value that depends on the seed."""
+"""The text that replaces the seed in config values, so that runs of all seeds compare equal."""
 NO_EFFECT = re.compile(
     r"(seed|logger|hydra|device|distributed|checkpoint|collector\.(workers|timeout)"
     r"|code|free_variables|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
@@ -25,7 +25,7 @@ NO_EFFECT = re.compile(
 _MARKER = "<the seed>"
 _RESOLVER = re.compile(r"\$\{(?=\s*[\w.]+\s*:)")
 _INERT = "$<{"
-"""Replaces the `${` of a resolver, so that a report calls no resolver."""
+"""Stands in for the `${` of a call such as `${oc.env:X}`, so that OmegaConf does not run it."""
 _LOOKUP = re.compile(r"\$\{\s*((?:oc\.env|oc\.select|hydra)\s*:\s*[\w.]+)[^{}]*\}")
 _RUN_FOLDER = "${hydra:runtime.output_dir}"
 
@@ -57,7 +57,7 @@ def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str
 def resumed_keys(
     overrides: Settings, config: Settings, first: Settings, last: Settings
 ) -> set[str]:
-    """Returns the keys that `resume` has changed.
+    """Returns the config keys that were changed when a run was resumed.
 
     `first` and `last` are the unresolved config at the start and now. Either is empty if lost.
     """
@@ -70,7 +70,7 @@ def resumed_keys(
 
 
 def with_resumed(overrides: Settings, config: Settings, keys: Iterable[str]) -> Settings:
-    """Returns the overrides with `keys` set as in `config`. Splits a mapping that has one."""
+    """Returns the overrides, plus each of `keys` with its final value from the run's `config`."""
     current = {key: config[key] for key in sorted(keys) if key in config}
     settings: Settings = {}
     for key, value in overrides.items():
@@ -80,7 +80,7 @@ def with_resumed(overrides: Settings, config: Settings, keys: Iterable[str]) -> 
 
 
 def leaves_of(key: str, value: str) -> Settings:
-    """Returns the flat keys and values that an override of a resumable section sets."""
+    """Flattens `eval={a: 1}` to `{"eval.a": "1"}`. Returns `{}` if not in `RESUMABLE`."""
     if key.partition(".")[0] not in RESUMABLE:
         return {}
     try:
@@ -91,7 +91,7 @@ def leaves_of(key: str, value: str) -> Settings:
 
 
 def seed_templates(config: dict[str, Any]) -> Settings:
-    """Returns the values of an unresolved config that depend on the seed, as in `pre/${seed}`.
+    """Returns the config values that depend on the seed, by key: `{"init.run": "pre/${seed}"}`.
 
     If `seed` comes from another key, a variable or the job number, that source counts as the seed.
     """

@@ -14,7 +14,7 @@ _TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
-    """A statistic, usually the interquartile mean, with a 95% interval if it has 2+ samples."""
+    """A statistic, usually the interquartile mean, and its 95% interval (None for one sample)."""
 
     iqm: float
     low: float | None = None
@@ -30,7 +30,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:
-    """Returns the interquartile mean of all runs. Each task's runs are resampled on their own."""
+    """Returns the interquartile mean of all tasks' runs, with a bootstrap stratified by task."""
     runs, middle = _with_resamples(tasks), _middle(sum(map(len, tasks)))
     order = np.argsort(runs)
     # A run covers as many ranks as its weight, and counts by the part that is in the middle.
@@ -40,7 +40,7 @@ def stratified_iqm(tasks: Sequence[Scores]) -> Estimate:
 
 
 def profile(tasks: Sequence[Scores], thresholds: Scores) -> list[Estimate]:
-    """Returns the share of all runs that lie above each threshold."""
+    """Returns the performance profile: the share of all runs that score above each threshold."""
     runs, weights = _with_resamples(tasks), _weights(tasks)
     return [_estimate((runs > level) @ weights / len(weights), tasks) for level in thresholds]
 
@@ -62,31 +62,31 @@ def _weights(tasks: Sequence[Scores]) -> Scores:
 
 
 def _with_resamples(tasks: Sequence[Scores]) -> Scores:
-    """Returns `[1 + resample, run]`: all runs as they are, and then resampled within each task."""
+    """Returns scores as `[1 + resample, run]`: the real ones, then bootstraps within each task."""
     rng = np.random.default_rng(0)
     return np.hstack([np.vstack([t, rng.choice(t, (RESAMPLES, len(t)))]) for t in tasks])
 
 
 def _shares(rng: np.random.Generator, count: int) -> Scores:
-    """Returns `[1 + resample, run]`: each run's share in the sample, and in the resamples."""
+    """Returns bootstrap weights `[1 + resample, run]`. Each row sums to 1, and row 0 is uniform."""
     even = np.full(count, 1 / count)
     return np.vstack([even, rng.multinomial(count, even, RESAMPLES) / count])
 
 
 def _estimate(values: Scores, tasks: Sequence[Scores]) -> Estimate:
-    """Returns the percentile interval. `values` has the sample's statistic, then the resamples'."""
+    """Returns `values[0]`, the statistic, with the 95% interval of the bootstraps `values[1:]`."""
     if max(map(len, tasks)) < 2:
         return Estimate(float(values[0]))
     return Estimate(float(values[0]), *map(float, np.quantile(values[1:], _TAILS)))
 
 
 def _middle(count: int) -> slice:
-    """Returns the ranks between the lowest and the highest quarter, each rounded down."""
+    """Returns the slice of `count` sorted values that the interquartile mean averages."""
     return slice(count // 4, count - count // 4)
 
 
 @cache
 def _resampled_ranks(count: int) -> NDArray[np.int64]:
-    """Returns the middle ranks of each resample, so that no estimate has to sort resamples."""
+    """Returns `[resample, rank]`: indices of each bootstrap's middle half in the sorted values."""
     ranks = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
     return np.sort(ranks)[:, _middle(count)]

@@ -82,7 +82,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def rounded(value: float, largest: float) -> str:
-    """Formats a table cell with the decimals that give the column's `largest` four digits."""
+    """Formats `value` with as many decimals as show the column's `largest` value to four digits."""
     if not 1e-3 <= largest < 1e9 or 0 < abs(value) < largest / 1e3:
         return f"{value:.3g}"
     return f"{value:,.{max(0, 3 - floor(log10(largest)))}f}"
@@ -122,7 +122,7 @@ def as_latex(
 def _rows(
     heads: Sequence[str], scores: Sequence[Estimate | None], best: Callable[[list[float]], float]
 ) -> list[str]:
-    """Returns a row of means, with the best in bold, and a row of intervals if there are any."""
+    """Returns a task's LaTeX rows: the means, with the best in bold, and then any intervals."""
     values = [score.iqm for score in scores if score]
     largest = 10 * max(map(abs, values), default=0)
 

@@ -19,13 +19,13 @@ _OF_TASK = re.compile(
     r"|metrics|metric_defaults|agent_returns)\b)\w+)(\..*)?"
     r"|self_play|step_limit"
 )
-"""The resolved keys that change what a score measures. Scores of two tasks cannot be compared."""
+"""Matches the config keys that define the task, such as the env's arguments and the opponents."""
 _MAY_SET_TASK = re.compile(r"(env|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps")
-"""Overrides that may change the task through a preset or an interpolation."""
+"""Matches the keys of overrides that may change the task indirectly, such as `env` or `dims.n`."""
 
 
 class Tuning(NamedTuple):
-    """The settings in which a task's configs differ although their overrides do not show it."""
+    """The hyperparameters that differ between one task's configs without showing in their names."""
 
     task: str
     configs: list[Config]
@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
 
 
 def with_tasks(configs: Sequence[Config]) -> list[Config]:
-    """Fills in each config's task and method. A method has the same number in all tasks."""
+    """Returns the configs with `task` (the env and its settings) and `method` (the rest) set."""
     task_of: dict[int, frozenset[tuple[str, str]]] = {}
     labels: dict[frozenset[tuple[str, str]], str] = {}
     for env, same_env in group_by(configs, lambda config: config.reference.env).items():
@@ -117,7 +117,7 @@ def _words(config: Config) -> list[str]:
 
 
 def _task_settings(run: Run, redefined: Collection[str]) -> Settings:
-    """Returns the settings that define a run's task, except defaults, null and `auto`."""
+    """Returns a run's non-default settings of the task. The keys in `redefined` count as such."""
     return {
         key: value
         for key, value in run.config.items()
@@ -129,14 +129,14 @@ def _task_settings(run: Run, redefined: Collection[str]) -> Settings:
 
 
 def _redefined_metrics(configs: Sequence[Config]) -> set[str]:
-    """Returns the keys of `env.metrics` that two configs define differently, as two tasks."""
+    """Returns the `env.metrics` keys whose definition differs between the configs."""
     items = {item for config in configs for item in config.reference.config.items()}
     definitions = Counter(key for key, _ in items if key.startswith("env.metrics."))
     return {key for key, count in definitions.items() if count > 1}
 
 
 def _may_set_task(key: str, value: str) -> bool:
-    """Returns whether an override may only select the task, so a method's name can omit it."""
+    """Returns whether an override concerns the task (env, agents, opponents), not the method."""
     if key == "transforms":
         return set(re.findall(r"type\W+(\w+)", value)) == {"step_limit"}
     leaves = leaves_of(key, value) or [key]

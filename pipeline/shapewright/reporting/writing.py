@@ -35,7 +35,7 @@ class Written:
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
     notes: tuple[str, ...]
-    """What the summary omits, and where configs differ or may differ despite their names."""
+    """Warnings to print: what the cross-task summary omits, and hidden differences of configs."""
 
 
 def write_report(
@@ -95,7 +95,7 @@ def _write(folder: Path, out: Path, contents: Mapping[str, bytes]) -> None:
 def _contents(
     folder: Path, configs: Sequence[Config], metrics: Sequence[str], names: Mapping[str, str]
 ) -> tuple[dict[str, bytes], list[str]]:
-    """Returns the report's files by name, and the notes on its summary."""
+    """Returns the report's files by name, and notes on what its cross-task summary leaves out."""
     measures, tasks = measures_of(configs, metrics), task_scores(configs)
     figures = {"curves": render(lambda: curves_figure(measures, configs, names))}
     texts = {"scores.csv": as_csv(measures, configs), "curves.csv": curves_csv(measures)}
@@ -117,7 +117,7 @@ def _contents(
 
 
 def _matches_in(folder: Path) -> tuple[dict[str, list[Pairing]], list[str]]:
-    """Returns the results of each `match` under a folder, and why any others are not shown."""
+    """Returns the rows of each `matches.csv` under a folder, and a note for each skipped file."""
     matches: dict[str, list[Pairing]] = {}
     unread = []
     paths = [path for path in folder.rglob("matches*.csv") if _MATCHES.fullmatch(path.name)]

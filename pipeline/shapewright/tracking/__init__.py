@@ -1,4 +1,4 @@
-"""Logs a run's shape trace and metrics to sinks: JSON lines, W&B and TensorBoard."""
+"""Logs a run's metrics, and its predicted and observed shapes, to files, W&B and TensorBoard."""
 
 from shapewright.tracking.scores import Metrics
 from shapewright.tracking.sink import Comparison, JsonlSink, Sink, Tracker

@@ -7,27 +7,28 @@ from statistics import fmean
 Metrics = Mapping[str, float]
 
 LAST = 10
-"""The number of last iterations over which a training-episode metric is averaged."""
+"""How many of a run's last iterations are averaged for the final value of a training return."""
 TEAM_RETURN = "team_return"
 OF_EPISODES = ("return", "episode_length", TEAM_RETURN)
 SAMPLED = "eval/sampled"
 """The metric that is 1 if the `eval/` metrics come from sampled actions, and 0 if from greedy."""
 RETURN_WHEN = {True: "sampled_return", False: "greedy_return"}
-"""The name of an evaluation's return, by whether its actions were sampled."""
+"""The metric name of an evaluation's return: for sampled actions (True) and greedy ones (False)."""
 RATES = ("win_rate", "draw_rate", "loss_rate")
 """The fractions of episodes against opponents that a learner won, drew and lost."""
 FIXED = "fixed"
 """The name segment, as in `GROUP/fixed/return`, for the fixed policies in a learner's group."""
 DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
-"""Without `eval.score`, the score is the mean over groups of the first metric that all have."""
+"""The candidates for a run's score if `eval.score` is unset, in order. `{}` is a group's name."""
 
 
 def final(
     lines: Sequence[Metrics], name: str, groups: Collection[str], infos: Collection[str] = ()
 ) -> float | None:
-    """Returns a metric's final value, or None. `infos` are the names in `env.metrics`.
+    """Returns the final value of metric `name` in a run's logged `lines`, or None if it has none.
 
-    Training-episode metrics average the `LAST` iterations. All others use only the last iteration.
+    That is the last line's value or, for training episodes, the mean of the `LAST` lines.
+    `infos` are the names in `env.metrics`, which are metrics of episodes too.
     """
     group, _, metric = name.partition("/")
     metric = metric.removeprefix(f"{FIXED}/")

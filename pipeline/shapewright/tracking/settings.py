@@ -15,7 +15,7 @@ from shapewright.diagnostics.run_codes import LOGGING_FAILED
 
 Mode = Literal["offline", "online", "disabled"]
 UNSET_MODE = "${logger.default_mode}"
-"""The shipped preset's value of `mode`. It counts as unset, so `WANDB_MODE` can override it."""
+"""The value of `logger.mode` that counts as unset, so that `WANDB_MODE` can override it."""
 _LONGEST_NAME = 128
 _RESERVED = {"project": "/\\#?%:", "id": ":;,#?/'"}
 RUN_ID, SWEEP_ID = "WANDB_RUN_ID", "WANDB_SWEEP_ID"
@@ -29,7 +29,7 @@ OPTIONS = {
 }
 """The `logger` option that each variable sets. The client reads all other variables itself."""
 _MODES = {"dryrun": "offline", "run": "online", "shared": "online"}
-"""W&B's other names for the modes."""
+"""Maps other values that `WANDB_MODE` may have to our `logger.mode`."""
 
 
 def wandb_objection(option: str, text: str | None) -> str | None:
@@ -72,14 +72,14 @@ def is_under_agent() -> bool:
 
 
 def new_run_id(*, is_one_of_many: bool) -> str:
-    """Returns `WANDB_RUN_ID`, or a random id if that is unset or invalid, or would be shared."""
+    """Returns `WANDB_RUN_ID`, or a random id if that is unusable or the run is one of a sweep."""
     run_id = os.environ.get(RUN_ID)
     is_usable = not (is_one_of_many or wandb_objection("id", run_id))
     return run_id if run_id and is_usable else secrets.token_hex(6)
 
 
 def variables_to_save() -> dict[str, str]:
-    """Returns the variables that identify a run in W&B, which must be saved for resuming it."""
+    """Returns the `WANDB_*` variables, like the project, by which a resumed run finds its log."""
     return {name: text for name, text in _read_variables().items() if OPTIONS.get(name) != "mode"}
 
 
@@ -109,7 +109,7 @@ def with_variables(section: LoggerSection, earlier: Mapping[str, str], warn: War
 
 
 def client_variables(folder: Path, mode: str) -> dict[str, str | None]:
-    """Returns the client's variables. Empty and already applied ones are unset with None."""
+    """Returns the environment variables to set while the `wandb` library runs. None means unset."""
     empty = [name for name, text in os.environ.items() if name.startswith("WANDB_") and not text]
     return {
         **dict.fromkeys([*OPTIONS, RUN_ID, SWEEP_ID, *empty]),  # the client might reject them
@@ -130,5 +130,4 @@ def _objection(option: str, value: Any) -> str | None:
 
 
 def _read_variables() -> dict[str, str]:
-    """Returns the W&B variables that are set and not empty."""
     return {name: text for name in (*OPTIONS, SWEEP_ID) if (text := os.environ.get(name))}

@@ -17,13 +17,13 @@ from shapewright.tracking.run_files import METRICS, PLAN, TRACE
 from shapewright.tracking.scores import Metrics
 
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 2.0)
-"""Seconds between retries when the run ends, which is the last chance to repair a file."""
+"""The seconds to wait between attempts to write the logs that are still unwritten at the end."""
 _SUFFIX = ".shapewright"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A predicted tensor and the observed tensor, whose fields are None if it was missing."""
+    """One tensor's predicted and observed shape and dtype. `observed` is None if it was absent."""
 
     stage: str
     key: str
@@ -46,13 +46,13 @@ class Sink:
         """Starts the log. For a resumed run, `history` holds the metrics up to the checkpoint."""
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """Logs the whole shape trace, after the first update and again after any mismatch."""
+        """Logs all tensors' predicted and real shapes, after the first update or on a mismatch."""
 
     def metrics(self, metrics: Metrics) -> None:
         """Logs the metrics of one iteration."""
 
     def note(self, text: str) -> None:
-        """Logs a choice that the run made and that the user should know about."""
+        """Logs a message to the user, such as "Training on a compiled twin of ..."."""
 
     def video(self, path: Path) -> None:
         """Logs a GIF of one episode."""
@@ -98,7 +98,7 @@ class Tracker(Sink):
 
 
 class JsonlSink(Sink):
-    """Writes JSON files, and closes them after each write so that a killed run keeps its logs.
+    """Writes `plan.json`, `trace.jsonl` and `metrics.jsonl`, closing each after every write.
 
     A failed write may leave half a line, so the next call rewrites that whole file.
     """
@@ -111,7 +111,7 @@ class JsonlSink(Sink):
         self._lines: list[bytes] = []
         """Every line that `metrics.jsonl` should contain."""
         self._unwritten: dict[str, list[bytes]] = {}
-        """The content of each file that is not up to date."""
+        """By file name, the lines of each file that still has to be written to disk."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         self._lines = [_line(metrics) for metrics in history]

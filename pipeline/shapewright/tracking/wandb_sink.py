@@ -22,10 +22,10 @@ from shapewright.tracking.settings import LoggerSection, client_variables
 
 TABLE = "shapes"
 _INIT_TIMEOUT, _FINISH_TIMEOUT = 30.0, 60.0
-"""Seconds to wait for the server, unless a variable such as `WANDB_INIT_TIMEOUT` is set."""
+"""Seconds to wait for W&B to start and to finish a run, unless a `WANDB_*_TIMEOUT` is set."""
 _FILE_HEADER, _BLOCK = 7, 32768
 _CHUNK_HEADER = struct.Struct("<IHB")
-"""A checksum, the chunk's length, and which part of a record it is."""
+"""The header of a chunk in a `.wandb` file: checksum, length, and which part of a record it is."""
 _WHOLE, _LAST_PART = 1, 4
 
 
@@ -64,7 +64,7 @@ class WandbSink(Sink):
             self._log_missing(history)
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """Logs the trace as a table. Online, that needs the server, so `close` retries it."""
+        """Logs the predicted and observed shapes as a W&B table. `close` retries on failure."""
         self._unsent_trace = comparisons
         rows = [list(map(_as_cell, astuple(comparison))) for comparison in comparisons]
         columns = [field.name for field in fields(Comparison)]
@@ -75,7 +75,7 @@ class WandbSink(Sink):
         self._run.log(dict(metrics))
 
     def video(self, path: Path) -> None:
-        """Puts the video in the summary, so that it uses up no step of a run that may resume."""
+        """Stores a GIF in the W&B run's summary, which does not advance W&B's step counter."""
         self._run.summary["eval/video"] = self._wandb.Video(str(path), format="gif")
 
     def close(self, *, failed: bool) -> None:
@@ -119,11 +119,9 @@ class WandbSink(Sink):
             self._run, self._cleanup = run, cleanup.pop_all()
 
     def _log_missing(self, history: Sequence[Metrics]) -> None:
-        """Logs the iterations of `history` that the server or the earlier offline logs lack.
-
-        W&B drops any step that is not after its last step. So the client's step keeps counting up,
-        and the metric `frames` gives the position of an iteration that is trained again.
-        """
+        """After a resume, logs the iterations of `history` that W&B has not yet received."""
+        # W&B drops any step that is not after its last step. So its step keeps counting up, and
+        # the metric `frames` gives the position of an iteration that is trained again.
         if self._run.offline:
             current = Path(self._run.dir).parent
             logs = current.parent.glob(f"*run-*/run-{glob.escape(self.run_id)}.wandb")
@@ -147,7 +145,7 @@ class WandbSink(Sink):
 
 @contextmanager
 def _client(folder: Path, mode: str) -> Iterator[ModuleType]:
-    """Yields `wandb`, silenced. Stops its service afterwards, unless a run was already active."""
+    """Imports and yields `wandb`, silenced. At the end, stops its background process if ours."""
     with environment(**client_variables(folder, mode)), ExitStack() as cleanup:
         with importing():
             import wandb
@@ -176,7 +174,7 @@ def _as_cell(value: object) -> str | bool:
 
 
 def last_logged_frames(path: Path) -> float:
-    """Returns the greatest `frames` in a log's history, or -1 if it has none."""
+    """Returns the greatest `frames` logged in an offline `.wandb` file, or -1 if there is none."""
     from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     items = (item for data in _records(path) for item in Record.FromString(data).history.item)
