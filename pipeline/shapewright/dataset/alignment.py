@@ -14,43 +14,49 @@ REPEATED_ROW = "an earlier row has the same `eps_id`, `t` and agent"
 
 @dataclass(frozen=True)
 class Alignment:
-    """Maps frames to rows. Episodes are in the order of their first rows, and steps in order."""
+    """Says which dataset row holds each agent's step in each frame.
+
+    Frames are numbered episode by episode. A row is given as an index into its group's `Records`.
+    """
 
     rows: dict[str, Array]
-    """For each group, `[frame, agent]` indices of its records, or -1 where an agent is absent."""
+    """For each group, the row index of each `[frame, agent]`, or -1 where the agent is absent."""
     reward_rows: dict[str, Array]
-    """Like `rows`, for the records that hold only the reward of an absent agent."""
+    """Like `rows`, for the rows that hold only a reward paid to a dead or absent agent."""
     meta: dict[str, Array]
-    """For each group, the metadata of its records."""
+    """For each group, each row's ids, done flags and place in its file, as a `METADATA` array."""
     linked: Array
-    """Flags the frames that are followed by their next step."""
+    """`[frame]` bools: True where frame `i + 1` is the very next step of frame `i`'s episode."""
     starts: Array
     """Flags the first frame of each episode."""
     is_by_turns: bool
-    """Whether a frame has only the row of the agent that moves."""
+    """True if the data is turn-based and each frame has one row, that of the agent that moves."""
 
     def __len__(self) -> int:
         return len(self.linked)
 
     def present(self, group: str) -> tuple[Array, Array]:
-        """Returns the frames and the record indices of all rows of a group's living agents."""
+        """Returns `(frame indices, row indices)`, with an entry for each living agent's step."""
         table = self.rows[group]
         return (table >= 0).nonzero()[0], table[table >= 0]
 
     def one_row_per_group(self, frames: Array) -> Iterator[tuple[Array, tuple[str, Array]]]:
-        """Yields, for each group, which of the frames have a row of it, and one such row each."""
+        """Yields for each group a mask of the `frames` that it has a row in, and those rows.
+
+        The second item is `(group, row indices)`, with any one agent's row for each True.
+        """
         for group, table in self.rows.items():
             rows = table.max(1)[frames]
             yield rows >= 0, (group, rows[rows >= 0])
 
     def successive(self, group: str) -> tuple[Array, Array]:
-        """Pairs each row with its agent's next row. Returns `[2, pair]` records and frames."""
+        """Returns `(rows, frames)`, each `[2, pair]`, pairing a row with its agent's next row."""
         seat, frame = (self.rows[group].T >= 0).nonzero()
         pairs = np.array(adjacent_pairs(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
         return self.rows[group][frame, seat][pairs], frame[pairs]
 
     def is_next_unknown(self) -> Array:
-        """Flags the frames that have a row with an unknown next observation."""
+        """Returns `[frame]` bools: True where a needed next observation is not in the data."""
         result = np.zeros(len(self), bool)
         for group, table in self.rows.items():
             result |= np.isin(table, self.meta[group]["is_next_unknown"].nonzero()).any(1)
@@ -60,7 +66,11 @@ class Alignment:
 def align(
     meta: Array, sizes: Mapping[str, int], ids: Sequence[str], *, is_whole: bool
 ) -> Alignment:
-    """Aligns the rows of groups with the given sizes. `ids` and `is_whole` go to `seats_of`."""
+    """Joins rows into frames by their episode, step and agent, which `meta` holds for each row.
+
+    `sizes` is each group's number of agents, and `ids` lists the distinct `agent_id` values.
+    `is_whole` is False if only the dataset's first rows were read, so agents may be missing.
+    """
     in_group = {group: meta["group"] == number for number, group in enumerate(sizes)}
     seats, agent = np.zeros((2, len(meta)), np.int64)
     agent_count = 0
@@ -110,7 +120,7 @@ def align(
 
 
 def _single_agent_steps(meta: Array) -> tuple[Array, Array]:
-    """Returns each row's episode and step. Where ids and `t` are not enough, file order decides."""
+    """Returns each row's episode and step number, by file order if `eps_id` or `t` is unclear."""
     ids, order = meta["episode"], np.argsort(meta["episode"], kind="stable")
     t = np.where(np.isin(ids, ids[meta["t"] == UNKNOWN]), np.argsort(order), meta["t"])
     is_ambiguous = np.isin(ids, ids[_repeated_rows(ids, t, ids)]) | ~meta["has_id"]
@@ -126,7 +136,10 @@ def _single_agent_steps(meta: Array) -> tuple[Array, Array]:
 
 
 def _split_episodes_by_file(meta: Array, agent: Array, repeats: Array) -> Array:
-    """Renumbers episodes whose id several files use. Each must start with all of its agents."""
+    """Returns each row's episode number, where an `eps_id` reused by two files is two episodes.
+
+    `repeats` indexes the rows that have the same `eps_id`, `t` and agent as another row.
+    """
     ids = meta["episode"]
     reusing_file = np.where(np.isin(ids, ids[repeats]), meta["file"], 0)
     parts = ids * (meta["file"].max() + 1) + reusing_file
@@ -146,7 +159,7 @@ def _repeated_rows(episode: Array, t: Array, agent: Array) -> Array:
 
 
 def _move_numbers(meta: Array, episode: Array, agent: Array) -> Array:
-    """Orders turn-based rows. Returns a number that rises by 1 with each move of an episode.
+    """Returns each turn-based row's position in the order of play, counted over all episodes.
 
     `t` counts the moves of all agents. RLlib gives a row the `t` of the last move before its agent
     observes again, so rows that end together share a `t`. In such an episode, a move comes right

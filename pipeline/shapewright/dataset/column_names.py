@@ -21,10 +21,11 @@ _ALIASES = {
         *("truncated", "truncations", "truncation", "timeouts", "timeout"),
         *("TimeLimit.truncated", "infos.TimeLimit.truncated"),
     ),
+    # RLlib lacks this column. As its own alias, it is skipped by `ignore_columns: ["*"]`.
     "episode_starts": ("episode_starts", "episode_start"),
     "eps_id": ("episode_id", "episode_ids", "episode_index", "episode", "traj_id"),
 }
-"""A column that RLlib lacks is listed as its own alias, so `ignore_columns: ["*"]` skips it."""
+"""Other names that a file may use for each of our column names, in order of preference."""
 
 _FLAGS = ("terminateds", "truncateds", "dones", "episode_starts")
 _EPISODE = r"(ep|eps|episodes?|traj|trajectory|rollout|env)"
@@ -41,11 +42,11 @@ _LOOKALIKES = {
         r"^(next|new)_(s|o|obs\w*|states?)$|^(s|o|obs\w*|states?)_?(next|new|tp1|prime|2)$"
     ),
 }
-"""Snake-case names that suggest an episode flag, an episode id or a next observation."""
+"""Patterns for column names that suggest an episode flag, episode id or next observation."""
 
 
 def candidates(source: DataSource, unneeded: Collection[str]) -> dict[str, list[str]]:
-    """Returns the names to look for in a file for each standard column, in order of preference."""
+    """Maps each of our columns, such as `actions`, to the names that a file may use, best first."""
     taken = {*source.columns.values(), *source.ignore_columns}
     result = {}
     for column in COLUMNS:
@@ -63,7 +64,7 @@ def candidates(source: DataSource, unneeded: Collection[str]) -> dict[str, list[
 def check_unread(
     file: DataFile, rows: Rows, matched: Mapping[str, str], source: DataSource
 ) -> Iterator[Diagnostic]:
-    """Yields an error or a warning for each unread column that seems to hold needed data."""
+    """Yields an error or a warning for each unread column with a name like `done` or `next_obs`."""
     if "*" in file.ignored:
         return
     known = {name.replace("/", ".") for name in (*matched.values(), *file.ignored)}

@@ -1,4 +1,4 @@
-"""Converts one group's rows to records, whose fields have the shapes and dtypes of the specs."""
+"""Converts one group's dataset rows to numpy records with the specs' shapes and dtypes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -41,7 +41,7 @@ class _ColumnError(Exception):
 
 
 class GroupColumns:
-    """Converts one group's columns. A record has a field for each of its keys and the state."""
+    """Converts a group's file columns to a structured array, with a field for each tensor key."""
 
     def __init__(self, group: str, specs: Specs, source: DataSource) -> None:
         self._group, self._source = group, source
@@ -59,16 +59,17 @@ class GroupColumns:
         self._converters = {key: Converter(key, spec) for key, spec in fields.items()}
         self.dtype = np.dtype([(k, spec.dtype, spec.feature_shape) for k, spec in fields.items()])
         self.first: dict[str, Array] = {}
-        """The first row of each key, before conversion. `file_specs` describes these rows."""
+        """Each key's first value as the file stores it. `file_specs` has its shape and dtype."""
         self.file_specs: dict[str, Spec] = {}
         self._may_be_normalised = False
-        """Whether any action would mean something else if the file's actions were normalised."""
+        """True once actions were read that could be either in env units or scaled to [-1, 1]."""
         self._exceeds_unit_range = False
 
     def convert(self, file: DataFile, rows: Rows) -> Iterator[tuple[Rows, Array, Array]]:
-        """Yields parts of the rows, each with its records and its metadata.
+        """Yields `(rows, their values as a structured array, their METADATA)`, usually once.
 
-        Rows that fail together are bisected. This finds the first bad row, and lets forms be mixed.
+        If conversion fails, each half is tried alone. This finds the first bad row, and lets a
+        file mix encodings, such as indices and one-hots.
         """
         try:
             self._unconverted: dict[str, tuple[Any, Spec | None, Kind]] = {}
@@ -95,7 +96,10 @@ class GroupColumns:
         yield from self.convert(file, rows[len(rows) // 2 :])
 
     def check_action_units(self, *, is_whole: bool) -> Iterator[Diagnostic]:
-        """Raises if actions may or may not be normalised, or warns if unread rows may tell."""
+        """Raises a Fault if it is unclear whether actions are in env units or scaled to [-1, 1].
+
+        If only the dataset's first rows were read (`is_whole` is False), yields a warning instead.
+        """
         if self._may_be_normalised and not self._exceeds_unit_range:
             group = self._group
             message = f"the actions of `{group}` all lie in [-1, 1], so they may be normalised"
@@ -135,7 +139,10 @@ class GroupColumns:
     def _leaves(
         self, column: str, values: Any, root: str, paths: Mapping[str, str]
     ) -> Iterator[tuple[str, Array]]:
-        """Yields each key's array. `paths` locates the keys in a Dict, which may be flattened."""
+        """Splits a column, such as a Dict `obs`, into `(key, array)` for each of its tensors.
+
+        `paths` maps each key to its path in the Dict. `root` is the keys' common prefix.
+        """
         if list(paths.values()) == [""]:
             yield root, self._convert(column, values, root)
         elif isinstance(values[0], Mapping):
@@ -159,7 +166,7 @@ class GroupColumns:
             self._unconverted[root] = (flat, None, "continuous")
 
     def _actions(self, rows: Rows) -> Array:
-        """Returns the actions as declared. Continuous actions are scaled to the env's units."""
+        """Returns the `actions` column in its spec's shape and dtype, and in the env's units."""
         key, values = f"{self._group}.action", _require(rows.columns, "actions")
         spec = self._converters[key].spec
         if spec.kind != "continuous":
@@ -188,7 +195,7 @@ class GroupColumns:
         return self._convert("actions", actions.clip(low, high), key)
 
     def _check_legal(self, records: Array, meta: Array) -> None:
-        """Raises if an acting agent's mask rules out its action. Sets empty masks to all ones."""
+        """Raises if a row's action mask forbids its action. Sets all-zero masks to all ones."""
         group, count = self._group, len(records)
         action = self._converters[f"{group}.action"].spec
         taken = records[f"{group}.action"].reshape(count, -1)
@@ -205,7 +212,7 @@ class GroupColumns:
             masks[~masks.reshape(count, -1).any(1)] = 1
 
     def _metadata(self, columns: Mapping[str, Any]) -> Array:
-        """Returns the rows' metadata, with the flags and the integer columns filled in."""
+        """Returns a `METADATA` array with each row's done flags, `t` and agent index filled in."""
 
         def flag(name: str) -> Array:
             key = following(f"{self._group}.{name}")
@@ -257,7 +264,7 @@ def _at_path(column: str, values: Any, path: str) -> list[Any]:
 
 
 def _paths_with_mask(paths: Mapping[str, str], mask: str, first_obs: Any) -> dict[str, str]:
-    """Returns the keys' paths in a Dict observation that also holds the mask, as RLlib's does."""
+    """Adjusts `paths` (key to Dict path) to RLlib's `{"observation": .., "action_mask": ..}`."""
     names = first_obs if isinstance(first_obs, Mapping) else ()
     wrapper = next((name for name in ("observation", "observations") if name in names), "")
     paths = {key: f"{wrapper}.{path}".strip(".") or "observation" for key, path in paths.items()}
@@ -265,7 +272,7 @@ def _paths_with_mask(paths: Mapping[str, str], mask: str, first_obs: Any) -> dic
 
 
 def _gymnasium_order(path: str, paths: Iterable[str]) -> list[tuple[int, str]]:
-    """Returns a sort key for Gymnasium's flattening: Dict keys by text, Tuple entries by number."""
+    """Returns a sort key that puts a Dict or Tuple space's `path` in Gymnasium's flatten order."""
     names, order = path.split("."), []
     all_names = [other.split(".") for other in paths]
     for depth, name in enumerate(names):

@@ -1,4 +1,4 @@
-"""Relates aligned rows to their neighbours: derives what a file omits, and checks the rest."""
+"""Compares dataset rows across steps and agents, to fill in omitted values and find errors."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,11 @@ _MIN_MISMATCHES = 3  # fewer say nothing about a whole column
 
 
 def derive_ends(alignment: Alignment, source: DataSource) -> None:
-    """Applies `dataset.episode_end`, and then `env.time_limit`, to the rows' done flags."""
+    """Sets the rows' `terminated` and `truncated` flags in place, where the config implies them.
+
+    `dataset.episode_end` names the flag for an agent's last row in a file without such flags.
+    A termination at step `env.time_limit` becomes a truncation.
+    """
     frame = np.arange(len(alignment))
     step_in_episode = frame - np.maximum.accumulate(np.where(alignment.starts, frame, 0))
     for group, meta in alignment.meta.items():
@@ -40,10 +44,7 @@ def derive_ends(alignment: Alignment, source: DataSource) -> None:
 
 
 def derive_next(alignment: Alignment, records: Records, source: DataSource) -> None:
-    """Gives each row without `new_obs` the `obs` of its agent's next row.
-
-    If the algorithm bootstraps, a row with no next step is `is_next_unknown`, unless terminated.
-    """
+    """Gives each row without `new_obs` its agent's next `obs`, or marks it `is_next_unknown`."""
     for group, meta in alignment.meta.items():
         pairs, frames = alignment.successive(group)
         lacks_next = meta["lacks_next"][pairs[0]]
@@ -60,7 +61,7 @@ def derive_next(alignment: Alignment, records: Records, source: DataSource) -> N
 
 
 def check_unknown_next(alignment: Alignment, records: Records) -> None:
-    """Raises a RowError if the steps without a next observation cannot just be skipped."""
+    """Raises a RowError if next observations are missing in most steps, or in turn-based data."""
     message = "the column `new_obs` is missing, and "
     fix = "add the column `new_obs`, or each episode's final observation"
     for group, meta in alignment.meta.items():
@@ -76,7 +77,7 @@ def check_unknown_next(alignment: Alignment, records: Records) -> None:
 
 
 def _derive_next_state(alignment: Alignment, records: Records, group: str) -> None:
-    """Takes `new_state` from any row of the next frame, since the agent itself may have died."""
+    """Fills in a missing `new_state` with the `state` of any agent's row in the next frame."""
     frames, rows = alignment.present(group)
     is_derived = alignment.meta[group]["lacks_next"][rows] & alignment.linked[frames]
     for has_row, source in alignment.one_row_per_group(frames[is_derived] + 1):
@@ -96,7 +97,7 @@ def check_states(alignment: Alignment, records: Records) -> None:
 
 
 def check_turns(alignment: Alignment, records: Records) -> None:
-    """Raises a RowError if a turn-based row does not end where its agent's next row begins."""
+    """Raises a RowError if a turn-based row's `new_obs` or `new_state` contradicts a later row."""
     for group, meta in alignment.meta.items():
         (rows, later), (frames, _) = alignment.successive(group)
         if (wrong := ~_obs_continues(records, group, rows, later)).any():
@@ -112,7 +113,7 @@ def check_turns(alignment: Alignment, records: Records) -> None:
 
 
 def check_padding(alignment: Alignment, records: Records, specs: Specs) -> None:
-    """Raises a RowError if a row has a class or an observed value in its agent's padding."""
+    """Raises a RowError if a row's action or observation uses entries in its agent's padding."""
     for key, spec in specs.items():
         if not (spec.is_index or is_observation(key)):
             continue
@@ -135,9 +136,10 @@ def check_padding(alignment: Alignment, records: Records, specs: Specs) -> None:
 def check_continuity(
     alignment: Alignment, records: Records, source: DataSource
 ) -> Iterator[Diagnostic]:
-    """Raises a RowError if a file's `new_` column is shifted, or never matches the next step.
+    """Checks that each `new_obs` is the next step's `obs`, and likewise for states and masks.
 
-    Yields a warning instead for rows that may be shuffled: no shift, `t`, id or start flag.
+    Raises a RowError if it never is, or always comes from a wrong step. Yields a warning instead
+    if it never is, but the rows have no `t`, `eps_id` or start flag and so may be shuffled.
     """
     columns = ("obs", "state", "action_mask") if source.needs_outcomes else ("obs",)
     for group, meta in alignment.meta.items():
@@ -173,7 +175,7 @@ def check_continuity(
 def _find_shift(
     records: Records, group: str, rows: Array, successor: Array, keys: list[str]
 ) -> str | None:
-    """Names the wrong row that the `next.` keys always equal, such as "the same row", if any."""
+    """Detects an off-by-one `new_obs`: returns whose `obs` it is, as "the same row", or None."""
     later = successor[rows]
     has_third = successor[later] >= 0
     for name, left, right in (
@@ -187,10 +189,7 @@ def _find_shift(
 
 
 def check_undeclared_turns(alignment: Alignment, records: Records) -> Iterator[Diagnostic]:
-    """Yields a warning if agents seem to take turns, though `env.turn_based` is not set.
-
-    Raises a Fault instead if their rows would be skipped, for lack of a next observation.
-    """
+    """Yields a warning, or raises, if agents seem to take turns but `env.turn_based` is not set."""
     segment = np.r_[0, (~alignment.linked).cumsum()]
     for group, meta in alignment.meta.items():
         (rows, later), (frames, later_frames) = alignment.successive(group)
@@ -206,7 +205,7 @@ def check_undeclared_turns(alignment: Alignment, records: Records) -> Iterator[D
 
 
 def _obs_continues(records: Records, group: str, rows: Array, later: Array) -> Array:
-    """Flags the `rows` whose next observation and mask are what the `later` rows begin with."""
+    """Flags each `i` where the `new_obs` and mask of `rows[i]` are those that `later[i]` sees."""
     keys = [key for key in records.obs_keys[group] if group_of(key) and key != f"{group}.acting"]
     return records.continues(group, rows, later, keys)
 
@@ -214,7 +213,7 @@ def _obs_continues(records: Records, group: str, rows: Array, later: Array) -> A
 def _equals_frames(
     alignment: Alignment, records: Records, left: Selection, frames: Array, keys: Mapping[str, str]
 ) -> Array:
-    """Compares each selected record with one record of every group in the matching frame."""
+    """Returns True for each `i` where row `i` of `left` equals `frames[i]`'s rows in `keys`."""
     (group, rows), result = left, np.ones(len(frames), bool)
     for has_row, right in alignment.one_row_per_group(frames):
         result[has_row] &= records.equal((group, rows[has_row]), right, keys)

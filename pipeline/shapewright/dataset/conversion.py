@@ -1,4 +1,4 @@
-"""Converts a column's values to the declared spec, where that is lossless and unambiguous."""
+"""Converts a dataset column to its spec's shape and dtype, where that is lossless."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -31,7 +31,7 @@ class Converter:
             self._plain_shapes = _equivalent_shapes(indices)
 
     def __call__(self, values: Any) -> tuple[Array, Kind]:
-        """Returns the `[row, ...]` array as declared, and the kind that the file's values have."""
+        """Returns the values in the spec's form, and their kind in the file, such as "one_hot"."""
         array = to_array(values)
         shape, flat = array.shape[1:], array.reshape(len(array), -1)
         if shape not in self._plain_shapes | self._one_hot_shapes:
@@ -93,7 +93,7 @@ def to_array(values: Any) -> Array:
 
 
 def first_row(values: Any, declared: Spec | None, kind: Kind) -> tuple[Array, Spec]:
-    """Returns a column's unconverted first row, with a `time` axis of size 1, and its spec."""
+    """Returns a column's first value as the file stores it, as `[time=1, ...]`, and its spec."""
     row = to_array(values)[:1]
     spec = Spec(kind, declarable(row.dtype.name), unnamed(row.shape[1:]), (Axis(TIME, 1),))
     if declared:
@@ -103,5 +103,5 @@ def first_row(values: Any, declared: Spec | None, kind: Kind) -> tuple[Array, Sp
 
 
 def _equivalent_shapes(shape: tuple[int, ...]) -> set[tuple[int, ...]]:
-    """Returns the shape itself, flattened, and with or without a last axis of size 1."""
+    """Returns the shapes accepted for `shape`: itself, flat, or with a last 1 added or dropped."""
     return {shape, (prod(shape),), (*shape, 1), shape[:-1] if shape[-1:] == (1,) else shape}

@@ -20,7 +20,7 @@ _Locate = Callable[[RowError], Fault]
 
 
 class Dataset:
-    """A sequence of frames. `locate` turns a RowError into a Fault that names a file and a line."""
+    """A loaded offline dataset: a sequence of frames, which `read` returns by index."""
 
     def __init__(
         self, specs: Specs, alignment: Alignment, records: Records, first: _ByKey, locate: _Locate
@@ -34,13 +34,13 @@ class Dataset:
             if spec.agent_sizes and key == f"{group_of(key)}.action"
         }
         self.first = first
-        """The first row of each key, before conversion."""
+        """Each key's first value as the file stores it, to compare its shape with the Plan."""
         self.starts = alignment.starts
         """Flags the first frame of each episode."""
         self.is_next_unknown = alignment.is_next_unknown()
-        """Flags the frames whose next observation is a placeholder. Learning must skip them."""
+        """`[frame]` bools: True where the data has no next observation, so learning skips it."""
         self.is_by_turns = alignment.is_by_turns
-        """Whether the files lack what an agent observes while it waits for its turn."""
+        """True if the data is turn-based, and has rows only for the agent that moves."""
 
     def __len__(self) -> int:
         return len(self._alignment)
@@ -72,7 +72,7 @@ class Dataset:
         return stored == type(self)(self._specs, by_index, self._records, {}, self._locate).digest()
 
     def runs(self) -> Array:
-        """Returns the first frame of each segment whose steps begin where the last step ended."""
+        """Returns the first frame of each stretch in which every next obs starts the next frame."""
         continues = self._alignment.linked.copy()
         for frames in self.chunks():
             batch = self.read(np.r_[frames, (frames[-1] + 1) % len(self)])
@@ -82,7 +82,7 @@ class Dataset:
         return np.flatnonzero(np.r_[True, ~continues[:-1]])
 
     def discontinuities(self, runs: Array) -> Array:
-        """Returns the frames that end one of the segments in `runs` in the middle of an episode."""
+        """Returns the frames at which a stretch from `runs()` breaks off in mid-episode."""
         ends: Array = runs[1:] - 1
         return ends[self._alignment.linked[ends]]
 
@@ -93,10 +93,10 @@ class Dataset:
         return self._locate(RowError(first, message, help))
 
     def read(self, frames: Array) -> dict[str, Array]:
-        """Returns `[frame, ...]` arrays for the keys of the Plan's `env` stage, and their `next.`.
+        """Returns the frames with these indices as `[frame, ...]` arrays, before any transform.
 
-        An absent agent's values are blank. As in a live env, its first observation shows in the
-        step before it joins, and its last observation in the step after it leaves.
+        The keys are a live env's, with their `next.` keys. An absent agent has filler values,
+        except for its `next.` observation just before it joins, and its last just after it leaves.
         """
         batch: dict[str, Array] = {}
         linked, after = self._alignment.linked, (frames + 1) % len(self)
@@ -137,7 +137,7 @@ class Dataset:
 
     @cached_property
     def _source_rows(self) -> dict[str, Array]:
-        """For each group, `[frame, agent]` indices of the records that agents are read from."""
+        """For each group, the row that holds each `[frame, agent]`'s values, or -1 for none."""
         return self._alignment.rows
 
     def _done_flags(self, group: str, frames: Array) -> tuple[Array, Array]:
@@ -145,7 +145,7 @@ class Dataset:
         return meta["terminated"], meta["truncated"]
 
     def _scatter(self, key: str, *parts: tuple[Array, Array]) -> Array:
-        """Returns a blank `[frame, agent, ...]` array, with each part's values at its rows."""
+        """Builds `[frame, agent, ...]` from `(rows, values)` parts, with filler at rows of -1."""
         blank = self._blanks[key]
         result = np.broadcast_to(blank, (*parts[0][0].shape, *blank.shape)).copy()
         for rows, values in parts:
@@ -156,7 +156,7 @@ class Dataset:
 
 
 class TurnDataset(Dataset):
-    """A dataset in which a row spans from an agent's move to that agent's next move.
+    """A dataset of a turn-based env, in which a row spans from an agent's move to its next move.
 
     A frame is one move, with the row's whole reward. A waiting agent observes the `new_obs` of its
     last move, or its first `obs` if it has not moved yet. As in a live env, an agent is terminated
@@ -188,13 +188,13 @@ class TurnDataset(Dataset):
 
     @cached_property
     def _moved_at(self) -> dict[str, Array]:
-        """For each group, the frame of each record."""
+        """For each group, the index of the frame in which each row's move is made."""
         present = {group: self._alignment.present(group) for group in self._alignment.rows}
         return {group: frames[rows.argsort()] for group, (frames, rows) in present.items()}
 
     @cached_property
     def _source_rows(self) -> dict[str, Array]:
-        """Each agent's latest row, or its first row before it moves, or -1 after it terminates."""
+        """Each `[frame, agent]`'s latest row: its first if yet to move, -1 once terminated."""
         count, episode = len(self), self.starts.cumsum()
         frames, result = np.arange(count)[:, None], {}
         for group, table in self._alignment.rows.items():

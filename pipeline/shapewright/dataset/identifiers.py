@@ -19,7 +19,7 @@ _PADDED_NUMBER = re.compile(r"\s*(?:\+|(-))?0*([0-9]+)(?:\.0*)?\s*")
 
 
 class IdTable:
-    """Numbers a column's ids in order of appearance. 7, 7.0, "7" and "7.0" are one id."""
+    """Numbers a column's episode or agent ids from 0. The ids 7, 7.0 and "7" are the same."""
 
     def __init__(self, column: str, *, is_optional: bool = False) -> None:
         self._column = column
@@ -27,10 +27,10 @@ class IdTable:
         self._first_by_digits: dict[str, Any] = {}
         self.names: list[str] = []
         self.spellings: dict[int, str] = {}
-        """For each id that the data spells in two ways, both spellings."""
+        """For error messages: text such as `7 and "7"`, by the number of an id written two ways."""
 
     def encode(self, file: DataFile, rows: Rows, default: Any = None) -> list[int]:
-        """Returns the number of each row's id. `default` is the id if the column is missing."""
+        """Returns each row's id as its number here. Without the column, ids are `default`."""
         values = rows.columns.get(self._column, [default] * len(rows))
         numbers = []
         for value, place in zip(values, rows.places, strict=True):
@@ -64,7 +64,7 @@ class IdTable:
 
 
 def _canonical(value: Any) -> str | None:
-    """Returns an id's canonical spelling, or None if it is neither text nor an exact integer."""
+    """Returns an id as text, such as "7" for 7.0, or None if it is neither text nor an integer."""
     if isinstance(value, str):
         return plain[1] if (plain := _PLAIN_NUMBER.fullmatch(value)) else value
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
@@ -72,9 +72,10 @@ def _canonical(value: Any) -> str | None:
 
 
 def seats_of(meta: Array, group: str, size: int, ids: Sequence[str], *, is_whole: bool) -> Array:
-    """Returns the seats of a group's rows, from `seat`, else `agent_id`, else `agent_index`.
+    """Returns each row's index along the group's agent axis, which has `size` agents.
 
-    `meta["agent_id"]` indexes `ids`. Agents may be missing unless the rows are the whole dataset.
+    It comes from the column `seat`, else `agent_id` (an index into `ids`), else `agent_index`.
+    `is_whole` means that these are all the dataset's rows, so every agent must appear.
     """
     if is_whole and not len(meta):
         raise _too_few_agents("no rows", group, size)
@@ -112,7 +113,7 @@ def seats_of(meta: Array, group: str, size: int, ids: Sequence[str], *, is_whole
 
 
 def check_empty_seats(meta: Array, group: str, size: int) -> Iterator[Diagnostic]:
-    """Yields a warning if a recording without `group_size` has no rows for some seats."""
+    """Yields a warning if some of the group's `size` agents have no rows in a recording."""
     seats = np.unique(meta["seat"])
     if 0 < len(seats) < size and UNKNOWN not in seats and UNKNOWN in meta["group_size"]:
         finding = f"the rows that were read have only the `seat` {listing(seats)}"

@@ -37,11 +37,11 @@ _SKIPPED_COLUMNS = {
     FORMAT_VERSION: ("is_absent",),
     ABSENT_ROWS_VERSION: (),
 }
-"""For each format version, the names that it does not define. Such a column is the user's own."""
+"""The columns to skip in each version of `record`'s format. None is for other tools' files."""
 
 
 def head(source: DataSource, specs: Specs) -> DatasetHead:
-    """Checks and describes a dataset's first rows. `specs` are from the Plan's `env` stage."""
+    """Checks a dataset's first 1,000 or so rows against the env's specs, and summarises them."""
     loader, share = _Loader(source, specs), 1.0
     parts = {group: [np.zeros(0, dtype)] for group, dtype in loader.dtypes.items()}
     for bytes_read, block in loader.blocks():
@@ -64,7 +64,7 @@ def head(source: DataSource, specs: Specs) -> DatasetHead:
 
 @contextmanager
 def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Iterator[Dataset]:
-    """Loads and checks every row. Records go to temporary files in `scratch`, not to memory."""
+    """Loads and checks the whole dataset, which is kept in temporary files in `scratch`."""
     loader = _Loader(source, specs)
     with ExitStack() as cleanup:
         try:
@@ -91,7 +91,7 @@ def loaded(source: DataSource, specs: Specs, scratch: Path | None = None) -> Ite
 
 
 class _Loader:
-    """Converts a dataset's files block by block, and keeps the metadata of their rows."""
+    """Reads a dataset's files piece by piece, and converts their rows to the specs."""
 
     def __init__(self, source: DataSource, specs: Specs) -> None:
         self._source, self._specs = source, specs
@@ -116,12 +116,12 @@ class _Loader:
         self.total_bytes = sum(self._file_bytes)
         self._files_with_new_obs: set[int] = set()
         self._unmatched = source.columns.keys() - {"policy_id"}
-        """The entries of `dataset.columns` that no row has had so far."""
+        """The columns that `dataset.columns` renames, but that no file has had so far."""
         self._episode_ids = IdTable("eps_id")
         self._agent_ids = IdTable("agent_id", is_optional=True)
 
     def blocks(self) -> Iterator[tuple[float, list[tuple[str, Array]]]]:
-        """Yields, for each block, the bytes read so far and a list of `(group, records)`."""
+        """Yields `(bytes read so far, [(group, converted rows), ...])` for each piece of a file."""
         source, bytes_before = self._source, 0
         for number, (file, size) in enumerate(zip(self._files, self._file_bytes, strict=True)):
             with _reporting_os_errors(file):
@@ -163,7 +163,6 @@ class _Loader:
         return alignment
 
     def locate(self, error: RowError) -> Fault:
-        """Returns the error as a Fault that names the row's file and line."""
         meta, message, fix = error.meta, error.message, error.help
         spellings = self._episode_ids.spellings.get(int(meta["episode"]))
         if message == REPEATED_ROW and spellings:
@@ -173,7 +172,7 @@ class _Loader:
         return self._files[int(meta["file"])].fault(message, place, fix, ROWS_DIFFER)
 
     def _convert(self, number: int, rows: Rows) -> Iterator[tuple[str, Array]]:
-        """Yields `(group, records)` for rows of the file with this number. Stores the metadata."""
+        """Yields `(group, converted rows)` for rows of file `number`, and extends `self.meta`."""
         file, place = self._files[number], rows.places[0]
         if rows.version not in _SKIPPED_COLUMNS:
             supported = f"this version reads up to {ABSENT_ROWS_VERSION}"
@@ -227,7 +226,10 @@ class _Loader:
 
 
 def _placeholders(columns: dict[str, Any], count: int, source: DataSource) -> dict[str, Any]:
-    """Returns placeholders for the columns that the algorithm ignores, or that are derived."""
+    """Returns stand-ins for columns that a file may omit, so that its rows can be converted.
+
+    Rewards and dones are zeros, and `new_obs` repeats `obs`. Those needed are filled in later.
+    """
     result: dict[str, Any] = {} if source.needs_outcomes else {"rewards": np.zeros(count)}
     if "terminateds" not in columns and (source.episode_end or not source.needs_outcomes):
         result["dones"] = np.zeros(count, bool)

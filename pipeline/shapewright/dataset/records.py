@@ -1,6 +1,6 @@
-"""Stores each row as a record, with a field for each key of its group, and as metadata.
+"""Stores each dataset row as a record: an entry of a numpy array with a field for each key.
 
-The metadata stays in memory. It holds the row's ids, its place in a file and its flags.
+A row's ids, flags and place in its file are kept apart from it, in a `METADATA` array.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,11 +29,11 @@ METADATA = np.dtype(
     + [(name, np.int32) for name in ("file", "group", "agent_id")]
     + [(name, bool) for name in _FLAGS]
 )
-"""The dtype of the arrays called `meta`. `episode` and `agent_id` hold numbers from an IdTable."""
+"""The dtype of the arrays called `meta`: a dataset row's ids, step, flags and place in a file."""
 _CHUNK_BYTES = 8 * 2**20
 
 Selection = tuple[str, Array]
-"""A group, and indices of its records."""
+"""Some dataset rows of one group: `(group name, indices into the group's records)`."""
 
 
 @dataclass(eq=False)
@@ -50,24 +50,24 @@ def is_done(meta: Array) -> Array:
 
 
 def adjacent_pairs(order: Array, *columns: Array) -> tuple[Array, Array]:
-    """Returns the pairs of rows that are adjacent in `order` and equal in all the columns."""
+    """Returns `(earlier, later)` row indices: neighbours in `order` that agree in all `columns`."""
     is_equal = np.all([np.diff(column[order]) == 0 for column in columns], 0)
     return order[:-1][is_equal], order[1:][is_equal]
 
 
 class Records:
-    """The records of all groups. `array_of(group)` returns an array in memory or a mapped file."""
+    """A dataset's converted rows. `array_of(group)` is a structured array with a field per key."""
 
     def __init__(self, dtypes: Mapping[str, np.dtype], array_of: Callable[[str], Array]) -> None:
         self._array_of = array_of
         self.chunks = partial(chunked, item_bytes=max(dtype.itemsize for dtype in dtypes.values()))
         keys = {group: dtype.names or () for group, dtype in dtypes.items()}
         self.obs_keys = {g: [key for key in keys[g] if following(key) in keys[g]] for g in keys}
-        """For each group, the keys that also exist under `next.`, including the state's keys."""
+        """For each group, the keys with a `next.` value too: observations, masks and state."""
         self.state_keys = [key for key in next(iter(self.obs_keys.values())) if not group_of(key)]
 
     def take(self, group: str, rows: Array) -> Array:
-        """Returns the records at these indices as a flat array. Negative indices are skipped."""
+        """Returns the group's rows at these indices, in a 1-D array. Indices of -1 are skipped."""
         return np.asarray(self._array_of(group)[rows[rows >= 0]])
 
     def set_next(self, target: Selection, source: Selection, keys: Sequence[str]) -> None:
@@ -79,7 +79,7 @@ class Records:
                 targets[following(key)][rows[part]] = sources[key][source_rows[part]]
 
     def equal(self, left: Selection, right: Selection, keys: Mapping[str, str]) -> Array:
-        """Compares records pairwise. `keys` maps each key on the left to a key on the right."""
+        """Returns a bool for each pair of rows: whether left's `k` equals right's `keys[k]`."""
         result = np.ones(len(left[1]), bool)
         if not keys:
             return result
@@ -90,7 +90,7 @@ class Records:
         return result
 
     def continues(self, group: str, rows: Array, later: Array, keys: Sequence[str]) -> Array:
-        """Flags the `rows` whose `next.KEY` equals `KEY` of the `later` rows, for all keys."""
+        """Returns True for each `i` where every `next.KEY` of `rows[i]` is `KEY` of `later[i]`."""
         return self.equal((group, rows), (group, later), {following(key): key for key in keys})
 
 

@@ -13,15 +13,15 @@ from shapewright.envs.values import Array
 from shapewright.shapes.keys import STATE, following, subtree, under
 
 FORMAT_VERSION = 1
-"""The version of the columns that `shapewright record` writes."""
+"""The format version that `shapewright record` writes, unless it needs `ABSENT_ROWS_VERSION`."""
 ABSENT_ROWS_VERSION = 2
-"""The version of rows with the column `is_absent`, which a reader of version 1 would misread."""
+"""The format version of recordings with `is_absent` rows, which hold a dead agent's reward."""
 
 OBS_COLUMNS = ("obs", "action_mask", "acting", "state")
 """The columns that describe the moment before a step. `new_NAME` describes the moment after."""
 
 Place = tuple[int | None, ...]
-"""A row's location, counted from 1: `(line, row)`, or `(line, row, item)` in a JSON array."""
+"""Where a row is, from 1: `(file line, row in the batch[, JSON array item])`. None if unused."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class DataFile:
     unpack_limit: int
     """The most bytes that one compressed value may unpack to."""
     names: Mapping[str, str]
-    """`dataset.columns`: the user's name for a standard column."""
+    """Maps our column names to the file's, as set in `dataset.columns`: `{"obs": "s"}`."""
     candidates: Mapping[str, Sequence[str]]
-    """For each standard column, the names to look for, in order of preference."""
+    """Maps each of our columns, such as `actions`, to the names it may have here, best first."""
     ignored: Collection[str]
-    """`dataset.ignore_columns`."""
+    """The file's columns that the user has told us to skip, in `dataset.ignore_columns`."""
 
     def match_columns(self, names: Collection[str]) -> dict[str, str]:
-        """Maps each standard column that the file has to its name among the file's `names`."""
+        """Maps our column names to those among a file's `names`, as in `{"actions": "acts"}`."""
         return {
             column: name
             for column, candidates in self.candidates.items()
@@ -50,11 +50,11 @@ class DataFile:
         }
 
     def name_of(self, column: str) -> str:
-        """Returns the name that `dataset.columns` gives to a column, or else its standard name."""
+        """Returns the file's name for our `column` if `dataset.columns` sets one, else `column`."""
         return self.names.get(column, column)
 
     def require_any(self, matched: Collection[str], names: Sequence[str]) -> None:
-        """Raises a Fault that lists the file's column `names`, if `matched` is empty."""
+        """Raises a Fault if no needed column was `matched` among the file's column `names`."""
         if not matched:
             message = "the file has none of the columns that are needed"
             raise self.fault(message, help=renaming_help("obs", names))
@@ -62,7 +62,7 @@ class DataFile:
     def fault(
         self, message: str, place: Place = (), help: str | None = None, code: Code = UNREADABLE_DATA
     ) -> Fault:
-        """Returns a Fault that names this file and a place in it, by default as unreadable."""
+        """Returns a Fault whose message starts with this file's name and the row's `place`."""
         cwd = Path.cwd()
         name = str(self.path.relative_to(cwd) if self.path.is_relative_to(cwd) else self.path)
         line, row, item = (*place, None, None, None)[:3]
@@ -77,7 +77,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Rows:
-    """Steps of single agents of one policy, with the file's own column names and values."""
+    """A table of one policy's rows, with a file's own column names. A row is one agent's step."""
 
     policy: str | None
     columns: Mapping[str, Any]
@@ -88,7 +88,7 @@ class Rows:
     names: Sequence[str] = ()
     """The names of all the file's columns, including the skipped columns."""
     in_env_units: bool = False
-    """Whether the format guarantees that continuous actions are not normalised."""
+    """True if continuous actions are known to be in env units. If False, they may be scaled."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -99,7 +99,7 @@ class Rows:
 
 
 class Block(NamedTuple):
-    """A part of a file that is small enough to hold in memory."""
+    """The rows from one piece of a file, small enough to hold in memory. Readers yield these."""
 
     rows: Sequence[Rows]
     share: float = 1.0
@@ -113,21 +113,21 @@ def missing_package(name: str, requirement: str) -> Fault:
 
 
 def renaming_help(column: str, names: Sequence[str]) -> str:
-    """Returns the advice for a standard column that is not among a file's column `names`."""
+    """Returns help text that says to pick the missing `column` from the file's column `names`."""
     return f"the file has {listing(names[:20])}; name the right one in `dataset.columns.{column}`"
 
 
 def key_prefix(column: str, group: str) -> str:
-    """Returns the key that one of the `OBS_COLUMNS` fills, or the prefix of its several keys."""
+    """Returns the key of a column, such as `archers.observation` for `obs`. Dicts nest under it."""
     return {"obs": f"{group}.observation", "state": STATE}.get(column, f"{group}.{column}")
 
 
 def rows_of(
     steps: Mapping[str, Array], groups: Sequence[str], episode: str, start: int
 ) -> Iterator[Rows]:
-    """Yields the rows that record a live env's `[time, ...]` steps of an episode, from `start` on.
+    """Converts `[time, ...]` steps of one episode to dataset rows, and yields a `Rows` per group.
 
-    An agent has a row where it is alive or gets a reward. Steps with nobody alive are dropped.
+    `start` is the first step's `t`. An agent has a row where it is alive or gets a reward.
     """
     first_index = 0
     is_running = np.hstack([steps[f"{group}.mask"] for group in groups]).any(1, keepdims=True)

@@ -27,7 +27,7 @@ _CONSTRUCTORS = {
 
 
 class _PackingError(Exception):
-    """Its message completes the sentence "the packed column NAME ..."."""
+    """Raised for a compressed column that cannot be read. Its message is like "is cut off"."""
 
 
 class _RecordedCall:
@@ -57,7 +57,7 @@ def pack(array: Any) -> str:
 
 
 def unpack(file: DataFile, column: str, value: Any, place: Place) -> Any:
-    """Unpacks a packed value, or the packed entries of a mapping. Other values are unchanged."""
+    """Decodes RLlib's compressed strings to arrays, also inside a dict. Returns others as given."""
     if isinstance(value, Mapping):
         return {key: unpack(file, f"{column}.{key}", item, place) for key, item in value.items()}
     if not is_packed(value) or column == file.name_of("eps_id"):
@@ -82,7 +82,7 @@ def unpack(file: DataFile, column: str, value: Any, place: Place) -> Any:
 
 
 def _build(value: Any, budget: Iterator[int]) -> Any:
-    """Replaces recorded calls by arrays. `budget` limits the work that shared references cause."""
+    """Builds the array that an unpickled `_RecordedCall` describes, in at most `budget` calls."""
     next(budget)
     match value:
         case bool() | int() | float():

@@ -11,7 +11,7 @@ from shapewright_plugins.datasets.packing import unpack
 
 END_FLAGS = ("dones", "terminateds", "truncateds")
 BOUNDARIES = (*END_FLAGS, "episode_starts", "eps_id")
-"""The per-step columns that show where episodes start."""
+"""The names of the columns from which episode boundaries can be told."""
 
 
 def nested_rows(column: Any) -> Any:
@@ -27,7 +27,10 @@ def nested_rows(column: Any) -> Any:
 def split_by_policy(
     file: DataFile, columns: dict[str, Any], start: int, count: int, names: Sequence[str]
 ) -> Iterator[Rows]:
-    """Splits `count` rows by `policy_id`. `start` is their offset in a file with these `names`."""
+    """Yields a `Rows` for each `policy_id` in `columns`, which hold `count` rows of a file.
+
+    `start` is the first row's index in the file, and `names` lists all the file's columns.
+    """
     members: dict[str | None, list[int]] = {}
     for row, policy in enumerate(columns.pop(file.name_of("policy_id"), [None] * count)):
         members.setdefault(None if policy is None else str(policy), []).append(row)
@@ -49,16 +52,17 @@ def _take(column: Any, rows: list[int]) -> Any:
 
 
 def columns_without_next(matched: Mapping[str, str]) -> list[str]:
-    """Returns the `OBS_COLUMNS` that a file has, but without their `new_` column."""
+    """Returns the columns, such as `obs`, that a file has without the matching `new_obs`."""
     return [name for name in OBS_COLUMNS if name in matched and f"new_{name}" not in matched]
 
 
 def step_rows(
     file: DataFile, name: str, count: int, boundaries: Mapping[str, Any], steps: int, place: Place
 ) -> NDArray[Any]:
-    """Returns the row of each step's observation, in a column that includes final observations.
+    """Returns the index of each step's `obs` in a column that has T + 1 entries per episode.
 
-    The following row is the step's next observation. `boundaries` holds the file's `BOUNDARIES`.
+    Two episodes of 2 steps give `[0, 1, 3, 4]`. The column `name` has `count` entries, and
+    `boundaries` holds the file's done flags, start flags and episode ids.
     """
     starts = np.arange(steps) == 0
     for column, rows in boundaries.items():

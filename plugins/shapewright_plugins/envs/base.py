@@ -25,10 +25,10 @@ _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigm
 
 
 class PlainSimulator(ExternalEnvSimulator):
-    """A simulator of one Python env, which may have wrappers. A subclass calls `_set_spaces`.
+    """A simulator of one Gymnasium or PettingZoo env. A subclass must call `_set_spaces`.
 
-    `is_stock` marks an env that ships with its library, and so never resets itself.
-    `is_external` marks an env that the user has built and steps.
+    `is_stock` is True for an env that ships with its library, and so never resets itself.
+    `is_external` is True if the user passed in the env object, and steps it in their own loop.
     """
 
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
@@ -57,7 +57,7 @@ class PlainSimulator(ExternalEnvSimulator):
         return self.to_time_step(*self.unpacked(self.env.reset(seed=seed), "reset", 2))
 
     def review(self) -> Iterator[Diagnostic]:
-        """Yields an error for a known normalising wrapper, and a warning for a likely one."""
+        """Yields an error or a warning for each wrapper that seems to keep running statistics."""
         if "running_statistics" in self.habits.ignore:
             return
         for layer in _layers(self.env):
@@ -80,7 +80,7 @@ class PlainSimulator(ExternalEnvSimulator):
         return [rng for layer in _layers(self.env) for _, rng in simulation.generators_of(layer)]
 
     def needs_every_seed(self) -> bool:
-        """Returns whether two equally seeded resets diverge at the next, unseeded reset."""
+        """Returns True if one seed does not fix later episodes too, so each reset needs a seed."""
         seeded, unseeded, seeded_again, unseeded_again = map(self._after_reset, (0, None, 0, None))
         return any(
             state == seeded_again.get(name) and unseeded.get(name) != unseeded_again.get(name)
@@ -94,14 +94,13 @@ class PlainSimulator(ExternalEnvSimulator):
         self.env.close()
 
     def _set_spaces(self, spaces: Mapping[str, tuple[Any, Any]]) -> None:
-        """Stores each agent's observation space and action space."""
         self._spaces: dict[str, AgentSpaces] = {}
         for agent, (obs_space, action_space) in spaces.items():
             is_plain = any(fnmatchcase(str(agent), glob) for glob in self._plain_mask_leaves)
             self._spaces[agent] = AgentSpaces(obs_space, action_space, keeps_mask_leaf=is_plain)
 
     def _apply_time_limit(self, terminated: ByAgent, truncated: ByAgent) -> tuple[ByAgent, ByAgent]:
-        """Counts a step and returns its flags. At the time limit, a termination is a truncation."""
+        """Counts a step. Returns the flags, with terminations as truncations at the time limit."""
         self._steps += 1
         if self._steps - 1 == (limit := self.habits.stated_time_limit):
             message = f"an episode has gone on beyond the {limit:,} steps of `env.time_limit`"
@@ -113,14 +112,14 @@ class PlainSimulator(ExternalEnvSimulator):
         return dict.fromkeys(terminated, False), done
 
     def _has_reset_itself(self, resets_before: int) -> bool:
-        """Returns whether the step that ended an episode also started the next episode."""
+        """Returns whether the env auto-reset in this step, given its count of resets before it."""
         called_reset = self._resets.count > resets_before
         if called_reset:
             self.noticed |= {"autoreset"}
         return called_reset if self.habits.autoreset is None else self.habits.autoreset
 
     def _final_obs(self, obs: Any, info: Any, *, has_reset: bool) -> Any:
-        """Returns the last observation of an agent that is done, or None if the env gives none."""
+        """Returns a done agent's last observation, from `info` or `obs`. None if it is lost."""
         if isinstance(info, MAPPINGS) and self.habits.autoreset is not False:
             for key in _FINAL_OBS_KEYS:
                 if info.get(key) is not None:
@@ -133,7 +132,7 @@ class PlainSimulator(ExternalEnvSimulator):
         return {"action_mask": deepcopy(mask), **obs}
 
     def _after_reset(self, seed: int | None) -> dict[Any, Any]:
-        """Resets the env. Returns fingerprints of its observations and of all random generators."""
+        """Resets the env. Returns comparable copies of the observations and all RNG states."""
         states: dict[Any, Any] = {"obs": dict(self.reset(seed).obs)}
         states |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
@@ -156,7 +155,7 @@ class _ResetCounter:
 
 
 def import_package(package: str, key: str) -> Any:
-    """Imports a package of envs, or raises an error at `key` that says how to install it."""
+    """Imports a package, or raises a Fault at the config's `key` that says what to install."""
     try:
         return import_module(package)
     except ModuleNotFoundError as error:
@@ -170,7 +169,7 @@ def is_stock_env(source: EnvSource, env: Any, *packages: str) -> bool:
 
 
 def is_set(flag: Any) -> bool:
-    """Returns whether a flag of any type is true. A flag of the wrong shape is refused later."""
+    """Returns a done flag as a bool. The flag may be a number, or an array with any true entry."""
     return flag if type(flag) is bool else bool(np.any(flag))
 
 
@@ -201,7 +200,7 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 def _mask_method(env: Any) -> Callable[..., Any] | None:
-    """Returns the outermost `action_masks` method whose action space no wrapper has changed."""
+    """Returns the env's or a wrapper's `action_masks` method, or None if none fits the actions."""
     for layer in _layers(env):
         method: Callable[..., Any] | None = getattr(layer, "action_masks", None)
         if callable(method):
@@ -212,7 +211,7 @@ def _mask_method(env: Any) -> Callable[..., Any] | None:
 
 
 def _keeps_statistics(attributes: Mapping[str, Any]) -> bool:
-    """Looks for attributes such as `obs_rms`, `running_mean`, or a mean, a variance and a count."""
+    """Returns whether an object's attribute names suggest running statistics, as `obs_rms` does."""
     words = {word for name in attributes for word in name.lower().split("_")}
     is_counted = bool(words & _SPREADS) and ("count" in words or "n" in attributes)
     return "rms" in words or (bool(words & _MEANS) and ("running" in words or is_counted))

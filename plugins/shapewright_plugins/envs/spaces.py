@@ -21,9 +21,9 @@ _MASK = "action_mask"
 
 
 class AgentSpaces:
-    """One agent's spaces. The spec of a MultiDiscrete counts from 0, whatever its `start`.
+    """Converts one agent's Gymnasium spaces to specs, and its values to and from the specs' form.
 
-    With `keeps_mask_leaf`, a leaf named `action_mask` is an ordinary part of the observation.
+    With `keeps_mask_leaf`, a Dict entry `action_mask` is an ordinary part of the observation.
     """
 
     def __init__(self, obs_space: Any, action_space: Any, *, keeps_mask_leaf: bool = False) -> None:
@@ -45,17 +45,17 @@ class AgentSpaces:
         self._recoded = obs_space if any(map(_is_recoded, self._leaves.values())) else None
 
     def specs(self) -> dict[str, Spec]:
-        """Returns the specs, under the keys that a config uses to declare them."""
+        """Returns the specs by name: `observation[.NAME]`, `action` and any `action_mask`."""
         named = {**self._leaves, "action": _flat_if_uneven(self._action)}
         return {key: _spec(key, space) for key, space in named.items()}
 
     def native(self) -> dict[str, NativeSpace]:
-        """Returns the action space, and each observation space whose values `read` converts."""
+        """Describes the env's own form of the action, and of observations that `read` recodes."""
         recoded = {key: space for key, space in self._leaves.items() if _is_recoded(space)}
         return {key: _native(space) for key, space in {**recoded, "action": self._action}.items()}
 
     def read(self, obs: Any, info: Any = None) -> dict[str, Any]:
-        """Returns the `observation` and any `action_mask`, from a Dict `obs` or else `info`."""
+        """Returns `{"observation": ...}`, plus `action_mask` if a Dict `obs` or `info` has one."""
         if self._recoded is not None:
             obs = _recode(obs, self._recoded)
         parts = _split_mask(obs)
@@ -98,19 +98,19 @@ def _leaves(key: str, space: Any) -> dict[str, Any]:
 
 
 def _is_grid(space: Any) -> bool:
-    """Returns whether a MultiDiscrete is not a vector, and has equal sizes in all its cells."""
+    """Returns whether a MultiDiscrete is like a board: not 1-D, with equal classes per cell."""
     return bool(space.nvec.ndim != 1 and len(np.unique(space.nvec)) == 1)
 
 
 def _is_recoded(space: Any) -> bool:
-    """Returns whether `space` is a MultiDiscrete whose values must be shifted or flattened."""
+    """Returns whether `space` is a MultiDiscrete that its spec flattens or shifts to start at 0."""
     if not isinstance(space, spaces.MultiDiscrete):
         return False
     return bool(space.start.any() or (space.nvec.ndim != 1 and not _is_grid(space)))
 
 
 def _flat_if_uneven(space: Any) -> Any:
-    """Flattens a Box whose bounds vary along a leading axis, which a spec cannot express."""
+    """Returns `space`, flattened if it is a Box whose bounds vary along any axis but the last."""
     if not isinstance(space, spaces.Box) or len(space.shape) < 2:
         return space
     bounds = [bound.reshape(-1, space.shape[-1]) for bound in (space.low, space.high)]
@@ -118,7 +118,7 @@ def _flat_if_uneven(space: Any) -> Any:
 
 
 def _recode(value: Any, space: Any) -> Any:
-    """Converts MultiDiscrete values to their spec's form. Leaves a wrong shape to be refused."""
+    """Shifts the MultiDiscrete parts of `value` to start at 0, and shapes them as their specs."""
     children = _children(space)
     if children and isinstance(value, Mapping | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)

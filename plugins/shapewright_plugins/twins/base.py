@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F) -> F:
-    """Compiles `function` on first use. Caches it beside the source, or else in a user folder.
+    """Compiles `function` with Numba on first use, and caches the result on disk.
 
     Numba's cache tracks only the function's own file, so do not call into another file.
     """

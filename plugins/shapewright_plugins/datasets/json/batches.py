@@ -17,7 +17,7 @@ _VERSION_KEY = "shapewright_format"
 
 
 def read(file: DataFile) -> Iterator[Block]:
-    """Yields a file's rows. Objects of one policy are merged, since many hold a single step."""
+    """Yields a JSON file's rows, in blocks of up to 1,024 JSON objects."""
     block: list[Rows] = []
     count = characters = 0
     for record, place, length, share in parse(file):
@@ -92,13 +92,13 @@ def _batch_rows(
 
 
 def _with_time_limits(file: DataFile, record: dict[str, Any], flags: Any) -> dict[str, Any]:
-    """Adds the time-limit flags from `infos` as a column, unless the record has `truncateds`."""
+    """Returns `record` plus `flags`, Gym's `TimeLimit.truncated`, unless it has `truncateds`."""
     has_flags = "truncateds" in file.match_columns(record)
     return record if has_flags else record | {f"infos.{_TIME_LIMIT}": flags}
 
 
 def _column_rows(file: DataFile, name: str, column: Any, place: Place) -> list[Any]:
-    """Returns a column's rows. It may be packed whole or by row, or be a dict of columns."""
+    """Returns a batch's column as a list with a value per step, decompressing it if need be."""
     if not isinstance(column, list):
         column = unpack(file, name, column, place)
     if isinstance(column, Mapping) and column:
@@ -126,7 +126,7 @@ def _common_length(file: DataFile, columns: Mapping[str, list[Any]], place: Plac
 
 
 def _append(block: list[Rows], rows: Rows) -> None:
-    """Appends rows to a block. They extend their policy's last entry, if its columns are equal."""
+    """Adds `rows` to `block`, merged into the same policy's last `Rows` if the columns match."""
     last: Any = next((entry for entry in reversed(block) if entry.policy == rows.policy), None)
     if last is None or (last.version, last.columns.keys()) != (rows.version, rows.columns.keys()):
         block.append(rows)
@@ -139,7 +139,7 @@ def _append(block: list[Rows], rows: Rows) -> None:
 
 
 def write(file: IO[bytes], blocks: Iterable[Block]) -> None:
-    """Writes each block as one `MultiAgentBatch`, with packed observations and states."""
+    """Writes each block as a JSON line: a `MultiAgentBatch` with compressed `obs` and `state`."""
     for block in blocks:
         batches = {
             rows.policy: {name: _encode(name, column) for name, column in rows.columns.items()}

@@ -6,7 +6,7 @@ from shapewright.component import DatasetFormat, Recipe, recipe
 class JsonLines(DatasetFormat):
     """RLlib's JSON lines, or one JSON array.
 
-    A line or an item is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be packed.
+    A line or item is a `SampleBatch`, a `MultiAgentBatch` or one step. Columns may be compressed.
     """
 
     name = "json"

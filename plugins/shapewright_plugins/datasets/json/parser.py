@@ -17,11 +17,11 @@ _LONGEST_TOKEN = len("-Infinity")
 _DECODER = json.JSONDecoder()
 
 _Parsed = tuple[dict[str, Any], Place, int, int]
-"""An object, its place, its length, and the number of characters that are buffered after it."""
+"""`(JSON object, its place in the file, its characters, characters read ahead of its end)`."""
 
 
 def parse(file: DataFile) -> Iterator[tuple[dict[str, Any], Place, int, float]]:
-    """Yields each object with its place, its length, and the fraction of the file before it."""
+    """Yields `(JSON object, its place, its length in characters, fraction of the file read)`."""
     size = file.path.stat().st_size
     with file.path.open("rb") as raw:
         encoding = json.detect_encoding(raw.peek(4))
@@ -75,7 +75,7 @@ def _parse_lines(file: DataFile, text: IO[str]) -> Iterator[_Parsed]:
 
 
 class _Document:
-    """Streams JSON that ignores line ends: a sequence of objects, or of arrays of objects."""
+    """Parses a JSON array, or objects that span several lines, without loading the whole file."""
 
     def __init__(self, file: DataFile, text: IO[str]) -> None:
         self._file, self._pieces = file, _lines(file, text, _PIECE)
@@ -116,7 +116,7 @@ class _Document:
         return value, place, length, len(self._buffer) - end
 
     def _decode(self, item: int | None) -> tuple[dict[str, Any], int] | None:
-        """Returns the next object and its end, or None if it may continue beyond the buffer."""
+        """Returns the next object and its end offset in the buffer, or None if it is incomplete."""
         try:
             return _DECODER.raw_decode(self._buffer, self._position)
         except json.JSONDecodeError as error:
@@ -133,7 +133,6 @@ class _Document:
         raise self._file.fault(cause, (self._line, None, item))
 
     def _accept(self, character: str) -> bool:
-        """Consumes the next character and returns True, if it is the given character."""
         if matches := self._peek() == character:
             self._position += 1
         return matches
@@ -153,7 +152,7 @@ class _Document:
         self._position = position
 
     def _refill(self) -> None:
-        """Doubles the unparsed text in the buffer, so that a long object needs few attempts."""
+        """Reads more of the file into the buffer, about doubling the text that is left to parse."""
         parts = [self._buffer[self._position :]]
         missing = min(max(_PIECE, len(parts[0])), _ITEM_LIMIT - len(parts[0]))
         while missing > 0 and (piece := next(self._pieces, "")):

@@ -39,7 +39,7 @@ def read(file: DataFile) -> Iterator[Block]:
 
 
 def _agent_rows(file: DataFile, episode: Mapping[str, Any], agent: int | None, start: int) -> Rows:
-    """Returns one agent's rows of an episode. `agent` is None if the env has a single agent."""
+    """Returns the steps of `agent` (None: the only one). `start` is the episode's first row."""
     steps = len(episode["rewards"])
     observed = {"obs": episode["observations"]}
     for name in ("action_mask", "state"):

@@ -4,7 +4,7 @@ from shapewright.component import DatasetFormat, Recipe, recipe
 
 
 class Npz(DatasetFormat):
-    """NumPy archives, with an array for each column, or `obs.NAME` for each leaf of a Dict."""
+    """NumPy archives, with an array for each column, or `obs.NAME` for each entry of a Dict."""
 
     name = "npz"
     suffixes = (".npz",)

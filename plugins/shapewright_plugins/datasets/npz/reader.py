@@ -18,7 +18,7 @@ from shapewright_plugins.datasets import tables
 _BLOCK_ROWS, _BLOCK_BYTES = 1024, 8 * 2**20
 _LENGTHS = "episode_lengths"
 _EPISODE_ARRAYS = ("indices", "episode_ends", _LENGTHS)
-"""Arrays with an entry for each episode. The imitation library saves first rows as `indices`."""
+"""Names of arrays that give episode boundaries, as start rows, end rows or episode lengths."""
 
 
 class _StreamedArray:
@@ -36,7 +36,7 @@ class _StreamedArray:
         self.row_bytes = prod(self._shape[1:]) * self._dtype.itemsize
         self._file, self._name, self._stream, self._position = file, name, stream, 0
         self.rows: NDArray[Any] | None = None
-        """The row to read for each step, if some rows are skipped."""
+        """The array's row to return for each step, to skip some. None returns every row."""
         # A transpose or a DataFrame is saved column by column, so its rows cannot be streamed.
         self._whole = self._read(len(self), "F") if is_fortran else None
 
@@ -96,7 +96,7 @@ def read(file: DataFile) -> Iterator[Block]:
 
 
 def _episode_starts(file: DataFile, name: str, values: NDArray[Any], steps: int) -> NDArray[Any]:
-    """Flags each episode's first step, given the values of one of the `_EPISODE_ARRAYS`."""
+    """Returns `[steps]` bools, True at episode starts, from episode lengths or boundary indices."""
     if values.ndim == 1 and values.dtype.kind in "iuf" and np.isfinite(values).all():
         splits = np.r_[0, values.cumsum() if name == _LENGTHS else values]
         is_rising = (np.diff(splits, append=steps) >= 0).all()
@@ -107,7 +107,7 @@ def _episode_starts(file: DataFile, name: str, values: NDArray[Any], steps: int)
 
 
 def _add_starts(columns: _Columns, matched: dict[str, str], starts: NDArray[Any]) -> None:
-    """Adds the column `episode_starts`, and moves per-episode done flags to the last steps."""
+    """Adds `starts` as a column, and expands done flags given per episode to one per step."""
     columns.setdefault(matched.setdefault("episode_starts", "episode_starts"), starts)
     for name in (matched[c] for c in tables.END_FLAGS if matched.get(c) in columns):
         if len(columns[name]) == starts.sum():
@@ -120,7 +120,7 @@ def _add_starts(columns: _Columns, matched: dict[str, str], starts: NDArray[Any]
 def _split_final_obs(
     file: DataFile, columns: _Columns, matched: Mapping[str, str], steps: int, open_array: _Opener
 ) -> None:
-    """Opens each array that includes final observations twice: as `obs` and as `new_obs`."""
+    """Splits each column that has T + 1 observations per episode into `obs` and `new_obs`."""
     boundaries = {c: matched[c] for c in tables.BOUNDARIES if matched.get(c) in columns}
     for column in tables.columns_without_next(matched):
         for name, values in list(columns.items()):

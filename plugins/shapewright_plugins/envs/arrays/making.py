@@ -11,7 +11,7 @@ _METHODS = {"reset": ("chosen", "seeds"), "step": ("actions",)}
 
 
 def array_env(source: EnvSource) -> ArrayEnv:
-    """Calls `target` with `num_envs`, which may be smaller for an evaluation or a video."""
+    """Builds the env by calling `env.target` with `env.args` and the batch size as `num_envs`."""
     args = {**source.args, "num_envs": source.envs}
     env: ArrayEnv = make_env(source.model_copy(update={"args": args}))
     for method, arguments in _METHODS.items():

@@ -4,7 +4,7 @@ from shapewright.component import EnvAdapter, Recipe, recipe
 
 
 class Arrays(EnvAdapter):
-    """A `target` that steps all envs at once, in numpy, Numba or C. It is given `num_envs`."""
+    """Your own env class, named in `target`, which steps `num_envs` envs at once on arrays."""
 
     name = "arrays"
     takes_wrappers = True

@@ -26,7 +26,7 @@ _TIME_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_steps", "_max_st
 
 
 def simulator(source: EnvSource, env: Any = None) -> Simulator:
-    """Returns a simulator of the user's `env`, or of a new env if `env` is None."""
+    """Wraps `env` as a Simulator. If `env` is None, builds the env that `source` describes."""
     is_external = env is not None
     env = env if is_external else simulation.make_env(source, _registry)
     require_api(env, "Gymnasium's API", "reset", without="possible_agents")
@@ -93,7 +93,7 @@ class SingleAgentSimulator(PlainSimulator):
 
 
 class TupleSimulator(PlainSimulator):
-    """An env with agents `agent_0`, `agent_1`, ... Dead agents are sent a placeholder action."""
+    """A Gymnasium env with Tuple spaces, whose entries are the agents `agent_0`, `agent_1`, ..."""
 
     def __init__(self, source: EnvSource, env: Any, *, is_external: bool) -> None:
         super().__init__(source, env, is_stock=False, is_external=is_external)
@@ -184,7 +184,6 @@ def _is_sequence(values: Any) -> bool:
 
 
 def _nearest_to_zero(spec: Spec) -> Any:
-    """Returns the value closest to all zeros that `spec` allows."""
     low, high = spec.low, spec.high
     if spec.is_index:
         low, high = spec.start, spec.start + spec.classes[0] - 1

@@ -7,13 +7,13 @@ from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
 
 
 class _Coverage(NamedTuple):
-    """A twin's class, and the env arguments that it supports."""
+    """A twin's class path, and the `env.args` for which it can replace the original env."""
 
     twin: str
     free: Collection[str]
-    """The arguments that may have any value."""
+    """The names of the env arguments that the twin supports with any value."""
     fixed: Mapping[str, Collection[Any]]
-    """The values that each remaining argument may have."""
+    """For each env argument that the twin supports only in part, the values that it supports."""
 
 
 _KAZ = (

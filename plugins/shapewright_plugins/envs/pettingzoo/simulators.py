@@ -24,14 +24,14 @@ from shapewright_plugins.envs.pettingzoo.turn_rewards import TurnRewards
 from shapewright_plugins.envs.spaces import MAPPINGS
 
 _STOCK_PACKAGES = ("pettingzoo.", "mpe2.")
-"""These packages' envs use no global random generator, and observing them has no side effect."""
+"""Module prefixes of envs known to use no global RNG, and to observe without side effects."""
 _API_FIX = "set `env.turn_based: true` for an AEC env, and leave it out for a parallel one"
 ALL = "__all__"
 """The key under which RLlib's envs flag that the episode is over for all agents."""
 
 
 def simulator(source: EnvSource, env: Any = None) -> Simulator:
-    """Returns a simulator of the user's `env`, or of a new env if `env` is None."""
+    """Wraps `env` as a Simulator. If `env` is None, builds the env that `source` describes."""
     is_external = env is not None
     registry = partial(_registry, turn_based=source.turn_based)
     env = env if is_external else simulation.make_env(source, registry)
@@ -51,7 +51,7 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
 
 
 def _streamline(env: Any) -> None:
-    """Removes redundant work from a converted AEC env. That work takes up to half of a step."""
+    """Speeds up PettingZoo's AEC-to-parallel wrapper in place, by removing redundant work."""
     # These wrappers repeat our own checks, and slow down every attribute lookup.
     while type(env.aec_env) in (OrderEnforcingWrapper, AssertOutOfBoundsWrapper):
         env.aec_env = env.aec_env.env
@@ -71,7 +71,7 @@ def _registry(name: str, *, turn_based: bool) -> Registry:
 
 
 class ZooSimulator(PlainSimulator):
-    """A PettingZoo env of either API."""
+    """The base of the simulators for PettingZoo's parallel API and its turn-based (AEC) API."""
 
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
         simulation.require_seeding(env)
@@ -98,10 +98,7 @@ class ZooSimulator(PlainSimulator):
             return None
 
     def _recount_armies(self) -> None:
-        """Works around MAgent2 0.3.4, whose `reset` counts the armies before it has placed them.
-
-        Its first step would otherwise give every army the first army's actions.
-        """
+        """Fixes MAgent2 0.3.4's team sizes after `reset`, which counts them before placing them."""
         env = getattr(self.env, "unwrapped", self.env)
         if any(cls.__name__ == "magent_parallel_env" for cls in type(env).__mro__):
             env.team_sizes = [env.env.get_num(handle) for handle in env.handles]
@@ -115,7 +112,7 @@ class ZooSimulator(PlainSimulator):
         self._set_spaces(spaces)
 
     def _read(self, agent: str, obs: Any, info: Any, *, may_act: bool) -> dict[str, Any]:
-        """Returns one agent's `observation` and any `action_mask`."""
+        """Returns `{"observation": ...}` and any `action_mask`. `may_act` asks `action_masks()`."""
         parts = self._spaces[agent].read(obs, info)
         if not (self._mask_method and may_act):
             return parts
@@ -129,7 +126,7 @@ class ZooSimulator(PlainSimulator):
     def _expand_all(
         self, agents: Collection[str], terminated: ByAgent, truncated: ByAgent
     ) -> tuple[ByAgent, ByAgent]:
-        """Returns both flags, with any flag under `__all__` applied to each of `agents`."""
+        """Returns `(terminated, truncated)`, with RLlib's `__all__` flags applied to `agents`."""
         if ALL not in terminated and ALL not in truncated:
             return terminated, truncated
         self.noticed |= {ALL}
@@ -208,7 +205,7 @@ class ParallelSimulator(ZooSimulator):
 
 
 class TurnSimulator(ZooSimulator):
-    """An AEC env, which is called as a loop over `agent_iter` would call it.
+    """A turn-based (AEC) PettingZoo env, called in the same order as by an `agent_iter` loop.
 
     A step is one agent's move, after which all agents observe and are rewarded.
     """
@@ -222,7 +219,7 @@ class TurnSimulator(ZooSimulator):
         self._rewards = TurnRewards(self.habits.rewards_from)
         self._playing: list[str] = []
         self._infos: dict[str, Any] = {}
-        """The infos from `last()` since the latest move. The other agents' infos are stale."""
+        """Each agent's info from `env.last()`, for the agents selected since the latest move."""
         return self._time_step(self._until_next_move({}, {}))
 
     def step(self, actions: ByAgent) -> TimeStep:
@@ -262,9 +259,9 @@ class TurnSimulator(ZooSimulator):
         return self._spaces[agent].to_env(action)
 
     def _until_next_move(self, terminated: dict[str, Any], truncated: dict[str, Any]) -> ByAgent:
-        """Calls `last()` until a living agent is to move, and returns the observations.
+        """Steps done agents with None until a living agent is to move. Returns their observations.
 
-        A done agent makes the API's empty move, which is not a frame. Its flags are set in place.
+        The living agent's is included. Writes the done agents' flags into the two arguments.
         """
         env, obs, resets = self.env, {}, self._resets.count
         for _ in range(len(self._spaces) + 1):
@@ -301,7 +298,7 @@ class TurnSimulator(ZooSimulator):
         return TimeStep(obs, self._playing, acting=[mover])
 
     def _with_waiting(self, obs: ByAgent, agents: Iterable[str]) -> dict[str, Any]:
-        """Returns `obs` with the observations of the other `agents`, where the env gives them."""
+        """Returns `obs` plus what `env.observe` gives for those of `agents` that it lacks."""
         obs = dict(obs)
         for agent in agents:
             if self.habits.observe_waiting and agent not in obs:
@@ -317,8 +314,8 @@ class TurnSimulator(ZooSimulator):
         return {agent: parts for agent, parts in obs.items() if parts is not None}
 
     def _read_copy(self, agent: str, obs: Any, info: Any, *, may_act: bool = False) -> Any:
-        """Reads and copies an observation, since `observe` may reuse one array for all agents."""
+        """Returns a deep copy of `_read`'s result, or None if there is no observation."""
         if obs is None or agent not in self._spaces:
             return None
         self._previous_obs = obs
-        return deepcopy(self._read(agent, obs, info, may_act=may_act))
+        return deepcopy(self._read(agent, obs, info, may_act=may_act))  # envs may reuse one array

@@ -13,7 +13,7 @@ from shapewright_plugins.envs.base import ByAgent, is_set
 
 
 class TurnRewards:
-    """Computes each move's rewards, so that an episode's rewards add up to what `last()` returns.
+    """Computes each move's rewards in a turn-based env, to add up to what `env.last()` returns.
 
     An AEC env reports rewards both in `env.rewards` and from `last()`. Many get only one right.
     """
@@ -27,18 +27,17 @@ class TurnRewards:
         self._stale: dict[str, Any] = {}
 
     def add_move(self, rewards: ByAgent) -> None:
-        """Records `env.rewards` after a move."""
         for agent, reward in rewards.items():
             self._by_rewards[agent] = self._by_rewards[agent] + _number(reward)
 
     def add_turn(self, agent: str, reward: Any, *, done: bool) -> None:
-        """Records the reward from `last()`. The env may never clear it for a done agent."""
+        """Adds the reward that `env.last()` returned at the agent's turn to the agent's total."""
         self._collected[agent] = self._collected[agent] + _number(reward)
         self._pending[agent] = 0.0
-        self._stale[agent] = _number(reward) if done else None
+        self._stale[agent] = _number(reward) if done else None  # the env may never clear it
 
     def add_pending(self, cumulative: ByAgent, *, skip: Collection[str] = ()) -> None:
-        """Records what `last()` will return to the waiting agents, to reward them without delay."""
+        """Records the rewards that waiting agents have accrued, but not yet got from `last()`."""
         for agent, reward in cumulative.items():
             stale = self._stale.get(agent)
             if agent not in skip and (stale is None or is_set(reward != stale)):
@@ -59,7 +58,10 @@ class TurnRewards:
         return self._source == "last" and not any(map(is_set, self._by_rewards.values()))
 
     def disagreement(self) -> Diagnostic | None:
-        """Returns a warning if the two sums differ, or raises if `env.rewards` was used first."""
+        """Returns a warning if `env.rewards` and `last()` give different episode totals, or None.
+
+        Raises a Fault instead if `pay` has already returned rewards from both.
+        """
         for agent, total in self._by_rewards.items():
             by_last = self._by_last(agent)
             if self._source and is_set(total) and not np.allclose(total, by_last, 1e-4, 1e-4):
@@ -79,5 +81,5 @@ class TurnRewards:
 
 
 def _number(reward: Any) -> Any:
-    """Returns a reward as a float, or as a new array whose shape is checked later."""
+    """Returns a scalar reward as a float, and any other as a float array, which is a copy."""
     return float(reward) if isinstance(reward, float | int | np.number) else np.array(reward, float)

@@ -22,7 +22,7 @@ _NOT_OBSERVED = ("info", "mask", "action_mask", "state", "step_count", "is_init"
 class _Agent(NamedTuple):
     action_key: Any
     group: str | None = None
-    """None in an env without groups, which has one agent."""
+    """The name of the agent's group in the TorchRL env, or None in a single-agent env."""
     index_in_group: int = 0
 
 
@@ -109,7 +109,7 @@ class TorchRlSimulator(BatchSimulator):
         self.env.close(raise_if_closed=False)
 
     def _obs_and_playing(self, entries: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns each agent's observation, and a mask of the envs in which the agent plays."""
+        """Returns two dicts by agent: observations, and `[env]` bools that are True where alive."""
         obs, playing = {}, {}
         for name, agent in self._agents.items():
             values, spec = entries[name], self._observation_spec(agent.group)
@@ -122,7 +122,7 @@ class TorchRlSimulator(BatchSimulator):
         return self.env.full_observation_spec[group] if group else self.env.full_observation_spec
 
     def _to_numpy(self, td: TensorDictBase) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns the root's entries and each agent's entries, with one leading axis of envs."""
+        """Returns `td` as `[env, ...]` arrays: `(all entries, entries by agent name)`."""
         flat = td.reshape(self.envs)
         root = as_numpy(flat)
         return root, {
@@ -132,7 +132,7 @@ class TorchRlSimulator(BatchSimulator):
 
 
 def _split_mask(entries: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `observation` and any `action_mask`. A lone leaf is the whole observation."""
+    """Sorts TorchRL entries into `observation` (a dict if there are several) and `action_mask`."""
     leaves = {name: value for name, value in entries.items() if name not in _NOT_OBSERVED}
     leaves = leaves or {"state": entries.get("state")}
     observation = next(iter(leaves.values())) if len(leaves) == 1 else leaves

@@ -1,4 +1,4 @@
-"""The layers of the encoder-based models. All accept any number of leading axes."""
+"""The torch modules of the `auto`, `mlp`, `cnn`, `gru` and `lstm` models, for any batch axes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -16,7 +16,7 @@ Encoders = Sequence[Sequence[nn.Module]]
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _FEW_ROWS = 1024
 _SMALL_PRODUCT = 2**22
-"""Up to this many multiplications, one matrix product is faster than one for each part."""
+"""Up to this many multiplications, `linear` joins its inputs and does one matrix product."""
 
 
 class EncodedNetwork(GroupModule):
@@ -57,7 +57,7 @@ class EncodedNetwork(GroupModule):
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _mlp(self, encoded: Tensor) -> Tensor:
-        """Runs the trunk. The leading axes are flattened once, so that no layer has to reshape."""
+        """Applies the MLP to `[..., features]`, and returns `[..., outputs]`."""
         rows = encoded.reshape(-1, encoded.shape[-1])
         for layer in self.trunk:
             rows = layer.forward(rows)
@@ -67,7 +67,7 @@ class EncodedNetwork(GroupModule):
 class RecurrentNetwork(EncodedNetwork):
     """An `EncodedNetwork` with a GRU before its last layer.
 
-    The last input is the recurrent state. The result is the outputs, followed by the next state.
+    The last input is the recurrent state. Returns the outputs and the next state, concatenated.
     """
 
     make_cell: Callable[[int, int], nn.Module] = nn.GRUCell
@@ -80,7 +80,10 @@ class RecurrentNetwork(EncodedNetwork):
         self.head = initialised(nn.Linear(units, widths[-1]), gain=0.01)
 
     def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        """Runs only the cell step by step. The other layers process whole slices at once."""
+        """Returns all agents' outputs and next states, concatenated on the last axis.
+
+        `copies` is one shared network or one per agent, and `axis` is the inputs' agent axis.
+        """
         *obs, state = inputs
         features = super().for_group(copies, obs, axis)
         if len(copies) == 1:
@@ -114,7 +117,10 @@ class LstmNetwork(RecurrentNetwork):
 
 
 class Arrange(nn.Module):
-    """Converts to float32 `[..., *kept, rest]`. Indices become one-hots, and other axes merge."""
+    """Flattens an input to float32 `[..., *kept, rest]`, with indices as one-hots.
+
+    `rank` is its number of feature axes, and `kept` lists those that are not flattened.
+    """
 
     def __init__(
         self, rank: int, kept: Sequence[int], classes: Sequence[int], start: int, divisor: float = 1
@@ -139,10 +145,10 @@ class Arrange(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Encodes each row conditioned on row 0, and max-pools over the rows that are not all zeros.
+    """Encodes `[..., entity, feature]` as one vector, by max-pooling over the non-zero entities.
 
-    Row 0 scales and shifts the first layer (FiLM). A plain MLP is slow to learn products such as
-    heading times offset, which locate an entity relative to the agent.
+    Entity 0, the agent itself, scales and shifts the first layer (FiLM). A plain MLP is slow to
+    learn products such as heading times offset, which locate an entity relative to the agent.
     """
 
     def __init__(self, widths: Sequence[int]) -> None:
@@ -175,7 +181,7 @@ class EntityEncoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """A CNN that takes `[..., height, width, planes]`."""
+    """A CNN that encodes `[..., height, width, channel]` as one flat vector for each image."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
         super().__init__()
@@ -191,7 +197,7 @@ class ImageEncoder(nn.Module):
 
 
 def _per_agent(modules: Sequence[nn.Module], inputs: Tensor, axis: int) -> Tensor:
-    """Applies each agent's module to the agent's slice of `axis`. A lone slice is shared."""
+    """Applies `modules[i]` to slice `i` of the agent `axis`. An axis of size 1 is broadcast."""
     slices = inputs.unbind(axis) * (len(modules) // inputs.shape[axis])
     return torch.stack([module(x) for module, x in zip(modules, slices, strict=True)], axis)
 
@@ -216,8 +222,8 @@ def initialised(layer: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module
 def linear(layers: Sequence[Any], parts: Sequence[Any]) -> Tensor:
     """Applies one `nn.Linear`, or one for each agent, to the concatenation of `parts`.
 
-    A part is `[..., agent, width]` or `Teammates`. A part whose agent axis has size 1 is multiplied
-    once for all agents. Layers that are not shared run as one batched product.
+    A part is `[..., agent, width]`, or `Teammates`: for each agent, the other agents' values.
+    A part whose agent axis has size 1 is shared by all agents.
     """
     if len(layers) == 1:
         weight: Tensor = layers[0].weight

@@ -19,7 +19,7 @@ _ENTITY, _HEIGHT, _WIDTH = "entity", "height", "width"
 _MAX_FLAT = 4096
 _MAX_WEIGHTS = 2**28
 _MIN_NORM_WIDTH = 3
-"""A layer norm maps one number to a constant, and keeps only the order of two numbers."""
+"""The fewest features that a layer norm may have. With fewer, it erases almost everything."""
 _Args = Sequence[Mapping[str, Any]]
 _Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
 
@@ -42,7 +42,7 @@ FLATTENED = Code(
 
 
 class Encoder(NamedTuple):
-    """The planned layers that encode one input as `width` numbers."""
+    """The recipes of the layers that encode one network input as a vector of `width` numbers."""
 
     description: str
     width: int
@@ -60,10 +60,10 @@ class Mlp(Model):
     activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each hidden layer."""
     layer_norm: Literal["none", "inputs", "hidden", "both"] = "none"
-    """Layer norms: on each continuous observation of 3 or more numbers, and after activations."""
+    """Layer norms go on `inputs` (continuous observations of 3+ numbers), or `hidden` layers."""
 
     def encoder(self, spec: Spec) -> Encoder:
-        """Plans the encoder of one agent's value of one input."""
+        """Chooses the layers that turn one agent's input with this spec into a flat vector."""
         return Encoder("one-hot" if spec.is_index else "flat", spec.width, [_arranged(spec)])
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
@@ -101,7 +101,7 @@ class Mlp(Model):
         )
 
     def _input_encoder(self, key: str, spec: Spec) -> Encoder:
-        """Plans an input's encoder. For a whole team's input, all agents share one encoder."""
+        """Like `encoder`, plus any layer norm. An input with an agent axis is encoded per agent."""
         text, width, layers = self.encoder(agent_spec := _of_one_agent(spec))
         if self._has_norm(key, spec):
             norm = recipe("torch.nn.LayerNorm", normalized_shape=width)
@@ -131,9 +131,9 @@ class Auto(Mlp):
     )
 
     entity_hidden: _Widths = (32, 32)
-    """For an `entity` axis: the layers that encode each row, given row 0, before max pooling."""
+    """Layer widths of the MLP that encodes each entity of an `entity` axis, before max pooling."""
     channels: _Widths = (16, 32, 32)
-    """For `height` and `width` axes: the channels of each 3x3 convolution."""
+    """The output channels of each 3x3 convolution, for inputs with `height` and `width` axes."""
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         yield from super().review(inputs)
@@ -230,7 +230,6 @@ class Lstm(_Recurrent):
 
 
 def dense_weights(widths: Sequence[int]) -> int:
-    """Returns how many weights an MLP of these widths has, without its biases."""
     return sum(map(prod, pairwise(widths)))
 
 
@@ -239,7 +238,7 @@ def _of_one_agent(spec: Spec) -> Spec:
 
 
 def _separable(spec: Spec) -> tuple[str, ...]:
-    """Returns the axes that an encoder can keep: all but the last axis of a multi_categorical."""
+    """Returns the feature axes that one-hot encoding keeps: all but a multi_categorical's last."""
     return spec.feature_names[: -1 if spec.kind == "multi_categorical" else None]
 
 

@@ -10,13 +10,13 @@ _ACTIONS = {"raw_action": "action", "other_raw_actions": "other_actions"}
 
 
 class Module(Model, Target):
-    """Your own `nn.Module`, built as `target(inputs, outputs, **args)`."""
+    """Your own `nn.Module`, built as `target(input shapes by name, number of outputs, **args)`."""
 
     name = "module"
     examples = ()
 
     scope: Literal["agent", "team"] = "agent"
-    """With `team`, the module takes `[batch, agent, ...]` and `alive`, and not `[batch, ...]`."""
+    """`agent`: inputs are `[batch, ...]`. `team`: `[batch, agent, ...]`, with a mask `alive`."""
 
     @property
     def reach(self) -> Literal["agent", "team"]:
@@ -43,7 +43,7 @@ class Module(Model, Target):
 
 
 def _layout(key: str, spec: Spec) -> dict[str, Any]:
-    """Returns an input's name and shape in the module, and the arguments that convert it."""
+    """Returns an input's name and shape for the user's module, and `Arrange`'s arguments."""
     shape = list(spec.feature_shape)
     if spec.is_index:
         shape = [*shape[: -1 if spec.kind == "multi_categorical" else None], sum(spec.classes)]
@@ -57,7 +57,7 @@ def _layout(key: str, spec: Spec) -> dict[str, Any]:
 
 
 def _name(key: str) -> str:
-    """Returns an input's name. The agent's own group is left out, so a module fits any group."""
+    """Returns the user module's name for an input, such as `observation` for `red.observation`."""
     group = group_of(key)
     if key == f"{group}.{TAKEN_ACTION}{WHOLE_TEAM}":
         return f"{group}.action{WHOLE_TEAM}"

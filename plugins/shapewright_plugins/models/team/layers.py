@@ -13,7 +13,7 @@ from shapewright_plugins.models.encoded.layers import ACTIVATIONS, dense_layers,
 class TeamNetwork(nn.Module):
     """Encodes each agent's inputs, lets the agents exchange the results, and ends in an MLP.
 
-    `make_exchange(width)` builds a layer from the agents' vectors and `edges` to their messages.
+    `make_exchange(width)` builds a layer that maps `(agents' vectors, edges)` to their messages.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class TeamNetwork(nn.Module):
         self.trunk = nn.Sequential(*mlp, head)
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
-        """Returns bool `[..., receiver, sender]`: whose vectors each agent may read."""
+        """Returns bool `[..., receiver, sender]`: True where the receiver may read the sender."""
         return alive[..., None, :] & ~_identity(alive)
 
     def forward(self, *inputs: Tensor, alive: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class AttentionNetwork(TeamNetwork):
 
 
 class GraphNetwork(TeamNetwork):
-    """A team network whose agents read their neighbours. `inputs[place]` holds the positions."""
+    """A GNN over living agents within `radius` (0: all). `inputs[place]` holds the positions."""
 
     def __init__(
         self, radius: float = 0, place: int = 0, coordinates: Sequence[int] = (), **options: Any
@@ -95,7 +95,7 @@ class _SelfAttention(nn.Module):
 
 
 class _MeanMessage(nn.Module):
-    """Averages messages that depend only on their sender, as GraphSAGE does, to save memory."""
+    """Gives each agent the mean of its neighbours' vectors after a dense layer, as in GraphSAGE."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ class _TeamModel(Auto):
     width: Annotated[int, Field(ge=1, le=8192)] = 64
     """The width of the vectors that the agents exchange."""
     layers: Annotated[int, Field(ge=1, le=64)] = 1
-    """The number of rounds of exchange."""
+    """The number of attention or message-passing layers between the agents."""
 
     @abstractmethod
     def exchange(self, inputs: Specs) -> Recipe:
@@ -68,9 +68,9 @@ class Gnn(_TeamModel):
     radius: Positive | None = None
     """The greatest distance to a neighbour. By default, all teammates are neighbours."""
     position: str | None = None
-    """The leaf with an agent's position, such as `observation.pos`, as the transforms leave it."""
+    """The key, after the transforms, that holds an agent's position, such as `observation.pos`."""
     coordinates: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
-    """The indices of the position's numbers in that leaf, from 0. By default, all its numbers."""
+    """The indices within `position` that are coordinates, such as `[2, 3]`. By default, all."""
 
     @property
     def reach(self) -> Literal["neighbours", "team"]:
@@ -104,6 +104,6 @@ class Gnn(_TeamModel):
 
 
 def _own_leaves(inputs: Specs) -> dict[str, str]:
-    """Returns the keys of an agent's own observation, by their names within the group."""
+    """Maps names such as `observation.pos` to full keys, for the agent's own observation inputs."""
     keys = [key for key in inputs if group_of(key) and not key.endswith(WHOLE_TEAM)]
     return {key.partition(".")[2]: key for key in keys if is_observation(key)}

@@ -1,4 +1,4 @@
-"""Functions that rearrange axes. They count from the end, so any batch axes pass through."""
+"""Functions that rearrange axes. Axis numbers are negative, so any batch axes pass through."""
 
 from collections.abc import Sequence
 

@@ -76,7 +76,7 @@ class Permute(KeywiseTransform):
 
 
 class Pad(KeywiseTransform):
-    """Lengthens an axis at its end with zeros, or an axis of indices with their first class."""
+    """Pads the end of an axis to `size`: with zeros, or with the lowest class if categorical."""
 
     name = "pad"
     examples = ({"axis": "row", "size": 5}, {"axis": "piece", "size": 6})
@@ -84,7 +84,7 @@ class Pad(KeywiseTransform):
     axis: str
     """The axis to lengthen."""
     size: Count
-    """Its new size."""
+    """The size of the axis after padding."""
 
     def apply(self, spec: Spec) -> Spec:
         require_axes(spec, self.axis, option="axis")

@@ -25,7 +25,7 @@ _IMPL = "shapewright_plugins.transforms.episodes.step_limit"
 
 
 class StackFrames(KeywiseTransform):
-    """Stacks the last `n` observations, oldest first. A reset repeats the first one."""
+    """Stacks the last `n` observations, oldest first. A reset fills the stack with copies."""
 
     name = "stack_frames"
     stateless = False
@@ -34,7 +34,7 @@ class StackFrames(KeywiseTransform):
     n: Annotated[int, Field(ge=1, le=1024)]
     """The number of observations in a stack."""
     axis: str | None = None
-    """The axis to join them along. By default, a new first feature axis, `frame`."""
+    """The axis to concatenate the observations along. By default, a new first axis, `frame`."""
 
     @property
     def frames(self) -> int:
@@ -57,7 +57,7 @@ class StackFrames(KeywiseTransform):
 
 
 class StepLimit(Transform):
-    """Truncates an episode, so that its last step is bootstrapped."""
+    """Truncates episodes after `steps` steps. The last step is bootstrapped, not terminal."""
 
     name = "step_limit"
     frames: ClassVar[int] = 1

@@ -12,7 +12,7 @@ from shapewright_plugins.transforms.values.functions import Limit, bounded, cast
 
 _LUMA = (0.299, 0.587, 0.114)
 _PIXELS_AT_ONCE = 2**20
-"""This many floats fit in the CPU cache. Resizing all large images at once is twice as slow."""
+"""The most pixels to resize in one call. They fit in the CPU cache, which doubles the speed."""
 
 
 def to_image(
@@ -57,7 +57,7 @@ def _precise(tensor: Tensor) -> Tensor:
 
 
 def _like(result: Tensor, original: Tensor, steps: int | None, low: Limit, high: Limit) -> Tensor:
-    """Rounds a result to multiples of `1 / steps`, so that a buffer can still store it as bytes."""
+    """Returns `result` in `original`'s dtype, clamped, and rounded to multiples of `1 / steps`."""
     if steps:
         result = (result * steps).round().to(original.dtype)
         result = result / steps if steps > 1 else result

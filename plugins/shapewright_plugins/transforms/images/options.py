@@ -50,7 +50,7 @@ class ToImage(KeywiseTransform):
 
 
 class Resize(KeywiseTransform):
-    """Resamples a picture, with antialiasing. Bytes stay bytes."""
+    """Resizes an image bilinearly, with antialiasing. A uint8 image stays uint8."""
 
     name = "resize"
     examples = ({"height": 3, "width": 3}, {"height": 1, "width": 9})
@@ -71,7 +71,7 @@ class Resize(KeywiseTransform):
 
 
 class Grayscale(KeywiseTransform):
-    """Turns the three channels of an RGB picture into one. Bytes stay bytes."""
+    """Turns the three channels of an RGB image into one. A uint8 image stays uint8."""
 
     name = "grayscale"
 
@@ -92,6 +92,6 @@ def _is_bytes(spec: Spec) -> bool:
 
 
 def _grid(spec: Spec) -> dict[str, Any]:
-    """Returns the step size and the bounds to which a result is rounded."""
+    """Returns the rounding arguments of `resize` and `grayscale`: levels per unit, and bounds."""
     steps = spec.byte_scale if is_float(spec.dtype) else 1
     return {"steps": steps, "low": spec.low, "high": spec.high}

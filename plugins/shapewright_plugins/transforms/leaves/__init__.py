@@ -1,1 +1,1 @@
-"""Transforms that change which leaves an observation has."""
+"""Transforms that add or join an observation's leaves, the tensors of a Dict observation."""

@@ -1,4 +1,4 @@
-"""Adds and joins the leaves of observations."""
+"""The torch code of the transforms `concat` and `agent_id`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from shapewright_plugins.transforms.values.functions import cast
 
 @dataclass
 class Join:
-    """Concatenates `keys` along `dim` into the key `into`. `scalars` first get an axis."""
+    """Concatenates `keys` along `dim` into the key `into`. Keys in `scalars` are unsqueezed."""
 
     keys: Sequence[str]
     into: str
@@ -30,7 +30,7 @@ class Join:
 
 
 class Concat(StepTransform):
-    """Replaces leaves by their concatenation."""
+    """Replaces several observation tensors by their concatenation, once for each `Join`."""
 
     def __init__(self, joins: Sequence[Join]) -> None:
         super().__init__()
@@ -43,8 +43,6 @@ class Concat(StepTransform):
 
 
 class AgentId(StepTransform):
-    """Adds each agent's one-hot index."""
-
     def __init__(self, groups: Sequence[str]) -> None:
         super().__init__()
         self.groups = groups

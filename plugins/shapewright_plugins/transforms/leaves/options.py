@@ -1,4 +1,4 @@
-"""Transforms that change which leaves an observation has."""
+"""Transforms that add or join an observation's leaves, the tensors of a Dict observation."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -14,7 +14,7 @@ _IMPL = "shapewright_plugins.transforms.leaves.modules"
 
 
 class Concat(Transform):
-    """Joins leaves of one group's observation, or of the state, into one that replaces them."""
+    """Concatenates tensors of a group's Dict observation, or of the state, and drops the parts."""
 
     name = "concat"
     examples = (
@@ -28,9 +28,9 @@ class Concat(Transform):
     )
 
     into: str = "observation"
-    """The new leaf's name or whole key. `observation` makes it all that the group observes."""
+    """The result's name, or its full key. With `observation`, it is the whole observation."""
     axis: str | None = None
-    """The axis to join along. By default the last, and a single number counts as one element."""
+    """The axis to concatenate along, by default the last. A scalar counts as one element."""
 
     def rule(self, specs: Specs) -> Specs:
         result = dict(specs)
@@ -59,7 +59,7 @@ class Concat(Transform):
         return recipe(f"{_IMPL}.Concat", joins=joins)
 
     def _joins(self, specs: Specs) -> dict[str, list[str]]:
-        """Returns the leaves to concatenate, by the key of the result."""
+        """Maps the key of each result to the keys that are concatenated into it."""
         owned: dict[str, list[str]] = {}
         for key in self.chosen(specs):
             owned.setdefault(group_of(key) or STATE, []).append(key)

@@ -14,7 +14,7 @@ from shapewright.shapes.keys import nested
 
 
 def build_transform(target: str, args: dict[str, Any], key: str) -> Transform:
-    """Builds a transform. Errors in TorchRL's own classes are reported as config errors."""
+    """Builds the TorchRL transform `target(**args)`. Errors point at the config's `key`."""
     cls = import_target(target, ".target")
     if not (isinstance(cls, type) and issubclass(cls, Transform)):
         raise Fault(CANNOT_BUILD(f"`{target}` is not a TorchRL transform", ".target"))

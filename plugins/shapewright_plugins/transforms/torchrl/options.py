@@ -28,7 +28,7 @@ _WITHOUT_MEMORY = (
 
 
 class Foreign(Transform):
-    """Any TorchRL transform. The first batch verifies what `output` declares."""
+    """Any TorchRL transform. Declare its results in `output`, which the first batch verifies."""
 
     name = "torchrl"
     examples = (
@@ -43,11 +43,11 @@ class Foreign(Transform):
     target: Annotated[str, Field(pattern=r"^[^\W\d]\w*(\.[^\W\d]\w*)*$")]
     """A class of `torchrl.envs`, or `module.Class` for another subclass of its `Transform`."""
     args: dict[str, Any] = Field(default={})
-    """Passed to it, with `keys` as `in_keys`. Write nested keys with dots."""
+    """The class's keyword arguments. `keys` is passed as `in_keys`. Write nested keys with dots."""
     output: dict[str, Any] | None = None
-    """The observations that it changes or adds, written as in `specs`."""
+    """The specs of the observations that the transform changes or adds, written as in `specs`."""
     drops: tuple[str, ...] = ()
-    """The observations that it removes."""
+    """The keys of the observations that the transform removes."""
 
     _key: str = PrivateAttr(default="")
     _declared: Specs = PrivateAttr(default={})

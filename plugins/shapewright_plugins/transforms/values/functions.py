@@ -16,7 +16,7 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DType) -> Tensor:
-    """Encodes indices. With several `classes`, the last axis holds one index for each."""
+    """One-hot encodes indices that count from `start`. A list of `classes` is a MultiDiscrete's."""
     indices = tensor.long() - start
     if isinstance(classes, int):  # torch's `one_hot` reads the values, so it cannot be traced
         return cast(indices[..., None] == torch.arange(classes, device=tensor.device), dtype)
@@ -41,5 +41,5 @@ def _as_tensor(limit: Limit, tensor: Tensor) -> Tensor | None:
 def scale(
     tensor: Tensor, factor: float, offset: float, dtype: DType, low: Limit, high: Limit
 ) -> Tensor:
-    """Returns `factor * tensor + offset`, clamped so that rounding cannot leave the spec."""
+    """Returns `factor * tensor + offset` as `dtype`, clamped to `[low, high]`."""
     return bounded(cast(tensor, dtype) * factor + offset, low, high)

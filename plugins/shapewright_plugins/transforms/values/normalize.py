@@ -14,9 +14,9 @@ from shapewright_plugins.transforms.values.functions import bounded, cast
 
 
 class Standardiser(nn.Module):
-    """Standardises one key by its running mean and standard deviation.
+    """Standardises one tensor by its running mean and standard deviation.
 
-    If the key is padded, `exists` flags what is not padding, as `[agent, last axis]`.
+    For a padded tensor, `exists` is `[agent, last axis]`: True for real entries, False for padding.
     """
 
     count: Tensor
@@ -38,10 +38,10 @@ class Standardiser(nn.Module):
         )
         self.register_buffer("exists", flags, persistent=False)
         self._pooled: list[Tensor] = []
-        """The count, the mean and the squares, at the last `pool`."""
+        """`[count, mean, squares]` as they were when last merged with the other processes."""
 
     def update(self, values: Tensor, mask: Tensor) -> None:
-        """Adds the values in an `[env]` or `[env, agent]` mask, by Welford's algorithm."""
+        """Updates the statistics with the `values` whose `[env]` or `[env, agent]` mask is True."""
         self._pooled = self._pooled or self._copied()
         rows = tuple(range(mask.ndim))
         counts = mask.reshape(*mask.shape, *[1] * self.mean.ndim)
@@ -53,7 +53,7 @@ class Standardiser(nn.Module):
         self.squares += (difference * (values - self.mean)).sum(rows)
 
     def pool(self) -> None:
-        """Adds the values that the other processes have seen since the last call."""
+        """Merges in the statistics that the other processes have gathered since the last call."""
         count, mean, squares = self._pooled or self._copied()
         shift = self.mean - mean
         changes = (
@@ -81,14 +81,14 @@ class Standardiser(nn.Module):
 
 
 class Normalize(StepTransform):
-    """Standardises keys. Each env step also updates the statistics, until they are frozen."""
+    """Standardises observations by running statistics, which each step updates until `freeze`."""
 
     frozen = False
 
     def __init__(self, functions: Mapping[str, Standardiser]) -> None:
         super().__init__()
         self.by_key = dict(functions)
-        """Each key's statistics, which `init` loads one by one."""
+        """Each key's `Standardiser`, so that a source run's statistics can be loaded by key."""
         self.standardisers = nn.ModuleList(functions.values())
 
     def freeze(self) -> None:

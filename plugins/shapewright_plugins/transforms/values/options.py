@@ -99,7 +99,7 @@ class Scale(KeywiseTransform):
     factor: float = 1.0
     """What each value is multiplied by."""
     offset: float = 0.0
-    """What is then added."""
+    """The number that is added after multiplying by `factor`."""
 
     def apply(self, spec: Spec) -> Spec:
         require_numbers(spec)
@@ -119,9 +119,9 @@ class Clip(KeywiseTransform):
     examples = ({"low": 0, "high": 1}, {"high": 0.1})
 
     low: float | None = None
-    """The least value."""
+    """The lower bound: smaller values are raised to it. By default there is none."""
     high: float | None = None
-    """The greatest value."""
+    """The upper bound: larger values are lowered to it. By default there is none."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -175,7 +175,6 @@ def _as_floats(spec: Spec) -> Spec:
 
 
 def _mapped(spec: Spec, function: Callable[[float], float]) -> Spec:
-    """Returns the spec with its bounds mapped through a monotonic function."""
     pairs = [(function(low), function(high)) for low, high in paired_bounds(spec.low, spec.high)]
     low, high = (compact_bound([pick(pair) for pair in pairs]) for pick in (min, max))
     return replace(spec, low=low, high=high)

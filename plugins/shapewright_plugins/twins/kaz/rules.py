@@ -12,10 +12,10 @@ from shapewright_plugins.twins.base import Array, compiled
 
 WIDTH, HEIGHT, WALL = 1280, 720, 100
 ZOMBIE, ARCHER, KNIGHT, SWORD, ARROW, ITSELF = range(6)
-"""Kinds of sprite, as a `vector-masked` observation numbers them."""
+"""The kinds of game object, as `vector-masked` observations number them. ITSELF: the observer."""
 FORWARD, BACKWARD, TURN_LEFT, TURN_RIGHT, ATTACK, WAIT = range(6)
 TURN, HEADINGS = 10, 36
-"""The degrees of one turn, and how many make a circle."""
+"""The degrees that one turn action rotates a player by, and the number of possible headings."""
 SWING = (40, 20, 0, -20, -40, -60)
 """The degrees between a knight's direction and its sword, at each step of a swing."""
 _PLAYER_SPEED, _ARROW_SPEED, _ZOMBIE_SPEED, _SIDESTEP = 25, 45, 5, 30
@@ -36,9 +36,9 @@ PLAYER = _record(
     "is_killable is_playing is_solid is_dying",
     "dx dy",
 )
-"""A player that is not solid is off the field. It keeps playing there if it cannot be killed."""
+"""An archer or a knight. `is_solid` is 0 once it is hit, even if it is unkillable and plays on."""
 GAME = _record("zombies arrows frames spawn_clock cursor line_death", "spawn_delay max_cycles")
-"""`zombies` and `arrows` count the sprites in use. `cursor` indexes the next random number."""
+"""One env's counters. `zombies` and `arrows` are counts. `cursor` indexes its random numbers."""
 
 Record = Any
 Arrays = tuple[Array, ...]
@@ -46,11 +46,11 @@ Arrays = tuple[Array, ...]
 
 @compiled
 def restart(envs: Array, world: Arrays, sizes: Array) -> None:
-    """Starts new episodes. As in the original, the spawn clock is not reset."""
+    """Starts new episodes in the envs with the indices `envs`, by resetting `world` in place."""
     games, players, swords, _, _ = world
     for env in envs:
         game = games[env]
-        game.zombies = game.arrows = game.frames = 0
+        game.zombies = game.arrows = game.frames = 0  # as in the original, not `spawn_clock`
         for index in range(players.shape[1]):
             player = players[env, index]
             player.heading = player.cooldown = player.score = player.is_dying = 0
@@ -64,9 +64,9 @@ def restart(envs: Array, world: Arrays, sizes: Array) -> None:
 
 @compiled
 def advance(world: Arrays, randoms: Array, tables: Arrays, actions: Array, results: Arrays) -> int:
-    """Plays one cycle of every game. Returns the most random numbers that any game has used.
+    """Steps every env in place. Returns the furthest position that any has reached in `randoms`.
 
-    `sizes` is `[kind, heading, (width, height)]`. `rotations` is `[heading, (cosine, sine)]`.
+    `results` receives `(rewards, terminated, truncated)`. `tables` is `(sprite sizes, rotations)`.
     """
     games, players, swords, arrows, zombies = world
     rewards, terminated, truncated = results
@@ -202,7 +202,6 @@ def _kill_zombies(game: Record, weapon: Record, zombies: Array) -> int:
 def _move_zombies(
     game: Record, team: Array, swords: Array, zombies: Array, randoms: Array, sizes: Array
 ) -> None:
-    """Lets the zombies attack and walk, and spawns a new zombie when it is time."""
     width, height = sizes[ZOMBIE, 0, 0], sizes[ZOMBIE, 0, 1]
     left, right = WALL - height, WIDTH - WALL - width
     for i in range(game.zombies):
@@ -239,7 +238,7 @@ def _is_lost(game: Record, team: Array, zombies: Array) -> bool:
 
 @compiled
 def _sample(limit: int, game: Record, randoms: Array) -> int:
-    """Samples as numpy's `integers(limit)` does, by Lemire's method on 32-bit random numbers."""
+    """Returns a random integer below `limit` from `randoms`, as numpy's `integers` would."""
     while True:
         product: int = randoms[game.cursor] * limit
         game.cursor += 1
@@ -271,7 +270,6 @@ def _touch(one: Record, other: Record) -> bool:
 
 @compiled
 def _remove(sprites: Array, i: int, count: int) -> int:
-    """Removes a sprite, keeping the other sprites in order. Returns how many are left."""
     for later in range(i + 1, count):
         sprites[later - 1] = sprites[later]
     return count - 1
@@ -279,7 +277,7 @@ def _remove(sprites: Array, i: int, count: int) -> int:
 
 @compiled
 def observe(world: Arrays, state: Array, observations: Array) -> None:
-    """Writes a row for each player, sword, arrow and zombie. Within a kind, unused rows are last.
+    """Fills `state` and `observations` with a row for each player, sword, arrow and zombie.
 
     A state row is an optional one-hot of the kind, the position and the direction. An observation
     has the distance before the position. Its positions are relative, except in the agent's own row.
@@ -324,9 +322,9 @@ def _write(rows: Array, row: int, sprite: Record, kind: int) -> None:
 
 @compiled
 def _write_obs(obs: Array, player: Record, rows: Array) -> None:
-    """Writes one agent's observation. Views of rows are avoided, since Numba refcounts them."""
+    """Fills `obs` with the player's own row, then the state's `rows` relative to the player."""
     _write(obs, 0, player, ITSELF)
-    for row in range(len(rows)):
+    for row in range(len(rows)):  # no views of rows, since Numba refcounts them
         dx, dy = rows[row, -2], rows[row, -1]
         if dx or dy:
             x, y = rows[row, -4] - obs[0, -4], rows[row, -3] - obs[0, -3]

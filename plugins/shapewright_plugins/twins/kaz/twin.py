@@ -14,7 +14,7 @@ _BUFFERED_STEPS = 256
 
 
 class KazTwin(Twin):
-    """Holds the games' arrays. Random numbers are sampled ahead from each env's generator."""
+    """A batch of Knights Archers Zombies envs, whose state is arrays that Numba code steps."""
 
     def allocate(self, args: SimpleNamespace) -> None:
         envs, agents = self.envs, args.num_archers + args.num_knights
@@ -31,7 +31,7 @@ class KazTwin(Twin):
         self._tables = _sprite_sizes(), _rotations()
 
         self._margin = 2 * args.max_zombies + 16
-        """More random numbers than one step can use, even if rejection sampling discards some."""
+        """The pre-sampled random numbers are refilled when an env has fewer than this left."""
         self._randoms = np.zeros((envs, _BUFFERED_STEPS * (args.max_zombies + 1)), np.int64)
         for env in range(envs):
             self._refill(env, self._randoms.shape[1])
@@ -74,7 +74,7 @@ def _sprite_sizes() -> Array:
 
 
 def _rotations() -> Array:
-    """Returns `[turns, (cosine, sine)]` as pygame rounds them. Left turns count backwards."""
+    """Returns `(cos, sin)` for each number of 10-degree turns. Negative indices turn left."""
     half = rules.HEADINGS // 2
     turns = [*range(half), *range(-half, 0)]
     return np.array([tuple(pygame.Vector2(1, 0).rotate(rules.TURN * turn)) for turn in turns])

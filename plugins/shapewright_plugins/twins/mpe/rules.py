@@ -8,17 +8,17 @@ import numpy as np
 from shapewright_plugins.twins.base import Array, compiled
 
 BODY = np.dtype([("radius", "f8"), ("push", "f8"), ("top_speed", "f8"), ("is_solid", "i8")])
-"""`push` is the force of an agent's full action. A body whose `push` is 0 never moves."""
+"""An agent or a landmark. `push` is the force of its action. Two with `is_solid` collide."""
 _TIME_STEP, _DAMPING = 0.1, 0.25
 _STIFFNESS, _SOFTNESS = 100.0, 1e-3
 _UNDERFLOW = -746.0
-"""Below this an exponential is 0, so bodies that far apart exert no force."""
+"""`exp` of less than this is 0 in float64, so such a contact force need not be computed."""
 _COVER_DISTANCE, _CATCH_REWARD = 0.1, 10.0
 
 
 @compiled
 def move(bodies: Array, positions: Array, velocities: Array, controls: Array) -> None:
-    """Takes one step. `controls` is `[env, agent, (nothing, left, right, down, up)]`."""
+    """Moves the agents a step. `controls` is `[env, agent, (noop, left, right, down, up)]`."""
     agents = controls.shape[1]
     forces = np.zeros((len(bodies), 2))
     for env in range(len(positions)):
@@ -86,7 +86,7 @@ def observe(positions: Array, velocities: Array, first_prey: int, observations: 
 def score_spread(
     bodies: Array, positions: Array, local: float, penalty: float, rewards: Array, solved: Array
 ) -> None:
-    """Rewards covering the landmarks, and penalises collisions. `local` weighs the two terms."""
+    """Writes `simple_spread`'s rewards and `solved`. `local` weighs collisions against distance."""
     agents = rewards.shape[1]
     for env in range(len(positions)):
         xy, shared = positions[env], 0.0
@@ -106,7 +106,7 @@ def score_spread(
 def score_tag(
     bodies: Array, positions: Array, first_prey: int, rewards: Array, solved: Array
 ) -> None:
-    """Rewards all adversaries for a catch. Penalises prey for being caught or leaving the field."""
+    """Writes `simple_tag`'s rewards, and sets `solved` where all the prey are caught."""
     for env in range(len(positions)):
         xy, catches = positions[env], 0
         solved[env] = True
@@ -130,7 +130,7 @@ def _straying(coordinate: float) -> float:
 def listen(
     positions: Array, velocities: Array, goals: Array, observations: Array, rewards: Array
 ) -> None:
-    """Writes the listener's velocity and landmarks, and rewards its closeness to the goal."""
+    """Writes `simple_speaker_listener`'s rewards, and the listener's view of the landmarks."""
     for env in range(len(positions)):
         xy, row = positions[env], observations[env, 1]
         end = _put(row, 0, velocities[env, 1, 0], velocities[env, 1, 1])

@@ -16,11 +16,11 @@ _Layout = tuple[list[Any], list[int]]
 
 
 class _World(Twin):
-    """Bodies on a plane. A subclass defines the bodies, the observations and the rewards."""
+    """The base of the MPE twins. A subclass defines agents, landmarks, observations and rewards."""
 
     landmark_range = 1.0
     first_prey: int
-    """The agents from this index on have velocities that the other agents observe."""
+    """The index of the first prey, whose velocities others observe. The agent count if no prey."""
 
     def allocate(self, args: SimpleNamespace) -> None:
         bodies, widths = self.scenario(args)
@@ -39,13 +39,13 @@ class _World(Twin):
 
     @abstractmethod
     def scenario(self, args: SimpleNamespace) -> _Layout:
-        """Returns each body's fields, and the width of each agent's observation."""
+        """Returns a `rules.BODY` per agent and landmark, and each agent's observation width."""
 
     def observe(self) -> None:
         rules.observe(self.positions, self.velocities, self.first_prey, self.observations)
 
     def score(self) -> None:
-        """Writes `rewards` and `solved`, unless `observe` already has."""
+        """Writes this step's `rewards`, and `solved`: True for the envs whose task is achieved."""
 
     def restart(self, envs: Array) -> None:
         for env in envs.tolist():
@@ -72,7 +72,7 @@ class _World(Twin):
 
 
 class SpreadTwin(_World):
-    """N agents cover N landmarks. A curriculum stays at stage 0, where collisions cost nothing."""
+    """`simple_spread`: N agents cover N landmarks. With `curriculum`, collisions are free."""
 
     def scenario(self, args: SimpleNamespace) -> _Layout:
         count = self.first_prey = args.N
@@ -84,7 +84,7 @@ class SpreadTwin(_World):
 
 
 class TagTwin(_World):
-    """Adversaries chase prey. A curriculum stays at stage 0, where prey move at half speed."""
+    """`simple_tag`: adversaries chase prey. With `curriculum`, prey always move at half speed."""
 
     landmark_range = 0.9
 
@@ -101,7 +101,7 @@ class TagTwin(_World):
 
 
 class SpeakerListenerTwin(_World):
-    """The speaker sees the goal's colour. The listener hears the speaker's first three controls."""
+    """`simple_speaker_listener`: the speaker sees the goal, and tells the listener, which moves."""
 
     _COLOURS = np.where(np.eye(3), 0.65, 0.15)
 
