@@ -15,7 +15,7 @@ from shapewright.outputs import Output, atomic_write, remove_drafts
 from shapewright.tracking.run_files import is_checkpoint, list_checkpoints
 
 FORMAT_VERSION = 2
-"""Format 1 has TorchRL's names for weights, and normalised observations in its replay buffers."""
+"""The checkpoint format that is written now. Format 1, from earlier releases, is still read."""
 
 
 class _DamagedError(Fault):
@@ -50,7 +50,7 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
 def newest(
     folder: Path, warn: Callable[[Diagnostic], None], *, tidy: bool = False
 ) -> tuple[Path, dict[str, Any]] | None:
-    """Returns the newest intact checkpoint. With `tidy`, newer damaged files are renamed."""
+    """Returns the newest intact checkpoint's path and state. `tidy` renames newer damaged files."""
     damaged: dict[Path, Diagnostic] = {}
     for path in reversed(list_checkpoints(folder)):
         try:
@@ -97,7 +97,7 @@ def read(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def refusing_mismatch() -> Iterator[None]:
-    """Raises a Fault if the block fails to load a checkpoint into the objects built from a Plan."""
+    """Turns an error from loading a checkpoint in the block into a "does not fit" Fault."""
     try:
         yield
     except (KeyError, ValueError, RuntimeError) as error:

@@ -21,15 +21,15 @@ from shapewright.diagnostics.run_codes import PROCESS_FAILED
 
 T = TypeVar("T")
 _NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
-"""By default, torch aborts the process after an NCCL error. With these, `wait` raises it."""
+"""Environment variables that make an NCCL error raise an exception, and not abort the process."""
 _NCCL_POLL_SECONDS = 1e-4
 _stack: list[Rendezvous | None] = [None]
-"""The last entry is the current rendezvous, or None if this process acts alone."""
+"""One entry for each open `connected` block, or None for an `alone` block. The last applies."""
 
 
 @contextmanager
 def connected(rendezvous: Rendezvous) -> Iterator[None]:
-    """Within this context, the functions of this module span all processes of the rendezvous."""
+    """Starts `torch.distributed`, so that in the block this module's calls span all processes."""
     rank, size, _ = rendezvous.member
     store, timeout = rendezvous.store, timedelta(seconds=rendezvous.timeout)
     if dist.is_initialized():
@@ -75,7 +75,6 @@ def local_rank() -> int:
 
 
 def world_size() -> int:
-    """Returns how many processes the run has."""
     return rendezvous.member.size if (rendezvous := _stack[-1]) else 1
 
 
@@ -100,7 +99,7 @@ def sum_over_processes(tensor: Tensor) -> Tensor:
 
 
 class _JointSum(torch.autograd.Function):
-    """Every process's loss depends on every process's part, so the backward pass sums too."""
+    """A sum over all processes, whose backward pass sums the gradients over all processes too."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:
@@ -112,7 +111,7 @@ class _JointSum(torch.autograd.Function):
 
 
 def differentiable_sum(tensor: Tensor) -> Tensor:
-    """Sums over the processes. Once averaged, the gradients equal those of a single process."""
+    """Returns the sum of every process's tensor, with gradients flowing back to every process."""
     total: Tensor = _JointSum.apply(tensor)  # type: ignore[no-untyped-call]
     return total
 
@@ -123,7 +122,6 @@ def mean_over_processes(tensor: Tensor) -> Tensor:
 
 
 def max_over_processes(count: int) -> int:
-    """Returns the greatest of every process's count."""
     if _stack[-1]:
         _in_place(partial(dist.all_reduce, op=dist.ReduceOp.MAX), most := torch.tensor(count))
         return int(most)
@@ -131,7 +129,7 @@ def max_over_processes(count: int) -> int:
 
 
 def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
-    """Replaces gradients, and any `others`, by their means, in one message for each dtype.
+    """Replaces the gradients, and the tensors `others`, by their means over all processes.
 
     A parameter that has a gradient in no process keeps None as its gradient.
     """
@@ -151,14 +149,14 @@ def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
 
 
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:
-    """Overwrites tensors with the leader's."""
+    """Overwrites this process's tensors, in place, with those of rank 0."""
     if _stack[-1]:
         broadcast = partial(dist.broadcast, src=0)  # of bytes, as Gloo and NCCL lack some dtypes
         _in_few_messages(lambda flat: _in_place(broadcast, flat.view(torch.uint8)), tensors)
 
 
 def require_alike(**values: object) -> None:
-    """Raises a Fault in the leader unless all processes have the same values."""
+    """Raises a Fault on rank 0 unless all processes pass the same values, such as `seed=1`."""
     for other, others_values in enumerate(gathered(values)):
         for name in (name for name in values if others_values[name] != values[name]):
             message = f"process {other} has another {name} than process 0"
@@ -166,14 +164,14 @@ def require_alike(**values: object) -> None:
 
 
 def gathered(value: T) -> list[T]:
-    """Returns every process's tensors and plain data to the leader. The others get their own."""
+    """Returns the `value` of every process, by rank, on rank 0. Other ranks get only `[value]`."""
     if rank():
         send(value, 0)
     return [value, *map(receive, range(1, 0 if rank() else world_size()))]
 
 
 def from_leader(value: T) -> T:
-    """Returns the leader's tensors and plain data."""
+    """Returns rank 0's `value` in every process. It may hold tensors and plain data."""
     if rank():
         received: T = receive(0)
         return received
@@ -183,7 +181,7 @@ def from_leader(value: T) -> T:
 
 
 def send(value: object, to: int) -> None:
-    """Sends tensors and plain data. Unlike torch's calls for objects, this pickles nothing."""
+    """Sends tensors and plain data to rank `to`, which must call `receive`. Nothing is pickled."""
     header, payload = encode(value)
     sizes = torch.tensor([len(header), len(payload)])
     for part in (sizes, torch.frombuffer(bytearray(header), dtype=torch.uint8), payload):
@@ -192,7 +190,7 @@ def send(value: object, to: int) -> None:
 
 
 def receive(source: int) -> Any:
-    """Returns what a process sends, on the CPU."""
+    """Waits for rank `source` to call `send`, and returns that value, with tensors on the CPU."""
     _in_place(partial(dist.recv, src=source), sizes := torch.tensor([0, 0]))
     header, payload = (torch.empty(size, dtype=torch.uint8) for size in sizes.tolist())
     for part in filter(len, (header, payload)):

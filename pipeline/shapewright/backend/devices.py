@@ -1,6 +1,6 @@
-"""Chooses a process's device, and moves tensors to and from it with few synchronisations.
+"""Chooses a process's device, and moves tensors to and from it while rarely waiting for a GPU.
 
-The CPU runs ahead of a GPU until it reads a number, or copies from memory that is not pinned.
+The CPU waits for a GPU whenever it reads a value from it, or uploads memory that is not pinned.
 """
 
 import math
@@ -40,9 +40,10 @@ def device_of(name: Device) -> torch.device:
 
 
 def for_this_machine(plan: Plan, stored: Plan | None, warn: Warn) -> Plan:
-    """Returns a trained run's Plan, with `device: auto` if this machine lacks the run's device.
+    """Returns `plan`, with `device: auto` and a warning if this machine lacks its device.
 
-    Raises a Fault if the user has asked for another device that this machine lacks.
+    `stored` is the Plan that the run saved. A missing device that differs from the stored one was
+    the user's own choice, and raises a Fault.
     """
     if _is_available(plan.device):
         return plan
@@ -72,7 +73,7 @@ def require_room_for_pool(snapshot: Mapping[str, Any], count: int, device: torch
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Returns a tensor on a device. It copies to a GPU through pinned memory, without waiting."""
+    """Moves a tensor to a device. A copy to a GPU uses pinned memory, so the CPU does not wait."""
     if tensor.is_cpu and device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -88,7 +89,7 @@ def data_on(data: TensorDictBase, device: torch.device) -> TensorDictBase:
 
 
 def downloaded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Returns the tensors on the CPU, after one synchronisation. It also makes deferred checks."""
+    """Copies tensors to the CPU with one wait for the GPU. Runs pending `unless_finite` checks."""
     unchecked = _unchecked.get() or []
     checks, unchecked[:] = unchecked[:], []
     sources = [*tensors.values(), *(number for number, _ in checks)]
@@ -112,7 +113,7 @@ def unless_finite(number: Tensor, refuse: Callable[[], object]) -> None:
 
 @contextmanager
 def deferring_checks() -> Iterator[None]:
-    """Defers the `unless_finite` checks of GPU tensors to the next download, or the block's end.
+    """Defers `unless_finite` on GPU tensors until `downloaded` is called, or the block ends.
 
     They are also made after an exception, because a NaN may have caused it.
     """

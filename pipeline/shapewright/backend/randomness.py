@@ -48,7 +48,7 @@ def restore(saved: Mapping[str, Any]) -> None:
 
 @contextmanager
 def isolated(seed: int | None = None) -> Iterator[None]:
-    """Restores the generators after the block, so that sampling inside has no effect outside."""
+    """Restores the global random generators after the block. A `seed` seeds them for the block."""
     before = states()
     try:
         if seed is not None:

@@ -1,7 +1,7 @@
 """Connects a run's processes, and works out which of them has failed, died or hung.
 
 A collective call reports only that a connection closed or timed out. So the process that gets the
-error sets an alarm in torch's store, and a watcher thread in each process posts its status.
+error sets an alarm key in torch's key-value store, and a thread in each process posts its status.
 """
 
 import os
@@ -27,10 +27,10 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 
 STARTUP_SECONDS = 120
-"""The seconds allowed for startup and for shutdown, however short the timeout is."""
+"""The least time that processes get to start up or shut down, whatever `distributed.timeout` is."""
 _ALARM, _TICK, _TO_ANSWER, _TO_LEAVE = "alarm", 0.1, 2.0, 10.0
 _INTERRUPT = signal.SIGVTALRM
-"""A signal that neither a scheduler nor the env's watchdog uses."""
+"""The signal that wakes a hung main thread. Neither schedulers nor the env's watchdog use it."""
 _RESUME_HINT = "`shapewright resume` continues from the last checkpoint"
 
 
@@ -43,7 +43,7 @@ class Member(NamedTuple):
 
 
 class _Status(Frozen):
-    """The status that a process posts when the alarm is set."""
+    """What a process was doing when a failure was noticed. All post one, to find the culprit."""
 
     state: Literal["waiting", "busy", "failed", "stopped"]
     diagnostics: tuple[Diagnostic, ...] = ()
@@ -51,9 +51,10 @@ class _Status(Frozen):
 
 
 class Rendezvous:
-    """A context that connects the processes. `children` are this one's subprocesses, by rank.
+    """A context in which a run's processes meet through `store`, and watch each other for failure.
 
-    A process that does not exit soon after a failure is killed, since a launcher may not kill it.
+    `children` are the processes that this one started, by rank. A process that does not exit soon
+    after a failure is killed, since a launcher may not kill it.
     """
 
     def __init__(
@@ -67,12 +68,12 @@ class Rendezvous:
         self._children = children or {}
         self.hosts: list[str] = []
         self.failure: BaseException | None = None
-        """The exception that this process must raise, once a failure is diagnosed."""
+        """The error to raise here once any process has failed, died or hung. None until then."""
         self.is_leader_lost = False
         self.nccl: Any = None
         """The process group for GPU tensors, if no two processes share a GPU. The rest use Gloo."""
         self.note_failure: Callable[[BaseException], None] = lambda failure: None
-        """Called from the watcher thread if this process hangs, just before it is killed."""
+        """A hook that records the run's failure when this process hangs and is about to exit."""
         self._cleanup, self._can_interrupt = ExitStack(), False
         self._is_waiting, self._exchanges = False, 0
         self._status: _Status | None = None
@@ -97,7 +98,7 @@ class Rendezvous:
         self._cleanup.close()
 
     def exchange(self, text: str = "") -> list[str]:
-        """Waits for all processes, with the startup timeout, and returns the `text` of each."""
+        """A barrier: waits for all processes to call it, and returns their `text`s by rank."""
         self._exchanges += 1
         keys = [f"{self._exchanges}/{rank}" for rank in range(self.member.size)]
         with self.waiting():
@@ -134,16 +135,14 @@ class Rendezvous:
         self._raise_alarm(_Status(state="failed", diagnostics=diagnostics))
 
     def _raise_alarm(self, status: _Status) -> None:
-        """Has the watcher thread post `status`, since a call to a hung store would block."""
+        """Tells all processes of a failure, with this one's `status`, and awaits the diagnosis."""
         if self._status is None and self._watcher.is_alive():
             self._status = status
             self._has_decided.wait(2 * _TO_ANSWER)
 
     def _agree_on_prefix(self) -> str:
-        """Agrees on a fresh key prefix with rank 0.
-
-        `torchrun` keeps its store across restarts, and its machines may count restarts differently.
-        """
+        """Returns a prefix for store keys that all processes share, and no earlier attempt used."""
+        # `torchrun` keeps its store across restarts, which its machines may count differently.
         store, token = self.store, uuid4().hex
 
         def awaited_by_follower() -> list[int]:
@@ -192,7 +191,7 @@ class Rendezvous:
             self._end_hung_process(self.failure)
 
     def _end_hung_process(self, failure: BaseException) -> None:
-        """Exits the process. A parent may be a notebook, so it first gets a chance to raise."""
+        """Exits this hung process. A parent, which may be a notebook, first tries to raise."""
         self.note_failure(failure)
         if self._can_interrupt and not failure.__traceback__:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
@@ -212,7 +211,7 @@ class Rendezvous:
         return {n: _Status.model_validate_json(self.store.get(key)) for n, key in posted.items()}
 
     def _sign_off(self, ranks: Iterable[int], seconds: float) -> None:
-        """Posts that this process is done. Rank 0 may host the store, so it waits for `ranks`."""
+        """Marks this process as finished. Rank 0 then waits up to `seconds` for all `ranks`."""
         self.store.set(f"left/{self.member.rank}", "")
         if not self.member.rank:
             self._wait_for_keys(seconds, [f"left/{rank}" for rank in ranks])
@@ -223,7 +222,7 @@ class Rendezvous:
             time.sleep(_TICK / 5)
 
     def _blame(self, statuses: Mapping[int, _Status]) -> BaseException:
-        """Returns the error that blames a failed process, or else a silent one, or a busy one."""
+        """Returns the error naming the culprit: a rank that raised, else a lost or a slow one."""
         for rank, status in statuses.items():
             if status.state == "stopped":
                 return KeyboardInterrupt()
@@ -262,7 +261,7 @@ class Rendezvous:
 
 
 def store_at(host: str, port: int, seconds: float, listener: socket.socket | None) -> dist.Store:
-    """Connects to the store at `host:port`. Given a `listener`, this process also serves it."""
+    """Connects to torch's key-value store at `host:port`. Given a `listener`, also hosts it."""
     try:
         return dist.TCPStore(
             host,

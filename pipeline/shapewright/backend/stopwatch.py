@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Accumulates wall time for named parts. Exactly one part is running at any moment."""
+    """Adds up wall time by named part, such as collecting or learning. One part runs at a time."""
 
     def __init__(self, *parts: str) -> None:
         self._parts, self._part = parts, parts[0]

@@ -20,6 +20,7 @@ Node = TypeVar("Node")
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
+    """Returns the torch dtype of a spec's dtype name: `torch.float32` for "float32"."""
     result: torch.dtype = getattr(torch, dtype)
     return result
 
@@ -29,6 +30,7 @@ def dtype_name(tensor: Tensor) -> str:
 
 
 def dotted(key: str | tuple[str, ...]) -> str:
+    """Returns a TensorDict key in dotted form: "archers.reward" for `("archers", "reward")`."""
     return key if isinstance(key, str) else ".".join(key)
 
 
@@ -46,7 +48,7 @@ def as_numpy(value: Any) -> Any:
 
 
 def quick_view(values: Any) -> Any:
-    """Returns a CPU tensor as an array over its memory, which is quicker to index and to add to."""
+    """Returns a CPU tensor as a numpy view, which is faster to index. Other values pass through."""
     return values.numpy(force=True) if isinstance(values, Tensor) and values.is_cpu else values
 
 
@@ -58,7 +60,7 @@ def cloned(state: Any) -> Any:
 
 
 def where_envs(env_mask: Any, new: Values, old: Values) -> Values:
-    """Returns the `new` values for the envs of the mask, and the `old` values for the others."""
+    """Returns each key's rows from `new` where the `[env]` mask is True, and else from `old`."""
 
     def select(new: Any, old: Any) -> Any:
         mask = env_mask.reshape(-1, *[1] * (new.ndim - 1))
@@ -85,7 +87,7 @@ def discard(data: Any, key: str) -> None:
 
 
 class Tree:
-    """The nesting of dotted keys, with each node's batch size. A group's includes `agent`."""
+    """The layout of a nested TensorDict: its keys, and the batch size of each sub-TensorDict."""
 
     def __init__(self, specs: Specs, depth: int = 0) -> None:
         self._leaves: dict[str, str] = {}
@@ -104,7 +106,7 @@ class Tree:
     def fold(
         self, values: Mapping[str, Leaf], node: Callable[[dict[str, Any], torch.Size], Node]
     ) -> Node:
-        """Calls `node` with the children and the batch sizes of each node, innermost first."""
+        """Nests flat `values`, building each level as `node(children by name, batch size)`."""
         children: dict[str, Any] = {name: values[key] for name, key in self._leaves.items()}
         for name, tree in self._nodes.items():
             children[name] = tree.fold(values, node)
@@ -114,12 +116,12 @@ class Tree:
 def nest(
     tensors: Mapping[str, Tensor], tree: Tree, device: torch.device | None = None
 ) -> TensorDict:
-    """Returns the tensors as a TensorDict, without checking their shapes against the tree."""
+    """Nests tensors with dotted keys into a TensorDict laid out as `tree`. Shapes are unchecked."""
     return tree.fold(tensors, partial(TensorDict._new_unsafe, device=device, nested=False))
 
 
 class Nesting:
-    """Turns `Values` into a TensorDict with the batch axes of `specs`. Any keys are allowed."""
+    """A callable that nests arrays with dotted keys into a TensorDict, batched like `specs`."""
 
     def __init__(self, specs: Specs, device: torch.device | None) -> None:
         self._device = device
@@ -133,7 +135,7 @@ class Nesting:
         return nest(tensors, self._tree(tuple(values)), self._device)
 
     def any_rows(self, values: Mapping[str, Any]) -> TensorDict:
-        """Nests values whose first axis may have another size than in the specs."""
+        """Returns the values as a TensorDict, whose first batch size is taken from the values."""
         tensors = {key: torch.as_tensor(value) for key, value in values.items()}
         rows = next(iter(tensors.values())).shape[0]
 

@@ -48,7 +48,7 @@ def tensor_spec(spec: Spec) -> data.TensorSpec:
 
 
 def from_torchrl(leaf: data.TensorSpec, batch: tuple[Axis, ...], key: str, leading: int) -> Spec:
-    """Converts a TorchRL spec to a Spec, and replaces its first `leading` axes by `batch`."""
+    """Converts the TorchRL spec of `key` to a Spec. `batch` replaces its first `leading` axes."""
     dtype = cast(DType, str(leaf.dtype).removeprefix("torch."))
     if dtype not in DTYPES or -1 in leaf.shape:
         message = f"`{key}` is a {type(leaf).__name__} of {dtype} {list(leaf.shape)}"

@@ -16,7 +16,7 @@ from shapewright.tracking import Comparison, Sink
 
 
 class Trace:
-    """Compares each key of each stage with the Plan once, so that later calls cost very little."""
+    """Checks real shapes and dtypes against the Plan, once per stage and key, and logs both."""
 
     def __init__(self, plan: Plan, sink: Sink, warn: Warn = ignore) -> None:
         self.warn = once_each(warn)
@@ -43,7 +43,7 @@ class Trace:
         data: TensorDictBase | Mapping[str, Tensor],
         keys: Iterable[str] | None = None,
     ) -> None:
-        """Raises a Fault unless `keys` in `data` match the Plan. The default is all keys."""
+        """Raises a Fault if a shape or dtype differs from the Plan. `keys` defaults to all."""
         unchecked = self._unchecked[stage]
         if not unchecked:
             return
@@ -78,7 +78,7 @@ class Trace:
         raise self._fault(self.record(stage, key, shape, dtype))
 
     def flush(self) -> None:
-        """Logs the whole trace, in the Plan's order, if it has grown or changed."""
+        """Logs the table of predicted and observed shapes, if it changed since the last flush."""
         if self._is_dirty:
             self._is_dirty = False
             order = [(name, key) for name, keys in self._stages.items() for key in keys]

@@ -34,7 +34,7 @@ class AgentIndex:
         """Each agent's group, and its position along that group's agent axis."""
 
     def misplaced(self) -> Iterator[Diagnostic]:
-        """Yields errors for groups whose agents differ in spaces, or else those of `miscounted`."""
+        """Yields errors for agents whose spaces differ within a group, or else for wrong counts."""
         errors = [
             self._spaces_differ(group, members[0], others[0])
             for group, members in self.members.items()
@@ -82,7 +82,6 @@ class AgentIndex:
                     yield ENV_DIFFERS(message, f"specs.{key}", sizes=sizes, help=fix)
 
     def _spaces_differ(self, group: str, first: str, other: str) -> Diagnostic:
-        """Returns the error for two agents of a group with different spaces."""
         spaces = {agent: self.spaces[agent] for agent in self.members[group]}
         names = {**spaces[first], **spaces[other]}
         name = next(name for name in names if spaces[first].get(name) != spaces[other].get(name))
@@ -144,7 +143,7 @@ def fits_space(key: str, declared: Spec, live: Spec) -> bool:
 
 
 def _agent_sizes(spaces: Sequence[Spec | None]) -> list[int]:
-    """Returns the `agent_sizes` that would pad these spaces to one spec, or [] if none would."""
+    """Returns each agent's size before padding, or [] if padding is impossible or not needed."""
     paddable = [space for space in spaces if space and can_be_padded(space)]
     forms = {(space.kind, space.feature_shape[:-1]) for space in paddable}
     sizes = [padded_size(space) for space in paddable]

@@ -1,4 +1,4 @@
-"""Works out which agents are alive and which episodes are over, from the envs' own signals."""
+"""Works out which agents are alive and which episodes are over, from done flags and agent lists."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -18,7 +18,7 @@ class AgentSignals(NamedTuple):
     terminated: Array
     truncated: Array
     listed: Array
-    """Whether the env lists the agent among its current agents."""
+    """True if the agent is in the env's list of current agents, such as PettingZoo's `agents`."""
     on_turn: Array
     has_observation: Array
     has_flags: Array
@@ -32,8 +32,8 @@ class AgentStatus:
     """Tracks which agents of each env are alive. Every attribute has `[env, agent]` flags by group.
 
     An agent may join late, or leave and come back. While it is absent it counts as terminated, but
-    may still get rewards. An agent that is done but still listed is dead, unless agents `respawn`
-    or the env lists only living agents (`is_list_exact`).
+    may still get rewards. An agent that is done but stays in the env's agent list is dead, unless
+    agents `respawn` or the env lists only living agents (`is_list_exact`).
     """
 
     def __init__(self, specs: Specs, *, respawn: bool = False, is_list_exact: bool = True) -> None:
@@ -43,20 +43,20 @@ class AgentStatus:
         self._respawn, self._is_list_exact = respawn, is_list_exact
         self.playing, self.acting = nobody(), nobody()
         self.lingering = nobody()
-        """The agents that are done, but still listed."""
+        """True for an agent that counts as dead, although the env keeps it in its agent list."""
         self.revived = nobody()
-        """The lingering agents that the env no longer flags as done."""
+        """True for an agent that counts as dead, but is in the env's list with no done flag."""
         self.present = nobody()
-        """The agents that are playing, or were until this step."""
+        """True for an agent that was alive before or after the latest step."""
         self.left_unflagged = nobody()
-        """The agents that have left during this episode without a done flag."""
+        """True for an agent that the env dropped in this episode without flagging it as done."""
 
     def over(self) -> Array:
-        """Returns `[env]` flags for the envs in which no agent is playing."""
+        """Returns an `[env]` mask that is True where the episode is over: no agent is alive."""
         return np.asarray(~np.hstack(list(self.playing.values())).any(1))
 
     def reset(self, signals: Mapping[str, AgentSignals], envs: Array) -> dict[str, Array]:
-        """Starts episodes in the masked envs. Returns the reset's masks and done flags."""
+        """Starts episodes where `envs` is True. Returns `GROUP.mask` and the done flags, by key."""
         result = flags("", *np.zeros((2, len(envs)), bool))
         for group, signal in signals.items():
             self.lingering[group][envs] = self.left_unflagged[group][envs] = False
@@ -67,7 +67,7 @@ class AgentStatus:
         return result
 
     def step(self, signals: Mapping[str, AgentSignals]) -> dict[str, Array]:
-        """Advances by one step. Returns the step's masks, done flags and rewards."""
+        """Takes each group's signals. Returns `GROUP.mask`, the rewards and done flags, by key."""
         result: dict[str, Array] = {}
         only_truncated = {}
         lives_on = self._is_list_exact or (self._respawn and _has_unflagged(signals))
@@ -103,9 +103,7 @@ def flags(prefix: str, terminated: Array, truncated: Array) -> dict[str, Array]:
 
 
 def _has_unflagged(signals: Mapping[str, AgentSignals]) -> Any:
-    """Returns `[env, 1]` flags for the envs that list an agent that is not done.
-
-    Many envs end an episode by flagging every agent, and leave them all listed.
-    """
+    """Returns an `[env, 1]` mask, True where the env's agent list has an agent that is not done."""
+    # Many envs end an episode by flagging every agent, and leave them all listed.
     unflagged = [s.listed & ~(s.terminated | s.truncated) for s in signals.values()]
     return np.hstack(unflagged).any(1, keepdims=True)

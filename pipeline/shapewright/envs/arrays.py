@@ -1,4 +1,4 @@
-"""The vector env over an array env, which steps its whole batch at once."""
+"""Adapts an `ArrayEnv`, which steps a whole batch of envs in numpy arrays, to `VectorEnv`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -20,20 +20,23 @@ _FLAGS = ("terminated", "truncated")
 
 
 class ArrayEnv(Protocol):
-    """A batch of envs, as `docs/fast_envs.md` describes it. It may also `render` and `close`."""
+    """An env that steps a whole batch at once in numpy arrays. It may also `render` and `close`."""
 
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None, /) -> Mapping[str, Any]:
-        """Resets the envs of the mask. Only the first reset has `seeds`, one for each env."""
+        """Resets the envs where the mask is True, and returns `GROUP.observation` for all envs.
+
+        Only the first reset gets `seeds`, one for each env.
+        """
 
     def step(self, actions: Mapping[str, Array], /) -> Mapping[str, Any]:
-        """Takes each group's actions as `[env, agent, ...]`."""
+        """Takes actions by group. Returns observations, rewards and done flags by dotted key."""
 
 
 class ArrayVectorEnv(VectorEnv):
-    """A vector env over one `ArrayEnv`. An agent plays from a reset until it is flagged as done.
+    """Adapts an `ArrayEnv` to `VectorEnv`. An agent is alive from a reset until flagged as done.
 
-    `on_partial_reset` is the error to raise at a reset of only some envs, if the env would restart
-    them all.
+    `on_partial_reset` is given for an env that cannot reset only some of its batch. It is the error
+    to raise if such a reset is needed.
     """
 
     def __init__(self, setup: EnvSetup, on_partial_reset: Diagnostic | None = None) -> None:
@@ -107,7 +110,7 @@ class ArrayVectorEnv(VectorEnv):
         return self._status.step(signals)
 
     def _with_known_keys(self, result: Any, method: str) -> Mapping[str, Any]:
-        """Raises a Fault for an undeclared key. An undeclared state or info is only ignored."""
+        """Returns what the env's `method` returned, or raises a Fault for an undeclared key."""
         if not isinstance(result, MAPPINGS):
             message = f"`{method}` returned a {type(result).__name__}, not a mapping of arrays"
             raise Fault(ENV_DIFFERS(message, "env", help="name them as in `GROUP.observation`"))
@@ -120,7 +123,7 @@ class ArrayVectorEnv(VectorEnv):
     def _copy_observations(
         self, result: Mapping[str, Any], reset_mask: Array | None = None
     ) -> Arrays:
-        """Returns copies of the observations, in which an absent agent's row is blank."""
+        """Returns checked copies of the observations, with filler values for dead agents."""
         for column in self._validator.columns:
             key, group = column.key, group_of(column.key)
             lead = column.blank.shape[: 2 if group else 1]
@@ -140,7 +143,7 @@ class ArrayVectorEnv(VectorEnv):
         return self._observations
 
     def _numbers(self, result: Mapping[str, Any], key: str, shape: tuple[int, ...]) -> Array:
-        """Returns a reward or a flag, or raises a Fault unless it has exactly this shape."""
+        """Returns `result[key]`, a reward or done flag, or raises a Fault for another `shape`."""
         try:
             array = as_array(result.get(key))
             if array.shape != shape:
@@ -159,7 +162,7 @@ class ArrayVectorEnv(VectorEnv):
         return flags
 
     def _info(self, result: Mapping[str, Any], key: str) -> Array:
-        """Returns `GROUP.info.NAME`, or else `info.NAME` for every agent, or else NaN."""
+        """Returns a metric, `[env, agent]`, from `GROUP.info.NAME` or `info.NAME`, or else NaN."""
         name, shape = key.split(".", 2)[2], self._validator.infos[key].shape
         if key in result:
             return metric_values(result[key], shape, f"`{key}`", name)

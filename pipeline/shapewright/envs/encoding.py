@@ -41,7 +41,7 @@ def can_encode(declared: Spec, live: Spec) -> bool:
 
 
 def encoder(declared: Spec, live: Spec) -> Callable[[Array], Array]:
-    """Returns a function that converts one agent's actions, `[env, ...]`, into a new array."""
+    """Returns a function from one agent's `declared` actions, `[env, ...]`, to the env's space."""
     offsets = np.cumsum([0, *live.choices[:-1]])
 
     def clipped(actions: Array) -> Array:

@@ -25,18 +25,18 @@ class EnvSetup:
     make: Callable[[], Any]
     """Builds a `Simulator` or an `ArrayEnv`."""
     specs: Specs
-    """Those of the Plan's `env` stage, and any `next.GROUP.info.NAME`."""
+    """The specs of the Plan's `env` stage, plus `next.GROUP.info.NAME` for `env.metrics`."""
     patterns: Names = field(default_factory=dict)
     mismatch: Callable[[str, Sequence[int] | None, str | None], object] = no_op
-    """Is called with the key, shape and dtype of a wrong value, just before its Fault is raised."""
+    """A hook that logs the key, shape and dtype of a value that differs from its spec."""
     warn: Warn = no_op
     habits: Habits = field(default_factory=lambda: Habits(reseed=False))
     timeout: float = inf
     """The seconds that a step or a reset may take."""
     seed: int | None = None
-    """If set, each env has its own state of the global random generators."""
+    """Seeds a separate state of the global random generators for each env. None shares one."""
     first_env: int = 0
-    """The number of the batch's first env, among all envs of the process."""
+    """The index of this batch's first env in the whole batch, of which a worker has only a part."""
     has_peers: bool = False
     """Whether other processes of the run have copies of the env too."""
 

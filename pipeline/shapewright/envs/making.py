@@ -27,7 +27,10 @@ class Registry(NamedTuple):
 
 
 def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = None) -> Any:
-    """Builds and wraps an env, from `source.id` with `registry(id)` or by calling its `target`."""
+    """Returns the config's env inside its wrappers, built from `env.id` or from `env.target`.
+
+    `source` is the config's `env` section. `registry` maps an id to the `Registry` that has it.
+    """
     expanded = resolved(source)
     with importing_from(source.folders):
         if expanded.id and registry:
@@ -39,7 +42,7 @@ def make_env(source: EnvSource, registry: Callable[[str], Registry] | None = Non
 
 
 def wrapped(env: Any, source: EnvSource) -> Any:
-    """Returns the env inside `env.wrappers`, of which the first is the innermost."""
+    """Applies the config's `env.wrappers` to `env`, the first innermost, and returns the result."""
     with importing_from(source.folders):
         for wrapper in source.wrappers:
             env = bind_target(wrapper, env)()
@@ -50,12 +53,13 @@ def wrapped(env: Any, source: EnvSource) -> Any:
 
 
 def resolved(source: EnvSource) -> EnvSource:
-    """Returns `source` with the references to environment variables replaced by their values."""
+    """Returns the config's `env` section with environment variables in it replaced by values."""
     fields = {"id": source.id, "target": source.target, "args": source.args}
     return source.model_copy(update=with_variables_read(fields))
 
 
 def missing_package(name: str, install: str, *keys: str) -> Fault:
+    """Returns the Fault for a missing package `name`, which suggests `pip install {install}`."""
     message = f"this env needs the package `{name}`, which is not installed"
     return Fault(MACHINE_LACKS(message, *keys, help=f"run `pip install {install}`"))
 
@@ -82,7 +86,10 @@ def _make_from_id(source: EnvSource, label: str, registry: Registry) -> Any:
 
 
 def require_api(env: Any, api: str, attribute: str, *, without: str = "", fix: str = "") -> None:
-    """Raises a Fault if `env` lacks the `attribute` of `api`, or has the attribute `without`."""
+    """Raises WrongLibraryError unless `env` has `attribute`, and lacks the attribute `without`.
+
+    The message names the expected interface, `api`, and offers `fix` as its help.
+    """
     if not hasattr(env, attribute) or hasattr(env, without):
         has = f"has `{without}`" if hasattr(env, without) else f"has no `{attribute}`"
         message = f"the env, a `{type(env).__name__}`, does not follow {api}: it {has}"
@@ -91,6 +98,7 @@ def require_api(env: Any, api: str, attribute: str, *, without: str = "", fix: s
 
 
 def require_seeding(env: Any) -> None:
+    """Raises a Fault unless the env's `reset` accepts a `seed` argument."""
     try:
         inspect.signature(env.reset).bind(seed=0)
     except TypeError:

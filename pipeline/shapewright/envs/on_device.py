@@ -17,11 +17,11 @@ from shapewright.shapes.keys import FLAGS, group_of, is_action_mask, is_info, is
 
 
 class DeviceVectorEnv(LocalVectorEnv):
-    """A vector env that keeps its steps on the GPU.
+    """A vector env over a GPU simulator, whose steps stay on the GPU.
 
-    A step whose tensors have the declared shapes and dtypes is screened on the device, without
-    waiting for it. Every reset, every other step, and a step that fails the screening is copied
-    to the CPU, where the usual `StepWriter` converts and validates it.
+    A step with the declared shapes and dtypes gets a quick check for NaN and bounds on the GPU.
+    Resets, steps of other shapes or dtypes, and steps that fail the check are copied to the CPU,
+    where the usual `StepWriter` converts and validates them.
     """
 
     def __init__(self, setup: EnvSetup, device: torch.device) -> None:
@@ -75,7 +75,7 @@ class DeviceVectorEnv(LocalVectorEnv):
         return by_agent
 
     def _screen(self, time_step: TimeStep) -> tuple[dict[str, Tensor], Tensor] | None:
-        """Returns the step's tensors and a flag of their validity, or None for other shapes."""
+        """Returns the step by key and a bool, True if in range. None if a shape or dtype is off."""
         step, checks = {}, []
         for key, spec in self._observations.items():
             group, *path = nested(key)

@@ -29,7 +29,7 @@ _FORWARDED = {"native_spaces", "review", "generators", "needs_every_seed", "stat
 
 
 class _Padding:
-    """Validates and pads one agent's values of one key."""
+    """Checks one agent's observation or mask at its own `size`, and pads it to the group's size."""
 
     def __init__(self, agent: str, key: str, spec: Spec, position: int, size: int) -> None:
         self.agent, self.size, self.padded_spec = agent, size, spec.over()
@@ -82,7 +82,7 @@ class PaddedSimulator(ExternalEnvSimulator):
         self._paddings: dict[str, dict[str, _Padding]] = {a: {} for a in self._inner.agents}
         self._encoders: dict[str, Callable[[Array], Array]] = {}
         self.per_agent_actions: dict[str, PerAgentAction] = {}
-        """The action specs of the groups in which an agent's bounds are not the declared ones."""
+        """By group, an action spec with each agent's own bounds, if not the declared ones."""
         with ExitStack() as cleanup:
             cleanup.callback(self.close)
             index = AgentIndex(self._inner, patterns, specs)
@@ -171,7 +171,7 @@ def _per_agent_action(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction 
     spaces = [without_huge_bounds(space, PERHAPS_NO_LIMIT) for space in spaces]
 
     def bounds(side: str, sign: int) -> tuple[Array, Array]:
-        """Returns the declared and the per-agent bounds. `sign` is -1 for the lower side."""
+        """Returns the declared and the effective bounds of each agent. `sign` is -1 for `low`."""
         stated, actual = np.full((2, len(spaces), declared.width), inf)
         if (bound := getattr(declared, side)) is not None:
             stated[:] = sign * np.asarray(bound)
@@ -195,7 +195,7 @@ def _per_agent_action(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction 
 
 
 def _map_leaf(value: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Any:
-    """Applies `change` to the leaf at `path`. A missing leaf is left for validation to report."""
+    """Returns a copy of a nested value with `change` applied to the leaf at `path`, if any."""
     if not path:
         return change(value)
     try:

@@ -34,9 +34,9 @@ from shapewright.tracking import Sink
 from shapewright.watchdog import Deadline
 
 _SHORT_RUN = 1000
-"""With fewer steps per env, workers rarely repay the second that they take to start."""
+"""`workers: auto` starts no workers for a run with fewer steps per env, as they start slowly."""
 _reset_errors: WeakKeyDictionary[Trace, Diagnostic | None] = WeakKeyDictionary()
-"""Each run's result of testing an array env's reset, so that evaluations need not repeat it."""
+"""Caches `ignored_reset_mask` for each run's Trace, so that evaluations do not repeat the test."""
 
 
 class LiveGroup(NamedTuple):
@@ -44,11 +44,11 @@ class LiveGroup(NamedTuple):
 
     agents: Sequence[str]
     spaces: Specs
-    """The spaces of one agent, by key within the group."""
+    """The observation and action specs of one agent, by keys such as `observation` and `action`."""
 
 
 def live_groups(plan: Plan) -> dict[str, LiveGroup]:
-    """Builds an env to read its groups. Without a simulator, agents are `GROUP_0`, `GROUP_1`..."""
+    """Returns each group's agent names and spaces, from a throwaway env or else from the Plan."""
     specs = plan.specs("env")
     if plan.env is None or plan.env.gives_arrays:
         groups = {}
@@ -65,7 +65,7 @@ def live_groups(plan: Plan) -> dict[str, LiveGroup]:
 
 
 def action_specs(plan: Plan) -> dict[str, Spec]:
-    """Returns each group's action, without batch axes. Padded agents get the env's own bounds."""
+    """Returns one agent's action spec by group. A padded group's may hold bounds for each agent."""
     step = plan.specs("env")
     actions = {group: step[f"{group}.action"].over() for group in agent_axes(step)}
     is_padded = any(spec.agent_sizes and spec.kind == "continuous" for spec in actions.values())
@@ -114,7 +114,7 @@ def env_setup(plan: Plan, trace: Trace, seed: int | None = None) -> EnvSetup:
 
 
 def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> VectorEnv:
-    """Returns the library's own envs, in this process."""
+    """Returns a vector env that steps the Plan's envs in this process, and never uses a twin."""
     env, setup = _env_of(plan), env_setup(plan, trace, seed)
     if not env.gives_arrays:
         return LocalVectorEnv(setup)
@@ -125,7 +125,7 @@ def local_vector_env(plan: Plan, trace: Trace, seed: int | None = None) -> Vecto
 
 
 def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.device) -> VectorEnv:
-    """Returns the fastest vector env that the Plan allows."""
+    """Returns the first vector env that the Plan allows: on the GPU, a twin, workers, or local."""
     env, setup = _env_of(plan), env_setup(plan, trace, seed)
     if env.follows_device and device.type != "cpu":
         make = env_maker(plan, device=str(device))
@@ -158,7 +158,7 @@ def _env_of(plan: Plan) -> EnvPlan:
 
 
 def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable[[], Any]:
-    """Returns a picklable function that builds the Plan's simulator, with any padding."""
+    """Returns a picklable function that builds one simulator. `live` are extra arguments for it."""
     env = _env_of(plan)
     source = env.source.model_copy(update={"device": device} if device else {})
     make = partial(build, env.simulator, source=source, **live)

@@ -1,7 +1,7 @@
-"""Detects an array env whose `reset` also restarts the envs outside the reset mask.
+"""Detects an array env whose `reset` restarts all envs, and not only those in the reset mask.
 
-What `reset` returns for those envs proves nothing by itself, since it may be filler or fresh noise.
-So a throwaway batch replays the same episodes several times, with different resets.
+The observations that `reset` returns for the other envs prove nothing, since they may be filler or
+fresh noise. So a throwaway batch replays the same episodes several times, with different resets.
 """
 
 from collections import Counter
@@ -25,11 +25,11 @@ from shapewright.shapes.keys import is_observation
 
 _MAX_ENVS, _MAX_STEPS, _DISTURBED_STEPS = 8, 256, 3
 _TRIALS, _ALLOWED_MISSES = 8, 2
-"""A restart must show in most trials, since the replays of one trial can agree by chance."""
+"""How many seeds `reset` is tested with, and how many of them a faulty one may pass by chance."""
 
 
 def ignored_reset_mask(make: Callable[[int], ArrayEnv], setup: EnvSetup) -> Diagnostic | None:
-    """Returns an error if the env ignores the reset mask. `make` takes the number of envs."""
+    """Returns an error if `reset` restarts envs outside its mask. `make(n)` builds n envs."""
     envs, counts = min(_MAX_ENVS, setup.envs), Counter[str]()
     small = EnvSetup(partial(make, envs), for_envs(setup.specs, envs), timeout=setup.timeout)
     for seed in range(_TRIALS):
@@ -49,9 +49,9 @@ def ignored_reset_mask(make: Callable[[int], ArrayEnv], setup: EnvSetup) -> Diag
 
 
 class _ResetRecorder:
-    """Wraps an array env, and records the observations of unselected envs around each reset.
+    """Wraps an array env, and records the observations of the envs that a reset should leave alone.
 
-    With `resets_all`, every reset restarts all envs.
+    `before` and `after` get one entry at each reset. With `resets_all`, the mask is made all True.
     """
 
     def __init__(self, env: Any, *, resets_all: bool) -> None:
@@ -81,7 +81,7 @@ _Play = Callable[..., tuple[list[Arrays], _ResetRecorder]]
 
 
 def _changed_by_partial_reset(play: _Play) -> list[str]:
-    """Returns the observation keys that a partial reset changes, if it acts like a full reset."""
+    """Returns the keys that resetting env 0 changes in other envs, if it acts as a full reset."""
     steps, env = play(resets_first=True)
     if not (changed := _differing(env.before, env.after)):
         return []
@@ -111,7 +111,7 @@ def _play(
     resets_all: bool = False,
     empty_resets: int = 0,
 ) -> tuple[list[Arrays], _ResetRecorder]:
-    """Plays random actions until each env has ended an episode. Later steps are zeroed.
+    """Plays one random episode per env. Returns each step's arrays, 0 once ended, and the recorder.
 
     Each of the first steps is followed by `empty_resets` resets with an all-False mask. With
     `resets_first`, env 0 is reset after those steps.

@@ -24,14 +24,14 @@ from shapewright.envs.values import fingerprint
 
 _MAX_DEPTH = 3
 _RESETS, _SECONDS = 16, 10.0
-"""Enough resets that an env with only two start states is unlikely to show just one."""
+"""The most resets, and seconds, spent on testing whether one seed always gives the same start."""
 
 
 class _State(NamedTuple):
     python: tuple[Any, ...]
     numpy: np.random.BitGenerator
     torch: Any
-    """None if torch has not been imported. A worker imports torch only if its env does."""
+    """The state of torch's CPU generator, or None if this process has not imported torch."""
 
     @classmethod
     def seeded(cls, *parts: int) -> Self:
@@ -54,7 +54,7 @@ class _State(NamedTuple):
 
 
 class PerEnvRng:
-    """Swaps each env's state into the global generators inside `with`. Inactive without a seed."""
+    """A context that gives each env its own state of the global generators, if `seed` is set."""
 
     def __init__(self, seed: int | None, *, start_with: int | None = None) -> None:
         self._seed, self._start_with = seed, start_with
@@ -69,7 +69,7 @@ class PerEnvRng:
         self.switch_to(None)
 
     def switch_to(self, env: int | None) -> None:
-        """Activates the state of `env`. None is the process's own state, and -1 a throwaway env."""
+        """Loads env number `env`'s state into the global generators. None loads the process's."""
         if self._seed is not None and env != self._active:
             self._states[self._active] = _State.current()
             if env is not None and env not in self._states:
@@ -79,7 +79,7 @@ class PerEnvRng:
 
 
 def generators_of(owner: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yields the path and value of each random generator among an object's nested attributes."""
+    """Yields each random generator in `owner`'s nested attributes, as `(("env", "rng"), rng)`."""
     torch = sys.modules.get("torch")
     kinds = (np.random.Generator, np.random.RandomState, *([torch.Generator] if torch else []))
     for name, value in list(getattr(owner, "__dict__", {}).items()):
@@ -90,6 +90,7 @@ def generators_of(owner: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tupl
 
 
 def state_of(generator: Any) -> Any:
+    """Returns the current state of a random generator from Python, numpy or torch."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if isinstance(generator, np.random.RandomState):
@@ -114,10 +115,10 @@ def mix_seed(generator: Any, seed: int) -> None:
 
 
 def needs_single_copy(spare: Simulator, make: Callable[[], Simulator], warn: Warn) -> bool:
-    """Returns whether the seed of `reset` may fail to determine an episode.
+    """Returns True if the env may ignore `reset`'s seed, so evaluation must use one copy of it.
 
-    Warns if two copies play the same episodes. `spare` is a throwaway env. No env is stepped here,
-    so randomness later in an episode is suspected only if the constructor takes a seed.
+    The test resets `spare`, a throwaway env, and warns if a second copy from `make` has the same
+    starts. Nothing is stepped, so later randomness is suspected only if the constructor has a seed.
     """
     if spare.has_own_generator:
         return False

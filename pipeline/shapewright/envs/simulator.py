@@ -21,7 +21,7 @@ class TimeStep(NamedTuple):
     """The result of a reset or a step by agent name, with values as the env returned them."""
 
     obs: Mapping[str, Mapping[str, Any]]
-    """Each agent's `observation` and any `action_mask`. Required only for agents that act next."""
+    """By agent, a dict of `observation` and any `action_mask`. Required for agents about to act."""
     playing: Collection[str]
     """The agents that are still in the episode. The episode is over when there are none."""
     rewards: Mapping[str, Any] = _EMPTY
@@ -30,36 +30,36 @@ class TimeStep(NamedTuple):
     acting: Collection[str] | None = None
     """In a turn-based env, the agents whose turn it is."""
     infos: Mapping[str, Any] = _EMPTY
-    """Each agent's `info` after a step, for `env.metrics`. Any other key applies to all agents."""
+    """The env's infos, for `env.metrics`: `infos[agent][name]`, or a shared `infos[name]`."""
 
 
 class NativeSpace(NamedTuple):
-    """The details of an env's space that a Spec omits. Export builds them into the policy file."""
+    """An env's original space, which lets an exported policy use the env's own value format."""
 
     start: NDArray[Any]
-    """The offset from a declared value to the env's value, with the space's shape and dtype."""
+    """What to add to a declared value to get the env's, such as 1 for `Discrete(3, start=1)`."""
     bounds: tuple[NDArray[Any], NDArray[Any]] | None
     read: Callable[[NDArray[Any]], NDArray[Any]]
-    """Converts an observation in this space to its declared form."""
+    """Converts an observation, as the env returns it, to the form that the config declares."""
 
 
 class Simulator(ABC):
-    """One env of any library. It returns the env's values unconverted, for the caller to check."""
+    """The interface to one env of any library. It returns unchecked values by agent name."""
 
     noticed: frozenset[str] = frozenset()
-    """The habits (departures from the library's API) that were detected. `probe` reports them."""
+    """The names of the habits that this env has shown so far, which `probe` reports."""
 
     likely_time_limit: int | None = None
-    """The step at which the env appears to report a time limit as a termination."""
+    """The time limit in steps, if the env probably reports it as `terminated`. Otherwise None."""
 
     has_own_generator = False
-    """Whether the env never uses the global random generators, so they need not be swapped."""
+    """True if the env samples only from its own random generator, never from the global ones."""
 
     is_seeded_when_made = False
     """Whether the env's constructor takes a seed, in which case `reset` may ignore its seed."""
 
     lists_only_living = False
-    """Whether an agent that is done but still in `playing` is known to have respawned."""
+    """True if `playing` never keeps a dead agent, so one that is done but stays in it respawned."""
 
     warn: Warn = staticmethod(ignore)
     """Shows a warning to the user. The vector env sets it."""
@@ -71,7 +71,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def spaces(self, agent: str) -> Specs:
-        """Returns an agent's specs: `observation` or its leaves, `action`, any `action_mask`."""
+        """Returns an agent's specs by key: `observation`, `action`, and any `action_mask`."""
 
     @abstractmethod
     def reset(self, seed: int | None) -> TimeStep:
@@ -79,10 +79,10 @@ class Simulator(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
-        """Applies each acting agent's action, which has the form that `spaces` returned."""
+        """Steps the env with an action for each acting agent, by name, in the form of `spaces`."""
 
     def native_spaces(self, agent: str) -> Mapping[str, NativeSpace]:
-        """Returns the env's original form of each space that `spaces` may have converted."""
+        """Returns the env's original spaces for export, by the same keys as `spaces`."""
         return {}
 
     def review(self) -> Iterable[Diagnostic]:
@@ -94,7 +94,7 @@ class Simulator(ABC):
         return []
 
     def needs_every_seed(self) -> bool:
-        """Returns whether an unseeded reset picks a random seed. Called on a throwaway env."""
+        """Returns True if `reset` without a seed is not reproducible, so each reset needs one."""
         return False
 
     def state(self) -> Any:
@@ -110,7 +110,10 @@ class Simulator(ABC):
 
     @staticmethod
     def unpacked(result: Any, method: str, count: int, *, by_agent: bool = False) -> Sequence[Any]:
-        """Returns the `count` values that `method` returned, or raises a Fault for another API."""
+        """Returns `result`, from the env's `method`, or raises a Fault unless it has `count` items.
+
+        With `by_agent`, each item must also be a mapping by agent, as in PettingZoo.
+        """
         if isinstance(result, (tuple, list)) and len(result) == count:
             if not by_agent or all(map(isinstance, result, repeat(MAPPINGS))):
                 return result
@@ -123,7 +126,7 @@ class Simulator(ABC):
 
 
 class ExternalEnvSimulator(Simulator):
-    """A simulator that can also wrap an `env` that the user builds and steps."""
+    """A simulator that also converts observations and actions for an env that the user steps."""
 
     @abstractmethod
     def to_time_step(self, observations: Any, infos: Any) -> TimeStep:

@@ -17,7 +17,7 @@ from shapewright.envs.values import Array, Column, WrongValueError, flat_mask, p
 from shapewright.shapes.keys import group_of, nested, under
 
 Where = int | slice
-"""The index of a plain simulator's env, or the slice of a batched simulator's envs."""
+"""Which envs of the batch a simulator holds: an index, or a slice for a `BatchSimulator`."""
 
 _MASK = "action_mask"
 _RESULTS = ("rewards", "terminated", "truncated")
@@ -26,9 +26,9 @@ _NUMBER = float | int | np.number | np.bool_
 
 
 class StepWriter:
-    """Writes what simulators return into the arrays of one step.
+    """Collects the simulators' per-agent values into the `[env, agent, ...]` arrays of one step.
 
-    Call `begin`, then `write` for each simulator, then `finish`. An absent agent's row is blank.
+    Call `begin`, then `write` for each simulator, then `finish`. A dead agent's row holds filler.
     An agent that gets no observation while it waits, or when it is truncated, keeps its last one.
     """
 
@@ -46,7 +46,7 @@ class StepWriter:
         self.validator = StepValidator(specs, self._status, index.members, setup.first_env)
         self._when = self.validator.when
         self._columns: dict[str | None, list[Column]] = {}
-        """By group, and under None the state's."""
+        """The checkers of each group's observations and mask. The state's are under None."""
         for column in self.validator.columns:
             self._columns.setdefault(group_of(column.key), []).append(column)
         self._arrays = {column.key: column.blank for column in self.validator.columns}
@@ -70,7 +70,7 @@ class StepWriter:
         return [a for a, (g, place) in self._slots.items() if self._status.acting[g][env, place]]
 
     def encode(self, actions: Mapping[str, Array]) -> dict[str, Array]:
-        """Takes declared actions by group. Returns them in the env's own spaces, by agent."""
+        """Converts `[env, agent, ...]` actions by group to the env's own spaces, by agent name."""
         self.validator.check_actions(actions)
         return {a: self._encoders[a](actions[g][:, place]) for a, (g, place) in self._slots.items()}
 
@@ -81,16 +81,16 @@ class StepWriter:
             raise _respawn_fault(f"`{agent}`", f"the env wants its action {self._when(env)}")
 
     def begin(self, reset_mask: Array | None = None) -> None:
-        """Starts a step or a reset, in new arrays, because callers keep the previous ones."""
+        """Starts new arrays for a step or, given a mask, for a reset of the envs that are True."""
         self._reset_mask = reset_mask
         self._arrays = {key: array.copy() for key, array in self._arrays.items()}
         self._signals = {g: AgentSignals.zeros(a.shape) for g, a in self._status.playing.items()}
         self.infos = {k: np.full(spec.shape, np.nan) for k, spec in self.validator.infos.items()}
-        """A step's `GROUP.info.NAME` arrays, which are NaN where an info lacks the name."""
+        """This step's `env.metrics` values by `GROUP.info.NAME`. NaN where the env gave none."""
         self.validator.begin(reset_mask)
 
     def write(self, where: Where, time_step: TimeStep, simulator: Simulator) -> None:
-        """Copies the result of one simulator's reset or step."""
+        """Copies one simulator's reset or step into the rows `where` of the current arrays."""
         is_step, listed = self._reset_mask is None, time_step.playing
         if unknown := [agent for agent in listed if agent not in self._slots]:
             message = f"`{unknown[0]}` plays {self._when(where)}, but is not among the env's agents"
@@ -221,7 +221,7 @@ class StepWriter:
                 raise Fault(ENV_HABIT(message, "env", help="pay each agent under its own name"))
 
     def _refuse_hidden_turns(self, group: str) -> None:
-        """Refuses a turn-based game behind a parallel API, where each move looks like a death."""
+        """Raises a Fault if an agent left without a done flag and came back, as if taking turns."""
         if (wrong := self._status.left_unflagged[group] & self._status.playing[group]).any():
             agent, when = self.validator.first(wrong, group)
             message = f"{agent} left without a done flag, and is back {when}"
@@ -243,7 +243,7 @@ class StepWriter:
 
 
 def _lead(where: Where) -> tuple[int, ...]:
-    """Returns the shape of the env axis that a simulator's values have, if any."""
+    """Returns the leading shape of a simulator's values: `(envs,)` if it is batched, else `()`."""
     return (where.stop - where.start,) if isinstance(where, slice) else ()
 
 
@@ -254,7 +254,7 @@ def _respawn_fault(agent: str, evidence: str) -> Fault:
 
 
 def _undeclared_mask(agent: str, group: str, mask: Any, is_batched: bool) -> Fault:
-    """Returns the Fault for an action mask that the config lacks, as one from `info` may be."""
+    """Returns the Fault for an env that gives an action mask which the config does not declare."""
     message = f"`{agent}` is given an `{_MASK}`, which is not declared"
     shape = list(np.shape(flat_mask(mask))[is_batched:])
     fix = f"declare it: `{{kind: binary, shape: {shape}}}`"

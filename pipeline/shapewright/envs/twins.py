@@ -28,7 +28,7 @@ from shapewright.shapes.keys import following
 _KEY = "env.compiled"
 _ROUNDING = 1e-6
 _ENVS, _STEPS, _SECONDS = 2, 256, 5.0
-"""The size of the comparison. Every env that has a twin ends an episode within that many steps."""
+"""The most envs, steps and seconds for which a twin is compared with its original env."""
 
 
 class _UnusableError(Exception):
@@ -36,7 +36,10 @@ class _UnusableError(Exception):
 
 
 def trusted_twin(plan: Plan, trace: Trace, setup: Callable[[Plan], EnvSetup]) -> VectorEnv | None:
-    """Returns the verified twin, or None. An unusable twin warns, or raises if it is required."""
+    """Returns the env's twin if it matches the original in a short random rollout, or else None.
+
+    An unusable twin gives a warning, or a Fault if `env.compiled` requires a twin.
+    """
     assert plan.env is not None
     if (twin := plan.env.twin) is None:
         return None

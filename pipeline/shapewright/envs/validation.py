@@ -35,7 +35,7 @@ class StepValidator:
             for key, spec in specs.items()
             if is_observation(key) or is_action_mask(key)
         ]
-        """The observations, the action masks and the state."""
+        """One checker for each observation, each action mask and the global state."""
         self.infos = {k.removeprefix(f"{NEXT}."): spec for k, spec in specs.items() if is_info(k)}
         """The spec of each `GROUP.info.NAME`, which holds a value that `env.metrics` names."""
         self._actions = {g: Column(f"{g}.action", specs[f"{g}.action"]) for g in agent_axes(specs)}
@@ -49,7 +49,7 @@ class StepValidator:
             column.refuse_unsendable(actions[group])
 
     def begin(self, reset_mask: Array | None = None) -> None:
-        """Starts a step or, with a mask, a reset of those envs."""
+        """Updates the step counts for a step or, given a mask, for a reset of the True envs."""
         if reset_mask is None:
             self.steps += 1
             self._was_playing = dict(self._status.playing)
@@ -57,9 +57,10 @@ class StepValidator:
             self.steps[reset_mask], self._was_playing = 0, {}
 
     def validate(self, step: dict[str, Array]) -> dict[str, Array]:
-        """Raises a Fault for an out-of-spec value, a non-finite reward or an empty action mask.
+        """Returns `step`. Raises a Fault for a value outside its spec, NaN, or no legal action.
 
-        For an agent that does not play, such a reward becomes 0 and such a mask becomes blank.
+        A dead agent's non-finite reward becomes 0. An all-False action mask of an agent that need
+        not act is replaced by one that allows every action.
         """
         for group, was_playing in self._was_playing.items():
             rewards = step[f"{group}.reward"][..., 0]
@@ -76,7 +77,7 @@ class StepValidator:
         return step
 
     def first(self, wrong: Array, group: str) -> tuple[str, str]:
-        """Returns the agent and the time of the first true entry of an `[env, agent, ...]` mask."""
+        """Locates the first True of an `[env, agent]` mask: ("agent 0", "at step 3 of env 1")."""
         env, agent = np.argwhere(wrong)[0][:2]
         name = f"`{self._names[group][agent]}`" if self._names else f"agent {agent}"
         return name, self.when(env)
@@ -88,7 +89,7 @@ class StepValidator:
         return "for {} {}".format(*self.first(wrong, group))
 
     def when(self, where: Any) -> str:
-        """Describes the current moment of an env, or of a slice's first: "at step 3 of env 1"."""
+        """Returns a phrase like "at step 3 of env 1" for an env index, or a slice's first env."""
         env = where.start if isinstance(where, slice) else where
         moment = f"step {self.steps[env]}" if self.steps[env] else "a reset"
         return f"at {moment} of env {self._first_env + env}"
@@ -105,7 +106,7 @@ class StepValidator:
 def value_fault(
     column: Column, error: WrongValueError, place: str, lead: Any = (), fix: str = FIX
 ) -> Fault:
-    """Returns the Fault for a wrong value. `lead` are the sizes of its env and agent axes."""
+    """Returns the Fault for a value that breaks its spec. `lead` has its env and agent counts."""
     key, spec = column.key, column.spec.over()
     if not error.is_finite:
         return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))
@@ -120,14 +121,14 @@ def value_fault(
 
 
 def info_value(info: Any, name: str) -> Any:
-    """Returns a value of an info. If the env has reset itself, `final_info` holds the values."""
+    """Returns `info[name]` or None. It reads `info["final_info"]` if an auto-reset left one."""
     if not isinstance(info, MAPPINGS):
         return None
     return (final if isinstance(final := info.get("final_info"), MAPPINGS) else info).get(name)
 
 
 def metric_values(value: Any, shape: tuple[int, ...], what: str, name: str) -> Array:
-    """Returns a metric's values as floats, or raises a Fault. `what` describes their source."""
+    """Returns the metric `name` as floats of `shape`, or raises a Fault that calls it `what`."""
     try:
         array = single_numbers(value, shape)
     except WrongValueError as error:

@@ -18,7 +18,7 @@ from shapewright.shapes.padding import exists, is_padding_mask
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 MAPPINGS = (dict, Mapping)
-"""For `isinstance` at every step. Listing `dict` first avoids the slow abstract class test."""
+"""The mapping types, for `isinstance`. `dict` comes first because it is much faster to test."""
 _MISSING = "none"
 
 
@@ -28,10 +28,10 @@ class WrongValueError(Exception):
 
     description: str = _MISSING
     array: Array | None = None
-    """Set if the value's shape or dtype is what is wrong."""
+    """The returned array if its shape or dtype is wrong, and None for any other problem."""
     is_finite: bool = True
     mask: Any = None
-    """Flags the wrong entries, if `Column.outside` has found them."""
+    """True at each entry that is out of the spec's range, or None for any other problem."""
 
     @property
     def is_missing(self) -> bool:
@@ -42,19 +42,19 @@ class WrongValueError(Exception):
 
 
 class Column:
-    """Checks one key of a step, for all envs and agents. An action mask also takes its `action`."""
+    """Checks an env's values for one key against its spec. A mask also needs the `action` spec."""
 
     def __init__(self, key: str, spec: Spec, action: Spec | None = None) -> None:
         self.key, self.spec, self.is_mask = key, spec, is_action_mask(key)
         self.is_given = not is_padding_mask(key, spec)
-        """False for an action mask that only marks padding, which no env returns."""
+        """True if the env supplies this key. False for an action mask that only hides padding."""
         self._shape, self._has_choices = spec.feature_shape, bool(spec.choices)
         self._dtype, self._is_float = np.dtype(spec.dtype), is_float(spec.dtype)
         self._needs_exact_dtype = spec.kind == "continuous" and is_observation(key)
         self._offsets = np.cumsum([0, *spec.classes[:-1]])
         self._low, self._high = _limits(spec)
         self.blank = np.broadcast_to(self._blank(), spec.shape).copy()
-        """The values of absent agents: zeros, or the nearest value that the spec allows."""
+        """Filler for dead agents: zeros, or the nearest valid value. A mask allows all actions."""
         if self.is_mask and action and action.agent_sizes:
             self.blank[...] = np.reshape(exists(action), spec.shape[-1 - len(self._shape) :])
 
@@ -80,7 +80,7 @@ class Column:
         return array
 
     def outside(self, values: Array) -> WrongValueError | None:
-        """Returns an error about the values that the spec does not contain, if there are any."""
+        """Returns an error if any value is not finite or out of the spec's range, or else None."""
         wrong = ~np.isfinite(values) if self._is_float else np.False_
         if self._low is not None:
             wrong = wrong | (values < self._low)
@@ -123,7 +123,7 @@ def as_array(value: Any) -> Array:
 
 
 def single_numbers(value: Any, shape: tuple[int, ...]) -> Array:
-    """Returns an array of `shape`. The value may also have TorchRL's trailing axis of size 1."""
+    """Returns `value` as an array, or raises unless its shape is `shape` or `[*shape, 1]`."""
     array = as_array(value)
     if array.shape not in (shape, (*shape, 1)):
         raise WrongValueError(f"{list(array.shape)} {array.dtype}")
@@ -131,7 +131,7 @@ def single_numbers(value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def fingerprint(value: Any) -> Any:
-    """Returns an immutable copy of a nested value, which can be compared with `==`."""
+    """Returns a copy of a nested value with its arrays as bytes, so that `==` can compare it."""
     if isinstance(value, MAPPINGS):
         return {name: fingerprint(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
@@ -143,7 +143,7 @@ def fingerprint(value: Any) -> Any:
 
 
 def flat_mask(mask: Any) -> Any:
-    """Concatenates a mask that has one array per choice, as for Gymnasium's `MultiDiscrete`."""
+    """Flattens an action mask given as one array per `MultiDiscrete` part. Others pass through."""
     if not _is_in_parts(mask):
         return mask
     return np.concatenate([as_array(flat_mask(part)).ravel() for part in mask])

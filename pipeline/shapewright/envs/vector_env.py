@@ -24,17 +24,17 @@ class VectorEnv(ABC):
     """A batch of envs. It returns validated arrays by dotted key, and never reuses their memory."""
 
     device: Any = None
-    """The GPU on which it takes and returns tensors in place of arrays, if any."""
+    """The GPU on which this env takes and returns tensors, or None if it uses numpy arrays."""
     needs_single_copy = False
-    """Whether its envs may ignore their seeds, so that evaluation must use only one of them."""
+    """True if the envs may ignore their seeds and play alike, so evaluation uses only one."""
 
     @abstractmethod
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None = None) -> Arrays:
-        """Resets the envs of the mask. `seeds` has one seed for each env."""
+        """Resets the envs where the mask is True. Returns all envs' values. `seeds` is per env."""
 
     @abstractmethod
     def step(self, actions: Mapping[str, Array]) -> Arrays:
-        """Takes each group's declared `[env, agent, ...]` actions. Returns the `next` values."""
+        """Takes `[env, agent, ...]` actions by group. Returns observations, rewards and flags."""
 
     def render(self) -> Any:
         """Returns an image of the first env, as `[height, width, RGB]`."""
@@ -122,14 +122,14 @@ class LocalVectorEnv(VectorEnv):
                 self._cleanup.close()
 
     def _inspect(self, spare: Simulator, *, has_copies: bool) -> None:
-        """Finds out from a throwaway env how the env uses seeds."""
+        """Tests a throwaway env, to set `needs_single_copy` and whether each reset needs a seed."""
         if has_copies and self._reseeds is not False:
             self.needs_single_copy = needs_single_copy(spare, self._setup.make, self._setup.warn)
         if self._reseeds is None:
             self._reseeds = spare.needs_every_seed()
 
     def _seed(self, env: int, first_seed: int | None) -> int | None:
-        """Returns a reset's seed. If every reset needs one, they derive from the env's first."""
+        """Returns a reset's seed: `first_seed`, else a derived one if each reset needs a seed."""
         if first_seed is not None:
             self._seed_streams[env] = np.random.default_rng([first_seed, 1])
             return first_seed

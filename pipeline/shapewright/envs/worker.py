@@ -33,7 +33,7 @@ _SPIN_SECONDS = 0.004  # about the time that a policy takes to act
 
 
 class SharedStepBuffer:
-    """One step's arrays in shared memory. `specs` cover all envs, and `rows` selects a subset."""
+    """One step's arrays in the shared memory file `descriptor`, viewed for the envs in `rows`."""
 
     def __init__(self, specs: Specs, descriptor: int, rows: slice) -> None:
         envs = specs[following("done")].shape[:1]
@@ -63,7 +63,7 @@ class SharedStepBuffer:
 
 
 class WorkerFailure(NamedTuple):
-    """The report that a worker sends when its env raises. Only a Fault has `diagnostics`."""
+    """The exception that a worker reports to its parent. `diagnostics` is empty unless a Fault."""
 
     diagnostics: tuple[Diagnostic, ...]
     headline: str
@@ -121,7 +121,7 @@ def _serve(
 
 
 def _next_command(parent: socket.socket, spin_seconds: float) -> bytes:
-    """Polls for `spin_seconds`, and then blocks. A core that has gone to sleep is slow to wake."""
+    """Returns the parent's next command byte. Polls for `spin_seconds` first, to react faster."""
     deadline = time.perf_counter() + spin_seconds
     while time.perf_counter() < deadline:
         try:

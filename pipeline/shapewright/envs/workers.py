@@ -30,15 +30,15 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 class WorkerVectorEnv(VectorEnv):
     """Steps envs in worker processes, with the results of a LocalVectorEnv of the same seed.
 
-    A step sends one byte each way. Workers are new interpreters that import neither torch nor the
-    caller's `__main__`. So they start quickly under any start method, even from a daemon.
+    Arrays pass through shared memory. Workers are new interpreters that import neither torch nor
+    the caller's `__main__`, so they start quickly, even from a daemon process.
     """
 
     def __init__(self, setup: EnvSetup, count: int, folders: Sequence[str]) -> None:
         """Starts `count` workers, which import the user's modules from `folders`."""
         self._setup = setup
         self._stoppable = Deadline(inf)
-        """Lets a stop signal end a wait. The timeouts are set on the workers' sockets."""
+        """A deadline that never expires, used so that a stop signal can end a wait for a worker."""
         remote = replace(setup, mismatch=no_op, warn=no_op, timeout=inf, has_peers=False)
         cuts = [setup.envs * number // count for number in range(count + 1)]
         with ExitStack() as cleanup, _anonymous_file() as memory:
@@ -94,7 +94,7 @@ def _anonymous_file() -> IO[bytes]:
 
 
 def _cores_for(workers: int) -> Sequence[int | None]:
-    """Pins workers to cores only if they fill all cores, or two runs could pick the same few."""
+    """Returns the core to pin each worker to, or Nones unless there is one worker per core."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return cores if len(cores) == workers else [None] * workers
 

@@ -1,4 +1,4 @@
-"""The shape-safe replay buffer: one ring of steps, which layouts and samplers index into."""
+"""The replay buffer: a circular store of steps, read as rows of whole teams or single agents."""
 
 from shapewright.learning.buffer.shape_safe import ShapeSafeBuffer
 

@@ -1,4 +1,4 @@
-"""The buffer's storage: an `[env, time]` ring that holds each observation once."""
+"""The buffer's storage: a circular `[env, time]` array that stores no `next` observation twice."""
 
 import os
 import tempfile
@@ -46,7 +46,7 @@ class Allocator(NamedTuple):
 
 
 def _mapped(folder: Path, count: int, dtype: DType) -> Tensor:
-    """Maps a temporary file. The file is unlinked at once, so even a killed run leaves nothing."""
+    """Returns `count` zeros mapped to a file in `folder`, which is gone when the process ends."""
     size = count * DTYPES[dtype].bytes
     try:
         with tempfile.NamedTemporaryFile(dir=folder) as file:
@@ -75,16 +75,16 @@ class Ring:
         self.specs: dict[str, Spec] = {}
         self.carried = [key for key in specs if following(key) in specs]
         self.late_keys: list[str] = []
-        """The keys whose shapes come from the first write, or from a saved state."""
+        """The `extra_keys`: keys that have no spec until the first write shows their shape."""
         self.columns: dict[str, Tensor] = {}
         """Each stored key, as `[frame, ...]`."""
         for key, spec in specs.items():
             self.allocate(key, spec)
         self._side = {key: self._zeros(specs[key], envs) for key in self.carried}
         self.successor = allocator.zeros((steps * envs,), "int64")
-        """Each frame's next frame in its episode, or else `-1 - slot` for its side table slot."""
+        """Each frame's next frame index. With no next frame, `-1 - row` of its side table row."""
         self.episode = allocator.zeros((steps * envs,), "int64")
-        """An id for each unbroken run of one env's frames. A negative id marks held-out frames."""
+        """Each frame's episode id, which also changes at a gap. Negative if not for training."""
         self.clear()
 
     def allocate(self, key: str, spec: Spec) -> None:
@@ -93,7 +93,7 @@ class Ring:
             self.columns[key] = self._zeros(spec, self.steps * self.envs)
 
     def spec_like(self, key: str, frames: Tensor) -> Spec:
-        """Infers the spec of a late key from a `[frame, ...]` tensor."""
+        """Returns a spec for a key that has none, from a `[frame, ...]` tensor of its values."""
         agents = agent_axes(self.specs).get(group_of(key) or "")
         batch = (Axis(ENV, self.envs), *([agents] if agents else []))
         dtype = declarable(dtype_name(frames))
@@ -109,7 +109,7 @@ class Ring:
         """Row indices that samplers have computed. Every write clears them."""
         self.has_held_out = False
         self.rewarded_dead: set[str] = set()
-        """The key prefixes of the groups in which a dead agent has received a reward."""
+        """The groups, as prefixes such as `archers.`, in which a dead agent has been rewarded."""
         self._slots = min(map(len, self._side.values()), default=self.envs)
         self._free = list(range(self._slots))
 
@@ -154,16 +154,17 @@ class Ring:
         return frames
 
     def divide(self, starts: Tensor, withheld: Tensor) -> None:
-        """Marks the episode starts and the held-out frames of a filled ring with one env."""
+        """Renumbers a dataset's episodes, from `[frame]` masks of first and held-out frames."""
         episode = self.episode[: len(starts)]
         starts = starts | (episode != episode.roll(1)) | (withheld != withheld.roll(1))
         episode.copy_(starts.cumsum(0) * torch.where(withheld, -1, 1))
         self.has_held_out, self.row_cache = bool(withheld.any()), {}
 
     def neighbours(self, frames: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the frames `offsets` steps from each of `frames`, and a mask of the valid ones.
+        """Returns the frame indices `offsets` steps from `frames`, `[frame, offset]`, and a mask.
 
-        A frame that is in another episode, or is not held, is replaced by its starting frame.
+        The mask is False where that step is in another episode or is not stored. The index there is
+        the one from `frames`.
         """
         frames = frames[:, None]
         age = (self.written - 1 - frames // self.envs) % self.steps - offsets
@@ -175,7 +176,7 @@ class Ring:
     def read(
         self, frames: Tensor, agents: Tensor | None = None, keys: Iterable[str] | None = None
     ) -> dict[str, Tensor]:
-        """Returns `keys` at `frames`. With `agents`, a per-agent key has one agent per frame."""
+        """Returns `keys` (default: all) at the indices `frames`. `agents` picks one per frame."""
 
         def take(source: Tensor, key: str, indices: Tensor, agent: Tensor | None) -> Tensor:
             if agent is None or len(self.specs[key].batch) == 1:
@@ -253,7 +254,7 @@ class Ring:
     def _continues(
         self, step: Mapping[str, Tensor], next_step: Mapping[str, Tensor], shape: tuple[int, ...]
     ) -> Tensor:
-        """Returns where `next_step` starts exactly where `step` ended, by comparing values."""
+        """Returns True where `step` is not done, and its `next` values equal `next_step`'s."""
         checks = [step[following(key)] == next_step[key] for key in self.carried]
         checks += [~step[_DONE].bool()] if _DONE in step else []
         result = torch.ones(shape, dtype=torch.bool, device=self.device)
@@ -262,7 +263,7 @@ class Ring:
         return result
 
     def _join_newest(self, first: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Links the newest step to a new write. Returns which envs continue, and their episodes."""
+        """Joins a write to the last step. Returns a mask of continuing envs, and episode ids."""
         (newest,) = self.frames(1)
         if not self.written:
             return torch.zeros_like(newest, dtype=torch.bool), torch.zeros_like(newest)
@@ -311,5 +312,5 @@ class Ring:
 
 
 def _front(tensor: Tensor, count: int) -> Tensor:
-    """Returns the first `count` rows. Given a plain slice, `torch.save` writes the whole tensor."""
+    """Returns the first `count` rows on the CPU, such that `torch.save` writes only those rows."""
     return torch.from_numpy(tensor[:count].numpy(force=True))

@@ -1,4 +1,4 @@
-"""Exposes the ring to TorchRL as a storage of rows, with a writer."""
+"""Adapts the buffer's `Ring` to TorchRL's `Storage` and `Writer` interfaces."""
 
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ _FORMAT = 1
 
 
 class SampledRows(NamedTuple):
-    """A sampler's rows, with a mask that is False for padding, and importance weights."""
+    """The sampled row indices, a `valid` mask that is False for filler, and importance weights."""
 
     rows: Tensor
     valid: Tensor | None = None
@@ -50,7 +50,7 @@ class RowStorage(Storage):
         return (frames.reshape(-1, 1) * self.agents + agents).flatten()
 
     def is_live(self, rows: Tensor, *, withheld: bool = False) -> Tensor:
-        """Returns which `rows` can be sampled. A team's row always has a living agent."""
+        """Returns True for the training rows, or the `withheld` ones, that have a living agent."""
         mask = self.ring.columns.get(f"{self.group}.mask")
         alive = torch.ones_like(rows) if mask is None else mask.reshape(self.max_size)[rows]
         if self.ring.has_held_out or withheld:
@@ -130,7 +130,7 @@ class RowStorage(Storage):
 
 
 class RowWriter(RoundRobinWriter):
-    """A TorchRL writer that lets the ring decide where a batch goes."""
+    """A TorchRL writer that appends an `[env, time]` batch to the `Ring`, and returns its rows."""
 
     _storage: RowStorage
 

@@ -1,4 +1,4 @@
-"""The uniform, slice, episode and prioritized samplers. None samples a dead agent's row."""
+"""The uniform, slice, episode and prioritized samplers. They skip the rows of dead agents."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ from shapewright.learning.buffer.rows import RowStorage, SampledRows
 
 _ATTEMPTS = 4
 _SHORT_SLICE = 32
-"""On a GPU, padding up to this length costs less than the synchronisation needed to trim it."""
+"""The slice length up to which GPU samples stay untrimmed, as trimming must wait for the GPU."""
 _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
@@ -26,7 +26,7 @@ class Uniform(RandomSampler):
         return SampledRows(self._sample_rows(storage, batch_size)), {}
 
     def epoch(self, storage: RowStorage, batch_size: int) -> Iterator[SampledRows]:
-        """Yields the living rows of the newest write in shuffled minibatches."""
+        """Yields the last written batch in shuffled minibatches, without dead agents' rows."""
 
         def living() -> Tensor:
             rows = storage.rows(storage.ring.frames(storage.ring.newest))
@@ -35,7 +35,7 @@ class Uniform(RandomSampler):
         return map(SampledRows, _shuffled(storage.cached("newest", living), batch_size))
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
-        """Returns rows that are all padding."""
+        """Returns a dummy minibatch of `batch_size` rows, all marked as not valid."""
         rows = torch.zeros(batch_size, dtype=torch.int64, device=storage.device)
         return SampledRows(rows, rows.bool())
 
@@ -57,9 +57,9 @@ class Uniform(RandomSampler):
 
 
 class Slices(Uniform):
-    """Samples consecutive steps of one episode, padded only if the episode is too short.
+    """Samples slices of `length` consecutive steps of one episode, padded if it is shorter.
 
-    With `trim`, the time axis of a sample ends with its longest slice.
+    With `trim`, a sample's time axis is cut to its longest unpadded slice.
     """
 
     def __init__(self, length: int, trim: bool = False) -> None:
@@ -67,7 +67,7 @@ class Slices(Uniform):
         self.length, self._trim = length, trim
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
-        """Places each slice at random around a uniform row, shifted to fit in its episode."""
+        """Returns `batch_size / length` slices, each placed at random around a uniform row."""
         rows = self._sample_rows(storage, self._slice_count(batch_size))
         reach = torch.arange(1, self.length, device=rows.device)
         frames = rows // storage.agents
@@ -123,7 +123,7 @@ class Episodes(Slices):
     """
 
     def _sample_rows(self, storage: RowStorage, count: int) -> Tensor:
-        """Rejection-samples rows: a short episode's first, and 1 in `length` of a long one's."""
+        """Returns one row for each sample, such that short episodes are all equally likely."""
         kept = torch.zeros(0, dtype=torch.int64, device=storage.device)
         reach = torch.arange(-self.length, self.length + 1, device=storage.device)
         while len(kept) < count:
@@ -142,10 +142,7 @@ class Episodes(Slices):
 
 
 class SumTree:
-    """A binary tree for sampling by priority. Node `i` is the sum of nodes `2i` and `2i + 1`.
-
-    It works on whole batches, and needs no compiled extension.
-    """
+    """A binary tree for sampling by priority. Node `i` is the sum of nodes `2i` and `2i + 1`."""
 
     def __init__(self, size: int) -> None:
         self._depth = (size - 1).bit_length()
@@ -219,7 +216,10 @@ class Prioritized(Uniform):
     def update_priority(
         self, index: Any, priority: Any, *, storage: Any = None, source: str = ""
     ) -> None:
-        """Sets priorities from errors. If several `source` groups share a row, the largest wins."""
+        """Sets the priorities of the rows `index` from the TD errors in `priority`.
+
+        `source` names the group that the errors are from. A row gets its groups' highest priority.
+        """
         index = torch.as_tensor(index).flatten()
         errors = torch.as_tensor(priority).detach().double().abs().flatten()
         if len(errors) not in (1, len(index)):
@@ -269,7 +269,7 @@ class Prioritized(Uniform):
 
 
 def _shuffled(rows: Tensor, size: int) -> Iterator[Tensor]:
-    """Yields shuffled chunks of `size` rows. The last chunk is filled up from the first."""
+    """Yields `rows` shuffled, in chunks of `size`. A short last chunk repeats rows of the first."""
     if count := len(rows):
         order = torch.randperm(count)[torch.arange(count + -count % size) % count]
         yield from rows[to_device(order, rows.device)].split(size)

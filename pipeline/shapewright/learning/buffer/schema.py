@@ -21,7 +21,7 @@ _STOCK_OUTPUTS = frozenset(
 
 
 def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
-    """Returns one step's specs, with the env's batch axes merged. `group` drops other groups."""
+    """Returns a TorchRL env's specs by dotted key, on one `env` axis. `group` omits the others."""
     envs = Axis(ENV, env.batch_size.numel())
     obs = dict(_walk(env.full_observation_spec, env, (envs,)))
     outcome = dict(_walk(env.full_reward_spec, env, (envs,)))
@@ -38,7 +38,7 @@ def specs_of(env: EnvBase, group: str | None) -> dict[str, Spec]:
 def _walk(
     node: Composite, env: EnvBase, batch: tuple[Axis, ...], prefix: str = ""
 ) -> Iterator[tuple[str, Spec]]:
-    """Yields the leaf specs. A group's first batch axis beyond the env's is its agent axis."""
+    """Yields the dotted key and Spec of each leaf of a Composite, naming a group's `agent` axis."""
     child: TensorSpec | None
     for name, child in node.items():
         if isinstance(child, Composite):
@@ -51,7 +51,7 @@ def _walk(
 
 
 def is_stock_output(key: str) -> bool:
-    """Returns whether TorchRL's collectors or policies may add `key` to a batch."""
+    """Returns True if `key` is a usual output of a TorchRL policy or collector, like `logits`."""
     return key.rpartition(".")[2] in _STOCK_OUTPUTS
 
 

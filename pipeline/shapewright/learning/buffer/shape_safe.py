@@ -55,7 +55,7 @@ class ShapeSafeBuffer(ReplayBuffer):
     _sampler: Uniform
     _skipped: Tensor | None = None
     _shared_by: int | None = None
-    """The pid that called `share`. A copy in another process has the tensors but not the cursor."""
+    """The id of the process that called `share`, which alone may write. None if not shared."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         self._has_agent_axis = AGENT in layout
         self._is_strict = True
         self._ignored_keys: set[str] | None = None
-        """The keys of the first write that are not stored."""
+        """The keys that writes drop: those of the first batch that have no spec. None before it."""
 
     @classmethod
     def from_env(
@@ -136,7 +136,7 @@ class ShapeSafeBuffer(ReplayBuffer):
 
     @property
     def shape(self) -> torch.Size:
-        """The size of the contents along each axis of the layout."""
+        """The filled size: `[env, time]`, or `[env, time, agent]` if a row is one agent's step."""
         agents = [self._storage.agents] if self._has_agent_axis else []
         return torch.Size([self._ring.envs, len(self._ring) // self._ring.envs, *agents])
 
@@ -151,7 +151,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         return self
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
-        """Writes a batch and returns its rows, or raises a Fault and changes nothing."""
+        """Writes an `[env, time]` batch and returns its row indices. A Fault changes nothing."""
         if self._shared_by not in (None, os.getpid()):
             fix = "give the collector no `replay_buffer`, and `extend` it with each batch"
             raise Fault(WRITE_REFUSED("only the process that has the buffer can write", help=fix))
@@ -190,9 +190,9 @@ class ShapeSafeBuffer(ReplayBuffer):
         return (self._on_device(data), info) if return_info else self._on_device(data)
 
     def epoch(self) -> Iterator[TensorDictBase]:
-        """Yields every living row of the newest write, shuffled, in samples of `batch_size` rows.
+        """Yields the last written batch, without dead agents' rows, in shuffled minibatches.
 
-        The last sample is filled up from the first, so that all samples have the same shape.
+        The last minibatch repeats rows of the first, so that all have `batch_size` rows.
         """
         _require(bool(self.batch_size), "an epoch needs a `batch_size`")
         for rows in self._sampler.epoch(self._storage, self.batch_size):
@@ -220,9 +220,10 @@ class ShapeSafeBuffer(ReplayBuffer):
                 self._sampler.update_priority(tensors[INDEX], greatest, source=name)
 
     def divide(self, starts: Tensor, withheld: Tensor, skipped: Tensor | None = None) -> None:
-        """Marks a dataset's episode starts, and the steps that are never sampled.
+        """Splits a loaded dataset into episodes and a validation set, by `[frame]` masks.
 
-        `withheld` steps form the validation set. `skipped` steps are not used at all.
+        True marks an episode's first step in `starts`, a validation step in `withheld`, and a step
+        that is not used at all in `skipped`.
         """
         if skipped is not None:
             starts, withheld = starts | (skipped != skipped.roll(1)), withheld | skipped
@@ -260,7 +261,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         return nest(tensors, Tree(along(self._ring.specs, Axis(TIME, self.shape[1]))))
 
     def allocated(self) -> dict[str, Tensor]:
-        """Returns `[env, time, ...]` views of the whole storage."""
+        """Returns `[env, time, ...]` views of each stored key at full capacity, filled or not."""
         return {
             key: column.unflatten(0, (-1, self._ring.envs)).transpose(0, 1)
             for key, column in self._ring.columns.items()
@@ -310,7 +311,7 @@ def _gammas(specs: Specs, gamma: float | Mapping[str, float]) -> dict[str, float
 
 
 def _row_group(specs: Specs, layout: Sequence[str]) -> str | None:
-    """Returns the group whose agents are the rows, or None if a row is a whole frame."""
+    """Returns the group's name if the layout makes each agent's step a row, or else None."""
     if tuple(layout) == (ENV, TIME):
         return None
     message = f"the layout is {list(layout)}, not `[env, time]` or `[env, time, agent]`"

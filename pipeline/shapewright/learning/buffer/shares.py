@@ -15,13 +15,13 @@ Snapshot = Mapping[str, Any]
 
 
 def merge(shares: Sequence[Snapshot]) -> Snapshot:
-    """Returns the snapshot of one buffer that holds the envs of all the `shares`."""
+    """Merges the processes' buffer snapshots, in rank order, into one that holds all their envs."""
     rings = [share["steps"] for share in shares]
     envs, steps = rings[0]["sizes"]
     held, all_envs = len(rings[0]["successor"]) // envs, envs * len(rings)
 
     def merge(*parts: Any) -> Any:
-        """Interleaves the ranks' frames step by step, or takes the greatest of their numbers."""
+        """Merges one field of all ranks: joins tensors along `env`, or takes the top number."""
         if not isinstance(parts[0], Tensor):
             return max(parts)
         if not held:
@@ -49,7 +49,7 @@ def merge(shares: Sequence[Snapshot]) -> Snapshot:
 
 
 def split(whole: Snapshot, rank: int, processes: int) -> Snapshot:
-    """Returns one rank's part of a snapshot. A snapshot without steps is returned whole."""
+    """Returns the part of a merged buffer snapshot that holds the envs of `rank`."""
     if not (ring := whole["steps"]) or processes == 1:
         return whole
     all_envs, steps = ring["sizes"]

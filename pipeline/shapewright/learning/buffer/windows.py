@@ -11,21 +11,21 @@ from shapewright.shapes.batches import rewarded
 from shapewright.shapes.keys import FLAGS, NEXT, STEPS, following, under
 
 _FIRST_SEARCH = 32
-"""The length of the first search for a dead agent's rewards. Each further search doubles it."""
+"""How many steps ahead are first read for rewards paid after a death. Each further read doubles."""
 
 
 class Window(NamedTuple):
-    """How far ahead a row's `next` lies, and how the rewards in between are summed.
+    """The settings of n-step returns: `steps` is n, and `gammas` has each group's discount.
 
-    A group is identified by the prefix of its reward key: `archers.`, or "" in a flat env.
+    Groups are named by their key prefix, such as `archers.`, or "" if the env has no groups.
     """
 
     steps: int
     gammas: Mapping[str, float]
     teams: Collection[str] = ()
-    """The groups that share one reward. A dead agent's reward stays at the step that pays it."""
+    """The groups that learn from their summed reward, so an n-step sum runs until all are done."""
     longest_wait: int = 0
-    """If set, a window extends to the acting agent's next turn, at most this many frames away."""
+    """In a turn-based env, the most steps to look ahead for an agent's next turn. 0 is off."""
 
 
 def read_ahead(
@@ -53,7 +53,7 @@ def read_ahead(
     batch = ring.read(frames, agents, [key for key in ring.specs if not under(key, NEXT)])
 
     def flag(prefix: str, name: str) -> Tensor:
-        """Returns the group's flag, or else the shared flag, in the shape of the reward."""
+        """Returns the done flag `name` of a group, or else of the env, shaped like the rewards."""
         rewards = steps[following(f"{prefix}reward")]
         flags = steps.get(following(prefix + name), steps.get(following(name)))
         return _broadcast(torch.zeros_like(inside) if flags is None else flags.bool(), rewards)
@@ -97,7 +97,7 @@ def read_ahead(
 def _late_rewards(
     ring: Ring, frames: Tensor, agents: Tensor | None, start: Tensor, prefix: str, window: Window
 ) -> Tensor:
-    """Sums the rewards of dead agents from `start` steps ahead until they respawn.
+    """Sums the rewards paid to dead agents, from `start` steps after `frames` until they respawn.
 
     The sum is discounted to `start`, except in a turn-based env, where a dead agent has no turns.
     """
@@ -121,14 +121,14 @@ def _late_rewards(
 
 
 def _read(ring: Ring, frames: Tensor, agents: Tensor | None, keys: list[str]) -> dict[str, Tensor]:
-    """Reads `[row, step]` frames, skipping the `keys` that the ring does not hold."""
+    """Returns `keys` at the `[row, step]` frame indices, omitting keys that are not stored."""
     repeated = None if agents is None else agents.repeat_interleave(frames.shape[1])
     flat = ring.read(frames.flatten(), repeated, [key for key in keys if key in ring.specs])
     return {key: tensor.unflatten(0, frames.shape) for key, tensor in flat.items()}
 
 
 def _count_before(flags: Tensor) -> Tensor:
-    """Counts the flags that are set before each step of a window."""
+    """Returns, for `[row, step, ...]` flags, how many are True at earlier steps of the same row."""
     return flags.cumsum(1) - flags.long()
 
 

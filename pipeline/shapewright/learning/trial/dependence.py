@@ -13,12 +13,12 @@ from shapewright.learning.trial.operations import mixing_operation
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
 
 _BATCH_ROUNDING = 2e-3
-"""The tolerance for rounding errors between batches of two sizes."""
+"""The relative tolerance when a row's output in a batch is compared with its output alone."""
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """Replaces part of `inputs` by values from `others`, and watches the remaining outputs."""
+    """Tests for leaks between rows or agents, by swapping part of `inputs` for random `others`."""
 
     passes: Passes
     inputs: Inputs
@@ -45,7 +45,7 @@ class Dependence:
         return self._located(DEAD_INFLUENCE(message, help=fix), key, dead)
 
     def _influential(self, changed: Tensor, keys: list[str]) -> str | None:
-        """Returns the key of an input whose `changed` part affects the other parts' outputs."""
+        """Returns an input key whose entries under the mask `changed` affect other outputs."""
         before = self.passes(self.inputs)[~changed]
 
         def has_effect(*keys: str) -> bool:
@@ -60,7 +60,7 @@ class Dependence:
         return inputs
 
     def _located(self, problem: Diagnostic, key: str, changed: Tensor) -> Diagnostic:
-        """Points `problem` at the operation that mixes the `changed` part with the rest."""
+        """Returns `problem` with the source line where `key`'s `changed` entries reach the rest."""
         varied = self._changed(changed, key), self._changed(~changed, *self.passes.network.inputs)
         operation = mixing_operation(*map(self.passes.recorded, (self.inputs, *varied)))
         problem = replace(problem, notes=self.passes.shape_notes(self.inputs))
@@ -71,7 +71,10 @@ class Dependence:
 
 
 def refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
-    """Raises a Fault if rows or dead agents leak. `alone` is the last row's output by itself."""
+    """Raises a Fault if an output depends on other rows, on dead agents or on earlier calls.
+
+    `alone` is the network's output for the last row of the inputs, as a batch of one.
+    """
     passes, inputs = dependence.passes, dependence.inputs
     if differ(outputs := passes(inputs), passes(inputs)):
         message = "the network gives other outputs for the same inputs, so it keeps a state"
@@ -91,7 +94,10 @@ def refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
 
 
 def check_determinism(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagnostic]:
-    """Warns of random outputs, and of outputs that differ between acting and learning."""
+    """Yields warnings if a network is random, or uses batch statistics in training mode.
+
+    With `has_ratio` (the loss has a probability ratio, as in PPO), random acting raises a Fault.
+    """
     inputs, passes = acting.inputs, replace(acting.passes, learning=True)
     if acting.passes.is_stochastic(inputs):
         fix = "give `F.dropout` the argument `training=self.training`"

@@ -62,7 +62,7 @@ def _build(network: Network, agents: Axis, seed: int) -> nn.Module:
 
 
 def _random_batches(passes: Passes, *, unit_range: bool = False) -> tuple[Inputs, Inputs]:
-    """Returns two batches of a size that no other axis has. Only the first has dead agents.
+    """Returns two random input batches, of a size no other axis has. The first has dead agents.
 
     With `unit_range`, unbounded inputs lie in [0, 1], as many envs give only positive values.
     """
@@ -101,7 +101,7 @@ def _refuse_non_finite(passes: Passes, inputs: Inputs) -> None:
 
 
 def _at_non_finite(problem: Diagnostic, passes: Passes, inputs: Inputs) -> Diagnostic:
-    """Points `problem` at the first operation that returns NaN or, if none does, infinity."""
+    """Returns `problem` with the source line of the first operation that gives NaN, or else inf."""
     operations = passes.recorded(inputs)
     tests = Tensor.isnan, Tensor.isinf
     blamed = [op for test in tests for op in operations if test(op.results[0]).any()]
@@ -110,7 +110,10 @@ def _at_non_finite(problem: Diagnostic, passes: Passes, inputs: Inputs) -> Diagn
 
 
 def _refuse_unsaved(passes: Passes, inputs: Inputs, rebuilt: nn.Module) -> None:
-    """Raises a Fault unless `rebuilt`, once given the same weights, has the same outputs."""
+    """Raises a Fault if the outputs depend on a tensor that a checkpoint would not save.
+
+    `rebuilt` is a second copy of the network, built with another seed.
+    """
     saved = _tensors(passes.module)
     known = set(map(id, saved.values()))
     for operation in passes.recorded(inputs):
@@ -147,7 +150,7 @@ def _check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Returns the tensors that a checkpoint saves, under the user's names for them."""
+    """Returns a module's parameters and buffers by name, without the wrapper's `module.` prefix."""
     tensors = chain(module.named_parameters(), module.named_buffers())
     return {name.removeprefix("module."): tensor for name, tensor in tensors}
 

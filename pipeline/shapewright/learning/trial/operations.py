@@ -23,11 +23,11 @@ class Operation(NamedTuple):
     name: str
     line: tuple[str, int] | None
     sources: list[int]
-    """The indices of the operations that produced the arguments."""
+    """The positions, in the recording, of the operations that produced this one's arguments."""
     results: list[Tensor]
     arguments: int
     parameters: list[Tensor]
-    """The arguments that require a gradient and that no recorded operation produced."""
+    """The trainable weights among this operation's arguments."""
 
     @property
     def origin(self) -> Origin | None:
@@ -41,7 +41,7 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.operations: list[Operation] = []
         self._producers: dict[int, tuple[int, Tensor]] = {}
-        """Maps a tensor's id to its operation's index and the tensor, so the id is never reused."""
+        """By a tensor's `id`: the index of the operation that made it, and the tensor itself."""
 
     def __enter__(self) -> "Recorder":
         self._caller = inspect.currentframe().f_back  # type: ignore[union-attr]
@@ -70,11 +70,11 @@ class Recorder(TorchFunctionMode):
 def mixing_operation(
     base: Sequence[Operation], first: Sequence[Operation], second: Sequence[Operation]
 ) -> Operation | None:
-    """Returns the operation in which two parts of the input start to affect the same values.
+    """Returns the operation that lets one part of the input (some rows or agents) affect another.
 
-    `first` and `second` are passes in which one part each differs from `base`. Some mixing is
-    harmless, for example if a mask undoes it. So the result is the last operation that mixes more
-    than its ancestors did. A layer that only spreads earlier mixing over its features is skipped.
+    The arguments are recorded forward passes: `first` with one part changed from `base`, and
+    `second` with the other. A mask may undo early mixing, so the result is the last operation that
+    mixes more values than its ancestors did, skipping layers that only spread earlier mixing.
     """
     peaks: list[float] = []  # by operation: the largest mixed fraction in it or in an ancestor
     mixed: list[float] = []

@@ -18,17 +18,17 @@ from shapewright.shapes import BATCH, Axis
 from shapewright.usercode.source_lines import describe_error, line_of_error
 
 Inputs = Mapping[str, Tensor]
-"""A network's inputs by their keys in the Plan. A team network also gets `ALIVE`."""
+"""A network's inputs by Plan key. A network that sees a whole team also gets the `alive` mask."""
 ALIVE = "alive"
 _ROUNDING = 1e-4
 """The tolerance for rounding errors, relative to the magnitude of the outputs."""
 _MASKED = 1e4
-"""A larger output marks an illegal action, and does not count towards that magnitude."""
+"""Outputs above this magnitude are taken for masked logits, and do not scale the tolerance."""
 
 
 @dataclass(frozen=True)
 class Passes:
-    """Calls a built network: as an update does if `learning`, and otherwise as acting does."""
+    """Runs forward passes of a network under test. `learning` turns gradients on."""
 
     module: nn.Module
     network: Network
@@ -40,7 +40,7 @@ class Passes:
         return self.network.scope == "team"
 
     def __call__(self, inputs: Inputs, seed: int = 0) -> Tensor:
-        """Returns the outputs, with zeros for dead agents, or raises a Fault."""
+        """Returns the outputs under the random `seed`, 0 for dead agents. A crash is a Fault."""
         try:
             return self._outputs(inputs, seed)
         except Fault as fault:
@@ -64,7 +64,6 @@ class Passes:
         return recorder.operations
 
     def is_stochastic(self, inputs: Inputs) -> bool:
-        """Returns whether the outputs depend on random numbers."""
         return differ(self(inputs), self(inputs, seed=1))
 
     def batch_axes(self, inputs: Inputs) -> list[Axis]:
@@ -91,6 +90,5 @@ class Passes:
 
 
 def differ(first: Tensor, second: Tensor, rtol: float = _ROUNDING) -> bool:
-    """Returns whether two outputs differ by more than a relative tolerance."""
     size = torch.where(first.abs() < _MASKED, first.abs(), 0).max().item()
     return not torch.allclose(first, second, rtol=rtol, atol=rtol * size + 1e-9, equal_nan=True)

@@ -18,7 +18,7 @@ from shapewright.usercode.source_lines import reporting_build_errors
 
 
 def require_sound_networks(plan: Plan, warn: Warn) -> None:
-    """Raises a Fault if a network fails a check. Leaves the random generators unchanged."""
+    """Tests the Plan's networks on random inputs, and raises a Fault if one has an error."""
     with randomness.isolated(), importing_from(plan.folders):
         diagnostics = list(_check_networks(plan))
     errors: list[Diagnostic] = []
