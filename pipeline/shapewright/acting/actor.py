@@ -43,7 +43,7 @@ class Actor:
         self.inputs: Values = {}
         """What the policies read at the next step: transformed observations and recurrent state."""
         self.hide: Callable[[Values], Values] = lambda values: values
-        """Is applied after the transforms, to hide the agents that other policies play."""
+        """Maps transformed values to a copy in which fixed policies' agents look dead."""
         self._sent: Values = {}
         self._nest = Nesting(plan.specs("env"), device)
         self._rewards = {f"{group}.reward" for group in plan.groups}
@@ -55,7 +55,7 @@ class Actor:
         }
 
     def reset(self, values: Values, reset_mask: Array) -> None:
-        """Starts an episode in the envs of `reset_mask`. The first call starts one in all envs."""
+        """Sets `inputs` from a reset's values, in the envs where `reset_mask` is True."""
         reset_mask = reset_mask if self.inputs else np.ones_like(reset_mask)
         first = self.transforms.reset(values, torch.as_tensor(reset_mask, device=self._device))
         first = first | {f"{g}.{HIDDEN}": zeros for g, zeros in self._initial_hidden.items()}
@@ -65,7 +65,7 @@ class Actor:
         )
 
     def policy_step(self) -> dict[str, Tensor]:
-        """Runs every group's policy on `inputs`. It only computes, so it can be traced."""
+        """Runs all policies on `inputs`. Returns their outputs by key, such as `red.action`."""
         inputs = self._nest(self.inputs)
         observations = self._policy.preprocess(inputs)
         outputs = {
@@ -87,12 +87,12 @@ class Actor:
         return self.inputs | (downloaded(outputs) if self._device is None else outputs)
 
     def to_env(self, step: Values) -> Values:
-        """Takes a step with all groups' actions. Returns it with those in the env's form."""
+        """Returns `step` with its actions inverse-transformed, ready to send to the env."""
         self._sent = self.transforms.inverse(step)
         return self._sent
 
     def observe(self, values: Values) -> Values:
-        """Takes the result of the env's step. Returns it transformed, and advances `inputs`."""
+        """Returns the env's step result after the transforms, and updates `inputs` from it."""
         after = self.transforms.step(self._sent, values)
         for group in self._initial_hidden:
             hidden = f"{group}.{HIDDEN}"

@@ -23,13 +23,13 @@ from shapewright.shapes.keys import NEXT, following, is_carried
 from shapewright.targets import importing_from
 
 Statistics = dict[str, Any]
-"""The `state_dict` of each transform, such as a normaliser's running mean, by stage."""
+"""Each transform's `state_dict`, such as a normaliser's running mean, by its stage's name."""
 
 
 class TransformChain:
-    """A Plan's `transforms` for one batch of envs, with the state of each in `state`.
+    """Runs a Plan's transforms in order, on a batch of envs. `state` has each one's memory.
 
-    `device` is the envs' device, or None for arrays. A `trace` is shown every stage's values.
+    `device` is the envs' device, or None for arrays. `trace` checks each stage against the Plan.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class TransformChain:
         self.state: list[Any] = [None] * len(self.transforms)
         self._env_values: Values = {}
         self.step_env: Callable[[Values], Values] = lambda step: self._env_values
-        """Takes a further env step for a TorchRL transform. Without an env, it repeats the last."""
+        """Steps the env again for a transform such as frame skip. By default, repeats a result."""
         unplanned: dict[Any, Any] = {}
         for index, transform in enumerate(self.transforms):
             transform.to(device or "cpu")
@@ -53,7 +53,7 @@ class TransformChain:
                 unplanned = transform.unplanned
 
     def reset(self, values: Values, reset_mask: Tensor) -> Values:
-        """Returns the transformed first values. Only the envs of `reset_mask` start an episode."""
+        """Transforms the values after a reset. `reset_mask` is True for the envs that reset."""
         self._env_values = values
         self._trace_reset("env", values)
         for index, transform in enumerate(self.transforms):
@@ -62,13 +62,16 @@ class TransformChain:
         return values
 
     def inverse(self, step: Values) -> Values:
-        """Returns a step with its actions in the form that the env takes."""
+        """Returns `step` with its actions passed backwards through the transforms, for the env."""
         for transform in reversed(self.transforms):
             step = transform.inverse(step)
         return step
 
     def step(self, before: Values, values: Values, stop: int | None = None) -> Values:
-        """Returns the result of an env step after all transforms, or after the first `stop`."""
+        """Passes an env step's result, `values`, through the first `stop` transforms, or all.
+
+        `before` holds the observations and actions that led to this result.
+        """
         self._env_values = values
         self._trace_step("env", before, values)
         for index, transform in enumerate(self.transforms[:stop]):
@@ -78,7 +81,6 @@ class TransformChain:
         return values
 
     def statistics(self) -> Statistics:
-        """Returns a copy of the transforms' running statistics."""
         return {stage: cloned(module.state_dict()) for stage, module in self._modules.items()}
 
     def load_statistics(self, statistics: Statistics) -> None:
@@ -130,7 +132,7 @@ class Preprocessor:
     def __call__(
         self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
     ) -> TensorDictBase:
-        """Returns `data` itself if nothing changes. `report` is called after each transform."""
+        """Returns the moved and transformed data. Calls `report(stage, data)` after each stage."""
         data = data if self._device.type == "cpu" else data_on(data, self._device)
         data = data.copy() if self._transforms else data
         for stage, transform in self._transforms.items():
@@ -152,12 +154,12 @@ def build_transform(step: Step) -> Any:
 
 
 def normalisers(transform: nn.Module) -> list[Any]:
-    """Returns the parts of a transform that keep running statistics. They have a `freeze`."""
+    """Returns the submodules that keep running statistics: those with a `freeze` method."""
     return [part for part in transform.modules() if callable(getattr(part, "freeze", None))]
 
 
 def tolerate_missing_keys(transform: StepTransform) -> None:
-    """Lets a TorchRL transform skip keys that its input lacks, as the others always do."""
+    """Makes a wrapped TorchRL transform skip keys that its input lacks, rather than raise."""
     if isinstance(transform, TorchRlAdapter):
         transform.transform.set_missing_tolerance(True)
 

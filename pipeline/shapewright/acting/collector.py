@@ -25,7 +25,10 @@ from shapewright.shapes.keys import NEXT
 
 
 class Collector:
-    """Collects the same batches as TorchRL's `Collector` would, with less overhead per step."""
+    """Owns the training envs and their `Rollout`, and returns batches of `steps` steps per env.
+
+    `tap` is called with the transform chain before the first reset, and may modify it.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,6 @@ class Collector:
         stopwatch: Stopwatch,
         tap: Callable[[TransformChain], None] | None = None,
     ) -> None:
-        """`tap` may change the transforms before the first reset."""
         plan, self._steps, self._trace, self._stopwatch = policy.plan, steps, trace, stopwatch
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
@@ -58,7 +60,7 @@ class Collector:
         self._nest = Nesting(self._specs, env.device)
 
     def collect(self, before_step: Callable[[], None] = do_nothing) -> TensorDictBase:
-        """Returns the next batch, in memory of its own, because a learner may keep it."""
+        """Steps the envs. Returns a new `[env, time]` batch, which later calls do not reuse."""
         started = time.perf_counter()
         with self._stopwatch.measure("env"):
             writer = BatchWriter(self._specs, self._steps, self._trace, self.env.device)

@@ -1,7 +1,4 @@
-"""Action distributions, and the heads that convert between raw actions and declared actions.
-
-A raw action is a flat vector: class indices, bits, or numbers for which -1 and 1 are the bounds.
-"""
+"""Action distributions, and the heads that convert raw actions to the config's action spec."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,7 +19,7 @@ _ILLEGAL = -1e30
 
 
 class MultiCategorical(Distribution):
-    """Independent choices, from `[..., choice, class]` logits.
+    """Several independent categorical distributions, from `[..., choice, class]` logits.
 
     It is `Independent(Categorical(...), 1)` in fewer operations. It keeps the classes as its first
     axis, since torch is ten times slower to reduce a short last one.
@@ -67,7 +64,7 @@ class _Bernoulli(Bernoulli):
 
 
 class MaskedIndependent(Distribution):
-    """Independent components, of which those outside `mask` are padding and always 0."""
+    """A joint distribution over `base`'s last axis, fixed at 0 where `mask` is False (padding)."""
 
     def __init__(self, base: Distribution, mask: Tensor) -> None:
         super().__init__(base.batch_shape[:-1], base.batch_shape[-1:], validate_args=False)
@@ -100,12 +97,12 @@ class MaskedIndependent(Distribution):
 
 
 def without_padding(raw_actions: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns continuous raw actions with 0 wherever an `action_mask` marks padding."""
+    """Returns continuous raw actions with 0 where the action mask is False, which is padding."""
     return raw_actions if mask is None else torch.where(mask, raw_actions, 0)
 
 
 class ActionHead(nn.Module, ABC):
-    """Turns a network's outputs into a distribution, and a raw action into the declared action."""
+    """Turns a network's outputs into a distribution, and raw actions into the form of `action`."""
 
     _anchor: Tensor
     """An empty buffer, which tells on which device the head is."""
@@ -118,14 +115,14 @@ class ActionHead(nn.Module, ABC):
 
     @abstractmethod
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        """Returns the distribution over the legal raw actions."""
+        """Returns the distribution over raw actions. `mask` is True for the legal ones."""
 
     def encode(self, raw_action: Tensor) -> Tensor:
-        """Returns a raw action in the declared encoding, still flat."""
+        """Returns a raw action as the spec encodes it (one-hot, say, or rescaled), but flat."""
         return raw_action
 
     def to_raw(self, action: Tensor) -> Tensor:
-        """Returns the raw action for a declared action."""
+        """Converts an action in the form of its spec to a raw action: the inverse of `action`."""
         leading = action.shape[: action.ndim - len(self.spec.features)]
         return self.decode(action.reshape(*leading, -1))
 
@@ -138,14 +135,14 @@ class ActionHead(nn.Module, ABC):
         return self.distribution(logits, mask).sample()
 
     def action(self, raw_action: Tensor) -> Tensor:
-        """Returns a raw action with the declared encoding, dtype and shape."""
+        """Converts a raw action to the encoding, bounds, dtype and shape of the action spec."""
         return (
             self.encode(raw_action).type(self._dtype).reshape(raw_action.shape[:-1] + self._shape)
         )
 
 
 class Choices(ActionHead):
-    """The head for one or several choices among classes, as indices or as one-hots."""
+    """The action head for one or several discrete choices, given as indices or as one-hots."""
 
     offsets: Tensor
     places: Tensor
@@ -183,14 +180,14 @@ class Choices(ActionHead):
 
 
 class Bits(ActionHead):
-    """The head for independent bits."""
+    """The action head for multi-binary actions, with one Bernoulli distribution per bit."""
 
     def distribution(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
         return Independent(_Bernoulli(logits=outputs, validate_args=False), 1, validate_args=False)
 
 
 class ClippedGaussian(ActionHead):
-    """The head for continuous actions. Samples are clipped to the bounds only for the env."""
+    """The action head for continuous actions: a Gaussian, whose samples are clipped for the env."""
 
     low: Tensor
     high: Tensor
@@ -205,9 +202,7 @@ class ClippedGaussian(ActionHead):
             return values.expand(action.feature_shape).flatten()
 
         low, high = spread(action.low, -inf), spread(action.high, inf)
-        if isinstance(
-            action, PerAgentAction
-        ):  # `[agent, element]`, as a raw action's last two axes
+        if isinstance(action, PerAgentAction):  # the bounds are `[agent, element]`
             low, high = torch.tensor([action.agent_lows, action.agent_highs], dtype=torch.float64)
         is_bounded = low.isfinite() & high.isfinite()
         centre = torch.where(is_bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
@@ -234,7 +229,7 @@ class ClippedGaussian(ActionHead):
 
 
 def action_head(action: Spec) -> ActionHead:
-    """Returns the head for one agent's action spec."""
+    """Builds the `ActionHead` for one agent's action spec: discrete, binary or continuous."""
     if action.choices:
         return Choices(action)
     return Bits(action) if action.kind == "binary" else ClippedGaussian(action)

@@ -27,30 +27,30 @@ class Episodes(NamedTuple):
     """Finished episodes of one group. A team is the group's agents on one side."""
 
     returns: Tensor
-    """`[episode, agent]`, and NaN for an agent that took no part."""
+    """`[episode, agent]`: the undiscounted sum of rewards, or NaN if the agent took no part."""
     lengths: Tensor
     """`[episode, agent]`: the steps for which an agent was alive."""
     envs: Tensor
     """`[episode]`: the env that each was played in."""
     infos: Tensor
-    """`[episode, agent, metric]`: each agent's own value, and NaN where no info had it."""
+    """`[episode, agent, metric]`: each metric from the agent's `info`, or NaN if never reported."""
     is_fixed: Tensor
     """`[episode, agent]`: whether a fixed policy played the agent."""
     team_returns: Tensor
-    """`[episode, agent]`: the sum of the reward of the agent's team, also after its death."""
+    """`[episode, agent]`: the agent's return, plus its team's shared reward while it was dead."""
     team_infos: Tensor
-    """`[episode, agent, metric]`: the mean value over the agent's team."""
+    """`[episode, agent, metric]`: like `infos`, but of each step's mean over the agent's team."""
     rewards_differ: Tensor
-    """`[episode]`: whether teammates have ever received different rewards so far."""
+    """`[episode]`: True if teammates' rewards have differed in this or any earlier step or env."""
     infos_differ: Tensor
-    """`[episode, metric]`: whether teammates have ever had different values so far."""
+    """`[episode, metric]`: True if teammates' `info` values have differed in any episode so far."""
 
     def at(self, index: Tensor | slice) -> "Episodes":
         return Episodes(*(tensor[index] for tensor in self))
 
 
 class _Totals:
-    """Reduces `[env, agent, metric]` values over each episode. NaN stands for no value."""
+    """Keeps each `info` metric's sum, mean, max or last value in an episode, skipping NaN."""
 
     def __init__(self, shape: tuple[int, ...], metrics: Sequence[InfoMetric]) -> None:
         self._reductions = [_REDUCE[metric.reduce] for metric in metrics]
@@ -70,7 +70,7 @@ class _Totals:
 
 
 class _GroupStatistics:
-    """The running episodes of one group. Rewards stay on the envs' device, and infos on the CPU."""
+    """Accumulates one group's returns, lengths and `info` metrics in each env's current episode."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class _GroupStatistics:
         self._info_keys = [info_key(group, metric.name) for metric in metrics]
         self._returns, self._lengths = zeros(*shape), zeros(*shape)
         self._team_bonus, self._reward_mismatches = zeros(*shape), zeros(shape[0])
-        """The team's reward while an agent was absent, and how often teammates differed."""
+        """Team reward missed while dead, `[env, agent]`; steps of unequal rewards, `[env]`."""
         self._infos, self._team_infos = _Totals(shape, metrics), _Totals(shape, metrics)
         self._infos_differ = np.zeros(len(metrics), bool)
         self._teams = [_as_index(team) for team in teams if len(team) > 1]
@@ -104,7 +104,7 @@ class _GroupStatistics:
             self._team_infos.add(column, self._team_values(column, after[key], as_numpy(alive)))
 
     def finish(self, envs: Array, is_fixed: Array) -> Episodes:
-        """Returns these envs' episodes, as arrays or on the device, and starts new ones."""
+        """Returns the totals of the envs with these indices, and zeroes them for new episodes."""
         returns, mismatches = self._returns[envs], self._reward_mismatches
         fields: dict[str, Any] = {
             "returns": returns,
@@ -121,7 +121,7 @@ class _GroupStatistics:
         return Episodes(**fields)
 
     def _add_team_reward(self, team: Array | slice, rewards: Any, alive: Any) -> None:
-        """Adds a team's shared reward to its absent agents. It never waits for a GPU."""
+        """Credits a team's reward to its dead agents, and counts steps with unequal rewards."""
         if isinstance(rewards, np.ndarray) and (rewards == rewards[:, :1]).all():
             return
         gets_reward = alive | (rewards != 0)
@@ -131,7 +131,7 @@ class _GroupStatistics:
         self._team_bonus[:, team] += shared * ~gets_reward
 
     def _team_values(self, column: int, values: Array, alive: Array) -> Array:
-        """Gives every agent the mean value of its living teammates, or of all if none is alive."""
+        """Returns `[env, agent]` values of one metric, averaged over each team's living agents."""
         result = values.copy()
         for team in self._teams:
             members, living = values[:, team], alive[:, team]
@@ -156,7 +156,7 @@ def _as_index(agents: Array) -> Array | slice:
 
 
 class EpisodeStatistics:
-    """Sums each env's steps from one reset to the next, before any transform.
+    """Accumulates each episode's returns, lengths and `info` metrics, before any transform.
 
     `is_fixed` has each group's `[env, agent]` flags for the agents that fixed policies play.
     """
@@ -178,7 +178,7 @@ class EpisodeStatistics:
         self._finished: dict[str, list[tuple[Any, ...]]] = {group: [] for group in shapes}
 
     def add_step(self, before: Values, after: Values) -> None:
-        """Adds a step, from the env's keys before and after it."""
+        """Adds one step to the totals, from the env's untransformed values before and after it."""
         for statistics in self._groups.values():
             statistics.add_step(before, after)
 
@@ -199,7 +199,6 @@ class EpisodeStatistics:
 
 
 def concatenate(parts: Iterable[tuple[Any, ...]]) -> Episodes:
-    """Concatenates several `Episodes`, on the CPU."""
     fields = zip(*(map(as_numpy, part) for part in parts), strict=True)
     returns, lengths, *rest = (torch.from_numpy(np.concatenate(field)) for field in fields)
     return Episodes(returns, lengths.long(), *rest)

@@ -32,13 +32,13 @@ _FIRST_SEED = 2**63
 
 
 def evaluation_seed(plan: Plan) -> int:
-    """Returns the seed of a run's evaluations. Methods with the same `seed` share episodes."""
+    """Returns the seed of a run's evaluations, from `eval.seed` or else from the run's `seed`."""
     seed = plan.evaluation.seed
     return _FIRST_SEED | (randomness.derive_seed(plan.seed, 3) if seed is None else seed)
 
 
 def held_out_seed(seed: int) -> int:
-    """Returns the seed for `eval seed=N`, whose episodes no run has been evaluated on."""
+    """Maps the N of `eval seed=N` to a seed that no training or in-run evaluation has used."""
     return _FIRST_SEED | randomness.derive_seed(seed)
 
 
@@ -49,7 +49,7 @@ class Evaluation(NamedTuple):
     cut: int
     """How many episodes reached `eval.max_steps`. They count with the reward earned until then."""
     metrics: dict[str, float]
-    """By their full names, which start with `eval/`."""
+    """The scores by their logged names, such as `eval/archers/return`."""
     sampled: bool = False
 
 
@@ -63,10 +63,10 @@ def evaluate(
     seed: int | None = None,
     before_step: Callable[[], None] = do_nothing,
 ) -> Evaluation:
-    """Scores a policy with sampled actions, greedy actions or, with `auto`, the better of the two.
+    """Plays evaluation episodes, with sampled actions if `sample` is True or greedy ones if False.
 
-    Both ways play the same episodes. In `auto`, only the stochastic policies ever sample.
-    With None, the policy acts as its run has recorded, and as in `auto` if there is no record.
+    `auto` plays the same episodes both ways, and returns the better result. None uses the way that
+    won the run's last evaluation, or `auto` if there was none.
     """
     plan, episodes = policy.plan, episodes or policy.plan.evaluation.episodes
     seed = evaluation_seed(plan) if seed is None else seed
@@ -103,7 +103,7 @@ def play_episodes(
     seed: int,
     before_step: Callable[[], None] = do_nothing,
 ) -> Evaluation:
-    """Plays whole episodes in new envs. The processes of a run divide them, and rank 0 gets all."""
+    """Plays and scores episodes in new envs. Groups in `exploring` sample; the rest are greedy."""
     envs, cut = policy.plan.envs, 0
     starts = range(rank() * envs, episodes, world_size() * envs)
     with ExitStack() as cleanup:
@@ -149,7 +149,7 @@ def new_rollout(
 
 
 def warn_of_cut_episodes(plan: Plan, cut: int, episodes: int, warn: Warn) -> None:
-    """Warns if the default `eval.max_steps` has cut episodes. A limit that the user set may."""
+    """Warns that `cut` of the episodes hit `eval.max_steps`, unless the user has set that limit."""
     if cut and "max_steps" not in (plan.config.get("eval") or ()):
         steps = plan.evaluation.max_steps
         message = f"{cut:,} of {episodes:,} episodes had not ended after {steps:,} steps"
@@ -166,7 +166,7 @@ def _for_envs(policy: RunPolicy, trace: Trace, count: int) -> tuple[RunPolicy, T
 
 
 def _ranking(plan: Plan, metrics: Mapping[str, float]) -> tuple[float, float]:
-    """Returns a sort key: `eval.score` if it is among the metrics, and then the total return."""
+    """Returns a key that is larger for a better evaluation: `eval.score`, then the total return."""
     score, sign = plan.evaluation.score, {"max": 1, "min": -1, None: 0}[plan.evaluation.goal]
     names = [f"eval/{group}/return" for group in plan.scored_groups]
     return (

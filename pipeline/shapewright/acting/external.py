@@ -27,9 +27,9 @@ class TrainedPolicy:
         self._policy, self._assignment, self._trace = policy, assignment, trace
 
     def start(self, env: Any, *, greedy: bool | None = None) -> "Episode":
-        """Begins an episode. Call it after each reset, to clear frames and recurrent states.
+        """Returns a callable that acts for one episode of `env`. Call `start` after each reset.
 
-        By default, actions are greedy or sampled as the run's evaluation has found better.
+        If `greedy` is None, actions are greedy or sampled, whichever evaluated better in the run.
         """
         plan = self._policy.plan
         if plan.env is None or not plan.env.lends:
@@ -42,11 +42,11 @@ class TrainedPolicy:
         return Episode(simulator, writer, actor, FixedPlayers(self._assignment, specs))
 
     def module(self, group: str | None = None, *, sample: bool | None = None) -> PolicyModule:
-        """Returns a group's policy with its transforms, as `export` writes it."""
+        """Returns a group's transforms and policy as one `nn.Module` on plain tensors."""
         return policy_module(self._policy, self._policy.group_named(group), sample=sample)
 
     def network(self, group: str | None = None, agent: int = 0) -> nn.Module:
-        """Returns the trained network that an agent acts with: for `model: module`, your own."""
+        """Returns one agent's trained network. With `model: module`, it is the user's own class."""
         group = self._policy.group_named(group, agent)
         if (network := getattr(self._policy.policies[group], "network", None)) is None:
             raise Fault(CANNOT_EXPORT(f"the policy of `{group}` has no attribute `network`"))

@@ -22,7 +22,7 @@ from shapewright.tracking.scores import FIXED, RATES, TEAM_RETURN
 
 
 def gather_episodes(groups: dict[str, Episodes], trace: Trace) -> dict[str, Episodes]:
-    """Returns all processes' episodes on rank 0, and adds their info keys to its trace."""
+    """Returns all processes' episodes by group, on rank 0. Its `trace` learns their `info` keys."""
     if world_size() == 1:
         return groups
     infos = [(row.key, row.observed, row.observed_dtype) for row in trace.rows(INFO_STAGE)]
@@ -36,7 +36,7 @@ def gather_episodes(groups: dict[str, Episodes], trace: Trace) -> dict[str, Epis
 def episode_metrics(
     groups: Mapping[str, Episodes], plan: Plan, assignment: Assignment, trace: Trace
 ) -> dict[str, float]:
-    """Returns each group's means over the episodes, on rank 0 only.
+    """Returns metrics such as `archers/return`, averaged over the episodes. Empty except on rank 0.
 
     In a group that has a learner, the fixed players' means are logged separately, under `fixed`.
     """
@@ -70,7 +70,7 @@ def episode_metrics(
 def _means(
     group: str, episodes: Episodes, mask: Tensor, env: EnvPlan, sides: Sides, trace: Trace
 ) -> dict[str, Tensor]:
-    """Returns means over the agents in an `[episode, agent]` mask. A team counts once."""
+    """Returns the mean return, length and `info` metrics of the agents where `mask` is True."""
     returns, teams = episodes.returns.where(mask, torch.nan), sides.teams(group)
     team_mask = torch.zeros_like(mask)
     for team in teams:
@@ -93,7 +93,7 @@ def _means(
 
 
 def _info_mean(values: Tensor, mask: Tensor, metric: InfoMetric) -> Tensor:
-    """Returns the mean of the masked values. For a sum, a missing value counts as 0."""
+    """Averages an `info` metric where `mask` is True, treating NaN as `metric.missing` says."""
     missing = 0 if metric.missing is None and metric.reduce == "sum" else metric.missing
     if missing is None and (values.isnan() & mask).any():
         name = metric.name
@@ -111,7 +111,7 @@ def _info_mean(values: Tensor, mask: Tensor, metric: InfoMetric) -> Tensor:
 def _against_rivals(
     groups: Mapping[str, Episodes], group: str, sides: Sides, env: EnvPlan
 ) -> Array:
-    """Returns `[episode, side]` flags for the sides on which a group's learner has met a rival."""
+    """Returns `[episode, side]`: True where the group's learner played against a rival side."""
     is_fixed = {name: episodes.is_fixed.numpy() for name, episodes in groups.items()}
     is_learners = side_means({group: ~is_fixed[group]}, sides) > 0
     if len(sides) == 1:
@@ -123,6 +123,6 @@ def _against_rivals(
 
 
 def _rates(results: Array) -> dict[str, Tensor]:
-    """Returns the rates of wins, ties and losses, whose results are 1, 0 and -1."""
+    """Returns the shares of wins (1), ties (0) and losses (-1) among the non-NaN results."""
     known = torch.from_numpy(results[~np.isnan(results)])
     return {name: (known == 1 - index).double().mean() for index, name in enumerate(RATES)}

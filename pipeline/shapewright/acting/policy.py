@@ -27,7 +27,7 @@ class Policy(Protocol):
     """
 
     def act(self, observations: TensorDictBase, /, *, explore: bool) -> Mapping[str, Tensor]:
-        """Returns the `action` and the planned `acts` for one step, by name within the group."""
+        """Returns one step's `action`, greedy unless `explore`, and extras such as `log_prob`."""
 
 
 class RandomPolicy:
@@ -44,12 +44,12 @@ class RandomPolicy:
 
 @dataclass(frozen=True)
 class RunPolicy:
-    """An immutable description of how a run acts, from which an `Actor` is built."""
+    """All groups' policies with their transforms and statistics: what an `Actor` is built from."""
 
     plan: Plan
-    """Gives the transforms and the number of envs."""
+    """The run's Plan, from which an `Actor` takes the transforms and the number of envs."""
     policies: Mapping[str, Policy]
-    """By group. A group that only fixed policies play has none."""
+    """Each learning group's policy. A group that only fixed policies play has no entry."""
     preprocess: Preprocessor = field(default_factory=lambda: Preprocessor((), CPU))
     statistics: Statistics = field(default_factory=dict)
     sampled: bool | None = None
@@ -61,20 +61,19 @@ class RunPolicy:
         return {group for group, policy in self.policies.items() if _is_stochastic(policy)}
 
     def exploring(self, sample: bool | None = None) -> set[str]:
-        """Returns the groups that sample: all, none, or by default as the run has recorded.
+        """Returns the groups that sample their actions: all if `sample`, and none if it is False.
 
-        Before any evaluation, stochastic policies sample, as they do in training.
+        With None it returns the stochastic groups, unless greedy actions have evaluated better.
         """
         if sample is None:
             return set() if self.sampled is False else self.stochastic
         return set(self.policies) if sample else set()
 
     def for_envs(self, count: int) -> Self:
-        """Returns the same policy for another number of envs."""
         return replace(self, plan=self.plan.for_envs(count))
 
     def group_named(self, name: str | None, agent: int | None = None) -> str:
-        """Returns the group that a user asks for. `name` may be None if there is only one.
+        """Validates a group's name from the user. For None, returns the run's only group.
 
         Raises a Fault unless all its networks, or the network of one `agent`, have been trained.
         """
@@ -102,7 +101,6 @@ class RunPolicy:
 
 
 def random_policy(plan: Plan) -> RunPolicy:
-    """Returns the policy in which every group acts at random."""
     actions = action_specs(plan).items()
     return RunPolicy(plan, {g: RandomPolicy(g, action_head(action)) for g, action in actions})
 

@@ -15,7 +15,7 @@ _WIDEST, _USUAL = 1000, 4
 
 
 def random_values(spec: Spec, leading: Sequence[int]) -> Tensor:
-    """Returns `[*leading, *features]` values. The spec's own batch axes are ignored."""
+    """Returns random values within a spec's range, shaped `[*leading, *feature_shape]`."""
     if spec.kind != "continuous":
         head = action_head(spec.over())
         return head.action(head.random(leading))

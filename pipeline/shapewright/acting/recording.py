@@ -24,7 +24,7 @@ _VIDEO_SIZE, _COLOURS = 480, 64
 
 
 class Recording:
-    """Records steps as the env returned them, because training applies the transforms again.
+    """Plays a rollout's episodes, and turns their untransformed steps into dataset rows.
 
     Only the done flags are taken after the transforms, which may end an episode.
     """
@@ -35,7 +35,7 @@ class Recording:
         """How many steps have been recorded, and how many episodes reached `eval.max_steps`."""
 
     def blocks(self, episodes: int, name: str) -> Iterator[Block]:
-        """Plays the episodes, and yields their rows. Episode ids start with `name`."""
+        """Plays the episodes, named `NAME-0`, `NAME-1` and so on. Yields their rows in blocks."""
         envs, max_steps = self._rollout.plan.envs, self._rollout.plan.evaluation.max_steps
         for first in range(0, episodes, envs):
             ids = [f"{name}-{number}" for number in range(first, min(episodes, first + envs))]

@@ -27,18 +27,18 @@ from shapewright.shapes.keys import NEXT, following, is_carried
 
 
 def do_nothing() -> None:
-    """The default for `before_step`."""
+    """The default for `before_step`, a callback that runs before each env step."""
 
 
 class EpisodeStep(NamedTuple):
-    """One step of `Rollout.play_episodes`."""
+    """One step of all envs, as `Rollout.play_episodes` yields it."""
 
     step: Values
-    """The actor's inputs, and all groups' actions."""
+    """The transformed observations and recurrent state before the step, and all groups' actions."""
     after: Values
-    """The result of the step, after the transforms."""
+    """The rewards, done flags and next observations, after the transforms."""
     running: Array
-    """`[env]`: whether the step belongs to the env's first episode."""
+    """`[env]`: True while the env is in its first episode. Steps after that should be ignored."""
 
 
 class Rollout:
@@ -81,18 +81,18 @@ class Rollout:
         for t in range(batch.steps):
             before_step()
             stopwatch.switch("policy")
-            step = self._act()
+            step = self._act()  # observations and actions; for PPO also `raw_action`, `log_prob`
             stopwatch.switch("env")
             batch.write(t, step)
             after = self._advance(step)
-            batch.write(t, after, f"{NEXT}.")
+            batch.write(t, after, f"{NEXT}.")  # before the reset, so final observations are kept
             self.reset(_done(after))
 
     @torch.no_grad()
     def play_episodes(
         self, max_steps: int, before_step: Callable[[], None] = do_nothing
     ) -> Iterator[EpisodeStep]:
-        """Resets all envs, and yields their steps until each env has finished one episode.
+        """Resets all envs, and yields one item per step until each has finished an episode.
 
         Stopping at the first episodes to finish would favour short episodes.
         """
@@ -119,14 +119,14 @@ class Rollout:
         self.actor.reset(self._env_values, reset_mask)
 
     def last_env_step(self) -> Values:
-        """Returns the last step as the env saw it, before any transform, with its `next` keys."""
+        """Returns the last transition by key, untransformed. Its results are under `next.`."""
         before, actions, after = self._last_env_step
         step = {key: value for key, value in before.items() if is_carried(key)}
         step |= {f"{group}.action": action for group, action in actions.items()}
         return step | {following(key): value for key, value in after.items()}
 
     def _act(self) -> Values:
-        """Returns the actor's inputs, with the actions of the actor and of the fixed players."""
+        """Returns the transformed observations and recurrent state, with every agent's action."""
         return self._players.with_actions(self.actor.act(), self.env.device)
 
     def _advance(self, step: Values) -> Values:
@@ -134,6 +134,7 @@ class Rollout:
         return self.actor.observe(self._step_env(self.actor.to_env(step)))
 
     def _step_env(self, step: Values) -> Values:
+        """Sends the actions in `step` to the envs. Returns their untransformed result."""
         # The fixed players' actions are filled in again, because no transform may change them.
         step = self._players.with_actions(step, self.env.device)
         actions = {group: quick_view(step[f"{group}.action"]) for group in self._action_specs}
@@ -152,6 +153,6 @@ class Rollout:
 
 
 def _done(after: Values) -> Array:
-    """Returns the `[env]` flags of the episodes that have ended, on the CPU."""
+    """Returns `[env]` flags on the CPU, True where this step has ended the episode."""
     done = after["done"][:, 0]
     return downloaded({"done": done})["done"].numpy() if isinstance(done, Tensor) else done

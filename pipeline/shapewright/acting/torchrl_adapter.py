@@ -17,7 +17,7 @@ from shapewright.shapes.keys import FLAGS, NEXT, is_carried, under
 
 
 class ParentEnv(EnvBase):
-    """The env that a TorchRL transform sees as its `parent`: the specs of the stage before it.
+    """A stand-in env, with the specs of the previous stage, as a TorchRL transform's `parent`.
 
     A transform may step its parent, as `FrameSkipTransform` does. That calls `step_env`.
     """
@@ -58,7 +58,7 @@ class TorchRlAdapter(StepTransform):
         """The specs of keys that TorchRL transforms have added and the Plan does not list."""
 
     def attach(self, parent: ParentEnv, unplanned: dict[Any, Any]) -> None:
-        """Gives the transform its parent, with the keys that earlier TorchRL transforms added."""
+        """Sets the transform's parent env. `unplanned` has specs that earlier transforms added."""
         for key, spec in unplanned.items():
             parent.observation_spec = parent.observation_spec.clone().set(key, spec)
         # TorchRL cannot find the parent of a nested `Compose` that comes first.

@@ -25,15 +25,15 @@ class StepTransform(nn.Module):
         return type(self).step is StepTransform.step
 
     def forward(self, values: Values) -> Values:
-        """Returns the transformed values. A sample of one group lacks the other groups' keys."""
+        """Returns the transformed values. It must skip missing keys, such as other groups'."""
         return values
 
     def reset(self, state: Any, values: Values, reset_mask: Tensor) -> tuple[Any, Values]:
-        """Transforms the first values of the episodes that start in the envs of `reset_mask`."""
+        """Returns the new state and transformed values. `reset_mask` is True where envs reset."""
         return state, self.forward(values)
 
     def step(self, state: Any, before: Values, values: Values) -> tuple[Any, Values]:
-        """Transforms the result of an env step. `before` holds that step's inputs and actions."""
+        """Returns the new state and the transformed step result. `before` has the actions."""
         return state, self.forward(values)
 
     def inverse(self, values: Values) -> Values:
@@ -78,7 +78,7 @@ class StackFrames(StepTransform):
         self.functions, self.n = {key: plain_partial(join) for key, join in functions.items()}, n
 
     def join(self, frames: Sequence[Values]) -> Values:
-        """Returns the newest of `n` frames, with the stacked keys replaced by their stacks."""
+        """Takes `n` steps' values, oldest first. Returns the last, with the chosen keys stacked."""
         return frames[-1] | {
             key: function([torch.as_tensor(frame[key]) for frame in frames])
             for key, function in self.functions.items()

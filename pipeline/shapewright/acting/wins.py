@@ -42,7 +42,7 @@ def side_results(groups: Mapping[str, Episodes], sides: Sides, env: EnvPlan, tra
 
 
 def results_by_return(scores: Array) -> Array:
-    """Returns each side's result: a win if it is strictly the best, and a tie if jointly best."""
+    """Maps `[episode, side]` returns to 1 for the sole best, 0 for a shared best, and else -1."""
     took_part = ~np.isnan(scores)
     best = scores.max(1, keepdims=True, initial=-np.inf, where=took_part)
     is_best = np.isclose(scores, best, rtol=1e-6, atol=1e-9)  # a mean of equal values may round
@@ -51,7 +51,7 @@ def results_by_return(scores: Array) -> Array:
 
 
 def results_by_outcome(outcomes: Array, took_part: Array) -> Array:
-    """Returns each side's result from the outcomes in `info`, and infers the missing ones.
+    """Maps `[episode, side]` outcomes from `info` to 1 (win), 0 (tie) or -1 (loss).
 
     A side without an outcome loses if another has won, and wins if all others have lost. With two
     sides, an outcome of 0 against a win is a loss, so a flag such as `battle_won` works too.
@@ -74,7 +74,7 @@ def side_means(per_agent: Mapping[str, Array], sides: Sides) -> Array:
 
 
 def _scores(group: str, episodes: Episodes, sides: Sides, env: EnvPlan) -> Array:
-    """Returns each agent's outcome or return, or its team's if the teammates share one."""
+    """Returns the `[episode, agent]` numbers that decide wins: `env.outcome`, or else returns."""
     is_one_side = sides.splits(group) or len(set(sides.side_of[group])) == 1
     if env.outcome:  # it is the last of the infos
         is_shared = is_one_side and not episodes.infos_differ[:, -1].any()

@@ -1,4 +1,4 @@
-"""Finds the weights that a user's learner adds, and trains and saves them."""
+"""Finds, trains and saves extra weights that a user's learner subclass keeps as attributes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ from shapewright.learning.learner import ADDED, Learner, Part
 from shapewright.learning.optimiser import Optimiser
 
 _DEPTH = 4
-"""How many levels of attributes, lists and dicts are searched."""
+"""How many levels of a learner's attributes, lists and dicts are searched for weights."""
 _NOT_SEARCHED = (Learner, LearnerContext, ModuleType, type, Tensor)
 _OUR_PACKAGES = ("shapewright.", "shapewright_plugins.")
 
@@ -30,7 +30,7 @@ class AddedWeights:
     """
 
     def __init__(self, context: LearnerContext) -> None:
-        """Create this after all groups' learners are built, and before any call of `adopt`."""
+        """Must run after all groups' learners are built, and before any of their `adopt` calls."""
         self._context, self._learner = context, context.learners[context.group]
         self._optimised = _optimised(context.learners.values())
         self._suspects: dict[Tensor, Tensor] = {}
@@ -39,7 +39,7 @@ class AddedWeights:
         self._is_watching = True
 
     def adopt(self) -> None:
-        """Adds the unlisted weights to the learner's parts and to its optimiser."""
+        """Registers weights that `parts()` omits, so that they are checkpointed and optimised."""
         learner, device = self._learner, self._context.device
         learner.added_parts = dict(self._unlisted_parts())
         parts = learner.all_parts()
@@ -128,7 +128,7 @@ class AddedWeights:
 
 
 def _attached(learner: Learner) -> Iterator[tuple[str, Part]]:
-    """Yields a learner's modules and optimisers by path. A bare weight is wrapped in a module."""
+    """Yields (attribute path, module or optimiser) for a learner. A bare weight gets a module."""
     visited: set[int] = set()
     level: list[tuple[str, Any]] = list(vars(learner).items())
     for _ in range(_DEPTH):

@@ -28,7 +28,7 @@ class Progress:
     def __init__(self, total_frames: int, frames_per_batch: int, frames: int = 0) -> None:
         self.total_frames, self.frames_per_batch = total_frames, frames_per_batch
         self.clock = torch.zeros((), dtype=torch.float64)
-        """`frames` as a tensor. A schedule that reads this stays correct in a traced graph."""
+        """`frames` as a tensor, so that a compiled graph does not bake in a schedule's value."""
         self.frames = frames
 
     @property
@@ -64,18 +64,21 @@ class LearnerContext:
     agent_rows: bool
     """Whether a row of a minibatch is one agent's step, not the whole team's."""
     actions: Mapping[str, Spec] = field(default_factory=dict)
-    """Every group's `action`."""
+    """The spec of one agent's action, for every group."""
     learners: Mapping[str, Any] = field(default_factory=dict)
     """Every group's `Learner`, once all have been built."""
     networks: dict[str, list[GroupNetwork]] = field(default_factory=dict)
-    """The networks that `network` has built, by name. Target networks come last."""
+    """The networks built so far, by planned name. A list has the online one before its target."""
 
     def key(self, name: str) -> Any:
-        """Returns the TensorDict key of one of the group's tensors."""
+        """Returns the group's TensorDict key for `name`, such as `("archers", "reward")`."""
         return nested(f"{self.group}.{name}")
 
     def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
-        """Builds a planned network: one for all agents if `shared`, or else one for each."""
+        """Builds the Plan's network `name`, with one copy per agent unless `shared`.
+
+        `writes` names its output within the group, such as `value`.
+        """
         planned, copies = self.learning.networks[name], 1 if shared else self.agents
         network = GroupNetwork(self.group, planned, writes, copies, self.agents)
         if self.agent_rows and not shared:
@@ -90,7 +93,7 @@ class LearnerContext:
         return action_head(self.actions[group] if group else self.action).to(self.device)
 
     def preprocess(self, batch: TensorDictBase) -> TensorDictBase:
-        """Returns collected steps as networks read them. Minibatches are already preprocessed."""
+        """Applies the sample transforms to a collected batch. Minibatches have had them already."""
         return self.preprocessor(batch.copy())
 
     def permutation(self, count: int) -> list[int]:
@@ -98,7 +101,7 @@ class LearnerContext:
         return from_leader(torch.randperm(count).tolist())
 
     def loss_weights(self, steps: TensorDictBase) -> LossWeights:
-        """Returns the weight of each agent's step in a loss."""
+        """Returns each agent's loss weight: 0 if dead, else 1 or prioritised replay's weight."""
         agents = steps[self.group]
         alive = agents["mask"].float()
         acting = agents["acting"].float() if "acting" in agents else alive
@@ -108,12 +111,15 @@ class LearnerContext:
         return LossWeights(importance * alive, importance * acting)
 
     def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
-        """Compares the shapes of an update's `terms` and `losses` with the Plan, by name."""
+        """Checks the shapes of an update's named losses and per-agent terms against the Plan."""
         named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
         self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
 
     def require_numbers(self, losses: object, but: Collection[str] = ()) -> None:
-        """Raises a Fault unless `losses` are well-named scalars. Those in `but` may have axes."""
+        """Raises a Fault unless `losses` maps names to scalars, with at least one `loss_*`.
+
+        The entries that `but` names need not be scalars.
+        """
         key = self.learning.learner.key if self.learning.learner else "algorithm"
         if not isinstance(losses, Mapping):
             message = f"`losses` returns a `{type(losses).__name__}`, not tensors by name"

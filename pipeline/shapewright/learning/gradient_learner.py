@@ -25,7 +25,7 @@ class GradientLearner(Learner):
     context: LearnerContext
     optimiser: Optimiser
     skips_dead_minibatches = False
-    """Whether a minibatch without a living agent leaves the optimiser's state untouched."""
+    """If True, a minibatch with no living agent causes no optimiser step, not even by momentum."""
 
     @abstractmethod
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
@@ -35,7 +35,7 @@ class GradientLearner(Learner):
         return self.context.loss_weights(minibatch)
 
     def gradient_step(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        """Takes one gradient step. Returns the detached losses, and the optimiser's report."""
+        """Takes one gradient step. Returns the detached losses, plus `descend`'s result."""
         losses = self.losses(minibatch, weights)
         self.context.require_numbers(losses, but=["td_error"])
         only_if = weights.alive.any() if self.skips_dead_minibatches else None
@@ -43,7 +43,7 @@ class GradientLearner(Learner):
         return {name: tensor.detach() for name, tensor in losses.items()} | report
 
     def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
-        """Counts the rows of all processes, calls `gradient_step`, and checks for NaN."""
+        """Takes one gradient step on `losses`, and returns them. Raises a Fault on NaN."""
         weights = self.loss_weights(minibatch)
         is_known_now = world_size() == 1 and weights.alive.is_cpu
         if self.skips_dead_minibatches and is_known_now and not weights.alive.any():

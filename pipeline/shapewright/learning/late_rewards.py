@@ -13,27 +13,27 @@ from shapewright.learning.context import LearnerContext
 from shapewright.learning.trajectories import Trajectories
 
 _DECAY = 0.8
-"""The factor by which the weight of a past reward in the estimate falls with each batch."""
+"""Each batch multiplies the weight of older data by this, in the mean reward after death."""
 
 
 class LateRewards:
-    """Credits one group's late rewards. It changes nothing in an env that has never given one.
+    """Moves rewards that arrive after an agent's death onto its last living step, for one group.
 
-    If the episode of a dead agent continues beyond the batch, the rest of its reward is unknown.
-    The death then gets the mean of what that agent's recent deaths received after their batches.
+    If the episode continues beyond the batch, the rest of the reward is unknown. It is estimated as
+    the mean of what that agent's recent deaths earned in later batches.
     """
 
     def __init__(self, context: LearnerContext, gamma: float) -> None:
         self._context, self._gamma = context, gamma
         self.sums: Tensor | None = None
-        """`[3, agent, 1]`: the count of such rewards, their sum, and the sum of their squares."""
+        """`[3, agent, 1]`: the count, sum and sum of squares of deaths' later-batch rewards."""
         # For each `[env, agent, 1]`: whether it died in an earlier batch and may still get rewards,
         # what it has received since that batch, and the discount from its death to this batch.
         self._is_waiting = torch.tensor(False)
         self._received = self._discount = torch.tensor(0.0)
 
     def credit(self, steps: Trajectories, values: Tensor) -> Tensor:
-        """Returns `[env, time, agent, 1]` rewards, with late ones added to each agent's last step.
+        """Returns `[env, time, agent, 1]` rewards, with those after a death added to its step.
 
         Until there is an estimate for an agent, its death gets the critic's value, and so has no
         advantage.
@@ -71,9 +71,10 @@ class LateRewards:
     def _track_deaths(
         self, is_open: Tensor, is_over: Tensor, earned: Tensor, gamma: float
     ) -> Tensor:
-        """Adds what earlier deaths `earned` in this batch, and starts to track the open ones.
+        """Accumulates rewards for agents that died in earlier batches. Returns finished `sums`.
 
-        Returns the `sums` of the earlier deaths whose wait `is_over`.
+        `is_open` marks new deaths whose episode outlasts this batch. `is_over` marks agents whose
+        episode ended or who respawned. `earned` is their discounted reward in this batch.
         """
         received = self._received + self._discount * earned
         is_settled, still_waits = self._is_waiting & is_over, self._is_waiting & ~is_over
@@ -94,5 +95,5 @@ class LateRewards:
 
 
 def _count_from_here(flags: Tensor) -> Tensor:
-    """Counts the `[env, time, ...]` flags that are set at each step or later."""
+    """For each step of `[env, time, ...]` flags, counts the True ones from that step to the end."""
     return flags.flip(1).cumsum(1).flip(1)

@@ -22,7 +22,7 @@ from shapewright.learning.stored_weights import migrate_weights
 
 Part = nn.Module | Optimiser | torch.optim.Optimizer
 ADDED = "added."
-"""The prefix of the name of a part that was found among a learner's attributes."""
+"""Prefixes the checkpoint name of a learner's module or optimiser that its `parts()` omits."""
 
 
 class Learner(ABC):
@@ -32,18 +32,18 @@ class Learner(ABC):
     added_parts: Mapping[str, Part] = MappingProxyType({})
     """The modules and optimisers that it holds but `parts` omits. The trainer fills this in."""
     joint_update: ClassVar[Any] = None
-    """An optional `f(learners, sampler)` that updates all learners that share it, together."""
+    """An optional `f(learners, sampler)` that trains several groups together, as HAPPO does."""
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        """Acts as `policy` does. A learner that overrides this is its own policy."""
+        """Returns `policy.act(...)`. A learner may override this to choose actions itself."""
         return self.policy.act(observations, explore=explore)
 
     def next_action(self, steps: TensorDictBase) -> Tensor:
-        """Returns the action that other groups' critics assume in their targets."""
+        """Returns this group's action at the next state, for centralised critics' TD targets."""
         return self.act(steps, explore=False)["action"]
 
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
-        """Returns the planned `stores`, such as advantages, for a collected `[env, time]` batch."""
+        """Returns tensors to store with a collected `[env, time]` batch, such as advantages."""
         return {}
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Learner(ABC):
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Raises a Fault, and loads nothing, unless the weights have the same names and shapes.
+        """Loads a state, or raises a Fault and loads nothing if weight names or shapes differ.
 
         Added parts keep their initial values if the state has none, as in an older checkpoint.
         """
@@ -107,7 +107,7 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _shapes(parts: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Returns shapes by name. It skips unexpected private tensors, such as TorchRL's gamma."""
+    """Returns each weight's shape by name, skipping `_private` tensors that `expected` lacks."""
     return {
         f"`{name}.{key}`": list(tensor.shape)
         for name, weights in parts.items()

@@ -48,7 +48,7 @@ class Learners(Mapping[str, Learner]):
             self.preprocess = Preprocessor(plan.sample_transforms, self.device)
         self._learners: dict[str, Learner] = {}
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
-        """Each group's `LearnerContext.networks`."""
+        """The built networks by group and planned name: the online network, then any target."""
         actions = action_specs(plan)
         contexts = {}
         for group, learning in plan.learning.items():
@@ -77,7 +77,7 @@ class Learners(Mapping[str, Learner]):
 
     @property
     def policy(self) -> RunPolicy:
-        """The learners' policies, with the current statistics."""
+        """All groups' policies with the transforms' current statistics, for building an `Actor`."""
         return RunPolicy(self.plan, self._policies, self.preprocess, self.statistics, self.sampled)
 
     def __getitem__(self, group: str) -> Learner:
@@ -91,7 +91,6 @@ class Learners(Mapping[str, Learner]):
 
     @deferring_checks()
     def learn(self, group: str, sampler: BatchSampler) -> Mapping[str, float]:
-        """Lets one group's learner update its networks. Returns its metrics."""
         if joint_update := type(self[group]).joint_update:
             members = [other for other in self.values() if type(other).joint_update is joint_update]
             if self[group] is members[0]:
@@ -112,7 +111,7 @@ class Learners(Mapping[str, Learner]):
                 raise unaveraged(f"the learner of `{group}`")
 
     def follow_leader(self) -> None:
-        """Copies rank 0's weights. Otherwise batch norm, or differing CPUs, would cause drift."""
+        """Overwrites every process's weights with rank 0's, so that they cannot drift apart."""
         if world_size() > 1:
             for learner in self.values():
                 modules = _modules(learner.all_parts())
@@ -135,7 +134,7 @@ class Learners(Mapping[str, Learner]):
         }
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
-        """Loads everything of a `state_dict` except the learners' own weights and optimisers."""
+        """Restores the frame count, the transforms' statistics and `sampled`, but no weights."""
         self.progress.frames, self.statistics = state["frames"], state["statistics"]
         if self.plan.evaluation.sample == "auto":
             self.sampled = state.get("sampled")
@@ -172,7 +171,7 @@ class Trained(NamedTuple):
 
 
 SourceRuns = Mapping[str, Trained]
-"""The source runs that a config names, by the ids that its Plan gives them."""
+"""The runs that `init` and frozen policies load weights from, by their `source_key` in the Plan."""
 
 
 def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:
@@ -180,7 +179,7 @@ def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:
 
 
 def _build_learner(context: LearnerContext) -> Learner:
-    """Builds the recipe's learner or, with the same settings, the user's subclass of it."""
+    """Builds the algorithm's learner, or the user's subclass that `algorithm.learner` names."""
     if (call := context.learning.learner) is None:
         return cast(Learner, build(context.learning.recipe, setup=context))
     builtin, subclass = build_partial(context.learning.recipe), import_target(call.target, call.key)

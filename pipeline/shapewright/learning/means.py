@@ -14,19 +14,22 @@ from shapewright.diagnostics.run_codes import WRONG_LOSS
 
 @dataclass(frozen=True)
 class LossWeights:
-    """Each agent's importance weight in each row of a minibatch, or 0 if it does not count."""
+    """The `[..., agent]` weights of a minibatch's loss terms. `alive` is 0 for a dead agent.
+
+    For a living agent it is 1, or the importance weight of prioritised replay.
+    """
 
     alive: Tensor
     acting: Tensor
-    """Also 0 while an agent waits for its turn."""
+    """Like `alive`, but also 0 while an agent waits for its turn."""
     denominators: tuple[Tensor, Tensor, Tensor] | None = None
-    """What the means below divide by. If it is None, they sum over the processes themselves."""
+    """The divisors of `mean_alive`, `mean_acting` and `mean_team`. If None, each call counts."""
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.alive, self.acting))
 
     def with_denominators(self) -> "LossWeights":
-        """Counts the rows of all processes now, so that the means need not communicate.
+        """Returns a copy with `denominators` counted over all processes, in one all-reduce.
 
         Each mean is then this process's share. The shares average to the mean over all rows, and
         so do their gradients, which is exact for a loss that is a sum of means.
@@ -43,7 +46,7 @@ class LossWeights:
         return _weighted_sum(terms, self.alive / self.denominators[0])
 
     def mean_acting(self, terms: Tensor, *, weighted: bool = True) -> Tensor:
-        """Returns the mean of `[..., agent]` terms over the agents that acted."""
+        """Averages `[..., agent]` terms over acting agents, importance-weighted if `weighted`."""
         weights = self.acting if weighted else self.acting.sign()
         if self.denominators is None:
             return masked_mean(terms, weights)
@@ -62,7 +65,7 @@ class LossWeights:
 
 
 def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
-    """Returns the weighted mean of the `[..., agent]` terms whose weight is not 0, or else 0.
+    """Returns the mean of `terms * weights` over the entries whose weight is positive, or 0.
 
     With several processes it covers the rows of all, so any function of it is as in one process.
     """
@@ -75,7 +78,7 @@ def masked_mean(terms: Tensor, weights: Tensor) -> Tensor:
 
 
 def has_next_value(agents: TensorDictBase, next_agents: TensorDictBase) -> Tensor:
-    """Returns a mask of the agents to bootstrap from after a step: the living and the truncated."""
+    """Returns True for agents whose next value is bootstrapped: still alive, or only truncated."""
     mask: Tensor = next_agents["mask"] | (agents["mask"] & ~next_agents["terminated"][..., 0])
     return mask
 

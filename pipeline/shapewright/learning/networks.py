@@ -1,4 +1,4 @@
-"""Runs a planned network for a whole group, on rows of teams or rows of agents."""
+"""Runs a planned network for a whole group, whether a batch row holds one agent or all."""
 
 import math
 from abc import ABC, abstractmethod
@@ -27,7 +27,7 @@ _NO_OVERRIDES: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Teammates(NamedTuple):
-    """A network input that gives each agent the `[..., agent, width]` values of all the others."""
+    """Wraps `[..., agent, width]` values as a network input: each agent gets all the others'."""
 
     values: Tensor
 
@@ -59,7 +59,7 @@ class ModeSwitch:
     def __init__(self, module: nn.Module, rank: int) -> None:
         self.may_train = True
         self._rank = rank
-        """How many axes one row of the first input has."""
+        """The number of non-batch axes of the module's first input."""
         self._fixed = [part for part in module.modules() if not part.training]
         """Submodules that were built in evaluation mode, such as a pretrained encoder."""
 
@@ -77,7 +77,7 @@ class ModeSwitch:
 
 
 def build_network(network: Network, agents: int) -> nn.Module:
-    """Builds a planned network. Any lazy layers learn their sizes from a blank batch."""
+    """Builds a planned network, and runs a dummy batch through any lazy layers to size them."""
     try:
         module: nn.Module = build(network.recipe)
     except Fault as fault:
@@ -98,10 +98,7 @@ def build_network(network: Network, agents: int) -> nn.Module:
 
 
 class GroupNetwork(TensorDictModuleBase):
-    """One network for all agents of a group, or a copy for each agent.
-
-    Whether there is an agent axis is read from the group's batch axes, never from a size.
-    """
+    """Runs a network on a group's TensorDict, with shared weights or one of `copies` per agent."""
 
     def __init__(
         self, group: str, network: Network, writes: str, copies: int, agents: int = 1
@@ -125,13 +122,13 @@ class GroupNetwork(TensorDictModuleBase):
         self._is_held_in_eval = False
 
     def for_agent(self, agent: int) -> "GroupNetwork":
-        """Returns a view that runs only one agent's copy. The other outputs are meaningless."""
+        """Returns a view that runs only one agent's network. Ignore the other agents' outputs."""
         view = copy(self)
         view._agent = agent
         return view
 
     def hold_in_eval_mode(self, hold: bool = True) -> None:
-        """Keeps the network in evaluation mode during updates, which a probability ratio needs."""
+        """Turns off dropout and batch-norm updates even in training, so PPO's ratio starts at 1."""
         self._is_held_in_eval = hold
         for network in self.copies:
             for hook in network._forward_pre_hooks.values():
@@ -139,7 +136,7 @@ class GroupNetwork(TensorDictModuleBase):
                     hook.may_train = not hold
 
     def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
-        """Updates batch norm and similar buffers, if `hold_in_eval_mode` has frozen them."""
+        """Refreshes batch-norm statistics on `minibatches()`, if held in evaluation mode."""
         if self._is_held_in_eval and any(True for _ in self.buffers()):
             for layer in self.modules():
                 if isinstance(layer, _BatchNorm):
@@ -155,7 +152,7 @@ class GroupNetwork(TensorDictModuleBase):
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
     def outputs(self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES) -> Tensor:
-        """Returns `[..., agent, outputs]`, or `[..., outputs]` where a row is one agent's.
+        """Runs the network. Returns `[..., agent, outputs]`, without `agent` in per-agent rows.
 
         `overrides` has inputs, by key, that replace those in `data`.
         """
@@ -163,7 +160,7 @@ class GroupNetwork(TensorDictModuleBase):
         return result[..., : self._width] if self._is_recurrent else result
 
     def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
-        """Splits outputs by their planned names, as for an actor and a critic on one trunk."""
+        """Splits the last axis into the network's named outputs, such as `logits` and `value`."""
         return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
 
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
@@ -174,7 +171,10 @@ class GroupNetwork(TensorDictModuleBase):
         return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
 
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Backpropagates through time. Returns the outputs, and the minibatch with new states."""
+        """Runs the network on a minibatch, and through time on `[slice, time]` if it is recurrent.
+
+        Returns the outputs, and the minibatch with its recurrent states recomputed.
+        """
         if not self._is_recurrent:
             return self._outputs(slices), slices
         first = slices.get(self._state_key)[:, 0]

@@ -91,7 +91,7 @@ def held_out_metrics(learners: Learners, group: str, sampler: BatchSampler) -> d
 
 
 def _held_out_frames(starts: Array, share: float, seed: int) -> Array:
-    """Returns a mask of whole episodes that make up about `share`, or else of the last frames."""
+    """Marks about `share` of the frames True, to hold out: whole episodes, or else the tail."""
     episode, target = starts.cumsum() - 1, share * len(starts)
     lengths = np.bincount(episode)
     order = np.random.default_rng(seed).permutation(len(lengths))
@@ -137,7 +137,7 @@ def _transformed_by_episode(
 def _play_back(
     data: Dataset, all_starts: Array, chain: TransformChain, envs: int
 ) -> Iterator[dict[str, Tensor]]:
-    """Runs the chain over `envs` trajectories at a time, and yields their frames in order.
+    """Feeds recorded trajectories through the transforms, `envs` at a time. Yields their frames.
 
     A trajectory that ends before the others is repeated, and its extra frames are dropped.
     """
@@ -163,7 +163,7 @@ def _play_back(
 
 
 def _first_values(step: Mapping[str, Array]) -> Values:
-    """Returns the values that a reset would have given before a recorded step."""
+    """Returns a recorded step's observations and masks with False done flags, as a reset would."""
     flags = [key for key in step if under(key, NEXT) and key.rpartition(".")[2] in FLAGS]
     values = {key.removeprefix(f"{NEXT}."): np.zeros_like(step[key]) for key in flags}
     return values | {key: array for key, array in step.items() if is_carried(key)}

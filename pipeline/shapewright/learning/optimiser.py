@@ -22,11 +22,11 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.learning.context import LearnerContext
 
 STEPPED, _CHECKSUM, _NORM = "_stepped", "_checksum", "_gradient_norm"
-"""The keys of the report that `Optimiser.descend` returns."""
+"""Keys of `descend`'s result: whether it stepped, a sum that reveals NaN, and the gradient norm."""
 _COPY = re.compile(r"\bcopies\.(\d+)\.")
 """Finds the index of a `GroupNetwork`'s per-agent copy in a parameter's name."""
 _is_averaged = ContextVar("is_averaged", default=False)
-"""True while an `Optimiser` takes its step."""
+"""True while an `Optimiser` steps, to tell its steps from those of a bare torch optimiser."""
 
 
 class Optimiser:
@@ -59,7 +59,7 @@ class Optimiser:
         return self._optimiser.param_groups
 
     def adopt(self, weights: Sequence[Tensor]) -> None:
-        """Also trains these weights, at the default learning rate and clipped separately.
+        """Adds weights to the optimiser, at the default learning rate and clipped separately.
 
         A step uses their gradients from every backward pass since the previous step.
         """
@@ -68,13 +68,13 @@ class Optimiser:
         self._learning_rates.append(self.param_groups[-1]["lr"])
 
     def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> Tensor:
-        """Calls `descend`, and raises a Fault on NaN. Returns a flag of whether it stepped."""
+        """Steps on the `loss_*` tensors, unless `only_if` is False. Returns whether it stepped."""
         return self.checked({**tensors, **self.descend(tensors, only_if=only_if)})[STEPPED]
 
     def descend(
         self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """Takes a step on the sum of the `loss_*` tensors. Returns a report for `checked`.
+        """Steps on the sum of the `loss_*` tensors. Returns `STEPPED`, and numbers for `checked`.
 
         No weight changes if a loss or a gradient is not finite, or if the flag `only_if` is false
         in every process. With a fused optimiser, this does not branch on any tensor's value.
@@ -104,9 +104,9 @@ class Optimiser:
         return {STEPPED: steps, _CHECKSUM: checksum, _NORM: norm}
 
     def checked(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Takes losses with the report of `descend`. Raises a Fault if either is not finite.
+        """Raises a Fault if the losses or the gradient norm in `results` are NaN or infinite.
 
-        Returns them with only `STEPPED` of the report. On a GPU, the check may be deferred.
+        `results` also has what `descend` returned. It is returned without the norm and checksum.
         """
         numbers = only_losses(results) | {"gradient_norm": results[_NORM]}
         unless_finite(results[_CHECKSUM], partial(self._refuse, numbers))
@@ -124,12 +124,12 @@ class Optimiser:
         refuse_non_finite(named, self._progress.frames)
 
     def metrics(self) -> dict[str, float]:
-        """Returns this iteration's learning rate, unless it is constant."""
+        """Returns `{"lr": ...}` for this iteration, or nothing if the learning rate is constant."""
         learning_rate = self._progress.scheduled(self._learning_rates[0], self._schedule)
         return {} if self._schedule == "constant" else {"lr": float(learning_rate)}
 
     def _clip_gradients(self) -> Tensor:
-        """Clips the gradient norm of each clip group. Returns the sum of the unclipped norms."""
+        """Clips each network's gradient norm separately. Returns the sum of the unclipped norms."""
         groups = [[p.grad for p in group if p.grad is not None] for group in self._clip_groups]
         groups = [gradients for gradients in groups if gradients]
         tensor_norms = torch.stack(torch._foreach_norm(list(chain(*groups)))).double()
@@ -143,7 +143,7 @@ class Optimiser:
         return self._optimiser.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Loads a state. Adopted weights that it lacks start with no momentum."""
+        """Loads a checkpoint's state. Weights from `adopt` that it lacks start with no momentum."""
         groups = state["param_groups"]
         adopted = self.state_dict()["param_groups"][max(len(groups), self._planned_groups) :]
         self._optimiser.load_state_dict(state | {"param_groups": groups + adopted})
@@ -156,7 +156,7 @@ def _clear_gradients(groups: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _by_agent(network: nn.Module) -> list[list[nn.Parameter]]:
-    """Returns the parameters of each agent's copy. Shared ones go with the first agent's."""
+    """Splits a network's parameters into one list per agent. Shared ones go in the first list."""
     parts: dict[str, list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         copy = _COPY.search(name)
@@ -185,7 +185,7 @@ def unaveraged(who: str) -> Fault:
 
 
 def only_losses(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Returns the tensors that are minimised. The others are statistics."""
+    """Returns the tensors whose names start with `loss_`, which are those that are minimised."""
     return {name: tensor for name, tensor in tensors.items() if name.startswith("loss_")}
 
 

@@ -58,6 +58,6 @@ class StochasticPolicy(NetworkPolicy):
         }
 
     def _actor_outputs(self, outputs: Tensor) -> Tensor:
-        """Drops the value, if a critic shares the network."""
+        """Returns the outputs without the value head's, if the actor and critic share a trunk."""
         heads = self.network.heads
         return outputs[..., : heads[self.network.writes]] if heads else outputs

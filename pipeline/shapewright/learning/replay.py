@@ -1,4 +1,4 @@
-"""Stores observations from before any running statistics, and normalises them when sampled."""
+"""Keeps unnormalised observations in the replay buffer, and normalises them when sampled."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -18,13 +18,14 @@ from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import NEXT, group_of, is_carried, is_observation, nested
 
 RAW = "collector"
-"""The reserved key under which a collected batch holds the observations to store."""
+"""The key under which a collected batch holds its unnormalised observations, for the buffer."""
 
 
 class Renormaliser:
-    """Applies the transforms from `plan.replay.start` on to samples, with the current statistics.
+    """Normalises replayed observations with the current running statistics, not stale ones.
 
-    If they stack frames, the buffer holds the last `plan.replay.frames` observations of each row.
+    The buffer holds observations from before transform number `plan.replay.start`. That transform
+    and all later ones, including frame stacking, are applied to each sample.
     """
 
     def __init__(self, learners: Learners) -> None:
@@ -39,7 +40,7 @@ class Renormaliser:
         self._chains: dict[int, tuple[TransformChain, Statistics | None]] = {}
 
     def tap(self, chain: TransformChain) -> None:
-        """Makes the collector's chain add the observations to store to each step, under `RAW`."""
+        """Modifies `chain` so that each step also has unnormalised observations, under `RAW`."""
         stacks = {
             key: partial(torch.stack, dim=-1 - len(spec.features)) if self._frames > 1 else _only
             for key, spec in self._specs.items()
@@ -48,7 +49,7 @@ class Renormaliser:
         chain.transforms[self._start] = _Tap(stack, chain.transforms[self._start])
 
     def to_store(self, batch: TensorDictBase) -> TensorDictBase:
-        """Returns a collected batch with the raw observations in place of the transformed ones."""
+        """Returns a collected batch with its observations replaced by the unnormalised ones."""
         batch = batch.copy()
         for part in (batch, batch[NEXT]):
             _replace_observations(part, leaves(part[RAW]))
@@ -67,7 +68,7 @@ class Renormaliser:
         return sample
 
     def migrate(self, snapshot: Mapping[str, Any]) -> dict[str, Any]:
-        """Converts the saved buffer of a format 1 checkpoint, which holds normalised observations.
+        """Undoes the normalisation in the buffer of an old (format 1) checkpoint.
 
         Such a run has this class only if its last transforms are all `normalize`.
         """
@@ -87,7 +88,7 @@ class Renormaliser:
         return {**snapshot, "steps": steps}
 
     def _transform_agents(self, rows: Values, agent: Tensor) -> Values:
-        """Transforms rows of single agents, by giving each row's values to the whole team."""
+        """Like `_transform`, for rows of one agent each. `agent` has each row's agent index."""
         teams = {
             key: value[:, None].expand(-1, self._agents[group], *value.shape[1:])
             for key, value in rows.items()
@@ -97,7 +98,7 @@ class Renormaliser:
         return {k: v[index] if group_of(k) else v for k, v in self._transform(rows | teams).items()}
 
     def _transform(self, rows: Values) -> Values:
-        """Takes stored `[row, ...]` observations and masks. Returns the final observations."""
+        """Returns stored `[row, ...]` observations as the policy reads them, fully transformed."""
         count = len(next(iter(rows.values())))
         for group in set(filter(None, map(group_of, rows))):  # a fixed group's mask is not stored
             everyone = torch.ones(count, self._agents[group], dtype=torch.bool, device=self._device)
@@ -118,7 +119,7 @@ class Renormaliser:
         return {key: value for key, value in frames[-1].items() if is_observation(key)}
 
     def _chain(self, rows: int) -> TransformChain:
-        """Returns frozen transforms for a number of rows. A TorchRL transform may depend on it."""
+        """Returns a cached transform chain for `rows` rows, frozen at the current statistics."""
         if rows not in self._chains:
             chain = TransformChain(self._learners.plan.for_envs(rows), device=self._device)
             for transform in chain.transforms:
@@ -133,7 +134,7 @@ class Renormaliser:
 
 
 class _Tap(StepTransform):
-    """Runs a transform, and adds the last frames of its input under `RAW`."""
+    """Wraps a transform, and also outputs its last few input observations, under `RAW`."""
 
     def __init__(self, stack: StackFrames, transform: StepTransform) -> None:
         super().__init__()

@@ -14,7 +14,10 @@ from shapewright.plan import Plan
 
 
 def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn) -> Learners:
-    """Returns learners that act as the `trained` ones do. Their other weights may be untrained."""
+    """Builds `plan`'s learners with the policy weights in `state`, from a run of another team size.
+
+    `trained` is that run's Plan. Critic and mixer weights that no longer fit stay untrained.
+    """
     learning = {g: trained.learning[g] for g in trained.learning if g in plan.learning}
     source = load_learners(trained.model_copy(update={"learning": learning}), state)
     resized = load_learners(plan, None, warn)

@@ -40,7 +40,7 @@ class BatchSampler:
         return self._timed(sample() for _ in range(max_over_processes(count if has_living else 0)))
 
     def withheld(self, count: int) -> TensorDictBase | None:
-        """Returns up to `count` of a dataset's held-out rows: always the same ones."""
+        """Returns up to `count` held-out dataset rows, the same each time. None if it has none."""
         rows = self._buffer.withheld(count)
         return None if rows is None else self._preprocess(rows)
 

@@ -20,11 +20,11 @@ from shapewright.learning.learners import Learners, Trained
 class _Snapshot:
     state: Mapping[str, Any]
     policies: dict[str, FrozenPolicy] = field(default_factory=dict)
-    """By group. They are built when the snapshot first plays."""
+    """The frozen policy of each group. Empty until the snapshot first plays."""
 
 
 class SnapshotPool:
-    """The newest snapshots of the learners. `saved` is an earlier `state_dict` to resume from.
+    """Self-play's opponents: recent copies of the learners. `saved` is a `state_dict` to resume.
 
     All episodes that start in one iteration meet the same snapshot. So a step runs only one
     opponent network, whatever the size of the pool.
@@ -51,14 +51,17 @@ class SnapshotPool:
         self._choose_opponent()
 
     def assign(self, episodes: Array) -> list[Assigned]:
-        """Gives the opponent all sides but a random one, or none with the probability `latest`."""
+        """Gives the learner a random side in each new episode, and a snapshot the other sides.
+
+        With the probability `self_play.latest`, the learner plays every side.
+        """
         learner_sides = self._rng.integers(len(self._sides), size=len(episodes))
         has_opponent = self._rng.random((len(episodes), 1)) >= self._options.latest
         others = self._sides.agents_not_on(learner_sides).items()
         return [(self._opponent[group], agents & has_opponent) for group, agents in others]
 
     def state_dict(self) -> list[Mapping[str, Any]]:
-        """Returns the snapshots, oldest first, without any whose weights were rolled back."""
+        """Returns the snapshots' states, oldest first, except any newer than the learners."""
         states = [snapshot.state for snapshot in self._snapshots]
         return [state for state in states if state["frames"] <= self._learners.progress.frames]
 

@@ -36,17 +36,17 @@ class BatchSource(ABC):
 
     stopwatch: Stopwatch
     saves_buffers = False
-    """Whether a checkpoint must hold the buffers' steps."""
+    """Whether checkpoints include the buffers' contents. True for online off-policy training."""
     digest: int | None = None
-    """A hash of any data that must be identical in all processes."""
+    """A hash of the dataset, to check that all processes loaded the same one, or None."""
     renormaliser: Renormaliser | None = None
 
     def collect(self, before_step: Callable[[], None]) -> None:  # noqa: B027 - optional
-        """Gathers the data of the next iteration. `before_step` may interrupt it."""
+        """Collects the next iteration's data, calling `before_step` before each env step."""
 
     @abstractmethod
     def store(self) -> dict[str, float]:
-        """Makes the gathered data available to the samplers. Returns metrics that describe it."""
+        """Writes the collected data into the buffers. Returns metrics, such as episode returns."""
 
     def held_out_metrics(self, group: str) -> dict[str, float]:
         """Returns a learner's scores on data that it does not train on."""
@@ -122,7 +122,7 @@ class OnlineSource(BatchSource):
         self._learners.statistics = self.collector.transforms.statistics()
 
     def store(self) -> dict[str, float]:
-        """Adds what each learner prepares, such as advantages, and writes the batch."""
+        """Calls each learner's `prepare` (for advantages, say), and stores the batch."""
         for group, learner in self._learners.items():
             for name, tensor in learner.prepare(self.batch).items():
                 self.batch.set((group, name), tensor.to(self._device))

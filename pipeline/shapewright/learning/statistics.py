@@ -7,7 +7,7 @@ from shapewright.backend.collectives import sum_over_processes
 
 
 def standardise(values: Tensor, mask: Tensor) -> Tensor:
-    """Subtracts the mean of the masked values, and divides by their standard deviation."""
+    """Standardises all values by the mean and standard deviation of those where `mask` is True."""
     counted = values[mask].double()
     count, total, squares = sum_over_processes(torch.stack([(counted**n).sum() for n in range(3)]))
     deviation = ((squares - total**2 / count).clamp(min=0) / (count - 1)).sqrt().float()
@@ -15,13 +15,13 @@ def standardise(values: Tensor, mask: Tensor) -> Tensor:
 
 
 class RunningMoments(nn.Module):
-    """The running mean and variance of `[..., agent, 1]` values, for all agents or for each.
+    """Normalises `[..., agent, 1]` values by a running mean and variance, shared or per agent.
 
     `columns` is 1 or the number of agents. Before the first `update` it leaves values unchanged.
     """
 
     sums: Tensor
-    """`[3, column]`: the count of all values so far, their sum, and the sum of their squares."""
+    """`[3, columns]`: the count of all values so far, their sum, and the sum of their squares."""
 
     def __init__(self, columns: int, least_variance: float = 1e-2) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class RunningMoments(nn.Module):
         self.register_buffer("sums", torch.zeros(3, columns, dtype=torch.float64))
 
     def update(self, values: Tensor, mask: Tensor) -> None:
-        """Adds the values in a `[..., agent]` mask. All processes must call this together."""
+        """Adds the values where the `[..., agent]` mask is True. All processes must call it."""
         powers = torch.stack([values[..., 0].double() ** power * mask for power in range(3)])
         self.sums += sum_over_processes(powers.reshape(3, -1, self.sums.shape[1]).sum(1))
 

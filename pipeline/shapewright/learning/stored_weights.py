@@ -15,13 +15,13 @@ _RENAMED = (
     ("value_network_params.", "critic."),
     ("value_network_params.network.", "q."),
 )
-"""Old and new prefixes. They also apply after `target_`."""
+"""(old, new) prefixes of weight names. They also apply to what follows a leading `target_`."""
 _DROPPED = ("alpha_init", "target_entropy")
-"""Constants that SAC's first checkpoints hold among the weights."""
+"""Constants that old SAC checkpoints hold among the weights, and that loading ignores."""
 
 
 def migrate_weights(saved: Mapping[str, Tensor], expected: Collection[str]) -> dict[str, Tensor]:
-    """Returns saved weights under today's names. A name changes only into an `expected` one."""
+    """Renames an old checkpoint's weights to the current names, which `expected` lists."""
 
     def new_name(name: str) -> str:
         target = "target_" if name.startswith("target_") else ""

@@ -36,11 +36,11 @@ from shapewright.tracking.scores import OF_EPISODES
 
 INIT_LOG = "init.txt"
 _SMALL_SAMPLE = 4 * 2**20
-"""In bytes. On smaller minibatches, threads gain nothing and make results machine-specific."""
+"""Minibatches below this many bytes train on one thread: as fast, and the same on any machine."""
 
 
 class Trainer:
-    """One process of a run. Entering it builds everything in the Plan, and `train` runs it.
+    """Trains a Plan in one process. `with Trainer(...)` builds everything, and `train` runs it.
 
     `saved` is an earlier `state_dict` to resume from, and `data` the dataset if it is loaded.
     `source_runs` has the runs that `init` and frozen policies name.
@@ -65,28 +65,29 @@ class Trainer:
         self.trace = Trace(plan, sink, warn)
         self.pool: SnapshotPool | None = None
         self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
-        """During an evaluation: the iteration's metrics, and the training's random state."""
+        """The unlogged metrics and random state, kept during an evaluation for a resume to use."""
         self._before_update: dict[str, Any] | None = None
 
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:
-        """Yields each iteration's metrics. `before_step` is called when it is safe to save."""
+        """Yields each iteration's metrics. Before each env step, `before_step` may save or stop."""
         plan, progress, source = self._plan, self.learners.progress, self.source
         collectives.require_alike(device=self.learners.device.type, dataset=source.digest)
         collectives.use_device(self.learners.device)
-        self.learners.follow_leader()
+        self.learners.follow_leader()  # all processes start from rank 0's weights
         if self.unevaluated:  # the run was saved during an evaluation
             yield self._with_evaluation(self.unevaluated["metrics"], before_step)
         while progress.frames < plan.total_frames:
             source.stopwatch.restart("update")
-            source.collect(before_step)
+            source.collect(before_step)  # online, `Rollout.collect` fills an `[env, time]` batch
             if collectives.world_size() == 1:  # with several, nothing is saved after an error
                 self._before_update = cloned(self.learners.state_dict())
             progress.frames += plan.frames_per_batch
             with refusing_unaveraged_steps():
+                # `store` calls each learner's `prepare` (GAE, for PPO), then fills the buffers.
                 metrics = {"frames": progress.frames} | source.store() | self._learn()
             self.trace.flush()
             refuse_non_finite(metrics, progress.frames)
-            if self.pool:
+            if self.pool:  # self-play's opponents
                 self.pool.update()
             if plan.interval_elapsed(progress.frames, plan.evaluation.every):
                 metrics = self._with_evaluation(metrics, before_step)
@@ -124,7 +125,7 @@ class Trainer:
         return metrics
 
     def evaluate_earlier(self, state: Mapping[str, Any]) -> Evaluation:
-        """Evaluates an earlier state of the learners, in this process alone."""
+        """Evaluates the weights in a saved `Learners.state_dict`, in this process alone."""
         with collectives.alone():
             return self._evaluate(load_learners(self._plan, state, self.trace.warn), do_nothing)
 
@@ -215,7 +216,7 @@ class Trainer:
         return OnlineSource(self.learners, self._folder, assignment, is_resumed=bool(saved))
 
     def _restore(self) -> None:
-        """Restores any saved buffers and random state, and gives each process its own stream."""
+        """Restores a checkpoint's buffers and random state, and reseeds each rank other than 0."""
         if self._saved:
             with refusing_mismatch():
                 self.source.restore(self._saved)

@@ -24,17 +24,14 @@ class Trajectories:
         self.outcomes = {
             k: torch.cat([c[k] for c in chunks]).unflatten(0, batch.shape) for k in keys
         }
-        """After each step: `reward`, `done`, `terminated` and, if agents take turns, `acting`."""
+        """`[env, time, agent, ...]` by name: `reward`, `done`, `terminated`, any next `acting`."""
         self.alive, self.acting = (w.to(context.device) > 0 for w in context.loss_weights(batch))
-        """`[env, time, agent]` masks, before each step."""
+        """`[env, time, agent]`: True if the agent is alive, or has its turn, before the step."""
         self.ends: Tensor = batch[NEXT, "done"].to(context.device)
         """`[env, time, 1]`: whether the env's episode ends with the step."""
 
     def values(self, critic: Callable[[TensorDictBase], Tensor]) -> tuple[Tensor, Tensor]:
-        """Returns a critic's `[env, time, agent, 1]` outputs before and after each step.
-
-        The critic runs on a step's result only where that is not the next step's input.
-        """
+        """Returns a critic's `[env, time, agent, 1]` values of each state, and of the next."""
         group, batch, frames = self._context.group, self._batch, self._batch.reshape(-1)
         before = torch.cat(list(map(critic, self._chunks(frames.exclude(NEXT)))))
         before = before.unflatten(0, batch.shape)

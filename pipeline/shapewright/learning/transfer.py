@@ -37,7 +37,7 @@ def load_source_run(learners: Learners, init: InitPlan, trained: Trained) -> lis
 
 
 def _weights(learners: Learners, group: str, trained: Trained, init: InitPlan) -> str:
-    """Copies all of a group's weights if the two learners match, and else only the policy's."""
+    """Copies a group's weights, or only its policy's if the learners differ. Returns a log line."""
     source_group = init.groups[group]
     with blaming_run(init.run, "init.run"):
         source = trained.learners(source_group)
@@ -62,7 +62,7 @@ def _weights(learners: Learners, group: str, trained: Trained, init: InitPlan) -
 
 
 def _critics(learning: Learning) -> dict[str, object]:
-    """Returns the critics' recipes without input shapes. The weights' shapes decide on those."""
+    """Returns the critics' recipes without their inputs, to compare two runs' architectures."""
     networks = learning.networks.items()
     return {name: {**net.recipe, "inputs": None} for name, net in networks if net.role == "critic"}
 
@@ -80,7 +80,7 @@ def _shapes(state: Mapping[str, Any], prefix: str = "") -> dict[str, list[int]]:
 def _statistics(
     statistics: dict[str, Any], plan: Plan, trained: Trained, groups: Mapping[str, str]
 ) -> Iterator[str]:
-    """Fills in `statistics`, by stage, using each of the source run's normalisers at most once."""
+    """Copies the source run's matching normalisers into `statistics`, yielding log lines."""
     saved, offered = trained.state["statistics"], []
     for step in trained.plan.transforms:
         if saved.get(step.stage):
@@ -104,9 +104,9 @@ def _statistics(
 
 class _Normaliser(NamedTuple):
     key: str
-    """Empty for a transform that does not keep its statistics by key."""
+    """The key that is normalised, or "" if the transform has no separate statistics per key."""
     form: object
-    """Two normalisers can share statistics only if this is equal."""
+    """The statistics' shapes, and any recipe. They are copied only if both runs' are equal."""
     module: nn.Module
 
 

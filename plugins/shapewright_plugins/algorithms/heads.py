@@ -10,10 +10,10 @@ class Head(NamedTuple):
     """The specs of a stochastic policy's outputs and raw actions."""
 
     name: str
-    """The key of the network's output, within the group."""
+    """The name of the network's output: `logits`, or `loc_scale` for continuous actions."""
     output: Spec
     raw_action: Spec
-    """The flat vector that is sampled, and then converted to the declared action."""
+    """The spec of the flat vector that is sampled, before it is converted to the env's action."""
 
 
 def head_for(action: Spec) -> Head:

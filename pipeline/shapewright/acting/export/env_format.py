@@ -1,4 +1,4 @@
-"""Converts a group's tensors between their declared form and the form that the env itself has."""
+"""Converts a group's tensors between the specs in the config and the env's own spaces."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -27,10 +27,10 @@ from shapewright.shapes.spec import paired_bounds, unnamed
 
 
 class EnvFormat:
-    """Converts a group's values to and from the env's own spaces. It builds an env to read them.
+    """Converts a group's values between the config's specs ("declared") and the env's own spaces.
 
-    `decode` and `encode` are traced into the file. `read` and `sent` do the same through the code
-    that `shapewright.load` uses, so that the file can be checked against that code.
+    `decode` and `encode` use torch, and become part of an exported file. `read` and `sent` use the
+    numpy code of `shapewright.load`, as a reference against which that file is checked.
     """
 
     def __init__(self, plan: Plan, group: str) -> None:
@@ -52,10 +52,10 @@ class EnvFormat:
         self._heads = action_head(self._declared.over()), action_head(self._live.over())
         fixed = {policy.agent for policy in plan.policies if policy.group == group}
         self.is_fixed = np.array([str(agent) in fixed for agent in self._agents])
-        """Flags the agents that `policies` assigns to a fixed policy."""
+        """`[agent]`: True for an agent that the config's `policies` gives to a fixed policy."""
 
     def spec(self, name: str) -> Spec:
-        """Returns the spec of a key of the group, as the env has it."""
+        """Returns the spec of a key such as `action`, with the env's own shape and dtype."""
         spec = self._live if name == "action" else self._specs[name]
         if name not in self._native:
             return spec
@@ -66,7 +66,7 @@ class EnvFormat:
         return replace(spec, dtype=dtype)
 
     def decode(self, name: str, tensor: Tensor) -> Tensor:
-        """Returns an input in its declared form."""
+        """Converts an input such as `observation` from the env's own space to the config's spec."""
         spec, action = self._specs[name], self._declared
         if name in self._native:
             tensor = tensor.long() - _constant(self._start(name), tensor)
@@ -79,7 +79,7 @@ class EnvFormat:
         return tensor
 
     def encode(self, action: Tensor) -> Tensor:
-        """Returns a declared action as the env takes it."""
+        """Converts an action from the config's spec to the env's own action space."""
         (declared, live), spec = self._heads, self.spec("action")
         if self._live.choices:
             action = live.action(declared.to_raw(action))
@@ -92,7 +92,7 @@ class EnvFormat:
         return action.to(torch_dtype(spec.dtype))
 
     def read(self, name: str, declared: Array) -> tuple[Array, Array]:
-        """Returns declared values in the env's form, and the result of `load` reading them back."""
+        """Returns test values in the env's space, and what `shapewright.load` reads from those."""
         if name not in self._native:
             return declared, declared
         start, spaces = self._start(name), self._native[name]
@@ -101,7 +101,7 @@ class EnvFormat:
         return native, np.array(read, declared.dtype)
 
     def sent(self, actions: Array) -> Array:
-        """Returns what `load` sends to the env for declared actions, as `[env, agent, ...]`."""
+        """Converts `[env, agent, ...]` actions to the env's space, as `shapewright.load` would."""
         encode = encoder(self._declared.over(), self._live.over())
         rows = [self._stacked("action", self._sent_by_agent(encode(row))) for row in actions]
         return np.array(rows, declarable(rows[0].dtype.name))
@@ -120,7 +120,7 @@ class EnvFormat:
     def _for_all_agents(
         self, native: Sequence[Mapping[str, NativeSpace]]
     ) -> dict[str, list[NativeSpace]]:
-        """Returns each agent's space by key. Agents with equal specs may differ in `start`."""
+        """Regroups each agent's spaces by key, into one list over all agents for each key."""
         spaces = {}
         for name in {name for agent in native for name in agent}:
             as_declared = NativeSpace(np.zeros(self._specs[name].feature_shape, int), None, np.copy)
@@ -131,13 +131,13 @@ class EnvFormat:
         return self._stacked(name, [space.start for space in self._native[name]])
 
     def _bounds(self) -> list[Array]:
-        """Returns the limits to which `load` clips a continuous action."""
+        """Returns `[low, high]`, to which `shapewright.load` clips a continuous action."""
         if bounds := [space.bounds for space in self._native.get("action", ()) if space.bounds]:
             return [self._stacked("action", limits) for limits in zip(*bounds, strict=True)]
         return list(np.array(paired_bounds(self._live.low, self._live.high), self._live.dtype).T)
 
     def _stacked(self, name: str, arrays: Sequence[Array]) -> Array:
-        """Stacks the agents' arrays. If the key is padded, so are they, with zeros."""
+        """Stacks one array per agent, zero-padding them if the agents' sizes of `name` differ."""
         if self._specs[name].agent_sizes and (shape := self._specs[name].feature_shape):
             rows = [array.reshape(prod(shape[:-1]), -1) for array in arrays]
             arrays = [np.pad(r, [(0, 0), (0, shape[-1] - r.shape[1])]).reshape(shape) for r in rows]

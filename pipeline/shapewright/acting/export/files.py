@@ -1,4 +1,4 @@
-"""Traces a policy into the content of an ONNX or a torch.export file, and checks that content."""
+"""Exports a policy to the bytes of an ONNX or torch.export file, and verifies its actions."""
 
 import io
 import json
@@ -38,7 +38,7 @@ def exported(
     sample: bool = False,
     metadata: Mapping[str, Any] | None = None,
 ) -> tuple[bytes, Signature]:
-    """Returns the content of an `.onnx` or a `.pt2` file that acts as the policy does."""
+    """Exports a group's policy. Returns the `.onnx` or `.pt2` bytes, and its inputs and outputs."""
     module, examples = module_and_examples(policy, group, sample=sample)
     module.requires_grad_(False)
     # Cloned, because the trace would otherwise depend on the base tensor of a view.
@@ -99,7 +99,7 @@ def _as_onnx(program: Any, signature: Signature, metadata: str) -> tuple[bytes, 
 
 
 def _noise_as_inputs(model: Any) -> list[str]:
-    """Replaces each random node by an input, so that a check can feed the policy's own noise."""
+    """Turns an ONNX graph's random nodes into inputs, for fixed noise. Returns their names."""
     import onnx
 
     nodes = [node for node in model.graph.node if node.op_type in _RANDOM_OPS]

@@ -22,7 +22,7 @@ ALIVE, STARTED = "alive", "started"
 
 
 class Signature(NamedTuple):
-    """An exported policy's inputs and outputs, by name and in order. Axis 0 may have any size."""
+    """The specs of an exported policy's inputs and outputs, in order. Axis 0 may have any size."""
 
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
@@ -64,14 +64,14 @@ class PolicyModule(nn.Module):
             self.input_keys[ALIVE] = f"{group}.mask"
             self.input_keys |= {"acting": f"{group}.acting"} if f"{group}.acting" in specs else {}
         self._frame_names: dict[tuple[int, str], str] = {}
-        """The name of the state that holds a key's earlier frames, by transform index and key."""
+        """By (transform index, key): the input, such as `frames_0`, with the key's past frames."""
         states = self._state_specs()
         inputs = {name: env_format.spec(self._name(key)) for name, key in self.input_keys.items()}
         outputs = {f"next_{name}": spec for name, spec in states.items()}
         self.signature = Signature(inputs | states, {"action": env_format.spec("action")} | outputs)
 
     def forward(self, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
-        """Returns the action or, if there are states, the action and then the next states."""
+        """Takes `signature.inputs` in order. Returns the action, then any next states."""
         if len(tensors) != len(names := [*self.signature.inputs]):
             raise TypeError(f"this policy takes {names}, and not {len(tensors)} tensors")
         for (name, spec), tensor in zip(self.signature.inputs.items(), tensors, strict=True):
@@ -110,7 +110,7 @@ class PolicyModule(nn.Module):
         return key.removeprefix(f"{self._group}.")
 
     def _env_values(self, inputs: Mapping[str, Tensor]) -> Values:
-        """Returns all groups' keys. Any that is not an input is a constant, and unused."""
+        """Returns the values that the transforms expect: `inputs`, and dummies for other keys."""
         values = {
             k: self._format.decode(self._name(k), inputs[n]) for n, k in self.input_keys.items()
         }
@@ -141,7 +141,7 @@ class PolicyModule(nn.Module):
 
 
 def _earlier_frames(state: Tensor, newest: Tensor, started: Tensor) -> list[Tensor]:
-    """Returns the frames of a `[batch, agent, earlier, ...]` state, or `newest` before a start."""
+    """Splits a frame stack's state into frames. Where not `started`, each frame is `newest`."""
     started = started.view(-1, *[1] * newest.ndim)
     # As doubles, because onnxruntime has no `Where` for bools and small integers.
     frames = torch.where(started, state.double(), newest[:, :, None].double())
@@ -149,7 +149,7 @@ def _earlier_frames(state: Tensor, newest: Tensor, started: Tensor) -> list[Tens
 
 
 def sampling_choice(policy: RunPolicy, group: str, sample: bool | None) -> bool:
-    """Returns whether to sample: as the user has asked, or else as the run's record says."""
+    """Returns whether an export samples its actions: `sample`, or if None, what evaluated best."""
     if sample and group not in policy.stochastic:
         message = f"the policy of `{group}` is not stochastic, so it has no distribution to sample"
         raise Fault(CANNOT_EXPORT(message, help="export it as a greedy policy"))
@@ -157,6 +157,6 @@ def sampling_choice(policy: RunPolicy, group: str, sample: bool | None) -> bool:
 
 
 def zero_states(signature: Signature) -> dict[str, Tensor]:
-    """Returns the states with which an episode begins."""
+    """Returns zeros for each state input (recurrent state, past frames), to begin an episode."""
     states: Specs = {n: s for n, s in signature.inputs.items() if f"next_{n}" in signature.outputs}
     return {name: torch.zeros(s.shape, dtype=torch_dtype(s.dtype)) for name, s in states.items()}

@@ -36,17 +36,17 @@ from shapewright.usercode.source_lines import describe_error, line_of_error
 
 Inputs = dict[str, Tensor]
 Runner = Callable[[Inputs, Sequence[Tensor]], Sequence[Tensor]]
-"""Runs a policy module or an exported file, with given noise in place of random numbers."""
+"""`run(inputs, noise)`: the outputs of an exported policy, given its random numbers."""
 
 _ENVS, _STEPS = 7, 6
 _TOLERANCE = 1e-4
 """The absolute tolerance for floats. It is scaled down for an action whose range is below 1."""
 _JITTER, _PIXEL_JITTER, _JITTERS = 2e-5, 1e-3, 20
-"""The weight noise that imitates rounding of floats and of pixels, and the number of tries."""
+"""Relative weight noise that imitates rounding, for float and uint8 inputs; and how many tries."""
 
 
 class Example(NamedTuple):
-    """One step's inputs and noise, and the outputs that are right for them."""
+    """A test case for an export: one step's inputs and random numbers, and the expected outputs."""
 
     inputs: Inputs
     noise: Sequence[Tensor]
@@ -56,7 +56,7 @@ class Example(NamedTuple):
 def _random_step(
     specs: Specs, group: str, env_format: EnvFormat, varied_flags: Sequence[str] = ()
 ) -> tuple[Arrays, Arrays]:
-    """Returns random values that fit the specs, and the group's values in the env's own form.
+    """Returns a random step in the config's specs, and the group's part in the env's spaces.
 
     No episode ends. The keys in `varied_flags` are random too, and the other masks are true.
     """
@@ -82,7 +82,7 @@ def _random_step(
 
 
 def policy_module(policy: RunPolicy, group: str, *, sample: bool | None) -> PolicyModule:
-    """Returns a group's policy as a module, or raises a Fault if that would act differently."""
+    """Returns a group's policy as an `nn.Module`, after checking that both act alike."""
     return module_and_examples(policy, group, sample=sampling_choice(policy, group, sample))[0]
 
 
@@ -90,7 +90,7 @@ def policy_module(policy: RunPolicy, group: str, *, sample: bool | None) -> Poli
 def module_and_examples(
     policy: RunPolicy, group: str, *, sample: bool
 ) -> tuple[PolicyModule, list[Example]]:
-    """Builds the module, and checks it against an `Actor` on random steps."""
+    """Builds a group's module, and checks it against an `Actor`. Also returns those test cases."""
     policy = replace(policy.for_envs(_ENVS), policies={group: policy.policies[group]})
     plan, specs, everyone = policy.plan, policy.plan.specs("env"), np.ones(_ENVS, bool)
     env_format, action_key = EnvFormat(plan, group), f"{group}.action"
@@ -149,7 +149,7 @@ def as_tuple(outputs: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 @contextmanager
 def explaining(what: str, *keys: str) -> Iterator[None]:
-    """Turns the block's exception into a Fault that points at the user's line."""
+    """Turns an exception in the block into the Fault "the policy `what`", at the config `keys`."""
     try:
         yield
     except Fault:
@@ -167,7 +167,7 @@ def _run(module: PolicyModule, inputs: Inputs, noise: Sequence[Tensor]) -> Seque
 
 
 def _first_row(module: PolicyModule, example: Example) -> Example:
-    """Returns an example with a batch of one, which is how `load` acts."""
+    """Cuts an example down to its first row, to test a batch size of 1."""
     inputs = {name: tensor[:1] for name, tensor in example.inputs.items()}
     with Noise(example.noise) as noise:
         module(*inputs.values())
@@ -197,7 +197,7 @@ def _is_close(output: Tensor, expected: Tensor, name: str, spec: Spec) -> Tensor
 
 
 def _is_rounding(module: PolicyModule, example: Example, index: int, output: Tensor) -> Tensor:
-    """Flags the errors that a very slight change of the weights would also cause.
+    """Returns True where output number `index` is off by no more than tiny weight noise explains.
 
     This tells a near-tie between two actions, which rounding can tip, from a wrong action.
     """
@@ -220,7 +220,7 @@ def _is_rounding(module: PolicyModule, example: Example, index: int, output: Ten
 
 
 def _random_mask(mask: Spec, action: Spec) -> Array:
-    """Returns a mask that leaves every choice a legal class, and rules out all padding."""
+    """Returns a random action mask (True is legal) with a legal class in every choice."""
     unpadded = np.array(exists(action)) if action.agent_sizes else np.True_
     legal = np.ones((*mask.shape[:2], mask.width), bool)
     if action.choices:

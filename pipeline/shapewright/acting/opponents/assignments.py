@@ -30,7 +30,7 @@ class PolicyLoader(Protocol):
 
 
 class Opponents:
-    """A Plan's fixed policies and sides. A policy is built only when an assignment needs it.
+    """Builds a Plan's fixed policies when needed, and the `Assignment`s that give them agents.
 
     `rivals` are the groups that play each other in a match. By default they are self-play's.
     """
@@ -45,12 +45,12 @@ class Opponents:
 
     @cached_property
     def sides(self) -> Sides:
-        """The sides by which episodes are scored."""
+        """Which agents win or lose together: `env.sides`, or else by group or by agents' names."""
         return sides_of(self._plan, lambda group: self._live[group].agents, self._rivals)
 
     @cached_property
     def open_sides(self) -> Sides:
-        """The sides that self-play or a match fills: without the agents that `policies` play."""
+        """The sides that self-play or a match fills, less the agents in the config's `policies`."""
         free = {group: np.ones(self._sizes[group], bool) for group in self._rivals}
         for planned in self._plan.policies:
             if planned.group in free:
@@ -58,14 +58,14 @@ class Opponents:
         return self.sides.among(free)
 
     def assignment(self, more: Callable[[Array], Iterable[Assigned]] | None = None) -> Assignment:
-        """Returns the assignment of the config's `policies`, and of those that `more` returns."""
+        """Assigns the config's `policies`, and any that `more(episode_numbers)` adds at a reset."""
         fixed, learners = self._assigned(self._plan.policies), self._plan.learning
         if more:
             return Assignment(lambda episodes: [*fixed, *more(episodes)], learners, self.sides)
         return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
 
     def evaluation_assignment(self) -> Assignment:
-        """Returns the assignment with `eval.policies`. In self-play, the learner rotates sides."""
+        """Assigns `eval.policies` too. In self-play, the learner takes each side in turn."""
         plan, evaluation = self._plan, self._plan.evaluation
         fixed = self._assigned(plan.fixed_policies)
         learners = [group for group in plan.learning if group not in evaluation.replaced]
@@ -79,7 +79,7 @@ class Opponents:
         return Assignment(rotate, learners, self.sides)
 
     def entrant(self, planned: FixedPlan) -> FixedPolicy:
-        """Returns a player of a match. A script comes from today's files, not the run's copy."""
+        """Builds a policy for a match. A script comes from the user's files, not a run's copy."""
         if planned.script is None:
             return self._policy(planned)
         return self._script(planned, [path for path in self._plan.folders if not is_copy(path)])
@@ -99,7 +99,7 @@ class Opponents:
         return self._frozen[identity]
 
     def _assigned(self, policies: Sequence[FixedPlan]) -> list[Assigned]:
-        """Gives each agent one policy. An agent's entry beats its group's, and later ones win."""
+        """Builds the policies, each with its agent mask. An agent's entry beats its group's."""
         free = {group: np.ones(count, bool) for group, count in self._sizes.items()}
         assigned = []
         for planned in sorted(policies, key=lambda policy: policy.agent is not None)[::-1]:

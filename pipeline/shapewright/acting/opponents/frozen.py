@@ -18,7 +18,11 @@ from shapewright.tracking import Sink
 
 
 class FrozenPolicy:
-    """Plays `group` with the policy of one group of a run, which may have had another name."""
+    """Plays `group` with another run's trained policy, or a snapshot, which does not learn.
+
+    `sample` says whether actions are sampled or greedy. `auto` does what evaluated better in that
+    run, and `if_stochastic` samples if the policy was trained as a distribution.
+    """
 
     def __init__(
         self, group: str, policy: RunPolicy, *, sample: bool | Literal["auto", "if_stochastic"]
@@ -37,7 +41,7 @@ class FrozenPolicy:
 
 
 class _FrozenPlayer(Player):
-    """Renames the host env's keys to those of the policy's run. Keys that it lacks are blank."""
+    """Runs a frozen policy's `Actor`, renaming this env's keys to those it was trained with."""
 
     def __init__(
         self, actor: Actor, run_specs: Specs, run_group: str, host_specs: Specs, group: str

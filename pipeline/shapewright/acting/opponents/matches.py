@@ -25,7 +25,7 @@ Entrant = Mapping[str, FixedPolicy]
 
 
 class Games(NamedTuple):
-    """The episodes in which one entrant has played one side, and another all other sides."""
+    """The results of entrant number `player` on `side`, with `opponent` on all other sides."""
 
     player: int
     opponent: int
@@ -33,13 +33,13 @@ class Games(NamedTuple):
     returns: Array
     """`[episode, 3]`: the mean return of the player's agents, of the opponent's, and of both."""
     outcomes: Array
-    """`[episode, 3]`: flags for the player's win, a tie and the player's loss."""
+    """`[episode, 3]`: a one-hot of whether the player won, tied or lost."""
 
 
 def play_all(
     plan: Plan, opponents: Opponents, entrants: Sequence[Entrant], episodes: int, warn: Warn
 ) -> Iterator[Games]:
-    """Yields the games of each pairing that can fill the sides, beside the Plan's fixed players.
+    """Plays each ordered pair of entrants on each side, if they have policies for its groups.
 
     The seed depends only on the side, so all pairings play the same episodes.
     """

@@ -15,7 +15,7 @@ from shapewright.shapes.batches import agent_axes
 
 
 class Player(ABC):
-    """A fixed policy in one batch of envs, with its memory of their episodes.
+    """A running fixed policy: it acts in one batch of envs, and holds any per-episode state.
 
     It gets the env's untransformed values. Agents of its group that it does not play look absent.
     """
@@ -28,7 +28,7 @@ class Player(ABC):
 
     @abstractmethod
     def act(self, values: Arrays) -> Array:
-        """Returns the group's `[env, agent, ...]` actions. Only those of its agents are used."""
+        """Returns the group's `[env, agent, ...]` actions. Only its own agents' are used."""
 
 
 class FixedPolicy(Protocol):
@@ -38,25 +38,25 @@ class FixedPolicy(Protocol):
     def group(self) -> str: ...
 
     def start(self, specs: Specs) -> Player:
-        """Returns a player for envs with the specs of this `env` stage."""
+        """Returns a new `Player` of this policy, for a batch of envs with these specs."""
 
 
 Assigned = tuple[FixedPolicy, Array]
-"""A policy and a mask of the agents that it plays: `[episode, agent]`, or `[agent]` for all."""
+"""A policy and a mask, True for its agents: `[episode, agent]`, or `[agent]` in every episode."""
 
 
 class Assignment(NamedTuple):
     """Says which agents fixed policies play in each episode. Learners play the other agents."""
 
     assign: Callable[[Array], Iterable[Assigned]] | None
-    """Takes the numbers of the episodes that start. None if there are no fixed policies."""
+    """Maps new episodes' numbers to (policy, agent mask) pairs. None without fixed policies."""
     learners: Collection[str]
     """The groups in which a learner may play."""
     sides: Sides
 
 
 class FixedPlayers:
-    """The fixed players of one batch of envs."""
+    """Runs all fixed policies in a batch of envs, and tracks which agents each one plays."""
 
     def __init__(self, assignment: Assignment, specs: Specs) -> None:
         self._assignment, self._specs = assignment, specs
@@ -68,13 +68,14 @@ class FixedPlayers:
         self._actions: list[tuple[str, Array, Array]] | None = None
 
     def reset(self, reset_mask: Array, values: Values) -> None:
-        """Assigns policies for the new episodes, numbered by env and by resets of all envs."""
+        """Assigns fixed policies to agents, and resets them, in the envs where the mask is True."""
         if self._assignment.assign is None:
             return
         self._values, self._actions, envs = as_numpy(values), None, np.flatnonzero(reset_mask)
         self._full_resets += bool(reset_mask.all())
         for agents in (*self.is_fixed.values(), *(mask for _, mask in self._players.values())):
             agents[envs] = False
+        # Episodes are numbered by env, and the numbers advance only when all envs are reset.
         assigned = list(self._assignment.assign(self._full_resets * len(reset_mask) + envs))
         offered = {policy for policy, _ in assigned}
         for policy, (_, agents) in list(self._players.items()):
@@ -92,14 +93,13 @@ class FixedPlayers:
                 player.reset(reset_mask & agents.any(1), self._view(group, agents))
 
     def step(self, values: Values) -> None:
-        """Passes the result of an env step on to the players."""
         if self._players:
             self._values, self._actions = as_numpy(values), None
             for group, player, agents in self._active():
                 player.step(self._view(group, agents))
 
     def with_actions(self, step: Values, device: torch.device | None = None) -> Values:
-        """Returns a step with the players' actions filled in. Each acts only once per env step."""
+        """Returns `step` with the fixed policies' actions filled in, computed once per env step."""
         if self._actions is None:
             self._actions = [(g, mask, p.act(self._view(g, mask))) for g, p, mask in self._active()]
         for group, agents, actions in self._actions:
@@ -109,7 +109,7 @@ class FixedPlayers:
         return step
 
     def hide(self, values: Values) -> Values:
-        """Returns the values with the fixed players marked as absent in the learners' groups.
+        """Returns `values` with mask and reward zeroed for fixed agents in learning groups.
 
         So all code that ignores dead agents ignores them too: losses, mixers, critics and samplers.
         """

@@ -43,12 +43,12 @@ class RandomPlayer(Player):
 
 @dataclass(frozen=True, eq=False)
 class ScriptedPolicy:
-    """The user's script for a group, whose `agents` have these `spaces` in the live env."""
+    """A fixed policy that calls the user's script. `agents` are the names of the group's agents."""
 
     group: str
     call: Call
     make: Callable[[], Script]
-    """Returns the script for one agent's episode."""
+    """Creates the `script(observation, action_mask)` that plays one agent for one episode."""
     agents: Sequence[str]
     spaces: Specs
 
@@ -57,7 +57,7 @@ class ScriptedPolicy:
 
 
 def script_maker(call: Call) -> Callable[[], Script]:
-    """Imports a script. Returns a function that creates it for one agent's episode."""
+    """Imports the user's function or class. Returns a factory of `script(observation, mask)`."""
     if isinstance(target := import_target(call.target, call.key), type):
         methods = (vars(cls)["__call__"] for cls in target.__mro__ if "__call__" in vars(cls))
         try:
@@ -90,7 +90,7 @@ class _ScriptedPlayer(Player):
         self._agent_sizes = {
             k: s.agent_sizes for k, s in specs.items() if under(k, self._group) and s.agent_sizes
         }
-        """The agents' sizes of each padded key. A script gets its values without the padding."""
+        """For each padded key, every agent's real size, to strip the padding for the script."""
         self._unpadded = {
             size: Column(self._one.key, unpadded(self._form, size))
             for size in set(declared.agent_sizes)
@@ -100,7 +100,7 @@ class _ScriptedPlayer(Player):
         self._scripts: dict[tuple[int, int], Script] = {}
 
     def _dtype_in_env(self, key: str, declared: Spec) -> str:
-        """Returns the dtype in which the env gave a key. Discrete keys may declare another."""
+        """Returns the dtype in which a script gets a key: the env's own, unless continuous."""
         live = self._policy.spaces.get(key.removeprefix(f"{self._group}."), declared)
         return declared.dtype if declared.kind == "continuous" else live.dtype
 
@@ -164,11 +164,11 @@ def _expected(action: Spec) -> str:
 
 
 def _first(values: Array, size: int | None) -> Array:
-    """Returns a view of the values without their padding."""
+    """Returns a view of the first `size` entries of the last axis, or of all if `size` is None."""
     return values[..., :size] if size and values.ndim else values
 
 
 def _as_in_env(children: Mapping[str, Any]) -> Any:
-    """Returns the children as a tuple if their names count from 0, and else as a mapping."""
+    """Rebuilds a nested observation: a tuple if its keys are "0", "1", ..., and else a mapping."""
     counted = [str(place) for place in range(len(children))]
     return tuple(map(children.get, counted)) if children.keys() == set(counted) else children

@@ -14,22 +14,22 @@ from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
 
 AgentNames = Callable[[str], Sequence[str]]
-"""Returns the names of a group's agents. It may have to build an env, so it is called sparingly."""
+"""A function from a group to its agents' names. It may build an env, so calls can be slow."""
 NO_SIDE = -1
 _NUMBER = re.compile(r"[_-]?\d+$")
 
 
 @dataclass
 class Sides:
-    """The sides of a game."""
+    """Says which side each agent is on. A side's index is its position in `names`."""
 
     names: Sequence[str]
     side_of: Mapping[str, Array]
     """For each group, the index of each agent's side, or `NO_SIDE`."""
     are_declared: bool
-    """Whether `env.sides`, self-play, a match or the score says that these sides are rivals."""
+    """True if `env.sides`, self-play, a match or scoring by wins makes these sides rivals."""
     are_rivals: bool = False
-    """Whether the sides are declared as rivals, or have had different returns in an episode."""
+    """True if `are_declared`, or once the sides' returns have differed in some episode."""
 
     def __post_init__(self) -> None:
         self.are_rivals |= self.are_declared
@@ -39,31 +39,30 @@ class Sides:
 
     @property
     def groups(self) -> list[str]:
-        """The groups that have an agent on some side."""
         return [group for group, sides in self.side_of.items() if (sides != NO_SIDE).any()]
 
     def agents_on(self, sides: Array) -> dict[str, Array]:
-        """Takes one side for each episode. Returns `[episode, agent]` flags for its agents."""
+        """Takes a side index per episode. Returns each group's `[episode, agent]` mask of it."""
         return {group: self.side_of[group] == sides[:, None] for group in self.groups}
 
     def agents_not_on(self, sides: Array) -> dict[str, Array]:
-        """Returns `[episode, agent]` flags for the agents of all other sides."""
+        """Like `agents_on`, but True for the agents of every side other than the given one."""
         on_side = self.agents_on(sides).items()
         return {group: ~agents & (self.side_of[group] != NO_SIDE) for group, agents in on_side}
 
     def among(self, agents: Mapping[str, Array]) -> "Sides":
-        """Returns the sides that have one of the flagged agents, with only those agents."""
+        """Keeps only the agents whose `[agent]` flag is True, and drops sides that become empty."""
         side_of = {g: np.where(agents.get(g, False), s, NO_SIDE) for g, s in self.side_of.items()}
         kept = np.setdiff1d(np.concatenate(list(side_of.values())), [NO_SIDE])
         side_of = {g: np.where(s == NO_SIDE, s, kept.searchsorted(s)) for g, s in side_of.items()}
         return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
 
     def splits(self, group: str) -> bool:
-        """Whether a group's sides count as separate teams. Two lone agents may be partners."""
+        """Whether to score a group's sides apart: if they are declared, or it has over 2 agents."""
         return self.are_declared or len(self.side_of[group]) > 2
 
     def teams(self, group: str) -> list[Array]:
-        """Returns the agents of each team in a group."""
+        """Returns a group's agent indices, in one array per side, or in one unless it `splits`."""
         sides = self.side_of[group]
         if not self.splits(group):
             return [np.arange(len(sides))]
@@ -72,7 +71,7 @@ class Sides:
 
 
 def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sides:
-    """Returns `env.sides`, or the default sides. `rivals` are the groups of self-play or a match.
+    """Returns the sides of `env.sides` or, without it, sides by group or by agents' names.
 
     Where nobody is known to be a rival, all agents are on one side.
     """
@@ -103,7 +102,7 @@ def one_side(plan: Plan) -> Sides:
 def _declared(
     plan: Plan, patterns: Mapping[str, Sequence[str]], agents: Mapping[str, Sequence[str]]
 ) -> Sides:
-    """Returns the sides of `env.sides`, whose patterns are groups, agents' names or globs."""
+    """Builds sides from `env.sides`, which lists each side's groups, agent names or globs."""
     labels: dict[str, list[str | None]] = {g: [None] * len(a) for g, a in agents.items()}
     slots = [(g, index, name) for g, names in agents.items() for index, name in enumerate(names)]
     for side, pattern in ((side, glob) for side, globs in patterns.items() for glob in globs):

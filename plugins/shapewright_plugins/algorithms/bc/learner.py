@@ -18,7 +18,6 @@ class BcLearner(OffPolicyLearner):
         return self.actor, {"actor": network}
 
     def log_likelihood(self, minibatch: TensorDictBase, distribution: Distribution) -> Tensor:
-        """Returns the log-probability of each action that was taken."""
         return distribution.log_prob(self.head.to_raw(minibatch.get(self.context.key("action"))))
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:

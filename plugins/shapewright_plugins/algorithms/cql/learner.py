@@ -15,12 +15,12 @@ from shapewright_plugins.algorithms.sac.learner import SacLearner
 
 
 def discrete_penalty(values: Tensor, taken: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns how far the soft maximum of the legal values exceeds that of the action taken."""
+    """Returns CQL's penalty: logsumexp of the legal Q-values, minus that of action `taken`."""
     return legal_values(values, mask).logsumexp(-1) - values.gather(-1, taken[..., None])[..., 0]
 
 
 def sampled_penalty(values: Tensor, log_densities: Tensor, taken_value: Tensor) -> Tensor:
-    """Estimates the penalty by importance sampling, from `[sample, ...]` values of actions."""
+    """Estimates CQL's penalty from sampled actions' `[sample, ...]` Q-values and log-densities."""
     return (values - log_densities).logsumexp(0) - log(len(values)) - taken_value
 
 

@@ -18,9 +18,9 @@ class Cql(TdAlgorithm):
     examples = ({}, {"share_parameters": False})
 
     conservatism: Annotated[float, Field(ge=0)] = 1.0
-    """The weight of the penalty on values that exceed those of the dataset's actions."""
+    """The weight of CQL's penalty, which lowers the Q-values of actions outside the dataset."""
     samples: Count = 4
-    """How many continuous actions it samples for the penalty, uniformly and from its policy."""
+    """For continuous actions: how many uniform and how many policy samples estimate the penalty."""
 
     def learning(self, group: Group) -> Learning:
         losses, options = ["loss_value", "loss_conservative"], {"conservatism": self.conservatism}

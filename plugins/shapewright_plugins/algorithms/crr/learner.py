@@ -64,7 +64,6 @@ class CrrLearner(TdLearner, BcLearner):
         }
 
     def _taken_value(self, steps: TensorDictBase) -> Tensor:
-        """Returns the critic's value of each action that was taken."""
         raw_actions = steps[self.context.key("raw_action")]
         if self.context.action.choices:
             value: Tensor = self.critic(steps).gather(-1, raw_actions[..., None])[..., 0]
@@ -73,7 +72,7 @@ class CrrLearner(TdLearner, BcLearner):
         return value
 
     def _state_value(self, critic: Critic, steps: TensorDictBase, distribution: Any) -> Tensor:
-        """Returns the policy's value: exact for discrete actions, and sampled for continuous."""
+        """Returns V(s), the policy's expected Q: exact for discrete actions, and else sampled."""
         if self.context.action.choices:
             value: Tensor = (distribution.probs[..., 0, :] * critic(steps)).sum(-1)
         else:

@@ -15,11 +15,11 @@ class Crr(TdAlgorithm):
     examples = ({}, {"weighting": "binary", "share_parameters": False})
 
     lr: Positive = 3e-4
-    """Adam's learning rate. The weights magnify the critic's noise, so it is low."""
+    """Adam's learning rate. It is low, because advantage weighting magnifies the critic's noise."""
     weighting: Literal["exponential", "binary"] = "exponential"
-    """An action's weight: `exp(advantage / temperature)`, or 1 if its advantage is positive."""
+    """How actions are weighted: by `exp(advantage / temperature)`, or by `advantage > 0`."""
     temperature: Positive = 0.3
-    """For `exponential` weights, which are capped at 20. It is in units of reward."""
+    """Divides the advantage in `exponential` weights, which are capped at 20. In reward units."""
     samples: Count = 4
     """How many continuous actions it samples from its policy to estimate a state's value."""
 

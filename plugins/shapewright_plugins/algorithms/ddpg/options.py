@@ -23,7 +23,7 @@ class Ddpg(ActorCritic):
     noise: Annotated[float, Field(ge=0)] = 0.3
     """The standard deviation of the exploration noise, where an action runs from -1 to 1."""
     teammate_actions: Literal["replayed", "current"] = "replayed"
-    """The teammates' actions in an actor's loss: from the buffer, or from their current actors."""
+    """Whether the actor's loss gives the critic teammates' stored actions or their current ones."""
 
     def learning(self, group: Group) -> Learning:
         actor = group.policy_network(group.observations(group.name), group.action.width)

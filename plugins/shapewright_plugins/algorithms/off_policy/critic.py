@@ -18,7 +18,7 @@ from shapewright_plugins.transforms.values.functions import one_hot
 
 
 class Critic(nn.Module):
-    """A Q network. An agent's value may depend on its teammates' actions, without a gradient."""
+    """A Q network for a group. It may read teammates' actions, but passes them no gradient."""
 
     def __init__(self, context: LearnerContext, *, shared: bool) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Critic(nn.Module):
         trains_state: bool = False,
         teammates: Tensor | None = None,
     ) -> Tensor:
-        """Returns the `[..., agent]` values of `raw_actions` or, with none, `[..., agent, class]`.
+        """Returns `[..., agent]` Q-values of `raw_actions`, or if None, of every discrete action.
 
         Each agent's teammates take the actions in `teammates`, or else those in `raw_actions`.
 
@@ -65,7 +65,7 @@ class Critic(nn.Module):
     def _values(
         self, steps: TensorDictBase, actions: Tensor, others: Tensor, overrides: dict[Any, Any]
     ) -> Tensor:
-        """Returns each agent's outputs. Its teammates' actions are taken from `others`."""
+        """Returns each agent's Q-values when it takes `actions` and its teammates `others`."""
         alive = steps[self._mask][..., None]
         if not self.network.sees_team or actions is others:
             overrides = overrides | {
@@ -83,9 +83,10 @@ class Critic(nn.Module):
 
 
 class JointActions:
-    """Adds the `taken_action` of each group that a critic reads to a minibatch.
+    """Adds to a minibatch the actions that a centralised critic reads, as `GROUP.taken_action`.
 
-    In a step this is the replayed action. In its `next`, it is what that group would do now.
+    For the step itself these are the replayed actions. Under `next`, each group's learner picks
+    them.
     """
 
     def __init__(self, context: LearnerContext) -> None:
@@ -111,7 +112,7 @@ class JointActions:
 
 
 def _features(head: ActionHead, action: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns an action as `[..., agent, width]` floats: one-hots, bits, or from -1 to 1."""
+    """Encodes actions for a critic: `[..., agent, width]` one-hots, bits or values in [-1, 1]."""
     raw_action = head.to_raw(action)
     if head.spec.choices:
         return one_hot(raw_action, head.spec.choices, 0, "float32")

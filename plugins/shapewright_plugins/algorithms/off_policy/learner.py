@@ -32,17 +32,17 @@ from shapewright_plugins.algorithms.off_policy.weights import TargetNetworks, We
 def td_target(
     reward: Tensor, next_value: Tensor, terminated: Tensor, steps: Tensor, gamma: float
 ) -> Tensor:
-    """Returns the n-step target, where the next value lies `steps` ahead. All have one shape."""
+    """Returns the n-step TD target. `reward` is the discounted sum of the next `steps` rewards."""
     target: Tensor = reward + gamma**steps * ~terminated * next_value
     return target
 
 
 @dataclass
 class OffPolicyLearner(GradientLearner):
-    """A learner that trains on minibatches of replayed steps. `ReplayAlgorithm` has its options.
+    """The base class of learners that train on minibatches from a replay buffer.
 
-    Its `losses` also return each agent's `td_error`. They read the `raw_action`, which is a class
-    index, or numbers from -1 to 1.
+    A subclass's `losses` must also return a per-agent `td_error`, for prioritised replay. It finds
+    the replayed action under `raw_action`. The options are documented in `ReplayAlgorithm`.
     """
 
     setup: InitVar[LearnerContext]
@@ -96,7 +96,7 @@ class OffPolicyLearner(GradientLearner):
         return {name: loss for name, loss in losses.items() if name.startswith("loss_")}
 
     def _with_loss_inputs(self, minibatch: TensorDictBase) -> TensorDictBase:
-        """Returns a copy of a minibatch, with the further keys that the losses read."""
+        """Returns a copy with `raw_action`, the bootstrap mask, and any critic's joint actions."""
         group, minibatch = self.context.group, minibatch.copy()
         agents, next_agents = minibatch.get(group), minibatch.get((NEXT, group))
         raw = self.head.to_raw(agents.get("action"))
@@ -118,7 +118,7 @@ class OffPolicyLearner(GradientLearner):
 
 @dataclass(kw_only=True)
 class TdLearner(OffPolicyLearner):
-    """A temporal-difference learner. Its `build` gets target networks from `self.targets`."""
+    """An off-policy learner with TD targets. `self.targets.of` makes its target networks."""
 
     gamma: float
     tau: float
@@ -152,14 +152,14 @@ class TdLearner(OffPolicyLearner):
         return results
 
     def rewards(self, minibatch: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the n-step rewards to learn from, their numbers of steps, and their mask."""
+        """Returns each agent's discounted n-step reward sum, its n, and whether it is alive."""
         agents, next_agents = minibatch[self.context.group], minibatch[NEXT, self.context.group]
         return next_agents["reward"][..., 0], agents[STEPS][..., 0], agents["mask"]
 
     def target_from(
         self, minibatch: TensorDictBase, next_value: Tensor, terminated: Tensor | None = None
     ) -> Tensor:
-        """Returns the TD target for these next values. By default, each agent's flag ends it."""
+        """Returns the n-step TD target for `next_value`. `terminated` defaults to the agents'."""
         reward, steps, _ = self.rewards(minibatch)
         if self.normalize_rewards:
             reward = self.reward_norm.standardise(reward, steps)

@@ -59,7 +59,10 @@ class ReplayAlgorithm(Algorithm):
         statistics: Sequence[str] = (),
         **options: Any,
     ) -> Learning:
-        """Returns the plan for an `OffPolicyLearner`, with these networks and losses."""
+        """Returns a group's `Learning`. `learner` is a class path, such as `bc.learner.BcLearner`.
+
+        `losses` and `statistics` name what it logs, and `options` go to its constructor.
+        """
         return Learning(
             networks=networks,
             acts=group.memory_in_acting,
@@ -82,9 +85,9 @@ class TdAlgorithm(ReplayAlgorithm):
     action_kinds: ClassVar[tuple[Kind, ...]] = ("continuous", *DISCRETE_KINDS)
 
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor of future rewards."""
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """How far the target networks move at each update."""
+    """The Polyak rate: the share of the way that target networks move at each update."""
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         if len(action.choices) > 1:
@@ -98,7 +101,7 @@ class TdAlgorithm(ReplayAlgorithm):
 
 
 class OnlineTdAlgorithm(TdAlgorithm, OffPolicy):
-    """A temporal-difference algorithm that collects its own steps."""
+    """A temporal-difference algorithm that collects its data from envs, not from a dataset."""
 
     normalize_rewards: bool = False
     """Whether rewards are standardised by their running mean and standard deviation."""
@@ -110,9 +113,9 @@ class ActorCritic(OnlineTdAlgorithm):
     can_be_recurrent = True
 
     critic: Literal["independent", "centralised"] = "independent"
-    """A `centralised` critic also reads the state, or every observation, and others' actions."""
+    """`centralised` gives the critic the state (or all observations) and other agents' actions."""
     critic_actions: Literal["group", "all"] | None = "all"
-    """Whose actions it reads: `all` agents', or with `group` or null its group's, if continuous."""
+    """Whose actions a centralised critic reads. `group` or null: only teammates', if continuous."""
     critic_lr: Positive | None = None
     """The critic's learning rate, if it is not `lr`."""
 
@@ -135,7 +138,10 @@ class ActorCritic(OnlineTdAlgorithm):
 
 
 def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = False) -> Network:
-    """Plans a Q critic. It takes a continuous action as an input, or values every discrete one."""
+    """Plans a Q critic: Q(s, a) for continuous actions, or one output for each discrete action.
+
+    A `centralised` one reads the whole team's step, and with `all_actions` every group's actions.
+    """
 
     def floats(*axes: Axis) -> Spec:
         return Spec("continuous", "float32", axes)

@@ -17,17 +17,17 @@ class RewardNorm(RunningMoments):
         self._gamma = gamma
 
     def observe(self, returns: Tensor, steps: Tensor, mask: Tensor) -> None:
-        """Adds the masked `returns`, each of which is a discounted sum of `steps` rewards."""
+        """Updates the statistics where `mask` is True, from discounted sums of `steps` rewards."""
         self.update((returns / self._horizon(steps))[..., None], mask)
 
     def standardise(self, returns: Tensor, steps: Tensor) -> Tensor:
-        """Returns the n-step sums that the standardised rewards would have given."""
+        """Returns n-step reward sums as if each of their `steps` rewards had been standardised."""
         horizon = self._horizon(steps)
         return self.normalise((returns / horizon)[..., None])[..., 0] * horizon
 
     @property
     def constant(self) -> float:
-        """The reward, if many rewards have been observed and all were equal, and otherwise 0."""
+        """The value of every reward so far, if there are at least 1,000 and all equal. Else 0."""
         count, total, squares = self.sums[:, 0].tolist()
         is_constant = count >= _MANY and math.isclose(squares * count, total**2, rel_tol=1e-9)
         return total / count if is_constant else 0.0

@@ -13,7 +13,7 @@ from shapewright.runtime import isolated_randomness
 
 M = TypeVar("M", bound=nn.Module)
 Weights = Mapping[str, nn.Module | nn.Parameter]
-"""A learner's networks, by their names in checkpoints. Target networks' start with `target_`."""
+"""A learner's networks by checkpoint name. A target network's name starts with `target_`."""
 
 
 class TargetNetworks:
@@ -23,11 +23,11 @@ class TargetNetworks:
         self._tau = tau
         self._pairs: list[tuple[Tensor, Tensor]] = []
         self._with_buffers: list[tuple[nn.Module, nn.Module]] = []
-        """Buffers are looked up at every update, because a module may assign new ones."""
+        """The (target, source) pairs that have torch buffers, such as batch-norm statistics."""
 
     def of(self, network: M, make: Callable[[], M]) -> M:
-        """Returns a network's target. It calls `make`, because not every module can be copied."""
-        with isolated_randomness():
+        """Returns a target network for `network`, built by `make`, which `update` then moves."""
+        with isolated_randomness():  # built anew, because not every module can be copied
             target = make().requires_grad_(False)
         targets = _tensors(target)
         for name, tensor in _tensors(network).items():
@@ -59,7 +59,7 @@ def stacked(members: Sequence[M]) -> M:
 
 
 def each_member(ensemble: nn.Module, *inputs: Any, **options: Any) -> Tensor:
-    """Returns an ensemble's `[member, ...]` outputs. With two members, a loop beats `vmap`."""
+    """Runs each member of a `stacked` ensemble on the inputs. Returns `[member, ...]` outputs."""
     tensors, outputs = _tensors(ensemble), []
     for member_tensors in zip(*tensors.values(), strict=True):
         member = dict(zip(tensors, member_tensors, strict=True))
@@ -82,7 +82,6 @@ def frozen(network: nn.Module) -> Iterator[None]:
 
 
 def as_module(parts: Weights) -> nn.Module:
-    """Returns one module that has the parts as attributes."""
     root = nn.Module()
     for name, part in parts.items():
         setattr(root, name, part)

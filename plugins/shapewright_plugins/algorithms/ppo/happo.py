@@ -31,11 +31,11 @@ class HappoLearner(PpoLearner):
     joint_update = staticmethod(update_in_turn)
 
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
-        """Also numbers the frames, so that a minibatch's rows can look up their ratios."""
+        """Returns PPO's advantages and targets, and `frame`: each frame's index in the batch."""
         self._updates: list[dict[str, Tensor]] = []
         stores = super().prepare(batch)
         self.ones = stores["advantage"].new_ones(batch.numel() + 1)
-        """A ratio for each frame, and a last one that absorbs the rows without an action."""
+        """A ratio of 1 for each frame, plus a spare slot to which idle agents' rows are written."""
         numbers = torch.arange(batch.numel()).view(*batch.shape, 1)
         return {**stores, "frame": numbers.repeat(1, 1, self.context.agents)}
 
@@ -43,7 +43,7 @@ class HappoLearner(PpoLearner):
         return self.metrics(self._updates)
 
     def learn_agent(self, sampler: BatchSampler, agent: int, factor: Tensor) -> Tensor:
-        """Updates one agent, with a `factor` for each frame. Returns its new ratio in each."""
+        """Trains one agent on advantages times `factor`. Returns its new/old ratio per frame."""
         with self.only_agent(agent):
             for _ in range(self.epochs):
                 for minibatch in sampler.epoch():
@@ -69,14 +69,14 @@ class HappoLearner(PpoLearner):
             self.actor, self.critic = actor, critic
 
     def loss_weights(self, minibatch: TensorDictBase) -> LossWeights:
-        """Returns the loss weights, with 0 for all agents except that of `only_agent`."""
+        """Returns the loss weights, with 0 for every agent except the one being trained."""
         alive, acting = self.context.loss_weights(minibatch)
         is_agent = torch.arange(self.context.agents, device=alive.device) == self._agent
         return LossWeights(alive * is_agent, acting * is_agent)
 
     @torch.no_grad()
     def _ratios(self, sampler: BatchSampler) -> Tensor:
-        """Returns the agent's probability ratio in each frame, or 1 where it did not act."""
+        """Returns the agent's new/old probability ratio per frame, or 1 where it did not act."""
         ratios = self.ones.clone()
         for minibatch in sampler.epoch():
             agents, (outputs, _) = minibatch[self.context.group], self.actor.unroll(minibatch)

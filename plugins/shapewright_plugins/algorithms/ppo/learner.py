@@ -24,9 +24,9 @@ from shapewright.runtime import (
 )
 
 _TIME, _AGENT = 1, 2
-"""A group's tensors in a collected batch are `[env, time, agent, ...]`."""
+"""The time and agent axes of a collected batch's `[env, time, agent, ...]` tensors."""
 _LEAST_LOG_RATIO = -69.0
-"""Keeps the logged KL finite when an action has become impossible."""
+"""A floor on the log-ratio, which keeps the logged KL finite if an action becomes impossible."""
 
 
 def advantages(
@@ -45,6 +45,7 @@ def advantages(
     waits = ~outcomes.get("acting", torch.ones_like(done[..., 0]))[..., None] & ~done
     discount, decay = (torch.where(waits, 1.0, factor) for factor in (gamma, gae_lambda))
     deltas = outcomes["reward"] + discount * next_values * ~terminated - values
+    # From the last step backwards: advantage[t] = deltas[t] + carries[t] * advantage[t + 1].
     carries = discount * decay * ~done
     backwards = [torch.zeros_like(deltas[:, 0])]
     for delta, carry in zip(deltas.unbind(_TIME)[::-1], carries.unbind(_TIME)[::-1], strict=True):
@@ -62,9 +63,9 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tenso
 def critic_error(
     value: Tensor, target: Tensor, old: Tensor | None, clip: float | None, delta: float | None
 ) -> Tensor:
-    """Returns the squared error or, with `delta`, twice the Huber loss.
+    """Returns each element's value loss: the squared error or, with `delta`, twice Huber's.
 
-    With `clip`, it is the larger of the errors of `value` and of `value` clipped around `old`.
+    With `clip`, it is the larger of the losses of `value` and of `value` clipped around `old`.
     """
 
     def error_of(prediction: Tensor) -> Tensor:
@@ -123,15 +124,16 @@ class PpoLearner(GradientLearner):
     @torch.no_grad()
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the standardised advantages and the value targets of an `[env, time]` batch."""
-        steps = Trajectories(self.context, batch)
+        steps = Trajectories(self.context, batch)  # this group's rewards, flags and masks
         # With a shared trunk, the value is the actor's last output.
         old_values, next_values = steps.values(lambda obs: self.critic.outputs(obs)[..., -1:])
         values = old_values
         if self.normalize_values:
             values, next_values = map(self.value_norm.denormalise, (values, next_values))
+        # Rewards that arrive after an agent's death are added to its last step.
         outcomes = steps.outcomes | {"reward": self._late_rewards.credit(steps, values)}
         advantage, target = advantages(values, next_values, outcomes, self.gamma, self.gae_lambda)
-        if self.share_parameters:
+        if self.share_parameters:  # standardised once over the batch, not in each minibatch
             advantage = standardise(advantage, steps.acting)
         else:
             by_agent = map(standardise, advantage.unbind(_AGENT), steps.acting.unbind(_AGENT))
@@ -145,16 +147,19 @@ class PpoLearner(GradientLearner):
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         """Takes a gradient step on `losses` for each minibatch of each epoch."""
         minibatches = (minibatch for _ in range(self.epochs) for minibatch in sampler.epoch())
+        # `update` sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
         return self.metrics([self.update(minibatch) for minibatch in minibatches])
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        outputs, minibatch = self.actor.unroll(minibatch)
+        """Returns PPO's three losses, as means over `weights`' agents, and statistics to log."""
+        outputs, minibatch = self.actor.unroll(minibatch)  # a forward pass, through time for an RNN
         if self.share_trunk:
             outputs, value = self.actor.split_heads(outputs).values()
         else:
             value = self.critic.outputs(minibatch)
         agents = minibatch[self.context.group]
         distribution = self.policy.head.distribution(outputs, agents.get("action_mask", None))
+        # `log_prob` was stored at collection, and `advantage` and `value_target` by `prepare`.
         log_ratio = distribution.log_prob(agents["raw_action"]) - agents["log_prob"]
         ratio, entropy = log_ratio.exp(), distribution.entropy()
         advantage, target = agents["advantage"][..., 0], agents["value_target"]

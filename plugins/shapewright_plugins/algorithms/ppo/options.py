@@ -47,7 +47,7 @@ class Ppo(Algorithm):
     share_parameters: bool = True
     """Whether the agents of a group share one actor and one critic."""
     share_trunk: bool = False
-    """Whether an independent critic is one more output of the actor, without a `model.critic`."""
+    """Whether actor and critic are one network. Needs an independent critic, no `model.critic`."""
     sequential: bool = False
     """Whether agents are updated one by one, as in HAPPO."""
     lr: Positive = 3e-4
@@ -57,11 +57,11 @@ class Ppo(Algorithm):
     anneal_lr: bool = False
     """Whether the learning rate falls linearly, if `lr_schedule` is not set."""
     epochs: Count = 4
-    """Passes over each batch, in samples of `buffer.batch_size` rows."""
+    """How many passes are made over each collected batch, in minibatches of `buffer.batch_size`."""
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor of future rewards."""
     gae_lambda: Fraction = 0.95
-    """0 gives one-step advantages, and 1 Monte Carlo ones."""
+    """GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo advantages."""
     clip_epsilon: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The probability ratio is clipped to this distance from 1."""
     entropy_coeff: _Weight = 0.01
@@ -69,13 +69,13 @@ class Ppo(Algorithm):
     entropy_schedule: Schedule = "constant"
     """How the entropy weight falls, to reach 0 at the end of the run."""
     critic_coeff: Positive = 0.5
-    """The weight of the critic's error."""
+    """The weight of the value loss in the total loss."""
     normalize_values: bool = False
     """Whether value targets are standardised by their running mean and standard deviation."""
     huber_delta: Positive | None = None
     """If set, the critic's error is squared up to this size, and grows linearly beyond it."""
     value_clip: Positive | None = None
-    """If set, a value is clipped to this distance from its value at collection."""
+    """If set, PPO's value clipping: how far a value may move from its value at collection."""
     max_grad_norm: Positive = 0.5
     """The gradient of each actor and each critic is clipped to this norm."""
 

@@ -39,7 +39,7 @@ def team_reward(rewards: Tensor) -> Tensor:
 
 @dataclass
 class EpsilonGreedyPolicy(NetworkPolicy):
-    """A policy that takes the best legal action or, with a falling chance, a random one."""
+    """A policy that takes a random legal action with probability epsilon, and else the best one."""
 
     is_stochastic = False
 
@@ -48,7 +48,7 @@ class EpsilonGreedyPolicy(NetworkPolicy):
     progress: Progress
     final_epsilon: float
     exploring: float
-    """The share of the run over which epsilon falls from 1."""
+    """The share of the run over which epsilon falls from 1 to `final_epsilon`."""
 
     @property
     def epsilon(self) -> Tensor | float:
@@ -68,9 +68,9 @@ class EpsilonGreedyPolicy(NetworkPolicy):
 
 
 class Mixer(nn.Module):
-    """Mixes the living agents' values: by their sum, or by QMIX if the Plan has its network.
+    """Mixes the living agents' Q-values into a team value: by their sum (VDN), or by QMIX.
 
-    That network encodes the state. A team network's outputs are averaged over living agents.
+    For QMIX, the Plan's `mixer` network encodes the state from which the mixing weights come.
     """
 
     def __init__(self, context: LearnerContext) -> None:
@@ -90,7 +90,7 @@ class Mixer(nn.Module):
         )
 
     def forward(self, values: Tensor, steps: TensorDictBase) -> Tensor:
-        """Takes values as `[..., agent]`, and returns `[...]`."""
+        """Mixes `[..., agent]` Q-values into `[...]` team values, given the state in `steps`."""
         alive: Tensor = steps[self._mask]
         values = values * alive
         if self.reader is None or self.mix is None:
@@ -123,7 +123,7 @@ class QLearner(TdLearner):
         return self.epsilon_greedy, self.build_networks()
 
     def build_networks(self) -> dict[str, nn.Module]:
-        """Builds any further networks, and returns all networks by name."""
+        """Returns all networks by checkpoint name. A subclass builds its mixer here."""
         return {"q": self.q, "target_q": self.target_q}
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
@@ -138,7 +138,7 @@ class QLearner(TdLearner):
         }
 
     def _taken_values(self, minibatch: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Returns the values of the actions taken, and the minibatch with recomputed states."""
+        """Returns the taken actions' Q-values, and the minibatch with fresh recurrent states."""
         values, minibatch = self.q.unroll(minibatch)
         return values.gather(-1, minibatch[self.context.key("raw_action")][..., None])[
             ..., 0

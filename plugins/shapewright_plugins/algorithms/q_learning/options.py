@@ -22,15 +22,15 @@ class QLearning(OnlineTdAlgorithm):
     )
 
     mixer: Literal["none", "vdn", "qmix"] = "none"
-    """With a mixer, a group learns from the mean of its agents' rewards, dead or alive."""
+    """`none` is IQL. `vdn` and `qmix` mix a group's Q-values, and learn from its mean reward."""
     double_q: bool | None = True
-    """Whether the online network picks the next action. With null, only if there is no mixer."""
+    """Whether to use double Q-learning. With null, it is used only if there is no mixer."""
     mixing_width: Count = 32
     """The width of QMIX's mixing layer, and of its encoding of the state."""
     final_epsilon: Fraction = 0.05
-    """The chance of a random legal action, after it has fallen from 1."""
+    """The chance of a random legal action at the end of its decay, which starts from 1."""
     exploring: Fraction = 0.5
-    """The share of the run over which epsilon falls."""
+    """The share of the run over which epsilon falls from 1 to `final_epsilon`."""
 
     @property
     def title(self) -> str:

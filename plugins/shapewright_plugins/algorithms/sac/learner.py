@@ -33,7 +33,7 @@ def action_distribution(outputs: Tensor, mask: Tensor | None, *, is_discrete: bo
 
 
 class SacPolicy(NetworkPolicy):
-    """A policy that samples from `action_distribution`."""
+    """SAC's policy: a categorical, or for continuous actions a tanh-squashed Gaussian."""
 
     def choose(self, outputs: Tensor, mask: Tensor | None, *, explore: bool) -> dict[str, Tensor]:
         is_discrete = bool(self.head.spec.choices)
@@ -110,7 +110,7 @@ class SacLearner(TdLearner):
     def _soft_value(
         self, steps: TensorDictBase, policy: Any, critics: Critic
     ) -> tuple[Tensor, Tensor]:
-        """Returns the policy's value by the lower critic plus the entropy bonus, and the entropy.
+        """Returns the soft value, min(Q1, Q2) + alpha * entropy under the policy, and the entropy.
 
         Both are exact for discrete actions, and estimated from one sample for continuous ones.
         """
@@ -126,7 +126,7 @@ class SacLearner(TdLearner):
         return value + bonus, entropy.detach()
 
     def action_sizes(self, minibatch: TensorDictBase) -> Tensor:
-        """Returns how many legal classes, or how many numbers, each agent's action has."""
+        """Returns each agent's number of legal discrete actions, or of continuous dimensions."""
         agents, width = minibatch.get(self.context.group), self.context.action.width
         legal = agents.get("action_mask", agents["mask"].new_ones(*agents.shape, width))
         sizes: Tensor = legal.reshape(*agents.shape, -1).float().sum(-1)

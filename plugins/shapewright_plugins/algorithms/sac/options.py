@@ -19,7 +19,7 @@ class Sac(ActorCritic):
     )
 
     temperature: Positive = 0.1
-    """The weight of the entropy at the start."""
+    """The initial entropy coefficient, alpha, which is then learnt."""
     entropy_share: Fraction = 0.3
     """A discrete policy's target entropy, as a share of the maximum over its legal actions."""
 
