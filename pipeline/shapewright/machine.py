@@ -52,7 +52,8 @@ def child_environment() -> dict[str, str]:
 
 def describe_exit(status: int) -> str:
     """Describes a child's `returncode`, as in `by SIGKILL` or `with status 1`."""
-    return f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+    names = {-number: number.name for number in signal.Signals}
+    return f"by {names.get(status, f'signal {-status}')}" if status < 0 else f"with status {status}"
 
 
 @contextmanager

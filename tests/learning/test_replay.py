@@ -9,7 +9,7 @@ from shapewright.acting.actor import Actor
 from shapewright.acting.rollout import Rollout
 from shapewright.backend.tensors import leaves
 from shapewright.config import Loader
-from shapewright.config.migration import migrated
+from shapewright.config.migration import migrated, stored_defaults
 from shapewright.envs.placement import local_vector_env
 from shapewright.learning.trainer import Trainer
 from shapewright.runs.planning import check_config
@@ -133,3 +133,17 @@ def test_a_format_1_buffer_is_converted_so_that_it_gives_the_same_samples(transf
 def test_a_format_1_buffer_that_cannot_be_converted_keeps_its_form():
     old, new = as_stored_before_the_option(on_the_clock(NORMALIZE, STACK))
     assert (new.replay, new.buffers) == (None, old.buffers)
+
+
+@pytest.mark.parametrize(
+    ("config", "differs"),
+    [
+        ({"algorithm": {"type": "ppo"}, "transforms": [NORMALIZE]}, False),
+        ({"algorithm": {"type": "sac"}, "transforms": [STACK]}, False),
+        ({"algorithm": {"type": "sac"}, "transforms": [NORMALIZE]}, True),
+        ({"algorithm": {"type": "sac"}, "transforms": "${oc.decode:${oc.env:CHAIN}}"}, True),
+        ({"algorithm": "${oc.decode:${oc.env:A}}", "transforms": [{"type": "${oc.env:T}"}]}, True),
+    ],
+)
+def test_an_old_run_differs_from_a_new_one_only_if_its_replay_may_have_been_stale(config, differs):
+    assert stored_defaults({}, config)["buffer"]["renormalize"] is not differs

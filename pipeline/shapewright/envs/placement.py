@@ -129,7 +129,7 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
     env, setup = _env_of(plan), env_setup(plan, trace, seed)
     if env.follows_device and device.type != "cpu":
         make = env_maker(plan, device=str(device))
-        return DeviceVectorEnv(EnvSetup(make, setup.specs, env.patterns, setup.mismatch), device)
+        return DeviceVectorEnv(replace(setup, make=make, seed=None), device)
     if twin := trusted_twin(plan, trace, lambda small: env_setup(small, Trace(small, Sink()))):
         return twin
     if count := _workers(plan, env):

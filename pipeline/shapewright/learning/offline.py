@@ -182,9 +182,7 @@ def _refuse_missing_history(
             message = (
                 f"the next step does not begin where this one ends, which `{step.stage}` needs"
             )
-            fix = (
-                "let planned `new_obs` be the `obs` of its agent's next row, or drop the transform"
-            )
+            fix = "let each `new_obs` be the `obs` of its agent's next row, or drop the transform"
             raise data.fault(jumps[0], message, fix)
         if data.is_by_turns and changes_keys:
             message = f"`{step.stage}` needs what an agent sees while it waits, which no row holds"

@@ -234,7 +234,7 @@ def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
 
 def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
     """Yields a run's defaults as `("algorithm.ppo.lr", "algorithm.lr", the default as text)`."""
-    for section, options in stored_defaults(plan.defaults).items():
+    for section, options in stored_defaults(plan.defaults, plan.config).items():
         place, _, component = section.partition(".")
         places = [place] if place else []
         if component:

@@ -49,11 +49,8 @@ class Encoder(NamedTuple):
     layers: list[Recipe]
 
 
-class Mlp(Model):
-    """An MLP that flattens every input, whatever its axes."""
-
-    name = "mlp"
-    examples: ClassVar[_Args] = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
+class _Encoded(Model):
+    """The base of the models that encode each input as a vector, and pass those through an MLP."""
 
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the MLP's hidden layers."""
@@ -120,7 +117,14 @@ class Mlp(Model):
         )
 
 
-class Auto(Mlp):
+class Mlp(_Encoded):
+    """An MLP that flattens every input, whatever its axes."""
+
+    name = "mlp"
+    examples: ClassVar[_Args] = ({}, {"hidden": []}, {"activation": "tanh"}, {"layer_norm": "both"})
+
+
+class Auto(_Encoded):
     """A model that picks each input's encoder from the names of its axes."""
 
     name = "auto"
