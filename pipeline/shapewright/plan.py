@@ -65,6 +65,8 @@ class ReplayPlan(Frozen):
 
     start: int
     """The index in `transforms` of the first such transform. The buffer stores its input."""
+    keys: tuple[str, ...]
+    """The observations that depend on the statistics, by their names at any of these stages."""
     frames: int
     """How many consecutive observations those transforms need for a step, as in frame stacking."""
 

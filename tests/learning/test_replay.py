@@ -4,7 +4,18 @@ import pytest
 import torch
 
 import shapewright
-from experiments import box, checked, clock, discrete, experiment, only, plan_of, training, written
+from experiments import (
+    box,
+    checked,
+    clock,
+    discrete,
+    echo,
+    experiment,
+    only,
+    plan_of,
+    training,
+    written,
+)
 from shapewright.acting.actor import Actor
 from shapewright.acting.rollout import Rollout
 from shapewright.backend.tensors import leaves
@@ -17,6 +28,7 @@ from shapewright.shapes.keys import is_observation
 from shapewright.tracking import Sink
 
 NORMALIZE, STACK = {"type": "normalize"}, {"type": "stack_frames", "n": 2}
+NORMALIZE_VECTOR = NORMALIZE | {"keys": ["team.observation.vector"]}
 IQL = ["algorithm=iql", "algorithm={updates:1,warmup_frames:0}", "buffer.batch_size=8"]
 
 
@@ -61,7 +73,6 @@ def as_acted_on_now(run, steps):
         [NORMALIZE, {"type": "scale", "factor": 3}, NORMALIZE],
         [NORMALIZE, torchrl("ObservationNorm", args={"loc": 1, "scale": 2})],
         [torchrl("VecNorm")],
-        [torchrl("VecNormV2")],
         [torchrl("VecNormV2", args={"reduce_batch_dims": True})],
     ],
     ids=str,
@@ -73,11 +84,12 @@ def test_old_rows_are_sampled_as_the_policy_would_see_them_now(transforms, layou
         first = next(iterations := run.train()) and run.source.batch.clone()
         list(iterations)
         expected = as_acted_on_now(run, 12)
-        rows = leaves(run.source.renormaliser(run.source.buffers[0][:]))
+        order = torch.randperm(len(run.source.buffers[0]))[:-5]  # uneven shares of the agents
+        rows = leaves(run.source.renormaliser(run.source.buffers[0][order]))
     assert not torch.allclose(first["team", "observation"], expected["team.observation"][:, :3])
     for key, values in expected.items():
         values = values.transpose(0, 1).flatten(0, 2 if "agent" in layout else 1)
-        torch.testing.assert_close(rows[key], values)
+        torch.testing.assert_close(rows[key], values[order])
 
 
 @pytest.mark.trains
@@ -100,11 +112,46 @@ def test_on_policy_runs_and_those_that_opt_out_store_the_final_observations():
     assert only(checked(config, "buffer.renormalize=true")).key == "buffer.renormalize"
 
 
-def test_check_warns_of_a_transform_that_cannot_be_repeated_on_samples():
-    pool = torchrl("TimeMaxPool", args={"T": 2})
-    warning = only(checked(on_the_clock(NORMALIZE, pool), *IQL))
-    assert (warning.code, warning.keys) == ("S212", ("transforms.0", "transforms.1"))
-    assert not checked(on_the_clock(pool, NORMALIZE), *IQL).diagnostics
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        [NORMALIZE, torchrl("TimeMaxPool", args={"T": 2})],
+        [NORMALIZE, torchrl("CatTensors", args={"out_key": "team.observation"})],
+        [torchrl("VecNormV2")],  # which has statistics for each env
+    ],
+    ids=str,
+)
+def test_check_warns_of_a_transform_that_cannot_be_repeated_on_samples(transforms):
+    report = checked(on_the_clock(*transforms), *IQL)
+    assert (only(report).code, report.plan.replay) == ("S212", None)
+
+
+def test_a_normaliser_after_such_a_transform_is_repeated():
+    report = checked(on_the_clock(torchrl("TimeMaxPool", args={"T": 2}), NORMALIZE), *IQL)
+    assert (report.diagnostics, report.plan.replay.start) == ((), 1)
+
+
+def with_a_picture(*transforms):
+    picture = box({"height": 8}, {"width": 8}, {"channel": 3}, dtype="uint8")
+    specs = {"observation": {"picture": picture, "vector": box(2)}, "action": discrete(2)}
+    return echo(specs, envs=3, steps=3, transforms=list(transforms))
+
+
+def test_only_the_keys_that_depend_on_the_statistics_are_stored_raw():
+    small = {"type": "resize", "height": 2, "width": 2}
+    chain = [NORMALIZE_VECTOR, small, STACK | {"keys": ["team.observation.picture"]}]
+    stored = plan_of(with_a_picture(*chain), *IQL).specs("buffer")
+    assert stored["team.observation.picture"].feature_shape == (2, 2, 2, 3)
+    assert stored["team.observation.vector"].feature_shape == (2,)
+    joined = [
+        NORMALIZE_VECTOR,
+        small,
+        {"type": "to_image"},
+        {"type": "flatten"},
+        {"type": "concat"},
+    ]
+    stored = plan_of(with_a_picture(*joined), *IQL).specs("buffer")
+    assert stored["team.observation.picture"].feature_shape == (8, 8, 3)
 
 
 def as_stored_before_the_option(config):
@@ -119,9 +166,16 @@ def as_stored_before_the_option(config):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("transforms", [[NORMALIZE], [STACK, NORMALIZE, NORMALIZE]], ids=str)
-def test_a_format_1_buffer_is_converted_so_that_it_gives_the_same_samples(transforms):
-    old, new = as_stored_before_the_option(on_the_clock(*transforms))
+@pytest.mark.parametrize(
+    "config",
+    [
+        on_the_clock(NORMALIZE),
+        on_the_clock(STACK, NORMALIZE, NORMALIZE),
+        with_a_picture({"type": "to_image"}, NORMALIZE_VECTOR),
+    ],
+)
+def test_a_format_1_buffer_is_converted_so_that_it_gives_the_same_samples(config):
+    old, new = as_stored_before_the_option(config)
     with Trainer(old, Sink()) as run:
         list(run.train())
         saved, before = run.state_dict() | {"format_version": 1}, leaves(run.source.buffers[0][:])

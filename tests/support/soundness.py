@@ -336,9 +336,15 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
     assert {name.partition("/")[0] for name in metrics[-1].keys() - metric_names(plan)} <= unlisted
     assert_contains(plan.specs("collector"), run.source.batch)
     for buffer, each in zip(run.source.buffers, plan.buffers, strict=True):
-        written = leaves(run.source.batch)
+        renormaliser, batch = run.source.renormaliser, run.source.batch
+        written = leaves(renormaliser.to_store(batch) if renormaliser else batch)
         held = leaves(buffer.contents()[:, -run.source.batch.shape[1] :])
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
+        if renormaliser and not batch["next", "done"][:, -1].any():  # a reset moves the statistics
+            replayed = leaves(renormaliser(buffer.contents()[:, -1])["next"])
+            acted_on = leaves(batch[:, -1]["next"])
+            torch.testing.assert_close(replayed, {key: acted_on[key] for key in replayed})
+            case.parts.append("renormalised replay")
         for drawn in run.source.samplers[each.groups[0]].samples(1):
             assert_contains({key: trimmed(sample[key], drawn) for key in leaves(drawn)}, drawn)
     if exports:  # which raises unless the file acts as the policy does

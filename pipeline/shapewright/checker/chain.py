@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from shapewright.checker.declarations import declared_observations
 from shapewright.checker.experiment import Experiment
-from shapewright.checker.findings import UNUSED, Findings
+from shapewright.checker.findings import Findings
 from shapewright.checker.reading import read_variant
 from shapewright.component import Section, Transform
 from shapewright.component.transform import BATCH_AXIS
 from shapewright.config.merging import MISSING
 from shapewright.diagnostics import Code, Fault
-from shapewright.plan import ReplayPlan, Step
+from shapewright.plan import Step
 from shapewright.registry import components
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import is_observation, under
@@ -21,15 +21,6 @@ NEEDS_EPISODES = Code(
     "a transform cannot run on samples",
     "The rows of a sample are unrelated steps. If a transform remembers earlier steps, ends "
     "episodes or needs the agent axis, put it in `transforms`, which run on every env step.",
-)
-STALE_REPLAY = Code(
-    "S212",
-    "replayed observations will have old statistics",
-    "A replay buffer stores observations from before `normalize`, and applies the remaining "
-    "transforms to each sample with the current statistics. It cannot repeat a transform that may "
-    "remember earlier steps, other than `stack_frames`. Behind such a transform, an old row keeps "
-    "the statistics of its time, and so comes to stand for another state.",
-    "warning",
 )
 
 _EVERYTHING = ""
@@ -44,7 +35,7 @@ class CheckedTransform:
     specs: Specs
 
 
-class TransformChain:
+class SpecChain:
     """Propagates specs through transforms.
 
     The keys that an invalid transform would have changed become unknown, and later transforms
@@ -117,34 +108,6 @@ class TransformChain:
         recipe = transform.recipe(before, self.specs)
         step = Step(stage=key, recipe=recipe, is_pure=transform.is_pure)
         return CheckedTransform(transform, step, self.specs)
-
-
-def plan_replay(
-    findings: Findings, experiment: Experiment, transforms: list[CheckedTransform]
-) -> ReplayPlan | None:
-    """Picks the `transforms` that run on replay samples instead of before storing them.
-
-    Samples are then normalised with the current statistics. Returns None if none is picked.
-    """
-    key = "buffer.renormalize"
-    normalisers = [i for i, checked in enumerate(transforms) if checked.transform.has_statistics]
-    if experiment.offline or not (experiment.algorithms.gammas and normalisers):
-        if findings.config.value(key) is True and not findings.failed:
-            message = f"`{key}` applies only to an off-policy run with a `normalize` transform"
-            findings.add(UNUSED(message, key, help="remove it"))
-        return None
-    if not experiment.buffer.renormalize:
-        return None
-    frames = [checked.transform.frames for checked in transforms]
-    opaque = max((index for index, count in enumerate(frames) if count is None), default=-1)
-    if normalisers[0] < opaque:
-        first, later = transforms[normalisers[0]].step.stage, transforms[opaque].step.stage
-        message = f"`{later}` cannot be applied to samples, so neither can `{first}`"
-        fix = f"move `{first}` after `{later}`, or set `{key}: false` to accept this"
-        findings.add(STALE_REPLAY(message, first, later, help=fix))
-    if (start := next((index for index in normalisers if index > opaque), None)) is None:
-        return None
-    return ReplayPlan(start=start, frames=1 + sum(count - 1 for count in frames[start:] if count))
 
 
 def _overlap(first: str, second: str) -> bool:

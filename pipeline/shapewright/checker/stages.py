@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from shapewright.checker.chain import TransformChain, plan_replay
+from shapewright.checker.chain import SpecChain
 from shapewright.checker.counts import Counts
 from shapewright.checker.experiment import Experiment
 from shapewright.checker.findings import Findings
+from shapewright.checker.replay import plan_replay
 from shapewright.component import Learning, recipe
 from shapewright.plan import BufferPlan, Stage
 from shapewright.shapes import Axis, Spec, Specs
@@ -22,7 +23,7 @@ class StageSpecs:
         """Passes the declared specs through the transforms, and then through the algorithms."""
         self.experiment, self.counts, self.buffer = experiment, counts, experiment.buffer
         self.declared, self.learners = experiment.step_specs, experiment.assignment.learners
-        chain, algorithms = TransformChain(findings, experiment), experiment.algorithms
+        chain, algorithms = SpecChain(findings, experiment), experiment.algorithms
         self.transforms = chain.check("transforms")
         self.collected = chain.specs
         self.sample_transforms = chain.check("buffer.transforms", on_samples=True)
@@ -115,8 +116,8 @@ class StageSpecs:
         if self.replay:
             raw = [self.declared, *(t.specs for t in self.transforms)][self.replay.start]
             history = (Axis("history", self.replay.frames),) if self.replay.frames > 1 else ()
-            specs = {key: spec for key, spec in specs.items() if not is_observation(key)}
-            for key in filter(is_observation, raw):
+            specs = {key: spec for key, spec in specs.items() if key not in self.replay.keys}
+            for key in (key for key in raw if key in self.replay.keys):
                 specs[key] = replace(raw[key], features=(*history, *raw[key].features))
         return for_envs(self._buffered(specs), self.counts.held_envs)
 

@@ -77,7 +77,15 @@ class Transform(Component):
     @property
     def frames(self) -> int | None:
         """How many recent steps one output depends on: `n` for `stack_frames`. None if unknown."""
-        return 1 if self.stateless or self.has_statistics else None
+        return 1 if self.has_statistics else None
+
+    def inputs(self, specs: Specs) -> list[str]:
+        """Returns the observation keys that the transform reads."""
+        return self.chosen(specs)
+
+    def links(self, before: Specs, after: Specs) -> list[set[str]]:
+        """Returns sets of observation keys whose values are computed from one another."""
+        return [] if self.in_place else [set(filter(is_observation, {*before, *after}))]
 
     def informed(self, section: Section) -> Self:
         """Returns the transform with any values that it reads from `section`. Most read none."""
@@ -133,6 +141,13 @@ class KeywiseTransform(Transform):
     """A transform that changes each of its keys independently."""
 
     in_place = True
+
+    @property
+    def frames(self) -> int | None:
+        return 1 if self.stateless or self.has_statistics else None
+
+    def inputs(self, specs: Specs) -> list[str]:
+        return list(self.changes(specs))
 
     @abstractmethod
     def apply(self, spec: Spec) -> Spec:

@@ -14,6 +14,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from shapewright.acting.policy import CHECKSUM
 from shapewright.backend import randomness
 from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.building import build
@@ -164,11 +165,11 @@ class GroupNetwork(TensorDictModuleBase):
         return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
 
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        """Returns the outputs for one env step and, for a recurrent network, the next state."""
+        """Returns the outputs for one env step, and the checksum and next state for the actor."""
         result = self._outputs(data)
-        if not self._is_recurrent:
-            return result, {}
-        return result[..., : self._width], {NEXT_HIDDEN: result[..., self._width :]}
+        state = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
+        outputs = result[..., : self._width] if self._is_recurrent else result
+        return outputs, state | {CHECKSUM: result.sum()}
 
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
         """Runs the network on a minibatch, and through time on `[slice, time]` if it is recurrent.

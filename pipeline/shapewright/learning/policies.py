@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from shapewright.acting.distributions import ActionHead
-from shapewright.acting.policy import CHECKSUM
 from shapewright.learning.networks import GroupNetwork
 
 
@@ -25,9 +24,8 @@ class NetworkPolicy(ABC):
 
     @torch.no_grad()
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
-        outputs, next_state = self.network.step(observations)
-        action = self.choose(outputs, self.action_mask(observations), explore=explore)
-        return next_state | action | {CHECKSUM: outputs.sum()}
+        outputs, extras = self.network.step(observations)
+        return extras | self.choose(outputs, self.action_mask(observations), explore=explore)
 
     def action_mask(self, observations: TensorDictBase) -> Tensor | None:
         mask: Tensor | None = observations[self.network.group].get("action_mask", None)

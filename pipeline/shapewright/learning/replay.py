@@ -1,7 +1,8 @@
-"""Keeps unnormalised observations in the replay buffer, and normalises them when sampled."""
+"""Stores observations from before any running statistics, and normalises them when sampled."""
 
 from collections.abc import Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -14,57 +15,58 @@ from shapewright.backend.devices import data_on
 from shapewright.backend.tensors import Values, discard, leaves, torch_dtype
 from shapewright.learning.learners import Learners
 from shapewright.shapes import is_float
-from shapewright.shapes.batches import agent_axes
-from shapewright.shapes.keys import NEXT, group_of, is_carried, is_observation, nested
+from shapewright.shapes.keys import NEXT, group_of, nested
 
 RAW = "collector"
-"""The key under which a collected batch holds its unnormalised observations, for the buffer."""
+"""The reserved key under which a collected batch holds the observations to store."""
 
 
 class Renormaliser:
-    """Normalises replayed observations with the current running statistics, not stale ones.
+    """Applies the transforms of `plan.replay` to a buffer's samples, with the current statistics.
 
-    The buffer holds observations from before transform number `plan.replay.start`. That transform
-    and all later ones, including frame stacking, are applied to each sample.
+    If they stack frames, the buffer holds the last `plan.replay.frames` observations of each row.
     """
 
     def __init__(self, learners: Learners) -> None:
-        self._learners, self._device, plan = learners, learners.device, learners.plan
+        self._learners, plan = learners, learners.plan
         assert plan.replay is not None
-        self._start, self._frames = plan.replay.start, plan.replay.frames
-        stages = ["env", *(step.stage for step in plan.transforms)]
-        self._specs = {
-            k: s for k, s in plan.specs(stages[self._start]).items() if is_observation(k)
-        }
-        self._agents = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
-        self._chains: dict[int, tuple[TransformChain, Statistics | None]] = {}
+        self._replay, self._group_sizes = plan.replay, plan.group_sizes
+        specs = plan.specs(["env", *(step.stage for step in plan.transforms)][plan.replay.start])
+        self._specs = {key: spec for key, spec in specs.items() if key in plan.replay.keys}
+        self._history_dims = {key: -1 - len(spec.features) for key, spec in self._specs.items()}
+        self._chain = TransformChain(plan, device=learners.device)
+        self._transforms = self._chain.transforms[plan.replay.start :]
+        for transform in self._transforms:
+            tolerate_missing_keys(transform)
+        self._statistics: Statistics | None = None
 
     def tap(self, chain: TransformChain) -> None:
-        """Modifies `chain` so that each step also has unnormalised observations, under `RAW`."""
-        stacks = {
-            key: partial(torch.stack, dim=-1 - len(spec.features)) if self._frames > 1 else _only
-            for key, spec in self._specs.items()
+        """Makes the collector's chain add the observations to store to each step, under `RAW`."""
+        start, frames = self._replay.start, self._replay.frames
+        joins: dict[str, Any] = {
+            key: partial(torch.stack, dim=dim) if frames > 1 else itemgetter(0)
+            for key, dim in self._history_dims.items()
         }
-        stack = StackFrames(stacks, self._frames)
-        chain.transforms[self._start] = _Tap(stack, chain.transforms[self._start])
+        chain.transforms[start] = _Tap(StackFrames(joins, frames), chain.transforms[start])
 
     def to_store(self, batch: TensorDictBase) -> TensorDictBase:
-        """Returns a collected batch with its observations replaced by the unnormalised ones."""
+        """Returns a collected batch with the raw observations in place of the transformed ones."""
         batch = batch.copy()
         for part in (batch, batch[NEXT]):
-            _replace_observations(part, leaves(part[RAW]))
+            self._replace(part, leaves(part[RAW]))
         return batch
 
     def __call__(self, sample: TensorDictBase) -> TensorDictBase:
         """Returns a sample with its observations as the policy would get them now."""
-        sample = data_on(sample, self._device).copy()
+        self._load_statistics()
+        sample = data_on(sample, self._learners.device).copy()
         agent = next((v for k, v in leaves(sample).items() if k.endswith(".agent_index")), None)
         for part in (sample, sample[NEXT]):
             rows = {
-                k: v.flatten(0, part.ndim - 1) for k, v in leaves(part).items() if is_carried(k)
+                k: v.flatten(0, part.ndim - 1) for k, v in leaves(part).items() if k in self._specs
             }
             rows = self._transform(rows) if agent is None else self._transform_agents(rows, agent)
-            _replace_observations(part, {k: v.unflatten(0, part.shape) for k, v in rows.items()})
+            self._replace(part, {key: rows[key].unflatten(0, part.shape) for key in rows})
         return sample
 
     def migrate(self, snapshot: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,65 +74,66 @@ class Renormaliser:
 
         Such a run has this class only if its last transforms are all `normalize`.
         """
-        steps = dict(snapshot["steps"])
+        self._load_statistics()
+        steps, device = dict(snapshot["steps"]), self._learners.device
         for table in ("columns", "side"):
-            values = {key: tensor.to(self._device) for key, tensor in steps[table].items()}
-            for transform in reversed(self._chain(1).transforms[self._start :]):
+            values = {k: v.to(device) for k, v in steps[table].items() if k in self._specs}
+            for transform in reversed(self._transforms):
                 values = transform.denormalise(values)  # type: ignore[operator]
-            for key in values.keys() & self._specs.keys():
-                spec, value = self._specs[key], values[key]
-                value = value * spec.byte_scale if spec.byte_scale else value
-                if not is_float(dtype := spec.stored().dtype):
+            for key, value in values.items():
+                value = value * (self._specs[key].byte_scale or 1)
+                if not is_float(dtype := self._specs[key].stored().dtype):
                     limits = torch.iinfo(torch.uint8 if dtype == "bool" else torch_dtype(dtype))
-                    value = value.double().round().clamp(limits.min, limits.max)
-                values[key] = value.to(torch_dtype(dtype))
-            steps[table] = {key: tensor.cpu() for key, tensor in values.items()}
+                    value = value.round().clamp(limits.min, limits.max)
+                steps[table] = {**steps[table], key: value.to("cpu", torch_dtype(dtype))}
         return {**snapshot, "steps": steps}
 
     def _transform_agents(self, rows: Values, agent: Tensor) -> Values:
-        """Like `_transform`, for rows of one agent each. `agent` has each row's agent index."""
-        teams = {
-            key: value[:, None].expand(-1, self._agents[group], *value.shape[1:])
-            for key, value in rows.items()
-            if (group := group_of(key))
-        }
-        index = torch.arange(agent.numel(), device=agent.device), agent.flatten()
-        return {k: v[index] if group_of(k) else v for k, v in self._transform(rows | teams).items()}
+        """Transforms rows of single agents. Some transforms depend on the place in the team.
+
+        So the rows are packed into as few teams as possible, each row at its agent's place.
+        """
+        result = self._transform({key: rows[key] for key in rows if not group_of(key)})
+        agent, teams = agent.flatten(), {}
+        for key in filter(group_of, rows):
+            agents = torch.arange(self._group_sizes[str(group_of(key))], device=agent.device)
+            team = (agent[:, None] == agents).cumsum(0).gather(1, agent[:, None])[:, 0] - 1
+            teams[key] = rows[key].new_zeros(int(team.max()) + 1, len(agents), *rows[key].shape[1:])
+            teams[key][team, agent] = rows[key]
+        return result | {key: value[team, agent] for key, value in self._transform(teams).items()}
 
     def _transform(self, rows: Values) -> Values:
-        """Returns stored `[row, ...]` observations as the policy reads them, fully transformed."""
-        count = len(next(iter(rows.values())))
-        for group in set(filter(None, map(group_of, rows))):  # a fixed group's mask is not stored
-            everyone = torch.ones(count, self._agents[group], dtype=torch.bool, device=self._device)
-            rows = {f"{group}.mask": everyone} | rows
-        frames = [rows]
-        if self._frames > 1:
-            dims = {
-                key: -1 - len(spec.features) for key, spec in self._specs.items() if key in rows
-            }
-            stacks = {key: rows[key].unbind(dim) for key, dim in dims.items()}
-            frames = [rows | {key: stacks[key][t] for key in stacks} for t in range(self._frames)]
-        for transform in self._chain(count).transforms[self._start :]:
-            if isinstance(transform, StackFrames):
+        """Takes stored `[row, ...]` observations. Returns the final observations made of them."""
+        if not rows:
+            return {}
+        masks = {  # they give `agent_id` its shape
+            f"{group}.mask": rows[key].new_ones(rows[key].shape[:2], dtype=torch.bool)
+            for key in rows
+            if (group := group_of(key))
+        }
+        frames = [rows | masks]
+        if self._replay.frames > 1:
+            stacks = [rows[key].unbind(self._history_dims[key]) for key in rows]
+            frames = [dict(zip(rows, f, strict=True)) | masks for f in zip(*stacks, strict=True)]
+        for transform in self._transforms:
+            if not isinstance(transform, StackFrames):
+                frames = list(map(transform.forward, frames))
+            elif transform.functions.keys() & frames[0].keys() & {*self._replay.keys}:
                 ends = range(transform.n, len(frames) + 1)
                 frames = [transform.join(frames[end - transform.n : end]) for end in ends]
-            else:
-                frames = list(map(transform.forward, frames))
-        return {key: value for key, value in frames[-1].items() if is_observation(key)}
+        return {key: value for key, value in frames[-1].items() if key in self._replay.keys}
 
-    def _chain(self, rows: int) -> TransformChain:
-        """Returns a cached transform chain for `rows` rows, frozen at the current statistics."""
-        if rows not in self._chains:
-            chain = TransformChain(self._learners.plan.for_envs(rows), device=self._device)
-            for transform in chain.transforms:
-                tolerate_missing_keys(transform)
-            self._chains[rows] = chain, None
-        chain, loaded = self._chains[rows]
-        if loaded is not (statistics := self._learners.statistics):
-            chain.load_statistics(statistics)
-            chain.freeze()
-            self._chains[rows] = chain, statistics
-        return chain
+    def _replace(self, data: TensorDictBase, observations: Values) -> None:
+        for key in leaves(data).keys() & self._replay.keys:
+            discard(data, key)
+        for key, value in observations.items():
+            data.set(nested(key), value)
+
+    def _load_statistics(self) -> None:
+        if self._statistics is not self._learners.statistics:
+            self._statistics = self._learners.statistics
+            self._chain.load_statistics(self._statistics)
+            self._chain.freeze()
 
 
 class _Tap(StepTransform):
@@ -156,14 +159,3 @@ class _Tap(StepTransform):
 
     def _raw(self, stacked: Values) -> Values:
         return {f"{RAW}.{key}": stacked[key] for key in self.stack.functions}
-
-
-def _only(frames: list[Tensor]) -> Tensor:
-    return frames[0]
-
-
-def _replace_observations(data: TensorDictBase, observations: Values) -> None:
-    for key in filter(is_observation, leaves(data)):
-        discard(data, key)
-    for key, value in observations.items():
-        data.set(nested(key), value)

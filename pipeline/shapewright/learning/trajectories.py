@@ -43,6 +43,10 @@ class Trajectories:
         after[is_last] = torch.cat(list(map(critic, self._chunks(last[NEXT]))))
         return before, after
 
+    def beside_batch(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Moves results from the networks' device to the device of the collected batch."""
+        return {name: tensor.to(self._batch.device or "cpu") for name, tensor in tensors.items()}
+
     def _chunks(self, frames: TensorDictBase) -> Iterator[TensorDictBase]:
         """Yields preprocessed frames in chunks, to keep the memory use low."""
         rows = max(1, _ROWS_AT_ONCE // self._context.agents)

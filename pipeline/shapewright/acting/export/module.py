@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shapewright.acting.chain import TransformChain, tolerate_missing_keys
 from shapewright.acting.export.env_format import EnvFormat
 from shapewright.acting.export.noise import Noise
-from shapewright.acting.policy import RunPolicy
+from shapewright.acting.policy import CHECKSUM, RunPolicy, refuse_non_finite_outputs
 from shapewright.acting.transforms import StackFrames
 from shapewright.backend.tensors import Nesting, Values, torch_dtype
 from shapewright.diagnostics import Fault
@@ -82,6 +82,11 @@ class PolicyModule(nn.Module):
         observations = self._policy.preprocess(self._nest.any_rows(values))
         with Noise() if self.samples else nullcontext():
             outputs = self._policy.policies[self._group].act(observations, explore=self.samples)
+        if (
+            not torch.compiler.is_exporting()
+            and not outputs.get(CHECKSUM, torch.zeros(())).isfinite()
+        ):
+            refuse_non_finite_outputs(self._group)
         key, action = f"{self._group}.action", outputs["action"].to(tensors[0].device)
         action = self._format.encode(self._chain.inverse(values | {key: action})[key])
         states |= {keys.HIDDEN: outputs[keys.NEXT_HIDDEN]} if keys.HIDDEN in names else {}

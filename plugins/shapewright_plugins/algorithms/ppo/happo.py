@@ -33,11 +33,10 @@ class HappoLearner(PpoLearner):
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns PPO's advantages and targets, and `frame`: each frame's index in the batch."""
         self._updates: list[dict[str, Tensor]] = []
-        stores = super().prepare(batch)
-        self.ones = stores["advantage"].new_ones(batch.numel() + 1)
+        self.ones = torch.ones(batch.numel() + 1, device=self.context.device)
         """A ratio of 1 for each frame, plus a spare slot to which idle agents' rows are written."""
         numbers = torch.arange(batch.numel()).view(*batch.shape, 1)
-        return {**stores, "frame": numbers.repeat(1, 1, self.context.agents)}
+        return {**super().prepare(batch), "frame": numbers.repeat(1, 1, self.context.agents)}
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return self.metrics(self._updates)

@@ -142,7 +142,7 @@ class PpoLearner(GradientLearner):
             self.value_norm.update(target, steps.alive)
             target = self.value_norm.normalise(target)
         stores = {"advantage": advantage, "value_target": target}
-        return stores | ({"old_value": old_values} if self.value_clip else {})
+        return steps.beside_batch(stores | ({"old_value": old_values} if self.value_clip else {}))
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         """Takes a gradient step on `losses` for each minibatch of each epoch."""

@@ -17,6 +17,7 @@ class Concat(Transform):
     """Concatenates tensors of a group's Dict observation, or of the state, and drops the parts."""
 
     name = "concat"
+    frames: ClassVar[int] = 1
     examples = (
         {"keys": ["team.observation.vector", "team.observation.number"], "into": "both"},
         {
@@ -57,6 +58,9 @@ class Concat(Transform):
             for into, keys in self._joins(before).items()
         ]
         return recipe(f"{_IMPL}.Concat", joins=joins)
+
+    def links(self, before: Specs, after: Specs) -> list[set[str]]:
+        return [{into, *keys} for into, keys in self._joins(before).items()]
 
     def _joins(self, specs: Specs) -> dict[str, list[str]]:
         """Maps the key of each result to the keys that are concatenated into it."""
@@ -133,6 +137,9 @@ class AgentId(Transform):
 
     def recipe(self, before: Specs, after: Specs) -> Recipe:
         return recipe(f"{_IMPL}.AgentId", groups=list(self._groups(before)))
+
+    def links(self, before: Specs, after: Specs) -> list[set[str]]:
+        return []
 
     def _groups(self, specs: Specs) -> dict[str, Axis]:
         chosen = self.chosen(specs)

@@ -20,7 +20,7 @@ UNDECLARED = Code(
     "warning",
 )
 _WITHOUT_MEMORY = (
-    *("CatTensors", "ClipTransform", "DTypeCastTransform", "DoubleToFloat", "FlattenObservation"),
+    *("ClipTransform", "DTypeCastTransform", "DoubleToFloat", "FlattenObservation"),
     *("ObservationNorm", "PermuteTransform", "SqueezeTransform", "UnsqueezeTransform"),
     *("BinarizeReward", "RewardClipping", "RewardScaling", "SignTransform"),
 )
@@ -62,7 +62,13 @@ class Foreign(Transform):
 
     @property
     def frames(self) -> int | None:
+        if self._torchrl_name == "VecNormV2" and not self.args.get("reduce_batch_dims"):
+            return None  # it has statistics for each env, and a sampled row has no env
         return 1 if self.has_statistics or self._torchrl_name in _WITHOUT_MEMORY else None
+
+    def links(self, before: Specs, after: Specs) -> list[set[str]]:
+        is_in_place = "out_keys" not in self.args and before.keys() == after.keys()
+        return [] if is_in_place else super().links(before, after)
 
     @property
     def _torchrl_name(self) -> str:
