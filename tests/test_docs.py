@@ -3,6 +3,7 @@
 import csv
 import re
 import shlex
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import yaml
 
 import shapewright
 from datasets import thirteen_states
-from experiments import ROOT, training, untimed, written
+from experiments import ROOT, clock, training, untimed, written
 from processes import in_a_forked_process
 from shapewright.acting.torchrl_adapter import ParentEnv
 
@@ -182,14 +183,40 @@ def test_the_plugin_page_shows_the_example_package():
     assert code in (ROOT / "examples/plugin/shapewright_example/__init__.py").read_text()
 
 
+def imported_plugin(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "my_plugin", raising=False)
+    return import_module("my_plugin")
+
+
+@pytest.mark.trains
+def test_the_plugin_pages_transform_gives_each_envs_changes(install, monkeypatch):
+    component, code = blocks("docs/plugins.md", "python")[4:]
+    written(component, "my_plugin/__init__.py")
+    written(code, "my_plugin/delta_impl.py")
+    install(delta := imported_plugin(monkeypatch).Delta)
+    config = clock(length=3, sections={"transforms": [{"type": "delta"}]})
+    with training(config) as run:
+        run.source.collector.env.simulators[0].env.length = 2
+        changes = run.source.collector.collect()["team", "observation"][:, :, 0, 1]
+    assert changes.tolist() == [[0, 1, 0, 1, 0], [0, 1, 1, 0, 1]]
+
+    monkeypatch.setattr(delta, "stateless", True)
+    with pytest.raises(shapewright.Fault, match="overrides `step`"), training(config):
+        pass
+    monkeypatch.setattr(delta, "stateless", False)
+    monkeypatch.setattr("my_plugin.delta_impl.Delta.freeze", print, raising=False)
+    with pytest.raises(shapewright.Fault, match="no statistics"), training(config):
+        pass
+
+
 @pytest.mark.trains
 def test_the_plugin_pages_env_adapter_reaches_the_best_return(install, monkeypatch):
-    _, game, adapter, simulator = blocks("docs/plugins.md", "python")
+    game, adapter, simulator = blocks("docs/plugins.md", "python")[1:4]
     written(game, "relay.py")
     written(adapter, "my_plugin/__init__.py")
     written(simulator, "my_plugin/relay_impl.py")
-    monkeypatch.syspath_prepend(Path.cwd())
-    install(import_module("my_plugin").Relays)
+    install(imported_plugin(monkeypatch).Relays)
     config = written(blocks("docs/plugins.md", "yaml")[0], "relay.yaml")
     assert shapewright.run(config, "logger=none").metrics[-1]["eval/runners/return"] == 4
 

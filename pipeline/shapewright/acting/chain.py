@@ -18,6 +18,7 @@ from shapewright.backend.tensors import Values, cloned
 from shapewright.backend.trace import Trace
 from shapewright.building import build
 from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.plan import Plan, Step
 from shapewright.shapes.keys import NEXT, following, is_carried
 from shapewright.targets import importing_from
@@ -148,9 +149,18 @@ class Preprocessor:
 def build_transform(step: Step) -> Any:
     """Returns the `StepTransform` or the TorchRL transform that a step of the Plan names."""
     try:
-        return build(step.recipe)
+        transform = build(step.recipe)
     except Fault as fault:
         raise Fault(*(error.within(step.stage) for error in fault.diagnostics)) from fault
+    if isinstance(transform, StepTransform):
+        name = type(transform).__name__
+        if step.is_pure and not transform.is_stateless:
+            message = f"`{name}` overrides `step`, but its component is declared as stateless"
+            raise Fault(CANNOT_BUILD(message, step.stage, help="set `stateless = False` there"))
+        if normalisers(transform) and not transform.state_dict():
+            message = f"`{name}` has a `freeze` method, but no statistics in its `state_dict`"
+            raise Fault(CANNOT_BUILD(message, step.stage, help="keep them with `register_buffer`"))
+    return transform
 
 
 def normalisers(transform: nn.Module) -> list[Any]:
