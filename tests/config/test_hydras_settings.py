@@ -8,7 +8,7 @@ import shapewright
 from experiments import checked, clock, only, plan_of, written
 from shapewright.config import Loader
 from shapewright.config.sweeps import sweep_settings
-from shapewright.preflight.checking import search_overrides
+from shapewright.preflight.direction import search_overrides
 
 EXTRA = "hydra.searchpath=[file://extra]"
 OPTUNA = "hydra/sweeper=optuna"

@@ -4,8 +4,8 @@ import pytest
 
 from shapewright.reporting.grouping import configs_of
 from shapewright.reporting.measures import measures_of
-from shapewright.reporting.page import flows_of
 from shapewright.reporting.runs import find_runs
+from shapewright.reporting.shape_flow import flows_of
 from shapewright.reporting.statistics import estimate
 from shapewright.reporting.table import rounded
 from shapewright.reporting.tasks import with_tasks

@@ -12,7 +12,7 @@ from shapewright.building import build
 from shapewright.envs.arrays import ArrayVectorEnv
 from shapewright.envs.env_setup import EnvSetup
 from shapewright.envs.placement import env_setup
-from shapewright.envs.twins import side_by_side
+from shapewright.envs.twins import random_play
 from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.tracking import Sink
 
@@ -94,7 +94,8 @@ def assert_twin_agrees(env, seed, steps):
     specs, events = plan.specs("env"), np.zeros(3)
     with closing(LocalVectorEnv(env_setup(plan, Trace(plan, Sink())))) as original:
         twin = build(plan.env.twin.recipe, source=plan.env.source, groups=original.members)
-        pairs = side_by_side(original, ArrayVectorEnv(EnvSetup(lambda: twin, specs)), specs, seed)
+        envs = original, ArrayVectorEnv(EnvSetup(lambda: twin, specs))
+        pairs = zip(*(random_play(env, specs, seed) for env in envs), strict=True)
         for step, (expected, found) in enumerate(islice(pairs, steps)):
             assert found.keys() == expected.keys()
             for key, array in expected.items():

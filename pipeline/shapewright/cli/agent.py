@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hydra.core.override_parser.types import Quote, QuotedString
+
 from shapewright.checker.sections import SECTIONS, TopLevel
 from shapewright.cli.output import show_diagnostics
 from shapewright.config import Loader
@@ -62,7 +64,5 @@ def _hydra_literal(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_hydra_literal, value))}]"
     if isinstance(value, str):
-        # Hydra takes backslashes literally, except those before a quote.
-        doubled = re.sub(r"(\\+)(?='|\Z)", r"\1\1", value)
-        return "'" + doubled.replace("'", r"\'") + "'"
+        return QuotedString(value, Quote.single).with_quotes()
     return str(value)

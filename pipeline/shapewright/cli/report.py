@@ -10,6 +10,7 @@ from shapewright import api
 from shapewright.cli.output import aligned, console
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
+from shapewright.reporting.settings import plain
 
 _DESCRIPTION = "Writes a page with the learning curves, final scores and shapes of runs or sweeps."
 
@@ -29,8 +30,6 @@ def main(argv: Sequence[str]) -> int:
     if not os.path.isdir(args.folder):  # noqa: PTH112 (`Path.is_dir` raises without permission)
         parser.error(printable(f"there is no folder `{args.folder}`"))
     report = api.report(args.folder, args.out, metrics=args.metric, names=names)
-    from shapewright.reporting.settings import plain
-
     runs = [run for config in report.configs for run in config.runs]
     left_out = [run for run in runs if not run.is_finished]
     heading = f"{counted(len(runs), 'run')} of {counted(len(report.configs), 'config')}: "

@@ -11,12 +11,11 @@ from typing import Any
 
 import yaml
 
+from shapewright.config.keys import holds_data, read_key
 from shapewright.config.scalars import (
     AMBIGUOUS,
     RETYPE,
     describe_character,
-    holds_data,
-    read_key,
     read_scalar,
     refuse_misread_text,
     suspect_in_line,

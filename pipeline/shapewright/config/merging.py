@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shapewright.component.frozen import thaw
 from shapewright.config.document import Document
-from shapewright.config.scalars import ARGUMENTS, first_key
+from shapewright.config.keys import ARGUMENTS, first_key
 from shapewright.diagnostics import Code, Fault, Origin
 from shapewright.shapes.keys import under
 

@@ -9,22 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
-from shapewright.config.document import (
-    MAX_DEPTH,
-    MAX_VALUES,
-    TOO_LARGE,
-    UNREADABLE,
-    Document,
-)
+from shapewright.config.document import MAX_DEPTH, MAX_VALUES, TOO_LARGE, UNREADABLE, Document
+from shapewright.config.keys import holds_data, read_key
 from shapewright.config.merging import follow, walk
-from shapewright.config.scalars import (
-    RETYPE,
-    describe_character,
-    holds_data,
-    read_key,
-    read_scalar,
-    suspect_in_line,
-)
+from shapewright.config.scalars import RETYPE, describe_character, read_scalar, suspect_in_line
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault, Origin
 

@@ -14,8 +14,8 @@ from omegaconf.grammar_parser import SIMPLE_INTERPOLATION_PATTERN
 from omegaconf.grammar_parser import parse as parse_interpolation
 
 from shapewright.config.document import MAX_DEPTH, MAX_VALUES, TOO_LARGE
+from shapewright.config.keys import key_as_text
 from shapewright.config.merging import MISSING, children, map_leaves, select, walk
-from shapewright.config.scalars import key_as_text
 from shapewright.diagnostics import Code, Diagnostic, Fault, suggest
 from shapewright.diagnostics.wording import nearest
 from shapewright.shapes.keys import under

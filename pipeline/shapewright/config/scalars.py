@@ -1,8 +1,4 @@
-"""Parses unquoted keys and values, in files and overrides, and refuses what would be misread.
-
-Keys are strings, except inside an `args` value for the user's own code. There a key may also be a
-number or a boolean, which a dotted key writes as text.
-"""
+"""Parses unquoted values, in files and overrides, and refuses what would be misread."""
 
 import re
 import unicodedata
@@ -62,13 +58,6 @@ _PUNCTUATION = re.compile(r"^\s*[\u2010-\u2015\u2022\u2212]|[\u3000\uff03\uff0c\
 _OTHER_SCRIPT = re.compile(r"[\u0590-\u1fff\u3040-\ud7ff\U0001f000-\U0003ffff]")
 """Matches Arabic, CJK, emoji and the like, beside which joiners and wide forms are no typos."""
 _QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("(\\.|[^"\\])*"|'[^']*')|(^| )#.*""")
-ARGUMENTS = (
-    r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
-    r"|(eval\.)?policies\.[^.]+"
-    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
-)
-"""A regex for the prefix of every key inside an `args` section."""
-_IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
 
 
 def refuse_misread_text(text: str, origin: Origin) -> None:
@@ -79,17 +68,6 @@ def refuse_misread_text(text: str, origin: Origin) -> None:
     if text.startswith(_CURLY_QUOTES):
         message = f"`{text}` is in curly quotes, which would stay in the value"
         raise Fault(AMBIGUOUS(message, help='use straight quotes: "..."', origin=origin))
-
-
-def read_key(prefix: str, text: str, origin: Origin) -> Any:
-    """Parses an unquoted key: a string, or in a dict under `args` also a number or a boolean."""
-    if not holds_data(prefix):
-        return text
-    if text.lower() in ("null", "~", ".nan"):
-        fix = "quote it, if text is what you mean"
-        raise Fault(AMBIGUOUS(f"`{text}` cannot be a key", help=fix, origin=origin))
-    is_number = _FLOAT.fullmatch(text) or _SPECIAL_FLOAT.fullmatch(text)
-    return read_scalar(text, origin) if is_number or _WORDS.get(text) is not None else text
 
 
 def read_scalar(text: str, origin: Origin) -> Any:
@@ -116,6 +94,11 @@ def read_scalar(text: str, origin: Origin) -> Any:
     return text
 
 
+def is_number_or_bool(text: str) -> bool:
+    is_number = _FLOAT.fullmatch(text) or _SPECIAL_FLOAT.fullmatch(text)
+    return bool(is_number) or _WORDS.get(text) is not None
+
+
 def suspect_in_text(text: str) -> re.Match[str] | None:
     """Finds an invisible or look-alike character in an unquoted key or value."""
     return _SPACE.search(text) or (None if _OTHER_SCRIPT.search(text) else _LOOKALIKE.search(text))
@@ -133,26 +116,3 @@ def describe_character(match: re.Match[str]) -> str:
     is_blank = _SPACE.match(character) or not character.isprintable()
     kind = "a non-breaking or invisible space" if is_blank else "a look-alike of an ASCII character"
     return f"{kind} (U+{ord(character):04X} {unicodedata.name(character, '')})"
-
-
-def holds_data(prefix: str) -> bool:
-    """Returns whether a prefix, like `env.args.prizes.`, is in a value for the user's own code."""
-    return bool(_IN_ARGUMENT.match(prefix))
-
-
-def key_as_text(key: Any) -> str:
-    """Returns a dict key as a dotted key spells it: `true` for True, and `0.5` for 0.5."""
-    return key if isinstance(key, str) else str(key).lower()
-
-
-def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]] | None:
-    """Finds the key of `mapping` with which a split dotted key starts. Returns it and the rest.
-
-    `["0", "5", "x"]` in `{0.5: ...}` gives `(0.5, ["x"])`. The key 1 takes priority over "1".
-    """
-    data = {key_as_text(key): key for key in mapping if not isinstance(key, str)}
-    for stop in range(1, len(parts) + 1):
-        text = ".".join(parts[:stop])
-        if (key := data.get(text.lower(), text)) in mapping:
-            return key, parts[stop:]
-    return None

@@ -11,12 +11,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from shapewright.config.composed import Config
-from shapewright.config.document import (
-    IN_MEMORY,
-    MAX_DEPTH,
-    TOO_LARGE,
-    UNREADABLE,
-)
+from shapewright.config.document import IN_MEMORY, MAX_DEPTH, TOO_LARGE, UNREADABLE
 from shapewright.config.merging import map_leaves
 from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault

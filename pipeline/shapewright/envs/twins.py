@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from math import inf
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ def trusted_twin(plan: Plan, trace: Trace, setup: Callable[[Plan], EnvSetup]) ->
             raise _UnusableError(twin.lacks)
         small = plan.for_envs(min(_ENVS, plan.envs))
         with closing(LocalVectorEnv(setup(small))) as original:
-            _compare(original, cache(partial(_twin_env, small, twin.recipe, original)), small)
+            _compare(original, _twin_play(small, twin.recipe, original), small)
     except _UnusableError as error:
         if twin.is_required:
             fix = "use `env.compiled: auto` or `false`"
@@ -72,18 +71,19 @@ def _twin_env(plan: Plan, recipe: Recipe, original: LocalVectorEnv, **options: A
     return ArrayVectorEnv(EnvSetup(make, plan.specs("env"), **options))
 
 
-def _compare(original: VectorEnv, make_twin: Callable[[], VectorEnv], plan: Plan) -> None:
-    """Plays random actions in both envs. Raises `_UnusableError` if the twin differs or fails."""
+def _twin_play(plan: Plan, recipe: Recipe, original: LocalVectorEnv) -> Iterator[Arrays]:
+    """Builds the twin and yields its `random_play`. Raises `_UnusableError` if the twin fails."""
+    try:
+        yield from random_play(_twin_env(plan, recipe, original), plan.specs("env"), plan.seed)
+    except Exception as error:
+        cause = error.diagnostics[0].message if isinstance(error, Fault) else repr(error)
+        raise _UnusableError(f"the twin cannot run: {cause}") from error
 
-    def call_twin(method: str, *args: Any) -> Any:
-        try:
-            return getattr(make_twin(), method)(*args)
-        except Exception as error:
-            cause = error.diagnostics[0].message if isinstance(error, Fault) else repr(error)
-            raise _UnusableError(f"the twin cannot run: {cause}") from error
 
-    twin: Any = SimpleNamespace(reset=partial(call_twin, "reset"), step=partial(call_twin, "step"))
-    pairs, deadline = side_by_side(original, twin, plan.specs("env"), plan.seed), inf
+def _compare(original: VectorEnv, twin_play: Iterator[Arrays], plan: Plan) -> None:
+    """Plays the original env as the twin plays. Raises `_UnusableError` if their outputs differ."""
+    pairs = zip(random_play(original, plan.specs("env"), plan.seed), twin_play, strict=True)
+    deadline = inf
     for number, (expected, actual) in enumerate(islice(pairs, min(_STEPS, plan.total_frames + 1))):
         if differs := _difference(expected, actual):
             raise _UnusableError(f"the twin differs from it, where {differs}")
@@ -93,19 +93,16 @@ def _compare(original: VectorEnv, make_twin: Callable[[], VectorEnv], plan: Plan
             return
 
 
-def side_by_side(
-    first: VectorEnv, second: VectorEnv, specs: Specs, seed: int
-) -> Iterator[tuple[Arrays, Arrays]]:
-    """Yields the outputs of both envs at each reset and step of endless random play."""
+def random_play(env: VectorEnv, specs: Specs, seed: int) -> Iterator[Arrays]:
+    """Yields the output of each reset and step of endless play. `seed` decides all the actions."""
     rng, reset_mask = np.random.default_rng(seed), np.ones(specs[following("done")].shape[0], bool)
     seeds: list[int] | None = rng.integers(2**32, size=len(reset_mask)).tolist()
     while True:
         if reset_mask.any():
-            yield first.reset(reset_mask, seeds), second.reset(reset_mask, seeds)
-        actions = random_actions(specs, {}, rng)
-        results = first.step(actions), second.step(actions)
-        yield results
-        reset_mask, seeds = results[0]["done"][:, 0], None
+            yield env.reset(reset_mask, seeds)
+        result = env.step(random_actions(specs, {}, rng))
+        yield result
+        reset_mask, seeds = result["done"][:, 0], None
 
 
 def _difference(expected: Arrays, actual: Arrays) -> str | None:

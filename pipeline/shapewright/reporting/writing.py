@@ -109,7 +109,7 @@ def _contents(
     title = "/".join(folder.resolve().parts[1:][-2:])
     pngs = {name: b64encode(formats["png"]).decode() for name, formats in figures.items()}
     notes = summary_notes(configs, tasks, comparison)
-    page = as_html(measures, configs, title=title, figures=pngs, notes=notes, unread=unread)
+    page = as_html(title, measures, configs, pngs, notes, unread)
     contents = {"report.html": page.encode(errors="backslashreplace")}
     for name, formats in figures.items():
         contents |= {f"{name}.{suffix}": content for suffix, content in formats.items()}

@@ -15,15 +15,9 @@ from shapewright.diagnostics import Fault
 from shapewright.outputs import naming_failure, write_text
 from shapewright.plan import Plan
 from shapewright.runs import trust
-from shapewright.runs.folder import CODE, CONFIG, Outcome, RunFolder
+from shapewright.runs.folder import CODE, CONFIG, PROVENANCE, Outcome, RunFolder
 from shapewright.runs.locking import BORROWED_FILES, foreign_file, refuse_used_folder
-from shapewright.runs.provenance import (
-    PROVENANCE,
-    Provenance,
-    git_state,
-    start_of,
-    variable_digests,
-)
+from shapewright.runs.provenance import Provenance, git_state, start_of, variable_digests
 from shapewright.runs.signing import key_id
 from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint
 from shapewright.usercode import copies

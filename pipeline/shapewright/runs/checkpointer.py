@@ -21,8 +21,8 @@ from shapewright.plan import Plan
 from shapewright.runs.compatibility import dataset_changed
 from shapewright.runs.distributed.protocol import Followers
 from shapewright.runs.folder import RunFolder
+from shapewright.runs.history import History
 from shapewright.runs.locking import foreign_file
-from shapewright.runs.result import History
 from shapewright.tracking import Metrics
 from shapewright.tracking.run_files import METRICS, is_checkpoint, list_checkpoints
 
@@ -30,17 +30,20 @@ from shapewright.tracking.run_files import METRICS, is_checkpoint, list_checkpoi
 class Checkpointer:
     """Saves and restores a run's checkpoints, together with the metrics logged up to each."""
 
-    def __init__(self, folder: RunFolder, history: History, digest: int | None, warn: Warn) -> None:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, history: History, digest: int | None, warn: Warn
+    ) -> None:
         self._folder, self._history, self._warn = folder, history, warn
-        self._dataset_digest = digest
+        self._plan, self._dataset_digest = plan, digest
+        self.best = BestCheckpoint(folder, plan) if plan.checkpoint.best else None
         self._last_saved: tuple[int, int] | None = None
         """The frames and the number of metric lines in the last checkpoint."""
 
     def restore(
-        self, plan: Plan, stored_plan: Plan | None, data: Dataset | None
+        self, stored_plan: Plan | None, data: Dataset | None
     ) -> tuple[dict[str, Any] | None, Plan]:
-        """Returns the newest intact checkpoint or None, and `plan` with a device that exists."""
-        folder, local_plan, self._keep = self._folder, plan, plan.checkpoint.keep
+        """Returns the newest intact checkpoint or None, and the Plan with a device that exists."""
+        folder, local_plan = self._folder, self._plan
         others = list(filterfalse(is_checkpoint, list_checkpoints(folder.checkpoints)))
         frames = folder.outcome().frames
         # A file numbered beyond the run's progress is the user's, and no damaged checkpoint.
@@ -48,14 +51,15 @@ class Checkpointer:
             raise foreign_file(others[-1])
         newest = checkpoints.newest(folder.checkpoints, self._warn, tidy=True)
         if checkpoint := newest[1] if newest else None:
-            local_plan = for_this_machine(plan, stored_plan, self._warn)
+            local_plan = for_this_machine(self._plan, stored_plan, self._warn)
             digest = checkpoint["dataset"]
             if digest != self._dataset_digest and not (data and data.had_digest(digest)):
                 raise dataset_changed("it has as many steps as it had, but other values")
             load_learners(local_plan, checkpoint["team"])  # refuses bad weights before any change
             self._history.restore(checkpoint, self._warn)
             self._last_saved = checkpoint["team"]["frames"], len(self._history)
-        self.best = BestCheckpoint(folder, plan, stored_plan) if plan.checkpoint.best else None
+        if self.best:
+            self.best.restore(is_resuming=stored_plan is not None)
         if stored_plan and not checkpoint:
             self._start_over()
         return checkpoint, local_plan
@@ -84,7 +88,7 @@ class Checkpointer:
         followers.broadcast("save")
         state = trainer.state_dict() | {"metric_lines": lines, "dataset": self._dataset_digest}
         self._history.commit(lines)
-        checkpoints.save(self._folder.checkpoints, frames, state, self._keep)
+        checkpoints.save(self._folder.checkpoints, frames, state, self._plan.checkpoint.keep)
         self._last_saved = frames, lines
         return True
 
@@ -92,22 +96,26 @@ class Checkpointer:
 class BestCheckpoint:
     """The file `checkpoints/best.pt`, which holds a policy, its score and how that was measured."""
 
-    def __init__(self, folder: RunFolder, plan: Plan, stored_plan: Plan | None) -> None:
-        """Reads `best.pt` if resuming (`stored_plan` is set). Raises if it is not this run's."""
-        self._folder, self._plan, self._stored_plan = folder, plan, stored_plan
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
         self._path = folder.checkpoints / "best.pt"
         self._names, self._sign = score_names(plan), -1 if plan.evaluation.goal == "min" else 1
         self._best: dict[str, Any] = {}
         self._is_written = True
+
+    def restore(self, *, is_resuming: bool) -> None:
+        """Reads `best.pt` when resuming. Raises a Fault if the file is not this run's."""
         if self._path.exists() or self._path.is_symlink():
             try:
-                self._best = checkpoints.read(self._path) if stored_plan else {}
+                self._best = checkpoints.read(self._path) if is_resuming else {}
             except Fault:
                 raise foreign_file(self._path) from None
             if "score" not in self._best:
                 raise foreign_file(self._path)
 
-    def rescore(self, trainer: Trainer, history: Sequence[Metrics]) -> None:
+    def rescore(
+        self, trainer: Trainer, history: Sequence[Metrics], stored_plan: Plan | None
+    ) -> None:
         """Scores `best.pt` again if a resume has changed the metric, the opponents or the code.
 
         The old file is kept as `best-FRAMES.pt`, as the next best may be worse by the old metric.
@@ -116,7 +124,7 @@ class BestCheckpoint:
         code = provenance.code_digest if provenance else None
         self._measure = _measure(self._plan, code)
         # Version 0.2 stored no measure, so it is derived from the stored Plan.
-        fallback = self._stored_plan and _measure(self._stored_plan, code)
+        fallback = stored_plan and _measure(stored_plan, code)
         if not self._best or self._best.get("measure", fallback) == self._measure:
             return
         state = self._best["team"]

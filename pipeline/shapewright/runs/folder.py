@@ -14,12 +14,13 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.outputs import Output, write_text
 from shapewright.plan import Plan
-from shapewright.runs.provenance import PROVENANCE, Provenance
+from shapewright.runs.provenance import Provenance
 from shapewright.runs.redaction import redacted
 from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint, list_checkpoints
 from shapewright.tracking.settings import new_run_id, variables_to_save
 
-CONFIG, SWEEP, ERROR, CODE = "config.yaml", "sweep.json", "error.txt", "code"
+CONFIG, SWEEP, PROVENANCE = "config.yaml", "sweep.json", "provenance.json"
+ERROR, CODE = "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)
 
 

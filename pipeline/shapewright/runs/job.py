@@ -15,11 +15,12 @@ from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
 from shapewright.runs.distributed.local_followers import followers_of
 from shapewright.runs.folder import Outcome, RunFolder
+from shapewright.runs.history import History
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.loggers import tensorboard_for, wandb_for
 from shapewright.runs.planning import CheckedConfig, check_for_run
 from shapewright.runs.redaction import without_secrets
-from shapewright.runs.result import History, Result
+from shapewright.runs.result import Result
 from shapewright.runs.signals import DeferredSignals
 from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
@@ -88,8 +89,8 @@ class Job:
             from shapewright.learning.trainer import Trainer
             from shapewright.runs.checkpointer import Checkpointer
 
-        self._checkpointer = Checkpointer(folder, self._history, dataset_digest, warn)
-        checkpoint, local_plan = self._checkpointer.restore(plan, self._stored_plan, data)
+        self._checkpointer = Checkpointer(folder, plan, self._history, dataset_digest, warn)
+        checkpoint, local_plan = self._checkpointer.restore(self._stored_plan, data)
         self._start_time -= self._history[-1]["seconds"] if self._history else 0
         self._archive, outcome = RunArchive(folder, config), folder.outcome()
         runs = named_runs(plan.fixed_policies, None if checkpoint else plan.init)
@@ -155,7 +156,7 @@ class Job:
         progress = trainer.learners.progress
         self._try(self._archive.add_late_imports)
         if best:
-            best.rescore(trainer, history)
+            best.rescore(trainer, history, self._stored_plan)
 
         def save() -> None:
             if self._checkpointer.save(trainer, followers):

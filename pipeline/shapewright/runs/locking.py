@@ -8,8 +8,7 @@ from pathlib import Path
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.outputs import naming_failure
-from shapewright.runs.folder import CODE, CONFIG, SWEEP, RunFolder
-from shapewright.runs.provenance import PROVENANCE
+from shapewright.runs.folder import CODE, CONFIG, PROVENANCE, SWEEP, RunFolder
 from shapewright.tracking.run_files import CHECKPOINT_NAMES, METRICS, OUTCOME, PLAN, TRACE
 
 _LOCK = ".lock"
@@ -24,17 +23,14 @@ def locked(folder: Path) -> Iterator[None]:
     """Holds the folder's lock. The system releases it when the process ends, even in a crash."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / _LOCK, timeout=0)
     with naming_failure(folder, "used"):
         refuse_nonempty(folder / _LOCK)  # locking would empty it
         try:
-            lock.acquire()
+            lock = FileLock(folder / _LOCK, timeout=0).acquire()
         except Timeout:
             raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`")) from None
-    try:
+    with lock:
         yield
-    finally:
-        lock.release()
 
 
 def is_locked(folder: Path) -> bool:

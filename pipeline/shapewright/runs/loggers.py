@@ -7,8 +7,8 @@ from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.runs.importing import require_packages
+from shapewright.tracking.file_sinks import TensorBoardSink
 from shapewright.tracking.settings import SWEEP_ID, is_under_agent, with_variables
-from shapewright.tracking.sink import TensorBoardSink
 from shapewright.tracking.wandb_sink import WandbSink
 
 
@@ -28,9 +28,7 @@ def wandb_for(
         group = "/".join(Path(outcome.sweep).parts[-2:])[-128:]
         settings = settings.model_copy(update={"group": group})
     sweep_id, has_logged = outcome.wandb_variables.get(SWEEP_ID), outcome.frames > 0
-    return WandbSink(
-        folder.path, settings, warn, outcome.wandb_id, sweep_id=sweep_id, has_logged=has_logged
-    )
+    return WandbSink(folder.path, settings, warn, outcome.wandb_id, sweep_id, has_logged)
 
 
 def tensorboard_for(folder: RunFolder, verdict: Verdict) -> TensorBoardSink | None:

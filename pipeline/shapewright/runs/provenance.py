@@ -22,7 +22,6 @@ from shapewright.runs.signing import key_id, keyed_digest
 from shapewright.shapes.keys import under
 from shapewright.usercode.discovery import named_code, requirements
 
-PROVENANCE = "provenance.json"
 _NEUTRAL = ("logger", "checkpoint", "device", "distributed", "dataset.path", "collector.workers")
 """Config keys that do not affect results, so the environment variables they read may change."""
 

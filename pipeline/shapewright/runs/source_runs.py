@@ -48,7 +48,6 @@ class SourceRun(NamedTuple):
         """
         folder = RunFolder.of(path)
         folders: tuple[str, ...] = NO_CODE
-        folder.outcome()
         if to_execute or is_trusting() or not distrust_reason(folder):
             folders = module_folders(folder, current=current)
         if path.is_file() and path.suffix != ".pt":

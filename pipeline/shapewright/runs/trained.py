@@ -63,7 +63,7 @@ class Exported:
     """The `env.wrappers` that the file needs around the env, innermost first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PolicySource:
     """A policy to evaluate, export or record: a checked config and, if trained, its weights."""
 
@@ -85,7 +85,9 @@ class PolicySource:
         verdict = check_config(config, trained=stored_plan)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)
-        return cls(config, verdict, verdict.plan, lambda warning: warn(config.locate(warning)))
+        return cls(
+            config=config, verdict=verdict, plan=verdict.plan, warn=lambda d: warn(config.locate(d))
+        )
 
     @classmethod
     def trained(cls, path: Path, overrides: Sequence[str], warn: Warn) -> "PolicySource":
@@ -106,7 +108,8 @@ class PolicySource:
             source.warn(UNUSED(f"`{key}` bears only on training, which is over", key))
         with config.locating():
             plan = for_this_machine(source.plan, stored_plan, source.warn)
-        return cls(config, source.verdict, plan, source.warn, folder, state, keys, resized_from)
+        opened = replace(source, folder=folder, state=state, overridden=keys)
+        return replace(opened, plan=plan, resized_from=resized_from)
 
     def learners(self, envs: int | None = None, *, render: bool = False) -> "Learners":
         """Builds the learners. `envs` sets the number of envs, and `render` enables rendering."""

@@ -21,8 +21,7 @@ from shapewright.config.source import shipped_configs
 from shapewright.diagnostics import Code, Fault, listing
 from shapewright.diagnostics.render import printable
 from shapewright.plan import Plan
-from shapewright.runs.folder import CODE, CONFIG, Outcome, RunFolder, read_record
-from shapewright.runs.provenance import PROVENANCE
+from shapewright.runs.folder import CODE, CONFIG, PROVENANCE, Outcome, RunFolder, read_record
 from shapewright.runs.signing import key_id, keyed_digest
 from shapewright.tracking.run_files import OUTCOME, PLAN
 from shapewright.usercode.copies import MANIFEST, is_copy, read_copy

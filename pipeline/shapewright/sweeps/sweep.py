@@ -4,29 +4,19 @@ import os
 import signal
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
-from shapewright import machine
 from shapewright.config import Loader
 from shapewright.config.launch import MULTIRUN, Assignment, Launch, with_job_folder
-from shapewright.config.loader import APP
 from shapewright.config.overrides import parse
-from shapewright.config.sweeps import (
-    JOBLIB,
-    SUBMITIT_LOCAL,
-    SweepSettings,
-    job_identity,
-    job_overrides,
-    sweep_settings,
-)
+from shapewright.config.sweeps import JOBLIB, SweepSettings, job_overrides, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.preflight import checking
+from shapewright.preflight.direction import search_overrides
 from shapewright.runs.child_processes import STOP_SIGNALS, tethered_workers
 from shapewright.runs.distributed.launchers import outside_launcher_group
 from shapewright.runs.folder import SWEEP, RunFolder
@@ -36,13 +26,13 @@ from shapewright.runs.planning import with_memory_errors
 from shapewright.runs.reopening import is_code_current
 from shapewright.runs.trust import distrust_reason, is_trusting
 from shapewright.sweeps.command import Command
-from shapewright.sweeps.task import LOG, STOP, Finish, Task
+from shapewright.sweeps.grid import in_free_folders, match_jobs
+from shapewright.sweeps.task import LOG, STOP, Finish, Task, cores_per_job
 from shapewright.tracking.run_files import OUTCOME
 from shapewright.usercode.copies import read_copy
 from shapewright.usercode.discovery import Module, find_sources, imported_by
 
 BEST_TRIAL = "optimization_results.yaml"
-_STARTUP_FILES = {".hydra", ".lock", f"{APP}.log"}
 
 
 class Sweep:
@@ -72,7 +62,7 @@ class Sweep:
             raise Fault(*diagnostics)
         for diagnostic in diagnostics:
             warn(diagnostic)
-        checking.search_overrides(loader, settings)
+        search_overrides(loader, settings)
         if (folder := launch.folder) is None:
             raise Fault(FOLDER_UNUSABLE("`hydra.sweep.dir` must not depend on a job"))
         claim(folder)
@@ -108,7 +98,7 @@ class Sweep:
         with outside_launcher_group(), locked(self.folder), self._in_cwd(), ExitStack() as cleanup:
             loader, overrides = command.loader(), list(command.overrides)
             settings = sweep_settings(loader, overrides)
-            direction = checking.search_overrides(loader, settings) if is_new else []
+            direction = search_overrides(loader, settings) if is_new else []
             launch = Launch(loader, [*overrides, *direction], multirun=True)
             pending = None
             if not settings.is_search:
@@ -124,7 +114,7 @@ class Sweep:
                 cleanup.enter_context(tethered_workers())
             parallel_jobs = len(pending or ()) or launch.setting("sweeper.n_jobs") or 1
             code = self._modules_for_new_jobs(loader, settings) if pending or is_new else {}
-            cores = _cores_per_job(launch, launcher, parallel_jobs)
+            cores = cores_per_job(launch, launcher, parallel_jobs)
             task = Task(self.folder, command, finish, launcher, cores, is_trusting(), code)
             try:
                 if pending:
@@ -143,7 +133,7 @@ class Sweep:
 
     def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
         """Returns overrides for each unfinished job of `grid`, with those that set its folder."""
-        jobs = _match_jobs(grid, existing := self.jobs())
+        jobs = match_jobs(grid, existing := self.jobs())
         self.dropped = set(existing).difference(jobs)
         pending, missing = [], {}
         for position, job in enumerate(jobs):
@@ -153,7 +143,7 @@ class Sweep:
                 name, point = str(job.path.relative_to(self.folder)), job.outcome().overrides
                 number = int(name) if name.isdecimal() else position
                 pending.append(with_job_folder(point, number, name, has_begun=job.has_begun))
-        return [*pending, *_in_free_folders(launch, self.folder, missing)]
+        return [*pending, *in_free_folders(launch, self.folder, missing)]
 
     def _modules_for_new_jobs(self, loader: Loader, settings: SweepSettings) -> dict[str, Module]:
         """Returns the user's code to copy into new jobs: earlier jobs' copies, or else today's."""
@@ -225,54 +215,6 @@ def _errors_of_every_trial(loader: Loader, settings: SweepSettings) -> list[Diag
     """Returns the config errors that every sampled trial of a hyperparameter search has."""
     points = settings.points(loader)
     first, *others = [checking.compose_and_check(loader, point).diagnostics for point in points]
+    messages = [{d.message for d in diagnostics} for diagnostics in others]
     errors = [d for d in with_memory_errors(first) if d.severity == "error"]
-    for diagnostics in others:
-        errors = [error for error in errors if any(error.message == d.message for d in diagnostics)]
-    return errors
-
-
-def _cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
-    """Returns each parallel job's share of the cores, or None for serial or remote launchers."""
-    cores = machine.cores()
-    if launcher == JOBLIB:
-        n_jobs = launch.setting("launcher.n_jobs") or 1
-        return max(1, cores // min(jobs, n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)))
-    return max(1, cores // jobs) if launcher == SUBMITIT_LOCAL else None
-
-
-def _match_jobs(points: Sequence[list[str]], jobs: Sequence[RunFolder]) -> list[RunFolder | None]:
-    """Returns, for each list of overrides, the most advanced job that has them, or None."""
-    by_identity = defaultdict(list)
-    for job in sorted(jobs, key=lambda job: -job.outcome().frames):
-        by_identity[job_identity(job.outcome().overrides)].append(job)
-    candidates = (by_identity[job_identity(point)] for point in points)
-    return [matching.pop(0) if matching else None for matching in candidates]
-
-
-def _in_free_folders(launch: Launch, sweep: Path, points: dict[int, list[str]]) -> list[list[str]]:
-    """Returns each new job's overrides, plus overrides that give it an unused folder in `sweep`.
-
-    `points` has the overrides by grid position, which is the job's number if that folder is free.
-    """
-    subdirs = {position: launch.job_subdir(point) for position, point in points.items()}
-    taken: set[str] = set()
-
-    def is_free(name: str) -> bool:
-        path = sweep / name
-        if name in taken or path.is_file():
-            return False
-        return all(entry.name in _STARTUP_FILES for entry in path.glob("*"))
-
-    launches = {}
-    for position in sorted(points, key=lambda position: not is_free(subdirs[position](position))):
-        subdir = subdirs[position]
-        number, name = position, subdir(position)
-        if not is_free(name):
-            if subdir(0) != subdir(1):
-                number = next(number for number in count() if is_free(subdir(number)))
-                name = subdir(number)
-            else:
-                name = next(filter(is_free, (f"{subdir(0)}-{copy}" for copy in count(2))))
-        taken.add(name)
-        launches[position] = with_job_folder(points[position], number, name, has_begun=False)
-    return [launches[position] for position in points]
+    return [error for error in errors if all(error.message in trial for trial in messages)]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from shapewright import machine
 from shapewright.config import Config
-from shapewright.config.launch import Assignment
-from shapewright.config.sweeps import JOBLIB
+from shapewright.config.launch import Assignment, Launch
+from shapewright.config.sweeps import JOBLIB, SUBMITIT_LOCAL
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
@@ -98,6 +98,15 @@ class Task:
             file = Path(self.command.file) if self.command.file else None
             archive = RunArchive(folder, config, is_new=True)
             archive.begin(plan, outcome, self.command.cwd, file, assignment.overrides, self.code)
+
+
+def cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
+    """Returns each parallel job's share of the cores, or None for serial or remote launchers."""
+    cores = machine.cores()
+    if launcher == JOBLIB:
+        n_jobs = launch.setting("launcher.n_jobs") or 1
+        return max(1, cores // min(jobs, n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)))
+    return max(1, cores // jobs) if launcher == SUBMITIT_LOCAL else None
 
 
 def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> None:

@@ -1,24 +1,13 @@
-"""The `Sink` interface for logs, the `Tracker` that feeds sinks, and the sinks that write files."""
+"""The `Sink` interface for logs, and the `Tracker` that feeds several sinks."""
 
-import json
-import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import partialmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import LOGGING_FAILED
-from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
-from shapewright.tracking.run_files import METRICS, PLAN, TRACE
 from shapewright.tracking.scores import Metrics
-
-_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 2.0)
-"""The seconds to wait between attempts to write the logs that are still unwritten at the end."""
-_SUFFIX = ".shapewright"
 
 
 @dataclass(frozen=True)
@@ -73,12 +62,30 @@ class Tracker(Sink):
         self._reported: list[Sink] = []
         self.broken: list[Sink] = []
 
-    def _forward(self, event: str, *args: object, **kwargs: object) -> None:
+    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
+        self._forward(lambda sink: sink.open(plan, history))
+
+    def trace(self, comparisons: Sequence[Comparison]) -> None:
+        self._forward(lambda sink: sink.trace(comparisons))
+
+    def metrics(self, metrics: Metrics) -> None:
+        self._forward(lambda sink: sink.metrics(metrics))
+
+    def note(self, text: str) -> None:
+        self._forward(lambda sink: sink.note(text))
+
+    def video(self, path: Path) -> None:
+        self._forward(lambda sink: sink.video(path))
+
+    def close(self, *, failed: bool) -> None:
+        self._forward(lambda sink: sink.close(failed=failed), even_if_broken=True)
+
+    def _forward(self, send: Callable[[Sink], None], *, even_if_broken: bool = False) -> None:
         for sink in self._sinks:
-            if sink in self.broken and event != "close":
+            if sink in self.broken and not even_if_broken:
                 continue
             try:
-                getattr(sink, event)(*args, **kwargs)
+                send(sink)
             except Exception as error:
                 if not sink.can_recover and sink not in self.broken:
                     self.broken.append(sink)
@@ -88,100 +95,3 @@ class Tracker(Sink):
                 then = "will be tried again" if sink.can_recover else "the run goes on without it"
                 message = f"logging to {sink.name} failed, and {then}"
                 self._warn(LOGGING_FAILED(message, notes=[f"{type(error).__name__}: {error}"]))
-
-    open = partialmethod(_forward, "open")
-    trace = partialmethod(_forward, "trace")
-    metrics = partialmethod(_forward, "metrics")
-    note = partialmethod(_forward, "note")
-    video = partialmethod(_forward, "video")
-    close = partialmethod(_forward, "close")
-
-
-class JsonlSink(Sink):
-    """Writes `plan.json`, `trace.jsonl` and `metrics.jsonl`, closing each after every write.
-
-    A failed write may leave half a line, so the next call rewrites that whole file.
-    """
-
-    name = "the run's folder"
-    can_recover = True
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._lines: list[bytes] = []
-        """Every line that `metrics.jsonl` should contain."""
-        self._unwritten: dict[str, list[bytes]] = {}
-        """By file name, the lines of each file that still has to be written to disk."""
-
-    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        self._lines = [_line(metrics) for metrics in history]
-        self._unwritten |= {PLAN: [plan.model_dump_json(indent=1).encode()], METRICS: self._lines}
-        self._flush()
-
-    def trace(self, comparisons: Sequence[Comparison]) -> None:
-        self._unwritten[TRACE] = [_line(asdict(comparison)) for comparison in comparisons]
-        self._flush()
-
-    def metrics(self, metrics: Metrics) -> None:
-        self._lines.append(_line(metrics))
-        if METRICS not in self._unwritten:
-            self._unwritten[METRICS] = self._lines
-            with (self._folder / METRICS).open("ab") as file:
-                file.write(self._lines[-1])
-            del self._unwritten[METRICS]
-        self._flush()
-
-    def close(self, *, failed: bool) -> None:
-        for pause in _PAUSES:
-            with suppress(OSError):
-                return self._flush()
-            time.sleep(pause)
-        return self._flush()
-
-    def _flush(self) -> None:
-        """Tries to write every outdated file, and then raises the first error, if any."""
-        errors = []
-        for name, content in list(self._unwritten.items()):
-            try:
-                with atomic_write(self._folder / name) as file:
-                    file.writelines(content)
-                del self._unwritten[name]
-            except OSError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-
-
-def _line(values: object) -> bytes:
-    return json.dumps(values).encode() + b"\n"
-
-
-class TensorBoardSink(Sink):
-    """Logs scalars with the frame count as the step. A resumed run rewrites its history."""
-
-    name = "TensorBoard"
-    _writer: Any = None
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        for earlier in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
-            earlier.unlink()
-        # Other tools' event files are kept. The purge stops TensorBoard from showing a step twice.
-        purge = 0 if history else None
-        self._writer = SummaryWriter(
-            self._folder, purge_step=purge, flush_secs=10, filename_suffix=_SUFFIX
-        )
-        for metrics in history:
-            self.metrics(metrics)
-
-    def metrics(self, metrics: Metrics) -> None:
-        for name, value in metrics.items():
-            self._writer.add_scalar(name, value, int(metrics["frames"]))
-
-    def close(self, *, failed: bool) -> None:
-        if self._writer:
-            self._writer.close()

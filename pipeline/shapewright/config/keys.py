@@ -1,0 +1,52 @@
+"""Parses the keys of a config's dicts, and finds them in dotted keys like `env.args.prizes.0.5`.
+
+Keys are strings, except inside an `args` value for the user's own code. There a key may also be a
+number or a boolean, which a dotted key writes as text.
+"""
+
+import re
+from typing import Any
+
+from shapewright.config.scalars import AMBIGUOUS, is_number_or_bool, read_scalar
+from shapewright.diagnostics import Fault, Origin
+
+ARGUMENTS = (
+    r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
+    r"|(eval\.)?policies\.[^.]+"
+    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
+)
+"""A regex for the prefix of every key inside an `args` section."""
+_IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
+
+
+def read_key(prefix: str, text: str, origin: Origin) -> Any:
+    """Parses an unquoted key: a string, or in a dict under `args` also a number or a boolean."""
+    if not holds_data(prefix):
+        return text
+    if text.lower() in ("null", "~", ".nan"):
+        fix = "quote it, if text is what you mean"
+        raise Fault(AMBIGUOUS(f"`{text}` cannot be a key", help=fix, origin=origin))
+    return read_scalar(text, origin) if is_number_or_bool(text) else text
+
+
+def holds_data(prefix: str) -> bool:
+    """Returns whether a prefix, like `env.args.prizes.`, is in a value for the user's own code."""
+    return bool(_IN_ARGUMENT.match(prefix))
+
+
+def key_as_text(key: Any) -> str:
+    """Returns a dict key as a dotted key spells it: `true` for True, and `0.5` for 0.5."""
+    return key if isinstance(key, str) else str(key).lower()
+
+
+def first_key(mapping: dict[Any, Any], parts: list[str]) -> tuple[Any, list[str]] | None:
+    """Finds the key of `mapping` with which a split dotted key starts. Returns it and the rest.
+
+    `["0", "5", "x"]` in `{0.5: ...}` gives `(0.5, ["x"])`. The key 1 takes priority over "1".
+    """
+    data = {key_as_text(key): key for key in mapping if not isinstance(key, str)}
+    for stop in range(1, len(parts) + 1):
+        text = ".".join(parts[:stop])
+        if (key := data.get(text.lower(), text)) in mapping:
+            return key, parts[stop:]
+    return None
