@@ -16,12 +16,13 @@ from shapewright.matches.play import Match, MatchArgument, MatchOptions, play_ma
 from shapewright.preflight.checking import Argument, Report, check_all, split
 from shapewright.preflight.probing import Probed, expand_shorthand, probe_env
 from shapewright.preflight.subjects import subjects
+from shapewright.runs.exporting import Exported, export_policy
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.job import Callback, Hooks
 from shapewright.runs.launch import resume_run, start_run
 from shapewright.runs.result import Result
-from shapewright.runs.trained import Exported, PolicySource
+from shapewright.runs.trained import PolicySource
 from shapewright.runs.trust import trusting
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def export(
 ) -> Exported:
     """Writes a group's policy as `.onnx` or `.pt2`. `sample`: True samples, False is greedy."""
     with _opened(path, overrides, trust) as source:
-        return source.export(_path(out), group, sample=sample)
+        return export_policy(source, _path(out), group, sample=sample)
 
 
 def probe(

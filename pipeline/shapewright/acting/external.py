@@ -66,12 +66,8 @@ class Episode:
         actor: Actor,
         players: FixedPlayers,
     ) -> None:
-        self._simulator, self._writer, self._actor, self._players = (
-            simulator,
-            writer,
-            actor,
-            players,
-        )
+        self._simulator, self._writer = simulator, writer
+        self._actor, self._players = actor, players
         actor.hide = players.hide
 
     @torch.no_grad()
@@ -89,10 +85,8 @@ class Episode:
         )
 
     def _observe(self, observations: Any, infos: Any) -> None:
-        time_step, agents = (
-            self._simulator.to_time_step(observations, infos),
-            self._simulator.agents,
-        )
+        time_step = self._simulator.to_time_step(observations, infos)
+        agents = self._simulator.agents
         reset_mask = None if self._actor.inputs else np.ones(1, bool)
         if reset_mask is None:  # the user passes no rewards or flags, so an unlisted agent is dead
             gone, zeros = {a: a not in time_step.playing for a in agents}, dict.fromkeys(agents, 0)

@@ -20,6 +20,7 @@ from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import abridged, counted
 from shapewright.matches.play import MatchOptions, play_match
 from shapewright.preflight.checking import split
+from shapewright.runs.exporting import export_policy
 from shapewright.runs.trained import PolicySource
 from shapewright.tracking.scores import FIXED
 
@@ -80,7 +81,7 @@ def export(argv: Sequence[str]) -> int:
 
     source = PolicySource.trained(*folder_and_overrides(parser, args.words), warn)
     with source.config.locating():
-        file = source.export(args.out, args.group, sample=args.sample)
+        file = export_policy(source, args.out, args.group, sample=args.sample)
     rows = [
         [role, name, f"[{', '.join(['batch', *map(str, spec.axes[1:])])}]", spec.dtype]
         for role, specs in (("input", file.inputs), ("output", file.outputs))

@@ -201,11 +201,8 @@ class Trainer:
                 Output(self._folder / INIT_LOG, "init").write(f"{log}\n".encode())
 
     def _build_source(self) -> BatchSource:
-        plan, saved, opponents = (
-            self._plan,
-            self._saved or {},
-            Opponents(self._plan, self._source_runs),
-        )
+        plan, saved = self._plan, self._saved or {}
+        opponents = Opponents(plan, self._source_runs)
         if plan.self_play:
             self.pool = SnapshotPool(self.learners, opponents.open_sides, saved.get("pool", ()))
         has_evaluation = plan.evaluation.episodes

@@ -16,9 +16,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from shapewright.diagnostics.wording import counted
+from shapewright.reporting.comparison import THRESHOLDS, Comparison, TaskScores
 from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.matches import Pairing, Table, players, shown_seats, tables
-from shapewright.reporting.measures import THRESHOLDS, Comparison, Measure, TaskScores
+from shapewright.reporting.measures import Measure
 from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import Estimate
 from shapewright.reporting.table import rounded

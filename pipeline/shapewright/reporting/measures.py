@@ -1,30 +1,23 @@
-"""Computes each config's curves and final scores, and compares the methods across tasks."""
+"""Computes each config's curves and final scores."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
 from shapewright.diagnostics.wording import counted
-from shapewright.reporting import statistics
 from shapewright.reporting.grouping import Config, group_by
 from shapewright.reporting.runs import Run
-from shapewright.reporting.statistics import Estimate, Scores, estimate
-from shapewright.tracking.scores import DEFAULT_SCORES, final
+from shapewright.reporting.statistics import Estimate, estimate
+from shapewright.tracking.scores import final
 
 Series = dict[float, float]
 """A metric's values by frame count (update count if offline), in increasing order of that count."""
 
 _MOST_POINTS = 100
 _DEPENDS_ON_SAMPLING = re.compile(r"eval/.+/(?!(sampled|greedy)_return$)[^/]+")
-THRESHOLDS = np.linspace(0, 1, 101)
-_LABELS = ("evaluation return", "training return", "held-out accuracy")
-_IN_WORDS = dict(zip(DEFAULT_SCORES, _LABELS, strict=True))
-_MOST_COMPARED = 6
-"""With more methods than this, only the best method is compared with the others."""
 
 
 @dataclass(frozen=True)
@@ -135,127 +128,3 @@ def _across_seeds(seeds: Sequence[Series]) -> dict[float, Estimate]:
         step: estimate([value for value in column if not np.isnan(value)])
         for step, column in zip(steps, zip(*rows, strict=True), strict=True)
     }
-
-
-@dataclass(frozen=True)
-class TaskScores:
-    """A task's main score for each method."""
-
-    final: Measure
-    curve: Measure
-    """The curve to plot: the score's or, if that was evaluated only once, the training metric's."""
-    is_lower_better: bool
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The methods' normalised scores over all tasks: IQM, profiles, and chances of improvement."""
-
-    methods: list[Config]
-    iqm: list[Estimate]
-    profiles: list[list[Estimate]]
-    """For each method, the share of its runs above each of `THRESHOLDS`."""
-    improvements: list[tuple[Config, Config, Estimate]]
-
-
-def task_scores(configs: Sequence[Config]) -> list[TaskScores]:
-    """Returns each task's scores, by `eval.score` or else by the first logged `DEFAULT_SCORES`."""
-    scores = []
-    for task, members in group_by((c for c in configs if c.finished), lambda c: c.task).items():
-        runs = [run for config in members for run in config.finished]
-        configured = {run.config.get("eval.score", "null") for run in runs}
-        patterns = [*(configured - {"null"} if len(configured) == 1 else ()), *DEFAULT_SCORES]
-        if pattern := next((p for p in patterns if all(_group_means(r, p) for r in runs)), None):
-            final = curve = _measure(task, members, pattern)
-            if all(len(result.curve) <= 1 for result in final.results):
-                training = _measure(task, members, pattern.removeprefix("eval/"))
-                curve = training if any(result.curve for result in training.results) else final
-            is_lower = pattern in configured and all(r.plan and r.plan.goal == "min" for r in runs)
-            scores.append(TaskScores(final, curve, is_lower))
-    return scores
-
-
-def _names(run: Run, pattern: str) -> list[str]:
-    """Returns `pattern`, such as `eval/{}/return`, filled in for each group that is scored."""
-    groups = run.plan.scored_groups if run.plan else []
-    return list(dict.fromkeys(pattern.replace("{}", group) for group in groups))
-
-
-def _group_means(run: Run, pattern: str) -> Series:
-    """Returns the curve of a metric such as `eval/{}/return`, averaged over the groups in `{}`."""
-    names = _names(run, pattern)
-    lines = [line for line in run.lines if names and line.keys() >= set(names)]
-    return {line[run.unit]: fmean(line[name] for name in names) for line in lines}
-
-
-def _measure(task: str, configs: Sequence[Config], pattern: str) -> Measure:
-    """Returns the configs' results for a metric like `eval/{}/return`, averaged over the groups."""
-    first = configs[0].finished[0]
-    metric = _names(first, pattern)[0]  # the name decides how the final score is computed
-
-    def averaged(run: Run) -> Run:
-        lines = {line[run.unit]: {run.unit: line[run.unit]} for line in run.lines}
-        for step, mean in _group_means(run, pattern).items():
-            lines[step][metric] = mean
-        return replace(run, lines=list(lines.values()))
-
-    results = [result_of(replace(c, runs=tuple(map(averaged, c.runs))), metric) for c in configs]
-    return Measure(task, first.unit, _IN_WORDS.get(pattern, pattern), results)
-
-
-def compared(tasks: Sequence[TaskScores]) -> Comparison | None:
-    """Compares the methods scored in all tasks. None if there are none, or fewer than two tasks."""
-    by_task = [dict(_normalised(task)) for task in tasks]
-    configs = methods_of(tasks)
-    complete = [method for method in configs if all(method in task for task in by_task)]
-    if len(tasks) < 2 or not complete:
-        return None
-    scores = {method: [task[method] for task in by_task] for method in complete}
-    iqm = {method: statistics.stratified_iqm(runs) for method, runs in scores.items()}
-    ranked = sorted(complete, key=lambda method: -iqm[method].iqm)
-    pairs = list(combinations(ranked, 2))
-    if len(ranked) > _MOST_COMPARED:
-        pairs = [(ranked[0], other) for other in ranked[1:]]
-    return Comparison(
-        [configs[method] for method in complete],
-        list(iqm.values()),
-        [statistics.profile(runs, THRESHOLDS) for runs in scores.values()],
-        [(configs[a], configs[b], statistics.improvement(scores[a], scores[b])) for a, b in pairs],
-    )
-
-
-def methods_of(tasks: Sequence[TaskScores]) -> dict[str, Config]:
-    """Returns one config of each method, by the method's name."""
-    return {result.config.method: result.config for task in tasks for result in task.final.results}
-
-
-def summary_notes(
-    configs: Sequence[Config], tasks: Sequence[TaskScores], comparison: Comparison | None
-) -> list[str]:
-    """Returns sentences on what the cross-task comparison leaves out, or on why there is none."""
-    named = dict.fromkeys(c.task for c in configs if c.reference.plan)
-    if len(named) < 2:
-        return []
-    scored = {task.final.task for task in tasks}
-    notes = [
-        f"{task} is left out of the summary: no run finished, or its runs share no score"
-        for task in named
-        if task not in scored
-    ]
-    if comparison:
-        included = {config.method for config in comparison.methods}
-        omitted = [method for method in methods_of(tasks) if method not in included]
-        return notes + [f"{name} lacks a score in some task, and is left out" for name in omitted]
-    if len(tasks) < 2:
-        return [*notes, "Fewer than two tasks have a score, so there is no summary"]
-    return [*notes, "No method has a score in every task, so there is no summary"]
-
-
-def _normalised(task: TaskScores) -> Iterator[tuple[str, Scores]]:
-    """Yields `(method, final scores)`, scaled so that the task's worst run is 0 and its best 1."""
-    sign = -1 if task.is_lower_better else 1
-    finals = {r.config.method: sign * np.sort(r.finals) for r in task.final.results if r.finals}
-    pooled = np.concatenate([[], *finals.values()])
-    for method, scores in finals.items():
-        span = np.ptp(pooled)
-        yield method, (scores - pooled.min()) / span if span else np.full_like(scores, 0.5)

@@ -8,8 +8,9 @@ from math import floor, log10
 
 from pylatexenc.latexencode import unicode_to_latex
 
+from shapewright.reporting.comparison import THRESHOLDS, Comparison, TaskScores, methods_of
 from shapewright.reporting.grouping import Config
-from shapewright.reporting.measures import THRESHOLDS, Comparison, Measure, TaskScores, methods_of
+from shapewright.reporting.measures import Measure
 from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import Estimate
 

@@ -12,10 +12,11 @@ from shapewright.diagnostics import Fault, suggest
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged, listing
 from shapewright.outputs import Output, write_all
+from shapewright.reporting.comparison import compared, summary_notes, task_scores
 from shapewright.reporting.figure import curves_figure, heat_maps, render, summary_figure
 from shapewright.reporting.grouping import Config, configs_of, unverified
 from shapewright.reporting.matches import Pairing, read_matches
-from shapewright.reporting.measures import compared, measures_of, summary_notes, task_scores
+from shapewright.reporting.measures import measures_of
 from shapewright.reporting.page import as_html
 from shapewright.reporting.runs import find_runs, natural
 from shapewright.reporting.settings import plain

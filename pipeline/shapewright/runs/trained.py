@@ -1,9 +1,9 @@
-"""Opens a run's policy in order to evaluate it, export it, render a video, or record a dataset."""
+"""Opens a run's policy in order to evaluate it, render a video, or record a dataset."""
 
 import hashlib
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,19 +17,18 @@ from shapewright.config.merging import MISSING
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.record import Warn, ignore
-from shapewright.diagnostics.run_codes import CANNOT_EXPORT, LOGGING_FAILED, UNREADABLE_DATA
+from shapewright.diagnostics.run_codes import LOGGING_FAILED, UNREADABLE_DATA
 from shapewright.outputs import Output
 from shapewright.plan import Plan
 from shapewright.registry import components
 from shapewright.runs.compatibility import refuse_other_networks
 from shapewright.runs.folder import RunFolder
-from shapewright.runs.importing import require_packages, runtime_imported
+from shapewright.runs.importing import runtime_imported
 from shapewright.runs.locking import locked
 from shapewright.runs.loggers import wandb_for
 from shapewright.runs.planning import check_config
 from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.source_runs import load_source_runs, named_runs
-from shapewright.shapes import Specs
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -37,30 +36,12 @@ if TYPE_CHECKING:
     from shapewright.acting.opponents.assignments import Opponents
     from shapewright.learning.learners import Learners
 
-_PACKAGES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": ()}
-"""The Python packages that `export` needs, by the file's suffix."""
-_ABSOLUTE_FOLDER = re.compile(r"""(?:^|(?<=[\s,='"])|(?<=file://))(?:/|[A-Za-z]:[/\\]).*[/\\]""")
 _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
     r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
 )
 _MAX_VIDEO_STEPS = 1000
 """The step at which a video's episode is cut off, unless `eval.max_steps` is set."""
-
-
-@dataclass(frozen=True)
-class Exported:
-    """A file that `export` has written."""
-
-    path: Path
-    group: str
-    inputs: Specs
-    outputs: Specs
-    """The spec of each output of the file, by name and in order. Axis 0 is a batch of any size."""
-    samples: bool
-    """Whether the file samples its actions. Otherwise it is greedy."""
-    wrappers: list[dict[str, Any]]
-    """The `env.wrappers` that the file needs around the env, innermost first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,32 +127,6 @@ class PolicySource:
         result = evaluate(policy, assignment, trace, sample=mode, episodes=count, seed=seed)
         return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
 
-    def export(self, path: Path | None, group: str | None, *, sample: bool | None) -> Exported:
-        """Writes a group's policy as `.onnx` or `.pt2`, by default to the run's `policy.onnx`."""
-        suffix = path.suffix if path else ".onnx"
-        if path and suffix not in _PACKAGES:
-            message = f"a policy cannot be written as `{path.name}`"
-            raise Fault(CANNOT_EXPORT(message, help=f"end its name in {listing(_PACKAGES, 'or')}"))
-        require_packages(_PACKAGES[suffix])
-        on_cpu = replace(self, plan=self.plan.model_copy(update={"device": "cpu"}))
-        policy = on_cpu.learners(1).policy
-        group = policy.group_named(group)
-        assert self.folder is not None
-        subject = f"policy of {group} in run {self.folder.outcome().wandb_id}"
-        output = Output(path or self.folder.path / "policy.onnx", subject)
-        if not (path or output.is_free()):
-            output = Output(output.path.with_stem(f"policy-{group}"), subject).or_numbered()
-        output.require_free()
-        from shapewright.acting.export import exported, sampling_choice
-
-        samples = sampling_choice(policy, group, sample)
-        shown = self.config.printable_value("env").get("wrappers") or []  # hides variables' values
-        wrappers = [{"target": entry["target"], "args": entry.get("args") or {}} for entry in shown]
-        metadata = {"group": group, "samples": samples, "wrappers": _without_folders(wrappers)}
-        content, signature = exported(policy, group, suffix, sample=samples, metadata=metadata)
-        output.write(content)
-        return Exported(output.path, group, *signature, samples, wrappers)
-
     def video_file(self, path: Path | None) -> Output:
         """Returns the file to write a video to: `path`, or else a free name in the run's folder."""
         assert self.folder is not None
@@ -248,12 +203,3 @@ class PolicySource:
             build(writers[path.suffix], file=file, blocks=blocks)
         warn_of_cut_episodes(self.plan, recording.cut, episodes, trace.warn)
         return recording.steps
-
-
-def _without_folders(value: Any) -> Any:
-    """Returns nested data with each `/home/me/x` shortened to `.../x`, so that it can be shared."""
-    if isinstance(value, Mapping):
-        return {_without_folders(key): _without_folders(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_without_folders, value))
-    return _ABSOLUTE_FOLDER.sub(".../", value) if isinstance(value, str) else value

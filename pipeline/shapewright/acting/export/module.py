@@ -122,10 +122,8 @@ class PolicyModule(nn.Module):
         rows = next(iter(values.values())).shape[0]
         for key, spec in self._env_specs.items():
             if key not in values:
-                filling, dtype = (
-                    spec.start if keys.is_observation(key) else 1,
-                    torch_dtype(spec.dtype),
-                )
+                filling = spec.start if keys.is_observation(key) else 1
+                dtype = torch_dtype(spec.dtype)
                 values[key] = torch.full((rows, *spec.shape[1:]), filling, dtype=dtype)
         return values
 

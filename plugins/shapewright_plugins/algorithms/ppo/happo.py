@@ -56,11 +56,8 @@ class HappoLearner(PpoLearner):
         """Within this context, only one agent's networks run and receive gradients."""
         actor, critic = self.actor, self.critic
         others = [c for n in (actor, critic) for c in n.copies if c is not n.copies[agent]]
-        self._agent, self.actor, self.critic = (
-            agent,
-            actor.for_agent(agent),
-            critic.for_agent(agent),
-        )
+        self._agent = agent
+        self.actor, self.critic = actor.for_agent(agent), critic.for_agent(agent)
         try:
             with frozen(nn.ModuleList(others)):
                 yield
