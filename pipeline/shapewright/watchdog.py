@@ -12,7 +12,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_HANGS
 
 _TICK = 0.25
-"""Seconds between checks of a running env call. Counting these leaves out time spent suspended."""
+"""Seconds between checks of an env call. Timeouts count checks, so suspended time is ignored."""
 _GRACE = 2.0
 """Seconds that an env call may run before a request to stop the run may interrupt it."""
 _SIGNAL = getattr(signal, "SIGURG", None)

@@ -123,7 +123,7 @@ def as_latex(
 def _rows(
     heads: Sequence[str], scores: Sequence[Estimate | None], best: Callable[[list[float]], float]
 ) -> list[str]:
-    """Returns a task's LaTeX rows: the means, with the best in bold, and then any intervals."""
+    """Returns a task's LaTeX rows: interquartile means, the best in bold, then any intervals."""
     values = [score.iqm for score in scores if score]
     largest = 10 * max(map(abs, values), default=0)
 

@@ -21,7 +21,7 @@ _OF_TASK = re.compile(
 )
 """Matches the config keys that define the task, such as the env's arguments and the opponents."""
 _MAY_SET_TASK = re.compile(r"(env|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps")
-"""Matches the keys of overrides that may change the task indirectly, such as `env` or `dims.n`."""
+"""Matches overrides' keys that may indirectly change the problem to solve, like `env`, `dims.n`."""
 
 
 class Tuning(NamedTuple):
@@ -30,7 +30,7 @@ class Tuning(NamedTuple):
     task: str
     configs: list[Config]
     values: dict[str, list[str | None]]
-    """For each key, the value in each config. None means the default."""
+    """For each differing hyperparameter, its value in each compared config (None if default)."""
 
 
 def with_tasks(configs: Sequence[Config]) -> list[Config]:
@@ -117,7 +117,7 @@ def _words(config: Config) -> list[str]:
 
 
 def _task_settings(run: Run, redefined: Collection[str]) -> Settings:
-    """Returns a run's non-default settings of the task. The keys in `redefined` count as such."""
+    """Returns a run's non-default options that define its task, or whose key is in `redefined`."""
     return {
         key: value
         for key, value in run.config.items()

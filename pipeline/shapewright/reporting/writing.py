@@ -36,7 +36,7 @@ class Written:
     files: tuple[Path, ...]
     configs: tuple[Config, ...]
     notes: tuple[str, ...]
-    """Warnings to print: what the cross-task summary omits, and hidden differences of configs."""
+    """Warnings to print: what the summary omits, and options that differ but are in no label."""
 
 
 def write_report(

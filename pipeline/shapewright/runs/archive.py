@@ -31,9 +31,9 @@ from shapewright.usercode.discovery import (
 )
 
 _late_imports: dict[tuple[str, ...], set[str]] = defaultdict(set)
-"""Names of user modules seen imported only at run time, by config folder and imported targets.
+"""The user's modules that were imported only at run time, which a run must also copy to `code/`.
 
-The runs of a process share this record, since only the first run really imports a module.
+The key is the config's folder and the code it names. Later runs in this process reuse the entry.
 """
 
 
@@ -184,7 +184,7 @@ class RunArchive:
             raise foreign_file(code)
 
     def _remove_failed_run(self, *, needs_code: bool) -> None:
-        """Clears the folder of an earlier run that failed at its start, but keeps edited code."""
+        """Removes the files of an earlier run that failed to start here, except any edited code."""
         if (folder := self.folder).has_begun:
             folder.remove_error()
             source_files = list(folder.path.glob(BORROWED_FILES))

@@ -42,7 +42,7 @@ class Checkpointer:
     def restore(
         self, stored_plan: Plan | None, data: Dataset | None
     ) -> tuple[dict[str, Any] | None, Plan]:
-        """Returns the newest intact checkpoint or None, and the Plan with a device that exists."""
+        """Returns the newest intact checkpoint or None, and the Plan for this machine's device."""
         folder, local_plan = self._folder, self._plan
         others = list(filterfalse(is_checkpoint, list_checkpoints(folder.checkpoints)))
         frames = folder.outcome().frames
@@ -164,7 +164,7 @@ class BestCheckpoint:
 
 
 def _measure(plan: Plan, code: str | None) -> str:
-    """Returns the evaluation settings and `code` digest as text, to tell if scores compare."""
+    """Returns the evaluation settings and `code` digest as text. Scores compare if it is equal."""
     parts: list[object] = [plan.evaluation.model_dump(exclude={"every"}), code]
     if env := plan.env:
         score = plan.evaluation.score or ""

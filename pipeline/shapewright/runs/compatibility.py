@@ -95,7 +95,7 @@ def replan(stored: Plan) -> Plan:
 
 
 def _replan_or_keep(stored: Plan) -> Plan:
-    """Works like `replan`, but returns the stored Plan if its config no longer passes."""
+    """Plans a stored run's config again, or returns `stored` if that config now has errors."""
     return plan_config(config_of(stored), trained=stored).plan or stored
 
 
@@ -110,10 +110,10 @@ def config_of(stored: Plan) -> Config:
 def _option_changes(
     stored: Plan, replanned: Plan, plan: Plan, view: Callable[[Plan], Flat]
 ) -> list[str]:
-    """Returns a line per value that differs from the stored run's, of those that `view` selects.
+    """Describes each value, of those that `view` extracts, that differs in `plan` from `stored`.
 
-    `replanned` is the `stored` config planned again. It hides a changed `${oc.env:...}` or plugin
-    default, so the recipe arguments in `stored` that are named like options are compared too.
+    `replanned` is the stored config planned by today's code, and is compared first. It cannot show
+    a changed `${oc.env:...}` or plugin default, so option values in `stored` are compared too.
     """
     options = {name for defaults in plan.defaults.values() for name in defaults}
     options |= {key.split(".")[-1] for key, value in _flat(plan.config) if "${" in str(value)}

@@ -25,7 +25,7 @@ class History(list[Metrics]):
     def __init__(self, folder: Path) -> None:
         self._log, self._journal = folder / METRICS, folder / RECEIPTS / "history.jsonl"
         self._committed = 0
-        """How many iterations' metrics are saved for a resume. 0 makes `commit` rewrite all."""
+        """How many iterations' metrics are on disk for a resume. If 0, the next save writes all."""
 
     @property
     def frames(self) -> int:
@@ -69,7 +69,6 @@ class History(list[Metrics]):
 
 
 def _read(path: Path) -> list[Metrics]:
-    """Returns the dicts in a JSON Lines file, up to the first incomplete line."""
     lines: list[Metrics] = []
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         for line in file:

@@ -202,7 +202,6 @@ class Job:
         followers.broadcast("end")
 
     def _try(self, write: Callable[[], None]) -> None:
-        """Calls `write`, and turns a Fault from it into warnings, so that training continues."""
         try:
             write()
         except Fault as fault:
@@ -210,7 +209,6 @@ class Job:
                 self._warn(diagnostic.as_warning())
 
     def _outcome(self) -> Outcome:
-        """Returns `outcome.json` with the current frame count, and its score and error cleared."""
         fields = {"frames": self._history.frames, "score": None, "sampled": None, "error": None}
         return self._folder.outcome().model_copy(update=fields)
 

@@ -78,7 +78,6 @@ def refuse_used_folder(folder: Path) -> None:
 
 
 def _is_run(folder: Path) -> bool:
-    """Returns whether the folder's `outcome.json` was written by a run."""
     with suppress(Fault):
         return "status" in RunFolder(folder).outcome().model_fields_set
     return False

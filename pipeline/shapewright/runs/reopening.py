@@ -59,7 +59,10 @@ def check_surroundings(folder: RunFolder, config: Config, warn: Warn) -> None:
 
 
 def relocated(path: str, before: str | None, now: Path) -> str:
-    """Returns `path` moved as its run's folder moved from `before` to `now`, if it exists there."""
+    """Returns where `path` is if it moved along with a run's folder from `before` to `now`.
+
+    Returns `path` unchanged if nothing exists at the new location.
+    """
     moved = before and os.path.normpath(now.absolute() / os.path.relpath(path, before))
     return moved if moved and Path(moved).exists() else path
 
@@ -69,7 +72,7 @@ def is_code_current(override: str) -> bool:
 
 
 def _refuse_two_versions(folder: RunFolder, moved: Sequence[str], original: Sequence[str]) -> None:
-    """Raises a Fault if a user's module differs between a moved run's old and new project."""
+    """Raises a Fault if a user's module differs between a moved run's old and new locations."""
     targets = imported_by(plan.config) if (plan := folder.plan()) else []
     here, there = (find_sources(targets, paths, is_limited=False) for paths in (moved, original))
     for name in here:

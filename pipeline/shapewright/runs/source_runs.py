@@ -105,7 +105,7 @@ def load_source_runs(
 
 
 def _find(config: Config, key: str, *, to_execute: bool) -> SourceRun:
-    """Opens the source run at config `key`, preferring the copy in our own run's `borrowed/`."""
+    """Opens the source run whose path is at config `key`, or the copy that this run made of it."""
     name, places = os.path.expanduser(str(config.value(key))), config.places(key)  # noqa: PTH111
     # `Path.exists` raises on some strings, such as very long ones.
     paths = [place / name for place in places if os.path.exists(place / name)]  # noqa: PTH110
@@ -132,7 +132,7 @@ def _copy_path(folder: RunFolder, config: Config, key: str) -> Path:
 
 
 def _folders_of(copy: Path, stored: Plan, run: RunFolder, originals: Sequence[Path]) -> list[str]:
-    """Returns the folders to import a source run's code from. `copy` is its weights in `run`."""
+    """Returns a source run's import folders. `copy` is the copy of its weights inside `run`."""
     place = run.outcome().place
     folders = [*(relocated(path, place, run.path) for path in stored.folders), *stored.folders]
     if is_copy(code := copy.with_suffix("").absolute()):
@@ -144,7 +144,7 @@ def _folders_of(copy: Path, stored: Plan, run: RunFolder, originals: Sequence[Pa
 
 
 def _modules_to_copy(plan: Plan, config: Config, folder: Path) -> dict[str, Module]:
-    """Returns a source run's modules, replacing paths that hold an environment variable's value."""
+    """Returns a source run's modules to copy, hiding paths that reveal an environment variable."""
     if plan.folders == NO_CODE:
         return {}
     if copy := next(filter(is_copy, plan.folders), None):
@@ -172,7 +172,7 @@ def _plan_to_copy(stored: Plan, config: Config) -> Plan:
 
 
 def _refuse_shadowing(plan: Plan, config: Config) -> None:
-    """Raises a Fault if a source run's module is gone, and ours of that name would be imported."""
+    """Raises a Fault if a source run's missing module would resolve to the new run's namesake."""
     if any(map(is_copy, plan.folders)) or config.value("code") == "current":
         return
     networks = [net for learner in plan.learning.values() for net in learner.networks.values()]

@@ -57,7 +57,7 @@ class PolicySource:
     overridden: Sequence[str] = ()
     """The keys that the user has overridden when opening the run."""
     resized_from: Plan | None = None
-    """The Plan of training, if overrides (e.g. more agents) have since resized critics' inputs."""
+    """The Plan used in training, if overrides (e.g. more agents) may have resized the critics."""
 
     @classmethod
     def untrained(
@@ -93,7 +93,7 @@ class PolicySource:
         return replace(opened, plan=plan, resized_from=resized_from)
 
     def learners(self, envs: int | None = None, *, render: bool = False) -> "Learners":
-        """Builds the learners. `envs` sets the number of envs, and `render` enables rendering."""
+        """Builds each group's learner, with any trained weights, for `envs` envs if given."""
         with runtime_imported():
             from shapewright.learning.learners import load_learners
             from shapewright.learning.resizing import load_actors

@@ -149,7 +149,7 @@ def _code_copies(folder: RunFolder) -> list[Path]:
 
 
 def _is_untouched(folder: RunFolder) -> bool:
-    """Returns whether an unsigned run is the user's, unmoved, and names the code its Plan does."""
+    """Returns whether an unsigned run is this user's, unmoved, and imports only its Plan's code."""
     if not is_at_home(folder.path, folder.outcome().place):
         return False
     if not (folder.has_begun and (plan := folder.plan())):
@@ -160,7 +160,7 @@ def _is_untouched(folder: RunFolder) -> bool:
 
 
 def _executed_by(config: Any) -> list[str]:
-    """Returns a message line per import or `${resolver:...}` in a config that no preset has."""
+    """Lists, for an error message, a config's non-preset imports and `${resolver:...}` calls."""
     lines = [
         f"`{key}`: {value}"
         for key, value in named_code(config)

@@ -88,7 +88,7 @@ class Sampling:
         }
 
     def of(self, specs: Specs) -> dict[str, Spec]:
-        """Returns the specs of a sample: `specs` on a sample's axes, plus what the sampler adds."""
+        """Returns a minibatch's specs: the buffer's `specs`, plus the keys that sampling adds."""
         added: dict[str, Spec] = {}
         if self.agent_rows:
             for group, axis in agent_axes(specs).items():

@@ -50,7 +50,7 @@ def under(key: str, prefix: str) -> bool:
 def subtree(
     leaves: Mapping[str, Any], key: str, node: Callable[[dict[str, Any]], Any] = dict
 ) -> Any:
-    """Returns `leaves[key]`, or else the entries below `key` as nested dicts, each via `node`."""
+    """Returns `leaves[key]`, or nests the dotted keys below `key`. `node` wraps each dict."""
     if key in leaves:
         return leaves[key]
     inner = (leaf.removeprefix(f"{key}.") for leaf in leaves if under(leaf, key))

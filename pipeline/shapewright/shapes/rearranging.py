@@ -67,7 +67,7 @@ def joined(parts: Sequence[Spec], dim: int) -> Spec:
 
 
 def retyped(spec: Spec, dtype: DType) -> Spec:
-    """Returns the spec after a cast to `dtype`, with bounds rounded as the old dtype holds them."""
+    """Returns the spec cast to `dtype`. Bounds are first rounded to the old dtype's precision."""
     code = {"float16": "e", "float32": "f"}.get(spec.dtype)
 
     def rounded(bound: Bound) -> Bound:
@@ -84,7 +84,7 @@ def retyped(spec: Spec, dtype: DType) -> Spec:
 
 
 def unclassed(spec: Spec) -> Spec:
-    """Returns the spec once its last axis has moved: one-hots turn binary, and bounds scalar."""
+    """Returns a spec valid after its last axis moves: one-hots become binary, bounds scalar."""
     match spec.kind:
         case "one_hot" | "multi_one_hot":
             return replace(spec, kind="binary", classes=())

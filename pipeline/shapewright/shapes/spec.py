@@ -135,7 +135,7 @@ class Spec:
 
     @property
     def sizes(self) -> list[Size]:
-        """Each axis whose size a config key set, as text such as `agent=1` with that key."""
+        """For error notes: each axis sized by a config key, as text like `agent=1` and that key."""
         return [Size(str(axis), axis.source) for axis in self.axes if axis.source]
 
     def dim(self, name: str) -> int:

@@ -68,7 +68,7 @@ class Command(Frozen):
         return keyed_digest("sweep", self.model_dump_json(exclude={"signature"}))
 
     def at(self, folder: Path) -> Self:
-        """Returns the command with its paths adjusted, in case the sweep was moved to `folder`."""
+        """Returns the command with its file paths updated, if the sweep has moved to `folder`."""
         paths = {name: getattr(self, name) for name in ("file", "config_dir", "cwd")}
         moved = {name: path and relocated(path, self.place, folder) for name, path in paths.items()}
         return self.model_copy(update=moved | {"place": str(folder)})

@@ -80,7 +80,7 @@ class Task:
         return self.command.loader().compose(overrides)
 
     def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
-        """Checks a job's config, and writes it and the user's code to its folder, if still new."""
+        """Checks a new job's config, and writes it and the user's code to the job's folder."""
         outcome = Outcome(overrides=tuple(assignment.overrides), sweep=str(self.sweep))
         with locked(folder.path):
             if folder.has_begun:

@@ -33,7 +33,7 @@ class JsonlSink(Sink):
         self._lines: list[bytes] = []
         """Every line that `metrics.jsonl` should contain."""
         self._unwritten: dict[str, list[bytes]] = {}
-        """By file name, the lines of each file that still has to be written to disk."""
+        """The log files that are out of date on disk: each file's name, and all its lines."""
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         self._lines = [_line(metrics) for metrics in history]
@@ -61,7 +61,6 @@ class JsonlSink(Sink):
         return self._flush()
 
     def _flush(self) -> None:
-        """Tries to write every outdated file, and then raises the first error, if any."""
         errors = []
         for name, content in list(self._unwritten.items()):
             try:

@@ -17,7 +17,7 @@ RETURN_WHEN = {True: "sampled_return", False: "greedy_return"}
 RATES = ("win_rate", "draw_rate", "loss_rate")
 """The fractions of episodes against opponents that a learner won, drew and lost."""
 FIXED = "fixed"
-"""The name segment, as in `GROUP/fixed/return`, for the fixed policies in a learner's group."""
+"""Marks the metrics of a group's agents that fixed policies play, as in `GROUP/fixed/return`."""
 DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
 """The candidates for a run's score if `eval.score` is unset, in order. `{}` is a group's name."""
 

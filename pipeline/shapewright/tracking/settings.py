@@ -27,7 +27,7 @@ OPTIONS = {
     "WANDB_RUN_GROUP": "group",
     "WANDB_TAGS": "tags",
 }
-"""The `logger` option that each variable sets. The client reads all other variables itself."""
+"""The `logger` option that each environment variable sets. `wandb` reads the others itself."""
 _MODES = {"dryrun": "offline", "run": "online", "shared": "online"}
 """Maps other values that `WANDB_MODE` may have to our `logger.mode`."""
 

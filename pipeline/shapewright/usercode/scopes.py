@@ -29,7 +29,6 @@ class Scope(MetaPathFinder):
         """Names from configs, like `nets.MyNet`, whose modules this scope already has."""
         self._modules: dict[str, ModuleType] = {}
         self._packages: set[str] = set()
-        """The top-level packages of this scope's modules, such as `nets` for `nets.layers`."""
         self._hidden: dict[str, ModuleType] | None = None
         """Modules displaced from `sys.modules` while this scope is active. None if inactive."""
 
@@ -54,7 +53,7 @@ class Scope(MetaPathFinder):
             self._enter()
 
     def _sharable(self) -> set[str]:
-        """Returns the user's packages that were imported from the same source, for reuse."""
+        """Returns this scope's packages that are already imported from identical source code."""
         loaded = {name: sys.modules[name] for name in self.sources if name in sys.modules}
         stale = {
             _package_of(name)
@@ -133,9 +132,9 @@ class Scope(MetaPathFinder):
             return builtins.__import__(name, globals, locals, fromlist, level)
 
     def _may_stay(self, hidden: Mapping[str, ModuleType]) -> bool:
-        """Returns whether to leave our modules in `sys.modules` on exit, for pickle and Numba.
+        """Returns whether this scope's modules may stay in `sys.modules`, for pickle and Numba.
 
-        Their files must be unchanged, and `hidden`, which they displaced, must not be the caller's.
+        Not if their files changed, or if they displaced (`hidden`) the calling script's imports.
         """
         if all(module is self._modules.get(name) for name, module in hidden.items()):
             if hidden.keys() == self._modules.keys():

@@ -35,7 +35,7 @@ def digest_of(dump: dict[str, Any]) -> bytes:
 
 
 def from_parent(dump: dict[str, Any]) -> Blueprint:
-    """Parses rank 0's message. Raises a Fault unless its hash is the one rank 0 wrote to stdin."""
+    """Parses the Plans sent by rank 0. Raises unless their hash is the one it wrote to stdin."""
     digest = digest_of(dump)
     if sys.stdin.buffer.read(len(digest)) != digest:
         raise Fault(PROCESS_FAILED("the Plan that arrived is not the one that process 0 has sent"))
@@ -43,7 +43,7 @@ def from_parent(dump: dict[str, Any]) -> Blueprint:
 
 
 def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
-    """Parses rank 0's message. Raises a Fault unless it names the same code as our `config`."""
+    """Parses the Plans sent by rank 0. Raises unless they name the same code as our `config`."""
     blueprint = Blueprint.model_validate(dump)
     dataset = blueprint.plan.dataset
     verdict = check_config(config, dataset.steps if dataset else None)
@@ -61,9 +61,10 @@ def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
 
 
 def _verified(received: Plan, local: Plan) -> Plan:
-    """Returns rank 0's Plan with this process's paths. Raises if another string in them differs.
+    """Returns the Plan `received` from rank 0, with the paths of this process's `local` Plan.
 
-    Numbers and the device name no code, and may differ: rank 0 adapts some when it resumes a run.
+    Raises a Fault if any other string differs, since it could name code to import. Numbers and the
+    device may differ: rank 0 adapts some when it resumes a run.
     """
     paths: dict[str, Any] = {"folders": local.folders, "config": local.config}
     if received.env and local.env:
@@ -82,7 +83,7 @@ def _verified(received: Plan, local: Plan) -> Plan:
 
 
 def _texts(value: Any, *key: object) -> Iterator[tuple[tuple[object, ...], str | None]]:
-    """Yields `(path, repr)` for each leaf of nested data. A number or None gives `(path, None)`."""
+    """Yields `(path, repr)` per leaf of nested data, to compare Plans. A number's repr is None."""
     if isinstance(value, dict | list | tuple):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _texts(item, *key, name)

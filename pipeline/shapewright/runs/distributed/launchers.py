@@ -47,7 +47,10 @@ def launched() -> Launched | None:
 
 
 def outside_launcher_group() -> AbstractContextManager[None]:
-    """Returns a context that hides other Slurm tasks from a sweep's jobs. Refuses `torchrun`."""
+    """Returns a context in which a sweep's jobs each run alone, not as ranks of this Slurm job.
+
+    Raises a Fault under `torchrun`, where every process would launch the whole sweep.
+    """
     if (task := launched()) and task.job is None:
         message = "every process of `torchrun` would launch the whole sweep"
         fix = "start it alone, with `distributed.processes` or `hydra.launcher.tasks_per_node`"
@@ -73,7 +76,7 @@ def _local_submitit_task() -> Launched | None:
 
 
 def _has_own_agent() -> bool:
-    """Returns whether `wandb agent` runs inside this Slurm task, rather than around its `srun`."""
+    """Returns whether each Slurm task runs its own `wandb agent`, rather than sharing one."""
     with suppress(KeyError, OSError):
         at_start = Path("/proc", os.environ["SLURM_TASK_PID"], "environ").read_bytes().split(b"\0")
         if os.fsencode(f"{SWEEP_ID}={os.environ[SWEEP_ID]}") in at_start:

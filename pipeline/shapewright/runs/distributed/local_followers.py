@@ -118,7 +118,6 @@ def _kill_if_hung(leader: int, folder: RunFolder, error: BaseException) -> None:
 
 
 def _wait_for_exit(parent: int) -> bool:
-    """Returns whether the parent process has exited in time."""
     deadline = time.monotonic() + _EXIT_SECONDS
     while os.getppid() == parent and time.monotonic() < deadline:
         time.sleep(0.05)

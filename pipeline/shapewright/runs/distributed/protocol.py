@@ -142,7 +142,7 @@ def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str,
 
 
 def _next_instruction(trainer: Trainer) -> Instruction:
-    """Waits for rank 0's `continue` or `end`. On each `save`, contributes this rank's state."""
+    """Waits until rank 0 says `continue` or `end`, sending our state for any checkpoint first."""
     instruction: Instruction = "save"
     while (instruction := from_leader(instruction)) == "save":
         trainer.state_dict()

@@ -33,7 +33,7 @@ R = TypeVar("R", bound=Result | None)
 _LAUNCH = ".launch"
 """The file in a run's folder that identifies the `torchrun` command which made the run."""
 _commands: list[str] = []
-"""A hash of the config and arguments of each distributed run that this process has joined."""
+"""The config-and-arguments hash of each distributed run so far, to identify it after a restart."""
 _is_inside = False
 
 
