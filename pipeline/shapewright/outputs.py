@@ -32,7 +32,7 @@ class Output:
 
     path: Path
     subject: str
-    """What the file holds, such as `report`. An earlier file must have the same to be replaced."""
+    """A label such as `report`. An existing file is replaced only if written with this label."""
 
     def _is_unedited(self) -> bool:
         """Returns whether the file is an unedited earlier output with the same subject."""

@@ -64,11 +64,11 @@ class ReplayPlan(Frozen):
     """Which of the `transforms` run on a replay buffer's samples instead of before storing."""
 
     start: int
-    """The index in `transforms` of the first such transform. The buffer stores its input."""
+    """The index of the first transform that is rerun on samples. The buffer stores its input."""
     keys: tuple[str, ...]
-    """The observations that depend on the statistics, by their names at any of these stages."""
+    """The keys of the observations that running statistics affect, at any transform's stage."""
     frames: int
-    """How many consecutive observations those transforms need for a step, as in frame stacking."""
+    """How many consecutive observations are stored per step, to stack frames after sampling."""
 
 
 class TwinPlan(Frozen):
@@ -103,13 +103,13 @@ class EnvPlan(Frozen):
     is_plain: bool
     follows_device: bool
     gives_arrays: bool = False
-    """Whether one `ArrayEnv` steps all envs. This flag and the three above copy `EnvAdapter`'s."""
+    """Whether the env is an `ArrayEnv`, which steps the whole batch of envs in one call."""
     workers: int | Literal["auto"]
     timeout: float
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     info_metrics: tuple[InfoMetric, ...] = ()
-    """Every key that is read from `info`: those of `metrics`, and then `outcome`."""
+    """The keys that are read from the env's `info`: those of `env.metrics`, then `env.outcome`."""
     agent_returns: bool = False
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None
@@ -147,7 +147,7 @@ class DataSource(Frozen):
     needs_outcomes: bool = True
     """Whether the algorithm uses what followed each action: rewards, flags and `new_obs`."""
     time_limit: int | None = None
-    """The step at which a recorded termination counts as a truncation, from `env.time_limit`."""
+    """`env.time_limit`: the episode length at which a recorded termination is a truncation."""
 
 
 class DatasetHead(NamedTuple):
@@ -166,7 +166,7 @@ class DatasetPlan(Frozen):
     source: DataSource
     steps: int
     is_counted: bool
-    """Whether every row has been read. If not, `steps` is estimated from the first rows."""
+    """Whether the whole dataset was read to count its steps. If not, the count is an estimate."""
     held_out: float
     updates: int
     """Gradient steps per iteration."""
@@ -246,7 +246,7 @@ class EvalPlan(Frozen):
     policies: tuple[FixedPlan, ...] = ()
     """Fixed policies that override `Plan.policies` during evaluation."""
     rotates: bool = False
-    """Whether the learner is evaluated on each self-play side in turn, against `policies`."""
+    """Whether the learner is evaluated on each self-play side in turn, against fixed policies."""
     replaced: tuple[str, ...] = ()
     """The learning groups that are not evaluated, because `policies` play all their agents."""
 

@@ -42,7 +42,7 @@ class Learners(Mapping[str, Learner]):
         self.statistics: dict[str, Any] = {}
         """The running statistics of the Plan's transforms, by stage."""
         self.sampled = None if plan.evaluation.sample == "auto" else plan.evaluation.sample
-        """Whether sampled actions scored better than greedy ones. None before any evaluation."""
+        """Whether to sample actions: `eval.sample` or, for `auto`, whether that beat greedy."""
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
         with importing_from(plan.folders):
             self.preprocess = Preprocessor(plan.sample_transforms, self.device)
@@ -134,7 +134,7 @@ class Learners(Mapping[str, Learner]):
         }
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
-        """Restores the frame count, the transforms' statistics and `sampled`, but no weights."""
+        """Restores the frame count, normaliser statistics and choice of greedy or sampled play."""
         self.progress.frames, self.statistics = state["frames"], state["statistics"]
         if self.plan.evaluation.sample == "auto":
             self.sampled = state.get("sampled")
@@ -179,7 +179,6 @@ def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:
 
 
 def _build_learner(context: LearnerContext) -> Learner:
-    """Builds the algorithm's learner, or the user's subclass that `algorithm.learner` names."""
     if (call := context.learning.learner) is None:
         return cast(Learner, build(context.learning.recipe, setup=context))
     builtin, subclass = build_partial(context.learning.recipe), import_target(call.target, call.key)

@@ -21,9 +21,9 @@ class LossWeights:
 
     alive: Tensor
     acting: Tensor
-    """Like `alive`, but also 0 while an agent waits for its turn."""
+    """`[..., agent]` loss weights that are 0 for an agent that is dead or waits for its turn."""
     denominators: tuple[Tensor, Tensor, Tensor] | None = None
-    """The divisors of `mean_alive`, `mean_acting` and `mean_team`. If None, each call counts."""
+    """Precomputed divisors of the means over living agents, acting agents and teams, or None."""
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.alive, self.acting))
@@ -53,7 +53,7 @@ class LossWeights:
         return _weighted_sum(terms, weights / self.denominators[1])
 
     def mean_team(self, terms: Tensor) -> Tensor:
-        """Returns the weighted mean of one term per row, over the rows with a living agent."""
+        """Returns the weighted mean of team-level loss terms, over steps with a living agent."""
         total = (self._team * terms).sum()
         if self.denominators is None:
             return differentiable_sum(total) / sum_over_processes(self._team.sum()).clamp(min=1e-20)

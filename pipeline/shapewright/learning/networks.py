@@ -60,7 +60,6 @@ class ModeSwitch:
     def __init__(self, module: nn.Module, rank: int) -> None:
         self.may_train = True
         self._rank = rank
-        """The number of non-batch axes of the module's first input."""
         self._fixed = [part for part in module.modules() if not part.training]
         """Submodules that were built in evaluation mode, such as a pretrained encoder."""
 
@@ -137,7 +136,7 @@ class GroupNetwork(TensorDictModuleBase):
                     hook.may_train = not hold
 
     def update_statistics(self, minibatches: Callable[[], Iterable[TensorDictBase]]) -> None:
-        """Refreshes batch-norm statistics on `minibatches()`, if held in evaluation mode."""
+        """Recomputes the batch-norm statistics that `hold_in_eval_mode` froze, on given data."""
         if self._is_held_in_eval and any(True for _ in self.buffers()):
             for layer in self.modules():
                 if isinstance(layer, _BatchNorm):
@@ -153,7 +152,7 @@ class GroupNetwork(TensorDictModuleBase):
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
     def outputs(self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES) -> Tensor:
-        """Runs the network. Returns `[..., agent, outputs]`, without `agent` in per-agent rows.
+        """Returns the network's `[..., agent, outputs]`, with no `agent` axis if `data` has none.
 
         `overrides` has inputs, by key, that replace those in `data`.
         """
@@ -165,7 +164,7 @@ class GroupNetwork(TensorDictModuleBase):
         return dict(zip(self.heads, outputs.split([*self.heads.values()], -1), strict=True))
 
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
-        """Returns the outputs for one env step, and the checksum and next state for the actor."""
+        """Returns one env step's outputs, then any next recurrent state and a sum to detect NaN."""
         result = self._outputs(data)
         state = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
         outputs = result[..., : self._width] if self._is_recurrent else result

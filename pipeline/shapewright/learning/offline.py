@@ -120,7 +120,7 @@ def _transformed_in_bulk(data: Dataset, learners: Learners) -> Iterator[dict[str
 def _transformed_by_episode(
     data: Dataset, learners: Learners, *, is_resumed: bool
 ) -> Iterator[dict[str, Tensor]]:
-    """Yields the frames after stateful transforms. A first pass gathers running statistics."""
+    """Yields a dataset's frames, transformed in episode order, after fitting any normalisers."""
     plan, starts = learners.plan, data.runs()
     chain = TransformChain(plan, learners.trace)
     _refuse_missing_history(data, starts, chain, plan)
@@ -163,7 +163,7 @@ def _play_back(
 
 
 def _first_values(step: Mapping[str, Array]) -> Values:
-    """Returns a recorded step's observations and masks with False done flags, as a reset would."""
+    """Turns an episode's first recorded step into what an env's reset would have returned."""
     flags = [key for key in step if under(key, NEXT) and key.rpartition(".")[2] in FLAGS]
     values = {key.removeprefix(f"{NEXT}."): np.zeros_like(step[key]) for key in flags}
     return values | {key: array for key, array in step.items() if is_carried(key)}

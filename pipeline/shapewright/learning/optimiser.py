@@ -22,7 +22,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.learning.context import LearnerContext
 
 STEPPED, _CHECKSUM, _NORM = "_stepped", "_checksum", "_gradient_norm"
-"""Keys of `descend`'s result: whether it stepped, a sum that reveals NaN, and the gradient norm."""
+"""Keys that a gradient step returns: whether it ran, a sum that reveals NaN, the gradient norm."""
 _COPY = re.compile(r"\bcopies\.(\d+)\.")
 """Finds the index of a `GroupNetwork`'s per-agent copy in a parameter's name."""
 _is_averaged = ContextVar("is_averaged", default=False)
@@ -74,7 +74,7 @@ class Optimiser:
     def descend(
         self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """Steps on the sum of the `loss_*` tensors. Returns `STEPPED`, and numbers for `checked`.
+        """Takes a gradient step on the sum of the `loss_*` tensors. Pass the result to `checked`.
 
         No weight changes if a loss or a gradient is not finite, or if the flag `only_if` is false
         in every process. With a fused optimiser, this does not branch on any tensor's value.
@@ -143,7 +143,7 @@ class Optimiser:
         return self._optimiser.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Loads a checkpoint's state. Weights from `adopt` that it lacks start with no momentum."""
+        """Loads a checkpoint's optimiser state. Weights added since then start with no momentum."""
         groups = state["param_groups"]
         adopted = self.state_dict()["param_groups"][max(len(groups), self._planned_groups) :]
         self._optimiser.load_state_dict(state | {"param_groups": groups + adopted})

@@ -1,4 +1,4 @@
-"""Stores observations from before any running statistics, and normalises them when sampled."""
+"""Keeps replay observations unnormalised, and normalises samples with the current statistics."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -18,7 +18,7 @@ from shapewright.shapes import is_float
 from shapewright.shapes.keys import NEXT, group_of, nested
 
 RAW = "collector"
-"""The reserved key under which a collected batch holds the observations to store."""
+"""The key under which a collected batch holds unnormalised observations for the replay buffer."""
 
 
 class Renormaliser:
@@ -41,7 +41,7 @@ class Renormaliser:
         self._statistics: Statistics | None = None
 
     def tap(self, chain: TransformChain) -> None:
-        """Makes the collector's chain add the observations to store to each step, under `RAW`."""
+        """Makes `chain` also output the unnormalised observations, for the replay buffer."""
         start, frames = self._replay.start, self._replay.frames
         joins: dict[str, Any] = {
             key: partial(torch.stack, dim=dim) if frames > 1 else itemgetter(0)
@@ -70,9 +70,9 @@ class Renormaliser:
         return sample
 
     def migrate(self, snapshot: Mapping[str, Any]) -> dict[str, Any]:
-        """Undoes the normalisation in the buffer of an old (format 1) checkpoint.
+        """Converts a format 1 checkpoint's buffer, which was stored normalised, to raw values.
 
-        Such a run has this class only if its last transforms are all `normalize`.
+        This requires that all the transforms to undo are `normalize`.
         """
         self._load_statistics()
         steps, device = dict(snapshot["steps"]), self._learners.device
@@ -89,9 +89,9 @@ class Renormaliser:
         return {**snapshot, "steps": steps}
 
     def _transform_agents(self, rows: Values, agent: Tensor) -> Values:
-        """Transforms rows of single agents. Some transforms depend on the place in the team.
+        """Transforms a batch in which each entry is one agent, whose index is given in `agent`.
 
-        So the rows are packed into as few teams as possible, each row at its agent's place.
+        Some transforms depend on that index, so the entries are first packed into full teams.
         """
         result = self._transform({key: rows[key] for key in rows if not group_of(key)})
         agent, teams = agent.flatten(), {}
@@ -103,7 +103,7 @@ class Renormaliser:
         return result | {key: value[team, agent] for key, value in self._transform(teams).items()}
 
     def _transform(self, rows: Values) -> Values:
-        """Takes stored `[row, ...]` observations. Returns the final observations made of them."""
+        """Runs the normalising transform, and those after it, on a batch of stored observations."""
         if not rows:
             return {}
         masks = {  # they give `agent_id` its shape
@@ -137,7 +137,7 @@ class Renormaliser:
 
 
 class _Tap(StepTransform):
-    """Wraps a transform, and also outputs its last few input observations, under `RAW`."""
+    """Wraps a transform, and also outputs its latest input observations for the replay buffer."""
 
     def __init__(self, stack: StackFrames, transform: StepTransform) -> None:
         super().__init__()

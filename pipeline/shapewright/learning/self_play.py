@@ -61,7 +61,7 @@ class SnapshotPool:
         return [(self._opponent[group], agents & has_opponent) for group, agents in others]
 
     def state_dict(self) -> list[Mapping[str, Any]]:
-        """Returns the snapshots' states, oldest first, except any newer than the learners."""
+        """Returns the snapshots to checkpoint, oldest first, up to the learners' frame count."""
         states = [snapshot.state for snapshot in self._snapshots]
         return [state for state in states if state["frames"] <= self._learners.progress.frames]
 

@@ -65,7 +65,7 @@ class Trainer:
         self.trace = Trace(plan, sink, warn)
         self.pool: SnapshotPool | None = None
         self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
-        """The unlogged metrics and random state, kept during an evaluation for a resume to use."""
+        """The iteration's metrics and RNG state while it is evaluated, so a resume can redo it."""
         self._before_update: dict[str, Any] | None = None
 
     def train(self, before_step: Callable[[], None] = do_nothing) -> Iterator[dict[str, float]]:

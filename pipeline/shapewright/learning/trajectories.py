@@ -24,9 +24,9 @@ class Trajectories:
         self.outcomes = {
             k: torch.cat([c[k] for c in chunks]).unflatten(0, batch.shape) for k in keys
         }
-        """`[env, time, agent, ...]` by name: `reward`, `done`, `terminated`, any next `acting`."""
+        """The results of each step, by name: `reward`, `done`, `terminated`, any next `acting`."""
         self.alive, self.acting = (w.to(context.device) > 0 for w in context.loss_weights(batch))
-        """`[env, time, agent]`: True if the agent is alive, or has its turn, before the step."""
+        """`[env, time, agent]` masks before each step: who is alive, and whose turn it is."""
         self.ends: Tensor = batch[NEXT, "done"].to(context.device)
         """`[env, time, 1]`: whether the env's episode ends with the step."""
 
@@ -48,6 +48,5 @@ class Trajectories:
         return {name: tensor.to(self._batch.device or "cpu") for name, tensor in tensors.items()}
 
     def _chunks(self, frames: TensorDictBase) -> Iterator[TensorDictBase]:
-        """Yields preprocessed frames in chunks, to keep the memory use low."""
         rows = max(1, _ROWS_AT_ONCE // self._context.agents)
         return map(self._context.preprocess, frames.split(rows) if len(frames) > rows else [frames])

@@ -106,7 +106,7 @@ class _Normaliser(NamedTuple):
     key: str
     """The key that is normalised, or "" if the transform has no separate statistics per key."""
     form: object
-    """The statistics' shapes, and any recipe. They are copied only if both runs' are equal."""
+    """The normaliser's shapes and any recipe, which must match for its statistics to be copied."""
     module: nn.Module
 
 

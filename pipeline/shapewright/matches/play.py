@@ -108,7 +108,7 @@ def play_match(
 
 
 def _results_file(out: Path | None, default: Path, subject: str) -> Output:
-    """Returns the CSV file to write. It replaces only a file of the same `subject` (match id)."""
+    """Returns the CSV file for a match's results. It overwrites only the same match's results."""
     output = Output(out, subject) if out else Output(default, subject).or_numbered()
     output.require_free()
     if output.path.suffix != ".csv" or not os.access(output.path.absolute().parent, os.W_OK):
@@ -124,7 +124,7 @@ def _common_folder(paths: Iterable[Path]) -> Path:
 
 
 def _without_learners(host: Plan, playable: Collection[str]) -> tuple[Plan, list[str]]:
-    """Returns the `host` run's Plan with nothing learning, and its groups that are `playable`.
+    """Returns the Plan for a match in the `host` run's env, and the groups that contestants play.
 
     An agent keeps its fixed policy, unless fewer than two agents would be left to the contestants.
     """
@@ -149,7 +149,7 @@ def _count_pairings(players: int, sides: int) -> int:
 def _pairings(
     played: Sequence["Games"], names: Sequence[str], sides: Sequence[str], *, are_symmetric: bool
 ) -> Iterator["Pairing"]:
-    """Yields a result row per player, opponent and side, plus their total if `are_symmetric`."""
+    """Yields match results per player, opponent and side, also pooled over symmetric sides."""
     from shapewright.reporting.grouping import group_by
     from shapewright.reporting.matches import ALL_SEATS, pairing
 

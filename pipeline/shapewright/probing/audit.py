@@ -102,7 +102,7 @@ class Audit:
                 return fingerprint(simulator.reset(0).obs)
 
     def _cannot_observe_waiting(self, first: Play) -> bool:
-        """Returns whether observing out of turn alters the game, or gives the mover's view."""
+        """Returns whether observing a waiting agent alters the game or shows the mover's view."""
         with self._env(observe_waiting=False) as simulator:
             if _differ(first[:1], _played(simulator)[:1], _acting_view):
                 return True

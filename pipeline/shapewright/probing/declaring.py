@@ -60,7 +60,7 @@ def declaration(
 
 
 def _tried(text: str, source: EnvSource, survey: Survey) -> tuple[str, list[Diagnostic]]:
-    """Checks and plays the preset `text`. Returns it, plus any `collector` fix, and problems."""
+    """Checks and plays a preset's YAML. Returns it, with batch sizes that fit, and any problems."""
     with TemporaryDirectory() as scratch:
         file = Path(scratch, "preset.yaml")
         file.write_text(text, encoding="utf-8")

@@ -115,7 +115,7 @@ class Preset:
         return as_yaml(spec, **fields) + remark
 
     def _sizes(self, key: str, part: str, sizes: Sequence[int], names: list[str]) -> list[Any]:
-        """Returns `sizes`, with a `dims` name for each size that depends on env arguments."""
+        """Returns `sizes` for the YAML. One that depends on env arguments becomes a `dims` name."""
         owner = re.sub(r"\W", "_", nested(key)[0])
         result: list[Any] = list(sizes)
         for index, name in enumerate(names):

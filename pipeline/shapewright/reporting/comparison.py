@@ -23,11 +23,11 @@ _MOST_COMPARED = 6
 
 @dataclass(frozen=True)
 class TaskScores:
-    """A task's main score for each method."""
+    """The main score of each method (algorithm variant) in one task (env setup)."""
 
     final: Measure
     curve: Measure
-    """The curve to plot: the score's or, if that was evaluated only once, the training metric's."""
+    """The curve to plot: the evaluation score or, if evaluated once, the training score."""
     is_lower_better: bool
 
 
@@ -38,7 +38,7 @@ class Comparison:
     methods: list[Config]
     iqm: list[Estimate]
     profiles: list[list[Estimate]]
-    """For each method, the share of its runs above each of `THRESHOLDS`."""
+    """For each method, the fraction of its runs above each normalised score in `THRESHOLDS`."""
     improvements: list[tuple[Config, Config, Estimate]]
 
 

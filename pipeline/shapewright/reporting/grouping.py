@@ -41,7 +41,7 @@ class Config:
     runs: tuple[Run, ...]
     task: str = ""
     method: str = ""
-    """The algorithm's name in legends: `label` without the settings that choose the env or task."""
+    """The legend's name for the algorithm: its distinguishing settings, apart from the task's."""
     method_number: int = 0
 
     @property
@@ -159,7 +159,7 @@ def _by_code(runs: Sequence[Run]) -> Iterator[_Named]:
 
 
 def unverified(configs: Sequence[Config]) -> list[str]:
-    """Returns a warning for the code, and each environment variable, that could not be compared."""
+    """Returns warnings that runs may differ, unnoticed, in code or in an environment variable."""
     names = dict.fromkeys(name for c in configs for run in c.finished for name in run.unverified)
     return [
         "Some runs have no record of their code, so an edit between runs may have gone unnoticed"
@@ -180,7 +180,7 @@ def distinguishing(keys: Sequence[str], configs: Sequence[Settings]) -> list[str
 
 
 def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
-    """Returns the runs. Of finished runs with one seed, all but the last get status `repeated`."""
+    """Marks finished runs as `repeated` if a later finished run in `runs` has the same seed."""
     last = {run.seed: run for run in runs if run.is_finished}
     return tuple(
         replace(run, status="repeated", reason=f"the same config and seed as {last[run.seed].name}")
@@ -191,9 +191,9 @@ def _deduplicated(runs: Sequence[Run]) -> tuple[Run, ...]:
 
 
 def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None:
-    """Returns a short prefix of each run's hash, or None if no two hashes are known to differ.
+    """Returns a short label for each run's hash, or None if no two hashes are known to differ.
 
-    An item is `(HMAC key's id, hash)`, or None if unrecorded. Hashes compare only under one key.
+    An item is `(scope, hash)`, or None if unrecorded. Hashes are comparable only within a scope.
     """
     known = set(filter(None, digests))
     if len(known) == len({key_id for key_id, _ in known}):
@@ -202,7 +202,7 @@ def digest_labels(digests: Sequence[tuple[str, str] | None]) -> list[str] | None
 
 
 def _with_copied_seeds(runs: Sequence[Run]) -> list[Run]:
-    """Returns the runs with `${seed}` at keys, like `env.args.seed`, that always equal the seed."""
+    """Replaces config values that just copy each run's seed by `${seed}`, so the runs can group."""
     pairs = defaultdict(set)
     for run in runs:
         for key, value in run.config.items():
@@ -233,7 +233,7 @@ def _with_changed_defaults(runs: Sequence[Run]) -> list[Run]:
 
 
 def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
-    """Yields a run's defaults as `("algorithm.ppo.lr", "algorithm.lr", the default as text)`."""
+    """Yields each default of a run as `("algorithm.ppo.lr", config key, default value as text)`."""
     for section, options in stored_defaults(plan.defaults, plan.config).items():
         place, _, component = section.partition(".")
         places = [place] if place else []
@@ -251,7 +251,7 @@ def _defaults(plan: StoredPlan) -> Iterator[tuple[str, str, str]]:
 
 
 def _with_variables(runs: Sequence[Run]) -> list[Run]:
-    """Returns the runs. If a variable differed, its value gets a hash: `${oc.env:G}#1f3a9c`."""
+    """Appends a hash to config values whose environment variable differed between the runs."""
     readers = defaultdict(list)
     for index, run in enumerate(runs):
         for key, text in run.config.items():
@@ -272,7 +272,10 @@ def _with_variables(runs: Sequence[Run]) -> list[Run]:
 
 
 def _digest(run: Run, key: str) -> tuple[str, str] | None:
-    """Returns `(HMAC key's id, hash)` of the environment variables that `key` reads, or None."""
+    """Returns a hash of the environment variables that config `key` reads, or None if unrecorded.
+
+    The result is `(scope, hash)`. Two hashes are comparable only if their scopes are equal.
+    """
     if run.provenance is None:
         return None
     # The digest of `${oc.env:DATA}/${seed}` can be compared only within a seed.

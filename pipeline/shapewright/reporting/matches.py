@@ -119,7 +119,7 @@ def players(pairings: Sequence[Pairing]) -> list[str]:
 
 
 def shown_seats(pairings: Sequence[Pairing]) -> list[str]:
-    """Returns the sides to show tables for: only `ALL_SEATS` if results were pooled, else each."""
+    """Returns the sides of a match to tabulate: each side, or only the pooled total if present."""
     seats = list(dict.fromkeys(row.seat for row in pairings))
     return [ALL_SEATS] if ALL_SEATS in seats else seats
 

@@ -27,7 +27,7 @@ def as_html(
 ) -> str:
     """Returns the report's HTML. `figures` are base64 PNGs, by name.
 
-    `notes` are sentences on the summary, and `unread` on the match files that are not drawn.
+    `notes` are remarks on the cross-task summary. `unread` says why match files are not plotted.
     """
     jinja = Environment(
         loader=PackageLoader(__package__, "."),
@@ -61,7 +61,6 @@ def as_html(
 
 
 def _score_table(measures: Sequence[Measure]) -> dict[str, object]:
-    """Returns the template's data for one task's table: a row per config, a column per metric."""
     columns = [{result.config.number: result for result in m.results} for m in measures]
     configs = {number: result.config for column in columns for number, result in column.items()}
     rows = [(configs[n], [column.get(n) for column in columns]) for n in sorted(configs)]

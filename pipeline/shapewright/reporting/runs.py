@@ -47,7 +47,7 @@ class Run:
     unverified: tuple[str, ...] = ()
     """The config keys that read an environment variable which may have differed between runs.
 
-    It has `code_digest` if the run has no record of the user's code, and similar runs do.
+    Also includes `code_digest` if this run has no record of the user's code, but similar runs do.
     """
 
     @property
@@ -125,7 +125,7 @@ def _read(folder: Path, name: str) -> Run:
 
 
 def _switches(plan: StoredPlan) -> Settings:
-    """Returns task settings that a flattened config would hide, such as `{"self_play": "on"}`."""
+    """Returns the settings that flattening hides: self-play, step limits, empty `eval.policies`."""
     switches = {}
     if isinstance(plan.config.get("self_play"), dict):
         switches["self_play"] = "on"

@@ -14,7 +14,7 @@ from shapewright.diagnostics.render import printable
 Settings = dict[str, str]
 
 RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "distributed")
-"""The config sections in which `resume` may change a value that tells configs apart."""
+"""The config sections in which a report looks for values that were changed by a resume."""
 SEED = "${seed}"
 """The text that replaces the seed in config values, so that runs of all seeds compare equal."""
 NO_EFFECT = re.compile(
@@ -70,7 +70,7 @@ def resumed_keys(
 
 
 def with_resumed(overrides: Settings, config: Settings, keys: Iterable[str]) -> Settings:
-    """Returns the overrides, plus each of `keys` with its final value from the run's `config`."""
+    """Returns a run's overrides, plus the `config` values of `keys`, which a resume changed."""
     current = {key: config[key] for key in sorted(keys) if key in config}
     settings: Settings = {}
     for key, value in overrides.items():
@@ -80,7 +80,7 @@ def with_resumed(overrides: Settings, config: Settings, keys: Iterable[str]) -> 
 
 
 def leaves_of(key: str, value: str) -> Settings:
-    """Flattens `eval={a: 1}` to `{"eval.a": "1"}`. Returns `{}` if not in `RESUMABLE`."""
+    """Flattens `eval={a: 1}` to `{"eval.a": "1"}`. Empty for a section that no resume changes."""
     if key.partition(".")[0] not in RESUMABLE:
         return {}
     try:

@@ -62,7 +62,7 @@ def _weights(tasks: Sequence[Scores]) -> Scores:
 
 
 def _with_resamples(tasks: Sequence[Scores]) -> Scores:
-    """Returns scores as `[1 + resample, run]`: the real ones, then bootstraps within each task."""
+    """Returns all tasks' scores side by side: row 0 is real, the rest are bootstrap resamples."""
     rng = np.random.default_rng(0)
     return np.hstack([np.vstack([t, rng.choice(t, (RESAMPLES, len(t)))]) for t in tasks])
 
@@ -81,12 +81,11 @@ def _estimate(values: Scores, tasks: Sequence[Scores]) -> Estimate:
 
 
 def _middle(count: int) -> slice:
-    """Returns the slice of `count` sorted values that the interquartile mean averages."""
     return slice(count // 4, count - count // 4)
 
 
 @cache
 def _resampled_ranks(count: int) -> NDArray[np.int64]:
-    """Returns `[resample, rank]`: indices of each bootstrap's middle half in the sorted values."""
+    """Returns, for each bootstrap resample of `count` sorted values, its middle half's indices."""
     ranks = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
     return np.sort(ranks)[:, _middle(count)]

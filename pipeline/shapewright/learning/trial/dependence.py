@@ -18,7 +18,10 @@ _BATCH_ROUNDING = 2e-3
 
 @dataclass(frozen=True)
 class Dependence:
-    """Tests for leaks between rows or agents, by swapping part of `inputs` for random `others`."""
+    """Tests whether one batch entry's or agent's inputs leak into the outputs of another.
+
+    It replaces part of `inputs` with values from `others`, a second random batch.
+    """
 
     passes: Passes
     inputs: Inputs
@@ -45,7 +48,7 @@ class Dependence:
         return self._located(DEAD_INFLUENCE(message, help=fix), key, dead)
 
     def _influential(self, changed: Tensor, keys: list[str]) -> str | None:
-        """Returns an input key whose entries under the mask `changed` affect other outputs."""
+        """Returns an input key whose masked (`changed`) entries affect unmasked outputs, if any."""
         before = self.passes(self.inputs)[~changed]
 
         def has_effect(*keys: str) -> bool:
@@ -60,7 +63,7 @@ class Dependence:
         return inputs
 
     def _located(self, problem: Diagnostic, key: str, changed: Tensor) -> Diagnostic:
-        """Returns `problem` with the source line where `key`'s `changed` entries reach the rest."""
+        """Adds to `problem` the source line where input `key` leaks across rows or agents."""
         varied = self._changed(changed, key), self._changed(~changed, *self.passes.network.inputs)
         operation = mixing_operation(*map(self.passes.recorded, (self.inputs, *varied)))
         problem = replace(problem, notes=self.passes.shape_notes(self.inputs))

@@ -150,7 +150,6 @@ def _check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Returns a module's parameters and buffers by name, without the wrapper's `module.` prefix."""
     tensors = chain(module.named_parameters(), module.named_buffers())
     return {name.removeprefix("module."): tensor for name, tensor in tensors}
 
