@@ -44,7 +44,7 @@ class TransformChain:
         self.state: list[Any] = [None] * len(self.transforms)
         self._env_values: Values = {}
         self.step_env: Callable[[Values], Values] = lambda step: self._env_values
-        """Steps the env again for a transform such as frame skip. By default, repeats a result."""
+        """Steps the env for a transform such as frame skip. The default returns the last result."""
         unplanned: dict[Any, Any] = {}
         for index, transform in enumerate(self.transforms):
             transform.to(device or "cpu")
@@ -147,7 +147,7 @@ class Preprocessor:
 
 
 def build_transform(step: Step) -> Any:
-    """Returns the `StepTransform` or the TorchRL transform that a step of the Plan names."""
+    """Builds the `StepTransform` or TorchRL transform for one of the Plan's transform entries."""
     try:
         transform = build(step.recipe)
     except Fault as fault:

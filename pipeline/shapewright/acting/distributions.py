@@ -102,7 +102,7 @@ def without_padding(raw_actions: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class ActionHead(nn.Module, ABC):
-    """Turns a network's outputs into a distribution, and raw actions into the form of `action`."""
+    """Turns network outputs into an action distribution, and raw actions into the spec's format."""
 
     _anchor: Tensor
     """An empty buffer, which tells on which device the head is."""
@@ -118,7 +118,7 @@ class ActionHead(nn.Module, ABC):
         """Returns the distribution over raw actions. `mask` is True for the legal ones."""
 
     def encode(self, raw_action: Tensor) -> Tensor:
-        """Returns a raw action as the spec encodes it (one-hot, say, or rescaled), but flat."""
+        """Converts a raw action to the spec's encoding (such as one-hot), with one feature axis."""
         return raw_action
 
     def to_raw(self, action: Tensor) -> Tensor:

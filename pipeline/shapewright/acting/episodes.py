@@ -39,7 +39,7 @@ class Episodes(NamedTuple):
     team_returns: Tensor
     """`[episode, agent]`: the agent's return, plus its team's shared reward while it was dead."""
     team_infos: Tensor
-    """`[episode, agent, metric]`: like `infos`, but of each step's mean over the agent's team."""
+    """`[episode, agent, metric]`: `info` metrics, averaged over living teammates at each step."""
     rewards_differ: Tensor
     """`[episode]`: True if teammates' rewards have differed in this or any earlier step or env."""
     infos_differ: Tensor
@@ -87,7 +87,6 @@ class _GroupStatistics:
         self._info_keys = [info_key(group, metric.name) for metric in metrics]
         self._returns, self._lengths = zeros(*shape), zeros(*shape)
         self._team_bonus, self._reward_mismatches = zeros(*shape), zeros(shape[0])
-        """Team reward missed while dead, `[env, agent]`; steps of unequal rewards, `[env]`."""
         self._infos, self._team_infos = _Totals(shape, metrics), _Totals(shape, metrics)
         self._infos_differ = np.zeros(len(metrics), bool)
         self._teams = [_as_index(team) for team in teams if len(team) > 1]
@@ -104,7 +103,6 @@ class _GroupStatistics:
             self._team_infos.add(column, self._team_values(column, after[key], as_numpy(alive)))
 
     def finish(self, envs: Array, is_fixed: Array) -> Episodes:
-        """Returns the totals of the envs with these indices, and zeroes them for new episodes."""
         returns, mismatches = self._returns[envs], self._reward_mismatches
         fields: dict[str, Any] = {
             "returns": returns,
@@ -146,7 +144,6 @@ class _GroupStatistics:
 
 
 def _max(values: Any) -> Any:
-    """Returns the maximum over the agents, as `[env, 1]`."""
     return values.amax(1, True) if isinstance(values, Tensor) else values.max(1, keepdims=True)
 
 

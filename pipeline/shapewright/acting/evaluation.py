@@ -158,7 +158,6 @@ def warn_of_cut_episodes(plan: Plan, cut: int, episodes: int, warn: Warn) -> Non
 
 
 def _for_envs(policy: RunPolicy, trace: Trace, count: int) -> tuple[RunPolicy, Trace]:
-    """Returns the policy for `count` envs, with a trace that expects that many."""
     if count == policy.plan.envs:
         return policy, trace
     policy = policy.for_envs(count)

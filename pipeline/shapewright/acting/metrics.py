@@ -22,7 +22,7 @@ from shapewright.tracking.scores import FIXED, RATES, TEAM_RETURN
 
 
 def gather_episodes(groups: dict[str, Episodes], trace: Trace) -> dict[str, Episodes]:
-    """Returns all processes' episodes by group, on rank 0. Its `trace` learns their `info` keys."""
+    """Joins all processes' episodes on rank 0, and adds the `info` shapes they saw to `trace`."""
     if world_size() == 1:
         return groups
     infos = [(row.key, row.observed, row.observed_dtype) for row in trace.rows(INFO_STAGE)]
@@ -93,7 +93,7 @@ def _means(
 
 
 def _info_mean(values: Tensor, mask: Tensor, metric: InfoMetric) -> Tensor:
-    """Averages an `info` metric where `mask` is True, treating NaN as `metric.missing` says."""
+    """Averages an `info` metric where `mask` is True. `metric.missing` fills or skips NaN."""
     missing = 0 if metric.missing is None and metric.reduce == "sum" else metric.missing
     if missing is None and (values.isnan() & mask).any():
         name = metric.name
@@ -111,7 +111,7 @@ def _info_mean(values: Tensor, mask: Tensor, metric: InfoMetric) -> Tensor:
 def _against_rivals(
     groups: Mapping[str, Episodes], group: str, sides: Sides, env: EnvPlan
 ) -> Array:
-    """Returns `[episode, side]`: True where the group's learner played against a rival side."""
+    """Returns an `[episode, side]` mask of the learner's results that count in its win rate."""
     is_fixed = {name: episodes.is_fixed.numpy() for name, episodes in groups.items()}
     is_learners = side_means({group: ~is_fixed[group]}, sides) > 0
     if len(sides) == 1:

@@ -35,7 +35,7 @@ class Recording:
         """How many steps have been recorded, and how many episodes reached `eval.max_steps`."""
 
     def blocks(self, episodes: int, name: str) -> Iterator[Block]:
-        """Plays the episodes, named `NAME-0`, `NAME-1` and so on. Yields their rows in blocks."""
+        """Plays episodes named `NAME-0`, `NAME-1`, ... Yields their steps in chunks, for saving."""
         envs, max_steps = self._rollout.plan.envs, self._rollout.plan.evaluation.max_steps
         for first in range(0, episodes, envs):
             ids = [f"{name}-{number}" for number in range(first, min(episodes, first + envs))]

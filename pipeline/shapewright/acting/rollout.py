@@ -119,18 +119,16 @@ class Rollout:
         self.actor.reset(self._env_values, reset_mask)
 
     def last_env_step(self) -> Values:
-        """Returns the last transition by key, untransformed. Its results are under `next.`."""
+        """Returns the last untransformed observations and actions, with results at `next.*`."""
         before, actions, after = self._last_env_step
         step = {key: value for key, value in before.items() if is_carried(key)}
         step |= {f"{group}.action": action for group, action in actions.items()}
         return step | {following(key): value for key, value in after.items()}
 
     def _act(self) -> Values:
-        """Returns the transformed observations and recurrent state, with every agent's action."""
         return self._players.with_actions(self.actor.act(), self.env.device)
 
     def _advance(self, step: Values) -> Values:
-        """Steps the envs. Returns the rewards, flags and next observations, transformed."""
         return self.actor.observe(self._step_env(self.actor.to_env(step)))
 
     def _step_env(self, step: Values) -> Values:
@@ -153,6 +151,5 @@ class Rollout:
 
 
 def _done(after: Values) -> Array:
-    """Returns `[env]` flags on the CPU, True where this step has ended the episode."""
     done = after["done"][:, 0]
     return downloaded({"done": done})["done"].numpy() if isinstance(done, Tensor) else done

@@ -33,7 +33,10 @@ class StepTransform(nn.Module):
         return state, self.forward(values)
 
     def step(self, state: Any, before: Values, values: Values) -> tuple[Any, Values]:
-        """Returns the new state and the transformed step result. `before` has the actions."""
+        """Transforms an env step's result, `values`. Returns the new state and the new values.
+
+        `before` holds the observations and actions that led to this result.
+        """
         return state, self.forward(values)
 
     def inverse(self, values: Values) -> Values:

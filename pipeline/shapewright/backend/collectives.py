@@ -24,7 +24,7 @@ _NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLIN
 """Environment variables that make an NCCL error raise an exception, and not abort the process."""
 _NCCL_POLL_SECONDS = 1e-4
 _stack: list[Rendezvous | None] = [None]
-"""One entry for each open `connected` block, or None for an `alone` block. The last applies."""
+"""Nested process contexts, innermost last: a connection to other processes, or None if alone."""
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _lacking(name: Device) -> Fault:
 
 
 def require_room_for_pool(snapshot: Mapping[str, Any], count: int, device: torch.device) -> None:
-    """Raises a Fault unless a device has the memory for `count` such self-play snapshots."""
+    """Raises a Fault unless `count` self-play snapshots the size of `snapshot` fit the device."""
     size = sum(leaf.nbytes for leaf in tree_leaves(snapshot) if isinstance(leaf, Tensor))
     memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else machine.memory()
     needed = 2 * size * count  # a snapshot that has played is also held as a network

@@ -17,7 +17,7 @@ _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dty
 
 
 def encode(value: object) -> tuple[bytes, Tensor]:
-    """Returns a message's header and the bytes of its tensors."""
+    """Serialises tensors and plain data for another process: a JSON header, and tensor bytes."""
     chunks = [torch.empty(0, dtype=torch.uint8)]
 
     def describe(item: Any) -> Any:

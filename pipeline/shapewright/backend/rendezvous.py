@@ -191,7 +191,7 @@ class Rendezvous:
             self._end_hung_process(self.failure)
 
     def _end_hung_process(self, failure: BaseException) -> None:
-        """Exits this hung process. A parent, which may be a notebook, first tries to raise."""
+        """Exits this hung process, after trying to raise `failure` in its main thread if it can."""
         self.note_failure(failure)
         if self._can_interrupt and not failure.__traceback__:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
@@ -211,7 +211,7 @@ class Rendezvous:
         return {n: _Status.model_validate_json(self.store.get(key)) for n, key in posted.items()}
 
     def _sign_off(self, ranks: Iterable[int], seconds: float) -> None:
-        """Marks this process as finished. Rank 0 then waits up to `seconds` for all `ranks`."""
+        """Marks this process as finished. Rank 0 waits up to `seconds` for `ranks` to finish."""
         self.store.set(f"left/{self.member.rank}", "")
         if not self.member.rank:
             self._wait_for_keys(seconds, [f"left/{rank}" for rank in ranks])

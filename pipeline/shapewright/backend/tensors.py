@@ -135,7 +135,7 @@ class Nesting:
         return nest(tensors, self._tree(tuple(values)), self._device)
 
     def any_rows(self, values: Mapping[str, Any]) -> TensorDict:
-        """Returns the values as a TensorDict, whose first batch size is taken from the values."""
+        """Nests flat `values` into a TensorDict. Axis 0 may have any size, unlike in the specs."""
         tensors = {key: torch.as_tensor(value) for key, value in values.items()}
         rows = next(iter(tensors.values())).shape[0]
 

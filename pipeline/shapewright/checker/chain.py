@@ -54,7 +54,7 @@ class SpecChain:
         return not self._unknown
 
     def check(self, section: str, *, on_samples: bool = False) -> list[CheckedTransform]:
-        """Applies the transforms of a section to `self.specs`, and returns the valid ones."""
+        """Checks the transforms at config key `section`, updating the specs. Returns valid ones."""
         items = self._findings.config.value(section)
         if not isinstance(items, list):
             if self._findings.is_set(section):

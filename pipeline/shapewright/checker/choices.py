@@ -24,14 +24,14 @@ class Choice(NamedTuple, Generic[C]):
 
     component: C
     sections: tuple[str, ...]
-    """Such as `("model",)`, or `("model", "model.groups.archers")` if the group has its own."""
+    """The config sections with its options, general first: `("model", "model.groups.red")`."""
 
     def at(self, option: str = "type") -> list[str]:
-        """Returns the option's key in each section, as in `algorithm.groups.archers.lr`."""
+        """Returns the config keys that can set an option, such as `algorithm.groups.archers.lr`."""
         return [f"{section}.{option}" for section in self.sections]
 
     def anchored(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Returns the diagnostic with each relative key, such as `.lr`, put under each section."""
+        """Expands a diagnostic's relative keys: `.lr` becomes `algorithm.lr`, for example."""
         keys = [k for section in self.sections[::-1] for k in diagnostic.within(section).keys]
         return replace(diagnostic, keys=tuple(dict.fromkeys(keys)))
 

@@ -1,4 +1,4 @@
-"""Checks the counts of frames, envs and rows in the collector and the buffer."""
+"""Checks the sizes of a collected batch, the buffer and a sample, in frames, envs and steps."""
 
 from dataclasses import dataclass
 from math import prod
@@ -133,7 +133,7 @@ def _sampling(findings: Findings, experiment: Experiment, usable: int, envs: int
 
 
 def _check_sampler(findings: Findings, buffer: BufferSection, steps: int, is_sliced: bool) -> int:
-    """Checks the sampler against the `steps` stored per env. Returns the slice length, or 1."""
+    """Checks the sampler's options, given `steps` per env. Returns steps per sampled sequence."""
     windows = {_SLICE: buffer.slice_len if is_sliced else 1, "buffer.n_step": buffer.n_step}
     for key, window in windows.items():
         if window and window > steps:

@@ -74,7 +74,10 @@ def declared_specs(
 
 
 def _unbounded_actions(findings: Findings, specs: Specs) -> dict[str, Spec]:
-    """Returns the action specs without bounds of ±1e9 or beyond. One of 1e6 to 1e9 is an error."""
+    """Returns the action specs, with bounds of magnitude 1e9 or more removed as meaning no limit.
+
+    A bound of magnitude 1e6 to 1e9 is ambiguous, and is reported as an error.
+    """
     actions = {k: without_huge_bounds(s) for k, s in specs.items() if k == f"{group_of(k)}.action"}
     for key, action in actions.items():
         if (unbounded := without_huge_bounds(action, PERHAPS_NO_LIMIT)) != action:

@@ -126,7 +126,7 @@ def _check_name(findings: Findings, env: EnvSection) -> None:
 
 
 class _Overrides:
-    """Tells which keys were set by a later file or override than the one that declared `specs`."""
+    """Finds config keys that a file or an override changed after `specs` had been declared."""
 
     def __init__(self, config: Config, groups: dict[str, Axis]) -> None:
         self._config = config
@@ -142,7 +142,7 @@ class _Overrides:
         return bool(settings) and earlier[-1:] != [settings[-1].value]
 
     def is_followed(self, key: str, *sections: str) -> bool:
-        """Returns whether the file or override that set `key`, or a later one, set `sections`."""
+        """Returns whether any of `sections` was set along with `key`'s last change, or after it."""
         layer = self._config.history(key)[-1].layer
         return any(s.layer >= layer for name in sections for s in self._config.history(name))
 
@@ -183,7 +183,10 @@ def _check_arguments(findings: Findings, env: EnvSection, overrides: _Overrides)
 
 
 def _check_alias(findings: Findings, key: str) -> bool:
-    """Returns whether `key` was once `${OTHER}`. It is an error if it now differs from OTHER."""
+    """Returns whether an overridden value of `key` was an interpolation, `${OTHER}`.
+
+    Reports an error if `key` now differs from OTHER, because the shapes still follow OTHER.
+    """
     config = findings.config
     for setting in config.history(key)[:-1]:
         if isinstance(setting.value, str) and (alias := ALIAS.fullmatch(setting.value)):

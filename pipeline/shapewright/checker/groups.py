@@ -114,7 +114,6 @@ def _check_patterns(
 
 
 def _parse_count(count: object) -> int | None:
-    """Returns the integer that a value such as `3`, `"3"` or `"2 * 4"` stands for, or None."""
 
     def no_names(name: str) -> int:
         raise FormulaError(name)

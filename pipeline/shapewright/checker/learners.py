@@ -36,10 +36,10 @@ class AlgorithmChoices:
         self.teams = tuple(g for g, algorithm in algorithms.items() if algorithm.pools_rewards)
         uses_outcomes = any(algorithm.needs_outcomes for algorithm in algorithms.values())
         self.needs_outcomes = uses_outcomes or any(self._learners.values())
-        """Whether any learner reads rewards and next observations. A user's is assumed to."""
+        """Whether any learner reads rewards and next observations. True for a custom learner."""
 
     def check_compatibility(self, step: Specs, buffer: BufferSection, frames: int) -> bool:
-        """Returns whether each algorithm fits its action, model, buffer and a run of `frames`."""
+        """Checks each algorithm against its action, model, buffer and run length. True if OK."""
         problems: list[Diagnostic] = []
         for group, algorithm in self._algorithms.items():
             if action := step.get(f"{group}.action"):
@@ -108,13 +108,12 @@ class AlgorithmChoices:
         return learning.replace(networks=networks, learner=learner, statistics=None)
 
     def _defining_section(self, model: Choice[Model]) -> str:
-        """Returns the most specific config section that sets the model's `type` or `target`."""
         value = self._findings.config.value
         named = [s for s in model.sections if dict(children(value(s))).keys() & {"type", "target"}]
         return named[-1] if named else "model"
 
     def _warn_of_overruled_options(self, choice: Choice[Algorithm]) -> None:
-        """Warns of a set option that another one disables, unless a later override did that."""
+        """Warns of an option that a second option disables, unless the second was set later."""
         layer = self._findings.config.layer
         for option, other in choice.component.overruled.items():
             if max(map(layer, choice.at(option))) >= max(0, *map(layer, choice.at(other))):

@@ -75,7 +75,7 @@ def metric_names(plan: Plan) -> list[str]:
 
 
 def _with_opponents(group: str, names: list[str], fixed: set[str], is_contest: bool) -> list[str]:
-    """Returns a group's metric `names`, plus any win rates and metrics of its fixed agents."""
+    """Returns a group's metric `names`, plus win rates and `fixed/` metrics if it has opponents."""
     of_fixed = [f"{FIXED}/{name}" for name in names] if group in fixed else []
     return [*names, *of_fixed, *(RATES if fixed or is_contest else ())]
 

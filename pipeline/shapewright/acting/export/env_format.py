@@ -92,7 +92,10 @@ class EnvFormat:
         return action.to(torch_dtype(spec.dtype))
 
     def read(self, name: str, declared: Array) -> tuple[Array, Array]:
-        """Returns test values in the env's space, and what `shapewright.load` reads from those."""
+        """Makes a test input for an export from `declared`, which has values in the config's spec.
+
+        Returns the values in the env's own space, and `shapewright.load`'s conversion of them.
+        """
         if name not in self._native:
             return declared, declared
         start, spaces = self._start(name), self._native[name]
@@ -120,7 +123,6 @@ class EnvFormat:
     def _for_all_agents(
         self, native: Sequence[Mapping[str, NativeSpace]]
     ) -> dict[str, list[NativeSpace]]:
-        """Regroups each agent's spaces by key, into one list over all agents for each key."""
         spaces = {}
         for name in {name for agent in native for name in agent}:
             as_declared = NativeSpace(np.zeros(self._specs[name].feature_shape, int), None, np.copy)

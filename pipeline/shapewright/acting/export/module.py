@@ -144,7 +144,7 @@ class PolicyModule(nn.Module):
 
 
 def _earlier_frames(state: Tensor, newest: Tensor, started: Tensor) -> list[Tensor]:
-    """Splits a frame stack's state into frames. Where not `started`, each frame is `newest`."""
+    """Lists the past frames in a frame stack's `state`, or `newest` where an episode begins."""
     started = started.view(-1, *[1] * newest.ndim)
     # As doubles, because onnxruntime has no `Where` for bools and small integers.
     frames = torch.where(started, state.double(), newest[:, :, None].double())

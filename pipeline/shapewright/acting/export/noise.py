@@ -14,7 +14,7 @@ _FACTORIES: dict[Any, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     torch.rand_like: (torch.empty_like, _UNIFORM),
     torch.randn_like: (torch.empty_like, _NORMAL),
 }
-"""Maps a random function to the `empty` function with its signature, and to its noise op."""
+"""For each torch sampler: a function to get its output's shape, and the op that makes its noise."""
 _EPSILON = 2.0**-24
 
 
@@ -55,7 +55,6 @@ class Noise(TorchFunctionMode):
         return -self._uniform(like).log()
 
     def _uniform(self, like: Tensor) -> Tensor:
-        """Returns uniform noise shaped as `like`, strictly between 0 and 1."""
         return self._noise(_UNIFORM, like.shape, device=like.device).clamp(_EPSILON, 1 - _EPSILON)
 
     def _noise(

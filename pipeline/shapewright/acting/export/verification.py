@@ -42,7 +42,8 @@ _ENVS, _STEPS = 7, 6
 _TOLERANCE = 1e-4
 """The absolute tolerance for floats. It is scaled down for an action whose range is below 1."""
 _JITTER, _PIXEL_JITTER, _JITTERS = 2e-5, 1e-3, 20
-"""Relative weight noise that imitates rounding, for float and uint8 inputs; and how many tries."""
+"""Relative weight noise that imitates rounding error: by default, and with uint8 image inputs.
+Then the number of noisy runs, which show how far rounding can move an export's outputs."""
 
 
 class Example(NamedTuple):
@@ -82,7 +83,7 @@ def _random_step(
 
 
 def policy_module(policy: RunPolicy, group: str, *, sample: bool | None) -> PolicyModule:
-    """Returns a group's policy as an `nn.Module`, after checking that both act alike."""
+    """Returns a group's policy as an `nn.Module`, checked to act as the trained policy does."""
     return module_and_examples(policy, group, sample=sampling_choice(policy, group, sample))[0]
 
 
@@ -149,7 +150,7 @@ def as_tuple(outputs: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 @contextmanager
 def explaining(what: str, *keys: str) -> Iterator[None]:
-    """Turns an exception in the block into the Fault "the policy `what`", at the config `keys`."""
+    """Turns an exception in the block into an export Fault that says "the policy {what}"."""
     try:
         yield
     except Fault:
@@ -167,7 +168,7 @@ def _run(module: PolicyModule, inputs: Inputs, noise: Sequence[Tensor]) -> Seque
 
 
 def _first_row(module: PolicyModule, example: Example) -> Example:
-    """Cuts an example down to its first row, to test a batch size of 1."""
+    """Cuts an export's test case down to its first env, to test a batch size of 1."""
     inputs = {name: tensor[:1] for name, tensor in example.inputs.items()}
     with Noise(example.noise) as noise:
         module(*inputs.values())
@@ -220,7 +221,7 @@ def _is_rounding(module: PolicyModule, example: Example, index: int, output: Ten
 
 
 def _random_mask(mask: Spec, action: Spec) -> Array:
-    """Returns a random action mask (True is legal) with a legal class in every choice."""
+    """Returns a random action mask (True is legal) that leaves each discrete choice an option."""
     unpadded = np.array(exists(action)) if action.agent_sizes else np.True_
     legal = np.ones((*mask.shape[:2], mask.width), bool)
     if action.choices:

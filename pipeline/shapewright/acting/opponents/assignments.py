@@ -50,7 +50,7 @@ class Opponents:
 
     @cached_property
     def open_sides(self) -> Sides:
-        """The sides that self-play or a match fills, less the agents in the config's `policies`."""
+        """The sides in self-play or a match, without agents that have a fixed policy set."""
         free = {group: np.ones(self._sizes[group], bool) for group in self._rivals}
         for planned in self._plan.policies:
             if planned.group in free:
@@ -58,14 +58,14 @@ class Opponents:
         return self.sides.among(free)
 
     def assignment(self, more: Callable[[Array], Iterable[Assigned]] | None = None) -> Assignment:
-        """Assigns the config's `policies`, and any that `more(episode_numbers)` adds at a reset."""
+        """Returns which agents fixed policies play: `policies`, plus `more(episode_numbers)`."""
         fixed, learners = self._assigned(self._plan.policies), self._plan.learning
         if more:
             return Assignment(lambda episodes: [*fixed, *more(episodes)], learners, self.sides)
         return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
 
     def evaluation_assignment(self) -> Assignment:
-        """Assigns `eval.policies` too. In self-play, the learner takes each side in turn."""
+        """Returns who plays which agents in evaluation. In self-play, the learner rotates sides."""
         plan, evaluation = self._plan, self._plan.evaluation
         fixed = self._assigned(plan.fixed_policies)
         learners = [group for group in plan.learning if group not in evaluation.replaced]
@@ -79,7 +79,7 @@ class Opponents:
         return Assignment(rotate, learners, self.sides)
 
     def entrant(self, planned: FixedPlan) -> FixedPolicy:
-        """Builds a policy for a match. A script comes from the user's files, not a run's copy."""
+        """Builds a policy for a match. Scripts load from the user's code, not a run's copy."""
         if planned.script is None:
             return self._policy(planned)
         return self._script(planned, [path for path in self._plan.folders if not is_copy(path)])
@@ -99,7 +99,7 @@ class Opponents:
         return self._frozen[identity]
 
     def _assigned(self, policies: Sequence[FixedPlan]) -> list[Assigned]:
-        """Builds the policies, each with its agent mask. An agent's entry beats its group's."""
+        """Builds (policy, agent mask) pairs. An agent's own policy overrides its group's."""
         free = {group: np.ones(count, bool) for group, count in self._sizes.items()}
         assigned = []
         for planned in sorted(policies, key=lambda policy: policy.agent is not None)[::-1]:

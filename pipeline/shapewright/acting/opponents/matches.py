@@ -25,7 +25,7 @@ Entrant = Mapping[str, FixedPolicy]
 
 
 class Games(NamedTuple):
-    """The results of entrant number `player` on `side`, with `opponent` on all other sides."""
+    """A match's episodes with policy number `player` on `side`, and `opponent` on other sides."""
 
     player: int
     opponent: int

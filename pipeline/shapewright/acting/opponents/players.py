@@ -42,14 +42,14 @@ class FixedPolicy(Protocol):
 
 
 Assigned = tuple[FixedPolicy, Array]
-"""A policy and a mask, True for its agents: `[episode, agent]`, or `[agent]` in every episode."""
+"""A fixed policy and a mask of the agents it plays: `[episode, agent]`, or a constant `[agent]`."""
 
 
 class Assignment(NamedTuple):
     """Says which agents fixed policies play in each episode. Learners play the other agents."""
 
     assign: Callable[[Array], Iterable[Assigned]] | None
-    """Maps new episodes' numbers to (policy, agent mask) pairs. None without fixed policies."""
+    """Given new episodes' numbers, returns each fixed policy with a mask of its agents, if any."""
     learners: Collection[str]
     """The groups in which a learner may play."""
     sides: Sides
@@ -136,5 +136,4 @@ class FixedPlayers:
 
 
 def _like(mask: Array, values: Array) -> Array:
-    """Adds trailing axes to an `[env, agent]` mask, so that it broadcasts against the values."""
     return mask.reshape(*mask.shape, *[1] * (values.ndim - 2))

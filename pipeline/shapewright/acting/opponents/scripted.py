@@ -100,7 +100,7 @@ class _ScriptedPlayer(Player):
         self._scripts: dict[tuple[int, int], Script] = {}
 
     def _dtype_in_env(self, key: str, declared: Spec) -> str:
-        """Returns the dtype in which a script gets a key: the env's own, unless continuous."""
+        """Returns the dtype of `key` for a script: `declared`'s if continuous, else the env's."""
         live = self._policy.spaces.get(key.removeprefix(f"{self._group}."), declared)
         return declared.dtype if declared.kind == "continuous" else live.dtype
 
@@ -164,7 +164,6 @@ def _expected(action: Spec) -> str:
 
 
 def _first(values: Array, size: int | None) -> Array:
-    """Returns a view of the first `size` entries of the last axis, or of all if `size` is None."""
     return values[..., :size] if size and values.ndim else values
 
 

@@ -29,7 +29,7 @@ class Sides:
     are_declared: bool
     """True if `env.sides`, self-play, a match or scoring by wins makes these sides rivals."""
     are_rivals: bool = False
-    """True if `are_declared`, or once the sides' returns have differed in some episode."""
+    """Whether the sides compete: the config implies so, or their returns have differed once."""
 
     def __post_init__(self) -> None:
         self.are_rivals |= self.are_declared
@@ -42,11 +42,11 @@ class Sides:
         return [group for group, sides in self.side_of.items() if (sides != NO_SIDE).any()]
 
     def agents_on(self, sides: Array) -> dict[str, Array]:
-        """Takes a side index per episode. Returns each group's `[episode, agent]` mask of it."""
+        """Returns by group an `[episode, agent]` mask of the agents on side `sides[episode]`."""
         return {group: self.side_of[group] == sides[:, None] for group in self.groups}
 
     def agents_not_on(self, sides: Array) -> dict[str, Array]:
-        """Like `agents_on`, but True for the agents of every side other than the given one."""
+        """Returns by group an `[episode, agent]` mask of agents on a side other than `sides`."""
         on_side = self.agents_on(sides).items()
         return {group: ~agents & (self.side_of[group] != NO_SIDE) for group, agents in on_side}
 
@@ -58,11 +58,11 @@ class Sides:
         return replace(self, names=[self.names[side] for side in kept], side_of=side_of)
 
     def splits(self, group: str) -> bool:
-        """Whether to score a group's sides apart: if they are declared, or it has over 2 agents."""
+        """Whether to score each side in a group: if sides are known rivals, or it has 3+ agents."""
         return self.are_declared or len(self.side_of[group]) > 2
 
     def teams(self, group: str) -> list[Array]:
-        """Returns a group's agent indices, in one array per side, or in one unless it `splits`."""
+        """Returns a group's agent indices: one array per side if scored by side, else one array."""
         sides = self.side_of[group]
         if not self.splits(group):
             return [np.arange(len(sides))]
@@ -71,9 +71,9 @@ class Sides:
 
 
 def sides_of(plan: Plan, names: AgentNames, rivals: Collection[str] = ()) -> Sides:
-    """Returns the sides of `env.sides` or, without it, sides by group or by agents' names.
+    """Returns the sides in `env.sides`, or else infers them from groups or agents' names.
 
-    Where nobody is known to be a rival, all agents are on one side.
+    `rivals` are groups that compete. Without rivals or fixed policies, it infers a single side.
     """
     sizes = {group: axis.size for group, axis in agent_axes(plan.specs("env")).items()}
     setting = plan.env.sides if plan.env else None
