@@ -59,7 +59,7 @@ class GroupColumns:
         self._converters = {key: Converter(key, spec) for key, spec in fields.items()}
         self.dtype = np.dtype([(k, spec.dtype, spec.feature_shape) for k, spec in fields.items()])
         self.first: dict[str, Array] = {}
-        """Each key's first value as the file stores it. `file_specs` has its shape and dtype."""
+        """By key, the value in the dataset's first row, unconverted, for the shape trace."""
         self.file_specs: dict[str, Spec] = {}
         self._may_be_normalised = False
         """True once actions were read that could be either in env units or scaled to [-1, 1]."""
@@ -212,8 +212,6 @@ class GroupColumns:
             masks[~masks.reshape(count, -1).any(1)] = 1
 
     def _metadata(self, columns: Mapping[str, Any]) -> Array:
-        """Returns a `METADATA` array with each row's done flags, `t` and agent index filled in."""
-
         def flag(name: str) -> Array:
             key = following(f"{self._group}.{name}")
             return self._convert(f"{name}s", _require(columns, f"{name}s"), key, _FLAG)[:, 0]
@@ -264,7 +262,7 @@ def _at_path(column: str, values: Any, path: str) -> list[Any]:
 
 
 def _paths_with_mask(paths: Mapping[str, str], mask: str, first_obs: Any) -> dict[str, str]:
-    """Adjusts `paths` (key to Dict path) to RLlib's `{"observation": .., "action_mask": ..}`."""
+    """Adapts each key's path in a Dict `obs` to RLlib's `observation`/`action_mask` nesting."""
     names = first_obs if isinstance(first_obs, Mapping) else ()
     wrapper = next((name for name in ("observation", "observations") if name in names), "")
     paths = {key: f"{wrapper}.{path}".strip(".") or "observation" for key, path in paths.items()}

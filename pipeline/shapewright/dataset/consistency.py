@@ -175,7 +175,7 @@ def check_continuity(
 def _find_shift(
     records: Records, group: str, rows: Array, successor: Array, keys: list[str]
 ) -> str | None:
-    """Detects an off-by-one `new_obs`: returns whose `obs` it is, as "the same row", or None."""
+    """If `new_obs` always repeats a wrong row's `obs`, names that row: "the previous row"."""
     later = successor[rows]
     has_third = successor[later] >= 0
     for name, left, right in (
@@ -205,7 +205,7 @@ def check_undeclared_turns(alignment: Alignment, records: Records) -> Iterator[D
 
 
 def _obs_continues(records: Records, group: str, rows: Array, later: Array) -> Array:
-    """Flags each `i` where the `new_obs` and mask of `rows[i]` are those that `later[i]` sees."""
+    """Returns whether row `rows[i]` ends with the observation and mask that start `later[i]`."""
     keys = [key for key in records.obs_keys[group] if group_of(key) and key != f"{group}.acting"]
     return records.continues(group, rows, later, keys)
 
@@ -213,7 +213,7 @@ def _obs_continues(records: Records, group: str, rows: Array, later: Array) -> A
 def _equals_frames(
     alignment: Alignment, records: Records, left: Selection, frames: Array, keys: Mapping[str, str]
 ) -> Array:
-    """Returns True for each `i` where row `i` of `left` equals `frames[i]`'s rows in `keys`."""
+    """Returns whether each row in `left` matches its frame's rows. `keys` pairs the fields."""
     (group, rows), result = left, np.ones(len(frames), bool)
     for has_row, right in alignment.one_row_per_group(frames):
         result[has_row] &= records.equal((group, rows[has_row]), right, keys)

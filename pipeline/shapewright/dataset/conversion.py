@@ -31,7 +31,7 @@ class Converter:
             self._plain_shapes = _equivalent_shapes(indices)
 
     def __call__(self, values: Any) -> tuple[Array, Kind]:
-        """Returns the values in the spec's form, and their kind in the file, such as "one_hot"."""
+        """Returns a column converted to its spec, and the file's encoding, such as "one_hot"."""
         array = to_array(values)
         shape, flat = array.shape[1:], array.reshape(len(array), -1)
         if shape not in self._plain_shapes | self._one_hot_shapes:
@@ -93,7 +93,7 @@ def to_array(values: Any) -> Array:
 
 
 def first_row(values: Any, declared: Spec | None, kind: Kind) -> tuple[Array, Spec]:
-    """Returns a column's first value as the file stores it, as `[time=1, ...]`, and its spec."""
+    """Returns a dataset column's first row, unconverted, as `[time=1, ...]`, and its spec."""
     row = to_array(values)[:1]
     spec = Spec(kind, declarable(row.dtype.name), unnamed(row.shape[1:]), (Axis(TIME, 1),))
     if declared:

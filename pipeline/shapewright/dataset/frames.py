@@ -34,7 +34,7 @@ class Dataset:
             if spec.agent_sizes and key == f"{group_of(key)}.action"
         }
         self.first = first
-        """Each key's first value as the file stores it, to compare its shape with the Plan."""
+        """By key, the value in the dataset's first row, unconverted, for the shape trace."""
         self.starts = alignment.starts
         """Flags the first frame of each episode."""
         self.is_next_unknown = alignment.is_next_unknown()
@@ -46,7 +46,6 @@ class Dataset:
         return len(self._alignment)
 
     def chunks(self) -> Iterator[Array]:
-        """Yields the indices of all frames, in chunks that take a few megabytes to read."""
         return chunked(len(self), sum(spec.bytes // spec.shape[0] for spec in self._specs.values()))
 
     def digest(self) -> int:
@@ -72,7 +71,7 @@ class Dataset:
         return stored == type(self)(self._specs, by_index, self._records, {}, self._locate).digest()
 
     def runs(self) -> Array:
-        """Returns the first frame of each stretch in which every next obs starts the next frame."""
+        """Splits the frames where an episode ends or observations jump. Returns start indices."""
         continues = self._alignment.linked.copy()
         for frames in self.chunks():
             batch = self.read(np.r_[frames, (frames[-1] + 1) % len(self)])
@@ -82,7 +81,10 @@ class Dataset:
         return np.flatnonzero(np.r_[True, ~continues[:-1]])
 
     def discontinuities(self, runs: Array) -> Array:
-        """Returns the frames at which a stretch from `runs()` breaks off in mid-episode."""
+        """Returns the mid-episode frames whose next observation is not the following frame's.
+
+        `runs` holds the first frame of each unbroken sequence of frames.
+        """
         ends: Array = runs[1:] - 1
         return ends[self._alignment.linked[ends]]
 
@@ -145,7 +147,7 @@ class Dataset:
         return meta["terminated"], meta["truncated"]
 
     def _scatter(self, key: str, *parts: tuple[Array, Array]) -> Array:
-        """Builds `[frame, agent, ...]` from `(rows, values)` parts, with filler at rows of -1."""
+        """Builds a `[frame, agent, ...]` array from `(row indices, values)`. -1 gets filler."""
         blank = self._blanks[key]
         result = np.broadcast_to(blank, (*parts[0][0].shape, *blank.shape)).copy()
         for rows, values in parts:
@@ -156,11 +158,11 @@ class Dataset:
 
 
 class TurnDataset(Dataset):
-    """A dataset of a turn-based env, in which a row spans from an agent's move to its next move.
+    """An offline dataset of a turn-based env. A file row spans from an agent's move to its next.
 
-    A frame is one move, with the row's whole reward. A waiting agent observes the `new_obs` of its
-    last move, or its first `obs` if it has not moved yet. As in a live env, an agent is terminated
-    at its own move, but truncated only at the episode's last frame.
+    Each frame is one move, and gets all the reward of its row. A waiting agent observes the
+    `new_obs` of its last move, or else its first `obs`. As in a live env, an agent is terminated at
+    its own move, but truncated only at the episode's last frame.
     """
 
     def read(self, frames: Array) -> dict[str, Array]:
@@ -188,13 +190,16 @@ class TurnDataset(Dataset):
 
     @cached_property
     def _moved_at(self) -> dict[str, Array]:
-        """For each group, the index of the frame in which each row's move is made."""
+        """For each group, an array from a dataset row's index to the frame of that row's move."""
         present = {group: self._alignment.present(group) for group in self._alignment.rows}
         return {group: frames[rows.argsort()] for group, (frames, rows) in present.items()}
 
     @cached_property
     def _source_rows(self) -> dict[str, Array]:
-        """Each `[frame, agent]`'s latest row: its first if yet to move, -1 once terminated."""
+        """By group, the dataset row of each `[frame, agent]`: the agent's latest move.
+
+        Before the agent has moved, it is the first move. It is -1 for a dead or absent agent.
+        """
         count, episode = len(self), self.starts.cumsum()
         frames, result = np.arange(count)[:, None], {}
         for group, table in self._alignment.rows.items():

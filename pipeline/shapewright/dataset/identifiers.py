@@ -30,7 +30,7 @@ class IdTable:
         """For error messages: text such as `7 and "7"`, by the number of an id written two ways."""
 
     def encode(self, file: DataFile, rows: Rows, default: Any = None) -> list[int]:
-        """Returns each row's id as its number here. Without the column, ids are `default`."""
+        """Returns each row's id, renumbered from 0. If the id column is missing, uses `default`."""
         values = rows.columns.get(self._column, [default] * len(rows))
         numbers = []
         for value, place in zip(values, rows.places, strict=True):
@@ -113,7 +113,7 @@ def seats_of(meta: Array, group: str, size: int, ids: Sequence[str], *, is_whole
 
 
 def check_empty_seats(meta: Array, group: str, size: int) -> Iterator[Diagnostic]:
-    """Yields a warning if some of the group's `size` agents have no rows in a recording."""
+    """Warns if a dataset has rows for only some of the `size` agents declared for the group."""
     seats = np.unique(meta["seat"])
     if 0 < len(seats) < size and UNKNOWN not in seats and UNKNOWN in meta["group_size"]:
         finding = f"the rows that were read have only the `seat` {listing(seats)}"
@@ -123,7 +123,6 @@ def check_empty_seats(meta: Array, group: str, size: int) -> Iterator[Diagnostic
 
 
 def _natural_order(name: str) -> tuple[list[Any], str]:
-    """Returns a sort key that reads digits as numbers, so `agent_2` comes before `agent_10`."""
     parts = re.split("([0-9]+)", name)
     numbers = [(len(digits := part.lstrip("0")), digits) for part in parts[1::2]]
     return list(zip(parts[::2], [*numbers, (-1, "")], strict=True)), name

@@ -37,7 +37,7 @@ _SKIPPED_COLUMNS = {
     FORMAT_VERSION: ("is_absent",),
     ABSENT_ROWS_VERSION: (),
 }
-"""The columns to skip in each version of `record`'s format. None is for other tools' files."""
+"""Columns to ignore, by a file's `shapewright record` format version. None is for other tools."""
 
 
 def head(source: DataSource, specs: Specs) -> DatasetHead:

@@ -50,7 +50,10 @@ def is_done(meta: Array) -> Array:
 
 
 def adjacent_pairs(order: Array, *columns: Array) -> tuple[Array, Array]:
-    """Returns `(earlier, later)` row indices: neighbours in `order` that agree in all `columns`."""
+    """Returns index arrays `(earlier, later)` of consecutive rows with equal `columns` values.
+
+    `order` is the row indices, sorted. This pairs, for example, an agent's step with its next step.
+    """
     is_equal = np.all([np.diff(column[order]) == 0 for column in columns], 0)
     return order[:-1][is_equal], order[1:][is_equal]
 
@@ -79,7 +82,10 @@ class Records:
                 targets[following(key)][rows[part]] = sources[key][source_rows[part]]
 
     def equal(self, left: Selection, right: Selection, keys: Mapping[str, str]) -> Array:
-        """Returns a bool for each pair of rows: whether left's `k` equals right's `keys[k]`."""
+        """Compares two lists of dataset rows pairwise, and returns one bool for each pair.
+
+        It is True if, for every `a: b` in `keys`, the left row's `a` equals the right row's `b`.
+        """
         result = np.ones(len(left[1]), bool)
         if not keys:
             return result
@@ -90,7 +96,7 @@ class Records:
         return result
 
     def continues(self, group: str, rows: Array, later: Array, keys: Sequence[str]) -> Array:
-        """Returns True for each `i` where every `next.KEY` of `rows[i]` is `KEY` of `later[i]`."""
+        """Returns whether every `next.KEY` of dataset row `rows[i]` equals `KEY` of `later[i]`."""
         return self.equal((group, rows), (group, later), {following(key): key for key in keys})
 
 

@@ -21,7 +21,7 @@ OBS_COLUMNS = ("obs", "action_mask", "acting", "state")
 """The columns that describe the moment before a step. `new_NAME` describes the moment after."""
 
 Place = tuple[int | None, ...]
-"""Where a row is, from 1: `(file line, row in the batch[, JSON array item])`. None if unused."""
+"""A row's position for errors, from 1: `(line, row in batch[, JSON item])`. Any may be None."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Rows:
     names: Sequence[str] = ()
     """The names of all the file's columns, including the skipped columns."""
     in_env_units: bool = False
-    """True if continuous actions are known to be in env units. If False, they may be scaled."""
+    """True if continuous actions are known to be in env units, and not scaled to [-1, 1]."""
 
     def __len__(self) -> int:
         return len(self.places)

@@ -65,7 +65,10 @@ class Diagnostic:
         return replace(self, severity="warning")
 
     def within(self, section: str) -> "Diagnostic":
-        """Returns a copy in which `.lr` becomes `SECTION.lr`. With no key, it points at SECTION."""
+        """Returns a copy with relative config keys, like `.lr`, prefixed by `section`.
+
+        A diagnostic with no keys gets `section` as its key.
+        """
         keys = tuple(section + key if key.startswith(".") else key for key in self.keys)
         return replace(self, keys=keys or (section,))
 

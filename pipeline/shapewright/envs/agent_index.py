@@ -152,12 +152,10 @@ def _agent_sizes(spaces: Sequence[Spec | None]) -> list[int]:
 
 
 def _stem(agent: str) -> str:
-    """Returns an agent's name without its trailing number."""
     return re.sub(r"[_\- ]?\d+$", "", str(agent))
 
 
 def _group_name(agent: str) -> str:
-    """Returns a group name for an agent: `archers` for `archer_0`."""
     name = re.sub(r"\W+", "_", _stem(agent)).lstrip("_0123456789") or "agent"
     if _stem(agent) != str(agent) and len(name) > 2 and not name.endswith("s"):
         name = re.sub(r"(?<![aeiou])y$", "ie", name) + "s"

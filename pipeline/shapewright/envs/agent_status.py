@@ -67,7 +67,7 @@ class AgentStatus:
         return result
 
     def step(self, signals: Mapping[str, AgentSignals]) -> dict[str, Array]:
-        """Takes each group's signals. Returns `GROUP.mask`, the rewards and done flags, by key."""
+        """Updates who is alive. Returns a step's `GROUP.mask`, rewards and done flags by key."""
         result: dict[str, Array] = {}
         only_truncated = {}
         lives_on = self._is_list_exact or (self._respawn and _has_unflagged(signals))
@@ -97,13 +97,12 @@ class AgentStatus:
 
 
 def flags(prefix: str, terminated: Array, truncated: Array) -> dict[str, Array]:
-    """Returns `done`, `terminated` and `truncated` under a prefix, with a last axis of size 1."""
+    """Returns arrays `done`, `terminated` and `truncated`, `[..., 1]`, keyed `PREFIX + name`."""
     values = (terminated | truncated, terminated, truncated)
     return {prefix + flag: value[..., None] for flag, value in zip(FLAGS, values, strict=True)}
 
 
 def _has_unflagged(signals: Mapping[str, AgentSignals]) -> Any:
-    """Returns an `[env, 1]` mask, True where the env's agent list has an agent that is not done."""
     # Many envs end an episode by flagging every agent, and leave them all listed.
     unflagged = [s.listed & ~(s.terminated | s.truncated) for s in signals.values()]
     return np.hstack(unflagged).any(1, keepdims=True)

@@ -75,7 +75,10 @@ class DeviceVectorEnv(LocalVectorEnv):
         return by_agent
 
     def _screen(self, time_step: TimeStep) -> tuple[dict[str, Tensor], Tensor] | None:
-        """Returns the step by key and a bool, True if in range. None if a shape or dtype is off."""
+        """Checks a step on the GPU. Returns its tensors by key, and whether all are in range.
+
+        Returns None if a shape or dtype differs from its spec.
+        """
         step, checks = {}, []
         for key, spec in self._observations.items():
             group, *path = nested(key)

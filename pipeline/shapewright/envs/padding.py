@@ -171,7 +171,7 @@ def _per_agent_action(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction 
     spaces = [without_huge_bounds(space, PERHAPS_NO_LIMIT) for space in spaces]
 
     def bounds(side: str, sign: int) -> tuple[Array, Array]:
-        """Returns the declared and the effective bounds of each agent. `sign` is -1 for `low`."""
+        """Returns the agents' declared action bounds, and those to use. `sign` is -1 for `low`."""
         stated, actual = np.full((2, len(spaces), declared.width), inf)
         if (bound := getattr(declared, side)) is not None:
             stated[:] = sign * np.asarray(bound)
@@ -195,7 +195,6 @@ def _per_agent_action(declared: Spec, spaces: Sequence[Spec]) -> PerAgentAction 
 
 
 def _map_leaf(value: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Any:
-    """Returns a copy of a nested value with `change` applied to the leaf at `path`, if any."""
     if not path:
         return change(value)
     try:

@@ -82,7 +82,7 @@ def action_specs(plan: Plan) -> dict[str, Spec]:
 
 
 def _require_agents_apart(plan: Plan, group: str) -> None:
-    """Raises a Fault if a setting would apply one agent's action bounds to the whole group."""
+    """For agents with different action bounds, raises a Fault if a setting needs equal bounds."""
     if f"{group}.agent_index" in plan.specs("sample"):
         key, fix = "buffer.layout", "remove `agent` from `buffer.layout`"
     elif plan.dataset and plan.dataset.source.actions == "normalised":

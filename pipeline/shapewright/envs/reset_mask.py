@@ -81,7 +81,7 @@ _Play = Callable[..., tuple[list[Arrays], _ResetRecorder]]
 
 
 def _changed_by_partial_reset(play: _Play) -> list[str]:
-    """Returns the keys that resetting env 0 changes in other envs, if it acts as a full reset."""
+    """Returns the keys that change in other envs, if resetting env 0 in fact resets all envs."""
     steps, env = play(resets_first=True)
     if not (changed := _differing(env.before, env.after)):
         return []
@@ -90,10 +90,10 @@ def _changed_by_partial_reset(play: _Play) -> list[str]:
 
 
 def _changed_by_empty_reset(play: _Play) -> list[str]:
-    """Returns the keys whose later values change after a reset with an all-False mask.
+    """Returns the output keys that change after a reset of no envs, which should do nothing.
 
-    Such a reset may merely advance a random generator that the envs share. The values then change
-    again with each repetition of the reset, whereas repeated restarts give the same values.
+    A key is left out if it changes again when that reset is repeated: the reset then only advances
+    a random generator that the envs share, and does not restart them.
     """
     once, _ = play(empty_resets=1)
     keys = _differing(play()[0], once)
@@ -111,10 +111,10 @@ def _play(
     resets_all: bool = False,
     empty_resets: int = 0,
 ) -> tuple[list[Arrays], _ResetRecorder]:
-    """Plays one random episode per env. Returns each step's arrays, 0 once ended, and the recorder.
+    """Plays a random episode per env, with extra resets, to test that `reset` obeys its mask.
 
-    Each of the first steps is followed by `empty_resets` resets with an all-False mask. With
-    `resets_first`, env 0 is reset after those steps.
+    Returns each step's arrays (0 for ended envs) and the recorder. Each early step is followed by
+    `empty_resets` resets of no envs. With `resets_first`, env 0 is reset after those steps.
     """
     rng, steps, running = np.random.default_rng(seed), list[Arrays](), np.ones(setup.envs, bool)
     with PerEnvRng(seed, start_with=0):
@@ -135,7 +135,6 @@ def _play(
 
 
 def _differing(first: Sequence[Arrays], second: Sequence[Arrays]) -> list[str]:
-    """Returns the keys whose values differ in the steps that both sequences have."""
     if not first:
         return []
     pairs, equal = list(zip(first, second, strict=False)), partial(np.array_equal, equal_nan=True)

@@ -90,7 +90,6 @@ def generators_of(owner: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tupl
 
 
 def state_of(generator: Any) -> Any:
-    """Returns the current state of a random generator from Python, numpy or torch."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if isinstance(generator, np.random.RandomState):
@@ -144,7 +143,6 @@ def _generator_states(simulator: Simulator, seed: int) -> Any:
 
 
 def _starts(simulator: Simulator, seed: int) -> Iterator[Any]:
-    """Yields the first observations of several resets, which all get the same seed."""
     deadline = time.monotonic() + _SECONDS
     for generator in simulator.generators():
         mix_seed(generator, seed)

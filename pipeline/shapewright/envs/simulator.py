@@ -59,7 +59,7 @@ class Simulator(ABC):
     """Whether the env's constructor takes a seed, in which case `reset` may ignore its seed."""
 
     lists_only_living = False
-    """True if `playing` never keeps a dead agent, so one that is done but stays in it respawned."""
+    """True if the env never lists a dead agent, so a done agent that is still listed respawned."""
 
     warn: Warn = staticmethod(ignore)
     """Shows a warning to the user. The vector env sets it."""

@@ -46,7 +46,7 @@ class StepWriter:
         self.validator = StepValidator(specs, self._status, index.members, setup.first_env)
         self._when = self.validator.when
         self._columns: dict[str | None, list[Column]] = {}
-        """The checkers of each group's observations and mask. The state's are under None."""
+        """By group, the validators of observations and masks. The global state's are under None."""
         for column in self.validator.columns:
             self._columns.setdefault(group_of(column.key), []).append(column)
         self._arrays = {column.key: column.blank for column in self.validator.columns}
@@ -243,7 +243,6 @@ class StepWriter:
 
 
 def _lead(where: Where) -> tuple[int, ...]:
-    """Returns the leading shape of a simulator's values: `(envs,)` if it is batched, else `()`."""
     return (where.stop - where.start,) if isinstance(where, slice) else ()
 
 

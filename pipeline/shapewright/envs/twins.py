@@ -106,7 +106,6 @@ def random_play(env: VectorEnv, specs: Specs, seed: int) -> Iterator[Arrays]:
 
 
 def _difference(expected: Arrays, actual: Arrays) -> str | None:
-    """Describes the first value that differs by more than rounding, or returns None."""
     for key, array in expected.items():
         if not (is_close := np.isclose(actual[key], array, _ROUNDING, _ROUNDING)).all():
             index = tuple(np.argwhere(~is_close)[0].tolist())

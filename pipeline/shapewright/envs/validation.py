@@ -106,7 +106,7 @@ class StepValidator:
 def value_fault(
     column: Column, error: WrongValueError, place: str, lead: Any = (), fix: str = FIX
 ) -> Fault:
-    """Returns the Fault for a value that breaks its spec. `lead` has its env and agent counts."""
+    """Returns the Fault for an env's value that breaks its spec. `lead` is its batch shape."""
     key, spec = column.key, column.spec.over()
     if not error.is_finite:
         return Fault(NOT_FINITE(f"`{key}` holds {error} {place}", "env"))

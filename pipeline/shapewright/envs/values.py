@@ -42,7 +42,7 @@ class WrongValueError(Exception):
 
 
 class Column:
-    """Checks an env's values for one key against its spec. A mask also needs the `action` spec."""
+    """Checks an env's values for one key against its spec. An action mask also needs `action`."""
 
     def __init__(self, key: str, spec: Spec, action: Spec | None = None) -> None:
         self.key, self.spec, self.is_mask = key, spec, is_action_mask(key)
@@ -112,7 +112,6 @@ class Column:
 
 
 def as_array(value: Any) -> Array:
-    """Returns a value as an array of numbers, or raises WrongValueError."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):

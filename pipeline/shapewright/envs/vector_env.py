@@ -129,7 +129,7 @@ class LocalVectorEnv(VectorEnv):
             self._reseeds = spare.needs_every_seed()
 
     def _seed(self, env: int, first_seed: int | None) -> int | None:
-        """Returns a reset's seed: `first_seed`, else a derived one if each reset needs a seed."""
+        """Returns `first_seed` if given, a derived seed if every reset needs one, or else None."""
         if first_seed is not None:
             self._seed_streams[env] = np.random.default_rng([first_seed, 1])
             return first_seed

@@ -34,7 +34,7 @@ class AddedWeights:
         self._context, self._learner = context, context.learners[context.group]
         self._optimised = _optimised(context.learners.values())
         self._suspects: dict[Tensor, Tensor] = {}
-        """Weights without a known optimiser, each with its value when it was found."""
+        """Weights that a loss reaches but no known optimiser has, copied to see if they change."""
         self._met_once = WeakIdKeyDictionary()
         self._is_watching = True
 
@@ -128,7 +128,7 @@ class AddedWeights:
 
 
 def _attached(learner: Learner) -> Iterator[tuple[str, Part]]:
-    """Yields (attribute path, module or optimiser) for a learner. A bare weight gets a module."""
+    """Yields `(attribute path, object)` for a learner's modules, optimisers and lone weights."""
     visited: set[int] = set()
     level: list[tuple[str, Any]] = list(vars(learner).items())
     for _ in range(_DEPTH):
@@ -166,7 +166,6 @@ def _tensors(module: nn.Module) -> list[Tensor]:
 
 
 def _optimised(learners: Iterable[Learner]) -> set[Tensor]:
-    """Returns the weights of every optimiser that these learners hold."""
     return {
         weight
         for learner in learners

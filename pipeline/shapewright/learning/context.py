@@ -68,7 +68,7 @@ class LearnerContext:
     learners: Mapping[str, Any] = field(default_factory=dict)
     """Every group's `Learner`, once all have been built."""
     networks: dict[str, list[GroupNetwork]] = field(default_factory=dict)
-    """The networks built so far, by planned name. A list has the online one before its target."""
+    """The networks built so far, by name in the Plan: the trained one, then any target copy."""
 
     def key(self, name: str) -> Any:
         """Returns the group's TensorDict key for `name`, such as `("archers", "reward")`."""

@@ -35,7 +35,7 @@ class GradientLearner(Learner):
         return self.context.loss_weights(minibatch)
 
     def gradient_step(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        """Takes one gradient step. Returns the detached losses, plus `descend`'s result."""
+        """Takes one gradient step. Returns the detached losses and the optimiser's step report."""
         losses = self.losses(minibatch, weights)
         self.context.require_numbers(losses, but=["td_error"])
         only_if = weights.alive.any() if self.skips_dead_minibatches else None
@@ -53,7 +53,7 @@ class GradientLearner(Learner):
         return self.optimiser.checked(self.gradient_step(minibatch, weights))
 
     def metrics(self, updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
-        """Returns the means over the results of `update`, and any scheduled learning rate."""
+        """Averages each metric over the updates that stepped. Adds any scheduled learning rate."""
         updates, values = [update for update in updates if update], defaultdict(list)
         stepped = torch.stack([update[STEPPED] for update in updates]).tolist() if updates else []
         for update, has_stepped in zip(updates, stepped, strict=True):

@@ -26,17 +26,17 @@ class LateRewards:
     def __init__(self, context: LearnerContext, gamma: float) -> None:
         self._context, self._gamma = context, gamma
         self.sums: Tensor | None = None
-        """`[3, agent, 1]`: the count, sum and sum of squares of deaths' later-batch rewards."""
+        """`[3, agent, 1]`: count, sum and sum of squares of rewards paid after a death's batch."""
         # For each `[env, agent, 1]`: whether it died in an earlier batch and may still get rewards,
         # what it has received since that batch, and the discount from its death to this batch.
         self._is_waiting = torch.tensor(False)
         self._received = self._discount = torch.tensor(0.0)
 
     def credit(self, steps: Trajectories, values: Tensor) -> Tensor:
-        """Returns `[env, time, agent, 1]` rewards, with those after a death added to its step.
+        """Returns `[env, time, agent, 1]` rewards, with post-death rewards added to the death step.
 
-        Until there is an estimate for an agent, its death gets the critic's value, and so has no
-        advantage.
+        Rewards due after the batch are estimated. Until an agent has an estimate, the reward of its
+        death step is the critic's prediction in `values`, so that step's advantage is zero.
         """
         rewards: Tensor = steps.outcomes["reward"].clone()
         alive, ends = steps.alive[..., None], steps.ends[..., None]
@@ -64,17 +64,17 @@ class LateRewards:
         return torch.where(is_open, estimates, rewards)
 
     def load(self, sums: list[list[list[float]]] | None) -> None:
-        """Restores `sums` from a checkpoint, unless they are for another number of agents."""
+        """Restores the statistics of rewards after death, unless the agent count has changed."""
         if sums and len(sums[0]) == self._context.agents:
             self.sums = torch.tensor(sums, dtype=torch.float64, device=self._context.device)
 
     def _track_deaths(
         self, is_open: Tensor, is_over: Tensor, earned: Tensor, gamma: float
     ) -> Tensor:
-        """Accumulates rewards for agents that died in earlier batches. Returns finished `sums`.
+        """Adds up rewards after deaths across batches. Returns `[count, sum, sum of squares]`.
 
-        `is_open` marks new deaths whose episode outlasts this batch. `is_over` marks agents whose
-        episode ended or who respawned. `earned` is their discounted reward in this batch.
+        These cover deaths whose episode ended or whose agent respawned (`is_over`). `is_open` marks
+        new deaths whose episode outlasts this batch. `earned` is this batch's discounted reward.
         """
         received = self._received + self._discount * earned
         is_settled, still_waits = self._is_waiting & is_over, self._is_waiting & ~is_over
@@ -95,5 +95,4 @@ class LateRewards:
 
 
 def _count_from_here(flags: Tensor) -> Tensor:
-    """For each step of `[env, time, ...]` flags, counts the True ones from that step to the end."""
     return flags.flip(1).cumsum(1).flip(1)

@@ -30,7 +30,7 @@ class Learner(ABC):
 
     policy: Policy
     added_parts: Mapping[str, Part] = MappingProxyType({})
-    """The modules and optimisers that it holds but `parts` omits. The trainer fills this in."""
+    """Modules and optimisers that the trainer found in its attributes, but not in `parts()`."""
     joint_update: ClassVar[Any] = None
     """An optional `f(learners, sampler)` that trains several groups together, as HAPPO does."""
 
@@ -68,7 +68,7 @@ class Learner(ABC):
         }
 
     def snapshot(self) -> dict[str, Any]:
-        """Returns a copy of the `state_dict`, with None for each optimiser."""
+        """Returns a copy of the weights: the `state_dict`, with None for each optimiser."""
         parts = self.all_parts()
         left_out = {name: None for name, part in parts.items() if not isinstance(part, nn.Module)}
         state: dict[str, Any] = cloned(self.state_dict() | left_out)
@@ -107,7 +107,6 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _shapes(parts: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Returns each weight's shape by name, skipping `_private` tensors that `expected` lacks."""
     return {
         f"`{name}.{key}`": list(tensor.shape)
         for name, weights in parts.items()

@@ -75,16 +75,16 @@ class Ring:
         self.specs: dict[str, Spec] = {}
         self.carried = [key for key in specs if following(key) in specs]
         self.late_keys: list[str] = []
-        """The `extra_keys`: keys that have no spec until the first write shows their shape."""
+        """The keys that have no spec until the first write shows their shape."""
         self.columns: dict[str, Tensor] = {}
         """Each stored key, as `[frame, ...]`."""
         for key, spec in specs.items():
             self.allocate(key, spec)
         self._side = {key: self._zeros(specs[key], envs) for key in self.carried}
         self.successor = allocator.zeros((steps * envs,), "int64")
-        """Each frame's next frame index. With no next frame, `-1 - row` of its side table row."""
+        """The index of the frame after each frame. Negative if `next` is stored separately."""
         self.episode = allocator.zeros((steps * envs,), "int64")
-        """Each frame's episode id, which also changes at a gap. Negative if not for training."""
+        """Each frame's episode id, new after a break in the data. Negative for held-out frames."""
         self.clear()
 
     def allocate(self, key: str, spec: Spec) -> None:
@@ -101,12 +101,12 @@ class Ring:
 
     def clear(self) -> None:
         self.written = 0
-        """The number of steps written so far. The last `steps` of them are held."""
+        """The number of steps ever written per env, including those since overwritten."""
         self.newest = 0
-        """The number of steps in the last write."""
+        """The length of the time axis of the most recently written batch."""
         self._episodes = 0
         self.row_cache: dict[Hashable, Tensor] = {}
-        """Row indices that samplers have computed. Every write clears them."""
+        """Buffer indices that samplers cache, such as those of living agents. Writes clear it."""
         self.has_held_out = False
         self.rewarded_dead: set[str] = set()
         """The groups, as prefixes such as `archers.`, in which a dead agent has been rewarded."""
@@ -114,7 +114,6 @@ class Ring:
         self._free = list(range(self._slots))
 
     def __len__(self) -> int:
-        """Returns the number of frames held."""
         return min(self.written, self.steps) * self.envs
 
     def frames(self, count: int) -> Tensor:
@@ -176,7 +175,7 @@ class Ring:
     def read(
         self, frames: Tensor, agents: Tensor | None = None, keys: Iterable[str] | None = None
     ) -> dict[str, Tensor]:
-        """Returns `keys` (default: all) at the indices `frames`. `agents` picks one per frame."""
+        """Returns stored tensors by key at `frames`. `agents` selects one agent in each frame."""
 
         def take(source: Tensor, key: str, indices: Tensor, agent: Tensor | None) -> Tensor:
             if agent is None or len(self.specs[key].batch) == 1:
@@ -254,7 +253,7 @@ class Ring:
     def _continues(
         self, step: Mapping[str, Tensor], next_step: Mapping[str, Tensor], shape: tuple[int, ...]
     ) -> Tensor:
-        """Returns True where `step` is not done, and its `next` values equal `next_step`'s."""
+        """Returns True where `step` is not done and its next observations start `next_step`."""
         checks = [step[following(key)] == next_step[key] for key in self.carried]
         checks += [~step[_DONE].bool()] if _DONE in step else []
         result = torch.ones(shape, dtype=torch.bool, device=self.device)
@@ -263,7 +262,7 @@ class Ring:
         return result
 
     def _join_newest(self, first: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Joins a write to the last step. Returns a mask of continuing envs, and episode ids."""
+        """Links a new batch to the stored steps. Returns which envs continue, and episode ids."""
         (newest,) = self.frames(1)
         if not self.written:
             return torch.zeros_like(newest, dtype=torch.bool), torch.zeros_like(newest)
@@ -312,5 +311,5 @@ class Ring:
 
 
 def _front(tensor: Tensor, count: int) -> Tensor:
-    """Returns the first `count` rows on the CPU, such that `torch.save` writes only those rows."""
+    """Returns `tensor[:count]` on the CPU, such that `torch.save` writes only that part."""
     return torch.from_numpy(tensor[:count].numpy(force=True))

@@ -21,7 +21,7 @@ _FORMAT = 1
 
 
 class SampledRows(NamedTuple):
-    """The sampled row indices, a `valid` mask that is False for filler, and importance weights."""
+    """A minibatch's buffer indices, a `valid` mask that is False for filler, and loss weights."""
 
     rows: Tensor
     valid: Tensor | None = None
@@ -50,7 +50,10 @@ class RowStorage(Storage):
         return (frames.reshape(-1, 1) * self.agents + agents).flatten()
 
     def is_live(self, rows: Tensor, *, withheld: bool = False) -> Tensor:
-        """Returns True for the training rows, or the `withheld` ones, that have a living agent."""
+        """Returns which buffer indices can be sampled: not a dead agent's, and not held out.
+
+        With `withheld`, only indices in the held-out validation set are True.
+        """
         mask = self.ring.columns.get(f"{self.group}.mask")
         alive = torch.ones_like(rows) if mask is None else mask.reshape(self.max_size)[rows]
         if self.ring.has_held_out or withheld:
@@ -62,7 +65,7 @@ class RowStorage(Storage):
         return self.is_live(rows, withheld=withheld).nonzero()[:, 0]
 
     def cached(self, name: Hashable, rows: Callable[[], Tensor]) -> Tensor:
-        """Returns the result of `rows`, cached under `name` until the next write."""
+        """Returns the buffer indices that `rows()` computes, cached until the next write."""
         if name not in self.ring.row_cache:
             self.ring.row_cache[name] = rows()
         return self.ring.row_cache[name]

@@ -20,7 +20,7 @@ _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
 class Uniform(RandomSampler):
-    """Samples rows uniformly, with replacement."""
+    """Samples transitions from the replay buffer uniformly, with replacement."""
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
         return SampledRows(self._sample_rows(storage, batch_size)), {}
@@ -35,7 +35,7 @@ class Uniform(RandomSampler):
         return map(SampledRows, _shuffled(storage.cached("newest", living), batch_size))
 
     def blank(self, storage: RowStorage, batch_size: int) -> SampledRows:
-        """Returns a dummy minibatch of `batch_size` rows, all marked as not valid."""
+        """Returns dummy buffer indices for a minibatch of `batch_size`, all marked as not valid."""
         rows = torch.zeros(batch_size, dtype=torch.int64, device=storage.device)
         return SampledRows(rows, rows.bool())
 
@@ -67,7 +67,7 @@ class Slices(Uniform):
         self.length, self._trim = length, trim
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[str, Any]]:
-        """Returns `batch_size / length` slices, each placed at random around a uniform row."""
+        """Samples `batch_size / length` slices of steps, each around a uniformly sampled step."""
         rows = self._sample_rows(storage, self._slice_count(batch_size))
         reach = torch.arange(1, self.length, device=rows.device)
         frames = rows // storage.agents
@@ -82,7 +82,7 @@ class Slices(Uniform):
             yield self._slices(storage, rows, torch.zeros_like(rows))
 
     def _starts(self, storage: RowStorage) -> Tensor:
-        """Cuts each episode of the newest write into slices, and returns their first rows."""
+        """Cuts the newest batch's episodes into slices. Returns each slice's first buffer index."""
         frames = storage.ring.frames(storage.ring.newest)
         episodes = storage.ring.episode[frames]
         steps = torch.arange(len(frames), device=frames.device)[:, None]
@@ -123,7 +123,7 @@ class Episodes(Slices):
     """
 
     def _sample_rows(self, storage: RowStorage, count: int) -> Tensor:
-        """Returns one row for each sample, such that short episodes are all equally likely."""
+        """Samples a buffer index per slice. Episodes up to the slice length are equally likely."""
         kept = torch.zeros(0, dtype=torch.int64, device=storage.device)
         reach = torch.arange(-self.length, self.length + 1, device=storage.device)
         while len(kept) < count:
@@ -259,7 +259,6 @@ class Prioritized(Uniform):
         self.load_state_dict(torch.load(Path(path, "priorities.pt"), weights_only=True))
 
     def _on_host(self, rows: Tensor, **more: Tensor) -> list[Any]:
-        """Returns numpy arrays: `rows`, whether each can be sampled, and the tensors in `more`."""
         tensors = {"rows": rows, **more}
         if self._rows.device.type == "cpu":
             tensors = downloaded(tensors)

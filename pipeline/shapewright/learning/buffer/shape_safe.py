@@ -200,12 +200,12 @@ class ShapeSafeBuffer(ReplayBuffer):
             yield self._on_device(self._transform(data) if self._transform else data)
 
     def blank(self) -> TensorDictBase:
-        """Returns a sample of the usual shape in which every agent is dead."""
+        """Returns a dummy minibatch of dead agents, which adds nothing to a masked loss."""
         rows = self._sampler.blank(self._storage, self.batch_size)
         return self._on_device(self._storage.get(rows))
 
     def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
-        """Sets each row's priority to its largest value of `key`, at the root or in a group."""
+        """Sets each sampled item's priority from its largest absolute `key` over living agents."""
         if not isinstance(self._sampler, Prioritized):
             raise Fault(CANNOT_BUILD("only a prioritized buffer has priorities"))
         tensors = leaves(sample)
@@ -249,7 +249,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         self._sampler.load_state_dict(snapshot["sampler"])
 
     def has_living(self) -> bool:
-        """Returns whether any row can be sampled."""
+        """Returns whether the buffer holds a living agent's step that can be sampled."""
         newest = self._storage.rows(self._ring.frames(self._ring.newest))
         return bool(self._storage.is_live(newest).any() or len(self._storage.living()))
 

@@ -21,7 +21,7 @@ def merge(shares: Sequence[Snapshot]) -> Snapshot:
     held, all_envs = len(rings[0]["successor"]) // envs, envs * len(rings)
 
     def merge(*parts: Any) -> Any:
-        """Merges one field of all ranks: joins tensors along `env`, or takes the top number."""
+        """Merges one snapshot field of all ranks: concatenates envs, or takes the maximum."""
         if not isinstance(parts[0], Tensor):
             return max(parts)
         if not held:

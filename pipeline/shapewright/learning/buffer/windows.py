@@ -31,12 +31,12 @@ class Window(NamedTuple):
 def read_ahead(
     ring: Ring, frames: Tensor, agents: Tensor | None, window: Window
 ) -> dict[str, Tensor]:
-    """Returns rows whose `next` lies up to n steps ahead, with the discounted sum of the rewards.
+    """Reads n-step transitions: `next` is up to n steps ahead, with the discounted reward sum.
 
-    A window stops at the last held step of its episode. It also stops where one of its agents is
-    truncated, because a row has one `next` and that agent must bootstrap from there. In a
+    A sum stops at the last stored step of its episode. It also stops where any of its agents is
+    truncated, because a transition has one `next` and that agent must bootstrap from there. In a
     turn-based env, only an agent's own turns are discounted. Rewards that an agent receives after
-    it has terminated are added to the window in which it terminates.
+    it has terminated are added to the transition in which it terminates.
     """
     length = window.steps + max(0, window.longest_wait - 1)
     prefixes = rewarded(ring.specs)
@@ -53,7 +53,6 @@ def read_ahead(
     batch = ring.read(frames, agents, [key for key in ring.specs if not under(key, NEXT)])
 
     def flag(prefix: str, name: str) -> Tensor:
-        """Returns the done flag `name` of a group, or else of the env, shaped like the rewards."""
         rewards = steps[following(f"{prefix}reward")]
         flags = steps.get(following(prefix + name), steps.get(following(name)))
         return _broadcast(torch.zeros_like(inside) if flags is None else flags.bool(), rewards)
@@ -121,17 +120,14 @@ def _late_rewards(
 
 
 def _read(ring: Ring, frames: Tensor, agents: Tensor | None, keys: list[str]) -> dict[str, Tensor]:
-    """Returns `keys` at the `[row, step]` frame indices, omitting keys that are not stored."""
     repeated = None if agents is None else agents.repeat_interleave(frames.shape[1])
     flat = ring.read(frames.flatten(), repeated, [key for key in keys if key in ring.specs])
     return {key: tensor.unflatten(0, frames.shape) for key, tensor in flat.items()}
 
 
 def _count_before(flags: Tensor) -> Tensor:
-    """Returns, for `[row, step, ...]` flags, how many are True at earlier steps of the same row."""
     return flags.cumsum(1) - flags.long()
 
 
 def _broadcast(flags: Tensor, rewards: Tensor) -> Tensor:
-    """Broadcasts `flags` to the shape of `rewards`, adding trailing axes as needed."""
     return flags.reshape(*flags.shape, *[1] * (rewards.ndim - flags.ndim)).expand_as(rewards)
