@@ -45,14 +45,13 @@ def split_by_policy(
 
 
 def _take(column: Any, rows: list[int]) -> Any:
-    """Selects rows of a column. Scalars become Python values, as they are in other formats."""
     if isinstance(column, list):
         return [column[row] for row in rows]
     return column[rows].tolist() if column.ndim == 1 else column[rows]
 
 
 def columns_without_next(matched: Mapping[str, str]) -> list[str]:
-    """Returns the columns, such as `obs`, that a file has without the matching `new_obs`."""
+    """Returns the observation columns of a file, such as `obs`, that lack a next-step `new_*`."""
     return [name for name in OBS_COLUMNS if name in matched and f"new_{name}" not in matched]
 
 

@@ -100,7 +100,7 @@ class PlainSimulator(ExternalEnvSimulator):
             self._spaces[agent] = AgentSpaces(obs_space, action_space, keeps_mask_leaf=is_plain)
 
     def _apply_time_limit(self, terminated: ByAgent, truncated: ByAgent) -> tuple[ByAgent, ByAgent]:
-        """Counts a step. Returns the flags, with terminations as truncations at the time limit."""
+        """Counts a step. Returns both flags, turning time-limit terminations into truncations."""
         self._steps += 1
         if self._steps - 1 == (limit := self.habits.stated_time_limit):
             message = f"an episode has gone on beyond the {limit:,} steps of `env.time_limit`"
@@ -119,7 +119,7 @@ class PlainSimulator(ExternalEnvSimulator):
         return called_reset if self.habits.autoreset is None else self.habits.autoreset
 
     def _final_obs(self, obs: Any, info: Any, *, has_reset: bool) -> Any:
-        """Returns a done agent's last observation, from `info` or `obs`. None if it is lost."""
+        """Returns a done agent's last observation, or None if the env's auto-reset lost it."""
         if isinstance(info, MAPPINGS) and self.habits.autoreset is not False:
             for key in _FINAL_OBS_KEYS:
                 if info.get(key) is not None:
@@ -127,12 +127,11 @@ class PlainSimulator(ExternalEnvSimulator):
         return None if has_reset else obs
 
     def _with_mask(self, obs: dict[str, Any], mask: Any) -> dict[str, Any]:
-        """Adds a mask from `action_masks()` to `obs`, unless `obs` has a mask already."""
         self.noticed |= {"action_masks"}
         return {"action_mask": deepcopy(mask), **obs}
 
     def _after_reset(self, seed: int | None) -> dict[Any, Any]:
-        """Resets the env. Returns comparable copies of the observations and all RNG states."""
+        """Resets the env. Returns fingerprints of observations and RNG states, to test seeding."""
         states: dict[Any, Any] = {"obs": dict(self.reset(seed).obs)}
         states |= {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
         for depth, layer in enumerate(_layers(self.env)):
@@ -187,7 +186,6 @@ def retry_after_reset(env: Any, read: Callable[[], Any]) -> Any:
 
 
 def _layers(env: Any) -> Iterator[Any]:
-    """Yields the wrappers, outermost first, and then the env inside them."""
     visited: list[Any] = []
     while hasattr(env, "reset") and not any(env is layer for layer in visited):
         visited.append(env)
@@ -200,7 +198,7 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 def _mask_method(env: Any) -> Callable[..., Any] | None:
-    """Returns the env's or a wrapper's `action_masks` method, or None if none fits the actions."""
+    """Returns the outermost `action_masks` method that is for `env`'s action space, or None."""
     for layer in _layers(env):
         method: Callable[..., Any] | None = getattr(layer, "action_masks", None)
         if callable(method):

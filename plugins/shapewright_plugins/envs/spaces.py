@@ -50,7 +50,7 @@ class AgentSpaces:
         return {key: _spec(key, space) for key, space in named.items()}
 
     def native(self) -> dict[str, NativeSpace]:
-        """Describes the env's own form of the action, and of observations that `read` recodes."""
+        """Describes the env's own action space, and observation spaces that we flatten or shift."""
         recoded = {key: space for key, space in self._leaves.items() if _is_recoded(space)}
         return {key: _native(space) for key, space in {**recoded, "action": self._action}.items()}
 

@@ -1,5 +1,3 @@
-"""The learner of behaviour cloning."""
-
 from tensordict import TensorDictBase
 from torch import Tensor
 from torch.distributions import Distribution

@@ -1,5 +1,3 @@
-"""The learner of CRR."""
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

@@ -1,5 +1,3 @@
-"""The learner of IDDPG and MADDPG."""
-
 from dataclasses import dataclass
 from functools import partial
 

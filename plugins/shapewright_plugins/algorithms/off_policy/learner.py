@@ -96,7 +96,10 @@ class OffPolicyLearner(GradientLearner):
         return {name: loss for name, loss in losses.items() if name.startswith("loss_")}
 
     def _with_loss_inputs(self, minibatch: TensorDictBase) -> TensorDictBase:
-        """Returns a copy with `raw_action`, the bootstrap mask, and any critic's joint actions."""
+        """Returns a copy of the minibatch with the extra tensors that the losses read.
+
+        These are `raw_action`, a next `mask` of who has a value to bootstrap, and joint actions.
+        """
         group, minibatch = self.context.group, minibatch.copy()
         agents, next_agents = minibatch.get(group), minibatch.get((NEXT, group))
         raw = self.head.to_raw(agents.get("action"))
@@ -118,7 +121,7 @@ class OffPolicyLearner(GradientLearner):
 
 @dataclass(kw_only=True)
 class TdLearner(OffPolicyLearner):
-    """An off-policy learner with TD targets. `self.targets.of` makes its target networks."""
+    """The base of off-policy learners that bootstrap n-step TD targets from target networks."""
 
     gamma: float
     tau: float
@@ -159,7 +162,10 @@ class TdLearner(OffPolicyLearner):
     def target_from(
         self, minibatch: TensorDictBase, next_value: Tensor, terminated: Tensor | None = None
     ) -> Tensor:
-        """Returns the n-step TD target for `next_value`. `terminated` defaults to the agents'."""
+        """Returns the n-step TD target: the minibatch's rewards plus the discounted `next_value`.
+
+        Nothing is bootstrapped where `terminated`, which defaults to each agent's stored flag.
+        """
         reward, steps, _ = self.rewards(minibatch)
         if self.normalize_rewards:
             reward = self.reward_norm.standardise(reward, steps)

@@ -115,7 +115,10 @@ class ActorCritic(OnlineTdAlgorithm):
     critic: Literal["independent", "centralised"] = "independent"
     """`centralised` gives the critic the state (or all observations) and other agents' actions."""
     critic_actions: Literal["group", "all"] | None = "all"
-    """Whose actions a centralised critic reads. `group` or null: only teammates', if continuous."""
+    """Whose actions a centralised critic reads: with `all`, those of every group.
+
+    With `group` or null, only those of its own group, and only if they are continuous.
+    """
     critic_lr: Positive | None = None
     """The critic's learning rate, if it is not `lr`."""
 

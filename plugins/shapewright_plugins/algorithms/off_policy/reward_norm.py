@@ -17,7 +17,7 @@ class RewardNorm(RunningMoments):
         self._gamma = gamma
 
     def observe(self, returns: Tensor, steps: Tensor, mask: Tensor) -> None:
-        """Updates the statistics where `mask` is True, from discounted sums of `steps` rewards."""
+        """Updates the per-step reward statistics from n-step `returns`, where `mask` is True."""
         self.update((returns / self._horizon(steps))[..., None], mask)
 
     def standardise(self, returns: Tensor, steps: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class RewardNorm(RunningMoments):
 
     @property
     def constant(self) -> float:
-        """The value of every reward so far, if there are at least 1,000 and all equal. Else 0."""
+        """The value that all rewards have had, if 1,000+ were all equal, else 0. For a warning."""
         count, total, squares = self.sums[:, 0].tolist()
         is_constant = count >= _MANY and math.isclose(squares * count, total**2, rel_tol=1e-9)
         return total / count if is_constant else 0.0

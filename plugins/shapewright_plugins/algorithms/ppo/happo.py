@@ -34,7 +34,7 @@ class HappoLearner(PpoLearner):
         """Returns PPO's advantages and targets, and `frame`: each frame's index in the batch."""
         self._updates: list[dict[str, Tensor]] = []
         self.ones = torch.ones(batch.numel() + 1, device=self.context.device)
-        """A ratio of 1 for each frame, plus a spare slot to which idle agents' rows are written."""
+        """Initial probability ratios: 1 per frame, and a spare slot for idle agents' writes."""
         numbers = torch.arange(batch.numel()).view(*batch.shape, 1)
         return {**super().prepare(batch), "frame": numbers.repeat(1, 1, self.context.agents)}
 
@@ -42,7 +42,10 @@ class HappoLearner(PpoLearner):
         return self.metrics(self._updates)
 
     def learn_agent(self, sampler: BatchSampler, agent: int, factor: Tensor) -> Tensor:
-        """Trains one agent on advantages times `factor`. Returns its new/old ratio per frame."""
+        """Trains one agent. Returns its new/old action probability ratio for each frame.
+
+        Its advantages are multiplied by `factor`, the product of earlier agents' ratios.
+        """
         with self.only_agent(agent):
             for _ in range(self.epochs):
                 for minibatch in sampler.epoch():
@@ -65,14 +68,14 @@ class HappoLearner(PpoLearner):
             self.actor, self.critic = actor, critic
 
     def loss_weights(self, minibatch: TensorDictBase) -> LossWeights:
-        """Returns the loss weights, with 0 for every agent except the one being trained."""
+        """Returns each agent's weight in the losses: 0 for all but the agent being trained."""
         alive, acting = self.context.loss_weights(minibatch)
         is_agent = torch.arange(self.context.agents, device=alive.device) == self._agent
         return LossWeights(alive * is_agent, acting * is_agent)
 
     @torch.no_grad()
     def _ratios(self, sampler: BatchSampler) -> Tensor:
-        """Returns the agent's new/old probability ratio per frame, or 1 where it did not act."""
+        """Returns the just-trained agent's new/old action probability per frame, or 1 if idle."""
         ratios = self.ones.clone()
         for minibatch in sampler.epoch():
             agents, (outputs, _) = minibatch[self.context.group], self.actor.unroll(minibatch)

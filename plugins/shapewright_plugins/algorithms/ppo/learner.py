@@ -151,7 +151,7 @@ class PpoLearner(GradientLearner):
         return self.metrics([self.update(minibatch) for minibatch in minibatches])
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        """Returns PPO's three losses, as means over `weights`' agents, and statistics to log."""
+        """Returns the policy, entropy and value losses, as masked means, and statistics to log."""
         outputs, minibatch = self.actor.unroll(minibatch)  # a forward pass, through time for an RNN
         if self.share_trunk:
             outputs, value = self.actor.split_heads(outputs).values()

@@ -26,7 +26,6 @@ from shapewright_plugins.algorithms.off_policy.weights import Weights
 
 
 def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns `[..., action]` values with minus infinity for each illegal action."""
     if mask is None:
         return values
     return values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
@@ -123,7 +122,7 @@ class QLearner(TdLearner):
         return self.epsilon_greedy, self.build_networks()
 
     def build_networks(self) -> dict[str, nn.Module]:
-        """Returns all networks by checkpoint name. A subclass builds its mixer here."""
+        """Returns the Q network and its target by checkpoint name. VDN and QMIX add their mixer."""
         return {"q": self.q, "target_q": self.target_q}
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
@@ -138,7 +137,7 @@ class QLearner(TdLearner):
         }
 
     def _taken_values(self, minibatch: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Returns the taken actions' Q-values, and the minibatch with fresh recurrent states."""
+        """Returns the taken actions' Q-values, and the minibatch with recomputed RNN states."""
         values, minibatch = self.q.unroll(minibatch)
         return values.gather(-1, minibatch[self.context.key("raw_action")][..., None])[
             ..., 0
@@ -146,7 +145,7 @@ class QLearner(TdLearner):
 
     @torch.no_grad()
     def _best_values(self, steps: TensorDictBase) -> Tensor:
-        """Returns the target network's values of the best legal actions."""
+        """Returns each agent's target-network Q-value of its greedy legal action, to bootstrap."""
         values = self.target_q.outputs(steps)
         mask = steps.get(self.context.key("action_mask"), None)
         ranked = self.q.outputs(steps) if self.double_q else values

@@ -1,5 +1,3 @@
-"""The learner of ISAC and MASAC."""
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +71,6 @@ class SacLearner(TdLearner):
         return SacPolicy(self.actor, self.head), networks
 
     def distribution(self, steps: TensorDictBase, outputs: Tensor | None = None) -> Any:
-        """Returns the policy's distribution, from the actor's `outputs` if they are at hand."""
         outputs = self.actor.outputs(steps) if outputs is None else outputs
         mask = steps.get(self.context.key("action_mask"), None)
         return action_distribution(outputs, mask, is_discrete=self.is_discrete)
@@ -133,6 +130,6 @@ class SacLearner(TdLearner):
         return sizes
 
     def _target_entropy(self, minibatch: TensorDictBase) -> Tensor:
-        """Returns each row's target entropy, which depends on the number of legal actions."""
+        """Returns the entropy that alpha is tuned to reach, for each agent at each sampled step."""
         sizes = self.action_sizes(minibatch)
         return self.entropy_share * sizes.log() if self.is_discrete else -sizes

@@ -17,7 +17,7 @@ _VERSION_KEY = "shapewright_format"
 
 
 def read(file: DataFile) -> Iterator[Block]:
-    """Yields a JSON file's rows, in blocks of up to 1,024 JSON objects."""
+    """Yields the steps recorded in a JSON file, in blocks of up to 1,024 JSON objects."""
     block: list[Rows] = []
     count = characters = 0
     for record, place, length, share in parse(file):
@@ -92,7 +92,7 @@ def _batch_rows(
 
 
 def _with_time_limits(file: DataFile, record: dict[str, Any], flags: Any) -> dict[str, Any]:
-    """Returns `record` plus `flags`, Gym's `TimeLimit.truncated`, unless it has `truncateds`."""
+    """Adds Gym's `TimeLimit.truncated` `flags` to a JSON record with no `truncateds` column."""
     has_flags = "truncateds" in file.match_columns(record)
     return record if has_flags else record | {f"infos.{_TIME_LIMIT}": flags}
 
@@ -126,7 +126,7 @@ def _common_length(file: DataFile, columns: Mapping[str, list[Any]], place: Plac
 
 
 def _append(block: list[Rows], rows: Rows) -> None:
-    """Adds `rows` to `block`, merged into the same policy's last `Rows` if the columns match."""
+    """Adds one policy's steps to `block`, extending its last entry if the columns match."""
     last: Any = next((entry for entry in reversed(block) if entry.policy == rows.policy), None)
     if last is None or (last.version, last.columns.keys()) != (rows.version, rows.columns.keys()):
         block.append(rows)

@@ -17,7 +17,7 @@ _LONGEST_TOKEN = len("-Infinity")
 _DECODER = json.JSONDecoder()
 
 _Parsed = tuple[dict[str, Any], Place, int, int]
-"""`(JSON object, its place in the file, its characters, characters read ahead of its end)`."""
+"""`(JSON object, its place in the file, its length in characters, characters read beyond it)`."""
 
 
 def parse(file: DataFile) -> Iterator[tuple[dict[str, Any], Place, int, float]]:
@@ -37,7 +37,6 @@ def parse(file: DataFile) -> Iterator[tuple[dict[str, Any], Place, int, float]]:
 
 
 def _lines(file: DataFile, text: IO[str], limit: int = -1) -> Iterator[str]:
-    """Yields the lines. A line of more than `limit` characters comes in several pieces."""
     number = 1
     try:
         while line := text.readline(limit):
@@ -116,7 +115,6 @@ class _Document:
         return value, place, length, len(self._buffer) - end
 
     def _decode(self, item: int | None) -> tuple[dict[str, Any], int] | None:
-        """Returns the next object and its end offset in the buffer, or None if it is incomplete."""
         try:
             return _DECODER.raw_decode(self._buffer, self._position)
         except json.JSONDecodeError as error:
@@ -138,7 +136,6 @@ class _Document:
         return matches
 
     def _peek(self) -> str:
-        """Skips blanks and returns the next character, or "" at the end of the file."""
         while not (match := _NOT_BLANK.search(self._buffer, self._position)):
             self._advance_to(len(self._buffer))
             if self._at_eof:
@@ -152,7 +149,6 @@ class _Document:
         self._position = position
 
     def _refill(self) -> None:
-        """Reads more of the file into the buffer, about doubling the text that is left to parse."""
         parts = [self._buffer[self._position :]]
         missing = min(max(_PIECE, len(parts[0])), _ITEM_LIMIT - len(parts[0]))
         while missing > 0 and (piece := next(self._pieces, "")):

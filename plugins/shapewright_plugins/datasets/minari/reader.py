@@ -13,7 +13,7 @@ _PER_STEP = {"rewards": "rewards", "terminateds": "terminations", "truncateds": 
 
 
 def read(file: DataFile) -> Iterator[Block]:
-    """Yields a block for each episode. `file` is the dataset's `metadata.json`."""
+    """Yields the steps of each episode as one `Block`. `file` is the dataset's `metadata.json`."""
     try:
         from minari.dataset.minari_storage import MinariStorage
 
@@ -39,7 +39,10 @@ def read(file: DataFile) -> Iterator[Block]:
 
 
 def _agent_rows(file: DataFile, episode: Mapping[str, Any], agent: int | None, start: int) -> Rows:
-    """Returns the steps of `agent` (None: the only one). `start` is the episode's first row."""
+    """Returns one agent's steps of an episode. `start` counts the steps of earlier episodes.
+
+    `agent` is an index into Tuple spaces, or None in a single-agent dataset.
+    """
     steps = len(episode["rewards"])
     observed = {"obs": episode["observations"]}
     for name in ("action_mask", "state"):

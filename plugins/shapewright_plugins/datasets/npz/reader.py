@@ -36,7 +36,7 @@ class _StreamedArray:
         self.row_bytes = prod(self._shape[1:]) * self._dtype.itemsize
         self._file, self._name, self._stream, self._position = file, name, stream, 0
         self.rows: NDArray[Any] | None = None
-        """The array's row to return for each step, to skip some. None returns every row."""
+        """Each step's index in the array, to skip episodes' extra observations. None: no skips."""
         # A transpose or a DataFrame is saved column by column, so its rows cannot be streamed.
         self._whole = self._read(len(self), "F") if is_fortran else None
 
@@ -107,7 +107,7 @@ def _episode_starts(file: DataFile, name: str, values: NDArray[Any], steps: int)
 
 
 def _add_starts(columns: _Columns, matched: dict[str, str], starts: NDArray[Any]) -> None:
-    """Adds `starts` as a column, and expands done flags given per episode to one per step."""
+    """Adds the `episode_starts` column, and expands per-episode done flags to one per step."""
     columns.setdefault(matched.setdefault("episode_starts", "episode_starts"), starts)
     for name in (matched[c] for c in tables.END_FLAGS if matched.get(c) in columns):
         if len(columns[name]) == starts.sum():

@@ -112,7 +112,10 @@ class ZooSimulator(PlainSimulator):
         self._set_spaces(spaces)
 
     def _read(self, agent: str, obs: Any, info: Any, *, may_act: bool) -> dict[str, Any]:
-        """Returns `{"observation": ...}` and any `action_mask`. `may_act` asks `action_masks()`."""
+        """Returns `agent`'s `observation` and any `action_mask`, in a dict.
+
+        The env's `action_masks()` method is called only if `may_act` is True.
+        """
         parts = self._spaces[agent].read(obs, info)
         if not (self._mask_method and may_act):
             return parts
@@ -298,7 +301,7 @@ class TurnSimulator(ZooSimulator):
         return TimeStep(obs, self._playing, acting=[mover])
 
     def _with_waiting(self, obs: ByAgent, agents: Iterable[str]) -> dict[str, Any]:
-        """Returns `obs` plus what `env.observe` gives for those of `agents` that it lacks."""
+        """Returns `obs` plus `env.observe(agent)` for each of `agents` that `obs` lacks."""
         obs = dict(obs)
         for agent in agents:
             if self.habits.observe_waiting and agent not in obs:
@@ -314,7 +317,7 @@ class TurnSimulator(ZooSimulator):
         return {agent: parts for agent, parts in obs.items() if parts is not None}
 
     def _read_copy(self, agent: str, obs: Any, info: Any, *, may_act: bool = False) -> Any:
-        """Returns a deep copy of `_read`'s result, or None if there is no observation."""
+        """Returns a deep copy of the agent's observation and action mask, or None without `obs`."""
         if obs is None or agent not in self._spaces:
             return None
         self._previous_obs = obs

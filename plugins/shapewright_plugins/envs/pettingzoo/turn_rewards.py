@@ -60,7 +60,7 @@ class TurnRewards:
     def disagreement(self) -> Diagnostic | None:
         """Returns a warning if `env.rewards` and `last()` give different episode totals, or None.
 
-        Raises a Fault instead if `pay` has already returned rewards from both.
+        Raises a Fault instead if agents have already been given rewards from both sources.
         """
         for agent, total in self._by_rewards.items():
             by_last = self._by_last(agent)
@@ -81,5 +81,4 @@ class TurnRewards:
 
 
 def _number(reward: Any) -> Any:
-    """Returns a scalar reward as a float, and any other as a float array, which is a copy."""
     return float(reward) if isinstance(reward, float | int | np.number) else np.array(reward, float)

@@ -108,7 +108,6 @@ def _make_batch(make: Any, envs: int, scenario: Any, **args: Any) -> Any:
 
 
 def _to_gymnasium(space: Any) -> Any:
-    """Converts a space of the old `gym`, which VMAS uses, to a Gymnasium space."""
     match type(space).__name__:
         case "Dict":
             return spaces.Dict({name: _to_gymnasium(sub) for name, sub in space.items()})

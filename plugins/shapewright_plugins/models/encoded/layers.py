@@ -16,7 +16,7 @@ Encoders = Sequence[Sequence[nn.Module]]
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _FEW_ROWS = 1024
 _SMALL_PRODUCT = 2**22
-"""Up to this many multiplications, `linear` joins its inputs and does one matrix product."""
+"""Up to this many multiplications, a linear layer concatenates its inputs for a single matmul."""
 
 
 class EncodedNetwork(GroupModule):
@@ -57,7 +57,6 @@ class EncodedNetwork(GroupModule):
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def _mlp(self, encoded: Tensor) -> Tensor:
-        """Applies the MLP to `[..., features]`, and returns `[..., outputs]`."""
         rows = encoded.reshape(-1, encoded.shape[-1])
         for layer in self.trunk:
             rows = layer.forward(rows)

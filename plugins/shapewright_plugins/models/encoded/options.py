@@ -57,7 +57,7 @@ class _Encoded(Model):
     activation: Literal["tanh", "relu", "elu"] = "relu"
     """The activation after each hidden layer."""
     layer_norm: Literal["none", "inputs", "hidden", "both"] = "none"
-    """Layer norms go on `inputs` (continuous observations of 3+ numbers), or `hidden` layers."""
+    """Where layer norm is applied. `inputs` covers continuous observations of 3+ numbers."""
 
     def encoder(self, spec: Spec) -> Encoder:
         """Chooses the layers that turn one agent's input with this spec into a flat vector."""
@@ -98,7 +98,7 @@ class _Encoded(Model):
         )
 
     def _input_encoder(self, key: str, spec: Spec) -> Encoder:
-        """Like `encoder`, plus any layer norm. An input with an agent axis is encoded per agent."""
+        """Plans the layers that encode one input, with any layer norm, separately per agent."""
         text, width, layers = self.encoder(agent_spec := _of_one_agent(spec))
         if self._has_norm(key, spec):
             norm = recipe("torch.nn.LayerNorm", normalized_shape=width)
@@ -242,7 +242,6 @@ def _of_one_agent(spec: Spec) -> Spec:
 
 
 def _separable(spec: Spec) -> tuple[str, ...]:
-    """Returns the feature axes that one-hot encoding keeps: all but a multi_categorical's last."""
     return spec.feature_names[: -1 if spec.kind == "multi_categorical" else None]
 
 

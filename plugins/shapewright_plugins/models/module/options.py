@@ -43,7 +43,7 @@ class Module(Model, Target):
 
 
 def _layout(key: str, spec: Spec) -> dict[str, Any]:
-    """Returns an input's name and shape for the user's module, and `Arrange`'s arguments."""
+    """Returns an input's name and shape as the user's module sees it, and how to one-hot it."""
     shape = list(spec.feature_shape)
     if spec.is_index:
         shape = [*shape[: -1 if spec.kind == "multi_categorical" else None], sum(spec.classes)]

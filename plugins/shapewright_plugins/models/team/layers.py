@@ -63,7 +63,10 @@ class AttentionNetwork(TeamNetwork):
 
 
 class GraphNetwork(TeamNetwork):
-    """A GNN over living agents within `radius` (0: all). `inputs[place]` holds the positions."""
+    """A GNN that links living agents within distance `radius`, or all of them if `radius` is 0.
+
+    The input with index `place` holds the agents' positions.
+    """
 
     def __init__(
         self, radius: float = 0, place: int = 0, coordinates: Sequence[int] = (), **options: Any

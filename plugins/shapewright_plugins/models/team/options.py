@@ -23,7 +23,7 @@ class _TeamModel(Auto):
 
     @abstractmethod
     def exchange(self, inputs: Specs) -> Recipe:
-        """Returns a recipe with the network's class and the arguments specific to that class."""
+        """Returns the recipe of the attention or graph network, without the shared arguments."""
 
     def network(self, inputs: Specs, outputs: int) -> Network:
         base = super().network(inputs, outputs)

@@ -57,7 +57,6 @@ def _precise(tensor: Tensor) -> Tensor:
 
 
 def _like(result: Tensor, original: Tensor, steps: int | None, low: Limit, high: Limit) -> Tensor:
-    """Returns `result` in `original`'s dtype, clamped, and rounded to multiples of `1 / steps`."""
     if steps:
         result = (result * steps).round().to(original.dtype)
         result = result / steps if steps > 1 else result

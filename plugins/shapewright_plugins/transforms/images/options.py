@@ -92,6 +92,6 @@ def _is_bytes(spec: Spec) -> bool:
 
 
 def _grid(spec: Spec) -> dict[str, Any]:
-    """Returns the rounding arguments of `resize` and `grayscale`: levels per unit, and bounds."""
+    """Returns the arguments that round and clamp a resized or gray image to `spec`'s values."""
     steps = spec.byte_scale if is_float(spec.dtype) else 1
     return {"steps": steps, "low": spec.low, "high": spec.high}

@@ -12,7 +12,7 @@ from shapewright_plugins.transforms.values.functions import cast
 
 @dataclass
 class Join:
-    """Concatenates `keys` along `dim` into the key `into`. Keys in `scalars` are unsqueezed."""
+    """Concatenates the tensors `keys` along `dim` as `into`. Those in `scalars` gain an axis."""
 
     keys: Sequence[str]
     into: str

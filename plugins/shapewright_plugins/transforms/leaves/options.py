@@ -29,7 +29,7 @@ class Concat(Transform):
     )
 
     into: str = "observation"
-    """The result's name, or its full key. With `observation`, it is the whole observation."""
+    """The result's name or full key. The default makes the result the group's `observation`."""
     axis: str | None = None
     """The axis to concatenate along, by default the last. A scalar counts as one element."""
 

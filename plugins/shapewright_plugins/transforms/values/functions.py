@@ -16,7 +16,7 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def one_hot(tensor: Tensor, classes: int | Sequence[int], start: int, dtype: DType) -> Tensor:
-    """One-hot encodes indices that count from `start`. A list of `classes` is a MultiDiscrete's."""
+    """One-hot encodes indices counted from `start`. MultiDiscrete one-hots are concatenated."""
     indices = tensor.long() - start
     if isinstance(classes, int):  # torch's `one_hot` reads the values, so it cannot be traced
         return cast(indices[..., None] == torch.arange(classes, device=tensor.device), dtype)

@@ -22,7 +22,7 @@ class Standardiser(nn.Module):
     count: Tensor
     mean: Tensor
     squares: Tensor
-    """The sum of squared differences from the mean."""
+    """Each element's sum of squared deviations from its running mean: variance times count."""
     exists: Tensor | None
 
     def __init__(
@@ -38,7 +38,7 @@ class Standardiser(nn.Module):
         )
         self.register_buffer("exists", flags, persistent=False)
         self._pooled: list[Tensor] = []
-        """`[count, mean, squares]` as they were when last merged with the other processes."""
+        """The count, mean and sum of squared deviations at the last merge across processes."""
 
     def update(self, values: Tensor, mask: Tensor) -> None:
         """Updates the statistics with the `values` whose `[env]` or `[env, agent]` mask is True."""

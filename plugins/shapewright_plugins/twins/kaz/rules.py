@@ -145,7 +145,6 @@ def _spawn_weapon(weapon: Record, kind: int, player: Record, sizes: Array) -> No
 
 @compiled
 def _kill(player: Record, sword: Record) -> None:
-    """Removes a player and its sword. An archer's arrows keep flying."""
     player.is_dying, player.is_solid, sword.age = 1, 0, -1
 
 
@@ -322,7 +321,7 @@ def _write(rows: Array, row: int, sprite: Record, kind: int) -> None:
 
 @compiled
 def _write_obs(obs: Array, player: Record, rows: Array) -> None:
-    """Fills `obs` with the player's own row, then the state's `rows` relative to the player."""
+    """Fills `obs` with the player's features, then each game object in `rows` relative to it."""
     _write(obs, 0, player, ITSELF)
     for row in range(len(rows)):  # no views of rows, since Numba refcounts them
         dx, dy = rows[row, -2], rows[row, -1]

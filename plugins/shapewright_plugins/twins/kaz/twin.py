@@ -31,7 +31,7 @@ class KazTwin(Twin):
         self._tables = _sprite_sizes(), _rotations()
 
         self._margin = 2 * args.max_zombies + 16
-        """The pre-sampled random numbers are refilled when an env has fewer than this left."""
+        """An env's stock of pre-sampled random numbers is refilled when fewer than this remain."""
         self._randoms = np.zeros((envs, _BUFFERED_STEPS * (args.max_zombies + 1)), np.int64)
         for env in range(envs):
             self._refill(env, self._randoms.shape[1])

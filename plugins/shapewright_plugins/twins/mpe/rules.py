@@ -86,7 +86,10 @@ def observe(positions: Array, velocities: Array, first_prey: int, observations: 
 def score_spread(
     bodies: Array, positions: Array, local: float, penalty: float, rewards: Array, solved: Array
 ) -> None:
-    """Writes `simple_spread`'s rewards and `solved`. `local` weighs collisions against distance."""
+    """Writes `simple_spread`'s rewards, and sets `solved` where every landmark is covered.
+
+    A reward is `local` times the collision term, plus `1 - local` times the distance term.
+    """
     agents = rewards.shape[1]
     for env in range(len(positions)):
         xy, shared = positions[env], 0.0
@@ -141,7 +144,6 @@ def listen(
 
 @compiled
 def _collisions(bodies: Array, xy: Array, body: int, stop: int) -> int:
-    """Returns how many of the first `stop` bodies touch `body`."""
     count = 0
     for other in range(stop):
         reach = bodies[body].radius + bodies[other].radius

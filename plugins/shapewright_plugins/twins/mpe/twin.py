@@ -39,7 +39,7 @@ class _World(Twin):
 
     @abstractmethod
     def scenario(self, args: SimpleNamespace) -> _Layout:
-        """Returns a `rules.BODY` per agent and landmark, and each agent's observation width."""
+        """Returns the physical properties of all agents and landmarks, and agents' obs widths."""
 
     def observe(self) -> None:
         rules.observe(self.positions, self.velocities, self.first_prey, self.observations)
