@@ -128,7 +128,6 @@ class PolicyAssignment:
         return None
 
     def _learning_agents(self, policies: Sequence[FixedPlan], section: str) -> Mapping[str, int]:
-        """Returns how many agents of each group have no fixed policy."""
         named = Counter(group for group, agent in {(p.group, p.agent) for p in policies} if agent)
         for group, count in named.items():
             if count > (axis := self._groups[group]).size:

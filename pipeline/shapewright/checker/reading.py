@@ -142,7 +142,6 @@ def _defaults_of(model: type[Options]) -> dict[str, Any]:
 def _report(
     findings: Findings, model: type[Options], section: str, values: Any, errors: list[ErrorDetails]
 ) -> None:
-    """Reports one diagnostic per invalid key, merging the errors of a union's branches."""
     by_key: dict[str, list[ErrorDetails]] = {}
     for error in errors:
         # pydantic's location also names the branches of a union, which are not part of the key.
@@ -166,7 +165,6 @@ def _report(
 
 
 def _accepted_words(annotation: Any, error: ErrorDetails) -> Iterable[str]:
-    """Returns the words that the option in `error` accepts, such as `true`, to suggest one."""
     if error["type"].startswith("bool_"):
         return ["true", "false"]
     if error["type"] != "literal_error":
@@ -179,7 +177,6 @@ def _accepted_words(annotation: Any, error: ErrorDetails) -> Iterable[str]:
 
 
 def _expectation(error: ErrorDetails) -> str:
-    """Rewords a pydantic error as "should be ..."."""
     for error_types, text in _EXPECTATIONS.items():
         if error["type"].startswith(error_types):
             return text

@@ -1,4 +1,4 @@
-"""Decides which observations a replay buffer stores from before their running statistics."""
+"""Decides which observations a replay buffer stores raw, and normalises only when sampled."""
 
 from shapewright.checker.chain import CheckedTransform
 from shapewright.checker.experiment import Experiment
@@ -50,7 +50,8 @@ def plan_replay(
 
 
 def _replay_from(start: int, replayed: list[tuple[CheckedTransform, Specs]]) -> ReplayPlan:
-    """Finds the keys that depend on running statistics. `replayed` has each transform's inputs."""
+    """Plans how replay samples pass through the transforms from index `start`: which keys, and how
+    many frames are needed. `replayed` pairs each of these transforms with its input specs."""
     keys = {
         k for t, specs in replayed if t.transform.has_statistics for k in t.transform.inputs(specs)
     }

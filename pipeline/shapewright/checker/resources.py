@@ -92,7 +92,6 @@ def check_distributed(
 
 
 def _nearest_divisors(count: int, processes: int) -> str:
-    """Returns the divisors of `count` around `processes` as text, as in "`2` or `4`"."""
     fewer, more = range(processes, 0, -1), range(processes, MOST_PROCESSES + 1)
     divisors = (next((n for n in side if not count % n), None) for side in (fewer, more))
     return listing(filter(None, divisors), "or")

@@ -100,7 +100,6 @@ def _options(model: type[Options]) -> Schema:
 
 
 def _inlined(schema: Any, definitions: Schema) -> Any:
-    """Replaces each `$ref` in a pydantic schema with its definition."""
     if isinstance(schema, list):
         return [_inlined(item, definitions) for item in schema]
     if not isinstance(schema, dict):

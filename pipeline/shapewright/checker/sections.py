@@ -59,7 +59,8 @@ class MetricOptions(Options):
     """The optional settings of an entry of `env.metrics`."""
 
     of: MetricOf = "auto"
-    """Whether the value is the team's or each agent's. `auto`: `team` if living agents agree."""
+    """`team` logs one value per episode, and `agent` reduces each agent's values and averages the
+    results. `auto` is `team` while all living agents report the same value."""
     missing: Missing = None
     """The value for an episode that lacks the key, or `skip`. By default the run stops."""
 
@@ -77,12 +78,12 @@ class _LogOptions(Options):
     metrics: dict[str, Reduction | MetricEntry] | None = None
     """Keys of `info` to log, each with `last`, `sum`, `mean`, `max` or `{reduce, of, missing}`."""
     metric_defaults: MetricOptions = MetricOptions()
-    """The values of `of` and `missing` for each entry of `metrics` that leaves them out."""
+    """Defaults for the `of` and `missing` settings of every entry of `env.metrics`."""
     agent_returns: bool = False
     """Whether each agent's return is logged too, as `GROUP/agent_N/return`."""
     individual_rewards: bool = False
-    """Whether the logged `return` is always the agents' mean. Otherwise, rewards that are equal
-    for all living agents count as one team reward."""
+    """Whether the logged `return` is always the mean of the agents' own returns. Otherwise,
+    rewards that are equal for all living agents count as one team reward."""
     sides: dict[str, tuple[str, ...] | str] | Literal["auto"] | None = "auto"
     """Maps each side's name to its groups, agents or globs. By default opposing groups are sides.
     Unlike `null`, `auto` also splits a lone group by agent names, such as `red_0` and `blue_0`."""
@@ -158,7 +159,8 @@ class DatasetSection(Options):
     columns: dict[str, str] = Field(default={})
     """Maps a standard column name to the name in your files, as in `{obs: pixels}`."""
     ignore_columns: list[str] = Field(default=[])
-    """Columns that are not read. `"*"` means all but RLlib's names and those in `columns`."""
+    """Columns that are not read. `"*"` means all but RLlib's standard ones and those that
+    `dataset.columns` names."""
     episode_end: Literal["terminated", "truncated"] | None = None
     """Whether the data's episodes were `terminated` or `truncated`, if no column says so."""
     check_continuity: bool = True
@@ -221,14 +223,14 @@ class BufferSection(Options):
     capacity: Count | None = None
     """The buffer's size in frames. By default one batch, or off-policy up to 100,000."""
     batch_size: Count | None = None
-    """Buffer rows in a minibatch. By default 256, or all the rows that there are, if fewer."""
+    """Steps in a minibatch, each a group's or one agent's (see `layout`). By default up to 256."""
     sampler: Literal["uniform", "prioritized", "slice", "episode"] | None = None
     """How minibatches are sampled. A `slice` is consecutive steps, and is the default with a
     `slice_len` or a recurrent model. Otherwise the default is `uniform`."""
     slice_len: Count | None = None
     """Steps in a sampled slice (by default up to 16) or padded episode. It divides `batch_size`."""
     alpha: Fraction = 0.6
-    """The exponent of prioritized replay: a row is sampled in proportion to `error ** alpha`."""
+    """The exponent of prioritized replay: a step is sampled in proportion to `error ** alpha`."""
     beta: Fraction = 0.4
     """For `prioritized`: the exponent of the importance weights. 1 corrects the bias fully."""
     n_step: Annotated[int, Field(ge=1, le=1024)] = 1

@@ -66,7 +66,8 @@ class _Transfer(NamedTuple):
         return [note] if was != now else []
 
     def untrained(self, only: str | None = None) -> list[str]:
-        """Returns a note for each agent that would act here with a network that never trained."""
+        """Returns a note for each agent that needs its network from the source run, but had a fixed
+        policy there, so that the network never trained. `only` limits the check to one agent."""
         if _is_shared(self.source.learning[self.source_group]):
             return []
         was_fixed = {p.agent for p in self.source.policies if p.group == self.source_group}
@@ -133,7 +134,8 @@ def frozen_policy_problems(plan: Plan, fixed: FixedPlan, source: Plan) -> Iterat
 
 
 def override_problems(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
-    """Yields why the policies of the run `trained` do not fit `plan`, its config with overrides."""
+    """Yields an error for each group whose policy from a stored run (`trained`) cannot be used in
+    `plan`, which is the same run planned again with the user's overrides."""
     for group in plan.learning:
         transfer = _Transfer(trained, group, plan, group)
         if (learning := trained.learning.get(group)) is None:
@@ -226,7 +228,7 @@ def _policy_inputs(learning: Learning) -> dict[str, Spec]:
 
 
 def _model_options(plan: Plan, group: str) -> dict[str, object]:
-    """Returns the `model` section as flat keys, and the width of the policy's output."""
+    """Returns the `model` options by dotted key and the policy's output width, to compare runs."""
     network = plan.learning[group].policy_network
     return {
         key: value
@@ -244,7 +246,6 @@ def _transforms(plan: Plan, group: str) -> list[str]:
 
 
 def _has_key(argument: object, prefix: str) -> bool:
-    """Returns whether a recipe, or one of its arguments, holds a tensor key under `prefix`."""
     if isinstance(argument, Mapping):
         argument = list(argument.items())
     if isinstance(argument, list | tuple):

@@ -67,7 +67,7 @@ class StageSpecs:
         return [Stage(name=name, about=about, keys=dict(keys)) for name, about, keys in stages]
 
     def buffers(self) -> list[BufferPlan]:
-        """Returns one buffer for all groups, or one per group if a row is one agent's step."""
+        """Plans one buffer for all groups, or one per group for the layout `[env, time, agent]`."""
         names = tuple(self.learners)
         owners = [(name,) for name in names] if self.buffer.agent_rows else [names]
         return [self._buffer(groups) for groups in owners if groups]
@@ -101,9 +101,9 @@ class StageSpecs:
 
     @property
     def _longest_wait(self) -> int:
-        """How many frames a turn-based env's buffer searches for an agent's next turn, or 0.
+        """How many frames the buffer looks ahead for an agent's next turn in a turn-based env.
 
-        It is 0 for sampled sequences, in which `next` must be the following frame.
+        It is 0 without turns, and for sampled sequences, where `next` must be the following frame.
         """
         has_turns = any(f"{group}.acting" in self.declared for group in self.learners)
         players = sum(axis.size for axis in agent_axes(self.declared).values())
@@ -136,7 +136,6 @@ class StageSpecs:
         return kept | self._learner_specs(lambda learning: learning.stores)
 
     def _learner_specs(self, select: Callable[[Learning], Specs]) -> dict[str, Spec]:
-        """Returns `select(learning)` of all groups in one dict, with `[env, agent]` batch axes."""
         return {
             key: spec.over(self.experiment.envs, self.learners[group])
             for group, learning in self.learning.items()

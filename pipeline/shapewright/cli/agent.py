@@ -39,7 +39,8 @@ def as_override(word: str) -> str:
 
 
 def is_bad_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> bool:
-    """Returns whether W&B's `swept` overrides add a config error to `fixed`, and prints it."""
+    """Returns whether the overrides that a W&B sweep chose (`swept`) cause a config error that the
+    user's own overrides (`fixed`) do not cause alone. If so, prints the errors."""
     if not swept:  # `${args_no_hyphens}` passes swept values as ordinary overrides
         fixed, swept = [], fixed
     errors = _errors(loader, [*fixed, *swept])

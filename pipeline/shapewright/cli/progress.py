@@ -46,7 +46,7 @@ class TerminalProgress(Sink):
         self._console.print(Text(text))
 
     def trace(self, comparisons: Sequence[Comparison]) -> None:
-        """Prints predicted and real shapes: an observation per group and stage, and mismatches."""
+        """Prints predicted and real tensor shapes, for a few examples and for every mismatch."""
         wrong = [row for row in comparisons if not row.ok]
         if self._has_shown_table and not wrong:
             return
@@ -132,14 +132,12 @@ def _training_lines(result: Result) -> Iterator[str]:
 
 
 def _env_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:
-    """Returns the `env.metrics` found in `metrics`, as names like `{prefix}archers/success`."""
     infos = plan.env.metrics if plan.env else {}
     names = (f"{prefix}{group}/{name}" for group in plan.groups for name in infos)
     return [name for name in names if name in metrics]
 
 
 def _sampling_line(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
-    """Yields a line like "evaluated with greedy actions; sampled ones earn 3.10 for archers"."""
     if SAMPLED in metrics:
         used, other = ("sampled", "greedy") if metrics[SAMPLED] else ("greedy", "sampled")
         names = {g: f"eval/{g}/{RETURN_WHEN[not metrics[SAMPLED]]}" for g in plan.groups}
@@ -151,7 +149,6 @@ def _sampling_line(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
 def _team_and_opponent_lines(
     plan: Plan, score: Callable[[str], float | None], prefix: str
 ) -> Iterator[str]:
-    """Yields lines of team returns, fixed policies' returns and win rates, read by `score`."""
     for group in plan.groups:
         team, mean = (score(f"{prefix}{group}/{name}") for name in (TEAM_RETURN, "return"))
         if team is not None and mean is not None and f"{team:.2f}" != f"{mean:.2f}":

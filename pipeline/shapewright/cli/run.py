@@ -62,7 +62,6 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _is_setting(word: str, flags: Sequence[str]) -> bool:
-    """Returns whether a word is `--key=value` whose key is not the start of a flag's name."""
     match = re.match(r"--([^=]+)=", word)
     return match is not None and not any(flag.startswith(match[1]) for flag in flags)
 

@@ -53,7 +53,7 @@ def watch_resumed(folder: RunFolder, overrides: Sequence[str]) -> Result:
 
 
 def _show_table(sweep: Sweep) -> bool:
-    """Prints the jobs, and returns whether all finished. A search may skip invalid configs."""
+    """Prints a table of a sweep's jobs, and returns whether all expected jobs finished."""
     jobs = [job for job in sweep.jobs() if job not in sweep.dropped]
     outcomes = {job.path.relative_to(sweep.folder): job.outcome() for job in jobs}
     uses = Counter(text for outcome in outcomes.values() for text in set(outcome.overrides))

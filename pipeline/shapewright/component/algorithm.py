@@ -113,7 +113,7 @@ class Group:
 
 
 class Learning(Frozen):
-    """The plan for one group's learner: its networks, its recipe, and one agent's extra specs."""
+    """The plan for one group's learner: its networks, its recipe, and the tensors that it adds."""
 
     networks: dict[str, Network]
     acts: dict[str, Spec]
@@ -125,7 +125,7 @@ class Learning(Frozen):
     losses: tuple[str, ...]
     """The keys of the scalar losses, each of the form `GROUP.loss_NAME`."""
     recipe: Recipe
-    """Builds a `shapewright.runtime.Learner`. The runtime adds `setup`, a `LearnerContext`."""
+    """The recipe of the group's `Learner`. The runtime adds a `LearnerContext` as `setup`."""
     statistics: tuple[str, ...] | None = None
     """The names of the metrics that the learner logs besides its losses, or None if unknown."""
     learner: Call | None = None

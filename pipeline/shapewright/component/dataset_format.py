@@ -18,12 +18,12 @@ class DatasetFormat(Component):
 
     @classmethod
     def index_of(cls, folder: Path) -> Path | None:
-        """Returns the metadata file that stands for a dataset folder in this format, or None."""
+        """Returns the metadata file by which `folder` is read as one dataset, or None."""
         return None
 
     @abstractmethod
     def reader(self) -> Recipe:
-        """Returns the recipe of a function that reads `file`, a `DataFile`, in `Block`s of rows."""
+        """Returns the recipe of a function that takes `file` and yields its rows in chunks."""
 
     def writer(self) -> Recipe | None:
         """Returns the recipe of a function that writes `blocks` of rows to `file`, or None."""

@@ -21,8 +21,8 @@ class Habits(Options):
     """Whether the env resets itself, so that an episode's last step returns the next episode's
     first observation. If unset, this is assumed when `step` calls `reset`."""
     reseed: bool | None = None
-    """Whether every reset gets a seed. If unset, only if the env would seed itself at random.
-    `false` also leaves alone the random generators of an env that ignores its seed."""
+    """Whether every reset gets a seed. If unset, only for an env that would seed itself at random.
+    `false` also stops the run from seeding the random generators of an env that ignores seeds."""
     rewards_from: Literal["last", "rewards"] | None = None
     """Whether a turn-based env's rewards are read from `last()` or `rewards`. Detected if unset."""
     observe_waiting: bool = True
@@ -58,7 +58,8 @@ class EnvSource(Frozen):
     device: str = "cpu"
     habits: Habits = Field(default_factory=Habits)
     action_bounds: Literal["auto", "declared"] = "declared"
-    """`auto` drops huge action bounds and uses each agent's own. `declared` uses the config's."""
+    """`auto` treats huge action bounds as unbounded, and uses each agent's own action space.
+    `declared` uses the bounds in the config for every agent."""
     plain_mask_leaves: tuple[str, ...] = ()
     """Globs of the agents whose observation has an entry `action_mask` that is data, not a mask."""
     wrappers: tuple[Call, ...] = ()
@@ -113,4 +114,4 @@ class EnvAdapter(Component):
 
     @abstractmethod
     def recipe(self) -> Recipe:
-        """Returns the recipe of a `shapewright.simulation.Simulator`. The runtime adds `source`."""
+        """Returns a `Simulator`'s recipe. The runtime adds `source`: how to make the env."""

@@ -22,7 +22,8 @@ class Network(Frozen):
     """For each input key, a short description of the layers that encode it, for display."""
     outputs: int
     memory: int = 0
-    """The width of the recurrent state, which is the last input and is appended to the outputs."""
+    """The width of the recurrent state, or 0 if there is none. The module takes the state as its
+    last input, and appends the new state to its outputs."""
     recipe: Recipe
     scope: Literal["agent", "team"] = "agent"
     """`agent`: each agent is processed alone. `team`: the module gets `[..., agent, features]`

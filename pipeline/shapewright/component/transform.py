@@ -84,11 +84,13 @@ class Transform(Component):
         return self.chosen(specs)
 
     def links(self, before: Specs, after: Specs) -> list[set[str]]:
-        """Returns sets of observation keys whose values are computed from one another."""
+        """Returns sets of observation keys, each of inputs and the outputs computed from them.
+        The checker follows these to find the observations that depend on running statistics."""
         return [] if self.in_place else [set(filter(is_observation, {*before, *after}))]
 
     def informed(self, section: Section) -> Self:
-        """Returns the transform with any values that it reads from `section`. Most read none."""
+        """Returns the transform, completed with the options that the checker must parse, such as
+        declared output specs. `section` reads them from the config. By default returns `self`."""
         return self
 
     @abstractmethod
@@ -190,7 +192,6 @@ def require_axes(spec: Spec, *names: str, option: str | None = None) -> None:
 
 
 def require_free(spec: Spec, name: str) -> None:
-    """Raises UnfitError if the name for a new axis is taken."""
     if name in spec.feature_names:
         raise UnfitError(f"it has a `{name}` axis already", "rename that axis, or flatten it")
 

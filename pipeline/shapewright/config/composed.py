@@ -25,7 +25,7 @@ class Config:
     """A stored run's folder, which holds copies of the policies that it loaded from other runs."""
 
     def value(self, key: str) -> Any:
-        """Returns the resolved value at a dotted key, or MISSING."""
+        """Returns the value at a dotted key with `${...}` resolved, or MISSING if it is not set."""
         return select(self.resolved.values, key)
 
     def printable_value(self, key: str) -> Any:
@@ -43,7 +43,8 @@ class Config:
         return list(dict.fromkeys([*folders, *map(Path, self.folders), Path.cwd()]))
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Adds the file line or override that caused a diagnostic, and where its sizes were set."""
+        """Returns the diagnostic with the file line or override that caused it, and with notes on
+        where the axis sizes that it mentions were set."""
         keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self.layer, reverse=True))
         origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
@@ -79,7 +80,7 @@ class Config:
         return keys
 
     def layer(self, key: str) -> int:
-        """Returns the merge position of the last file or override to set `key`, or -1 if unset."""
+        """Returns the rank in merge order of the last file or override to set `key`, or -1."""
         settings = self.history(key)
         return settings[-1].layer if settings else -1
 

@@ -223,7 +223,6 @@ class _Reader:
         return str(key.value)
 
     def _refuse_suspects(self, first: int, last: int, *notes: str) -> None:
-        """Raises a Fault at any invisible or look-alike character in these lines (from 0)."""
         for number, line in enumerate(self.lines[first : last + 1], first):
             if suspect := suspect_in_line(line):
                 origin = Origin(line, self.name, number + 1, suspect.end(), 1)

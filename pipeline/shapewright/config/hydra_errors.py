@@ -86,7 +86,8 @@ def _summarise(error: Exception) -> tuple[str, str]:
 
 
 def _find_origin(word: str, overrides: Sequence[str], files: dict[str, Document]) -> Origin | None:
-    """Returns the first override or config line that has `word`, or else the last of them all."""
+    """Finds the override or config line to blame for a Hydra error that mentions `word`: the first
+    that contains `word`, or else the last candidate."""
     places = [(line, origin_of(line)) for line in overrides]
     for path, document in files.items():
         lines = walk(document.values, "") if "/" in path else ()

@@ -20,7 +20,8 @@ _IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")
 
 
 def read_key(prefix: str, text: str, origin: Origin) -> Any:
-    """Parses an unquoted key: a string, or in a dict under `args` also a number or a boolean."""
+    """Parses an unquoted dict key. It stays a string, unless `prefix`, the dict's dotted key, is
+    inside an `args` value. There it may also become a number or a boolean."""
     if not holds_data(prefix):
         return text
     if text.lower() in ("null", "~", ".nan"):
@@ -30,7 +31,7 @@ def read_key(prefix: str, text: str, origin: Origin) -> Any:
 
 
 def holds_data(prefix: str) -> bool:
-    """Returns whether a prefix, like `env.args.prizes.`, is in a value for the user's own code."""
+    """Returns whether a dotted prefix, like `env.args.prizes.`, is inside a value of `args`."""
     return bool(_IN_ARGUMENT.match(prefix))
 
 

@@ -216,7 +216,6 @@ def _lines(overrides: list[Override]) -> list[str]:
 
 
 def _under_package(document: Document, package: str) -> Document:
-    """Returns a document with its values nested under the dotted key `package`."""
     if package and document.path:
         document = read_document(document.path, package)
     values = {k: value for k, value in document.values.items() if k not in ("defaults", "hydra")}

@@ -58,7 +58,6 @@ def follow(tree: Any, key: str) -> tuple[list[Any], list[str]]:
 
 
 def children(value: Any) -> Iterable[tuple[Any, Any]]:
-    """Returns the items of a dict, or the indexed items of a list. A leaf has no children."""
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list) else ()
@@ -86,7 +85,6 @@ class Written:
 
     tree: dict[str, Any] = field(default_factory=dict)
     history: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
-    """Every assignment to each key, oldest first."""
     layer: int = 0
     """The number of merge steps so far. Each file is one step, and all overrides are the last."""
     dropped: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
@@ -147,7 +145,7 @@ class Written:
             self.history[key] = (*self.history.get(key, ()), setting)
 
     def _copy(self, source: str, key: str) -> Any:
-        """Returns a copy of the value at `source`, and gives its history to the alias at `key`."""
+        """Expands `key: ${source}`. Returns a copy of the value, and copies its keys' origins."""
         for inner in [inner for inner in self.history if inner.startswith(f"{source}.")]:
             self.history[key + inner.removeprefix(source)] = self.history[inner]
         return thaw(select(self.tree, source))

@@ -49,7 +49,7 @@ def parse(text: str) -> Override:
 
 
 def as_document(override: Override, tree: dict[str, Any]) -> Document:
-    """Converts `a.b=1` to the document `{a: {b: 1}}`. Keys take the types they have in `tree`."""
+    """Converts `a.b=1` to `{a: {b: 1}}`, reusing number or bool keys of the config `tree`."""
     origin = origin_of(override.input_line or "")
     value = _read(override._value, f"{override.key_or_group}.", origin)
     if isinstance(value, float):
@@ -79,7 +79,6 @@ def _read(value: Any, prefix: str, origin: Origin) -> Any:
 
 
 def _key(key: Any, prefix: str, origin: Origin) -> Any:
-    """Returns a key of an override's dict as a string, or inside `args` also a number or bool."""
     if not holds_data(prefix):
         return str(key)
     return key if isinstance(key, int | float) else read_key(prefix, key or "null", origin)

@@ -40,15 +40,15 @@ _HIDDEN = "\ue000"
 @dataclass
 class Resolved:
     values: dict[str, Any]
-    """The resolved tree, with None wherever resolving failed."""
+    """The config's values with every `${...}` resolved, and None wherever that failed."""
     public: dict[str, Any]
-    """The tree in OmegaConf's syntax, with `${oc.env:...}` unresolved so that no secret leaks."""
+    """The config's values to log or save: resolved, except `${oc.env:...}`, which may be secret."""
     problems: list[Diagnostic] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
 
 
 class _TextKey(str):
-    """The text of a number or bool `key`, used in its place, as `${...}` follows only strings."""
+    """A number or bool dict key disguised as a string, because `${...}` can only follow strings."""
 
     key: Any
 
@@ -146,7 +146,6 @@ def _resolve_all(tree: dict[str, Any], *, hide_env: bool) -> tuple[Any, dict[str
 
 
 def _text_key(key: Any, mapping: dict[Any, Any]) -> Any:
-    """Returns a key as a `_TextKey`, unless `mapping` already has a key with that text."""
     if key_as_text(key) in mapping:
         return key
     text = _TextKey(key_as_text(key))
@@ -167,7 +166,6 @@ def _job_value(match: re.Match[str]) -> str:
 
 
 def _escape(value: Any, key: str) -> Any:
-    """Returns a resolved value in OmegaConf's syntax: `${` is escaped, and `_HIDDEN` is `$`."""
     if isinstance(value, str):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", value).replace(_HIDDEN, "$")
     return value

@@ -56,7 +56,8 @@ _LOOKALIKE = re.compile(
 )
 _PUNCTUATION = re.compile(r"^\s*[\u2010-\u2015\u2022\u2212]|[\u3000\uff03\uff0c\uff1a]")
 _OTHER_SCRIPT = re.compile(r"[\u0590-\u1fff\u3040-\ud7ff\U0001f000-\U0003ffff]")
-"""Matches Arabic, CJK, emoji and the like, beside which joiners and wide forms are no typos."""
+"""Matches Arabic, CJK, emoji and the like. In such text, zero-width joiners and full-width
+characters are normal, so they are not reported as typos."""
 _QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("(\\.|[^"\\])*"|'[^']*')|(^| )#.*""")
 
 

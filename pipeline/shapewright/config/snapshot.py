@@ -69,12 +69,11 @@ def as_flow_yaml(value: Any) -> str:
 
 
 def name_of(target: Any) -> str:
-    """Returns the `module.name` of a class or a function."""
     return f"{target.__module__}.{getattr(target, '__qualname__', '<unnamed>')}"
 
 
 def _plain(value: Any, path: tuple[object, ...]) -> Any:
-    """Converts the value at the keys `path` to YAML's types. A `target` class becomes its name."""
+    """Converts a value of a config dict to YAML's types. `path` is the keys that lead to it."""
     if len(path) > MAX_DEPTH:
         raise Fault(TOO_LARGE(f"the dict exceeds the limit of {MAX_DEPTH} levels"))
     if isinstance(value, DictConfig):

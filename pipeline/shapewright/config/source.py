@@ -19,10 +19,11 @@ from shapewright.diagnostics import Fault, Origin, listing
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
-"""The Hydra config group that stands for the experiment file's folder, to include its siblings."""
+"""The Hydra config group for the experiment file's folder, so `defaults` can name files in it."""
 
 TUNED, ALGORITHMS = "tuned", "algorithms"
-"""The group of tuned hyperparameters, and the key of `tuned/ENV.yaml` that has each algorithm's."""
+"""The Hydra config group of tuned hyperparameters, and the key under which a file of that group
+lists them for each algorithm."""
 GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
@@ -57,7 +58,8 @@ class YamlSource(ConfigSource):
         return next((path for path in candidates if path.is_file()), None)
 
     def tuned(self, config_path: str) -> Document | None:
-        """Returns the preset `tuned/ENV_ALGORITHM`, a section of `tuned/ENV.yaml`, or None."""
+        """Returns the tuned hyperparameters at a path like `tuned/kaz_mappo`, or None if there are
+        none. That example is read from the `algorithms.mappo` section of `tuned/kaz.yaml`."""
         group, _, name = config_path.removesuffix(".yaml").partition("/")
         envs = [name[:index] for index, char in enumerate(name) if char == "_" and group == TUNED]
         files = filter(None, [self.file(f"{TUNED}/{env}") for env in envs])
@@ -202,7 +204,7 @@ def tuned_presets(file: Path) -> dict[str, Document]:
 
 
 def _section(document: Document, name: str) -> Document:
-    """Returns `algorithms.NAME` of a tuning file. A string there names a preset to include."""
+    """Returns one algorithm's hyperparameters, `algorithms.NAME`, from a `tuned/ENV.yaml` file."""
     key, values = f"{ALGORITHMS}.{name}", document.values[ALGORITHMS][name]
     if isinstance(values, str):
         origins = dict.fromkeys(["defaults", "defaults.0"], document.origins[key])

@@ -36,7 +36,7 @@ class SweepSettings:
     needs_direction: bool = False
     """Whether the sweeper is Optuna's and `hydra.sweeper.direction` is unset."""
     sweeper_goal: tuple[str, str] | None = None
-    """For Ax and Nevergrad: `(the Hydra key that sets the direction, "max" or "min")`."""
+    """For the Ax and Nevergrad sweepers: the key that sets the goal, and "max" or "min"."""
     job_gib: float | None = None
     """The memory that each job requests from its scheduler."""
     nodes: int = 1
@@ -107,7 +107,8 @@ def job_identity(point: Sequence[str]) -> frozenset[str]:
 
 
 def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
-    """Returns a few jobs' overrides that cover a search's choices and the ends of its ranges."""
+    """Returns a few jobs to check before a hyperparameter search, each as a list of overrides.
+    Together they use every listed choice, and both ends of every range."""
     axes = []
     for text in _effective(overrides):
         override = parse(text)

@@ -1,4 +1,4 @@
-"""Assigns each row to a frame and an agent, and finds where episodes start."""
+"""Assigns each dataset row (one agent's step) to a frame and an agent, and finds the episodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,13 +22,14 @@ class Alignment:
     rows: dict[str, Array]
     """For each group, the row index of each `[frame, agent]`, or -1 where the agent is absent."""
     reward_rows: dict[str, Array]
-    """Like `rows`, for the rows that hold only a reward paid to a dead or absent agent."""
+    """For each group, the index of the dataset row that holds only a reward for a dead or absent
+    agent, by `[frame, agent]`. It is -1 where there is no such row."""
     meta: dict[str, Array]
-    """For each group, each row's ids, done flags and place in its file, as a `METADATA` array."""
+    """For each group, a record per dataset row: its ids, done flags and position in its file."""
     linked: Array
     """`[frame]` bools: True where frame `i + 1` is the very next step of frame `i`'s episode."""
     starts: Array
-    """Flags the first frame of each episode."""
+    """`[frame]` bools: True at the first frame of each episode."""
     is_by_turns: bool
     """True if the data is turn-based and each frame has one row, that of the agent that moves."""
 
@@ -41,16 +42,17 @@ class Alignment:
         return (table >= 0).nonzero()[0], table[table >= 0]
 
     def one_row_per_group(self, frames: Array) -> Iterator[tuple[Array, tuple[str, Array]]]:
-        """Yields for each group a mask of the `frames` that it has a row in, and those rows.
+        """Picks one dataset row per group in each of `frames`, from any agent that is present.
 
-        The second item is `(group, row indices)`, with any one agent's row for each True.
+        Yields `(mask, (group, row indices))`. `mask` flags the frames in which the group has a row.
         """
         for group, table in self.rows.items():
             rows = table.max(1)[frames]
             yield rows >= 0, (group, rows[rows >= 0])
 
     def successive(self, group: str) -> tuple[Array, Array]:
-        """Returns `(rows, frames)`, each `[2, pair]`, pairing a row with its agent's next row."""
+        """Pairs each of a group's dataset rows with the same agent's next row in the episode.
+        Returns `(row indices, frame indices)`, each `[2, pair]` with the earlier step first."""
         seat, frame = (self.rows[group].T >= 0).nonzero()
         pairs = np.array(adjacent_pairs(np.arange(len(seat)), seat, self.starts.cumsum()[frame]))
         return self.rows[group][frame, seat][pairs], frame[pairs]
@@ -120,7 +122,8 @@ def align(
 
 
 def _single_agent_steps(meta: Array) -> tuple[Array, Array]:
-    """Returns each row's episode and step number, by file order if `eps_id` or `t` is unclear."""
+    """Returns the episode and step number of each row of a single-agent dataset. Where the
+    `eps_id` or `t` column is missing or ambiguous, the order of the rows decides."""
     ids, order = meta["episode"], np.argsort(meta["episode"], kind="stable")
     t = np.where(np.isin(ids, ids[meta["t"] == UNKNOWN]), np.argsort(order), meta["t"])
     is_ambiguous = np.isin(ids, ids[_repeated_rows(ids, t, ids)]) | ~meta["has_id"]
