@@ -57,6 +57,13 @@ def trusted():
 
 
 @pytest.fixture
+def without_figures(monkeypatch):
+    """Reports get stand-ins for their figures, which take seconds to draw."""
+    stand_ins = {"png": b"png", "pdf": b"pdf"}
+    monkeypatch.setattr("shapewright.reporting.writing.render", lambda plot: stand_ins)
+
+
+@pytest.fixture
 def install(monkeypatch):
     """Offers a component as a plugin would, in the place of any that has its name."""
 

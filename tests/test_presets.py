@@ -62,6 +62,7 @@ def test_it_trains_an_iteration_with_the_predicted_shapes(preset, variant):
         f"algorithm={algorithm}",
         *variant.split(),
         counts,
+        "algorithm.epochs=1",
         "eval.max_steps=2",
         *["buffer.batch_size=null"] * (preset == "rware"),
     )

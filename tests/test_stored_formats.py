@@ -87,6 +87,7 @@ def test_the_policy_scores_as_much_frozen_and_can_be_started_from(name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
 def test_a_report_has_the_score_of_every_run(cli):
     shutil.copytree(pinned.STORED, "all", ignore=shutil.ignore_patterns("sweep"))
     assert cli("report", "all")[0] == 0

@@ -142,6 +142,7 @@ def test_a_match_seats_runs_checkpoints_and_a_sweeps_jobs():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
 def test_a_report_has_the_score_of_every_run():
     copy_stored(*RUNS)
     shapewright.report(".", "report")

@@ -13,7 +13,14 @@ import torch
 
 import shapewright
 from experiments import ROOT, clock, lines, untimed, wandb_ids, written
-from launching import as_slurm, as_torchrun, end_hung_process_sooner, free_port, launched
+from launching import (
+    as_slurm,
+    as_torchrun,
+    end_hung_process_sooner,
+    free_port,
+    have_frozen_leader_killed_sooner,
+    launched,
+)
 from processes import iterations_of, started, status_of, wait_until
 from shapewright.backend import checkpoints
 from shapewright.backend.rendezvous import store_at
@@ -152,8 +159,10 @@ def test_a_dataset_is_learnt_from_by_all():
 def failing(rank, how, size=3):
     file = experiment()
     words = ["env.target=toy_envs.Faulty", f"+env.args.rank={rank}", f"+env.args.how={how}"]
-    timeout = 5 if how in ("hangs", "freezes") else 100
-    with launched(file, RUN, *ENDLESS, *words, f"distributed.timeout={timeout}", size=size) as all_:
+    timeout = 3 if how in ("hangs", "freezes") else 100
+    words += [f"distributed.timeout={timeout}"]
+    hanging = rank if how == "hangs" else None
+    with launched(file, RUN, *ENDLESS, *words, size=size, hanging=hanging) as all_:
         wait_until(lambda: iterations_of("run") > 4)
         Path("now").touch()
         yield all_
@@ -166,7 +175,7 @@ def failing(rank, how, size=3):
         (0, "dies", "has died"),
         (1, "freezes", "does not answer"),
         (0, "freezes", "does not answer"),
-        (1, "hangs", "kept the others waiting for 5 s"),
+        (1, "hangs", "kept the others waiting for 3 s"),
         (2, "raises", "the env's own bug"),
         (1, "exits", "called `sys.exit(3)`"),
     ],
@@ -268,10 +277,9 @@ def test_a_class_of_the_calling_script_is_refused_before_any_process_starts():
 )
 def test_a_local_leader_that_hangs_is_ended_and_the_outcome_says_why(how, status, said):
     words = ["env.target=toy_envs.Faulty", "+env.args.rank=0", f"+env.args.how={how}"]
-    own = "distributed={processes:2,timeout:5}"
-    with started(
-        experiment(), RUN, *ENDLESS, *words, own, first=end_hung_process_sooner
-    ) as process:
+    own = "distributed={processes:2,timeout:3}"
+    sooner = have_frozen_leader_killed_sooner if how == "freezes" else end_hung_process_sooner
+    with started(experiment(), RUN, *ENDLESS, *words, own, first=sooner) as process:
         wait_until(lambda: iterations_of("run") > 2)
         (follower,) = psutil.Process(process.pid).children()
         Path("now").touch()

@@ -91,12 +91,12 @@ def test_envs_that_draw_from_the_global_generators_differ_from_each_other():
     [
         ("raises", "the worker of env 0 raised ZeroDivisionError: the env's own bug"),
         ("dies", "the worker of env 0 was ended by SIGKILL"),
-        ("hangs", "the worker of env 0 gave no answer in 3 s"),
+        ("hangs", "the worker of env 0 gave no answer in 2 s"),
     ],
 )
 def test_a_worker_that_fails_ends_the_run_with_a_message_and_a_checkpoint(how, message):
     words = [written(toy("Fragile", fails_at=8, how=how)), "collector.total_frames=30"]
-    words += ["collector.timeout=3"] * (how == "hangs")
+    words += ["collector.timeout=2"] * (how == "hangs")
     with pytest.raises(Fault) as stop:
         shapewright.run(*words, "collector.workers=2", "hydra.run.dir=out")
     assert (only(stop.value).code, only(stop.value).message) == ("S511", message)

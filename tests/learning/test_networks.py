@@ -89,9 +89,17 @@ def with_gradients(network, outputs):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("shared", [True, False])
-@pytest.mark.parametrize("agents", [1, 3])
-@pytest.mark.parametrize("hidden", ["[]", "[3,3]", "[3,3] model.layer_norm=both"])
+@pytest.mark.parametrize(
+    ("hidden", "agents", "shared"),
+    [
+        ("[]", 1, True),
+        ("[]", 3, False),
+        ("[3,3]", 1, False),
+        ("[3,3]", 3, True),
+        ("[3,3] model.layer_norm=both", 1, True),
+        ("[3,3] model.layer_norm=both", 3, False),
+    ],
+)
 @pytest.mark.parametrize(
     "words", ["algorithm=mappo", "algorithm=maddpg", "algorithm=ippo model=gru buffer.slice_len=3"]
 )

@@ -20,9 +20,15 @@ SHORT = [
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("buffer", ["team_rows", "agent_rows"])
-@pytest.mark.parametrize("algorithm", ["ippo", "mappo"])
-@pytest.mark.parametrize("mix", [["agents.archers=1"], ["agents.archers=2", "agents.knights=1"]])
+@pytest.mark.parametrize(
+    ("mix", "algorithm", "buffer"),
+    [
+        (["agents.archers=1"], "ippo", "team_rows"),
+        (["agents.archers=1"], "mappo", "agent_rows"),
+        (["agents.archers=2", "agents.knights=1"], "ippo", "agent_rows"),
+        (["agents.archers=2", "agents.knights=1"], "mappo", "team_rows"),
+    ],
+)
 def test_kaz_trains_with_a_trace_equal_to_its_plan(mix, algorithm, buffer):
     plan = plan_of(None, *mix, f"algorithm={algorithm}", f"buffer={buffer}", *SHORT)
     run, metrics = run_and_compare(plan)

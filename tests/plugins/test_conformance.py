@@ -41,6 +41,8 @@ def conforms(agents, **sections):
         kinds = components(Algorithm)[algorithm["type"]].action_kinds
         specs["action"] = SPECS["action"] if "categorical" in kinds else box(2, low=-1, high=1)
     config = echo(specs, agents=agents, envs=agents, steps=4, **sections)
+    config.setdefault("algorithm", {"epochs": 1})
+    config.setdefault("model", {"hidden": [8]})
     if algorithm and components(Algorithm)[algorithm["type"]].offline:
         recorded(config | {"algorithm": {}}, 2)
         run_and_compare(plan_of(config | {"dataset": {"path": "data.json", "updates": 2}}))

@@ -83,6 +83,7 @@ def test_scores_are_normalised_within_each_task(sweep):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
 def test_a_method_that_lacks_a_task_is_left_out_and_said_to_be(sweep, job):
     sweep()
     job(
@@ -99,12 +100,14 @@ def test_a_task_with_more_seeds_weighs_no_more():
     assert statistics.profile(tasks, np.array([0.5]))[0] == pytest.approx((0.5, 0.5, 0.5))
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_a_task_without_a_score_is_said_to_be_left_out(job, cli):
     for task, status in enumerate(("finished", "finished", "failed")):
         job(task, f"env=t{task}", config={"env": {"id": f"Task{task}"}}, status=status)
     assert "Task2 is left out of the summary" in cli("report", "runs")[1]
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_a_lower_loss_is_better_in_a_run_that_records_no_goal(job):
     score = {"score": "team/loss_bc"}
     for loss in (1, 2):
@@ -113,6 +116,7 @@ def test_a_lower_loss_is_better_in_a_run_that_records_no_goal(job):
     assert r"$\mathbf{1.00}$ & $2.00$" in Path("runs/scores.tex").read_text()
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_the_page_and_the_terminal_say_why_there_is_no_summary(job, cli):
     for task, method in enumerate(("ours", "theirs")):
         config = {"env": {"id": f"Task{task}"}}
@@ -122,6 +126,7 @@ def test_the_page_and_the_terminal_say_why_there_is_no_summary(job, cli):
     assert "No method has a score in every task" in Path("runs/report.html").read_text()
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_the_same_env_with_other_agents_or_arguments_is_another_task(job):
     for agents, size in ((1, 5), (2, 5), (2, 7)):
         config = {"agents": {"team": agents}, "env": {"id": "Grid", "args": {"size": size}}}
@@ -152,6 +157,7 @@ def test_the_curves_are_in_the_csv_as_they_are_drawn(job):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
 def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
     sweep()
     names = [
@@ -190,6 +196,7 @@ def test_a_name_for_nothing_or_for_two_things_is_refused(sweep, names, text):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
 def test_what_tuning_has_set_apart_is_shown(sweep, cli):
     sweep()
     assert "the compared configs also differ in algorithm.lr\n" in cli("report", "runs")[1]

@@ -10,10 +10,7 @@ import pytest
 from shapewright.reporting import writing
 from shapewright.reporting.matches import as_csv, pairing
 
-
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    monkeypatch.setattr(writing, "render", lambda plot: {"png": b"png", "pdf": b"pdf"})
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 def files(folder="runs"):

@@ -29,6 +29,7 @@ def gravity(digest, key_id="ours"):
 
 
 @pytest.mark.trains
+@pytest.mark.usefixtures("without_figures")
 def test_runs_that_each_start_from_their_own_seeds_run_are_one_config(cli, scores):
     words = ["-m", written(clock()), "seed=0,1"]
     assert cli(*words, "hydra.sweep.dir=pre")[0] == 0

@@ -59,6 +59,7 @@ def test_a_frozen_policy_brings_its_transforms_normalisers_and_memory(sections):
     assert result.final("others/return") < 1.5
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_a_run_goes_on_after_the_other_folder_is_gone_and_after_it_has_moved(cli):
     run(echo(SPECS), "old")
     config = echo(

@@ -62,7 +62,7 @@ def test_a_new_run_or_sweep_changes_no_file_of_any_name_that_it_also_uses(cli):
     assert statuses == {0, 1}
 
 
-@pytest.mark.usefixtures("_with_a_source")
+@pytest.mark.usefixtures("_with_a_source", "without_figures")
 @pytest.mark.parametrize("seed", range(4))
 def test_no_command_changes_a_foreign_file_in_a_runs_folder(cli, seed):
     rng = random.Random(seed)

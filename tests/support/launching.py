@@ -11,6 +11,8 @@ from processes import fork_server, started
 from shapewright.backend import rendezvous
 from shapewright.backend.collectives import connected
 from shapewright.backend.rendezvous import Member, Rendezvous, on_loopback, store_at
+from shapewright.runs.child_processes import tethered
+from shapewright.runs.distributed import local_followers
 
 
 def free_port():
@@ -36,9 +38,22 @@ def end_hung_process_sooner():
     rendezvous._TO_LEAVE = 1
 
 
+def have_frozen_leader_killed_sooner():
+    local_followers.tethered = lambda _, *arguments: tethered("impatient_follower", *arguments)
+
+
+def _prepare(variables, hangs):
+    set_variables(variables)
+    if hangs:
+        end_hung_process_sooner()
+
+
 @contextmanager
-def launched(*words, size=2, by=as_torchrun, port=None, more=None):
-    """Starts the command in each process, which prints to `RANK.txt`."""
+def launched(*words, size=2, by=as_torchrun, port=None, more=None, hanging=None):
+    """Starts the command in each process, which prints to `RANK.txt`.
+
+    The process whose rank is `hanging` waits less long before it ends itself.
+    """
     port = port or free_port()
     with ExitStack() as cleanup:
         yield [
@@ -46,7 +61,7 @@ def launched(*words, size=2, by=as_torchrun, port=None, more=None):
                 started(
                     *(str(word).replace("{rank}", str(rank)) for word in words),
                     log=f"{rank}.txt",
-                    first=partial(set_variables, by(rank, size, port) | (more or {})),
+                    first=partial(_prepare, by(rank, size, port) | (more or {}), rank == hanging),
                 )
             )
             for rank in range(size)

@@ -2,11 +2,15 @@
 
 A user's process does that work a few times, and a test process thousands of times. No result
 changes. A test that starts a fresh interpreter gets the libraries as they are.
+
+It also turns `os.fsync` off: a run waits for the disk dozens of times, against a power cut.
 """
 
 import gc
 import marshal
+import os
 import pickle
+from abc import ABCMeta
 from collections import defaultdict
 from copy import deepcopy
 from functools import cache, lru_cache
@@ -15,8 +19,8 @@ from io import StringIO, TextIOBase
 from hydra import version
 from hydra._internal import defaults_list
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
-from omegaconf.base import Metadata
+from omegaconf import OmegaConf, _utils, base, grammar_parser
+from omegaconf.base import Metadata, Node
 
 _create, _load = OmegaConf.create, OmegaConf.load
 _create_interpolation_map = defaults_list._create_interpolation_map
@@ -67,9 +71,24 @@ def _copy_metadata(metadata, memo):
     return copy
 
 
+class _WithoutVirtualSubclasses(ABCMeta):
+    """Nothing is registered as a node of OmegaConf, so `isinstance` need not ask `ABCMeta`."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+def _check_instances_directly(kind):
+    kind.__class__ = _WithoutVirtualSubclasses
+    for subclass in kind.__subclasses__():
+        _check_instances_directly(subclass)
+
+
+_check_instances_directly(Node)
+base.parse = _utils.parse = lru_cache(maxsize=4096)(grammar_parser.parse)  # trees are only read
 OmegaConf.create, OmegaConf.load = staticmethod(_cached_create), staticmethod(_cached_load)
 Metadata.__deepcopy__ = _copy_metadata
 ConfigStore.__deepcopy__ = lambda store, memo: store  # it hands out only copies of its configs
 defaults_list._create_interpolation_map = _cached_interpolation_map
 version._get_version = cache(version._get_version)
+os.fsync = lambda descriptor: None
 gc.set_threshold(100_000, 10, 10)

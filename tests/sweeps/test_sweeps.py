@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from experiments import ROOT, clock, in_a_new_process, lines, paused, written
-from processes import iterations_of, started, status_of, wait_until
+from processes import in_a_forked_process, iterations_of, started, status_of, wait_until
 from shapewright import machine
 from shapewright.config.launch import Launch
 from shapewright.reporting.runs import find_runs
@@ -71,6 +71,13 @@ def test_a_job_that_fails_stops_no_other_and_resume_finishes_only_that(cli):
     assert [iterations_of(f"out/{job}") for job in (0, 1)] == [3, 3]
 
 
+def with_launcher(launcher, *words):
+    words = *words, f"hydra/launcher={launcher}"
+    if launcher == "joblib":
+        return in_a_new_process(ROOT / "run.py", *words)
+    return in_a_forked_process(*words)
+
+
 def grid_file(params, subdir="${hydra.job.num}"):
     hydra = {"mode": "MULTIRUN", "sweep": {"dir": "out", "subdir": subdir}}
     return written(clock() | {"hydra": hydra | {"sweeper": {"params": params}}})
@@ -88,7 +95,7 @@ def test_a_resume_runs_only_the_points_that_the_file_has_gained(cli, launcher):
     Path("out/2/output.log").write_text("my notes")
     before = contents("out/0", "out/1", "out/2")
     grid_file({"seed": "0", "env.args.length": "3,5,4"})
-    done = in_a_new_process(ROOT / "run.py", "resume", "out", f"hydra/launcher={launcher}")
+    done = with_launcher(launcher, "resume", "out")
     assert "3 of 3 jobs finished" in done.stdout, done.stdout + done.stderr
     assert [each["score"] for each in outcomes()] == [4, 5, 3]
     assert iterations_of("out/3") == 1
@@ -162,10 +169,10 @@ def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
 
 
 @pytest.mark.parametrize(("launcher", "seeds"), [("joblib", 2), ("submitit_local", 1)])
+@pytest.mark.usefixtures("without_figures")
 def test_a_grid_with_workers_and_a_report(cli, launcher, seeds):
     grid = ["env.args.length=4,5", f"seed=range({seeds})", "collector.workers=1"]
-    words = ["-m", written(clock()), *grid, f"hydra/launcher={launcher}", OUT]
-    done = in_a_new_process(ROOT / "run.py", *words)
+    done = with_launcher(launcher, "-m", written(clock()), *grid, OUT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{2 * seeds} of {2 * seeds} jobs finished" in done.stdout
     assert [each["score"] for each in outcomes()] == [4] * seeds + [5] * seeds

@@ -77,16 +77,18 @@ PICTURES = "transforms=[{type:resize,height:6,width:5},{type:grayscale},{type:to
 TEAM = "model={type:module,target:user_modules.TeamTransformer,scope:team}"
 
 
-@pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
 @pytest.mark.parametrize(
-    ("action", "overrides"),
+    ("file", "action", "overrides"),
     [
-        (MASKED, [PICTURES, "algorithm.share_parameters=false"]),
-        (MASKED, ["algorithm=iql", "model=gnn"]),
-        (NUMBERS, ["algorithm=isac", "model=attention"]),
-        (NUMBERS, [TEAM, "buffer.transforms=[{type:one_hot}]"]),
+        ("policy.onnx", MASKED, [PICTURES, "algorithm.share_parameters=false"]),
+        ("policy.onnx", MASKED, ["algorithm=iql", "model=gnn"]),
+        ("policy.onnx", NUMBERS, ["algorithm=isac", "model=attention"]),
+        ("policy.onnx", NUMBERS, [TEAM, "buffer.transforms=[{type:one_hot}]"]),
+        # Both formats are written from one traced program.
+        ("policy.pt2", MASKED, [PICTURES, "algorithm.share_parameters=false"]),
+        ("policy.pt2", NUMBERS, [TEAM, "buffer.transforms=[{type:one_hot}]"]),
     ],
-    ids=["pictures", "gnn", "attention", "module"],
+    ids=["pictures", "gnn", "attention", "module", "pictures in pt2", "module in pt2"],
 )
 def test_masks_deaths_and_transforms_come_along(file, action, overrides):
     config = echo({"observation": LEAVES, **action}, agents=3)

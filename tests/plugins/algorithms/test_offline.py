@@ -35,8 +35,13 @@ def best_actions(run, observations):
 @pytest.mark.parametrize(("algorithm", "right"), [("crr", 13), ("cql", 13), ("bc", 0)])
 def test_the_best_policy_is_recovered_from_mostly_random_play_but_not_by_cloning(algorithm, right):
     _, specs = thirteen_states()
-    config = offline(specs, algorithm=algorithm, updates=2500)
-    sizes = ["buffer.batch_size=8", "model.hidden=[256,256]", "buffer.capacity=4000"]
+    config = offline(specs, algorithm=algorithm, updates=500)
+    sizes = [
+        "buffer.batch_size=128",
+        "model.hidden=[64]",
+        "buffer.capacity=4000",
+        "algorithm.lr=3e-3",
+    ]
     with training(config, *sizes, *["algorithm.conservatism=0.05"] * (algorithm == "cql")) as run:
         list(run.train())
         assert (best_actions(run, torch.arange(13)) == torch.tensor(BEST)).sum() == right

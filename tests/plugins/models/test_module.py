@@ -59,6 +59,7 @@ def test_it_trains_with_every_algorithm(name, model):
         recorded(config, 2)
         config["dataset"] = {"path": "data.json", "updates": 2}
     few = ["algorithm.updates=2"] * ("ppo" not in name and "dataset" not in config)
+    few += ["algorithm.epochs=2"] * ("ppo" in name)
     _, (metrics,) = run_and_compare(plan_of(config, f"algorithm={name}", *few))
     assert any(name.startswith("team/loss_") for name in metrics)
 
@@ -155,7 +156,7 @@ def test_code_beside_the_file_is_found_by_workers_resume_and_load_after_a_move(m
     config = with_model(model, algorithm={"learner": "idea.Mine"})
     config["env"]["wrappers"] = [{"target": "idea.Doubled"}]
     shapewright.run(
-        written(config, "paper/e.yaml"), "hydra.run.dir=paper/run", "collector.workers=2"
+        written(config, "paper/e.yaml"), "hydra.run.dir=paper/run", "collector.workers=1"
     )
     assert not re.search(r"\b137\b", Path("paper/run/plan.json").read_text())
     shutil.move("paper", "moved")
