@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,6 +21,9 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 # The key that signs runs is made there, and not in the developer's own config folder.
 _CONFIG_HOME = tempfile.TemporaryDirectory()
 os.environ["XDG_CONFIG_HOME"] = _CONFIG_HOME.name
+for backend in (torch.cuda, torch.mtia, torch.xpu):
+    # `torch.manual_seed` has each record a stack trace, which is long under pytest.
+    backend.traceback = SimpleNamespace(format_stack=list)
 pytest.register_assert_rewrite("experiments", "plain_loop", "soundness")
 
 

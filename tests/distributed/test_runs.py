@@ -121,11 +121,13 @@ def test_a_learner_with_torchs_own_optimiser_may_play_frozen_but_not_learn():
 
 
 def test_a_torch_optimiser_that_is_not_among_the_parts_may_change_no_weights():
-    words = [experiment(), "logger=none", "distributed.processes=2"]
-    with pytest.raises(shapewright.Fault, match="own `SGD` takes steps that no other process"):
-        shapewright.run(*words, "algorithm.learner=user_learners.WithUnlistedOptimiser")
-    result = shapewright.run(*words, "algorithm.learner=user_learners.WithInnerOptimiser", RUN)
-    assert result.metrics[-1]["team/found"] == 0.75
+    words = [experiment(), "logger=none"]
+    with launched(*words, "algorithm.learner=user_learners.WithUnlistedOptimiser") as processes:
+        assert [*map(status_of, processes)] == [1, 1]
+    assert "own `SGD` takes steps that no other process" in printed(0)
+    with launched(*words, "algorithm.learner=user_learners.WithInnerOptimiser", RUN) as processes:
+        assert [*map(status_of, processes)] == [0, 0]
+    assert lines("run/metrics.jsonl")[-1]["team/found"] == 0.75
 
 
 def test_a_run_that_was_killed_after_its_last_checkpoint_resumes_to_its_end():

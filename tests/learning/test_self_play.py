@@ -60,8 +60,9 @@ def test_a_seat_is_kept_for_a_whole_episode_while_the_opponent_changes():
 @pytest.mark.parametrize("algorithm", ["ippo", "iql"])
 def test_a_learner_comes_to_beat_its_first_snapshot_which_stays_as_it_was(make, algorithm):
     config = make(steps=100, self_play={"latest": 0, "every": 10**6}, eval={"episodes": 40})
-    tuning = ["algorithm.lr=0.01", "model.hidden=[16]", "collector.total_frames=1600"]
-    tuning += ["algorithm.updates=16"] * (algorithm == "iql")
+    tuning = ["algorithm.lr=0.01", "collector.total_frames=3000"]
+    if algorithm == "iql":  # PPO samples its actions, and needs longer to stop losing
+        tuning += ["algorithm.updates=16", "model.hidden=[16]", "collector.total_frames=1600"]
     with training(config, f"algorithm={algorithm}", *tuning) as run:
         *_, last = run.train()
     for group in config["agents"]:

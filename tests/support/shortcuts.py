@@ -1,4 +1,4 @@
-"""Importing this module removes work that Hydra and OmegaConf repeat for every config and run.
+"""Importing this module removes work that Hydra, OmegaConf and we repeat for every config and run.
 
 A user's process does that work a few times, and a test process thousands of times. No result
 changes. A test that starts a fresh interpreter gets the libraries as they are.
@@ -18,12 +18,18 @@ from io import StringIO, TextIOBase
 
 from hydra import version
 from hydra._internal import defaults_list
+from hydra._internal.core_plugins.importlib_resources_config_source import (
+    ImportlibResourcesConfigSource,
+)
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf, _utils, base, grammar_parser
 from omegaconf.base import Metadata, Node
 
+from shapewright.usercode import discovery
+
 _create, _load = OmegaConf.create, OmegaConf.load
 _create_interpolation_map = defaults_list._create_interpolation_map
+_imports_of = discovery.imports_of
 
 
 @lru_cache(maxsize=512)
@@ -62,6 +68,26 @@ def _cached_interpolation_map(overrides, defaults, self_added):
     return entry[0]  # Hydra only reads it
 
 
+def _cached_imports(name, source):
+    if not (entry := _cache_entry(("imports", name, source.text, source.package_folder))):
+        entry.append(tuple(_imports_of(name, source)))
+    return iter(entry[0])
+
+
+def _cached_for_hydras_own(look_up):
+    """The files in Hydra's packages do not change, unlike those of a test's package."""
+    answers = {}
+
+    def cached(source, *path, **named):
+        if source.path.partition(".")[0] not in ("hydra", "hydra_plugins"):
+            return look_up(source, *path, **named)
+        if (key := (source.path, *path, *named.values())) not in answers:
+            answers[key] = look_up(source, *path, **named)
+        return answers[key]
+
+    return cached
+
+
 def _copy_metadata(metadata, memo):
     """Does what `deepcopy` does, knowing that only two fields are mutable."""
     copy = object.__new__(type(metadata))
@@ -90,5 +116,9 @@ Metadata.__deepcopy__ = _copy_metadata
 ConfigStore.__deepcopy__ = lambda store, memo: store  # it hands out only copies of its configs
 defaults_list._create_interpolation_map = _cached_interpolation_map
 version._get_version = cache(version._get_version)
+for method in ("available", "is_config", "is_group"):
+    look_up = getattr(ImportlibResourcesConfigSource, method)
+    setattr(ImportlibResourcesConfigSource, method, _cached_for_hydras_own(look_up))
+discovery.imports_of = _cached_imports
 os.fsync = lambda descriptor: None
 gc.set_threshold(100_000, 10, 10)
