@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -63,8 +64,8 @@ def trusted():
 @pytest.fixture
 def without_figures(monkeypatch):
     """Reports get stand-ins for their figures, which take seconds to draw."""
-    stand_ins = {"png": b"png", "pdf": b"pdf"}
-    monkeypatch.setattr("shapewright.reporting.writing.render", lambda plot: stand_ins)
+    writing = import_module("shapewright.reporting.writing")
+    monkeypatch.setattr(writing, "render", lambda plot: {"png": b"png", "pdf": b"pdf"})
 
 
 @pytest.fixture
