@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from shapewright.backend.tensors import Values, dtype_name, quick_view, torch_dtype
@@ -37,14 +38,16 @@ class BatchWriter:
         columns, planned = self._columns[prefix], self._planned[prefix]
         if not values.keys() >= planned:
             self._trace.refuse("collector", prefix + min(planned - values.keys()))
+        index = (slice(None), t)
         for name, value in values.items():
             if name not in columns:
                 self._allocate(prefix + name, self._over_time(value), torch.as_tensor(value).dtype)
-            (memory, shape, dtype), value = columns[name], quick_view(value)
-            if name in planned and (value.shape != shape or value.dtype != dtype):
+            memory, shape, dtype = columns[name]
+            value = value if type(value) is np.ndarray else quick_view(value)
+            if (value.shape, value.dtype) != (shape, dtype) and name in planned:
                 key = prefix + name
                 self._trace.refuse("collector", key, self._over_time(value), dtype_name(value))
-            memory[:, t] = value
+            memory[index] = value
 
     def _allocate(self, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.tensors[key] = torch.zeros(shape, dtype=dtype, device=self._device)

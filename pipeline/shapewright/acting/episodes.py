@@ -24,7 +24,10 @@ _REDUCE: dict[Reduction, Callable[[Array, Array, Array], Array]] = {
 
 
 class Episodes(NamedTuple):
-    """Finished episodes of one group. A team is the group's agents on one side."""
+    """The returns, lengths and `info` metrics of one group's finished episodes, one row for each.
+
+    In the `team_` fields, a team is those of the group's agents that play on the same side.
+    """
 
     returns: Tensor
     """`[episode, agent]`: the undiscounted sum of rewards, or NaN if the agent took no part."""

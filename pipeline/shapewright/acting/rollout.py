@@ -108,15 +108,15 @@ class Rollout:
                 return
             self.reset(_done(after))
 
-    @torch.no_grad()
     def reset(self, reset_mask: Array) -> None:
         """Ends the episodes of the envs in `reset_mask`, and starts new ones with new opponents."""
         if not np.count_nonzero(reset_mask):
             return
         self.episodes.finish(np.flatnonzero(reset_mask))
-        self._env_values, self._seeds = self.env.reset(reset_mask, self._seeds), None
-        self._players.reset(reset_mask, self._env_values)
-        self.actor.reset(self._env_values, reset_mask)
+        with torch.no_grad():
+            self._env_values, self._seeds = self.env.reset(reset_mask, self._seeds), None
+            self._players.reset(reset_mask, self._env_values)
+            self.actor.reset(self._env_values, reset_mask)
 
     def last_env_step(self) -> Values:
         """Returns the last untransformed observations and actions, with results at `next.*`."""

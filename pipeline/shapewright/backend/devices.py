@@ -91,12 +91,12 @@ def data_on(data: TensorDictBase, device: torch.device) -> TensorDictBase:
 def downloaded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copies tensors to the CPU with one wait for the GPU. Runs pending `unless_finite` checks."""
     unchecked = _unchecked.get() or []
-    checks, unchecked[:] = unchecked[:], []
-    sources = [*tensors.values(), *(number for number, _ in checks)]
-    if (gpu := next((tensor.device for tensor in sources if not tensor.is_cpu), None)) is None:
+    sources = [*tensors.values(), *[number for number, _ in unchecked]]
+    if not (gpus := [tensor.device for tensor in sources if not tensor.is_cpu]):
         return dict(tensors)
+    checks, unchecked[:] = unchecked[:], []
     copies = [tensor.to(CPU, non_blocking=True) for tensor in sources]
-    torch.cuda.synchronize(gpu)
+    torch.cuda.synchronize(gpus[0])
     for number, (_, refuse) in zip(copies[len(tensors) :], checks, strict=True):
         if not math.isfinite(number.item()):
             refuse()

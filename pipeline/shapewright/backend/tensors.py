@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from shapewright.shapes import AGENT, DType, Specs
 from shapewright.shapes.keys import NEXT, group_of, under
@@ -129,9 +129,7 @@ class Nesting:
         self._trees: dict[tuple[str, ...], Tree] = {}
 
     def __call__(self, values: Mapping[str, Any]) -> TensorDict:
-        tensors = {
-            k: v if isinstance(v, Tensor) else torch.from_numpy(v) for k, v in values.items()
-        }
+        tensors = {k: from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in values.items()}
         return nest(tensors, self._tree(tuple(values)), self._device)
 
     def any_rows(self, values: Mapping[str, Any]) -> TensorDict:

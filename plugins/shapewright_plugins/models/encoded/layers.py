@@ -42,7 +42,7 @@ class EncodedNetwork(GroupModule):
             if isinstance(x, Teammates):
                 parts.append(x if len(copies) == 1 else encode(x.dense()))
             elif len(copies) == 1 or not self._has_parameters[index]:
-                parts.append(encode(x))
+                parts.append(encode.forward(x))
             else:
                 parts.append(_per_agent([net.encoders[index] for net in copies], x, axis))
         if len(copies) == 1 == len(parts):

@@ -104,6 +104,6 @@ class Gnn(_TeamModel):
 
 
 def _own_leaves(inputs: Specs) -> dict[str, str]:
-    """Maps names such as `observation.pos` to full keys, for the agent's own observation inputs."""
+    """Maps each observation input's name to its key: `observation.pos` to `red.observation.pos`."""
     keys = [key for key in inputs if group_of(key) and not key.endswith(WHOLE_TEAM)]
     return {key.partition(".")[2]: key for key in keys if is_observation(key)}
