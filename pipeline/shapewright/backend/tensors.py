@@ -25,7 +25,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return result
 
 
-def dtype_name(tensor: Tensor) -> str:
+def dtype_name(tensor: Tensor | np.ndarray) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
