@@ -262,6 +262,7 @@ class Plan(Frozen):
     format_version: Literal[1] = 1
     seed: int
     device: Device
+    compile: bool | Literal["auto"] = False
     frames_per_batch: int
     iterations: int
     stages: tuple[Stage, ...]

@@ -10,10 +10,13 @@ from torch import Tensor
 from shapewright.acting.chain import TransformChain
 from shapewright.acting.policy import CHECKSUM, RunPolicy, refuse_non_finite_outputs
 from shapewright.backend.devices import downloaded, unless_finite
+from shapewright.backend.graphs.compiler import Compiler, Job
 from shapewright.backend.tensors import Nesting, Values, leaves, where_envs
 from shapewright.backend.trace import Trace
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import HIDDEN, NEXT_HIDDEN
+
+_POLICY_STEP = Job("the policy's step", fewest_calls=40_000)
 
 
 class Actor:
@@ -44,6 +47,7 @@ class Actor:
         """What the policies read at the next step: transformed observations and recurrent state."""
         self.hide: Callable[[Values], Values] = lambda values: values
         """Maps transformed values to a copy in which fixed policies' agents look dead."""
+        self.compiler = Compiler()
         self._sent: Values = {}
         self._nest = Nesting(plan.specs("env"), device)
         self._rewards = {f"{group}.reward" for group in plan.groups}
@@ -64,9 +68,9 @@ class Actor:
             first if reset_mask.all() else where_envs(reset_mask, first, self.inputs)
         )
 
-    def policy_step(self) -> dict[str, Tensor]:
-        """Runs all policies on `inputs`. Returns their outputs by key, such as `red.action`."""
-        inputs = self._nest(self.inputs)
+    def policy_step(self, values: Values) -> dict[str, Tensor]:
+        """Runs all policies on one step's inputs. Returns their outputs, such as `red.action`."""
+        inputs = self._nest(values)
         observations = self._policy.preprocess(inputs)
         outputs = {
             f"{group}.{name}": tensor
@@ -80,7 +84,7 @@ class Actor:
 
     def act(self) -> Values:
         """Returns `inputs` with the policies' actions and other outputs, on the envs' device."""
-        outputs = self.policy_step()
+        outputs = self.compiler.run(_POLICY_STEP, self.policy_step, self.inputs)
         for group in self._policy.policies:
             if (checksum := outputs.pop(f"{group}.{CHECKSUM}", None)) is not None:
                 unless_finite(checksum, partial(refuse_non_finite_outputs, group))

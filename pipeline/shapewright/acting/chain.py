@@ -125,7 +125,7 @@ class Preprocessor:
     """Moves data to the networks' device, and applies stateless transforms to it."""
 
     def __init__(self, steps: Iterable[Step], device: torch.device) -> None:
-        self._device = device
+        self.device = device
         self._transforms = {step.stage: _adapted(build_transform(step)) for step in steps}
         for transform in self._transforms.values():
             tolerate_missing_keys(transform.to(device))
@@ -134,7 +134,7 @@ class Preprocessor:
         self, data: TensorDictBase, report: Callable[[str, TensorDictBase], Any] | None = None
     ) -> TensorDictBase:
         """Returns the moved and transformed data. Calls `report(stage, data)` after each stage."""
-        data = data if self._device.type == "cpu" else data_on(data, self._device)
+        data = data if self.device.type == "cpu" else data_on(data, self.device)
         data = data.copy() if self._transforms else data
         for stage, transform in self._transforms.items():
             after: Any = data.pop(NEXT, None)

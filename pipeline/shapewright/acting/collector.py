@@ -17,6 +17,7 @@ from shapewright.acting.policy import RunPolicy
 from shapewright.acting.rollout import Rollout, do_nothing
 from shapewright.backend import randomness
 from shapewright.backend.collectives import sum_over_processes, world_size
+from shapewright.backend.graphs.compiler import Compiler
 from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.tensors import Nesting
 from shapewright.backend.trace import Trace
@@ -39,6 +40,7 @@ class Collector:
         device: torch.device,
         trace: Trace,
         stopwatch: Stopwatch,
+        compiler: Compiler,
         tap: Callable[[TransformChain], None] | None = None,
     ) -> None:
         plan, self._steps, self._trace, self._stopwatch = policy.plan, steps, trace, stopwatch
@@ -50,7 +52,7 @@ class Collector:
                 cleanup.callback(env.close)
                 torch.manual_seed(seed)  # a transform may have random weights
                 actor = Actor(policy, policy.policies, trace, device=env.device, is_training=True)
-            self.env, self.transforms = env, actor.transforms
+            self.env, self.transforms, actor.compiler = env, actor.transforms, compiler
             if tap:
                 tap(self.transforms)
             self.rollout = Rollout(env, actor, plan, trace, seed, assignment)

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from shapewright import machine
+from shapewright.backend.graphs.calls import in_python
 from shapewright.backend.messages import decode, encode
 from shapewright.backend.rendezvous import Rendezvous
 from shapewright.diagnostics import Fault
@@ -199,6 +200,10 @@ def receive(source: int) -> Any:
 
 
 def _in_place(call: Callable[..., Any], tensor: Tensor) -> None:
+    in_python(partial(_communicate, call), tensor)
+
+
+def _communicate(call: Callable[..., Any], tensor: Tensor) -> None:
     rendezvous = _stack[-1]
     assert rendezvous is not None
     with rendezvous.waiting():

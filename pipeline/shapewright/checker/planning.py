@@ -91,6 +91,7 @@ def _build_plan(
     return Plan(
         seed=experiment.top.seed,
         device=experiment.top.device,
+        compile=experiment.top.compile,
         frames_per_batch=counts.frames,
         iterations=counts.iterations,
         stages=tuple(stages),

@@ -22,6 +22,9 @@ class TopLevel(Options):
     """Seeds the envs, the networks and the sampling."""
     device: Device = "auto"
     """The networks' device: `cpu`, `cuda`, `cuda:N`, or `auto`, which uses CUDA if available."""
+    compile: bool | Literal["auto"] = "auto"
+    """Whether to compile the policy's step and the update. `auto` does if the run is long enough
+    to repay it and the machine can. With `true`, a failure to compile is an error."""
     code: Literal["copy", "current"] = "copy"
     """Whether a stored run imports its saved `copy` of your modules, or your `current` files."""
     free_variables: tuple[str, ...] = ()

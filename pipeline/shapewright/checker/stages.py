@@ -15,6 +15,9 @@ from shapewright.shapes import Axis, Spec, Specs
 from shapewright.shapes.batches import agent_axes, along, for_envs, with_next
 from shapewright.shapes.keys import group_of, is_carried, is_observation, under
 
+_SHORT_SLICE = 32
+"""Slices up to this length keep their padding, so that all samples fit one compiled graph."""
+
 
 class StageSpecs:
     """Derives the specs of each stage from the declared specs, and plans the buffers."""
@@ -85,7 +88,7 @@ class StageSpecs:
                 batch_size=prod(axis.size for axis in rows),
                 sampler=self.buffer.sampler or ("slice" if len(rows) > 1 else "uniform"),
                 slice_len=rows[1].size if len(rows) > 1 else None,
-                trim_slices=True,
+                trim_slices=len(rows) > 1 and rows[1].size > _SHORT_SLICE,
                 gamma=algorithms.gammas or None,
                 teams=[group for group in groups if group in algorithms.teams],
                 longest_wait=self._longest_wait,

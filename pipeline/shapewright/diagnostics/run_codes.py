@@ -134,6 +134,13 @@ PROCESS_FAILED = Code(
     "processes exit. `shapewright resume` continues from the last checkpoint, and `torchrun "
     "--max-restarts` does so automatically.",
 )
+NOT_COMPILED = Code(
+    "S522",
+    "the policy's step or the update runs eagerly",
+    "Compiling needs a C++ compiler on a CPU, and code that only computes with tensors. Code that "
+    "reads a tensor's value in Python, or a Python value that keeps changing, runs eagerly. That "
+    "is slower, and gives the same results. With `compile: true`, a failure is an error.",
+)
 
 # Datasets
 UNREADABLE_DATA = Code(

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from shapewright.acting.distributions import ActionHead, action_head
 from shapewright.backend.collectives import from_leader
+from shapewright.backend.graphs.calls import is_tracing
+from shapewright.backend.graphs.compiler import Compiler
 from shapewright.backend.trace import Trace
 from shapewright.component import Learning
 from shapewright.component.base import Schedule
@@ -29,6 +31,8 @@ class Progress:
         self.total_frames, self.frames_per_batch = total_frames, frames_per_batch
         self.clock = torch.zeros((), dtype=torch.float64)
         """`frames` as a tensor, so that a compiled graph does not bake in a schedule's value."""
+        self.reached: dict[int, bool] = {}
+        """Whether `frames` has reached each milestone. A graph that reads it is rarely outdated."""
         self.frames = frames
 
     @property
@@ -39,6 +43,10 @@ class Progress:
     def frames(self, frames: int) -> None:
         self._frames = frames
         self.clock.fill_(frames)
+        self.reached.update({milestone: frames >= milestone for milestone in self.reached})
+
+    def add_milestone(self, frames: int) -> None:
+        self.reached[frames] = self._frames >= frames
 
     def scheduled(self, start: float, schedule: Schedule) -> Tensor | float:
         """Returns this iteration's value of a setting that falls from `start` to 0 over the run."""
@@ -61,6 +69,7 @@ class LearnerContext:
     preprocessor: Callable[[TensorDictBase], TensorDictBase]
     trace: Trace
     progress: Progress
+    compiler: Compiler
     agent_rows: bool
     """Whether a row of a minibatch is one agent's step, not the whole team's."""
     actions: Mapping[str, Spec] = field(default_factory=dict)
@@ -112,8 +121,9 @@ class LearnerContext:
 
     def trace_loss(self, tensors: Mapping[str, Tensor]) -> None:
         """Checks the shapes of an update's named losses and per-agent terms against the Plan."""
-        named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
-        self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
+        if not is_tracing():
+            named = {f"{self.group}.{name}": tensor for name, tensor in tensors.items()}
+            self.trace.observe("loss", named, [*self.learning.terms, *self.learning.losses])
 
     def require_numbers(self, losses: object, but: Collection[str] = ()) -> None:
         """Raises a Fault unless `losses` maps names to scalars, with at least one `loss_*`.

@@ -3,16 +3,23 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import final
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.backend.collectives import world_size
+from shapewright.backend.graphs.calls import is_tracing
+from shapewright.backend.graphs.compiler import Job
 from shapewright.learning.context import LearnerContext
 from shapewright.learning.learner import Learner
 from shapewright.learning.means import LossWeights
 from shapewright.learning.optimiser import STEPPED, Optimiser
+from shapewright.learning.sampler import LazyMinibatch
+
+_FEWEST_UPDATES = 5_000
+"""`compile: auto` compiles the update of a run that has at least this many."""
 
 
 class GradientLearner(Learner):
@@ -37,20 +44,34 @@ class GradientLearner(Learner):
     def gradient_step(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Takes one gradient step. Returns the detached losses and the optimiser's step report."""
         losses = self.losses(minibatch, weights)
-        self.context.require_numbers(losses, but=["td_error"])
+        if not is_tracing():
+            self.context.require_numbers(losses, but=["td_error"])
         only_if = weights.alive.any() if self.skips_dead_minibatches else None
         report = self.optimiser.descend(losses, only_if=only_if)
         return {name: tensor.detach() for name, tensor in losses.items()} | report
 
-    def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
-        """Takes one gradient step on `losses`, and returns them. Raises a Fault on NaN."""
+    @final
+    def update(self, minibatch: TensorDictBase | LazyMinibatch) -> dict[str, Tensor]:
+        """Runs `gradient_step`, as a graph if the run compiles. Raises a Fault on NaN."""
+        run, job = self.context.compiler.run, Job(self.update_name, _FEWEST_UPDATES)
+        step = partial(run, job, self._weighted_step)
+        if isinstance(minibatch, TensorDictBase):
+            return self.optimiser.checked(step(minibatch))
+        # If reading the buffer cannot be traced, the rest of the update still gets a graph.
+        with_read = job._replace(is_optional=True)
+        read = minibatch.read
+        return self.optimiser.checked(run(with_read, lambda rows: step(read(rows)), minibatch.rows))
+
+    @property
+    def update_name(self) -> str:
+        """Names the update in messages. Updates with different names get separate graphs."""
+        return f"the update of `{self.context.group}`"
+
+    def _weighted_step(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         weights = self.loss_weights(minibatch)
-        is_known_now = world_size() == 1 and weights.alive.is_cpu
-        if self.skips_dead_minibatches and is_known_now and not weights.alive.any():
-            return {}
         if self.context.learning.learner is None:  # a user's loss need not be a sum of means
             weights = weights.with_denominators()
-        return self.optimiser.checked(self.gradient_step(minibatch, weights))
+        return self.gradient_step(minibatch, weights)
 
     def metrics(self, updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
         """Averages each metric over the updates that stepped. Adds any scheduled learning rate."""

@@ -14,6 +14,7 @@ from shapewright.backend import randomness
 from shapewright.backend.checkpoints import refusing_mismatch
 from shapewright.backend.collectives import copy_from_leader, world_size
 from shapewright.backend.devices import deferring_checks, device_of
+from shapewright.backend.graphs.compiler import Compiler
 from shapewright.backend.tensors import cloned
 from shapewright.backend.trace import Trace
 from shapewright.building import build, build_partial
@@ -44,6 +45,7 @@ class Learners(Mapping[str, Learner]):
         self.sampled = None if plan.evaluation.sample == "auto" else plan.evaluation.sample
         """Whether to sample actions: `eval.sample` or, for `auto`, whether that beat greedy."""
         self.progress = Progress(plan.total_frames, plan.frames_per_batch)
+        self.compiler = Compiler()
         with importing_from(plan.folders):
             self.preprocess = Preprocessor(plan.sample_transforms, self.device)
         self._learners: dict[str, Learner] = {}
@@ -61,6 +63,7 @@ class Learners(Mapping[str, Learner]):
                 preprocessor=self.preprocess,
                 trace=trace,
                 progress=self.progress,
+                compiler=self.compiler,
                 agent_rows=f"{group}.agent_index" in plan.specs("sample"),
                 actions=actions,
                 learners=self._learners,

@@ -119,13 +119,15 @@ class GroupNetwork(TensorDictModuleBase):
         self._state_key = (group, HIDDEN)
         self._agent_dims = [-1 - len(spec.features) for spec in network.inputs.values()]
         self._agent: int | None = None
+        self._views: dict[int, GroupNetwork] = {}
         self._is_held_in_eval = False
 
     def for_agent(self, agent: int) -> "GroupNetwork":
         """Returns a view that runs only one agent's network. Ignore the other agents' outputs."""
-        view = copy(self)
-        view._agent = agent
-        return view
+        if agent not in self._views:  # a compiled graph is kept only while it gets the same view
+            self._views[agent] = copy(self)
+            self._views[agent]._agent = agent
+        return self._views[agent]
 
     def hold_in_eval_mode(self, hold: bool = True) -> None:
         """Turns off dropout and batch-norm updates even in training, so PPO's ratio starts at 1."""

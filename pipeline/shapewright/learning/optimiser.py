@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from shapewright.acting.policy import diverged
 from shapewright.backend.collectives import average_gradients, world_size
 from shapewright.backend.devices import unless_finite
+from shapewright.backend.graphs.calls import in_python, is_tracing
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
@@ -51,6 +52,8 @@ class Optimiser:
         self._optimiser = make([weight for network in networks for weight in network.parameters()])
         self._learning_rates = [group["lr"] for group in self.param_groups]
         self._planned_groups = len(self.param_groups)
+        self._weights = [weight for group in self.param_groups for weight in group["params"]]
+        """The weights that it was built with, without those from `adopt`."""
         self.on_loss: Callable[[Tensor], None] | None = None
         """Is called with each step's total loss, before the backward pass."""
 
@@ -82,25 +85,19 @@ class Optimiser:
         if not (losses := only_losses(tensors)):
             raise ValueError(f"no name starts with `loss_`, among {list(tensors)}")
         total = torch.stack(list(losses.values())).sum()
-        if self.on_loss:
+        if self.on_loss and not is_tracing():
             self.on_loss(total)
-        _clear_gradients(self.param_groups[: self._planned_groups])
+        _clear_gradients(self._weights)
         total.backward()
         votes = total.new_ones(()) if only_if is None else only_if.to(total.dtype, copy=True)
         average_gradients(chain.from_iterable(self._clip_groups), votes)
         is_wanted, norm = votes > 0, self._clip_gradients()
         checksum = (total.detach() + norm).where(is_wanted, 0)
         steps = is_wanted & checksum.isfinite()
-        if self._schedule != "constant":
-            for group, start in zip(self.param_groups, self._learning_rates, strict=True):
-                group["lr"] = self._progress.scheduled(start, self._schedule)
-        if self._optimiser.defaults.get("fused"):
-            # A fused optimiser skips its step if this flag of `GradScaler` is set.
-            self._optimiser.found_inf = (~steps).float()  # type: ignore[attr-defined]
-            self._step_averaged()
-        elif steps:
-            self._step_averaged()
-        _clear_gradients(self.param_groups[self._planned_groups :])
+        weights = [w for group in self._clip_groups for w in group if w.grad is not None]
+        gradients = [weight.grad for weight in weights]
+        _clear_gradients(weights)
+        in_python(partial(self._apply, weights), (~steps).float(), *gradients)
         return {STEPPED: steps, _CHECKSUM: checksum, _NORM: norm}
 
     def checked(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -112,12 +109,25 @@ class Optimiser:
         unless_finite(results[_CHECKSUM], partial(self._refuse, numbers))
         return {name: tensor for name, tensor in results.items() if name not in (_CHECKSUM, _NORM)}
 
-    def _step_averaged(self) -> None:
+    def _apply(self, weights: Sequence[Tensor], is_skipped: Tensor, *gradients: Tensor) -> None:
+        """Steps the torch optimiser on these gradients, unless the flag `is_skipped` is 1."""
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+        if self._schedule != "constant":
+            for group, start in zip(self.param_groups, self._learning_rates, strict=True):
+                group["lr"] = self._progress.scheduled(start, self._schedule)
         token = _is_averaged.set(True)
         try:
-            self._optimiser.step()
+            if self._optimiser.defaults.get("fused"):
+                # A fused optimiser skips its step if this flag of `GradScaler` is set.
+                self._optimiser.found_inf = is_skipped  # type: ignore[attr-defined]
+                self._optimiser.step()
+            elif not is_skipped:
+                self._optimiser.step()
         finally:
             _is_averaged.reset(token)
+        for group in self.param_groups[self._planned_groups :]:
+            _clear_gradients(group["params"])
 
     def _refuse(self, numbers: Mapping[str, Tensor]) -> None:
         named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
@@ -149,10 +159,9 @@ class Optimiser:
         self._optimiser.load_state_dict(state | {"param_groups": groups + adopted})
 
 
-def _clear_gradients(groups: Sequence[Mapping[str, Any]]) -> None:
-    for group in groups:
-        for weight in group["params"]:
-            weight.grad = None
+def _clear_gradients(weights: Sequence[Tensor]) -> None:
+    for weight in weights:
+        weight.grad = None
 
 
 def _by_agent(network: nn.Module) -> list[list[nn.Parameter]]:

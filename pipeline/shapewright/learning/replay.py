@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.acting.chain import Statistics, TransformChain, tolerate_missing_keys
+from shapewright.acting.chain import TransformChain, tolerate_missing_keys
 from shapewright.acting.transforms import StackFrames, StepTransform
 from shapewright.backend.devices import data_on
 from shapewright.backend.tensors import Values, discard, leaves, torch_dtype
@@ -38,7 +38,7 @@ class Renormaliser:
         self._transforms = self._chain.transforms[plan.replay.start :]
         for transform in self._transforms:
             tolerate_missing_keys(transform)
-        self._statistics: Statistics | None = None
+        self._chain.freeze()
 
     def tap(self, chain: TransformChain) -> None:
         """Makes `chain` also output the unnormalised observations, for the replay buffer."""
@@ -58,7 +58,6 @@ class Renormaliser:
 
     def __call__(self, sample: TensorDictBase) -> TensorDictBase:
         """Returns a sample with its observations as the policy would get them now."""
-        self._load_statistics()
         sample = data_on(sample, self._learners.device).copy()
         agent = next((v for k, v in leaves(sample).items() if k.endswith(".agent_index")), None)
         for part in (sample, sample[NEXT]):
@@ -74,7 +73,7 @@ class Renormaliser:
 
         This requires that all the transforms to undo are `normalize`.
         """
-        self._load_statistics()
+        self.load_statistics()
         steps, device = dict(snapshot["steps"]), self._learners.device
         for table in ("columns", "side"):
             values = {k: v.to(device) for k, v in steps[table].items() if k in self._specs}
@@ -129,11 +128,9 @@ class Renormaliser:
         for key, value in observations.items():
             data.set(nested(key), value)
 
-    def _load_statistics(self) -> None:
-        if self._statistics is not self._learners.statistics:
-            self._statistics = self._learners.statistics
-            self._chain.load_statistics(self._statistics)
-            self._chain.freeze()
+    def load_statistics(self) -> None:
+        """Copies the run's current statistics into the transforms that samples pass through."""
+        self._chain.load_statistics(self._learners.statistics)
 
 
 class _Tap(StepTransform):

@@ -1,16 +1,25 @@
 """Minibatches from a buffer, ready for the networks."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.acting.chain import Preprocessor
-from shapewright.backend.collectives import max_over_processes, world_size
+from shapewright.backend.collectives import max_over_processes
 from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.trace import Trace
 from shapewright.learning.buffer import ShapeSafeBuffer
+from shapewright.learning.buffer.rows import SampledRows
 from shapewright.shapes.keys import INDEX, group_of
+
+
+class LazyMinibatch(NamedTuple):
+    """A minibatch that is not read yet: its row indices, and the function that reads them."""
+
+    rows: dict[str, Tensor]
+    read: Callable[[Mapping[str, Tensor]], TensorDictBase]
 
 
 class BatchSampler:
@@ -28,45 +37,61 @@ class BatchSampler:
         self._buffer, self._groups, self._preprocess = buffer, groups, preprocess
         self._trace, self._stopwatch, self._is_traced = trace, stopwatch, False
         self._renormalise = renormalise
+        self._can_defer = buffer.has_fixed_memory and preprocess.device.type == "cpu"
 
     def epoch(self) -> Iterator[TensorDictBase]:
         """Yields minibatches that cover the newest batch once."""
-        return self._timed(self._padded(self._buffer.epoch()))
+        return map(self._timed_read, self._padded(self._buffer.epoch_rows()))
 
     def samples(self, count: int) -> Iterator[TensorDictBase]:
         """Yields `count` random minibatches, or none if the buffer holds no living agent."""
-        has_living = self._buffer.has_living()
-        sample = self._buffer.sample if has_living else self._buffer.blank
-        return self._timed(sample() for _ in range(max_over_processes(count if has_living else 0)))
+        return map(self._timed_read, self._random_rows(count))
+
+    def lazy_epoch(self) -> Iterator[TensorDictBase | LazyMinibatch]:
+        """Works like `epoch`, for `GradientLearner.update`, whose graph then reads the buffer."""
+        return map(self._lazy, self._padded(self._buffer.epoch_rows()))
+
+    def lazy_samples(self, count: int) -> Iterator[TensorDictBase | LazyMinibatch]:
+        """Works like `samples`, for `GradientLearner.update`, whose graph then reads the buffer."""
+        return map(self._lazy, self._random_rows(count))
 
     def withheld(self, count: int) -> TensorDictBase | None:
         """Returns up to `count` held-out dataset rows, the same each time. None if it has none."""
         rows = self._buffer.withheld(count)
         return None if rows is None else self._preprocess(rows)
 
-    def prioritize(self, sample: TensorDictBase, group: str, errors: Tensor) -> None:
+    def prioritize(
+        self, sample: TensorDictBase | LazyMinibatch, group: str, errors: Tensor
+    ) -> None:
         """Updates a prioritized buffer's priorities from each agent's TD error."""
-        if INDEX in sample:
+        if isinstance(sample, TensorDictBase) and INDEX in sample:
             known = sample.select(INDEX, (group, "mask"))
             self._buffer.update_tensordict_priority(known.set((group, "td_error"), errors))
 
-    def _padded(self, epoch: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
+    def _random_rows(self, count: int) -> Iterator[SampledRows]:
+        has_living = self._buffer.has_living()
+        rows = self._buffer.random_rows if has_living else self._buffer.blank_rows
+        return (rows() for _ in range(max_over_processes(count if has_living else 0)))
+
+    def _padded(self, epoch: Iterator[SampledRows]) -> Iterator[SampledRows]:
         """Pads with fully masked minibatches, so that all ranks take the same number of steps."""
-        if world_size() == 1:
-            yield from epoch
-            return
         minibatches = list(epoch)
         lacking = max_over_processes(len(minibatches)) - len(minibatches)
         yield from minibatches
-        yield from (self._buffer.blank() for _ in range(lacking))
+        yield from (self._buffer.blank_rows() for _ in range(lacking))
 
-    def _timed(self, samples: Iterator[TensorDictBase]) -> Iterator[TensorDictBase]:
-        while True:
-            with self._stopwatch.measure("buffer"):
-                if (sample := next(samples, None)) is None:
-                    return
-                sample = self._preprocessed(sample)
-            yield sample
+    def _lazy(self, rows: SampledRows) -> TensorDictBase | LazyMinibatch:
+        if not self._can_defer or rows.weights is not None:  # priorities need the rows' masks
+            return self._timed_read(rows)
+        tensors = {name: tensor for name, tensor in rows._asdict().items() if tensor is not None}
+        return LazyMinibatch(tensors, self._read)
+
+    def _timed_read(self, rows: SampledRows) -> TensorDictBase:
+        with self._stopwatch.measure("buffer"):
+            return self._read(rows._asdict())
+
+    def _read(self, rows: Mapping[str, Tensor]) -> TensorDictBase:
+        return self._preprocessed(self._buffer.read(SampledRows(**rows)))
 
     def _preprocessed(self, sample: TensorDictBase) -> TensorDictBase:
         sample = self._renormalise(sample) if self._renormalise else sample

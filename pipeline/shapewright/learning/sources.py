@@ -108,6 +108,7 @@ class OnlineSource(BatchSource):
             device=learners.device,
             trace=learners.trace,
             stopwatch=self.stopwatch,
+            compiler=learners.compiler,
             tap=self.renormaliser.tap if self.renormaliser else None,
         )
         self._device = self.collector.env.device or CPU
@@ -120,6 +121,8 @@ class OnlineSource(BatchSource):
     def collect(self, before_step: Callable[[], None]) -> None:
         self.batch = self.collector.collect(before_step)
         self._learners.statistics = self.collector.transforms.statistics()
+        if self.renormaliser:
+            self.renormaliser.load_statistics()
 
     def store(self) -> dict[str, float]:
         """Calls each learner's `prepare` (for advantages, say), and stores the batch."""

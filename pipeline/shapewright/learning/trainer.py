@@ -74,10 +74,12 @@ class Trainer:
         collectives.require_alike(device=self.learners.device.type, dataset=source.digest)
         collectives.use_device(self.learners.device)
         self.learners.follow_leader()  # all processes start from rank 0's weights
+        self.learners.compiler.start(plan, self.trace, self.learners.device)
         if self.unevaluated:  # the run was saved during an evaluation
             yield self._with_evaluation(self.unevaluated["metrics"], before_step)
         while progress.frames < plan.total_frames:
             source.stopwatch.restart("update")
+            is_warm = all(progress.reached.values())  # any off-policy warm-up is over
             source.collect(before_step)  # online, `Rollout.collect` fills an `[env, time]` batch
             if collectives.world_size() == 1:  # with several, nothing is saved after an error
                 self._before_update = cloned(self.learners.state_dict())
@@ -86,6 +88,7 @@ class Trainer:
                 # `store` calls each learner's `prepare` (GAE, for PPO), then fills the buffers.
                 metrics = {"frames": progress.frames} | source.store() | self._learn()
             self.trace.flush()
+            self.learners.compiler.end_iteration(is_typical=is_warm)
             refuse_non_finite(metrics, progress.frames)
             if self.pool:  # self-play's opponents
                 self.pool.update()

@@ -13,12 +13,12 @@ from shapewright.diagnostics.render import printable
 
 Settings = dict[str, str]
 
-RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "distributed")
+RESUMABLE = ("collector", "dataset", "eval", "checkpoint", "device", "compile", "distributed")
 """The config sections in which a report looks for values that were changed by a resume."""
 SEED = "${seed}"
 """The text that replaces the seed in config values, so that runs of all seeds compare equal."""
 NO_EFFECT = re.compile(
-    r"(seed|logger|hydra|device|distributed|checkpoint|collector\.(workers|timeout)"
+    r"(seed|logger|hydra|device|compile|distributed|checkpoint|collector\.(workers|timeout)"
     r"|code|free_variables|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
 )
 """Config keys, such as the logger or the device, that do not change a run's results."""

@@ -25,14 +25,14 @@ from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 
-_FREE_SECTIONS = ("logger", "eval", "checkpoint", "device", "distributed", "code", "free_variables")
+_FREE_SECTIONS = "logger|eval|checkpoint|device|compile|distributed|code|free_variables"
 _FREE_SETTINGS = re.compile(
-    rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
+    rf"({_FREE_SECTIONS}|collector\.(total_frames|workers|timeout)"
     rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
     rf"|individual_rewards|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
+    r"(device|compile|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
     r"|learning\.[^.]+\.networks\.[^.]+\.(encoders|weights)"
     r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome|individual_rewards)"
     r"|env\.source\.(folders|habits)"

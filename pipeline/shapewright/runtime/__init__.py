@@ -4,6 +4,7 @@ from shapewright.acting.distributions import ActionHead, MaskedIndependent, with
 from shapewright.acting.policy import Policy, RandomPolicy
 from shapewright.acting.transforms import MapKeys, StackFrames, StepTransform
 from shapewright.backend.devices import to_device
+from shapewright.backend.graphs.calls import in_python, is_tracing
 from shapewright.backend.randomness import isolated as isolated_randomness
 from shapewright.backend.tensors import Values, as_numpy, dotted, torch_dtype
 from shapewright.backend.torchrl_specs import from_torchrl
@@ -59,6 +60,8 @@ __all__ = [
     "from_torchrl",
     "has_next_value",
     "import_target",
+    "in_python",
+    "is_tracing",
     "isolated_randomness",
     "masked_mean",
     "require_outputs",

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shapewright.backend.graphs.calls import is_tracing
 from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS, WRITE_REFUSED
@@ -30,11 +31,16 @@ class Allocator(NamedTuple):
     device: torch.device
     folder: Path | None = None
 
+    @property
+    def is_lazy(self) -> bool:
+        """Whether a tensor takes no memory until it is written."""
+        return self.device.type == "cpu" and not self.folder
+
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if self.folder:
             return _mapped(self.folder, prod(shape), dtype).view(shape)
-        if self.device.type == "cpu":
-            return torch.from_numpy(np.zeros(shape, dtype))  # takes no memory until it is written
+        if self.is_lazy:
+            return torch.from_numpy(np.zeros(shape, dtype))
         try:
             return torch.zeros(shape, dtype=torch_dtype(dtype), device=self.device)
         except torch.OutOfMemoryError:
@@ -80,7 +86,10 @@ class Ring:
         """Each stored key, as `[frame, ...]`."""
         for key, spec in specs.items():
             self.allocate(key, spec)
-        self._side = {key: self._zeros(specs[key], envs) for key in self.carried}
+        reserved = steps * envs if allocator.is_lazy else envs
+        self._side = {key: self._zeros(specs[key], reserved) for key in self.carried}
+        self._clock = torch.zeros((), dtype=torch.int64)
+        """`written` as a tensor, so that a compiled graph does not bake in its value."""
         self.successor = allocator.zeros((steps * envs,), "int64")
         """The index of the frame after each frame. Negative if `next` is stored separately."""
         self.episode = allocator.zeros((steps * envs,), "int64")
@@ -110,7 +119,7 @@ class Ring:
         self.has_held_out = False
         self.rewarded_dead: set[str] = set()
         """The groups, as prefixes such as `archers.`, in which a dead agent has been rewarded."""
-        self._slots = min(map(len, self._side.values()), default=self.envs)
+        self._slots = self.envs
         self._free = list(range(self._slots))
 
     def __len__(self) -> int:
@@ -136,6 +145,7 @@ class Ring:
 
         overwritten = max(0, self.written + count - max(self.steps, self.written))
         self.written, self.newest, self.row_cache = self.written + count, count, {}
+        self._clock.fill_(self.written)
         frames = self.frames(count)
         old = self.successor[frames[count - overwritten :]]
         self._free += (-1 - old[old < 0]).tolist()
@@ -166,9 +176,9 @@ class Ring:
         the one from `frames`.
         """
         frames = frames[:, None]
-        age = (self.written - 1 - frames // self.envs) % self.steps - offsets
+        age = (self._clock - 1 - frames // self.envs) % self.steps - offsets
         others = (frames + offsets * self.envs) % len(self.successor)
-        is_held = (age >= 0) & (age < min(self.written, self.steps))
+        is_held = (age >= 0) & (age < self._clock.clamp(max=self.steps))
         valid = is_held & (self.episode[others] == self.episode[frames])
         return torch.where(valid, others, frames), valid
 
@@ -184,8 +194,8 @@ class Ring:
 
         successors = self.successor.index_select(0, frames)
         is_last = successors < 0
-        # On a GPU every row is read from both tables, since `nonzero` would synchronise.
-        last = is_last.nonzero()[:, 0] if is_last.is_cpu else slice(None)
+        # `nonzero` would stop a trace, and wait for a GPU. Without it, both tables are read.
+        last = is_last.nonzero()[:, 0] if is_last.is_cpu and not is_tracing() else slice(None)
         slots = (-1 - successors[last]).clamp(min=0)
         last_agents = None if agents is None else agents[last]
         successors = successors.clamp(min=0)
@@ -206,13 +216,14 @@ class Ring:
 
     @property
     def bytes(self) -> int:
-        held = [*self.columns.values(), *self._side.values(), self.successor, self.episode]
+        side = [table[: self._slots] for table in self._side.values()]
+        held = [*self.columns.values(), *side, self.successor, self.episode]
         return sum(tensor.nbytes for tensor in held)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "columns": {key: _front(column, len(self)) for key, column in self.columns.items()},
-            "side": {key: side.cpu() for key, side in self._side.items()},
+            "side": {key: _front(side, self._slots) for key, side in self._side.items()},
             "successor": _front(self.successor, len(self)),
             "episode": _front(self.episode, len(self)),
             "sizes": [self.envs, self.steps],
@@ -235,10 +246,12 @@ class Ring:
             raise ValueError(f"the state holds {saved}, not {expected}")
         for key, column in self.columns.items():
             column[:held] = state["columns"][key]
-        self._side = {key: side.to(self.device, copy=True) for key, side in state["side"].items()}
+        for key, side in state["side"].items():
+            self._reserve(key, len(side))[: len(side)] = side
         self.successor[:held] = state["successor"]
         self.episode[:held] = state["episode"]
         self.written, self.newest, self._episodes, self._slots = state["counts"]
+        self._clock.fill_(self.written)
         self._free, self.row_cache = list(state["free"]), {}
         self._note_late_rewards(state["columns"])
 
@@ -284,14 +297,20 @@ class Ring:
     def _take_slots(self, count: int) -> Tensor:
         if (missing := count - len(self._free)) > 0:
             more = min(max(missing, self._slots), len(self.successor) - self._slots)
-            for key, side in self._side.items():
-                self._side[key] = self._zeros(self.specs[key], self._slots + more)
-                self._side[key][: self._slots] = side
+            for key in self._side:
+                self._reserve(key, self._slots + more)
             self._free += range(self._slots, self._slots + more)
             self._slots += more
         taken = self._free[-count:]
         del self._free[-count:]
         return torch.tensor(taken, device=self.device)
+
+    def _reserve(self, key: str, rows: int) -> Tensor:
+        """Returns a key's side table, after growing it to at least `rows` rows."""
+        if len(side := self._side[key]) < rows:
+            self._side[key] = self._zeros(self.specs[key], rows)
+            self._side[key][: len(side)] = side
+        return self._side[key]
 
     def _zeros(self, spec: Spec, count: int) -> Tensor:
         stored = spec.stored()

@@ -14,8 +14,6 @@ from shapewright.envs.values import Array
 from shapewright.learning.buffer.rows import RowStorage, SampledRows
 
 _ATTEMPTS = 4
-_SHORT_SLICE = 32
-"""The slice length up to which GPU samples stay untrimmed, as trimming must wait for the GPU."""
 _NO_ROWS = "the buffer is empty, or holds no row of a living agent"
 
 
@@ -105,7 +103,7 @@ class Slices(Uniform):
         return self._trimmed(frames * storage.agents + (rows % storage.agents)[:, None], valid)
 
     def _trimmed(self, rows: Tensor, valid: Tensor) -> SampledRows:
-        if not self._trim or (rows.is_cuda and self.length <= _SHORT_SLICE):
+        if not self._trim:
             return SampledRows(rows, valid)
         longest = max(1, int(valid.any(0).sum()))  # padding comes only at a slice's end
         return SampledRows(rows[:, :longest], valid[:, :longest])

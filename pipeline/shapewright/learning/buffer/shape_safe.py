@@ -17,7 +17,7 @@ from shapewright.backend.tensors import Tree, dotted, leaves, nest
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.run_codes import CANNOT_BUILD, WRITE_REFUSED
 from shapewright.learning.buffer.ring import Allocator, Ring
-from shapewright.learning.buffer.rows import RowStorage, RowWriter
+from shapewright.learning.buffer.rows import RowStorage, RowWriter, SampledRows
 from shapewright.learning.buffer.samplers import Episodes, Prioritized, Slices, Uniform
 from shapewright.learning.buffer.schema import is_stock_output, specs_of, write_errors
 from shapewright.learning.buffer.windows import Window
@@ -104,6 +104,8 @@ class ShapeSafeBuffer(ReplayBuffer):
             pin_memory=pin_memory and allocator.device == CPU and torch.cuda.is_available(),
             **options,
         )
+        self.has_fixed_memory = allocator.is_lazy
+        """Whether its tensors are never replaced by larger ones, so that a graph can read them."""
         self._sample_device = None if device is None else torch.device(device)
         self._env_shape = torch.Size([envs])
         self._has_agent_axis = AGENT in layout
@@ -194,15 +196,25 @@ class ShapeSafeBuffer(ReplayBuffer):
 
         The last minibatch repeats rows of the first, so that all have `batch_size` rows.
         """
-        _require(bool(self.batch_size), "an epoch needs a `batch_size`")
-        for rows in self._sampler.epoch(self._storage, self.batch_size):
-            data = self._storage.get(rows)
-            yield self._on_device(self._transform(data) if self._transform else data)
+        return map(self.read, self.epoch_rows())
 
-    def blank(self) -> TensorDictBase:
-        """Returns a dummy minibatch of dead agents, which adds nothing to a masked loss."""
-        rows = self._sampler.blank(self._storage, self.batch_size)
-        return self._on_device(self._storage.get(rows))
+    def epoch_rows(self) -> Iterator[SampledRows]:
+        """Yields the row indices of `epoch`'s minibatches, for `read`."""
+        _require(bool(self.batch_size), "an epoch needs a `batch_size`")
+        return self._sampler.epoch(self._storage, self.batch_size)
+
+    def random_rows(self) -> SampledRows:
+        """Returns the row indices of one sample, for `read`."""
+        rows: SampledRows = self._sampler.sample(self._storage, self.batch_size)[0]
+        return rows
+
+    def blank_rows(self) -> SampledRows:
+        """Returns row indices that `read` turns into a sample in which every agent is dead."""
+        return self._sampler.blank(self._storage, self.batch_size)
+
+    def read(self, rows: SampledRows) -> TensorDictBase:
+        data = self._storage.get(rows)
+        return self._on_device(self._transform(data) if self._transform else data)
 
     def update_tensordict_priority(self, sample: TensorDictBase, key: str = "td_error") -> None:
         """Sets each sampled item's priority from its largest absolute `key` over living agents."""

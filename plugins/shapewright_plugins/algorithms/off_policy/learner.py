@@ -81,7 +81,7 @@ class OffPolicyLearner(GradientLearner):
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         updates = []
         is_warm = self.context.progress.frames >= self.warmup_frames
-        for minibatch in sampler.samples(self.updates if is_warm else 0):
+        for minibatch in sampler.lazy_samples(self.updates if is_warm else 0):
             updates.append(self.update(minibatch))
             sampler.prioritize(minibatch, self.context.group, updates[-1].pop("td_error"))
         return self.metrics(updates)
@@ -144,12 +144,9 @@ class TdLearner(OffPolicyLearner):
             self.context.trace.warn(warning)
         return metrics
 
-    def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
+    def gradient_step(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         if self.normalize_rewards:
             self.reward_norm.observe(*self.rewards(minibatch))
-        return super().update(minibatch)
-
-    def gradient_step(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         results = super().gradient_step(minibatch, weights)
         self.targets.update()
         return results
@@ -183,12 +180,15 @@ class WarmUpPolicy:
     progress: Progress
     frames: int
 
+    def __post_init__(self) -> None:
+        self.progress.add_milestone(self.frames)
+
     @property
     def network(self) -> GroupNetwork | None:
         return getattr(self.policy, "network", None)
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         outputs = self.policy.act(observations, explore=explore)  # advances a recurrent state
-        if explore and self.progress.frames < self.frames:
+        if explore and not self.progress.reached[self.frames]:
             return {**outputs, **self.random.act(observations, explore=True)}
         return outputs

@@ -67,6 +67,10 @@ class HappoLearner(PpoLearner):
         finally:
             self.actor, self.critic = actor, critic
 
+    @property
+    def update_name(self) -> str:
+        return f"the update of agent {self._agent} of `{self.context.group}`"
+
     def loss_weights(self, minibatch: TensorDictBase) -> LossWeights:
         """Returns each agent's weight in the losses: 0 for all but the agent being trained."""
         alive, acting = self.context.loss_weights(minibatch)

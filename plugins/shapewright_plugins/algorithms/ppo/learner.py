@@ -146,7 +146,7 @@ class PpoLearner(GradientLearner):
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         """Takes a gradient step on `losses` for each minibatch of each epoch."""
-        minibatches = (minibatch for _ in range(self.epochs) for minibatch in sampler.epoch())
+        minibatches = (batch for _ in range(self.epochs) for batch in sampler.lazy_epoch())
         # `update` sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
         return self.metrics([self.update(minibatch) for minibatch in minibatches])
 

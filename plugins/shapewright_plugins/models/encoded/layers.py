@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shapewright.runtime import GroupModule, Teammates
+from shapewright.runtime import GroupModule, Teammates, is_tracing
 from shapewright_plugins.transforms.values.functions import one_hot
 
 Encoders = Sequence[Sequence[nn.Module]]
@@ -160,7 +160,8 @@ class EntityEncoder(nn.Module):
         sets = rows.reshape(-1, *rows.shape[-2:])
         film, is_present = self.own.forward(sets[:, 0]), sets.abs().sum(-1, keepdim=True).sign()
         # After a ReLU nothing is below zero, so a zeroed row never wins.
-        if torch.compiler.is_exporting() or sets.is_cuda or is_present.numel() <= _FEW_ROWS:
+        has_fixed_shapes = torch.compiler.is_exporting() or is_tracing() or sets.is_cuda
+        if has_fixed_shapes or is_present.numel() <= _FEW_ROWS:
             pooled = (self._encode(sets, film.unsqueeze(1)) * is_present).amax(1)
         else:  # most sets are far from full, so on a CPU it pays to pick out the present rows
             (present,) = is_present.flatten().nonzero(as_tuple=True)

@@ -1,0 +1,1 @@
+"""Traces a function of tensors into a graph, compiles it, and replays it while that is safe."""

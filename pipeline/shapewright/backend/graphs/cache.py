@@ -1,0 +1,133 @@
+"""Compiles a part of a graph for the CPU in a child process, and caches the result on disk."""
+
+import hashlib
+import os
+import pickle
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+from torch import Tensor
+from torch.fx import GraphModule
+
+from shapewright import machine
+from shapewright.backend.graphs.guards import Obstacle
+from shapewright.backend.graphs.rehearsal import NotCompiledError
+from shapewright.watchdog import Deadline
+
+FOLDER = "SHAPEWRIGHT_CACHE"
+"""The environment variable that names another folder for compiled graphs."""
+MOST_BYTES = 2**29
+_ABANDONED_SECONDS = 24 * 3600
+_TICK_SECONDS = 15
+_WORKER = Path(__file__).with_name("inductor.py")
+
+
+def missing_compiler() -> str | None:
+    """Returns the name of the C++ compiler that Inductor would run, if it is not installed."""
+    name = os.environ.get("CXX") or {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return None if shutil.which(name) else name
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(FOLDER) or user_cache_path("shapewright")) / "graphs"
+
+
+def compiled_for_cpu(
+    module: GraphModule, inputs: Sequence[Tensor], report: Callable[[float], None]
+) -> Callable[..., Sequence[Tensor]]:
+    """Returns the compiled module. While it compiles, `report` is given the seconds so far."""
+    layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in inputs]
+    threads = torch.get_num_threads()
+    system = (torch.__version__, platform.libc_ver(), sorted(torch.cpu.get_capabilities().items()))
+    key = repr((module.code, layouts, threads, system, _WORKER.read_text()))
+    with tempfile.TemporaryDirectory() as spare, Deadline(float("inf")):  # a signal ends the wait
+        folder = _private_folder() or Path(spare)
+        path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.pt2"
+        # Without the lock, the jobs of a sweep would all compile the same graph.
+        with FileLock(path.with_suffix(".lock")):
+            if _is_whole(path):
+                path.touch()
+            else:
+                _compile((module.code, layouts, threads), path, report)
+                _prune(path)
+            run = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
+    return lambda *tensors: run(list(tensors))
+
+
+def _private_folder() -> Path | None:
+    """Returns the cache, unless it cannot be written or another user could put code into it."""
+    with suppress(OSError):
+        (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.name != "posix" or folder.stat().st_uid == os.getuid():
+            folder.chmod(0o700)
+            return folder
+    return None
+
+
+def _is_whole(package: Path) -> bool:
+    try:
+        with zipfile.ZipFile(package) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _compile(job: object, path: Path, report: Callable[[float], None]) -> None:
+    """Runs Inductor, whose imports and memory then never burden the run's own process."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft, log = Path(scratch, "graph.pt2"), Path(scratch, "log")
+        draft.with_suffix(".job").write_bytes(pickle.dumps(job))
+        variables = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-P", _WORKER, draft],
+                env=machine.child_environment() | variables,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # so that Ctrl-C reaches only the run, which saves first
+            )
+        _wait_for(child, report)
+        if child.returncode:
+            lines = log.read_text(errors="replace").strip().splitlines()
+            cause = lines[-1] if lines else f"it ended {machine.describe_exit(child.returncode)}"
+            raise NotCompiledError(Obstacle(f"the compiler failed: {cause}"))
+        draft.replace(path)
+
+
+def _wait_for(child: subprocess.Popen[bytes], report: Callable[[float], None]) -> None:
+    start = time.monotonic()
+    try:
+        while child.poll() is None:
+            report(time.monotonic() - start)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_TICK_SECONDS)
+    finally:
+        if child.poll() is None:
+            os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
+            child.wait()
+
+
+def _prune(newest: Path) -> None:
+    """Deletes the least recently used graphs beyond `MOST_BYTES`, and what killed runs left."""
+    entries, total = [], 0
+    for path in newest.parent.iterdir():
+        with suppress(OSError):  # another run may be pruning too
+            entries.append((path.stat().st_mtime, path.stat().st_size, path))
+    for used, size, path in sorted(entries, reverse=True):
+        total += size
+        is_old = path.suffix != ".pt2" and time.time() - used > _ABANDONED_SECONDS
+        if is_old or (path.suffix == ".pt2" and total > MOST_BYTES and path != newest):
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()

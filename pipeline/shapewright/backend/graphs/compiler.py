@@ -1,0 +1,233 @@
+"""Decides when a run's functions are compiled, and falls back to eager whenever that is safer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torch.fx import GraphModule
+
+from shapewright.backend.graphs.cache import compiled_for_cpu, missing_compiler
+from shapewright.backend.graphs.calls import tracing
+from shapewright.backend.graphs.cuda import CudaGraph
+from shapewright.backend.graphs.graph import Graph
+from shapewright.backend.graphs.guards import Guards, Obstacle
+from shapewright.backend.graphs.rehearsal import (
+    Effects,
+    Function,
+    NotCompiledError,
+    first_difference,
+)
+from shapewright.backend.tensors import Values, cloned, dotted, leaves
+from shapewright.backend.trace import Trace
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import NOT_COMPILED
+from shapewright.plan import Plan
+from shapewright.usercode.source_lines import as_origin, describe_error, line_of_error
+from shapewright.watchdog import Abandoned
+
+Inputs = Values | TensorDictBase
+_MOST_TRACES = 6
+"""How often a function is traced anew, for other shapes or Python values, before it is eager."""
+_MOST_MISMATCHES = 5
+_CHECK_EVERY = 2048
+"""How many replays pass before a graph is compared with eager again."""
+_MOST_OPERATIONS = 20_000
+
+
+class Job(NamedTuple):
+    """A function that a run calls many times, such as "the update of `archers`"."""
+
+    name: str
+    fewest_calls: int
+    """How many calls in a run repay compiling the function."""
+    is_optional: bool = False
+    """If True, a failure to compile is not reported."""
+
+
+class Compiler:
+    """Runs each job's function eagerly or as a graph. Until `start` is called, all are eager."""
+
+    def __init__(self) -> None:
+        self._functions: dict[Job, _Function] = {}
+        self._calls: dict[Job, int] | None = None
+        """Each job's calls in this iteration, while `compile: auto` has yet to decide."""
+        self._is_inside = False
+        self.is_on = False
+
+    def start(self, plan: Plan, trace: Trace, device: torch.device) -> None:
+        """Starts compiling or, with `compile: auto`, counting the calls of one iteration."""
+        self._plan, self._trace, self._device = plan, trace, device
+        if self._plan.compile == "auto":
+            self._calls = {}
+        elif self._plan.compile:
+            self.is_on = self._has_backend()
+
+    def end_iteration(self, *, is_typical: bool) -> None:
+        """With `compile: auto`, picks the jobs to compile after the first typical iteration."""
+        if self._calls is None:
+            return
+        calls, self._calls = self._calls, None if is_typical else {}
+        if is_typical:
+            jobs = [job for job in calls if calls[job] * self._plan.iterations >= job.fewest_calls]
+            if not jobs:
+                self._trace.note("Not compiling, since the run is too short to repay it.")
+            elif self._has_backend():
+                self.is_on, self._functions = True, {job: _Function() for job in jobs}
+
+    def run(self, job: Job, function: Function, inputs: Inputs) -> dict[str, Tensor]:
+        """Returns `function(inputs)`. A job's function must always do the same to its inputs."""
+        if self._calls is not None:
+            self._calls[job] = self._calls.get(job, 0) + 1
+        if self.is_on and self._plan.compile is True and job not in self._functions:
+            self._functions[job] = _Function()
+        state = self._functions.get(job) if self.is_on and not self._is_inside else None
+        if state is None or state.is_eager:
+            return function(inputs)
+        self._is_inside = True  # a job that this one calls becomes a part of its graph
+        try:
+            return self._run(job, state, function, inputs)
+        finally:
+            self._is_inside = False
+
+    def _run(
+        self, job: Job, state: "_Function", function: Function, inputs: Inputs
+    ) -> dict[str, Tensor]:
+        """Takes one step from eager towards compiled: warm up, watch, test for effects, compile."""
+        flat = leaves(inputs) if isinstance(inputs, TensorDictBase) else inputs
+        signature = tuple([(key, value.shape, value.dtype) for key, value in flat.items()])
+        if (variant := state.variants.get(signature)) is None:
+            state.variants[signature] = _Variant()
+            return function(inputs)  # a first call may set things up, such as Adam's moments
+        if not (variant.guards and variant.guards.hold()):
+            return self._watch(job, state, signature, partial(function, inputs))
+        if not variant.is_pure:
+            outputs = function(inputs)
+            if obstacle := variant.guards.changed():
+                self._stay_eager(job, obstacle)
+            variant.is_pure = True
+            return outputs
+        if not variant.unchecked_calls:
+            self._prepare(job, variant, partial(_call_with, function, inputs), flat)
+        if not (variant.graph and variant.unchecked_calls):
+            return function(inputs)
+        variant.unchecked_calls -= 1
+        return variant.graph(flat)
+
+    def _watch(
+        self, job: Job, state: "_Function", signature: Any, call: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        state.traces += 1
+        if state.traces > _MOST_TRACES:
+            stale = state.variants[signature].guards
+            if obstacle := stale and stale.changed():
+                self._stay_eager(job, obstacle)
+            elif state.traces == _MOST_TRACES + 1 and not job.is_optional:
+                self._trace.note(f"Running {job.name} eagerly for further shapes of its inputs.")
+            return call()
+        variant = state.variants[signature] = _Variant()
+        variant.guards = Guards()
+        with tracing(), variant.guards.watching():
+            outputs = call()
+        if variant.guards.obstacle:
+            self._stay_eager(job, variant.guards.obstacle, is_failure=True)
+        return outputs
+
+    def _prepare(self, job: Job, variant: "_Variant", function: Function, inputs: Values) -> None:
+        """Traces and compiles a function if need be, and compares its graph with eager."""
+        tensors = {key: torch.as_tensor(value) for key, value in inputs.items()}
+        try:
+            if variant.graph is None:
+                effects = Effects(inf if self._plan.compile is True else _MOST_OPERATIONS)
+                variant.graph = Graph(function, tensors, effects, partial(self._backend, job))
+                variant.effects = effects
+                assert variant.guards is not None
+                variant.guards.add_weights(list(effects.gradients))
+            if not variant.graph.is_compiled:  # it is too short to gain anything
+                self._functions[job].is_eager = True
+                return
+            actual = variant.effects.rehearse(partial(variant.graph, cloned(tensors)))
+            expected = variant.effects.rehearse(partial(function, cloned(tensors)))
+        except Abandoned:  # the run was told to stop, which it does after this iteration
+            self.is_on = False
+        except NotCompiledError as error:
+            self._stay_eager(job, error.obstacle, is_failure=True)
+        except Exception as error:  # an error of the function's own is raised by the eager call
+            origin = line_of_error(error)
+            line = (origin.file, origin.line) if origin and origin.file and origin.line else None
+            self._stay_eager(job, Obstacle(describe_error(error), line), is_failure=True)
+        else:
+            self._judge(job, variant, first_difference(actual, expected))
+
+    def _judge(self, job: Job, variant: "_Variant", difference: str | None) -> None:
+        """Trusts a graph that agrees with eager. One mismatch may be a tie that rounding broke."""
+        state, variant.mismatches = self._functions[job], variant.mismatches + 1
+        if difference is None:
+            variant.unchecked_calls, variant.mismatches = _CHECK_EVERY, 0
+            if not state.is_announced:
+                self._trace.note(f"Compiled {job.name}.")
+            state.is_announced = True
+        elif variant.mismatches == _MOST_MISMATCHES:
+            obstacle = Obstacle(f"its graph differs from eager in {difference}")
+            self._stay_eager(job, obstacle, is_failure=True)
+
+    def _stay_eager(self, job: Job, obstacle: Obstacle, *, is_failure: bool = False) -> None:
+        self._functions[job].is_eager, self._functions[job].variants = True, {}
+        if not job.is_optional:
+            message = f"{job.name} is not compiled: {obstacle.reason}"
+            self._report(message, as_origin(obstacle.line), is_failure=is_failure)
+
+    def _report(self, message: str, origin: Any = None, *, is_failure: bool = True) -> None:
+        fix = "it runs eagerly, with the same results; `compile=false` silences this"
+        if is_failure and self._plan.compile is True:
+            fix = "with `compile=auto` it would run eagerly, with the same results"
+            raise Fault(NOT_COMPILED(message, "compile", origin=origin, help=fix))
+        self._trace.warn(NOT_COMPILED(message, "compile", origin=origin, help=fix).as_warning())
+
+    def _has_backend(self) -> bool:
+        if missing := self._device.type == "cpu" and missing_compiler():
+            self._report(f"the run is not compiled: the C++ compiler `{missing}` is not installed")
+        return not missing
+
+    def _backend(
+        self, job: Job, module: GraphModule, inputs: Sequence[Tensor]
+    ) -> Callable[..., Sequence[Tensor]]:
+        def report(seconds: float) -> None:
+            progress = f"{seconds:.0f} s so far" if seconds >= 1 else "later runs will reuse it"
+            self._trace.note(f"Compiling {job.name}: {progress}.")
+
+        if self._device.type == "cuda":
+            return CudaGraph(module, inputs, self._device)
+        return compiled_for_cpu(module, inputs, report)
+
+
+class _Variant:
+    """A function's graph for one shape of its inputs, and how far the graph is trusted."""
+
+    guards: Guards | None = None
+    is_pure = False
+    """Whether a call was seen to change none of the guarded values."""
+    graph: Graph | None = None
+    effects: Effects
+    unchecked_calls = 0
+    """How many more calls may replay the graph before it is compared with eager again."""
+    mismatches = 0
+
+
+class _Function:
+    """The graphs of one job, by the names, shapes and dtypes of its inputs."""
+
+    def __init__(self) -> None:
+        self.variants: dict[Any, _Variant] = {}
+        self.traces = 0
+        self.is_eager = self.is_announced = False
+
+
+def _call_with(function: Function, like: Inputs, tensors: Values) -> dict[str, Tensor]:
+    """Calls a function on flat tensors, which are nested first if `like` is a TensorDict."""
+    if isinstance(like, TensorDictBase):
+        return function(like.named_apply(lambda key, _: tensors[dotted(key)], nested_keys=True))
+    return function(tensors)

@@ -1,0 +1,232 @@
+"""Finds the Python values that a call reads, since a graph is right only while they stay the same.
+
+A profiler hook sees each Python function that runs. Starting from its arguments and globals, every
+attribute whose name appears in its code is guarded, and so is every item of such a container.
+"""
+
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from operator import call, is_
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from shapewright.usercode.source_lines import users_line
+
+Line = tuple[str, int] | None
+_PLAIN = (bool, int, float, complex, str, bytes, frozenset, type(None), np.generic)
+_CODE = (type, ModuleType, FunctionType, staticmethod, classmethod, property)
+_STATEFUL = (Iterator, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+_WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.")
+_UNWATCHED = ("torch.", "tensordict.", "numpy.", "logging.", "shapewright.backend.")
+"""The prefixes of libraries whose Python state does not affect results, except for `_WATCHED`."""
+_IMPURE = {
+    **dict.fromkeys(("Tensor.numpy", "Tensor.tolist"), "it reads a tensor's values in Python"),
+    **dict.fromkeys(("print", "open", "TextIOWrapper.write"), "it prints or uses a file"),
+    **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock"),
+}
+_MOST_GUARDS = 20_000
+
+
+class Obstacle(NamedTuple):
+    """Why a function is not compiled, and the line of the user's code that is responsible."""
+
+    reason: str
+    line: Line = None
+
+
+class _Guard(NamedTuple):
+    read: Callable[[], Any]
+    name: str
+    line: Line
+
+
+class Guards:
+    """The Python values that a call has read. `hold` tells whether they are still the same."""
+
+    def __init__(self) -> None:
+        self.obstacle: Obstacle | None = None
+        """The first thing that the call did which a graph could not repeat."""
+        self._guards: dict[tuple[int, Any], _Guard] = {}
+        self._visited: dict[tuple[int, Any], object] = {}
+        self._created: dict[int, object] = {}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Finds what the block reads, and remembers the values that it has when the block ends."""
+        before, profiler = _random_states(), sys.getprofile()
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            # `cProfile` installs itself in a way that `setprofile` cannot restore.
+            sys.setprofile(profiler if callable(profiler) else None)
+        if _random_states() != before:
+            self._refuse("it draws random numbers with `random` or numpy")
+        self._visited, self._created = {}, {}
+        self._remember()
+
+    def add_weights(self, weights: list[Tensor]) -> None:
+        """Also guards whether each weight is frozen, and whether a cleared gradient stays so."""
+        for weight in weights:
+            self._add(weight, "requires_grad", partial(getattr, weight, "requires_grad"), None)
+            if weight.grad is None:
+                self._add(weight, "grad", partial(getattr, weight, "grad"), None)
+        self._remember()
+
+    def hold(self) -> bool:
+        return all(map(is_, map(call, self._reads), self._values)) or self.changed() is None
+
+    def changed(self) -> Obstacle | None:
+        """Describes the first value that has changed, if any has."""
+        for index, (guard, old) in enumerate(zip(self._guards.values(), self._values, strict=True)):
+            if (new := guard.read()) is not old:
+                if not (isinstance(old, _PLAIN) and type(new) is type(old) and new == old):
+                    return Obstacle(f"the Python value `{guard.name}` keeps changing", guard.line)
+                self._values[index] = new
+        return None
+
+    def _remember(self) -> None:
+        self._reads = [guard.read for guard in self._guards.values()]
+        self._values = [read() for read in self._reads]
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "c_call":
+            owner, name = getattr(argument, "__self__", None), argument.__qualname__
+            name = f"Tensor.{argument.__name__}" if isinstance(owner, Tensor) else name
+            if name in _IMPURE:
+                self._refuse(_IMPURE[name], frame)
+        elif event == "return" and frame.f_back and _is_watched(frame.f_back):
+            self._search(argument, frame.f_back)
+        elif event == "call" and _is_watched(frame):
+            code, variables = frame.f_code, frame.f_locals
+            if code.co_name == "__init__" and "self" in variables:  # it lasts only for this call
+                self._created[id(variables["self"])] = variables["self"]
+            for value in variables.values():
+                self._search(value, frame)
+            for name in frame.f_globals.keys() & code.co_names:
+                self._follow(frame.f_globals, name, frame, is_code_fixed=True)
+
+    def _search(self, value: Any, frame: FrameType, name: str | None = None) -> None:
+        """Guards what `frame` can read of a value. `name` is None if it may be a temporary one."""
+        visit = (id(value), (frame.f_code, name is None))
+        if isinstance(value, (*_PLAIN, Tensor, TensorDictBase)) or visit in self._visited:
+            return
+        self._visited[visit] = value
+        if isinstance(value, _STATEFUL) and name:
+            self._refuse(f"`{name}` has a state that a graph cannot advance", frame)
+        elif isinstance(value, set | np.ndarray) and name:
+            read = partial(frozenset, value) if isinstance(value, set) else value.tobytes
+            self._add(value, None, read, frame, name)
+        elif isinstance(value, dict | list | deque | tuple):
+            self._search_items(value, frame, name)
+        elif isinstance(value, FunctionType):
+            self._search(value.__defaults__, frame, name)
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            for variable, cell in cells if name and _is_watched(value) else ():
+                self._follow_attribute(cell, "cell_contents", frame, variable)
+        elif isinstance(value, partial):
+            self._search((value.func, value.args, value.keywords), frame, name)
+        elif isinstance(value, MethodType | staticmethod | classmethod):
+            self._search(value.__func__, frame, name)
+        is_new = id(value) in self._created or isinstance(value, FunctionType | MethodType)
+        if not is_new and _is_watched(value):
+            self._search_attributes(value, frame)
+
+    def _search_items(self, container: Any, frame: FrameType, name: str | None) -> None:
+        is_guarded = name and not isinstance(container, tuple)
+        if is_guarded:
+            self._add(container, None, partial(len, container), frame, name)
+        for key in list(container) if isinstance(container, dict) else range(len(container)):
+            if is_guarded:  # it is read only after the length, which is guarded first
+                read = container.get if isinstance(container, dict) else container.__getitem__
+                self._add(container, key, partial(read, key), frame, name)
+            self._search(container[key], frame, name)
+
+    def _search_attributes(self, owner: Any, frame: FrameType) -> None:
+        code, attributes = frame.f_code, getattr(owner, "__dict__", {})
+        texts = [*code.co_consts, *frame.f_locals.values()]  # as for `getattr(owner, "name")`
+        classes = (owner if isinstance(owner, type) else type(owner)).__mro__
+        for name in dict.fromkeys([*code.co_names, *(t for t in texts if isinstance(t, str))]):
+            if name == "training" and isinstance(owner, torch.nn.Module):
+                continue  # a hook sets the mode anew for each pass
+            if name in attributes and not isinstance(owner, type):
+                self._follow(attributes, name, frame, is_code_fixed=isinstance(owner, ModuleType))
+            elif defined := next((vars(c) for c in classes if name in vars(c)), None):
+                if name.startswith("__"):
+                    continue
+                if isinstance(defined[name], MemberDescriptorType):
+                    self._follow_attribute(owner, name, frame, name)
+                elif not isinstance(defined[name], _CODE) and not callable(defined[name]):
+                    self._follow_attribute(owner, name, frame, name)  # it may become the object's
+                else:
+                    self._search(defined[name], frame, name)
+
+    def _follow(
+        self, namespace: Mapping[str, Any], name: str, frame: FrameType, *, is_code_fixed: bool
+    ) -> None:
+        if not (is_code_fixed and isinstance(namespace[name], _CODE)):
+            self._add(namespace, name, partial(namespace.get, name), frame)
+        self._search(namespace[name], frame, name)
+
+    def _follow_attribute(self, owner: object, attribute: str, frame: FrameType, name: str) -> None:
+        try:
+            value = getattr(owner, attribute, None)
+        except ValueError:  # a variable of a closure that has no value yet
+            return
+        self._add(owner, attribute, partial(getattr, owner, attribute, None), frame, name)
+        self._search(value, frame, name)
+
+    def _add(
+        self,
+        owner: object,
+        key: Any,
+        read: Callable[[], Any],
+        frame: FrameType | None,
+        name: str | None = None,
+    ) -> None:
+        if len(self._guards) >= _MOST_GUARDS:
+            self._refuse(f"it reads over {_MOST_GUARDS:,} Python values", frame)
+        elif (id(owner), key) not in self._guards:
+            self._guards[id(owner), key] = _Guard(read, name or key, line_of(frame))
+
+    def _refuse(self, reason: str, frame: FrameType | None = None) -> None:
+        self.obstacle = self.obstacle or Obstacle(reason, line_of(frame))
+
+
+def line_of(frame: FrameType | None) -> Line:
+    """Returns the innermost line of the user's own code among a frame and its callers."""
+
+    def callers(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
+        while frame and not frame.f_globals["__name__"].endswith("graphs.compiler"):
+            yield frame, frame.f_lineno
+            frame = frame.f_back
+
+    return users_line(callers(frame))
+
+
+def _is_watched(subject: Any) -> bool:
+    """Returns whether a frame, a module or an object belongs to code whose state matters."""
+    if isinstance(subject, FrameType):
+        module = subject.f_globals.get("__name__")
+    elif isinstance(subject, ModuleType):
+        module = subject.__name__
+    else:
+        module = (subject if isinstance(subject, type | FunctionType) else type(subject)).__module__
+    is_code = isinstance(subject, FrameType | ModuleType | type | FunctionType)
+    if is_code and str(module).partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
+        return False
+    return f"{module}.".startswith(_WATCHED) or not f"{module}.".startswith(_UNWATCHED)
+
+
+def _random_states() -> object:
+    _, keys, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), rest
