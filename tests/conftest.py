@@ -22,10 +22,11 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 # The key that signs runs is made there, and not in the developer's own config folder.
 _CONFIG_HOME = tempfile.TemporaryDirectory()
 os.environ["XDG_CONFIG_HOME"] = _CONFIG_HOME.name
+os.environ["SHAPEWRIGHT_CACHE"] = _CONFIG_HOME.name
 for backend in (torch.cuda, torch.mtia, torch.xpu):
     # `torch.manual_seed` has each record a stack trace, which is long under pytest.
     backend.traceback = SimpleNamespace(format_stack=list)
-pytest.register_assert_rewrite("experiments", "plain_loop", "soundness")
+pytest.register_assert_rewrite("experiments", "graphs", "plain_loop", "soundness")
 
 
 def pytest_collection_finish():

@@ -3,6 +3,7 @@
 import torch
 
 from experiments import run_and_compare
+from graphs import assert_learns_as_eager, replayed
 from pretend_cuda import pretend_cuda
 from shapewright import Fault
 from shapewright.backend import collectives
@@ -25,9 +26,8 @@ def updated(plan, batch):
 
         learner.optimiser._optimiser.register_step_pre_hook(note)
         run.source.batch = batch.chunk(world_size())[rank()]
-        run.source.samplers["team"].samples = lambda count: run.source.samplers[
-            "team"
-        ].epoch()  # every row once
+        sampler = run.source.samplers["team"]
+        sampler.lazy_samples = lambda count: sampler.epoch()  # every row once
         run.source.store()
         torch.manual_seed(0)  # for the order of HAPPO's agents
         metrics = run._learn()
@@ -49,6 +49,12 @@ def collected(plan):
     with Trainer(plan.per_process(), Sink()) as run:
         metrics = list(run.train())
         return metrics, run.learners.statistics, run.state_dict()["buffers"], run.source.batch
+
+
+def compiled_as_eager(plan):
+    run = replayed(plan.per_process())
+    assert_learns_as_eager(run, plan.per_process())
+    return run.compiled
 
 
 def trained_as_planned(plan):

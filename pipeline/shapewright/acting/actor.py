@@ -97,7 +97,7 @@ class Actor:
 
     def observe(self, values: Values) -> Values:
         """Returns the env's step result after the transforms, and updates `inputs` from it."""
-        after = self.transforms.step(self._sent, values)
+        after = self.transforms.compiled_step(self.compiler, self._sent, values)
         for group in self._initial_hidden:
             hidden = f"{group}.{HIDDEN}"
             after = after | {hidden: self._sent.get(f"{group}.{NEXT_HIDDEN}", self._sent[hidden])}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchrl.envs import VecNormV2
 
 from shapewright.acting.torchrl_adapter import ParentEnv, TorchRlAdapter
@@ -14,6 +15,7 @@ from shapewright.acting.transforms import StepTransform
 from shapewright.backend.checkpoints import refusing_mismatch
 from shapewright.backend.collectives import mean_over_processes, world_size
 from shapewright.backend.devices import data_on
+from shapewright.backend.graphs.compiler import Compiler, Job
 from shapewright.backend.tensors import Values, cloned
 from shapewright.backend.trace import Trace
 from shapewright.building import build
@@ -25,6 +27,7 @@ from shapewright.targets import importing_from
 
 Statistics = dict[str, Any]
 """Each transform's `state_dict`, such as a normaliser's running mean, by its stage's name."""
+_TRANSFORMS = Job("the transforms", fewest_calls=80_000)
 
 
 class TransformChain:
@@ -80,6 +83,26 @@ class TransformChain:
             self._trace_step(self._stages[index + 1], before, values)
         self._has_stepped |= stop is None
         return values
+
+    def compiled_step(self, compiler: Compiler, before: Values, values: Values) -> Values:
+        """Works like `step`, as a graph if the run compiles and the transforms allow it."""
+        can_trace = self._has_stepped and all(t.has_fixed_state for t in self.transforms)
+        if not (can_trace and self.transforms and compiler.may_compile(_TRANSFORMS)):
+            return self.step(before, values)
+        state, tree = tree_flatten(self.state)
+        names = [f"state {index}" for index in range(len(state))]
+
+        def step(inputs: Values) -> Values:
+            states = tree_unflatten([inputs.get(name) for name in names], tree)
+            sent, after = {k: inputs[k] for k in before}, {k: inputs[following(k)] for k in values}
+            for index, transform in enumerate(self.transforms):
+                states[index], after = transform.step(states[index], sent, after)
+            return after | _named(names, tree_flatten(states)[0])
+
+        inputs = before | {following(k): v for k, v in values.items()} | _named(names, state)
+        after = compiler.run(_TRANSFORMS, step, inputs)
+        self.state = tree_unflatten([after.pop(name, None) for name in names], tree)
+        return after
 
     def statistics(self) -> Statistics:
         return {stage: cloned(module.state_dict()) for stage, module in self._modules.items()}
@@ -172,6 +195,10 @@ def tolerate_missing_keys(transform: StepTransform) -> None:
     """Makes a wrapped TorchRL transform skip keys that its input lacks, rather than raise."""
     if isinstance(transform, TorchRlAdapter):
         transform.transform.set_missing_tolerance(True)
+
+
+def _named(names: Iterable[str], leaves: Iterable[Any]) -> Values:
+    return {name: leaf for name, leaf in zip(names, leaves, strict=True) if leaf is not None}
 
 
 def _adapted(module: Any) -> StepTransform:

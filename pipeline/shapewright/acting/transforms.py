@@ -24,6 +24,11 @@ class StepTransform(nn.Module):
     def is_stateless(self) -> bool:
         return type(self).step is StepTransform.step
 
+    @property
+    def has_fixed_state(self) -> bool:
+        """Whether the state is None, or tensors that are always nested alike, as a graph needs."""
+        return self.is_stateless
+
     def forward(self, values: Values) -> Values:
         """Returns the transformed values. It must skip missing keys, such as other groups'."""
         return values
@@ -75,6 +80,8 @@ class StackFrames(StepTransform):
 
     The state is the list of the `n - 1` earlier frames. A reset fills it with the first frame.
     """
+
+    has_fixed_state = True
 
     def __init__(self, functions: Mapping[str, Callable[[list[Tensor]], Tensor]], n: int) -> None:
         super().__init__()

@@ -106,11 +106,12 @@ class Optimiser:
         `results` also has what `descend` returned. It is returned without the norm and checksum.
         """
         numbers = only_losses(results) | {"gradient_norm": results[_NORM]}
-        unless_finite(results[_CHECKSUM], partial(self._refuse, numbers))
+        in_python(partial(self._check, list(numbers)), results[_CHECKSUM], *numbers.values())
         return {name: tensor for name, tensor in results.items() if name not in (_CHECKSUM, _NORM)}
 
     def _apply(self, weights: Sequence[Tensor], is_skipped: Tensor, *gradients: Tensor) -> None:
         """Steps the torch optimiser on these gradients, unless the flag `is_skipped` is 1."""
+        _clear_gradients(self._weights)
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
         if self._schedule != "constant":
@@ -129,9 +130,12 @@ class Optimiser:
         for group in self.param_groups[self._planned_groups :]:
             _clear_gradients(group["params"])
 
-    def _refuse(self, numbers: Mapping[str, Tensor]) -> None:
-        named = {f"{self._group}/{name}": number.item() for name, number in numbers.items()}
-        refuse_non_finite(named, self._progress.frames)
+    def _check(self, names: Sequence[str], checksum: Tensor, *numbers: Tensor) -> None:
+        def refuse() -> None:
+            named = {f"{self._group}/{n}": x.item() for n, x in zip(names, numbers, strict=True)}
+            refuse_non_finite(named, self._progress.frames)
+
+        unless_finite(checksum, refuse)
 
     def metrics(self) -> dict[str, float]:
         """Returns `{"lr": ...}` for this iteration, or nothing if the learning rate is constant."""

@@ -140,6 +140,10 @@ class _Tap(StepTransform):
         super().__init__()
         self.stack, self.transform = stack, transform
 
+    @property
+    def has_fixed_state(self) -> bool:
+        return self.transform.has_fixed_state
+
     def reset(self, state: Any, values: Values, reset_mask: Tensor) -> tuple[Any, Values]:
         frames, inner = state or (None, None)
         frames, stacked = self.stack.reset(frames, values, reset_mask)

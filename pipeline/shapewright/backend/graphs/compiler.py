@@ -1,5 +1,6 @@
 """Decides when a run's functions are compiled, and falls back to eager whenever that is safer."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
@@ -30,8 +31,10 @@ from shapewright.usercode.source_lines import as_origin, describe_error, line_of
 from shapewright.watchdog import Abandoned
 
 Inputs = Values | TensorDictBase
-_MOST_TRACES = 6
-"""How often a function is traced anew, for other shapes or Python values, before it is eager."""
+_MOST_CHANGES = 3
+"""How often a function is traced anew after a Python value has changed, before it stays eager."""
+_MOST_SHAPES = 3
+"""For how many shapes of its inputs a function is compiled. For any others it runs eagerly."""
 _MOST_MISMATCHES = 5
 _CHECK_EVERY = 2048
 """How many replays pass before a graph is compared with eager again."""
@@ -47,6 +50,9 @@ class Job(NamedTuple):
     is_optional: bool = False
     """If True, a failure to compile is not reported."""
 
+    def is_repaid(self, calls: int) -> bool:
+        return calls >= self.fewest_calls
+
 
 class Compiler:
     """Runs each job's function eagerly or as a graph. Until `start` is called, all are eager."""
@@ -55,8 +61,8 @@ class Compiler:
         self._functions: dict[Job, _Function] = {}
         self._calls: dict[Job, int] | None = None
         """Each job's calls in this iteration, while `compile: auto` has yet to decide."""
-        self._is_inside = False
-        self.is_on = False
+        self._changes = Counter[str]()
+        self._is_inside = self._compiles_all = False
 
     def start(self, plan: Plan, trace: Trace, device: torch.device) -> None:
         """Starts compiling or, with `compile: auto`, counting the calls of one iteration."""
@@ -64,7 +70,7 @@ class Compiler:
         if self._plan.compile == "auto":
             self._calls = {}
         elif self._plan.compile:
-            self.is_on = self._has_backend()
+            self._compiles_all = self._has_backend()
 
     def end_iteration(self, *, is_typical: bool) -> None:
         """With `compile: auto`, picks the jobs to compile after the first typical iteration."""
@@ -72,19 +78,24 @@ class Compiler:
             return
         calls, self._calls = self._calls, None if is_typical else {}
         if is_typical:
-            jobs = [job for job in calls if calls[job] * self._plan.iterations >= job.fewest_calls]
+            jobs = [job for job in calls if job.is_repaid(calls[job] * self._plan.iterations)]
             if not jobs:
                 self._trace.note("Not compiling, since the run is too short to repay it.")
             elif self._has_backend():
-                self.is_on, self._functions = True, {job: _Function() for job in jobs}
+                self._functions = {job: _Function() for job in jobs}
+
+    def may_compile(self, job: Job) -> bool:
+        """Returns False if `run` would only call the job's function."""
+        state = self._functions.get(job)
+        return not state.is_eager if state else self._calls is not None or self._compiles_all
 
     def run(self, job: Job, function: Function, inputs: Inputs) -> dict[str, Tensor]:
         """Returns `function(inputs)`. A job's function must always do the same to its inputs."""
         if self._calls is not None:
             self._calls[job] = self._calls.get(job, 0) + 1
-        if self.is_on and self._plan.compile is True and job not in self._functions:
+        if self._compiles_all and job not in self._functions:
             self._functions[job] = _Function()
-        state = self._functions.get(job) if self.is_on and not self._is_inside else None
+        state = None if self._is_inside else self._functions.get(job)
         if state is None or state.is_eager:
             return function(inputs)
         self._is_inside = True  # a job that this one calls becomes a part of its graph
@@ -113,27 +124,28 @@ class Compiler:
         if not variant.unchecked_calls:
             self._prepare(job, variant, partial(_call_with, function, inputs), flat)
         if not (variant.graph and variant.unchecked_calls):
-            return function(inputs)
+            outputs = function(inputs)
+            variant.guards.add_weights(variant.effects.gradients if variant.graph else ())
+            return outputs
         variant.unchecked_calls -= 1
         return variant.graph(flat)
 
     def _watch(
         self, job: Job, state: "_Function", signature: Any, call: Callable[[], dict[str, Tensor]]
     ) -> dict[str, Tensor]:
-        state.traces += 1
-        if state.traces > _MOST_TRACES:
-            stale = state.variants[signature].guards
-            if obstacle := stale and stale.changed():
+        if stale := state.variants[signature].guards:
+            self._changes[job.name] += 1
+            if self._changes[job.name] > _MOST_CHANGES and (obstacle := stale.changed()):
                 self._stay_eager(job, obstacle)
-            elif state.traces == _MOST_TRACES + 1 and not job.is_optional:
-                self._trace.note(f"Running {job.name} eagerly for further shapes of its inputs.")
+                return call()
+        elif sum(bool(variant.guards) for variant in state.variants.values()) == _MOST_SHAPES:
             return call()
         variant = state.variants[signature] = _Variant()
         variant.guards = Guards()
         with tracing(), variant.guards.watching():
             outputs = call()
         if variant.guards.obstacle:
-            self._stay_eager(job, variant.guards.obstacle, is_failure=True)
+            self._stay_eager(job, variant.guards.obstacle)
         return outputs
 
     def _prepare(self, job: Job, variant: "_Variant", function: Function, inputs: Values) -> None:
@@ -144,21 +156,18 @@ class Compiler:
                 effects = Effects(inf if self._plan.compile is True else _MOST_OPERATIONS)
                 variant.graph = Graph(function, tensors, effects, partial(self._backend, job))
                 variant.effects = effects
-                assert variant.guards is not None
-                variant.guards.add_weights(list(effects.gradients))
-            if not variant.graph.is_compiled:  # it is too short to gain anything
-                self._functions[job].is_eager = True
-                return
+                self._functions[job].is_eager = variant.graph.is_short
+                return  # on other inputs, a comparison also shows any data that was baked in
             actual = variant.effects.rehearse(partial(variant.graph, cloned(tensors)))
             expected = variant.effects.rehearse(partial(function, cloned(tensors)))
         except Abandoned:  # the run was told to stop, which it does after this iteration
-            self.is_on = False
+            self._functions, self._compiles_all = {}, False
         except NotCompiledError as error:
-            self._stay_eager(job, error.obstacle, is_failure=True)
+            self._stay_eager(job, error.obstacle)
         except Exception as error:  # an error of the function's own is raised by the eager call
             origin = line_of_error(error)
             line = (origin.file, origin.line) if origin and origin.file and origin.line else None
-            self._stay_eager(job, Obstacle(describe_error(error), line), is_failure=True)
+            self._stay_eager(job, Obstacle(describe_error(error), line))
         else:
             self._judge(job, variant, first_difference(actual, expected))
 
@@ -172,13 +181,13 @@ class Compiler:
             state.is_announced = True
         elif variant.mismatches == _MOST_MISMATCHES:
             obstacle = Obstacle(f"its graph differs from eager in {difference}")
-            self._stay_eager(job, obstacle, is_failure=True)
+            self._stay_eager(job, obstacle)
 
-    def _stay_eager(self, job: Job, obstacle: Obstacle, *, is_failure: bool = False) -> None:
+    def _stay_eager(self, job: Job, obstacle: Obstacle) -> None:
         self._functions[job].is_eager, self._functions[job].variants = True, {}
         if not job.is_optional:
             message = f"{job.name} is not compiled: {obstacle.reason}"
-            self._report(message, as_origin(obstacle.line), is_failure=is_failure)
+            self._report(message, as_origin(obstacle.line), is_failure=obstacle.is_failure)
 
     def _report(self, message: str, origin: Any = None, *, is_failure: bool = True) -> None:
         fix = "it runs eagerly, with the same results; `compile=false` silences this"
@@ -222,7 +231,6 @@ class _Function:
 
     def __init__(self) -> None:
         self.variants: dict[Any, _Variant] = {}
-        self.traces = 0
         self.is_eager = self.is_announced = False
 
 

@@ -28,7 +28,7 @@ _TAKES_SCALARS = (
     *(aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.pow, aten.lerp_),
     *(aten.clamp, aten.gt, aten.ge, aten.lt, aten.le),
 )
-_FEWEST_OPERATIONS = 12
+_FEWEST_OPERATIONS = 8
 """A shorter part of a graph is not worth compiling, and runs operation by operation."""
 
 
@@ -41,20 +41,20 @@ class Graph:
     def __init__(
         self, function: Function, inputs: Mapping[str, Tensor], effects: Effects, backend: Backend
     ) -> None:
-        self._output_names: list[str] = []
+        self._outputs: dict[str, str | None] = {}
+        """The outputs' names. For one that is an unchanged input, the value is the input's name."""
 
-        def flat(tensors: list[Tensor]) -> list[Tensor]:
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            names = dict(zip(map(id, tensors), inputs, strict=True))
             outputs = function(dict(zip(inputs, tensors, strict=True)))
-            self._output_names = list(outputs)
-            return list(outputs.values())
+            self._outputs = {name: names.get(id(tensor)) for name, tensor in outputs.items()}
+            return [tensor for tensor in outputs.values() if id(tensor) not in names]
 
         copies = [t.clone(memory_format=torch.contiguous_format) for t in inputs.values()]
         with effects.undone() as calls:
             with tracing(), effects:
-                module = make_fx(lambda *tensors: flat(list(tensors)))(*copies)
-            if any(
-                w.grad is not old and w.grad is not None for w, old in effects.gradients.items()
-            ):
+                module = make_fx(flat)(*copies)
+            if effects.leaves_gradient():
                 raise NotCompiledError(Obstacle("it leaves a gradient for another optimiser"))
         _simplify(module)
         placeholders = module.graph.find_nodes(op="placeholder")
@@ -66,19 +66,19 @@ class Graph:
         parts = _number_parts(module)
         self._state = _lift_constants(module, parts, calls)
         self._module = split_module(module, None, parts.__getitem__, keep_original_order=True)
-        self.is_compiled = False
-        """False if every part is too short to compile."""
+        self.is_short = True
+        """True if every part is too short to compile, so that the graph gains nothing."""
         for name, part in list(self._module.named_children()):
             is_long = sum(map(_computes, part.graph.nodes)) >= _FEWEST_OPERATIONS
             is_compiled = is_long and not any(map(_stays_in_python, part.graph.nodes))
-            self.is_compiled |= is_compiled
+            self.is_short &= not is_compiled
             vars(self._module)[name] = _Part(part, backend) if is_compiled else part.forward
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = [torch.as_tensor(inputs[name]).contiguous() for name in self._input_names]
         with torch.set_grad_enabled(False):
-            outputs = self._module.forward(*self._state, *tensors)
-        return dict(zip(self._output_names, outputs, strict=True))
+            computed = iter(self._module.forward(*self._state, *tensors))
+        return {name: inputs[key] if key else next(computed) for name, key in self._outputs.items()}
 
 
 class _Part:
@@ -153,6 +153,7 @@ def _lift_constants(
         if id(value) not in inputs:
             with graph.inserting_before(first):
                 inputs[id(value)] = value, graph.placeholder(f"state_{len(inputs)}")
+            inputs[id(value)][1].meta["val"] = value
         return inputs[id(value)][1]
 
     for node in [node for node in parts if node.target is CALL]:

@@ -4,14 +4,15 @@ A profiler hook sees each Python function that runs. Starting from its arguments
 attribute whose name appears in its code is guarded, and so is every item of such a container.
 """
 
+import dis
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from operator import call, is_
-from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +29,8 @@ _STATEFUL = (Iterator, random.Random, np.random.Generator, np.random.RandomState
 _WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.")
 _UNWATCHED = ("torch.", "tensordict.", "numpy.", "logging.", "shapewright.backend.")
 """The prefixes of libraries whose Python state does not affect results, except for `_WATCHED`."""
+READS_VALUE = "it reads a tensor's value in Python, as `.item()`, `.numpy()` and `if` do"
 _IMPURE = {
-    **dict.fromkeys(("Tensor.numpy", "Tensor.tolist"), "it reads a tensor's values in Python"),
     **dict.fromkeys(("print", "open", "TextIOWrapper.write"), "it prints or uses a file"),
     **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock"),
 }
@@ -41,6 +42,8 @@ class Obstacle(NamedTuple):
 
     reason: str
     line: Line = None
+    is_failure: bool = True
+    """False if the function is only meant to differ from call to call, which is never an error."""
 
 
 class _Guard(NamedTuple):
@@ -58,6 +61,7 @@ class Guards:
         self._guards: dict[tuple[int, Any], _Guard] = {}
         self._visited: dict[tuple[int, Any], object] = {}
         self._created: dict[int, object] = {}
+        self._random_line: Line = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -70,11 +74,11 @@ class Guards:
             # `cProfile` installs itself in a way that `setprofile` cannot restore.
             sys.setprofile(profiler if callable(profiler) else None)
         if _random_states() != before:
-            self._refuse("it draws random numbers with `random` or numpy")
+            self._refuse("it draws random numbers with `random` or numpy", self._random_line)
         self._visited, self._created = {}, {}
         self._remember()
 
-    def add_weights(self, weights: list[Tensor]) -> None:
+    def add_weights(self, weights: Iterable[Tensor]) -> None:
         """Also guards whether each weight is frozen, and whether a cleared gradient stays so."""
         for weight in weights:
             self._add(weight, "requires_grad", partial(getattr, weight, "requires_grad"), None)
@@ -90,7 +94,9 @@ class Guards:
         for index, (guard, old) in enumerate(zip(self._guards.values(), self._values, strict=True)):
             if (new := guard.read()) is not old:
                 if not (isinstance(old, _PLAIN) and type(new) is type(old) and new == old):
-                    return Obstacle(f"the Python value `{guard.name}` keeps changing", guard.line)
+                    return Obstacle(
+                        f"the Python value `{guard.name}` keeps changing", guard.line, False
+                    )
                 self._values[index] = new
         return None
 
@@ -100,16 +106,19 @@ class Guards:
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "c_call":
-            owner, name = getattr(argument, "__self__", None), argument.__qualname__
-            name = f"Tensor.{argument.__name__}" if isinstance(owner, Tensor) else name
-            if name in _IMPURE:
-                self._refuse(_IMPURE[name], frame)
+            is_method = isinstance(getattr(argument, "__self__", None), Tensor)
+            if is_method and argument.__name__ in ("numpy", "tolist"):
+                self.obstacle = self.obstacle or Obstacle(READS_VALUE, line_of(frame))
+            elif reason := _IMPURE.get(argument.__qualname__):
+                self._refuse(reason, line_of(frame))
         elif event == "return" and frame.f_back and _is_watched(frame.f_back):
             self._search(argument, frame.f_back)
         elif event == "call" and _is_watched(frame):
             code, variables = frame.f_code, frame.f_locals
             if code.co_name == "__init__" and "self" in variables:  # it lasts only for this call
                 self._created[id(variables["self"])] = variables["self"]
+            if "random" in code.co_names:
+                self._random_line = self._random_line or line_of(frame, "random")
             for value in variables.values():
                 self._search(value, frame)
             for name in frame.f_globals.keys() & code.co_names:
@@ -122,7 +131,7 @@ class Guards:
             return
         self._visited[visit] = value
         if isinstance(value, _STATEFUL) and name:
-            self._refuse(f"`{name}` has a state that a graph cannot advance", frame)
+            self._refuse(f"`{name}` has a state that a graph cannot advance", line_of(frame, name))
         elif isinstance(value, set | np.ndarray) and name:
             read = partial(frozenset, value) if isinstance(value, set) else value.tobytes
             self._add(value, None, read, frame, name)
@@ -153,9 +162,11 @@ class Guards:
 
     def _search_attributes(self, owner: Any, frame: FrameType) -> None:
         code, attributes = frame.f_code, getattr(owner, "__dict__", {})
-        texts = [*code.co_consts, *frame.f_locals.values()]  # as for `getattr(owner, "name")`
+        constants = (*code.co_consts, *frame.f_locals.values())
+        texts = [text for text in constants if isinstance(text, str)]  # as for `getattr(x, "name")`
+        optional = texts if {"getattr", "hasattr"} & {*code.co_names} else []
         classes = (owner if isinstance(owner, type) else type(owner)).__mro__
-        for name in dict.fromkeys([*code.co_names, *(t for t in texts if isinstance(t, str))]):
+        for name in dict.fromkeys([*code.co_names, *texts]):
             if name == "training" and isinstance(owner, torch.nn.Module):
                 continue  # a hook sets the mode anew for each pass
             if name in attributes and not isinstance(owner, type):
@@ -169,6 +180,8 @@ class Guards:
                     self._follow_attribute(owner, name, frame, name)  # it may become the object's
                 else:
                     self._search(defined[name], frame, name)
+            elif name in optional and hasattr(owner, "__dict__") and not isinstance(owner, type):
+                self._add(attributes, name, partial(attributes.get, name), frame)
 
     def _follow(
         self, namespace: Mapping[str, Any], name: str, frame: FrameType, *, is_code_fixed: bool
@@ -194,23 +207,30 @@ class Guards:
         name: str | None = None,
     ) -> None:
         if len(self._guards) >= _MOST_GUARDS:
-            self._refuse(f"it reads over {_MOST_GUARDS:,} Python values", frame)
+            self._refuse(f"it reads over {_MOST_GUARDS:,} Python values", line_of(frame))
         elif (id(owner), key) not in self._guards:
-            self._guards[id(owner), key] = _Guard(read, name or key, line_of(frame))
+            self._guards[id(owner), key] = _Guard(read, name or key, line_of(frame, name or key))
 
-    def _refuse(self, reason: str, frame: FrameType | None = None) -> None:
-        self.obstacle = self.obstacle or Obstacle(reason, line_of(frame))
+    def _refuse(self, reason: str, line: Line) -> None:
+        self.obstacle = self.obstacle or Obstacle(reason, line, is_failure=False)
 
 
-def line_of(frame: FrameType | None) -> Line:
-    """Returns the innermost line of the user's own code among a frame and its callers."""
+def line_of(frame: FrameType | None, name: str | None = None) -> Line:
+    """Returns the innermost line of the user's own code among a frame and its callers.
 
-    def callers(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
-        while frame and not frame.f_globals["__name__"].endswith("graphs.compiler"):
-            yield frame, frame.f_lineno
-            frame = frame.f_back
+    In `frame` itself, that is the first line that uses `name`, if any does.
+    """
+    lines = []
+    while frame and not str(frame.f_globals.get("__name__")).endswith("graphs.compiler"):
+        lines.append((frame, _first_uses(frame.f_code).get(name, frame.f_lineno)))
+        frame, name = frame.f_back, None
+    return users_line(lines)
 
-    return users_line(callers(frame))
+
+@lru_cache(1024)
+def _first_uses(code: CodeType) -> dict[str | None, int]:
+    steps = [step for step in dis.get_instructions(code) if isinstance(step.argval, str)]
+    return {s.argval: s.positions.lineno for s in steps[::-1] if s.positions and s.positions.lineno}
 
 
 def _is_watched(subject: Any) -> bool:

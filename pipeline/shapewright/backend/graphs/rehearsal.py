@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from shapewright.backend import randomness
 from shapewright.backend.graphs.calls import CALL, Call, skipping_python_calls
-from shapewright.backend.graphs.guards import Obstacle, line_of
+from shapewright.backend.graphs.guards import READS_VALUE, Obstacle, line_of
 
 Function = Callable[[Any], dict[str, Tensor]]
 _RELATIVE, _ABSOLUTE = 3e-3, 1e-5
@@ -35,15 +35,19 @@ class Effects(TorchDispatchMode):
     def __init__(self, most_operations: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._budget = most_operations
-        self._new_storages: set[int] = set()
+        self._new_storages: dict[int, bool] = {}
+        """The storages that the call has made, and whether each holds the same at every call."""
         self._written: dict[Any, tuple[Tensor, Tensor]] = {}
         """The tensors that existed before the call and that it changes, and their saved values."""
         self.gradients: dict[Tensor, Tensor | None] = {}
-        """The weights that the call reads, and the `grad` that each had before it."""
+        """The weights that the call may differentiate, and the `grad` that each had before it."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._require_traceable(op, args)
         kwargs = kwargs or {}
+        sources = [*map(_storage, _tensors([*args, *kwargs.values()]))]
+        is_random = torch.Tag.nondeterministic_seeded in op.tags or op is CALL
+        is_constant = all(map(self._new_storages.get, sources)) and not is_random
+        self._require_traceable(op, args, is_constant=is_constant)
         for position, argument in enumerate(op._schema.arguments):
             value = args[position] if position < len(args) else kwargs.get(argument.name)
             # Batch norm does not declare that it changes its running statistics.
@@ -51,8 +55,12 @@ class Effects(TorchDispatchMode):
             for tensor in _tensors(value):
                 self._note(tensor, is_written=is_written and op is not CALL)
         result = op(*args, **kwargs)
-        if not any(returned.alias_info for returned in op._schema.returns):
-            self._new_storages.update(map(_storage, _tensors(result)))
+        if op is torch.ops.aten.lift_fresh.default:  # as `torch.tensor([1, 2])` makes
+            self._new_storages[_storage(result)] = True
+        elif not any(returned.alias_info for returned in op._schema.returns):
+            self._new_storages |= dict.fromkeys(map(_storage, _tensors(result)), is_constant)
+        if op._schema.is_mutable and not is_constant:
+            self._new_storages |= dict.fromkeys(filter(self._new_storages.get, sources), False)
         return result
 
     @contextmanager
@@ -79,22 +87,29 @@ class Effects(TorchDispatchMode):
                 results[f"gradient or message {number}"] = tensor
             return results | {"the random generator's state": torch.get_rng_state()}
 
+    def leaves_gradient(self) -> bool:
+        """Returns whether the call has added to a weight's `grad`, which a graph would not do."""
+        written = {_storage(tensor) for tensor, _ in self._written.values()}
+        gradients = [weight.grad for weight in self.gradients if weight.grad is not None]
+        return any(_storage(g) in written or _storage(g) in self._new_storages for g in gradients)
+
     def _note(self, tensor: Tensor, *, is_written: bool) -> None:
         if _storage(tensor) in self._new_storages:
             return
-        if tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)):
+        is_weight = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+        if is_weight and tensor.is_leaf and torch.is_grad_enabled():
             self.gradients.setdefault(tensor, tensor.grad)
         key = (tensor.data_ptr(), tensor.shape, tensor.stride())
         if is_written and key not in self._written:
             self._written[key] = tensor, tensor.detach().clone()
 
-    def _require_traceable(self, op: Any, args: Any) -> None:
+    def _require_traceable(self, op: Any, args: Any, *, is_constant: bool) -> None:
         self._budget -= 1
         is_sized_by_data = torch.Tag.dynamic_output_shape in op.tags
         if op is torch.ops.aten.index.Tensor:
             is_sized_by_data = any(index.dtype == torch.bool for index in _tensors(args[1]))
-        if torch.Tag.data_dependent_output in op.tags:
-            reason = "it reads a tensor's value in Python, as `.item()` and `if` do"
+        if torch.Tag.data_dependent_output in op.tags and not is_constant:
+            reason = READS_VALUE
         elif is_sized_by_data:
             reason = "a tensor's shape depends on values, as after indexing with a mask"
         elif self._budget < 0:

@@ -128,7 +128,7 @@ class RowStorage(Storage):
         is_prioritized, is_n_step = sample.weights is not None, self._window is not None
         sampling = Sampling(axes, bool(self.group), is_prioritized, is_n_step)
         if sampling not in self._trees:
-            self._trees = {sampling: Tree(sampling.of(self.ring.specs))}
+            self._trees[sampling] = Tree(sampling.of(self.ring.specs))
         return nest(tensors, self._trees[sampling])
 
 

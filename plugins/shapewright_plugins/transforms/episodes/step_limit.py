@@ -12,6 +12,8 @@ from shapewright.runtime import StepTransform, Values
 class StepLimit(StepTransform):
     """Truncates each env's episode after `steps` steps. Its state is the `[env, 1]` step count."""
 
+    has_fixed_state = True
+
     def __init__(self, steps: int, groups: Sequence[str]) -> None:
         super().__init__()
         self.steps, self.groups = steps, list(groups)

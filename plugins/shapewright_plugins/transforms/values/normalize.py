@@ -65,7 +65,8 @@ class Standardiser(nn.Module):
         self.count.copy_(count + added)
         self.mean.copy_(mean + total / self.count.clamp(min=1))
         self.squares.copy_(squares + spread - total**2 / self.count.clamp(min=1))
-        self._pooled = self._copied()
+        self._pooled = self._pooled or self._copied()
+        torch._foreach_copy_(self._pooled, self._copied())  # in place, to keep a compiled graph
 
     def _copied(self) -> list[Tensor]:
         return [tensor.clone() for tensor in (self.count, self.mean, self.squares)]
@@ -84,6 +85,7 @@ class Normalize(StepTransform):
     """Standardises observations by running statistics, which each step updates until `freeze`."""
 
     frozen = False
+    has_fixed_state = True
 
     def __init__(self, functions: Mapping[str, Standardiser]) -> None:
         super().__init__()

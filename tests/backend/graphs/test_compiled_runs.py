@@ -1,0 +1,116 @@
+"""Every built-in algorithm and model is traced whole, and then learns what it learns eagerly."""
+
+from functools import partial
+
+import pytest
+
+import pinned
+import shapewright
+from graphs import assert_learns_as_eager, replayed, trained
+from in_each_process import compiled_as_eager
+from launching import in_processes
+from shapewright import Fault, registry
+from shapewright.backend.graphs import compiler
+from shapewright.component import Algorithm
+
+pytestmark = pytest.mark.trains
+
+SCHEDULED = "algorithm.lr_schedule=linear"
+TRANSFORMS = "transforms=[{type:normalize},{type:stack_frames,n:2},{type:step_limit,steps:3}]"
+RUNS = {
+    "ippo": f"{pinned.RUNS['ippo']} {SCHEDULED} algorithm.entropy_schedule=cosine {TRANSFORMS}",
+    "mappo": f"{pinned.RUNS['mappo']} algorithm={{normalize_values:true,value_clip:0.2}}",
+    "happo": f"{pinned.RUNS['mappo']} algorithm.sequential=true",
+    "attention": f"{pinned.RUNS['ippo']} ~model model={{type:attention}}",
+    "iql": f"{pinned.RUNS['iql']} {SCHEDULED} algorithm.exploring=1",
+    "vdn": f"{pinned.RUNS['vdn']} algorithm.normalize_rewards=true",
+    **{
+        name: pinned.RUNS[name]
+        for name in (
+            *("ippo, recurrent", "qmix", "qmix, recurrent", "iddpg", "maddpg"),
+            *("isac", "masac", "masac, discrete"),
+            *("bc", "bc, continuous", "crr", "crr, continuous", "cql", "cql, continuous"),
+        )
+    },
+}
+STEP, UPDATE = "the policy's step", "the update of `team`"
+
+
+def plan_named(name, *overrides):
+    pinned.copy_stored()
+    longer = "dataset.updates=9" if "dataset" in RUNS[name] else "collector.total_frames=64"
+    report = shapewright.check(RUNS[name].split(), longer, "eval.episodes=0", *overrides)
+    assert report.ok, Fault(*report.diagnostics)
+    return report.plan
+
+
+def test_every_built_in_algorithm_is_traced_here():
+    types = {plan_named(name).config["algorithm"]["type"] for name in RUNS}
+    assert types == set(registry.components(Algorithm))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_that_replays_its_graphs_learns_what_an_eager_one_does(name):
+    run = replayed(plan := plan_named(name))
+    updates = [f"the update of agent {n} of `team`" for n in range(3)] * (name == "happo")
+    expected = {*(updates or [UPDATE]), *([STEP] if plan.collector else [])}
+    assert set(run.compiled) - {"the transforms"} == expected
+    assert ("the transforms" in run.compiled) == bool(plan.transforms and plan.collector)
+    assert not run.warnings
+    assert_learns_as_eager(run, plan)
+
+
+def test_a_step_and_an_update_are_one_part_each_and_the_update_reads_the_buffer(monkeypatch):
+    parts = []
+
+    def backend(module, inputs, report):
+        parts.append({str(node.target) for node in module.graph.nodes})
+        return module.forward
+
+    monkeypatch.setattr(compiler, "compiled_for_cpu", backend)
+    trained(plan_named("ippo, recurrent"), compile=True)
+    step, update = parts
+    assert "aten.argmax.default" in step
+    assert {"aten.index_select.default", "aten._foreach_norm.Scalar"} <= update
+
+
+def test_a_short_run_is_not_compiled_and_says_so():
+    run = trained(plan_named("ippo"))
+    assert run.notes == ["Not compiling, since the run is too short to repay it."]
+
+
+def test_auto_waits_for_the_end_of_the_warm_up_so_that_it_compiles_the_step_once():
+    run = replayed(plan := plan_named("iql", "collector.total_frames=112"), "auto")
+    assert run.compiled == [STEP, UPDATE]
+    assert_learns_as_eager(run, plan)
+
+
+def test_without_a_cpp_compiler_a_run_is_eager_and_says_so(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(compiler.Job, "is_repaid", lambda *_: True)
+    run = trained(plan := plan_named("ippo"))
+    assert "`no-such-compiler` is not installed" in run.warnings[0].message
+    assert not run.compiled
+    with pytest.raises(Fault, match="S522"):
+        trained(plan, compile=True)
+
+
+def test_a_graph_that_differs_from_eager_is_never_used(monkeypatch):
+    def miscompiled(module, inputs, report):
+        return lambda *x: [t * 1.1 if t.is_floating_point() else t for t in module.forward(*x)]
+
+    monkeypatch.setattr(compiler, "compiled_for_cpu", miscompiled)
+    monkeypatch.setattr(compiler.Job, "is_repaid", lambda *_: True)
+    run = trained(plan := plan_named("mappo", "collector.total_frames=128"))
+    assert not run.compiled
+    assert [w.message.split(" is not compiled: its graph differs")[0] for w in run.warnings] == [
+        STEP,
+        UPDATE,
+    ]
+    assert_learns_as_eager(run, plan, tolerance=0)
+
+
+@pytest.mark.parametrize("name", ["mappo", "vdn"])
+def test_two_processes_communicate_in_the_middle_of_their_graphs(name):
+    plan = plan_named(name, "distributed.processes=2")
+    assert in_processes(partial(compiled_as_eager, plan)) == [[STEP, UPDATE]] * 2
