@@ -16,7 +16,7 @@ from shapewright.backend.trace import Trace
 from shapewright.envs.values import Array
 from shapewright.shapes.keys import HIDDEN, NEXT_HIDDEN
 
-_POLICY_STEP = Job("the policy's step", fewest_calls=40_000)
+_POLICY_STEP = Job("the policy's step", "model", fewest_calls=40_000)
 
 
 class Actor:

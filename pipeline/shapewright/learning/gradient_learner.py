@@ -53,7 +53,7 @@ class GradientLearner(Learner):
     @final
     def update(self, minibatch: TensorDictBase | LazyMinibatch) -> dict[str, Tensor]:
         """Runs `gradient_step`, as a graph if the run compiles. Raises a Fault on NaN."""
-        run, job = self.context.compiler.run, Job(self.update_name, _FEWEST_UPDATES)
+        run, job = self.context.compiler.run, Job(self.update_name, "algorithm", _FEWEST_UPDATES)
         step = partial(run, job, self._weighted_step)
         if isinstance(minibatch, TensorDictBase):
             return self.optimiser.checked(step(minibatch))

@@ -52,6 +52,8 @@ class Optimiser:
         self._optimiser = make([weight for network in networks for weight in network.parameters()])
         self._learning_rates = [group["lr"] for group in self.param_groups]
         self._planned_groups = len(self.param_groups)
+        self._scheduled_at: int | None = None
+        """The frame count for which the learning rates were last set."""
         self._weights = [weight for group in self.param_groups for weight in group["params"]]
         """The weights that it was built with, without those from `adopt`."""
         self.on_loss: Callable[[Tensor], None] | None = None
@@ -114,9 +116,10 @@ class Optimiser:
         _clear_gradients(self._weights)
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
-        if self._schedule != "constant":
+        if self._schedule != "constant" and self._scheduled_at != self._progress.frames:
+            self._scheduled_at = self._progress.frames
             for group, start in zip(self.param_groups, self._learning_rates, strict=True):
-                group["lr"] = self._progress.scheduled(start, self._schedule)
+                group["lr"] = float(self._progress.scheduled(start, self._schedule))
         token = _is_averaged.set(True)
         try:
             if self._optimiser.defaults.get("fused"):
@@ -158,7 +161,7 @@ class Optimiser:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Loads a checkpoint's optimiser state. Weights added since then start with no momentum."""
-        groups = state["param_groups"]
+        groups, self._scheduled_at = state["param_groups"], None
         adopted = self.state_dict()["param_groups"][max(len(groups), self._planned_groups) :]
         self._optimiser.load_state_dict(state | {"param_groups": groups + adopted})
 

@@ -89,6 +89,7 @@ def _compile(job: object, path: Path, report: Callable[[float], None]) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft, log = Path(scratch, "graph.pt2"), Path(scratch, "log")
         draft.with_suffix(".job").write_bytes(pickle.dumps(job))
+        shutil.copy(draft.with_suffix(".job"), f"/tmp/s/job{len(job[0])}.job")  # DEBUG
         variables = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
         with log.open("wb") as output:
             child = subprocess.Popen(

@@ -45,6 +45,8 @@ class Job(NamedTuple):
     """A function that a run calls many times, such as "the update of `archers`"."""
 
     name: str
+    key: str
+    """The config key that chooses the function's code."""
     fewest_calls: int
     """How many calls in a run repay compiling the function."""
     is_optional: bool = False
@@ -186,20 +188,20 @@ class Compiler:
     def _stay_eager(self, job: Job, obstacle: Obstacle) -> None:
         self._functions[job].is_eager, self._functions[job].variants = True, {}
         if not job.is_optional:
-            message = f"{job.name} is not compiled: {obstacle.reason}"
-            self._report(message, as_origin(obstacle.line), is_failure=obstacle.is_failure)
-
-    def _report(self, message: str, origin: Any = None, *, is_failure: bool = True) -> None:
-        fix = "it runs eagerly, with the same results; `compile=false` silences this"
-        if is_failure and self._plan.compile is True:
-            fix = "with `compile=auto` it would run eagerly, with the same results"
-            raise Fault(NOT_COMPILED(message, "compile", origin=origin, help=fix))
-        self._trace.warn(NOT_COMPILED(message, "compile", origin=origin, help=fix).as_warning())
+            self._report(job.name, obstacle, job.key)
 
     def _has_backend(self) -> bool:
         if missing := self._device.type == "cpu" and missing_compiler():
-            self._report(f"the run is not compiled: the C++ compiler `{missing}` is not installed")
+            self._report("the run", Obstacle(f"the C++ compiler `{missing}` is not installed"))
         return not missing
+
+    def _report(self, subject: str, obstacle: Obstacle, *keys: str) -> None:
+        message, origin = f"{subject} is not compiled: {obstacle.reason}", as_origin(obstacle.line)
+        problem = partial(NOT_COMPILED, message, "compile", *keys, origin=origin)
+        if obstacle.is_failure and self._plan.compile is True:
+            raise Fault(problem(help="with `compile=auto` it would run eagerly"))
+        fix = "it runs eagerly, which is slower and learns the same; `compile=false` hides this"
+        self._trace.warn(problem(help=fix).as_warning())
 
     def _backend(
         self, job: Job, module: GraphModule, inputs: Sequence[Tensor]

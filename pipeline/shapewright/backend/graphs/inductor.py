@@ -8,7 +8,7 @@ import gc
 import math
 import pickle
 import sys
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,14 @@ gc.disable()  # the process is short, and collecting would take a fifth of its t
 import torch  # noqa: E402
 from torch import Tensor  # noqa: E402
 from torch._inductor import aot_compile  # noqa: E402
+from torch._inductor.ir import TensorBox  # noqa: E402
+from torch._inductor.lowering import lowerings  # noqa: E402
+from torch._inductor.mkldnn_ir import LinearUnary  # noqa: E402
 from torch._inductor.package import package_aoti  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
+aten = torch.ops.aten
+_SMALL_PRODUCT = 400_000
 _TANH_LIMIT = 8.5
 _TANH_ABOVE = (1.433302789e-08, 2.129938746e-05, 3.537078757e-03, 1.341585964e-01, 1.0)
 _TANH_BELOW = (8.171889852e-07, 3.353772706e-04, 2.603449189e-02, 4.674918589e-01, 1.0)
@@ -32,6 +37,7 @@ _OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "cpp_cache_precompile_headers": False,
     "cpp.vec_isa_ok": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
     "pattern_matcher": False,
     "joint_graph_constant_folding": False,
     "compile_threads": 1,
@@ -51,14 +57,38 @@ def tanh(x: Tensor) -> Any:
     return (x * polynomial(_TANH_ABOVE) / polynomial(_TANH_BELOW)).clamp(-1, 1)
 
 
+def norms(tensors: list[Tensor], order: float = 2, **options: Any) -> list[Tensor]:
+    return [torch.linalg.vector_norm(tensor, order, **options) for tensor in tensors]
+
+
+def linear(bias: Tensor | None, left: Tensor, right: Tensor, **scales: float) -> Any:
+    """Returns `bias + left @ right` from oneDNN, unless the matrices are too small to gain."""
+    is_small = left.numel() * right.shape[1] < _SMALL_PRODUCT
+    if is_small or scales or left.dtype != torch.float32 or (bias is not None and bias.ndim != 1):
+        return NotImplemented
+    return torch.ops.mkldnn._linear_pointwise(left, right.t(), bias, "none", [], "")
+
+
+def decompositions() -> dict[Any, Any]:
+    table: dict[Any, Any] = {aten.tanh.default: tanh, aten._foreach_norm.Scalar: norms}
+    cpu = torch.cpu.get_capabilities()
+    # On AMD's processors MKL leaves AVX-512 unused, and oneDNN multiplies twice as fast.
+    if "AMD" in cpu["cpu_name"] and cpu.get("avx512_f") and torch.backends.mkldnn.is_available():
+        # Inductor's own rule for this operator insists on constant weights.
+        lowerings[torch.ops.mkldnn._linear_pointwise.default] = lambda *arguments: TensorBox.create(
+            LinearUnary.create(*arguments)
+        )
+        table |= {aten.addmm.default: linear, aten.mm.default: partial(linear, None)}
+    return table
+
+
 def main(package: Path) -> None:
     code, layouts, threads = pickle.loads(package.with_suffix(".job").read_bytes())
     namespace: dict[str, Any] = {"torch": torch, "device": torch.device, **vars(math)}
     exec(code, namespace)
     inputs = [torch.empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
-    decompositions = {torch.ops.aten.tanh.default: tanh}
     with torch.no_grad():
-        trace = make_fx(lambda *x: namespace["forward"](None, *x), decompositions, "fake")
+        trace = make_fx(lambda *x: namespace["forward"](None, *x), decompositions(), "fake")
         options = _OPTIONS | {"cpp.threads": threads}
         files: Any = aot_compile(trace(*inputs), tuple(inputs), options=options)
     package_aoti(str(package), files)
