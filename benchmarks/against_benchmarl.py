@@ -1,11 +1,9 @@
 """Frames a second on VMAS navigation, beside BenchMARL with equal settings and network sizes.
 
-The counts are those of Shapewright's presets, with no transform. Both run in new processes with no
-evaluation. A figure is that of the median iteration but the first, and BenchMARL's is the better
-of one thread and two.
+The counts are those of Shapewright's presets, with no transform. Both run in new processes on one
+core, with no evaluation. A figure is that of the median iteration, after the first.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from _pairs import lines_of, middle, report, running
+from _release import use_one_core
 
 _ENVS = {"mappo": 120, "masac": 60, "qmix": 60}
 _FRAMES = {"mappo": 2400, "masac": 3000, "qmix": 3000}
@@ -27,7 +26,7 @@ def _ours(algorithm: str, width: int) -> float:
     frames = _FRAMES[algorithm]
     words = [
         f"env=navigation{'_discrete' * (algorithm == 'qmix')}",
-        *(f"algorithm={algorithm}", "~tuned", "eval.episodes=0", "logger=none"),
+        *(f"algorithm={algorithm}", "~tuned", "eval.episodes=0", "logger=none", "compile=true"),
         f"model={{type:mlp,hidden:[{width},{width}],activation:tanh}}",
         f"collector={{num_envs:{_ENVS[algorithm]},frames_per_batch:{frames}}}",
         f"collector.total_frames={_ITERATIONS[algorithm] * frames}",
@@ -46,7 +45,7 @@ def _ours(algorithm: str, width: int) -> float:
     return frames / median(times)
 
 
-def _theirs(algorithm: str, width: int, threads: int) -> float:
+def _theirs(algorithm: str, width: int) -> float:
     frames, kind = _FRAMES[algorithm], "on_policy" if algorithm == "mappo" else "off_policy"
     settings = {
         f"{kind}_n_envs_per_worker": _ENVS[algorithm],
@@ -63,10 +62,9 @@ def _theirs(algorithm: str, width: int, threads: int) -> float:
     words = [f"algorithm={algorithm}", "task=vmas/navigation"]
     words += [f"{model}.num_cells=[{width},{width}]" for model in ("model", "critic_model")]
     words += [f"experiment.{name}={value}" for name, value in settings.items()]
-    variables = {**os.environ, "OMP_NUM_THREADS": str(threads)}
     with tempfile.TemporaryDirectory() as folder:
         command = [str(_PYTHON), "-m", "benchmarl.run", *words]
-        subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True)
+        subprocess.run(command, cwd=folder, capture_output=True, check=True)
         (log,) = Path(folder).rglob("timers_iteration_time.csv")
         return frames / median(float(line.split(",")[1]) for line in log.read_text().split()[1:])
 
@@ -75,12 +73,12 @@ def _compare(algorithm: str, width: int, count: int) -> bool:
     rounds = [
         {
             "Shapewright": _ours(algorithm, width),
-            "BenchMARL": max(_theirs(algorithm, width, threads) for threads in (1, 2)),
+            "BenchMARL": _theirs(algorithm, width),
         }
         for _ in range(count)
     ]
     print(algorithm, *(f"  {name}: {middle(rounds, name):,.0f}" for name in rounds[0]), sep="\n")
-    return report("Shapewright / BenchMARL", rounds, "Shapewright", "BenchMARL", least=2)
+    return report("Shapewright / BenchMARL", rounds, "Shapewright", "BenchMARL", least=2.5)
 
 
 if __name__ == "__main__":
@@ -89,5 +87,6 @@ if __name__ == "__main__":
     parser.add_argument("--width", type=int, default=64, help="of both hidden layers")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
+    use_one_core()
     results = [_compare(each, given.width, given.rounds) for each in given.algorithms]
     sys.exit(not all(results))

@@ -4,19 +4,19 @@ Each is timed from its process's start to a million frames. Frames a second leav
 iterations, in which both compile. Shapewright logs to W&B and saves checkpoints as usual.
 """
 
-import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from _pairs import lines_of, middle, report, running
+from _release import empty_cache, use_one_core
 
 _ITERATIONS, _WARM_UP, _FRAMES, _ROUNDS = 489, 9, 2048, 3
-_OURS = (
-    *("env=simple_spread", "env.compiled=true", "model={type:mlp,activation:tanh}"),
+SETTINGS = (
+    *("env=simple_spread", "env.compiled=true", "~specs.state", "eval.episodes=0"),
     "algorithm={lr:2.5e-4,anneal_lr:true,epochs:4,gamma:0.99,value_clip:0.2,critic_coeff:0.25}",
-    *("algorithm.share_trunk=false", "buffer.batch_size=512", "~specs.state", "eval.episodes=0"),
+    *("algorithm.share_trunk=false", "buffer.batch_size=512"),
     f"collector={{num_envs:16,frames_per_batch:{_FRAMES},total_frames:{_ITERATIONS * _FRAMES}}}",
 )
 _HERE = Path(__file__).parent
@@ -27,12 +27,25 @@ def _figures(name: str, warm: float, end: float, episode_return: float) -> dict[
     return {f"{name} frames/s": speed, f"{name} s": end, f"{name} return": episode_return}
 
 
-def _ours() -> dict[str, float]:
-    with running(*_OURS) as (process, metrics):
+def _ours(name: str, variables: dict[str, str]) -> dict[str, float]:
+    start = time.perf_counter()
+    with running(*SETTINGS, "model={type:mlp,activation:tanh}", env=variables) as (process, file):
+        while process.poll() is None and not lines_of(file):
+            time.sleep(0.01)
+        # The run's own clock starts after Python's, so the first line tells their difference.
+        offset = time.perf_counter() - start - lines_of(file)[0]["seconds"]
         process.wait()
-        lines = lines_of(metrics)
-    warm, last = lines[_WARM_UP - 1], lines[_ITERATIONS - 1]
-    return _figures("Shapewright", warm["seconds"], last["seconds"], last["agents/return"])
+        lines = lines_of(file)
+    warm, end = (lines[count - 1]["seconds"] + offset for count in (_WARM_UP, _ITERATIONS))
+    return _figures(name, warm, end, lines[-1]["agents/return"])
+
+
+def _round() -> dict[str, float]:
+    with empty_cache() as variables:
+        figures = _ours("empty cache", variables) | _ours("Shapewright", variables)
+    if figures["empty cache return"] != figures["Shapewright return"]:
+        raise RuntimeError("one seed gave different returns with an empty cache and a warm one")
+    return figures | _theirs()
 
 
 def _theirs() -> dict[str, float]:
@@ -48,11 +61,12 @@ def _theirs() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    rounds = [_ours() | _theirs() for _ in range(int(next(iter(sys.argv[1:]), _ROUNDS)))]
+    use_one_core()
+    rounds = [_round() for _ in range(int(next(iter(sys.argv[1:]), _ROUNDS)))]
     print(*(f"  {name}: {middle(rounds, name):,.1f}" for name in rounds[0]), sep="\n")
     results = [
-        report("frames a second", rounds, "Shapewright frames/s", "JaxMARL frames/s", least=1),
-        report("seconds to a million frames", rounds, "Shapewright s", "JaxMARL s", most=1),
+        report("frames a second", rounds, "Shapewright frames/s", "JaxMARL frames/s", least=1.1),
+        report("seconds to a million frames", rounds, "Shapewright s", "JaxMARL s", most=0.7),
+        report("the same with an empty cache", rounds, "empty cache s", "JaxMARL s", most=1.5),
     ]
     sys.exit(not all(results))

@@ -12,6 +12,7 @@ defaults:
 
 seed: 0
 device: auto
+compile: auto
 
 collector:
   num_envs: 16

@@ -81,7 +81,7 @@ class SwitchesOnce(Penalised):
     phase = "early"
 
     def advance(self):
-        if self.iterations == 4:
+        if self.iterations == 3:
             self.phase = "late"
 
     def coefficient(self, outputs):
@@ -90,7 +90,7 @@ class SwitchesOnce(Penalised):
 
 class FreezesALayer(Penalised):
     def advance(self):
-        if self.iterations == 4:
+        if self.iterations == 3:
             next(self.actor.parameters()).requires_grad_(False)
 
 

@@ -50,13 +50,13 @@ def trained(plan, replays=(), **changes):
     return Run(metrics, notes.texts, [w for w in warnings if w.code == "S522"], len(replays))
 
 
+def always_repaid():
+    """Makes `compile: auto` take any run as long enough."""
+    return patch.object(compiler.Job, "is_repaid", lambda *_: True)
+
+
 def replayed(plan, mode=True):
-    """Trains with graphs. With `auto`, any run counts as long enough to be compiled."""
-
-    def is_repaid(job, calls):
-        return True
-
-    with replaying() as replays, patch.object(compiler.Job, "is_repaid", is_repaid):
+    with replaying() as replays, always_repaid():
         return trained(plan, replays, compile=mode)
 
 

@@ -12,6 +12,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 CPU = torch.device("cpu")
 READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__contains__"}
@@ -116,7 +117,9 @@ class PretendCuda(TorchFunctionMode):
         gpus = {place(each) for each in given} - {CPU}
         if not gpus or name in ANY_DEVICES:
             return func(*args, **kwargs)
-        self.examine(name, args, given, gpus)
+        # In a traced graph, the tensors that were made on a pretend GPU have lost their tags.
+        if not isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            self.examine(name, args, given, gpus)
         return tag(func(*args, **kwargs), gpus.pop())
 
     def attribute(self, func, tensor):
@@ -193,6 +196,31 @@ class PretendCuda(TorchFunctionMode):
         return is_pinned(tensor)
 
 
+class PretendGraph(TorchDispatchMode):
+    """Records a capture's kernels, and replays them on the very same tensors, as CUDA does."""
+
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.kernels = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        assert op is not torch.ops.aten._local_scalar_dense.default, "a capture cannot wait"
+        self.kernels.append((op, args, kwargs or {}, result := op(*args, **kwargs or {})))
+        return result
+
+    def replay(self):
+        PretendGraph.replays += 1
+        with torch._C.DisableTorchFunction():
+            for op, args, kwargs, result in self.kernels:
+                for old, new in zip(
+                    tensors_in(result), tensors_in(op(*args, **kwargs)), strict=True
+                ):
+                    if old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
 def saved_as(storage):
     return str(device) if (device := getattr(storage, "pretended", CPU)) != CPU else None
 
@@ -222,6 +250,8 @@ def pretend_cuda(gpus=1, memory=2**30):
         "device_count": lambda: gpus,
         "current_device": lambda: mode.current,
         "device": on,
+        "CUDAGraph": PretendGraph,
+        "graph": lambda graph, **options: graph,
         "mem_get_info": lambda device=None: (memory, memory),
         "synchronize": lambda device=None: mode.note("wait"),
     }

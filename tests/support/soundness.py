@@ -23,6 +23,7 @@ import shortcuts  # noqa: F401
 from datasets import assert_holds, recorded
 from experiments import checked, first_batch, plan_of, run_and_compare, untimed, written
 from generator import Generator, as_arrays
+from graphs import always_repaid, assert_learns_as_eager, replayed, trained
 from in_each_process import trained_as_planned
 from launching import in_processes
 from opponents import with_opponents
@@ -43,6 +44,7 @@ from twin_configs import TWINS, assert_twin_agrees
 
 _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
 _GPU_EVERY, _SHARED_EVERY, _ARRAYS_EVERY = 5, 20, 50
+_GRAPHS_EVERY, _COMPILE_EVERY = 10, 250
 _COUNTS = ("num_envs", "frames_per_batch", "total_frames")
 FORMATS = (".onnx", ".onnx", ".pt2")
 
@@ -124,6 +126,7 @@ def _both(*plants):
 
 
 FAULTS = {
+    "compile sometimes": ("S103", _set("compile", "sometimes")),
     "flatten the agent axis": ("S204", _appended(type="flatten", axes=["agent", "feature"])),
     "stack along time": ("S204", _appended(type="stack_frames", n=2, axis="time")),
     "permute a sample's rows": (
@@ -340,7 +343,8 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
         written = leaves(renormaliser.to_store(batch) if renormaliser else batch)
         held = leaves(buffer.contents()[:, -run.source.batch.shape[1] :])
         assert all(torch.equal(tensor, written[key]) for key, tensor in held.items())
-        if renormaliser and not batch["next", "done"][:, -1].any():  # a reset moves the statistics
+        # A reset moves the statistics, and the policy's earlier frames had older statistics.
+        if renormaliser and plan.replay.frames == 1 and not batch["next", "done"][:, -1].any():
             replayed = leaves(renormaliser(buffer.contents()[:, -1])["next"])
             acted_on = leaves(batch[:, -1]["next"])
             torch.testing.assert_close(replayed, {key: acted_on[key] for key in replayed})
@@ -419,6 +423,19 @@ def same_on_a_gpu(case):
     assert untimed(on_gpu) == [pytest.approx(each, abs=1e-4) for each in untimed(metrics)]
 
 
+def same_when_compiled(case, *, for_real):
+    """A longer run learns the same with graphs, which are either compiled or only replayed."""
+    config = deepcopy(case.config) | {"compile": "auto"}
+    config["collector"]["total_frames"] = 8 * config["collector"]["frames_per_batch"]
+    plan = plan_of(config, "eval.episodes=0")
+    with always_repaid():
+        run = trained(plan) if for_real else replayed(plan, "auto")
+    reasons = [w.message for w in run.warnings if "shape depends on values" not in w.message]
+    assert not reasons, reasons
+    assert_learns_as_eager(run, plan, tolerance=1e-3)
+    return ["compiled graphs" if for_real else "replayed graphs"] if run.compiled else []
+
+
 def shared_by_two(case):
     """With its counts doubled, each of two processes runs as planned, and takes the same steps."""
     config = deepcopy(case.config) | {"distributed": {"processes": 2, "timeout": 60}}
@@ -471,6 +488,8 @@ def check_seed(seed):
     if seed % _GPU_EVERY == 2:
         same_on_a_gpu(case)
         parts.append("a pretend GPU")
+    if seed % _GRAPHS_EVERY == 6:
+        parts += same_when_compiled(case, for_real=seed % _COMPILE_EVERY == 6)
     if seed % _SHARED_EVERY == 3:
         shared_by_two(case)
         parts.append("two processes")
@@ -504,6 +523,7 @@ def _start_worker(scratch):
     """Gives this process a working directory, and a key for signing runs, of its own."""
     os.chdir(tempfile.mkdtemp(dir=scratch))
     os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp(dir=scratch)
+    os.environ["SHAPEWRIGHT_CACHE"] = scratch
     torch.set_num_threads(1)
     gc.freeze()
 

@@ -27,7 +27,7 @@ from shapewright.targets import importing_from
 
 Statistics = dict[str, Any]
 """Each transform's `state_dict`, such as a normaliser's running mean, by its stage's name."""
-_TRANSFORMS = Job("the transforms", "transforms", fewest_calls=80_000)
+_TRANSFORMS = Job("the chain of transforms", "transforms", fewest_calls=80_000)
 
 
 class TransformChain:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shapewright.checker.compiling import check_compile
 from shapewright.checker.counts import check_counts, check_offline_counts
 from shapewright.checker.dataset_rules import DatasetSummary, HeadReader, inspect_dataset
 from shapewright.checker.env_plan import info_stage, plan_env
@@ -75,6 +76,7 @@ def plan_config(
         check_source_runs(findings, plan, read_run)
     check_metrics(findings, experiment.env, plan)
     check_score(findings, plan)
+    check_compile(findings, plan)
     if findings.failed:
         return Verdict(tuple(findings.diagnostics))
     check_memory(findings, plan, is_on_disk=experiment.buffer.storage != "memory")

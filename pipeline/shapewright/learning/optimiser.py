@@ -97,7 +97,7 @@ class Optimiser:
         checksum = (total.detach() + norm).where(is_wanted, 0)
         steps = is_wanted & checksum.isfinite()
         weights = [w for group in self._clip_groups for w in group if w.grad is not None]
-        gradients = [weight.grad for weight in weights]
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
         _clear_gradients(weights)
         in_python(partial(self._apply, weights), (~steps).float(), *gradients)
         return {STEPPED: steps, _CHECKSUM: checksum, _NORM: norm}

@@ -9,8 +9,9 @@ import shapewright
 from graphs import assert_learns_as_eager, replayed, trained
 from in_each_process import compiled_as_eager
 from launching import in_processes
+from pretend_cuda import PretendGraph, pretend_cuda
 from shapewright import Fault, registry
-from shapewright.backend.graphs import compiler
+from shapewright.backend.graphs import compiler, guards
 from shapewright.component import Algorithm
 
 pytestmark = pytest.mark.trains
@@ -33,7 +34,7 @@ RUNS = {
         )
     },
 }
-STEP, UPDATE = "the policy's step", "the update of `team`"
+CHAIN, STEP, UPDATE = "the chain of transforms", "the policy's step", "the update of `team`"
 
 
 def plan_named(name, *overrides):
@@ -54,8 +55,8 @@ def test_a_run_that_replays_its_graphs_learns_what_an_eager_one_does(name):
     run = replayed(plan := plan_named(name))
     updates = [f"the update of agent {n} of `team`" for n in range(3)] * (name == "happo")
     expected = {*(updates or [UPDATE]), *([STEP] if plan.collector else [])}
-    assert set(run.compiled) - {"the transforms"} == expected
-    assert ("the transforms" in run.compiled) == bool(plan.transforms and plan.collector)
+    assert set(run.compiled) - {CHAIN} == expected
+    assert (CHAIN in run.compiled) == bool(plan.transforms and plan.collector)
     assert not run.warnings
     assert_learns_as_eager(run, plan)
 
@@ -108,6 +109,18 @@ def test_a_graph_that_differs_from_eager_is_never_used(monkeypatch):
         UPDATE,
     ]
     assert_learns_as_eager(run, plan, tolerance=0)
+
+
+@pytest.mark.parametrize("name", ["ippo", "iql", "masac"])
+def test_on_a_gpu_the_graphs_are_captured_and_replayed(name, monkeypatch):
+    monkeypatch.setattr(PretendGraph, "replays", 0)
+    monkeypatch.setattr(guards, "_UNWATCHED", (*guards._UNWATCHED, "pretend_cuda."))
+    with pretend_cuda():
+        run = replayed(plan := plan_named(name, "device=cuda"))
+        assert not run.warnings
+        assert {STEP, UPDATE} <= set(run.compiled)
+        assert PretendGraph.replays > 20
+        assert_learns_as_eager(run, plan)
 
 
 @pytest.mark.parametrize("name", ["mappo", "vdn"])

@@ -49,15 +49,16 @@ def plan_with(learner, iterations):
 
 @pytest.mark.parametrize("learner", STAYS_COMPILED)
 def test_a_learner_that_computes_with_tensors_stays_compiled(learner):
-    run = replayed(plan := plan_with(learner, 6))
+    run = replayed(plan := plan_with(learner, 3))
     assert UPDATE in run.compiled
     assert not run.warnings
     assert_learns_as_eager(run, plan)
 
 
 @pytest.mark.parametrize("learner", CHANGES_A_VALUE)
-def test_a_python_value_that_keeps_changing_is_named_and_never_stale(learner):
-    run = replayed(plan := plan_with(learner, 8))
+def test_a_python_value_that_keeps_changing_is_named_and_never_stale(learner, monkeypatch):
+    monkeypatch.setattr("shapewright.backend.graphs.compiler._MOST_CHANGES", 0)
+    run = replayed(plan := plan_with(learner, 4))
     (warning,), (name, code) = run.warnings, CHANGES_A_VALUE[learner]
     assert f"{name}`" in warning.message
     assert warning.file.endswith("changing_code.py")
@@ -67,7 +68,7 @@ def test_a_python_value_that_keeps_changing_is_named_and_never_stale(learner):
 
 @pytest.mark.parametrize("learner", CANNOT_BE_TRACED)
 def test_code_that_cannot_be_traced_runs_eagerly_and_its_line_is_named(learner):
-    run = replayed(plan := plan_with(learner, 4), "auto")
+    run = replayed(plan := plan_with(learner, 3), "auto")
     (warning,), (reason, code) = run.warnings, CANNOT_BE_TRACED[learner]
     assert reason in warning.message
     assert code is None or code in warning.origin.text

@@ -89,7 +89,6 @@ def _compile(job: object, path: Path, report: Callable[[float], None]) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft, log = Path(scratch, "graph.pt2"), Path(scratch, "log")
         draft.with_suffix(".job").write_bytes(pickle.dumps(job))
-        shutil.copy(draft.with_suffix(".job"), f"/tmp/s/job{len(job[0])}.job")  # DEBUG
         variables = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
         with log.open("wb") as output:
             child = subprocess.Popen(
@@ -127,7 +126,7 @@ def _prune(newest: Path) -> None:
         with suppress(OSError):  # another run may be pruning too
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
     for used, size, path in sorted(entries, reverse=True):
-        total += size
+        total += size if path.suffix == ".pt2" else 0
         is_old = path.suffix != ".pt2" and time.time() - used > _ABANDONED_SECONDS
         if is_old or (path.suffix == ".pt2" and total > MOST_BYTES and path != newest):
             with suppress(OSError):

@@ -14,9 +14,9 @@ _is_tracing = ContextVar("is_tracing", default=False)
 _skipped: ContextVar[list[Call] | None] = ContextVar("skipped", default=None)
 
 # An operator that does nothing. In a traced graph it marks the place of an `in_python` call.
-_LIBRARY = torch.library.Library("shapewright", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define("call(int index, Tensor(a!)[] tensors) -> ()")  # type: ignore[no-untyped-call]
-_LIBRARY.impl("call", lambda *_: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("shapewright", "FRAGMENT")
+_LIBRARY.define("call(int index, Tensor(a!)[] tensors) -> ()")
+_LIBRARY.impl("call", lambda *_: None, "CompositeExplicitAutograd")
 CALL = torch.ops.shapewright.call.default
 
 

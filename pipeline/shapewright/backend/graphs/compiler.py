@@ -210,9 +210,10 @@ class Compiler:
             progress = f"{seconds:.0f} s so far" if seconds >= 1 else "later runs will reuse it"
             self._trace.note(f"Compiling {job.name}: {progress}.")
 
-        if self._device.type == "cuda":
+        if any(tensor.is_cuda for tensor in inputs):
             return CudaGraph(module, inputs, self._device)
-        return compiled_for_cpu(module, inputs, report)
+        # A run on a GPU needs no C++ compiler, although its transforms may be on the CPU.
+        return module.forward if missing_compiler() else compiled_for_cpu(module, inputs, report)
 
 
 class _Variant:

@@ -5,9 +5,10 @@ numbers as an eager one, and processes can communicate in the middle of a graph.
 """
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ Backend = Callable[[GraphModule, Sequence[Tensor]], Callable[..., Sequence[Tenso
 _EMPTY = (aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default)
 _NOISE_LIKE = (aten.rand_like.default, aten.randn_like.default)
 _TAKES_SCALARS = (
-    *(aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.pow, aten.lerp_),
+    *(aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.pow),
     *(aten.clamp, aten.gt, aten.ge, aten.lt, aten.le),
 )
 _FEWEST_OPERATIONS = 8
@@ -64,15 +65,15 @@ class Graph:
                 module.graph.erase_node(node)
         _sample_first(module)
         parts = _number_parts(module)
-        self._state = _lift_constants(module, parts, calls)
-        self._module = split_module(module, None, parts.__getitem__, keep_original_order=True)
-        self.is_short = True
+        sizes = Counter(parts[node] for node in parts if _computes(node))
+        compiled = {number for number, size in sizes.items() if size >= _FEWEST_OPERATIONS}
+        self.is_short = not compiled
         """True if every part is too short to compile, so that the graph gains nothing."""
-        for name, part in list(self._module.named_children()):
-            is_long = sum(map(_computes, part.graph.nodes)) >= _FEWEST_OPERATIONS
-            is_compiled = is_long and not any(map(_stays_in_python, part.graph.nodes))
-            self.is_short &= not is_compiled
-            vars(self._module)[name] = _Part(part, backend) if is_compiled else part.forward
+        self._state = _lift_constants(module, parts, compiled, calls)
+        self._module = split_module(module, module, parts.__getitem__, keep_original_order=True)
+        for number in set(parts.values()):
+            part = getattr(self._module, name := f"submod_{number}")
+            vars(self._module)[name] = _Part(part, backend) if number in compiled else part.forward
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = [torch.as_tensor(inputs[name]).contiguous() for name in self._input_names]
@@ -140,7 +141,7 @@ def _number_parts(module: GraphModule) -> dict[Node, int]:
 
 
 def _lift_constants(
-    module: GraphModule, parts: dict[Node, int], calls: Sequence[Call]
+    module: GraphModule, parts: dict[Node, int], compiled: set[int], calls: Sequence[Call]
 ) -> list[Any]:
     """Turns weights, floats and `in_python`'s functions into a graph's inputs, and returns them.
 
@@ -157,13 +158,13 @@ def _lift_constants(
         return inputs[id(value)][1]
 
     for node in [node for node in parts if node.target is CALL]:
-        index, tensors = node.args
+        index, tensors = cast(tuple[int, list[Node]], node.args)
         node.target, node.args = in_python, (as_input(calls[index][0]), *tensors)
 
     constants = graph.find_nodes(op="get_attr")
     for node in constants:
         node.replace_all_uses_with(as_input(getattr(module, node.target)))
-    scaled = [node for node in parts if _has_float_arguments(node)]
+    scaled = [node for node in parts if parts[node] in compiled and _has_float_arguments(node)]
     floats = torch.tensor([value for node in scaled for value in node.args if type(value) is float])
     indices = iter(range(len(floats)))
     for node in scaled:
@@ -196,10 +197,9 @@ def _is_random(node: Node) -> bool:
 def _stays_in_python(node: Node) -> bool:
     if node.target is operator.getitem:
         return _stays_in_python(node.all_input_nodes[0])
-    is_foreign = node.op == "call_function" and getattr(node.target, "namespace", "") != "aten"
-    is_ours = isinstance(node.target, torch._ops.OpOverloadPacket)
-    return (is_foreign and not is_ours) or _is_random(node) or "is_noise" in node.meta
+    is_foreign = getattr(node.target, "namespace", "") != "aten"
+    return is_foreign or _is_random(node) or "is_noise" in node.meta
 
 
 def _computes(node: Node) -> bool:
-    return node.op == "call_function" and not getattr(node.target, "is_view", False)
+    return not (_stays_in_python(node) or getattr(node.target, "is_view", False))

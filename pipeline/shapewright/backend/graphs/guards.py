@@ -8,9 +8,10 @@ import dis
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import chain
 from operator import call, is_
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from torch import Tensor
 from shapewright.usercode.source_lines import users_line
 
 Line = tuple[str, int] | None
-_PLAIN = (bool, int, float, complex, str, bytes, frozenset, type(None), np.generic)
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CODE = (type, ModuleType, FunctionType, staticmethod, classmethod, property)
 _STATEFUL = (Iterator, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.")
@@ -34,7 +35,9 @@ _IMPURE = {
     **dict.fromkeys(("print", "open", "TextIOWrapper.write"), "it prints or uses a file"),
     **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock"),
 }
-_MOST_GUARDS = 20_000
+_REGISTRIES = ("_hooks", "_modules", "_parameters", "_buffers")
+"""The dicts of an `nn.Module`. Their items are guarded, but they themselves are never replaced."""
+_MOST_ITEMS = 10_000
 
 
 class Obstacle(NamedTuple):
@@ -47,9 +50,13 @@ class Obstacle(NamedTuple):
 
 
 class _Guard(NamedTuple):
-    read: Callable[[], Any]
+    source: Any
+    """A function that reads one value, or a container's live view of all its values."""
     name: str
     line: Line
+
+    def values(self) -> list[Any]:
+        return [self.source()] if callable(self.source) else list(self.source)
 
 
 class Guards:
@@ -87,22 +94,28 @@ class Guards:
         self._remember()
 
     def hold(self) -> bool:
-        return all(map(is_, map(call, self._reads), self._values)) or self.changed() is None
+        """Returns whether nothing has changed. It is quick while all are the very same objects."""
+        values = [*map(call, self._reads), *chain.from_iterable(self._views)]
+        is_same = len(values) == len(self._values) and all(map(is_, values, self._values))
+        return (is_same and [*map(call, self._copy_reads)] == self._copies) or not self.changed()
 
     def changed(self) -> Obstacle | None:
         """Describes the first value that has changed, if any has."""
-        for index, (guard, old) in enumerate(zip(self._guards.values(), self._values, strict=True)):
-            if (new := guard.read()) is not old:
-                if not (isinstance(old, _PLAIN) and type(new) is type(old) and new == old):
-                    return Obstacle(
-                        f"the Python value `{guard.name}` keeps changing", guard.line, False
-                    )
-                self._values[index] = new
+        for guard, old in zip(self._guards.values(), self._remembered, strict=True):
+            if len(new := guard.values()) != len(old) or not all(map(_is_same, new, old)):
+                reason = f"the Python value `{guard.name}` keeps changing"
+                return Obstacle(reason, guard.line, is_failure=False)
+        self._remember()
         return None
 
     def _remember(self) -> None:
-        self._reads = [guard.read for guard in self._guards.values()]
-        self._values = [read() for read in self._reads]
+        self._remembered = [guard.values() for guard in self._guards.values()]
+        sources = [guard.source for guard in self._guards.values()]
+        self._views = [source for source in sources if not callable(source)]
+        self._reads = [read for read in filter(callable, sources) if read() is read()]
+        self._copy_reads = [read for read in filter(callable, sources) if read() is not read()]
+        self._values = [*map(call, self._reads), *chain.from_iterable(self._views)]
+        self._copies = [*map(call, self._copy_reads)]
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "c_call":
@@ -132,11 +145,17 @@ class Guards:
         self._visited[visit] = value
         if isinstance(value, _STATEFUL) and name:
             self._refuse(f"`{name}` has a state that a graph cannot advance", line_of(frame, name))
-        elif isinstance(value, set | np.ndarray) and name:
-            read = partial(frozenset, value) if isinstance(value, set) else value.tobytes
-            self._add(value, None, read, frame, name)
-        elif isinstance(value, dict | list | deque | tuple):
-            self._search_items(value, frame, name)
+        elif isinstance(value, np.ndarray) and name:
+            self._add(value, None, value.tobytes, frame, name)
+        elif isinstance(value, dict | list | deque | set | tuple):
+            items = value.values() if isinstance(value, dict) else value
+            if len(items) > _MOST_ITEMS:
+                self._refuse(f"`{name}` has too many items to watch", line_of(frame, name))
+                return
+            if name and not isinstance(value, tuple):
+                self._add(value, None, items, frame, name)
+            for item in list(items):
+                self._search(item, frame, name)
         elif isinstance(value, FunctionType):
             self._search(value.__defaults__, frame, name)
             cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
@@ -149,16 +168,6 @@ class Guards:
         is_new = id(value) in self._created or isinstance(value, FunctionType | MethodType)
         if not is_new and _is_watched(value):
             self._search_attributes(value, frame)
-
-    def _search_items(self, container: Any, frame: FrameType, name: str | None) -> None:
-        is_guarded = name and not isinstance(container, tuple)
-        if is_guarded:
-            self._add(container, None, partial(len, container), frame, name)
-        for key in list(container) if isinstance(container, dict) else range(len(container)):
-            if is_guarded:  # it is read only after the length, which is guarded first
-                read = container.get if isinstance(container, dict) else container.__getitem__
-                self._add(container, key, partial(read, key), frame, name)
-            self._search(container[key], frame, name)
 
     def _search_attributes(self, owner: Any, frame: FrameType) -> None:
         code, attributes = frame.f_code, getattr(owner, "__dict__", {})
@@ -186,7 +195,8 @@ class Guards:
     def _follow(
         self, namespace: Mapping[str, Any], name: str, frame: FrameType, *, is_code_fixed: bool
     ) -> None:
-        if not (is_code_fixed and isinstance(namespace[name], _CODE)):
+        is_registry = name.startswith("_") and name.endswith(_REGISTRIES)
+        if not (is_registry or (is_code_fixed and isinstance(namespace[name], _CODE))):
             self._add(namespace, name, partial(namespace.get, name), frame)
         self._search(namespace[name], frame, name)
 
@@ -199,17 +209,10 @@ class Guards:
         self._search(value, frame, name)
 
     def _add(
-        self,
-        owner: object,
-        key: Any,
-        read: Callable[[], Any],
-        frame: FrameType | None,
-        name: str | None = None,
+        self, owner: object, key: Any, source: Any, frame: FrameType | None, name: str | None = None
     ) -> None:
-        if len(self._guards) >= _MOST_GUARDS:
-            self._refuse(f"it reads over {_MOST_GUARDS:,} Python values", line_of(frame))
-        elif (id(owner), key) not in self._guards:
-            self._guards[id(owner), key] = _Guard(read, name or key, line_of(frame, name or key))
+        if (id(owner), key) not in self._guards:
+            self._guards[id(owner), key] = _Guard(source, name or key, line_of(frame, name or key))
 
     def _refuse(self, reason: str, line: Line) -> None:
         self.obstacle = self.obstacle or Obstacle(reason, line, is_failure=False)
@@ -222,7 +225,7 @@ def line_of(frame: FrameType | None, name: str | None = None) -> Line:
     """
     lines = []
     while frame and not str(frame.f_globals.get("__name__")).endswith("graphs.compiler"):
-        lines.append((frame, _first_uses(frame.f_code).get(name, frame.f_lineno)))
+        lines.append((frame, _first_uses(frame.f_code).get(name) or frame.f_lineno or 0))
         frame, name = frame.f_back, None
     return users_line(lines)
 
@@ -245,6 +248,10 @@ def _is_watched(subject: Any) -> bool:
     if is_code and str(module).partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
         return False
     return f"{module}.".startswith(_WATCHED) or not f"{module}.".startswith(_UNWATCHED)
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    return new is old or (isinstance(old, _PLAIN) and type(new) is type(old) and bool(new == old))
 
 
 def _random_states() -> object:

@@ -20,11 +20,11 @@ from torch._inductor import aot_compile  # noqa: E402
 from torch._inductor.ir import TensorBox  # noqa: E402
 from torch._inductor.lowering import lowerings  # noqa: E402
 from torch._inductor.mkldnn_ir import LinearUnary  # noqa: E402
-from torch._inductor.package import package_aoti  # noqa: E402
+from torch._inductor.package.package import package_aoti  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 aten = torch.ops.aten
-_SMALL_PRODUCT = 400_000
+_SMALL_PRODUCT = 200_000
 _TANH_LIMIT = 8.5
 _TANH_ABOVE = (1.433302789e-08, 2.129938746e-05, 3.537078757e-03, 1.341585964e-01, 1.0)
 _TANH_BELOW = (8.171889852e-07, 3.353772706e-04, 2.603449189e-02, 4.674918589e-01, 1.0)

@@ -44,11 +44,15 @@ class TargetNetworks:
             for target, network in self._with_buffers
             for name, buffer in network.named_buffers()
         ]
+        averaged = []
         for target, source in chain(self._pairs, buffers):
             if source.is_floating_point():
-                target.lerp_(source, self._tau)
+                averaged.append((target, source))
             else:
                 target.copy_(source)
+        if averaged:
+            targets, sources = zip(*averaged, strict=True)
+            torch._foreach_lerp_(targets, sources, self._tau)
 
 
 def stacked(members: Sequence[M]) -> M:
