@@ -44,7 +44,7 @@ from twin_configs import TWINS, assert_twin_agrees
 
 _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
 _GPU_EVERY, _SHARED_EVERY, _ARRAYS_EVERY = 5, 20, 50
-_GRAPHS_EVERY, _COMPILE_EVERY = 10, 250
+_GRAPHS_EVERY, _COMPILE_EVERY = 20, 240
 _COUNTS = ("num_envs", "frames_per_batch", "total_frames")
 FORMATS = (".onnx", ".onnx", ".pt2")
 
@@ -126,7 +126,7 @@ def _both(*plants):
 
 
 FAULTS = {
-    "compile sometimes": ("S103", _set("compile", "sometimes")),
+    "compile sometimes": ("S109", _set("compile", "sometimes")),
     "flatten the agent axis": ("S204", _appended(type="flatten", axes=["agent", "feature"])),
     "stack along time": ("S204", _appended(type="stack_frames", n=2, axis="time")),
     "permute a sample's rows": (

@@ -89,7 +89,7 @@ class Guards:
         """Also guards whether each weight is frozen, and whether a cleared gradient stays so."""
         for weight in weights:
             self._add(weight, "requires_grad", partial(getattr, weight, "requires_grad"), None)
-            if weight.grad is None:
+            if weight.requires_grad and weight.grad is None:
                 self._add(weight, "grad", partial(getattr, weight, "grad"), None)
         self._remember()
 
