@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import nn
 
 from shapewright.runtime import Optimiser, in_python, masked_mean
@@ -49,7 +50,7 @@ class Penalised(PpoLearner):
 
 class ReadsClock(Penalised):
     def coefficient(self, outputs):
-        return (self.context.progress.clock / 100).float()
+        return self.context.progress.scheduled(0.5, "linear")
 
 
 class WithPredictor(Penalised):
@@ -97,6 +98,72 @@ class FreezesALayer(Penalised):
 class ChangesItsLearningRate(Penalised):
     def advance(self):
         self.optimiser.param_groups[0]["lr"] *= 0.7
+
+
+class ReadsGradients(Penalised):
+    def start(self):
+        self.norm = torch.zeros(())
+
+    def gradient_step(self, minibatch, weights):
+        results = super().gradient_step(minibatch, weights)
+        self.norm.copy_(sum(w.grad.norm() for w in self.actor.parameters() if w.grad is not None))
+        return results
+
+    def coefficient(self, outputs):
+        return self.norm.clone()
+
+
+class TurnsDropoutOff(Penalised):
+    def start(self):
+        self.dropout = nn.Dropout()
+
+    def advance(self):
+        self.dropout.train(self.iterations < 3)
+
+    def coefficient(self, outputs):
+        return self.dropout(outputs).abs().mean()
+
+
+class OverridesUpdate(Penalised):
+    def update(self, minibatch):
+        minibatch[self.context.group, "advantage"].mul_(1 / self.iterations)
+        return super().update(minibatch)
+
+
+class AnnealsAPrior(Penalised):
+    def start(self):
+        self.prior = torch.distributions.Normal(torch.zeros(()), 1.0, validate_args=False)
+
+    def advance(self):
+        self.prior.scale = self.prior.scale * 0.8
+
+    def coefficient(self, outputs):
+        return self.prior.log_prob(outputs).mean().abs()
+
+
+class ReadsATensorDict(Penalised):
+    def start(self):
+        self.table = TensorDict()
+
+    def advance(self):
+        self.table["weight"] = torch.tensor(1 / self.iterations)
+
+    def coefficient(self, outputs):
+        return self.table["weight"]
+
+
+class AssignsData(Penalised):
+    def start(self):
+        self.mean = torch.zeros(())
+
+    def coefficient(self, outputs):
+        self.mean.data = 0.9 * self.mean + 0.1 * outputs.detach().abs().mean()
+        return self.mean
+
+
+class HasAnUnusedHead(Penalised):
+    def start(self):
+        self.unused = nn.Linear(2, 2)
 
 
 class ReadsFrames(Penalised):

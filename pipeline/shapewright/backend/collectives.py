@@ -129,24 +129,23 @@ def max_over_processes(count: int) -> int:
     return count
 
 
-def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> None:
+def average_gradients(parameters: Iterable[Tensor], *others: Tensor) -> Tensor | None:
     """Replaces the gradients, and the tensors `others`, by their means over all processes.
 
-    A parameter that has a gradient in no process keeps None as its gradient.
+    A trainable parameter that has no gradient here gets zeros first. If there is one, this returns
+    a number for each trainable parameter, which is 0 if no process has a gradient for it.
     """
     if not _stack[-1]:
-        return
+        return None
     trained = [weight for weight in parameters if weight.requires_grad]
     lacking = [weight for weight in trained if weight.grad is None]
-    flags = [weight.new_full((1,), weight.grad is not None) for weight in trained]
+    is_used = torch.cat([weight.new_full((1,), weight.grad is not None) for weight in trained])
     for parameter in lacking:
         parameter.grad = torch.zeros_like(parameter)
     gradients = [weight.grad for weight in trained if weight.grad is not None]
-    tensors = [*gradients, *flags, *others]
+    tensors = [*gradients, is_used, *others]
     _in_few_messages(lambda flat: _in_place(dist.all_reduce, flat.div_(world_size())), tensors)
-    if lacking:
-        for parameter, is_used in zip(trained, torch.cat(flags).tolist(), strict=True):
-            parameter.grad = parameter.grad if is_used else None
+    return is_used if lacking else None
 
 
 def copy_from_leader(tensors: Iterable[Tensor]) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from shapewright.backend.graphs.guards import MODE_IS_MANAGED
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import NOT_TRAINED
 from shapewright.learning.context import LearnerContext
@@ -95,6 +96,7 @@ class AddedWeights:
         for layer in set(module.modules()) - set(planned.modules()):
             if layer.training:
                 layer.register_forward_pre_hook(_train_with_gradients)
+                setattr(layer, MODE_IS_MANAGED, True)
 
     def _watch(self, loss: Tensor) -> None:
         """Records the weights that a loss reaches and that no known optimiser has."""

@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import final
 
 import torch
 from tensordict import TensorDictBase
@@ -50,22 +48,30 @@ class GradientLearner(Learner):
         report = self.optimiser.descend(losses, only_if=only_if)
         return {name: tensor.detach() for name, tensor in losses.items()} | report
 
-    @final
-    def update(self, minibatch: TensorDictBase | LazyMinibatch) -> dict[str, Tensor]:
+    def update(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         """Runs `gradient_step`, as a graph if the run compiles. Raises a Fault on NaN."""
-        run, job = self.context.compiler.run, Job(self.update_name, "algorithm", _FEWEST_UPDATES)
-        step = partial(run, job, self._weighted_step)
+        return self.optimiser.checked(self._step(minibatch))
+
+    def update_lazily(self, minibatch: TensorDictBase | LazyMinibatch) -> dict[str, Tensor]:
+        """Works like `update`, but one graph also reads the minibatch from the buffer."""
         if isinstance(minibatch, TensorDictBase):
-            return self.optimiser.checked(step(minibatch))
-        # If reading the buffer cannot be traced, the rest of the update still gets a graph.
-        with_read = job._replace(is_optional=True)
-        read = minibatch.read
-        return self.optimiser.checked(run(with_read, lambda rows: step(read(rows)), minibatch.rows))
+            return self.update(minibatch)
+        rows, read = minibatch
+        if type(self).update is not GradientLearner.update:
+            return self.update(read(rows))
+        # If the reading cannot be traced, `_step` still gets a graph of its own.
+        job = Job(self.update_name, "algorithm", _FEWEST_UPDATES, is_optional=True)
+        results = self.context.compiler.run(job, lambda rows: self._step(read(rows)), rows)
+        return self.optimiser.checked(results)
 
     @property
     def update_name(self) -> str:
         """Names the update in messages. Updates with different names get separate graphs."""
         return f"the update of `{self.context.group}`"
+
+    def _step(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
+        job = Job(self.update_name, "algorithm", _FEWEST_UPDATES)
+        return self.context.compiler.run(job, self._weighted_step, minibatch)
 
     def _weighted_step(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
         weights = self.loss_weights(minibatch)

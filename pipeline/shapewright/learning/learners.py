@@ -98,6 +98,8 @@ class Learners(Mapping[str, Learner]):
             members = [other for other in self.values() if type(other).joint_update is joint_update]
             if self[group] is members[0]:
                 joint_update(members, sampler)
+        if not isinstance(self[group], GradientLearner):
+            self.compiler.leave_eager(f"the update of `{group}`", "it is no `GradientLearner`")
         metrics = self[group].learn(sampler)
         self._added_weights[group].require_trained()
         for network in chain.from_iterable(self.networks[group].values()):

@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.acting.policy import CHECKSUM
 from shapewright.backend import randomness
+from shapewright.backend.graphs.guards import MODE_IS_MANAGED
 from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.building import build
 from shapewright.component import Network
@@ -62,6 +63,8 @@ class ModeSwitch:
         self._rank = rank
         self._fixed = [part for part in module.modules() if not part.training]
         """Submodules that were built in evaluation mode, such as a pretrained encoder."""
+        for part in module.modules():
+            setattr(part, MODE_IS_MANAGED, True)
 
     def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
         trains = (

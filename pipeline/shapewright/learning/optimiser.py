@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -92,14 +92,15 @@ class Optimiser:
         _clear_gradients(self._weights)
         total.backward()
         votes = total.new_ones(()) if only_if is None else only_if.to(total.dtype, copy=True)
-        average_gradients(chain.from_iterable(self._clip_groups), votes)
+        is_used = average_gradients(chain.from_iterable(self._clip_groups), votes)
         is_wanted, norm = votes > 0, self._clip_gradients()
         checksum = (total.detach() + norm).where(is_wanted, 0)
         steps = is_wanted & checksum.isfinite()
         weights = [w for group in self._clip_groups for w in group if w.grad is not None]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
-        _clear_gradients(weights)
-        in_python(partial(self._apply, weights), (~steps).float(), *gradients)
+        flags = () if is_used is None else (is_used,)
+        in_python(partial(self._apply, weights), (~steps).float(), *gradients, *flags)
+        self._clear_adopted_gradients()
         return {STEPPED: steps, _CHECKSUM: checksum, _NORM: norm}
 
     def checked(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -111,11 +112,15 @@ class Optimiser:
         in_python(partial(self._check, list(numbers)), results[_CHECKSUM], *numbers.values())
         return {name: tensor for name, tensor in results.items() if name not in (_CHECKSUM, _NORM)}
 
-    def _apply(self, weights: Sequence[Tensor], is_skipped: Tensor, *gradients: Tensor) -> None:
-        """Steps the torch optimiser on these gradients, unless the flag `is_skipped` is 1."""
+    def _apply(self, weights: Sequence[Tensor], is_skipped: Tensor, *tensors: Tensor) -> None:
+        """Steps the torch optimiser, unless the flag `is_skipped` is 1.
+
+        `tensors` has each weight's gradient, and then any result of `average_gradients`.
+        """
         _clear_gradients(self._weights)
-        for weight, gradient in zip(weights, gradients, strict=True):
-            weight.grad = gradient
+        is_used = tensors[-1].tolist() if len(tensors) > len(weights) else repeat(True)
+        for weight, gradient, flag in zip(weights, tensors, is_used, strict=False):
+            weight.grad = gradient if flag else None
         if self._schedule != "constant" and self._scheduled_at != self._progress.frames:
             self._scheduled_at = self._progress.frames
             for group, start in zip(self.param_groups, self._learning_rates, strict=True):
@@ -130,6 +135,9 @@ class Optimiser:
                 self._optimiser.step()
         finally:
             _is_averaged.reset(token)
+        self._clear_adopted_gradients()
+
+    def _clear_adopted_gradients(self) -> None:
         for group in self.param_groups[self._planned_groups :]:
             _clear_gradients(group["params"])
 

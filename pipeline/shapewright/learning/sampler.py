@@ -48,11 +48,11 @@ class BatchSampler:
         return map(self._timed_read, self._random_rows(count))
 
     def lazy_epoch(self) -> Iterator[TensorDictBase | LazyMinibatch]:
-        """Works like `epoch`, for `GradientLearner.update`, whose graph then reads the buffer."""
+        """Works like `epoch`, for `GradientLearner.update_lazily`."""
         return map(self._lazy, self._padded(self._buffer.epoch_rows()))
 
     def lazy_samples(self, count: int) -> Iterator[TensorDictBase | LazyMinibatch]:
-        """Works like `samples`, for `GradientLearner.update`, whose graph then reads the buffer."""
+        """Works like `samples`, for `GradientLearner.update_lazily`."""
         return map(self._lazy, self._random_rows(count))
 
     def withheld(self, count: int) -> TensorDictBase | None:

@@ -25,9 +25,12 @@ from shapewright.plan import INFO_STAGE, Plan
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.declaring import as_yaml
 
-_FREE_SECTIONS = "logger|eval|checkpoint|device|compile|distributed|code|free_variables"
+_FREE_SECTIONS = (
+    *("logger", "eval", "checkpoint", "device", "compile"),
+    *("distributed", "code", "free_variables"),
+)
 _FREE_SETTINGS = re.compile(
-    rf"({_FREE_SECTIONS}|collector\.(total_frames|workers|timeout)"
+    rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
     rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
     rf"|individual_rewards|{'|'.join(Habits.model_fields)}))(\.|$)"
 )

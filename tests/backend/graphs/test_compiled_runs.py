@@ -123,7 +123,9 @@ def test_on_a_gpu_the_graphs_are_captured_and_replayed(name, monkeypatch):
         assert_learns_as_eager(run, plan)
 
 
-@pytest.mark.parametrize("name", ["mappo", "vdn"])
-def test_two_processes_communicate_in_the_middle_of_their_graphs(name):
-    plan = plan_named(name, "distributed.processes=2")
+@pytest.mark.parametrize(
+    ("name", "learner"), [("mappo", "changing_code.HasAnUnusedHead"), ("vdn", "null")]
+)
+def test_two_processes_communicate_in_the_middle_of_their_graphs(name, learner):
+    plan = plan_named(name, "distributed.processes=2", f"algorithm.learner={learner}")
     assert in_processes(partial(compiled_as_eager, plan)) == [[STEP, UPDATE]] * 2

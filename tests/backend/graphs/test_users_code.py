@@ -13,6 +13,7 @@ UPDATE = "the update of `team`"
 STAYS_COMPILED = [
     *("Penalised", "ReadsClock", "WithPredictor", "SamplesFromData", "CountsInPython"),
     *("SwitchesOnce", "FreezesALayer", "ChangesItsLearningRate", "HasASecondOptimiser"),
+    *("ReadsGradients", "TurnsDropoutOff", "OverridesUpdate"),
 ]
 CHANGES_A_VALUE = {
     "ReadsFrames": ("frames", "progress.frames"),
@@ -23,6 +24,8 @@ CHANGES_A_VALUE = {
     "ReadsAnArray": ("weights", "weights"),
     "ReadsANewAttribute": ("bonus", "bonus"),
     "ReplacesATensor": ("scale", "scale"),
+    "AnnealsAPrior": ("scale", "self.prior.log_prob"),
+    "ReadsATensorDict": ("table", "self.table"),
     "CountsItsCalls": ("calls", "calls += 1"),
     "CountsInAClosure": ("calls", "def coefficient"),
     "KeepsAHistory": ("recent", "recent"),
@@ -31,6 +34,7 @@ CHANGES_A_VALUE = {
 }
 CANNOT_BE_TRACED = {
     "ReadsAnItem": ("reads a tensor's value", ".item()"),
+    "AssignsData": ("`.copy_()`", "self.mean.data ="),
     "Branches": ("reads a tensor's value", "> 0.1"),
     "GoesThroughNumpy": ("reads a tensor's value", ".numpy()"),
     "IndexesWithAMask": ("shape depends on values", "outputs > 0"),

@@ -11,12 +11,12 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from torch import Tensor
 from torch.fx import GraphModule
@@ -30,7 +30,7 @@ FOLDER = "SHAPEWRIGHT_CACHE"
 """The environment variable that names another folder for compiled graphs."""
 MOST_BYTES = 2**29
 _ABANDONED_SECONDS = 24 * 3600
-_TICK_SECONDS = 15
+_TICK_SECONDS, _MOST_WAIT_SECONDS = 15, 300
 _WORKER = Path(__file__).with_name("inductor.py")
 
 
@@ -55,15 +55,28 @@ def compiled_for_cpu(
     with tempfile.TemporaryDirectory() as spare, Deadline(float("inf")):  # a signal ends the wait
         folder = _private_folder() or Path(spare)
         path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.pt2"
-        # Without the lock, the jobs of a sweep would all compile the same graph.
-        with FileLock(path.with_suffix(".lock")):
-            if _is_whole(path):
-                path.touch()
-            else:
+        with _locked_if_missing(path, report):
+            if not _is_whole(path):
                 _compile((module.code, layouts, threads), path, report)
                 _prune(path)
-            run = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
+        path.touch()
+        run = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
     return lambda *tensors: run(list(tensors))
+
+
+@contextmanager
+def _locked_if_missing(path: Path, report: Callable[[float], None]) -> Iterator[None]:
+    """Waits while another job compiles the same graph, but not for ever: it may be suspended."""
+    lock = FileLock(path.with_suffix(".lock"))
+    for waited in range(_TICK_SECONDS, _MOST_WAIT_SECONDS, _TICK_SECONDS):
+        with suppress(Timeout):
+            if path.exists() or lock.acquire(_TICK_SECONDS):
+                break
+        report(waited)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _private_folder() -> Path | None:

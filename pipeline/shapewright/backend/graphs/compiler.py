@@ -64,6 +64,7 @@ class Compiler:
         self._calls: dict[Job, int] | None = None
         """Each job's calls in this iteration, while `compile: auto` has yet to decide."""
         self._changes = Counter[str]()
+        self._left_eager: set[str] = set()
         self._is_inside = self._compiles_all = False
 
     def start(self, plan: Plan, trace: Trace, device: torch.device) -> None:
@@ -85,6 +86,12 @@ class Compiler:
                 self._trace.note("Not compiling, since the run is too short to repay it.")
             elif self._has_backend():
                 self._functions = {job: _Function() for job in jobs}
+
+    def leave_eager(self, name: str, reason: str) -> None:
+        """Says once why something has no graph, if the run compiles anything else."""
+        if self._functions and name not in self._left_eager:
+            self._left_eager.add(name)
+            self._trace.note(f"Not compiling {name}: {reason}.")
 
     def may_compile(self, job: Job) -> bool:
         """Returns False if `run` would only call the job's function."""
@@ -136,7 +143,7 @@ class Compiler:
         self, job: Job, state: "_Function", signature: Any, call: Callable[[], dict[str, Tensor]]
     ) -> dict[str, Tensor]:
         if stale := state.variants[signature].guards:
-            self._changes[job.name] += 1
+            self._changes[job.name] += 1  # by name, so an optional job's fallback does not retry
             if self._changes[job.name] > _MOST_CHANGES and (obstacle := stale.changed()):
                 self._stay_eager(job, obstacle)
                 return call()

@@ -73,6 +73,7 @@ class Graph:
         self._module = split_module(module, module, parts.__getitem__, keep_original_order=True)
         for number in set(parts.values()):
             part = getattr(self._module, name := f"submod_{number}")
+            # An instance attribute hides the submodule, and is much faster to look up and to call.
             vars(self._module)[name] = _Part(part, backend) if number in compiled else part.forward
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:

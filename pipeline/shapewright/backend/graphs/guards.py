@@ -8,7 +8,7 @@ import dis
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
@@ -18,16 +18,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from shapewright.usercode.source_lines import users_line
 
+MODE_IS_MANAGED = "_mode_is_managed"
+"""An attribute of a module whose `training` flag needs no guard, as a hook sets it each time."""
 Line = tuple[str, int] | None
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CODE = (type, ModuleType, FunctionType, staticmethod, classmethod, property)
 _STATEFUL = (Iterator, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-_WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.")
+_WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.", "torch.distributions.")
 _UNWATCHED = ("torch.", "tensordict.", "numpy.", "logging.", "shapewright.backend.")
 """The prefixes of libraries whose Python state does not affect results, except for `_WATCHED`."""
 READS_VALUE = "it reads a tensor's value in Python, as `.item()`, `.numpy()` and `if` do"
@@ -76,10 +79,10 @@ class Guards:
         before, profiler = _random_states(), sys.getprofile()
         sys.setprofile(self._on_event)
         try:
-            yield
+            with _DataSwaps(self._refuse_swap):
+                yield
         finally:
-            # `cProfile` installs itself in a way that `setprofile` cannot restore.
-            sys.setprofile(profiler if callable(profiler) else None)
+            getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # `cProfile` has one
         if _random_states() != before:
             self._refuse("it draws random numbers with `random` or numpy", self._random_line)
         self._visited, self._created = {}, {}
@@ -109,6 +112,10 @@ class Guards:
         return None
 
     def _remember(self) -> None:
+        """Stores the current values, and lays them out in flat lists that `hold` can run through.
+
+        A few reads make a new object each time, such as an array's bytes. Those need `==`.
+        """
         self._remembered = [guard.values() for guard in self._guards.values()]
         sources = [guard.source for guard in self._guards.values()]
         self._views = [source for source in sources if not callable(source)]
@@ -140,11 +147,13 @@ class Guards:
     def _search(self, value: Any, frame: FrameType, name: str | None = None) -> None:
         """Guards what `frame` can read of a value. `name` is None if it may be a temporary one."""
         visit = (id(value), (frame.f_code, name is None))
-        if isinstance(value, (*_PLAIN, Tensor, TensorDictBase)) or visit in self._visited:
+        if isinstance(value, (*_PLAIN, Tensor)) or visit in self._visited:
             return
         self._visited[visit] = value
         if isinstance(value, _STATEFUL) and name:
             self._refuse(f"`{name}` has a state that a graph cannot advance", line_of(frame, name))
+        elif isinstance(value, TensorDict) and name:
+            self._search(value._tensordict, frame, name)
         elif isinstance(value, np.ndarray) and name:
             self._add(value, None, value.tobytes, frame, name)
         elif isinstance(value, dict | list | deque | set | tuple):
@@ -176,8 +185,8 @@ class Guards:
         optional = texts if {"getattr", "hasattr"} & {*code.co_names} else []
         classes = (owner if isinstance(owner, type) else type(owner)).__mro__
         for name in dict.fromkeys([*code.co_names, *texts]):
-            if name == "training" and isinstance(owner, torch.nn.Module):
-                continue  # a hook sets the mode anew for each pass
+            if name == "training" and MODE_IS_MANAGED in attributes:
+                continue
             if name in attributes and not isinstance(owner, type):
                 self._follow(attributes, name, frame, is_code_fixed=isinstance(owner, ModuleType))
             elif defined := next((vars(c) for c in classes if name in vars(c)), None):
@@ -214,8 +223,25 @@ class Guards:
         if (id(owner), key) not in self._guards:
             self._guards[id(owner), key] = _Guard(source, name or key, line_of(frame, name or key))
 
+    def _refuse_swap(self, frame: FrameType) -> None:
+        reason = "it assigns a tensor's `.data`, where a graph needs `.copy_()`"
+        self.obstacle = self.obstacle or Obstacle(reason, line_of(frame))
+
     def _refuse(self, reason: str, line: Line) -> None:
         self.obstacle = self.obstacle or Obstacle(reason, line, is_failure=False)
+
+
+class _DataSwaps(TorchFunctionMode):
+    """Reports each `tensor.data = ...`, which neither a trace nor a profiler sees."""
+
+    def __init__(self, report: Callable[[FrameType], None]) -> None:
+        super().__init__()
+        self._report = report
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == vars(torch._C.TensorBase)["data"].__set__:
+            self._report(sys._getframe(1))
+        return func(*args, **kwargs or {})
 
 
 def line_of(frame: FrameType | None, name: str | None = None) -> Line:

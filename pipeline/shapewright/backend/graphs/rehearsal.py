@@ -37,6 +37,8 @@ class Effects(TorchDispatchMode):
         self._budget = most_operations
         self._new_storages: dict[int, bool] = {}
         """The storages that the call has made, and whether each holds the same at every call."""
+        self._passed_on: set[int] = set()
+        """The storages that were given to `in_python`, as an optimiser's gradients are."""
         self._written: dict[Any, tuple[Tensor, Tensor]] = {}
         """The tensors that existed before the call and that it changes, and their saved values."""
         self.gradients: dict[Tensor, Tensor | None] = {}
@@ -54,6 +56,7 @@ class Effects(TorchDispatchMode):
             is_written = argument.is_write or argument.name.startswith("running_")
             for tensor in _tensors(value):
                 self._note(tensor, is_written=is_written and op is not CALL)
+        self._passed_on.update(sources if op is CALL else ())
         result = op(*args, **kwargs)
         if op is torch.ops.aten.lift_fresh.default:  # as `torch.tensor([1, 2])` makes
             self._new_storages[_storage(result)] = True
@@ -88,10 +91,10 @@ class Effects(TorchDispatchMode):
             return results | {"the random generator's state": torch.get_rng_state()}
 
     def leaves_gradient(self) -> bool:
-        """Returns whether the call has added to a weight's `grad`, which a graph would not do."""
+        """Returns whether the call has left a `grad` for later, which a graph would not do."""
         written = {_storage(tensor) for tensor, _ in self._written.values()}
-        gradients = [weight.grad for weight in self.gradients if weight.grad is not None]
-        return any(_storage(g) in written or _storage(g) in self._new_storages for g in gradients)
+        gradients = {_storage(w.grad) for w in self.gradients if w.grad is not None}
+        return bool((gradients - self._passed_on) & (written | self._new_storages.keys()))
 
     def _note(self, tensor: Tensor, *, is_written: bool) -> None:
         if _storage(tensor) in self._new_storages:

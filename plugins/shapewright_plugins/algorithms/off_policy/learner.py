@@ -82,7 +82,7 @@ class OffPolicyLearner(GradientLearner):
         updates = []
         is_warm = self.context.progress.frames >= self.warmup_frames
         for minibatch in sampler.lazy_samples(self.updates if is_warm else 0):
-            updates.append(self.update(minibatch))
+            updates.append(self.update_lazily(minibatch))
             sampler.prioritize(minibatch, self.context.group, updates[-1].pop("td_error"))
         return self.metrics(updates)
 

@@ -147,8 +147,8 @@ class PpoLearner(GradientLearner):
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         """Takes a gradient step on `losses` for each minibatch of each epoch."""
         minibatches = (batch for _ in range(self.epochs) for batch in sampler.lazy_epoch())
-        # `update` sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
-        return self.metrics([self.update(minibatch) for minibatch in minibatches])
+        # An update sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
+        return self.metrics([self.update_lazily(minibatch) for minibatch in minibatches])
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns the policy, entropy and value losses, as masked means, and statistics to log."""
