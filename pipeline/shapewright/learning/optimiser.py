@@ -56,6 +56,7 @@ class Optimiser:
         """The frame count for which the learning rates were last set."""
         self._weights = [weight for group in self.param_groups for weight in group["params"]]
         """The weights that it was built with, without those from `adopt`."""
+        self._adopted: list[Tensor] = []
         self.on_loss: Callable[[Tensor], None] | None = None
         """Is called with each step's total loss, before the backward pass."""
 
@@ -70,6 +71,7 @@ class Optimiser:
         """
         self._optimiser.add_param_group({"params": list(weights)})
         self._clip_groups.append(weights)
+        self._adopted += weights
         self._learning_rates.append(self.param_groups[-1]["lr"])
 
     def step(self, tensors: Mapping[str, Tensor], *, only_if: Tensor | None = None) -> Tensor:
@@ -100,7 +102,7 @@ class Optimiser:
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         flags = () if is_used is None else (is_used,)
         in_python(partial(self._apply, weights), (~steps).float(), *gradients, *flags)
-        self._clear_adopted_gradients()
+        _clear_gradients(self._adopted)
         return {STEPPED: steps, _CHECKSUM: checksum, _NORM: norm}
 
     def checked(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -135,11 +137,7 @@ class Optimiser:
                 self._optimiser.step()
         finally:
             _is_averaged.reset(token)
-        self._clear_adopted_gradients()
-
-    def _clear_adopted_gradients(self) -> None:
-        for group in self.param_groups[self._planned_groups :]:
-            _clear_gradients(group["params"])
+        _clear_gradients(self._adopted)
 
     def _check(self, names: Sequence[str], checksum: Tensor, *numbers: Tensor) -> None:
         def refuse() -> None:

@@ -1,6 +1,7 @@
 """Every built-in algorithm and model is traced whole, and then learns what it learns eagerly."""
 
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 
@@ -73,6 +74,18 @@ def test_a_step_and_an_update_are_one_part_each_and_the_update_reads_the_buffer(
     step, update = parts
     assert "aten.argmax.default" in step
     assert {"aten.index_select.default", "aten._foreach_norm.Scalar"} <= update
+
+
+@pytest.mark.parametrize("name", ["ippo", "iql", "masac"])
+def test_schedules_and_a_filling_buffer_never_cause_another_trace(name):
+    def traces(frames):
+        with patch.object(compiler, "Graph", side_effect=compiler.Graph) as made:
+            run = replayed(plan_named(name, SCHEDULED, f"collector.total_frames={frames}"), "auto")
+        assert UPDATE in run.compiled
+        assert not run.warnings
+        return made.call_count
+
+    assert traces(112) == traces(208)
 
 
 def test_a_short_run_is_not_compiled_and_says_so():
