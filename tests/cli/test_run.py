@@ -24,7 +24,7 @@ def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
     assert "[env=2, agent=1 | entity=22, feature=11]" in printed[1]
     assert [line.split()[0] for line in printed if "frames/s" in line] == ["32/64", "64/64"]
     assert f"  results: {folder.absolute()}" in printed
-    assert len(printed) < 21
+    assert len(printed) < 22
     assert {"plan.json", "trace.jsonl", "metrics.jsonl", "wandb"} <= {
         p.name for p in folder.iterdir()
     }

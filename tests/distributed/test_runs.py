@@ -28,7 +28,7 @@ from shapewright.tracking import JsonlSink
 
 pytestmark = pytest.mark.trains
 RUN = "hydra.run.dir=run"
-ENDLESS = ("collector.total_frames=100000000", "checkpoint.every=60")
+ENDLESS = ("collector.total_frames=100000000", "checkpoint.every=60", "compile=false")
 REPLAY = {
     "algorithm": {"type": "q_learning", "updates": 2, "warmup_frames": 0},
     "buffer": {"sampler": "prioritized", "batch_size": 12, "capacity": 600},

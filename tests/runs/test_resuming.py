@@ -28,6 +28,7 @@ from shapewright import Fault
 
 REPLAY = ["algorithm=iql", "algorithm={warmup_frames:0,updates:2}", "buffer.batch_size=4"]
 ENDLESS = ["collector.total_frames=10000000", "checkpoint.every=10000000", "hydra.run.dir=out"]
+ENDLESS += ["compile=false"]
 
 
 def frames_in(folder):

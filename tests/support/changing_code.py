@@ -5,6 +5,7 @@ import random
 import time
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,6 +99,18 @@ class FreezesALayer(Penalised):
 class ChangesItsLearningRate(Penalised):
     def advance(self):
         self.optimiser.param_groups[0]["lr"] *= 0.7
+
+
+class ClearsACachedProperty(Penalised):
+    @cached_property
+    def scale(self):
+        return float(np.sqrt(self.iterations))
+
+    def advance(self):
+        vars(self).pop("scale", None)
+
+    def coefficient(self, outputs):
+        return self.scale
 
 
 class ReadsGradients(Penalised):

@@ -56,9 +56,9 @@ def test_a_run_that_replays_its_graphs_learns_what_an_eager_one_does(name):
     run = replayed(plan := plan_named(name))
     updates = [f"the update of agent {n} of `team`" for n in range(3)] * (name == "happo")
     expected = {*(updates or [UPDATE]), *([STEP] if plan.collector else [])}
+    assert not run.warnings
     assert set(run.compiled) - {CHAIN} == expected
     assert (CHAIN in run.compiled) == bool(plan.transforms and plan.collector)
-    assert not run.warnings
     assert_learns_as_eager(run, plan)
 
 

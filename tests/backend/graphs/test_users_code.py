@@ -24,6 +24,7 @@ CHANGES_A_VALUE = {
     "ReadsAnArray": ("weights", "weights"),
     "ReadsANewAttribute": ("bonus", "bonus"),
     "ReplacesATensor": ("scale", "scale"),
+    "ClearsACachedProperty": ("scale", "self.scale"),
     "AnnealsAPrior": ("scale", "self.prior.log_prob"),
     "ReadsATensorDict": ("table", "self.table"),
     "CountsItsCalls": ("calls", "calls += 1"),

@@ -265,11 +265,11 @@ def test_with_normalised_values_a_critic_learns_large_returns_in_a_few_updates()
 @pytest.mark.parametrize("words", ["ippo", "ippo buffer=agent_rows", "qmix buffer.sampler=episode"])
 def test_slices_longer_than_the_episodes_are_trimmed_and_give_the_same_losses(words):
     def first_iteration(trim):
-        config = clock(length=3, steps=12, dies={"1": 2})
+        config = clock(length=3, steps=36, dies={"1": 2})
         overrides = [
             *f"algorithm={words}".split(),
             "model=gru",
-            "buffer={slice_len:12,batch_size:24}",
+            "buffer={slice_len:36,batch_size:72}",
         ]
         overrides += ["algorithm.epochs=1" if "ippo" in words else "algorithm.updates=2"]
         with training(config, *overrides) as run:
@@ -278,5 +278,5 @@ def test_slices_longer_than_the_episodes_are_trimmed_and_give_the_same_losses(wo
             return metrics, next(run.source.samplers["team"].epoch()).shape
 
     (trimmed, shape), (padded, padded_shape) = first_iteration(True), first_iteration(False)
-    assert (shape, padded_shape) == ((2, 3), (2, 12))
+    assert (shape, padded_shape) == ((2, 3), (2, 36))
     assert trimmed == pytest.approx(padded, abs=1e-5)

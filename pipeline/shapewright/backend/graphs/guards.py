@@ -194,10 +194,12 @@ class Guards:
                     continue
                 if isinstance(defined[name], MemberDescriptorType):
                     self._follow_attribute(owner, name, frame, name)
-                elif not isinstance(defined[name], _CODE) and not callable(defined[name]):
-                    self._follow_attribute(owner, name, frame, name)  # it may become the object's
-                else:
+                elif isinstance(defined[name], _CODE) or callable(defined[name]):
                     self._search(defined[name], frame, name)
+                elif hasattr(defined[name], "__get__"):  # a cached property, which must not be run
+                    self._add(attributes, name, partial(attributes.get, name), frame)
+                else:
+                    self._follow_attribute(owner, name, frame, name)  # it may become the object's
             elif name in optional and hasattr(owner, "__dict__") and not isinstance(owner, type):
                 self._add(attributes, name, partial(attributes.get, name), frame)
 
