@@ -9,7 +9,7 @@ from shapewright.component import Group
 from shapewright.learning.learners import load_learners
 from shapewright.learning.networks import GroupNetwork, Teammates
 from shapewright.shapes import Axis
-from shapewright_plugins.models.encoded.layers import EntityEncoder
+from shapewright_plugins.models.encoded.layers import EntityEncoder, LstmNetwork, RecurrentNetwork
 from shapewright_plugins.models.encoded.options import Gru, Mlp
 from team_models import TeamCritic, TeamMean
 
@@ -124,6 +124,20 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
         outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)
         found.append(with_gradients(network, outputs))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [RecurrentNetwork, LstmNetwork])
+def test_a_recurrent_network_gives_the_states_of_torchs_own_cell(kind):
+    network = kind([3, 2], units=3, encoders=[[]], activation="relu")
+    is_lstm = kind is LstmNetwork
+    features, state = torch.randn(3, 3, 3, 3), torch.randn(3, 3, 6 if is_lstm else 3)
+    unrolled = network(features, state)[..., 2:]
+    for step in range(3):
+        torch.testing.assert_close(network(features[:, step], state)[..., 2:], unrolled[:, step])
+        rows, old = features[:, step].flatten(0, 1), state.flatten(0, 1)
+        new = network.cell(rows, old.chunk(2, -1) if is_lstm else old)
+        state = (torch.cat(new, -1) if is_lstm else new).view_as(state)
+        torch.testing.assert_close(unrolled[:, step], state)
 
 
 def actor_of(observation, *overrides):

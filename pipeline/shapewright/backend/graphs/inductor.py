@@ -24,7 +24,8 @@ from torch._inductor.package.package import package_aoti  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 aten = torch.ops.aten
-_SMALL_PRODUCT = 200_000
+_SMALL_PRODUCT = 1_200_000
+"""Below this many multiplications, the fixed cost of a call to oneDNN exceeds its gain."""
 _TANH_LIMIT = 8.5
 _TANH_ABOVE = (1.433302789e-08, 2.129938746e-05, 3.537078757e-03, 1.341585964e-01, 1.0)
 _TANH_BELOW = (8.171889852e-07, 3.353772706e-04, 2.603449189e-02, 4.674918589e-01, 1.0)
@@ -57,6 +58,10 @@ def tanh(x: Tensor) -> Any:
     return (x * polynomial(_TANH_ABOVE) / polynomial(_TANH_BELOW)).clamp(-1, 1)
 
 
+def tanh_(x: Tensor) -> Any:
+    return x.copy_(tanh(x)) if x.dtype == torch.float32 else NotImplemented
+
+
 def norms(tensors: list[Tensor], order: float = 2, **options: Any) -> list[Tensor]:
     return [torch.linalg.vector_norm(tensor, order, **options) for tensor in tensors]
 
@@ -70,7 +75,8 @@ def linear(bias: Tensor | None, left: Tensor, right: Tensor, **scales: float) ->
 
 
 def decompositions() -> dict[Any, Any]:
-    table: dict[Any, Any] = {aten.tanh.default: tanh, aten._foreach_norm.Scalar: norms}
+    table: dict[Any, Any] = {aten.tanh.default: tanh, aten.tanh_.default: tanh_}
+    table[aten._foreach_norm.Scalar] = norms
     cpu = torch.cpu.get_capabilities()
     # On AMD's processors MKL leaves AVX-512 unused, and oneDNN multiplies twice as fast.
     if "AMD" in cpu["cpu_name"] and cpu.get("avx512_f") and torch.backends.mkldnn.is_available():

@@ -69,7 +69,7 @@ class RecurrentNetwork(EncodedNetwork):
     The last input is the recurrent state. Returns the outputs and the next state, concatenated.
     """
 
-    make_cell: Callable[[int, int], nn.Module] = nn.GRUCell
+    make_cell: Callable[[int, int], nn.RNNCellBase] = nn.GRUCell
 
     def __init__(self, widths: Sequence[int], units: int, **options: Any) -> None:
         super().__init__(widths=widths, **options)
@@ -96,14 +96,21 @@ class RecurrentNetwork(EncodedNetwork):
     def _unroll(self, features: Tensor, state: Tensor) -> Tensor:
         """Returns the next state or, if `features` has a `time` axis, the state after each step."""
         is_slice, flat, states = features.ndim > state.ndim, state.flatten(0, -2), []
-        for step in features.unbind(1) if is_slice else [features]:
-            flat = self._next_state(step.flatten(0, -2), flat)
-            states.append(flat.view_as(state))
-        return torch.stack(states, 1) if is_slice else states[0]
+        steps = features.transpose(0, 1) if is_slice else features[None]
+        # Unlike the cell's own `forward`, this multiplies the inputs of all steps at once.
+        cell = self.cell
+        for inputs in functional.linear(steps.flatten(1, -2), cell.weight_ih, cell.bias_ih):
+            recurrent = functional.linear(flat[:, : self.units], cell.weight_hh, cell.bias_hh)
+            states.append(flat := self._next_state(inputs, recurrent, flat))
+        stacked = torch.stack(states).unflatten(1, state.shape[:-1])
+        return stacked.transpose(0, 1) if is_slice else stacked[0]
 
-    def _next_state(self, features: Tensor, state: Tensor) -> Tensor:
-        next_state: Tensor = self.cell(features, state)
-        return next_state
+    def _next_state(self, inputs: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+        """Applies the gates. `inputs` and `recurrent` are the two linear terms of all gates."""
+        reset_x, update_x, new_x = inputs.chunk(3, -1)
+        reset_h, update_h, new_h = recurrent.chunk(3, -1)
+        candidate = torch.addcmul(new_x, (reset_x + reset_h).sigmoid(), new_h).tanh()
+        return torch.addcmul(candidate, (update_x + update_h).sigmoid(), state - candidate)
 
 
 class LstmNetwork(RecurrentNetwork):
@@ -111,8 +118,10 @@ class LstmNetwork(RecurrentNetwork):
 
     make_cell = nn.LSTMCell
 
-    def _next_state(self, features: Tensor, state: Tensor) -> Tensor:
-        return torch.cat(self.cell(features, state.chunk(2, -1)), -1)
+    def _next_state(self, inputs: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+        admit, keep, candidate, emit = (inputs + recurrent).chunk(4, -1)
+        cell = keep.sigmoid() * state[..., self.units :] + admit.sigmoid() * candidate.tanh()
+        return torch.cat([emit.sigmoid() * cell.tanh(), cell], -1)
 
 
 class Arrange(nn.Module):
