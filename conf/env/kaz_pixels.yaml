@@ -11,7 +11,6 @@ env:
     obs_method: image
   shape_free_args: [max_zombies, max_arrows, spawn_delay, killable_knights, killable_archers,
                     line_death, max_cycles, render_mode]
-  compiled: false  # its twin draws no pictures
   groups: {archers: "archer_*", knights: "knight_*"}
 
 dims:

@@ -25,10 +25,10 @@ KAZ = ["env=kaz", "agents.knights=1", "env.args.max_cycles=30", "env.args.spawn_
 @pytest.mark.trains
 @pytest.mark.parametrize("env", TWINS)
 def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
-    cases, steps = (5, 200) if env == "kaz" else (4, 60)
+    cases, steps = {"kaz": (5, 200), "kaz_pixels": (3, 150)}.get(env, (4, 60))
     paid, died, cut = sum(assert_twin_agrees(env, seed, steps) for seed in range(cases))
     assert min(paid, cut) > 0
-    assert (died > 0) == (env == "kaz")
+    assert (died > 0) == env.startswith("kaz")
 
 
 @pytest.mark.trains
@@ -80,7 +80,7 @@ def test_a_twin_that_cannot_be_trusted_is_left_or_refused(spoil, reason, monkeyp
     ("words", "reason"),
     [
         ("env=cartpole", "it has no twin"),
-        ("env=kaz_pixels", "does not cover `obs_method: image`"),
+        ("env=kaz +env.args.render_mode=human", "does not cover `render_mode: human`"),
         ("env=kaz +env.reseed=true", "does not cover `env.reseed`"),
         ("env=simple_spread +env.args.radius=0.5", "does not cover `radius: 0.5`"),
         (

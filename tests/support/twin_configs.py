@@ -51,6 +51,12 @@ def kaz(rng):
     ]
 
 
+def kaz_pixels(rng):
+    words = [word for word in kaz(rng)[3:] if "obs_method" not in word]
+    archers, knights = rng.choice([(1, 0), (0, 1), (1, 1)])
+    return ["env=kaz_pixels", f"agents={{archers:{archers},knights:{knights}}}", *words]
+
+
 def simple_spread(rng):
     return [
         *("env=simple_spread", f"agents.agents={rng.choice([1, 2, 3, 6])}"),
@@ -84,7 +90,8 @@ def simple_speaker_listener(rng):
     ]
 
 
-TWINS = {each.__name__: each for each in (kaz, simple_spread, simple_tag, simple_speaker_listener)}
+_MAKERS = (kaz, kaz_pixels, simple_spread, simple_tag, simple_speaker_listener)
+TWINS = {maker.__name__: maker for maker in _MAKERS}
 
 
 def assert_twin_agrees(env, seed, steps):
@@ -102,7 +109,8 @@ def assert_twin_agrees(env, seed, steps):
                 rounding = 1e-7 if key.endswith(("observation", "state")) else 0
                 where = f"{key} at {step} with {overrides}"
                 assert found[key].dtype == array.dtype, where
-                assert np.abs(found[key].astype(float) - array).max() <= rounding, where
+                if not np.array_equal(found[key], array):
+                    assert np.abs(found[key].astype(float) - array).max() <= rounding, where
             for group in (each for each in original.members if f"{each}.reward" in found):
                 alone = found[f"{group}.terminated"][..., 0] & ~found["done"]
                 events += [found[f"{group}.reward"].any(), alone.any(), found["truncated"].any()]

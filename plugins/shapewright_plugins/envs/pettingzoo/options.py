@@ -30,7 +30,7 @@ _MPE_FIXED = _NO_WINDOW | _FULL_VIEW | {"knn_mode": ("compact", "masked")}
 
 _TWINS = {
     "butterfly/knights_archers_zombies-v11": _Coverage(
-        "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked")}
+        "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked", "image")}
     ),
     "mpe/simple_spread-v4": _Coverage("mpe.twin.SpreadTwin", _SPREAD, _MPE_FIXED),
     "mpe/simple_tag-v4": _Coverage("mpe.twin.TagTwin", _TAG, _MPE_FIXED),

@@ -1,5 +1,6 @@
-"""The twin of PettingZoo's Knights Archers Zombies, for both of its vector observations."""
+"""The twin of PettingZoo's Knights Archers Zombies, with vector or image observations."""
 
+from collections.abc import Iterable
 from importlib.resources import files
 from types import SimpleNamespace
 
@@ -8,8 +9,8 @@ import pygame
 
 from shapewright_plugins.twins.base import Array, Twin
 from shapewright_plugins.twins.kaz import rules
+from shapewright_plugins.twins.kaz.pictures import SPRITES, Camera
 
-_SPRITES = ("zombie", "archer", "knight", "mace", "arrow")
 _BUFFERED_STEPS = 256
 
 
@@ -39,7 +40,9 @@ class KazTwin(Twin):
         rows = agents + args.num_knights + args.max_arrows + args.max_zombies
         width = 4 if args.obs_method == "vector" else 5 + rules.ITSELF
         self.state = np.zeros((envs, rows, width))
-        self.observations = np.zeros((envs, agents, 1 + rows, 1 + width))
+        self._camera = Camera(self._world) if args.obs_method == "image" else None
+        vectors = np.zeros((envs, agents, 1 + rows, 1 + width))
+        self.observations = self._camera.images if self._camera else vectors
         self.actions = np.zeros((envs, agents), np.int64)
 
     def seed(self, env: int, seed: int) -> None:
@@ -48,15 +51,21 @@ class KazTwin(Twin):
 
     def restart(self, envs: Array) -> None:
         rules.restart(envs, self._world, self._tables[0])
-        rules.observe(self._world, self.state, self.observations)
+        self._observe(envs)
 
     def advance(self) -> None:
         results = self.rewards, self.terminated, self.truncated
         used = rules.advance(self._world, self._randoms, self._tables, self.actions, results)
-        rules.observe(self._world, self.state, self.observations)
+        self._observe(range(self.envs))
         if used + self._margin > self._randoms.shape[1]:
             for env, count in enumerate(self._games["cursor"].tolist()):
                 self._refill(env, count)
+
+    def _observe(self, envs: Iterable[int]) -> None:
+        if self._camera:
+            self._camera.draw(envs)
+        else:
+            rules.observe(self._world, self.state, self.observations)
 
     def _refill(self, env: int, count: int) -> None:
         """Drops an env's first `count` random numbers, and appends as many new ones."""
@@ -68,7 +77,7 @@ class KazTwin(Twin):
 def _sprite_sizes() -> Array:
     """Returns `[kind, heading, (width, height)]`: the bounding boxes of the rotated sprites."""
     folder = files("pettingzoo.butterfly.knights_archers_zombies") / "img"
-    images = [pygame.image.load(str(folder / f"{name}.png")) for name in _SPRITES]
+    images = [pygame.image.load(str(folder / f"{name}.png")) for name in SPRITES]
     angles = [-rules.TURN * heading for heading in range(rules.HEADINGS)]
     return np.array([[pygame.transform.rotate(p, a).get_size() for a in angles] for p in images])
 
