@@ -127,6 +127,14 @@ def test_large_pictures_are_resized_each_on_its_own():
     torch.testing.assert_close(dot["observation"][..., 0, 0, :], expected)
 
 
+def test_a_wide_picture_of_bytes_shrinks_to_within_one_shade_of_the_exact_result():
+    wide = box({"height": 9}, {"width": 50}, {"channel": 3}, dtype="uint8")
+    small, plain = with_and_without(wide, {"type": "resize", "height": 3, "width": 3})
+    planes = plain["observation"].flatten(0, -4).permute(0, 3, 1, 2).double()
+    exact = torch.nn.functional.interpolate(planes, (3, 3), mode="bilinear", antialias=True)
+    assert (small["observation"].flatten(0, -4) - exact.permute(0, 2, 3, 1)).abs().max() <= 1
+
+
 def test_images_are_held_as_bytes_and_sampled_as_the_very_floats_that_were_written():
     chain = [
         {"type": "to_image"},

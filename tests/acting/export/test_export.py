@@ -74,13 +74,14 @@ LEAVES = {
 MASKED = {"action": discrete(4, start=-1), "action_mask": {"kind": "binary", "shape": [4]}}
 NUMBERS = {"action": box(2, low=0, high=[1, 5])}
 PICTURES = "transforms=[{type:resize,height:6,width:5},{type:grayscale},{type:to_image}]"
+NARROW = PICTURES.replace("width:5", "width:1")  # bytes that shrink much take another path
 TEAM = "model={type:module,target:user_modules.TeamTransformer,scope:team}"
 
 
 @pytest.mark.parametrize(
     ("file", "action", "overrides"),
     [
-        ("policy.onnx", MASKED, [PICTURES, "algorithm.share_parameters=false"]),
+        ("policy.onnx", MASKED, [NARROW, "algorithm.share_parameters=false"]),
         ("policy.onnx", MASKED, ["algorithm=iql", "model=gnn"]),
         ("policy.onnx", NUMBERS, ["algorithm=isac", "model=attention"]),
         ("policy.onnx", NUMBERS, [TEAM, "buffer.transforms=[{type:one_hot}]"]),
