@@ -96,6 +96,18 @@ class FreezesALayer(Penalised):
             next(self.actor.parameters()).requires_grad_(False)
 
 
+class AddsAHook(Penalised):
+    def start(self):
+        self.probe = nn.Identity()
+
+    def advance(self):
+        if self.iterations == 3:
+            self.probe.register_forward_hook(lambda module, inputs, outputs: 2 * outputs)
+
+    def coefficient(self, outputs):
+        return self.probe(outputs).abs().mean()
+
+
 class ChangesItsLearningRate(Penalised):
     def advance(self):
         self.optimiser.param_groups[0]["lr"] *= 0.7

@@ -538,7 +538,9 @@ def _coverage_or_none(seed):
 
 def main(count=2000, first=0):
     """Checks the seeds on all cores. Returns whether any has failed."""
-    seeds, failed, covered = range(first, first + count), [], defaultdict(Counter)
+    # The slowest seeds come first, so that no core is left with one of them at the end.
+    seeds = sorted(range(first, first + count), key=lambda s: (s % _GRAPHS_EVERY != 6, -s))
+    failed, covered = [], defaultdict(Counter)
     spawn = get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -65,9 +65,9 @@ PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
     "A resumed run may train for longer. It may change `eval`, `checkpoint`, `logger`, `device`, "
-    "`distributed`, the worker settings, `env.compiled`, `env.metrics`, and the options for an "
-    "env's habits. Any other change would invalidate its weights, its buffer or its learning "
-    "curve. The weights must also have the same names and shapes as in the checkpoint.",
+    "`compile`, `distributed`, the worker settings, `env.compiled`, `env.metrics`, and the options "
+    "for an env's habits. Any other change would invalidate its weights, its buffer or its "
+    "learning curve. The weights must also have the same names and shapes as in the checkpoint.",
 )
 WORKER_FAILED = Code(
     "S511",

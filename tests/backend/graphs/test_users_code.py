@@ -13,7 +13,7 @@ UPDATE = "the update of `team`"
 STAYS_COMPILED = [
     *("Penalised", "ReadsClock", "WithPredictor", "SamplesFromData", "CountsInPython"),
     *("SwitchesOnce", "FreezesALayer", "ChangesItsLearningRate", "HasASecondOptimiser"),
-    *("ReadsGradients", "TurnsDropoutOff", "OverridesUpdate"),
+    *("ReadsGradients", "TurnsDropoutOff", "AddsAHook", "OverridesUpdate"),
 ]
 CHANGES_A_VALUE = {
     "ReadsFrames": ("frames", "progress.frames"),

@@ -144,9 +144,11 @@ class Compiler:
     ) -> dict[str, Tensor]:
         if stale := state.variants[signature].guards:
             self._changes[job.name] += 1  # by name, so an optional job's fallback does not retry
-            if self._changes[job.name] > _MOST_CHANGES and (obstacle := stale.changed()):
-                self._stay_eager(job, obstacle)
-                return call()
+            if obstacle := stale.changed():
+                if self._changes[job.name] > _MOST_CHANGES:
+                    self._stay_eager(job, obstacle)
+                    return call()
+                self._trace.note(f"Tracing {job.name} again: {obstacle.reason}.")
         elif sum(bool(variant.guards) for variant in state.variants.values()) == _MOST_SHAPES:
             return call()
         variant = state.variants[signature] = _Variant()
@@ -195,20 +197,21 @@ class Compiler:
     def _stay_eager(self, job: Job, obstacle: Obstacle) -> None:
         self._functions[job].is_eager, self._functions[job].variants = True, {}
         if not job.is_optional:
-            self._report(job.name, obstacle, job.key)
+            self._report(job.name, obstacle, "docs/compiling.md says what to write", job.key)
 
     def _has_backend(self) -> bool:
         if missing := self._device.type == "cpu" and missing_compiler():
-            self._report("the run", Obstacle(f"the C++ compiler `{missing}` is not installed"))
+            obstacle = Obstacle(f"the C++ compiler `{missing}` is not installed")
+            self._report("the run", obstacle, "install it, or name another in the variable `CXX`")
         return not missing
 
-    def _report(self, subject: str, obstacle: Obstacle, *keys: str) -> None:
+    def _report(self, subject: str, obstacle: Obstacle, fix: str, *keys: str) -> None:
         message, origin = f"{subject} is not compiled: {obstacle.reason}", as_origin(obstacle.line)
         problem = partial(NOT_COMPILED, message, "compile", *keys, origin=origin)
         if obstacle.is_failure and self._plan.compile is True:
-            raise Fault(problem(help="with `compile=auto` it would run eagerly"))
-        fix = "it runs eagerly, which is slower and learns the same; `compile=false` hides this"
-        self._trace.warn(problem(help=fix).as_warning())
+            raise Fault(problem(help=f"{fix}; with `compile=auto` it would run eagerly"))
+        note = "it runs eagerly, which is slower and learns the same"
+        self._trace.warn(problem(notes=[note], help=f"{fix}, or set `compile=false`").as_warning())
 
     def _backend(
         self, job: Job, module: GraphModule, inputs: Sequence[Tensor]

@@ -36,9 +36,9 @@ _UNWATCHED = ("torch.", "tensordict.", "numpy.", "logging.", "shapewright.backen
 READS_VALUE = "it reads a tensor's value in Python, as `.item()`, `.numpy()` and `if` do"
 _IMPURE = {
     **dict.fromkeys(("print", "open", "TextIOWrapper.write"), "it prints or uses a file"),
-    **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock"),
+    **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock or logs"),
 }
-_REGISTRIES = ("_hooks", "_modules", "_parameters", "_buffers")
+_REGISTRIES = ("_hooks", "_always_called", "_with_kwargs", "_modules", "_parameters", "_buffers")
 """The dicts of an `nn.Module`. Their items are guarded, but they themselves are never replaced."""
 _MOST_ITEMS = 10_000
 
@@ -100,13 +100,14 @@ class Guards:
         """Returns whether nothing has changed. It is quick while all are the very same objects."""
         values = [*map(call, self._reads), *chain.from_iterable(self._views)]
         is_same = len(values) == len(self._values) and all(map(is_, values, self._values))
+        is_same = is_same and not any(self._empty_views)
         return (is_same and [*map(call, self._copy_reads)] == self._copies) or not self.changed()
 
     def changed(self) -> Obstacle | None:
         """Describes the first value that has changed, if any has."""
         for guard, old in zip(self._guards.values(), self._remembered, strict=True):
             if len(new := guard.values()) != len(old) or not all(map(_is_same, new, old)):
-                reason = f"the Python value `{guard.name}` keeps changing"
+                reason = f"`{guard.name}` is changed from Python"
                 return Obstacle(reason, guard.line, is_failure=False)
         self._remember()
         return None
@@ -118,7 +119,8 @@ class Guards:
         """
         self._remembered = [guard.values() for guard in self._guards.values()]
         sources = [guard.source for guard in self._guards.values()]
-        self._views = [source for source in sources if not callable(source)]
+        self._views = [source for source in sources if not callable(source) and source]
+        self._empty_views = [source for source in sources if not source]
         self._reads = [read for read in filter(callable, sources) if read() is read()]
         self._copy_reads = [read for read in filter(callable, sources) if read() is not read()]
         self._values = [*map(call, self._reads), *chain.from_iterable(self._views)]

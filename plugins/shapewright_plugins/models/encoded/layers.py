@@ -102,7 +102,7 @@ class RecurrentNetwork(EncodedNetwork):
         for inputs in functional.linear(steps.flatten(1, -2), cell.weight_ih, cell.bias_ih):
             recurrent = functional.linear(flat[:, : self.units], cell.weight_hh, cell.bias_hh)
             states.append(flat := self._next_state(inputs, recurrent, flat))
-        stacked = torch.stack(states).unflatten(1, state.shape[:-1])
+        stacked: Tensor = torch.stack(states).unflatten(1, state.shape[:-1])
         return stacked.transpose(0, 1) if is_slice else stacked[0]
 
     def _next_state(self, inputs: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:

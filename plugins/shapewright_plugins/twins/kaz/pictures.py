@@ -45,7 +45,7 @@ class Camera:
         side = len(image)
         image[:] = self._floor[y + _REACH :, x + _REACH :][:side, :side]
         window = pygame.image.frombuffer(image.data, (side, side), "RGB")
-        window.set_clip(_REACH - x, _REACH - y, rules.WIDTH, rules.HEIGHT)
+        window.set_clip((_REACH - x, _REACH - y, rules.WIDTH, rules.HEIGHT))
         for sprite, left, upper in sprites:
             window.blit(sprite, (left - x + _REACH, upper - y + _REACH))
 
