@@ -1,12 +1,10 @@
-"""`shapewright env=kaz agents.archers=1`: its returns, time and memory, beside the first release's.
+"""`shapewright env=kaz agents.archers=1`: its score, time and memory, beside the released main's.
 
-That release is taken from git, and runs once. The first of today's runs starts with no compiled
-code. `--keep` copies the runs to a folder, for `report` and for a film.
+The release runs once. Today's first seed runs twice, with an empty cache and then a warm one.
+`--keep` copies the runs to a folder, for `report` and for a film.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,27 +14,23 @@ from pathlib import Path
 import pettingzoo
 import torch
 from _pairs import lines_of, peak_mib, report, running
+from _release import empty_cache, released
 
 import shapewright
 from shapewright.tracking.scores import final
 
-_RELEASE, _ROOT = "814c34d", Path(__file__).parents[1]
 _COMMAND = ("env=kaz", "agents.archers=1")
-_RETURN, _EPISODES = "archers/return", 48
+_RETURN, _EPISODES, _LEAST_SCORE = "archers/return", 48, 38
 
 
 def _measured(seed: int, keep: Path, variables: dict[str, str]) -> dict[str, float]:
     start = time.perf_counter()
-    with running(*_COMMAND, f"seed={seed}", env=os.environ | variables) as (process, metrics):
+    with running(*_COMMAND, f"seed={seed}", env=variables) as (process, metrics):
         figures = {"MiB": peak_mib(process), "s": time.perf_counter() - start}
         lines = lines_of(metrics)
         shutil.copytree(metrics.parent, keep, symlinks=True)
     trained = final(lines, _RETURN, ["archers"]) or 0
-    ways = {way: lines[-1].get(f"eval/archers/{way}_return") for way in ("sampled", "greedy")}
-    scores = {"score": lines[-1][f"eval/{_RETURN}"]} | {
-        w: s for w, s in ways.items() if s is not None
-    }
-    return figures | {"training": trained} | scores
+    return figures | {"training": trained, "score": lines[-1][f"eval/{_RETURN}"]}
 
 
 def _in_a_plain_loop(folder: Path) -> float:
@@ -62,30 +56,30 @@ def _shown(name: str, figures: dict[str, float]) -> dict[str, float]:
 
 
 def main(seeds: list[int], keep: Path, scratch: Path) -> bool:
-    archive = subprocess.check_output(["git", "archive", _RELEASE], cwd=_ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=scratch, check=True)
-    release = {"PYTHONPATH": f"{scratch / 'pipeline'}{os.pathsep}{scratch / 'plugins'}"}
-    today = {"NUMBA_CACHE_DIR": str(scratch / "compiled")}
-    baseline = _shown("the release", _measured(seeds[0], scratch / "release", release))
-    rounds = []
-    for seed in seeds:
-        figures = _measured(seed, folder := keep / str(seed), today)
-        figures = _shown(f"seed {seed}", figures | {"plain loop": _in_a_plain_loop(folder)})
-        rounds.append(figures | {f"released {name}": each for name, each in baseline.items()})
+    with released() as variables:
+        baseline = _shown("the release", _measured(seeds[0], scratch / "release", variables))
+    released_figures = {f"released {name}": value for name, value in baseline.items()}
+    with empty_cache() as variables:
+        cold = _shown("an empty cache", _measured(seeds[0], scratch / "cold", variables))
+        warm = [_shown(f"seed {s}", _measured(s, keep / str(s), variables)) for s in seeds]
+    if (cold["training"], cold["score"]) != (warm[0]["training"], warm[0]["score"]):
+        raise RuntimeError("one seed gave different returns with an empty cache and a warm one")
+    print(f"seed {seeds[0]} in a plain loop: {_in_a_plain_loop(keep / str(seeds[0])):.1f}")
+    rounds = [figures | released_figures for figures in warm]
     results = [
-        report("wall time / the release's", rounds, "s", "released s", most=1.5),
+        report("wall time / the release's", rounds, "s", "released s", most=0.4),
+        report("with an empty cache", [cold | released_figures], "s", "released s", most=0.8),
         report("peak memory / the release's", rounds, "MiB", "released MiB", most=1.25),
+        (lowest := min(figures["score"] for figures in warm)) >= _LEAST_SCORE,
     ]
-    for name, least in (("training", 35), ("plain loop", 30)):
-        results.append((lowest := min(each[name] for each in rounds)) >= least)
-        verdict = "met" if results[-1] else "MISSED"
-        print(f"  the lowest {name} return: {lowest:.1f}; at least {least}: {verdict}")
+    verdict = "met" if results[-1] else "MISSED"
+    print(f"  the lowest score: {lowest:.1f}; at least {_LEAST_SCORE}: {verdict}")
     return all(results)
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
     parser.add_argument("--keep", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

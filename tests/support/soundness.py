@@ -519,6 +519,9 @@ def _parts_of(case):
     return parts
 
 
+_REPORT_EVERY = 50
+
+
 def _start_worker(scratch):
     """Gives this process a working directory, and a key for signing runs, of its own."""
     os.chdir(tempfile.mkdtemp(dir=scratch))
@@ -546,7 +549,10 @@ def main(count=2000, first=0):
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(machine.cores(), spawn, _start_worker, [scratch]) as pool,
     ):
-        for seed, coverage in zip(seeds, pool.map(_coverage_or_none, seeds), strict=True):
+        results = pool.map(_coverage_or_none, seeds)
+        for done, (seed, coverage) in enumerate(zip(seeds, results, strict=True), 1):
+            if done % _REPORT_EVERY == 0:
+                print(f"{done} of {count} seeds are checked", flush=True)
             if coverage is None:
                 failed.append(seed)
                 continue

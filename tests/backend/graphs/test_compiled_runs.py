@@ -14,6 +14,7 @@ from pretend_cuda import PretendGraph, pretend_cuda
 from shapewright import Fault, registry
 from shapewright.backend.graphs import compiler, guards
 from shapewright.component import Algorithm
+from soundness import accepted_and_run, same_when_compiled
 
 pytestmark = pytest.mark.trains
 
@@ -86,6 +87,10 @@ def test_schedules_and_a_filling_buffer_never_cause_another_trace(name):
         return made.call_count
 
     assert traces(112) == traces(208)
+
+
+def test_a_convolution_on_a_minibatch_of_one_row_is_replayed():
+    assert same_when_compiled(accepted_and_run(1946), for_real=False) == ["replayed graphs"]
 
 
 def test_a_short_run_is_not_compiled_and_says_so():

@@ -106,6 +106,9 @@ def _simplify(module: GraphModule) -> None:
         if node.target in (aten.detach.default, aten.alias.default, aten._pin_memory.default):
             node.replace_all_uses_with(node.args[0])
             module.graph.erase_node(node)
+        elif node.target in (aten.view.default, aten._unsafe_view.default):
+            # At a replay, the stride of an axis of size 1 may make a convolution change its layout.
+            node.target = aten.reshape.default
     module.graph.eliminate_dead_code(lambda node: node.is_impure() or _is_random(node))
 
 
