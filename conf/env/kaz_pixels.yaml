@@ -25,5 +25,8 @@ specs:
   knights: ${specs.archers}
 
 transforms:
-  - {type: resize, height: 64, width: 64}
-  - {type: to_image}
+  - {type: resize, height: 32, width: 32}
+  # Sprites are a few faint pixels, beside the contrast between the floor and the black border.
+  # No colour of the plain floor exceeds 66, so these two turn both into 0, and amplify the rest.
+  - {type: clip, low: 66}
+  - {type: scale, factor: 0.1, offset: -6.6}
