@@ -109,7 +109,7 @@ def test_from_ten_lines_to_a_training_run(cli):
 def test_from_a_slow_env_to_numpy_and_numba():
     written("\n".join(blocks("docs/fast_envs.md", "python")[1:]), "walkers.py")
     written(blocks("docs/fast_envs.md", "yaml")[0], "walkers.yaml")
-    words = blocks("docs/fast_envs.md", "console")[0].split()[2:]
+    words = blocks("docs/fast_envs.md", "console")[1].split()[2:]
     plain, compiled = (
         shapewright.run(words, "logger=none", f"env.target=walkers.{name}")
         for name in ("Walkers", "Compiled")
