@@ -94,9 +94,8 @@ def test_an_empty_file_is_not_taken_for_the_defaults():
 
 def test_a_yml_preset_is_found():
     written("type: mlp\n", "mine/model/plain.yml")
-    assert shapewright.check("model=plain", config_dir="mine").plan.config["model"] == {
-        "type": "mlp"
-    }
+    plan = shapewright.check("model=plain", "~tuned", config_dir="mine").plan
+    assert plan.config["model"] == {"type": "mlp"}
 
 
 def doubling(first, then):

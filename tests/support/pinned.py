@@ -32,6 +32,10 @@ _PRESET = (
 _UNSHARED = "algorithm.share_parameters=false"
 _GRU = "model={type:gru,hidden:[8],units:4} buffer.slice_len=2"
 
+_KAZ_PPO = (
+    "algorithm={share_trunk:true,critic_coeff:0.25,lr:3e-3,anneal_lr:true,epochs:1,"
+    "gamma:0.995,gae_lambda:0.85,entropy_coeff:0.003}"
+)
 RUNS = {
     "ippo": f"discrete.yaml algorithm=ippo {_PPO} eval.every=16",
     "ippo, recurrent": f"discrete.yaml algorithm=ippo {_PPO} {_GRU}",
@@ -56,7 +60,7 @@ RUNS = {
     "crr, continuous": f"{_NUMBERS} algorithm=crr",
     "cql": f"{_CHOICES} algorithm=cql",
     "cql, continuous": f"{_NUMBERS} algorithm=cql",
-    "kaz": f"env=kaz agents.knights=1 env.args.max_cycles=7 algorithm.epochs=1 {_PRESET}",
+    "kaz": f"env=kaz agents.knights=1 env.args.max_cycles=7 ~tuned {_KAZ_PPO} {_PRESET}",
     "turns": f"env=connect_four ~tuned algorithm={{lr:1e-3,epochs:1}} model.channels=[2] {_PRESET}",
     "vmas": f"env=navigation algorithm=mappo algorithm.epochs=1 env.args.max_steps=5 {_PRESET}",
 }
