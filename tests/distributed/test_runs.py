@@ -211,7 +211,7 @@ def test_killing_a_local_process_leaves_none_behind(victim):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_signal_to_any_process_saves_and_stops_all(rank):
-    with launched(experiment(**REPLAY), RUN, ENDLESS[0]) as processes:
+    with launched(experiment(**REPLAY), RUN, ENDLESS[0], "compile=false") as processes:
         wait_until(lambda: iterations_of("run") > 2)
         os.kill(processes[rank].pid, signal.SIGTERM)
         assert [*map(status_of, processes)] == [128 + signal.SIGTERM] * 2

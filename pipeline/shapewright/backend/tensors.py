@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from shapewright.shapes.keys import NEXT, group_of, under
 
 Values = dict[str, Any]
 """Arrays or tensors, by dotted key, such as `archers.observation`."""
+Key = TypeVar("Key")
 Leaf = TypeVar("Leaf")
 Node = TypeVar("Node")
 
@@ -120,13 +121,29 @@ def nest(
     return tree.fold(tensors, partial(TensorDict._new_unsafe, device=device, nested=False))
 
 
+class TreeCache(Generic[Key]):
+    """Builds the `Tree` of `specs_of(key)` once for each key.
+
+    A compiled graph does not guard this package's objects, so a new entry causes no new trace.
+    """
+
+    def __init__(self, specs_of: Callable[[Key], Specs]) -> None:
+        self._specs_of = specs_of
+        self._trees: dict[Key, Tree] = {}
+
+    def __call__(self, key: Key) -> Tree:
+        if (tree := self._trees.get(key)) is None:
+            tree = self._trees[key] = Tree(self._specs_of(key))
+        return tree
+
+
 class Nesting:
     """A callable that nests arrays with dotted keys into a TensorDict, batched like `specs`."""
 
     def __init__(self, specs: Specs, device: torch.device | None) -> None:
         self._device = device
         self._like = {group_of(key): spec for key, spec in specs.items()}
-        self._trees: dict[tuple[str, ...], Tree] = {}
+        self._tree = TreeCache(self._specs_of)
 
     def __call__(self, values: Mapping[str, Any]) -> TensorDict:
         tensors = {k: from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in values.items()}
@@ -143,8 +160,5 @@ class Nesting:
 
         return self._tree(tuple(values)).fold(tensors, node)
 
-    def _tree(self, keys: tuple[str, ...]) -> Tree:
-        if (tree := self._trees.get(keys)) is None:
-            like = {key: self._like.get(group_of(key), self._like[None]) for key in keys}
-            tree = self._trees[keys] = Tree(like)
-        return tree
+    def _specs_of(self, keys: tuple[str, ...]) -> Specs:
+        return {key: self._like.get(group_of(key), self._like[None]) for key in keys}

@@ -89,6 +89,12 @@ def test_schedules_and_a_filling_buffer_never_cause_another_trace(name):
     assert traces(112) == traces(208)
 
 
+def test_validating_on_samples_of_another_size_causes_no_other_trace():
+    pinned.copy_stored()
+    words = [*pinned.RUNS["crr"].split(), "dataset={updates:12,log_every:3}", "eval.episodes=0"]
+    assert replayed(shapewright.check(words).plan).notes == ["Compiled the update of `team`."]
+
+
 def test_a_convolution_on_a_minibatch_of_one_row_is_replayed():
     assert same_when_compiled(accepted_and_run(1946), for_real=False) == ["replayed graphs"]
 

@@ -1,6 +1,7 @@
 """Adapts the buffer's `Ring` to TorchRL's `Storage` and `Writer` interfaces."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import RoundRobinWriter, Storage
 
-from shapewright.backend.tensors import Tree, leaves, nest
+from shapewright.backend.tensors import TreeCache, leaves, nest
 from shapewright.learning.buffer.ring import Ring
 from shapewright.learning.buffer.windows import Window, read_ahead
 from shapewright.shapes import BATCH, TIME, Axis
@@ -38,7 +39,7 @@ class RowStorage(Storage):
         self.ring, self.group, self._window = ring, group, window
         self.device = ring.device
         self.agents = agent_axes(ring.specs)[group].size if group else 1
-        self._trees: dict[Sampling, Tree] = {}
+        self._tree = TreeCache(partial(Sampling.of, specs=ring.specs))
         # Without `compilable` its counters are semaphores, which leak if the process is killed.
         super().__init__(len(ring.successor) * self.agents, compilable=True)
 
@@ -127,9 +128,7 @@ class RowStorage(Storage):
         axes = tuple(map(Axis, (BATCH, TIME), sample.rows.shape))
         is_prioritized, is_n_step = sample.weights is not None, self._window is not None
         sampling = Sampling(axes, bool(self.group), is_prioritized, is_n_step)
-        if sampling not in self._trees:
-            self._trees[sampling] = Tree(sampling.of(self.ring.specs))
-        return nest(tensors, self._trees[sampling])
+        return nest(tensors, self._tree(sampling))
 
 
 class RowWriter(RoundRobinWriter):
