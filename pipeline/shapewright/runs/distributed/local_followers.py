@@ -23,6 +23,7 @@ from shapewright.runs.distributed.launchers import LOOPBACK
 from shapewright.runs.folder import RunFolder
 from shapewright.runs.importing import distributed_imported, runtime_imported
 from shapewright.runs.locking import locked
+from shapewright.runs.signals import DeferredSignals
 from shapewright.usercode.discovery import named_code
 
 if TYPE_CHECKING:
@@ -95,7 +96,9 @@ def _main(rank: int, size: int, port: int, timeout: float) -> int:
             rendezvous.exchange()
             message = receive(0)
             blueprint = from_parent(message["blueprint"])
-            train_along(rendezvous, blueprint, message)
+            # Never undone: if rank 0 dies, SIGTERM must not end this process before it reports.
+            signals = DeferredSignals().__enter__()
+            train_along(rendezvous, blueprint, message, signals)
             rendezvous.exchange()
     except BaseException as error:
         if rendezvous.is_leader_lost and rank == 1:
@@ -110,7 +113,6 @@ def _kill_if_hung(leader: int, folder: RunFolder, error: BaseException) -> None:
     """Kills rank 0, whose pid is `leader`, if it does not exit in time, and records `error`."""
     if _wait_for_exit(leader):
         return
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to this process when its parent dies
     os.kill(leader, signal.SIGKILL)
     _wait_for_exit(leader)
     with suppress(Fault), locked(folder.path):

@@ -109,7 +109,9 @@ def follow(rendezvous: Rendezvous, config: Config) -> Result:
     try:
         rendezvous.exchange()
         if "blueprint" in (message := receive(0)):
-            train_along(rendezvous, for_own_command(message["blueprint"], config), message)
+            blueprint = for_own_command(message["blueprint"], config)
+            with DeferredSignals() as signals:
+                train_along(rendezvous, blueprint, message, signals)
             rendezvous.exchange()
             message = receive(0)
         rendezvous.exchange()
@@ -120,10 +122,12 @@ def follow(rendezvous: Rendezvous, config: Config) -> Result:
     return Result(Path(folder), plan, metrics, wandb, rendezvous.member.rank)
 
 
-def train_along(rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str, Any]) -> None:
+def train_along(
+    rendezvous: Rendezvous, blueprint: Blueprint, message: dict[str, Any], signals: DeferredSignals
+) -> None:
     """Trains in a rank other than 0 until told to end. `message` holds the weights to load."""
     warnings: list[Diagnostic] = []
-    with DeferredSignals() as signals, signals.refusing_exit(), ExitStack() as cleanup:
+    with signals.refusing_exit(), ExitStack() as cleanup:
         states, plan, folder = message["states"], blueprint.plan.per_process(), blueprint.folder
         runs = {
             name: Trained(source, states[name]) for name, source in blueprint.source_runs.items()
