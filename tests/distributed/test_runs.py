@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -196,17 +195,20 @@ def test_a_lost_process_ends_the_others_which_name_it(rank, how, said):
     assert 0 <= 30 * iterations_of("run") - saved["team"]["frames"] <= 60
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_killing_a_local_process_leaves_none_behind(victim):
+@pytest.mark.parametrize(("victim", "sends_sigterm"), [(0, False), (1, False), (0, True)])
+def test_killing_a_local_process_leaves_none_behind(victim, sends_sigterm):
+    def has_ended(follower):
+        if sends_sigterm:  # an orphan gets one, which may arrive at any point of its exit
+            with suppress(psutil.NoSuchProcess):
+                follower.terminate()
+        return not follower.is_running() or follower.status() == "zombie"
+
     with started(experiment(**REPLAY), RUN, *ENDLESS, "distributed.processes=2") as process:
         wait_until(lambda: iterations_of("run") > 4)
         family = [leader := psutil.Process(process.pid), *leader.children()]
         family[victim].kill()
         assert status_of(process) == (1 if victim else -signal.SIGKILL)
-        with suppress(psutil.NoSuchProcess):  # an orphan gets SIGTERM, at any point of its exit
-            while family[1].status() != "zombie":
-                family[1].terminate()
-                time.sleep(0.0002)
+        wait_until(lambda: has_ended(family[1]))
     how = "was ended by SIGKILL" if victim else "has died"
     assert f"process {victim} of 2" in Path("printed.txt").read_text()
     assert how in Path("printed.txt").read_text()

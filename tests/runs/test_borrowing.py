@@ -46,9 +46,9 @@ def state_of(name):
     ],
 )
 def test_a_frozen_policy_brings_its_transforms_normalisers_and_memory(sections):
-    greedy = delayed(eval={"episodes": 20, "sample": False}, **sections)
-    settling = "algorithm={gamma:0,lr:0.02,anneal_lr:true}"  # or the last update can undo some
-    assert run(greedy, "old", *LEARNING, settling).score == 2
+    # At a constant learning rate, the last update can spoil a perfect policy.
+    annealed = "algorithm={gamma:0,lr:0.02,anneal_lr:true}"
+    assert run(delayed(eval={"episodes": 20}, **sections), "old", *LEARNING, annealed).score == 2
     config = delayed(
         agents=3, policies={"agent_1": FROZEN}, transforms=[{"type": "scale", "factor": 9}]
     )

@@ -122,9 +122,9 @@ def nest(
 
 
 class TreeCache(Generic[Key]):
-    """Builds the `Tree` of `specs_of(key)` once for each key.
+    """Caches TensorDict layouts, such as one for each minibatch size. `specs_of` gives the specs.
 
-    A compiled graph does not guard this package's objects, so a new entry causes no new trace.
+    Unlike a dict in a buffer or a learner, it can grow without making a graph be traced again.
     """
 
     def __init__(self, specs_of: Callable[[Key], Specs]) -> None:
