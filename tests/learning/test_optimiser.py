@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from shapewright import Fault
+from shapewright.learning.adam import step_quickly
 from shapewright.learning.context import Progress
 from shapewright.runtime import Optimiser
 
@@ -67,3 +68,24 @@ def test_each_agents_own_copy_is_clipped_on_its_own():
     sgd = partial(torch.optim.SGD, lr=1)
     Optimiser(context, sgd, [network], max_grad_norm=2).step({"loss_": quiet + 1000 * loud})
     assert [quiet.item(), loud.item()] == pytest.approx([-1, -2])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"betas": (0.5, 0.9), "eps": 0.01}, {"maximize": True}, {"weight_decay": 0.1}],
+    ids=str,
+)
+def test_adam_takes_exactly_the_steps_of_torch(options):
+    def trained(step):
+        weights = [torch.ones(3, requires_grad=True) for _ in range(3)]
+        groups = [{"params": weights[:2]}, {"params": weights[2:], "lr": 0.3}]
+        adam = torch.optim.Adam(groups, lr=0.1, fused=True, **options)
+        for used in [(0, 2), (0, 2), (0, 1, 2), (0, 1, 2), (1, 2), (0,), (0, 1, 2)]:
+            adam.zero_grad()
+            sum((weights[index] * torch.arange(3)).sin().sum() for index in used).backward()
+            step(adam)
+        return weights, adam.state_dict()["state"]
+
+    torch.testing.assert_close(
+        trained(step_quickly), trained(torch.optim.Adam.step), rtol=0, atol=0
+    )

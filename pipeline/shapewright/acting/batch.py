@@ -12,7 +12,7 @@ from shapewright.shapes.keys import NEXT, under
 
 
 class _Column(NamedTuple):
-    """The memory of one key of the batch, and the shape and dtype of one step of it."""
+    """A `[time, env]` view of one key of the batch, and the shape and dtype of one step of it."""
 
     memory: Any
     shape: tuple[int, ...]
@@ -38,21 +38,20 @@ class BatchWriter:
         columns, planned = self._columns[prefix], self._planned[prefix]
         if not values.keys() >= planned:
             self._trace.refuse("collector", prefix + min(planned - values.keys()))
-        index = (slice(None), t)
         for name, value in values.items():
             if name not in columns:
                 self._allocate(prefix + name, self._over_time(value), torch.as_tensor(value).dtype)
             memory, shape, dtype = columns[name]
             value = value if type(value) is np.ndarray else quick_view(value)
-            if (value.shape, value.dtype) != (shape, dtype) and name in planned:
+            if (value.shape != shape or value.dtype != dtype) and name in planned:
                 key = prefix + name
                 self._trace.refuse("collector", key, self._over_time(value), dtype_name(value))
-            memory[index] = value
+            memory[t] = value
 
     def _allocate(self, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.tensors[key] = torch.zeros(shape, dtype=dtype, device=self._device)
         memory, prefix = quick_view(self.tensors[key]), f"{NEXT}." if under(key, NEXT) else ""
-        column = _Column(memory, (shape[0], *shape[2:]), memory.dtype)
+        column = _Column(memory.swapaxes(0, 1), (shape[0], *shape[2:]), memory.dtype)
         self._columns[prefix][key.removeprefix(prefix)] = column
 
     def _over_time(self, value: Any) -> tuple[int, ...]:

@@ -64,6 +64,7 @@ class Rollout:
         self.episodes = EpisodeStatistics(specs, env.device, metrics, sides, self._players.is_fixed)
         actor.hide, actor.transforms.step_env = self._players.hide, self._step_env
         self._action_specs = {group: specs[f"{group}.action"] for group in plan.groups}
+        self._action_shapes = {group: spec.shape for group, spec in self._action_specs.items()}
         self._info_keys = list(plan.infos)
         # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
         seeds = np.random.SeedSequence(seed).generate_state(plan.envs * (rank() + 1))
@@ -137,7 +138,7 @@ class Rollout:
         step = self._players.with_actions(step, self.env.device)
         actions = {group: quick_view(step[f"{group}.action"]) for group in self._action_specs}
         for group, spec in self._action_specs.items():
-            if actions[group].shape != spec.shape:
+            if actions[group].shape != self._action_shapes[group]:
                 sent = f"`{group}.action` {list(actions[group].shape)}"
                 raise Fault(TRACE_DIFFERS(f"the env is sent {sent}, not {spec}", "transforms"))
         before, after = self._env_values, self.env.step(actions)

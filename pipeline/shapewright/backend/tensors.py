@@ -50,7 +50,9 @@ def as_numpy(value: Any) -> Any:
 
 def quick_view(values: Any) -> Any:
     """Returns a CPU tensor as a numpy view, which is faster to index. Other values pass through."""
-    return values.numpy(force=True) if isinstance(values, Tensor) and values.is_cpu else values
+    if isinstance(values, Tensor) and values.is_cpu:
+        return (values.detach() if values.requires_grad else values).numpy()
+    return values
 
 
 def cloned(state: Any) -> Any:

@@ -51,6 +51,7 @@ class ArrayVectorEnv(VectorEnv):
         self._observations = {column.key: column.blank for column in self._validator.columns}
         self._reward_shapes = {f"{group}.reward": shape for group, shape in self._shapes.items()}
         self._known = {*self._observations, *self._flag_shapes, *self._reward_shapes}
+        self._accepted = set(self._known)
         self._optional = [STATE, "info", *(f"{group}.info" for group in self._shapes)]
         self._uneventful: Arrays = {}
         """The cached masks and flags of a step in which no agent is done."""
@@ -114,10 +115,11 @@ class ArrayVectorEnv(VectorEnv):
         if not isinstance(result, MAPPINGS):
             message = f"`{method}` returned a {type(result).__name__}, not a mapping of arrays"
             raise Fault(ENV_DIFFERS(message, "env", help="name them as in `GROUP.observation`"))
-        for key in result.keys() - self._known:
+        for key in result.keys() - self._accepted:
             if not any(under(str(key), prefix) for prefix in self._optional):
                 message = f"`{method}` returned `{key}`, which is not declared"
                 raise Fault(ENV_DIFFERS(message, "specs", help=suggest(str(key), self._known)))
+            self._accepted.add(key)
         return result
 
     def _copy_observations(

@@ -81,14 +81,15 @@ class Column:
 
     def outside(self, values: Array) -> WrongValueError | None:
         """Returns an error if any value is not finite or out of the spec's range, or else None."""
-        wrong = ~np.isfinite(values) if self._is_float else np.False_
+        tests = [~np.isfinite(values)] if self._is_float else []
         if self._low is not None:
-            wrong = wrong | (values < self._low)
+            tests.append(values < self._low)
         if self._high is not None:
-            wrong = wrong | (values > self._high)
+            tests.append(values > self._high)
         if self.spec.kind != "continuous" and self._is_float:
-            wrong = wrong | (values != np.floor(values))
-        if np.count_nonzero(wrong):
+            tests.append(values != np.floor(values))
+        if any(map(np.count_nonzero, tests)):
+            wrong = np.any(tests, 0)
             first = values[wrong][0]
             return WrongValueError(f"the value {first}", is_finite=np.isfinite(first), mask=wrong)
         if self.spec.kind in ("one_hot", "multi_one_hot"):

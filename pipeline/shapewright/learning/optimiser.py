@@ -20,6 +20,7 @@ from shapewright.backend.graphs.calls import in_python, is_tracing
 from shapewright.component.base import Schedule
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
+from shapewright.learning.adam import step_quickly
 from shapewright.learning.context import LearnerContext
 
 STEPPED, _CHECKSUM, _NORM = "_stepped", "_checksum", "_gradient_norm"
@@ -119,7 +120,8 @@ class Optimiser:
 
         `tensors` has each weight's gradient, and then any result of `average_gradients`.
         """
-        _clear_gradients(self._weights)
+        if len(weights) < len(self._weights) + len(self._adopted):
+            _clear_gradients(self._weights)
         is_used = tensors[-1].tolist() if len(tensors) > len(weights) else repeat(True)
         for weight, gradient, flag in zip(weights, tensors, is_used, strict=False):
             weight.grad = gradient if flag else None
@@ -129,8 +131,11 @@ class Optimiser:
                 group["lr"] = float(self._progress.scheduled(start, self._schedule))
         token = _is_averaged.set(True)
         try:
-            if self._optimiser.defaults.get("fused"):
-                # A fused optimiser skips its step if this flag of `GradScaler` is set.
+            if is_skipped.is_cpu:
+                if not is_skipped:
+                    step_quickly(self._optimiser)
+            elif self._optimiser.defaults.get("fused"):
+                # With this flag of `GradScaler`, the CPU need not wait for the GPU to skip a step.
                 self._optimiser.found_inf = is_skipped  # type: ignore[attr-defined]
                 self._optimiser.step()
             elif not is_skipped:

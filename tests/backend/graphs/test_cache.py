@@ -84,6 +84,23 @@ def test_the_fast_tanh_is_accurate_to_float32(monkeypatch):
     torch.testing.assert_close(tanh(x), expected, rtol=5e-7, atol=0, equal_nan=True)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_on_an_amd_processor_only_large_products_use_onednn(monkeypatch):
+    monkeypatch.setattr("gc.disable", lambda: None)
+    from shapewright.backend.graphs import inductor
+
+    monkeypatch.setattr(inductor, "lowerings", {})
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"cpu_name": "AMD", "avx512_f": True})
+    torch.manual_seed(0)
+    for rows, uses_onednn in [(8, False), (512, True)]:
+        inputs = torch.randn(rows, 64), torch.randn(64, 64), torch.randn(64)
+        plain = make_fx(lambda x, w, b: b.addmm(x, w.T) + b.addmm(x, w, beta=2) + x @ w)(*inputs)
+        decomposed = make_fx(plain, inductor.decompositions())(*inputs)
+        assert ("mkldnn" in decomposed.code) == uses_onednn
+        torch.testing.assert_close(decomposed(*inputs), plain(*inputs), rtol=1e-4, atol=1e-4)
+
+
 def test_jobs_that_start_together_compile_once(fake_compiler):
     graph, inputs, reports = make_fx(lambda x: (x + 1,))(torch.zeros(3)), [torch.zeros(3)], []
     with ThreadPoolExecutor(3) as pool:

@@ -6,10 +6,11 @@ numbers as an eager one, and processes can communicate in the middle of a graph.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
@@ -25,6 +26,8 @@ Backend = Callable[[GraphModule, Sequence[Tensor]], Callable[..., Sequence[Tenso
 """Takes a part of a graph and example inputs. Returns a faster function of the same tensors."""
 _EMPTY = (aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default)
 _NOISE_LIKE = (aten.rand_like.default, aten.randn_like.default)
+_AS_METHOD = (aten.exponential_.default, aten.normal_.default, aten.uniform_.default)
+_AS_FUNCTION = (*_NOISE_LIKE, aten.empty_strided.default, aten._foreach_lerp_.Scalar)
 _TAKES_SCALARS = (
     *(aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.pow),
     *(aten.clamp, aten.gt, aten.ge, aten.lt, aten.le),
@@ -70,6 +73,7 @@ class Graph:
         self.is_short = not compiled
         """True if every part is too short to compile, so that the graph gains nothing."""
         self._state = _lift_constants(module, parts, compiled, calls)
+        _use_bindings(node for node in parts if parts[node] not in compiled)
         self._module = split_module(module, module, parts.__getitem__, keep_original_order=True)
         for number in set(parts.values()):
             part = getattr(self._module, name := f"submod_{number}")
@@ -77,7 +81,7 @@ class Graph:
             vars(self._module)[name] = _Part(part, backend) if number in compiled else part.forward
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
-        tensors = [torch.as_tensor(inputs[name]).contiguous() for name in self._input_names]
+        tensors = [_as_contiguous(inputs[name]) for name in self._input_names]
         with torch.set_grad_enabled(False):
             computed = iter(self._module.forward(*self._state, *tensors))
         return {name: inputs[key] if key else next(computed) for name, key in self._outputs.items()}
@@ -98,6 +102,12 @@ class _Part:
         self._compiled = self._compiled or self._backend(self._module, tensors)
         outputs = self._compiled(*tensors)
         return outputs[0] if self._is_single else outputs
+
+
+def _as_contiguous(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.contiguous()
+    return torch.from_numpy(np.asarray(value, order="C"))
 
 
 def _simplify(module: GraphModule) -> None:
@@ -181,6 +191,15 @@ def _lift_constants(
     for node in constants:
         graph.erase_node(node)
     return [value for value, _ in inputs.values()]
+
+
+def _use_bindings(nodes: Iterable[Node]) -> None:
+    """Makes operations that stay in Python call torch's bindings, which are the faster way in."""
+    for node in nodes:
+        if node.target in _AS_METHOD:
+            node.op, node.target = "call_method", node.target.overloadpacket.__name__
+        elif node.target in _AS_FUNCTION:
+            node.target = getattr(torch, node.target.overloadpacket.__name__)
 
 
 def _has_float_arguments(node: Node) -> bool:

@@ -8,7 +8,7 @@ import gc
 import math
 import pickle
 import sys
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -66,17 +66,21 @@ def norms(tensors: list[Tensor], order: float = 2, **options: Any) -> list[Tenso
     return [torch.linalg.vector_norm(tensor, order, **options) for tensor in tensors]
 
 
-def linear(bias: Tensor | None, left: Tensor, right: Tensor, **scales: float) -> Any:
-    """Returns `bias + left @ right` from oneDNN, unless the matrices are too small to gain."""
-    is_small = left.numel() * right.shape[1] < _SMALL_PRODUCT
-    if is_small or scales or left.dtype != torch.float32 or (bias is not None and bias.ndim != 1):
+def product(left: Tensor, right: Tensor) -> Any:
+    """Returns `left @ right` from oneDNN, unless the matrices are too small to gain."""
+    if left.numel() * right.shape[1] < _SMALL_PRODUCT or left.dtype != torch.float32:
         return NotImplemented
-    return torch.ops.mkldnn._linear_pointwise(left, right.t(), bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
+
+
+def linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    """Adds the bias after the product, where it is fused with the activation and needs no copy."""
+    return NotImplemented if scales else left @ right + bias
 
 
 def decompositions() -> dict[Any, Any]:
     table: dict[Any, Any] = {aten.tanh.default: tanh, aten.tanh_.default: tanh_}
-    table[aten._foreach_norm.Scalar] = norms
+    table |= {aten._foreach_norm.Scalar: norms, aten.addmm.default: linear}
     cpu = torch.cpu.get_capabilities()
     # On AMD's processors MKL leaves AVX-512 unused, and oneDNN multiplies twice as fast.
     if "AMD" in cpu["cpu_name"] and cpu.get("avx512_f") and torch.backends.mkldnn.is_available():
@@ -84,7 +88,7 @@ def decompositions() -> dict[Any, Any]:
         lowerings[torch.ops.mkldnn._linear_pointwise.default] = lambda *arguments: TensorBox.create(
             LinearUnary.create(*arguments)
         )
-        table |= {aten.addmm.default: linear, aten.mm.default: partial(linear, None)}
+        table[aten.mm.default] = product
     return table
 
 
