@@ -3,18 +3,19 @@ algorithms:
     algorithm:
       share_trunk: true
       critic_coeff: 0.25
-      lr: 1.5e-3
+      lr: 2.5e-3
       anneal_lr: true
       epochs: 2
       # A missed zombie ends the episode over a hundred steps after it could have been shot.
-      gamma: 0.998
-      gae_lambda: 0.88
+      gamma: 0.995
+      gae_lambda: 0.9
       normalize_values: true
-      # With much less entropy or a higher learning rate, the policy can collapse early.
-      entropy_coeff: 0.008
+      # With much less entropy, the policy can collapse early.
+      entropy_coeff: 0.009
       entropy_schedule: linear
-    model: {hidden: [128, 64]}
-    collector: {total_frames: 2048000}
+    model: {hidden: [128, 64], layer_norm: hidden}
+    collector: {num_envs: 64, frames_per_batch: 4096, total_frames: 2457600}
+    buffer: {batch_size: 512}
     checkpoint: {every: 262144}
   mappo:
     defaults: [kaz_ippo, _self_]

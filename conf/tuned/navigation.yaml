@@ -22,3 +22,5 @@ algorithms:
     defaults: [navigation_isac, _self_]
     transforms:
       - {type: normalize}
+  mat: navigation_ippo
+  facmac: navigation_maddpg

@@ -7,3 +7,10 @@ algorithms:
   qmix:
     defaults: [navigation_maddpg, _self_]
     algorithm: {normalize_rewards: true}
+  qplex: navigation_discrete_qmix
+  mat: navigation_ippo
+  pqn:
+    transforms:
+      - {type: normalize}
+    algorithm: {lr: 3e-3, lr_schedule: linear, gamma: 0.9}
+    collector: {num_envs: 120, frames_per_batch: 1200, total_frames: 120000}

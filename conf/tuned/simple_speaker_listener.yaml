@@ -3,23 +3,26 @@ algorithms:
     # The goal's colours differ little, and the speaker tells them apart sooner once normalised.
     transforms:
       - {type: normalize}
-    # The speaker's critic cannot see the listener, so its advantages are mostly noise. That takes
-    # more frames and larger samples, and the default entropy bonus would drown what is left.
     algorithm:
       lr: 5e-3
       anneal_lr: true
       epochs: 2
-      gamma: 0.8
-      gae_lambda: 0.95
+      gamma: 0.95
       entropy_coeff: 0.002
-    collector: {total_frames: 1843200}
+      normalize_values: true
+      groups:
+        # The speaker's critic cannot see the listener, so a short horizon keeps down the noise in
+        # its advantages. Its entropy keeps all three words in use while the listener learns them.
+        speakers: {gamma: 0.9, gae_lambda: 0.6, entropy_coeff: 0.012, entropy_schedule: linear}
+        listeners: {epochs: 4}
+    model: {layer_norm: hidden}
+    collector: {num_envs: 256, frames_per_batch: 6400, total_frames: 3200000}
     buffer:
       batch_size: ${collector.frames_per_batch}
-    checkpoint: {every: 262144}
+    checkpoint: {every: 320000}
   mappo:
-    defaults: [simple_speaker_listener_ippo, _self_]
-    algorithm: {lr: 3e-3, gamma: 0.9, gae_lambda: 0.8, entropy_coeff: 0.01}
+    transforms:
+      - {type: normalize}
+    algorithm: {lr: 3e-3, anneal_lr: true, epochs: 2, gamma: 0.9, gae_lambda: 0.8}
     collector: {total_frames: 409600}
-    buffer: {batch_size: null}
-    checkpoint: {every: 32768}
   happo: simple_speaker_listener_mappo

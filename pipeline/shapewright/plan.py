@@ -124,6 +124,8 @@ class BufferPlan(Frozen):
     specs: dict[str, Spec]
     """The specs of one written step: no `time` axis, and no `next` copies of observations."""
     recipe: Recipe
+    burn_in: int = 0
+    """How many steps before each sampled slice are read too, for recurrent networks."""
 
 
 class DataSource(Frozen):

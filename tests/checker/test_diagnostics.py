@@ -203,7 +203,7 @@ FAULTS = [
         "S301",
         "env: balance",
         "algorithm=qmix",
-        "use `iddpg`, `maddpg`, `ippo`, `mappo`, `happo`, `isac` or `masac`",
+        "use `iddpg`, `maddpg`, `facmac`, `mat`, `ippo`, `mappo`, `happo`, `isac` or `masac`",
         "algorithm=masac",
     ),
     (

@@ -77,3 +77,15 @@ def test_files_that_include_each_other_are_refused_at_one_of_the_lines():
     diagnostic = only(shapewright.check("first.yaml"))
     assert "includes itself" in diagnostic.message
     assert diagnostic.origin.text in ("defaults: [first]", "defaults: [second]")
+
+
+def test_a_setting_for_all_groups_overrules_a_tuned_groups_but_not_the_users():
+    def gammas(*overrides):
+        plan = plan_of(mine, "env=simple_speaker_listener", *overrides)
+        return [plan.learning[group].recipe["gamma"] for group in ("speakers", "listeners")]
+
+    mine = {"seed": 0}
+    assert gammas() == [0.9, 0.95]
+    assert gammas("algorithm.gamma=0.5") == [0.5, 0.5]
+    mine = {"algorithm": {"groups": {"speakers": {"gamma": 0.1}}}}
+    assert gammas("algorithm.gamma=0.5") == [0.1, 0.5]

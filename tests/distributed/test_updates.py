@@ -44,6 +44,10 @@ CASES = {
     ),
     "iql with reward norm": (CLASSES, REPLAY | {"type": "q_learning", "normalize_rewards": True}),
     "qmix": (CLASSES, REPLAY | {"type": "q_learning", "mixer": "qmix"}),
+    "qplex": (CLASSES, REPLAY | {"type": "q_learning", "mixer": "qplex"}),
+    "pqn": (CLASSES, PPO | {"type": "pqn"}),
+    "mat": (CLASSES, PPO | {"type": "mat", "width": 8}),
+    "facmac": (NUMBERS, REPLAY | {"type": "facmac"}),
     "maddpg": (NUMBERS, REPLAY | {"type": "ddpg", "critic": "centralised"}),
     "sac": (CLASSES, REPLAY | {"type": "sac"}),
 }

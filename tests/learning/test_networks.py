@@ -7,7 +7,7 @@ from experiments import box, checked, discrete, echo, only, plan_of, run_and_com
 from shapewright.acting.distributions import MultiCategorical
 from shapewright.component import Group
 from shapewright.learning.learners import load_learners
-from shapewright.learning.networks import GroupNetwork, Teammates
+from shapewright.runtime import GroupNetwork, Teammates
 from shapewright.shapes import Axis
 from shapewright_plugins.models.encoded.layers import EntityEncoder, LstmNetwork, RecurrentNetwork
 from shapewright_plugins.models.encoded.options import Gru, Mlp

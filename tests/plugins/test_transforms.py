@@ -220,3 +220,25 @@ def test_a_torchrl_transform_that_is_not_as_declared_stops_the_run(options, code
     assert only(stop.value).code == code
     assert only(stop.value).key.startswith("transforms.0")
     assert text in str(stop.value)
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("action", [discrete(3, start=1), box(2, low=5, high=6)], ids=str)
+def test_the_last_action_is_zero_at_an_episodes_start_and_for_the_dead(action):
+    config = echo({"observation": box(1), "action": action}, steps=4)
+    config["env"]["args"] |= {"length": 3, "dies": {"1": 1}}
+    team = first_batch(config | {"transforms": [{"type": "last_action"}]})["team"]
+    taken = torch.eye(3)[team["action"] - 1] if "n" in action else team["action"]
+    follows = torch.tensor([[0, 0], [1, 1], [1, 0], [0, 0]])[..., None]
+    assert torch.equal(team["last_action"], taken.roll(1, 1) * follows)
+
+
+@pytest.mark.trains
+def test_an_agent_that_waits_for_its_turn_keeps_its_last_action():
+    config = echo({"observation": box(1), "action": discrete(3)}, steps=4)
+    config["env"] |= {"target": "toy_envs.echo_in_turns", "turn_based": True}
+    config["env"]["args"]["length"] = 9
+    team = first_batch(config | {"transforms": [{"type": "last_action"}]})["team"]
+    first_move = torch.eye(3)[team["action"][:, 0, 0]]
+    assert torch.equal(team["last_action"][:, 1:3, 0], torch.stack([first_move] * 2, 1))
+    assert not team["last_action"][:, :2, 1].any()

@@ -55,6 +55,7 @@ class Generator:
         self.rng = Random(seed)
         self.favourite = self.rng.choice([2, 3])
         self.names = count()
+        self.recalls = Random(f"last action {seed}")
 
     def size(self):
         """Mostly 1, or the one size that this config uses for everything."""
@@ -144,6 +145,9 @@ class Generator:
         agent_rows = self.maybe() and (critic == "independent" or "state" in specs)
         rows = envs * steps * (min(agents.values()) if agent_rows else 1)
         transforms = self.chain(leaves, agents, on_samples=False)
+        is_normalised = any(transform["type"] == "normalize" for transform in transforms)
+        if self.recalls.random() < 0.1 and not is_normalised:  # replay wants `normalize` later
+            transforms.append(self.last_action(leaves, specs, next(iter(agents))))
         config = {
             "seed": rng.randrange(1000),
             "agents": agents,
@@ -186,6 +190,14 @@ class Generator:
         if config["seed"] % 4 == 0:
             config["buffer"]["renormalize"] = False
         return Case(config, leaves)
+
+    def last_action(self, leaves, specs, group):
+        action = specs[group]["action"]
+        sizes = [size for axis in action.get("shape", ()) for size in axis.values()]
+        width = sum(action.get("nvec", ())) or prod(sizes) * action.get("n", 1)
+        family = "numbers" if action["kind"] == "continuous" else "bits"
+        leaves[f"{group}.last_action"] = Leaf(family, {"feature": width}, "float32")
+        return {"type": "last_action", "keys": [group]}
 
     def try_cnn(self, config, leaves):
         """A `cnn` needs a picture for each group, and in a state that critics and mixers read."""

@@ -2,11 +2,16 @@
 
 from random import Random
 
+from generator import Generator
+
 LEARNERS = {
     "ppo": "PpoLearner",
     "ddpg": "DdpgLearner",
     "sac": "SacLearner",
     "q_learning": "QLearner",
+    "mat": "MatLearner",
+    "pqn": "PqnLearner",
+    "facmac": "FacmacLearner",
 }
 
 
@@ -31,6 +36,7 @@ class Variations:
         self.as_in_papers(algorithms)
         self.pad()
         self.scoring()
+        self.own_methods(algorithms)
         return self.parts
 
     def model(self):
@@ -96,6 +102,63 @@ class Variations:
         options["learner"] = None
         if self.maybe("learner", 0.2):
             options |= {"learner": f"user_learners.Decaying{base}", "args": {"decay": 0.1}}
+
+    def own_methods(self, algorithms):
+        """Adds a user's memory, extra output, mixer or reward, or turns to a newer algorithm."""
+        config, buffer, model = self.config, self.config["buffer"], self.config["model"]
+        has_slices, is_replayed = "slice_len" in buffer, "type" in algorithms[0]
+        acts_together = self.has_teams and "turn_based" not in config["env"]
+        if not is_replayed and acts_together and self.maybe("mat", 0.15):
+            for name in ("critic", "share_parameters", "share_trunk", "sequential"):
+                algorithms[0].pop(name, None)
+            algorithms[0] |= {"type": "mat", "width": 4, "heads": self.rng.choice([1, 2])}
+            model.pop("critic", None)
+        elif not is_replayed and self.has_one_choice() and self.maybe("pqn", 0.7):
+            mixer = self.rng.choice(["vdn", "qmix"]) if acts_together else "none"
+            algorithms[0] = config["algorithm"] = {"type": "pqn", "epochs": 1, "mixer": mixer}
+            model.pop("critic", None)
+        for options in algorithms:
+            self.newer_options(options, has_slices, acts_together)
+        for own in model.get("groups", {}).values():
+            if self.maybe("a user's memory", 0.4):
+                scope = self.rng.choice(["agent", "team"][: 1 + self.has_teams])
+                width = own.pop("units")
+                own |= {"type": "module", "target": "user_methods.Gru", "scope": scope}
+                own |= {"memory": width, "args": {"width": width}}
+                if self.maybe("extra_outputs", 0.5):
+                    own["args"]["extra"], own["extra_outputs"] = 2, {"extra": 2}
+            elif self.has_teams and self.maybe("a team's memory", 0.3):
+                own |= {"type": self.rng.choice(["attention", "gnn"]), "memory": own.pop("units")}
+        if is_replayed and model.get("groups") and self.maybe("burn_in", 0.5):
+            buffer["burn_in"] = self.rng.randint(1, 3)
+
+    def has_one_choice(self):
+        actions = [self.config["specs"][group]["action"] for group in self.config["agents"]]
+        return all("q_learning" in Generator(0).families(action) for action in actions)
+
+    def newer_options(self, options, has_slices, acts_together):
+        family, is_alone = options.get("type", "ppo"), len(self.config["agents"]) == 1
+        if family == "ddpg" and is_alone and acts_together and self.maybe("facmac", 0.4):
+            for name in ("critic", "critic_actions", "critic_lr", "teammate_actions"):
+                options.pop(name, None)
+            options |= {"type": "facmac", "mixer": self.rng.choice(["vdn", "qmix"])}
+        if options.get("mixer") == "qmix" and family == "q_learning" and self.maybe("qplex", 0.4):
+            options["mixer"] = "qplex"
+        elif options.get("mixer") == "vdn" and is_alone and self.maybe("a user's mixer", 0.5):
+            options["mixer"] = {"target": "user_methods.Weighted"}
+        has_single_steps = self.config["buffer"].get("n_step") == 1
+        if family == "q_learning" and has_slices and has_single_steps:
+            options["td_lambda"] = 0.5 * self.maybe("td_lambda", 0.6)
+        if options.get("learner"):
+            base = options["learner"].removeprefix("user_learners.Decaying")
+            base = (
+                base
+                if options.get("type", "ppo") in ("ppo", "q_learning")
+                else LEARNERS[options["type"]]
+            )
+            options["learner"] = f"user_learners.Decaying{base}"
+            if is_alone and self.maybe("intrinsic_reward", 0.5):
+                options |= {"learner": f"user_methods.Curious{base}", "args": {"bonus": 0.1}}
 
     def measures(self):
         config, env = self.config, self.config["env"]

@@ -39,6 +39,7 @@ from shapewright.checker.metrics import metric_names
 from shapewright.config import Loader
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.folder import Outcome, RunFolder
+from shapewright.shapes.keys import BURN_IN
 from shapewright.tracking import JsonlSink
 from twin_configs import TWINS, assert_twin_agrees
 
@@ -46,6 +47,7 @@ _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3
 _GPU_EVERY, _SHARED_EVERY, _ARRAYS_EVERY = 5, 20, 50
 _GRAPHS_EVERY, _COMPILE_EVERY = 20, 240
 _COUNTS = ("num_envs", "frames_per_batch", "total_frames")
+_ADDED = ["agent_id"], ["last_action"]
 FORMATS = (".onnx", ".onnx", ".pt2")
 
 
@@ -230,6 +232,26 @@ FAULTS = {
         "S301",
         _both(_set("model", {"type": "gru"}), _set("buffer.sampler", "uniform")),
     ),
+    "a burn-in without a memory": ("S301", _both(_set("model", {}), _set("buffer.burn_in", 2))),
+    "td_lambda on single rows": (
+        "S301",
+        _both(
+            _set("algorithm", {"type": "q_learning", "td_lambda": 0.5}),
+            _set("buffer.sampler", "uniform"),
+        ),
+    ),
+    "a mixer without a class": (
+        "S109",
+        _set("algorithm", {"type": "pqn", "mixer": {"target": "A"}}),
+    ),
+    "an extra output called memory": (
+        "S109",
+        _set("model", {"type": "module", "target": "a.B", "extra_outputs": {"memory": 1}}),
+    ),
+    "mat on agent rows": (
+        "S301",
+        _both(_set("algorithm", {"type": "mat"}), _set("buffer.layout", ["env", "time", "agent"])),
+    ),
     "window beyond the ring": ("S402", _set("buffer.n_step", 99)),
     "ragged slices": (
         "S401",
@@ -332,7 +354,7 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
         key: ([(axis.name, axis.size) for axis in spec.features], spec.dtype)
         for key, spec in sample.items()
         if key.split(".")[0] == "state"
-        or (key.split(".")[0] != "next" and key.split(".")[1:2] in (["observation"], ["agent_id"]))
+        or (key.split(".")[0] != "next" and key.split(".")[1:2] in (["observation"], *_ADDED))
     }
     run, metrics = run_and_compare(plan)
     unlisted = {group for group, learning in plan.learning.items() if learning.learner}
@@ -350,7 +372,8 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
             torch.testing.assert_close(replayed, {key: acted_on[key] for key in replayed})
             case.parts.append("renormalised replay")
         for drawn in run.source.samplers[each.groups[0]].samples(1):
-            assert_contains({key: trimmed(sample[key], drawn) for key in leaves(drawn)}, drawn)
+            keys = leaves(drawn.exclude(BURN_IN))
+            assert_contains({key: trimmed(sample[key], drawn) for key in keys}, drawn)
     if exports:  # which raises unless the file acts as the policy does
         policy, group, rng = run.learners.policy, next(iter(plan.learning)), Random(seed)
         suffix, sample = rng.choice(FORMATS), group in policy.stochastic and rng.random() < 0.5
@@ -401,7 +424,8 @@ def learnt_offline(seed, case):
         "episode_end": rng.choice([None, "terminated", "truncated"]),
         "check_continuity": rng.random() < 0.8,
     }
-    config["buffer"].pop("capacity", None)
+    for name in ("capacity", "burn_in"):
+        config["buffer"].pop(name, None)
     if rng.random() < 0.5 and "turn_based" not in config["env"]:
         config["env"] = {"library": "none"}
     report = checked(config)
@@ -510,7 +534,7 @@ def _parts_of(case):
     algorithm, buffer, env, model = map(case.config.get, ("algorithm", "buffer", "env", "model"))
     parts = [algorithm.get("type", "ppo"), buffer.get("sampler", "uniform"), buffer["storage"]]
     parts += [model["type"], env["library"], *case.parts]
-    if algorithm.get("mixer", "none") != "none":
+    if algorithm.get("mixer") in ("vdn", "qmix"):
         parts.append(algorithm["mixer"])
     if "turn_based" in env:
         parts.append("turns")

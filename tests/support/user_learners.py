@@ -133,7 +133,6 @@ class WithHead(algorithms.QLearner):
 
     def build(self):
         self.extra = torch.nn.Sequential(torch.nn.Linear(1, 64), torch.nn.Dropout(self.dropout))
-        return super().build()
 
     def losses(self, minibatch, weights):
         error = self.extra(minibatch["team", "observation"][..., :1]).square().mean(-1)

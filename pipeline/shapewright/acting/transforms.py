@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shapewright.backend.tensors import Values, discard, leaves, where_envs
 from shapewright.building import plain_partial
-from shapewright.shapes.keys import nested
+from shapewright.shapes.keys import LAST_ACTION, nested
 
 
 class StepTransform(nn.Module):
@@ -105,3 +105,38 @@ class StackFrames(StepTransform):
 
     def _frame(self, values: Values) -> Values:
         return {key: torch.as_tensor(values[key]) for key in self.functions}
+
+
+class LastAction(StepTransform):
+    """Adds `GROUP.last_action`: each agent's previous action, or zeros if it has taken none.
+
+    `encoders` has, by group, the function that turns an action into `widths[group]` floats.
+    """
+
+    has_fixed_state = True
+
+    def __init__(
+        self, encoders: Mapping[str, Callable[[Tensor], Tensor]], widths: Mapping[str, int]
+    ) -> None:
+        super().__init__()
+        self.encoders, self.widths = dict(encoders), dict(widths)
+
+    def reset(self, state: Any, values: Values, reset_mask: Tensor) -> tuple[Any, Values]:
+        zeros = {
+            f"{group}.{LAST_ACTION}": reset_mask.new_zeros(
+                *values[f"{group}.mask"].shape, width, dtype=torch.float32
+            )
+            for group, width in self.widths.items()
+        }
+        state = where_envs(reset_mask, zeros, state or {})
+        return state, values | state
+
+    def step(self, state: Any, before: Values, values: Values) -> tuple[Any, Values]:
+        state = dict(state)
+        for group, encode in self.encoders.items():
+            key, alive = f"{group}.{LAST_ACTION}", torch.as_tensor(before[f"{group}.mask"])
+            if (action := before.get(f"{group}.action")) is not None:
+                acts = alive & torch.as_tensor(before.get(f"{group}.acting", alive))
+                kept = state[key] * alive[..., None]  # while it waits for its turn
+                state[key] = torch.where(acts[..., None], encode(torch.as_tensor(action)), kept)
+        return state, values | state

@@ -106,11 +106,11 @@ def _sampling(findings: Findings, experiment: Experiment, usable: int, envs: int
     """Checks the sampler's options for a buffer of `usable` frames, and returns a sample's axes."""
     buffer, algorithms = experiment.buffer, experiment.algorithms
     on_policy = algorithms.on_policy and not experiment.dataset
-    is_recurrent = algorithms.is_recurrent and not experiment.dataset
+    needs_slices = algorithms.needs_slices and not experiment.dataset
     fewest = min(experiment.assignment.learners.values(), key=lambda axis: axis.size, default=None)
     agents = fewest if buffer.agent_rows else None
     rows = usable * (agents.size if agents else 1)
-    default_sampler = "slice" if buffer.slice_len or is_recurrent else "uniform"
+    default_sampler = "slice" if buffer.slice_len or needs_slices else "uniform"
     is_sliced = (buffer.sampler or default_sampler) in ("slice", "episode")
     length = _check_sampler(findings, buffer, max(1, usable // envs), is_sliced)
     batch_size = buffer.batch_size or max(1, min(_DEFAULT_BATCH_SIZE, rows) // length) * length

@@ -32,6 +32,7 @@ class AlgorithmChoices:
         algorithms = {group: choice.component for group, choice in self._algorithms.items()}
         self.on_policy = any(algorithm.on_policy for algorithm in algorithms.values())
         self.is_recurrent = any(model.component.state_width for model in self._models.values())
+        self.needs_slices = self.is_recurrent or any(a.slice_option for a in algorithms.values())
         self.gammas = {g: algo.discount for g, algo in algorithms.items() if not algo.on_policy}
         self.teams = tuple(g for g, algorithm in algorithms.items() if algorithm.pools_rewards)
         uses_outcomes = any(algorithm.needs_outcomes for algorithm in algorithms.values())
@@ -47,6 +48,8 @@ class AlgorithmChoices:
                 problems += _against_action(algorithm, group, action.over(), turn_based)
             if model := self._models.get(group):
                 problems += _against_model(algorithm, model, buffer)
+            if option := algorithm.component.slice_option:
+                problems += _needing_slices(f"`{option}`", algorithm.at(option), buffer)
             problems += self._against_buffer(algorithm, buffer)
             self._warn_of_overruled_options(algorithm)
             options = algorithm.component
@@ -54,6 +57,10 @@ class AlgorithmChoices:
                 message = f"a warm-up of {warmup:,} frames leaves nothing of a run of {frames:,}"
                 keys = [*algorithm.at("warmup_frames"), "collector.total_frames"]
                 problems.append(TOO_SMALL(message, *keys, help="shorten the warm-up"))
+        if buffer.burn_in and self._models and (self.on_policy or not self.is_recurrent):
+            reason = "an on-policy batch's states are new" if self.is_recurrent else "there is none"
+            message = f"a burn-in warms up an old recurrent state, but {reason}"
+            problems.append(UNFIT(message, "buffer.burn_in", help="remove it"))
         for problem in problems:
             self._findings.add(problem)
         return not problems
@@ -93,6 +100,10 @@ class AlgorithmChoices:
             self._findings.add(algorithm.anchored(diagnostic))
         learning, networks = algorithm.component.learning(group), {}
         for name, network in learning.networks.items():
+            if network.role == "mixer":
+                is_set = [key for key in algorithm.at("mixer") if self._findings.is_set(key)]
+                networks[name] = network.replace(section=(is_set or algorithm.at("mixer"))[-1])
+                continue
             planner = critic if network.role == "critic" else model
             networks[name] = network.replace(section=self._defining_section(planner))
             for diagnostic in _against_network(planner.component, network, group):
@@ -148,7 +159,7 @@ class AlgorithmChoices:
             message = f"{name} learns from replay, but another group's algorithm is on-policy"
             types = [key for other in self._algorithms.values() for key in other.at()]
             yield UNFIT(message, *dict.fromkeys(types), help="make all groups on-policy, or none")
-        has_slices = self.is_recurrent or buffer.sampler == "slice" or buffer.slice_len
+        has_slices = self.needs_slices or buffer.sampler == "slice" or buffer.slice_len
         sees_waiting = self._findings.config.value("env.observe_waiting") is not False
         if has_slices and not (algorithm.on_policy or sees_waiting):
             message = f"from slices, {name} bootstraps from what an agent sees while it waits"
@@ -192,12 +203,17 @@ def _against_model(
         message = f"{choice.component.title} cannot train a recurrent model such as {name}"
         fix = f"use {_algorithms_that(lambda other: other.can_be_recurrent)}"
         yield UNFIT(message, *model.at(), *choice.at(), help=fix)
+    yield from _needing_slices(name, model.at(), buffer)
+
+
+def _needing_slices(name: str, keys: list[str], buffer: BufferSection) -> Iterator[Diagnostic]:
+    """Yields the errors of a buffer that gives no slices of single steps, which `name` needs."""
     if buffer.sampler not in (None, "slice", "episode"):
         message = f"{name} learns from sequences, but the {buffer.sampler} sampler gives rows"
-        yield UNFIT(message, "buffer.sampler", *model.at(), help="use `sampler: slice`")
+        yield UNFIT(message, "buffer.sampler", *keys, help="use `sampler: slice`")
     if buffer.n_step > 1:
-        message = f"{name} has no state for the steps beyond a slice, which `n_step` would reach"
-        yield UNFIT(message, "buffer.n_step", *model.at(), help="use `n_step: 1`")
+        message = f"{name} goes through a slice step by step, which `n_step` would skip beyond"
+        yield UNFIT(message, "buffer.n_step", *keys, help="use `n_step: 1`")
 
 
 def _against_network(model: Model, network: Network, group: Group) -> Iterator[Diagnostic]:

@@ -52,6 +52,9 @@ def read_options(
     values = {name: value for name, value in written.items() if name in model.model_fields}
     if issubclass(model, Target) and isinstance(values.get("args"), dict):
         values["args"] = findings.config.printable_value(f"{key}.args")
+    for name, value in values.items():  # such as a mixer
+        if isinstance(value, dict) and "target" in value and isinstance(value.get("args"), dict):
+            values[name] = {**value, "args": findings.config.printable_value(f"{key}.{name}.args")}
     if isinstance(base, model) and not (issubclass(model, Target) and "target" in written):
         values = {name: getattr(base, name) for name in base.model_fields_set} | values
     values = pinned_defaults(findings, model, key) | values

@@ -223,7 +223,7 @@ def _is_shared(learning: Learning) -> bool:
 
 def _policy_inputs(learning: Learning) -> dict[str, Spec]:
     inputs = learning.policy_network.inputs.items() if learning.policy_network else ()
-    observed = {key: spec for key, spec in inputs if key != f"{group_of(key)}.{keys.HIDDEN}"}
+    observed = {key: spec for key, spec in inputs if key not in learning.acts}
     return {key.removesuffix(keys.WHOLE_TEAM): spec for key, spec in observed.items()}
 
 

@@ -80,6 +80,7 @@ class StageSpecs:
         others = self.learners.keys() - groups
         return BufferPlan(
             groups=groups,
+            burn_in=self.buffer.burn_in,
             specs={key: spec for key, spec in self._written.items() if group_of(key) not in others},
             recipe=recipe(
                 "shapewright.runtime.ShapeSafeBuffer",

@@ -102,7 +102,8 @@ def _networks(plan: Plan) -> Iterator[Text]:
     for group, learning in plan.learning.items():
         for name, network in learning.networks.items():
             widths = counted(network.input_width, "input"), counted(network.outputs, "output")
-            yield Text(f"  {group} {name}: {', '.join(widths)}")
+            extras = [f"{width} as `{extra}`" for extra, width in network.extra_outputs.items()]
+            yield Text(printable(f"  {group} {name}: {', '.join([*widths, *extras])}"))
             for key, spec in network.inputs.items():
                 encoder = network.encoders[key]
                 yield Text.assemble(f"    {printable(key)} ", shape_of(spec), f": {encoder}")

@@ -23,8 +23,8 @@ UNFIT = Code(
     "network that reads a whole team's step needs the layout `[env, time]`, since a row of "
     "`[env, time, agent]` holds only one agent. "
     "An on-policy algorithm takes no priorities, `episode` sampler or `n_step`, and cannot share a "
-    "run with an off-policy algorithm. A recurrent model needs slices, and an `n_step` of 1. An "
-    "offline algorithm needs a `dataset`, and a `dataset` needs an offline algorithm.",
+    "run with an off-policy algorithm. A recurrent model and `td_lambda` need slices, and an "
+    "`n_step` of 1. An offline algorithm needs a `dataset`, and a `dataset` an offline algorithm.",
 )
 
 
@@ -93,8 +93,7 @@ class Group:
         """Plans the network that acts. `outputs` is a width, or the widths of named heads."""
         heads = {} if isinstance(outputs, int) else dict(outputs)
         width = outputs if isinstance(outputs, int) else sum(heads.values())
-        plan = self.model.recurrent if self.memory else self.model.network
-        return plan({**inputs, **self.memory}, width).replace(heads=heads)
+        return self.model.policy({**inputs, **self.memory}, width).replace(heads=heads)
 
     def critic_network(self, inputs: Specs, outputs: int) -> Network:
         """Plans a critic network from `inputs` to `outputs` numbers. It is never recurrent."""
@@ -183,6 +182,11 @@ class Algorithm(Component):
     def overruled(self) -> Mapping[str, str]:
         """Maps each option that has no effect to the option whose value disables it."""
         return {}
+
+    @property
+    def slice_option(self) -> str | None:
+        """The name of an option whose value makes the algorithm learn from slices, if any."""
+        return None
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         """Returns why the algorithm cannot learn an action of a kind that it accepts, or None."""

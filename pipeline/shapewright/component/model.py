@@ -24,18 +24,25 @@ class Network(Frozen):
     memory: int = 0
     """The width of the recurrent state, or 0 if there is none. The module takes the state as its
     last input, and appends the new state to its outputs."""
+    extra_outputs: dict[str, int] = Field(default={})
+    """The names and widths of further outputs for a user's loss. They follow the `outputs`."""
     recipe: Recipe
     scope: Literal["agent", "team"] = "agent"
     """`agent`: each agent is processed alone. `team`: the module gets `[..., agent, features]`
     inputs, and a mask `alive=` that is True for living agents."""
-    role: Literal["policy", "critic"] = "policy"
-    """Whether the network acts (`policy`) or is only read by a loss (`critic`)."""
+    role: Literal["policy", "critic", "mixer"] = "policy"
+    """A `policy` acts. A `critic` is only read by a loss, as is a `mixer`, which no model plans."""
     section: str = "model"
     """The config section that defines the network, such as `model.critic`. The checker sets it."""
     heads: dict[str, int] = Field(default={})
     """The names and widths of the output heads in order, if the outputs are split."""
     weights: int = 0
     """A lower bound on the number of parameters, for the checker's memory estimate."""
+
+    @property
+    def width(self) -> int:
+        """The width of what the module returns: outputs, extra outputs and the next state."""
+        return self.outputs + sum(self.extra_outputs.values()) + self.memory
 
     @property
     def input_width(self) -> int:
@@ -59,6 +66,10 @@ class Model(Component):
     def state_width(self) -> int:
         """The width of a policy's recurrent state, or 0 if the model is not recurrent."""
         return 0
+
+    def policy(self, inputs: Specs, outputs: int) -> Network:
+        """Plans the network that acts. Any recurrent state is the last of the `inputs`."""
+        return (self.recurrent if self.state_width else self.network)(inputs, outputs)
 
     def recurrent(self, inputs: Specs, outputs: int) -> Network:
         """Plans a recurrent policy network. The recurrent state is the last of the `inputs`."""

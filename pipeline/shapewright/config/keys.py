@@ -10,10 +10,12 @@ from typing import Any
 from shapewright.config.scalars import AMBIGUOUS, is_number_or_bool, read_scalar
 from shapewright.diagnostics import Fault, Origin
 
+TUNED = "tuned"
+"""The Hydra config group, and so the folder, of tuned hyperparameters."""
 ARGUMENTS = (
     r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
     r"|(eval\.)?policies\.[^.]+"
-    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic)?)\.args\."
+    r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic|\.mixer)?)\.args\."
 )
 """A regex for the prefix of every key inside an `args` section."""
 _IN_ARGUMENT = re.compile(rf"{ARGUMENTS}[^.]+\.")

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shapewright.component.frozen import thaw
 from shapewright.config.document import Document
-from shapewright.config.keys import ARGUMENTS, first_key
+from shapewright.config.keys import ARGUMENTS, TUNED, first_key
 from shapewright.diagnostics import Code, Fault, Origin
 from shapewright.shapes.keys import under
 
@@ -96,6 +97,8 @@ class Written:
     def merge(self, document: Document) -> None:
         for name, value in document.values.items():
             self._merge(self.tree, name, name, value, document.origins)
+            if name in ("algorithm", "model"):
+                self._overrule_tuned_groups(name, [option for option, _ in children(value)])
 
     def delete(self, key: str, origin: Origin) -> None:
         names, rest = follow(self.tree, key)
@@ -138,6 +141,16 @@ class Written:
                 fix = f"give the whole list: `{key}=[...]`"
                 raise Fault(NO_SUCH_ITEM(message, inner, help=fix, origin=origins[inner]))
             self._merge(old, int(child) if isinstance(old, list) else child, inner, value, origins)
+
+    def _overrule_tuned_groups(self, section: str, options: list[str]) -> None:
+        """Makes a setting for all groups also reach a group that a tuned file has set otherwise."""
+        for group, settings in children(select(self.tree, f"{section}.groups")):
+            for option in options if isinstance(settings, dict) else ():
+                key = f"{section}.groups.{group}.{option}"
+                for layer, origin, _ in self.history.get(key, ())[-1:]:
+                    if layer < self.layer and Path(origin.file or "").parent.name == TUNED:
+                        settings.pop(option, None)
+                        self._forget(key)
 
     def _record(self, key: str, value: Any, origins: dict[str, Origin]) -> None:
         if key in origins:

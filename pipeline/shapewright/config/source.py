@@ -14,6 +14,7 @@ from hydra.utils import to_absolute_path
 from omegaconf import OmegaConf
 
 from shapewright.config.document import UNREADABLE, Document, read_document
+from shapewright.config.keys import TUNED
 from shapewright.diagnostics import Fault, Origin, listing
 
 GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
@@ -21,9 +22,8 @@ SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
 """The Hydra config group for the experiment file's folder, so `defaults` can name files in it."""
 
-TUNED, ALGORITHMS = "tuned", "algorithms"
-"""The Hydra config group of tuned hyperparameters, and the key under which a file of that group
-lists them for each algorithm."""
+ALGORITHMS = "algorithms"
+"""The key under which a tuned file lists its hyperparameters for each algorithm."""
 GIVEN = f"{FILE_GROUP}/given"
 _EXPERIMENTS = ("experiment", FILE_GROUP)
 OVERLAYS = ("env", TUNED, *_EXPERIMENTS)

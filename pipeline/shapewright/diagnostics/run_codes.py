@@ -224,3 +224,17 @@ WRONG_LOSS = Code(
     "episode metrics. Entries named `loss_*` are minimised. A masked mean needs exactly one term "
     "per mask entry, since torch would silently broadcast any other shape.",
 )
+NOT_MONOTONIC = Code(
+    "S707",
+    "a mixer is not monotonic",
+    "Each agent takes the action with its own highest Q-value, and targets assume that this gives "
+    "the highest team value. A mixer must make that so for any weights, as with `abs` or "
+    "`softplus`. To study a mixer that does not, give its class `is_monotonic = False`.",
+)
+BROKEN_MEMORY = Code(
+    "S708",
+    "a recurrent state cannot be learnt",
+    "A module with `memory` must compute its outputs from the `memory` that it gets, and return a "
+    "next `memory` that depends on its inputs. Neither may be detached, since the learner "
+    "backpropagates through time and itself cuts the gradient at the start of a slice.",
+)

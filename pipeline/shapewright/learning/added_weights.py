@@ -16,11 +16,11 @@ from shapewright.diagnostics.run_codes import NOT_TRAINED
 from shapewright.learning.context import LearnerContext
 from shapewright.learning.learner import ADDED, Learner, Part
 from shapewright.learning.optimiser import Optimiser
+from shapewright.usercode.source_lines import is_ours
 
 _DEPTH = 4
 """How many levels of a learner's attributes, lists and dicts are searched for weights."""
 _NOT_SEARCHED = (Learner, LearnerContext, ModuleType, type, Tensor)
-_OUR_PACKAGES = ("shapewright.", "shapewright_plugins.")
 
 
 class AddedWeights:
@@ -81,8 +81,7 @@ class AddedWeights:
         for name, part in _attached(self._learner):
             if isinstance(part, nn.Module):
                 tensors = _tensors(part)
-                is_ours = type(part).__module__.startswith(_OUR_PACKAGES)
-                is_constant = is_ours and not list(part.parameters())  # such as an action head
+                is_constant = is_ours(type(part)) and not list(part.parameters())  # an action head
                 is_lazy = any(map(nn.parameter.is_lazy, part.parameters()))  # it cannot be loaded
                 if not (is_constant or is_lazy or saved.issuperset(tensors)):
                     saved.update(tensors)
@@ -121,11 +120,10 @@ class AddedWeights:
         what = names[0] if names else f"a weight of shape {list(weight.shape)}"
         message = f"{what} gets a gradient in `{self._context.group}`, but no optimiser trains it"
         fix = (
-            "assign it to `self` when the learner is built, with layers in an `nn.ModuleList` and "
+            "assign it to `self` in the learner's `build`, with layers in an `nn.ModuleList` and "
             "no lazy ones; or give it an optimiser; or freeze it with `requires_grad_(False)`"
         )
-        call = self._context.learning.learner
-        problem = NOT_TRAINED(message, call.key if call else "algorithm", help=fix)
+        problem = NOT_TRAINED(message, self._context.key_of_learner, help=fix)
         return Fault(replace(problem, severity="error"))
 
 

@@ -74,6 +74,8 @@ class LearnerContext:
     """Whether a row of a minibatch is one agent's step, not the whole team's."""
     actions: Mapping[str, Spec] = field(default_factory=dict)
     """The spec of one agent's action, for every group."""
+    specs: Mapping[str, Spec] = field(default_factory=dict)
+    """The spec of each of one agent's values in a minibatch, such as `observation`, and `state`."""
     learners: Mapping[str, Any] = field(default_factory=dict)
     """Every group's `Learner`, once all have been built."""
     networks: dict[str, list[GroupNetwork]] = field(default_factory=dict)
@@ -82,6 +84,11 @@ class LearnerContext:
     def key(self, name: str) -> Any:
         """Returns the group's TensorDict key for `name`, such as `("archers", "reward")`."""
         return nested(f"{self.group}.{name}")
+
+    @property
+    def key_of_learner(self) -> str:
+        """The config key that chooses the learner's class, for diagnostics."""
+        return self.learning.learner.key if self.learning.learner else "algorithm"
 
     def network(self, name: str, *, writes: str, shared: bool) -> GroupNetwork:
         """Builds the Plan's network `name`, with one copy per agent unless `shared`.
@@ -130,7 +137,7 @@ class LearnerContext:
 
         The entries that `but` names need not be scalars.
         """
-        key = self.learning.learner.key if self.learning.learner else "algorithm"
+        key = self.key_of_learner
         if not isinstance(losses, Mapping):
             message = f"`losses` returns a `{type(losses).__name__}`, not tensors by name"
             raise Fault(WRONG_LOSS(message, key, help="return `super().losses(...) | {...}`"))

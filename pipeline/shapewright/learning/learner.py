@@ -34,6 +34,13 @@ class Learner(ABC):
     joint_update: ClassVar[Any] = None
     """An optional `f(learners, sampler)` that trains several groups together, as HAPPO does."""
 
+    def build(self) -> None:  # noqa: B027 - optional
+        """Is called once, after the constructor. Weights that it assigns to `self` are trained."""
+
+    def intrinsic_reward(self, batch: TensorDictBase) -> Tensor:
+        """Returns `[env, time, agent]` rewards to learn from, besides a collected batch's own."""
+        raise NotImplementedError
+
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:
         """Returns `policy.act(...)`. A learner may override this to choose actions itself."""
         return self.policy.act(observations, explore=explore)

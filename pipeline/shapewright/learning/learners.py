@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple, cast
 
 import torch
+from tensordict import TensorDictBase
 from torch import nn
 
 from shapewright.acting.chain import Preprocessor
@@ -25,12 +26,14 @@ from shapewright.envs.placement import action_specs
 from shapewright.learning.added_weights import AddedWeights
 from shapewright.learning.context import LearnerContext, Progress
 from shapewright.learning.gradient_learner import GradientLearner
+from shapewright.learning.intrinsic_rewards import add_intrinsic_reward, has_intrinsic_reward
 from shapewright.learning.learner import Learner, policy_of, weights_of
 from shapewright.learning.networks import GroupNetwork
 from shapewright.learning.optimiser import Optimiser, unaveraged
 from shapewright.learning.sampler import BatchSampler
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
+from shapewright.shapes.keys import NEXT, STATE, under
 from shapewright.targets import bind_target, import_target, importing_from
 from shapewright.tracking import Sink
 
@@ -52,7 +55,8 @@ class Learners(Mapping[str, Learner]):
         self.networks: dict[str, dict[str, list[GroupNetwork]]] = {g: {} for g in plan.learning}
         """The built networks by group and planned name: the online network, then any target."""
         actions = action_specs(plan)
-        contexts = {}
+        contexts = self.contexts = dict[str, LearnerContext]()
+        self._intrinsic_rewards: dict[str, float] = {}
         for group, learning in plan.learning.items():
             contexts[group] = LearnerContext(
                 group=group,
@@ -66,11 +70,20 @@ class Learners(Mapping[str, Learner]):
                 compiler=self.compiler,
                 agent_rows=f"{group}.agent_index" in plan.specs("sample"),
                 actions=actions,
+                specs={
+                    key.removeprefix(f"{group}."): spec.over()
+                    for key, spec in plan.specs("sample").items()
+                    if under(key, group) or under(key, STATE)
+                },
                 learners=self._learners,
                 networks=self.networks[group],
             )
             with importing_from(plan.folders):
                 learner = self._learners[group] = _build_learner(contexts[group])
+                learner.build()
+            if plan.dataset and has_intrinsic_reward(learner):
+                message = "`intrinsic_reward` is for collected batches, and this run has a dataset"
+                raise Fault(CANNOT_BUILD(message, contexts[group].key_of_learner, "dataset.path"))
             if isinstance(learner, GradientLearner):
                 nn.ModuleList(_modules(learner.parts())).to(self.device)
         self._added_weights = {group: AddedWeights(context) for group, context in contexts.items()}
@@ -92,6 +105,16 @@ class Learners(Mapping[str, Learner]):
     def __len__(self) -> int:
         return len(self._learners)
 
+    def prepare(self, batch: TensorDictBase) -> None:
+        """Adds intrinsic rewards to a collected batch, and then the learners' own tensors."""
+        for group, learner in self.items():
+            if has_intrinsic_reward(learner):
+                self._intrinsic_rewards[group] = add_intrinsic_reward(self.contexts[group], batch)
+        device = batch[NEXT, "done"].device
+        for group, learner in self.items():
+            for name, tensor in learner.prepare(batch).items():
+                batch.set((group, name), tensor.to(device))
+
     @deferring_checks()
     def learn(self, group: str, sampler: BatchSampler) -> Mapping[str, float]:
         if joint_update := type(self[group]).joint_update:
@@ -104,6 +127,8 @@ class Learners(Mapping[str, Learner]):
         self._added_weights[group].require_trained()
         for network in chain.from_iterable(self.networks[group].values()):
             network.update_statistics(sampler.epoch)
+        if group in self._intrinsic_rewards:
+            return {**metrics, "intrinsic_reward": self._intrinsic_rewards[group]}
         return metrics
 
     def require_averaging(self) -> None:

@@ -1,12 +1,9 @@
 """Runs a planned network for a whole group, whether a batch row holds one agent or all."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from itertools import chain
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -16,88 +13,22 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from shapewright.acting.policy import CHECKSUM
 from shapewright.backend import randomness
-from shapewright.backend.graphs.guards import MODE_IS_MANAGED
-from shapewright.backend.tensors import dtype_name, torch_dtype
-from shapewright.building import build
 from shapewright.component import Network
-from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import WRONG_OUTPUT
-from shapewright.shapes.keys import HIDDEN, NEXT, NEXT_HIDDEN, WHOLE_TEAM, group_of, nested
-from shapewright.shapes.spec import Axis, describe
+from shapewright.diagnostics import Fault, suggest
+from shapewright.diagnostics.run_codes import WRONG_LOSS
+from shapewright.learning.modules import GroupModule, ModeSwitch, Teammates, build_network
+from shapewright.shapes.keys import (
+    BURN_IN,
+    HIDDEN,
+    NEXT,
+    NEXT_HIDDEN,
+    VALID,
+    WHOLE_TEAM,
+    group_of,
+    nested,
+)
 
 _NO_OVERRIDES: Mapping[Any, Any] = MappingProxyType({})
-
-
-class Teammates(NamedTuple):
-    """Wraps `[..., agent, width]` values as a network input: each agent gets all the others'."""
-
-    values: Tensor
-
-    def dense(self) -> Tensor:
-        """Returns `[..., agent, teammate, width]`, with zeros for the agent itself."""
-        is_other = 1 - torch.eye(self.values.shape[-2], device=self.values.device)
-        return self.values[..., None, :, :] * is_other[..., None]
-
-
-class GroupModule(nn.Module, ABC):
-    """A network that runs for a whole group in one call, faster than a loop over agents."""
-
-    @abstractmethod
-    def for_group(self, copies: Sequence[Any], inputs: Sequence[Any], axis: int) -> Tensor:
-        """Returns `[..., agent, outputs]` from one shared copy of the module, or one per agent.
-
-        The inputs have the agents along `axis`, with size 1 if all agents read the same values. An
-        input may be `Teammates`. A recurrent state without a `time` axis is the initial state.
-        """
-
-
-class ModeSwitch:
-    """A forward pre-hook that puts a module in training mode only for a pass that trains it.
-
-    That is a pass that takes a gradient of the module's weights, over more than one row. So target
-    networks, and a critic that is frozen for the actor's loss, stay in evaluation mode.
-    """
-
-    def __init__(self, module: nn.Module, rank: int) -> None:
-        self.may_train = True
-        self._rank = rank
-        self._fixed = [part for part in module.modules() if not part.training]
-        """Submodules that were built in evaluation mode, such as a pretrained encoder."""
-        for part in module.modules():
-            setattr(part, MODE_IS_MANAGED, True)
-
-    def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
-        trains = (
-            self.may_train
-            and torch.is_grad_enabled()
-            and math.prod(inputs[0].shape[: inputs[0].ndim - self._rank]) > 1
-            and any(weight.requires_grad for weight in module.parameters())
-        )
-        if module.training != trains:
-            module.train(trains)
-            for part in self._fixed:
-                part.training = False
-
-
-def build_network(network: Network, agents: int) -> nn.Module:
-    """Builds a planned network, and runs a dummy batch through any lazy layers to size them."""
-    try:
-        module: nn.Module = build(network.recipe)
-    except Fault as fault:
-        raise Fault(*(error.within(network.section) for error in fault.diagnostics)) from fault
-    if not isinstance(module, GroupModule):
-        first = next(iter(network.inputs.values()))
-        rank = len(first.features) + (network.scope == "team")
-        module.register_forward_pre_hook(ModeSwitch(module, rank))
-    if any(map(nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
-        rows = (2, agents) if network.scope == "team" else (2,)
-        blanks = [
-            torch.full(rows + spec.feature_shape, spec.start, dtype=torch_dtype(spec.dtype))
-            for spec in network.inputs.values()
-        ]
-        with torch.no_grad():
-            module(*blanks, **{"alive": torch.ones(rows, dtype=torch.bool)} if rows[1:] else {})
-    return module
 
 
 class GroupNetwork(TensorDictModuleBase):
@@ -108,7 +39,8 @@ class GroupNetwork(TensorDictModuleBase):
     ) -> None:
         super().__init__()
         self.group, self.writes = group, writes
-        self._width, self._is_recurrent = network.outputs, bool(network.memory)
+        self._width, self._memory = network.outputs, network.memory
+        self._extra_outputs, self._section = network.extra_outputs, network.section
         self.heads, self.sees_team = network.heads, network.scope == "team"
         self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
         self.in_keys = self._inputs + [nested(f"{group}.mask")] * self.sees_team
@@ -156,13 +88,30 @@ class GroupNetwork(TensorDictModuleBase):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return tensordict.set(self.out_keys[0], self.outputs(tensordict))
 
-    def outputs(self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES) -> Tensor:
-        """Returns the network's `[..., agent, outputs]`, with no `agent` axis if `data` has none.
+    def outputs(
+        self,
+        data: TensorDictBase,
+        name: str | None = None,
+        *,
+        overrides: Mapping[Any, Any] = _NO_OVERRIDES,
+    ) -> Tensor:
+        """Returns the network's `[..., agent, outputs]`, or its extra output called `name`.
 
-        `overrides` has inputs, by key, that replace those in `data`.
+        A recurrent network runs through time on a minibatch of slices. On other data it takes one
+        step from each stored state. `overrides` has inputs, by key, that replace those in `data`.
         """
-        result = self._outputs(data, overrides)
-        return result[..., : self._width] if self._is_recurrent else result
+        if self._memory and VALID in data:
+            result = self._through_time(data, self._first_state(data))
+        else:
+            result = self._outputs(data, overrides)
+        if name is None:
+            return self._main_outputs(result)
+        if name not in self._extra_outputs:
+            message, key = f"the network has no extra output `{name}`", self._section
+            fix = suggest(name, self._extra_outputs) if self._extra_outputs else "declare it"
+            raise Fault(WRONG_LOSS(message, f"{key}.extra_outputs", key, help=fix))
+        widths = [self._width, *self._extra_outputs.values(), self._memory]
+        return torch.split(result, widths, -1)[1 + [*self._extra_outputs].index(name)]
 
     def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
         """Splits the last axis into the network's named outputs, such as `logits` and `value`."""
@@ -171,30 +120,61 @@ class GroupNetwork(TensorDictModuleBase):
     def step(self, data: TensorDictBase) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns one env step's outputs, then any next recurrent state and a sum to detect NaN."""
         result = self._outputs(data)
-        state = {NEXT_HIDDEN: result[..., self._width :]} if self._is_recurrent else {}
-        outputs = result[..., : self._width] if self._is_recurrent else result
-        return outputs, state | {CHECKSUM: result.sum()}
+        state = {NEXT_HIDDEN: result[..., -self._memory :]} if self._memory else {}
+        return self._main_outputs(result), state | {CHECKSUM: result.sum()}
 
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
         """Runs the network on a minibatch, and through time on `[slice, time]` if it is recurrent.
 
         Returns the outputs, and the minibatch with its recurrent states recomputed.
         """
-        if not self._is_recurrent:
-            return self._outputs(slices), slices
-        first = slices.get(self._state_key)[:, 0]
+        if not self._memory:
+            return self._main_outputs(self._outputs(slices)), slices
+        result = self._through_time(slices, first := self._first_state(slices))
+        states = result[..., -self._memory :]
+        slices = slices.exclude((NEXT, VALID)).copy()  # one step from the new states is enough
+        slices.set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
+        return self._main_outputs(result), slices.set((NEXT, *self._state_key), states.detach())
+
+    def unroll_next(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
+        """Returns the outputs at a minibatch's next steps, and those steps, as a target needs.
+
+        A recurrent network computes its own states from each slice's start, and the steps get them.
+        """
+        after = slices[NEXT]
+        if not self._memory:
+            return self._main_outputs(self._outputs(after)), after
+        second = self._through_time(slices[:, :1], self._first_state(slices))[..., -self._memory :]
+        result = self._through_time(after, second[:, 0])
+        states = torch.cat([second, result[:, :-1, ..., -self._memory :]], 1)
+        return self._main_outputs(result), after.copy().set(self._state_key, states)
+
+    def _main_outputs(self, result: Tensor) -> Tensor:
+        return result if result.shape[-1] == self._width else result[..., : self._width]
+
+    def _first_state(self, slices: TensorDictBase) -> Tensor:
+        """Returns the state at each slice's start: the stored one, or the result of the burn-in."""
+        stored: Tensor = slices.get(self._state_key)[:, 0]
+        if BURN_IN not in slices:
+            return stored
+        earlier = slices[BURN_IN][:, 0]
+        with torch.no_grad():
+            states = self._through_time(earlier, earlier.get(self._state_key)[:, 0])
+        # Near an episode's start there are fewer earlier steps, and padding follows them.
+        options = torch.cat([stored[:, None], states[..., -self._memory :]], 1)
+        counts = earlier[VALID].sum(1).view(-1, *[1] * stored.ndim)
+        return options.gather(1, counts.expand_as(stored[:, None]))[:, 0]
+
+    def _through_time(self, slices: TensorDictBase, state: Tensor) -> Tensor:
+        """Returns all that the network computes at each `[slice, time]` step, from `state` on."""
         is_team_rows = slices[self.group].ndim > slices.ndim
         if self._is_group_module and (is_team_rows or len(self.copies) == 1):
-            result = self._outputs(slices, {self._state_key: first})
-        else:
-            state, steps = first, []
-            for step in slices.select(*self.in_keys).unbind(1):
-                steps.append(self._outputs(step, {self._state_key: state}))
-                state = steps[-1][..., self._width :]
-            result = torch.stack(steps, 1)
-        outputs, states = result[..., : self._width], result[..., self._width :]
-        slices = slices.copy().set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
-        return outputs, slices.set((NEXT, *self._state_key), states.detach())
+            return self._outputs(slices, {self._state_key: state})
+        results = []
+        for step in slices.select(*self.in_keys).unbind(1):
+            results.append(self._outputs(step, {self._state_key: state}))
+            state = results[-1][..., -self._memory :]
+        return torch.stack(results, 1)
 
     def _outputs(
         self, data: TensorDictBase, overrides: Mapping[Any, Any] = _NO_OVERRIDES
@@ -204,7 +184,7 @@ class GroupNetwork(TensorDictModuleBase):
         inputs = []
         for key, is_per_agent in zip(self._inputs, self._is_per_agent, strict=True):
             tensor = overrides[key] if key in overrides else data.get(key)
-            if key == self._state_key and not (self._is_recurrent or key in overrides):
+            if key == self._state_key and not (self._memory or key in overrides):
                 tensor = tensor.detach()  # a critic trains the policy's state only if it asks to
             inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_per_agent else tensor)
         if self._agent is not None and len(self.copies) > 1:
@@ -246,16 +226,3 @@ class GroupNetwork(TensorDictModuleBase):
         parts = [net(*(x[index == i] for x in inputs)) for i, net in enumerate(self.copies)]
         # The parts are the rows in the order of a stable sort by agent, which this undoes.
         return torch.cat(parts)[index.flatten().argsort(stable=True).argsort().view_as(index)]
-
-
-def require_outputs(outputs: object, axes: Sequence[Axis]) -> Tensor:
-    """Returns a module's outputs, or raises a Fault unless they are float32 with these axes."""
-    if not isinstance(outputs, Tensor):
-        actual = f"a `{type(outputs).__name__}`"
-    elif tuple(outputs.shape) != tuple(axis.size for axis in axes):
-        actual = str(list(outputs.shape))
-    elif outputs.dtype != torch.float32:
-        actual = f"{list(outputs.shape)} {dtype_name(outputs)}"
-    else:
-        return outputs
-    raise Fault(WRONG_OUTPUT(f"the network returns {actual}, not {describe(axes)} float32"))

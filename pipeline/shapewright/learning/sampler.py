@@ -12,7 +12,7 @@ from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.trace import Trace
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.buffer.rows import SampledRows
-from shapewright.shapes.keys import INDEX, group_of
+from shapewright.shapes.keys import BURN_IN, INDEX, NEXT, group_of
 
 
 class LazyMinibatch(NamedTuple):
@@ -33,10 +33,11 @@ class BatchSampler:
         trace: Trace,
         stopwatch: Stopwatch,
         renormalise: Callable[[TensorDictBase], TensorDictBase] | None = None,
+        burn_in: int = 0,
     ) -> None:
         self._buffer, self._groups, self._preprocess = buffer, groups, preprocess
         self._trace, self._stopwatch, self._is_traced = trace, stopwatch, False
-        self._renormalise = renormalise
+        self._renormalise, self._burn_in = renormalise, burn_in
         self._can_defer = buffer.has_fixed_memory and preprocess.device.type == "cpu"
 
     def epoch(self) -> Iterator[TensorDictBase]:
@@ -91,7 +92,12 @@ class BatchSampler:
             return self._read(rows._asdict())
 
     def _read(self, rows: Mapping[str, Tensor]) -> TensorDictBase:
-        return self._preprocessed(self._buffer.read(SampledRows(**rows)))
+        minibatch = self._preprocessed(self._buffer.read(sampled := SampledRows(**rows)))
+        if self._burn_in:
+            earlier = self._buffer.read(self._buffer.rows_before(sampled, self._burn_in))
+            earlier = self._preprocessed(earlier).exclude(NEXT).unsqueeze(1)
+            minibatch.set(BURN_IN, earlier.expand(*minibatch.shape, self._burn_in))  # not a copy
+        return minibatch
 
     def _preprocessed(self, sample: TensorDictBase) -> TensorDictBase:
         sample = self._renormalise(sample) if self._renormalise else sample

@@ -76,6 +76,7 @@ class BatchSource(ABC):
                 learners.trace,
                 self.stopwatch,
                 self.renormaliser,
+                planned.burn_in,
             )
             self.buffers.append(buffer)
             self.samplers |= dict.fromkeys(planned.groups, sampler)
@@ -111,9 +112,8 @@ class OnlineSource(BatchSource):
             compiler=learners.compiler,
             tap=self.renormaliser.tap if self.renormaliser else None,
         )
-        self._device = self.collector.env.device or CPU
         try:
-            self._build_buffers(learners, folder, self._device)
+            self._build_buffers(learners, folder, self.collector.env.device or CPU)
         except BaseException:
             self.close()
             raise
@@ -126,9 +126,7 @@ class OnlineSource(BatchSource):
 
     def store(self) -> dict[str, float]:
         """Calls each learner's `prepare` (for advantages, say), and stores the batch."""
-        for group, learner in self._learners.items():
-            for name, tensor in learner.prepare(self.batch).items():
-                self.batch.set((group, name), tensor.to(self._device))
+        self._learners.prepare(self.batch)
         batch = self.renormaliser.to_store(self.batch) if self.renormaliser else self.batch
         for planned, buffer in zip(self._learners.plan.buffers, self.buffers, strict=True):
             with self.stopwatch.measure("buffer"):

@@ -64,7 +64,7 @@ def _weights(learners: Learners, group: str, trained: Trained, init: InitPlan) -
 def _critics(learning: Learning) -> dict[str, object]:
     """Returns the critics' recipes without their inputs, to compare two runs' architectures."""
     networks = learning.networks.items()
-    return {name: {**net.recipe, "inputs": None} for name, net in networks if net.role == "critic"}
+    return {name: {**net.recipe, "inputs": None} for name, net in networks if net.role != "policy"}
 
 
 def _shapes(state: Mapping[str, Any], prefix: str = "") -> dict[str, list[int]]:

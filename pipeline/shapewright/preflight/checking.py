@@ -148,7 +148,7 @@ def _with_build(verdict: Verdict, config: Config, builds: Builds) -> Verdict:
     if (plan := verdict.plan) is None:
         return verdict
     learners = {
-        group: (learner.networks, learner.learner, learner.recipe["_target_"])
+        group: (learner.networks, learner.learner, learner.recipe["_target_"], learner.stores)
         for group, learner in plan.learning.items()
     }
     wrappers = plan.env.source.wrappers if plan.env else ()

@@ -8,13 +8,13 @@ from pathlib import Path
 from shapewright.checker.sections import SECTIONS
 from shapewright.config import GROUPS, Loader
 from shapewright.config.document import read_document
+from shapewright.config.keys import TUNED
 from shapewright.config.source import (
     ALGORITHMS,
     FILE_GROUP,
     OVERLAYS,
     SEARCHPATH,
     SUFFIXES,
-    TUNED,
     shipped_configs,
     tuned_presets,
 )

@@ -176,8 +176,10 @@ def _refuse_shadowing(plan: Plan, config: Config) -> None:
     if any(map(is_copy, plan.folders)) or config.value("code") == "current":
         return
     networks = [net for learner in plan.learning.values() for net in learner.networks.values()]
-    targets = [network.recipe.get("target") for network in networks]
-    targets += [step.recipe.get("target") for step in (*plan.transforms, *plan.sample_transforms)]
+    targets = [target for network in networks for target in imported_by(network.recipe)]
+    targets += [
+        step.recipe.get("target", "") for step in (*plan.transforms, *plan.sample_transforms)
+    ]
     for module in sorted({target.partition(".")[0] for target in targets if target}):
         other = PathFinder.find_spec(module, config.folders)
         if other and not PathFinder.find_spec(module, plan.folders):

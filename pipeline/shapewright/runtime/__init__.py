@@ -2,7 +2,7 @@
 
 from shapewright.acting.distributions import ActionHead, MaskedIndependent, without_padding
 from shapewright.acting.policy import Policy, RandomPolicy
-from shapewright.acting.transforms import MapKeys, StackFrames, StepTransform
+from shapewright.acting.transforms import LastAction, MapKeys, StackFrames, StepTransform
 from shapewright.backend.devices import to_device
 from shapewright.backend.graphs.calls import in_python, is_tracing
 from shapewright.backend.randomness import isolated as isolated_randomness
@@ -14,13 +14,8 @@ from shapewright.learning.gradient_learner import GradientLearner
 from shapewright.learning.late_rewards import LateRewards
 from shapewright.learning.learner import Learner
 from shapewright.learning.means import LossWeights, has_next_value, masked_mean
-from shapewright.learning.networks import (
-    GroupModule,
-    GroupNetwork,
-    Teammates,
-    build_network,
-    require_outputs,
-)
+from shapewright.learning.modules import GroupModule, Teammates, build_network, require_outputs
+from shapewright.learning.networks import GroupNetwork
 from shapewright.learning.optimiser import Optimiser
 from shapewright.learning.policies import NetworkPolicy, StochasticPolicy
 from shapewright.learning.sampler import BatchSampler
@@ -34,6 +29,7 @@ __all__ = [
     "GradientLearner",
     "GroupModule",
     "GroupNetwork",
+    "LastAction",
     "LateRewards",
     "Learner",
     "LearnerContext",

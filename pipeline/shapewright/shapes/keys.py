@@ -11,6 +11,9 @@ INDEX, WEIGHT, VALID, STEPS = "index", "priority_weight", "valid", "steps_to_nex
 False on a sequence's padding, and the number of steps in its n-step return."""
 HIDDEN, NEXT_HIDDEN = "hidden", "next_hidden"
 """The names of a group's recurrent state before and after its policy acts: `GROUP.hidden`."""
+BURN_IN: Final = "_burn_in"
+"""A minibatch's key for the steps before each slice, on which a recurrent network warms up."""
+LAST_ACTION: Final = "last_action"
 TAKEN_ACTION: Final = "taken_action"
 """A group's key for its actions as other groups' critics read them: one-hot, or from -1 to 1."""
 TAKEN: Final = ("shape", "device", "dtype", "space")
@@ -65,9 +68,10 @@ def renamed(key: str, group: str, name: str) -> str:
 
 
 def is_observation(key: str) -> bool:
-    """Returns whether a key belongs to an observation (with `agent_id`) or the global state."""
+    """Returns whether a key belongs to an observation or the state, or a transform added it."""
     group = group_of(key)
-    return under(key, STATE) or under(key, f"{group}.observation") or key == f"{group}.agent_id"
+    is_added = key in (f"{group}.agent_id", f"{group}.{LAST_ACTION}")
+    return is_added or under(key, STATE) or under(key, f"{group}.observation")
 
 
 def is_action_mask(key: str) -> bool:

@@ -1,12 +1,15 @@
 """Locates an error or a call in the user's own source files."""
 
+import inspect
 import linecache
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
 from types import FrameType
+from typing import Any
 
 from shapewright.diagnostics import Fault, Origin
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
@@ -25,10 +28,26 @@ def users_line(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | Non
     return None
 
 
+def is_ours(kind: type) -> bool:
+    """Returns whether a class is part of Shapewright or of its built-in plugins."""
+    return kind.__module__.partition(".")[0] in _OUR_PACKAGES
+
+
 def line_of_error(error: BaseException) -> Origin | None:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return as_origin((error.filename, error.lineno))
     return as_origin(users_line(reversed(list(traceback.walk_tb(error.__traceback__)))))
+
+
+def line_of_function(function: Any, name: str | None = None) -> Origin | None:
+    """Returns a function's `def` line or, given a `name`, its first line that uses that name."""
+    try:
+        lines, first = inspect.getsourcelines(function)
+    except (OSError, TypeError):
+        return None
+    pattern = rf"\b{re.escape(name)}\b" if name else r"\bdef "
+    found = next((n for n, line in enumerate(lines, first) if re.search(pattern, line)), None)
+    return as_origin((inspect.getfile(inspect.unwrap(function)), found)) if found else None
 
 
 def as_origin(line: tuple[str, int] | None) -> Origin | None:

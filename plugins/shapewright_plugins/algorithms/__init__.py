@@ -11,23 +11,31 @@ if TYPE_CHECKING:
     from shapewright_plugins.algorithms.bc.learner import BcLearner
     from shapewright_plugins.algorithms.cql.learner import ContinuousCql, DiscreteCql
     from shapewright_plugins.algorithms.crr.learner import CrrLearner
+    from shapewright_plugins.algorithms.ddpg.facmac import FacmacLearner
     from shapewright_plugins.algorithms.ddpg.learner import DdpgLearner
+    from shapewright_plugins.algorithms.mat.learner import MatLearner
     from shapewright_plugins.algorithms.ppo.happo import HappoLearner
     from shapewright_plugins.algorithms.ppo.learner import PpoLearner
     from shapewright_plugins.algorithms.q_learning.learner import MixedQLearner, QLearner
+    from shapewright_plugins.algorithms.q_learning.pqn import PqnLearner
     from shapewright_plugins.algorithms.sac.learner import SacLearner
 
-_FOLDERS = ("ppo", "q_learning", "ddpg", "sac", "bc", "crr", "cql")
+_FOLDERS = ("ppo", "mat", "q_learning", "ddpg", "sac", "bc", "crr", "cql")
 COMPONENT_MODULES = [f"{folder}.options" for folder in _FOLDERS]
+_LEARNER_MODULES = [".ppo.happo", ".q_learning.pqn", ".ddpg.facmac"]
+_LEARNER_MODULES += [f".{folder}.learner" for folder in _FOLDERS]
 __all__ = [
     "BcLearner",
     "ContinuousCql",
     "CrrLearner",
     "DdpgLearner",
     "DiscreteCql",
+    "FacmacLearner",
     "HappoLearner",
+    "MatLearner",
     "MixedQLearner",
     "PpoLearner",
+    "PqnLearner",
     "QLearner",
     "SacLearner",
     "masked_mean",
@@ -36,7 +44,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for module in ("shapewright.runtime", ".ppo.happo", *(f".{f}.learner" for f in _FOLDERS)):
+        for module in ("shapewright.runtime", *_LEARNER_MODULES):
             if hasattr(imported := import_module(module, __name__), name):
                 return getattr(imported, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

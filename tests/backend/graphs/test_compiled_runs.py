@@ -20,6 +20,12 @@ pytestmark = pytest.mark.trains
 
 SCHEDULED = "algorithm.lr_schedule=linear"
 TRANSFORMS = "transforms=[{type:normalize},{type:stack_frames,n:2},{type:step_limit,steps:3}]"
+BURN_IN = "buffer={burn_in:2,slice_len:2}"
+OWN_METHOD = (
+    "model={type:module,target:user_methods.Gru,memory:4,args:{extra:2},extra_outputs:{extra:2}}"
+    " algorithm={learner:user_methods.CuriousMixedQLearner,args:{extra:extra}}"
+    " algorithm.mixer={target:user_methods.Weighted} transforms=[{type:last_action}]"
+)
 RUNS = {
     "ippo": f"{pinned.RUNS['ippo']} {SCHEDULED} algorithm.entropy_schedule=cosine {TRANSFORMS}",
     "mappo": f"{pinned.RUNS['mappo']} algorithm={{normalize_values:true,value_clip:0.2}}",
@@ -27,6 +33,11 @@ RUNS = {
     "attention": f"{pinned.RUNS['ippo']} ~model model={{type:attention}}",
     "iql": f"{pinned.RUNS['iql']} {SCHEDULED} algorithm.exploring=1",
     "vdn": f"{pinned.RUNS['vdn']} algorithm.normalize_rewards=true",
+    "qplex": f"{pinned.RUNS['qmix, recurrent']} algorithm={{mixer:qplex,td_lambda:0.5}} {BURN_IN}",
+    "pqn": f"discrete.yaml algorithm=pqn algorithm.epochs=2 {SCHEDULED}",
+    "mat": "discrete.yaml algorithm=mat algorithm={epochs:2,width:8}",
+    "facmac": "continuous.yaml algorithm=facmac algorithm.updates=3",
+    "a user's method": f"{pinned.RUNS['vdn']} ~model {BURN_IN} {OWN_METHOD}",
     **{
         name: pinned.RUNS[name]
         for name in (

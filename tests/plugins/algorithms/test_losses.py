@@ -37,6 +37,7 @@ PEAK = -log(2 * pi) / 2
 def learner_of(algorithm, specs, **options):
     config = echo({"observation": box(1), "state": box(1), **specs}, agents=3)
     overrides = [f"algorithm={algorithm}", "model={type:mlp,hidden:[]}", "buffer.batch_size=2"]
+    overrides += ["buffer.batch_size=3"] * ("td_lambda" in options)
     overrides += ["algorithm.gamma=0.5"] * (algorithm != "bc")
     overrides += [f"algorithm.{name}={value}" for name, value in options.items()]
     if algorithm in ("bc", "crr", "cql"):
@@ -174,7 +175,11 @@ def ppo_losses(name, *, share_trunk=False, **more):
     else:
         set_layer(learner, "actor", LOGITS)
         set_layer(learner, "critic", 0, 1, *[4] * (name == "mappo"))  # V = x, and + 4 state
-    batch = minibatch(
+    return losses(learner, ppo_minibatch(**more))
+
+
+def ppo_minibatch(**more):
+    return minibatch(
         CHOICE,
         raw_action=([[0], [1]], [0]),
         log_prob=([log(0.5), log(0.5)], -9.0),
@@ -182,7 +187,6 @@ def ppo_losses(name, *, share_trunk=False, **more):
         value_target=([[3.0], [3.0]], [80.0]),
         **more,
     )
-    return losses(learner, batch)
 
 
 @pytest.mark.parametrize(
@@ -280,6 +284,141 @@ def test_qmix_mixes_them_with_positive_weights():
     assert losses(learner, with_late_pay(2)) == close_to(
         loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
     )
+
+
+def test_qplex_weighs_only_the_advantages_by_the_joint_action():
+    """The scales are 2, 3 and 5. An advantage weighs 3, and has a margin of 1 unless it is 0."""
+    learner = q_learner("qplex", mixing_width=1)
+    for mixer in ("mixer", "target_mixer"):
+        for layer, bias in {"scale": [-1, 2, 4], "shift": [1, 1, 9], "weights": -3}.items():
+            set_layer(learner, f"{mixer}.mix.module.{layer}.2", bias)
+    # Agent 0 takes Q = 1 of at most 2, and its next greedy action has a target of 8 of at most 16.
+    value = (2 * 1 + 1) + (3 * 4 + 1) + (3 - 1) * 2 * (1 - 2) - 3
+    next_value = (2 * 8 + 1) + (3 - 1) * 2 * (8 - 16) - 3
+    error = ((1 + 3 + 2) / 3 + 0.25 * next_value) - value
+    assert losses(learner, with_late_pay(2)) == close_to(
+        loss_value=error**2, td_error_0=abs(error), td_error_1=abs(error)
+    )
+
+
+def three_steps(rewards, alive, terminated):
+    """One slice, in which the three agents are alike. Each takes action 0, and sees 1, 2, 3, 4."""
+
+    def team(**values):
+        tensors = {k: torch.tensor(v)[None, :, None].expand(1, 3, 3) for k, v in values.items()}
+        tensors |= {k: tensors[k][..., None] for k in tensors.keys() - {"mask", "action"}}
+        legal = torch.tensor([True, True, False]).expand(1, 3, 3, 3)
+        team = TensorDict(tensors | {"action_mask": legal}, [1, 3, 3])
+        return TensorDict({"team": team, "state": torch.zeros(1, 3, 1)}, [1, 3])
+
+    stays = [a and not t for a, t in zip(alive, terminated, strict=True)]
+    flags = {"terminated": terminated, "done": terminated, "truncated": [False] * 3}
+    now = team(observation=[1.0, 2, 3], mask=alive, action=[0] * 3, steps_to_next_obs=[1] * 3)
+    now["next"] = team(observation=[2.0, 3, 4], mask=stays, reward=rewards, **flags)
+    return now.set(("next", "done"), torch.zeros(1, 3, 1, dtype=torch.bool))
+
+
+ENDINGS = {
+    # With next values of 8, 12 and 16: G = r + (V' + G') / 4, or r + V' / 2 at the last step.
+    "the slice ends": ([True] * 3, [False] * 3, [1 + (8 + 8) / 4, 2 + (12 + 12) / 4, 4 + 8]),
+    "it terminates": ([True, True, False], [False, True, True], [1 + (8 + 2) / 4, 2]),
+    "padding follows": ([True, True, False], [False] * 3, [1 + (8 + 8) / 4, 2 + 6]),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(("name", "agents"), [("iql", 1), ("vdn", 3)])
+def test_td_lambda(name, agents, ending):
+    """Q is `[x, 2x]`, and the target of the greedy action `4x`: for VDN a third of that each."""
+    alive, terminated, targets = ENDINGS[ending]
+    learner = q_learner(name, td_lambda=0.5)
+    set_layer(learner, "target_q", [0, 0, 200], [8, 4 / agents, 0])
+    errors = learner.update(three_steps([1.0, 2, 4], alive, terminated))["td_error"][0, :, 0]
+    expected = [abs(target - agents * x) for x, target in enumerate(targets, 1)]
+    assert errors[: len(targets)].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("ending", ["the slice ends", "it terminates"])
+@pytest.mark.parametrize(("mixer", "agents"), [("none", 1), ("vdn", 3)])
+def test_pqns_targets_are_lambda_returns_of_its_own_greedy_values(mixer, agents, ending):
+    alive, terminated, targets = ENDINGS[ending]
+    learner = learner_of("pqn", CHOICE, td_lambda=0.5, mixer=mixer)
+    set_layer(learner, "q.", [0, 0, 100], [1 / agents, 4 / agents, 0])
+    rewards = [reward * is_alive for reward, is_alive in zip([1.0, 2, 4], alive, strict=True)]
+    found = learner.prepare(three_steps(rewards, alive, terminated))["value_target"]
+    assert found[0, : len(targets), 0, 0].tolist() == pytest.approx(targets)
+
+
+@pytest.mark.parametrize(
+    ("mixer", "loss"), [("none", (2**2 + 1**2) / 2), ("vdn", (1 + 4 - 3) ** 2)]
+)
+def test_pqn(mixer, loss):
+    learner = learner_of("pqn", CHOICE, mixer=mixer)
+    set_layer(learner, "q.", [0, 0, 100], [1, 2, 0])
+    batch = minibatch(CHOICE, value_target=([[3.0], [3.0]], [80.0]))
+    assert losses(learner, batch) == close_to(loss_value=loss)
+
+
+def test_mat():
+    """As for PPO, but both values are 1. Only the last biases of its two heads are not zero."""
+    learner = learner_of("mat", CHOICE, clip_epsilon=0.2, entropy_coeff=0.1)
+    set_layer(learner, "actor.copies.0.policy.1", LOGITS)
+    set_layer(learner, "actor.copies.0.value.1", 1)
+    assert losses(learner, ppo_minibatch()) == close_to(
+        loss_objective=(-1.2 * 2 + 0.8 * 4) / 2,
+        loss_entropy=-0.1 * ENTROPY,
+        loss_critic=0.5 * (3 - 1) ** 2,
+        entropy=ENTROPY,
+        kl=(0.5 - log(1.5) - 0.5 - log(0.5)) / 2,
+        clip_fraction=1,
+    )
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_in_mat_only_a_living_earlier_agents_action_moves_a_policy(blocks):
+    learner = learner_of("mat", CHOICE, blocks=blocks)
+    for weight in weights_of(learner).values():
+        weight.normal_(std=0.2)
+
+    def moved(agent, alive):
+        batch = ppo_minibatch()[:1].clone().set(("team", "mask"), torch.tensor([alive]))
+        before = learner.actor.outputs(batch)
+        batch["team", "raw_action"][0, agent] = 2
+        changes = (learner.actor.outputs(batch) != before)[0]
+        assert not changes[:, -1].any()  # the values
+        return changes.any(-1).tolist()
+
+    assert moved(0, [True] * 3) == [False, True, True]
+    assert moved(1, [True] * 3) == [False, False, True]
+    assert moved(0, [True, False, True])[2]
+    assert not any(moved(1, [True, False, True]))
+
+    acted = learner.act(steps := minibatch(CHOICE)[:1].expand(64), explore=True)
+    assert acted["action"].max() == 1
+    forced = learner.policy.distribution(steps.set(("team", "raw_action"), acted["raw_action"]))
+    torch.testing.assert_close(forced.log_prob(acted["raw_action"]), acted["log_prob"])
+
+
+def test_facmac_mixes_the_critics_and_climbs_the_mix_with_every_current_action():
+    """Q is x + 2a, and its target 2x + 4a. The actors take 0.5, and their targets -0.5."""
+    learner = learner_of("facmac", NUMBER, mixing_width=1)
+    set_layer(learner, "actor.", atanh(0.5))
+    set_layer(learner, "target_actor", atanh(-0.5))
+    set_layer(learner, "critic", 0, 1, 2)
+    set_layer(learner, "target_critic", 0, 2, 4)
+    for mixer in ("mixer", "target_mixer"):
+        set_layer(learner, f"{mixer}.mix.hyper_w_1", [-2, 3, 5])
+        set_layer(learner, f"{mixer}.mix.hyper_w_final", 1)
+    batch = minibatch(NUMBER)
+    batch["next", "team", "reward"][0, 2] = 2
+    error = ((1 + 3 + 2) / 3 + 0.25 * 2 * 2) - (2 * 2 + 3 * 1)
+    assert losses(learner, batch) == close_to(
+        loss_value=error**2,
+        loss_actor=-(2 * 2 + 3 * 3) + 0.001 * 0.5**2,
+        td_error_0=abs(error),
+        td_error_1=abs(error),
+    )
+    assert learner.optimiser.param_groups[0]["eps"] == 0.01
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from experiments import (
     training,
     written,
 )
-from shapewright.learning.networks import build_network
+from shapewright.learning.modules import build_network
 
 CHOICES, NUMBERS = discrete(3), box(2, low=-1, high=1)
 ALGORITHMS = {

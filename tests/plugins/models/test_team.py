@@ -5,7 +5,7 @@ import torch
 
 import shapewright
 from experiments import box, checked, discrete, experiment, only, plan_of
-from shapewright.learning.networks import build_network
+from shapewright.learning.modules import build_network
 
 SPECS = {"observation": {"bit": discrete(2), "place": box(1, low=0, high=9)}, "action": discrete(2)}
 NEAR = {"type": "gnn", "radius": 1, "position": "observation.place"}

@@ -12,7 +12,7 @@ from shapewright.acting.chain import TransformChain, tolerate_missing_keys
 from shapewright.acting.export.env_format import EnvFormat
 from shapewright.acting.export.noise import Noise
 from shapewright.acting.policy import CHECKSUM, RunPolicy, refuse_non_finite_outputs
-from shapewright.acting.transforms import StackFrames
+from shapewright.acting.transforms import LastAction, StackFrames
 from shapewright.backend.tensors import Nesting, Values, torch_dtype
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_EXPORT
@@ -65,6 +65,8 @@ class PolicyModule(nn.Module):
             self.input_keys |= {"acting": f"{group}.acting"} if f"{group}.acting" in specs else {}
         self._frame_names: dict[tuple[int, str], str] = {}
         """By (transform index, key): the input, such as `frames_0`, with the key's past frames."""
+        recalls = [t for t in transforms.transforms if isinstance(t, LastAction)]
+        self._last_action = next((t for t in recalls if group in t.widths), None)
         states = self._state_specs()
         inputs = {name: env_format.spec(self._name(key)) for name, key in self.input_keys.items()}
         outputs = {f"next_{name}": spec for name, spec in states.items()}
@@ -78,7 +80,7 @@ class PolicyModule(nn.Module):
             if tensor.shape[1:] != spec.shape[1:]:
                 expected = ", ".join(["batch", *map(str, spec.axes[1:])])
                 raise ValueError(f"`{name}` is {list(tensor.shape)}, and not [{expected}]")
-        values, states = self.transformed(dict(zip(names, tensors, strict=True)))
+        values, states = self.transformed(inputs := dict(zip(names, tensors, strict=True)))
         observations = self._policy.preprocess(self._nest.any_rows(values))
         with Noise() if self.samples else nullcontext():
             outputs = self._policy.policies[self._group].act(observations, explore=self.samples)
@@ -88,7 +90,12 @@ class PolicyModule(nn.Module):
         ):
             refuse_non_finite_outputs(self._group)
         key, action = f"{self._group}.action", outputs["action"].to(tensors[0].device)
-        action = self._format.encode(self._chain.inverse(values | {key: action})[key])
+        sent = self._chain.inverse(values | {key: action})
+        action = self._format.encode(sent[key])
+        if self._last_action:
+            own = f"{self._group}.{keys.LAST_ACTION}"
+            earlier = {own: inputs[keys.LAST_ACTION]}
+            states[keys.LAST_ACTION] = self._last_action.step(earlier, sent, {})[0][own]
         states |= {keys.HIDDEN: outputs[keys.NEXT_HIDDEN]} if keys.HIDDEN in names else {}
         return (action, *(states[name] for name in names if name in states)) if states else action
 
@@ -96,6 +103,12 @@ class PolicyModule(nn.Module):
         """Returns the transformed values of one step, and the transforms' next states."""
         values, states = self._env_values(inputs), {}
         for index, transform in enumerate(self._chain.transforms):
+            if isinstance(transform, LastAction):
+                starts = torch.ones_like(values[f"{self._group}.mask"][:, 0])
+                values = transform.reset(None, values, starts)[1]
+                if transform is self._last_action:
+                    values[f"{self._group}.{keys.LAST_ACTION}"] = inputs[keys.LAST_ACTION]
+                continue
             if not isinstance(transform, StackFrames):
                 values = transform.forward(values)
                 continue
@@ -128,12 +141,15 @@ class PolicyModule(nn.Module):
         return values
 
     def _state_specs(self) -> dict[str, Spec]:
-        """Returns the specs of the recurrent state and of the stacked frames, by input name."""
+        """Returns the specs of the recurrent state, last action and past frames, by input name."""
         plan, group = self._policy.plan, self._group
         hidden = plan.specs("policy").get(f"{group}.{keys.HIDDEN}")
         states = {keys.HIDDEN: hidden} if hidden else {}
         stages = ["env", *(step.stage for step in plan.transforms)]
         for index, transform in enumerate(self._chain.transforms):
+            if transform is self._last_action:
+                spec = plan.specs(stages[index + 1])[f"{group}.{keys.LAST_ACTION}"]
+                states[keys.LAST_ACTION] = replace(spec, kind="continuous")
             if isinstance(transform, StackFrames) and transform.n > 1:
                 for key in (key for key in transform.functions if keys.group_of(key) == group):
                     name = self._frame_names[index, key] = f"frames_{len(self._frame_names)}"

@@ -212,6 +212,14 @@ class ShapeSafeBuffer(ReplayBuffer):
         """Returns row indices that `read` turns into a sample in which every agent is dead."""
         return self._sampler.blank(self._storage, self.batch_size)
 
+    def rows_before(self, slices: SampledRows, count: int) -> SampledRows:
+        """Returns up to `count` rows before each slice in its episode, followed by padding."""
+        first, agents = slices.rows[:, 0], self._storage.agents
+        steps = torch.arange(count, device=first.device)
+        held = self._ring.neighbours(first // agents, -1 - steps)[1].sum(1, keepdim=True)
+        frames, _ = self._ring.neighbours(first // agents, steps - held)
+        return SampledRows(frames * agents + (first % agents)[:, None], steps < held)
+
     def read(self, rows: SampledRows) -> TensorDictBase:
         data = self._storage.get(rows)
         return self._on_device(self._transform(data) if self._transform else data)

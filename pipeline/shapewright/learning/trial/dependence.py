@@ -81,8 +81,8 @@ def refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
     passes, inputs = dependence.passes, dependence.inputs
     if differ(outputs := passes(inputs), passes(inputs)):
         message = "the network gives other outputs for the same inputs, so it keeps a state"
-        fix = "for a memory, use `model=gru` or `model=lstm`; for noise, torch's own generator"
-        raise Fault(MIXES_ROWS(message, help=fix))
+        fix = "for a state, use `model.memory`; for noise, torch's own generator"
+        raise Fault(MIXES_ROWS(message, help=fix, origin=passes.forward_line))
     # With equal rows, every agent is a neighbour of all others, and any change can move a maximum.
     first = (0, 0) if passes.is_team else 0
     equal_rows = {k: x if k == ALIVE else x[first].expand_as(x) for k, x in inputs.items()}
@@ -93,7 +93,11 @@ def refuse_mixing(dependence: Dependence, alone: Tensor) -> None:
     if differ(outputs[-1:], alone, _BATCH_ROUNDING) and not passes.is_stochastic(inputs):
         message = "a row's outputs depend on its place along axis 0, or on that axis's size"
         fix = "a position's encoding, or a count, belongs to another axis"
-        raise Fault(MIXES_ROWS(message, notes=passes.shape_notes(inputs), help=fix))
+        raise Fault(
+            MIXES_ROWS(
+                message, notes=passes.shape_notes(inputs), help=fix, origin=passes.forward_line
+            )
+        )
 
 
 def check_determinism(acting: Dependence, *, has_ratio: bool) -> Iterator[Diagnostic]:

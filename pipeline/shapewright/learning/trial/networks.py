@@ -12,14 +12,17 @@ from shapewright.backend import randomness
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
 from shapewright.diagnostics.run_codes import DEAD_INFLUENCE, NOT_TRAINED, WRONG_OUTPUT
-from shapewright.learning.networks import build_network
+from shapewright.learning.modules import build_network
 from shapewright.learning.trial.dependence import Dependence, check_determinism, refuse_mixing
+from shapewright.learning.trial.memory import refuse_broken_memory
+from shapewright.learning.trial.mixers import refuse_broken_mixer
 from shapewright.learning.trial.passes import ALIVE, Inputs, Passes, differ
 from shapewright.shapes import Axis
 from shapewright.usercode.source_lines import describe_error, reporting_build_errors
 
 _TINY = 1e-3
 _MAX_LISTED = 4
+_NOISES = (0.1, 0.3, 1.0, 1.0, 3.0)
 
 
 def check_network(network: Network, agents: Axis, *, has_ratio: bool) -> Iterator[Diagnostic]:
@@ -44,6 +47,10 @@ def check_network(network: Network, agents: Axis, *, has_ratio: bool) -> Iterato
         dependence = Dependence(passes, inputs, others)
         refuse_mixing(dependence, alone)
         _refuse_unsaved(passes, inputs, rebuilt)
+        if network.memory:
+            refuse_broken_memory(_with_other_weights(passes), inputs, others)
+        if network.role == "mixer":
+            refuse_broken_mixer(_with_other_weights(passes), inputs)
         yield from _check_gradients(passes, inputs)
         yield from check_determinism(dependence, has_ratio=has_ratio)
     except Fault as fault:
@@ -61,6 +68,18 @@ def _build(network: Network, agents: Axis, seed: int) -> nn.Module:
     return module
 
 
+def _with_other_weights(passes: Passes) -> list[Passes]:
+    """Returns the network and copies with noise on their weights, as training might leave them."""
+    variants = [passes]
+    for deviation in _NOISES:
+        variants.append(replace(passes, module=_build(passes.network, passes.agents, 0)))
+        torch.default_generator.manual_seed(len(variants))
+        for weight in variants[-1].module.parameters():
+            if weight.requires_grad:
+                weight.detach().add_(torch.randn_like(weight), alpha=deviation)
+    return variants
+
+
 def _random_batches(passes: Passes, *, unit_range: bool = False) -> tuple[Inputs, Inputs]:
     """Returns two random input batches, of a size no other axis has. The first has dead agents.
 
@@ -76,6 +95,8 @@ def _random_batches(passes: Passes, *, unit_range: bool = False) -> tuple[Inputs
 
     def sample(*, all_alive: bool) -> Inputs:
         inputs = {key: random_values(spec, shape) for key, spec in specs.items()}
+        if passes.network.memory:  # as at an episode's start
+            inputs[[*specs][-1]][-1] = 0
         living = 1 + torch.randperm(rows)[:, None] * (agents - 1) // (rows - 1)
         if passes.is_team:
             inputs[ALIVE] = (torch.rand(shape).argsort(1) < living) | all_alive
@@ -131,6 +152,8 @@ def _refuse_unsaved(passes: Passes, inputs: Inputs, rebuilt: nn.Module) -> None:
 def _check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
     """Warns of parameters without a gradient. Raises a Fault if the gradients are unusable."""
     outputs = replace(passes, learning=True)(inputs)
+    if not outputs.requires_grad and passes.network.role == "mixer":
+        return  # such as a sum
     if not outputs.requires_grad:
         raise _untrainable("the outputs depend on no parameter, so nothing can be learnt")
     try:
@@ -146,7 +169,8 @@ def _check_gradients(passes: Passes, inputs: Inputs) -> Iterator[Diagnostic]:
     if unused := [name for name, gradient in gradients.items() if gradient is None]:
         more = f", and {len(unused) - _MAX_LISTED} more" if len(unused) > _MAX_LISTED else ""
         message = f"no gradient reaches {listing(unused[:_MAX_LISTED])}{more}"
-        yield NOT_TRAINED(message, help="use it or remove it, or set `requires_grad_(False)`")
+        fix = "use it or remove it, or set `requires_grad_(False)`"
+        yield NOT_TRAINED(message, help=fix, origin=passes.forward_line)
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

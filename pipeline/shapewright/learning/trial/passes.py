@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from shapewright.component import Network
-from shapewright.diagnostics import Fault, listing
+from shapewright.diagnostics import Fault, Origin, listing
 from shapewright.diagnostics.run_codes import WRONG_OUTPUT
-from shapewright.learning.networks import require_outputs
+from shapewright.learning.modules import require_outputs
 from shapewright.learning.trial.operations import Operation, Recorder
 from shapewright.shapes import BATCH, Axis
-from shapewright.usercode.source_lines import describe_error, line_of_error
+from shapewright.usercode.source_lines import describe_error, line_of_error, line_of_function
 
 Inputs = Mapping[str, Tensor]
 """A network's inputs by Plan key. A network that sees a whole team also gets the `alive` mask."""
@@ -45,7 +45,9 @@ class Passes:
             return self._outputs(inputs, seed)
         except Fault as fault:
             origins = [operation.origin for operation in self.recorded(inputs) if operation.line]
-            problem = replace(fault.diagnostics[0], origin=origins[-1] if origins else None)
+            problem = replace(
+                fault.diagnostics[0], origin=origins[-1] if origins else self.forward_line
+            )
         except Exception as error:
             message = f"the network fails: {describe_error(error)}"
             problem = WRONG_OUTPUT(message, origin=line_of_error(error))
@@ -62,6 +64,12 @@ class Passes:
         with suppress(Exception), Recorder() as recorder:
             self._outputs(inputs, 0)
         return recorder.operations
+
+    @property
+    def forward_line(self) -> Origin | None:
+        """The first line of the user's `forward`, for a problem that no one operation causes."""
+        inner = next((m.module for m in self.module.modules() if hasattr(m, "module")), None)
+        return line_of_function(inner.forward) if isinstance(inner, nn.Module) else None
 
     def is_stochastic(self, inputs: Inputs) -> bool:
         return differ(self(inputs), self(inputs, seed=1))
@@ -84,7 +92,7 @@ class Passes:
             reseed(seed)
         with torch.set_grad_enabled(self.learning):
             result = self.module(*(inputs[key].clone() for key in self.network.inputs), **kwargs)
-            width = Axis("outputs", self.network.outputs + self.network.memory)
+            width = Axis("outputs", self.network.width)
             outputs = require_outputs(result, [*self.batch_axes(inputs), width])
             return torch.where(inputs[ALIVE][..., None], outputs, 0) if self.is_team else outputs
 

@@ -10,6 +10,7 @@ from shapewright.component.target import Call
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, once_each
 from shapewright.learning.learners import load_learners
+from shapewright.learning.trial.learners import check_learners
 from shapewright.learning.trial.networks import check_network
 from shapewright.plan import Plan
 from shapewright.shapes.batches import agent_axes
@@ -30,15 +31,16 @@ def require_sound_networks(plan: Plan, warn: Warn) -> None:
 
 
 def try_build(plan: Plan) -> list[Diagnostic]:
-    """Checks the networks, builds the learners, and imports the wrappers and scripted policies.
+    """Checks the networks and users' learners, and imports the wrappers and scripted policies.
 
     Returns the errors of the first step that fails, or else the warnings.
     """
     warnings: list[Diagnostic] = []
+    warn = once_each(warnings.append)
     learners = [group.learner for group in plan.learning.values() if group.learner]
     wrappers = plan.env.source.wrappers if plan.env else ()
     try:
-        require_sound_networks(plan, warnings.append)
+        require_sound_networks(plan, warn)
         with importing_from(plan.folders):
             for wrapper in wrappers:
                 with _reporting(wrapper):
@@ -47,7 +49,11 @@ def try_build(plan: Plan) -> list[Diagnostic]:
                 with _reporting(script):
                     script_maker(script)
         with _reporting(learners[0]) if learners else nullcontext():
-            load_learners(plan.model_copy(update={"device": "cpu"}), None)
+            built = load_learners(plan.model_copy(update={"device": "cpu"}), None, warn)
+        policies = [learning.policy_network for learning in plan.learning.values()]
+        if learners or any(policy and policy.extra_outputs for policy in policies):
+            with randomness.isolated(0), importing_from(plan.folders):
+                warnings += check_learners(built)
     except Fault as fault:
         return list(fault.diagnostics)
     return warnings

@@ -10,7 +10,7 @@ from shapewright_plugins.algorithms.off_policy.weights import Weights
 class BcLearner(OffPolicyLearner):
     """A learner that maximises the likelihood of the dataset's actions."""
 
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         network = self.context.network("actor", writes="outputs", shared=self.share_parameters)
         self.actor = StochasticPolicy(network, self.head)
         return self.actor, {"actor": network}

@@ -31,11 +31,11 @@ class CrrLearner(TdLearner, BcLearner):
     temperature: float
     samples: int
 
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         make = partial(Critic, self.context, shared=self.share_parameters)
         self.critic = make()
         self.target_critic = self.targets.of(self.critic, make)
-        policy, _ = BcLearner.build(self)
+        policy, _ = BcLearner.build_policy(self)
         critics = {"critic": self.critic, "target_critic": self.target_critic}
         return policy, {"actor": self.actor.network, **critics}
 

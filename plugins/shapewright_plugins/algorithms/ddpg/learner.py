@@ -13,7 +13,6 @@ from shapewright.runtime import (
     Policy,
     without_padding,
 )
-from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.off_policy.critic import Critic
 from shapewright_plugins.algorithms.off_policy.learner import TdLearner
 from shapewright_plugins.algorithms.off_policy.weights import Weights, frozen
@@ -46,7 +45,7 @@ class DdpgLearner(TdLearner):
     noise: float
     teammate_actions: str = "replayed"
 
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         shared = self.share_parameters
         make_actor = partial(self.context.network, "actor", writes="unbounded", shared=shared)
         make_critic = partial(Critic, self.context, shared=shared)
@@ -63,8 +62,8 @@ class DdpgLearner(TdLearner):
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
-            after = minibatch[NEXT]
-            next_value = self.target_critic(after, self.target_actor.outputs(after).tanh())
+            next_outputs, after = self.target_actor.unroll_next(minibatch)
+            next_value = self.target_critic(after, next_outputs.tanh())
         replayed = minibatch[self.context.key("raw_action")]
         value = self.critic(minibatch, replayed, trains_state=True)
         squared_error = (value - self.target_from(minibatch, next_value)).square()

@@ -56,7 +56,7 @@ class Critic(nn.Module):
                 others = actions.detach()
             return self._values(steps, actions, others, overrides)[..., 0]
         if not (self._reads_others or self._raw_action in self.network.in_keys):
-            return self.network.outputs(steps, overrides)
+            return self.network.outputs(steps, overrides=overrides)
         # The zeros hide the discrete action that is being valued.
         return self._values(
             steps, torch.zeros_like(steps[self._taken]), steps[self._taken], overrides
@@ -72,7 +72,7 @@ class Critic(nn.Module):
                 self._raw_action: actions,
                 self._others: Teammates(others * alive),
             }
-            return self.network.outputs(steps, overrides)
+            return self.network.outputs(steps, overrides=overrides)
         # In a team critic every action reaches every value, so each agent needs its own pass.
         agents = actions.shape[-2]
         is_own = torch.eye(agents, dtype=torch.bool, device=actions.device)

@@ -57,7 +57,7 @@ class OffPolicyLearner(GradientLearner):
 
     def __post_init__(self, context: LearnerContext) -> None:
         self.context, self.head = context, context.action_head()
-        policy, weights = self.build()
+        policy, weights = self.build_policy()
         self.networks = as_module(weights)
         trained = {name: part for name, part in weights.items() if not name.startswith("target_")}
         random = RandomPolicy(context.group, self.head)
@@ -72,7 +72,7 @@ class OffPolicyLearner(GradientLearner):
         self._joint_actions = JointActions(context)
 
     @abstractmethod
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         """Builds the networks. Returns the policy, and all networks by name."""
 
     def parts(self) -> Mapping[str, Any]:

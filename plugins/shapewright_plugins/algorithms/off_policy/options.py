@@ -14,6 +14,7 @@ from shapewright.component import (
     Network,
     OffPolicy,
     Positive,
+    Recipe,
     Schedule,
     deferred,
     recipe,
@@ -50,6 +51,9 @@ class ReplayAlgorithm(Algorithm):
     max_grad_norm: Positive = 10.0
     """The gradient is clipped to this norm."""
 
+    def adam(self) -> Recipe:
+        return deferred("torch.optim.Adam", lr=self.lr, fused=True)
+
     def planned(
         self,
         group: Group,
@@ -72,9 +76,9 @@ class ReplayAlgorithm(Algorithm):
             statistics=(*statistics,) if self.lr_schedule == "constant" else (*statistics, "lr"),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
-                make_optimiser=deferred("torch.optim.Adam", lr=self.lr, fused=True),
-                **{"updates": group.updates} | self.model_dump(include=_PASSED_ON),
-                **options,
+                **{"make_optimiser": self.adam(), "updates": group.updates}
+                | self.model_dump(include=_PASSED_ON)
+                | options,
             ),
         )
 
@@ -90,14 +94,12 @@ class TdAlgorithm(ReplayAlgorithm):
     """The Polyak rate: the share of the way that target networks move at each update."""
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
-        if len(action.choices) > 1:
-            return f"it has a value for each class of one choice, and this is {len(action.choices)}"
         is_bounded = all(
             -inf < low and high < inf for low, high in paired_bounds(action.low, action.high)
         )
         if action.kind == "continuous" and not is_bounded:
             return "it needs both `low` and `high`, and a huge bound counts as none"
-        return None
+        return several_choices(action)
 
 
 class OnlineTdAlgorithm(TdAlgorithm, OffPolicy):
@@ -138,6 +140,14 @@ class ActorCritic(OnlineTdAlgorithm):
         centralised = self.critic == "centralised"
         all_actions = centralised and self.critic_actions == "all"
         return critic_for(group, centralised=centralised, all_actions=all_actions)
+
+
+def several_choices(action: Spec) -> str | None:
+    """Returns why a Q network cannot value an action of several choices. None for other actions."""
+    count = len(action.choices)
+    return (
+        f"it has a value for each class of one choice, and this is {count}" if count > 1 else None
+    )
 
 
 def critic_for(group: Group, *, centralised: bool = False, all_actions: bool = False) -> Network:

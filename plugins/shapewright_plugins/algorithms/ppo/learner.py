@@ -78,11 +78,31 @@ def critic_error(
     return torch.maximum(error_of(value), error_of(old + (value - old).clamp(-clip, clip)))
 
 
-@dataclass
-class PpoLearner(GradientLearner):
-    """The learner of IPPO and MAPPO. Its options are documented in `Ppo`."""
+class OnPolicyLearner(GradientLearner):
+    """A learner that makes several passes over each collected batch, and then discards it."""
 
+    epochs: int
+    late_rewards: LateRewards
     skips_dead_minibatches = True
+
+    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
+        """Takes a gradient step on `losses` for each minibatch of each epoch."""
+        minibatches = (batch for _ in range(self.epochs) for batch in sampler.lazy_epoch())
+        # An update sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
+        return self.metrics([self.update_lazily(minibatch) for minibatch in minibatches])
+
+    def state_dict(self) -> dict[str, Any]:
+        sums = self.late_rewards.sums
+        return super().state_dict() | ({} if sums is None else {"late_rewards": sums.tolist()})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.late_rewards.load(state.get("late_rewards"))
+
+
+@dataclass
+class PpoLearner(OnPolicyLearner):
+    """The learner of IPPO and MAPPO. Its options are documented in `Ppo`."""
 
     setup: InitVar[LearnerContext]
     _: KW_ONLY
@@ -112,7 +132,7 @@ class PpoLearner(GradientLearner):
         self.critic = self.networks.get("critic", self.actor)
         self.policy: StochasticPolicy = StochasticPolicy(self.actor, context.action_head())
         self.value_norm = RunningMoments(len(self.critic.copies))
-        self._late_rewards = LateRewards(context, self.gamma)
+        self.late_rewards = LateRewards(context, self.gamma)
         self.optimiser = Optimiser(
             context,
             self.make_optimiser,
@@ -125,13 +145,12 @@ class PpoLearner(GradientLearner):
     def prepare(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         """Returns the standardised advantages and the value targets of an `[env, time]` batch."""
         steps = Trajectories(self.context, batch)  # this group's rewards, flags and masks
-        # With a shared trunk, the value is the actor's last output.
-        old_values, next_values = steps.values(lambda obs: self.critic.outputs(obs)[..., -1:])
+        old_values, next_values = steps.values(self.state_values)
         values = old_values
         if self.normalize_values:
             values, next_values = map(self.value_norm.denormalise, (values, next_values))
         # Rewards that arrive after an agent's death are added to its last step.
-        outcomes = steps.outcomes | {"reward": self._late_rewards.credit(steps, values)}
+        outcomes = steps.outcomes | {"reward": self.late_rewards.credit(steps, values)}
         advantage, target = advantages(values, next_values, outcomes, self.gamma, self.gae_lambda)
         if self.share_parameters:  # standardised once over the batch, not in each minibatch
             advantage = standardise(advantage, steps.acting)
@@ -144,11 +163,9 @@ class PpoLearner(GradientLearner):
         stores = {"advantage": advantage, "value_target": target}
         return steps.beside_batch(stores | ({"old_value": old_values} if self.value_clip else {}))
 
-    def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
-        """Takes a gradient step on `losses` for each minibatch of each epoch."""
-        minibatches = (batch for _ in range(self.epochs) for batch in sampler.lazy_epoch())
-        # An update sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
-        return self.metrics([self.update_lazily(minibatch) for minibatch in minibatches])
+    def state_values(self, steps: TensorDictBase) -> Tensor:
+        """Returns `[..., agent, 1]` values. In a shared trunk they are the last output."""
+        return self.critic.outputs(steps)[..., -1:]
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         """Returns the policy, entropy and value losses, as masked means, and statistics to log."""
@@ -197,11 +214,3 @@ class PpoLearner(GradientLearner):
     def parts(self) -> Mapping[str, Any]:
         parts = self.networks | {"optimiser": self.optimiser}
         return parts | ({"value_norm": self.value_norm} if self.normalize_values else {})
-
-    def state_dict(self) -> dict[str, Any]:
-        sums = self._late_rewards.sums
-        return super().state_dict() | ({} if sums is None else {"late_rewards": sums.tolist()})
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._late_rewards.load(state.get("late_rewards"))

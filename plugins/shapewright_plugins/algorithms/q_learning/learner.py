@@ -1,4 +1,4 @@
-"""The learners of IQL, VDN and QMIX. No max is ever taken over an illegal action."""
+"""The learners of IQL, VDN, QMIX and QPLEX. No max is ever taken over an illegal action."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,20 +7,18 @@ from functools import partial
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
-from torchrl.modules import QMixer
 
 from shapewright.runtime import (
     ActionHead,
     BatchSampler,
     GroupNetwork,
-    LearnerContext,
     LossWeights,
     NetworkPolicy,
     Policy,
     Progress,
-    build_network,
 )
-from shapewright.shapes.keys import NEXT, WHOLE_TEAM, nested
+from shapewright.shapes.keys import NEXT
+from shapewright_plugins.algorithms.mixing.learner import TeamTdLearner
 from shapewright_plugins.algorithms.off_policy.learner import TdLearner
 from shapewright_plugins.algorithms.off_policy.weights import Weights
 
@@ -31,9 +29,25 @@ def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
     return values.masked_fill(~mask.reshape(values.shape).bool(), -torch.inf)
 
 
-def team_reward(rewards: Tensor) -> Tensor:
-    """Returns the mean of `[..., agent]` rewards. Dead agents count, so a death cannot raise it."""
-    return rewards.mean(-1)
+def greedy_actions(values: Tensor, agents: TensorDictBase) -> Tensor:
+    """Returns each agent's best legal action, given its Q-values and its group's tensors."""
+    return legal_values(values, agents.get("action_mask", None)).argmax(-1)
+
+
+def values_of(values: Tensor, actions: Tensor) -> Tensor:
+    """Picks the Q-values of `[..., agent]` actions from those of all actions."""
+    return values.gather(-1, actions[..., None])[..., 0]
+
+
+def lambda_returns(targets: Tensor, next_values: Tensor, carries: Tensor) -> Tensor:
+    """Turns `[slice, time, ...]` one-step targets into lambda-returns.
+
+    `carries` is gamma times lambda where the slice's following step continues the step, else 0.
+    """
+    returns = [targets[:, -1]]
+    for t in reversed(range(targets.shape[1] - 1)):
+        returns.append(targets[:, t] + carries[:, t] * (returns[-1] - next_values[:, t]))
+    return torch.stack(returns[::-1], 1)
 
 
 @dataclass
@@ -66,43 +80,6 @@ class EpsilonGreedyPolicy(NetworkPolicy):
         return {"action": self.head.action(raw_action)}
 
 
-class Mixer(nn.Module):
-    """Mixes the living agents' Q-values into a team value: by their sum (VDN), or by QMIX.
-
-    For QMIX, the Plan's `mixer` network encodes the state from which the mixing weights come.
-    """
-
-    def __init__(self, context: LearnerContext) -> None:
-        super().__init__()
-        planned = context.learning.networks.get("mixer")
-        self._mask = context.key("mask")
-        self._state_keys = (
-            [nested(k.removesuffix(WHOLE_TEAM)) for k in planned.inputs] if planned else []
-        )
-        self.reader: nn.Module | None = None
-        if planned and planned.scope == "team":
-            self.reader = context.network("mixer", writes="state", shared=True)
-        elif planned:
-            self.reader = build_network(planned, context.agents)
-        self.mix = (
-            QMixer((planned.outputs,), planned.outputs, context.agents, "cpu") if planned else None
-        )
-
-    def forward(self, values: Tensor, steps: TensorDictBase) -> Tensor:
-        """Mixes `[..., agent]` Q-values into `[...]` team values, given the state in `steps`."""
-        alive: Tensor = steps[self._mask]
-        values = values * alive
-        if self.reader is None or self.mix is None:
-            return values.sum(-1)
-        if isinstance(self.reader, GroupNetwork):
-            shares = alive / alive.sum(-1, keepdim=True).clamp(min=1)
-            state = (self.reader.outputs(steps) * shares[..., None]).sum(-2)
-        else:
-            state = self.reader(*map(steps.get, self._state_keys))
-        mixed: Tensor = self.mix(values[..., None], state)
-        return mixed[..., 0]
-
-
 @dataclass(kw_only=True)
 class QLearner(TdLearner):
     """The learner of IQL. Its options are documented in `QLearning`."""
@@ -110,8 +87,9 @@ class QLearner(TdLearner):
     final_epsilon: float
     exploring: float
     double_q: bool = True
+    td_lambda: float = 0
 
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         context = self.context
         make = partial(context.network, "values", writes="values", shared=self.share_parameters)
         self.q = make()
@@ -122,42 +100,48 @@ class QLearner(TdLearner):
         return self.epsilon_greedy, self.build_networks()
 
     def build_networks(self) -> dict[str, nn.Module]:
-        """Returns the Q network and its target by checkpoint name. VDN and QMIX add their mixer."""
+        """Returns the Q network and its target by checkpoint name. A mixer is added to them."""
         return {"q": self.q, "target_q": self.target_q}
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return {**super().learn(sampler), "epsilon": float(self.epsilon_greedy.epsilon)}
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        taken, minibatch = self._taken_values(minibatch)
-        error = taken - self.target_from(minibatch, self._best_values(minibatch[NEXT]))
+        values, minibatch = self.q.unroll(minibatch)
+        taken = values_of(values, minibatch[self.context.key("raw_action")])
+        next_values, next_actions, _ = self.next_values(minibatch)
+        error = taken - self.target_from(minibatch, values_of(next_values, next_actions))
         return {
             "loss_value": weights.mean_alive(error.square()),
             "td_error": error.detach().abs(),
         }
 
-    def _taken_values(self, minibatch: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Returns the taken actions' Q-values, and the minibatch with recomputed RNN states."""
-        values, minibatch = self.q.unroll(minibatch)
-        return values.gather(-1, minibatch[self.context.key("raw_action")][..., None])[
-            ..., 0
-        ], minibatch
-
     @torch.no_grad()
-    def _best_values(self, steps: TensorDictBase) -> Tensor:
-        """Returns each agent's target-network Q-value of its greedy legal action, to bootstrap."""
-        values = self.target_q.outputs(steps)
-        mask = steps.get(self.context.key("action_mask"), None)
-        ranked = self.q.outputs(steps) if self.double_q else values
-        return values.gather(-1, legal_values(ranked, mask).argmax(-1, keepdim=True))[..., 0]
+    def next_values(self, minibatch: TensorDictBase) -> tuple[Tensor, Tensor, TensorDictBase]:
+        """Returns the target network's next Q-values, the greedy actions, and the next steps."""
+        values, after = self.target_q.unroll_next(minibatch)
+        ranked = self.q.outputs(minibatch[NEXT]) if self.double_q else values
+        return values, greedy_actions(ranked, after[self.context.group]), after
+
+    def target_from(
+        self, minibatch: TensorDictBase, next_value: Tensor, terminated: Tensor | None = None
+    ) -> Tensor:
+        targets = super().target_from(minibatch, next_value, terminated)
+        if not self.td_lambda:
+            return targets
+        if terminated is None:
+            terminated = minibatch[NEXT, self.context.group, "terminated"][..., 0]
+        _, steps, alive = self.rewards(minibatch)  # padding counts as dead
+        continues = alive.roll(-1, 1) & ~terminated
+        carries = (self.gamma * self.td_lambda) ** steps * continues
+        return lambda_returns(targets, next_value, carries)
 
 
-class MixedQLearner(QLearner):
-    """The learner of VDN and QMIX."""
+class MixedQLearner(TeamTdLearner, QLearner):
+    """The learner of VDN, QMIX, QPLEX and a user's mixer."""
 
     def build_networks(self) -> dict[str, nn.Module]:
-        self.mixer = Mixer(self.context)
-        self.target_mixer = self.targets.of(self.mixer, partial(Mixer, self.context))
+        self.build_mixers()
         return {
             "q": self.q,
             "mixer": self.mixer,
@@ -165,19 +149,8 @@ class MixedQLearner(QLearner):
             "target_mixer": self.target_mixer,
         }
 
-    def rewards(self, minibatch: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
-        reward, steps, alive = super().rewards(minibatch)
-        return team_reward(reward), steps.amax(-1), alive.any(-1)
-
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
-        taken, minibatch = self._taken_values(minibatch)
-        after = minibatch[NEXT]
-        next_value = self.target_mixer(self._best_values(after), after)
-        all_terminated = ~after[self.context.group, "mask"].any(-1)
-        error = self.mixer(taken, minibatch) - self.target_from(
-            minibatch, next_value, all_terminated
-        )
-        return {
-            "loss_value": weights.mean_team(error.square()),
-            "td_error": error.detach().abs()[..., None].expand_as(weights.alive),
-        }
+        values, minibatch = self.q.unroll(minibatch)
+        value = self.mixer(values, minibatch[self.context.key("raw_action")], minibatch)
+        next_value = self.target_mixer(*self.next_values(minibatch))
+        return self.value_loss(minibatch, value, next_value, weights)

@@ -51,7 +51,7 @@ class SacLearner(TdLearner):
     temperature: float
     entropy_share: float
 
-    def build(self) -> tuple[Policy, Weights]:
+    def build_policy(self) -> tuple[Policy, Weights]:
         context, shared = self.context, self.share_parameters
 
         def make_critics() -> Critic:

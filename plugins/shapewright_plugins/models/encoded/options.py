@@ -61,7 +61,7 @@ class _Encoded(Model):
 
     def encoder(self, spec: Spec) -> Encoder:
         """Chooses the layers that turn one agent's input with this spec into a flat vector."""
-        return Encoder("one-hot" if spec.is_index else "flat", spec.width, [_arranged(spec)])
+        return Encoder("one-hot" if spec.is_index else "flat", spec.width, [arranged(spec)])
 
     def review(self, inputs: Specs) -> Iterator[Diagnostic]:
         if self.layer_norm == "inputs" and not any(map(self._has_norm, inputs, inputs.values())):
@@ -157,7 +157,7 @@ class Auto(_Encoded):
         row = spec.width // spec.size(_ENTITY)
         encoder = recipe(f"{_MODULE}.EntityEncoder", widths=[row, *self.entity_hidden])
         text = f"entity encoder over {spec.size(_ENTITY)} rows of {row}"
-        return Encoder(text, self.entity_hidden[-1], [_arranged(spec, _ENTITY), encoder])
+        return Encoder(text, self.entity_hidden[-1], [arranged(spec, _ENTITY), encoder])
 
     def _image(self, spec: Spec) -> Encoder:
         sides = [spec.size(_HEIGHT), spec.size(_WIDTH)]
@@ -169,7 +169,7 @@ class Auto(_Encoded):
             strides.append([2 if side > 8 else 1 for side in sides])
             sides = [-(-side // stride) for side, stride in zip(sides, strides[-1], strict=True)]
         cnn = recipe(f"{_MODULE}.ImageEncoder", channels=[planes, *self.channels], strides=strides)
-        layers = [_arranged(spec, _HEIGHT, _WIDTH), cnn]
+        layers = [arranged(spec, _HEIGHT, _WIDTH), cnn]
         return Encoder(text, self.channels[-1] * prod(sides), layers)
 
 
@@ -233,6 +233,14 @@ class Lstm(_Recurrent):
     gates, state_vectors = 4, 2
 
 
+def with_layer_norm(model: Model) -> Model:
+    """Returns a built-in model with `layer_norm: hidden`, unless the config sets that option."""
+    if not isinstance(model, _Encoded) or "layer_norm" in model.model_fields_set:
+        return model
+    is_wide_enough = min(model.hidden, default=0) >= _MIN_NORM_WIDTH
+    return model.model_copy(update={"layer_norm": "hidden"}) if is_wide_enough else model
+
+
 def dense_weights(widths: Sequence[int]) -> int:
     return sum(map(prod, pairwise(widths)))
 
@@ -253,7 +261,7 @@ def _config_key(key: str) -> str:
     return f"specs.{key.removesuffix(WHOLE_TEAM)}"
 
 
-def _arranged(spec: Spec, *kept: str) -> Recipe:
+def arranged(spec: Spec, *kept: str) -> Recipe:
     """Plans the layer that flattens all axes except `kept`, and scales bytes to [0, 1]."""
     is_bytes = spec.kind == "continuous" and spec.dtype == "uint8"
     return recipe(

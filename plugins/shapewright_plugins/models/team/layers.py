@@ -14,6 +14,7 @@ class TeamNetwork(nn.Module):
     """Encodes each agent's inputs, lets the agents exchange the results, and ends in an MLP.
 
     `make_exchange(width)` builds a layer that maps `(agents' vectors, edges)` to their messages.
+    With `memory`, the last input is a GRU's state, and the next state follows the outputs.
     """
 
     def __init__(
@@ -25,18 +26,20 @@ class TeamNetwork(nn.Module):
         width: int,
         layers: int,
         layer_norm: bool = False,
+        memory: int = 0,
     ) -> None:
         super().__init__()
         encoded, *hidden, outputs = widths
         nonlinear = ACTIVATIONS[activation]
         self.encoders = nn.ModuleList(nn.Sequential(*encoder) for encoder in encoders)
-        self.embed = nn.Sequential(*dense_layers([encoded, width], nonlinear))
+        self.embed = nn.Sequential(*dense_layers([encoded + memory, width], nonlinear))
         self.exchanges = nn.ModuleList(make_exchange(width) for _ in range(layers))
         self.updates = nn.ModuleList(
             nn.Sequential(*dense_layers([2 * width, width], nonlinear)) for _ in range(layers)
         )
-        head = initialised(nn.Linear([width, *hidden][-1], outputs), gain=0.01)
-        mlp = dense_layers([width, *hidden], nonlinear, layer_norm=layer_norm)
+        self.cell = nn.GRUCell(width, memory) if memory else None
+        head = initialised(nn.Linear([width + memory, *hidden][-1], outputs), gain=0.01)
+        mlp = dense_layers([width + memory, *hidden], nonlinear, layer_norm=layer_norm)
         self.trunk = nn.Sequential(*mlp, head)
 
     def edges(self, inputs: Sequence[Tensor], alive: Tensor) -> Tensor:
@@ -44,12 +47,16 @@ class TeamNetwork(nn.Module):
         return alive[..., None, :] & ~_identity(alive)
 
     def forward(self, *inputs: Tensor, alive: Tensor) -> Tensor:
-        parts = [encode(x) for encode, x in zip(self.encoders, inputs, strict=True)]
+        parts = [encode(x) for encode, x in zip(self.encoders, inputs, strict=False)]
+        parts += inputs[len(parts) :]  # any recurrent state
         vectors, edges = self.embed(torch.cat(parts, -1)), self.edges(inputs, alive)
         for exchange, update in zip(self.exchanges, self.updates, strict=True):
             vectors = vectors + update(torch.cat([vectors, exchange(vectors, edges)], -1))
-        outputs: Tensor = self.trunk(vectors)
-        return outputs
+        if self.cell is None:
+            outputs: Tensor = self.trunk(vectors)
+            return outputs
+        state = self.cell(vectors.flatten(0, -2), inputs[-1].flatten(0, -2)).view_as(inputs[-1])
+        return torch.cat([self.trunk(torch.cat([vectors, state], -1)), state], -1)
 
 
 class AttentionNetwork(TeamNetwork):
@@ -89,12 +96,19 @@ class _SelfAttention(nn.Module):
         self.project, self._heads = initialised(nn.Linear(width, 3 * width), gain=1), heads
 
     def forward(self, vectors: Tensor, edges: Tensor) -> Tensor:
-        agents, width = vectors.shape[-2:]
-        parts = self.project(vectors).reshape(-1, agents, 3, self._heads, width // self._heads)
-        queries, keys, values = parts.permute(2, 0, 3, 1, 4).unbind()
-        mask = edges.reshape(-1, 1, agents, agents)
-        attended = scaled_dot_product_attention(queries, keys, values, mask)
-        return torch.cat(attended.unbind(1), -1).view_as(vectors)
+        queries, keys, values = self.project(vectors).chunk(3, -1)
+        return attend(queries, keys, values, edges, self._heads)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, edges: Tensor, heads: int) -> Tensor:
+    """Multi-head attention between agents, along the `[..., receiver, sender]` edges."""
+    agents, width = queries.shape[-2:]
+    query, key, value = (
+        part.reshape(-1, agents, heads, width // heads).transpose(1, 2)
+        for part in (queries, keys, values)
+    )
+    attended = scaled_dot_product_attention(query, key, value, edges.reshape(-1, 1, agents, agents))
+    return torch.cat(attended.unbind(1), -1).view_as(queries)
 
 
 class _MeanMessage(nn.Module):

@@ -20,6 +20,23 @@ class _TeamModel(Auto):
     """The width of the vectors that the agents exchange."""
     layers: Annotated[int, Field(ge=1, le=64)] = 1
     """The number of attention or message-passing layers between the agents."""
+    memory: Annotated[int, Field(ge=0, le=8192)] = 0
+    """The width of a GRU in the policy. The agents exchange what they remember, too."""
+
+    @property
+    def state_width(self) -> int:
+        return self.memory
+
+    def recurrent(self, inputs: Specs, outputs: int) -> Network:
+        *obs_keys, state = inputs
+        feedforward = self.network({key: inputs[key] for key in obs_keys}, outputs)
+        return feedforward.replace(
+            inputs=dict(inputs),
+            encoders={**feedforward.encoders, state: "the state of its GRU"},
+            memory=self.memory,
+            weights=feedforward.weights + 3 * self.memory * (self.width + self.memory),
+            recipe=feedforward.recipe | {"memory": self.memory},
+        )
 
     @abstractmethod
     def exchange(self, inputs: Specs) -> Recipe:
@@ -37,7 +54,12 @@ class Attention(_TeamModel):
     """Like `auto`, with self-attention over a group's living agents before the MLP."""
 
     name = "attention"
-    examples = ({}, {"width": 3, "heads": 3, "layers": 2, "hidden": []}, {"layer_norm": "both"})
+    examples = (
+        {},
+        {"width": 3, "heads": 3, "layers": 2, "hidden": []},
+        {"layer_norm": "both"},
+        {"memory": 3},
+    )
 
     heads: Annotated[int, Field(ge=1, le=8192)] = 4
     """The number of attention heads. `width` must be a multiple of it."""

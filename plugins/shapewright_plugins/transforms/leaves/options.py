@@ -1,14 +1,16 @@
 """Transforms that add or join an observation's leaves, the tensors of a Dict observation."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
 from shapewright.component import CANNOT_APPLY, Recipe, Transform, UnfitError, recipe, require_axes
 from shapewright.diagnostics import Fault, listing
-from shapewright.shapes import Axis, Spec, Specs
+from shapewright.shapes import Axis, Kind, Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import STATE, group_of, is_observation, is_plain_name, under
 from shapewright.shapes.rearranging import joined
+from shapewright_plugins.models.encoded.options import arranged
 
 _IMPL = "shapewright_plugins.transforms.leaves.modules"
 
@@ -117,32 +119,61 @@ class Concat(Transform):
         return spec.dim(self.axis) if self.axis else -1
 
 
-class AgentId(Transform):
-    """Adds `GROUP.agent_id`, a one-hot that lets agents with shared parameters act differently."""
+class _Added(Transform):
+    """A transform that gives each group in `keys` one more input, named as the transform is."""
 
-    name = "agent_id"
     stateless = False
-    frames: ClassVar[int] = 1
+
+    @abstractmethod
+    def spec(self, specs: Specs, group: str) -> Spec:
+        """Returns the spec of the new input for one agent of a group."""
 
     def rule(self, specs: Specs) -> Specs:
         added = {}
-        for group, agents in self._groups(specs).items():
-            if (key := f"{group}.agent_id") in specs:
-                raise self.refusal({key: UnfitError("the group has its ids already")}, specs)
-            batch = specs[f"{group}.mask"].batch
-            added[key] = Spec(
-                "one_hot", "float32", (Axis("id", agents.size),), batch, (agents.size,)
-            )
+        for group in self._groups(specs):
+            if (key := f"{group}.{self.name}") in specs:
+                raise self.refusal({key: UnfitError("the group has this input already")}, specs)
+            added[key] = self.spec(specs, group).over(*specs[f"{group}.mask"].batch)
         return {**specs, **added}
-
-    def recipe(self, before: Specs, after: Specs) -> Recipe:
-        return recipe(f"{_IMPL}.AgentId", groups=list(self._groups(before)))
 
     def links(self, before: Specs, after: Specs) -> list[set[str]]:
         return []
 
-    def _groups(self, specs: Specs) -> dict[str, Axis]:
+    def _groups(self, specs: Specs) -> list[str]:
         chosen = self.chosen(specs)
         if self.keys and (shared := [key for key in chosen if not group_of(key)]):
             raise self.refusal({shared[0]: UnfitError("it belongs to no agent")}, specs)
-        return agent_axes({key: specs[key] for key in chosen})
+        return list(agent_axes({key: specs[key] for key in chosen}))
+
+
+class AgentId(_Added):
+    """Adds `GROUP.agent_id`, a one-hot that lets agents with shared parameters act differently."""
+
+    name = "agent_id"
+    frames: ClassVar[int] = 1
+
+    def spec(self, specs: Specs, group: str) -> Spec:
+        count = agent_axes(specs)[group].size
+        return Spec("one_hot", "float32", (Axis("id", count),), classes=(count,))
+
+    def recipe(self, before: Specs, after: Specs) -> Recipe:
+        return recipe(f"{_IMPL}.AgentId", groups=self._groups(before))
+
+
+class LastAction(_Added):
+    """Adds `GROUP.last_action`: the agent's previous action, flat or one-hot. At first zeros."""
+
+    name = "last_action"
+
+    def spec(self, specs: Specs, group: str) -> Spec:
+        action = specs[f"{group}.action"]
+        kind: Kind = "continuous" if action.kind == "continuous" else "binary"
+        return Spec(kind, "float32", (Axis("feature", action.width),))
+
+    def recipe(self, before: Specs, after: Specs) -> Recipe:
+        actions = {group: before[f"{group}.action"] for group in self._groups(before)}
+        return recipe(
+            "shapewright.runtime.LastAction",
+            encoders={group: arranged(action) for group, action in actions.items()},
+            widths={group: action.width for group, action in actions.items()},
+        )

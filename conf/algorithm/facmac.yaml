@@ -1,0 +1,2 @@
+# DDPG on a monotonic mix of a group's critics.
+type: facmac

@@ -1,0 +1,1 @@
+"""The Multi-Agent Transformer (Wen et al. 2022)."""
