@@ -151,7 +151,9 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
     assert [row["seeds"] for row in rows] == ["3", "3"]
     assert all(name in Path("paper/scores.tex").read_text() for name in ("Talk", "MAPPO"))
 
-    written(code.replace("said.sum(1,", "said.sum(0,") + "\n", "talk.py")  # or its bytecode holds
+    written(
+        code.replace("messages.sum(1,", "messages.sum(0,") + "\n", "talk.py"
+    )  # or its bytecode holds
     checking = in_a_forked_process(*commands[0])
     assert blocks("docs/tutorial.md", "text")[0] in checking.stdout
 
@@ -248,3 +250,23 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(
+    "words",
+    [
+        "model={type:module,target:my_code.Net,args:{width:8}}",
+        "model={type:module,target:my_code.Recurrent,memory:64} transforms=[{type:last_action}]",
+        "algorithm={learner:my_code.CalmPpo,args:{penalty:0.01}}",
+        "algorithm.learner=my_code.WithPredictor model=gru",
+        "algorithm.learner=my_code.Restless",
+        "algorithm=qmix algorithm.mixer={target:my_code.Mixer,args:{width:32}}",
+    ],
+)
+def test_the_classes_of_the_page_on_own_methods_pass_and_train(words):
+    imports = "import math, torch\nfrom dataclasses import dataclass\nfrom torch import nn\n"
+    written(imports + "\n".join(blocks("docs/own_code.md", "python")), "my_code.py")
+    assert shapewright.check(written(clock()), words.split(), build=True).diagnostics == ()
+    with training(clock(), *words.split()) as run:
+        assert len(list(run.train())) == 1

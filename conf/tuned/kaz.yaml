@@ -3,7 +3,7 @@ algorithms:
     algorithm:
       share_trunk: true
       critic_coeff: 0.25
-      lr: 2.5e-3
+      lr: 1.8e-3
       anneal_lr: true
       epochs: 2
       # A missed zombie ends the episode over a hundred steps after it could have been shot.
@@ -14,8 +14,7 @@ algorithms:
       entropy_coeff: 0.009
       entropy_schedule: linear
     model: {hidden: [128, 64], layer_norm: hidden}
-    collector: {num_envs: 64, frames_per_batch: 4096, total_frames: 2457600}
-    buffer: {batch_size: 512}
+    collector: {num_envs: 64, total_frames: 2457600}
     checkpoint: {every: 262144}
   mappo:
     defaults: [kaz_ippo, _self_]

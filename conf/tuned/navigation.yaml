@@ -23,4 +23,7 @@ algorithms:
     transforms:
       - {type: normalize}
   mat: navigation_ippo
-  facmac: navigation_maddpg
+  facmac:
+    defaults: [navigation_maddpg, _self_]
+    # With rewards as small as these, Adam's large epsilon would all but stop the critics.
+    algorithm: {normalize_rewards: true}

@@ -12,5 +12,5 @@ algorithms:
   pqn:
     transforms:
       - {type: normalize}
-    algorithm: {lr: 3e-3, lr_schedule: linear, gamma: 0.9}
-    collector: {num_envs: 120, frames_per_batch: 1200, total_frames: 120000}
+    algorithm: {lr: 5e-3, lr_schedule: linear, epochs: 3, gamma: 0.9, td_lambda: 0.5, final_epsilon: 0.02}
+    collector: {num_envs: 120, frames_per_batch: 1200, total_frames: 180000}

@@ -3,7 +3,7 @@
 import pytest
 
 import shapewright
-from experiments import only, written
+from experiments import only, plan_of, written
 
 
 def lr(*overrides):

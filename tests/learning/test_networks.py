@@ -121,7 +121,9 @@ def test_a_group_at_once_gives_what_each_agent_and_step_would(
     batch["team", "raw_action"], found = batch["team", "action"], []
     for is_group_module in (True, False):
         network._is_group_module = is_group_module
-        outputs = network.unroll(batch)[0] if "gru" in words else network.outputs(batch, given)
+        outputs = (
+            network.unroll(batch)[0] if "gru" in words else network.outputs(batch, overrides=given)
+        )
         found.append(with_gradients(network, outputs))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 

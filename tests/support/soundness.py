@@ -424,8 +424,8 @@ def learnt_offline(seed, case):
         "episode_end": rng.choice([None, "terminated", "truncated"]),
         "check_continuity": rng.random() < 0.8,
     }
-    for name in ("capacity", "burn_in"):
-        config["buffer"].pop(name, None)
+    for option in ("capacity", "burn_in"):
+        config["buffer"].pop(option, None)
     if rng.random() < 0.5 and "turn_based" not in config["env"]:
         config["env"] = {"library": "none"}
     report = checked(config)

@@ -24,7 +24,8 @@ BURN_IN = "buffer={burn_in:2,slice_len:2}"
 OWN_METHOD = (
     "model={type:module,target:user_methods.Gru,memory:4,args:{extra:2},extra_outputs:{extra:2}}"
     " algorithm={learner:user_methods.CuriousMixedQLearner,args:{extra:extra}}"
-    " algorithm.mixer={target:user_methods.Weighted} transforms=[{type:last_action}]"
+    " algorithm.mixer={target:user_methods.Weighted}"
+    " transforms=[{type:last_action},{type:normalize}]"
 )
 RUNS = {
     "ippo": f"{pinned.RUNS['ippo']} {SCHEDULED} algorithm.entropy_schedule=cosine {TRANSFORMS}",

@@ -227,7 +227,7 @@ def test_the_mean_late_reward_is_saved_and_brings_a_warning_if_payments_vary():
     with training(config, "collector.total_frames=16") as run, training(config) as resumed:
         list(run.train())
         resumed.learners.load_state_dict(run.learners.state_dict())
-        late_rewards, told = resumed.learners["team"]._late_rewards, []
+        late_rewards, told = resumed.learners["team"].late_rewards, []
         assert late_rewards.sums[:, 1, 0].tolist() == [4, 4, 4]
 
         resumed.trace.warn = told.append
