@@ -265,8 +265,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
     ],
 )
 def test_the_classes_of_the_page_on_own_methods_pass_and_train(words):
-    imports = "import math, torch\nfrom dataclasses import dataclass\nfrom torch import nn\n"
-    written(imports + "\n".join(blocks("docs/own_code.md", "python")), "my_code.py")
+    written("\n".join(blocks("docs/own_code.md", "python")), "my_code.py")
     assert shapewright.check(written(clock()), words.split(), build=True).diagnostics == ()
     with training(clock(), *words.split()) as run:
         assert len(list(run.train())) == 1

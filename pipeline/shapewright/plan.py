@@ -314,6 +314,15 @@ class Plan(Frozen):
         return [policy.script for policy in self.fixed_policies if policy.script]
 
     @property
+    def has_users_losses(self) -> bool:
+        """Whether a group has a user's learner, or extra outputs that only such a one can train."""
+        networks = [
+            net for learning in self.learning.values() for net in learning.networks.values()
+        ]
+        has_learner = any(learning.learner for learning in self.learning.values())
+        return has_learner or any(network.extra_outputs for network in networks)
+
+    @property
     def scored_groups(self) -> list[str]:
         """The groups whose returns form the default score: the learners that are evaluated."""
         evaluated = [group for group in self.learning if group not in self.evaluation.replaced]

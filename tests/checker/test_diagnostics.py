@@ -251,7 +251,7 @@ FAULTS = [
         "`96` or `104`",
         "buffer.slice_len=10",
     ),
-    ("S402", None, "buffer.slice_len=129", "only 128 steps of each env", "buffer.slice_len=128"),
+    ("S402", None, "buffer.slice_len=33", "only 32 steps of each env", "buffer.slice_len=32"),
     (
         "S402",
         "algorithm: iql",
@@ -345,7 +345,7 @@ error[S204]: flatten would mix the agent axis of `archers.observation` with its 
   --> solo.yaml:3:28
    |
  3 |   - {type: flatten, axes: [agent, entity, feature]}
-   |                            ^^^^^ here it is [env=16, agent=1, entity=22, feature=11]
+   |                            ^^^^^ here it is [env=64, agent=1, entity=22, feature=11]
    = note: agent=1 comes from the override `agents.archers=1`
    = help: use `axes: [entity, feature]`
 

@@ -10,14 +10,14 @@ from soundness import FAULTS, accepted_and_run, assert_contains, planted_and_ref
 def test_kaz_with_one_archer_at_every_stage():
     plan = plan_of(None, "agents.archers=1", "buffer=agent_rows")
     assert [(s.name, s.keys["archers.observation"].shape) for s in plan.stages[:-1]] == [
-        ("env", (16, 1, 22, 11)),
-        ("transforms.0", (16, 1, 22, 11)),
-        ("policy", (16, 1, 22, 11)),
-        ("collector", (16, 128, 1, 22, 11)),
-        ("buffer", (16, 128, 1, 22, 11)),
+        ("env", (64, 1, 22, 11)),
+        ("transforms.0", (64, 1, 22, 11)),
+        ("policy", (64, 1, 22, 11)),
+        ("collector", (64, 32, 1, 22, 11)),
+        ("buffer", (64, 32, 1, 22, 11)),
         ("sample", (256, 22, 11)),
     ]
-    assert plan.specs("env")["state"].shape == (16, 21, 10)
+    assert plan.specs("env")["state"].shape == (64, 21, 10)
     assert not any("knights" in key for stage in plan.stages for key in stage.keys)
 
 

@@ -81,7 +81,7 @@ def test_tuning_comes_after_the_groups_and_before_the_file_and_the_overrides():
         return plan_of(*arguments).config["algorithm"]["lr"]
 
     file = "algorithm: {lr: 0.5}"
-    assert [lr(), lr(file), lr(file, "algorithm.lr=0.25")] == [1.5e-3, 0.5, 0.25]
+    assert [lr(), lr(file), lr(file, "algorithm.lr=0.25")] == [1.8e-3, 0.5, 0.25]
 
 
 def test_an_override_of_a_group_beats_the_files_choice():

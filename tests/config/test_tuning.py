@@ -16,7 +16,7 @@ def test_each_algorithm_gets_its_own_section():
     written("{}", "conf/tuned/unused.yaml")
     found = [lr("env=navigation", f"algorithm={name}") for name in ("mappo", "masac")]
     assert found == [3e-3, 2e-3]
-    assert lr("env=kaz", "algorithm=iql") != lr("env=kaz", "algorithm=ippo") == 1.5e-3
+    assert lr("env=kaz", "algorithm=iql") != lr("env=kaz", "algorithm=ippo") == 1.8e-3
 
 
 def test_a_users_file_for_one_pair_replaces_that_section_and_those_that_name_it():
@@ -40,7 +40,7 @@ def test_a_users_mappo_file_may_build_on_ippos_section_and_leaves_it_alone(env):
 
 def test_a_users_tuning_file_replaces_only_its_own_sections():
     written("algorithms: {mappo: {algorithm: {lr: 0.5}}}", "conf/tuned/kaz.yaml")
-    assert (lr("algorithm=mappo"), lr("algorithm=ippo")) == (0.5, 1.5e-3)
+    assert (lr("algorithm=mappo"), lr("algorithm=ippo")) == (0.5, 1.8e-3)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def test_each_network_warms_up_and_unrolls_its_own_state(burn_in, layout):
         learner, minibatch, steps = replayed(run, 10, 100)
         stored = (steps[:, :1] - burn_in).clamp(min=0)  # the steps that are not computed again
         values, unrolled = learner.q.unroll(minibatch)
-        next_values, after = learner.target_q.unroll_next(unrolled)
+        next_values, after = learner.target_q.unroll(unrolled["next"])
+        torch.testing.assert_close(learner.q.outputs(minibatch["next"])[:, :-1], values[:, 1:])
 
     assert len(steps[:, 0].unique()) > 2
     assert torch.equal(unrolled[STATE], stored + 10 * (steps - stored))
@@ -58,8 +59,9 @@ def test_each_network_warms_up_and_unrolls_its_own_state(burn_in, layout):
 @pytest.mark.parametrize(
     "overrides", [["algorithm=iql"], ["model=gru"]], ids=["no memory", "on-policy"]
 )
-def test_a_burn_in_without_an_old_state_is_refused(overrides):
-    assert only(checked(clock(), "buffer.burn_in=2", *overrides)).key == "buffer.burn_in"
+def test_a_burn_in_without_an_old_state_is_warned_of_and_left_out(overrides):
+    report = checked(clock(), "buffer.burn_in=2", *overrides)
+    assert (only(report).key, report.plan.buffers[0].burn_in) == ("buffer.burn_in", 0)
 
 
 @pytest.mark.parametrize(
@@ -132,3 +134,12 @@ def test_it_is_resumed_loaded_and_frozen():
     assert type(shapewright.load("run").network()).__name__ == "Gru"
     against = shapewright.run(config, "policies.team_0={type:frozen,run:run}", "hydra.run.dir=new")
     assert "team/fixed/return" in against.metrics[0]
+
+
+@pytest.mark.parametrize("algorithm", ["ippo", "iql"])
+def test_unshared_networks_run_on_the_next_steps_of_single_agents(algorithm):
+    overrides = [f"algorithm={algorithm}", "algorithm.share_parameters=false", "buffer=agent_rows"]
+    with training(clock(), *overrides) as run:
+        list(run.train())
+        (minibatch,) = run.source.samplers["team"].samples(1)
+    assert run.learners["team"].policy.network.outputs(minibatch["next"]).shape[-1] == 5

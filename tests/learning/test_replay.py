@@ -13,6 +13,7 @@ from experiments import (
     experiment,
     only,
     plan_of,
+    run_and_compare,
     training,
     written,
 )
@@ -201,3 +202,16 @@ def test_a_format_1_buffer_that_cannot_be_converted_keeps_its_form():
 )
 def test_an_old_run_differs_from_a_new_one_only_if_its_replay_may_have_been_stale(config, differs):
     assert stored_defaults({}, config)["buffer"]["renormalize"] is not differs
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize(("later", "is_stale"), [([], False), ([{"type": "normalize"}], True)])
+def test_a_last_action_keeps_replay_from_being_renormalised_only_if_it_is_normalised(
+    later, is_stale
+):
+    transforms = [{"type": "normalize"}, {"type": "last_action"}, *later]
+    config = echo({"observation": box(2), "action": box(1, low=0, high=1)}, transforms=transforms)
+    report = checked(config, "algorithm=isac", "algorithm.updates=1")
+    assert [problem.code for problem in report.diagnostics] == ["S212"] * is_stale
+    assert report.plan.replay.start == 2 * is_stale
+    run_and_compare(report.plan)

@@ -145,8 +145,7 @@ class Generator:
         agent_rows = self.maybe() and (critic == "independent" or "state" in specs)
         rows = envs * steps * (min(agents.values()) if agent_rows else 1)
         transforms = self.chain(leaves, agents, on_samples=False)
-        is_normalised = any(transform["type"] == "normalize" for transform in transforms)
-        if self.recalls.random() < 0.1 and not is_normalised:  # replay wants `normalize` later
+        if self.recalls.random() < 0.1:
             transforms.append(self.last_action(leaves, specs, next(iter(agents))))
         config = {
             "seed": rng.randrange(1000),

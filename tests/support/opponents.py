@@ -56,9 +56,14 @@ def with_opponents(seed, case, earlier, folder):
     free = {g: [a for a in own if not {g, a} & fixed.keys()] for g, own in seats.items()}
     learning = {g: earlier.policy.plan.learning[g] for g in seats if free[g]}
     reads_all = any(
-        each.policy_network.scope == "team" or "Mixed" in each.recipe["_target_"]
+        each.policy_network.scope == "team"
+        or "Mixed" in each.recipe["_target_"]
+        or "Facmac" in each.recipe["_target_"]
+        or each.recipe.get("is_mixed")
         for each in learning.values()
     )
+    if not any(each.policy_network.memory for each in learning.values()):
+        config["buffer"].pop("burn_in", None)
     has_sides = len(learning) > 1 or (sum(map(len, free.values())) > 1 and not reads_all)
     if has_sides and rng.random() < 0.6:
         config["self_play"] = {

@@ -232,7 +232,7 @@ FAULTS = {
         "S301",
         _both(_set("model", {"type": "gru"}), _set("buffer.sampler", "uniform")),
     ),
-    "a burn-in without a memory": ("S301", _both(_set("model", {}), _set("buffer.burn_in", 2))),
+    "a burn-in below zero": ("S109", _set("buffer.burn_in", -1)),
     "td_lambda on single rows": (
         "S301",
         _both(
@@ -372,7 +372,8 @@ def accepted_and_run(seed, *, resumes=True, exports=False, opponents=False):
             torch.testing.assert_close(replayed, {key: acted_on[key] for key in replayed})
             case.parts.append("renormalised replay")
         for drawn in run.source.samplers[each.groups[0]].samples(1):
-            keys = leaves(drawn.exclude(BURN_IN))
+            indices = [("next", group, "agent_index") for group in each.groups]
+            keys = leaves(drawn.exclude(BURN_IN, ("next", BURN_IN), *indices))
             assert_contains({key: trimmed(sample[key], drawn) for key in keys}, drawn)
     if exports:  # which raises unless the file acts as the policy does
         policy, group, rng = run.learners.policy, next(iter(plan.learning)), Random(seed)
@@ -410,6 +411,7 @@ def learnt_offline(seed, case):
     """The same env's recorded episodes give the tensors that it gave, and train as planned."""
     rng, config = Random(seed), deepcopy(case.config)
     config["model"].pop("groups", None)
+    config["buffer"].pop("burn_in", None)
     live = recorded(config, rng.randint(1, 4))
     actions = [config["specs"][group]["action"] for group in config["agents"]]
     can_value = all(Generator(seed).families(action) for action in actions)
@@ -424,8 +426,7 @@ def learnt_offline(seed, case):
         "episode_end": rng.choice([None, "terminated", "truncated"]),
         "check_continuity": rng.random() < 0.8,
     }
-    for option in ("capacity", "burn_in"):
-        config["buffer"].pop(option, None)
+    config["buffer"].pop("capacity", None)
     if rng.random() < 0.5 and "turn_based" not in config["env"]:
         config["env"] = {"library": "none"}
     report = checked(config)

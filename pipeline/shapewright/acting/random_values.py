@@ -1,6 +1,7 @@
 """Random tensors that fit a spec, for testing a network without an env."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -29,3 +30,9 @@ def random_values(spec: Spec, leading: Sequence[int]) -> Tensor:
     shape = (*leading, *spec.feature_shape)
     values: Tensor = (low + (high - low) * torch.rand(shape)).reshape(shape)
     return (values if is_float(spec.dtype) else values.round()).to(torch_dtype(spec.dtype))
+
+
+def within_unit_range(spec: Spec) -> Spec:
+    """Bounds an unbounded spec by 0 and 1, as many envs give only positive values."""
+    is_unbounded = spec.kind == "continuous" and None in (spec.low, spec.high)
+    return replace(spec, low=0, high=1) if is_unbounded else spec

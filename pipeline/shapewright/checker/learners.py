@@ -32,6 +32,7 @@ class AlgorithmChoices:
         algorithms = {group: choice.component for group, choice in self._algorithms.items()}
         self.on_policy = any(algorithm.on_policy for algorithm in algorithms.values())
         self.is_recurrent = any(model.component.state_width for model in self._models.values())
+        self.replays_states = self.is_recurrent and not self.on_policy
         self.needs_slices = self.is_recurrent or any(a.slice_option for a in algorithms.values())
         self.gammas = {g: algo.discount for g, algo in algorithms.items() if not algo.on_policy}
         self.teams = tuple(g for g, algorithm in algorithms.items() if algorithm.pools_rewards)
@@ -57,10 +58,10 @@ class AlgorithmChoices:
                 message = f"a warm-up of {warmup:,} frames leaves nothing of a run of {frames:,}"
                 keys = [*algorithm.at("warmup_frames"), "collector.total_frames"]
                 problems.append(TOO_SMALL(message, *keys, help="shorten the warm-up"))
-        if buffer.burn_in and self._models and (self.on_policy or not self.is_recurrent):
+        if buffer.burn_in and self._models and not self.replays_states:
             reason = "an on-policy batch's states are new" if self.is_recurrent else "there is none"
             message = f"a burn-in warms up an old recurrent state, but {reason}"
-            problems.append(UNFIT(message, "buffer.burn_in", help="remove it"))
+            self._findings.add(UNUSED(message, "buffer.burn_in", help="remove it"))
         for problem in problems:
             self._findings.add(problem)
         return not problems

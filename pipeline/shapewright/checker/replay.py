@@ -1,5 +1,7 @@
 """Decides which observations a replay buffer stores raw, and normalises only when sampled."""
 
+from collections.abc import Collection
+
 from shapewright.checker.chain import CheckedTransform
 from shapewright.checker.experiment import Experiment
 from shapewright.checker.findings import UNUSED, Findings
@@ -34,8 +36,10 @@ def plan_replay(
         return None
     if not experiment.buffer.renormalize:
         return None
-    frames = [checked.transform.frames for checked in transforms]
-    opaque = max((index for index, count in enumerate(frames) if count is None), default=-1)
+    inputs = [experiment.step_specs, *(checked.specs for checked in transforms)]
+    steps = list(zip(transforms, inputs, strict=False))
+    keys = _replay_from(normalisers[0], steps[normalisers[0] :]).keys
+    opaque = max((index for index, step in enumerate(steps) if _is_opaque(*step, keys)), default=-1)
     if normalisers[0] <= opaque:
         first, later = transforms[normalisers[0]].step.stage, transforms[opaque].step.stage
         message = (
@@ -45,8 +49,16 @@ def plan_replay(
         findings.add(STALE_REPLAY(message, first, later, help=fix))
     if (start := next((index for index in normalisers if index > opaque), None)) is None:
         return None
-    inputs = [experiment.step_specs, *(checked.specs for checked in transforms)]
-    return _replay_from(start, list(zip(transforms, inputs, strict=False))[start:])
+    return _replay_from(start, steps[start:])
+
+
+def _is_opaque(checked: CheckedTransform, before: Specs, keys: Collection[str]) -> bool:
+    """Returns whether samples would have to pass through a transform that cannot be repeated.
+
+    They need not if it only adds inputs, as `last_action` does, and none of these is in `keys`.
+    """
+    transform, added = checked.transform, checked.specs.keys() - before.keys()
+    return transform.frames is None and not (transform.only_adds and added.isdisjoint(keys))
 
 
 def _replay_from(start: int, replayed: list[tuple[CheckedTransform, Specs]]) -> ReplayPlan:

@@ -80,7 +80,7 @@ class StageSpecs:
         others = self.learners.keys() - groups
         return BufferPlan(
             groups=groups,
-            burn_in=self.buffer.burn_in,
+            burn_in=self.buffer.burn_in if algorithms.replays_states else 0,
             specs={key: spec for key, spec in self._written.items() if group_of(key) not in others},
             recipe=recipe(
                 "shapewright.runtime.ShapeSafeBuffer",

@@ -69,6 +69,9 @@ class Transform(Component):
     in_place: ClassVar[bool] = False
     """Whether the transform changes only the tensors in `keys`, and adds or removes no key."""
 
+    only_adds: ClassVar[bool] = False
+    """Whether the transform adds keys without reading or changing any observation."""
+
     @property
     def is_pure(self) -> bool:
         """Whether the transform gives the same result on a batch of steps as step by step."""
@@ -86,7 +89,8 @@ class Transform(Component):
     def links(self, before: Specs, after: Specs) -> list[set[str]]:
         """Returns sets of observation keys, each of inputs and the outputs computed from them.
         The checker follows these to find the observations that depend on running statistics."""
-        return [] if self.in_place else [set(filter(is_observation, {*before, *after}))]
+        is_unlinked = self.in_place or self.only_adds
+        return [] if is_unlinked else [set(filter(is_observation, {*before, *after}))]
 
     def informed(self, section: Section) -> Self:
         """Returns the transform, completed with the options that the checker must parse, such as

@@ -22,6 +22,7 @@ from shapewright.learning.means import LossWeights
 from shapewright.learning.networks import GroupNetwork
 from shapewright.shapes import Spec
 from shapewright.shapes.keys import WEIGHT, nested
+from shapewright.usercode.source_lines import line_in_methods
 
 
 class Progress:
@@ -157,4 +158,5 @@ class LearnerContext:
             if name.startswith("loss_") and not tensor.requires_grad:  # perhaps only this time
                 message = f"`{name}` depends on no weight, so minimising it changes nothing"
                 fix = "compute it from the networks' outputs, or name it without `loss_`"
-                self.trace.warn(WRONG_LOSS(message, key, help=fix).as_warning())
+                origin = line_in_methods(self.learners.get(self.group), "losses", name=name)
+                self.trace.warn(WRONG_LOSS(message, key, help=fix, origin=origin).as_warning())

@@ -15,7 +15,6 @@ from shapewright.learning.learner import Learner
 from shapewright.learning.means import LossWeights
 from shapewright.learning.optimiser import STEPPED, Optimiser
 from shapewright.learning.sampler import LazyMinibatch
-from shapewright.shapes.keys import NEXT, VALID
 
 _FEWEST_UPDATES = 5_000
 """`compile: auto` compiles the update of a run that has at least this many."""
@@ -75,8 +74,6 @@ class GradientLearner(Learner):
         return self.context.compiler.run(job, self._weighted_step, minibatch)
 
     def _weighted_step(self, minibatch: TensorDictBase) -> dict[str, Tensor]:
-        if VALID in minibatch:  # this makes a recurrent network run through the next steps too
-            minibatch = minibatch.copy().set((NEXT, VALID), minibatch[VALID])
         weights = self.loss_weights(minibatch)
         if self.context.learning.learner is None:  # a user's loss need not be a sum of means
             weights = weights.with_denominators()

@@ -36,6 +36,7 @@ from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import NEXT, STATE, under
 from shapewright.targets import bind_target, import_target, importing_from
 from shapewright.tracking import Sink
+from shapewright.usercode.source_lines import line_in_methods
 
 
 class Learners(Mapping[str, Learner]):
@@ -80,7 +81,7 @@ class Learners(Mapping[str, Learner]):
             )
             with importing_from(plan.folders):
                 learner = self._learners[group] = _build_learner(contexts[group])
-                learner.build()
+                _call_build(learner, contexts[group].key_of_learner)
             if plan.dataset and has_intrinsic_reward(learner):
                 message = "`intrinsic_reward` is for collected batches, and this run has a dataset"
                 raise Fault(CANNOT_BUILD(message, contexts[group].key_of_learner, "dataset.path"))
@@ -206,6 +207,18 @@ SourceRuns = Mapping[str, Trained]
 
 def _modules(parts: Mapping[str, Any]) -> list[nn.Module]:
     return [part for part in parts.values() if isinstance(part, nn.Module)]
+
+
+def _call_build(learner: Learner, key: str) -> None:
+    """Calls a learner's `build`, and raises a Fault if that hides one of its parts or methods."""
+    before = dict(vars(learner))
+    learner.build()
+    for name, value in vars(learner).items():
+        old = before.get(name, getattr(type(learner), name, None))
+        if value is not old and not isinstance(old, int | float | str | None):
+            message = f"`build` assigns `self.{name}`, which the learner has already"
+            origin = line_in_methods(learner, "build", name=name)
+            raise Fault(CANNOT_BUILD(message, key, help="choose another name", origin=origin))
 
 
 def _build_learner(context: LearnerContext) -> Learner:

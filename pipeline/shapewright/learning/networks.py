@@ -97,10 +97,11 @@ class GroupNetwork(TensorDictModuleBase):
     ) -> Tensor:
         """Returns the network's `[..., agent, outputs]`, or its extra output called `name`.
 
-        A recurrent network runs through time on a minibatch of slices. On other data it takes one
-        step from each stored state. `overrides` has inputs, by key, that replace those in `data`.
+        A recurrent network runs through time on a minibatch of slices, or on its `next`. On other
+        data it takes one step from each stored state. So it does with `overrides`, which has
+        inputs, by key, that replace those in `data`.
         """
-        if self._memory and VALID in data:
+        if self._memory and not overrides and (VALID in data or BURN_IN in data):
             result = self._through_time(data, self._first_state(data))
         else:
             result = self._outputs(data, overrides)
@@ -124,30 +125,18 @@ class GroupNetwork(TensorDictModuleBase):
         return self._main_outputs(result), state | {CHECKSUM: result.sum()}
 
     def unroll(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Runs the network on a minibatch, and through time on `[slice, time]` if it is recurrent.
+        """Runs the network on a minibatch or on its `next`, through time if it is recurrent.
 
-        Returns the outputs, and the minibatch with its recurrent states recomputed.
+        Returns the outputs, and the steps with the recurrent states that this network computed.
         """
         if not self._memory:
             return self._main_outputs(self._outputs(slices)), slices
         result = self._through_time(slices, first := self._first_state(slices))
         states = result[..., -self._memory :]
-        slices = slices.exclude((NEXT, VALID)).copy()  # one step from the new states is enough
-        slices.set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
-        return self._main_outputs(result), slices.set((NEXT, *self._state_key), states.detach())
-
-    def unroll_next(self, slices: TensorDictBase) -> tuple[Tensor, TensorDictBase]:
-        """Returns the outputs at a minibatch's next steps, and those steps, as a target needs.
-
-        A recurrent network computes its own states from each slice's start, and the steps get them.
-        """
-        after = slices[NEXT]
-        if not self._memory:
-            return self._main_outputs(self._outputs(after)), after
-        second = self._through_time(slices[:, :1], self._first_state(slices))[..., -self._memory :]
-        result = self._through_time(after, second[:, 0])
-        states = torch.cat([second, result[:, :-1, ..., -self._memory :]], 1)
-        return self._main_outputs(result), after.copy().set(self._state_key, states)
+        slices = slices.copy().set(self._state_key, torch.cat([first[:, None], states[:, :-1]], 1))
+        if NEXT in slices:
+            slices.set((NEXT, *self._state_key), states.detach())
+        return self._main_outputs(result), slices
 
     def _main_outputs(self, result: Tensor) -> Tensor:
         return result if result.shape[-1] == self._width else result[..., : self._width]
@@ -159,7 +148,7 @@ class GroupNetwork(TensorDictModuleBase):
             return stored
         earlier = slices[BURN_IN][:, 0]
         with torch.no_grad():
-            states = self._through_time(earlier, earlier.get(self._state_key)[:, 0])
+            states = self._through_time(earlier, self._first_state(earlier))
         # Near an episode's start there are fewer earlier steps, and padding follows them.
         options = torch.cat([stored[:, None], states[..., -self._memory :]], 1)
         counts = earlier[VALID].sum(1).view(-1, *[1] * stored.ndim)
@@ -184,6 +173,9 @@ class GroupNetwork(TensorDictModuleBase):
         inputs = []
         for key, is_per_agent in zip(self._inputs, self._is_per_agent, strict=True):
             tensor = overrides[key] if key in overrides else data.get(key)
+            if tensor is None:
+                message = f"the network reads `{'.'.join(key)}`, which these steps do not have"
+                raise Fault(WRONG_LOSS(message, "algorithm.learner"))
             if key == self._state_key and not (self._memory or key in overrides):
                 tensor = tensor.detach()  # a critic trains the policy's state only if it asks to
             inputs.append(tensor.unsqueeze(axis) if has_agent_axis and not is_per_agent else tensor)

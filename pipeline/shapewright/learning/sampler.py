@@ -12,7 +12,7 @@ from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.trace import Trace
 from shapewright.learning.buffer import ShapeSafeBuffer
 from shapewright.learning.buffer.rows import SampledRows
-from shapewright.shapes.keys import BURN_IN, INDEX, NEXT, group_of
+from shapewright.shapes.keys import BURN_IN, HIDDEN, INDEX, NEXT, VALID, group_of
 
 
 class LazyMinibatch(NamedTuple):
@@ -59,7 +59,7 @@ class BatchSampler:
     def withheld(self, count: int) -> TensorDictBase | None:
         """Returns up to `count` held-out dataset rows, the same each time. None if it has none."""
         rows = self._buffer.withheld(count)
-        return None if rows is None else self._preprocess(rows)
+        return None if rows is None else with_usable_next(self._preprocess(rows), self._groups)
 
     def prioritize(
         self, sample: TensorDictBase | LazyMinibatch, group: str, errors: Tensor
@@ -95,9 +95,8 @@ class BatchSampler:
         minibatch = self._preprocessed(self._buffer.read(sampled := SampledRows(**rows)))
         if self._burn_in:
             earlier = self._buffer.read(self._buffer.rows_before(sampled, self._burn_in))
-            earlier = self._preprocessed(earlier).exclude(NEXT).unsqueeze(1)
-            minibatch.set(BURN_IN, earlier.expand(*minibatch.shape, self._burn_in))  # not a copy
-        return minibatch
+            _set_burn_in(minibatch, self._preprocessed(earlier))
+        return with_usable_next(minibatch, self._groups)
 
     def _preprocessed(self, sample: TensorDictBase) -> TensorDictBase:
         sample = self._renormalise(sample) if self._renormalise else sample
@@ -112,3 +111,23 @@ class BatchSampler:
         # Other groups may have buffers of their own.
         keys = [key for key in self._trace.keys(stage) if group_of(key) in (None, *self._groups)]
         self._trace.observe(stage, sample, keys)
+
+
+def with_usable_next(minibatch: TensorDictBase, groups: Collection[str]) -> TensorDictBase:
+    """Adds to a minibatch's `next` what a network needs to run on it, and returns the minibatch.
+
+    That is each row's agent and, for a recurrent network, the first step of each slice.
+    """
+    members = {group: minibatch[group] for group in groups if group in minibatch}
+    for group, agents in members.items():
+        if "agent_index" in agents:
+            minibatch[NEXT, group].set("agent_index", agents["agent_index"])
+    if VALID in minibatch and any(HIDDEN in agents for agents in members.values()):
+        _set_burn_in(minibatch[NEXT], minibatch.exclude(NEXT)[:, :1])
+    return minibatch
+
+
+def _set_burn_in(slices: TensorDictBase, earlier: TensorDictBase) -> None:
+    """Attaches `[slice, count]` earlier steps, as a view that repeats them along `time`."""
+    steps = earlier.exclude(NEXT).unsqueeze(1)
+    slices.set(BURN_IN, steps.expand(*slices.shape, earlier.shape[1]))

@@ -147,10 +147,10 @@ def _with_build(verdict: Verdict, config: Config, builds: Builds) -> Verdict:
     """Builds the networks of a verdict's Plan, and adds any resulting diagnostics."""
     if (plan := verdict.plan) is None:
         return verdict
-    learners = {
-        group: (learner.networks, learner.learner, learner.recipe["_target_"], learner.stores)
-        for group, learner in plan.learning.items()
-    }
+    learners: list[object] = [plan.specs("sample")] if plan.has_users_losses else []
+    for group, learning in plan.learning.items():
+        recipe = learning.recipe if plan.has_users_losses else learning.recipe["_target_"]
+        learners.append((group, learning.networks, learning.learner, recipe))
     wrappers = plan.env.source.wrappers if plan.env else ()
     key = repr((learners, wrappers, plan.scripts, plan.folders, agent_axes(plan.specs("env"))))
     if key not in builds:

@@ -50,6 +50,13 @@ def line_of_function(function: Any, name: str | None = None) -> Origin | None:
     return as_origin((inspect.getfile(inspect.unwrap(function)), found)) if found else None
 
 
+def line_in_methods(owner: object, *methods: str, name: str | None = None) -> Origin | None:
+    """Works like `line_of_function`, on those of an object's methods that the user has written."""
+    classes = [vars(kind) for kind in type(owner).__mro__ if not is_ours(kind)]
+    functions = [members[method] for members in classes for method in methods if method in members]
+    return next(filter(None, (line_of_function(function, name) for function in functions)), None)
+
+
 def as_origin(line: tuple[str, int] | None) -> Origin | None:
     if line is None:
         return None

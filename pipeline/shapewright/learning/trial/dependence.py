@@ -33,7 +33,7 @@ class Dependence:
         for changed in (is_odd, ~is_odd):
             if key := self._influential(changed, [*self.inputs]):
                 message = f"along axis 0, `{batch}`, one row of `{key}` changes another's outputs"
-                fix = "use `batch_first=True`, or another axis for a softmax, a sum or a norm"
+                fix = "use `batch_first=True`, or another axis in a softmax, sum, norm or reshape"
                 return self._located(MIXES_ROWS(message, help=fix), key, changed)
         return None
 

@@ -1,6 +1,7 @@
 """Tests a learner on random data: its methods run, and its losses reach every weight."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -14,8 +15,9 @@ from shapewright.backend.tensors import leaves
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault, Origin
 from shapewright.diagnostics.run_codes import DEAD_INFLUENCE, NOT_TRAINED, WRONG_LOSS
+from shapewright.learning.context import LearnerContext
 from shapewright.learning.gradient_learner import GradientLearner
-from shapewright.learning.learner import ADDED, Learner
+from shapewright.learning.learner import ADDED
 from shapewright.learning.learners import Learners
 from shapewright.learning.means import LossWeights
 from shapewright.learning.optimiser import only_losses
@@ -25,9 +27,8 @@ from shapewright.learning.trial.random_batches import RandomSampler, random_batc
 from shapewright.shapes.keys import NEXT, VALID, is_observation, nested
 from shapewright.usercode.source_lines import (
     describe_error,
-    is_ours,
+    line_in_methods,
     line_of_error,
-    line_of_function,
 )
 
 Losses = Callable[[TensorDictBase, LossWeights], Mapping[str, Tensor]]
@@ -36,40 +37,62 @@ Losses = Callable[[TensorDictBase, LossWeights], Mapping[str, Tensor]]
 def check_learners(learners: Learners) -> list[Diagnostic]:
     """Runs one short iteration on random data. Returns its problems, or raises a Fault."""
     plan, problems = learners.plan, list[Diagnostic]()
-    usages = {group: _Usage(learners, group) for group in learners}
+    usages = [*map(_Usage, learners.contexts.values())]
     for learner in learners.values():
         if isinstance(learner, GradientLearner) and learner.context.learning.learner:
             vars(learner)["losses"] = partial(_tested_losses, learner, learner.losses, problems)
-    key = next((c.key_of_learner for c in learners.contexts.values() if c.learning.learner), "")
     learners.progress.frames = plan.total_frames  # any warm-up is over
-    try:
-        if not plan.dataset:
+    if not plan.dataset:
+        with _located(*learners.contexts.values()):
             learners.prepare(random_batch(plan, "collector"))
-        for group in learners:
+    for group, context in learners.contexts.items():
+        with _located(context):
             learners.learn(group, RandomSampler(plan, group))
+    return [*problems, *chain.from_iterable(usage.warnings() for usage in usages)]
+
+
+@contextmanager
+def _located(*contexts: LearnerContext) -> Iterator[None]:
+    """Turns an error in the block into a Fault at the user's line."""
+    context = next((each for each in contexts if each.learning.learner), contexts[0])
+    notes = ("the learner was tried on random data",)
+    try:
+        yield
     except Fault as fault:
-        problem = fault.diagnostics[0]
-        origin = problem.origin or line_of_error(fault) or _line_in(learners, "losses")
-        raise Fault(replace(problem, origin=origin)) from None
+        origin = line_of_error(fault) or line_in_methods(context.learners[context.group], "losses")
+        problems = [
+            replace(p, origin=p.origin or origin, notes=p.notes + notes) for p in fault.diagnostics
+        ]
+        raise Fault(*problems) from None
     except Exception as error:
-        message = f"the learner fails on random data: {describe_error(error)}"
-        raise Fault(WRONG_LOSS(message, key or "algorithm", origin=line_of_error(error))) from error
-    return [*problems, *chain.from_iterable(usage.warnings() for usage in usages.values())]
+        message, origin = f"the learner fails: {describe_error(error)}", line_of_error(error)
+        raise Fault(
+            WRONG_LOSS(message, context.key_of_learner, origin=origin, notes=notes)
+        ) from error
 
 
 class _Usage:
-    """Records which of a learner's own weights and extra outputs get a gradient."""
+    """Records which of a learner's networks, added weights and extra outputs get a gradient."""
 
-    def __init__(self, learners: Learners, group: str) -> None:
-        self._learners, self._context = learners, learners.contexts[group]
+    def __init__(self, context: LearnerContext) -> None:
+        self._context, learner = context, context.learners[context.group]
         self._unused: dict[object, Diagnostic] = {}
-        for name, part in learners[group].added_parts.items():
-            if isinstance(part, nn.Module):
-                self._watch_weights(name.removeprefix(ADDED), part)
+        for name, part in learner.all_parts().items():
+            if name.startswith(ADDED) and isinstance(part, nn.Module):
+                attribute = name.removeprefix(ADDED)
+                origin = line_in_methods(
+                    learner, "build", "__post_init__", name=attribute.split(".")[0]
+                )
+                for key, weight in _trainable(part):
+                    self._watch(f"`{attribute}`, or not its `{key}`", [weight], origin)
+            elif isinstance(part, nn.Module):
+                origin = line_in_methods(learner, "losses")
+                for key, network in part.named_children() if name == "networks" else [(name, part)]:
+                    self._watch(f"the network `{key}`", [w for _, w in _trainable(network)], origin)
         if (planned := self._context.learning.policy_network) is None:
             return
         for name in planned.extra_outputs:
-            message = f"no loss uses the extra output `{name}`, so it is never trained"
+            message = f"on random data, no loss has a gradient for the extra output `{name}`"
             fix = f'use `outputs(minibatch, "{name}")` in the `losses` of `algorithm.learner`'
             self._unused[name] = NOT_TRAINED(message, f"{planned.section}.extra_outputs", help=fix)
         for network in self._context.networks.get(self._context.learning.policy_name, []):
@@ -77,27 +100,24 @@ class _Usage:
                 copy.register_forward_hook(partial(self._watch_result, planned))
 
     def warnings(self) -> Iterator[Diagnostic]:
-        """Yields one warning for each attribute of the learner, and for each extra output."""
-        yield from {
-            problem.origin or key: problem for key, problem in self._unused.items()
-        }.values()
+        """Yields one warning for each line of the learner, and for each extra output."""
+        by_line = {problem.origin or key: problem for key, problem in self._unused.items()}
+        yield from by_line.values()
 
-    def _watch_weights(self, attribute: str, module: nn.Module) -> None:
-        origin = _line_in(self._learners, "build", "__post_init__", name=attribute.split(".")[0])
-        for name, weight in chain(module.named_parameters(), module.named_buffers()):
-            if weight.requires_grad:
-                message = f"no loss reaches `{attribute}`, so its `{name}` is never trained"
-                fix = "use it in a `loss_*` with no `detach`, or call `requires_grad_(False)` on it"
-                key = self._context.key_of_learner
-                self._unused[weight] = NOT_TRAINED(message, key, help=fix, origin=origin)
-                weight.register_hook(partial(self._use, weight))
+    def _watch(self, what: str, weights: list[Tensor], origin: Origin | None) -> None:
+        """Warns of `what`, unless one of the weights gets a gradient."""
+        message, key = f"no loss reaches {what}", self._context.key_of_learner
+        fix = "use it in a `loss_*` with no `detach`, or call `requires_grad_(False)` on it"
+        for weight in weights:
+            self._unused[what] = NOT_TRAINED(message, key, help=fix, origin=origin)
+            weight.register_hook(partial(self._use, what))
 
     def _watch_result(self, planned: Network, _: nn.Module, __: object, result: Tensor) -> None:
         if result.requires_grad:
             result.register_hook(partial(self._use_outputs, planned))
 
-    def _use(self, weight: Tensor, gradient: Tensor) -> None:
-        self._unused.pop(weight, None)
+    def _use(self, what: str, gradient: Tensor) -> None:
+        self._unused.pop(what, None)
 
     def _use_outputs(self, planned: Network, gradient: Tensor) -> None:
         widths = [planned.outputs, *planned.extra_outputs.values(), planned.memory]
@@ -132,7 +152,7 @@ def _tested_losses(
             )
             message = f"`{name}` depends on rows in which no agent is alive"
             fix = "take its mean over the living: `masked_mean(terms, weights.acting)`"
-            origin = (operation and operation.origin) or line_of_function(type(learner).losses)
+            origin = (operation and operation.origin) or line_in_methods(learner, "losses")
             problem = DEAD_INFLUENCE(
                 message, learner.context.key_of_learner, help=fix, origin=origin
             )
@@ -147,17 +167,11 @@ def _with_other_observations(minibatch: TensorDictBase, changed: Tensor) -> Tens
     for key, tensor in leaves(minibatch).items():
         if is_observation(key.removeprefix(f"{NEXT}.")):
             where = changed.view(*changed.shape, *[1] * (tensor.ndim - changed.ndim))
-            minibatch.set(
-                nested(key), torch.where(where, tensor.roll(1, 0).roll(1, 1 % tensor.ndim), tensor)
-            )
+            other = 3 + 3 * tensor if tensor.is_floating_point() else tensor.roll(1, 0)
+            minibatch.set(nested(key), torch.where(where, other, tensor))
     return minibatch
 
 
-def _line_in(
-    learners: Mapping[str, Learner], *methods: str, name: str | None = None
-) -> Origin | None:
-    """Returns a line of the first of these methods that a user's learner defines."""
-    classes = [kind for learner in learners.values() for kind in type(learner).__mro__]
-    users = [kind for kind in classes if not is_ours(kind)]
-    functions = [vars(kind)[m] for kind in users for m in methods if m in vars(kind)]
-    return next(filter(None, (line_of_function(function, name) for function in functions)), None)
+def _trainable(module: nn.Module) -> list[tuple[str, Tensor]]:
+    tensors = chain(module.named_parameters(), module.named_buffers())
+    return [(name, tensor) for name, tensor in tensors if tensor.requires_grad]

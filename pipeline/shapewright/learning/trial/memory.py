@@ -1,5 +1,6 @@
 """Tests that a recurrent network reads and writes its state, and that gradients pass through it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import BROKEN_MEMORY
 from shapewright.learning.trial.passes import Inputs, Passes, differ
 
-_EPISODE_STEPS = 200
+_EPISODE_STEPS, _PARTS = 200, 4
 
 
 def refuse_broken_memory(variants: list[Passes], inputs: Inputs, others: Inputs) -> None:
@@ -17,47 +18,60 @@ def refuse_broken_memory(variants: list[Passes], inputs: Inputs, others: Inputs)
 
     A test fails only if it does so for all the variants, since a unit may happen to be inactive.
     """
-    passes, width = variants[0], variants[0].network.memory
-    key = [*passes.network.inputs][-1]
-    other_state = {**inputs, key: others[key]}
-    other_obs = {**inputs, **{name: others[name] for name in [*passes.network.inputs][:-1]}}
-    outputs, state = slice(None, -width), slice(-width, None)
+    passes, (*observed, key) = variants[0], variants[0].network.inputs
+    state = slice(start := passes.network.width - passes.network.memory, None)
 
     def depends(part: slice, changed: Inputs) -> bool:
-        return any(differ(v(inputs)[..., part], v(changed)[..., part]) for v in variants)
+        return any(
+            differ(v(inputs)[..., part], v({**inputs, **changed})[..., part]) for v in variants
+        )
 
-    def has_gradient(part: slice, *, to_state: bool) -> bool:
-        return any(_has_gradient(v, others, part, key if to_state else None) for v in variants)
+    def is_trained(part: slice) -> bool:
+        """Returns whether a part of the result varies smoothly with the weights."""
+        results = torch.stack([variant(others)[:-1, ..., part] for variant in variants])
+        distinct = results.sort(0).values.diff(dim=0).ne(0).sum(0)
+        return bool((distinct > len(variants) / 2).any())
 
-    is_trained = any(differ(passes(inputs)[..., state], v(inputs)[..., state]) for v in variants)
-    if not depends(outputs, other_state):
+    if not depends(slice(start), {key: others[key]}):
         message = "the outputs do not depend on `memory`, so nothing is remembered"
-    elif not (is_trained or depends(state, other_obs)):
+    elif not (is_trained(state) or depends(state, {name: others[name] for name in observed})):
         message = "the next `memory` depends on no input, so nothing is remembered"
-    elif not has_gradient(outputs, to_state=True):
-        message = "`memory` is detached, so no gradient reaches earlier steps"
-    elif is_trained and not has_gradient(state, to_state=False):
-        message = "the next `memory` is detached, so no gradient reaches earlier steps"
     elif step := _first_overflow(passes, others, key):
         message = f"from zeros, `memory` is no longer finite after step {step}"
     else:
+        for units in torch.arange(passes.network.memory).chunk(_PARTS):  # such as an LSTM's cell
+            part, changed = slice(start + units[0], start + units[-1] + 1), inputs[key].clone()
+            changed[..., units] = others[key][..., units]
+            if is_trained(part) and depends(slice(None), {key: changed}):
+                _refuse_detached(variants, others, part, units)
         return
     raise Fault(BROKEN_MEMORY(message, origin=passes.forward_line))
 
 
-def _has_gradient(passes: Passes, inputs: Inputs, part: slice, key: str | None) -> bool:
-    """Returns whether a part of the result has a gradient for the input `key`, or for a weight."""
-    sources: list[Tensor] = [
-        weight for weight in passes.module.parameters() if weight.requires_grad
-    ]
-    if key:
-        sources = [inputs[key].clone().requires_grad_()]
-        inputs = {**inputs, key: sources[0]}
-    result: Tensor = replace(passes, learning=True)(inputs)[..., part]
+def _refuse_detached(variants: list[Passes], inputs: Inputs, part: slice, units: Tensor) -> None:
+    """Raises a Fault unless gradients enter the state's `units`, and leave them as `part`."""
+    key, enters, leaves = [*variants[0].network.inputs][-1], False, False
+    for passes in variants:
+        state = inputs[key].clone().requires_grad_()
+        result = replace(passes, learning=True)({**inputs, key: state})
+        weights = [weight for weight in passes.module.parameters() if weight.requires_grad]
+        enters |= any(gradient[..., units].any() for gradient in _gradients(result, [state]))
+        leaves |= any(gradient.any() for gradient in _gradients(result[..., part], weights))
+        if enters and leaves:
+            return
+    message = f"{'the next' if enters else 'the given'} `memory` is detached at unit {units[0]}"
+    note = "so no gradient reaches earlier steps"
+    raise Fault(BROKEN_MEMORY(message, notes=[note], origin=variants[0].forward_line))
+
+
+def _gradients(result: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
     if not result.requires_grad:
-        return False
-    gradients = torch.autograd.grad(result, sources, torch.randn_like(result), allow_unused=True)
-    return any(gradient is not None and bool(gradient.to_dense().any()) for gradient in gradients)
+        return []
+    direction = torch.randn_like(result)
+    gradients = torch.autograd.grad(
+        result, sources, direction, retain_graph=True, allow_unused=True
+    )
+    return [gradient.to_dense() for gradient in gradients if gradient is not None]
 
 
 def _first_overflow(passes: Passes, inputs: Inputs, key: str) -> int | None:

@@ -57,6 +57,10 @@ def _refuse_gain(passes: Passes, greedy: Tensor, other: Tensor) -> None:
     if gains.max() > _ROUNDING * (1 + greedy.nan_to_num(0, 0, 0).abs().max()):
         best, worse = (float(totals.flatten()[gains.argmax()]) for totals in (greedy, other))
         message = "the team's value rises when an agent takes an action with a lower Q-value"
-        note = f"with random weights, it is {best:.4g} for the greedy actions and {worse:.4g} else"
-        fix = "keep every weight on `chosen` positive, and every activation increasing"
+        note = (
+            f"with random weights, it rises from {best:.4g} for the greedy actions to {worse:.4g}"
+        )
+        fix = (
+            "weigh `chosen` by positive numbers that do not depend on it, and use increasing layers"
+        )
         raise Fault(NOT_MONOTONIC(message, notes=[note], help=fix, origin=passes.forward_line))

@@ -7,7 +7,7 @@ from itertools import chain, count
 import torch
 from torch import Tensor, nn
 
-from shapewright.acting.random_values import random_values
+from shapewright.acting.random_values import random_values, within_unit_range
 from shapewright.backend import randomness
 from shapewright.component import Network
 from shapewright.diagnostics import Diagnostic, Fault, Origin, listing
@@ -83,12 +83,11 @@ def _with_other_weights(passes: Passes) -> list[Passes]:
 def _random_batches(passes: Passes, *, unit_range: bool = False) -> tuple[Inputs, Inputs]:
     """Returns two random input batches, of a size no other axis has. The first has dead agents.
 
-    With `unit_range`, unbounded inputs lie in [0, 1], as many envs give only positive values.
+    With `unit_range`, unbounded inputs lie in [0, 1].
     """
     specs, agents = dict(passes.network.inputs), passes.agents.size
-    for key, spec in specs.items():
-        if unit_range and spec.kind == "continuous" and None in (spec.low, spec.high):
-            specs[key] = replace(spec, low=0, high=1)
+    if unit_range:
+        specs = {key: within_unit_range(spec) for key, spec in specs.items()}
     sizes = {n for spec in specs.values() for n in (*spec.shape, *spec.classes, spec.width)}
     rows = next(n for n in count(7, 2) if n not in {*sizes, agents, passes.network.outputs})
     shape = (rows, agents) if passes.is_team else (rows,)

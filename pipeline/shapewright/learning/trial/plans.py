@@ -50,8 +50,7 @@ def try_build(plan: Plan) -> list[Diagnostic]:
                     script_maker(script)
         with _reporting(learners[0]) if learners else nullcontext():
             built = load_learners(plan.model_copy(update={"device": "cpu"}), None, warn)
-        policies = [learning.policy_network for learning in plan.learning.values()]
-        if learners or any(policy and policy.extra_outputs for policy in policies):
+        if plan.has_users_losses:
             with randomness.isolated(0), importing_from(plan.folders):
                 warnings += check_learners(built)
     except Fault as fault:

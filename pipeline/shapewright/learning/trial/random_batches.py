@@ -6,12 +6,12 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from shapewright.acting.random_values import random_values
+from shapewright.acting.random_values import random_values, within_unit_range
 from shapewright.backend.tensors import Tree, nest, torch_dtype
-from shapewright.learning.sampler import BatchSampler
+from shapewright.learning.sampler import BatchSampler, with_usable_next
 from shapewright.plan import Plan
-from shapewright.shapes import Spec
-from shapewright.shapes.keys import FLAGS, NEXT, STEPS, VALID, WEIGHT, group_of
+from shapewright.shapes import TIME, Spec
+from shapewright.shapes.keys import FLAGS, NEXT, STEPS, VALID, WEIGHT, group_of, is_observation
 
 _DEAD_EVERY, _MINIBATCHES = 4, 2
 _CONSTANTS = dict.fromkeys(["mask", "acting", "action_mask", STEPS, VALID, WEIGHT], 1)
@@ -19,7 +19,7 @@ _CONSTANTS |= dict.fromkeys([*FLAGS, "frame", "log_prob"], 0)
 
 
 def random_batch(plan: Plan, stage: str, group: str | None = None) -> TensorDictBase:
-    """Returns random data of a stage. In every fourth row all agents are dead, and else none.
+    """Returns random data of a stage. In some rows, and at the end of some slices, all are dead.
 
     Given a `group`, it omits the groups that have another buffer.
     """
@@ -30,7 +30,9 @@ def random_batch(plan: Plan, stage: str, group: str | None = None) -> TensorDict
     tensors = {key: _random_tensor(key, spec) for key, spec in specs.items()}
     for key, tensor in tensors.items():
         if key in (f"{group_of(key)}.mask", f"{group_of(key)}.acting", VALID):
-            tensor[_DEAD_EVERY - 1 :: _DEAD_EVERY] = False
+            tensor[1::_DEAD_EVERY] = False
+            if TIME in specs[key].names:
+                tensor[::2, (tensor.shape[1] + 1) // 2 :] = False
     return nest(tensors, Tree(specs))
 
 
@@ -38,6 +40,8 @@ def _random_tensor(key: str, spec: Spec) -> Tensor:
     name = key.removeprefix(f"{NEXT}.").removeprefix(f"{group_of(key)}.")
     if name in _CONSTANTS:
         return torch.full(spec.shape, _CONSTANTS[name], dtype=torch_dtype(spec.dtype))
+    if is_observation(key.removeprefix(f"{NEXT}.")):
+        spec = within_unit_range(spec)
     return random_values(spec, spec.shape[: len(spec.batch)])
 
 
@@ -45,7 +49,8 @@ class RandomSampler(BatchSampler):
     """Gives a group's learner a few random minibatches, however many it asks for."""
 
     def __init__(self, plan: Plan, group: str) -> None:
-        self._minibatches = [random_batch(plan, "sample", group) for _ in range(_MINIBATCHES)]
+        batches = (random_batch(plan, "sample", group) for _ in range(_MINIBATCHES))
+        self._minibatches = [with_usable_next(batch, plan.learning) for batch in batches]
 
     def epoch(self) -> Iterator[TensorDictBase]:
         return (minibatch.copy() for minibatch in self._minibatches)

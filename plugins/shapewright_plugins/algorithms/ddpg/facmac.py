@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from shapewright.runtime import LossWeights, Policy, without_padding
+from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.ddpg.learner import DdpgLearner
 from shapewright_plugins.algorithms.mixing.layers import Mixer
 from shapewright_plugins.algorithms.mixing.learner import TeamTdLearner
@@ -27,7 +28,7 @@ class FacmacLearner(TeamTdLearner, DdpgLearner):
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
-            next_outputs, after = self.target_actor.unroll_next(minibatch)
+            next_outputs, after = self.target_actor.unroll(minibatch[NEXT])
             next_values = self.target_critic(after, next_outputs.tanh())
             next_value = _mixed(self.target_mixer, next_values, after)
         replayed = minibatch[self.context.key("raw_action")]

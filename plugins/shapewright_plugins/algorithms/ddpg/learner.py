@@ -13,6 +13,7 @@ from shapewright.runtime import (
     Policy,
     without_padding,
 )
+from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.off_policy.critic import Critic
 from shapewright_plugins.algorithms.off_policy.learner import TdLearner
 from shapewright_plugins.algorithms.off_policy.weights import Weights, frozen
@@ -62,7 +63,7 @@ class DdpgLearner(TdLearner):
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
-            next_outputs, after = self.target_actor.unroll_next(minibatch)
+            next_outputs, after = self.target_actor.unroll(minibatch[NEXT])
             next_value = self.target_critic(after, next_outputs.tanh())
         replayed = minibatch[self.context.key("raw_action")]
         value = self.critic(minibatch, replayed, trains_state=True)

@@ -41,7 +41,7 @@ class Mixer(nn.Module):
         planned = context.learning.networks
         if (mixer := planned.get("mixer")) is None:
             return
-        is_qmix = mixer.role == "critic"
+        is_qmix = mixer.role == "critic"  # in stored Plans, QMIX's state encoder has this name
         encoder = "mixer" if is_qmix else "mixer_state"
         if encoder in planned:
             self.reader = _reader(context, encoder, planned[encoder])

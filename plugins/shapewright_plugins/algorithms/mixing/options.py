@@ -1,5 +1,6 @@
 """The options and networks of the algorithms that can mix their agents' values."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from shapewright.component import Algorithm, Count, Group, Network, Target
@@ -21,6 +22,10 @@ class Mixing(Algorithm):
     @property
     def pools_rewards(self) -> bool:
         return self.mixer != "none"
+
+    @property
+    def overruled(self) -> Mapping[str, str]:
+        return {} if self.mixer in ("qmix", "qplex") else {"mixing_width": "mixer"}
 
     def refuses(self, action: Spec, *, turn_based: bool) -> str | None:
         if turn_based and self.mixer != "none":

@@ -105,8 +105,6 @@ class OffPolicyLearner(GradientLearner):
         raw = self.head.to_raw(agents.get("action"))
         agents.set("raw_action", raw[..., 0] if len(self.context.action.choices) == 1 else raw)
         next_agents.set("mask", has_next_value(agents, next_agents))
-        if self.context.agent_rows:
-            next_agents.set("agent_index", agents.get("agent_index"))
         self._joint_actions.add_to(minibatch)
         return minibatch
 

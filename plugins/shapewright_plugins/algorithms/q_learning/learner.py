@@ -103,6 +103,10 @@ class QLearner(TdLearner):
         """Returns the Q network and its target by checkpoint name. A mixer is added to them."""
         return {"q": self.q, "target_q": self.target_q}
 
+    def next_action(self, steps: TensorDictBase) -> Tensor:
+        actions = greedy_actions(self.q.outputs(steps), steps[self.context.group])
+        return self.head.action(actions[..., None])
+
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         return {**super().learn(sampler), "epsilon": float(self.epsilon_greedy.epsilon)}
 
@@ -119,8 +123,9 @@ class QLearner(TdLearner):
     @torch.no_grad()
     def next_values(self, minibatch: TensorDictBase) -> tuple[Tensor, Tensor, TensorDictBase]:
         """Returns the target network's next Q-values, the greedy actions, and the next steps."""
-        values, after = self.target_q.unroll_next(minibatch)
-        ranked = self.q.outputs(minibatch[NEXT]) if self.double_q else values
+        values, after = self.target_q.unroll(minibatch[NEXT])
+        # `unroll` has put the online network's states into the minibatch, so one step is enough.
+        ranked = self.q.step(minibatch[NEXT])[0] if self.double_q else values
         return values, greedy_actions(ranked, after[self.context.group]), after
 
     def target_from(

@@ -17,6 +17,7 @@ from shapewright.runtime import (
     Optimiser,
     Trajectories,
 )
+from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.mixing.layers import Mixer
 from shapewright_plugins.algorithms.mixing.learner import team_reward
 from shapewright_plugins.algorithms.off_policy.weights import as_module
@@ -68,7 +69,7 @@ class PqnLearner(OnPolicyLearner):
         steps = Trajectories(self.context, batch)
         values, next_values = steps.values(self._greedy_values)
         if self.is_mixed:
-            _merge_into_team(steps)
+            _merge_into_team(steps, batch[NEXT, self.context.group, "mask"].to(values.device))
         outcomes = steps.outcomes | {"reward": self.late_rewards.credit(steps, values)}
         # With the greedy action's value as a state's value, GAE's targets are those of Q(lambda).
         _, targets = advantages(values, next_values, outcomes, self.gamma, self.td_lambda)
@@ -101,10 +102,12 @@ class PqnLearner(OnPolicyLearner):
         return team_values[..., None].expand_as(actions)
 
 
-def _merge_into_team(steps: Trajectories) -> None:
+def _merge_into_team(steps: Trajectories, next_alive: Tensor) -> None:
     """Gives each agent its team's reward, and keeps it alive while any teammate is."""
     outcomes, alive = steps.outcomes, steps.alive[..., None]
     team = {"reward": team_reward(outcomes["reward"][..., 0])[..., None, None]}
-    team |= {flag: (outcomes[flag] | ~alive).all(2, True) for flag in ("done", "terminated")}
+    for flag in ("done", "terminated"):  # an agent that spawns keeps the team going too
+        has_ended = (outcomes[flag] | ~alive) & ~(next_alive[..., None] & ~alive)
+        team[flag] = has_ended.all(2, True)
     steps.outcomes = {name: tensor.expand_as(alive) for name, tensor in team.items()}
     steps.alive = steps.acting = steps.alive.any(2, True).expand_as(steps.alive)

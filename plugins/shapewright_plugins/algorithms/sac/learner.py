@@ -76,13 +76,16 @@ class SacLearner(TdLearner):
         return action_distribution(outputs, mask, is_discrete=self.is_discrete)
 
     def next_action(self, steps: TensorDictBase) -> Tensor:
-        return SacPolicy(self.actor, self.head).act(steps, explore=True)["action"]
+        policy = SacPolicy(self.actor, self.head)
+        outputs = self.actor.outputs(steps)
+        return policy.choose(outputs, policy.action_mask(steps), explore=True)["action"]
 
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         outputs, minibatch = self.actor.unroll(minibatch)
         with torch.no_grad():
             after = minibatch[NEXT]
-            next_value, _ = self._soft_value(after, self.distribution(after), self.target_critics)
+            next_policy = self.distribution(after, self.actor.step(after)[0])
+            next_value, _ = self._soft_value(after, next_policy, self.target_critics)
         raw_actions = minibatch[self.context.key("raw_action")]
         if self.is_discrete:
             values = each_member(self.critics, minibatch, trains_state=True)

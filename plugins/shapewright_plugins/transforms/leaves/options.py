@@ -123,6 +123,7 @@ class _Added(Transform):
     """A transform that gives each group in `keys` one more input, named as the transform is."""
 
     stateless = False
+    only_adds = True
 
     @abstractmethod
     def spec(self, specs: Specs, group: str) -> Spec:
@@ -136,14 +137,12 @@ class _Added(Transform):
             added[key] = self.spec(specs, group).over(*specs[f"{group}.mask"].batch)
         return {**specs, **added}
 
-    def links(self, before: Specs, after: Specs) -> list[set[str]]:
-        return []
-
     def _groups(self, specs: Specs) -> list[str]:
         chosen = self.chosen(specs)
         if self.keys and (shared := [key for key in chosen if not group_of(key)]):
             raise self.refusal({shared[0]: UnfitError("it belongs to no agent")}, specs)
-        return list(agent_axes({key: specs[key] for key in chosen}))
+        groups = agent_axes({key: specs[key] for key in chosen})
+        return [group for group in groups if f"{group}.action" in specs]  # unless it is invalid
 
 
 class AgentId(_Added):
@@ -161,7 +160,7 @@ class AgentId(_Added):
 
 
 class LastAction(_Added):
-    """Adds `GROUP.last_action`: the agent's previous action, flat or one-hot. At first zeros."""
+    """Adds `GROUP.last_action`: the previous action that the env got from the agent, or zeros."""
 
     name = "last_action"
 
