@@ -26,4 +26,7 @@ algorithms:
   facmac:
     defaults: [navigation_maddpg, _self_]
     # With rewards as small as these, Adam's large epsilon would all but stop the critics.
-    algorithm: {normalize_rewards: true}
+    algorithm:
+      normalize_rewards: true
+      # The team's reward is a sum here. With QMIX's mixer, the return depends much on the seed.
+      mixer: vdn

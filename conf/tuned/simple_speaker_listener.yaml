@@ -16,10 +16,10 @@ algorithms:
         speakers: {gamma: 0.9, gae_lambda: 0.6, entropy_coeff: 0.012, entropy_schedule: linear}
         listeners: {epochs: 4}
     model: {layer_norm: hidden}
-    collector: {num_envs: 256, frames_per_batch: 6400, total_frames: 3200000}
+    collector: {num_envs: 256, frames_per_batch: 6400, total_frames: 4800000}
     buffer:
       batch_size: ${collector.frames_per_batch}
-    checkpoint: {every: 320000}
+    checkpoint: {every: 480000}
   mappo:
     transforms:
       - {type: normalize}
