@@ -93,7 +93,7 @@ def test_explain_as_json(cli):
     assert list(stages) == order.split()
     assert stages["env"]["archers.observation"] == {
         "axes": ["env", "agent", "entity", "feature"],
-        "shape": [16, 1, 22, 11],
+        "shape": [64, 1, 22, 11],
         "batch_axes": 2,
         "dtype": "float64",
         "kind": "continuous",
@@ -104,7 +104,7 @@ def test_explain_as_json(cli):
 def test_explain_sets_batch_axes_apart_and_says_what_changed(cli):
     printed = cli("explain", "agents.archers=1", "buffer.transforms=[{type:flatten}]")[1]
     printed = [" ".join(line.split()) for line in printed.splitlines()]
-    shape = "[env=16, agent=1 | entity=22, feature=11]"
+    shape = "[env=64, agent=1 | entity=22, feature=11]"
     assert f"archers.observation {shape} float32 continuous was float64" in printed
     assert (
         "state [batch=256 | entity_feature=210] float32 continuous was [entity=21, feature=10]"

@@ -190,6 +190,6 @@ def test_auto_keeps_an_env_that_only_this_process_knows(monkeypatch):
         pass
 
 
-@pytest.mark.parametrize("words", ["env=navigation collector.workers=2", "collector.workers=17"])
+@pytest.mark.parametrize("words", ["env=navigation collector.workers=2", "collector.workers=65"])
 def test_workers_that_would_idle_bring_a_warning(words):
     assert only(checked(None, *words.split())).code == "S403"
