@@ -52,7 +52,7 @@ class Weighted(nn.Module):
         if self.keeps:
             self.given = chosen, values, actions, alive
         state = torch.cat([x.flatten(1) for x in inputs], -1)
-        return (self.weights(state).exp() * chosen).sum(-1)
+        return (self.weights(state).sigmoid() * chosen).sum(-1)
 
 
 def _with_bonus(base):
