@@ -233,7 +233,7 @@ class BufferSection(Options):
     slice_len: Count | None = None
     """Steps in a sampled slice (by default up to 16) or padded episode. It divides `batch_size`."""
     burn_in: Annotated[int, Field(ge=0, le=1024)] = 0
-    """Steps before each replayed slice, on which a recurrent network warms up its stored state."""
+    """R2D2's burn-in: steps before each slice that only refresh an RNN's stored hidden state."""
     alpha: Fraction = 0.6
     """The exponent of prioritized replay: a step is sampled in proportion to `error ** alpha`."""
     beta: Fraction = 0.4

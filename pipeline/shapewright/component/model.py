@@ -40,9 +40,13 @@ class Network(Frozen):
     """A lower bound on the number of parameters, for the checker's memory estimate."""
 
     @property
+    def widths(self) -> tuple[int, ...]:
+        """The widths of the module's concatenated outputs, extra outputs and next state."""
+        return (self.outputs, *self.extra_outputs.values(), self.memory)
+
+    @property
     def width(self) -> int:
-        """The width of what the module returns: outputs, extra outputs and the next state."""
-        return self.outputs + sum(self.extra_outputs.values()) + self.memory
+        return sum(self.widths)
 
     @property
     def input_width(self) -> int:

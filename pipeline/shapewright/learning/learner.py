@@ -38,7 +38,7 @@ class Learner(ABC):
         """Is called once, after the constructor. Weights that it assigns to `self` are trained."""
 
     def intrinsic_reward(self, batch: TensorDictBase) -> Tensor:
-        """Returns `[env, time, agent]` rewards to learn from, besides a collected batch's own."""
+        """Returns `[env, time, agent]` bonuses, which are added to the env's rewards in `batch`."""
         raise NotImplementedError
 
     def act(self, observations: TensorDictBase, *, explore: bool) -> Mapping[str, Tensor]:

@@ -39,7 +39,7 @@ class GroupNetwork(TensorDictModuleBase):
     ) -> None:
         super().__init__()
         self.group, self.writes = group, writes
-        self._width, self._memory = network.outputs, network.memory
+        self._width, self._memory, self._widths = network.outputs, network.memory, network.widths
         self._extra_outputs, self._section = network.extra_outputs, network.section
         self.heads, self.sees_team = network.heads, network.scope == "team"
         self._inputs = [nested(key.removesuffix(WHOLE_TEAM)) for key in network.inputs]
@@ -97,9 +97,9 @@ class GroupNetwork(TensorDictModuleBase):
     ) -> Tensor:
         """Returns the network's `[..., agent, outputs]`, or its extra output called `name`.
 
-        A recurrent network runs through time on a minibatch of slices, or on its `next`. On other
-        data it takes one step from each stored state. So it does with `overrides`, which has
-        inputs, by key, that replace those in `data`.
+        A recurrent network is unrolled through time if `data` is a minibatch of slices or that
+        minibatch's `next`. Otherwise it takes one step from each stored hidden state. `overrides`
+        maps input keys to tensors that replace those in `data`, and also turns unrolling off.
         """
         if self._memory and not overrides and (VALID in data or BURN_IN in data):
             result = self._through_time(data, self._first_state(data))
@@ -111,8 +111,7 @@ class GroupNetwork(TensorDictModuleBase):
             message, key = f"the network has no extra output `{name}`", self._section
             fix = suggest(name, self._extra_outputs) if self._extra_outputs else "declare it"
             raise Fault(WRONG_LOSS(message, f"{key}.extra_outputs", key, help=fix))
-        widths = [self._width, *self._extra_outputs.values(), self._memory]
-        return torch.split(result, widths, -1)[1 + [*self._extra_outputs].index(name)]
+        return torch.split(result, list(self._widths), -1)[1 + [*self._extra_outputs].index(name)]
 
     def split_heads(self, outputs: Tensor) -> dict[str, Tensor]:
         """Splits the last axis into the network's named outputs, such as `logits` and `value`."""

@@ -131,15 +131,12 @@ class Optimiser:
                 group["lr"] = float(self._progress.scheduled(start, self._schedule))
         token = _is_averaged.set(True)
         try:
-            if is_skipped.is_cpu:
-                if not is_skipped:
-                    step_quickly(self._optimiser)
-            elif self._optimiser.defaults.get("fused"):
+            if self._optimiser.defaults.get("fused") and not is_skipped.is_cpu:
                 # With this flag of `GradScaler`, the CPU need not wait for the GPU to skip a step.
                 self._optimiser.found_inf = is_skipped  # type: ignore[attr-defined]
                 self._optimiser.step()
             elif not is_skipped:
-                self._optimiser.step()
+                step_quickly(self._optimiser)
         finally:
             _is_averaged.reset(token)
         _clear_gradients(self._adopted)

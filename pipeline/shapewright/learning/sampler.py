@@ -114,9 +114,10 @@ class BatchSampler:
 
 
 def with_usable_next(minibatch: TensorDictBase, groups: Collection[str]) -> TensorDictBase:
-    """Adds to a minibatch's `next` what a network needs to run on it, and returns the minibatch.
+    """Completes `minibatch["next"]` so that a network can be run on it. Returns the minibatch.
 
-    That is each row's agent and, for a recurrent network, the first step of each slice.
+    Unshared networks need each row's `agent_index` there. A recurrent network needs each slice's
+    first step, from which it computes the hidden state at the first next step.
     """
     members = {group: minibatch[group] for group in groups if group in minibatch}
     for group, agents in members.items():

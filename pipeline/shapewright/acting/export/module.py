@@ -141,7 +141,7 @@ class PolicyModule(nn.Module):
         return values
 
     def _state_specs(self) -> dict[str, Spec]:
-        """Returns the specs of the recurrent state, last action and past frames, by input name."""
+        """Returns the specs of the inputs that the caller carries between steps, like `hidden`."""
         plan, group = self._policy.plan, self._group
         hidden = plan.specs("policy").get(f"{group}.{keys.HIDDEN}")
         states = {keys.HIDDEN: hidden} if hidden else {}

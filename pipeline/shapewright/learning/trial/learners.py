@@ -1,4 +1,4 @@
-"""Tests a learner on random data: its methods run, and its losses reach every weight."""
+"""Runs a user's learner on random batches, to find crashes and weights that get no gradient."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -120,8 +120,7 @@ class _Usage:
         self._unused.pop(what, None)
 
     def _use_outputs(self, planned: Network, gradient: Tensor) -> None:
-        widths = [planned.outputs, *planned.extra_outputs.values(), planned.memory]
-        _, *parts, _ = torch.split(gradient, widths, -1)
+        _, *parts, _ = torch.split(gradient, list(planned.widths), -1)
         for name, part in zip(planned.extra_outputs, parts, strict=True):
             if part.any():
                 self._unused.pop(name, None)
@@ -143,8 +142,10 @@ def _tested_losses(
         with randomness.isolated(0), Recorder() as recorder:
             return losses(_with_other_observations(minibatch, changed), weights), recorder
 
-    learner.context.require_numbers(recorded(is_dead & False)[0], but=["td_error"])
-    (base, first), (again, _), (other, second) = map(recorded, [is_dead & False] * 2 + [is_dead])
+    unchanged = torch.zeros_like(is_dead)
+    base, first = recorded(unchanged)
+    learner.context.require_numbers(base, but=["td_error"])
+    (again, _), (other, second) = recorded(unchanged), recorded(is_dead)
     for name, loss in only_losses(base).items():
         if not differ(loss, again[name]) and differ(loss, other[name]):
             operation = mixing_operation(

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from shapewright.runtime import BatchSampler, LossWeights
 from shapewright_plugins.algorithms.off_policy.weights import each_member
-from shapewright_plugins.algorithms.q_learning.learner import QLearner, legal_values
+from shapewright_plugins.algorithms.q_learning.learner import QLearner, legal_values, values_of
 from shapewright_plugins.algorithms.sac.learner import SacLearner
 
 
 def discrete_penalty(values: Tensor, taken: Tensor, mask: Tensor | None) -> Tensor:
     """Returns CQL's penalty: logsumexp of the legal Q-values, minus that of action `taken`."""
-    return legal_values(values, mask).logsumexp(-1) - values.gather(-1, taken[..., None])[..., 0]
+    return legal_values(values, mask).logsumexp(-1) - values_of(values, taken)
 
 
 def sampled_penalty(values: Tensor, log_densities: Tensor, taken_value: Tensor) -> Tensor:

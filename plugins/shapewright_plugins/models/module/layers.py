@@ -23,7 +23,10 @@ _KEYWORDS = {
 
 
 class Wrapper(nn.Module):
-    """Holds a user's module, and converts the inputs for it. `layouts` describes each input."""
+    """Holds a user's module, and gives it float32 inputs, with indices as one-hots.
+
+    `layouts` has each input's name, its shape for one agent, and its number of classes.
+    """
 
     def __init__(self, layouts: Sequence[Any]) -> None:
         super().__init__()
