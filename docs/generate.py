@@ -10,6 +10,7 @@ from shapewright.checker.kinds import KINDS
 from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.schema import documentation, experiment_schema
 from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, MetricEntry, TopLevel
+from shapewright.checker.study import StudySection, TuneSection
 from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
 from shapewright.registry import all_codes, components
 
@@ -22,6 +23,7 @@ _FAMILIES = {
     "S5": "At run time",
     "S6": "Datasets",
     "S7": "Your own networks and losses",
+    "S8": "A run that is not learning",
 }
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"string": "text", "boolean": "true or false", "object": "mapping"}
@@ -52,6 +54,8 @@ def _options() -> Iterator[str]:
         "Top level": TopLevel,
         "`env`": EnvSection,
         **{f"`{name}`": section for name, section in SETTINGS.items()},
+        "`study`": StudySection,
+        "`study.tune`": TuneSection,
     }
     for heading, section in sections.items():
         yield f"\n## {heading}"

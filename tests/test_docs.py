@@ -71,6 +71,17 @@ def test_the_configuration_examples_train(declaration):
         assert len(list(run.train())) == 1
 
 
+@pytest.mark.parametrize(
+    "example",
+    blocks("docs/studies.md", "yaml") + blocks("docs/generalisation.md", "yaml"),
+    ids=range(4),
+)
+def test_the_examples_of_studies_and_generalisation_pass(cli, example):
+    written(clock(), "maze.yaml")
+    status, printed = cli("check", "--strict", written(example))
+    assert status == 0, printed
+
+
 def test_the_tuning_example_passes(cli):
     (example,) = [each for each in EXAMPLES if each.startswith("algorithms:")]
     assert cli("check", written(example, "conf/tuned/kaz.yaml")) == (
@@ -80,7 +91,7 @@ def test_the_tuning_example_passes(cli):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md"])
+@pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md", "docs/debugging.md"])
 @pytest.mark.filterwarnings("ignore:The env passed to Collector")
 def test_the_python_examples_run(page):
     (code,) = blocks(page, "python")

@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Any
 from shapewright import machine  # noqa: F401 - records the time of the import
 
 if TYPE_CHECKING:
-    from shapewright.api import check, evaluate, export, load, match, probe, report, resume, run
+    from shapewright.api import (
+        check,
+        evaluate,
+        export,
+        load,
+        match,
+        probe,
+        report,
+        resume,
+        rollout,
+        run,
+        study,
+    )
     from shapewright.diagnostics import Fault
     from shapewright.runtime import ShapeSafeBuffer
 
@@ -24,7 +36,9 @@ __all__ = [
     "probe",
     "report",
     "resume",
+    "rollout",
     "run",
+    "study",
 ]
 
 _MODULES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}

@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from shapewright.config import Loader
 from shapewright.config.snapshot import name_of
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.matches.play import Match, MatchArgument, MatchOptions, play_match
+from shapewright.plan import Goal
 from shapewright.preflight.checking import Argument, Report, check_all, split
 from shapewright.preflight.probing import Probed, expand_shorthand, probe_env
 from shapewright.preflight.subjects import subjects
@@ -22,10 +23,15 @@ from shapewright.runs.importing import runtime_imported
 from shapewright.runs.job import Callback, Hooks
 from shapewright.runs.launch import resume_run, start_run
 from shapewright.runs.result import Result
+from shapewright.runs.saved_evaluations import SavedEvaluation, evaluation_settings
 from shapewright.runs.trained import PolicySource
 from shapewright.runs.trust import trusting
+from shapewright.studies.study import Study
+from shapewright.sweeps.status import Status, StatusReader
 
 if TYPE_CHECKING:
+    from tensordict import TensorDictBase
+
     from shapewright.acting.external import TrainedPolicy
     from shapewright.reporting.writing import Written
 
@@ -79,16 +85,40 @@ def evaluate(
     *overrides: str,
     episodes: int | None = None,
     sample: bool | None = None,
+    save: str | None = None,
     trust: bool = False,
 ) -> dict[str, float]:
     """Plays episodes with a run or checkpoint, and returns metrics such as `eval/GROUP/return`.
 
     `sample` is True for sampled actions and False for greedy ones. Defaults come from the run.
+    `save` is a name under which to store the result in the run, for `report`.
     """
     if episodes is not None and episodes < 1:
         raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
     with _opened(path, overrides, trust) as source:
-        return source.evaluation(episodes, sample=sample)[1]
+        settings = evaluation_settings(overrides, episodes, sample)
+        saved = SavedEvaluation(source, save, Path(path), settings) if save else None
+        metrics = source.evaluation(episodes, sample=sample)[1]
+        if saved:
+            saved.write(metrics)
+        return metrics
+
+
+def rollout(
+    path: str | Path,
+    *overrides: str,
+    episodes: int = 1,
+    sample: bool | None = None,
+    trust: bool = False,
+) -> list["TensorDictBase"]:
+    """Plays episodes as `evaluate` does. Returns a `[time]` TensorDict with each one's steps.
+
+    The keys are those of a collected batch, so observations and rewards have had the transforms.
+    """
+    if episodes < 1:
+        raise ValueError(f"`episodes` is {episodes}, but should be at least 1")
+    with _opened(path, overrides, trust) as source:
+        return source.episodes(episodes, sample=sample)
 
 
 def match(
@@ -147,12 +177,41 @@ def report(
     *,
     metrics: Sequence[str] = (),
     names: Mapping[str, str] | None = None,
+    score: str | None = None,
+    goal: Goal | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    width: Literal["column", "page"] | None = None,
 ) -> "Written":
-    """Writes a page of a folder's runs. `metrics` adds curves; `names` maps old labels to new."""
-    with runtime_imported():
-        from shapewright.reporting.writing import write_report
+    """Writes a page, figures and tables of a folder's runs, like `shapewright report`.
 
-    return write_report(Path(folder), Path(out or folder), _names(metrics), names)
+    `metrics` adds figures, and `names` maps old labels to new. `score` and `goal` choose the main
+    metric. `ranges` has the scores that count as 0 and 1, by task.
+    """
+    with runtime_imported():
+        from shapewright.reporting.writing import ReportOptions, write_report
+
+    options = ReportOptions(_names(metrics), names or {}, score, goal, ranges or {}, width)
+    return write_report(Path(folder), Path(out or folder), options)
+
+
+def study(
+    *arguments: Argument, out: str | Path, config_dir: str | Path | None = None, trust: bool = False
+) -> Status:
+    """Tunes and trains a study, like `shapewright study`. Returns the state of its jobs.
+
+    It writes no report: call `report(out)` for that.
+    """
+    file, overrides = _one_experiment(arguments)
+    with trusting(trust):
+        jobs = Study(Loader(file, _path(config_dir)), overrides, Path(out), _warn)
+        jobs.run(_finish_job)
+    if jobs.stopped_by:
+        raise KeyboardInterrupt
+    return StatusReader(jobs.folder).read(is_launching=False)
+
+
+def _finish_job(folder: RunFolder, overrides: Sequence[str], is_quiet: bool) -> Result:
+    return resume_run(folder, overrides, Hooks(_warn))
 
 
 @contextmanager

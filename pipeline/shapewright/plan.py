@@ -58,6 +58,7 @@ class Step(Frozen):
     recipe: Recipe
     is_pure: bool
     """Whether the transform can process all steps of a dataset in one call."""
+    has_statistics: bool = False
 
 
 class ReplayPlan(Frozen):
@@ -90,6 +91,14 @@ class InfoMetric(Frozen):
     missing: Missing = None
 
 
+class CurriculumStage(Frozen):
+    """The env's arguments in training, from the first batch at or after `start` frames."""
+
+    start: int
+    args: dict[str, Any]
+    twin: TwinPlan | None
+
+
 class EnvPlan(Frozen):
     """How the envs are made and stepped."""
 
@@ -114,6 +123,7 @@ class EnvPlan(Frozen):
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None
     individual_rewards: bool = False
+    curriculum: tuple[CurriculumStage, ...] = ()
 
 
 class BufferPlan(Frozen):
@@ -206,6 +216,21 @@ class FixedPlan(Frozen):
     """Whether a frozen policy samples its actions. `auto`: if that scored better than greedy
     actions in its source run. `if_stochastic`: if the policy is a stochastic one."""
     allow_other_wrappers: bool = True
+    pool: tuple[str, ...] = ()
+    """If `run` is a list in the config: all its runs, of which one plays in each episode."""
+    member: int | None = None
+    """The index of `run` in that list, for one of `members`."""
+
+    @property
+    def members(self) -> list[Self]:
+        """A policy for each run of the pool, or else this policy alone."""
+        runs = enumerate(self.pool)
+        return [self.replace(run=run, member=index, pool=()) for index, run in runs] or [self]
+
+    @property
+    def run_key(self) -> str:
+        """The config key that holds the path `run`."""
+        return f"{self.key}.run" if self.member is None else f"{self.key}.run.{self.member}"
 
     @property
     def source_key(self) -> str:
@@ -251,6 +276,10 @@ class EvalPlan(Frozen):
     """Whether the learner is evaluated on each self-play side in turn, against fixed policies."""
     replaced: tuple[str, ...] = ()
     """The learning groups that are not evaluated, because `policies` play all their agents."""
+    video: int | None = None
+    """The frames between two filmed episodes, or None for no videos."""
+    tasks: dict[str, "Plan"] = Field(default={})
+    """The Plan of each of `eval.tasks`, without its config and folders. See `Plan.for_task`."""
 
     @property
     def is_scored_by_wins(self) -> bool:
@@ -295,6 +324,7 @@ class Plan(Frozen):
     init: InitPlan | None = None
     distributed: DistributedPlan = Field(default_factory=DistributedPlan)
     """How many processes train the run. The Plan's other counts are totals over all of them."""
+    ignored_warnings: tuple[str, ...] = ()
 
     @property
     def groups(self) -> list[str]:
@@ -310,8 +340,20 @@ class Plan(Frozen):
         return *self.policies, *self.evaluation.policies
 
     @property
+    def all_fixed_policies(self) -> list[FixedPlan]:
+        """The fixed policies of training, evaluation and `eval.tasks`, with each run of a pool."""
+        plans = (self, *self.evaluation.tasks.values())
+        return [
+            member for plan in plans for fixed in plan.fixed_policies for member in fixed.members
+        ]
+
+    @property
     def scripts(self) -> list[Call]:
-        return [policy.script for policy in self.fixed_policies if policy.script]
+        return [policy.script for policy in self.all_fixed_policies if policy.script]
+
+    @property
+    def curriculum(self) -> tuple[CurriculumStage, ...]:
+        return self.env.curriculum if self.env else ()
 
     @property
     def has_users_losses(self) -> bool:
@@ -366,6 +408,24 @@ class Plan(Frozen):
             args = env.source.args | (env.drawing if render else {})
             env = env.replace(source=env.source.replace(envs=count, args=args))
         return self.replace(stages=stages, env=env)
+
+    def for_task(self, name: str) -> "Plan":
+        """Returns the Plan for evaluating in one of `eval.tasks`."""
+        task = self.evaluation.tasks[name].with_folders(self.folders)
+        return task.replace(device=self.device, config={**self.config, **task.config})
+
+    def stage_at(self, frames: int) -> int:
+        """Returns the index of the curriculum's stage after `frames`, or -1 before the first."""
+        return sum(stage.start <= frames for stage in self.curriculum) - 1
+
+    def at_stage(self, index: int) -> Self:
+        """Returns the Plan with the env of a curriculum's stage. For -1, the env stays as it is."""
+        if index < 0 or self.env is None:
+            return self
+        stage = self.curriculum[index]
+        return self.replace(
+            env=self.env.replace(source=self.env.source.replace(args=stage.args), twin=stage.twin)
+        )
 
     def with_folders(self, folders: Sequence[str]) -> Self:
         """Returns a copy that searches `folders` for the user's modules."""

@@ -42,7 +42,7 @@ def test_a_loss_that_is_not_finite_is_named_and_changes_no_weight(number):
 
 def test_a_gradient_that_is_not_finite_changes_no_weight_either():
     optimiser, actor, critic = descending(max_grad_norm=2)
-    with pytest.raises(Fault, match="`team/gradient_norm` is inf"):
+    with pytest.raises(Fault, match="`team/grad_norm` is inf"):
         optimiser.step({"loss_actor": actor, "loss_critic": critic.sqrt()})
     assert [actor.item(), critic.item()] == [0, 0]
 

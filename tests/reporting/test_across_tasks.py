@@ -168,11 +168,11 @@ def test_the_table_has_the_users_names_escaped_and_the_best_in_bold(sweep, cli):
     ]
     assert cli("report", "runs", *(word for name in names for word in ("--name", name)))[0] == 0
     table = Path("runs/scores.tex").read_text().splitlines()
-    assert r"task & score & A\_b \& 5\% \{x\} & algorithm=theirs \\" in table
-    assert r"Task0 & return & $-2.80$ & $\mathbf{-2.40}$ \\" in table
+    assert r"task & score & A\_b \& 5\% \{x\} & theirs \\" in table
+    assert r"Task0 & return & $\mathbf{-2.80}$ & $\mathbf{-2.40}$ \\" in table
     assert r"{[}\$1\textbackslash{}n{]} & return & $\mathbf{5.00}$ & $0.00$ \\" in table
     assert table[-7].startswith(r"\#2\textasciitilde{}\textasciicircum{} & ")
-    assert r"all tasks & normalised & $\mathbf{0.511}$ & $0.433$ \\" in table
+    assert r"all tasks & normalised & $\mathbf{0.511}$ & $\mathbf{0.433}$ \\" in table
 
 
 @pytest.mark.slow

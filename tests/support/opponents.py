@@ -38,7 +38,7 @@ def with_opponents(seed, case, earlier, folder):
             return script("legal", spec=action)
         return {"type": kind} | (
             {
-                "run": folder,
+                "run": [folder, f"{folder}/."] if seed % 2 else folder,
                 "sample": rng.choice(["auto", True, False]),
                 "allow_other_wrappers": rng.random() < 0.5,
             }
@@ -85,7 +85,7 @@ def with_opponents(seed, case, earlier, folder):
     plan = report.plan
     assert list(plan.learning) == list(learning)
     assert {group for each in plan.buffers for group in each.groups} == set(learning)
-    runs = named_runs(plan.fixed_policies, plan.init)
+    runs = named_runs(plan.all_fixed_policies, plan.init)
     borrowed = load_source_runs(Loader(written(config)).compose([]), runs, "cpu", print)
     run, metrics = run_and_compare(plan, may_idle=bool(plan.self_play), source_runs=borrowed)
     unlisted = {group for group, own in learning.items() if own.learner}

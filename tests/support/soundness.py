@@ -45,7 +45,7 @@ from twin_configs import TWINS, assert_twin_agrees
 
 _OFFLINE_EVERY, _BY_HAND_EVERY, _TWIN_EVERY, _EXPORT_EVERY, _OPPONENTS_EVERY = 3, 4, 20, 25, 3
 _GPU_EVERY, _SHARED_EVERY, _ARRAYS_EVERY = 5, 20, 50
-_GRAPHS_EVERY, _COMPILE_EVERY = 20, 240
+_GRAPHS_EVERY, _COMPILE_EVERY, _VARIANTS_EVERY = 20, 240, 12
 _COUNTS = ("num_envs", "frames_per_batch", "total_frames")
 _ADDED = ["agent_id"], ["last_action"]
 FORMATS = (".onnx", ".onnx", ".pt2")
@@ -120,6 +120,19 @@ def _policy_for_nobody(config, case):
     if len(config["agents"]) == 1 and not config["env"].get("groups"):
         return False
     config["policies"] = {"greens_0": {"type": "random"}}
+    return None
+
+
+def _task_with_another_action(config, case):
+    group = next(iter(config["agents"]))
+    action = config["specs"][group]["action"]
+    if (
+        action["kind"] != "categorical"
+        or "agent_sizes" in action
+        or "action_mask" in config["specs"][group]
+    ):
+        return False
+    config["eval"] = {"tasks": {"x": {"specs": {group: {"action": {"n": action["n"] + 1}}}}}}
     return None
 
 
@@ -316,6 +329,15 @@ FAULTS = {
     "a metric of nobody": ("S109", _set("env.metrics", {"t": {"reduce": "sum", "of": "all"}})),
     "a side without agents": ("S305", _set("env.sides", {"us": []})),
     "a third way to act": ("S109", _set("eval", {"sample": "sometimes"})),
+    "a stage before the one before": (
+        "S109",
+        _set("env.curriculum", [{"from": 1}, {"from": 0}]),
+    ),
+    "a task with another algorithm": ("S109", _set("eval", {"tasks": {"x": {"algorithm": {}}}})),
+    "a task with another action": ("S308", _task_with_another_action),
+    "a video every half frame": ("S109", _set("eval", {"video": 0.5})),
+    "a warning that there is not": ("S109", _set("ignore_warnings", ["S101"])),
+    "a study's run without a method": ("S110", _set("study", {"task": "T"})),
     "code from nowhere": ("S109", _set("code", "newest")),
     "a best without a goal": (
         "S110",
@@ -479,6 +501,23 @@ def same_in_arrays(seed):
     torch.testing.assert_close(*batches, rtol=0, atol=0)
 
 
+def with_tasks_and_stages(seed, case):
+    """With a curriculum and evaluation tasks, the config passes and logs what was planned."""
+    rng, config = Random(f"variants {seed}"), deepcopy(case.config)
+    longer = {"args": {"length": config["env"]["args"]["length"] + 1}}
+    config["env"]["curriculum"] = [{"from": rng.choice([0, 1]), **longer}]
+    config["eval"] = {"episodes": rng.randint(1, 3), "tasks": {"long": {"env": longer}, "same": {}}}
+    config["eval"]["video"], config["ignore_warnings"] = rng.choice([True, False, 5]), ["S803"]
+    config.pop("checkpoint", None)
+    report = checked(config)
+    assert not report.diagnostics, f"a false alarm:\n{Fault(*report.diagnostics)}"
+    _, (*_, last) = run_and_compare(report.plan)
+    assert last["curriculum/stage"] == 0
+    assert {name for name in last if name.startswith("eval/")} <= set(metric_names(report.plan))
+    for group in report.plan.learning:
+        assert last[f"eval/same/{group}/return"] == last[f"eval/{group}/return"]
+
+
 def planted_and_refused(name, case):
     """Asserts that the config is refused with this fault. Returns False if it does not apply."""
     code, plant = FAULTS[name]
@@ -521,6 +560,9 @@ def check_seed(seed):
     if seed % _ARRAYS_EVERY == 4:
         same_in_arrays(seed)
         parts.append("an array env beside separate envs")
+    if seed % _VARIANTS_EVERY == 5:
+        with_tasks_and_stages(seed, case)
+        parts.append("tasks and a curriculum")
     if seed % _OFFLINE_EVERY == 0:
         parts.append(learnt_offline(seed, case))
     chain = case.config["transforms"] + case.config["buffer"]["transforms"]

@@ -22,13 +22,16 @@ from shapewright.backend.stopwatch import Stopwatch
 from shapewright.backend.tensors import Nesting
 from shapewright.backend.trace import Trace
 from shapewright.envs.placement import training_vector_env
+from shapewright.envs.vector_env import VectorEnv
 from shapewright.shapes.keys import NEXT
+from shapewright.tracking.scores import CURRICULUM_STAGE
 
 
 class Collector:
     """Owns the training envs and their `Rollout`, and returns batches of `steps` steps per env.
 
-    `tap` is called with the transform chain before the first reset, and may modify it.
+    `tap` is called with the transform chain before the first reset, and may modify it. `frames`
+    is the run's progress so far, which decides the stage of a curriculum.
     """
 
     def __init__(
@@ -42,13 +45,16 @@ class Collector:
         stopwatch: Stopwatch,
         compiler: Compiler,
         tap: Callable[[TransformChain], None] | None = None,
+        frames: int = 0,
     ) -> None:
         plan, self._steps, self._trace, self._stopwatch = policy.plan, steps, trace, stopwatch
+        self._plan, self._seed, self._device = plan, seed, device
+        self._stage = plan.stage_at(frames)
         self.metrics: dict[str, float] = {}
         """The speed of the last batch, and the statistics of the episodes that ended in it."""
         with ExitStack() as cleanup:
             with randomness.isolated():
-                env = training_vector_env(plan, trace, randomness.rank_seed(seed), device)
+                env = self._make_envs(seed)
                 cleanup.callback(env.close)
                 torch.manual_seed(seed)  # a transform may have random weights
                 actor = Actor(policy, policy.policies, trace, device=env.device, is_training=True)
@@ -60,6 +66,22 @@ class Collector:
             cleanup.pop_all()
         self._specs = plan.specs("collector")
         self._nest = Nesting(self._specs, env.device)
+
+    def follow_curriculum(self, frames: int) -> None:
+        """Replaces the envs if a new stage has begun. Their unfinished episodes are not counted."""
+        if (stage := self._plan.stage_at(frames)) == self._stage:
+            return
+        self._stage, seed = stage, randomness.derive_seed(self._seed, frames, 5)
+        self.env.close()
+        with randomness.isolated():
+            self.env = self._make_envs(seed)
+        actor, assignment = self.rollout.actor, self.rollout.assignment
+        self.rollout = Rollout(self.env, actor, self._plan, self._trace, seed, assignment)
+        self.rollout.reset(np.ones(self._plan.envs, bool))
+
+    def _make_envs(self, seed: int) -> VectorEnv:
+        plan = self._plan.at_stage(self._stage)
+        return training_vector_env(plan, self._trace, randomness.rank_seed(seed), self._device)
 
     def collect(self, before_step: Callable[[], None] = do_nothing) -> TensorDictBase:
         """Steps the envs. Returns a new `[env, time]` batch, which later calls do not reuse."""
@@ -73,6 +95,8 @@ class Collector:
             "collect/fps": batch.numel() * world_size() / (time.perf_counter() - started),
             "collect/episodes": ended,
         }
+        if self._plan.curriculum:
+            self.metrics[CURRICULUM_STAGE] = self._stage
         self._trace.observe("collector", batch)
         episodes = gather_episodes(self.rollout.episodes.take(), self._trace)
         assignment, plan = self.rollout.assignment, self.rollout.plan

@@ -29,6 +29,8 @@ from shapewright.tracking.scores import RETURN_WHEN, SAMPLED
 
 _FIRST_SEED = 2**63
 """Evaluation seeds start here. Training seeds are lower, so the two never share an episode."""
+_MOST_ORIGINALS = 16
+"""A run may train on thousands of a twin's envs, but each of the library's own can take 10 MB."""
 
 
 def evaluation_seed(plan: Plan) -> int:
@@ -40,6 +42,12 @@ def evaluation_seed(plan: Plan) -> int:
 def held_out_seed(seed: int) -> int:
     """Maps the N of `eval seed=N` to a seed that no training or in-run evaluation has used."""
     return _FIRST_SEED | randomness.derive_seed(seed)
+
+
+def evaluation_envs(plan: Plan, episodes: int) -> int:
+    """Returns how many envs play the episodes side by side."""
+    has_twin = plan.env and plan.env.twin and plan.env.twin.recipe
+    return min(plan.envs, episodes, _MOST_ORIGINALS if has_twin else episodes)
 
 
 class Evaluation(NamedTuple):
@@ -70,7 +78,7 @@ def evaluate(
     """
     plan, episodes = policy.plan, episodes or policy.plan.evaluation.episodes
     seed = evaluation_seed(plan) if seed is None else seed
-    policy, trace = _for_envs(policy, trace, min(plan.envs, episodes))
+    policy, trace = _for_envs(policy, trace, evaluation_envs(plan, episodes))
     learners = assignment.learners if assignment else policy.policies
     all_explore = (plan.evaluation.sample if sample is None else sample) is True
     exploring = set(learners) if all_explore else policy.stochastic.intersection(learners)

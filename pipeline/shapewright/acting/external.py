@@ -1,5 +1,6 @@
 """Lets a trained policy act in an env that the user creates and steps."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import nn
 
 from shapewright.acting.actor import Actor
 from shapewright.acting.export import PolicyModule, policy_module
+from shapewright.acting.external_arrays import ArrayEpisodes
 from shapewright.acting.opponents.players import Assignment, FixedPlayers
 from shapewright.acting.policy import RunPolicy
 from shapewright.backend.tensors import as_numpy
@@ -21,21 +23,25 @@ from shapewright.envs.step_writer import StepWriter
 
 
 class TrainedPolicy:
-    """Acts in a plain PettingZoo or Gymnasium env, through the transforms of its training."""
+    """Acts in a plain PettingZoo, Gymnasium or array env, with the transforms of its training."""
 
     def __init__(self, policy: RunPolicy, assignment: Assignment, trace: Trace) -> None:
         self._policy, self._assignment, self._trace = policy, assignment, trace
 
-    def start(self, env: Any, *, greedy: bool | None = None) -> "Episode":
+    def start(self, env: Any, *, greedy: bool | None = None) -> Callable[..., Any]:
         """Returns a callable that acts for one episode of `env`. Call `start` after each reset.
 
         If `greedy` is None, actions are greedy or sampled, whichever evaluated better in the run.
         """
         plan = self._policy.plan
-        if plan.env is None or not plan.env.lends:
-            message = "only a policy for a `pettingzoo` or `gymnasium` env can act in your own"
-            raise Fault(CANNOT_BUILD(message, "env.library"))
         exploring = self._policy.exploring(None if greedy is None else not greedy)
+        if plan.env and plan.env.gives_arrays:
+            return ArrayEpisodes(self._policy, exploring, self._assignment, self._trace.warn)
+        if plan.env is None or not plan.env.lends:
+            message = (
+                "only a policy for a `pettingzoo`, `gymnasium` or `arrays` env acts in your own"
+            )
+            raise Fault(CANNOT_BUILD(message, "env.library"))
         simulator, specs, trace = env_maker(plan, env=env)(), plan.specs("env"), self._trace
         writer = StepWriter(simulator, replace(env_setup(plan, trace), specs=specs))
         actor = Actor(self._policy, exploring, trace)

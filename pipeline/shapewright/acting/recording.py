@@ -1,26 +1,31 @@
-"""Records episodes as a dataset, or as the frames of a video."""
+"""Records episodes as a dataset, as TensorDicts, or as a video."""
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
 
 import numpy as np
 from PIL import Image
+from tensordict import TensorDictBase
 
 from shapewright.acting.evaluation import new_rollout
 from shapewright.acting.opponents.players import Assignment
 from shapewright.acting.policy import RunPolicy
 from shapewright.acting.rollout import Rollout
-from shapewright.backend.tensors import as_numpy
+from shapewright.backend.tensors import Nesting, as_numpy
 from shapewright.backend.trace import Trace
 from shapewright.dataset import Block
 from shapewright.dataset.rows import rows_of
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.values import Array, Arrays
-from shapewright.shapes.keys import following
+from shapewright.shapes import TIME, Axis
+from shapewright.shapes.keys import NEXT, following
 
 _BLOCK_BYTES = 32 * 2**20
 _VIDEO_SIZE, _COLOURS = 480, 64
+_MAX_VIDEO_STEPS = 1000
+"""The step at which a video's episode is cut off, unless `eval.max_steps` is set."""
 
 
 class Recording:
@@ -71,15 +76,32 @@ class Recording:
                 yield Block(rows)
 
 
-def video_frames(
-    policy: RunPolicy,
-    exploring: Collection[str],
-    assignment: Assignment,
-    trace: Trace,
-    seed: int,
-    max_steps: int,
-) -> list[Image.Image]:
-    """Plays one episode. Returns a small image of the first env before each step."""
+def episode_batches(rollout: Rollout, episodes: int) -> tuple[list[TensorDictBase], int]:
+    """Plays episodes. Returns a `[time]` batch for each, and how many reached `eval.max_steps`."""
+    plan, batches = rollout.plan, []
+    for first in range(0, episodes, plan.envs):
+        steps: list[list[Arrays]] = [[] for _ in range(min(plan.envs, episodes - first))]
+        for step, after, running in rollout.play_episodes(plan.evaluation.max_steps):
+            values = as_numpy(step | {following(key): value for key, value in after.items()})
+            for env in np.flatnonzero(running[: len(steps)]):
+                steps[env].append({key: array[env].copy() for key, array in values.items()})
+        for episode in steps:
+            arrays = {key: np.stack([step[key] for step in episode]) for key in episode[0]}
+            specs = {
+                key: spec.over(Axis(TIME, len(episode)), *spec.batch[2:])
+                for key, spec in plan.specs("collector").items()
+            }
+            batches.append(Nesting(specs, None)(arrays))
+    return batches, sum(not batch[NEXT, "done"][-1] for batch in batches)
+
+
+def film(
+    policy: RunPolicy, exploring: Collection[str], assignment: Assignment, trace: Trace, seed: int
+) -> tuple[bytes, int]:
+    """Plays one episode. Returns a GIF with a small image before each step, and their number."""
+    plan = policy.plan
+    has_limit = "max_steps" in (plan.config.get("eval") or ())
+    max_steps = plan.evaluation.max_steps if has_limit else _MAX_VIDEO_STEPS
     images: list[Image.Image] = []
 
     def render() -> None:
@@ -93,7 +115,9 @@ def video_frames(
             rollout = cleanup.enter_context(new_rollout(policy, exploring, assignment, trace, seed))
         for _ in rollout.play_episodes(max_steps, render):
             pass
-    return images
+    gif = BytesIO()
+    images[0].save(gif, "GIF", save_all=True, append_images=images[1:], duration=60, loop=0)
+    return gif.getvalue(), len(images)
 
 
 @contextmanager

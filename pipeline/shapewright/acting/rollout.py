@@ -69,7 +69,8 @@ class Rollout:
         # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
         seeds = np.random.SeedSequence(seed).generate_state(plan.envs * (rank() + 1))
         self._seeds: list[int] | None = seeds[-plan.envs :].tolist()
-        self._env_values: Values = {}
+        self.env_values: Values = {}
+        """What the envs returned last, before any transform."""
         self._last_env_step: tuple[Values, Values, Values] = {}, {}, {}
 
     @torch.no_grad()
@@ -115,9 +116,9 @@ class Rollout:
             return
         self.episodes.finish(np.flatnonzero(reset_mask))
         with torch.no_grad():
-            self._env_values, self._seeds = self.env.reset(reset_mask, self._seeds), None
-            self._players.reset(reset_mask, self._env_values)
-            self.actor.reset(self._env_values, reset_mask)
+            self.env_values, self._seeds = self.env.reset(reset_mask, self._seeds), None
+            self._players.reset(reset_mask, self.env_values)
+            self.actor.reset(self.env_values, reset_mask)
 
     def last_env_step(self) -> Values:
         """Returns the last untransformed observations and actions, with results at `next.*`."""
@@ -141,8 +142,8 @@ class Rollout:
             if actions[group].shape != self._action_shapes[group]:
                 sent = f"`{group}.action` {list(actions[group].shape)}"
                 raise Fault(TRACE_DIFFERS(f"the env is sent {sent}, not {spec}", "transforms"))
-        before, after = self._env_values, self.env.step(actions)
-        self._env_values, self._last_env_step = after, (before, actions, after)
+        before, after = self.env_values, self.env.step(actions)
+        self.env_values, self._last_env_step = after, (before, actions, after)
         self.episodes.add_step(before, after)
         for key in self._info_keys:  # only the episode statistics use them
             if not np.isnan(info := after.pop(key)).all():

@@ -106,7 +106,12 @@ class SpecChain:
             return None
         self.specs = still_padded(before, self.specs)
         recipe = transform.recipe(before, self.specs)
-        step = Step(stage=key, recipe=recipe, is_pure=transform.is_pure)
+        step = Step(
+            stage=key,
+            recipe=recipe,
+            is_pure=transform.is_pure,
+            has_statistics=transform.has_statistics,
+        )
         return CheckedTransform(transform, step, self.specs)
 
 

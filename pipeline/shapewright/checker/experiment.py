@@ -9,6 +9,7 @@ from shapewright.checker.groups import read_groups
 from shapewright.checker.learners import AlgorithmChoices
 from shapewright.checker.opponents import PolicyAssignment
 from shapewright.checker.reading import read_options, read_or_default
+from shapewright.checker.study import check_study_labels
 from shapewright.config.merging import select
 from shapewright.shapes import ENV, Axis
 from shapewright.shapes.batches import one_step
@@ -20,6 +21,7 @@ class Experiment:
 
     def __init__(self, findings: Findings) -> None:
         self.top = read_or_default(findings, sections.TopLevel, "", *sections.SECTIONS)
+        check_study_labels(findings)
         self.env = env = read_options(findings, sections.EnvSection, "env")
         """The `env` section, or None if it is invalid."""
         groups = read_groups(findings, env)

@@ -70,6 +70,11 @@ def metric_names(plan: Plan) -> list[str]:
         names += ["updates", *(f"dataset/{name}" for name in totals)]
     else:
         names += ["collect/fps", "collect/episodes", "time/env", "time/policy"]
+    if plan.curriculum:
+        names.append(scores.CURRICULUM_STAGE)
+    for task, task_plan in evaluation.tasks.items():
+        evaluated = [name for name in metric_names(task_plan) if name.startswith("eval/")]
+        names += [name.replace("eval/", f"eval/{task}/", 1) for name in evaluated]
     names += ["frames", "seconds", "time/buffer", "time/update"]
     return [*names, "time/eval"] if evaluation.episodes else names
 

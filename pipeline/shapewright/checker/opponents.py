@@ -27,6 +27,7 @@ BAD_ASSIGNMENT = Code(
 )
 
 POLICIES, EVAL_POLICIES, SELF_PLAY, INIT = "policies", "eval.policies", "self_play", "init"
+_Path = Annotated[str, Field(min_length=1)]
 
 
 class Random(Options):
@@ -42,8 +43,9 @@ class FromRun(Options):
 
     defaults_key: ClassVar[str] = "policies.frozen"
 
-    run: Annotated[str, Field(min_length=1)]
-    """A run's folder or a checkpoint. A relative path is resolved like `dataset.path`."""
+    run: _Path | Annotated[tuple[_Path, ...], Field(min_length=1, max_length=256)]
+    """A run's folder or a checkpoint. A relative path is resolved like `dataset.path`. With a list
+    or a sweep's folder, one of those runs is sampled for each episode."""
     group: str | None = None
     """The group in that run whose policy is used. By default the group of the same name."""
     sample: Literal["auto"] | StrictBool = "auto"
@@ -104,7 +106,9 @@ class PolicyAssignment:
                 fields = {"script": call}
             elif isinstance(options, FromRun):
                 fields = options.model_dump(exclude={"group"})
-                fields["run"] = str(self._findings.config.printable_value(f"{key}.run"))
+                run = self._findings.config.printable_value(f"{key}.run")
+                pool = tuple(map(str, run)) if isinstance(run, list) else ()
+                fields |= {"run": pool[0] if pool else str(run), "pool": pool}
                 fields["run_group"] = options.group or group
             agent = None if name == group else name
             yield FixedPlan(type=entry["type"], key=key, group=group, agent=agent, **fields)

@@ -1,6 +1,7 @@
 """Checks each section of a config, then the rules across sections, and builds the Plan."""
 
-from dataclasses import dataclass
+from functools import partial
+from math import ceil
 
 from shapewright.checker.compiling import check_compile
 from shapewright.checker.counts import check_counts, check_offline_counts
@@ -14,26 +15,15 @@ from shapewright.checker.resources import check_distributed, check_memory
 from shapewright.checker.sides import check_sides
 from shapewright.checker.source_runs import RunReader, check_source_runs
 from shapewright.checker.stages import StageSpecs
+from shapewright.checker.variants import with_variants
+from shapewright.checker.verdict import Verdict
 from shapewright.component import recipe
 from shapewright.config import Config
-from shapewright.diagnostics import Diagnostic
 from shapewright.plan import CheckpointPlan, DatasetPlan, DistributedPlan, EvalPlan, Plan
-from shapewright.tracking.settings import LoggerSection
 
 _DEFAULT_HELD_OUT = 0.1
+_VIDEOS = 5
 _COLLECTOR = "shapewright.acting.collector.Collector"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The checker's result: its diagnostics and, if none is an error, the Plan."""
-
-    diagnostics: tuple[Diagnostic, ...]
-    plan: Plan | None = None
-    logger: LoggerSection | None = None
-    """The `logger` section. It is kept out of the logged Plan, since it may hold secrets."""
-    remark: str | None = None
-    """A line for the user, such as "read all 500 steps of the dataset"."""
 
 
 def plan_config(
@@ -74,6 +64,9 @@ def plan_config(
     check_sides(findings, plan, experiment.algorithms.teams)
     if read_run:
         check_source_runs(findings, plan, read_run)
+    if not findings.failed:
+        replan = partial(plan_config, read_run=read_run, trained=plan)
+        plan = with_variants(findings, plan, replan)
     check_metrics(findings, experiment.env, plan)
     check_score(findings, plan)
     check_compile(findings, plan)
@@ -106,7 +99,7 @@ def _build_plan(
         sample_transforms=tuple(transform.step for transform in specs.sample_transforms),
         replay=specs.replay,
         learning=specs.learning,
-        evaluation=_plan_evaluation(experiment),
+        evaluation=_plan_evaluation(experiment, counts.frames * counts.iterations),
         checkpoint=CheckpointPlan(**experiment.checkpoint.model_dump()),
         config=findings.config.resolved.public,
         defaults=findings.defaults,
@@ -115,22 +108,29 @@ def _build_plan(
         self_play=experiment.assignment.self_play,
         init=experiment.assignment.init,
         distributed=distributed,
+        ignored_warnings=experiment.top.ignore_warnings,
     )
 
 
-def _plan_evaluation(experiment: Experiment) -> EvalPlan:
+def _plan_evaluation(experiment: Experiment, total_frames: int) -> EvalPlan:
     """Fills in the defaults of `eval`. With `checkpoint.best`, every checkpoint is evaluated."""
     section, checkpoint = experiment.evaluation, experiment.checkpoint
     episodes = experiment.envs.size if section.episodes is None else section.episodes
     selects_by_eval = checkpoint.best and (section.score or "eval/").startswith("eval/")
+    video = (
+        section.video
+        if section.video is not True
+        else section.every or ceil(total_frames / _VIDEOS)
+    )
     return EvalPlan(
+        video=video if video and experiment.adapter else None,
         episodes=episodes if experiment.adapter else 0,
         every=section.every or (checkpoint.every if selects_by_eval else None),
         goal=section.goal or natural_goal(section.score),
         policies=experiment.assignment.in_evaluation,
         rotates=experiment.assignment.rotates,
         replaced=experiment.assignment.replaced,
-        **section.model_dump(exclude={"episodes", "every", "goal"}),
+        **section.model_dump(exclude={"episodes", "every", "goal", "video", "tasks"}),
     )
 
 

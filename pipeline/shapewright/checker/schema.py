@@ -11,6 +11,7 @@ from shapewright.checker.dims import Lookup
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.sections import NO_ENV, SETTINGS, EnvSection, LearnerSection, TopLevel
+from shapewright.checker.study import RunLabels, StudySection, TuneSection
 from shapewright.component import Algorithm, EnvAdapter, Model, Options, Target, Transform
 from shapewright.config import GROUPS
 from shapewright.registry import components
@@ -34,6 +35,9 @@ def experiment_schema() -> Schema:
         action=_ref("spec", "What one agent does."),
         action_mask=_ref("spec", "Which classes of the action are legal."),
     )
+    study = _options(StudySection)
+    study["properties"]["tune"] |= _or_unresolved(_options(TuneSection))
+    study["properties"] |= dict.fromkeys(RunLabels.model_fields, True)
     root, transform = _options(TopLevel), _variants(components(Transform))
     root["properties"] |= {
         "defaults": {"type": "array", "description": "Presets, as in `- override /env: kaz`."},
@@ -50,6 +54,7 @@ def experiment_schema() -> Schema:
         "algorithm": _variants(components(Algorithm), groups=_BY_GROUP, **learner),
         "model": _variants(components(Model), groups=_BY_GROUP, critic=critic),
         "policies": _ref("policies", "Fixed policies. Agents that are not listed learn."),
+        "study": study,
         **{name: _or_unresolved(schema) for name, schema in settings.items()},
     }
     for name in GROUPS:

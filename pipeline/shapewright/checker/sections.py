@@ -7,12 +7,15 @@ from pydantic import Field, StrictBool, field_validator
 from shapewright.component import Count, Fraction, Options
 from shapewright.component.env_adapter import Habits
 from shapewright.component.target import DottedName
+from shapewright.diagnostics.run_codes import HEALTH_CODES
 from shapewright.plan import Device, Goal, MetricOf, Missing, Reduction
 from shapewright.shapes import AGENT, ENV, TIME
 from shapewright.tracking.settings import LoggerSection
 
 NO_ENV = "none"
 MOST_PROCESSES = 1024
+MOST_VARIANTS = 100
+"""The limit on the stages of `env.curriculum`, and on `eval.tasks`."""
 
 
 class TopLevel(Options):
@@ -29,6 +32,8 @@ class TopLevel(Options):
     """Whether a stored run imports its saved `copy` of your modules, or your `current` files."""
     free_variables: tuple[str, ...] = ()
     """Environment variables, such as a token, that may differ when a stored run is used again."""
+    ignore_warnings: tuple[Literal[HEALTH_CODES], ...] = ()  # type: ignore[valid-type]
+    """Warnings that the run is not learning to leave out, such as `S803` in a matrix game."""
 
 
 class _BuildOptions(Options):
@@ -56,6 +61,9 @@ class _BuildOptions(Options):
     space. `declared` uses `low` and `high` as written, for every agent."""
     compiled: Literal["auto"] | StrictBool = "auto"
     """Whether to train on the env's compiled twin. `auto` does so if a twin matches the env."""
+    curriculum: Annotated[tuple[dict[str, Any], ...], Field(max_length=MOST_VARIANTS)] = ()
+    """Stages of training, each `{from: FRAMES, args: {...}}`. A stage's `args` are laid over
+    `env.args`. Evaluation always uses `env.args` as they are."""
 
 
 class MetricOptions(Options):
@@ -216,6 +224,13 @@ class EvalSection(Options):
     """The metric that a run returns to a sweeper. By default the learners' mean final return."""
     goal: Goal | None = None
     """Whether to maximise or minimise the score. By default `max` for returns, `min` for losses."""
+    video: StrictBool | Count = False
+    """Frames between two filmed episodes. `true` means `eval.every`, or else a fifth of the run."""
+    tasks: Annotated[dict[str, dict[str, Any] | None], Field(max_length=MOST_VARIANTS)] | None = (
+        None
+    )
+    """Further envs to evaluate in, by name. Each changes keys of `env`, `agents`, `dims`, `specs`,
+    `policies` or `eval`, and is logged as `eval/NAME/GROUP/return` and so on."""
 
 
 class BufferSection(Options):
@@ -270,4 +285,4 @@ SETTINGS: dict[str, type[Options]] = {
 }
 """The model of each top-level section that has fixed options, by the section's name."""
 _STRUCTURED = ("agents", "env", "dims", "specs", "transforms", "algorithm", "model", "policies")
-SECTIONS = (*_STRUCTURED, *SETTINGS)
+SECTIONS = (*_STRUCTURED, *SETTINGS, "study")

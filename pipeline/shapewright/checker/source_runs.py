@@ -13,7 +13,7 @@ from shapewright.config.merging import MISSING, select, walk
 from shapewright.config.snapshot import as_flow_yaml
 from shapewright.diagnostics import Code, Diagnostic, listing
 from shapewright.diagnostics.wording import abridged, changes
-from shapewright.plan import FixedPlan, InitPlan, Plan
+from shapewright.plan import FixedPlan, InitPlan, Plan, Step
 from shapewright.shapes import Spec, Specs, keys
 from shapewright.shapes.declaring import as_yaml
 from shapewright.shapes.keys import STATE, group_of, is_observation, renamed, under
@@ -90,12 +90,13 @@ class _Transfer(NamedTuple):
 
 
 def check_source_runs(findings: Findings, plan: Plan, read_run: RunReader) -> None:
-    for fixed in plan.fixed_policies:
+    for fixed in plan.all_fixed_policies:
         with findings.catching(fixed.key):
             if fixed.run:
-                source = read_run(findings.config, f"{fixed.key}.run")
+                source = read_run(findings.config, fixed.run_key)
                 for problem in frozen_policy_problems(plan, fixed, source):
-                    findings.add(problem.within(fixed.key))
+                    keys = [fixed.run_key if key == ".run" else key for key in problem.keys]
+                    findings.add(replace(problem, keys=tuple(keys)).within(fixed.key))
     with findings.catching(INIT):
         if plan.init:
             for problem in _init_problems(plan, plan.init, read_run(findings.config, _RUN)):
@@ -146,6 +147,41 @@ def override_problems(plan: Plan, trained: Plan) -> Iterator[Diagnostic]:
             yield MISFIT(message, POLICIES, notes=notes, help="leave that override out")
         elif not _is_shared(learning) and (notes := transfer.count_change("a network")):
             yield MISFIT(f"the policy of `{group}` does not fit", f"agents.{group}", notes=notes)
+
+
+def task_problems(task: Plan, trained: Plan) -> Iterator[list[str]]:
+    """Yields, for each reason why the policies of `trained` cannot act in `task`, some notes."""
+    for problem in override_problems(task, trained):
+        yield [problem.message, *problem.notes]
+    for group in task.learning.keys() & trained.learning.keys():
+        transfer, old, new = (
+            _Transfer(trained, group, task, group),
+            trained.learning[group],
+            task.learning[group],
+        )
+        notes = transfer.spec_changes([f"{group}.action"], trained.specs("env"), task.specs("env"))
+        if old.policy_network and not _layers_fit(old, new):
+            was, now = _policy_inputs(old), _policy_inputs(new)
+            notes += transfer.spec_changes({**was, **now}, was, now) or [
+                f"`{group}` needs other layers"
+            ]
+        if notes:
+            yield [
+                note.replace("there,", "in training,").replace("here,", "in the task,")
+                for note in notes
+            ]
+    for step, in_task in zip(trained.transforms, task.transforms, strict=True):
+        if step.has_statistics and _statistics_shapes(trained, step) != _statistics_shapes(
+            task, in_task
+        ):
+            yield [
+                f"`{step.stage}` keeps statistics for each element of values whose shape changes"
+            ]
+
+
+def _statistics_shapes(plan: Plan, step: Step) -> dict[str, tuple[int, ...]]:
+    specs = plan.specs(step.stage).items()
+    return {key: spec.feature_shape for key, spec in specs if _has_key(step.recipe, key)}
 
 
 def _suggest_group(key: str, source: Plan) -> str:

@@ -4,9 +4,9 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
-from shapewright.cli import configs, policies, report, run, sweep
 from shapewright.cli.output import show_diagnostics
 from shapewright.cli.usage import TRUST
 from shapewright.diagnostics import Fault
@@ -16,25 +16,31 @@ from shapewright.runs.trust import trusting
 from shapewright.tracking.settings import is_under_agent
 
 _COMMANDS = {
-    "run": run.main,
-    "check": configs.check,
-    "explain": configs.explain,
-    "probe": configs.probe,
-    "schema": configs.schema,
-    "resume": sweep.resume,
-    "eval": policies.evaluate,
-    "export": policies.export,
-    "record": policies.record,
-    "match": policies.match,
-    "report": report.main,
+    "run": "run.main",
+    "check": "configs.check",
+    "explain": "configs.explain",
+    "probe": "configs.probe",
+    "schema": "configs.schema",
+    "resume": "sweep.resume",
+    "study": "study.main",
+    "status": "status.main",
+    "eval": "policies.evaluate",
+    "export": "policies.export",
+    "record": "policies.record",
+    "match": "policies.match",
+    "report": "report.main",
 }
+"""Each command's module and function. Only the one that runs is imported."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 on success, 1 if the config or run failed, 2 for bad usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     trust, words = TRUST in words, [word for word in words if word != TRUST]
-    command = _COMMANDS[words.pop(0) if words and words[0] in _COMMANDS else "run"]
+    module, function = _COMMANDS[words.pop(0) if words and words[0] in _COMMANDS else "run"].split(
+        "."
+    )
+    command: Callable[[list[str]], int] = getattr(import_module(f"{__name__}.{module}"), function)
     try:
         with trusting(trust):
             return command(words)

@@ -6,12 +6,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from shapewright.checker.sections import SECTIONS, TopLevel
 from shapewright.cli.output import show_diagnostics
 from shapewright.config import Loader
-from shapewright.config.overrides import parse
+from shapewright.config.overrides import as_literal, parse
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.preflight.checking import CheckTarget, check_all
 from shapewright.runs.planning import with_memory_errors
@@ -31,11 +29,11 @@ def as_override(word: str) -> str:
     key, _, text = word.removeprefix("--").partition("=")
     if text.startswith(("[", "{", "(")):
         with suppress(ValueError, SyntaxError, TypeError):
-            return f"{key}={_hydra_literal(ast.literal_eval(text))}"
+            return f"{key}={as_literal(ast.literal_eval(text))}"
     with suppress(Fault):
         if not parse(f"{key}={text}").is_sweep_override():
             return f"{key}={text}"
-    return f"{key}={_hydra_literal(text)}"
+    return f"{key}={as_literal(text)}"
 
 
 def is_bad_point(loader: Loader, fixed: Sequence[str], swept: Sequence[str]) -> bool:
@@ -57,13 +55,3 @@ def _causes(errors: Sequence[Diagnostic]) -> set[tuple[str, ...]]:
 def _errors(loader: Loader, overrides: Sequence[str]) -> list[Diagnostic]:
     diagnostics = with_memory_errors(check_all([CheckTarget(loader, overrides)]).diagnostics)
     return [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
-
-
-def _hydra_literal(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_hydra_literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_hydra_literal, value))}]"
-    if isinstance(value, str):
-        return QuotedString(value, Quote.single).with_quotes()
-    return str(value)

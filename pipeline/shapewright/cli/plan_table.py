@@ -129,5 +129,6 @@ def _agents(fixed: FixedPlan) -> str:
 
 
 def _player(fixed: FixedPlan) -> str:
-    frozen = f"`{fixed.run_group}` of {fixed.run}" if fixed.run else "random play"
+    runs = f"one of {counted(len(fixed.pool), 'run')}" if fixed.pool else fixed.run
+    frozen = f"`{fixed.run_group}` of {runs}" if fixed.run else "random play"
     return fixed.script.target if fixed.script else frozen

@@ -1,7 +1,7 @@
 """The commands that use trained policies: `shapewright eval`, `export`, `record` and `match`."""
 
 import json
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import nan
@@ -21,7 +21,10 @@ from shapewright.diagnostics.wording import abridged, counted
 from shapewright.matches.play import MatchOptions, play_match
 from shapewright.preflight.checking import split
 from shapewright.runs.exporting import export_policy
+from shapewright.runs.pools import finished_runs
+from shapewright.runs.saved_evaluations import SavedEvaluation, evaluation_settings
 from shapewright.runs.trained import PolicySource
+from shapewright.tracking.run_files import OUTCOME
 from shapewright.tracking.scores import FIXED
 
 if TYPE_CHECKING:
@@ -42,12 +45,31 @@ def evaluate(argv: Sequence[str]) -> int:
     _add_sampling_flags(parser)
     text = "record an episode, and upload it to W&B if in use (default: RUN_DIR/video.gif)"
     parser.add_argument("--video", type=Path, nargs="?", const=_GIF, metavar="FILE.gif", help=text)
+    text = (
+        "store the result in the run, for `report`; a sweep's or study's folder means all its runs"
+    )
+    parser.add_argument("--save", nargs="?", const="saved", metavar="NAME", help=text)
     parser.add_argument("--format", choices=["text", "json"], default="text")
     args = parser.parse_intermixed_args(argv)
     if args.video and args.video.suffix != ".gif":
         parser.error("`--video` takes a name that ends in `.gif`, or comes last with none")
+    if args.save and "=" in args.save:
+        parser.error("`--save` takes a name, or comes last with none")
+    path, overrides = folder_and_overrides(parser, args.words)
+    runs = finished_runs(path) if args.save and not (path / OUTCOME).exists() else []
+    if runs and args.video not in (None, _GIF):
+        parser.error("several runs cannot share one video's file")
+    for run in runs or [path]:
+        if runs and args.format == "text":
+            print(printable(f"{run.relative_to(path)}:"))
+        _evaluate_run(run, overrides, args)
+    return 0
 
-    source = PolicySource.trained(*folder_and_overrides(parser, args.words), warn)
+
+def _evaluate_run(path: Path, overrides: Sequence[str], args: Namespace) -> None:
+    source = PolicySource.trained(path, overrides, warn)
+    settings = evaluation_settings(overrides, args.episodes, args.sample)
+    saved = SavedEvaluation(source, args.save, path, settings) if args.save else None
     video = args.video and source.video_file(None if args.video is _GIF else args.video)
     with source.config.locating():
         evaluation, metrics = source.evaluation(args.episodes, sample=args.sample)
@@ -61,13 +83,15 @@ def evaluate(argv: Sequence[str]) -> int:
                 spread = f"from {means.min():.2f} to {means.max():.2f}"
                 lines.append(f"{name}: {metrics[name]:.2f}, {spread}")
         lines += evaluation_lines(source.plan, metrics)
+        if saved:
+            saved.write(metrics)
+            lines.append(f"saved as {saved.output.path}")
         print(json.dumps(metrics, indent=1) if args.format == "json" else "\n  ".join(lines))
         if video:
             steps = source.write_video(video, sample=evaluation.sampled)
             source.send_to_wandb(video.path, warn)
             if args.format == "text":
                 print(f"  video of {counted(steps, 'step')}: {video.path}")
-    return 0
 
 
 def export(argv: Sequence[str]) -> int:

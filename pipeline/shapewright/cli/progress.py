@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from shapewright.cli.output import aligned, console
 from shapewright.cli.plan_table import shape_of
+from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import counted
 from shapewright.plan import Plan
 from shapewright.runs.result import Result
@@ -96,6 +98,7 @@ def evaluation_lines(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
     yield from _team_and_opponent_lines(plan, metrics.get, "eval/")
     for name in _env_metrics(plan, metrics, "eval/"):
         yield f"{name}: {metrics[name]:.3g}"
+    yield from _task_lines(plan, metrics)
     yield from _cut_episodes_line(metrics)
 
 
@@ -125,10 +128,19 @@ def _training_lines(result: Result) -> Iterator[str]:
     yield from (f"{name}: {last[name]:.3f}" for name in last if name.startswith("held_out/"))
     for name in [*_env_metrics(plan, last, ""), *_env_metrics(plan, last, "eval/")]:
         yield f"{name}: {result.final(name):.3g}"
+    yield from _task_lines(plan, last)
     yield from _cut_episodes_line(last)
+    for warning in result.warnings:
+        yield printable(f"warning[{warning.code}]: {warning.message}; {warning.help}")
     yield f"results: {result.folder}"
     if result.wandb:
         yield f"W&B: {result.wandb}"
+
+
+def _task_lines(plan: Plan, metrics: Mapping[str, float]) -> Iterator[str]:
+    for task, group, name in product(plan.evaluation.tasks, plan.groups, ("return", "win_rate")):
+        if (metric := f"eval/{task}/{group}/{name}") in metrics:
+            yield f"{metric}: {metrics[metric]:.2f}"
 
 
 def _env_metrics(plan: Plan, metrics: Mapping[str, float], prefix: str) -> list[str]:

@@ -18,9 +18,11 @@ usage: shapewright [run] [FILE] [key=value ...] [-m]    check, then train
        shapewright explain CODE                         what a diagnostic means
        shapewright probe ID|module.callable [arg=value] the YAML that declares a live env
        shapewright probe [FILE] [key=value ...]         where a live env differs from its YAML
+       shapewright study FILE --out DIR                 tune, train and report tasks x methods
+       shapewright status DIR                           a study's or sweep's jobs, and time left
        shapewright report DIR                           curves, scores and shapes on one page
        shapewright resume RUN_DIR|SWEEP_DIR [key=value ...]
-       shapewright eval RUN_DIR [--video]               evaluate a checkpoint, and record a video
+       shapewright eval RUN_DIR [--video] [--save NAME] evaluate a checkpoint, and record a video
        shapewright match RUN_DIR ...                    play every pairing from every seat
        shapewright export RUN_DIR --out policy.onnx     a policy for ONNX or torch.export
        shapewright record RUN_DIR|--random              write episodes as a dataset

@@ -5,7 +5,7 @@ drops line numbers and keeps stale keys. No other package touches Hydra's intern
 """
 
 from shapewright.config.composed import Config
+from shapewright.config.keys import GROUPS
 from shapewright.config.loader import Loader
-from shapewright.config.source import GROUPS
 
 __all__ = ["GROUPS", "Config", "Loader"]

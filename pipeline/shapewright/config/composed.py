@@ -46,7 +46,7 @@ class Config:
         """Returns the diagnostic with the file line or override that caused it, and with notes on
         where the axis sizes that it mentions were set."""
         keys = tuple(sorted(map(self.canonical, diagnostic.keys), key=self.layer, reverse=True))
-        origin = diagnostic.origin or (self._origin(keys[0]) if keys else None)
+        origin = diagnostic.origin or (self.origin(keys[0]) if keys else None)
         traced = [self._trace(size) for size in dict.fromkeys(diagnostic.sizes)]
         notes = (*filter(None, traced), *diagnostic.notes)
         return replace(diagnostic, keys=keys, origin=origin, sizes=(), notes=notes)
@@ -84,7 +84,8 @@ class Config:
         settings = self.history(key)
         return settings[-1].layer if settings else -1
 
-    def _origin(self, key: str) -> Origin | None:
+    def origin(self, key: str) -> Origin | None:
+        """Returns where a key, or else the nearest section around it, was last set."""
         while key and not self.history(key):
             key = key.rpartition(".")[0]
         return self.history(key)[-1].origin if key else None
@@ -93,7 +94,7 @@ class Config:
         key = self.canonical(size.key)
         if not self.history(key):
             return None
-        note = f"{size.text} comes from {self._origin(key)}"
+        note = f"{size.text} comes from {self.origin(key)}"
         later = [source for source in self.sources(key) if self.layer(source) > self.layer(key)]
-        origins = dict.fromkeys(str(self._origin(source)) for source in later)
+        origins = dict.fromkeys(str(self.origin(source)) for source in later)
         return f"{note}, with {' and '.join(origins)}" if origins else note

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from shapewright.config.keys import holds_data, read_key
+from shapewright.config.keys import GROUPS, NESTED, STUDY_ENTRY, holds_data, read_key
 from shapewright.config.scalars import (
     AMBIGUOUS,
     RETYPE,
@@ -50,7 +50,10 @@ _PLAIN = "plain"
 _PACKAGE = re.compile(r"\s*#\s*@package\s+(\S+)")
 _PREAMBLE = re.compile(r"\s*(#.*|---.*|%.*)?")
 _LINE_END = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
-_VERBATIM = re.compile(r"(algorithms\.[^.]+\.)?(defaults|env\.args|hydra)\.")
+_VERBATIM = re.compile(
+    rf"{NESTED}(defaults|env(\.curriculum\.\d+)?\.args|hydra)\."
+    rf"|study\.(tasks|methods)\.$|(study\.|{STUDY_ENTRY})tune\.space\."
+)
 """Matches the sections in which a YAML key `a.b` stays one key, and is not `a: {b: ...}`."""
 _PARAMS = "hydra.sweeper.params."
 """The key prefix under which a value is kept as text for Hydra, which reads `1,2` as a sweep."""
@@ -63,6 +66,9 @@ class Document:
     """The file, line and column of each value, by dotted key such as `transforms.0.type`."""
     package: str | None = None
     path: Path | None = None
+
+    def __deepcopy__(self, memo: object) -> "Document":
+        return self  # nothing modifies it, and Hydra copies its sources for each composition
 
 
 def read_document(path: Path, package: str = "") -> Document:
@@ -203,6 +209,8 @@ class _Reader:
             value = item.value if is_swept else self._value(item, inner, depth + len(parts))
             for part in reversed(parts[1:]):
                 value = {part: value}
+            if parts[0] in GROUPS and re.fullmatch(STUDY_ENTRY, self.root + prefix):
+                value = _with_preset_in_defaults(values, parts[0], value)
             if (len(parts) == 1 and parts[0] in plain_keys) or not _join(values, parts[0], value):
                 message = f"`{prefix}{name}` is set twice"
                 self.problems.append(UNREADABLE(message, help="keep one", origin=origin))
@@ -253,6 +261,21 @@ class _Reader:
         text = self.lines[line]
         stop = end.column if end and end.line == start.line else len(text)
         return Origin(text, self.name, line + 1, start.column + 1, max(1, stop - start.column))
+
+
+def _with_preset_in_defaults(values: dict[Any, Any], group: str, value: Any) -> Any:
+    """Lets `env: lbf` stand beside `env.args.sight: 2`, by moving the preset into `defaults`.
+
+    `value` is about to be added to `values` under the key `group`. Returns what to add instead.
+    """
+    earlier = values.get(group)
+    if {type(earlier), type(value)} != {str, dict}:
+        return value
+    preset, settings = (earlier, value) if isinstance(earlier, str) else (value, earlier)
+    if isinstance(defaults := values.setdefault("defaults", []), list):
+        defaults.append({group: preset})
+    del values[group]
+    return settings
 
 
 def _join(values: dict[Any, Any], name: Any, value: Any) -> bool:

@@ -11,9 +11,10 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.document import Document, read_document
+from shapewright.config.keys import GROUPS, STUDY_ENTRY
 from shapewright.config.merging import walk
 from shapewright.config.overrides import origin_of
-from shapewright.config.source import FILE_GROUP, GIVEN, GROUPS, is_choice, opened
+from shapewright.config.source import FILE_GROUP, GIVEN, is_choice, opened
 from shapewright.diagnostics import Code, Fault, Origin, suggest
 
 CANNOT_COMPOSE = Code(
@@ -94,7 +95,8 @@ def _find_origin(word: str, overrides: Sequence[str], files: dict[str, Document]
         places += [
             (f"{key} {value}", document.origins[key])
             for key, value in lines
-            if is_choice(key, value) or re.fullmatch(r"defaults\.\d+|hydra(\..*)?", key)
+            if is_choice(re.sub(f"^{STUDY_ENTRY}(?=\\w+$)", "", key), value)
+            or re.fullmatch(rf"({STUDY_ENTRY})?defaults\.\d+|hydra(\..*)?", key)
             if not (key.startswith("hydra") and isinstance(value, dict)) and key in document.origins
         ]
     matches = (origin for text, origin in places if word and word in text)

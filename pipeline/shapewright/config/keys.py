@@ -12,8 +12,13 @@ from shapewright.diagnostics import Fault, Origin
 
 TUNED = "tuned"
 """The Hydra config group, and so the folder, of tuned hyperparameters."""
+GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
+"""The Hydra config groups in which a config chooses a preset, as in `env: kaz`."""
+STUDY_ENTRY = r"study\.(tasks|methods)\..+?\."
+NESTED = rf"(algorithms\.[^.]+\.|{STUDY_ENTRY})?(eval\.tasks\.[^.]+\.)?"
+"""A regex for the prefixes under which a file holds the keys of a whole config again."""
 ARGUMENTS = (
-    r"(algorithms\.[^.]+\.)?(env(\.wrappers\.\d+)?|(buffer\.)?transforms\.\d+"
+    rf"{NESTED}(env(\.(wrappers|curriculum)\.\d+)?|(buffer\.)?transforms\.\d+"
     r"|(eval\.)?policies\.[^.]+"
     r"|(algorithm|model)(\.groups\.[^.]+)?(\.critic|\.mixer)?)\.args\."
 )

@@ -1,5 +1,6 @@
 """Passes a config to Hydra, which creates the run's folder and starts the job or the sweep."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
@@ -21,12 +21,18 @@ from omegaconf.errors import OmegaConfBaseException
 
 from shapewright.config.hydra_errors import CANNOT_COMPOSE
 from shapewright.config.loader import APP, Loader, as_current, hydra_setting
-from shapewright.config.overrides import parse
+from shapewright.config.overrides import as_literal, parse
 from shapewright.diagnostics import Fault
 from shapewright.outputs import write_text
 
 MULTIRUN = "multirun.yaml"
 _NUMBER = "hydra.job.num="
+_LAUNCHER_LOGS = (
+    "hydra._internal.core_plugins.basic_launcher",
+    "hydra_plugins.hydra_joblib_launcher",
+    "hydra_plugins.hydra_submitit_launcher",
+)
+"""The loggers that print a line for each job. A sweep shows its own progress instead."""
 T = TypeVar("T")
 hydra_flags = get_args_parser
 """Returns a parser of Hydra's own flags, such as `-m` and `--cfg`."""
@@ -143,6 +149,8 @@ class Launch:
 
     @contextmanager
     def _hydra(self) -> Iterator[Hydra]:
+        for name in _LAUNCHER_LOGS:
+            logging.getLogger(name).setLevel(logging.WARNING)
         outer = GlobalHydra.instance().hydra
         hydra = GlobalHydra.instance().hydra = Hydra(APP, self._loader)
         try:
@@ -173,4 +181,4 @@ def _multirun_in(folder: Path) -> list[str]:
 
 
 def _quoted(text: str) -> str:
-    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+    return as_literal(text.replace("${", r"\${"))

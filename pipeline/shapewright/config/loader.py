@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,10 +31,12 @@ from shapewright.config.source import (
     GIVEN,
     SEARCHPATH,
     Repository,
+    hydra_defaults,
     is_choice,
     opened,
     shipped_configs,
 )
+from shapewright.config.study_entries import STUDY, is_study, selected_entries
 from shapewright.diagnostics import Code, Diagnostic, Fault
 
 UNWANTED_SWEEP = Code(
@@ -47,7 +50,10 @@ APP = "shapewright"
 
 
 class Loader(ConfigLoaderImpl):
-    """Composes the shipped configs, a folder of the user's own, and an experiment file."""
+    """Composes the shipped configs, a folder of the user's own, and an experiment file.
+
+    It reads each file once, so a loader that is sent to a job gives the configs that were checked.
+    """
 
     def __init__(
         self, file: Path | None = None, config_dir: Path | None = None, config_name: str = "config"
@@ -63,9 +69,14 @@ class Loader(ConfigLoaderImpl):
         self.file = file.absolute() if file else None
         self.folders: tuple[str, ...] = (str(self.file.parent),) if self.file else ()
         self.config_name = config_name
-        self.repository = Repository(search_path, self.file)
+        self.repository: Repository = Repository(search_path, self.file)
         self._merged: dict[tuple[str, ...], tuple[Written, bool]] = {}
         self._searched: list[str] | None = None
+
+    @cached_property
+    def document(self) -> Document:
+        """The experiment file's content. Raises a Fault if the file cannot be read."""
+        return read_document(self.file) if self.file else Document({})
 
     def compose(self, overrides: Sequence[str]) -> Config:
         """Returns one experiment's config. Raises a Fault if it cannot be composed or resolved."""
@@ -123,8 +134,7 @@ class Loader(ConfigLoaderImpl):
             with reporting_hydra_errors(lines, repository, self.file):
                 setters = [parse(text) for text in reversed(lines)]  # the first one wins
                 # Hydra reads this key only from the primary config, or from an override.
-                values = read_document(self.file).values if self.file else {}
-                if (folders := select(values, SEARCHPATH)) is not MISSING:
+                if (folders := select(self.document.values, SEARCHPATH)) is not MISSING:
                     resolved = OmegaConf.to_container(OmegaConf.create([folders]), resolve=True)
                     setters.append(replace(parse(f"{SEARCHPATH}=[]"), _value=select(resolved, "0")))
                 super()._process_config_searchpath(self.config_name, setters, repository)  # type: ignore[arg-type]
@@ -136,6 +146,7 @@ class Loader(ConfigLoaderImpl):
     def _parsed(self, overrides: Sequence[str]) -> list[Override]:
         parsed = _map_or_raise(parse, overrides)
         self.search(overrides)
+        self.repository.give([self.document, *selected_entries(self.document, parsed)])
         return parsed
 
     def _is_for_hydra(self, override: Override) -> bool:
@@ -153,6 +164,9 @@ class Loader(ConfigLoaderImpl):
                 fix = "`run -m` takes a sweep; a number has no commas, a list is `[a,b]`"
                 raise Fault(UNWANTED_SWEEP(message, key, help=fix, origin=origin))
         written = self._files(overrides)[0].next_layer()
+        for entry in selected_entries(self.document, overrides):
+            written.merge(_under_package(entry, ""))
+            written = written.next_layer()
 
         def apply(override: Override) -> None:
             if override.is_delete():
@@ -165,8 +179,10 @@ class Loader(ConfigLoaderImpl):
 
     def _files(self, overrides: list[Override]) -> tuple[Written, bool]:
         """Returns the merged YAML files that the overrides select, and whether any sets `hydra`."""
-        choices = list(filter(self._is_for_hydra, overrides))
-        if (cache_key := tuple(_lines(choices))) in self._merged:
+        choices = [o for o in overrides if self._is_for_hydra(o) and not _is_hydra_setting(o)]
+        entries = selected_entries(self.document, overrides)
+        presets_of_entries = repr(hydra_defaults([self.document, *entries])) if entries else ""
+        if (cache_key := (presets_of_entries, *_lines(choices))) in self._merged:
             return self._merged[cache_key]
         repository = CachingConfigRepository(self.repository)
         with reporting_hydra_errors(_lines(choices), repository, self.file):
@@ -187,7 +203,11 @@ class Loader(ConfigLoaderImpl):
             elif path in documents:
                 sets_hydra |= documents[path].values.get("hydra", shipped) != shipped
                 written = written.next_layer()
-                written.merge(_under_package(documents[path], package))
+                document = documents[path]
+                if path == GIVEN and is_study(document):
+                    rest = {key: value for key, value in document.values.items() if key != STUDY}
+                    document = replace(document, values=rest | ({} if entries else {STUDY: {}}))
+                written.merge(_under_package(document, package))
         return self._merged.setdefault(cache_key, (written, sets_hydra))
 
 
@@ -209,6 +229,11 @@ def _map_or_raise(function: Callable[[Any], T], items: Sequence[object]) -> list
     if problems:
         raise Fault(*problems)
     return results
+
+
+def _is_hydra_setting(override: Override) -> bool:
+    """Returns whether an override sets a value such as `hydra.job.num`, which selects no file."""
+    return override.key_or_group.startswith("hydra.") and override.key_or_group != SEARCHPATH
 
 
 def _lines(overrides: list[Override]) -> list[str]:

@@ -71,6 +71,15 @@ def walk(value: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield from walk(item, f"{key}.{name}" if key else str(name))
 
 
+def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields `(dotted key, value)` for each value that is not a dict with entries."""
+    for name, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
 def map_leaves(value: Any, change: Callable[[Any, str], Any], key: str = "") -> Any:
     """Returns a copy of a tree, with each leaf replaced by `change(leaf, dotted_key)`."""
     if not isinstance(value, dict | list):

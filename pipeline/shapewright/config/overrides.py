@@ -6,14 +6,13 @@ from itertools import accumulate
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from shapewright.config.document import MAX_DEPTH, MAX_VALUES, TOO_LARGE, UNREADABLE, Document
-from shapewright.config.keys import holds_data, read_key
+from shapewright.config.keys import GROUPS, holds_data, read_key
 from shapewright.config.merging import follow, walk
 from shapewright.config.scalars import RETYPE, describe_character, read_scalar, suspect_in_line
-from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault, Origin
 
 _FIXES = [
@@ -46,6 +45,17 @@ def parse(text: str) -> Override:
         if suspect := suspect_in_line(text):
             fix = f"it has {describe_character(suspect)}: {RETYPE}"
         raise Fault(UNREADABLE("this override cannot be read", help=fix, origin=origin)) from None
+
+
+def as_literal(value: object) -> str:
+    """Writes a value in Hydra's grammar, for the right side of an override."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_literal, value))}]"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    return "null" if value is None else str(value)
 
 
 def as_document(override: Override, tree: dict[str, Any]) -> Document:

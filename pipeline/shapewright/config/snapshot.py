@@ -12,8 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from shapewright.config.composed import Config
 from shapewright.config.document import IN_MEMORY, MAX_DEPTH, TOO_LARGE, UNREADABLE
+from shapewright.config.keys import GROUPS
 from shapewright.config.merging import map_leaves
-from shapewright.config.source import GROUPS
 from shapewright.diagnostics import Fault
 
 NO_PRESETS = ["_self_", *({group: None} for group in GROUPS)]

@@ -1,7 +1,7 @@
 """Hydra's search path, and the config sources that read the presets and the experiment file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from hydra.utils import to_absolute_path
 from omegaconf import OmegaConf
 
 from shapewright.config.document import UNREADABLE, Document, read_document
-from shapewright.config.keys import TUNED
+from shapewright.config.keys import GROUPS, TUNED
+from shapewright.config.study_entries import is_study
 from shapewright.diagnostics import Fault, Origin, listing
 
-GROUPS = ("env", "algorithm", "model", "buffer", "logger", "experiment")
 SUFFIXES = (".yaml", ".yml")
 FILE_GROUP = "_file_"
 """The Hydra config group for the experiment file's folder, so `defaults` can name files in it."""
@@ -66,6 +66,12 @@ class YamlSource(ConfigSource):
         preset = name.rpartition("/")[2]  # an env's preset may lie in a folder
         return next(filter(None, [tuned_presets(file).get(preset) for file in files]), None)
 
+    def documents(self, config_path: str, path: Path | None, package: str) -> Sequence[Document]:
+        """Returns the config's document, followed by any others that may choose its presets."""
+        document = read_document(path, package) if path else self.tuned(config_path)
+        assert document is not None
+        return [document]
+
     def load_config(self, config_path: str) -> ConfigResult:
         path = self.file(config_path)
         if path and config_path.startswith(f"{TUNED}/") and (tunings := tuned_presets(path)):
@@ -73,8 +79,7 @@ class YamlSource(ConfigSource):
             raise Fault(UNREADABLE(message, help=f"choose {listing(tunings, 'or')}"))
         group = config_path.partition("/")[0]
         home = config_path.rpartition("/")[0].replace("/", ".") if group == "hydra" else ""
-        document = read_document(path, home) if path else self.tuned(config_path)
-        assert document is not None
+        document, *entries = self.documents(config_path, path, home)
         self.opened[config_path] = document
         if path and config_path == GIVEN and not document.values:
             message = f"`{path.name}` holds no settings"
@@ -83,7 +88,7 @@ class YamlSource(ConfigSource):
         values = document.values
         if group != "hydra":
             values = {"hydra": values["hydra"]} if "hydra" in values else {}
-            values["defaults"] = _defaults(document, group)
+            values["defaults"] = hydra_defaults([document, *entries], group)
         if config_path == GIVEN and isinstance(settings := values.get("hydra"), dict):
             # The loader has applied `searchpath`, which Hydra refuses outside the primary config.
             values["hydra"] = {key: value for key, value in settings.items() if key != "searchpath"}
@@ -116,6 +121,13 @@ class YamlSource(ConfigSource):
 class GivenFile(YamlSource):
     """The experiment file named on the command line."""
 
+    given: Sequence[Document] = ()
+    """The file as the loader has read it, and then any selected task and method of its study."""
+
+    def documents(self, config_path: str, path: Path | None, package: str) -> Sequence[Document]:
+        is_given = config_path == GIVEN and self.given
+        return self.given if is_given else super().documents(config_path, path, package)
+
     def available(self) -> bool:
         return True
 
@@ -138,27 +150,31 @@ def is_choice(key: str, value: Any) -> bool:
     return key in GROUPS and isinstance(value, str) and "${" not in value
 
 
-def _defaults(document: Document, group: str) -> list[Any]:
-    """Returns a file's Hydra `defaults`. An experiment's `env: kaz` adds `override /env: kaz`."""
-    entries = document.values.get("defaults") or []
-    if not isinstance(entries, list):
-        fix, origin = "write each item as `- override /env: kaz`", document.origins["defaults"]
-        raise Fault(UNREADABLE("`defaults` is not a list", help=fix, origin=origin))
-    if group not in _EXPERIMENTS:
-        return entries
+def hydra_defaults(documents: Sequence[Document], group: str = FILE_GROUP) -> list[Any]:
+    """Returns the Hydra `defaults` of a file. An experiment's `env: kaz` adds `override /env: kaz`.
+
+    `documents` has the file and, for a run of a study, the study's entries of its task and method.
+    """
     included: list[Any] = []
-    presets: dict[str, Any] = {}
-    for entry in entries:
-        key = next(iter(entry)) if isinstance(entry, dict) and len(entry) == 1 else ""
-        name = key.removeprefix("override ").strip().removeprefix("/")
-        if name in GROUPS or key.startswith("override "):
-            presets[name] = entry[key]
-        else:
-            included.append(entry)
-    presets |= {key: value for key, value in document.values.items() if is_choice(key, value)}
-    env = section if isinstance(section := document.values.get("env"), dict) else {}
-    if env.get("id") or env.get("target") or env.get("library") == "none":
-        presets.setdefault("env", "custom")
+    presets: dict[str, Any] = {"hydra/launcher": "joblib"} if is_study(documents[0]) else {}
+    for document in documents:
+        entries = document.values.get("defaults") or []
+        if not isinstance(entries, list):
+            fix, origin = "write each item as `- override /env: kaz`", document.origins["defaults"]
+            raise Fault(UNREADABLE("`defaults` is not a list", help=fix, origin=origin))
+        if group not in _EXPERIMENTS:
+            return entries
+        for entry in entries:
+            key = next(iter(entry)) if isinstance(entry, dict) and len(entry) == 1 else ""
+            name = key.removeprefix("override ").strip().removeprefix("/")
+            if name in GROUPS or key.startswith("override "):
+                presets[name] = entry[key]
+            elif entry not in included:
+                included.append(entry)
+        presets |= {key: value for key, value in document.values.items() if is_choice(key, value)}
+        env = section if isinstance(section := document.values.get("env"), dict) else {}
+        if env.get("id") or env.get("target") or env.get("library") == "none":
+            presets.setdefault("env", "custom")
     return included + [{f"override /{name}": choice} for name, choice in presets.items()]
 
 
@@ -168,6 +184,12 @@ class Repository(ConfigRepository):
     def __init__(self, search_path: ConfigSearchPath, file: Path | None) -> None:
         self.file = file
         super().__init__(search_path)
+
+    def give(self, documents: Sequence[Document]) -> None:
+        """Sets what Hydra gets for the experiment file, so that the file is not read again."""
+        for source in self.sources:
+            if isinstance(source, GivenFile):
+                source.given = documents
 
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)

@@ -44,12 +44,16 @@ class SweepSettings:
     """The number of processes that submitit starts on each node."""
 
     @property
+    def is_serial(self) -> bool:
+        return self.launcher == _BASIC_LAUNCHER
+
+    @property
     def is_local(self) -> bool:
         return self.launcher in (_BASIC_LAUNCHER, JOBLIB, SUBMITIT_LOCAL)
 
     def points(self, loader: Loader) -> list[list[str]]:
         """Returns each job's overrides to check: all of a grid, or a few that span a search."""
-        return (_samples if self.is_search else points)(loader, self.overrides)
+        return (samples if self.is_search else points)(loader, self.overrides)
 
 
 def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
@@ -84,7 +88,7 @@ def sweep_settings(loader: Loader, overrides: Sequence[str]) -> SweepSettings:
 
 def points(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     """Returns the overrides of each point of a grid, in the order of Hydra's job numbers."""
-    axes = {text: _values(loader, text) for text in _effective(overrides)}
+    axes = {text: listed_values(loader, text) for text in _effective(overrides)}
     if prod(map(len, axes.values())) > MAX_POINTS:
         widest = max(axes, key=lambda text: len(axes[text]))
         message = f"this sweep exceeds the limit of {MAX_POINTS:,} points"
@@ -106,7 +110,7 @@ def job_identity(point: Sequence[str]) -> frozenset[str]:
     return frozenset(text.lstrip("+") for text in job_overrides(point))
 
 
-def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
+def samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
     """Returns a few jobs to check before a hyperparameter search, each as a list of overrides.
     Together they use every listed choice, and both ends of every range."""
     axes = []
@@ -115,7 +119,7 @@ def _samples(loader: Loader, overrides: Sequence[str]) -> list[list[str]]:
         if isinstance(span := override._value, IntervalSweep):
             axes.append([f"{override.get_key_element()}={end}" for end in (span.start, span.end)])
         else:
-            values = _values(loader, text)
+            values = listed_values(loader, text)
             axes.append([values[0], values[-1]] if override.is_range_sweep() else values)
     return [[axis[n % len(axis)] for axis in axes] for n in range(max(map(len, axes), default=1))]
 
@@ -125,7 +129,7 @@ def _sets_hydra(loader: Loader, overrides: Sequence[str]) -> bool:
     if any(parse(text).is_hydra_override() for text in overrides):
         return True
     with suppress(Fault):  # checking the point reports the error
-        return loader.files_set_hydra(_samples(loader, overrides)[0])
+        return loader.files_set_hydra(samples(loader, overrides)[0])
     return False
 
 
@@ -138,7 +142,8 @@ def _effective(overrides: Sequence[str]) -> list[str]:
     return list(dict(zip(keys, overrides, strict=True)).values())
 
 
-def _values(loader: Loader, text: str) -> list[str]:
+def listed_values(loader: Loader, text: str) -> list[str]:
+    """Returns an override for each value of a sweep such as `a=1,2`, or else `[text]`."""
     override: Override = replace(parse(text), config_loader=loader)
     if not override.is_sweep_override():
         return [text]

@@ -238,3 +238,60 @@ BROKEN_MEMORY = Code(
     "next `memory` that depends on its inputs. Neither may be detached, since the learner "
     "backpropagates through time and itself cuts the gradient at the start of a slice.",
 )
+
+# Signs that a run is not learning
+ZERO_REWARDS = Code(
+    "S801",
+    "every reward is zero",
+    "A group has had no reward but 0 in a quarter of the run, so there is nothing to learn from. "
+    "Either the env pays under other agents' names, or exploration never finds the reward.",
+    "warning",
+)
+REWARD_SCALE = Code(
+    "S802",
+    "the rewards are badly scaled",
+    "The root mean square of the rewards that are not zero is above 100 or below 0.001, after any "
+    "transform. Networks start with outputs near 1, and Adam moves each weight by about the "
+    "learning rate, so such values are fitted slowly. Normalised ones cause no warning.",
+    "warning",
+)
+CONSTANT_OBSERVATION = Code(
+    "S803",
+    "an observation never changes",
+    "An observation or the state has been the same at every step, in every env and every episode. "
+    "A common cause is an env that builds its observation once, and never updates it.",
+    "warning",
+)
+COLLAPSED = Code(
+    "S804",
+    "the policy has stopped exploring before it has learnt",
+    "In the first half of the run, the entropy of a discrete policy has stayed below 2% of its "
+    "first value for three iterations, and the return has hardly risen or has fallen back.",
+    "warning",
+)
+VALUES_DIVERGE = Code(
+    "S805",
+    "the learnt values diverge",
+    "The mean Q-value or value target is more than twice what the largest reward could add up to "
+    "if it were paid at every step. Bootstrapping is then amplifying its own errors.",
+    "warning",
+)
+LARGE_UPDATES = Code(
+    "S806",
+    "the updates are too large",
+    "One of the first iterations has moved the weights by several times their own size. That "
+    "saturates or kills most units, and a network seldom recovers from it.",
+    "warning",
+)
+HEALTH_CODES = tuple(
+    code.id
+    for code in (
+        ZERO_REWARDS,
+        REWARD_SCALE,
+        CONSTANT_OBSERVATION,
+        COLLAPSED,
+        VALUES_DIVERGE,
+        LARGE_UPDATES,
+    )
+)
+"""The warnings that a run records in `outcome.json`, and that `ignore_warnings` may name."""

@@ -164,14 +164,10 @@ class Learners(Mapping[str, Learner]):
             "statistics": cloned(self.statistics),
         }
 
-    def load_progress(self, state: Mapping[str, Any]) -> None:
-        """Restores the frame count, normaliser statistics and choice of greedy or sampled play."""
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.progress.frames, self.statistics = state["frames"], state["statistics"]
         if self.plan.evaluation.sample == "auto":
             self.sampled = state.get("sampled")
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.load_progress(state)
         with refusing_mismatch():
             for group, learner in self.items():
                 learner.load_state_dict(state["learners"][group])

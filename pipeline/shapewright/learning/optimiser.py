@@ -109,11 +109,14 @@ class Optimiser:
     def checked(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Raises a Fault if the losses or the gradient norm in `results` are NaN or infinite.
 
-        `results` also has what `descend` returned. It is returned without the norm and checksum.
+        `results` also has what `descend` returned. It is returned with the norm as `grad_norm`.
         """
-        numbers = only_losses(results) | {"gradient_norm": results[_NORM]}
+        numbers = only_losses(results) | {"grad_norm": results[_NORM]}
         in_python(partial(self._check, list(numbers)), results[_CHECKSUM], *numbers.values())
-        return {name: tensor for name, tensor in results.items() if name not in (_CHECKSUM, _NORM)}
+        logged = {
+            name: tensor for name, tensor in results.items() if name not in (_CHECKSUM, _NORM)
+        }
+        return {"grad_norm": results[_NORM]} | logged
 
     def _apply(self, weights: Sequence[Tensor], is_skipped: Tensor, *tensors: Tensor) -> None:
         """Steps the torch optimiser, unless the flag `is_skipped` is 1.
@@ -154,7 +157,7 @@ class Optimiser:
         return {} if self._schedule == "constant" else {"lr": float(learning_rate)}
 
     def _clip_gradients(self) -> Tensor:
-        """Clips each network's gradient norm separately. Returns the sum of the unclipped norms."""
+        """Clips each network's gradient norm separately. Returns the norm of all, unclipped."""
         groups = [[p.grad for p in group if p.grad is not None] for group in self._clip_groups]
         groups = [gradients for gradients in groups if gradients]
         tensor_norms = torch.stack(torch._foreach_norm(list(chain(*groups)))).double()
@@ -162,7 +165,7 @@ class Optimiser:
         factors = (self._max_grad_norm / (norms + 1e-6)).clamp(max=1).float()
         for gradients, factor in zip(groups, factors.unbind(), strict=True):
             torch._foreach_mul_(gradients, factor)
-        return norms.sum()
+        return norms.square().sum().sqrt()
 
     def state_dict(self) -> dict[str, Any]:
         return self._optimiser.state_dict()

@@ -1,6 +1,6 @@
 """Loads a trained policy for another team size, which its critics and mixers may not fit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
@@ -13,15 +13,15 @@ from shapewright.learning.learners import Learners, load_learners
 from shapewright.plan import Plan
 
 
-def load_actors(plan: Plan, trained: Plan, state: Mapping[str, Any], warn: Warn) -> Learners:
-    """Builds `plan`'s learners with the policy weights in `state`, from a run of another team size.
+def load_actors(plan: Plan, source: Learners, warn: Warn) -> Learners:
+    """Builds `plan`'s learners with the policy weights of `source`, which has another team size.
 
-    `trained` is that run's Plan. Critic and mixer weights that no longer fit stay untrained.
+    Critic and mixer weights that no longer fit stay untrained.
     """
-    learning = {g: trained.learning[g] for g in trained.learning if g in plan.learning}
-    source = load_learners(trained.model_copy(update={"learning": learning}), state)
     resized = load_learners(plan, None, warn)
-    resized.load_progress(state)
+    resized.progress.frames, resized.statistics = source.progress.frames, source.statistics
+    if plan.evaluation.sample == "auto":
+        resized.sampled = source.sampled
     for group, learner in resized.items():
         saved = dict(_weights(source[group]))
         acting = {

@@ -6,29 +6,26 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 
 from shapewright.acting.collector import Collector
-from shapewright.acting.evaluation import evaluation_seed, new_rollout
 from shapewright.acting.opponents.players import Assignment
 from shapewright.backend import randomness
 from shapewright.backend.collectives import world_size
 from shapewright.backend.devices import CPU
 from shapewright.backend.stopwatch import Stopwatch
-from shapewright.backend.trace import Trace
 from shapewright.building import build
 from shapewright.dataset.frames import Dataset
 from shapewright.dataset.loading import loaded
 from shapewright.learning import offline
 from shapewright.learning.buffer import ShapeSafeBuffer
+from shapewright.learning.health import HealthMonitor
 from shapewright.learning.learners import Learners
 from shapewright.learning.replay import Renormaliser
 from shapewright.learning.sampler import BatchSampler
 from shapewright.shapes.batches import agent_axes, with_next
 from shapewright.shapes.keys import STEPS, nested
-from shapewright.tracking import Sink
 
 
 class BatchSource(ABC):
@@ -40,6 +37,7 @@ class BatchSource(ABC):
     digest: int | None = None
     """A hash of the dataset, to check that all processes loaded the same one, or None."""
     renormaliser: Renormaliser | None = None
+    health: HealthMonitor
 
     def collect(self, before_step: Callable[[], None]) -> None:  # noqa: B027 - optional
         """Collects the next iteration's data, calling `before_step` before each env step."""
@@ -48,12 +46,18 @@ class BatchSource(ABC):
     def store(self) -> dict[str, float]:
         """Writes the collected data into the buffers. Returns metrics, such as episode returns."""
 
+    def review(self, metrics: Mapping[str, float]) -> None:
+        """Warns if this iteration's data, metrics or weights show that the run is not learning."""
+        self.health.observe_update(metrics, None)
+
     def held_out_metrics(self, group: str) -> dict[str, float]:
         """Returns a learner's scores on data that it does not train on."""
         return {}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Loads the buffers of a checkpoint."""
+        """Loads the buffers of a checkpoint, and what the health monitor had seen."""
+        if "health" in saved:
+            self.health.load_state_dict(saved["health"])
         for buffer, snapshot in zip(self.buffers, saved["buffers"], strict=True):
             if self.renormaliser and saved.get("format_version") == 1:
                 snapshot = self.renormaliser.migrate(snapshot)
@@ -99,6 +103,7 @@ class OnlineSource(BatchSource):
         seed = (
             randomness.derive_seed(plan.seed, learners.progress.frames) if is_resumed else plan.seed
         )
+        self.health = HealthMonitor(learners)
         if plan.replay:
             self.renormaliser = Renormaliser(learners)
         self.collector: Collector = build(
@@ -106,6 +111,7 @@ class OnlineSource(BatchSource):
             policy=learners.policy,
             assignment=assignment,
             seed=seed,
+            frames=learners.progress.frames,
             device=learners.device,
             trace=learners.trace,
             stopwatch=self.stopwatch,
@@ -119,13 +125,19 @@ class OnlineSource(BatchSource):
             raise
 
     def collect(self, before_step: Callable[[], None]) -> None:
-        self.batch = self.collector.collect(before_step)
+        def observe_step() -> None:
+            before_step()
+            self.health.observe_step(self.collector.rollout.env_values)
+
+        self.collector.follow_curriculum(self._learners.progress.frames)
+        self.batch = self.collector.collect(observe_step)
         self._learners.statistics = self.collector.transforms.statistics()
         if self.renormaliser:
             self.renormaliser.load_statistics()
 
     def store(self) -> dict[str, float]:
         """Calls each learner's `prepare` (for advantages, say), and stores the batch."""
+        self.health.observe_batch(self.batch)
         self._learners.prepare(self.batch)
         batch = self.renormaliser.to_store(self.batch) if self.renormaliser else self.batch
         for planned, buffer in zip(self._learners.plan.buffers, self.buffers, strict=True):
@@ -134,6 +146,9 @@ class OnlineSource(BatchSource):
                 buffer.extend(batch.select(*keys, strict=False))
             self._learners.trace.observe("buffer", buffer.allocated(), planned.specs)
         return self.collector.metrics
+
+    def review(self, metrics: Mapping[str, float]) -> None:
+        self.health.observe_update(metrics, self.batch)
 
     def close(self) -> None:
         self.collector.close()
@@ -148,6 +163,7 @@ class OfflineSource(BatchSource):
         plan, self._learners = learners.plan, learners
         assert plan.dataset is not None
         self.stopwatch, self._updates = Stopwatch("buffer", "update"), plan.dataset.updates
+        self.health = HealthMonitor(learners)
         self._build_buffers(learners, folder, CPU)
         with ExitStack() as cleanup:
             data = data or cleanup.enter_context(
@@ -155,11 +171,6 @@ class OfflineSource(BatchSource):
             )
             self.digest = data.digest() if world_size() > 1 else None
             self._totals = offline.fill(data, self.buffers, learners, is_resumed=is_resumed)
-        if plan.evaluation.episodes:  # a wrongly declared env should not show only at the end
-            policy = learners.policy.for_envs(envs := min(plan.envs, plan.evaluation.episodes))
-            trace = Trace(policy.plan, Sink(), learners.trace.warn)
-            with new_rollout(policy, (), None, trace, evaluation_seed(plan)) as rollout:
-                rollout.reset(np.ones(envs, bool))
 
     def store(self) -> dict[str, float]:
         iterations = self._learners.progress.frames // self._learners.plan.frames_per_batch

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from shapewright import machine
-from shapewright.acting.evaluation import Evaluation, evaluate
+from shapewright.acting.evaluation import Evaluation
 from shapewright.acting.opponents.assignments import Opponents
 from shapewright.acting.rollout import do_nothing
 from shapewright.backend import collectives, randomness
@@ -22,6 +22,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn, ignore
 from shapewright.diagnostics.run_codes import WRONG_LOSS
 from shapewright.learning.buffer import shares
+from shapewright.learning.evaluator import Evaluator
 from shapewright.learning.learners import Learners, SourceRuns, load_learners
 from shapewright.learning.optimiser import refuse_non_finite, refusing_unaveraged_steps
 from shapewright.learning.self_play import SnapshotPool
@@ -63,6 +64,7 @@ class Trainer:
         self._plan, self._folder, self._saved, self._data = plan, folder, saved, data
         self._source_runs = source_runs or {}
         self.trace = Trace(plan, sink, warn)
+        self.evaluator = Evaluator(plan, self._source_runs)
         self.pool: SnapshotPool | None = None
         self.unevaluated: dict[str, Any] | None = saved.get("unevaluated") if saved else None
         """The iteration's metrics and RNG state while it is evaluated, so a resume can redo it."""
@@ -90,6 +92,7 @@ class Trainer:
             self.trace.flush()
             self.learners.compiler.end_iteration(is_typical=is_warm)
             refuse_non_finite(metrics, progress.frames)
+            source.review(metrics)
             if self.pool:  # self-play's opponents
                 self.pool.update()
             if plan.interval_elapsed(progress.frames, plan.evaluation.every):
@@ -133,10 +136,8 @@ class Trainer:
             return self._evaluate(load_learners(self._plan, state, self.trace.warn), do_nothing)
 
     def _evaluate(self, learners: Learners, before_step: Callable[[], None]) -> Evaluation:
-        policy, sample = learners.policy, self._plan.evaluation.sample
-        return evaluate(
-            policy, self._eval_assignment, learners.trace, sample=sample, before_step=before_step
-        )
+        sample = self._plan.evaluation.sample
+        return self.evaluator.evaluate(learners, sample=sample, before_step=before_step)
 
     def roll_back(self) -> None:
         """Restores the learners to their state before the last iteration's updates."""
@@ -158,6 +159,7 @@ class Trainer:
             "buffers": buffers,
             "random": self.unevaluated["random"] if self.unevaluated else randomness.states(),
             "unevaluated": self.unevaluated,
+            "health": self.source.health.state_dict(),
             "pool": self.pool.state_dict() if self.pool else [],
         }
 
@@ -168,6 +170,7 @@ class Trainer:
             self._configure_torch(cleanup)
             self._build_learners()
             self.source = cleanup.enter_context(closing(self._build_source()))
+            self.evaluator.try_envs(self.learners)
             self._restore()
             self._cleanup = cleanup.pop_all()
         return self
@@ -208,11 +211,10 @@ class Trainer:
         opponents = Opponents(plan, self._source_runs)
         if plan.self_play:
             self.pool = SnapshotPool(self.learners, opponents.open_sides, saved.get("pool", ()))
-        has_evaluation = plan.evaluation.episodes
-        self._eval_assignment = opponents.evaluation_assignment() if has_evaluation else None
         if plan.dataset:
             return OfflineSource(self.learners, self._folder, self._data, is_resumed=bool(saved))
-        assignment = opponents.assignment(self.pool.assign if self.pool else None)
+        seed = randomness.derive_seed(plan.seed, self.learners.progress.frames, 4)
+        assignment = opponents.assignment(self.pool.assign if self.pool else None, seed)
         return OnlineSource(self.learners, self._folder, assignment, is_resumed=bool(saved))
 
     def _restore(self) -> None:

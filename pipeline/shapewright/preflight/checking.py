@@ -18,6 +18,7 @@ from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import has_errors
 from shapewright.plan import Plan
 from shapewright.preflight.direction import search_overrides
+from shapewright.preflight.study_files import StudyFile, is_whole_study
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.planning import check_config
 from shapewright.shapes.batches import agent_axes
@@ -116,6 +117,9 @@ def on_jobs_machine(settings: SweepSettings) -> Iterator[None]:
 def _verdicts(subject: CheckTarget, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
     loader, overrides, name, _ = subject
     try:
+        if is_whole_study(loader, overrides):
+            yield from _study_verdicts(StudyFile(loader, overrides), builds)
+            return
         settings = sweep_settings(loader, overrides)
         points = settings.points(loader)
     except Fault as fault:
@@ -132,6 +136,29 @@ def _verdicts(subject: CheckTarget, builds: Builds | None) -> Iterator[tuple[str
         varied = [text for text in point if text not in overrides]
         verdict = Verdict((*verdict.diagnostics, *shared)) if shared else verdict
         yield " ".join(filter(None, [name, *varied])), verdict
+
+
+def _study_verdicts(study: StudyFile, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
+    """Yields one verdict for each pair of a task and a method."""
+    settings, shared = sweep_settings(study.loader, study.overrides), study.warnings
+    frames: dict[str, int] = {}
+    for pair in study.pairs:
+        diagnostics, shared = list(shared), ()
+        try:
+            with on_jobs_machine(settings):
+                for point in study.points(pair):
+                    verdict = compose_and_check(study.loader, point, builds)
+                    diagnostics += verdict.diagnostics
+                    if verdict.plan and not verdict.plan.dataset:
+                        frames.setdefault(
+                            pair.method, verdict.plan.config["collector"].get("total_frames", 0)
+                        )
+        except Fault as fault:
+            diagnostics += fault.diagnostics
+        if pair.method == list(study.design.methods)[-1]:
+            diagnostics, frames = [*diagnostics, *study.budget_warnings(pair.task, frames)], {}
+        located = {(d.code, d.keys): study.located(d, pair) for d in diagnostics}
+        yield f"{pair.method} on {pair.task}", Verdict(tuple(located.values()))
 
 
 def _counted(diagnostic: Diagnostic, names: list[str], configs: int) -> Diagnostic:

@@ -9,13 +9,15 @@ import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from shapewright.checker.metrics import natural_goal
+from shapewright.config.merging import children, select
 from shapewright.plan import INFO_STAGE
-from shapewright.reporting.settings import flat
+from shapewright.reporting.settings import flat, plain
 from shapewright.shapes.keys import group_of
 from shapewright.tracking import Comparison
-from shapewright.tracking.run_files import METRICS, OUTCOME, PLAN, TRACE
+from shapewright.tracking.run_files import EVALUATIONS, METRICS, OUTCOME, PLAN, TRACE
 
 OVERRIDES = ".hydra/overrides.yaml"
+HYDRA = ".hydra/hydra.yaml"
 FIRST_CONFIG, CONFIG = ".hydra/config.yaml", "config.yaml"
 PROVENANCE = "provenance.json"
 RUN_MARKERS = (PLAN, METRICS, OUTCOME, OVERRIDES)
@@ -85,11 +87,26 @@ class StoredPlan(BaseModel):
         return any(stage.name == "dataset" for stage in self.stages)
 
 
+class RunWarning(BaseModel):
+    code: str
+    message: str
+    help: str | None = None
+
+
+class SavedEvaluation(BaseModel):
+    """A file that `eval --save` has written."""
+
+    settings: tuple[str, ...]
+    run_frames: int
+    metrics: dict[str, float]
+
+
 class Outcome(BaseModel):
     status: Literal["running", "finished", "failed", "stopped"]
     overrides: tuple[str, ...] | None = None
     frames: int | None = None
     error: str | None = None
+    warnings: tuple[RunWarning, ...] = ()
 
 
 class Provenance(BaseModel):
@@ -120,6 +137,19 @@ class RunFiles:
         if self.overrides is None:
             self.overrides = self._read(OVERRIDES, lambda data: _as_words(yaml.safe_load(data)))
         self.metrics = self._read_lines(METRICS, _METRICS)
+        saved = {
+            p.stem: f"{EVALUATIONS}/{p.name}" for p in sorted(folder.glob(f"{EVALUATIONS}/*.json"))
+        }
+        self.evaluations = {
+            name: evaluation
+            for name, file in saved.items()
+            if (evaluation := self._read_json(file, SavedEvaluation))
+        }
+
+    def presets(self) -> dict[str, str]:
+        """Returns the presets that Hydra has recorded for the run, such as `{"env": "kaz"}`."""
+        choices = children(select(self.unresolved_config(HYDRA), "hydra.runtime.choices"))
+        return {group: plain(name) for group, name in choices if isinstance(name, str)}
 
     def unresolved_config(self, name: str) -> dict[str, Any]:
         """Returns the run's YAML file `name` with `${...}` unresolved, or `{}` if unreadable."""

@@ -22,7 +22,9 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 _Named = tuple[Settings, list[Run]]
 
-_INCIDENTAL = re.compile(r"seed|logger([./@].*)?|hydra.*|code|free_variables")
+_INCIDENTAL = re.compile(
+    r"seed|logger([./@].*)?|hydra.*|code|free_variables|ignore_warnings|eval\.video|study\.digest"
+)
 _PREFERRED_KEYS = ("env.id", "env.target", "algorithm.type", "model.type", "eval.sample")
 """The first keys to name a config by, if too many keys differ to show them all."""
 _MOST_KEYS = 3
@@ -43,6 +45,9 @@ class Config:
     method: str = ""
     """The legend's name for the algorithm: its distinguishing settings, apart from the task's."""
     method_number: int = 0
+    task_title: str = ""
+    """The task's name in figures and in the LaTeX table."""
+    method_title: str = ""
 
     @property
     def letter(self) -> str:
@@ -84,7 +89,7 @@ def configs_of(runs: Sequence[Run]) -> list[Config]:
             for parts in same_name
             for extra, subset in split([run for _, members in parts for run in members])
         ]
-    groups.sort(key=lambda group: natural(as_label(group[0])))
+    groups.sort(key=lambda group: (_study_order(group[1][0]), natural(as_label(group[0]))))
     configs = []
     for number, (settings, members) in enumerate(groups):
         unnamed = "defaults" if any(run.plan for run in members) else "unknown config"
@@ -93,6 +98,10 @@ def configs_of(runs: Sequence[Run]) -> list[Config]:
         label = as_label(settings) or unnamed
         configs.append(Config(number, settings, label, _deduplicated(members)))
     return configs
+
+
+def _study_order(run: Run) -> tuple[str, int]:
+    return (str(run.place.study), run.place.position) if run.place else ("", 0)
 
 
 def shared_overrides(runs: Sequence[Run]) -> Settings:

@@ -1,7 +1,7 @@
 """Computes each config's curves and final scores."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from shapewright.diagnostics.wording import counted
 from shapewright.reporting.grouping import Config, group_by
+from shapewright.reporting.names import GROUP, metric_title
 from shapewright.reporting.runs import Run
+from shapewright.reporting.settings import plain
 from shapewright.reporting.statistics import Estimate, estimate
 from shapewright.tracking.scores import final
 
@@ -54,6 +56,18 @@ class Measure:
     unit: str
     metric: str
     results: list[Result]
+    pattern: str
+    """The metric with `GROUP` for its group's name. It is the same in all tasks."""
+    group: str = ""
+
+    @property
+    def task_title(self) -> str:
+        return self.results[0].config.task_title
+
+    def title(self, names: Mapping[str, str]) -> str:
+        """Returns the metric's name in a figure or a table. `names` has the user's own."""
+        title = metric_title(self.pattern)
+        return plain(names.get(self.metric) or names.get(self.pattern) or names.get(title, title))
 
 
 def measures_of(configs: Sequence[Config], extra: Sequence[str] = ()) -> list[Measure]:
@@ -64,8 +78,24 @@ def measures_of(configs: Sequence[Config], extra: Sequence[str] = ()) -> list[Me
         for config in members:
             for metric in dict.fromkeys(m for run in config.runs for m in _metrics(run, extra)):
                 results.setdefault(metric, []).append(result_of(config, metric))
-        measures += [Measure(task, unit, metric, results[metric]) for metric in results]
+        groups = [group for c in members if c.reference.plan for group in c.reference.plan.groups]
+        measures += [
+            Measure(task, unit, name, results[name], *_pattern(name, groups)) for name in results
+        ]
     return measures
+
+
+def _pattern(metric: str, groups: Collection[str]) -> tuple[str, str]:
+    """Returns `("eval/GROUP/return", "red")` for `eval/red/return`. The group may be empty."""
+    parts = metric.split("/")
+    if places := [index for index, part in enumerate(parts[:-1]) if part in groups]:
+        group, parts[places[-1]] = parts[places[-1]], GROUP
+        return "/".join(parts), group
+    return metric, ""
+
+
+def for_group(pattern: str, group: str) -> str:
+    return "/".join(group if part == GROUP else part for part in pattern.split("/"))
 
 
 def _metrics(run: Run, extra: Sequence[str]) -> Iterator[str]:
@@ -79,11 +109,17 @@ def _metrics(run: Run, extra: Sequence[str]) -> Iterator[str]:
     for group in run.plan.groups:
         played = [f"{group}/{name}" for name in ("return", "win_rate", *run.plan.infos)]
         names = [name for base in played for name in (base, f"eval/{base}") if name in logged]
+        names += [
+            name for name in logged if name.startswith("eval/") and name.split("/", 2)[-1] in played
+        ]
         names += [name for name in logged if name.startswith(f"held_out/{group}/")]
         if run.plan.is_offline or (run.is_finished and not names):
             names += [name for name in logged if name.startswith(f"{group}/loss_")]
         yield from names
-    yield from (name for name in (run.config.get("eval.score"), *extra) if name and name in logged)
+    requested = (for_group(pattern, group) for pattern in extra for group in run.plan.groups)
+    yield from (
+        name for name in (run.config.get("eval.score"), *requested) if name and name in logged
+    )
 
 
 def result_of(config: Config, metric: str) -> Result:
@@ -97,7 +133,8 @@ def result_of(config: Config, metric: str) -> Result:
     series, finished = _series([*config.finished, *aborted], metric), len(config.finished)
     curve = _across_seeds(list(filter(None, series[:finished])))
     partial = list(filter(None, series[finished:]))
-    actions = _actions(scored) if _DEPENDS_ON_SAMPLING.fullmatch(metric) else ""
+    is_saved = any(metric.startswith(f"eval/{name}/") for run in scored for name in run.saved)
+    actions = _actions(scored) if _DEPENDS_ON_SAMPLING.fullmatch(metric) and not is_saved else ""
     return Result(config, curve, partial, finals, estimate(finals) if finals else None, actions)
 
 

@@ -15,6 +15,7 @@ from shapewright.reporting.statistics import RESAMPLES
 from shapewright.reporting.table import rounded
 from shapewright.reporting.tasks import tunings_of
 from shapewright.tracking.scores import LAST
+from shapewright.tracking.study_record import PairRecord
 
 
 def as_html(
@@ -50,6 +51,8 @@ def as_html(
         troubled=[(config, run) for config, run in runs if run.reason],
         shared=as_label(shared_overrides([run for _, run in runs])),
         unverified=unverified(configs),
+        warned=[run for _, run in runs if run.warnings],
+        searches=_searches(configs),
         tunings=list(tunings_of(configs)),
         measures=measures,
         tables=map(_score_table, group_by(measures, lambda m: (m.task, m.unit)).values()),
@@ -58,6 +61,13 @@ def as_html(
         last=LAST,
         resamples=f"{RESAMPLES:,}",
     )
+
+
+def _searches(configs: Sequence[Config]) -> list[PairRecord]:
+    """Returns the pairs of the studies that tune any method, in their order."""
+    places = {place[:2]: place for c in configs if (place := c.reference.place)}.values()
+    tuned = {place.study for place in places if place.pair.trials}
+    return [place.pair for place in places if place.study in tuned]
 
 
 def _score_table(measures: Sequence[Measure]) -> dict[str, object]:

@@ -2,17 +2,34 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from shapewright.config.merging import children, select
 from shapewright.reporting import files, settings
-from shapewright.reporting.files import Outcome, Provenance, RunFiles, StoredPlan
-from shapewright.reporting.settings import Settings, flat, plain, seed_templates
+from shapewright.reporting.files import (
+    Outcome,
+    Provenance,
+    RunFiles,
+    RunWarning,
+    SavedEvaluation,
+    StoredPlan,
+)
+from shapewright.reporting.settings import NO_EFFECT, Settings, flat, plain, seed_templates
+from shapewright.reporting.studies import StudyFinder, StudyPlace
 from shapewright.tracking import Comparison
-from shapewright.tracking.run_files import METRICS, PLAN, TRACE
+from shapewright.tracking.run_files import (
+    EVALUATIONS,
+    METRICS,
+    PLAN,
+    STUDY,
+    SUPERSEDED,
+    TRACE,
+    TUNING,
+)
 from shapewright.tracking.scores import SAMPLED
 
 Status = Literal["finished", "unfinished", "stopped", "failed", "damaged", "repeated"]
@@ -49,6 +66,12 @@ class Run:
 
     Also includes `code_digest` if this run has no record of the user's code, but similar runs do.
     """
+    presets: Settings = field(default_factory=dict)
+    """The preset that the run chose in each config group, if Hydra has recorded it."""
+    place: StudyPlace | None = None
+    warnings: Sequence[RunWarning] = ()
+    saved: Mapping[str, SavedEvaluation] = field(default_factory=dict)
+    """The results of `eval --save` by name. The last line has them too, as `eval/NAME/...`."""
 
     @property
     def is_finished(self) -> bool:
@@ -70,7 +93,7 @@ class Run:
 
 def find_runs(root: Path) -> list[Run]:
     """Reads all runs under `root`. Keys changed by any resume are added to all runs' overrides."""
-    runs = list(_walk(root, root, set()))
+    runs = _with_saved_metrics(list(_walk(root, root, set(), StudyFinder())))
     keys = {key for run in runs for key in run.resumed}
     return [replace(r, overrides=settings.with_resumed(r.overrides, r.config, keys)) for r in runs]
 
@@ -81,7 +104,7 @@ def natural(text: str) -> list[tuple[float, str]]:
     return [(float(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
 
-def _walk(folder: Path, root: Path, visited: set[Path]) -> Iterator[Run]:
+def _walk(folder: Path, root: Path, visited: set[Path], studies: StudyFinder) -> Iterator[Run]:
     """Yields runs recursively. Follows symbolic links, but enters no folder twice."""
     name = plain(root.resolve().name if folder == root else folder.relative_to(root).as_posix())
     try:
@@ -93,10 +116,43 @@ def _walk(folder: Path, root: Path, visited: set[Path]) -> Iterator[Run]:
         yield Run(name, "damaged", f"the folder cannot be read: {error.strerror}")
         return
     if any(os.path.lexists(folder / mark) for mark in files.RUN_MARKERS):
-        yield _read(folder, name)
+        run, place = _read(folder, name), studies.place_of(folder)
+        yield _in_study(run, place) if place else run
+    skipped = ("wandb", TUNING, SUPERSEDED) if folder / STUDY in entries else ("wandb",)
     for child in sorted(entries, key=lambda path: natural(path.name)):
-        if child.name != "wandb" and not child.name.startswith("."):
-            yield from _walk(child, root, visited)
+        if child.name not in skipped and not child.name.startswith("."):
+            yield from _walk(child, root, visited, studies)
+
+
+def _in_study(run: Run, place: StudyPlace) -> Run:
+    """Names a run by its task and method. Its own overrides may have names that it once had."""
+    overrides = {"task": plain(place.pair.task), "method": plain(place.pair.method)}
+    overrides["seed"] = run.seed
+    config = {key: value for key, value in run.config.items() if not NO_EFFECT.fullmatch(key)}
+    return replace(run, overrides=overrides, config=config, place=place)
+
+
+def _with_saved_metrics(runs: Sequence[Run]) -> list[Run]:
+    """Adds saved evaluations to each run's last line. Other settings give a metric another name."""
+    settings = defaultdict(set)
+    for run in runs:
+        for name, saved in run.saved.items():
+            settings[name].add(saved.settings)
+    completed = []
+    for run in runs:
+        lines, named = list(run.lines), {}
+        for name, saved in run.saved.items():
+            if len(settings[name]) > 1:
+                name = plain(f"{name} ({' '.join(saved.settings) or 'defaults'})").replace("/", "|")
+            named[name] = saved
+            metrics = {
+                f"eval/{name}/{m.removeprefix('eval/')}": v
+                for m, v in saved.metrics.items()
+                if abs(v) < _LARGEST
+            }
+            lines[-1:] = [line | metrics for line in lines[-1:]]
+        completed.append(replace(run, lines=lines, saved=named))
+    return completed
 
 
 def _read(folder: Path, name: str) -> Run:
@@ -107,9 +163,21 @@ def _read(folder: Path, name: str) -> Run:
     status, reason = _status(stored, lines)
     remarks = [reason, *(f"{file} {problem}" for file, problem in stored.damage.items())]
     remarks += [f"{row.key} differs from the Plan at {row.stage}" for row in trace if not row.ok]
+    outcome = stored.outcome
+    saved = {
+        n: e for n, e in stored.evaluations.items() if outcome and e.run_frames == outcome.frames
+    }
+    remarks += [
+        f"the run has trained on since its evaluation `{n}`, which is left out"
+        for n in stored.evaluations
+        if n not in saved
+    ]
     reason = "\n".join(map(plain, "\n".join(filter(None, remarks)).splitlines()))
     overrides = settings.parse_overrides(stored.overrides or ())
     run = Run(name, status, reason, overrides, plan, lines, unit, trace, stored.provenance)
+    run = replace(
+        run, presets=stored.presets(), saved=saved, warnings=outcome.warnings if outcome else ()
+    )
     if plan is None:
         return run
     config = dict(flat(plan.config))
@@ -150,7 +218,11 @@ def _status(stored: RunFiles, lines: Sequence[Line]) -> tuple[Status, str]:
     if outcome and outcome.status == "stopped":
         return "stopped", f"stopped {short or 'at the end'}\n{outcome.error or ''}".strip()
     # The scores do not depend on the trace or the provenance.
-    damaged = [file for file in stored.damage if file not in (TRACE, files.PROVENANCE)]
+    damaged = [
+        file
+        for file in stored.damage
+        if file not in (TRACE, files.PROVENANCE) and not file.startswith(EVALUATIONS)
+    ]
     says_finished = outcome is not None and outcome.status == "finished"
     if any(says_finished or stored.damage[file] != files.CUT_OFF for file in damaged):
         return "damaged", ""

@@ -4,10 +4,11 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import StringIO
-from math import floor, log10
+from math import floor, isclose, log10
 
 from pylatexenc.latexencode import unicode_to_latex
 
+from shapewright.plan import Goal
 from shapewright.reporting.comparison import THRESHOLDS, Comparison, TaskScores, methods_of
 from shapewright.reporting.grouping import Config
 from shapewright.reporting.measures import Measure
@@ -33,8 +34,9 @@ _ESCAPES = str.maketrans(
     }
 )
 _HEAD = (
-    "% Needs the package booktabs. The best mean of a row is bold.\n"
+    "% Needs the package booktabs. An entry is bold if its interval overlaps the best one's.\n"
     "% A cell is the interquartile mean over the seeds, above its 95% bootstrap interval.\n"
+    "% (2/5) marks a cell in which only 2 of 5 runs have a score.\n"
     "% With up to four seeds that is their range, which covers less than 95%."
 )
 
@@ -98,50 +100,105 @@ def _cell(value: object) -> str:
 
 
 def as_latex(
-    tasks: Sequence[TaskScores], comparison: Comparison | None, names: Mapping[str, str]
+    tables: Sequence[Sequence[TaskScores]], comparison: Comparison | None, names: Mapping[str, str]
 ) -> str:
-    """Returns a `tabular` with a row for each task, and a column for each method."""
-    methods = list(methods_of(tasks))
+    """Returns a `tabular` with a row for each task, and a column for each method.
+
+    `tables` has each metric's rows. The first metric is the score, which `comparison` sums up.
+    """
+    methods = methods_of([task for tasks in tables for task in tasks])
     comments, rows = [_HEAD], []
-    for task in tasks:
-        measure, scores = task.final, {}
-        for result in measure.results:
-            scores[result.config.method] = result.score
-            if result.actions:
-                subject = f"{result.config.method} in {measure.task}"
-                comments.append(plain(f"% Evaluation actions of {subject}: {result.actions}"))
-        heads = (measure.task, names.get(measure.metric, measure.metric))
-        rows += _rows(heads, list(map(scores.get, methods)), min if task.is_lower_better else max)
-    if comparison:
-        iqm = dict(zip((c.method for c in comparison.methods), comparison.iqm, strict=True))
-        rows += [r"\midrule", *_rows(("all tasks", "normalised"), list(map(iqm.get, methods)), max)]
+    for index, tasks in enumerate(tables):
+        rows.append(r"\midrule")
+        for task in tasks:
+            measure, scores, marks = task.final, {}, {}
+            for result in measure.results:
+                scores[result.config.method] = result.score
+                if (runs := len(result.config.runs)) > len(result.finals):
+                    marks[result.config.method] = f"^{{({len(result.finals)}/{runs})}}"
+                if result.actions and not index:
+                    subject = f"{result.config.method_title} in {measure.task_title}"
+                    comments.append(plain(f"% Evaluation actions of {subject}: {result.actions}"))
+            heads = measure.task_title, measure.title(names)
+            rows += _rows(
+                heads,
+                list(map(scores.get, methods)),
+                task.goal,
+                [marks.get(m, "") for m in methods],
+            )
+        if comparison and not index:
+            iqm = dict(zip((c.method for c in comparison.methods), comparison.iqm, strict=True))
+            rows += [
+                r"\midrule",
+                *_rows(
+                    ("all tasks", "normalised"),
+                    list(map(iqm.get, methods)),
+                    "max",
+                    [""] * len(methods),
+                ),
+            ]
     lines = [*comments, rf"\begin{{tabular}}{{ll{'c' * len(methods)}}}", r"\toprule"]
-    lines += [_line(map(_escaped, ["task", "score", *methods])), r"\midrule"]
+    lines.append(
+        _line(map(_escaped, ["task", "score", *(c.method_title for c in methods.values())]))
+    )
     return "\n".join([*lines, *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _rows(
-    heads: Sequence[str], scores: Sequence[Estimate | None], best: Callable[[list[float]], float]
+    heads: Sequence[str], scores: Sequence[Estimate | None], goal: Goal | None, marks: Sequence[str]
 ) -> list[str]:
-    """Returns a task's LaTeX rows: interquartile means, the best in bold, then any intervals."""
-    values = [score.iqm for score in scores if score]
-    largest = 10 * max(map(abs, values), default=0)
+    """Returns a task's LaTeX rows: the interquartile means with their marks, then any intervals."""
+    known = [score for score in scores if score]
+    number = _formatter(known)
+    best = (min if goal == "min" else max)(known, key=lambda score: score.iqm, default=None)
 
-    def number(value: float) -> str:
-        return rounded(value, largest).replace(",", "{,}").replace("e", r"\mathrm{e}")
-
-    def mean(score: Estimate) -> str:
-        is_best = score.iqm == best(values) and len(values) > 1
-        return rf"$\mathbf{{{number(score.iqm)}}}$" if is_best else f"${number(score.iqm)}$"
+    def mean(score: Estimate, mark: str) -> str:
+        is_bold = goal and best and len(known) > 1 and _overlap(score, best)
+        return (
+            rf"$\mathbf{{{number(score.iqm)}}}{mark}$"
+            if is_bold
+            else f"${number(score.iqm)}{mark}$"
+        )
 
     def interval(score: Estimate | None) -> str:
         if not score or score.low is None or score.high is None:
             return ""
         return rf"{{\scriptsize $[{number(score.low)}, {number(score.high)}]$}}"
 
-    means = _line([*map(_escaped, heads), *(mean(score) if score else "--" for score in scores)])
+    means = _line(
+        [
+            *map(_escaped, heads),
+            *(mean(s, mark) if s else "--" for s, mark in zip(scores, marks, strict=True)),
+        ]
+    )
     intervals = list(map(interval, scores))
     return [means, _line(["", "", *intervals])] if any(intervals) else [means]
+
+
+def _bounds(score: Estimate) -> tuple[float, float]:
+    return (
+        (score.iqm, score.iqm)
+        if score.low is None or score.high is None
+        else (score.low, score.high)
+    )
+
+
+def _overlap(first: Estimate, second: Estimate) -> bool:
+    lows, highs = zip(_bounds(first), _bounds(second), strict=True)
+    return bool(max(lows) <= min(highs) or isclose(max(lows), min(highs)))
+
+
+def _formatter(scores: Sequence[Estimate]) -> Callable[[float], str]:
+    """Returns a row's number format: three digits, or up to six where they would all look alike."""
+    ends = [end for score in scores for end in _bounds(score)] or [0]
+    largest = max((abs(score.iqm) for score in scores), default=0) or max(map(abs, ends))
+    power = floor(log10(largest)) if largest else 0
+    spread = max(ends) - min(ends)
+    needed = -floor(log10(spread / 2)) if spread > 1e-6 * largest else 0
+    if -4 < power < 7:
+        decimals = max(0, 2 - power, min(needed, 5 - power))
+        return lambda value: f"{value:z,.{decimals}f}".replace(",", "{,}")
+    return lambda value: rf"{value / 10**power:z.2f}{{\times}}10^{{{power}}}"
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -165,7 +165,11 @@ class BestCheckpoint:
 
 def _measure(plan: Plan, code: str | None) -> str:
     """Returns the evaluation settings and `code` digest as text. Scores compare if it is equal."""
-    parts: list[object] = [plan.evaluation.model_dump(exclude={"every"}), code]
+    parts: list[object] = [plan.evaluation.model_dump(exclude={"every", "video", "tasks"}), code]
+    if (
+        task := (plan.evaluation.score or "").removeprefix("eval/").partition("/")[0]
+    ) in plan.evaluation.tasks:
+        parts.append(plan.config["eval"]["tasks"][task])
     if env := plan.env:
         score = plan.evaluation.score or ""
         infos = [metric for metric in env.info_metrics if score.endswith(f"/{metric.name}")]

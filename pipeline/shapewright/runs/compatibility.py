@@ -27,7 +27,7 @@ from shapewright.shapes.declaring import as_yaml
 
 _FREE_SECTIONS = (
     *("logger", "eval", "checkpoint", "device", "compile"),
-    *("distributed", "code", "free_variables"),
+    *("distributed", "code", "free_variables", "ignore_warnings", "study"),
 )
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
@@ -35,9 +35,10 @@ _FREE_SETTINGS = re.compile(
     rf"|individual_rewards|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
-    r"(device|compile|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders"
+    r"(device|compile|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders|ignored_warnings"
     r"|learning\.[^.]+\.networks\.[^.]+\.(encoders|weights)"
     r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome|individual_rewards)"
+    r"|env\.curriculum\.\d+\.twin|(sample_)?transforms\.\d+\.has_statistics"
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"
 )

@@ -16,12 +16,21 @@ from shapewright.outputs import Output, write_text
 from shapewright.plan import Plan
 from shapewright.runs.provenance import Provenance
 from shapewright.runs.redaction import redacted
-from shapewright.tracking.run_files import OUTCOME, PLAN, is_checkpoint, list_checkpoints
+from shapewright.tracking.run_files import OUTCOME, PLAN, STUDY, is_checkpoint, list_checkpoints
 from shapewright.tracking.settings import new_run_id, variables_to_save
 
 CONFIG, SWEEP, PROVENANCE = "config.yaml", "sweep.json", "provenance.json"
 ERROR, CODE = "error.txt", "code"
 Record = TypeVar("Record", bound=Frozen)
+
+
+class RunWarning(Frozen):
+    """A warning that the run was not learning."""
+
+    code: str
+    keys: tuple[str, ...]
+    message: str
+    help: str | None
 
 
 class Outcome(Frozen):
@@ -35,6 +44,7 @@ class Outcome(Frozen):
     sampled: bool | None = None
     """True if the last evaluation's score came from sampled actions, False if from greedy ones."""
     error: str | None = None
+    warnings: tuple[RunWarning, ...] = ()
     has_provenance: bool = False
     has_copy: bool = False
     """Whether the run has a copy of the user's modules in `code/`."""
@@ -90,6 +100,8 @@ class RunFolder:
     def outcome(self) -> Outcome:
         if not (self.path / OUTCOME).exists():
             fix = "name one of its jobs" if (self.path / SWEEP).exists() else None
+            if (self.path / STUDY).exists():
+                fix = "name one of its runs, or continue it with `shapewright study FILE --out DIR`"
             raise Fault(FOLDER_UNUSABLE(f"`{self.path}` is not a run's folder", help=fix))
         return read_record(self.path / OUTCOME, Outcome)
 

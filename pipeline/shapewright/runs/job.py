@@ -3,18 +3,21 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright import machine
 from shapewright.checker.findings import UNUSED
-from shapewright.diagnostics import Fault
+from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn
+from shapewright.diagnostics.run_codes import HEALTH_CODES
+from shapewright.outputs import Output
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
 from shapewright.runs.distributed.local_followers import followers_of
-from shapewright.runs.folder import Outcome, RunFolder
+from shapewright.runs.folder import Outcome, RunFolder, RunWarning
 from shapewright.runs.history import History
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.loggers import tensorboard_for, wandb_for
@@ -24,6 +27,7 @@ from shapewright.runs.result import Result
 from shapewright.runs.signals import DeferredSignals
 from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import JsonlSink, Metrics, Sink, Tracker
+from shapewright.tracking.run_files import video_path
 from shapewright.tracking.scores import SAMPLED
 from shapewright.watchdog import Abandoned, abandoning_calls
 
@@ -60,6 +64,7 @@ class Job:
         self._stored_plan, self._history = folder.plan(), History(folder.path)
         self._records_failures = self._stored_plan is None
         """Whether to write an error to `outcome.json`. False until a resume is accepted."""
+        self._can_film = bool(self._plan.evaluation.video)
 
     def train(self) -> Result:
         # The inner block records a failure at once, since a launcher may not wait for W&B to close.
@@ -93,7 +98,7 @@ class Job:
         checkpoint, local_plan = self._checkpointer.restore(self._stored_plan, data)
         self._start_time -= self._history[-1]["seconds"] if self._history else 0
         self._archive, outcome = RunArchive(folder, config), folder.outcome()
-        runs = named_runs(plan.fixed_policies, None if checkpoint else plan.init)
+        runs = named_runs(plan.all_fixed_policies, None if checkpoint else plan.init)
         source_runs = load_source_runs(config, runs, local_plan.device, warn, into=self._archive)
         tensorboard = tensorboard_for(folder, self._verdict)
 
@@ -117,7 +122,7 @@ class Job:
             saved=followers.start(local_plan, folder.path, checkpoint, source_runs),
             data=data,
             source_runs=source_runs,
-            warn=lambda warning: warn(config.locate(warning)),
+            warn=self._warn_in_training,
         )
         with (
             DeferredSignals(folder.path) as signals,
@@ -130,7 +135,38 @@ class Job:
                 signals.handle(lambda: None)
                 raise
         location = wandb.location if wandb and wandb not in tracker.broken else None
-        return Result(folder.path, plan, tuple(self._history), location)
+        return Result(
+            folder.path, plan, tuple(self._history), location, warnings=folder.outcome().warnings
+        )
+
+    def _warn_in_training(self, diagnostic: Diagnostic) -> None:
+        """Shows a warning. One that says why the run is not learning also goes into its outcome."""
+        if diagnostic.code in HEALTH_CODES:
+            outcome = self._folder.outcome()
+            if any(
+                (old.code, old.keys) == (diagnostic.code, diagnostic.keys)
+                for old in outcome.warnings
+            ):
+                return  # it was given before the run was resumed
+            warning = RunWarning(
+                **{name: getattr(diagnostic, name) for name in RunWarning.model_fields}
+            )
+            self._try(
+                partial(self._folder.write_outcome, outcome, warnings=(*outcome.warnings, warning))
+            )
+        self._warn(self._config.locate(diagnostic))
+
+    def _film(self, trainer: "Trainer", tracker: Tracker, frames: int) -> None:
+        """Films an episode into `videos/`, and logs it. After a failure, the run films no more."""
+        try:
+            gif, _ = trainer.evaluator.film(trainer.learners)
+            (video := Output(video_path(self._folder.path, frames), "video")).write(gif)
+        except Fault as fault:
+            self._can_film = False
+            for error in fault.diagnostics:
+                self._warn(self._config.locate(replace(error, keys=("eval.video",)).as_warning()))
+        else:
+            tracker.video(video.path, frames)
 
     def _load_dataset(self, cleanup: ExitStack) -> "Dataset | None":
         """Loads an offline run's dataset, and plans the run again with the dataset's real size."""
@@ -177,6 +213,9 @@ class Job:
                     signals.request_stop()
                 frames, seconds = metrics["frames"], round(time.monotonic() - self._start_time, 3)
                 history.append({"frames": frames, "seconds": seconds, **metrics})
+                if self._can_film and plan.interval_elapsed(int(frames), plan.evaluation.video):
+                    with followers.detached():
+                        self._film(trainer, tracker, int(frames))
                 tracker.metrics(history[-1])
                 if best:
                     self._try(partial(best.update, history[-1], trainer))

@@ -85,7 +85,8 @@ def finished_result(folder: RunFolder, overrides: Sequence[str]) -> Result | Non
         metrics = tuple(map(json.loads, lines))
     except (OSError, ValueError):
         return None  # resuming restores the metrics
-    return Result(folder.path, plan, metrics, None) if len(lines) == plan.iterations else None
+    result = Result(folder.path, plan, metrics, None, warnings=folder.outcome().warnings)
+    return result if len(lines) == plan.iterations else None
 
 
 def check_for_resume(folder: RunFolder, overrides: Sequence[str]) -> CheckedConfig:

@@ -9,7 +9,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.outputs import naming_failure
 from shapewright.runs.folder import CODE, CONFIG, PROVENANCE, SWEEP, RunFolder
-from shapewright.tracking.run_files import CHECKPOINT_NAMES, METRICS, OUTCOME, PLAN, TRACE
+from shapewright.tracking.run_files import CHECKPOINT_NAMES, METRICS, OUTCOME, PLAN, STUDY, TRACE
 
 _LOCK = ".lock"
 _RUN_FILES = (OUTCOME, CONFIG, PLAN, METRICS, TRACE)
@@ -19,14 +19,17 @@ BORROWED_FILES = f"borrowed/*-{'[0-9a-f]' * 12}*"
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Holds the folder's lock. The system releases it when the process ends, even in a crash."""
+def locked(folder: Path, patience: float = 2) -> Iterator[None]:
+    """Holds the folder's lock. The system releases it when the process ends, even in a crash.
+
+    It waits for `patience` seconds, because `is_locked` in another process holds the lock briefly.
+    """
     from filelock import FileLock, Timeout
 
     with naming_failure(folder, "used"):
         refuse_nonempty(folder / _LOCK)  # locking would empty it
         try:
-            lock = FileLock(folder / _LOCK, timeout=0).acquire()
+            lock = FileLock(folder / _LOCK, timeout=patience).acquire()
         except Timeout:
             raise Fault(FOLDER_UNUSABLE(f"another process is writing `{folder}`")) from None
     with lock:
@@ -36,7 +39,7 @@ def locked(folder: Path) -> Iterator[None]:
 def is_locked(folder: Path) -> bool:
     try:
         if os.path.lexists(folder / _LOCK) and not (folder / _LOCK).stat().st_size:
-            with locked(folder):
+            with locked(folder, patience=0):
                 pass
     except Fault:
         return True
@@ -62,7 +65,7 @@ def refuse_used_folder(folder: Path) -> None:
     """Raises a Fault if a new run would overwrite files, unless a run without results left them."""
     with naming_failure(folder, "used"):
         has_failed_run = _is_run(folder)
-        results = [SWEEP, f"*/{METRICS}", f"*/{OUTCOME}"]
+        results = [SWEEP, STUDY, f"*/{METRICS}", f"*/{OUTCOME}"]
         paths = [path for pattern in results for path in folder.glob(pattern)]
         if has_failed_run:
             paths += folder.glob(METRICS)

@@ -8,6 +8,7 @@ from shapewright.diagnostics.run_codes import LOGGING_FAILED
 from shapewright.runs.folder import Outcome, RunFolder
 from shapewright.runs.importing import require_packages
 from shapewright.tracking.file_sinks import TensorBoardSink
+from shapewright.tracking.run_files import TUNING
 from shapewright.tracking.settings import SWEEP_ID, is_under_agent, with_variables
 from shapewright.tracking.wandb_sink import WandbSink
 
@@ -27,6 +28,8 @@ def wandb_for(
     if outcome.sweep and not settings.group:
         group = "/".join(Path(outcome.sweep).parts[-2:])[-128:]
         settings = settings.model_copy(update={"group": group})
+    if outcome.sweep and folder.path.is_relative_to(Path(outcome.sweep, TUNING)):
+        settings = settings.model_copy(update={"group": f"{settings.group}/{TUNING}"[-128:]})
     sweep_id, has_logged = outcome.wandb_variables.get(SWEEP_ID), outcome.frames > 0
     return WandbSink(folder.path, settings, warn, outcome.wandb_id, sweep_id, has_logged)
 

@@ -10,6 +10,7 @@ from shapewright.config import Config
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import has_errors
 from shapewright.plan import DatasetHead, DataSource, Plan
+from shapewright.runs.pools import with_pools_listed
 from shapewright.runs.source_runs import read_run
 from shapewright.shapes import Specs
 
@@ -27,12 +28,13 @@ def check_config(config: Config, steps: int | None = None, trained: Plan | None 
 
     `steps` is the dataset's length, if known. `trained` is the stored Plan of a reopened run.
     """
+    config = with_pools_listed(config)
     return plan_config(config, read_head=_head, read_run=read_run, steps=steps, trained=trained)
 
 
 def check_for_run(config: Config, steps: int | None = None) -> CheckedConfig:
     """Checks a config, or raises a Fault if it cannot train here. `steps` is a dataset's length."""
-    verdict = check_config(config, steps)
+    verdict = check_config(config := with_pools_listed(config), steps)
     diagnostics = with_memory_errors(verdict.diagnostics)
     if verdict.plan is None or has_errors(diagnostics):
         raise Fault(*diagnostics)

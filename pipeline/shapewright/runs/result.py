@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from shapewright.plan import Plan
+from shapewright.runs.folder import RunWarning
 from shapewright.tracking import Metrics
 from shapewright.tracking.scores import DEFAULT_SCORES, final
 
@@ -21,6 +22,8 @@ class Result:
     """The W&B run's URL, or its folder when offline."""
     rank: int = 0
     """Under `torchrun` or Slurm, this process's rank. Only rank 0 writes files."""
+    warnings: tuple[RunWarning, ...] = ()
+    """The warnings that the run was not learning, each with a `code`, a `message` and `help`."""
 
     @property
     def score(self) -> float | None:

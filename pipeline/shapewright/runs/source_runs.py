@@ -72,7 +72,7 @@ def read_run(config: Config, key: str) -> Plan:
 
 def named_runs(policies: Sequence[FixedPlan], init: InitPlan | None = None) -> dict[str, str]:
     """Maps each source run's name to the config key of its path: `{"init: runs/a": "init.run"}`."""
-    keys = {policy.source_key: f"{policy.key}.run" for policy in policies if policy.run}
+    keys = {policy.source_key: policy.run_key for policy in policies if policy.run}
     return keys | ({init.source_key: "init.run"} if init else {})
 
 

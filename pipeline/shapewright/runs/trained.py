@@ -13,7 +13,6 @@ from shapewright.checker import Verdict
 from shapewright.checker.findings import UNUSED
 from shapewright.component import DatasetFormat
 from shapewright.config import Config
-from shapewright.config.merging import MISSING
 from shapewright.config.overrides import parse
 from shapewright.diagnostics import Fault, listing
 from shapewright.diagnostics.record import Warn, ignore
@@ -27,21 +26,23 @@ from shapewright.runs.importing import runtime_imported
 from shapewright.runs.locking import locked
 from shapewright.runs.loggers import wandb_for
 from shapewright.runs.planning import check_config
+from shapewright.runs.pools import with_pools_listed
 from shapewright.runs.reopening import check_surroundings, load_config
 from shapewright.runs.source_runs import load_source_runs, named_runs
 from shapewright.tracking import Tracker
 
 if TYPE_CHECKING:
+    from tensordict import TensorDictBase
+
     from shapewright.acting.evaluation import Evaluation
     from shapewright.acting.opponents.assignments import Opponents
-    from shapewright.learning.learners import Learners
+    from shapewright.learning.evaluator import Evaluator
+    from shapewright.learning.learners import Learners, SourceRuns
 
 _ONLY_FOR_TRAINING = re.compile(
     r"algorithm|init|self_play\.(?!groups)|dataset|checkpoint|distributed|buffer(?!\.transforms)"
-    r"|eval\.(every|score|goal)|collector\.(total_frames|frames_per_batch|workers)"
+    r"|eval\.(every|score|goal|video)|env\.curriculum|collector\.(total_frames|frames_per_batch|workers)"
 )
-_MAX_VIDEO_STEPS = 1000
-"""The step at which a video's episode is cut off, unless `eval.max_steps` is set."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,7 @@ class PolicySource:
     def untrained(
         cls, config: Config, stored_plan: Plan | None = None, warn: Warn = ignore
     ) -> "PolicySource":
-        verdict = check_config(config, trained=stored_plan)
+        verdict = check_config(config := with_pools_listed(config), trained=stored_plan)
         if verdict.plan is None:
             raise Fault(*verdict.diagnostics)
         return cls(
@@ -92,22 +93,36 @@ class PolicySource:
         opened = replace(source, folder=folder, state=state, overridden=keys)
         return replace(opened, plan=plan, resized_from=resized_from)
 
-    def learners(self, envs: int | None = None, *, render: bool = False) -> "Learners":
+    def learners(self, envs: int | None = None) -> "Learners":
         """Builds each group's learner, with any trained weights, for `envs` envs if given."""
         with runtime_imported():
             from shapewright.learning.learners import load_learners
             from shapewright.learning.resizing import load_actors
-        plan = self.plan.for_envs(envs, render=render) if envs else self.plan
-        if self.resized_from and self.state:
-            return load_actors(plan, self.resized_from, self.state, self.warn)
+        plan = self.plan.for_envs(envs) if envs else self.plan
+        if trained := self.resized_from:
+            learning = {g: trained.learning[g] for g in trained.learning if g in plan.learning}
+            source = load_learners(trained.replace(learning=learning), self.state)
+            return load_actors(plan, source, self.warn)
         return load_learners(plan, self.state, self.warn)
+
+    def _learners_for(self, episodes: int) -> "Learners":
+        with runtime_imported():
+            from shapewright.acting.evaluation import evaluation_envs
+        return self.learners(evaluation_envs(self.plan, episodes))
 
     def opponents(self) -> "Opponents":
         with runtime_imported():
             from shapewright.acting.opponents.assignments import Opponents
-        runs = named_runs(self.plan.fixed_policies)
-        source_runs = load_source_runs(self.config, runs, self.plan.device, self.warn)
-        return Opponents(self.plan, source_runs)
+        return Opponents(self.plan, self._source_runs())
+
+    def _evaluator(self) -> "Evaluator":
+        with runtime_imported():
+            from shapewright.learning.evaluator import Evaluator
+        return Evaluator(self.plan, self._source_runs())
+
+    def _source_runs(self) -> "SourceRuns":
+        runs = named_runs(self.plan.all_fixed_policies)
+        return load_source_runs(self.config, runs, self.plan.device, self.warn)
 
     def evaluation(
         self, episodes: int | None, *, sample: bool | None
@@ -117,14 +132,15 @@ class PolicySource:
         If `sample` is None, the policy samples or acts greedily as in its run's last evaluation.
         """
         count = episodes or self.plan.evaluation.episodes or self.plan.envs
-        learners = self.learners(min(count, self.plan.envs))
-        from shapewright.acting.evaluation import evaluate
-
-        assignment, seed = self.opponents().evaluation_assignment(), self._evaluation_seed()
+        learners = self._learners_for(count)
         tries_both = "eval.sample" in self.overridden and self.plan.evaluation.sample == "auto"
         mode: bool | Literal["auto"] | None = "auto" if sample is None and tries_both else sample
-        policy, trace = learners.policy, learners.trace
-        result = evaluate(policy, assignment, trace, sample=mode, episodes=count, seed=seed)
+        result = self._evaluator().evaluate(
+            learners,
+            sample=mode,
+            episodes=episodes if self.plan.evaluation.episodes else count,
+            seed=self._evaluation_seed(),
+        )
         return result, {"frames": learners.progress.frames, "episodes": count} | result.metrics
 
     def video_file(self, path: Path | None) -> Output:
@@ -138,18 +154,23 @@ class PolicySource:
 
     def write_video(self, output: Output, *, sample: bool | None) -> int:
         """Writes one episode as a GIF. Returns the number of steps."""
-        learners = self.learners(1, render=True)
-        assignment = self.opponents().evaluation_assignment()
-        from shapewright.acting.recording import video_frames
+        gif, steps = self._evaluator().film(self.learners(1), sample, self._evaluation_seed())
+        output.write(gif)
+        return steps
 
-        is_set = self.config.value("eval.max_steps") is not MISSING
-        steps = self.plan.evaluation.max_steps if is_set else _MAX_VIDEO_STEPS
-        policy, seed = learners.policy, self._evaluation_seed()
-        exploring = policy.exploring(sample)
-        first, *rest = video_frames(policy, exploring, assignment, learners.trace, seed, steps)
-        with output.open() as file:
-            first.save(file, "GIF", save_all=True, append_images=rest, duration=60, loop=0)
-        return len(rest) + 1
+    def episodes(self, count: int, *, sample: bool | None) -> list["TensorDictBase"]:
+        """Plays evaluation episodes in the run's env, and returns a `[time]` batch for each."""
+        learners = self._learners_for(count)
+        from shapewright.acting.evaluation import new_rollout, warn_of_cut_episodes
+        from shapewright.acting.recording import episode_batches
+
+        policy, assignment = learners.policy, self.opponents().evaluation_assignment()
+        with new_rollout(
+            policy, policy.exploring(sample), assignment, learners.trace, self._evaluation_seed()
+        ) as rollout:
+            batches, cut = episode_batches(rollout, count)
+        warn_of_cut_episodes(self.plan, cut, count, self.warn)
+        return batches
 
     def _evaluation_seed(self) -> int:
         from shapewright.acting.evaluation import evaluation_seed, held_out_seed
@@ -181,7 +202,7 @@ class PolicySource:
             raise Fault(UNREADABLE_DATA(message, help=f"end its name in {listing(writers, 'or')}"))
         output = Output(path, f"recording {secrets.token_hex()}")  # never replaces a file
         output.require_free()
-        learners = self.learners(min(episodes, self.plan.envs))
+        learners = self._learners_for(episodes)
         from shapewright.acting.evaluation import new_rollout, warn_of_cut_episodes
         from shapewright.acting.policy import random_policy
         from shapewright.acting.recording import Recording
@@ -195,7 +216,8 @@ class PolicySource:
         origin = f"{outcome.wandb_id} {outcome.place}" if outcome else self.plan.config
         name = hashlib.sha256(f"{origin} {learners.progress.frames} {policy} {seed}".encode())
         env_seed = randomness.derive_seed(seed, episodes)
-        exploring, assignment = acting.exploring(policy != "greedy"), self.opponents().assignment()
+        exploring = acting.exploring(policy != "greedy")
+        assignment = self.opponents().assignment(seed=env_seed)
         collector = new_rollout(acting, exploring, assignment, trace, env_seed)
         with collector as rollout, output.open() as file:
             recording = Recording(rollout)

@@ -1,32 +1,31 @@
 """Launches a sweep on any Hydra launcher. Launching it again runs only the unfinished jobs."""
 
 import os
-import signal
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, chdir, suppress
 from pathlib import Path
 
 from shapewright.config import Loader
 from shapewright.config.launch import MULTIRUN, Assignment, Launch, with_job_folder
 from shapewright.config.overrides import parse
-from shapewright.config.sweeps import JOBLIB, SweepSettings, job_overrides, sweep_settings
+from shapewright.config.sweeps import SweepSettings, job_overrides, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import Warn, has_errors
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.preflight import checking
 from shapewright.preflight.direction import search_overrides
-from shapewright.runs.child_processes import STOP_SIGNALS, tethered_workers
+from shapewright.preflight.study_files import is_whole_study
 from shapewright.runs.distributed.launchers import outside_launcher_group
 from shapewright.runs.folder import SWEEP, RunFolder
 from shapewright.runs.launch import check_for_resume, finished_result
-from shapewright.runs.locking import claim, foreign_file, is_locked, locked, refuse_nonempty
-from shapewright.runs.planning import with_memory_errors
+from shapewright.runs.locking import claim, foreign_file, locked
+from shapewright.runs.planning import check_for_run, with_memory_errors
 from shapewright.runs.reopening import is_code_current
 from shapewright.runs.trust import distrust_reason, is_trusting
 from shapewright.sweeps.command import Command
 from shapewright.sweeps.grid import in_free_folders, match_jobs
+from shapewright.sweeps.job_group import JobGroup
+from shapewright.sweeps.status import write_job_list
 from shapewright.sweeps.task import LOG, STOP, Finish, Task, cores_per_job
 from shapewright.tracking.run_files import OUTCOME
 from shapewright.usercode.copies import read_copy
@@ -35,21 +34,23 @@ from shapewright.usercode.discovery import Module, find_sources, imported_by
 BEST_TRIAL = "optimization_results.yaml"
 
 
-class Sweep:
+class Sweep(JobGroup):
     """A sweep's folder and the command that started it."""
 
     def __init__(self, folder: Path, command: Command) -> None:
-        self.folder, self.command = folder.absolute(), command.at(folder.absolute())
+        super().__init__(folder)
+        self.command = command.at(self.folder)
         self.count: int | None = None
         """The number of jobs, if it is known in advance."""
         self.dropped: set[RunFolder] = set()
         """Earlier jobs whose overrides a resumed sweep no longer has. Their folders are kept."""
-        self.stopped_by: int | None = None
 
     @classmethod
     def new(cls, command: Command, warn: Warn) -> "Sweep":
         """Checks every job's config, creates the sweep's folder, and returns it ready to `run`."""
         loader, overrides = command.loader(), list(command.overrides)
+        if is_whole_study(loader, overrides):
+            check_for_run(loader.compose([]))  # raises, and says how to run a study
         launch = Launch(loader, overrides, multirun=True)
         settings = sweep_settings(loader, overrides)
         with checking.on_jobs_machine(settings):
@@ -95,7 +96,7 @@ class Sweep:
 
     def run(self, finish: Finish) -> None:
         command, is_new = self.command, not (self.folder / SWEEP).exists()
-        with outside_launcher_group(), locked(self.folder), self._in_cwd(), ExitStack() as cleanup:
+        with outside_launcher_group(), locked(self.folder), self._in_cwd():
             loader, overrides = command.loader(), list(command.overrides)
             settings = sweep_settings(loader, overrides)
             direction = search_overrides(loader, settings) if is_new else []
@@ -107,16 +108,14 @@ class Sweep:
                 with checking.on_jobs_machine(settings):
                     pending = grid if is_new else self._unfinished(launch, grid)
             command.write(self.folder)
-            cleanup.enter_context(self._stoppable(is_local=settings.is_local))
-
-            launcher = settings.launcher
-            if launcher == JOBLIB:
-                cleanup.enter_context(tethered_workers())
+            trials = launch.setting("sweeper.n_trials") if is_new else 0
+            dropped = [job.path.relative_to(self.folder).as_posix() for job in self.dropped]
+            write_job_list(self.folder, self.count or trials or 0, dropped=dropped)
             parallel_jobs = len(pending or ()) or launch.setting("sweeper.n_jobs") or 1
             code = self._modules_for_new_jobs(loader, settings) if pending or is_new else {}
-            cores = cores_per_job(launch, launcher, parallel_jobs)
-            task = Task(self.folder, command, finish, launcher, cores, is_trusting(), code)
-            try:
+            cores = cores_per_job(launch, settings.launcher, parallel_jobs)
+            task = Task(self.folder, command, loader, finish, settings, cores, is_trusting(), code)
+            with self.launching(settings):
                 if pending:
                     launch.sweep(task, self.folder, pending)
                 elif settings.is_search and is_new:
@@ -125,11 +124,6 @@ class Sweep:
                     for job in self.jobs():
                         if job.has_begun:
                             task(Assignment(job.path, list(job.outcome().overrides), []))
-            except Exception:
-                # submitit gives up at the first job that has died, while others still run.
-                while not self.stopped_by and any(is_locked(job.path) for job in self.jobs()):
-                    time.sleep(1)
-                raise
 
     def _unfinished(self, launch: Launch, grid: Sequence[list[str]]) -> list[list[str]]:
         """Returns overrides for each unfinished job of `grid`, with those that set its folder."""
@@ -168,29 +162,6 @@ class Sweep:
 
     def _in_cwd(self) -> AbstractContextManager[None]:
         return chdir(self.command.cwd if Path(self.command.cwd).is_dir() else Path.cwd())
-
-    @contextmanager
-    def _stoppable(self, *, is_local: bool) -> Iterator[None]:
-        """Makes Ctrl-C or SIGTERM in the block create `.stop`, a file that tells all jobs to stop.
-
-        Closing the terminal does so only if the jobs run on this machine (`is_local`).
-        """
-
-        def stop(number: int, frame: object) -> None:
-            if self.stopped_by and number == signal.SIGINT:
-                raise KeyboardInterrupt
-            self.stopped_by = number
-            (self.folder / STOP).touch()
-
-        refuse_nonempty(self.folder / STOP)
-        (self.folder / STOP).unlink(missing_ok=True)
-        with ExitStack() as cleanup:
-            for number in STOP_SIGNALS if is_local else (signal.SIGINT, signal.SIGTERM):
-                is_main = threading.current_thread() is threading.main_thread()
-                if is_main and signal.getsignal(number) != signal.SIG_IGN:
-                    cleanup.callback(signal.signal, number, signal.signal(number, stop))
-            yield
-        (self.folder / STOP).unlink(missing_ok=True)
 
 
 def _refuse_foreign_files(

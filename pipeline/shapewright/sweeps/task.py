@@ -1,5 +1,6 @@
 """The function that a Hydra launcher calls for each job of a sweep."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -10,9 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from shapewright import machine
-from shapewright.config import Config
+from shapewright.config import Config, Loader
 from shapewright.config.launch import Assignment, Launch
-from shapewright.config.sweeps import JOBLIB, SUBMITIT_LOCAL
+from shapewright.config.merging import MISSING, leaves
+from shapewright.config.overrides import as_literal
+from shapewright.config.sweeps import JOBLIB, SUBMITIT_LOCAL, SweepSettings
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import ignore
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
@@ -32,8 +35,14 @@ from shapewright.sweeps.command import Command
 from shapewright.usercode.discovery import Module
 
 LOG, STOP = "output.log", ".stop"
-Finish = Callable[[RunFolder, Sequence[str]], Result]
-"""A picklable function that takes a job's prepared folder and extra overrides, and trains it."""
+DIGEST = "study.digest="
+"""Begins the override that identifies the settings and the code of a study's run."""
+_OF_THE_MACHINE = re.compile(
+    r"(device|compile|distributed|logger|checkpoint|collector\.(workers|timeout))\b"
+)
+Finish = Callable[[RunFolder, Sequence[str], bool], Result]
+"""A picklable function that trains a job's prepared folder. It also gets extra overrides, and
+whether the job shares the sweep's terminal, where it should print only its warnings."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +51,10 @@ class Task:
 
     sweep: Path
     command: Command
+    loader: Loader
+    """The loader that has checked the jobs, so that edits to files do not affect queued jobs."""
     finish: Finish
-    launcher: str
+    settings: SweepSettings
     cores: int | None
     trust: bool
     code: Mapping[str, Module]
@@ -58,7 +69,7 @@ class Task:
             with trusting(self.trust), machine.environment(**variables):
                 config = partial(self._config, assignment)
                 if folder.has_begun:  # followers must plan from the config that the leader resumes
-                    config = partial(load_config, folder, self.command.later)
+                    config = partial(load_config, folder, self._later(folder, assignment))
                 as_one_run(config, [folder.path], partial(self._run, folder, assignment), ignore)
         except Stopped:
             return None
@@ -72,19 +83,36 @@ class Task:
         if (self.sweep / STOP).exists():
             raise Stopped(signal.SIGTERM)
         self._begin(folder, assignment)
-        finish = _finish_in_subprocess if self.launcher == JOBLIB else self.finish
-        return finished_result(folder, self.command.later) or finish(folder, self.command.later)
+        later = self._later(folder, assignment)
+        if result := finished_result(folder, later):
+            return result
+        if self.settings.launcher == JOBLIB:
+            return _finish_in_subprocess(folder, later)
+        return self.finish(folder, later, self.settings.is_serial)
+
+    def _later(self, folder: RunFolder, assignment: Assignment) -> Sequence[str]:
+        """Returns the overrides to resume with. A study's run gets today's `device` and so on."""
+        if not any(text.startswith(DIGEST) for text in assignment.overrides):
+            return self.command.later
+        old, new = (
+            {key: value for key, value in leaves(config.written.tree) if _OF_THE_MACHINE.match(key)}
+            for config in (load_config(folder), self._config(assignment))
+        )
+        changed = [
+            f"{key}={as_literal(new[key])}" for key in new if old.get(key, MISSING) != new[key]
+        ]
+        return [*(f"~{key}" for key in old if key not in new), *changed]
 
     def _config(self, assignment: Assignment) -> Config:
         overrides = [*assignment.hydra_overrides, *assignment.overrides, *self.command.later]
-        return self.command.loader().compose(overrides)
+        return self.loader.compose(overrides)
 
     def _begin(self, folder: RunFolder, assignment: Assignment) -> None:
         """Checks a new job's config, and writes it and the user's code to the job's folder."""
         outcome = Outcome(overrides=tuple(assignment.overrides), sweep=str(self.sweep))
         with locked(folder.path):
             if folder.has_begun:
-                if (stored := folder.outcome()).overrides != outcome.overrides:
+                if job_key((stored := folder.outcome()).overrides) != job_key(outcome.overrides):
                     fix = "give each job its own `hydra.sweep.subdir`"
                     raise Fault(FOLDER_UNUSABLE("this is another job's folder", help=fix))
                 if stored.sweep != outcome.sweep:
@@ -100,6 +128,13 @@ class Task:
             archive.begin(plan, outcome, self.command.cwd, file, assignment.overrides, self.code)
 
 
+def job_key(overrides: Sequence[str]) -> tuple[str, ...]:
+    """Returns what identifies a job: its digest and seed in a study, or else all its overrides."""
+    if any(text.startswith(DIGEST) for text in overrides):
+        return tuple(text for text in overrides if text.startswith((DIGEST, "seed=")))
+    return tuple(overrides)
+
+
 def cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
     """Returns each parallel job's share of the cores, or None for serial or remote launchers."""
     cores = machine.cores()
@@ -109,7 +144,7 @@ def cores_per_job(launch: Launch, launcher: str, jobs: int) -> int | None:
     return max(1, cores // jobs) if launcher == SUBMITIT_LOCAL else None
 
 
-def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> None:
+def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> Result | None:
     """Trains a job in a new process, because joblib kills all jobs when one worker dies."""
     trust = ["--trust"] if is_trusting() else []
     command = tethered("shapewright", "resume", str(folder.path), *overrides, *trust)
@@ -124,3 +159,4 @@ def _finish_in_subprocess(folder: RunFolder, overrides: Sequence[str]) -> None:
         crash = f"its process was ended {machine.describe_exit(status)}; see `{LOG}`"
         error = KeyboardInterrupt() if was_stopped else ChildProcessError(crash)
         folder.write_failure(outcome, error)
+    return None

@@ -10,7 +10,7 @@ from typing import Any
 
 from shapewright.outputs import atomic_write
 from shapewright.plan import Plan
-from shapewright.tracking.run_files import METRICS, PLAN, TRACE
+from shapewright.tracking.run_files import METRICS, PLAN, TRACE, video_path
 from shapewright.tracking.scores import Metrics
 from shapewright.tracking.sink import Comparison, Sink
 
@@ -97,7 +97,18 @@ class TensorBoardSink(Sink):
             self._folder, purge_step=purge, flush_secs=10, filename_suffix=_SUFFIX
         )
         for metrics in history:
+            frames = int(metrics["frames"])
+            if plan.evaluation.video and (path := video_path(self._folder.parent, frames)).exists():
+                self.video(path, frames)
             self.metrics(metrics)
+
+    def video(self, path: Path, frames: int | None = None) -> None:
+        """Logs the GIF as an image, which TensorBoard plays. `add_video` would need moviepy."""
+        from tensorboard.compat.proto.summary_pb2 import Summary  # type: ignore[import-untyped]
+
+        image = Summary.Image(encoded_image_string=path.read_bytes())
+        summary = Summary(value=[Summary.Value(tag="eval/video", image=image)])
+        self._writer.file_writer.add_summary(summary, frames)
 
     def metrics(self, metrics: Metrics) -> None:
         for name, value in metrics.items():

@@ -1,5 +1,6 @@
 """Names the standard files of a run's folder, and recognises checkpoints without torch."""
 
+import os
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,26 @@ from pathlib import Path
 PLAN, TRACE, METRICS = "plan.json", "trace.jsonl", "metrics.jsonl"
 OUTCOME = "outcome.json"
 CHECKPOINT_NAMES = f"{'[0-9]' * 9}*.pt"
+EVALUATIONS = "evaluations"
+"""The folder in which `eval --save` stores results."""
+STUDY, TUNING, SUPERSEDED = "study.json", "_tuning", "_superseded"
+"""A study's record, and its two folders whose runs are not results."""
+
+
+def runs_under(root: Path, *, everything: bool = False) -> list[Path]:
+    """Returns the runs' folders below `root`. `everything` adds a study's trials and old runs."""
+    runs = []
+    for folder, names, files in os.walk(root):
+        if OUTCOME in files:
+            runs.append(Path(folder))
+            names.clear()
+        skipped = (TUNING, SUPERSEDED) if STUDY in files and not everything else ()
+        names[:] = [name for name in names if not name.startswith(".") and name not in skipped]
+    return sorted(runs, key=lambda path: [(len(part), part) for part in path.parts])
+
+
+def video_path(run: Path, frames: int) -> Path:
+    return run / "videos" / f"{frames:09}.gif"
 
 
 def list_checkpoints(folder: Path) -> list[Path]:

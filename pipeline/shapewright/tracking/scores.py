@@ -18,6 +18,8 @@ RATES = ("win_rate", "draw_rate", "loss_rate")
 """The fractions of episodes against opponents that a learner won, drew and lost."""
 FIXED = "fixed"
 """Marks the metrics of a group's agents that fixed policies play, as in `GROUP/fixed/return`."""
+CURRICULUM_STAGE = "curriculum/stage"
+"""The metric with the index of the stage of `env.curriculum` in which a batch was collected."""
 DEFAULT_SCORES = ("eval/{}/return", "{}/return", "held_out/{}/accuracy")
 """The candidates for a run's score if `eval.score` is unset, in order. `{}` is a group's name."""
 

@@ -43,8 +43,8 @@ class Sink:
     def note(self, text: str) -> None:
         """Logs a message to the user, such as "Training on a compiled twin of ..."."""
 
-    def video(self, path: Path) -> None:
-        """Logs a GIF of one episode."""
+    def video(self, path: Path, frames: int | None = None) -> None:
+        """Logs a GIF of one episode. In training, the metrics of those `frames` follow it."""
 
     def close(self, *, failed: bool) -> None:
         """Ends the log."""
@@ -74,8 +74,8 @@ class Tracker(Sink):
     def note(self, text: str) -> None:
         self._forward(lambda sink: sink.note(text))
 
-    def video(self, path: Path) -> None:
-        self._forward(lambda sink: sink.video(path))
+    def video(self, path: Path, frames: int | None = None) -> None:
+        self._forward(lambda sink: sink.video(path, frames))
 
     def close(self, *, failed: bool) -> None:
         self._forward(lambda sink: sink.close(failed=failed), even_if_broken=True)

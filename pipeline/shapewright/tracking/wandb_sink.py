@@ -69,9 +69,13 @@ class WandbSink(Sink):
     def metrics(self, metrics: Metrics) -> None:
         self._run.log(dict(metrics))
 
-    def video(self, path: Path) -> None:
-        """Stores a GIF in the W&B run's summary, which does not advance W&B's step counter."""
-        self._run.summary["eval/video"] = self._wandb.Video(str(path), format="gif")
+    def video(self, path: Path, frames: int | None = None) -> None:
+        """Adds a GIF to the next metrics or, after training, to the summary. W&B's step stays."""
+        video = self._wandb.Video(str(path), format="gif")
+        if frames is None:
+            self._run.summary["eval/video"] = video
+        else:
+            self._run.log({"eval/video": video}, commit=False)
 
     def close(self, *, failed: bool) -> None:
         with self._cleanup:

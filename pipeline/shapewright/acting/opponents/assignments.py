@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from shapewright.acting.opponents.players import Assigned, Assignment, FixedPoli
 from shapewright.acting.opponents.scripted import RandomPlayer, ScriptedPolicy, script_maker
 from shapewright.acting.opponents.sides import Sides, sides_of
 from shapewright.acting.policy import RunPolicy
+from shapewright.backend.randomness import rank_seed
 from shapewright.diagnostics import Fault, listing, suggest
 from shapewright.diagnostics.fault import blaming
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
@@ -57,26 +58,44 @@ class Opponents:
                 free[planned.group] &= ~self._agent_mask(planned)
         return self.sides.among(free)
 
-    def assignment(self, more: Callable[[Array], Iterable[Assigned]] | None = None) -> Assignment:
-        """Returns which agents fixed policies play: `policies`, plus `more(episode_numbers)`."""
-        fixed, learners = self._assigned(self._plan.policies), self._plan.learning
-        if more:
-            return Assignment(lambda episodes: [*fixed, *more(episodes)], learners, self.sides)
-        return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
+    def assignment(
+        self, more: Callable[[Array], Iterable[Assigned]] | None = None, seed: int = 0
+    ) -> Assignment:
+        """Returns which agents fixed policies play: `policies`, plus `more(episode_numbers)`.
+
+        `seed` decides which run of a pool plays each episode.
+        """
+        seats, rng = self._seats(self._plan.policies), np.random.default_rng(rank_seed(seed))
+
+        def assign(episodes: Array) -> Iterable[Assigned]:
+            for pool, agents in seats:
+                yield from _from_pool(
+                    pool, agents, lambda size: rng.integers(size, size=len(episodes))
+                )
+            yield from more(episodes) if more else ()
+
+        return Assignment(assign if seats or more else None, self._plan.learning, self.sides)
 
     def evaluation_assignment(self) -> Assignment:
-        """Returns who plays which agents in evaluation. In self-play, the learner rotates sides."""
+        """Returns who plays which agents in evaluation. In self-play, the learner rotates sides.
+
+        Every evaluation meets the runs of a pool in the same order, and each equally often.
+        """
         plan, evaluation = self._plan, self._plan.evaluation
-        fixed = self._assigned(plan.fixed_policies)
+        seats = self._seats(plan.fixed_policies)
         learners = [group for group in plan.learning if group not in evaluation.replaced]
-        if not (plan.self_play and evaluation.rotates):
-            return Assignment((lambda episodes: fixed) if fixed else None, learners, self.sides)
 
-        def rotate(episodes: Array) -> Iterable[Assigned]:
-            learning = self.open_sides.agents_on(episodes % len(self.open_sides))
-            return [(p, agents & ~learning.get(p.group, np.False_)) for p, agents in fixed]
+        def assign(episodes: Array) -> Iterable[Assigned]:
+            learning = {}
+            if plan.self_play and evaluation.rotates:
+                learning = self.open_sides.agents_on(episodes % len(self.open_sides))
+            for index, (pool, agents) in enumerate(seats):
+                choose = partial(_shuffled_rounds, episodes, [rank_seed(plan.seed), index])
+                yield from _from_pool(
+                    pool, agents & ~learning.get(pool[0].group, np.False_), choose
+                )
 
-        return Assignment(rotate, learners, self.sides)
+        return Assignment(assign if seats else None, learners, self.sides)
 
     def entrant(self, planned: FixedPlan) -> FixedPolicy:
         """Builds a policy for a match. Scripts load from the user's code, not a run's copy."""
@@ -93,19 +112,19 @@ class Opponents:
         # Agents with the same frozen policy share one object, so that a team model sees them all.
         identity = planned.source_key, planned.run_group, group, planned.sample
         if identity not in self._frozen:
-            with blaming_run(planned.run, f"{planned.key}.run"):
+            with blaming_run(planned.run, planned.run_key):
                 policy = self._source_runs[planned.source_key].policy(planned.run_group or group)
             self._frozen[identity] = FrozenPolicy(group, policy, sample=planned.sample)
         return self._frozen[identity]
 
-    def _assigned(self, policies: Sequence[FixedPlan]) -> list[Assigned]:
-        """Builds (policy, agent mask) pairs. An agent's own policy overrides its group's."""
+    def _seats(self, policies: Sequence[FixedPlan]) -> list[tuple[list[FixedPolicy], Array]]:
+        """Builds (pool, agent mask) pairs. An agent's own policy overrides its group's."""
         free = {group: np.ones(count, bool) for group, count in self._sizes.items()}
         assigned = []
         for planned in sorted(policies, key=lambda policy: policy.agent is not None)[::-1]:
             if (agents := self._agent_mask(planned) & free[planned.group]).any():
                 free[planned.group] &= ~agents
-                assigned.append((self._policy(planned), agents))
+                assigned.append((list(map(self._policy, planned.members)), agents))
         return assigned
 
     def _agent_mask(self, planned: FixedPlan) -> Array:
@@ -127,6 +146,22 @@ class Opponents:
     @cached_property
     def _live(self) -> Mapping[str, LiveGroup]:
         return live_groups(self._plan)
+
+
+def _from_pool(
+    pool: Sequence[FixedPolicy], agents: Array, choose: Callable[[int], Array]
+) -> list[Assigned]:
+    """Gives the agents to one policy in each episode. `choose(size)` returns their indices."""
+    if len(pool) == 1:
+        return [(pool[0], agents)]
+    indices = choose(len(pool))[:, None]
+    return [(policy, agents & (indices == index)) for index, policy in enumerate(pool)]
+
+
+def _shuffled_rounds(episodes: Array, seed: Sequence[int], size: int) -> Array:
+    """Returns an index below `size` for each episode. Each `size` episodes use all indices."""
+    rounds = (divmod(int(episode), size) for episode in episodes)
+    return np.array([np.random.default_rng([*seed, n]).permutation(size)[i] for n, i in rounds])
 
 
 def blaming_run(run: str, key: str) -> AbstractContextManager[None]:

@@ -18,6 +18,7 @@ from shapewright.diagnostics.run_codes import PROCESS_FAILED
 from shapewright.diagnostics.wording import abridged
 from shapewright.plan import Plan
 from shapewright.runs.planning import check_config
+from shapewright.runs.pools import with_pools_listed
 from shapewright.runs.source_runs import named_runs, read_run
 
 
@@ -46,10 +47,10 @@ def for_own_command(dump: dict[str, Any], config: Config) -> Blueprint:
     """Parses the Plans sent by rank 0. Raises unless they name the same code as our `config`."""
     blueprint = Blueprint.model_validate(dump)
     dataset = blueprint.plan.dataset
-    verdict = check_config(config, dataset.steps if dataset else None)
+    verdict = check_config(config := with_pools_listed(config), dataset.steps if dataset else None)
     if verdict.plan is None:
         raise Fault(*verdict.diagnostics)
-    keys = named_runs(verdict.plan.fixed_policies, verdict.plan.init)
+    keys = named_runs(verdict.plan.all_fixed_policies, verdict.plan.init)
     with config.locating():
         source_runs = {
             name: _verified(blueprint.source_runs[name], read_run(config, key))

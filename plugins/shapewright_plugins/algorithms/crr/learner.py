@@ -10,7 +10,7 @@ from shapewright.runtime import LossWeights, Policy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.bc.learner import BcLearner
 from shapewright_plugins.algorithms.off_policy.critic import Critic
-from shapewright_plugins.algorithms.off_policy.learner import TdLearner
+from shapewright_plugins.algorithms.off_policy.learner import TdLearner, q_mean
 from shapewright_plugins.algorithms.off_policy.weights import Weights
 
 _GREATEST_WEIGHT = 20
@@ -59,6 +59,7 @@ class CrrLearner(TdLearner, BcLearner):
             "loss_actor": weights.mean_acting(-weight * log_likelihood),
             "weight": weights.mean_acting(weight, weighted=False),
             "td_error": (value - target).detach().abs(),
+            **q_mean(value, weights),
         }
 
     def _taken_value(self, steps: TensorDictBase) -> Tensor:

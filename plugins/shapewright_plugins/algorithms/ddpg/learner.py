@@ -15,7 +15,7 @@ from shapewright.runtime import (
 )
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.off_policy.critic import Critic
-from shapewright_plugins.algorithms.off_policy.learner import TdLearner
+from shapewright_plugins.algorithms.off_policy.learner import TdLearner, q_mean
 from shapewright_plugins.algorithms.off_policy.weights import Weights, frozen
 
 _SATURATION = 1e-3
@@ -79,4 +79,5 @@ class DdpgLearner(TdLearner):
             "loss_value": weights.mean_alive(squared_error),
             "loss_actor": weights.mean_acting(actor_loss),
             "td_error": squared_error.detach().sqrt(),
+            **q_mean(value, weights),
         }

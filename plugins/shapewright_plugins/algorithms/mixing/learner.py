@@ -8,7 +8,7 @@ from torch import Tensor
 from shapewright.runtime import LossWeights
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.mixing.layers import Mixer
-from shapewright_plugins.algorithms.off_policy.learner import TdLearner
+from shapewright_plugins.algorithms.off_policy.learner import TdLearner, q_mean
 
 
 def team_reward(rewards: Tensor) -> Tensor:
@@ -36,4 +36,5 @@ class TeamTdLearner(TdLearner):
         return {
             "loss_value": weights.mean_team(error.square()),
             "td_error": error.detach().abs()[..., None].expand_as(weights.alive),
+            **q_mean(value[..., None].expand_as(weights.alive), weights),
         }

@@ -28,6 +28,14 @@ from shapewright_plugins.algorithms.off_policy.critic import JointActions
 from shapewright_plugins.algorithms.off_policy.reward_norm import RewardNorm
 from shapewright_plugins.algorithms.off_policy.weights import TargetNetworks, Weights, as_module
 
+_MEAN_TD_ERROR = "_mean_td_error"
+"""The name of the mean within an update, where `td_error` is the tensor of each agent's error."""
+
+
+def q_mean(values: Tensor, weights: LossWeights) -> dict[str, Tensor]:
+    """Returns the metric `q_mean`, from the `[..., agent]` Q-values of the sampled actions."""
+    return {"q_mean": weights.mean_acting(values.detach(), weighted=False)}
+
 
 def td_target(
     reward: Tensor, next_value: Tensor, terminated: Tensor, steps: Tensor, gamma: float
@@ -134,7 +142,8 @@ class TdLearner(OffPolicyLearner):
         return {**super().parts(), **norm}
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
-        metrics = super().learn(sampler)
+        logged = super().learn(sampler).items()
+        metrics = {"td_error" if name == _MEAN_TD_ERROR else name: value for name, value in logged}
         if self.normalize_rewards and (reward := self.reward_norm.constant):
             message = f"every reward of `{self.context.group}` so far is {reward:g}, and becomes 0"
             fix = "where only an episode's length tells good from bad, turn it off"
@@ -147,7 +156,7 @@ class TdLearner(OffPolicyLearner):
             self.reward_norm.observe(*self.rewards(minibatch))
         results = super().gradient_step(minibatch, weights)
         self.targets.update()
-        return results
+        return results | {_MEAN_TD_ERROR: weights.mean_acting(results["td_error"], weighted=False)}
 
     def rewards(self, minibatch: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
         """Returns each agent's discounted n-step reward sum, its n, and whether it is alive."""

@@ -40,6 +40,8 @@ _PASSED_ON = {
 class ReplayAlgorithm(Algorithm):
     """An algorithm that takes one gradient step on each minibatch of replayed steps."""
 
+    value_statistics: ClassVar[tuple[str, ...]] = ()
+
     on_policy = False
 
     share_parameters: bool = True
@@ -67,13 +69,14 @@ class ReplayAlgorithm(Algorithm):
 
         `losses` and `statistics` name what it logs, and `options` go to its constructor.
         """
+        logged = (*statistics, "grad_norm", *self.value_statistics)
         return Learning(
             networks=networks,
             acts=group.memory_in_acting,
             stores=group.memory,
             terms=group.keyed({"td_error": Spec("continuous", "float32")}),
             losses=tuple(map(group.key, losses)),
-            statistics=(*statistics,) if self.lr_schedule == "constant" else (*statistics, "lr"),
+            statistics=logged if self.lr_schedule == "constant" else (*logged, "lr"),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
                 **{"make_optimiser": self.adam(), "updates": group.updates}
@@ -87,6 +90,7 @@ class TdAlgorithm(ReplayAlgorithm):
     """An algorithm that learns values by temporal differences, against target networks."""
 
     action_kinds: ClassVar[tuple[Kind, ...]] = ("continuous", *DISCRETE_KINDS)
+    value_statistics = ("q_mean", "td_error")
 
     gamma: Fraction = 0.99
     """The discount factor of future rewards."""

@@ -20,6 +20,7 @@ from shapewright.runtime import (
     RunningMoments,
     StochasticPolicy,
     Trajectories,
+    masked_mean,
     standardise,
 )
 
@@ -78,18 +79,35 @@ def critic_error(
     return torch.maximum(error_of(value), error_of(old + (value - old).clamp(-clip, clip)))
 
 
+def explained_variance(values: Tensor, targets: Tensor, alive: Tensor) -> Tensor:
+    """Returns 1 - Var(targets - values) / Var(targets) over the living, or 0 for equal targets."""
+
+    def variance(terms: Tensor) -> Tensor:
+        return masked_mean((terms - masked_mean(terms, alive)).square(), alive)
+
+    total, unexplained = variance(targets[..., 0]), variance((targets - values)[..., 0])
+    return torch.where(total > 0, 1 - unexplained / total, 0.0)
+
+
 class OnPolicyLearner(GradientLearner):
     """A learner that makes several passes over each collected batch, and then discards it."""
 
     epochs: int
     late_rewards: LateRewards
     skips_dead_minibatches = True
+    explained: Tensor | None = None
+    """The explained variance of the last batch's value targets, if `prepare` has measured it."""
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
         """Takes a gradient step on `losses` for each minibatch of each epoch."""
         minibatches = (batch for _ in range(self.epochs) for batch in sampler.lazy_epoch())
         # An update sums the `loss_*` entries, backpropagates, clips the gradients and steps Adam.
         return self.metrics([self.update_lazily(minibatch) for minibatch in minibatches])
+
+    def metrics(self, updates: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
+        if self.explained is None:
+            return super().metrics(updates)
+        return {"explained_variance": float(self.explained)} | super().metrics(updates)
 
     def state_dict(self) -> dict[str, Any]:
         sums = self.late_rewards.sums
@@ -152,6 +170,7 @@ class PpoLearner(OnPolicyLearner):
         # Rewards that arrive after an agent's death are added to its last step.
         outcomes = steps.outcomes | {"reward": self.late_rewards.credit(steps, values)}
         advantage, target = advantages(values, next_values, outcomes, self.gamma, self.gae_lambda)
+        self.explained = explained_variance(values, target, steps.alive)
         if self.share_parameters:  # standardised once over the batch, not in each minibatch
             advantage = standardise(advantage, steps.acting)
         else:

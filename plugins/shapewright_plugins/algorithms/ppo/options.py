@@ -24,6 +24,7 @@ from shapewright_plugins.algorithms.heads import head_for
 
 _Weight = Annotated[float, Field(ge=0)]
 _TERMS = ("ratio", "term_objective", "term_entropy", "term_critic")
+_STATISTICS = ("entropy", "kl", "clip_fraction", "explained_variance", "grad_norm")
 _LOSSES = ("loss_objective", "loss_entropy", "loss_critic")
 _NOT_PASSED_ON = {"lr", "lr_schedule", "anneal_lr"}
 
@@ -83,7 +84,7 @@ class ClippedPolicyGradient(Algorithm):
             stores=group.keyed(sampled | dict.fromkeys(targets, Spec.number())) | group.memory,
             terms=group.keyed(dict.fromkeys(_TERMS, single)),
             losses=tuple(map(group.key, _LOSSES)),
-            statistics=("entropy", "kl", "clip_fraction", *scheduled),
+            statistics=(*_STATISTICS, *scheduled),
             recipe=recipe(
                 f"shapewright_plugins.algorithms.{learner}",
                 make_optimiser=deferred("torch.optim.Adam", lr=self.lr, eps=1e-5, fused=True),

@@ -19,7 +19,7 @@ from shapewright.runtime import (
 )
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.mixing.learner import TeamTdLearner
-from shapewright_plugins.algorithms.off_policy.learner import TdLearner
+from shapewright_plugins.algorithms.off_policy.learner import TdLearner, q_mean
 from shapewright_plugins.algorithms.off_policy.weights import Weights
 
 
@@ -118,6 +118,7 @@ class QLearner(TdLearner):
         return {
             "loss_value": weights.mean_alive(error.square()),
             "td_error": error.detach().abs(),
+            **q_mean(taken, weights),
         }
 
     @torch.no_grad()

@@ -105,13 +105,14 @@ class Pqn(_EpsilonGreedy):
         return several_choices(action) or super().refuses(action, turn_based=turn_based)
 
     def learning(self, group: Group) -> Learning:
+        logged = ("epsilon", "q_mean", "td_error", "explained_variance", "grad_norm")
         return Learning(
             networks=self.q_networks(replace(group, model=with_layer_norm(group.model))),
             acts=group.memory_in_acting,
             stores=group.keyed({"value_target": Spec.number()}) | group.memory,
             terms={},
             losses=(group.key("loss_value"),),
-            statistics=("epsilon",) if self.lr_schedule == "constant" else ("epsilon", "lr"),
+            statistics=logged if self.lr_schedule == "constant" else (*logged, "lr"),
             recipe=recipe(
                 "shapewright_plugins.algorithms.q_learning.pqn.PqnLearner",
                 make_optimiser=deferred("torch.optim.RAdam", lr=self.lr, foreach=True),

@@ -20,8 +20,13 @@ from shapewright.runtime import (
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.mixing.layers import Mixer
 from shapewright_plugins.algorithms.mixing.learner import team_reward
+from shapewright_plugins.algorithms.off_policy.learner import q_mean
 from shapewright_plugins.algorithms.off_policy.weights import as_module
-from shapewright_plugins.algorithms.ppo.learner import OnPolicyLearner, advantages
+from shapewright_plugins.algorithms.ppo.learner import (
+    OnPolicyLearner,
+    advantages,
+    explained_variance,
+)
 from shapewright_plugins.algorithms.q_learning.learner import (
     EpsilonGreedyPolicy,
     greedy_actions,
@@ -73,6 +78,7 @@ class PqnLearner(OnPolicyLearner):
         outcomes = steps.outcomes | {"reward": self.late_rewards.credit(steps, values)}
         # With the greedy action's value as a state's value, GAE's targets are those of Q(lambda).
         _, targets = advantages(values, next_values, outcomes, self.gamma, self.td_lambda)
+        self.explained = explained_variance(values, targets, steps.alive)
         return steps.beside_batch({"value_target": targets})
 
     def learn(self, sampler: BatchSampler) -> Mapping[str, float]:
@@ -81,10 +87,15 @@ class PqnLearner(OnPolicyLearner):
     def losses(self, minibatch: TensorDictBase, weights: LossWeights) -> dict[str, Tensor]:
         agents, (values, _) = minibatch[self.context.group], self.q.unroll(minibatch)
         taken = self._values_of(values, self.head.to_raw(agents["action"])[..., 0], minibatch)
-        errors = (taken - agents["value_target"][..., 0]).square()
-        loss = weights.mean_team(errors[..., 0]) if self.is_mixed else weights.mean_alive(errors)
+        errors = taken - agents["value_target"][..., 0]
+        squares = errors.square()
+        loss = weights.mean_team(squares[..., 0]) if self.is_mixed else weights.mean_alive(squares)
         self.context.trace_loss(losses := {"loss_value": loss})
-        return losses
+        return (
+            losses
+            | q_mean(taken, weights)
+            | {"td_error": weights.mean_acting(errors.detach().abs())}
+        )
 
     def parts(self) -> Mapping[str, Any]:
         return {"networks": self.networks, "optimiser": self.optimiser}

@@ -10,7 +10,7 @@ from torchrl.modules import TanhNormal
 from shapewright.runtime import LossWeights, MaskedIndependent, NetworkPolicy, Policy
 from shapewright.shapes.keys import NEXT
 from shapewright_plugins.algorithms.off_policy.critic import Critic
-from shapewright_plugins.algorithms.off_policy.learner import TdLearner
+from shapewright_plugins.algorithms.off_policy.learner import TdLearner, q_mean
 from shapewright_plugins.algorithms.off_policy.weights import Weights, each_member, frozen, stacked
 
 _ILLEGAL = -1e8
@@ -105,6 +105,7 @@ class SacLearner(TdLearner):
             "entropy": weights.mean_acting(entropy, weighted=False),
             "temperature": self.log_alpha.exp(),
             "td_error": errors.detach().abs().amax(0),
+            **q_mean(values.mean(0), weights),
         }
 
     def _soft_value(

@@ -11,3 +11,6 @@ class Npz(DatasetFormat):
 
     def reader(self) -> Recipe:
         return recipe("shapewright_plugins.datasets.npz.reader.read")
+
+    def writer(self) -> Recipe:
+        return recipe("shapewright_plugins.datasets.npz.writer.write")

@@ -1,9 +1,12 @@
 """Reads a NumPy archive that has an array for each column, in blocks and without pickles."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import repeat, zip_longest
 from math import prod
 from typing import IO, Any, Literal
 
@@ -14,6 +17,7 @@ from numpy.typing import NDArray
 from shapewright.dataset import Block, DataFile
 from shapewright.shapes.keys import subtree, under
 from shapewright_plugins.datasets import tables
+from shapewright_plugins.datasets.npz.writer import GROUPS_KEY, VERSION_KEY
 
 _BLOCK_ROWS, _BLOCK_BYTES = 1024, 8 * 2**20
 _LENGTHS = "episode_lengths"
@@ -69,30 +73,72 @@ def read(file: DataFile) -> Iterator[Block]:
     try:
         with zipfile.ZipFile(file.path) as archive, ExitStack() as stack:
             stems = {member.removesuffix(".npy"): member for member in archive.namelist()}
-            exact = {*file.columns, file.name_of("policy_id")}
-            members = {n if n in exact else n.replace("/", "."): stems[n] for n in stems}
-            matched = file.match_columns({*members, *(name.partition(".")[0] for name in members)})
-            needed = {*matched.values(), file.name_of("policy_id")}
-
-            def open_array(name: str) -> _StreamedArray:
-                return _StreamedArray(file, name, stack.enter_context(archive.open(members[name])))
-
-            names = [name for name in members if needed & {name, name.partition(".")[0]}]
-            file.require_any(names, list(members))
-            columns: _Columns = {name: open_array(name) for name in names}
-            unread = [name for name in members if name not in columns]
-            if matched.get("actions") in columns:
-                steps = len(columns[matched["actions"]])
-                for name in _EPISODE_ARRAYS:
-                    is_usable = name in unread and not {name, "*"}.intersection(file.ignored)
-                    # With an entry for each step, `indices` and `episode_ends` mean something else.
-                    if is_usable and (len(array := open_array(name)) != steps or name == _LENGTHS):
-                        _add_starts(columns, matched, _episode_starts(file, name, array[:], steps))
-                        unread.remove(name)
-                _split_final_obs(file, columns, matched, steps, open_array)
-            yield from _blocks(file, columns, [*columns, *unread])
+            if recording := _recording(archive):
+                yield from _read_recording(file, archive, stack, stems, *recording)
+            else:
+                yield from _read_table(file, archive, stack, stems)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise file.fault(f"this is not a whole `.npz` file: {str(error)[:120]}") from None
+
+
+def _recording(archive: zipfile.ZipFile) -> tuple[int, list[str]] | None:
+    """Returns the format version and the groups if `shapewright record` wrote the archive."""
+    with suppress(ValueError, TypeError, KeyError):
+        header = json.loads(archive.comment)
+        return int(header[VERSION_KEY]), list(map(str, header[GROUPS_KEY]))
+    return None
+
+
+def _read_recording(
+    file: DataFile,
+    archive: zipfile.ZipFile,
+    stack: ExitStack,
+    stems: Mapping[str, str],
+    version: int,
+    groups: list[str],
+) -> Iterator[Block]:
+    """Yields the groups' rows side by side, so that a file's first rows include every group."""
+    readers = []
+    for group in groups:
+        prefix = f"{group}/" if groups[1:] else ""
+        own = {name.removeprefix(prefix): stems[name] for name in stems if name.startswith(prefix)}
+        readers.append(zip(repeat(group), _read_table(file, archive, stack, own)))
+    for parts in zip_longest(*readers):
+        blocks = list(filter(None, parts))
+        rows = [
+            replace(rows, policy=group, version=version)
+            for group, block in blocks
+            for rows in block.rows
+        ]
+        yield Block(rows, min(block.share for _, block in blocks))
+
+
+def _read_table(
+    file: DataFile, archive: zipfile.ZipFile, stack: ExitStack, stems: Mapping[str, str]
+) -> Iterator[Block]:
+    """Yields the rows of some of the archive's members. `stems` has them by their arrays' names."""
+    exact = {*file.columns, file.name_of("policy_id")}
+    members = {n if n in exact else n.replace("/", "."): stems[n] for n in stems}
+    matched = file.match_columns({*members, *(name.partition(".")[0] for name in members)})
+    needed = {*matched.values(), file.name_of("policy_id")}
+
+    def open_array(name: str) -> _StreamedArray:
+        return _StreamedArray(file, name, stack.enter_context(archive.open(members[name])))
+
+    names = [name for name in members if needed & {name, name.partition(".")[0]}]
+    file.require_any(names, list(members))
+    columns: _Columns = {name: open_array(name) for name in names}
+    unread = [name for name in members if name not in columns]
+    if matched.get("actions") in columns:
+        steps = len(columns[matched["actions"]])
+        for name in _EPISODE_ARRAYS:
+            is_usable = name in unread and not {name, "*"}.intersection(file.ignored)
+            # With an entry for each step, `indices` and `episode_ends` mean something else.
+            if is_usable and (len(array := open_array(name)) != steps or name == _LENGTHS):
+                _add_starts(columns, matched, _episode_starts(file, name, array[:], steps))
+                unread.remove(name)
+        _split_final_obs(file, columns, matched, steps, open_array)
+    yield from _blocks(file, columns, [*columns, *unread])
 
 
 def _episode_starts(file: DataFile, name: str, values: NDArray[Any], steps: int) -> NDArray[Any]:
