@@ -11,6 +11,7 @@ from statistics import fmean
 import shapewright
 from shapewright.config import Loader
 from shapewright.config.sweeps import points
+from shapewright.diagnostics import Diagnostic
 from shapewright.runs.importing import runtime_imported
 from shapewright.tracking import Sink
 
@@ -28,8 +29,8 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
         raise shapewright.Fault(*report.diagnostics)
     title = " ".join([preset, *overrides, f"seed={seed}"])
     random = random_policy(report.plan)
-    start = time.perf_counter()
-    with Trainer(report.plan, Sink()) as run:
+    start, warnings = time.perf_counter(), list[Diagnostic]()
+    with Trainer(report.plan, Sink(), warn=warnings.append) as run:
         metrics = list(run.train())
         seconds = time.perf_counter() - start
         at_random = play_episodes(
@@ -46,6 +47,8 @@ def _train(preset: str, seed: int, overrides: list[str]) -> None:
                 f"training {trained:.2f}, evaluation {evaluated:.2f}, {seconds:.0f} s",
                 flush=True,
             )
+    for warning in warnings:
+        print(f"{title}: warning[{warning.code}] {warning.message}", flush=True)
 
 
 if __name__ == "__main__":

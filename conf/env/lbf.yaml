@@ -9,7 +9,8 @@ env:
   args:
     players: ${agents.agents}
     max_num_food: 2
-  shape_free_args: [field_size, sight, force_coop, penalty, max_player_level, normalize_reward]
+  shape_free_args: [field_size, sight, force_coop, penalty, max_player_level, normalize_reward,
+                    max_food_level]
   time_limit: 50
 
 dims:

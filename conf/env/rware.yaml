@@ -10,7 +10,8 @@ env:
     request_queue_size: 8
     sensor_range: 1
     max_steps: 500
-  shape_free_args: [request_queue_size, max_steps, shelf_rows, shelf_columns, column_height]
+  shape_free_args: [request_queue_size, max_steps, shelf_rows, shelf_columns, column_height,
+                    layout, max_inactivity_steps, normalised_coordinates]
   time_limit: ${env.args.max_steps}
 
 dims:

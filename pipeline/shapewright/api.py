@@ -181,16 +181,19 @@ def report(
     goal: Goal | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     width: Literal["column", "page"] | None = None,
+    baselines: Sequence[str | Path] = (),
 ) -> "Written":
     """Writes a page, figures and tables of a folder's runs, like `shapewright report`.
 
     `metrics` adds figures, and `names` maps old labels to new. `score` and `goal` choose the main
-    metric. `ranges` has the scores that count as 0 and 1, by task.
+    metric. `ranges` has the scores that count as 0 and 1, by task. `baselines` are other
+    folders of runs, or `published/NAME`, to show beside these in the tasks that they share.
     """
     with runtime_imported():
         from shapewright.reporting.writing import ReportOptions, write_report
 
-    options = ReportOptions(_names(metrics), names or {}, score, goal, ranges or {}, width)
+    others = [Path(baselines)] if isinstance(baselines, str | Path) else [*map(Path, baselines)]
+    options = ReportOptions(_names(metrics), names or {}, score, goal, ranges or {}, width, others)
     return write_report(Path(folder), Path(out or folder), options)
 
 

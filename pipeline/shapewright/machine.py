@@ -10,8 +10,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from math import ceil
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 CORES = "SHAPEWRIGHT_CORES"
 """The environment variable with which a sweep or a user limits a run's cores."""
+CACHE = "SHAPEWRIGHT_CACHE"
+"""The environment variable that names another folder for compiled code."""
 IMPORTED = time.monotonic()
 """The monotonic time at which this process imported Shapewright."""
 _MANY_MODULES = 200
@@ -43,6 +47,17 @@ def cores() -> int:
 def sharing_cores(processes: int) -> AbstractContextManager[None]:
     """Inside the block, makes `cores()` return `1 / processes` of its value, also in children."""
     return environment(**{CORES: str(max(1, cores() // processes))})
+
+
+def private_cache(name: str) -> Path | None:
+    """Returns a folder for compiled code. None if it is unwritable, or another user owns it."""
+    folder = Path(os.environ.get(CACHE) or user_cache_path("shapewright")) / name
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.name != "posix" or folder.stat().st_uid == os.getuid():
+            folder.chmod(0o700)
+            return folder
+    return None
 
 
 def child_environment() -> dict[str, str]:

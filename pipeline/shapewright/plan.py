@@ -91,6 +91,17 @@ class InfoMetric(Frozen):
     missing: Missing = None
 
 
+class Shaping(Frozen):
+    """A key of the env's `info` that is added to the reward in training."""
+
+    name: str
+    weight: float
+    until: int | None
+
+    def weight_at(self, frames: int) -> float:
+        return self.weight * (max(0, 1 - frames / self.until) if self.until else 1)
+
+
 class CurriculumStage(Frozen):
     """The env's arguments in training, from the first batch at or after `start` frames."""
 
@@ -118,12 +129,15 @@ class EnvPlan(Frozen):
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     info_metrics: tuple[InfoMetric, ...] = ()
-    """The keys that are read from the env's `info`: those of `env.metrics`, then `env.outcome`."""
+    """The keys that are read from the env's `info`: `env.metrics`, `env.shaping`, `env.outcome`."""
     agent_returns: bool = False
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None
     individual_rewards: bool = False
     curriculum: tuple[CurriculumStage, ...] = ()
+    shaping: tuple[Shaping, ...] = ()
+    requires: dict[str, str] = Field(default={})
+    """The version that each of these packages must have."""
 
 
 class BufferPlan(Frozen):

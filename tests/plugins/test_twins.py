@@ -26,6 +26,7 @@ KAZ = ["env=kaz", "agents.knights=1", "env.args.max_cycles=30", "env.args.spawn_
 @pytest.mark.parametrize("env", TWINS)
 def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
     cases = {"kaz": (range(5), 200), "kaz_pixels": ([0, 2], 150)}
+    cases |= {"lbf": (range(10), 150), "lbf_2021": (range(6), 150), "rware": (range(10), 300)}
     seeds, steps = cases.get(env, (range(4), 60))
     paid, died, cut = sum(assert_twin_agrees(env, seed, steps) for seed in seeds)
     assert min(paid, cut) > 0

@@ -297,6 +297,7 @@ class Generator:
         names += ["scale", "clip", "concat", "torchrl"]
         names += ["concat", "grayscale", "resize", "to_image", "one_hot"] * 2  # these seldom apply
         names += [] if on_samples else ["stack_frames", "normalize", "agent_id", "step_limit"]
+        names += [] if on_samples else ["team_reward"]
         chain, wanted = [], self.rng.randint(0, 5)
         for name in self.rng.choices(names, k=4 * wanted):
             for key in self.rng.sample(list(leaves), len(leaves)) if len(chain) < wanted else ():
@@ -306,6 +307,8 @@ class Generator:
         return chain
 
     def transform(self, name, key, leaves, agents):
+        if name == "team_reward":
+            return {"reduce": self.rng.choice(["sum", "mean"])}
         if name == "step_limit":
             return {"steps": self.size()}
         if name == "agent_id":

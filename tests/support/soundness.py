@@ -335,6 +335,8 @@ FAULTS = {
     ),
     "a task with another algorithm": ("S109", _set("eval", {"tasks": {"x": {"algorithm": {}}}})),
     "a task with another action": ("S308", _task_with_another_action),
+    "shaping that ends at once": ("S109", _set("env.shaping", {"t": {"until": 0}})),
+    "a range of versions": ("S109", _set("env.requires", {"numpy": ">=2"})),
     "a video every half frame": ("S109", _set("eval", {"video": 0.5})),
     "a warning that there is not": ("S109", _set("ignore_warnings", ["S101"])),
     "a study's run without a method": ("S110", _set("study", {"task": "T"})),
@@ -502,13 +504,18 @@ def same_in_arrays(seed):
 
 
 def with_tasks_and_stages(seed, case):
-    """With a curriculum and evaluation tasks, the config passes and logs what was planned."""
+    """With a curriculum, shaping and more tasks, the config passes and logs what was planned."""
     rng, config = Random(f"variants {seed}"), deepcopy(case.config)
     longer = {"args": {"length": config["env"]["args"]["length"] + 1}}
     config["env"]["curriculum"] = [{"from": rng.choice([0, 1]), **longer}]
     config["eval"] = {"episodes": rng.randint(1, 3), "tasks": {"long": {"env": longer}, "same": {}}}
     config["eval"]["video"], config["ignore_warnings"] = rng.choice([True, False, 5]), ["S803"]
     config.pop("checkpoint", None)
+    config["env"]["requires"] = {"torch": torch.__version__.partition("+")[0]}
+    if config["env"]["target"] == "toy_envs.Echo":
+        config["env"]["shaping"] = {"t": {"weight": 0.1, "until": rng.choice([None, 3])}}
+    if count := config["agents"][group := next(iter(config["agents"]))]:
+        config["agents"][group], config["dims"] = "team", {**config.get("dims", {}), "team": count}
     report = checked(config)
     assert not report.diagnostics, f"a false alarm:\n{Fault(*report.diagnostics)}"
     _, (*_, last) = run_and_compare(report.plan)

@@ -90,14 +90,55 @@ def simple_speaker_listener(rng):
     ]
 
 
-_MAKERS = (kaz, kaz_pixels, simple_spread, simple_tag, simple_speaker_listener)
+def lbf(rng, preset="lbf"):
+    side = rng.choice([5, 5, 8, 12])
+    return [
+        *(f"env={preset}", f"agents.agents={rng.choice([1, 2, 4, 7])}"),
+        f"env.time_limit={rng.choice(['auto', 'auto', 'null'])}",
+        *_args(
+            field_size=f"[{side},{side}]",
+            max_num_food=rng.choice([1, 2, 5]),
+            sight=rng.choice([1, 2, side]),
+            max_player_level=rng.choice([1, 3]),
+            max_food_level=rng.choice(["null", "null", 2]),
+            penalty=rng.choice([0, 0.1]),
+            **_flags(rng, "force_coop", "normalize_reward"),
+        ),
+    ]
+
+
+def lbf_2021(rng):
+    return [*lbf(rng, "lbf_2021"), *_args(max_episode_steps=rng.choice([9, 50]))]
+
+
+def rware(rng):
+    """Random robots seldom deliver or meet in a standard warehouse, so most of these are small."""
+    layout = rng.choice(["'xxx\nxgx\nxxx'", "'xxxx\nxggx\n.xx.'", "'xx.x\nxgxx\nxxgx'", "null"])
+    return [
+        *("env=rware", f"agents.agents={rng.choice([1, 4, 4, 7])}"),
+        *_args(
+            layout=layout,
+            request_queue_size=rng.choice([1, 4, 7]),
+            sensor_range=rng.choice([1, 2]),
+            max_steps=rng.choice([40, 150]),
+            max_inactivity_steps=rng.choice(["null", "null", 30]),
+            **_flags(rng, "normalised_coordinates"),
+        ),
+    ]
+
+
+_MAKERS = (
+    *(kaz, kaz_pixels, simple_spread, simple_tag, simple_speaker_listener),
+    *(lbf, lbf_2021, rware),
+)
 TWINS = {maker.__name__: maker for maker in _MAKERS}
 
 
 def assert_twin_agrees(env, seed, steps):
     """Returns how often a group was paid, lost an agent in mid-episode, or was truncated."""
     overrides = TWINS[env](Random(seed))
-    plan = plan_of(None, *overrides, "collector={num_envs:2,frames_per_batch:256}")
+    sizes = "collector={num_envs:2,frames_per_batch:256}", "buffer.batch_size=64"
+    plan = plan_of(None, *overrides, *sizes)
     specs, events = plan.specs("env"), np.zeros(3)
     with closing(LocalVectorEnv(env_setup(plan, Trace(plan, Sink())))) as original:
         twin = build(plan.env.twin.recipe, source=plan.env.source, groups=original.members)

@@ -67,7 +67,14 @@ class Collector:
         self._specs = plan.specs("collector")
         self._nest = Nesting(self._specs, env.device)
 
-    def follow_curriculum(self, frames: int) -> None:
+    def advance_to(self, frames: int) -> None:
+        """Sets the curriculum's stage and the shaping weights for a batch after `frames`."""
+        self._follow_curriculum(frames)
+        assert self._plan.env is not None
+        weights = {term.name: term.weight_at(frames) for term in self._plan.env.shaping}
+        self.rollout.shaping = {name: weight for name, weight in weights.items() if weight}
+
+    def _follow_curriculum(self, frames: int) -> None:
         """Replaces the envs if a new stage has begun. Their unfinished episodes are not counted."""
         if (stage := self._plan.stage_at(frames)) == self._stage:
             return

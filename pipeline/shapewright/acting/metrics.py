@@ -59,11 +59,12 @@ def episode_metrics(
             rates = _rates(results[_against_rivals(groups, group, sides, env)])
             means |= {f"{group}/{name}": rate for name, rate in rates.items()}
     has_ended = any(len(episodes.envs) for episodes in groups.values())
-    for name in env.metrics:
+    sections = dict.fromkeys(env.metrics, "metrics") | {s.name: "shaping" for s in env.shaping}
+    for name, section in sections.items():
         if has_ended and not any(trace.has_observed(INFO_STAGE, info_key(g, name)) for g in groups):
             message = f"no `info` has had `{name}` so far, though episodes have ended"
             fix = "correct its name, or have the env or a wrapper put it there"
-            trace.warn(NO_INFO(message, f"env.metrics.{name}", help=fix))
+            trace.warn(NO_INFO(message, f"env.{section}.{name}", help=fix))
     return {name: mean.item() for name, mean in means.items() if not mean.isnan()}
 
 

@@ -1,6 +1,7 @@
 """The one loop in which policies act: in training, evaluation, matches and recording."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from shapewright.diagnostics.run_codes import TRACE_DIFFERS
 from shapewright.envs.values import Array
 from shapewright.envs.vector_env import VectorEnv
 from shapewright.plan import INFO_STAGE, Plan
-from shapewright.shapes.keys import NEXT, following, is_carried
+from shapewright.shapes.keys import NEXT, following, info_key, is_carried
 
 
 def do_nothing() -> None:
@@ -69,6 +70,8 @@ class Rollout:
         # Unlike `seed + env`, this gives runs with neighbouring seeds no env in common.
         seeds = np.random.SeedSequence(seed).generate_state(plan.envs * (rank() + 1))
         self._seeds: list[int] | None = seeds[-plan.envs :].tolist()
+        self.shaping: dict[str, float] = {}
+        """The weight with which each of these `info` values is added to the rewards."""
         self.env_values: Values = {}
         """What the envs returned last, before any transform."""
         self._last_env_step: tuple[Values, Values, Values] = {}, {}, {}
@@ -145,11 +148,21 @@ class Rollout:
         before, after = self.env_values, self.env.step(actions)
         self.env_values, self._last_env_step = after, (before, actions, after)
         self.episodes.add_step(before, after)
-        for key in self._info_keys:  # only the episode statistics use them
+        shaped = self._shaped_rewards(after) if self.shaping else {}
+        for key in self._info_keys:
             if not np.isnan(info := after.pop(key)).all():
                 self.trace.observe(INFO_STAGE, {key: torch.from_numpy(info)}, [key])
         self._players.step(after)
-        return after
+        return after | shaped
+
+    def _shaped_rewards(self, after: Values) -> Values:
+        shaped = {f"{group}.reward": after[f"{group}.reward"] for group in self._action_specs}
+        for group, (name, weight) in product(self._action_specs, self.shaping.items()):
+            info, key = after[info_key(group, name)][..., None], f"{group}.reward"
+            bonus = np.where(np.isnan(info), 0, weight * info).astype(np.float32)
+            device = self.env.device
+            shaped[key] = shaped[key] + (torch.as_tensor(bonus, device=device) if device else bonus)
+        return shaped
 
 
 def _done(after: Values) -> Array:

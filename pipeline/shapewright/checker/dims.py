@@ -54,6 +54,9 @@ class Dims:
         self._evaluating: list[str] = []
         self._refuse_typos()
 
+    def has(self, name: str) -> bool:
+        return name in (self._declared or ())
+
     def size(self, text: object, key: str) -> int:
         """Evaluates a size, such as `8` or `2 * entity`. Errors point at the config key `key`."""
         if isinstance(text, float) and text.is_integer():

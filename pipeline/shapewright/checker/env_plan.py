@@ -9,7 +9,7 @@ from shapewright.checker.groups import agent_patterns, as_tuples
 from shapewright.checker.sections import EnvSection, MetricEntry
 from shapewright.component import EnvAdapter, EnvSource
 from shapewright.diagnostics.run_codes import NO_TWIN
-from shapewright.plan import INFO_STAGE, EnvPlan, InfoMetric, Stage, TwinPlan
+from shapewright.plan import INFO_STAGE, EnvPlan, InfoMetric, Shaping, Stage, TwinPlan
 from shapewright.shapes import Spec, Specs
 from shapewright.shapes.batches import agent_axes
 from shapewright.shapes.keys import info_key
@@ -32,6 +32,10 @@ def plan_env(findings: Findings, experiment: Experiment) -> EnvPlan | None:
         twin=_plan_twin(findings, experiment, env, adapter, source),
         metrics={metric.name: metric.reduce for metric in metrics[: len(env.metrics or ())]},
         info_metrics=metrics,
+        shaping=tuple(
+            Shaping(name=name, **entry.model_dump()) for name, entry in (env.shaping or {}).items()
+        ),
+        requires=env.requires or {},
         sides=as_tuples(env.sides) if isinstance(env.sides, dict) else env.sides,
         **{name: getattr(adapter, name) for name in _ADAPTER_TRAITS},
         **collector.model_dump(include={"workers", "timeout"}),
@@ -40,11 +44,13 @@ def plan_env(findings: Findings, experiment: Experiment) -> EnvPlan | None:
 
 
 def _info_metrics(env: EnvSection) -> Iterator[InfoMetric]:
-    """Yields the keys to read from `info`: those of `env.metrics`, and then `env.outcome`."""
+    """Yields the keys to read from `info`: those of `env.metrics`, `env.shaping`, `env.outcome`."""
     for name, entry in (env.metrics or {}).items():
         long_form = MetricEntry(reduce=entry) if isinstance(entry, str) else entry
         options = env.metric_defaults.model_dump() | long_form.model_dump(exclude_unset=True)
         yield InfoMetric(name=name, **options)
+    for name in env.shaping or ():
+        yield InfoMetric(name=name, reduce="sum")
     if env.outcome:
         yield InfoMetric(name=env.outcome, reduce="last")
 
@@ -88,11 +94,12 @@ def _plan_twin(
 
 def _unsupported(env: EnvSection, source: EnvSource, step: Specs) -> Iterator[str]:
     """Yields the config's features that no twin supports."""
-    for name in ("turn_based", "wrappers", "metrics", "outcome"):
+    for name in ("turn_based", "wrappers", "metrics", "shaping", "outcome"):
         if getattr(env, name):
             yield f"`env.{name}`"
     for name in source.habits.changed():
-        yield f"`env.{name}`"
+        if name != "time_limit":  # which the adapter judges
+            yield f"`env.{name}`"
     if any(spec.agent_sizes for spec in step.values()):
         yield "`agent_sizes`"
     for group in agent_axes(step):

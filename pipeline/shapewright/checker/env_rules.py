@@ -2,6 +2,9 @@
 
 from difflib import get_close_matches
 
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
 from shapewright.checker.findings import MISSING_KEY, Findings
 from shapewright.checker.groups import agent_patterns, check_single_agent
 from shapewright.checker.reading import choose, read_options
@@ -48,6 +51,7 @@ def check_env(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> E
     if adapter and env.wrappers and not adapter.takes_wrappers:
         findings.wrong_value("env.wrappers", f"{env.library} envs take no wrappers")
     _read_wrappers(findings, env)
+    _check_versions(findings, env)
     if adapter:
         _check_habits(findings, env, adapter)
         if adapter.has_one_agent(env.id) and (adapter.single_agent or not env.groups):
@@ -113,6 +117,16 @@ def _check_habits(findings: Findings, env: EnvSection, adapter: type[EnvAdapter]
             findings.wrong_value(f"env.{name}", "it applies only to a `turn_based` env")
         elif name in _PARALLEL_ONLY and env.turn_based:
             findings.wrong_value(f"env.{name}", "a `turn_based` env needs no such option")
+
+
+def _check_versions(findings: Findings, env: EnvSection) -> None:
+    for package, version in (env.requires or {}).items():
+        try:
+            canonicalize_name(package, validate=True)
+            Version(version)
+        except ValueError:
+            example = 'write a package and one version, as in `jaxmarl: "0.2.0"`'
+            findings.wrong_value(f"env.requires.{package}", "this is no package's version", example)
 
 
 def _check_name(findings: Findings, env: EnvSection) -> None:

@@ -24,10 +24,10 @@ class Experiment:
         check_study_labels(findings)
         self.env = env = read_options(findings, sections.EnvSection, "env")
         """The `env` section, or None if it is invalid."""
-        groups = read_groups(findings, env)
+        self.dims = Dims(findings)
+        groups = read_groups(findings, env, self.dims)
         self.adapter = check_env(findings, env, groups) if env else None
         """The adapter of `env.library`, or None if the run has no env."""
-        self.dims = Dims(findings)
         declared = declared_specs(findings, self.dims, groups, env, self.adapter)
 
         self.offline = offline = findings.is_set("dataset")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from shapewright.checker.dims import Dims, UnknownSizeError
 from shapewright.checker.findings import Findings
 from shapewright.checker.sections import NO_ENV, EnvSection
 from shapewright.component import EnvAdapter
@@ -31,7 +32,7 @@ _NAME = re.compile(r"[^\W\d_][\w-]*")
 _MOST_AGENTS = 100_000
 
 
-def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
+def read_groups(findings: Findings, env: EnvSection | None, dims: Dims) -> dict[str, Axis]:
     """Returns the agent axis of every group that has at least one agent."""
     counts, specs = findings.read_mapping("agents"), findings.read_mapping("specs")
     if counts is None or specs is None:
@@ -49,7 +50,9 @@ def read_groups(findings: Findings, env: EnvSection | None) -> dict[str, Axis]:
             uncounted = [other for other in uncounted if other != meant]
             fix = suggest(name, declared) if meant else f"declare `specs.{name}`"
             findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
-        elif (size := _parse_count(count)) is None or not 0 <= size <= _MOST_AGENTS:
+        elif (size := _parse_count(count, key, dims)) is None:
+            findings.mark_unknown(key)
+        elif not 0 <= size <= _MOST_AGENTS:
             findings.wrong_value(key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
         elif size:
             groups[name] = Axis(AGENT, size, key)
@@ -113,12 +116,17 @@ def _check_patterns(
                 findings.add(UNKNOWN_GROUP(message, f"env.groups.{name}", f"env.groups.{owner}"))
 
 
-def _parse_count(count: object) -> int | None:
+def _parse_count(count: object, key: str, dims: Dims) -> int | None:
+    """Evaluates a count. Returns -1 if it is malformed, and None if a dim has reported an error."""
 
-    def no_names(name: str) -> int:
-        raise FormulaError(name)
+    def look_up(name: str) -> int:
+        if not dims.has(name):
+            raise FormulaError(name)
+        return dims.size(name, key)
 
     try:
-        return evaluate(str(count).removesuffix(".0"), no_names)
+        return evaluate(str(count).removesuffix(".0"), look_up)
     except FormulaError:
+        return -1
+    except UnknownSizeError:
         return None

@@ -59,11 +59,31 @@ class _BuildOptions(Options):
     action_bounds: Literal["auto", "declared"] = "auto"
     """`auto` treats a huge action bound as unbounded, and gives each agent the bounds of its own
     space. `declared` uses `low` and `high` as written, for every agent."""
+    requires: dict[str, str] | None = None
+    """Packages with their versions in quotes, as in `{jaxmarl: "0.2.0"}`. The env is not built
+    with any other version."""
+
+
+class ShapingEntry(Options):
+    """An entry of `env.shaping`."""
+
+    weight: float = 1.0
+    """What the value is multiplied by at the start of training."""
+    until: Count | None = None
+    """The frames at which the weight has fallen linearly to 0. By default it stays constant."""
+
+
+class _TrainingOptions(Options):
+    """The options of the `env` section that apply in training, and not in evaluation."""
+
     compiled: Literal["auto"] | StrictBool = "auto"
     """Whether to train on the env's compiled twin. `auto` does so if a twin matches the env."""
     curriculum: Annotated[tuple[dict[str, Any], ...], Field(max_length=MOST_VARIANTS)] = ()
     """Stages of training, each `{from: FRAMES, args: {...}}`. A stage's `args` are laid over
     `env.args`. Evaluation always uses `env.args` as they are."""
+    shaping: Annotated[dict[str, ShapingEntry], Field(max_length=100)] | None = None
+    """Keys of `info` that are added to the reward in training, each with `{weight, until}`. No
+    logged return includes them."""
 
 
 class MetricOptions(Options):
@@ -102,7 +122,7 @@ class _LogOptions(Options):
     """A key of `info` with an agent's result: above 0 a win, 0 a draw, below 0 a loss."""
 
 
-class EnvSection(_LogOptions, Habits, _BuildOptions):
+class EnvSection(_LogOptions, Habits, _TrainingOptions, _BuildOptions):
     """The `env` section: which env is built, how its steps are interpreted, and what is logged."""
 
 

@@ -43,6 +43,7 @@ def add_options(parser: ArgumentParser) -> None:
         choices=["column", "page"],
         help="of the figures (default: a column for one task)",
     )
+    repeatable("--baseline", metavar="DIR", help="add other runs, such as `published/overcooked`")
     repeatable("--name", metavar="OLD=NEW", help="rename a method, task or metric: `ippo=IPPO`")
 
 
@@ -59,6 +60,7 @@ def options_of(parser: ArgumentParser, args: Namespace) -> dict[str, Any]:
             parser.error("`--range` takes `TASK=LOW,HIGH`")
         ranges[task] = low, high
     options = {name: getattr(args, name) for name in ("score", "goal", "width")}
+    options["baselines"] = args.baseline
     return options | {"metrics": args.metric, "names": names, "ranges": ranges}
 
 

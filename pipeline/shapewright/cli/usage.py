@@ -5,8 +5,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
+from shapewright.config.source import PUBLISHED, shipped_configs
 from shapewright.diagnostics.render import printable
-from shapewright.diagnostics.wording import nearest
+from shapewright.diagnostics.wording import listing, nearest
 from shapewright.preflight.checking import split
 
 TRUST = "--trust"
@@ -80,7 +81,10 @@ def files_and_overrides(
     for path in paths:
         if not path.exists():
             hint = "; an override is `key=value`"
-            if path.suffix in (".yaml", ".yml"):
+            if path.parent == Path(PUBLISHED):
+                studies = sorted((shipped_configs() / PUBLISHED).glob("*.yaml"))
+                hint = f"; the published studies are {listing([file.stem for file in studies])}"
+            elif path.suffix in (".yaml", ".yml"):
                 hint = ""
             elif command := nearest(str(path), _COMMANDS):
                 hint = f"; did you mean `{command}`, as the first word?"

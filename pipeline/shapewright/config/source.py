@@ -31,10 +31,26 @@ OVERLAYS = ("env", TUNED, *_EXPERIMENTS)
 SEARCHPATH = "hydra.searchpath"
 
 
+PUBLISHED = "published"
+"""The folder of `conf/` with the studies that rerun published results."""
+
+
 def shipped_configs() -> Path:
     """Returns the `conf/` folder, inside the installed package or at the top of a checkout."""
     installed = Path(__file__).parents[1] / "conf"
     return installed if (installed / "config.yaml").exists() else installed.parents[2] / "conf"
+
+
+def shipped_study(name: Path) -> Path | None:
+    """Returns the file of a study that is named `published/NAME`, or None if there is none."""
+    file = shipped_configs() / f"{name}.yaml"
+    return file if name.parent == Path(PUBLISHED) and file.is_file() else None
+
+
+def shipped_results(name: Path) -> Path | None:
+    """Returns the folder with the stored results of `published/NAME`, or None."""
+    folder = shipped_configs().with_name("results") / name.name
+    return folder if shipped_study(name) and folder.is_dir() else None
 
 
 class YamlSource(ConfigSource):

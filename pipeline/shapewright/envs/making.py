@@ -1,8 +1,11 @@
 """Builds the env that a config names, and applies its wrappers."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from importlib import metadata
 from typing import Any, NamedTuple
+
+from packaging.specifiers import Specifier
 
 from shapewright.component import EnvSource
 from shapewright.component.frozen import thaw
@@ -62,6 +65,20 @@ def missing_package(name: str, install: str, *keys: str) -> Fault:
     """Returns the Fault for a missing package `name`, which suggests `pip install {install}`."""
     message = f"this env needs the package `{name}`, which is not installed"
     return Fault(MACHINE_LACKS(message, *keys, help=f"run `pip install {install}`"))
+
+
+def require_versions(versions: Mapping[str, str]) -> None:
+    """Raises a Fault unless each package of `env.requires` is installed in that version."""
+    for package, wanted in versions.items():
+        key, requirement = f"env.requires.{package}", f"{package}=={wanted}"
+        try:
+            installed = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            raise missing_package(package, requirement, key) from None
+        if not Specifier(f"=={wanted}").contains(installed, prereleases=True):
+            message = f"this env needs `{package}` {wanted}, but {installed} is installed"
+            fix = f"run `pip install {requirement}`, or pass `env.requires=null`"
+            raise Fault(MACHINE_LACKS(message, key, help=fix))
 
 
 def _make_from_id(source: EnvSource, label: str, registry: Registry) -> Any:

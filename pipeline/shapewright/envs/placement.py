@@ -20,6 +20,7 @@ from shapewright.diagnostics.run_codes import CANNOT_BUILD
 from shapewright.envs.agent_index import AgentIndex
 from shapewright.envs.arrays import ArrayVectorEnv
 from shapewright.envs.env_setup import STARTUP_SECONDS, EnvSetup
+from shapewright.envs.making import require_versions
 from shapewright.envs.on_device import DeviceVectorEnv
 from shapewright.envs.padding import PaddedSimulator
 from shapewright.envs.reset_mask import ignored_reset_mask
@@ -160,6 +161,7 @@ def _env_of(plan: Plan) -> EnvPlan:
 def env_maker(plan: Plan, *, device: str | None = None, **live: Any) -> Callable[[], Any]:
     """Returns a picklable function that builds one simulator. `live` are extra arguments for it."""
     env = _env_of(plan)
+    require_versions(env.requires)
     source = env.source.model_copy(update={"device": device} if device else {})
     make = partial(build, env.simulator, source=source, **live)
     specs = dict(plan.specs("env"))

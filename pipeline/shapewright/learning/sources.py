@@ -129,7 +129,7 @@ class OnlineSource(BatchSource):
             before_step()
             self.health.observe_step(self.collector.rollout.env_values)
 
-        self.collector.follow_curriculum(self._learners.progress.frames)
+        self.collector.advance_to(self._learners.progress.frames)
         self.batch = self.collector.collect(observe_step)
         self._learners.statistics = self.collector.transforms.statistics()
         if self.renormaliser:

@@ -12,7 +12,7 @@ from shapewright.checker import Verdict
 from shapewright.checker.resources import launched_as, on_another_machine
 from shapewright.config import Config, Loader
 from shapewright.config.snapshot import as_file
-from shapewright.config.source import SUFFIXES
+from shapewright.config.source import SUFFIXES, shipped_study
 from shapewright.config.sweeps import SweepSettings, sweep_settings
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import has_errors
@@ -73,7 +73,8 @@ def split(arguments: Iterable[Argument]) -> tuple[list[Path], list[str]]:
             if is_override and not is_file:
                 overrides.append(str(item))
             else:
-                paths.append(Path(item))
+                is_there = os.path.exists(item)  # noqa: PTH110
+                paths.append((None if is_there else shipped_study(Path(item))) or Path(item))
     return paths, overrides
 
 

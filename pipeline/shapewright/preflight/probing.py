@@ -3,9 +3,10 @@
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from shapewright.checker.env_rules import env_source
 from shapewright.config import Loader
@@ -42,10 +43,9 @@ def probe_env(
     is_declared = isinstance(specs := config.value("specs"), dict) and specs and not vary
     plan = check_for_run(config).plan if is_declared else None
     library, source = (None, None) if plan else env_source(config)
-    # What an env prints must not land in the preset.
-    with runtime_imported(), redirect_stdout(sys.stderr):
+    with runtime_imported(), _printing_to_stderr():
         from shapewright.probing.declaring import declaration, differences, unsettled_habits
-    with config.locating(), redirect_stdout(sys.stderr):
+    with config.locating(), _printing_to_stderr():
         if plan is None:
             assert source is not None
             text, diagnostics = declaration(source, library, vary)
@@ -55,6 +55,13 @@ def probe_env(
             reported = {d.keys for d in diagnostics}
             diagnostics += [d for d in unsettled_habits(plan) if d.keys not in reported]
         return Probed("", tuple(map(config.locate, diagnostics)))
+
+
+def _printing_to_stderr() -> AbstractContextManager[Any]:
+    """Keeps what an env prints out of the preset, even if it restores `sys.__stdout__`."""
+    from unittest.mock import patch
+
+    return patch.multiple(sys, stdout=sys.stderr, __stdout__=sys.stderr)
 
 
 def expand_shorthand(arguments: Sequence[str]) -> list[str]:

@@ -49,7 +49,8 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     The returned source has `turn_based` set as the env needs. If given, only `library` is tried.
     """
     refusals: dict[str, Fault] = {}
-    for name, adapter in components(EnvAdapter).items():
+    # Plain envs come first, because the other libraries take seconds to import.
+    for name, adapter in sorted(components(EnvAdapter).items(), key=lambda a: not a[1].is_plain):
         if library not in (None, name) or (adapter.gives_arrays and not library):
             continue
         modes = [] if source.turn_based else [False]
@@ -70,7 +71,12 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
         first = refusal.diagnostics[0]
         is_useful = first.help and first.help.startswith(("did you mean", "run `pip"))
         notes.append(f"{name}: {first.message}" + (f"; {first.help}" if is_useful else ""))
-    raise Fault(CANNOT_BUILD(f"no library takes `{source.id or source.target}`", notes=notes))
+    fix = (
+        "wrap it in a class with Gymnasium's or PettingZoo's API, which `env.wrappers` can apply; "
+        "an env that steps a whole batch at once can use `env.library: arrays`"
+    )
+    message = f"no library takes `{source.id or source.target}`"
+    raise Fault(CANNOT_BUILD(message, notes=notes, help=fix if source.target else None))
 
 
 def surveyed(library: str, source: EnvSource) -> Survey:

@@ -15,12 +15,13 @@ _OF_TASK = re.compile(
     r"(agents|policies|eval\.(policies|max_steps)|self_play\.groups"
     r"|dataset\.(path|policies|held_out)"
     r"|env\.(?!(compiled|shape_free_args|ignore|observe_waiting|action_bounds"
-    r"|metrics|metric_defaults|agent_returns|curriculum)\b)\w+)(\..*)?"
+    r"|metrics|metric_defaults|agent_returns|curriculum|shaping)\b)\w+)(\..*)?"
     r"|self_play|step_limit"
 )
 """Matches the config keys that define the task, such as the env's arguments and the opponents."""
+_KEEPS_RETURNS = re.compile(r"env\.(requires|time_limit|outcome)(\..*)?")
 _MAY_SET_TASK = re.compile(
-    r"(env(?!\.curriculum)|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps"
+    r"(env(?!\.(curriculum|shaping))|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps"
 )
 """Matches overrides' keys that may indirectly change the problem to solve, like `env`, `dims.n`."""
 
@@ -96,6 +97,12 @@ def tunings_of(configs: Sequence[Config]) -> Iterator[Tuning]:
         named = {key for config in members for key in config.settings}
         if keys := [k for k in differing(resolved) if not (k in named or NO_EFFECT.fullmatch(k))]:
             yield Tuning(task, members, {key: [r.get(key) for r in resolved] for key in keys})
+
+
+def problem_of(run: Run) -> Settings:
+    """Returns the settings that two runs must share for their returns to be comparable."""
+    settings = _task_settings(run, ())
+    return {key: value for key, value in settings.items() if not _KEEPS_RETURNS.fullmatch(key)}
 
 
 def _task_settings(run: Run, redefined: Collection[str]) -> Settings:

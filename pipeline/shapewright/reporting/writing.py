@@ -16,6 +16,7 @@ from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged, listing
 from shapewright.outputs import Output, write_all
 from shapewright.plan import Goal
+from shapewright.reporting.baselines import with_baselines
 from shapewright.reporting.comparison import TaskScores, compared, summary_notes, task_scores
 from shapewright.reporting.figure import Width, curves_figure, render, summary_figure
 from shapewright.reporting.grouping import Config, configs_of, group_by, unverified
@@ -45,6 +46,7 @@ class ReportOptions:
     goal: Goal | None
     ranges: Mapping[str, tuple[float, float]]
     width: Width | None
+    baselines: Sequence[Path] = ()
 
     @property
     def requested(self) -> list[str]:
@@ -72,7 +74,7 @@ def write_report(folder: Path, out: Path, options: ReportOptions) -> Written:
         fix = "name a run, a sweep, or a folder above them, such as `outputs` or `multirun`"
         raise Fault(FOLDER_UNUSABLE(plain(f"`{folder}` holds no run"), notes=[note], help=fix))
     _require_logged(runs, options.requested)
-    configs = with_titles(with_tasks(configs_of(runs)))
+    configs = with_titles(with_baselines(with_tasks(configs_of(runs)), options.baselines))
     if names := {plain(old): plain(new) for old, new in options.names.items()}:
         mains = [
             m for task in task_scores(configs, options.score) for m in (task.final, task.curve)

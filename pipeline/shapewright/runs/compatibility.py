@@ -31,13 +31,13 @@ _FREE_SECTIONS = (
 )
 _FREE_SETTINGS = re.compile(
     rf"({'|'.join(_FREE_SECTIONS)}|collector\.(total_frames|workers|timeout)"
-    rf"|dataset\.(path|updates)|env\.(compiled|metrics|metric_defaults|agent_returns|outcome"
+    rf"|dataset\.(path|updates)|env\.(compiled|requires|metrics|metric_defaults|agent_returns|outcome"
     rf"|individual_rewards|{'|'.join(Habits.model_fields)}))(\.|$)"
 )
 _FREE_FIELDS = re.compile(
     r"(device|compile|distributed|iterations|evaluation|checkpoint|buffer_bytes|folders|ignored_warnings"
     r"|learning\.[^.]+\.networks\.[^.]+\.(encoders|weights)"
-    r"|env\.(workers|timeout|twin|metrics|info_metrics|agent_returns|outcome|individual_rewards)"
+    r"|env\.(requires|workers|timeout|twin|metrics|info_metrics|agent_returns|outcome|individual_rewards)"
     r"|env\.curriculum\.\d+\.twin|(sample_)?transforms\.\d+\.has_statistics"
     r"|env\.source\.(folders|habits)"
     r"|dataset\.source\.(path|files|readers|unpack_limit|needs_outcomes))(\.|$)"

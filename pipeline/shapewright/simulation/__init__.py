@@ -21,6 +21,7 @@ from shapewright.envs.simulator import (
     TimeStep,
 )
 from shapewright.envs.values import fingerprint
+from shapewright.machine import private_cache
 
 __all__ = [
     "ArrayEnv",
@@ -36,6 +37,7 @@ __all__ = [
     "generators_of",
     "make_env",
     "missing_package",
+    "private_cache",
     "require_api",
     "require_seeding",
     "resolved",

@@ -1,5 +1,4 @@
 """One adapter for each library that `env.library` can name."""
 
-COMPONENT_MODULES = [
-    f"{library}.options" for library in ("arrays", "gymnasium", "pettingzoo", "torchrl", "vmas")
-]
+_LIBRARIES = ("arrays", "gymnasium", "jaxmarl", "pettingzoo", "smac", "torchrl", "vmas")
+COMPONENT_MODULES = [f"{library}.options" for library in _LIBRARIES]

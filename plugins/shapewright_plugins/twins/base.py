@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapewright.component import EnvSource
-from shapewright.simulation import resolved
-from shapewright_plugins.envs.pettingzoo.simulators import simulator
+from shapewright.simulation import Simulator, resolved
+from shapewright_plugins.envs.gymnasium.simulators import simulator as gymnasium_simulator
+from shapewright_plugins.envs.pettingzoo.simulators import simulator as pettingzoo_simulator
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,22 +43,28 @@ class Twin(ABC):
     actions: Array
 
     def __init__(self, source: EnvSource, groups: Mapping[str, Sequence[str]]) -> None:
-        with closing(simulator(source)) as original:
+        with closing(self.original(source)) as original:
             self.agents, spaces = list(original.agents), original.spaces
-            signature = inspect.signature(type(cast(Any, original).env.unwrapped))
-        arguments = signature.bind(**resolved(source).args)
-        arguments.apply_defaults()
         self.envs = source.envs
         self.generators = [np.random.default_rng() for _ in range(self.envs)]
         self.rewards = np.zeros((self.envs, len(self.agents)))
         self.terminated, self.truncated = np.zeros((2, *self.rewards.shape), bool)
-        self.allocate(SimpleNamespace(**arguments.arguments))
+        self.allocate(self.settings(source, cast(Any, original).env.unwrapped))
         self._indices = {g: _index([*map(self.agents.index, names)]) for g, names in groups.items()}
         self._widths = {g: spaces(names[0])["observation"].shape[0] for g, names in groups.items()}
 
+    def original(self, source: EnvSource) -> Simulator:
+        return pettingzoo_simulator(source)
+
+    def settings(self, source: EnvSource, env: Any) -> Any:
+        """Returns all arguments of the original `env` as attributes, including its defaults."""
+        arguments = inspect.signature(type(env)).bind(**resolved(source).args)
+        arguments.apply_defaults()
+        return SimpleNamespace(**arguments.arguments)
+
     @abstractmethod
-    def allocate(self, args: SimpleNamespace) -> None:
-        """Allocates the arrays, given all arguments of the original env, including its defaults."""
+    def allocate(self, args: Any) -> None:
+        """Allocates the arrays, given the result of `settings`."""
 
     @abstractmethod
     def restart(self, envs: Array) -> None:
@@ -94,6 +101,28 @@ class Twin(ABC):
             f"{group}.observation": self.observations[:, indices, : self._widths[group]]
             for group, indices in self._indices.items()
         }
+
+
+class GymnasiumTwin(Twin):
+    """The twin of a Gymnasium env, which ends for all agents at once and has no global state."""
+
+    def original(self, source: EnvSource) -> Simulator:
+        original = gymnasium_simulator(source)
+        limit, stated = original.likely_time_limit, source.habits.stated_time_limit
+        if stated not in (None, limit):
+            raise ValueError(f"`env.time_limit` is {stated}, and the env's own limit is {limit}")
+        self._time_limit = limit if source.habits.time_limit else None
+        self.state, self.steps = np.zeros((source.envs, 0)), np.zeros(source.envs, np.int64)
+        return original
+
+    def settings(self, source: EnvSource, env: Any) -> Any:
+        """Returns the original env itself, whose attributes include what its id implies."""
+        return env
+
+    def end(self, is_over: Array) -> None:
+        """Writes a step's flags. An episode that ends at the time limit is truncated."""
+        is_cut = self.steps == self._time_limit
+        self.terminated[:], self.truncated[:] = (is_over & ~is_cut)[:, None], is_cut[:, None]
 
 
 def _index(indices: list[int]) -> slice | list[int]:

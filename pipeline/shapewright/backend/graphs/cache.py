@@ -17,7 +17,6 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from torch import Tensor
 from torch.fx import GraphModule
 
@@ -26,8 +25,6 @@ from shapewright.backend.graphs.guards import Obstacle
 from shapewright.backend.graphs.rehearsal import NotCompiledError
 from shapewright.watchdog import Deadline
 
-FOLDER = "SHAPEWRIGHT_CACHE"
-"""The environment variable that names another folder for compiled graphs."""
 MOST_BYTES = 2**29
 _ABANDONED_SECONDS = 24 * 3600
 _TICK_SECONDS, _MOST_WAIT_SECONDS = 15, 300
@@ -40,10 +37,6 @@ def missing_compiler() -> str | None:
     return None if shutil.which(name) else name
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get(FOLDER) or user_cache_path("shapewright")) / "graphs"
-
-
 def compiled_for_cpu(
     module: GraphModule, inputs: Sequence[Tensor], report: Callable[[float], None]
 ) -> Callable[..., Sequence[Tensor]]:
@@ -53,7 +46,7 @@ def compiled_for_cpu(
     system = (torch.__version__, platform.libc_ver(), sorted(torch.cpu.get_capabilities().items()))
     key = repr((module.code, layouts, threads, system, _WORKER.read_text()))
     with tempfile.TemporaryDirectory() as spare, Deadline(float("inf")):  # a signal ends the wait
-        folder = _private_folder() or Path(spare)
+        folder = machine.private_cache("graphs") or Path(spare)
         path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.pt2"
         with _locked_if_missing(path, report):
             if not _is_whole(path):
@@ -77,16 +70,6 @@ def _locked_if_missing(path: Path, report: Callable[[float], None]) -> Iterator[
         yield
     finally:
         lock.release()
-
-
-def _private_folder() -> Path | None:
-    """Returns the cache, unless it cannot be written or another user could put code into it."""
-    with suppress(OSError):
-        (folder := cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.name != "posix" or folder.stat().st_uid == os.getuid():
-            folder.chmod(0o700)
-            return folder
-    return None
 
 
 def _is_whole(package: Path) -> bool:

@@ -1,5 +1,6 @@
 """A Gymnasium env as a Simulator: of one agent, or of one agent for each entry of a Tuple."""
 
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -32,6 +33,9 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
     require_api(env, "Gymnasium's API", "reset", without="possible_agents")
     require_api(env, "Gymnasium's API for one env", "step", without="single_action_space")
     require_api(env, "Gymnasium's API", "step", without="full_action_spec")
+    require_api(env, "Gymnasium's API", "step", without="step_env")
+    if not (isinstance(env, gymnasium.Env) or "seed" in inspect.signature(env.reset).parameters):
+        require_api(env, "Gymnasium's API", "action_space")
     simulation.require_seeding(env)
     with suppress(AttributeError):
         base.retry_after_reset(env, lambda: (env.observation_space.shape, env.action_space.shape))

@@ -1,20 +1,9 @@
 """The adapter that `env.library: pettingzoo` selects, and the list of its envs' twins."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 from shapewright.component import EnvAdapter, EnvSource, Recipe, recipe
-
-
-class _Coverage(NamedTuple):
-    """A twin's class path, and the `env.args` for which it can replace the original env."""
-
-    twin: str
-    free: Collection[str]
-    """The names of the env arguments that the twin supports with any value."""
-    fixed: Mapping[str, Collection[Any]]
-    """For each env argument that the twin supports only in part, the values that it supports."""
-
+from shapewright_plugins.envs.twin_coverage import Coverage
 
 _KAZ = (
     *("num_archers", "num_knights", "max_zombies", "max_arrows", "spawn_delay", "max_cycles"),
@@ -29,12 +18,12 @@ _FULL_VIEW = dict.fromkeys(("num_agent_neighbors", "num_landmark_neighbors", "ra
 _MPE_FIXED = _NO_WINDOW | _FULL_VIEW | {"knn_mode": ("compact", "masked")}
 
 _TWINS = {
-    "butterfly/knights_archers_zombies-v11": _Coverage(
+    "butterfly/knights_archers_zombies-v11": Coverage(
         "kaz.twin.KazTwin", _KAZ, _NO_WINDOW | {"obs_method": ("vector", "vector-masked", "image")}
     ),
-    "mpe/simple_spread-v4": _Coverage("mpe.twin.SpreadTwin", _SPREAD, _MPE_FIXED),
-    "mpe/simple_tag-v4": _Coverage("mpe.twin.TagTwin", _TAG, _MPE_FIXED),
-    "mpe/simple_speaker_listener-v4": _Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _NO_WINDOW),
+    "mpe/simple_spread-v4": Coverage("mpe.twin.SpreadTwin", _SPREAD, _MPE_FIXED),
+    "mpe/simple_tag-v4": Coverage("mpe.twin.TagTwin", _TAG, _MPE_FIXED),
+    "mpe/simple_speaker_listener-v4": Coverage("mpe.twin.SpeakerListenerTwin", _MPE, _NO_WINDOW),
 }
 
 
@@ -53,9 +42,4 @@ class PettingZoo(EnvAdapter):
         return recipe("shapewright_plugins.envs.pettingzoo.simulators.simulator")
 
     def twin(self, source: EnvSource) -> Recipe | str | None:
-        if (coverage := _TWINS.get(source.id or "")) is None:
-            return None
-        for name, value in source.args.items():
-            if name not in coverage.free and value not in coverage.fixed.get(name, ()):
-                return f"`{name}: {value}`"
-        return recipe(f"shapewright_plugins.twins.{coverage.twin}")
+        return _TWINS[source.id].recipe_for(source) if source.id in _TWINS else None

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,10 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
     require_api(env, "PettingZoo's API", "possible_agents", without="full_action_spec")
     if source.turn_based:
         require_api(env, "PettingZoo's AEC API", "agent_iter", fix=_API_FIX)
-        return TurnSimulator(source, env, is_stock=is_stock, is_external=is_external)
+        classes = type(getattr(env, "unwrapped", env)).__mro__
+        is_openspiel = any(cls.__name__ == "OpenSpielCompatibilityV0" for cls in classes)
+        kind = OpenSpielSimulator if is_openspiel else TurnSimulator
+        return kind(source, env, is_stock=is_stock, is_external=is_external)
     require_api(env, "PettingZoo's parallel API", "step", without="agent_iter", fix=_API_FIX)
     if is_stock and not is_external and type(env) is aec_to_parallel_wrapper:
         _streamline(env)
@@ -322,3 +326,18 @@ class TurnSimulator(ZooSimulator):
             return None
         self._previous_obs = obs
         return deepcopy(self._read(agent, obs, info, may_act=may_act))  # envs may reuse one array
+
+
+class OpenSpielSimulator(TurnSimulator):
+    """An OpenSpiel game through Shimmy 2, with two faults of that adapter corrected."""
+
+    def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
+        super().__init__(source, env, is_stock=is_stock, is_external=is_external)
+        # Its `last()` pays the final reward once more for each player that left the game before.
+        source_of_rewards = self.habits.rewards_from or "rewards"
+        self.habits = self.habits.model_copy(update={"rewards_from": source_of_rewards})
+
+    def step(self, actions: ByAgent) -> TimeStep:
+        # It counts deals against the limit on moves, and would end Kuhn poker after one move.
+        self.env.unwrapped.game_length = -inf
+        return super().step(actions)

@@ -1,0 +1,31 @@
+# IPPO on Overcooked, with the settings of JaxMARL's baseline.
+defaults:
+  - override /tuned: null
+study:
+  tasks:
+    Cramped Room: {env: overcooked, env.args.layout: cramped_room}
+    Asymmetric Advantages: {env: overcooked, env.args.layout: asymm_advantages}
+    Coordination Ring: {env: overcooked, env.args.layout: coord_ring}
+  methods:
+    IPPO: {algorithm: ippo}
+  seeds: [0, 1, 2]
+env:
+  requires: {jaxmarl: "0.2.0"}
+  shaping: {shaped_reward: {until: 2500000}}
+  time_limit: null  # as in JaxMARL, the last step has no future. The cooks see when it is near
+algorithm:
+  lr: 2.5e-4
+  anneal_lr: true
+  epochs: 4
+  gamma: 0.99
+  gae_lambda: 0.95
+  clip_epsilon: 0.2
+  value_clip: 0.2
+  entropy_coeff: 0.01
+  critic_coeff: 0.25  # JaxMARL's 0.5, since it halves the squared error
+  max_grad_norm: 0.5
+model: {hidden: [64, 64], activation: tanh}
+collector: {num_envs: 16, frames_per_batch: 2048, total_frames: 4999168}
+buffer: {batch_size: 512}
+eval: {every: 256000, episodes: 32, sample: true}
+checkpoint: {every: 512000}

@@ -1,0 +1,97 @@
+"""A JaxMARL env's `reset` and `step_env`, each compiled for a batch of envs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from shapewright_plugins.envs.jaxmarl.games import battle_infos
+
+ALL = "__all__"
+"""The key of the done flag that ends an episode."""
+_STATE = "world_state"
+
+
+class View(NamedTuple):
+    """What the agents can see and do in a state."""
+
+    obs: dict[str, Any]
+    masks: dict[str, Any]
+    global_state: Any
+
+
+class Outcome(NamedTuple):
+    """A step's results by agent. `dones` also has `ALL`, and `infos` has each agent's numbers."""
+
+    rewards: dict[str, Any]
+    dones: dict[str, Any]
+    infos: dict[str, dict[str, Any]]
+
+
+class Program:
+    """Has `reset` and `step`, which take one random key per env and return batched values."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.agents = env, list(env.agents)
+        self.shapes: tuple[Any, View] = jax.eval_shape(self._start, jax.random.PRNGKey(0))
+        """The shapes and dtypes of one env's state and view."""
+        self.reset, self.step = jax.jit(jax.vmap(self._reset)), jax.jit(jax.vmap(self._step))
+
+    def _start(self, key: Any) -> tuple[Any, View]:
+        obs, state = self.env.reset(key)
+        return _strongly_typed((state, self._view(obs, state)))
+
+    def _reset(self, key: Any, is_reset: Any, current: tuple[Any, View]) -> Any:
+        return jax.tree.map(
+            lambda new, old: jnp.where(is_reset, new, old), self._start(key), current
+        )
+
+    def _step(self, key: Any, state: Any, actions: Any) -> tuple[Any, View, Outcome]:
+        # The env's own `step` would reset it, and lose the final observation.
+        obs, state, rewards, dones, info = self.env.step_env(key, state, actions)
+        infos = battle_infos(self.env, state)
+        for index, agent in enumerate(self.agents):
+            values = {name: self._of_agent(value, index) for name, value in info.items()}
+            infos[agent] = infos.get(agent, {}) | {k: v for k, v in values.items() if v is not None}
+        outcome = Outcome(
+            {agent: rewards[agent] for agent in self.agents},
+            {name: jnp.asarray(dones[name], bool).reshape(()) for name in (*self.agents, ALL)},
+            infos,
+        )
+        return *_strongly_typed((state, self._view(obs, state))), outcome
+
+    def _view(self, obs: Mapping[str, Any], state: Any) -> View:
+        masks = {}
+        for method in ("get_avail_actions", "get_legal_moves"):
+            if hasattr(self.env, method) and not masks:
+                with suppress(NotImplementedError):
+                    masks = getattr(self.env, method)(state)
+        discrete = [a for a in self.agents if a in masks and hasattr(self.env.action_space(a), "n")]
+        return View(
+            {agent: self._in_space(obs[agent], agent) for agent in self.agents},
+            {agent: masks[agent].astype(jnp.int8) for agent in discrete},
+            obs.get(_STATE),
+        )
+
+    def _in_space(self, obs: Any, agent: str) -> Any:
+        """Casts an observation to its Box's dtype. Overcooked's bytes are counts, not pixels."""
+        with suppress(AttributeError, KeyError, TypeError):
+            if hasattr(space := self.env.observation_space(agent), "low"):
+                return obs.astype(space.dtype)
+        return obs
+
+    def _of_agent(self, value: Any, index: int) -> Any:
+        """Returns an agent's share of an `info` entry, or None if that is not one number."""
+        if isinstance(value, Mapping):
+            value = value.get(self.agents[index])
+        elif getattr(value, "shape", None) == (len(self.agents),):
+            value = value[index]
+        is_number = isinstance(value, int | float) or getattr(value, "shape", None) == ()
+        return value if is_number else None
+
+
+def _strongly_typed(tree: Any) -> Any:
+    """Removes JAX's weak types, which differ after a reset and a step and would compile twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -1,0 +1,1 @@
+"""The adapter for envs with PyMARL's interface, such as SMAC."""

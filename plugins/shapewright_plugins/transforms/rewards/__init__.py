@@ -1,0 +1,1 @@
+"""Transforms of the rewards that agents learn from."""

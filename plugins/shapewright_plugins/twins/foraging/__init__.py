@@ -1,0 +1,1 @@
+"""The twin of Level-Based Foraging."""

@@ -1,0 +1,1 @@
+"""The twin of the robotic warehouse, RWARE."""
