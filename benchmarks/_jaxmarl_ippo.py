@@ -1,8 +1,8 @@
-"""Feed-forward IPPO on JaxMARL's `simple_spread`, at the settings of JaxMARL's own baseline.
+"""Feed-forward IPPO on JaxMARL's `simple_spread` or Overcooked, as in JaxMARL's own baseline.
 
 That script is not in its package, so this is the same loop: an iteration is one compiled program.
-It runs in JaxMARL's environment. For each of its arguments, it trains that many iterations
-and prints their mean return.
+The first argument is the task. For each further argument, it trains that many iterations and
+prints their mean return.
 """
 
 import sys
@@ -15,19 +15,23 @@ import jaxmarl
 import optax
 
 _ENVS, _STEPS, _EPOCHS, _MINIBATCHES, _ITERATIONS = 16, 128, 4, 4, 489
-_ENV = jaxmarl.make("MPE_simple_spread_v3")
+_ID, _LENGTH = {"spread": ("MPE_simple_spread_v3", 25), "overcooked": ("overcooked", 400)}[
+    sys.argv[1]
+]
+_ENV = jaxmarl.make(_ID)
+_ACTIONS = _ENV.action_space(_ENV.agents[0]).n
 
 
 class _ActorCritic(nn.Module):  # type: ignore[misc]
     @nn.compact  # type: ignore[untyped-decorator]
     def __call__(self, seen: Any) -> tuple[Any, Any]:
         def mlp(outputs: int, gain: float) -> Any:
-            x = seen
+            x = seen.reshape(len(seen), -1)
             for _ in range(2):
                 x = nn.tanh(nn.Dense(64, kernel_init=nn.initializers.orthogonal(2**0.5))(x))
             return nn.Dense(outputs, kernel_init=nn.initializers.orthogonal(gain))(x)
 
-        return nn.log_softmax(mlp(5, 0.01)), mlp(1, 1.0)[..., 0]
+        return nn.log_softmax(mlp(_ACTIONS, 0.01)), mlp(1, 1.0)[..., 0]
 
 
 _NETWORK = _ActorCritic()
@@ -87,15 +91,15 @@ def _iteration(learner: tuple[Any, Any], envs: tuple[Any, Any], key: Any) -> tup
     last = _NETWORK.apply(learner[0], _rows(envs[0]))[1]
     _, advantages = jax.lax.scan(gae, (0 * last, last), (rows[3], rewards, done), reverse=True)
     learner, _ = jax.lax.scan(epoch, learner, jax.random.split(to_learn, _EPOCHS))
-    return learner, envs, 25 * rewards.mean()
+    return learner, envs, _LENGTH * rewards.mean()
 
 
 def main() -> None:
     key = jax.random.key(0)
-    weights = _NETWORK.init(key, jnp.zeros((1, 18)))
-    learner = weights, _OPTIMISER.init(weights)
     envs = jax.vmap(_ENV.reset)(jax.random.split(key, _ENVS))
-    for count in sys.argv[1:]:
+    weights = _NETWORK.init(key, _rows(envs[0]))
+    learner = weights, _OPTIMISER.init(weights)
+    for count in sys.argv[2:]:
         for _ in range(int(count)):
             key, own = jax.random.split(key)
             learner, envs, episode_return = _iteration(learner, envs, own)

@@ -45,19 +45,20 @@ def _round() -> dict[str, float]:
         figures = _ours("empty cache", variables) | _ours("Shapewright", variables)
     if figures["empty cache return"] != figures["Shapewright return"]:
         raise RuntimeError("one seed gave different returns with an empty cache and a warm one")
-    return figures | _theirs()
+    return figures | _figures("JaxMARL", *jaxmarl_seconds("spread", _WARM_UP, _ITERATIONS))
 
 
-def _theirs() -> dict[str, float]:
-    command = [_HERE.parent / ".venv-jaxmarl/bin/python", _HERE / "_jaxmarl_ippo.py"]
-    counts, start = [str(_WARM_UP), str(_ITERATIONS - _WARM_UP)], time.perf_counter()
-    with subprocess.Popen([*command, *counts], stdout=subprocess.PIPE, text=True) as process:
+def jaxmarl_seconds(task: str, warm_up: int, iterations: int) -> tuple[float, float, float]:
+    """Returns the seconds to the end of the warm-up and of the run, and the last return."""
+    counts, start = [str(warm_up), str(iterations - warm_up)], time.perf_counter()
+    command = [sys.executable, str(_HERE / "_jaxmarl_ippo.py"), task, *counts]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         (warm, _), (end, last) = (
             (time.perf_counter() - start, line)
             for line in process.stdout or ()
             if line.startswith("return")
         )
-    return _figures("JaxMARL", warm, end, float(last.split()[1]))
+    return warm, end, float(last.split()[1])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Trains the experiments that have published results, and prints ours beside theirs.
+"""Runs the published studies, stores their curves in `results/`, and compares them with the papers.
 
-Runs are kept in `--out`. A finished one is read again, and an unfinished one is resumed.
+The runs are kept in `--out`, so a second call continues where the first has stopped.
 """
 
 import json
@@ -13,86 +13,134 @@ from typing import NamedTuple
 from _mpe import old_physics
 
 import shapewright
+from shapewright.reporting.files import RunFiles
+from shapewright.reporting.runs import Run, find_runs
 from shapewright.reporting.statistics import estimate
+from shapewright.tracking.run_files import METRICS, OUTCOME, PLAN, STUDY
+
+_RESULTS = Path(__file__).parents[1] / "results"
+_KEPT_METRICS, _KEPT_LINES = ("frames", "seconds", "/return", "/win_rate", "eval/sampled"), 100
 
 
 class Published(NamedTuple):
-    """A published return, converted to the mean over agents in today's env."""
+    """A published score, and the lowest score of ours that counts as reproducing it."""
 
-    experiment: str
-    frames: int
-    converted: float
+    study: str
+    task: str
+    method: str
+    score: float
+    target: float
+    agents: int = 1
+    """The factor from our mean over the agents to a published sum over the team."""
+    frames: int | None = None
+    """The frames at which the score is taken. By default it is the end of the run."""
     is_best: bool = False
-    """Whether it is the best evaluation up to `frames`, by its mean over the seeds."""
-    margin: float = 1.0
+    """Whether the paper reports its best evaluation, chosen by the mean over the seeds."""
 
 
+_COOP, _SPEAKER = "8x8-2p-2f-coop", "Speaker and Listener"
 ROWS = [
-    Published("harl_speaker_mappo", 1_500_000, -8.5),
-    Published("harl_speaker_happo", 1_500_000, -7.0),
-    Published("harl_speaker_maddpg", 300_000, -6.5),
-    Published("harl_spread_mappo", 1_000_000, -16.8),
-    Published("harl_spread_mappo", 2_000_000, -13.8),
-    Published("harl_spread_mappo", 10_000_000, -7.5),
-    Published("epymarl_spread_qmix", 1_000_000, -8.6, is_best=True),
-    Published("epymarl_spread_vdn", 1_000_000, -9.3, is_best=True),
-    Published("epymarl_spread_iql", 2_000_000, -9.6, is_best=True),
-    Published("epymarl_foraging_qmix", 2_000_000, 0.5, is_best=True, margin=0.05),
+    Published("overcooked", "Cramped Room", "IPPO", 240, 230),
+    Published("overcooked", "Asymmetric Advantages", "IPPO", 490, 450),
+    Published("overcooked", "Coordination Ring", "IPPO", 287, 260),
+    Published("smax", "2s3z", "IPPO", 0.97, 0.9),
+    Published("foraging_mappo", _COOP, "MAPPO", 1.0, 0.95, 2, is_best=True),
+    Published("foraging_mappo", "10x10-3p-3f", "MAPPO", 0.99, 0.94, 3, is_best=True),
+    Published("foraging_mappo", "15x15-4p-3f", "MAPPO", 0.96, 0.91, 4, is_best=True),
+    Published("foraging_q", _COOP, "QMIX", 0.48, 0.43, 2, is_best=True),
+    Published("foraging_q", _COOP, "QMIX with TD(λ)", 1.0, 0.95, 2, is_best=True),
+    Published("foraging_q", _COOP, "QPLEX", 1.0, 0.95, 2, is_best=True),
+    Published("rware", "tiny-4ag", "MAPPO", 42, 38, 4),
+    Published("epymarl_foraging", f"2s-{_COOP}", "QMIX", 1.0, 0.9, 2, is_best=True),
+    # The scores in MPE are converted to today's envs, as docs/published.md explains.
+    Published("harl_speaker", _SPEAKER, "MAPPO", -8.5, -9.5),
+    Published("harl_speaker", _SPEAKER, "HAPPO", -7.0, -8.0),
+    Published("harl_speaker", _SPEAKER, "MADDPG", -6.5, -7.5),
+    Published("harl_spread", "Spread", "MAPPO", -16.8, -17.8, frames=1_000_000),
+    Published("harl_spread", "Spread", "MAPPO", -13.8, -14.8, frames=2_000_000),
+    Published("harl_spread", "Spread", "MAPPO", -7.5, -8.5),
+    Published("epymarl_spread", "Spread", "QMIX", -8.6, -9.6, is_best=True),
+    Published("epymarl_spread", "Spread", "VDN", -9.3, -10.3, is_best=True),
+    Published("epymarl_spread", "Spread", "IQL", -9.6, -10.6, is_best=True),
 ]
 
 
-def _evaluations(row: Published, seed: int, out: Path) -> dict[int, float]:
-    """Returns a run's greedy returns by frames. It trains whatever is still to be trained."""
-    folder = out / row.experiment / str(seed)
-    if not folder.exists():
-        overrides = [f"seed={seed}", "logger=none", "collector.workers=0"]
-        shapewright.run(f"experiment={row.experiment}", *overrides, f"hydra.run.dir='{folder}'")
-    elif max(_read(folder), default=0) < row.frames:
-        shapewright.resume(folder)
-    return {frames: score for frames, score in _read(folder).items() if frames <= row.frames}
+def _store(study: Path, results: Path) -> None:
+    """Copies the little that a report needs of each finished run: no weights, and few lines."""
+    for run in find_runs(study):
+        if not (run.is_finished and run.plan):
+            continue
+        (folder := results / run.name).mkdir(parents=True, exist_ok=True)
+        stages = tuple(stage for stage in run.plan.stages if stage.name == "env")
+        slim = {"stages": stages, "learning": dict.fromkeys(run.plan.learning)}
+        slim["evaluation"] = {key: run.plan.evaluation[key] for key in ("score", "goal", "sample")}
+        (folder / PLAN).write_text(run.plan.model_copy(update=slim).model_dump_json() + "\n")
+        (folder / OUTCOME).write_text(json.dumps({"status": "finished", "overrides": []}) + "\n")
+        lines = RunFiles(study / run.name).metrics
+        played = [line for line in lines if any(name.endswith("/return") for name in line)]
+        kept = [
+            {name: round(value, 4) for name, value in line.items() if name.endswith(_KEPT_METRICS)}
+            for index, line in enumerate(played)
+            if index % max(1, len(played) // _KEPT_LINES) == 0 or "time/eval" in line
+        ]
+        (folder / METRICS).write_text("".join(json.dumps(line) + "\n" for line in kept))
+        record = json.loads((study / STUDY).read_bytes()) | {"file": f"{study.name}.yaml"}
+        (results / STUDY).write_text(json.dumps(record, indent=1) + "\n")
 
 
-def _read(folder: Path) -> dict[int, float]:
-    found = {}
-    for metrics in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()):
-        returns = [v for k, v in metrics.items() if k.startswith("eval/") and k.endswith("/return")]
-        if returns:
-            found[metrics["frames"]] = fmean(returns)
-    return found
+def _evaluations(run: Run, row: Published) -> dict[float, float]:
+    assert run.plan is not None
+    score = run.plan.evaluation["score"]
+    names = [score] if score else [f"eval/{group}/return" for group in run.plan.groups]
+    return {
+        line["frames"]: row.agents * fmean(line[name] for name in names)
+        for line in run.lines
+        if names[0] in line and line["frames"] <= (row.frames or line["frames"])
+    }
 
 
-def _compare(row: Published, runs: list[dict[int, float]]) -> bool:
-    """Prints a row of the table, with `report`'s interval. Returns whether ours is close."""
-    means = {frames: fmean(run[frames] for run in runs) for frames in runs[0]}
-    at = max(means, key=means.__getitem__) if row.is_best else row.frames
-    scores = [run[at] for run in runs]
+def _compare(row: Published, results: Path) -> bool:
+    """Prints a row of the results page. Returns whether our score reaches the target."""
+    runs = [
+        run
+        for run in (find_runs(results / row.study) if (results / row.study).is_dir() else ())
+        if run.place and (run.place.pair.task, run.place.pair.method) == (row.task, row.method)
+    ]
+    if not runs:
+        print(f"| {row.task} | {row.method} | | {row.score:g} | no stored run | | |")
+        return False
+    curves = [_evaluations(run, row) for run in runs]
+    means = {frames: fmean(curve[frames] for curve in curves) for frames in curves[0]}
+    frames = max(means, key=means.__getitem__) if row.is_best else max(means)
+    scores = [curve[frames] for curve in curves]
     _, low, high = estimate(scores)
-    ours = f"{means[at]:.2f}" + ("" if low is None else f" [{low:.2f}, {high:.2f}]")
-    is_close = means[at] >= row.converted - row.margin
-    print(
-        f"{row.experiment}, {row.frames:,} frames: published {row.converted}, ours {ours} "
-        f"({', '.join(f'{each:.2f}' for each in scores)}) at {at:,}, "
-        f"in the end {means[row.frames]:.2f}{'' if is_close else ': SHORT'}",
-        flush=True,
-    )
-    return is_close
+    ours = f"{means[frames]:.3g}" + ("" if low is None else f" [{low:.3g}, {high:.3g}]")
+    minutes = fmean(run.lines[-1]["seconds"] for run in runs) / 60
+    is_reached = means[frames] >= row.target
+    cells = row.task, row.method, f"{max(means):,.0f}", f"{row.score:g}", ours, len(runs)
+    print("|", *(f"{cell} |" for cell in cells), f"{minutes:.0f} |", "" if is_reached else "SHORT")
+    return is_reached
 
 
 if __name__ == "__main__":
+    known = list(dict.fromkeys(row.study for row in ROWS))
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("experiments", nargs="*", help="by default, all")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("words", nargs="*", metavar="STUDY or key=value", help="by default, all")
     parser.add_argument("--out", type=Path, default=Path("outputs/published"))
+    parser.add_argument("--stored", action="store_true", help="compare, and train nothing")
     parser.add_argument("--old-physics", action="store_true", help="MPE's, as the papers had it")
-    given = parser.parse_args()
-    known = list(dict.fromkeys(row.experiment for row in ROWS))
-    if unknown := [name for name in given.experiments if name not in known]:
+    args = parser.parse_args()
+    studies = [word for word in args.words if "=" not in word] or known
+    overrides = [word for word in args.words if "=" in word]
+    if unknown := [name for name in studies if name not in known]:
         parser.error(f"`{unknown[0]}` is none of {', '.join(known)}")
-    out = given.out / "old_physics" if given.old_physics else given.out
-    with old_physics() if given.old_physics else nullcontext():
-        verdicts = [
-            _compare(row, [_evaluations(row, seed, out) for seed in given.seeds])
-            for row in ROWS
-            if row.experiment in (given.experiments or known)
-        ]
-    raise SystemExit(not all(verdicts))
+    out, results = args.out, _RESULTS
+    if args.old_physics:  # which is patched into this process alone
+        out, results = out / "old_physics", out / "old_physics_results"
+        overrides.append("hydra/launcher=basic")
+    for name in [] if args.stored else studies:
+        with old_physics() if args.old_physics else nullcontext():
+            shapewright.study(f"published/{name}", "logger=none", *overrides, out=out / name)
+        _store(out / name, results / name)
+    reached = [_compare(row, results) for row in ROWS if row.study in studies]
+    raise SystemExit(not all(reached))

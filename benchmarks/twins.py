@@ -6,6 +6,7 @@ its state and its Python, and none of the checks of a run.
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,40 @@ from shapewright.plan import Plan
 from shapewright.runs.importing import runtime_imported
 
 with runtime_imported():
+    import gymnasium
     import pettingzoo
 
-    from shapewright.envs.agent_index import AgentIndex
-    from shapewright_plugins.envs.pettingzoo.simulators import simulator
+    from shapewright.envs.placement import live_groups
 
-_SETTINGS = (
-    *("env=kaz agents.archers=1", "env=kaz agents.knights=2"),
-    *("env=simple_spread", "env=simple_tag", "env=simple_speaker_listener"),
-)
+_TARGETS = {
+    "env=kaz agents.archers=1": 300,
+    "env=kaz agents.knights=2": 300,
+    "env=simple_spread": 300,
+    "env=simple_tag": 300,
+    "env=simple_speaker_listener": 300,
+    "env=lbf": 100,
+    "env=rware": 100,
+}
 _STEPS = {"original": 50, "twin": 5000}
 
 
-def _original(plan: Plan) -> Iterator[None]:
+def _gymnasium_original(plan: Plan) -> Iterator[None]:
+    assert plan.env is not None
+    source, rng = plan.env.source, np.random.default_rng(0)
+    make = partial(gymnasium.make, str(source.id), disable_env_checker=True, **source.args)
+    envs: list[Any] = [make() for _ in range(plan.envs)]
+    choices = [space.n for space in envs[0].action_space]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+    while True:
+        for step in rng.integers(choices, size=(_STEPS["original"], len(envs), len(choices))):
+            for env, actions in zip(envs, step.tolist(), strict=True):
+                if env.step(actions)[2]:
+                    env.reset()
+        yield
+
+
+def _pettingzoo_original(plan: Plan) -> Iterator[None]:
     assert plan.env is not None
     source, chance = plan.env.source, np.random.default_rng(0)
     envs = [pettingzoo.make("parallel", str(source.id), **source.args) for _ in range(plan.envs)]
@@ -51,7 +73,7 @@ def _twin(plan: Plan) -> Iterator[None]:
     assert plan.env.twin is not None
     assert plan.env.twin.recipe is not None
     specs, chance = plan.specs("env"), np.random.default_rng(0)
-    groups = AgentIndex(simulator(plan.env.source), plan.env.patterns, specs).members
+    groups = {group: live.agents for group, live in live_groups(plan).items()}
     twin: Any = build(plan.env.twin.recipe, source=plan.env.source, groups=groups)
     actions = {group: specs[f"{group}.action"] for group in groups}
     steps = [
@@ -76,15 +98,17 @@ def _twin(plan: Plan) -> Iterator[None]:
 def _compare(setting: str) -> bool:
     plan = shapewright.check(setting.split()).plan
     assert plan is not None
-    measures = {"twin": seconds_of(_twin(plan)), "original": seconds_of(_original(plan))}
+    is_gymnasium = plan.config["env"]["library"] == "gymnasium"
+    original = (_gymnasium_original if is_gymnasium else _pettingzoo_original)(plan)
+    measures = {"twin": seconds_of(_twin(plan)), "original": seconds_of(original)}
     rounds = [
         {name: plan.envs * _STEPS[name] / spent for name, spent in each.items()}
         for each in interleaved(measures)
     ]
     print(setting, *(f"  {name}: {middle(rounds, name):,.0f}" for name in measures), sep="\n")
-    return report("twin / original", rounds, "twin", "original", least=300)
+    return report("twin / original", rounds, "twin", "original", least=_TARGETS.get(setting, 100))
 
 
 if __name__ == "__main__":
-    results = [_compare(each) for each in sys.argv[1:] or _SETTINGS]
+    results = [_compare(each) for each in sys.argv[1:] or _TARGETS]
     sys.exit(not all(results))

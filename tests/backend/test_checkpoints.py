@@ -73,6 +73,7 @@ def test_a_restored_learner_makes_the_same_update(specs, overrides):
         )
         found = next_update(second)
     assert any(name.startswith("loss_") for name in found[0])
+    expected[0].pop("explained_variance", None)  # it describes the batch that `first` collected
     assert found[0] == expected[0]
     assert_same(found[1], expected[1])
 

@@ -323,8 +323,8 @@ def test_one_cause_gives_one_message_and_the_mended_twin_passes(code, file, bad,
 
 
 def test_every_code_of_the_checker_has_a_fixture():
-    elsewhere = {"S112", "S212", "S213", "S306", "S307"} | {
-        code for code in all_codes() if code.startswith(("S5", "S6", "S7"))
+    elsewhere = {"S112", "S118", "S119", "S212", "S213", "S306", "S307", "S308"} | {
+        code for code in all_codes() if code.startswith(("S5", "S6", "S7", "S8"))
     }
     assert {fault[0] for fault in FAULTS} == set(all_codes()) - elsewhere
 

@@ -83,7 +83,7 @@ def test_an_override_adds_to_the_params_only_where_hydra_can(text):
 
 
 def test_a_search_is_checked_at_every_choice_and_at_both_ends():
-    search = [OPTUNA, "model=auto,mlp", "seed=range(1,999)", "agents.archers=1,2,3"]
+    search = [OPTUNA, "model=auto,mlp", "algorithm.epochs=range(1,999)", "agents.archers=1,2,3"]
     report = checked(None, *search, "algorithm.gamma=interval(0.5,0.9)")
     assert (report.configs, report.diagnostics) == (3, ())
     assert only(checked(None, *search, "algorithm.gamma=interval(0.5,2)")).code == "S109"
@@ -120,7 +120,7 @@ def test_a_searchs_direction_follows_the_score_unless_it_is_set(overrides, direc
 @pytest.mark.parametrize("score", ["archers/entropy", "archers/return,archers/loss_critic"])
 @pytest.mark.parametrize("command", ["check", "-m"])
 def test_no_direction_is_guessed(cli, command, score):
-    status, printed = cli(command, OPTUNA, "seed=range(3)", f"eval.score={score}")
+    status, printed = cli(command, OPTUNA, "algorithm.epochs=range(1,4)", f"eval.score={score}")
     assert (status, printed.count("error["), list(Path().iterdir())) == (1, 1, [])
     assert "add `hydra.sweeper.direction=maximize`" in printed
 

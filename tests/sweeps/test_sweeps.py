@@ -143,7 +143,9 @@ def test_a_sweep_refuses_a_folder_that_holds_a_file_under_one_of_its_names(cli, 
     path = Path("out", name)
     path.parent.mkdir(parents=True)
     path.touch()
-    status, printed = cli("-m", written(clock()), "seed=0,1", f"hydra/sweeper={sweeper}", OUT)
+    status, printed = cli(
+        "-m", written(clock()), "algorithm.epochs=1,2", f"hydra/sweeper={sweeper}", OUT
+    )
     assert (status, path.name in printed) == (1, True)
     assert contents("out") == {path: b""}
 
@@ -163,7 +165,7 @@ def test_a_stopped_sweep_starts_no_more_jobs_and_is_finished_later(cli):
         Path("pause").unlink()
         assert status_of(process) == 143
     assert statuses() == ["stopped"]
-    assert "0 of 2 jobs finished; 1 never started" in Path("printed.txt").read_text()
+    assert "0 of 2 jobs finished, 1 stopped, 1 waiting" in Path("printed.txt").read_text()
     assert cli("resume", "out")[0] == 0
     assert [iterations_of(f"out/{job}") for job in (0, 1)] == [6, 1]
 

@@ -100,8 +100,10 @@ def losses(learner, batch):
     """The metrics of an update, with the TD errors of the living."""
     found = learner.update(batch)
     assert found.pop("_stepped")
-    errors = found.pop("td_error", torch.zeros(1, 0))[0, :2].tolist()
-    found = {name: value.item() for name, value in found.items()}
+    errors = found.pop("td_error", torch.zeros(()))
+    errors = errors[0, :2].tolist() if errors.ndim else []
+    diagnostics = ("grad_norm", "q_mean", "_mean_td_error")  # tested in test_health.py
+    found = {name: value.item() for name, value in found.items() if name not in diagnostics}
     return found | {f"td_error_{agent}": error for agent, error in enumerate(errors)}
 
 
