@@ -55,7 +55,7 @@ ROWS = [
     # The scores in MPE are converted to today's envs, as docs/published.md explains.
     Published("harl_speaker", _SPEAKER, "MAPPO", -8.5, -9.5),
     Published("harl_speaker", _SPEAKER, "HAPPO", -7.0, -8.0),
-    Published("harl_speaker", _SPEAKER, "MADDPG", -6.5, -7.5),
+    Published("harl_speaker_continuous", _SPEAKER, "MADDPG", -6.5, -7.5),
     Published("harl_spread", "Spread", "MAPPO", -16.8, -17.8, frames=1_000_000),
     Published("harl_spread", "Spread", "MAPPO", -13.8, -14.8, frames=2_000_000),
     Published("harl_spread", "Spread", "MAPPO", -7.5, -8.5),

@@ -1,18 +1,31 @@
 """Writes the pages and the schema that come from the source. A test fails when one is stale."""
 
+import inspect
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import shapewright.api  # noqa: F401 - it defines the codes of runs and sweeps
+import shapewright.api
+from shapewright.acting.external import TrainedPolicy
 from shapewright.checker.kinds import KINDS
 from shapewright.checker.opponents import POLICY_TYPES
 from shapewright.checker.schema import documentation, experiment_schema
-from shapewright.checker.sections import SETTINGS, EnvSection, LearnerSection, MetricEntry, TopLevel
+from shapewright.checker.sections import (
+    SETTINGS,
+    EnvSection,
+    LearnerSection,
+    MetricEntry,
+    ShapingEntry,
+    TopLevel,
+)
 from shapewright.checker.study import StudySection, TuneSection
 from shapewright.component import Algorithm, DatasetFormat, EnvAdapter, Model, Options, Transform
+from shapewright.preflight.checking import Report
+from shapewright.preflight.probing import Probed
 from shapewright.registry import all_codes, components
+from shapewright.runs.result import Result
 
 _NOTICE = "<!-- Written by docs/generate.py from the source. -->"
 _FAMILIES = {
@@ -33,6 +46,7 @@ def pages() -> dict[str, str]:
     return {
         "diagnostics.md": "\n".join(_diagnostics()) + "\n",
         "options.md": "\n".join(_options()) + "\n",
+        "python.md": "\n".join(_python()) + "\n",
         "experiment.schema.json": json.dumps(experiment_schema(), indent=1) + "\n",
     }
 
@@ -62,6 +76,8 @@ def _options() -> Iterator[str]:
         yield from _table(section)
     yield "\n## An entry of `env.metrics`"
     yield from _table(MetricEntry)
+    yield "\n## An entry of `env.shaping`"
+    yield from _table(ShapingEntry)
     yield from _choices("`env.library`", components(EnvAdapter))
     yield from _choices("`dataset.format`", components(DatasetFormat))
     yield from _choices("`kind` of a spec", KINDS)
@@ -73,6 +89,36 @@ def _options() -> Iterator[str]:
     yield from _choices("`model.type`", components(Model), f"{groups} {critic}")
     seats = "`policies` and `eval.policies` give [a group or an agent](opponents.md) one of these."
     yield from _choices("`type` of a fixed policy", POLICY_TYPES, seats)
+
+
+def _python() -> Iterator[str]:
+    yield f"{_NOTICE}\n# Python interface\n\nEach command is also a function of `shapewright`."
+    yield "`arguments` are an experiment, as a path or a dict, and overrides."
+    yield "A wrong config or env raises `shapewright.Fault`, whose `diagnostics` say why."
+    for name in filter(str.islower, shapewright.__all__):
+        yield f"\n## `{name}`"
+        yield from _function(getattr(shapewright, name), f"shapewright.{name}")
+    for kind in (Result, Report, Probed, TrainedPolicy):
+        yield f"\n## `{kind.__name__}`\n\n{inspect.getdoc(kind)}\n"
+        members = dict.fromkeys(inspect.get_annotations(kind), "") | _field_docs(kind)
+        members |= {n: m.__doc__ or "" for n, m in vars(kind).items() if isinstance(m, property)}
+        yield from (f"- `{name}`{text and f': {text}'}" for name, text in members.items())
+        for name, method in vars(kind).items():
+            if inspect.isfunction(method) and method.__doc__ and not name.startswith("_"):
+                yield from _function(method, name)
+
+
+def _function(function: Callable[..., Any], name: str) -> Iterator[str]:
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    yield f"\n```python\n{name}{inspect.Signature(bare)}\n```\n\n{inspect.getdoc(function)}"
+
+
+def _field_docs(kind: type) -> dict[str, str]:
+    fields = re.findall(r'^    (\w+): .*\n    """([^"]*)"""', inspect.getsource(kind), re.MULTILINE)
+    return {name: " ".join(text.split()) for name, text in fields}
 
 
 def _choices(

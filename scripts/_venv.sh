@@ -18,16 +18,34 @@ install() {
         --constraint "$root/constraints.txt" "${@:2}" >&2
 }
 
-# ensure VENV FUNCTION: makes the venv and fills it, unless that was done for these requirements.
+# is_current VENV NAME: whether NAME was installed there for today's requirements.
+is_current() {
+    [ "$(cat "$1/.stamp-$2" 2>/dev/null)" = "$(stamp)" ]
+}
+
+stamp() {
+    { echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum
+}
+
+# ensure VENV COMMAND [WORD]: makes the venv and calls `COMMAND VENV WORD`, unless that is current.
 ensure() {
-    local stamp
-    stamp=$({ echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum)
-    if [ "$(cat "$1/.stamp" 2>/dev/null)" != "$stamp" ]; then
-        echo "Installing into $1 ..." >&2
+    if ! is_current "$1" "$2${3:-}"; then
+        echo "Installing ${3:+the extra $3 }into $1 ..." >&2
         local python
         python=$(find_python)
         "$1/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$1"
-        "$2" "$1"
-        echo "$stamp" >"$1/.stamp"
+        "$2" "$1" "${3:-}"
+        stamp >"$1/.stamp-$2${3:-}"
     fi
+}
+
+project() {
+    # On its own, so that nothing else has a say in which build of torch is taken.
+    install "$1" torch
+    install "$1" --editable "$root${2:+[$2]}"
+}
+
+# ensure_extra EXTRA: puts the project into .venv, with that extra or none. `dev` has all extras.
+ensure_extra() {
+    is_current "$root/.venv" projectdev || ensure "$root/.venv" project "$1"
 }

@@ -11,8 +11,7 @@ env:
     max_num_food: 3
     field_size: [10, 10]
   shape_free_args: [field_size, sight, force_coop, penalty, max_player_level, normalize_reward,
-                    max_food_level]
-  time_limit: 50
+                    max_food_level, max_episode_steps]
 
 dims:
   feature: 3 * (${env.args.max_num_food} + ${agents.agents})

@@ -6,6 +6,7 @@ env:
   library: pettingzoo
   id: mpe/simple_speaker_listener-v4
   shape_free_args: [max_cycles, render_mode]
+  compiled: false  # the twin does not pad
 
 specs:
   agents:

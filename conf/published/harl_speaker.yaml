@@ -3,9 +3,8 @@ study:
   tasks:
     Speaker and Listener: {}
   methods:
-    MAPPO: {experiment: harl_speaker_mappo, collector.total_frames: 1500000}
-    HAPPO: {experiment: harl_speaker_happo, collector.total_frames: 1500000}
-    MADDPG: {experiment: harl_speaker_maddpg, collector.total_frames: 300000}
+    MAPPO: {experiment: harl_speaker_mappo}
+    HAPPO: {experiment: harl_speaker_happo}
   seeds: [0, 1, 2]
 env:
   requires: {mpe2: "1.2.0"}

@@ -1,8 +1,6 @@
 algorithms:
   ippo:
     # JaxMARL's settings, in a shorter run.
-    env:
-      shaping: {shaped_reward: {until: 1000000}}
     algorithm: {lr: 1e-3, anneal_lr: true, value_clip: 0.2, critic_coeff: 0.25}
     model: {activation: tanh}
     buffer: {batch_size: 512}

@@ -44,6 +44,10 @@ __all__ = [
 _MODULES = dict.fromkeys(__all__, "api") | {"Fault": "diagnostics", "ShapeSafeBuffer": "runtime"}
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'shapewright' has no attribute {name!r}")

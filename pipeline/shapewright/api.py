@@ -219,6 +219,8 @@ def _finish_job(folder: RunFolder, overrides: Sequence[str], is_quiet: bool) -> 
 
 @contextmanager
 def _opened(path: str | Path, overrides: Sequence[str], trust: bool) -> Iterator[PolicySource]:
+    if wrong := [item for item in overrides if not isinstance(item, str)]:
+        raise TypeError(f"{wrong[0]!r} is not an override: pass other arguments by their name")
     with trusting(trust):
         source = PolicySource.trained(Path(path), overrides, _warn)
         with source.config.locating():

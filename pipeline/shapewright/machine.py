@@ -7,11 +7,16 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from math import ceil
 from pathlib import Path
+from typing import TextIO
 
 from platformdirs import user_cache_path
 
+from shapewright import linux
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import MACHINE_LACKS
+
+IS_WINDOWS = os.name == "nt"
 CORES = "SHAPEWRIGHT_CORES"
 """The environment variable with which a sweep or a user limits a run's cores."""
 CACHE = "SHAPEWRIGHT_CACHE"
@@ -26,22 +31,23 @@ def memory() -> int | None:
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(ValueError, OSError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits, default=None)
+    return min(filter(None, [*limits, linux.container_memory()]), default=None)
 
 
 def cores() -> int:
     """Returns the lowest core limit among the system, the container, Slurm and `CORES`."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
-    with suppress(ValueError, OSError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(ceil(int(quota) / int(period)))
+    limits = [len(linux.allowed_cores()) or os.cpu_count(), linux.container_cores()]
     for name in (CORES, "SLURM_CPUS_PER_TASK"):
         with suppress(KeyError, ValueError):
             limits.append(int(os.environ[name]))
     return max(1, min(filter(None, limits), default=1))
+
+
+def refuse_on_windows(feature: str, key: str, fix: str) -> None:
+    """Raises a Fault on Windows, which lacks the signals that keep child processes in step."""
+    if IS_WINDOWS:
+        message = f"{feature} need Linux or macOS"
+        raise Fault(MACHINE_LACKS(message, key, help=f"{fix}, or use WSL"))
 
 
 def sharing_cores(processes: int) -> AbstractContextManager[None]:
@@ -54,7 +60,7 @@ def private_cache(name: str) -> Path | None:
     folder = Path(os.environ.get(CACHE) or user_cache_path("shapewright")) / name
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.name != "posix" or folder.stat().st_uid == os.getuid():
+        if IS_WINDOWS or folder.stat().st_uid == os.getuid():
             folder.chmod(0o700)
             return folder
     return None
@@ -88,6 +94,17 @@ def _set_variables(variables: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+@contextmanager
+def printing_to(stream: TextIO) -> Iterator[None]:
+    """Redirects stdout, even if the block resets it to `sys.__stdout__`. Restores stderr too."""
+    before = {name: getattr(sys, name) for name in ("stdout", "__stdout__", "stderr")}
+    vars(sys).update(stdout=stream, __stdout__=stream)
+    try:
+        yield
+    finally:
+        vars(sys).update(before)
 
 
 @contextmanager

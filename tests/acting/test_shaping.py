@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import shapewright
-from experiments import box, checked, discrete, echo, first_batch, training
+from experiments import box, checked, discrete, echo, first_batch, only, training
 from shapewright import Fault
 
 
@@ -46,9 +46,14 @@ def test_a_key_that_no_info_has_is_reported():
         shapewright.run(config(), "env.shaping={shaped:{}}")
 
 
-def test_shaping_needs_a_learner_in_an_env():
-    report = checked(config(), "env.shaping={t:{}}", "policies={team:{type:random}}")
-    assert [diagnostic.key for diagnostic in report.diagnostics][1:] == ["env.shaping.t"]
+def test_shaping_beside_a_dataset_is_reported():
+    report = checked(None, "experiment=offline", "env.shaping={t:{weight:1}}")
+    assert only(report).key == "env.shaping.t"
+
+
+def test_team_reward_is_refused_for_a_group_with_both_sides():
+    report = checked(None, "env=tictactoe", "transforms=[{type:team_reward}]")
+    assert (only(report).code, "transforms.0" in only(report).keys) == ("S305", True)
 
 
 @pytest.mark.trains

@@ -12,9 +12,11 @@ import yaml
 import shapewright
 from experiments import ROOT, checked, in_a_new_process, only, plan_of, written
 from shapewright.backend.trace import Trace
+from shapewright.component import EnvSource
 from shapewright.envs.encoding import random_actions
 from shapewright.envs.placement import env_maker, local_vector_env
 from shapewright.tracking import Sink
+from shapewright_plugins.envs.jaxmarl.making import simulator
 
 pytestmark = pytest.mark.slow
 SIZES = "collector={num_envs:2,frames_per_batch:16,total_frames:16}", "buffer.batch_size=8"
@@ -123,10 +125,10 @@ def test_the_presets_know_the_shapes_of_every_map_and_layout():
 
 
 def test_a_battle_is_won_only_if_the_enemy_is_dead_and_an_ally_lives():
-    simulator = env_maker(plan_of(None, "env=smax", "env.args.map_name=3m", *SIZES))()
+    program = env_maker(plan_of(None, "env=smax", "env.args.map_name=3m", *SIZES))()._program
     from shapewright_plugins.envs.jaxmarl.games import battle_infos
 
-    env, state = simulator._program.env, simulator._program.shapes[0].state
+    env, state = program.env, program.shapes[0].state
     outcomes = [
         battle_infos(env, state.replace(unit_alive=np.array(alive, bool)))["ally_0"]
         for alive in ([0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 0, 0], [1, 0, 0, 0, 0, 1], [0] * 6)
@@ -171,3 +173,21 @@ def test_probe_writes_a_file_that_trains_with_jax_on_the_cpu_and_cached():
         0,
     )
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+def test_a_wrapper_that_changes_only_step_is_refused():
+    words = "env.wrappers=[{target:jaxmarl.wrappers.baselines.LogWrapper}]"
+    with pytest.raises(shapewright.Fault, match="`LogWrapper` overrides `step`"):
+        env_maker(plan_of(race(), words))()
+
+
+def test_the_coin_game_has_float_observations_and_a_time_limit():
+    source = EnvSource(
+        id="coin_game", target=None, args={"num_inner_steps": 2, "num_outer_steps": 1}
+    )
+    env = simulator(source)
+    env.reset(0)
+    first, last = (env.step(dict.fromkeys(env.agents, np.zeros(1, "i4"))) for _ in range(2))
+    agent = env.agents[0]
+    assert last.obs[agent]["observation"].dtype == np.float32
+    assert (first.truncated[agent], last.truncated[agent], last.terminated[agent]) == (0, 1, 0)

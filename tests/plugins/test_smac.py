@@ -28,7 +28,7 @@ def skirmish(target="Skirmish", **args):
         (skirmish(), 4, "truncated"),
         (skirmish(flags_limit=False), 4, "truncated"),
         (skirmish(wins_at=3), 2, "terminated"),
-        (skirmish(wins_at=5, says=False), 4, "terminated"),
+        (skirmish(wins_at=5), 4, "terminated"),
         (skirmish(wins_at=3, says=True), 2, "truncated"),
         (skirmish("Gymnasiumlike"), 4, "truncated"),
         (skirmish("Gymnasiumlike", wins_at=3), 2, "terminated"),

@@ -203,3 +203,56 @@ def test_what_tuning_has_set_apart_is_shown(sweep, cli):
     page = Path("runs/report.html").read_text().partition('id="tuning"')[2]
     assert "<code>algorithm.lr</code></td><td><code>6</code></td><td><code>8</code>" in page
     assert "algorithm.gamma" not in page
+
+
+@pytest.fixture
+def beside_baselines(job):
+    """Writes one run as `runs`, and each baseline's runs into a folder of its name."""
+
+    def write(own, **baselines):
+        for name, runs in {**baselines, "runs": [own]}.items():
+            for index, (env, value) in enumerate(runs):
+                line = {"eval/team/return": value, "eval/team/win_rate": value / 10}
+                job(str(index), f"env=e{index}", [0, line], config=env)
+            if name != "runs":
+                Path(name).parent.mkdir(exist_ok=True)
+                Path("runs").rename(name)
+        return shapewright.report("runs", baselines=list(baselines))
+
+    return write
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_baseline_joins_only_the_task_with_its_env_arguments_and_version(beside_baselines):
+    env = {"id": "A", "args": {"n": 1}, "requires": {"a": "2"}}
+    others = [env | {"args": {"n": 2}}, env | {"requires": {"a": "1"}}, env | {"id": "B"}]
+    old = [({"env": e}, value) for value, e in enumerate([*others, env | {"time_limit": 5}], 1)]
+    own = {"env": env, "eval": {"score": "eval/team/win_rate"}}
+    report = beside_baselines((own, 9), **{"a/old": old, "b/old": [({"env": env}, 7)]})
+    assert [[run.name for run in c.runs] for c in report.configs] == [
+        ["0"],
+        ["a/old/3"],
+        ["b/old/0"],
+    ]
+    assert len({config.method_title for config in report.configs}) == 3
+    assert {config.task_title for config in report.configs} == {"A"}
+    (row,) = [line for line in Path("runs/scores.tex").read_text().splitlines() if "0.9" in line]
+    assert all(value in row for value in ("0.400", "0.700"))
+
+
+def test_a_baseline_without_a_shared_task_or_inside_the_report_is_refused(beside_baselines):
+    with pytest.raises(Fault, match="none of this report's tasks"):
+        beside_baselines(({"env": {"id": "A"}}, 1), old=[({"env": {"id": "B"}}, 1)])
+    with pytest.raises(Fault, match="shares runs"):
+        shapewright.report("runs", baselines="runs/0")
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_the_table_keeps_a_method_that_always_failed_and_the_digits_of_a_small_score(job):
+    for name, value in (("big", 125), ("small", 1.26), ("dead", 0)):
+        job(
+            name, f"algorithm={name}", [0, {"eval/team/return": value}], config={"env": {"id": "A"}}
+        )
+    Path("runs/dead/outcome.json").write_text('{"status": "failed"}')
+    shapewright.report("runs")
+    assert r"--$^{(0/1)}$ & $\mathbf{125.0}$ & $1.3$" in Path("runs/scores.tex").read_text()

@@ -2,8 +2,10 @@
 
 import pytest
 
+import shapewright
 from experiments import checked, clock, only, plan_of, written
 from shapewright import Fault
+from shapewright.studies.folders import folder_name
 
 BASE = {
     "tasks": {"Spread": {"env": "simple_spread"}},
@@ -104,3 +106,34 @@ def test_a_search_over_the_seed_is_refused(swept):
     config = clock() | {"seed": "${env.args.length}"}
     config["env"]["args"]["length"] = 4
     assert checked(config, "hydra/sweeper=optuna", swept).diagnostics[0].code == "S119"
+
+
+def test_methods_that_are_scored_in_different_envs_get_a_warning():
+    methods = {"A": {}, "B": {"env.args.agents": 2, "env.args.length": 9}}
+    warning = checked(clock() | {"study": {"tasks": {"T": {}}, "methods": methods}}).diagnostics[-1]
+    assert ("different envs" in warning.message, warning.severity) == (True, "warning")
+    assert warning.notes[0] == "env.args.length: not set -> 9"
+
+
+@pytest.mark.parametrize(
+    ("section", "text"),
+    [
+        ({"method": {"A": {}}}, "did you mean `methods`"),
+        ({"methods": {"A": {}}, "tune": {"space": {"env.args.length": [1, 2]}}}, "easiest task"),
+    ],
+)
+def test_a_misspelt_section_or_a_tuned_env_is_refused(section, text):
+    report = checked(clock() | {"study": {"tasks": {"T": {}}, **section}})
+    assert text in str(shapewright.Fault(*report.diagnostics))
+
+
+def test_a_task_cannot_take_the_name_of_a_reports_file():
+    assert (folder_name("report.html"), folder_name("lr0.1")) == ("report%2Ehtml", "lr0.1")
+
+
+@pytest.mark.parametrize(
+    "text", ["eval.tasks.a={env.args.length:7}", "eval={tasks.a.env:{args.length:7}}"]
+)
+def test_a_dotted_key_inside_an_overrides_braces_is_nested_as_in_a_file(text):
+    plan = checked(clock(), "eval.episodes=1", text).plan
+    assert plan.evaluation.tasks["a"].env.source.args["length"] == 7

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from shapewright import machine
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import CHECKPOINT_FAILED
 from shapewright.outputs import Output, atomic_write, remove_drafts
@@ -83,7 +84,8 @@ def read(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch does not verify the checksums
                 raise ValueError("a checksum differs")
-        state: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
+        is_mapped = not machine.IS_WINDOWS  # which cannot remove a mapped file
+        state: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=is_mapped)
         version = state["format_version"]
     except Exception as error:  # a damaged file can raise any exception
         is_code = type(error).__name__ == "UnpicklingError"

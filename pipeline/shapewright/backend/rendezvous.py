@@ -21,7 +21,7 @@ from uuid import uuid4
 
 import torch.distributed as dist
 
-from shapewright import machine
+from shapewright import linux, machine
 from shapewright.component.frozen import Frozen
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
@@ -29,8 +29,6 @@ from shapewright.diagnostics.run_codes import PROCESS_FAILED
 STARTUP_SECONDS = 120
 """The least time that processes get to start up or shut down, whatever `distributed.timeout` is."""
 _ALARM, _TICK, _TO_ANSWER, _TO_LEAVE = "alarm", 0.1, 2.0, 10.0
-_INTERRUPT = signal.SIGVTALRM
-"""The signal that wakes a hung main thread. Neither schedulers nor the env's watchdog use it."""
 _RESUME_HINT = "`shapewright resume` continues from the last checkpoint"
 
 
@@ -84,8 +82,9 @@ class Rendezvous:
         self.store = dist.PrefixStore(self._agree_on_prefix(), self.store)
         self.hosts = self.exchange(socket.gethostname())
         if self._children and threading.current_thread() is threading.main_thread():
-            previous = signal.signal(_INTERRUPT, lambda *_: self.raise_if_failed())
-            self._cleanup.callback(signal.signal, _INTERRUPT, previous)
+            # This wakes a hung main thread. Neither schedulers nor the env's watchdog use it.
+            previous = signal.signal(signal.SIGVTALRM, lambda *_: self.raise_if_failed())
+            self._cleanup.callback(signal.signal, signal.SIGVTALRM, previous)
             self._can_interrupt = True
         self._watcher.start()
         return self
@@ -194,7 +193,7 @@ class Rendezvous:
         """Exits this hung process, after trying to raise `failure` in its main thread if it can."""
         self.note_failure(failure)
         if self._can_interrupt and not failure.__traceback__:
-            signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
             self._is_leaving.wait(_TO_ANSWER)
         is_cleaning_up = self._children and failure.__traceback__
         if not self._is_leaving.wait(STARTUP_SECONDS if is_cleaning_up else 0):
@@ -278,5 +277,5 @@ def store_at(host: str, port: int, seconds: float, listener: socket.socket | Non
 
 def on_loopback() -> AbstractContextManager[None]:
     """Returns a context in which Gloo and NCCL listen only on the loopback interface."""
-    name = "lo" if sys.platform == "linux" else "lo0"
+    name = linux.loopback_interface()
     return machine.environment(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)

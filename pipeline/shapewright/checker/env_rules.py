@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from shapewright.checker.findings import MISSING_KEY, Findings
+from shapewright.checker.findings import MISSING_KEY, UNUSED, Findings
 from shapewright.checker.groups import agent_patterns, check_single_agent
 from shapewright.checker.reading import choose, read_options
 from shapewright.checker.sections import NO_ENV, EnvSection
@@ -168,6 +168,10 @@ def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis])
         if overrides.is_changed(key) and not overrides.is_followed(key, "specs", "dims"):
             fix = "declare this env in a file of its own, which starts from `custom`"
             findings.add(UNACCOUNTED("`specs` still describes another env", key, help=fix))
+    for key in (f"env.shaping.{name}" for name in env.shaping or ()):
+        if findings.is_set("dataset") and not overrides.was_declared(key):
+            message = "a dataset's rewards are not shaped"
+            findings.add(UNUSED(message, key, "dataset.path", help="remove it"))
     passed = config.sources("env.args")
     for key in (f"agents.{name}" for name in groups):
         is_withheld = overrides.is_changed(key) and key not in passed

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from shapewright.checker.dims import Dims, UnknownSizeError
 from shapewright.checker.findings import Findings
@@ -50,11 +51,7 @@ def read_groups(findings: Findings, env: EnvSection | None, dims: Dims) -> dict[
             uncounted = [other for other in uncounted if other != meant]
             fix = suggest(name, declared) if meant else f"declare `specs.{name}`"
             findings.reject(UNKNOWN_GROUP(f"`specs` has no group `{name}`", key, help=fix))
-        elif (size := _parse_count(count, key, dims)) is None:
-            findings.mark_unknown(key)
-        elif not 0 <= size <= _MOST_AGENTS:
-            findings.wrong_value(key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
-        elif size:
+        elif size := _read_count(findings, dims, count, key):
             groups[name] = Axis(AGENT, size, key)
     for name in uncounted:
         close = nearest(name, [*counts, STATE])
@@ -116,8 +113,8 @@ def _check_patterns(
                 findings.add(UNKNOWN_GROUP(message, f"env.groups.{name}", f"env.groups.{owner}"))
 
 
-def _parse_count(count: object, key: str, dims: Dims) -> int | None:
-    """Evaluates a count. Returns -1 if it is malformed, and None if a dim has reported an error."""
+def _read_count(findings: Findings, dims: Dims, count: object, key: str) -> int:
+    """Evaluates a group's count, which may use `dims`. Reports a wrong one, and returns 0."""
 
     def look_up(name: str) -> int:
         if not dims.has(name):
@@ -125,8 +122,10 @@ def _parse_count(count: object, key: str, dims: Dims) -> int | None:
         return dims.size(name, key)
 
     try:
-        return evaluate(str(count).removesuffix(".0"), look_up)
-    except FormulaError:
-        return -1
+        with suppress(FormulaError):
+            if 0 <= (size := evaluate(str(count).removesuffix(".0"), look_up)) <= _MOST_AGENTS:
+                return size
+        findings.wrong_value(key, f"should be a whole number from 0 to {_MOST_AGENTS:,}")
     except UnknownSizeError:
-        return None
+        findings.mark_unknown(key)
+    return 0

@@ -33,12 +33,6 @@ def check_metrics(findings: Findings, env: EnvSection, plan: Plan) -> None:
         if getattr(env, option) and not is_played:
             fix = "remove it, or evaluate in an env"
             findings.add(UNUSED("this run plays no episode", f"env.{option}", help=fix))
-    for name in env.shaping or ():
-        if plan.dataset or not plan.learning:
-            message = "this run learns from no env's rewards, so nothing is shaped"
-            findings.add(UNUSED(message, f"env.shaping.{name}", help="set `env.shaping: null`"))
-        elif not name:
-            findings.add(WRONG_VALUE("a key of `env.shaping` has no name", "env.shaping"))
 
 
 def metric_names(plan: Plan) -> list[str]:

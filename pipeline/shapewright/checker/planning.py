@@ -61,7 +61,10 @@ def plan_config(
 
     plan = _build_plan(findings, specs, data, distributed)
     check_opponents(findings, plan)
-    check_sides(findings, plan, experiment.algorithms.teams)
+    summing = [
+        f"transforms.{i}" for i, t in enumerate(specs.transforms) if t.transform.sums_rewards
+    ]
+    check_sides(findings, plan, experiment.algorithms.teams, summing)
     if read_run:
         check_source_runs(findings, plan, read_run)
     if not findings.failed:

@@ -81,7 +81,10 @@ class _TrainingOptions(Options):
     curriculum: Annotated[tuple[dict[str, Any], ...], Field(max_length=MOST_VARIANTS)] = ()
     """Stages of training, each `{from: FRAMES, args: {...}}`. A stage's `args` are laid over
     `env.args`. Evaluation always uses `env.args` as they are."""
-    shaping: Annotated[dict[str, ShapingEntry], Field(max_length=100)] | None = None
+    shaping: (
+        Annotated[dict[Annotated[str, Field(min_length=1)], ShapingEntry], Field(max_length=100)]
+        | None
+    ) = None
     """Keys of `info` that are added to the reward in training, each with `{weight, until}`. No
     logged return includes them."""
 

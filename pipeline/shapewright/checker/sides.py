@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from itertools import product
 
 from shapewright.checker.findings import Findings
 from shapewright.checker.opponents import BAD_ASSIGNMENT, SELF_PLAY
@@ -11,10 +12,13 @@ from shapewright.plan import EnvPlan, Plan
 _SIDES = "env.sides"
 
 
-def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
+def check_sides(
+    findings: Findings, plan: Plan, teams: Collection[str], summing: Collection[str]
+) -> None:
     """Checks `env.sides`, and that no policy reads an opponent's observations.
 
     `teams` are the groups that sum their agents' rewards. They must not span two sides either.
+    `summing` are the config keys of the transforms that sum every group's rewards.
     """
     playing = plan.self_play.groups if plan.self_play else ()
     split, key = [*playing] if len(playing) == 1 else [], SELF_PLAY
@@ -25,9 +29,12 @@ def check_sides(findings: Findings, plan: Plan, teams: Collection[str]) -> None:
         if playing and sum(not side.isdisjoint(playing) for side in groups.values()) < 2:
             message = "self-play needs two sides that learn, and `env.sides` has fewer"
             findings.add(BAD_ASSIGNMENT(message, _SIDES, SELF_PLAY, help="add the other side"))
-        if not playing and all(group in {p.group for p in plan.policies} for group in split):
-            return  # the opponents may all be fixed policies, which a learner does not read
     fix = "make each side a group" + (", or set `self_play=null`" if playing else "")
+    for group, transform in product(split, summing):
+        message = f"this transform adds up the rewards of `{group}`, its opponent's included"
+        findings.add(BAD_ASSIGNMENT(message, transform, key, help=fix))
+    if not playing and all(group in {p.group for p in plan.policies} for group in split):
+        return  # the opponents may all be fixed policies, which a learner does not read
     for group in split:
         if (network := plan.learning[group].policy_network) and network.scope == "team":
             message = f"the policy of `{group}` reads its whole group, and so its opponent"

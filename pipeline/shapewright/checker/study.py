@@ -19,6 +19,8 @@ from shapewright.shapes.keys import under
 _Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(min_length=1)]
 _Entries = Annotated[dict[str, dict[str, Any] | None], Field(min_length=1)]
 _LONGEST_NAME = 60
+TASK_KEYS = ("env.id", "env.target", "env.args", "agents")
+"""The keys that decide which problem a run solves."""
 _NEVER_TUNED = ("seed", "eval.seed", "hydra", STUDY)
 
 
@@ -177,6 +179,9 @@ def _sweep(key: str, value: Any) -> str:
     """Returns one entry of a search space as a sweep override, or raises a Fault."""
     if any(under(key, name) for name in _NEVER_TUNED) or key.startswith("hydra/"):
         raise Fault(BAD_STUDY(f"`{key}` cannot be tuned", help="each trial runs on `tune.seeds`"))
+    if any(under(key, name) for name in TASK_KEYS):
+        message = f"tuning `{key}` would choose the easiest task, and not the best settings"
+        raise Fault(BAD_STUDY(message, help="make each value a task"))
     text = (
         f"{key}=choice({as_literal(value)[1:-1]})" if isinstance(value, list) else f"{key}={value}"
     )

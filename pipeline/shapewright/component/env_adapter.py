@@ -90,6 +90,9 @@ class EnvAdapter(Component):
     gives_arrays: ClassVar[bool] = False
     """Whether one `ArrayEnv` steps all envs as numpy arrays, without spaces or agent names."""
 
+    probed_last: ClassVar[bool] = False
+    """Whether `probe` tries the other libraries first, because importing this one is costly."""
+
     takes_wrappers: ClassVar[bool] = False
     """Whether `env.wrappers` is supported. Set it if the simulator builds envs with `make_env`."""
 

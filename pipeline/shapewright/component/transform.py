@@ -69,6 +69,9 @@ class Transform(Component):
     in_place: ClassVar[bool] = False
     """Whether the transform changes only the tensors in `keys`, and adds or removes no key."""
 
+    sums_rewards: ClassVar[bool] = False
+    """Whether the transform adds up a group's rewards, so that no group may have two sides."""
+
     only_adds: ClassVar[bool] = False
     """Whether the transform adds keys without reading or changing any observation."""
 

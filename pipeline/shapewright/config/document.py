@@ -199,7 +199,7 @@ class _Reader:
                         raise Fault(UNREADABLE("`<<` merges only mappings", origin=origin))
                     inherited |= self._value(base, prefix, depth + 1) or {}
                 continue
-            is_whole = _VERBATIM.match(self.root + prefix) or holds_data(self.root + prefix)
+            is_whole = keeps_dots(self.root + prefix)
             parts, inner, is_plain = [], prefix, key.tag == _PLAIN
             for text in [name] if is_whole else name.split("."):
                 parts.append(read_key(self.root + inner, text, origin) if is_plain else text)
@@ -211,7 +211,9 @@ class _Reader:
                 value = {part: value}
             if parts[0] in GROUPS and re.fullmatch(STUDY_ENTRY, self.root + prefix):
                 value = _with_preset_in_defaults(values, parts[0], value)
-            if (len(parts) == 1 and parts[0] in plain_keys) or not _join(values, parts[0], value):
+            if (len(parts) == 1 and parts[0] in plain_keys) or not join_into(
+                values, parts[0], value
+            ):
                 message = f"`{prefix}{name}` is set twice"
                 self.problems.append(UNREADABLE(message, help="keep one", origin=origin))
             if len(parts) == 1:
@@ -278,10 +280,15 @@ def _with_preset_in_defaults(values: dict[Any, Any], group: str, value: Any) -> 
     return settings
 
 
-def _join(values: dict[Any, Any], name: Any, value: Any) -> bool:
+def keeps_dots(prefix: str) -> bool:
+    """Returns whether a key such as `a.b` is one name under this prefix, and not a nested key."""
+    return bool(_VERBATIM.match(prefix)) or holds_data(prefix)
+
+
+def join_into(values: dict[Any, Any], name: Any, value: Any) -> bool:
     """Sets `values[name]`, merging dict into dict. Returns False if a value would be set twice."""
     if name not in values:
         values[name] = value
         return True
     both = isinstance(value, dict) and isinstance(values[name], dict)
-    return both and all(_join(values[name], key, item) for key, item in value.items())
+    return both and all(join_into(values[name], key, item) for key, item in value.items())

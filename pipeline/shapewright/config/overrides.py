@@ -9,7 +9,15 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from shapewright.config.document import MAX_DEPTH, MAX_VALUES, TOO_LARGE, UNREADABLE, Document
+from shapewright.config.document import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_LARGE,
+    UNREADABLE,
+    Document,
+    join_into,
+    keeps_dots,
+)
 from shapewright.config.keys import GROUPS, holds_data, read_key
 from shapewright.config.merging import follow, walk
 from shapewright.config.scalars import RETYPE, describe_character, read_scalar, suspect_in_line
@@ -79,10 +87,17 @@ def _read(value: Any, prefix: str, origin: Origin) -> Any:
     if isinstance(value, str):
         return read_scalar(value, origin)
     if isinstance(value, dict):
-        return {
-            _key(key, prefix, origin): _read(item, f"{prefix}{key}.", origin)
-            for key, item in value.items()
-        }
+        mapping: dict[Any, Any] = {}
+        for key, item in value.items():
+            item, parts, inner = _read(item, f"{prefix}{key}.", origin), [], prefix
+            for text in [key] if keeps_dots(prefix) else str(key).split("."):
+                parts.append(_key(text, inner, origin))
+                inner += f"{text}."
+            for part in reversed(parts[1:]):
+                item = {part: item}
+            if not join_into(mapping, parts[0], item):
+                raise Fault(UNREADABLE(f"`{prefix}{key}` is set twice", origin=origin))
+        return mapping
     if isinstance(value, list):
         return [_read(item, f"{prefix}{index}.", origin) for index, item in enumerate(value)]
     return value

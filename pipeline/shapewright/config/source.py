@@ -13,6 +13,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.utils import to_absolute_path
 from omegaconf import OmegaConf
 
+from shapewright import machine
 from shapewright.config.document import UNREADABLE, Document, read_document
 from shapewright.config.keys import GROUPS, TUNED
 from shapewright.config.study_entries import is_study
@@ -172,7 +173,8 @@ def hydra_defaults(documents: Sequence[Document], group: str = FILE_GROUP) -> li
     `documents` has the file and, for a run of a study, the study's entries of its task and method.
     """
     included: list[Any] = []
-    presets: dict[str, Any] = {"hydra/launcher": "joblib"} if is_study(documents[0]) else {}
+    is_parallel = is_study(documents[0]) and not machine.IS_WINDOWS
+    presets: dict[str, Any] = {"hydra/launcher": "joblib"} if is_parallel else {}
     for document in documents:
         entries = document.values.get("defaults") or []
         if not isinstance(entries, list):

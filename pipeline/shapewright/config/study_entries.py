@@ -27,7 +27,9 @@ OWN_KEYS = {"tasks": "range", "methods": "tune"}
 def is_study(document: Document) -> bool:
     """Returns whether a file has a study. A run's own config has only the names of its pair."""
     section = document.values.get(STUDY)
-    return isinstance(section, dict) and not {"task", "method"} & section.keys()
+    if not isinstance(section, dict):
+        return False
+    return bool({"tasks", "methods"} & section.keys()) or not {"task", "method"} & section.keys()
 
 
 def selected_entries(document: Document, overrides: Sequence[Override]) -> list[Document]:

@@ -1,6 +1,5 @@
 """Chooses how a Plan's envs are stepped: in this process, in workers, as a twin, or on the GPU."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -143,9 +142,10 @@ def training_vector_env(plan: Plan, trace: Trace, seed: int, device: torch.devic
 
 
 def _workers(plan: Plan, env: EnvPlan) -> int:
-    if not env.is_plain or os.name != "posix":
+    if not env.is_plain or env.workers == 0 or (machine.IS_WINDOWS and env.workers == "auto"):
         return 0
     if env.workers != "auto":
+        machine.refuse_on_windows("env workers", "collector.workers", "set it to 0")
         return min(env.workers, plan.envs)
     count = min(machine.cores(), plan.envs)
     steps = plan.total_frames // (plan.envs * plan.distributed.processes)

@@ -60,7 +60,7 @@ def trusted_twin(plan: Plan, trace: Trace, setup: Callable[[Plan], EnvSetup]) ->
         if twin.is_required:
             raise
         return None  # the original failed, and the run's envs will report that with the true sizes
-    env_id = plan.env.source.id
+    env_id = plan.env.source.id or str(plan.env.source.target).rpartition(".")[2]
     trace.note(f"Training on a compiled twin of `{env_id}`. Evaluation uses the original.")
     return _twin_env(plan, twin.recipe, original, mismatch=partial(trace.record, "env"))
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shapewright import linux
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.record import once_each
 from shapewright.envs.env_setup import EnvSetup
@@ -74,13 +75,15 @@ class WorkerFailure(NamedTuple):
 def main(channel: int, memory: int, lifeline: int) -> None:
     for descriptor in (channel, memory, lifeline):
         os.set_inheritable(descriptor, False)  # or an env's child would hide the worker's death
-    _bind_to_parent(lifeline)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)  # the parent must first finish its step and save
+    linux.kill_group_when_closed(lifeline)
     mismatches: list[tuple[Any, ...]] = []
     with socket.socket(fileno=channel) as parent, suppress(ConnectionError):
         try:
             with parent.makefile("rb") as file:
                 setup, envs, folders, core = pickle.load(file)
-            _schedule(core)
+            linux.schedule_as_worker(core)
             with using_code_of(folders):
                 _serve(setup, envs, parent, memory, mismatches)
         except Exception as error:
@@ -89,14 +92,6 @@ def main(channel: int, memory: int, lifeline: int) -> None:
             headline = f"{type(error).__name__}: {error}".partition("\n")[0]
             failure = WorkerFailure(diagnostics, headline, lines, mismatches)
             parent.sendall(MESSAGE + pickle.dumps(failure))
-
-
-def _schedule(core: int | None) -> None:
-    with suppress(AttributeError, OSError):
-        # Otherwise the first worker to wake preempts the parent before it has woken the others.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        if core is not None:
-            os.sched_setaffinity(0, {core})
 
 
 def _serve(
@@ -129,18 +124,3 @@ def _next_command(parent: socket.socket, spin_seconds: float) -> bytes:
         except BlockingIOError:
             os.sched_yield()
     return parent.recv(1)
-
-
-def _bind_to_parent(lifeline: int) -> None:
-    """Makes the OS kill this process and its children when the parent closes the `lifeline` pipe.
-
-    No Python code has to run, so this also ends an env that hangs. Signals that ask a run to stop
-    are ignored here, because the parent must first finish its step and save.
-    """
-    import fcntl
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

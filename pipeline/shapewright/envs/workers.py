@@ -6,15 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import pairwise
 from math import inf
-from typing import IO
 
-from shapewright import machine
+from shapewright import linux, machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.record import Warn
 from shapewright.diagnostics.run_codes import WORKER_FAILED
@@ -41,7 +39,7 @@ class WorkerVectorEnv(VectorEnv):
         """A deadline that never expires, used so that a stop signal can end a wait for a worker."""
         remote = replace(setup, mismatch=no_op, warn=no_op, timeout=inf, has_peers=False)
         cuts = [setup.envs * number // count for number in range(count + 1)]
-        with ExitStack() as cleanup, _anonymous_file() as memory:
+        with ExitStack() as cleanup, linux.anonymous_file() as memory:
             self._shared = SharedStepBuffer(setup.specs, memory.fileno(), slice(None))
             self._workers = []
             for start, stop in pairwise(cuts):
@@ -86,16 +84,9 @@ class WorkerVectorEnv(VectorEnv):
                 raise worker.fault(f"raised {failure.headline}", failure.traceback)
 
 
-def _anonymous_file() -> IO[bytes]:
-    """Returns a file that disappears with the last process that holds it open."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("shapewright"), "r+b")
-    return tempfile.TemporaryFile()
-
-
 def _cores_for(workers: int) -> Sequence[int | None]:
     """Returns the core to pin each worker to, or Nones unless there is one worker per core."""
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    cores = linux.allowed_cores()
     return cores if len(cores) == workers else [None] * workers
 
 

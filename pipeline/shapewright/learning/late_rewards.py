@@ -14,6 +14,8 @@ from shapewright.learning.trajectories import Trajectories
 
 _DECAY = 0.8
 """Each batch multiplies the weight of older data by this, in the mean reward after death."""
+_RARE = 0.25
+"""If at most this share of a batch's deaths needs the estimate, its noise gives no warning."""
 
 
 class LateRewards:
@@ -58,7 +60,8 @@ class LateRewards:
         settled = self._track_deaths(is_open, is_over, earned, gamma)
         self.sums = _DECAY * self.sums + sum_over_processes(settled)
         count, total, squares = self.sums
-        if (count * squares > 2 * total.square()).any():  # their deviation exceeds their mean
+        varies = (count * squares > 2 * total.square()).any()  # the deviation exceeds the mean
+        if varies & (is_open.sum() > _RARE * dies.sum()):
             self._warn_of_varying_rewards()
         estimates = torch.where(count > 0, rewards + (total / count).float(), values)
         return torch.where(is_open, estimates, rewards)

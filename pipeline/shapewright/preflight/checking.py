@@ -142,7 +142,7 @@ def _verdicts(subject: CheckTarget, builds: Builds | None) -> Iterator[tuple[str
 def _study_verdicts(study: StudyFile, builds: Builds | None) -> Iterator[tuple[str, Verdict]]:
     """Yields one verdict for each pair of a task and a method."""
     settings, shared = sweep_settings(study.loader, study.overrides), study.warnings
-    frames: dict[str, int] = {}
+    plans: dict[str, Plan] = {}
     for pair in study.pairs:
         diagnostics, shared = list(shared), ()
         try:
@@ -150,15 +150,13 @@ def _study_verdicts(study: StudyFile, builds: Builds | None) -> Iterator[tuple[s
                 for point in study.points(pair):
                     verdict = compose_and_check(study.loader, point, builds)
                     diagnostics += verdict.diagnostics
-                    if verdict.plan and not verdict.plan.dataset:
-                        frames.setdefault(
-                            pair.method, verdict.plan.config["collector"].get("total_frames", 0)
-                        )
+                    if verdict.plan:
+                        plans.setdefault(pair.method, verdict.plan)
         except Fault as fault:
             diagnostics += fault.diagnostics
         if pair.method == list(study.design.methods)[-1]:
-            diagnostics, frames = [*diagnostics, *study.budget_warnings(pair.task, frames)], {}
-        located = {(d.code, d.keys): study.located(d, pair) for d in diagnostics}
+            diagnostics, plans = [*diagnostics, *study.fairness_warnings(pair.task, plans)], {}
+        located = {(d.code, d.keys or d.message): study.located(d, pair) for d in diagnostics}
         yield f"{pair.method} on {pair.task}", Verdict(tuple(located.values()))
 
 

@@ -3,16 +3,15 @@
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shapewright.checker.env_rules import env_source
 from shapewright.config import Loader
 from shapewright.config.source import SUFFIXES
 from shapewright.diagnostics import Diagnostic
 from shapewright.diagnostics.record import has_errors
+from shapewright.machine import printing_to
 from shapewright.runs.importing import runtime_imported
 from shapewright.runs.planning import check_for_run
 
@@ -43,9 +42,10 @@ def probe_env(
     is_declared = isinstance(specs := config.value("specs"), dict) and specs and not vary
     plan = check_for_run(config).plan if is_declared else None
     library, source = (None, None) if plan else env_source(config)
-    with runtime_imported(), _printing_to_stderr():
+    # What an env prints must not land in the preset.
+    with runtime_imported(), printing_to(sys.stderr):
         from shapewright.probing.declaring import declaration, differences, unsettled_habits
-    with config.locating(), _printing_to_stderr():
+    with config.locating(), printing_to(sys.stderr):
         if plan is None:
             assert source is not None
             text, diagnostics = declaration(source, library, vary)
@@ -55,13 +55,6 @@ def probe_env(
             reported = {d.keys for d in diagnostics}
             diagnostics += [d for d in unsettled_habits(plan) if d.keys not in reported]
         return Probed("", tuple(map(config.locate, diagnostics)))
-
-
-def _printing_to_stderr() -> AbstractContextManager[Any]:
-    """Keeps what an env prints out of the preset, even if it restores `sys.__stdout__`."""
-    from unittest.mock import patch
-
-    return patch.multiple(sys, stdout=sys.stderr, __stdout__=sys.stderr)
 
 
 def expand_shorthand(arguments: Sequence[str]) -> list[str]:

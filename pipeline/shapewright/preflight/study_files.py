@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from shapewright.checker.findings import Findings
-from shapewright.checker.study import Tuning, check_design
+from shapewright.checker.study import TASK_KEYS, Tuning, check_design
 from shapewright.config import Config, Loader
 from shapewright.config.document import Document
-from shapewright.config.merging import Written, children, select
+from shapewright.config.merging import Written, children, leaves, select
 from shapewright.config.overrides import as_document, as_literal, origin_of, parse
 from shapewright.config.resolving import Resolved
 from shapewright.config.study_entries import BAD_STUDY, SELECTORS, STUDY, is_study
 from shapewright.config.sweeps import samples
 from shapewright.diagnostics import Diagnostic, Fault, Origin
-from shapewright.diagnostics.wording import abridged
+from shapewright.diagnostics.wording import abridged, changes
+from shapewright.plan import Plan
 from shapewright.preflight.direction import direction_of, unknown_direction
 from shapewright.shapes.keys import under
 
@@ -86,7 +87,28 @@ class StudyFile:
                 yield [*pair.overrides, *settings, f"seed={pair.tuning.seeds[0]}"]
             self.direction(pair)
 
-    def budget_warnings(self, task: str, frames: Mapping[str, int]) -> Iterator[Diagnostic]:
+    def fairness_warnings(self, task: str, plans: Mapping[str, Plan]) -> Iterator[Diagnostic]:
+        """Warns if a task's methods, whose `plans` these are, are not compared on equal terms."""
+        yield from self._task_warnings(task, plans)
+        online = {method: plan for method, plan in plans.items() if not plan.dataset}
+        frames = {m: plan.config["collector"].get("total_frames", 0) for m, plan in online.items()}
+        yield from self._budget_warnings(task, frames)
+
+    def _task_warnings(self, task: str, plans: Mapping[str, Plan]) -> Iterator[Diagnostic]:
+        settings = {
+            method: {k: v for k, v in leaves(plan.config) if any(under(k, t) for t in TASK_KEYS)}
+            for method, plan in plans.items()
+        }
+        for first, second in pairwise(settings):
+            if notes := changes(settings[first], settings[second]):
+                message = f"`{first}` and `{second}` are scored in different envs in `{task}`"
+                fix = "set the env in the task, or use `env.shaping` or a transform in the method"
+                origin = self.loader.document.origins.get(f"{STUDY}.methods.{second}")
+                problem = BAD_STUDY(message, notes=abridged(notes, 4), help=fix, origin=origin)
+                yield problem.as_warning()
+                return
+
+    def _budget_warnings(self, task: str, frames: Mapping[str, int]) -> Iterator[Diagnostic]:
         """Warns if presets give a task's methods different `frames`, unless the file says so."""
         own = self.loader.document.origins
         unstated = [m for m in frames if f"{STUDY}.methods.{m}.{_FRAMES}" not in own]

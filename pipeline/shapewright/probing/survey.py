@@ -49,8 +49,7 @@ def identified(source: EnvSource, library: str | None) -> tuple[str, EnvSource, 
     The returned source has `turn_based` set as the env needs. If given, only `library` is tried.
     """
     refusals: dict[str, Fault] = {}
-    # Plain envs come first, because the other libraries take seconds to import.
-    for name, adapter in sorted(components(EnvAdapter).items(), key=lambda a: not a[1].is_plain):
+    for name, adapter in sorted(components(EnvAdapter).items(), key=lambda a: a[1].probed_last):
         if library not in (None, name) or (adapter.gives_arrays and not library):
             continue
         modes = [] if source.turn_based else [False]

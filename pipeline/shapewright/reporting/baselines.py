@@ -10,47 +10,59 @@ from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged
 from shapewright.reporting.grouping import Config, as_label, configs_of
 from shapewright.reporting.runs import find_runs
-from shapewright.reporting.settings import Settings, plain
-from shapewright.reporting.tasks import problem_of, with_tasks
+from shapewright.reporting.settings import plain
+from shapewright.reporting.tasks import return_settings, with_tasks
 
 
-def with_baselines(configs: Sequence[Config], folders: Sequence[Path]) -> list[Config]:
-    """Adds each config in `folders` to the task that has the same env and settings, if any."""
-    tasks = {_key(problem_of(config.reference)): config.task for config in configs}
+def with_baselines(configs: Sequence[Config], names: Sequence[Path], root: Path) -> list[Config]:
+    """Adds each config of the baselines to the tasks that have the same env and settings.
+
+    `configs` are those of the folder `root`, which is being reported.
+    """
     added, numbers = list(configs), {config.method: config.method_number for config in configs}
-    for name in folders:
-        baselines = _read(name)
-        matching = [config for config in baselines if _key(problem_of(config.reference)) in tasks]
-        if not matching:
+    tasks = {config.task: config for config in configs}.values()
+    for name in dict.fromkeys(names):
+        label = plain(name.name if [n.name for n in names].count(name.name) == 1 else str(name))
+        baselines = _read(name, label, root)
+        pairs = [(own, b) for own in tasks for b in baselines if _is_same_task(own, b)]
+        if not pairs:
             raise _no_shared_task(name, baselines, configs)
-        for config in matching:
-            task, method = (
-                tasks[_key(problem_of(config.reference))],
-                f"{config.method} ({name.name})",
-            )
-            number = numbers.setdefault(method, len(numbers))
-            renumbered = {"number": len(added), "method_number": number}
-            added.append(replace(config, task=task, method=plain(method), **renumbered))
+        for own, baseline in pairs:
+            namesakes = sum(o is own and b.method == baseline.method for o, b in pairs)
+            source = f"{label}, {baseline.task}" if namesakes > 1 else label
+            is_named = baseline.reference.place or len(baselines) > 1
+            method = f"{baseline.method} ({source})" if is_named else source
+            method_number = numbers.setdefault(method, len(numbers))
+            shown = replace(baseline, label=f"{baseline.label} ({label})", is_baseline=True)
+            shown = replace(shown, number=len(added), method_number=method_number)
+            added.append(replace(shown, task=own.task, method=method))
     return added
 
 
-def _read(name: Path) -> list[Config]:
+def _read(name: Path, label: str, root: Path) -> list[Config]:
     folder = name if name.is_dir() else shipped_results(name)
     if not (folder and (runs := find_runs(folder))):
-        message = plain(f"the baseline `{name}` has no stored runs")
+        message = plain(f"the baseline `{name}` is not a folder with stored runs")
         raise Fault(FOLDER_UNUSABLE(message, help="name a folder of runs, or `published/NAME`"))
-    runs = [replace(run, name=plain(f"{name.name}/{run.name}")) for run in runs]
-    return with_tasks(configs_of(runs))
+    inner, outer = sorted((folder.resolve(), root.resolve()), key=lambda path: -len(path.parts))
+    if inner.is_relative_to(outer):
+        message = plain(f"the baseline `{name}` shares runs with `{root}`")
+        raise Fault(FOLDER_UNUSABLE(message, help="name a folder outside it"))
+    return with_tasks(configs_of([replace(run, name=f"{label}/{run.name}") for run in runs]))
 
 
-def _key(problem: Settings) -> frozenset[tuple[str, str]]:
-    return frozenset(problem.items())
+def _is_same_task(first: Config, second: Config) -> bool:
+    """Compares the settings that decide a return, and the packages that both configs pin."""
+    ours, theirs = first.reference.config, second.reference.config
+    pinned = [key for key in ours.keys() & theirs.keys() if key.startswith("env.requires.")]
+    is_same_version = all(ours[key] == theirs[key] for key in pinned)
+    return is_same_version and return_settings(first.reference) == return_settings(second.reference)
 
 
 def _no_shared_task(name: Path, baselines: Sequence[Config], configs: Sequence[Config]) -> Fault:
     def described(owner: str, members: Sequence[Config]) -> list[str]:
-        problems = dict.fromkeys(as_label(problem_of(config.reference)) for config in members)
-        return abridged([plain(f"{owner}: {problem}") for problem in problems], 4)
+        tasks = dict.fromkeys(as_label(return_settings(config.reference)) for config in members)
+        return abridged([plain(f"{owner}: {task}") for task in tasks], 4)
 
     message = plain(f"the baseline `{name}` has none of this report's tasks")
     notes = [*described("the report", configs), *described("the baseline", baselines)]

@@ -60,7 +60,8 @@ def task_scores(
     """
     scores = []
     for task, members in group_by((c for c in configs if c.finished), lambda c: c.task).items():
-        runs = [run for config in members for run in config.finished]
+        chosen = [config for config in members if not config.is_baseline] or members
+        runs = [run for config in chosen for run in config.finished]
         configured = {run.config.get("eval.score", "null") for run in runs}
         patterns = [*(configured - {"null"} if len(configured) == 1 else ()), *_DEFAULT_SCORES]
         own = next((p for p in patterns if all(_group_means(run, p) for run in runs)), None)

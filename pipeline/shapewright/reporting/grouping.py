@@ -48,6 +48,8 @@ class Config:
     task_title: str = ""
     """The task's name in figures and in the LaTeX table."""
     method_title: str = ""
+    is_baseline: bool = False
+    """Whether `--baseline` added the config. It decides neither a task's name nor its score."""
 
     @property
     def letter(self) -> str:

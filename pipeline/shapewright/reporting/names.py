@@ -21,7 +21,9 @@ _WORD_BREAK = re.compile(r" (?=[\w./@]+=)")
 def with_titles(configs: Sequence[Config]) -> list[Config]:
     """Titles tasks and methods by their presets, unless that would give two the same title."""
     algorithms = {c.reference.presets.get("algorithm") for c in configs if not c.reference.place}
-    tasks = _titles(group_by(configs, lambda c: c.task), _task_title)
+    tasks = _titles(
+        group_by((c for c in configs if not c.is_baseline), lambda c: c.task), _task_title
+    )
     methods = _titles(
         group_by(configs, lambda c: c.method), lambda c: _method_title(c, len(algorithms) > 1)
     )
@@ -33,7 +35,7 @@ def _titles(
 ) -> dict[str, str]:
     titles = {}
     for name, configs in named.items():
-        candidates = {name if c.reference.place else title_of(c) for c in configs}
+        candidates = {name if c.reference.place or c.is_baseline else title_of(c) for c in configs}
         titles[name] = candidates.pop() if len(candidates) == 1 else name
     shared = group_by(titles, titles.__getitem__)
     return {name: title if len(shared[title]) == 1 else name for name, title in titles.items()}

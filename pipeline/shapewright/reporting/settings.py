@@ -19,7 +19,8 @@ SEED = "${seed}"
 """The text that replaces the seed in config values, so that runs of all seeds compare equal."""
 NO_EFFECT = re.compile(
     r"(seed|logger|hydra|device|compile|distributed|checkpoint|collector\.(workers|timeout)"
-    r"|code|free_variables|ignore_warnings|study|eval\.video|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
+    r"|code|free_variables|ignore_warnings|study|eval\.video|env\.shape_free_args"
+    r"|dataset\.unpack_limit|.*\.allow_other_wrappers)(\..*)?"
 )
 """Config keys, such as the logger or the device, that do not change a run's results."""
 _MARKER = "<the seed>"

@@ -9,7 +9,7 @@ from math import floor, isclose, log10
 from pylatexenc.latexencode import unicode_to_latex
 
 from shapewright.plan import Goal
-from shapewright.reporting.comparison import THRESHOLDS, Comparison, TaskScores, methods_of
+from shapewright.reporting.comparison import THRESHOLDS, Comparison, TaskScores
 from shapewright.reporting.grouping import Config
 from shapewright.reporting.measures import Measure
 from shapewright.reporting.settings import plain
@@ -100,18 +100,25 @@ def _cell(value: object) -> str:
 
 
 def as_latex(
-    tables: Sequence[Sequence[TaskScores]], comparison: Comparison | None, names: Mapping[str, str]
+    configs: Sequence[Config],
+    tables: Sequence[Sequence[TaskScores]],
+    comparison: Comparison | None,
+    names: Mapping[str, str],
 ) -> str:
     """Returns a `tabular` with a row for each task, and a column for each method.
 
     `tables` has each metric's rows. The first metric is the score, which `comparison` sums up.
     """
-    methods = methods_of([task for tasks in tables for task in tasks])
+    scored = {task.final.task for tasks in tables for task in tasks}
+    shown = [config for config in configs if config.task in scored]
+    methods = {config.method: config for config in sorted(shown, key=lambda c: c.method_number)}
     comments, rows = [_HEAD], []
     for index, tasks in enumerate(tables):
         rows.append(r"\midrule")
         for task in tasks:
-            measure, scores, marks = task.final, {}, {}
+            measure, scores = task.final, {}
+            failed = (c for c in shown if c.task == measure.task and not c.finished)
+            marks = {config.method: f"^{{(0/{len(config.runs)})}}" for config in failed}
             for result in measure.results:
                 scores[result.config.method] = result.score
                 if (runs := len(result.config.runs)) > len(result.finals):
@@ -168,7 +175,10 @@ def _rows(
     means = _line(
         [
             *map(_escaped, heads),
-            *(mean(s, mark) if s else "--" for s, mark in zip(scores, marks, strict=True)),
+            *(
+                mean(s, mark) if s else "--" + (mark and f"${mark}$")
+                for s, mark in zip(scores, marks, strict=True)
+            ),
         ]
     )
     intervals = list(map(interval, scores))
@@ -196,7 +206,9 @@ def _formatter(scores: Sequence[Estimate]) -> Callable[[float], str]:
     spread = max(ends) - min(ends)
     needed = -floor(log10(spread / 2)) if spread > 1e-6 * largest else 0
     if -4 < power < 7:
-        decimals = max(0, 2 - power, min(needed, 5 - power))
+        sizes = [abs(score.iqm) for score in scores if abs(score.iqm) >= largest / 1e3]
+        for_smallest = 1 - floor(log10(min(sizes))) if any(sizes) else 0
+        decimals = max(0, 2 - power, for_smallest, min(needed, 5 - power))
         return lambda value: f"{value:z,.{decimals}f}".replace(",", "{,}")
     return lambda value: rf"{value / 10**power:z.2f}{{\times}}10^{{{power}}}"
 

@@ -19,7 +19,7 @@ _OF_TASK = re.compile(
     r"|self_play|step_limit"
 )
 """Matches the config keys that define the task, such as the env's arguments and the opponents."""
-_KEEPS_RETURNS = re.compile(r"env\.(requires|time_limit|outcome)(\..*)?")
+_NO_EFFECT_ON_RETURNS = re.compile(r"env\.(requires|time_limit|outcome)(\..*)?")
 _MAY_SET_TASK = re.compile(
     r"(env(?!\.(curriculum|shaping))|dims|specs|experiment)([./@].*)?|transforms\.\d+\.steps"
 )
@@ -99,10 +99,12 @@ def tunings_of(configs: Sequence[Config]) -> Iterator[Tuning]:
             yield Tuning(task, members, {key: [r.get(key) for r in resolved] for key in keys})
 
 
-def problem_of(run: Run) -> Settings:
+def return_settings(run: Run) -> Settings:
     """Returns the settings that two runs must share for their returns to be comparable."""
     settings = _task_settings(run, ())
-    return {key: value for key, value in settings.items() if not _KEEPS_RETURNS.fullmatch(key)}
+    return {
+        key: value for key, value in settings.items() if not _NO_EFFECT_ON_RETURNS.fullmatch(key)
+    }
 
 
 def _task_settings(run: Run, redefined: Collection[str]) -> Settings:

@@ -74,7 +74,7 @@ def write_report(folder: Path, out: Path, options: ReportOptions) -> Written:
         fix = "name a run, a sweep, or a folder above them, such as `outputs` or `multirun`"
         raise Fault(FOLDER_UNUSABLE(plain(f"`{folder}` holds no run"), notes=[note], help=fix))
     _require_logged(runs, options.requested)
-    configs = with_titles(with_baselines(with_tasks(configs_of(runs)), options.baselines))
+    configs = with_titles(with_baselines(with_tasks(configs_of(runs)), options.baselines, folder))
     if names := {plain(old): plain(new) for old, new in options.names.items()}:
         mains = [
             m for task in task_scores(configs, options.score) for m in (task.final, task.curve)
@@ -99,9 +99,13 @@ def write_report(folder: Path, out: Path, options: ReportOptions) -> Written:
 def _require_logged(runs: Sequence[Run], metrics: Sequence[str]) -> None:
     logged = {name for run in runs for line in run.lines for name in line} if metrics else set()
     groups = {group for run in runs if run.plan for group in run.plan.groups}
+    patterns = {name.replace(f"{group}/", "GROUP/") for name in logged for group in groups}
     for name in metrics:
         if logged.isdisjoint(for_group(name, group) for group in groups):
-            message, fix = f"no run has logged `{name}`", suggest(name, sorted(logged))
+            message, fix = (
+                f"no run has logged `{name}`",
+                suggest(name, sorted(patterns if "GROUP" in name else logged)),
+            )
             raise Fault(FOLDER_UNUSABLE(plain(message), help=plain(fix)))
 
 
@@ -160,7 +164,7 @@ def _contents(
         figures["summary"] = render(lambda: summary_figure(comparison, width))
         texts["summary.csv"] = comparison_csv(comparison)
     tables = [tasks, *filter(None, (task_scores(configs, metric) for metric in options.metrics))]
-    texts["scores.tex"] = as_latex(tables, comparison, names)
+    texts["scores.tex"] = as_latex(configs, tables, comparison, names)
     matches, unread = _matches_in(folder)
     if matches:
         figures["matches"] = render(lambda: heat_maps(matches))

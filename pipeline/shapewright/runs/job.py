@@ -12,7 +12,7 @@ from shapewright.checker.findings import UNUSED
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import HEALTH_CODES
+from shapewright.diagnostics.run_codes import HEALTH_CODES, NO_INFO
 from shapewright.outputs import Output
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
@@ -141,7 +141,7 @@ class Job:
 
     def _warn_in_training(self, diagnostic: Diagnostic) -> None:
         """Shows a warning. One that says why the run is not learning also goes into its outcome."""
-        if diagnostic.code in HEALTH_CODES:
+        if diagnostic.code in (*HEALTH_CODES, NO_INFO.id):
             outcome = self._folder.outcome()
             if any(
                 (old.code, old.keys) == (diagnostic.code, diagnostic.keys)

@@ -21,7 +21,7 @@ from shapewright.envs.simulator import (
     TimeStep,
 )
 from shapewright.envs.values import fingerprint
-from shapewright.machine import private_cache
+from shapewright.machine import printing_to, private_cache
 
 __all__ = [
     "ArrayEnv",
@@ -37,6 +37,7 @@ __all__ = [
     "generators_of",
     "make_env",
     "missing_package",
+    "printing_to",
     "private_cache",
     "require_api",
     "require_seeding",

@@ -16,7 +16,9 @@ from shapewright.studies.identity import Identities
 from shapewright.sweeps.task import DIGEST, job_key
 from shapewright.tracking.run_files import SUPERSEDED, runs_under
 
-_UNSAFE = re.compile(r"""[/\\:*?"<>|%]|^[._ ]|[. ]$|^w(?=andb$)""")
+_UNSAFE = re.compile(
+    r"""[/\\:*?"<>|%]|^[._ ]|[. ]$|^w(?=andb$)|\.(?=(html|pdf|png|csv|tex|json|yaml)$)"""
+)
 
 
 class Job(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from shapewright import machine
 from shapewright.config.sweeps import JOBLIB, SweepSettings
 from shapewright.runs.child_processes import STOP_SIGNALS, tethered_workers
 from shapewright.runs.locking import is_locked, refuse_nonempty
@@ -40,6 +41,10 @@ class JobGroup(ABC):
             self.stopped_by = number
             (self.folder / STOP).touch()
 
+        if not settings.is_serial:
+            machine.refuse_on_windows(
+                "parallel jobs", "hydra/launcher", "use `hydra/launcher=basic`"
+            )
         refuse_nonempty(self.folder / STOP)
         (self.folder / STOP).unlink(missing_ok=True)
         with ExitStack() as cleanup:

@@ -121,8 +121,8 @@ class GymnasiumTwin(Twin):
 
     def end(self, is_over: Array) -> None:
         """Writes a step's flags. An episode that ends at the time limit is truncated."""
-        is_cut = self.steps == self._time_limit
-        self.terminated[:], self.truncated[:] = (is_over & ~is_cut)[:, None], is_cut[:, None]
+        at_limit = self.steps == self._time_limit
+        self.terminated[:], self.truncated[:] = (is_over & ~at_limit)[:, None], at_limit[:, None]
 
 
 def _index(indices: list[int]) -> slice | list[int]:

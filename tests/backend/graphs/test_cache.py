@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import pinned
 import shapewright
 from graphs import assert_learns_as_eager, trained
+from shapewright import machine
 from shapewright.backend.graphs import cache
 from shapewright.backend.graphs.rehearsal import NotCompiledError
 from shapewright.watchdog import Abandoned, abandoning_calls
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.skipif(bool(cache.missing_compiler()), reason="needs a 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv(cache.FOLDER, str(tmp_path))
+    monkeypatch.setenv(machine.CACHE, str(tmp_path))
     return tmp_path / "graphs"
 
 

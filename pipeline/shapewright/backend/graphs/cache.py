@@ -44,7 +44,7 @@ def compiled_for_cpu(
     layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in inputs]
     threads = torch.get_num_threads()
     system = (torch.__version__, platform.libc_ver(), sorted(torch.cpu.get_capabilities().items()))
-    key = repr((module.code, layouts, threads, system, _WORKER.read_text()))
+    key = repr((module.code, layouts, threads, system, _WORKER.read_text("utf-8")))
     with tempfile.TemporaryDirectory() as spare, Deadline(float("inf")):  # a signal ends the wait
         folder = machine.private_cache("graphs") or Path(spare)
         path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.pt2"
@@ -111,7 +111,7 @@ def _wait_for(child: subprocess.Popen[bytes], report: Callable[[float], None]) -
                 child.wait(_TICK_SECONDS)
     finally:
         if child.poll() is None:
-            os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
+            child.kill() if machine.IS_WINDOWS else os.killpg(child.pid, signal.SIGKILL)
             child.wait()
 
 

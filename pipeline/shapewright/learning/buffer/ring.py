@@ -1,6 +1,5 @@
 """The buffer's storage: a circular `[env, time]` array that stores no `next` observation twice."""
 
-import os
 import tempfile
 from collections.abc import Hashable, Iterable, Mapping
 from math import prod
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shapewright import linux, machine
 from shapewright.backend.graphs.calls import is_tracing
 from shapewright.backend.tensors import dtype_name, torch_dtype
 from shapewright.diagnostics import Fault
@@ -53,12 +53,11 @@ class Allocator(NamedTuple):
 
 def _mapped(folder: Path, count: int, dtype: DType) -> Tensor:
     """Returns `count` zeros mapped to a file in `folder`, which is gone when the process ends."""
+    machine.refuse_on_windows("buffers on disk", "buffer.storage", "use `memory`")
     size = count * DTYPES[dtype].bytes
     try:
         with tempfile.NamedTemporaryFile(dir=folder) as file:
-            # Reserve the space now: a full disk would later kill the process with no message.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
+            linux.reserve_space(file, size)
             return torch.from_file(file.name, shared=True, size=count, dtype=torch_dtype(dtype))
     except OSError as error:
         message = f"the buffer cannot put {in_bytes(size)} in `{folder}`: {error.strerror}"

@@ -3,11 +3,10 @@
 import os
 import subprocess
 from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-from shapewright import machine
+from shapewright import linux, machine
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import PROCESS_FAILED
 from shapewright.tracking.settings import SWEEP_ID, is_under_agent
@@ -77,8 +76,8 @@ def _local_submitit_task() -> Launched | None:
 
 def _has_own_agent() -> bool:
     """Returns whether each Slurm task runs its own `wandb agent`, rather than sharing one."""
-    with suppress(KeyError, OSError):
-        at_start = Path("/proc", os.environ["SLURM_TASK_PID"], "environ").read_bytes().split(b"\0")
+    with suppress(KeyError):
+        at_start = linux.first_environment(os.environ["SLURM_TASK_PID"])
         if os.fsencode(f"{SWEEP_ID}={os.environ[SWEEP_ID]}") in at_start:
             return False
     return is_under_agent()

@@ -44,6 +44,7 @@ def followers_of(plan: Plan) -> Iterator["Followers"]:
 
         yield Followers(current_rendezvous() if size > 1 else None)
         return
+    machine.refuse_on_windows("several processes", "distributed.processes", "set it to 1")
     for key, target in named_code(plan.model_dump(mode="json")):
         if key.endswith(".target") and target.startswith(("__main__.", "__main__:")):
             message = f"`{target}` is in your script, which the other processes do not run"

@@ -50,6 +50,7 @@ def as_one_run(
     section = read_options(Findings(composed := config()), DistributedSection, "distributed")
     if section is None or section.processes == 1:
         return lead()
+    machine.refuse_on_windows("several processes", "distributed.processes", "set it to 1")
     _is_inside = True
     try:
         return _join(task, section.timeout, composed, _digest(composed, arguments), lead, warn)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 class Foraging2021(ForagingEnv):  # type: ignore[misc]
     """Foraging in which food, unless `force_coop`, never needs all of the three weakest agents.
 
-    `lbforaging` 2.0 samples levels up to one higher, which makes such tasks much harder.
+    `lbforaging` 2.0 samples levels up to one higher, which makes such tasks much harder. As in
+    the version of 2021, a `max_food_level` is exclusive too.
     """
 
     excludes_top_level = True

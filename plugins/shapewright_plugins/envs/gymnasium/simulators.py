@@ -35,7 +35,7 @@ def simulator(source: EnvSource, env: Any = None) -> Simulator:
     require_api(env, "Gymnasium's API", "step", without="full_action_spec")
     require_api(env, "Gymnasium's API", "step", without="step_env")
     if not (isinstance(env, gymnasium.Env) or "seed" in inspect.signature(env.reset).parameters):
-        require_api(env, "Gymnasium's API", "action_space")
+        require_api(env, "Gymnasium's API", "action_space", without="get_env_info")
     simulation.require_seeding(env)
     with suppress(AttributeError):
         base.retry_after_reset(env, lambda: (env.observation_space.shape, env.action_space.shape))
@@ -117,6 +117,11 @@ class TupleSimulator(PlainSimulator):
             )
             fix = "set it to the env's own limit, or raise that limit in `env.args`"
             yield ENV_HABIT(message, "env.time_limit", help=fix).as_warning()
+
+    def render(self) -> Any:
+        render = getattr(self.env, "unwrapped", self.env).render
+        has_mode = "mode" in inspect.signature(render).parameters  # as in RWARE and the old Gym
+        return render(mode="rgb_array") if has_mode else self.env.render()
 
     def state(self) -> Any:
         with suppress(AttributeError, NotImplementedError):

@@ -1,4 +1,4 @@
-"""What particular JaxMARL games need beyond the common API: SMAX's result, and pictures."""
+"""What JaxMARL's common API lacks: SMAX's result, the time limit, and pictures."""
 
 from typing import Any
 
@@ -17,6 +17,13 @@ def battle_infos(env: Any, state: Any) -> dict[str, dict[str, Any]]:
     outcome = allies.any().astype(int) - enemies.any().astype(int)
     outcomes = {agent: outcome if agent.startswith("ally") else -outcome for agent in env.agents}
     return {agent: {"battle_won": o > 0, "battle_outcome": o} for agent, o in outcomes.items()}
+
+
+def time_limit_of(env: Any) -> int | None:
+    """Returns the steps after which the env ends an episode, under any of JaxMARL's names."""
+    rounds = getattr(env, "num_inner_steps", 0) * getattr(env, "num_outer_steps", 0)
+    limits = (getattr(env, "max_steps", None), getattr(env, "episode_length", None), rounds)
+    return next((int(limit) for limit in limits if limit), None)
 
 
 def picture(env: Any, state: Any) -> Any:

@@ -2,12 +2,10 @@
 
 import io
 import os
-import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
-from unittest.mock import patch
 
 from shapewright import simulation
 from shapewright.component import EnvSource
@@ -17,6 +15,7 @@ from shapewright.simulation import Registry, Simulator
 
 _CACHE_BYTES = 2**29
 _KEPT_PROGRAMS = 16
+_BRAX_IDS = ("ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3")
 _programs: dict[str, Any] = {}
 """The compiled functions of recent registered envs, so that evaluations do not trace them again."""
 
@@ -32,12 +31,22 @@ def simulator(source: EnvSource) -> Simulator:
         env = simulation.make_env(source, _registry)
         for name in ("step_env", "reset", "agents", "action_space"):
             simulation.require_api(env, "JaxMARL's API", name)
+        _refuse_own_step(env)
         program = Program(env)
     if is_stock:
         _programs[key] = program
         if len(_programs) > _KEPT_PROGRAMS:
             del _programs[next(iter(_programs))]
     return JaxMarlSimulator(source, program)
+
+
+def _refuse_own_step(env: Any) -> None:
+    """Raises a Fault for a class that changes only `step`, since that method is never called."""
+    owner = next(c for c in type(env).__mro__ if c is object or {"step", "step_env"} & set(vars(c)))
+    if "step" in vars(owner) and "step_env" not in vars(owner):
+        message = f"`{owner.__name__}` overrides `step`, but a run calls `step_env`"
+        fix = "override `step_env` instead. Episodes are logged without JaxMARL's `LogWrapper`"
+        raise Fault(CANNOT_BUILD(message, "env.wrappers", "env.target", help=fix))
 
 
 def _configure_jax() -> None:
@@ -53,10 +62,8 @@ def _configure_jax() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    # JaxMARL's import resets both streams to the interpreter's first ones, and then prints.
-    muted = patch.multiple(sys, stdout=io.StringIO(), __stdout__=io.StringIO(), stderr=sys.stderr)
-    with suppress(ModuleNotFoundError), muted:
-        import jaxmarl  # noqa: F401
+    with suppress(ModuleNotFoundError), simulation.printing_to(io.StringIO()):
+        import jaxmarl  # noqa: F401 - it resets the streams, and then prints
 
 
 def _registry(env_id: str) -> Registry:
@@ -77,6 +84,8 @@ def _maker(jaxmarl: Any) -> Callable[..., Any]:
             args["scenario"] = _named(maps, "map_name", args.pop("map_name"))
         if env_id == "overcooked" and "layout" in args:
             args["layout"] = _named(envs.overcooked_layouts, "layout", args["layout"])
+        if env_id in _BRAX_IDS:
+            args.setdefault("auto_reset", False)  # or the final observation is lost
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return jaxmarl.make(env_id, **args)
 

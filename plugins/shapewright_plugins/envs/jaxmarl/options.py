@@ -8,6 +8,7 @@ class JaxMarl(EnvAdapter):
 
     name = "jaxmarl"
     takes_wrappers = True
+    probed_last = True
     habits = ("time_limit",)
 
     def recipe(self) -> Recipe:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from shapewright.diagnostics import Fault
+from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright_plugins.envs.jaxmarl.games import battle_infos
 
 ALL = "__all__"
@@ -41,7 +43,7 @@ class Program:
 
     def _start(self, key: Any) -> tuple[Any, View]:
         obs, state = self.env.reset(key)
-        return _strongly_typed((state, self._view(obs, state)))
+        return _strongly_typed(state), _strongly_typed(self._view(obs, state))
 
     def _reset(self, key: Any, is_reset: Any, current: tuple[Any, View]) -> Any:
         return jax.tree.map(
@@ -60,27 +62,30 @@ class Program:
             {name: jnp.asarray(dones[name], bool).reshape(()) for name in (*self.agents, ALL)},
             infos,
         )
-        return *_strongly_typed((state, self._view(obs, state))), outcome
+        return _strongly_typed(state), _strongly_typed(self._view(obs, state)), outcome
 
     def _view(self, obs: Mapping[str, Any], state: Any) -> View:
-        masks = {}
+        if not (isinstance(obs, Mapping) and obs.keys() >= set(self.agents)):
+            message = "the env's observations are not a dict with an entry for each of `agents`"
+            raise Fault(ENV_DIFFERS(message, "env", help="convert them in a subclass"))
+        masks: Mapping[str, Any] = {}
         for method in ("get_avail_actions", "get_legal_moves"):
             if hasattr(self.env, method) and not masks:
                 with suppress(NotImplementedError):
                     masks = getattr(self.env, method)(state)
-        discrete = [a for a in self.agents if a in masks and hasattr(self.env.action_space(a), "n")]
+        sizes = {agent: (getattr(self.env.action_space(agent), "n", 0),) for agent in self.agents}
+        discrete = [a for a in self.agents if a in masks and jnp.shape(masks[a]) == sizes[a]]
         return View(
-            {agent: self._in_space(obs[agent], agent) for agent in self.agents},
+            {agent: self._as_numbers(obs[agent], agent) for agent in self.agents},
             {agent: masks[agent].astype(jnp.int8) for agent in discrete},
             obs.get(_STATE),
         )
 
-    def _in_space(self, obs: Any, agent: str) -> Any:
-        """Casts an observation to its Box's dtype. Overcooked's bytes are counts, not pixels."""
-        with suppress(AttributeError, KeyError, TypeError):
-            if hasattr(space := self.env.observation_space(agent), "low"):
-                return obs.astype(space.dtype)
-        return obs
+    def _as_numbers(self, obs: Any, agent: str) -> Any:
+        """Casts to float32, except bytes in a space of bytes, which a network scales as pixels."""
+        space = getattr(self.env, "observation_spaces", {}).get(agent)
+        is_image = getattr(obs, "dtype", None) == jnp.uint8 == getattr(space, "dtype", None)
+        return obs if is_image else jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), obs)
 
     def _of_agent(self, value: Any, index: int) -> Any:
         """Returns an agent's share of an `info` entry, or None if that is not one number."""

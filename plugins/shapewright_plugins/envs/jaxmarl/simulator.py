@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shapewright.component import EnvSource
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep
-from shapewright_plugins.envs.jaxmarl.games import picture
+from shapewright_plugins.envs.jaxmarl.games import picture, time_limit_of
 from shapewright_plugins.envs.jaxmarl.program import ALL, Program, View
 from shapewright_plugins.envs.spaces import AgentSpaces
 
@@ -34,7 +34,7 @@ class JaxMarlSimulator(BatchSimulator):
             for agent, obs in _observations(program.shapes[1], program.agents).items()
         }
         limit = source.habits.time_limit
-        limit = getattr(env, "max_steps", None) if limit == "auto" else limit
+        limit = time_limit_of(env) if limit == "auto" else limit
         self._time_limit, self._steps = limit or np.inf, np.zeros(self.envs, np.int64)
         self._rng = np.random.default_rng()
 
@@ -64,8 +64,10 @@ class JaxMarlSimulator(BatchSimulator):
         ended = {agent: dones[agent] | dones[ALL] for agent in self.agents}
         terminated, at_limit = ended, dones[ALL] & (self._steps >= self._time_limit)
         if at_limit.any():
-            anyway = self._ended_without_limit(keys, before, actions)
-            terminated = {agent: ended[agent] & (~at_limit | anyway[agent]) for agent in ended}
+            ends_regardless = self._ended_without_limit(keys, before, actions)
+            terminated = {
+                agent: ended[agent] & (~at_limit | ends_regardless[agent]) for agent in ended
+            }
         truncated = {agent: ended[agent] & ~terminated[agent] for agent in ended}
         playing = {agent: ~flags for agent, flags in ended.items()}
         return TimeStep(self._read(), playing, rewards, terminated, truncated, infos=infos)
@@ -114,10 +116,10 @@ def _space_of(shapes: Any, name: str = "") -> Any:
         if list(shapes) == ["observation"]:
             return _space_of(shapes["observation"])
         return spaces.Dict({key: _space_of(leaf, key) for key, leaf in shapes.items()})
-    if name == "action_mask" or shapes.dtype == bool:
+    if name == "action_mask":
         return spaces.MultiBinary(shapes.shape)
-    limits = np.finfo(shapes.dtype) if shapes.dtype.kind == "f" else np.iinfo(shapes.dtype)
-    return spaces.Box(limits.min, limits.max, shapes.shape, shapes.dtype.type)
+    low, high = (0, 255) if shapes.dtype == np.uint8 else (-np.inf, np.inf)
+    return spaces.Box(low, high, shapes.shape, shapes.dtype.type)
 
 
 def _to_gymnasium(space: Any) -> Any:

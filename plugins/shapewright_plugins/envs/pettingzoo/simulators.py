@@ -329,15 +329,23 @@ class TurnSimulator(ZooSimulator):
 
 
 class OpenSpielSimulator(TurnSimulator):
-    """An OpenSpiel game through Shimmy 2, with two faults of that adapter corrected."""
+    """An OpenSpiel game through Shimmy 2, with that adapter's rewards and truncation corrected."""
 
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
         super().__init__(source, env, is_stock=is_stock, is_external=is_external)
-        # Its `last()` pays the final reward once more for each player that left the game before.
-        source_of_rewards = self.habits.rewards_from or "rewards"
-        self.habits = self.habits.model_copy(update={"rewards_from": source_of_rewards})
+        # Shimmy's `last()` pays the final reward again for each player that has already left.
+        self.habits = self.habits.model_copy(update={"rewards_from": "rewards"})
 
     def step(self, actions: ByAgent) -> TimeStep:
+        game = self.env.unwrapped
+        before = game.game_state.returns()
+
+        def update_rewards() -> None:
+            gains = np.subtract(game.game_state.returns(), before)
+            game.rewards = dict(zip(game.possible_agents, gains.tolist(), strict=True))
+
+        # It repeats the previous rewards while it collects the players' simultaneous actions.
+        game._update_rewards = update_rewards
         # It counts deals against the limit on moves, and would end Kuhn poker after one move.
-        self.env.unwrapped.game_length = -inf
+        game.game_length = -inf
         return super().step(actions)

@@ -51,14 +51,14 @@ class SmacSimulator(PlainSimulator):
 
     def step(self, actions: ByAgent) -> TimeStep:
         self._steps += 1
-        reward, is_over, is_cut, info = _parts(self.env.step(self.to_env_action(actions)))
+        result = self.env.step(self.to_env_action(actions))
         at_limit = self._steps >= (self._episode_limit or np.inf)
-        # PyMARL's envs flag the limit as a termination. Some say in `info` whether it was one.
-        is_cut = is_cut or is_set(info.get("episode_limit", at_limit)) or (at_limit and not is_over)
-        results = (reward, is_over and not is_cut, is_cut, info)
+        reward, is_over, is_truncated, info = _parts(result, at_limit=at_limit)
+        is_truncated = is_truncated or (at_limit and not is_over)
+        results = (reward, is_over and not is_truncated, is_truncated, info)
         rewards, terminated, truncated, infos = (dict.fromkeys(self._spaces, r) for r in results)
         obs = self.to_time_step(None, None).obs
-        playing = [] if is_over or is_cut else self.agents
+        playing = [] if is_over or is_truncated else self.agents
         return TimeStep(obs, playing, rewards, terminated, truncated, infos=infos)
 
     def state(self) -> Any:
@@ -70,7 +70,7 @@ class SmacSimulator(PlainSimulator):
         return TimeStep(dict(zip(self._spaces, obs, strict=True)), self.agents)
 
     def to_env_action(self, actions: ByAgent) -> Any:
-        return [int(actions[agent]) for agent in self._spaces]
+        return np.array([actions[agent] for agent in self._spaces], np.int64)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
@@ -84,14 +84,21 @@ class SmacSimulator(PlainSimulator):
         return rows
 
 
-def _parts(result: Any) -> tuple[Any, bool, bool, Mapping[str, Any]]:
-    """Returns the reward, `terminated`, `truncated` and `info` of a PyMARL or EPyMARL step."""
+def _parts(result: Any, *, at_limit: bool) -> tuple[Any, bool, bool, Mapping[str, Any]]:
+    """Returns a step's reward, whether the episode is over, whether it is truncated, and `info`."""
     match result:
-        case (reward, terminated, Mapping() | None as info):
-            return reward, is_set(terminated), False, info or {}
+        case (reward, is_over, Mapping() | None as info):
+            # PyMARL's envs flag the limit as a termination. Some say in `info` whether it was one.
+            info = info or {}
+            is_timeout = info.get("episode_limit", at_limit and not is_set(info.get("battle_won")))
+            return reward, is_set(is_over), is_set(is_timeout), info
         case (_, reward, terminated, truncated, Mapping() | None as info):
-            return reward, is_set(terminated), is_set(truncated), info or {}
-    raise Fault(ENV_DIFFERS("`step` did not return `reward, terminated, info`", "env.target"))
+            is_truncated = is_set(truncated) and not is_set(terminated)
+            return reward, is_set(terminated) or is_truncated, is_truncated, info or {}
+    got = f"{len(result)} values" if isinstance(result, tuple) else f"a `{type(result).__name__}`"
+    message = f"`step` did not return `reward, terminated, info`, but {got}"
+    fix = "EPyMARL's `obs, reward, terminated, truncated, info` works too; `info` is a dict"
+    raise Fault(ENV_DIFFERS(message, "env.target", help=fix))
 
 
 def _as_float32(value: Any) -> Any:

@@ -15,6 +15,7 @@ class TeamReward(Transform):
     frames: ClassVar[int] = 1
     stateless = False
     in_place = True
+    sums_rewards = True
     examples = ({}, {"reduce": "mean"})
 
     reduce: Literal["sum", "mean"] = "sum"

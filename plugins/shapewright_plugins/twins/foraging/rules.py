@@ -4,6 +4,8 @@
 level 0 once it is loaded.
 """
 
+from typing import Any
+
 import numpy as np
 
 from shapewright_plugins.twins.base import Array, compiled
@@ -15,19 +17,19 @@ _ATTEMPTS = 1000
 
 @compiled
 def spawn(
-    rng: np.random.Generator,
+    rng: Any,
     foods: Array,
     players: Array,
     size: tuple[int, int],
     player_levels: Array,
     food_levels: Array,
     is_coop: bool,
-    top_margin: int,
+    lowered_by: int,
 ) -> int:
     """Starts one env's episode with the original's random numbers. Returns the food's total level.
 
     The levels are `[index, (lowest, highest)]`. A highest food level of 0 stands for the sum of
-    the three weakest players' levels. Unless `is_coop`, it is lowered by `top_margin`.
+    the three weakest players' levels. Unless `is_coop`, `lowered_by` is subtracted from it.
     """
     order = rng.permutation(len(players))
     for player in range(len(players)):
@@ -50,7 +52,7 @@ def spawn(
         lowest, highest = food_levels[order[count]]
         level = highest or weakest
         if not is_coop:
-            level = max(lowest, level - top_margin)
+            level = max(lowest, level - lowered_by)
             level = level if level == lowest else rng.integers(lowest, level + 1)
         foods[count] = row, column, level
         count += 1

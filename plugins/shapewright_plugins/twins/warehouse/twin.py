@@ -39,14 +39,14 @@ class WarehouseTwin(GymnasiumTwin):
 
     def advance(self) -> None:
         rules.plan_moves(self._robots, self._shelves, self.actions, self._flags)
-        for env in self._flags.nonzero()[0]:
+        for env in self._flags.nonzero()[0].tolist():
             _break_ties(self._robots[env])
         rules.act(self._robots, self._shelves, self.actions, self._is_highway)
         self.rewards[:] = 0
         self.steps += 1
         self._idle_steps += 1
         rules.find_deliveries(self._shelves, self._is_requested, self._goals, self._flags)
-        for env in self._flags.nonzero()[0]:
+        for env in self._flags.nonzero()[0].tolist():
             self._deliver(env)
         self._observe()
         is_idle = self._idle_steps >= (self._env.max_inactivity_steps or np.inf)
