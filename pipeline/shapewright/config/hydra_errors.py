@@ -51,6 +51,9 @@ def reporting_hydra_errors(
         if isinstance(error, _CRASHES) and any(_PARAMS in text for text in overrides):
             message, word = f"Hydra cannot add to `{_PARAMS}` while it is null", _PARAMS
             fix = "set it in a file, or sweep the key itself: `seed=1,2`"
+        elif nulls := [text for text in overrides if "NoneType" in str(error) and "=null" in text]:
+            word = nulls[0].partition("=")[0]
+            message, fix = f"`{word}` cannot be set to null here", f"use `~{word}` to choose none"
         else:
             message, word = _summarise(error)
             fix = suggest(word, GROUPS) if "No match in the defaults" in message else None

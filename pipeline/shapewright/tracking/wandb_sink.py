@@ -111,7 +111,7 @@ class WandbSink(Sink):
                     config=thaw(plan.config),
                     reinit="create_new",
                     settings=client_settings,
-                    **self.settings.model_dump(exclude={"mode", "default_mode"}),
+                    **self.settings.model_dump(exclude={"mode", "default_mode", "tensorboard"}),
                 )
             run.define_metric("*", step_metric="frames")
             self.location = str(Path(run.dir).parent) if run.offline else run.url
