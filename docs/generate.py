@@ -113,7 +113,7 @@ def _function(function: Callable[..., Any], name: str) -> Iterator[str]:
     bare = [
         p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
     ]
-    yield f"\n```python\n{name}{inspect.Signature(bare)}\n```\n\n{inspect.getdoc(function)}"
+    yield f"\n```text\n{name}{inspect.Signature(bare)}\n```\n\n{inspect.getdoc(function)}"
 
 
 def _field_docs(kind: type) -> dict[str, str]:

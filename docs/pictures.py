@@ -15,8 +15,18 @@ from shapewright.envs.placement import local_vector_env
 from shapewright.tracking import Sink
 
 _STEPS = {
-    "kaz": 90, "simple_tag": 3, "smax": 5, "overcooked": 60, "navigation": 5, "multiwalker": 5,
-    "lbf": 1, "rware": 30, "pursuit": 5, "mamujoco": 3, "battle": 20, "connect_four": 12,
+    "kaz": 90,
+    "simple_tag": 3,
+    "smax": 5,
+    "overcooked": 60,
+    "navigation": 5,
+    "multiwalker": 5,
+    "lbf": 1,
+    "rware": 30,
+    "pursuit": 5,
+    "mamujoco": 3,
+    "battle": 20,
+    "connect_four": 12,
 }
 """The random steps to play in each preset before it is drawn."""
 
