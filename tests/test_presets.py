@@ -28,6 +28,12 @@ VARIANTS = {
     "tictactoe": ["policies.player_2.type=random"],
     "go": ["env.args.board_size=3"],
     "lbf": ["agents.agents=3 env.args={max_num_food:1,sight:2,force_coop:true}"],
+    "lbf_2021": ["agents.agents=2 env.args={max_num_food:1,force_coop:true}"],
+    # Each variant of these would compile anew. test_jaxmarl.py compares all their shapes.
+    "smax": [],
+    "overcooked": [],
+    "hanabi": [],
+    "openspiel": ["env.args.game_name=liars_dice"],
     "rware": ["agents.agents=1 env.args={sensor_range:2,max_steps:3}"],
     "battle": ["policies.blues.type=random"],
     "mamujoco": ["model=gru buffer.slice_len=2"],
@@ -64,7 +70,7 @@ def test_it_trains_an_iteration_with_the_predicted_shapes(preset, variant):
         counts,
         "algorithm.epochs=1",
         "eval.max_steps=2",
-        *["buffer.batch_size=null"] * (preset == "rware"),
+        *["buffer.batch_size=null"] * (preset in ("rware", "smax", "overcooked", "hanabi")),
     )
     assert report.diagnostics == ()
     _, (metrics,) = run_and_compare(report.plan)

@@ -129,7 +129,7 @@ class EnvPlan(Frozen):
     twin: TwinPlan | None = None
     metrics: dict[str, Reduction] = Field(default={})
     info_metrics: tuple[InfoMetric, ...] = ()
-    """The keys that are read from the env's `info`: `env.metrics`, `env.shaping`, `env.outcome`."""
+    """The keys that are read from the env's `info`: those of `env.metrics`, then `env.outcome`."""
     agent_returns: bool = False
     sides: dict[str, tuple[str, ...]] | Literal["auto"] | None = None
     outcome: str | None = None

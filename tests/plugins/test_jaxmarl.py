@@ -130,11 +130,11 @@ def test_a_battle_is_won_only_if_the_enemy_is_dead_and_an_ally_lives():
 
     env, state = program.env, program.shapes[0].state
     outcomes = [
-        battle_infos(env, state.replace(unit_alive=np.array(alive, bool)))["ally_0"]
+        battle_infos(env, state.replace(unit_alive=np.array(alive, bool)))
         for alive in ([0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 0, 0], [1, 0, 0, 0, 0, 1], [0] * 6)
     ]
-    assert [outcome["battle_outcome"] for outcome in outcomes] == [1, -1, 0, 0]
-    assert [outcome["battle_won"] for outcome in outcomes] == [True, False, False, False]
+    assert [outcome["battle_outcome"]["ally_0"] for outcome in outcomes] == [1, -1, 0, 0]
+    assert [outcome["battle_won"]["ally_0"] for outcome in outcomes] == [True, False, False, False]
 
 
 @pytest.mark.parametrize(

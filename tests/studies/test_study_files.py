@@ -122,7 +122,7 @@ def test_methods_that_are_scored_in_different_envs_get_a_warning():
         ({"methods": {"A": {}}, "tune": {"space": {"env.args.length": [1, 2]}}}, "easiest task"),
     ],
 )
-def test_a_misspelt_section_or_a_tuned_env_is_refused(section, text):
+def test_a_misspelt_section_or_a_tuned_env_is_reported(section, text):
     report = checked(clock() | {"study": {"tasks": {"T": {}}, **section}})
     assert text in str(shapewright.Fault(*report.diagnostics))
 

@@ -44,23 +44,22 @@ def plan_env(findings: Findings, experiment: Experiment) -> EnvPlan | None:
 
 
 def _info_metrics(env: EnvSection) -> Iterator[InfoMetric]:
-    """Yields the keys to read from `info`: those of `env.metrics`, `env.shaping`, `env.outcome`."""
+    """Yields the keys to read from `info`: those of `env.metrics`, and then `env.outcome`."""
     for name, entry in (env.metrics or {}).items():
         long_form = MetricEntry(reduce=entry) if isinstance(entry, str) else entry
         options = env.metric_defaults.model_dump() | long_form.model_dump(exclude_unset=True)
         yield InfoMetric(name=name, **options)
-    for name in env.shaping or ():
-        yield InfoMetric(name=name, reduce="sum")
     if env.outcome:
         yield InfoMetric(name=env.outcome, reduce="last")
 
 
 def info_stage(env: EnvPlan, step: Specs) -> Iterator[Stage]:
     """Yields the stage with the specs of the values read from the env's `info`, if any."""
+    names = [metric.name for metric in env.info_metrics] + [term.name for term in env.shaping]
     keys = {
-        info_key(group, metric.name): _INFO_SPEC.over(*step[f"{group}.mask"].batch)
+        info_key(group, name): _INFO_SPEC.over(*step[f"{group}.mask"].batch)
         for group in agent_axes(step)
-        for metric in env.info_metrics
+        for name in names
     }
     if keys:
         yield Stage(name=INFO_STAGE, about="one step's numbers for `env.metrics`", keys=keys)

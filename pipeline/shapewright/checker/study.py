@@ -172,6 +172,9 @@ def _tuning(
             continue  # the method fixes this key, as an ablation does
         with findings.catching(place := f"{space}.{key}"):
             axes[place] = _sweep(key, value)
+        if any(under(key, name) for name in TASK_KEYS):
+            message = f"tuning `{key}` may choose the easiest task, and not the best settings"
+            findings.add(BAD_STUDY(message, place, help="make each value a task").as_warning())
     return Tuning(options.seeds, options.trials, axes) if axes else None
 
 
@@ -179,9 +182,6 @@ def _sweep(key: str, value: Any) -> str:
     """Returns one entry of a search space as a sweep override, or raises a Fault."""
     if any(under(key, name) for name in _NEVER_TUNED) or key.startswith("hydra/"):
         raise Fault(BAD_STUDY(f"`{key}` cannot be tuned", help="each trial runs on `tune.seeds`"))
-    if any(under(key, name) for name in TASK_KEYS):
-        message = f"tuning `{key}` would choose the easiest task, and not the best settings"
-        raise Fault(BAD_STUDY(message, help="make each value a task"))
     text = (
         f"{key}=choice({as_literal(value)[1:-1]})" if isinstance(value, list) else f"{key}={value}"
     )

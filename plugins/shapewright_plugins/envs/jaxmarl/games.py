@@ -16,7 +16,7 @@ def battle_infos(env: Any, state: Any) -> dict[str, dict[str, Any]]:
     allies, enemies = battle.unit_alive[: env.num_allies], battle.unit_alive[env.num_allies :]
     outcome = allies.any().astype(int) - enemies.any().astype(int)
     outcomes = {agent: outcome if agent.startswith("ally") else -outcome for agent in env.agents}
-    return {agent: {"battle_won": o > 0, "battle_outcome": o} for agent, o in outcomes.items()}
+    return {"battle_won": {a: o > 0 for a, o in outcomes.items()}, "battle_outcome": outcomes}
 
 
 def time_limit_of(env: Any) -> int | None:

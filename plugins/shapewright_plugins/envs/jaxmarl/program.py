@@ -11,7 +11,7 @@ from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import ENV_DIFFERS
 from shapewright_plugins.envs.jaxmarl.games import battle_infos
 
-ALL = "__all__"
+_ALL = "__all__"
 """The key of the done flag that ends an episode."""
 _STATE = "world_state"
 
@@ -25,11 +25,14 @@ class View(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A step's results by agent. `dones` also has `ALL`, and `infos` has each agent's numbers."""
+    """A step's results, with the agents on the last axis. Few arrays cross to numpy faster."""
 
-    rewards: dict[str, Any]
-    dones: dict[str, Any]
-    infos: dict[str, dict[str, Any]]
+    rewards: Any
+    dones: Any
+    """True for an agent that is done, or whose episode is over."""
+    is_over: Any
+    infos: dict[str, Any]
+    """The entries of `info` that are numbers, with NaN for an agent that has none."""
 
 
 class Program:
@@ -53,15 +56,14 @@ class Program:
     def _step(self, key: Any, state: Any, actions: Any) -> tuple[Any, View, Outcome]:
         # The env's own `step` would reset it, and lose the final observation.
         obs, state, rewards, dones, info = self.env.step_env(key, state, actions)
-        infos = battle_infos(self.env, state)
-        for index, agent in enumerate(self.agents):
-            values = {name: self._of_agent(value, index) for name, value in info.items()}
-            infos[agent] = infos.get(agent, {}) | {k: v for k, v in values.items() if v is not None}
-        outcome = Outcome(
-            {agent: rewards[agent] for agent in self.agents},
-            {name: jnp.asarray(dones[name], bool).reshape(()) for name in (*self.agents, ALL)},
-            infos,
-        )
+        infos = {}
+        for name, value in {**info, **battle_infos(self.env, state)}.items():
+            values = [self._of_agent(value, index) for index in range(len(self.agents))]
+            if any(value is not None for value in values):
+                infos[name] = _stacked([jnp.nan if value is None else value for value in values])
+        is_over = jnp.asarray(dones[_ALL], bool).reshape(())
+        are_done = _stacked([dones[agent] for agent in self.agents]).astype(bool) | is_over
+        outcome = Outcome(_stacked([rewards[a] for a in self.agents]), are_done, is_over, infos)
         return _strongly_typed(state), _strongly_typed(self._view(obs, state)), outcome
 
     def _view(self, obs: Mapping[str, Any], state: Any) -> View:
@@ -95,6 +97,10 @@ class Program:
             value = value[index]
         is_number = isinstance(value, int | float) or getattr(value, "shape", None) == ()
         return value if is_number else None
+
+
+def _stacked(numbers: list[Any]) -> Any:
+    return jnp.stack([jnp.asarray(number, jnp.float32).reshape(()) for number in numbers])
 
 
 def _strongly_typed(tree: Any) -> Any:

@@ -12,10 +12,8 @@ from shapewright.component import EnvSource
 from shapewright.shapes import Specs
 from shapewright.simulation import BatchSimulator, TimeStep
 from shapewright_plugins.envs.jaxmarl.games import picture, time_limit_of
-from shapewright_plugins.envs.jaxmarl.program import ALL, Program, View
+from shapewright_plugins.envs.jaxmarl.program import Program, View
 from shapewright_plugins.envs.spaces import AgentSpaces
-
-Flags = dict[str, NDArray[Any]]
 
 
 class JaxMarlSimulator(BatchSimulator):
@@ -59,18 +57,17 @@ class JaxMarlSimulator(BatchSimulator):
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         keys, before, actions = self._keys(), self._state, dict(actions)
         self._state, self._view, outcome = self._program.step(keys, before, actions)
-        rewards, dones, infos = jax.tree.map(np.asarray, outcome)
+        rewards, dones, is_over = map(np.asarray, outcome[:3])
         self._steps += 1
-        ended = {agent: dones[agent] | dones[ALL] for agent in self.agents}
-        terminated, at_limit = ended, dones[ALL] & (self._steps >= self._time_limit)
-        if at_limit.any():
-            ends_regardless = self._ended_without_limit(keys, before, actions)
-            terminated = {
-                agent: ended[agent] & (~at_limit | ends_regardless[agent]) for agent in ended
-            }
-        truncated = {agent: ended[agent] & ~terminated[agent] for agent in ended}
-        playing = {agent: ~flags for agent, flags in ended.items()}
-        return TimeStep(self._read(), playing, rewards, terminated, truncated, infos=infos)
+        terminated, at_limit = dones, is_over & (self._steps >= self._time_limit)
+        if np.count_nonzero(at_limit):
+            ends_regardless = self._dones_without_limit(keys, before, actions)
+            terminated = dones & (~at_limit[:, None] | ends_regardless)
+        infos = {name: np.asarray(values) for name, values in outcome.infos.items()}
+        by_agent = {a: {k: v[:, i] for k, v in infos.items()} for i, a in enumerate(self.agents)}
+        columns = (~dones, rewards, terminated, dones & ~terminated)
+        playing, *results = (dict(zip(self.agents, array.T, strict=True)) for array in columns)
+        return TimeStep(self._read(), playing, *results)._replace(infos=by_agent)
 
     def state(self) -> Any:
         return jax.tree.map(np.asarray, self._view.global_state)
@@ -89,7 +86,7 @@ class JaxMarlSimulator(BatchSimulator):
         obs: dict[str, Any] = jax.tree.map(np.asarray, _observations(self._view, self.agents))
         return obs
 
-    def _ended_without_limit(self, keys: Any, state: Any, actions: Any) -> Flags:
+    def _dones_without_limit(self, keys: Any, state: Any, actions: Any) -> NDArray[Any]:
         """Repeats a step with the state's step counter turned back, and returns who still ends.
 
         JaxMARL has one flag for both kinds of ending. Without a counter, nobody is terminated.
@@ -99,10 +96,9 @@ class JaxMarlSimulator(BatchSimulator):
             return leaf.dtype.kind == "i" and np.array_equal(leaf, self._steps - 1)
 
         if not any(map(is_counter, jax.tree.leaves(state))):
-            return dict.fromkeys(self.agents, np.zeros(self.envs, bool))
+            return np.zeros((self.envs, len(self.agents)), bool)
         rewound = jax.tree.map(lambda x: np.full_like(x, -1) if is_counter(x) else x, state)
-        dones = jax.tree.map(np.asarray, self._program.step(keys, rewound, actions)[2].dones)
-        return {agent: dones[agent] | dones[ALL] for agent in self.agents}
+        return np.asarray(self._program.step(keys, rewound, actions)[2].dones)
 
 
 def _observations(view: View, agents: Sequence[str]) -> dict[str, dict[str, Any]]:
