@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shapewright
+from experiments import plan_of
 from shapewright import Fault
 from shapewright.reporting import statistics
 
@@ -256,3 +257,12 @@ def test_the_table_keeps_a_method_that_always_failed_and_the_digits_of_a_small_s
     Path("runs/dead/outcome.json").write_text('{"status": "failed"}')
     shapewright.report("runs")
     assert r"--$^{(0/1)}$ & $\mathbf{125.0}$ & $1.3$" in Path("runs/scores.tex").read_text()
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_published_baseline_joins_a_run_of_its_preset(job):
+    config = plan_of(None, "env=overcooked").model_dump(mode="json")["config"]
+    job("0", "env=overcooked", [0, {"eval/team/return": 1}], config=config)
+    _, baseline = shapewright.report("runs", baselines="published/overcooked").configs
+    assert baseline.method_title == "IPPO (overcooked)"
+    assert baseline.finished[0].lines[-1]["eval/cooks/return"] > 200
