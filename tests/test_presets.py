@@ -1,6 +1,7 @@
 """Every env preset, at several values of its arguments, against the live env."""
 
 import pytest
+import yaml
 
 from experiments import ROOT, checked, run_and_compare
 
@@ -83,3 +84,14 @@ def test_an_env_preset_holds_no_tuning(preset):
     assert not [
         line for line in text.splitlines() if line.startswith(("algorithm", "collector", "buffer"))
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", sorted(path.stem for path in (ROOT / "conf/published").iterdir()))
+def test_a_published_study_passes_by_its_name_and_pins_the_tested_version(study):
+    assert checked(None, f"published/{study}").diagnostics == ()
+    requires = yaml.safe_load((ROOT / f"conf/published/{study}.yaml").read_bytes())["env"][
+        "requires"
+    ]
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    assert [f"{name}=={version}" in pins for name, version in requires.items()] == [True]
