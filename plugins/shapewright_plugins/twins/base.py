@@ -111,18 +111,14 @@ class GymnasiumTwin(Twin):
         limit, stated = original.likely_time_limit, source.habits.stated_time_limit
         if stated not in (None, limit):
             raise ValueError(f"`env.time_limit` is {stated}, and the env's own limit is {limit}")
-        self._time_limit = limit if source.habits.time_limit else None
-        self.state, self.steps = np.zeros((source.envs, 0)), np.zeros(source.envs, np.int64)
+        self.time_limit = limit if source.habits.time_limit else None
+        """The step at which an ending is a truncation."""
+        self.state = np.zeros((source.envs, 0))
         return original
 
     def settings(self, source: EnvSource, env: Any) -> Any:
         """Returns the original env itself, whose attributes include what its id implies."""
         return env
-
-    def end(self, is_over: Array) -> None:
-        """Writes a step's flags. An episode that ends at the time limit is truncated."""
-        at_limit = self.steps == self._time_limit
-        self.terminated[:], self.truncated[:] = (is_over & ~at_limit)[:, None], at_limit[:, None]
 
 
 def _index(indices: list[int]) -> slice | list[int]:

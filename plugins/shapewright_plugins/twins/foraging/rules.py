@@ -1,7 +1,7 @@
 """The rules of Level-Based Foraging, compiled.
 
-`foods` and `players` are `[env, index, (row, column, level)]`. Food is sorted by its cell, and has
-level 0 once it is loaded.
+`world` is `[env, index, (row, column, level)]`, with the food before the players. Food is sorted by
+its cell, and has level 0 once it is loaded. `episodes` is `[env, (steps, the food's total level)]`.
 """
 
 from typing import Any
@@ -10,6 +10,9 @@ import numpy as np
 
 from shapewright_plugins.twins.base import Array, compiled
 
+_COUNTS = ("rows", "columns", "sight", "max_steps", "time_limit")
+SETTINGS = np.dtype([*((name, "i8") for name in _COUNTS), ("penalty", "f8")])
+"""An episode ends after `max_steps`. An ending at the step `time_limit` is a truncation."""
 _LOAD = 5
 _ROW_STEPS, _COLUMN_STEPS = (0, -1, 1, 0, 0, 0), (0, 0, 0, -1, 1, 0)
 _ATTEMPTS = 1000
@@ -74,95 +77,119 @@ def _is_near_food(foods: Array, row: int, column: int) -> bool:
     """Food lies three steps apart at least, so a player is never beside two."""
     is_near = False
     for food in foods:
-        is_near |= _distance(food, row, column) <= 2
+        is_near |= abs(food[0] - row) + abs(food[1] - column) <= 2
     return is_near
 
 
 @compiled
-def _distance(thing: Array, row: int, column: int) -> int:
-    distance: int = abs(thing[0] - row) + abs(thing[1] - column)
+def advance(
+    world: Array,
+    food_count: int,
+    episodes: Array,
+    actions: Array,
+    settings: Array,
+    rewards: Array,
+    flags: Array,
+    observations: Array,
+) -> None:
+    """Takes a step in every env. `flags` is `[(terminated, truncated), env, player]`."""
+    game, targets = settings[0], np.zeros((world.shape[1], 2), np.int64)
+    rewards[:] = 0
+    for env in range(len(world)):
+        _move(world, env, food_count, actions, game.rows, game.columns, targets)
+        is_cleared = True
+        for food in range(food_count):
+            if world[env, food, 2]:
+                _load(
+                    world, env, food, food_count, actions, episodes[env, 1], game.penalty, rewards
+                )
+            is_cleared &= world[env, food, 2] == 0
+        steps = episodes[env, 0] = episodes[env, 0] + 1
+        for player in range(actions.shape[1]):
+            flags[1, env, player] = at_limit = steps == game.time_limit
+            flags[0, env, player] = (is_cleared or steps >= game.max_steps) and not at_limit
+    observe(world, food_count, game.sight, observations)
+
+
+@compiled
+def _distance(world: Array, env: int, index: int, row: int, column: int) -> int:
+    distance: int = abs(world[env, index, 0] - row) + abs(world[env, index, 1] - column)
     return distance
 
 
 @compiled
-def advance(
-    foods: Array,
-    players: Array,
-    actions: Array,
-    size: tuple[int, int],
-    totals: Array,
-    penalty: float,
-    rewards: Array,
-    is_cleared: Array,
+def _move(
+    world: Array, env: int, food_count: int, actions: Array, rows: int, columns: int, to: Array
 ) -> None:
-    """Moves the players and loads food. Rewards are divided by `totals`, where that is not 0."""
-    targets = np.zeros((players.shape[1], 2), np.int64)
-    rewards[:] = 0
-    for env in range(len(foods)):
-        _move(foods[env], players[env], actions[env], size, targets)
-        is_cleared[env] = True
-        for food in foods[env]:
-            if food[2]:
-                _load(food, players[env], actions[env], totals[env], penalty, rewards[env])
-            is_cleared[env] &= food[2] == 0
-
-
-@compiled
-def _move(foods: Array, players: Array, actions: Array, size: tuple[int, int], to: Array) -> None:
     """Moves each player, unless another wants the same cell or stays in it."""
-    for index, player in enumerate(players):
-        row = player[0] + _ROW_STEPS[actions[index]]
-        column = player[1] + _COLUMN_STEPS[actions[index]]
-        is_free = 0 <= row < size[0] and 0 <= column < size[1]
-        for food in foods:
-            is_free &= not (food[2] and _distance(food, row, column) == 0)
-        to[index, 0], to[index, 1] = (row, column) if is_free else (player[0], player[1])
-    for index, player in enumerate(players):
+    for player in range(food_count, world.shape[1]):
+        action = actions[env, player - food_count]
+        to[player, 0], to[player, 1] = world[env, player, 0], world[env, player, 1]
+        row, column = to[player, 0] + _ROW_STEPS[action], to[player, 1] + _COLUMN_STEPS[action]
+        is_free = 0 <= row < rows and 0 <= column < columns
+        for food in range(food_count):
+            is_free &= not (world[env, food, 2] and _distance(world, env, food, row, column) == 0)
+        if is_free:
+            to[player, 0], to[player, 1] = row, column
+    for player in range(food_count, world.shape[1]):
         claims = 0
-        for target in to:
-            claims += _distance(target, to[index, 0], to[index, 1]) == 0
+        for other in range(food_count, world.shape[1]):
+            claims += to[other, 0] == to[player, 0] and to[other, 1] == to[player, 1]
         if claims == 1:
-            player[0], player[1] = to[index, 0], to[index, 1]
+            world[env, player, 0], world[env, player, 1] = to[player, 0], to[player, 1]
 
 
 @compiled
 def _load(
-    food: Array, players: Array, actions: Array, total: int, penalty: float, rewards: Array
+    world: Array,
+    env: int,
+    food: int,
+    food_count: int,
+    actions: Array,
+    total: int,
+    penalty: float,
+    rewards: Array,
 ) -> None:
+    """Pays the players that load this food. Unless `total` is 0, an episode's rewards sum to 1."""
+    row, column, level = world[env, food, 0], world[env, food, 1], world[env, food, 2]
     strength = 0
-    for index, player in enumerate(players):
-        if actions[index] == _LOAD and _distance(food, player[0], player[1]) == 1:
-            strength += player[2]
-    for index, player in enumerate(players):
-        if actions[index] == _LOAD and _distance(food, player[0], player[1]) == 1:
-            share = player[2] * food[2] / (strength * total if total else 1)
-            rewards[index] = share if strength >= food[2] else 0.0 - penalty
-    if strength >= food[2]:
-        food[2] = 0
+    for player in range(actions.shape[1]):
+        index = food_count + player
+        if actions[env, player] == _LOAD and _distance(world, env, index, row, column) == 1:
+            strength += world[env, index, 2]
+    for player in range(actions.shape[1] if strength else 0):
+        index = food_count + player
+        if actions[env, player] == _LOAD and _distance(world, env, index, row, column) == 1:
+            share = world[env, index, 2] * level / (strength * total if total else 1)
+            rewards[env, player] = share if strength >= level else 0.0 - penalty
+    if strength >= level:
+        world[env, food, 2] = 0
 
 
 @compiled
-def observe(foods: Array, players: Array, sight: int, observations: Array) -> None:
+def observe(world: Array, food_count: int, sight: int, observations: Array) -> None:
     """Lists the food and the players in each player's view, itself first. The rest is padding."""
-    observations[..., :2], observations[..., 2] = -1, 0
-    for env in range(len(foods)):
-        for index, player in enumerate(players[env]):
-            view, slot = observations[env, index], 0
-            top, left = max(player[0] - sight, 0), max(player[1] - sight, 0)
-            for food in foods[env]:
-                if food[2] and max(abs(food[0] - player[0]), abs(food[1] - player[1])) <= sight:
-                    _write(view[slot], food, top, left)
-                    slot += 1
-            _write(view[foods.shape[1]], player, top, left)
-            slot = foods.shape[1] + 1
-            for other_index, other in enumerate(players[env]):
+    for env in range(len(world)):
+        for player in range(observations.shape[1]):
+            own = food_count + player
+            row, column = world[env, own, 0], world[env, own, 1]
+            top, left = max(row - sight, 0), max(column - sight, 0)
+            next_food, next_player = 0, food_count + 1
+            for index in range(world.shape[1]):
+                for feature, padding in enumerate((-1, -1, 0)):
+                    observations[env, player, index, feature] = padding
+            for index in range(world.shape[1]):
+                y, x, level = world[env, index, 0], world[env, index, 1], world[env, index, 2]
+                if index == own:
+                    slot = food_count
+                elif index < food_count:
+                    if not level or max(abs(y - row), abs(x - column)) > sight:
+                        continue
+                    slot, next_food = next_food, next_food + 1
                 # Beside the top or the left edge, the window for players is shifted, not cut.
-                is_seen = 0 <= other[0] - top <= 2 * sight and 0 <= other[1] - left <= 2 * sight
-                if is_seen and other_index != index:
-                    _write(view[slot], other, top, left)
-                    slot += 1
-
-
-@compiled
-def _write(entry: Array, thing: Array, top: int, left: int) -> None:
-    entry[0], entry[1], entry[2] = thing[0] - top, thing[1] - left, thing[2]
+                elif 0 <= y - top <= 2 * sight and 0 <= x - left <= 2 * sight:
+                    slot, next_player = next_player, next_player + 1
+                else:
+                    continue
+                for feature, value in enumerate((y - top, x - left, level)):
+                    observations[env, player, slot, feature] = value

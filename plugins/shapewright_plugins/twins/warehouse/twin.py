@@ -19,14 +19,15 @@ class WarehouseTwin(GymnasiumTwin):
         self._robots = np.zeros((self.envs, env.n_agents), rules.ROBOT)
         self._shelves = np.zeros((self.envs, height, width), np.int64)
         self._is_requested = np.zeros((self.envs, 1 + np.sum(~self._is_highway)), bool)
-        self._idle_steps, self._flags = np.zeros(self.envs, np.int64), np.zeros(self.envs, bool)
+        self._steps, self._idle_steps = np.zeros((2, self.envs), np.int64)
+        self._flags = np.zeros(self.envs, bool)
         self.actions = np.zeros((self.envs, env.n_agents), np.int64)
         self.observations = np.zeros((*self.actions.shape, *env.observation_space[0].shape), "f4")
 
     def restart(self, envs: Array) -> None:
         count, numbers = self._env.n_agents, np.arange(1, self._is_requested.shape[1])
         self._is_requested[envs] = self._shelves[envs] = self._robots[envs] = 0
-        self.steps[envs] = self._idle_steps[envs] = 0
+        self._steps[envs] = self._idle_steps[envs] = 0
         for env in envs.tolist():
             rng, robots = self.generators[env], self._robots[env]
             cells = rng.choice(self._is_highway.size, count, replace=False)
@@ -43,14 +44,16 @@ class WarehouseTwin(GymnasiumTwin):
             _break_ties(self._robots[env])
         rules.act(self._robots, self._shelves, self.actions, self._is_highway)
         self.rewards[:] = 0
-        self.steps += 1
+        self._steps += 1
         self._idle_steps += 1
         rules.find_deliveries(self._shelves, self._is_requested, self._goals, self._flags)
         for env in self._flags.nonzero()[0].tolist():
             self._deliver(env)
         self._observe()
         is_idle = self._idle_steps >= (self._env.max_inactivity_steps or np.inf)
-        self.end(is_idle | (self.steps >= (self._env.max_steps or np.inf)))
+        is_over = is_idle | (self._steps >= (self._env.max_steps or np.inf))
+        self.truncated[:] = (self._steps == self.time_limit)[:, None]
+        self.terminated[:] = is_over[:, None] & ~self.truncated
 
     def _deliver(self, env: int) -> None:
         """Pays for each requested shelf on a goal, and requests another shelf in its place."""
