@@ -50,14 +50,14 @@ def _refuse_own_step(env: Any) -> None:
 
 
 def _configure_jax() -> None:
-    """Keeps JAX off the GPU, and caches what it compiles. The user's own settings come first."""
+    """Keeps JAX off the GPU, and caches what it compiles, unless the user has set otherwise."""
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # by default it takes 75%
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # each result is read at once
     try:
         import jax
     except ModuleNotFoundError as error:
         raise simulation.missing_package("jax", "jaxmarl", "env.library") from error
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # each result is read at once
     if not jax.config.jax_compilation_cache_dir and (folder := simulation.private_cache("jax")):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
