@@ -72,6 +72,7 @@ def with_opponents(seed, case, earlier, folder):
             "latest": rng.choice([0, 0.5]),
         }
         config["env"] |= {"outcome": None, "sides": rng.choice(["auto", None])}
+        config["transforms"] = [t for t in config["transforms"] if t["type"] != "team_reward"]
         case.parts.append("self_play")
     if learning and rng.random() < 0.4:
         config["init"] = {"run": folder}
