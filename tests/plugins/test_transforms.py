@@ -1,10 +1,13 @@
 """Values worked out on paper. Shapes and kinds are the conformance test's business."""
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import shapewright
 from experiments import box, clock, discrete, echo, first_batch, only, training, written
+from shapewright_plugins.transforms.images.functions import resize
 
 pytestmark = pytest.mark.trains
 
@@ -242,3 +245,13 @@ def test_an_agent_that_waits_for_its_turn_keeps_its_last_action():
     first_move = torch.eye(3)[team["action"][:, 0, 0]]
     assert torch.equal(team["last_action"][:, 1:3, 0], torch.stack([first_move] * 2, 1))
     assert not team["last_action"][:, :2, 1].any()
+
+
+@pytest.mark.parametrize("height", [1, 3, 12])
+@pytest.mark.parametrize("width", [1, 2, 20])
+def test_resize_agrees_with_pillow(height, width):
+    for shape in [(1, 4), (4, 1), (4, 4), (9, 17)]:
+        picture = np.random.default_rng(0).random(shape, np.float32)
+        expected = Image.fromarray(picture).resize((width, height), Image.Resampling.BILINEAR)
+        resized = resize(torch.from_numpy(picture), [-2, -1], [height, width], None, 0, 1)
+        np.testing.assert_allclose(resized, expected, atol=1e-5)

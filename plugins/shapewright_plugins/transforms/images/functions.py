@@ -35,6 +35,8 @@ def resize(
     is_rgb = tensor.dtype == torch.uint8 and list(dims) == [-3, -2] and tensor.shape[-1] == 3
     if is_rgb and tensor.shape[-2] >= _MUCH_WIDER * size[1]:
         tensor = _narrowed(tensor, size[1])
+    if size[1] == 1:  # torch's kernel gets the rows wrong at this width, so swap the axes
+        dims, size = dims[::-1], size[::-1]
     planes = tensor.movedim(list(dims), [-2, -1])
     flat = planes.reshape(-1, 1, *planes.shape[-2:])
     if torch.compiler.is_exporting():  # a batch then has no size, and ONNX resizes no doubles
