@@ -143,3 +143,11 @@ def test_unshared_networks_run_on_the_next_steps_of_single_agents(algorithm):
         list(run.train())
         (minibatch,) = run.source.samplers["team"].samples(1)
     assert run.learners["team"].policy.network.outputs(minibatch["next"]).shape[-1] == 5
+
+
+@pytest.mark.parametrize(("low", "high"), [(1e4, 2e4), (-2e4, -1e4)])
+def test_gates_that_large_observations_saturate_are_not_a_broken_memory(low, high):
+    model = GRU | {"memory": 1, "args": {"width": 1}}
+    config = echo({"observation": box(1, low=low, high=high), "action": discrete(2)}, model=model)
+    codes = [d.code for d in shapewright.check(config, build=True).diagnostics]
+    assert "S708" not in codes

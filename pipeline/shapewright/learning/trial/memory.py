@@ -21,9 +21,14 @@ def refuse_broken_memory(variants: list[Passes], inputs: Inputs, others: Inputs)
     passes, (*observed, key) = variants[0], variants[0].network.inputs
     state = slice(start := passes.network.width - passes.network.memory, None)
 
-    def depends(part: slice, changed: Inputs) -> bool:
+    # Large observations can saturate every gate, so the first two tests also try small ones.
+    small = {**inputs, **{name: _shrunk(inputs[name]) for name in observed}}
+
+    def depends(part: slice, changed: Inputs, bases: Sequence[Inputs] = (inputs,)) -> bool:
         return any(
-            differ(v(inputs)[..., part], v({**inputs, **changed})[..., part]) for v in variants
+            differ(v(base)[..., part], v({**base, **changed})[..., part])
+            for base in bases
+            for v in variants
         )
 
     def is_trained(part: slice) -> bool:
@@ -32,9 +37,10 @@ def refuse_broken_memory(variants: list[Passes], inputs: Inputs, others: Inputs)
         distinct = results.sort(0).values.diff(dim=0).ne(0).sum(0)
         return bool((distinct > len(variants) / 2).any())
 
-    if not depends(slice(start), {key: others[key]}):
+    other_observations = {name: others[name] for name in observed}
+    if not depends(slice(start), {key: others[key]}, (inputs, small)):
         message = "the outputs do not depend on `memory`, so nothing is remembered"
-    elif not (is_trained(state) or depends(state, {name: others[name] for name in observed})):
+    elif not (is_trained(state) or depends(state, other_observations, (inputs, small))):
         message = "the next `memory` depends on no input, so nothing is remembered"
     elif step := _first_overflow(passes, others, key):
         message = f"from zeros, `memory` is no longer finite after step {step}"
@@ -46,6 +52,10 @@ def refuse_broken_memory(variants: list[Passes], inputs: Inputs, others: Inputs)
                 _refuse_detached(variants, others, part, units)
         return
     raise Fault(BROKEN_MEMORY(message, origin=passes.forward_line))
+
+
+def _shrunk(tensor: Tensor) -> Tensor:
+    return tensor / tensor.abs().max().clamp(min=1) if tensor.is_floating_point() else tensor
 
 
 def _refuse_detached(variants: list[Passes], inputs: Inputs, part: slice, units: Tensor) -> None:
