@@ -13,6 +13,7 @@ from shapewright_plugins.transforms.values.functions import Limit, bounded, cast
 
 _LUMA = (0.299, 0.587, 0.114)
 _MUCH_WIDER = 8
+_FRACTIONS = 1024
 _PIXELS_AT_ONCE = 2**20
 """The most pixels to resize in one call. They fit in the CPU cache, which doubles the speed."""
 
@@ -46,6 +47,8 @@ def resize(
     resized = torch.cat(
         [interpolate(p, list(size), mode="bilinear", antialias=True) for p in parts]
     )
+    if steps == 1:  # so that a value halfway between two integers rounds alike in every runtime
+        resized = (resized * _FRACTIONS).round() / _FRACTIONS
     result = resized.reshape(*planes.shape[:-2], *size).movedim([-2, -1], list(dims))
     return _like(result, tensor, steps, low, high)
 
