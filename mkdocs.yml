@@ -12,6 +12,7 @@ validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 nav:
   - Start:
       - Shapewright: index.md
+      - installing.md
       - Tutorial: tutorial.md
       - configuration.md
       - running.md

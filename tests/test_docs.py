@@ -94,9 +94,26 @@ def test_the_tuning_example_passes(cli):
 @pytest.mark.parametrize("page", ["docs/running.md", "docs/buffer.md", "docs/debugging.md"])
 @pytest.mark.filterwarnings("ignore:The env passed to Collector")
 def test_the_python_examples_run(page):
-    (code,) = blocks(page, "python")
+    code = blocks(page, "python")[-1]
     assert "assert" in code
     exec(code, {})
+
+
+@pytest.mark.trains
+def test_the_learner_that_catches_a_nan_saves_its_minibatch(cli):
+    written(blocks("docs/debugging.md", "python")[0], "catch.py")
+    sizes = "collector={num_envs:2,frames_per_batch:32,total_frames:320} buffer.batch_size=8"
+    words = f"env=cartpole {sizes} algorithm={{lr:1e30,learner:catch.Catch}} logger=none"
+    status, output = cli(*words.split())
+    assert status == 1
+    assert "S505" in output
+    assert torch.load("minibatch.pt")["agent.observation"].shape == (8, 1, 4)
+
+
+def test_the_example_with_continuous_actions_is_what_the_env_has(cli):
+    (example,) = [text for text in blocks("docs/envs.md", "yaml") if "continuous_actions" in text]
+    assert cli("check", "--strict", written(example), "algorithm=maddpg")[0] == 0
+    assert not shapewright.probe(written(example)).diagnostics
 
 
 @pytest.mark.trains

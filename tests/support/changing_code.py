@@ -3,9 +3,11 @@
 import itertools
 import random
 import time
-from collections import deque
-from dataclasses import dataclass
+from collections import UserDict, deque
+from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import cached_property
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -76,7 +78,7 @@ class CountsInPython(Penalised):
         return count / 100
 
     def fill(self, count):
-        count.fill_(next(self.calls))
+        count.fill_(next(self.calls) + float(count))
 
 
 class SwitchesOnce(Penalised):
@@ -372,3 +374,129 @@ class Regularised(nn.Module):
 
     def forward(self, *inputs):
         return self.layers(torch.cat([x.flatten(1) for x in inputs], 1))
+
+
+class ReadsByComputedName(Penalised):
+    def advance(self):
+        self.weight_0 = self.iterations / 10
+
+    def coefficient(self, outputs):
+        return sum(getattr(self, f"weight_{index}") for index in range(1))
+
+
+@dataclass
+class Weights:
+    size: float = 0.0
+
+
+class ReadsAllFields(Penalised):
+    def start(self):
+        self.weights = Weights()
+
+    def advance(self):
+        self.weights.size += 0.1
+
+    def coefficient(self, outputs):
+        return sum(asdict(self.weights).values())
+
+
+class ReadsVars(ReadsAllFields):
+    def coefficient(self, outputs):
+        return sum(vars(self.weights).values())
+
+
+class ReadsAnInstanceDict(ReadsAllFields):
+    def coefficient(self, outputs):
+        return sum(self.weights.__dict__.values())
+
+
+class ReadsInNativeCode(ReadsAllFields):
+    """No guard sees this read, so only a comparison with eager can notice it."""
+
+    read = attrgetter("weights.size")
+
+    def coefficient(self, outputs):
+        return self.read(self)
+
+
+class ReadsAUserDict(Penalised):
+    def start(self):
+        self.table = UserDict()
+
+    def advance(self):
+        self.table["weight"] = self.iterations / 10
+
+    def coefficient(self, outputs):
+        return self.table["weight"]
+
+
+class ImportsASetting(Penalised):
+    def advance(self):
+        import changing_settings
+
+        changing_settings.WEIGHT = self.iterations / 10
+
+    def coefficient(self, outputs):
+        from changing_settings import WEIGHT
+
+        return WEIGHT
+
+
+class ReplacesAMethod(Penalised):
+    def advance(self):
+        if self.iterations == 3:
+            self.coefficient = lambda outputs: 2.0
+
+
+class TransposesATensor(Penalised):
+    def start(self):
+        self.matrix = torch.arange(9.0).view(3, 3) / 9
+
+    def advance(self):
+        if self.iterations == 3:
+            self.matrix.data = self.matrix.T
+
+    def coefficient(self, outputs):
+        return (outputs @ self.matrix).abs().mean()
+
+
+class WritesToTheMinibatch(Penalised):
+    def start(self):
+        self.size = torch.zeros(())
+
+    def losses(self, minibatch, weights):
+        minibatch[self.context.group, "size"] = self.actor.outputs(minibatch).abs().sum(-1)
+        return super().losses(minibatch, weights)
+
+    def coefficient(self, outputs):
+        return self.size
+
+    def update(self, minibatch):
+        results = super().update(minibatch)
+        self.size.copy_(minibatch[self.context.group, "size"].detach().mean())
+        return results
+
+
+class ListsTensors(Penalised):
+    def coefficient(self, outputs):
+        return torch.tensor([self.context.progress.scheduled(0.5, "linear"), 1.0]).sum()
+
+
+class ListsTensorsTheOldWay(Penalised):
+    def coefficient(self, outputs):
+        return torch.FloatTensor([self.context.progress.scheduled(0.5, "linear"), 1.0]).sum()
+
+
+class CapturesATensor(Penalised):
+    def start(self):
+        self.sizes = []
+
+    def coefficient(self, outputs):
+        size = outputs.detach().abs().mean()
+        in_python(lambda: self.sizes.append(float(size)))
+        return 0.5
+
+
+class ReadsTheDate(Penalised):
+    def coefficient(self, outputs):
+        return 0.5 if datetime.now().year > 2000 else 2.0

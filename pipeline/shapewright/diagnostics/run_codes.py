@@ -139,7 +139,8 @@ NOT_COMPILED = Code(
     "the policy's step or the update runs eagerly",
     "Compiling needs a C++ compiler on a CPU, and code that only computes with tensors. Code that "
     "reads a tensor's value in Python, or a Python value that keeps changing, runs eagerly. That "
-    "is slower, and gives the same results. With `compile: true`, a failure is an error.",
+    "is slower, and differs only by rounding. With `compile: true`, this is an error, unless "
+    "the cause is a Python value that changes.",
 )
 
 # Datasets
@@ -281,6 +282,14 @@ LARGE_UPDATES = Code(
     "the updates are too large",
     "One of the first iterations has moved the weights by several times their own size. That "
     "saturates or kills most units, and a network seldom recovers from it.",
+    "warning",
+)
+STALE_GRAPH = Code(
+    "S807",
+    "a compiled graph has stopped agreeing with eager",
+    "A run compares its graphs with eager from time to time. One that had agreed now differs five "
+    "times in a row. Usually your code reads a changing value in a way that the run cannot see, "
+    "such as through a C extension. Calls since the last comparison may have used an old value.",
     "warning",
 )
 HEALTH_CODES = tuple(

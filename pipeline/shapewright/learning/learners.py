@@ -123,7 +123,7 @@ class Learners(Mapping[str, Learner]):
             if self[group] is members[0]:
                 joint_update(members, sampler)
         if not isinstance(self[group], GradientLearner):
-            self.compiler.leave_eager(f"the update of `{group}`", "it is no `GradientLearner`")
+            self.compiler.note_eager(f"the update of `{group}`", "it is no `GradientLearner`")
         metrics = self[group].learn(sampler)
         self._added_weights[group].require_trained()
         for network in chain.from_iterable(self.networks[group].values()):

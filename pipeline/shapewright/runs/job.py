@@ -12,7 +12,7 @@ from shapewright.checker.findings import UNUSED
 from shapewright.diagnostics import Diagnostic, Fault
 from shapewright.diagnostics.fault import DivergedError
 from shapewright.diagnostics.record import Warn
-from shapewright.diagnostics.run_codes import HEALTH_CODES, NO_INFO
+from shapewright.diagnostics.run_codes import HEALTH_CODES, NO_INFO, STALE_GRAPH
 from shapewright.outputs import Output
 from shapewright.runs.archive import RunArchive
 from shapewright.runs.compatibility import dataset_changed, refuse_differences
@@ -140,8 +140,8 @@ class Job:
         )
 
     def _warn_in_training(self, diagnostic: Diagnostic) -> None:
-        """Shows a warning. One that says why the run is not learning also goes into its outcome."""
-        if diagnostic.code in (*HEALTH_CODES, NO_INFO.id):
+        """Shows a warning. One that casts doubt on the run's results also goes into its outcome."""
+        if diagnostic.code in (*HEALTH_CODES, NO_INFO.id, STALE_GRAPH.id):
             outcome = self._folder.outcome()
             if any(
                 (old.code, old.keys) == (diagnostic.code, diagnostic.keys)

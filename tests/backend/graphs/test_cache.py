@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -122,11 +123,21 @@ def test_a_damaged_entry_is_compiled_again(fake_compiler, folder, damage):
 def test_the_least_recently_used_entries_and_old_leftovers_go(fake_compiler, folder, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 2500)
     assert (compilations(1), compilations(2)) == (1, 1)
-    (leftover := folder / "killed").mkdir()
+    (leftover := folder / "shapewright-compiling-k1lled").mkdir()
+    (folder / "paper").mkdir()
+    (folder / "policy.pt2").write_bytes(bytes(5000))
     for path in folder.iterdir():
         os.utime(path, (0, time.time() - 2 * 24 * 3600))
     assert (compilations(1), compilations(3), compilations(1), compilations(2)) == (0, 1, 0, 1)
     assert not leftover.exists()
+    assert {"paper", "policy.pt2"} <= {path.name for path in folder.iterdir()}
+
+
+def test_an_entry_that_does_not_load_is_compiled_again(fake_compiler, monkeypatch):
+    assert compilations() == 1
+    loader = Mock(side_effect=[RuntimeError("GLIBCXX not found"), Mock()])
+    monkeypatch.setattr(torch._C._aoti, "AOTIModelPackageLoader", loader)
+    assert compilations() == 1
 
 
 def test_a_folder_of_another_user_is_neither_read_nor_written(fake_compiler, folder, monkeypatch):

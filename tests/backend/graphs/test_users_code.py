@@ -4,7 +4,7 @@ import pytest
 
 import pinned
 import shapewright
-from graphs import assert_learns_as_eager, replayed
+from graphs import assert_learns_as_eager, replayed, replaying
 from shapewright import Fault
 
 pytestmark = pytest.mark.trains
@@ -14,6 +14,7 @@ STAYS_COMPILED = [
     *("Penalised", "ReadsClock", "WithPredictor", "SamplesFromData", "CountsInPython"),
     *("SwitchesOnce", "FreezesALayer", "ChangesItsLearningRate", "HasASecondOptimiser"),
     *("ReadsGradients", "TurnsDropoutOff", "AddsAHook", "OverridesUpdate"),
+    *("ReplacesAMethod", "WritesToTheMinibatch"),
 ]
 CHANGES_A_VALUE = {
     "ReadsFrames": ("frames", "progress.frames"),
@@ -32,6 +33,12 @@ CHANGES_A_VALUE = {
     "KeepsAHistory": ("recent", "recent"),
     "Iterates": ("schedule", "schedule"),
     "DrawsInNumpy": ("rng", "rng"),
+    "ReadsByComputedName": ("weight_0", "getattr"),
+    "ReadsAllFields": ("size", "asdict"),
+    "ReadsVars": ("vars", "vars("),
+    "ReadsAnInstanceDict": ("__dict__", "__dict__"),
+    "ReadsAUserDict": ("data", "self.table"),
+    "ImportsASetting": ("WEIGHT", "import WEIGHT"),
 }
 CANNOT_BE_TRACED = {
     "ReadsAnItem": ("reads a tensor's value", ".item()"),
@@ -40,16 +47,24 @@ CANNOT_BE_TRACED = {
     "GoesThroughNumpy": ("reads a tensor's value", ".numpy()"),
     "IndexesWithAMask": ("shape depends on values", "outputs > 0"),
     "ReadsTheTime": ("reads the clock", "time.time()"),
+    "ReadsTheDate": ("reads the clock", "datetime.now()"),
+    "ListsTensors": ("`torch.stack`", "torch.tensor(["),
+    "ListsTensorsTheOldWay": ("reads a tensor's value", "FloatTensor"),
+    "CapturesATensor": ("not passed as an argument", "lambda:"),
     "DrawsInPython": ("random numbers", "random.random()"),
     "StepsAnotherOptimiser": ("another optimiser", None),
 }
 
 
-def plan_with(learner, iterations):
+def words_with(learner, iterations):
     pinned.copy_stored()
     sizes = f"collector={{frames_per_batch:8,total_frames:{8 * iterations}}} buffer.batch_size=4"
     words = f"discrete.yaml algorithm={{lr:0.03,epochs:3}} eval.episodes=0 {sizes}".split()
-    return shapewright.check(words, f"algorithm.learner=changing_code.{learner}").plan
+    return [*words, f"algorithm.learner=changing_code.{learner}"]
+
+
+def plan_with(learner, iterations):
+    return shapewright.check(words_with(learner, iterations)).plan
 
 
 @pytest.mark.parametrize("learner", STAYS_COMPILED)
@@ -79,6 +94,26 @@ def test_code_that_cannot_be_traced_runs_eagerly_and_its_line_is_named(learner):
     assert code is None or code in warning.origin.text
     assert run.compiled == ["the policy's step"]
     assert_learns_as_eager(run, plan)
+
+
+def test_a_function_is_traced_again_three_times_and_then_stays_eager():
+    run = replayed(plan := plan_with("ReadsByComputedName", 7))
+    again = f"Tracing {UPDATE} again: `weight_0` is changed from Python."
+    assert run.notes.count(again) == 3
+    assert len(run.warnings) == 1
+    assert_learns_as_eager(run, plan)
+
+
+def test_a_tensor_that_gets_another_layout_causes_another_trace():
+    run = replayed(plan_with("TransposesATensor", 3))
+    assert f"Tracing {UPDATE} again: `stride` is changed from Python." in run.notes
+
+
+def test_a_change_that_no_guard_sees_is_caught_early_and_recorded_with_the_run():
+    with replaying():
+        result = shapewright.run(words_with("ReadsInNativeCode", 4), "compile=true", "logger=none")
+    (warning,) = [warning for warning in result.warnings if warning.code == "S807"]
+    assert "`loss_more`, so up to 2 calls of it may have been wrong" in warning.message
 
 
 def test_with_compile_true_code_that_cannot_be_traced_is_an_error():

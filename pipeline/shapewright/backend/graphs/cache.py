@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -11,9 +12,11 @@ import sys
 import tempfile
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -28,6 +31,9 @@ from shapewright.watchdog import Deadline
 MOST_BYTES = 2**29
 _ABANDONED_SECONDS = 24 * 3600
 _TICK_SECONDS, _MOST_WAIT_SECONDS = 15, 300
+_SCRATCH = "shapewright-compiling-"
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}\.(pt2|lock)|{_SCRATCH}\w+")
+"""What the cache may delete. The user chooses the folder, so it may hold other files."""
 _WORKER = Path(__file__).with_name("inductor.py")
 
 
@@ -49,11 +55,12 @@ def compiled_for_cpu(
         folder = machine.private_cache("graphs") or Path(spare)
         path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.pt2"
         with _locked_if_missing(path, report):
-            if not _is_whole(path):
+            try:
+                run = _load(path)
+            except (OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
                 _compile((module.code, layouts, threads), path, report)
+                run = _load(path)
                 _prune(path)
-        path.touch()
-        run = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
     return lambda *tensors: run(list(tensors))
 
 
@@ -72,20 +79,22 @@ def _locked_if_missing(path: Path, report: Callable[[float], None]) -> Iterator[
         lock.release()
 
 
-def _is_whole(package: Path) -> bool:
-    try:
-        with zipfile.ZipFile(package) as archive:
-            return archive.testzip() is None
-    except (OSError, zipfile.BadZipFile):
-        return False
+def _load(package: Path) -> Any:
+    """Returns an entry's function. Raises if it is missing, damaged or cannot be linked."""
+    with zipfile.ZipFile(package) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(damaged)
+    os.utime(package)
+    return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1).boxed_run
 
 
 def _compile(job: object, path: Path, report: Callable[[float], None]) -> None:
     """Runs Inductor, whose imports and memory then never burden the run's own process."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
         draft, log = Path(scratch, "graph.pt2"), Path(scratch, "log")
         draft.with_suffix(".job").write_bytes(pickle.dumps(job))
         variables = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
+        variables["AOT_INDUCTOR_ENABLE_LINE_TABLES"] = "0"  # debug information costs seconds
         with log.open("wb") as output:
             child = subprocess.Popen(
                 [sys.executable, "-P", _WORKER, draft],
@@ -118,7 +127,7 @@ def _wait_for(child: subprocess.Popen[bytes], report: Callable[[float], None]) -
 def _prune(newest: Path) -> None:
     """Deletes the least recently used graphs beyond `MOST_BYTES`, and what killed runs left."""
     entries, total = [], 0
-    for path in newest.parent.iterdir():
+    for path in (path for path in newest.parent.iterdir() if _OWN_NAME.fullmatch(path.name)):
         with suppress(OSError):  # another run may be pruning too
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
     for used, size, path in sorted(entries, reverse=True):

@@ -25,20 +25,24 @@ from shapewright.backend.graphs.rehearsal import (
 from shapewright.backend.tensors import Values, cloned, dotted, leaves
 from shapewright.backend.trace import Trace
 from shapewright.diagnostics import Fault
-from shapewright.diagnostics.run_codes import NOT_COMPILED
+from shapewright.diagnostics.run_codes import NOT_COMPILED, STALE_GRAPH
+from shapewright.diagnostics.wording import counted
 from shapewright.plan import Plan
+from shapewright.shapes.keys import nested
 from shapewright.usercode.source_lines import as_origin, describe_error, line_of_error
 from shapewright.watchdog import Abandoned
 
 Inputs = Values | TensorDictBase
 _MOST_CHANGES = 3
-"""How often a function is traced anew after a Python value has changed, before it stays eager."""
+"""How often a function is traced anew because Python values changed, before it stays eager."""
 _MOST_SHAPES = 3
 """For how many shapes of its inputs a function is compiled. For any others it runs eagerly."""
 _MOST_MISMATCHES = 5
 _CHECK_EVERY = 2048
 """How many replays pass before a graph is compared with eager again."""
 _MOST_OPERATIONS = 20_000
+_WRITTEN = "written to "
+"""Begins the name of a graph's output that the function has set in its input TensorDict."""
 
 
 class Job(NamedTuple):
@@ -60,12 +64,13 @@ class Compiler:
     """Runs each job's function eagerly or as a graph. Until `start` is called, all are eager."""
 
     def __init__(self) -> None:
-        self._functions: dict[Job, _Function] = {}
+        self._functions: dict[Job, _JobState] = {}
         self._calls: dict[Job, int] | None = None
         """Each job's calls in this iteration, while `compile: auto` has yet to decide."""
         self._changes = Counter[str]()
-        self._left_eager: set[str] = set()
+        self._noted_eager: set[str] = set()
         self._is_inside = self._compiles_all = False
+        self._iterations = 0
 
     def start(self, plan: Plan, trace: Trace, device: torch.device) -> None:
         """Starts compiling or, with `compile: auto`, counting the calls of one iteration."""
@@ -76,7 +81,14 @@ class Compiler:
             self._compiles_all = self._has_backend()
 
     def end_iteration(self, *, is_typical: bool) -> None:
-        """With `compile: auto`, picks the jobs to compile after the first typical iteration."""
+        """With `compile: auto`, picks the jobs to compile after the first typical iteration.
+
+        After iterations 1, 2, 4, 8 and so on, each graph is compared with eager at its next call.
+        """
+        self._iterations += 1
+        if self._iterations.bit_count() == 1:
+            for variant in (v for job in self._functions.values() for v in job.variants.values()):
+                variant.replays_left = 0
         if self._calls is None:
             return
         calls, self._calls = self._calls, None if is_typical else {}
@@ -85,12 +97,12 @@ class Compiler:
             if not jobs:
                 self._trace.note("Not compiling, since the run is too short to repay it.")
             elif self._has_backend():
-                self._functions = {job: _Function() for job in jobs}
+                self._functions = {job: _JobState() for job in jobs}
 
-    def leave_eager(self, name: str, reason: str) -> None:
+    def note_eager(self, name: str, reason: str) -> None:
         """Says once why something has no graph, if the run compiles anything else."""
-        if self._functions and name not in self._left_eager:
-            self._left_eager.add(name)
+        if self._functions and name not in self._noted_eager:
+            self._noted_eager.add(name)
             self._trace.note(f"Not compiling {name}: {reason}.")
 
     def may_compile(self, job: Job) -> bool:
@@ -103,7 +115,7 @@ class Compiler:
         if self._calls is not None:
             self._calls[job] = self._calls.get(job, 0) + 1
         if self._compiles_all and job not in self._functions:
-            self._functions[job] = _Function()
+            self._functions[job] = _JobState()
         state = None if self._is_inside else self._functions.get(job)
         if state is None or state.is_eager:
             return function(inputs)
@@ -114,7 +126,7 @@ class Compiler:
             self._is_inside = False
 
     def _run(
-        self, job: Job, state: "_Function", function: Function, inputs: Inputs
+        self, job: Job, state: "_JobState", function: Function, inputs: Inputs
     ) -> dict[str, Tensor]:
         """Takes one step from eager towards compiled: warm up, watch, test for effects, compile."""
         flat = leaves(inputs) if isinstance(inputs, TensorDictBase) else inputs
@@ -130,17 +142,23 @@ class Compiler:
                 self._stay_eager(job, obstacle)
             variant.is_pure = True
             return outputs
-        if not variant.unchecked_calls:
+        if not variant.replays_left:
             self._prepare(job, variant, partial(_call_with, function, inputs), flat)
-        if not (variant.graph and variant.unchecked_calls):
+        if not (variant.graph and variant.replays_left):
             outputs = function(inputs)
-            variant.guards.add_weights(variant.effects.gradients if variant.graph else ())
+            if variant.graph:
+                variant.guards.add_tensors(variant.graph.tensors, variant.effects.gradients)
             return outputs
-        variant.unchecked_calls -= 1
-        return variant.graph(flat)
+        variant.replays_left -= 1
+        variant.unverified += 1
+        outputs = variant.graph(flat)
+        if isinstance(inputs, TensorDictBase):
+            for name in [name for name in outputs if name.startswith(_WRITTEN)]:
+                inputs.set(nested(name.removeprefix(_WRITTEN)), outputs.pop(name))
+        return outputs
 
     def _watch(
-        self, job: Job, state: "_Function", signature: Any, call: Callable[[], dict[str, Tensor]]
+        self, job: Job, state: "_JobState", signature: Any, call: Callable[[], dict[str, Tensor]]
     ) -> dict[str, Tensor]:
         if stale := state.variants[signature].guards:
             self._changes[job.name] += 1  # by name, so an optional job's fallback does not retry
@@ -172,7 +190,7 @@ class Compiler:
             actual = variant.effects.rehearse(partial(variant.graph, cloned(tensors)))
             expected = variant.effects.rehearse(partial(function, cloned(tensors)))
         except Abandoned:  # the run was told to stop, which it does after this iteration
-            self._functions, self._compiles_all = {}, False
+            self._stop_compiling()
         except NotCompiledError as error:
             self._stay_eager(job, error.obstacle)
         except Exception as error:  # an error of the function's own is raised by the eager call
@@ -186,13 +204,23 @@ class Compiler:
         """Trusts a graph that agrees with eager. One mismatch may be a tie that rounding broke."""
         state, variant.mismatches = self._functions[job], variant.mismatches + 1
         if difference is None:
-            variant.unchecked_calls, variant.mismatches = _CHECK_EVERY, 0
+            variant.replays_left, variant.mismatches, variant.unverified = _CHECK_EVERY, 0, 0
             if not state.is_announced:
                 self._trace.note(f"Compiled {job.name}.")
             state.is_announced = True
+        elif variant.mismatches == _MOST_MISMATCHES and not variant.unverified:
+            self._stay_eager(job, Obstacle(f"its graph differs from eager in {difference}"))
         elif variant.mismatches == _MOST_MISMATCHES:
-            obstacle = Obstacle(f"its graph differs from eager in {difference}")
-            self._stay_eager(job, obstacle)
+            self._stop_compiling()
+            message = (
+                f"the graph of {job.name} no longer agrees with eager in {difference}, so up to "
+                f"{counted(variant.unverified, 'call')} of it may have been wrong"
+            )
+            note, fix = "the rest of the run is eager", "train it again with `compile=false`"
+            self._trace.warn(STALE_GRAPH(message, notes=[note], help=fix))
+
+    def _stop_compiling(self) -> None:
+        self._functions, self._compiles_all = {}, False
 
     def _stay_eager(self, job: Job, obstacle: Obstacle) -> None:
         self._functions[job].is_eager, self._functions[job].variants = True, {}
@@ -234,12 +262,14 @@ class _Variant:
     """Whether a call was seen to change none of the guarded values."""
     graph: Graph | None = None
     effects: Effects
-    unchecked_calls = 0
+    replays_left = 0
     """How many more calls may replay the graph before it is compared with eager again."""
+    unverified = 0
+    """How many calls have replayed the graph since it last agreed with eager."""
     mismatches = 0
 
 
-class _Function:
+class _JobState:
     """The graphs of one job, by the names, shapes and dtypes of its inputs."""
 
     def __init__(self) -> None:
@@ -249,6 +279,9 @@ class _Function:
 
 def _call_with(function: Function, like: Inputs, tensors: Values) -> dict[str, Tensor]:
     """Calls a function on flat tensors, which are nested first if `like` is a TensorDict."""
-    if isinstance(like, TensorDictBase):
-        return function(like.named_apply(lambda key, _: tensors[dotted(key)], nested_keys=True))
-    return function(tensors)
+    if not isinstance(like, TensorDictBase):
+        return function(tensors)
+    inputs: Any = like.named_apply(lambda key, _: tensors[dotted(key)], nested_keys=True)
+    outputs = function(inputs)
+    written = {key: leaf for key, leaf in leaves(inputs).items() if leaf is not tensors.get(key)}
+    return outputs | {_WRITTEN + key: leaf.detach() for key, leaf in written.items()}

@@ -58,6 +58,7 @@ class Graph:
         with effects.undone() as calls:
             with tracing(), effects:
                 module = make_fx(flat)(*copies)
+            effects.refuse_captures(calls, copies)
             if effects.leaves_gradient():
                 raise NotCompiledError(Obstacle("it leaves a gradient for another optimiser"))
         _simplify(module)
@@ -73,6 +74,8 @@ class Graph:
         self.is_short = not compiled
         """True if every part is too short to compile, so that the graph gains nothing."""
         self._state = _lift_constants(module, parts, compiled, calls)
+        self.tensors = [value for value in self._state if isinstance(value, Tensor)]
+        """The weights and other tensors that it reads. It is compiled for their layouts."""
         _use_bindings(node for node in parts if parts[node] not in compiled)
         self._module = split_module(module, module, parts.__getitem__, keep_original_order=True)
         for number in set(parts.values()):

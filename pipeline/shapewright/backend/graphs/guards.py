@@ -7,21 +7,35 @@ attribute whose name appears in its code is guarded, and so is every item of suc
 import dis
 import random
 import sys
+from builtins import getattr
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
 from operator import call, is_
-from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
+from shapewright.backend.graphs.interception import (
+    LOOKUP_CODES,
+    READS_VALUE,
+    UntraceableCalls,
+    visible_lookups,
+)
 from shapewright.usercode.source_lines import users_line
 
 MODE_IS_MANAGED = "_mode_is_managed"
@@ -30,14 +44,20 @@ Line = tuple[str, int] | None
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CODE = (type, ModuleType, FunctionType, staticmethod, classmethod, property)
 _STATEFUL = (Iterator, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-_WATCHED = ("torch.nn.modules.", "torch.nn.utils.", "torch.optim.", "torch.distributions.")
+_WATCHED = (
+    "collections.",
+    "torch.nn.modules.",
+    "torch.nn.utils.",
+    "torch.optim.",
+    "torch.distributions.",
+)
 _UNWATCHED = ("torch.", "tensordict.", "numpy.", "logging.", "shapewright.backend.")
 """The prefixes of libraries whose Python state does not affect results, except for `_WATCHED`."""
-READS_VALUE = "it reads a tensor's value in Python, as `.item()`, `.numpy()` and `if` do"
 _IMPURE = {
     **dict.fromkeys(("print", "open", "TextIOWrapper.write"), "it prints or uses a file"),
-    **dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic"), "it reads the clock or logs"),
+    **dict.fromkeys(("time", "datetime.now", "datetime.today"), "it reads the clock or logs"),
 }
+"""Why a graph cannot repeat a call of a C function, by the function's name or its module's."""
 _REGISTRIES = ("_hooks", "_always_called", "_with_kwargs", "_modules", "_parameters", "_buffers")
 """The dicts of an `nn.Module`. Their items are guarded, but they themselves are never replaced."""
 _MOST_ITEMS = 10_000
@@ -77,19 +97,22 @@ class Guards:
     def watching(self) -> Iterator[None]:
         """Finds what the block reads, and remembers the values that it has when the block ends."""
         before, profiler = _random_states(), sys.getprofile()
-        sys.setprofile(self._on_event)
-        try:
-            with _DataSwaps(self._refuse_swap):
+        with UntraceableCalls(self._refuse_call), visible_lookups() as self._reveal_lookups:
+            sys.setprofile(self._on_event)
+            try:
                 yield
-        finally:
-            getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # `cProfile` has one
+            finally:
+                getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # for `cProfile`
         if _random_states() != before:
             self._refuse("it draws random numbers with `random` or numpy", self._random_line)
         self._visited, self._created = {}, {}
         self._remember()
 
-    def add_weights(self, weights: Iterable[Tensor]) -> None:
-        """Also guards whether each weight is frozen, and whether a cleared gradient stays so."""
+    def add_tensors(self, tensors: Iterable[Tensor], weights: Iterable[Tensor]) -> None:
+        """Also guards the tensors' layouts, which weights are frozen, and any cleared gradients."""
+        for tensor in tensors:
+            self._add(tensor, "shape", tensor.size, None)
+            self._add(tensor, "stride", tensor.stride, None)
         for weight in weights:
             self._add(weight, "requires_grad", partial(getattr, weight, "requires_grad"), None)
             if weight.requires_grad and weight.grad is None:
@@ -104,7 +127,7 @@ class Guards:
         return (is_same and [*map(call, self._copy_reads)] == self._copies) or not self.changed()
 
     def changed(self) -> Obstacle | None:
-        """Describes the first value that has changed, if any has."""
+        """Describes the first value that has changed. If all are equal, it remembers them anew."""
         for guard, old in zip(self._guards.values(), self._remembered, strict=True):
             if len(new := guard.values()) != len(old) or not all(map(_is_same, new, old)):
                 reason = f"`{guard.name}` is changed from Python"
@@ -130,13 +153,16 @@ class Guards:
         if event == "c_call":
             is_method = isinstance(getattr(argument, "__self__", None), Tensor)
             if is_method and argument.__name__ in ("numpy", "tolist"):
-                self.obstacle = self.obstacle or Obstacle(READS_VALUE, line_of(frame))
-            elif reason := _IMPURE.get(argument.__qualname__):
+                self._refuse_call(READS_VALUE, frame)
+            elif reason := _IMPURE.get(argument.__qualname__) or _IMPURE.get(argument.__module__):
                 self._refuse(reason, line_of(frame))
+        elif event == "call" and frame.f_code in LOOKUP_CODES:
+            self._on_lookup(frame.f_locals["owner"], frame.f_locals.get("name"), frame.f_back)
         elif event == "return" and frame.f_back and _is_watched(frame.f_back):
             self._search(argument, frame.f_back)
         elif event == "call" and _is_watched(frame):
             code, variables = frame.f_code, frame.f_locals
+            self._reveal_lookups(frame)
             if code.co_name == "__init__" and "self" in variables:  # it lasts only for this call
                 self._created[id(variables["self"])] = variables["self"]
             if "random" in code.co_names:
@@ -145,6 +171,21 @@ class Guards:
                 self._search(value, frame)
             for name in frame.f_globals.keys() & code.co_names:
                 self._follow(frame.f_globals, name, frame, is_code_fixed=True)
+            package = frame.f_globals.get("__package__")
+            for name in _imports(code):
+                self._search(sys.modules.get(name), frame, name)
+                self._search(sys.modules.get(f"{package}.{name}".rstrip(".")), frame, name)
+
+    def _on_lookup(self, owner: Any, name: str | None, frame: FrameType | None) -> None:
+        """Guards an attribute that is read by a computed name, or without a name all of them."""
+        while frame and _is_standard(frame.f_globals.get("__name__")):  # as in `asdict`
+            frame = frame.f_back
+        if not (frame and _is_watched(frame) and self._may_change(owner)):
+            return
+        if name is None:
+            self._search(getattr(owner, "__dict__", None), frame, "vars")
+        elif isinstance(name, str) and not name.startswith("__"):
+            self._search_attribute(owner, name, frame, may_appear=True)
 
     def _search(self, value: Any, frame: FrameType, name: str | None = None) -> None:
         """Guards what `frame` can read of a value. `name` is None if it may be a temporary one."""
@@ -158,8 +199,8 @@ class Guards:
             self._search(value._tensordict, frame, name)
         elif isinstance(value, np.ndarray) and name:
             self._add(value, None, value.tobytes, frame, name)
-        elif isinstance(value, dict | list | deque | set | tuple):
-            items = value.values() if isinstance(value, dict) else value
+        elif isinstance(value, dict | MappingProxyType | list | deque | set | tuple):
+            items = value.values() if isinstance(value, Mapping) else value
             if len(items) > _MOST_ITEMS:
                 self._refuse(f"`{name}` has too many items to watch", line_of(frame, name))
                 return
@@ -176,34 +217,38 @@ class Guards:
             self._search((value.func, value.args, value.keywords), frame, name)
         elif isinstance(value, MethodType | staticmethod | classmethod):
             self._search(value.__func__, frame, name)
-        is_new = id(value) in self._created or isinstance(value, FunctionType | MethodType)
-        if not is_new and _is_watched(value):
-            self._search_attributes(value, frame)
+        if self._may_change(value):
+            code = frame.f_code
+            texts = [c for c in (*code.co_consts, *frame.f_locals.values()) if isinstance(c, str)]
+            for attribute in dict.fromkeys([*code.co_names, *texts]):
+                self._search_attribute(value, attribute, frame)
+            if "__dict__" in code.co_names and not frame.f_globals["__name__"].startswith("torch."):
+                self._search(getattr(value, "__dict__", None), frame, "__dict__")
 
-    def _search_attributes(self, owner: Any, frame: FrameType) -> None:
-        code, attributes = frame.f_code, getattr(owner, "__dict__", {})
-        constants = (*code.co_consts, *frame.f_locals.values())
-        texts = [text for text in constants if isinstance(text, str)]  # as for `getattr(x, "name")`
-        optional = texts if {"getattr", "hasattr"} & {*code.co_names} else []
+    def _may_change(self, value: Any) -> bool:
+        """Returns whether an object outlasts the call, and has attributes that matter."""
+        is_fixed = isinstance(value, (*_PLAIN, Tensor, FunctionType, MethodType))
+        return not is_fixed and id(value) not in self._created and _is_watched(value)
+
+    def _search_attribute(
+        self, owner: Any, name: str, frame: FrameType, *, may_appear: bool = False
+    ) -> None:
+        attributes = {} if isinstance(owner, type) else getattr(owner, "__dict__", {})
         classes = (owner if isinstance(owner, type) else type(owner)).__mro__
-        for name in dict.fromkeys([*code.co_names, *texts]):
-            if name == "training" and MODE_IS_MANAGED in attributes:
-                continue
-            if name in attributes and not isinstance(owner, type):
-                self._follow(attributes, name, frame, is_code_fixed=isinstance(owner, ModuleType))
-            elif defined := next((vars(c) for c in classes if name in vars(c)), None):
-                if name.startswith("__"):
-                    continue
-                if isinstance(defined[name], MemberDescriptorType):
-                    self._follow_attribute(owner, name, frame, name)
-                elif isinstance(defined[name], _CODE) or callable(defined[name]):
-                    self._search(defined[name], frame, name)
-                elif hasattr(defined[name], "__get__"):  # a cached property, which must not be run
-                    self._add(attributes, name, partial(attributes.get, name), frame)
-                else:
-                    self._follow_attribute(owner, name, frame, name)  # it may become the object's
-            elif name in optional and hasattr(owner, "__dict__") and not isinstance(owner, type):
-                self._add(attributes, name, partial(attributes.get, name), frame)
+        if name == "training" and MODE_IS_MANAGED in attributes:
+            return
+        if name in attributes:
+            self._follow(attributes, name, frame, is_code_fixed=isinstance(owner, ModuleType))
+            return
+        defined = next((vars(c) for c in classes if name in vars(c)), None)
+        if defined and not name.startswith("__"):
+            member, may_appear = defined[name], True  # the object may get one of its own
+            if isinstance(member, _CODE) or callable(member):
+                self._search(member, frame, name)
+            elif isinstance(member, MemberDescriptorType) or not hasattr(member, "__get__"):
+                self._follow_attribute(owner, name, frame, name)  # but never a cached property
+        if may_appear and attributes:
+            self._add(attributes, name, partial(attributes.get, name), frame)
 
     def _follow(
         self, namespace: Mapping[str, Any], name: str, frame: FrameType, *, is_code_fixed: bool
@@ -227,25 +272,12 @@ class Guards:
         if (id(owner), key) not in self._guards:
             self._guards[id(owner), key] = _Guard(source, name or key, line_of(frame, name or key))
 
-    def _refuse_swap(self, frame: FrameType) -> None:
-        reason = "it assigns a tensor's `.data`, where a graph needs `.copy_()`"
-        self.obstacle = self.obstacle or Obstacle(reason, line_of(frame))
+    def _refuse_call(self, reason: str, frame: FrameType) -> None:
+        if sys.getprofile():  # `in_python` turns it off, since its function may do anything
+            self.obstacle = self.obstacle or Obstacle(reason, line_of(frame))
 
     def _refuse(self, reason: str, line: Line) -> None:
         self.obstacle = self.obstacle or Obstacle(reason, line, is_failure=False)
-
-
-class _DataSwaps(TorchFunctionMode):
-    """Reports each `tensor.data = ...`, which neither a trace nor a profiler sees."""
-
-    def __init__(self, report: Callable[[FrameType], None]) -> None:
-        super().__init__()
-        self._report = report
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func == vars(torch._C.TensorBase)["data"].__set__:
-            self._report(sys._getframe(1))
-        return func(*args, **kwargs or {})
 
 
 def line_of(frame: FrameType | None, name: str | None = None) -> Line:
@@ -266,6 +298,16 @@ def _first_uses(code: CodeType) -> dict[str | None, int]:
     return {s.argval: s.positions.lineno for s in steps[::-1] if s.positions and s.positions.lineno}
 
 
+@lru_cache(1024)
+def _imports(code: CodeType) -> list[str]:
+    """Returns the names in a function's own `import` statements, some of which may be modules."""
+    return [step.argval for step in dis.get_instructions(code) if step.opname.startswith("IMPORT_")]
+
+
+def _is_standard(module: object) -> bool:
+    return module != "__main__" and str(module).partition(".")[0] in sys.stdlib_module_names
+
+
 def _is_watched(subject: Any) -> bool:
     """Returns whether a frame, a module or an object belongs to code whose state matters."""
     if isinstance(subject, FrameType):
@@ -275,13 +317,14 @@ def _is_watched(subject: Any) -> bool:
     else:
         module = (subject if isinstance(subject, type | FunctionType) else type(subject)).__module__
     is_code = isinstance(subject, FrameType | ModuleType | type | FunctionType)
-    if is_code and str(module).partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
-        return False
-    return f"{module}.".startswith(_WATCHED) or not f"{module}.".startswith(_UNWATCHED)
+    if f"{module}.".startswith(_WATCHED):
+        return True
+    return not (is_code and _is_standard(module)) and not f"{module}.".startswith(_UNWATCHED)
 
 
 def _is_same(new: Any, old: Any) -> bool:
-    return new is old or (isinstance(old, _PLAIN) and type(new) is type(old) and bool(new == old))
+    is_plain = isinstance(old, _PLAIN) or (isinstance(old, tuple) and {*map(type, old)} <= {int})
+    return new is old or (is_plain and type(new) is type(old) and bool(new == old))
 
 
 def _random_states() -> object:

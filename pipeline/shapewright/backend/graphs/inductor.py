@@ -34,7 +34,6 @@ _OPTIONS = {
     "aot_inductor.package": True,
     # Each of these would cost seconds, and saves nothing for a single small graph.
     "aot_inductor.precompile_headers": False,
-    "aot_inductor.enable_line_tables": False,
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "cpp_cache_precompile_headers": False,
     "cpp.vec_isa_ok": True,

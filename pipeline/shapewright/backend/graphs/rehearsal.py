@@ -1,18 +1,22 @@
 """Runs a function without lasting effects, to trace it or to compare it with its graph."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from shapewright.backend import randomness
 from shapewright.backend.graphs.calls import CALL, Call, skipping_python_calls
-from shapewright.backend.graphs.guards import READS_VALUE, Obstacle, line_of
+from shapewright.backend.graphs.guards import Obstacle, line_of
+from shapewright.backend.graphs.interception import READS_VALUE
 
 Function = Callable[[Any], dict[str, Tensor]]
 _RELATIVE, _ABSOLUTE = 3e-3, 1e-5
@@ -96,6 +100,16 @@ class Effects(TorchDispatchMode):
         gradients = {_storage(w.grad) for w in self.gradients if w.grad is not None}
         return bool((gradients - self._passed_on) & (written | self._new_storages.keys()))
 
+    def refuse_captures(self, calls: Iterable[Call], inputs: Iterable[Tensor]) -> None:
+        """Raises if a function for `in_python` holds a tensor of this call, which it would keep."""
+        of_this_call = {*self._new_storages, *map(_storage, inputs)}
+        for function, _ in calls:
+            if not of_this_call.isdisjoint(map(_storage, _captured(function, set()))):
+                reason = "a function in `in_python` uses a tensor that is not passed as an argument"
+                code = getattr(function, "__code__", None)
+                line = (code.co_filename, code.co_firstlineno) if code else None
+                raise NotCompiledError(Obstacle(reason, line))
+
     def _note(self, tensor: Tensor, *, is_written: bool) -> None:
         if _storage(tensor) in self._new_storages:
             return
@@ -139,6 +153,26 @@ def _agree(actual: Tensor, expected: Tensor) -> bool:
     actual, expected = (tensor.nan_to_num().double() for tensor in (actual, expected))
     limit = _RELATIVE * expected.norm() + _ABSOLUTE * expected.numel() ** 0.5
     return bool((actual - expected).norm() <= limit)
+
+
+def _captured(value: Any, visited: set[int]) -> Iterator[Tensor]:
+    """Yields the tensors in a function's closure, its defaults or its bound arguments."""
+    held: list[Any] = []
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, partial):
+        held = [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, FunctionType):
+        held = [value.__defaults__, value.__kwdefaults__]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # the variable has no value yet
+                held.append(cell.cell_contents)
+    elif isinstance(value, dict | TensorDictBase | list | tuple):
+        held = list(value if isinstance(value, list | tuple) else value.values())
+    for item in held:
+        if id(item) not in visited:
+            visited.add(id(item))
+            yield from _captured(item, visited)
 
 
 def _tensors(value: Any) -> list[Tensor]:
