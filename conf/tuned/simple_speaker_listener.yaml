@@ -20,9 +20,5 @@ algorithms:
     buffer:
       batch_size: ${collector.frames_per_batch}
     checkpoint: {every: 480000}
-  mappo:
-    transforms:
-      - {type: normalize}
-    algorithm: {lr: 3e-3, anneal_lr: true, epochs: 2, gamma: 0.9, gae_lambda: 0.8}
-    collector: {total_frames: 409600}
-  happo: simple_speaker_listener_mappo
+  mappo: simple_speaker_listener_ippo
+  happo: simple_speaker_listener_ippo

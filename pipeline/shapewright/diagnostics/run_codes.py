@@ -13,7 +13,8 @@ ENV_DIFFERS = Code(
     "S502",
     "the env is not what the config declares",
     "The env's agents and spaces are compared with the Plan at start-up. Its outputs are checked "
-    "at every reset and step, before they are copied. Fix the declaration or the env.",
+    "at every reset and step, before they are copied. Fix the declaration or the env. "
+    "`shapewright probe FILE` lists where the two differ.",
 )
 TRACE_DIFFERS = Code(
     "S503",
@@ -64,10 +65,10 @@ CHECKPOINT_FAILED = Code(
 PLAN_DIFFERS = Code(
     "S510",
     "a run cannot be resumed with another Plan",
-    "A resumed run may train for longer. It may change `eval`, `checkpoint`, `logger`, `device`, "
-    "`compile`, `distributed`, the worker settings, `env.compiled`, `env.metrics`, and the options "
-    "for an env's habits. Any other change would invalidate its weights, its buffer or its "
-    "learning curve. The weights must also have the same names and shapes as in the checkpoint.",
+    "A resumed run may train for longer, and may change where it runs and what it measures. The "
+    "guide to resuming lists those keys. Any other change would invalidate its weights, its buffer "
+    "or its learning curve. The weights must also have the same names and shapes as in the "
+    "checkpoint.",
 )
 WORKER_FAILED = Code(
     "S511",
