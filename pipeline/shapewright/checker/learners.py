@@ -128,10 +128,25 @@ class AlgorithmChoices:
         """Warns of an option that a second option disables, unless the second was set later."""
         layer = self._findings.config.layer
         for option, other in choice.component.overruled.items():
+            if self._affects_another_group(choice, option):
+                continue
             if max(map(layer, choice.at(option))) >= max(0, *map(layer, choice.at(other))):
                 value = getattr(choice.component, other)
                 message = f"`{option}` has no effect with `{other}: {value}`"
                 self._findings.add(UNUSED(message, *choice.at(option), help="remove it"))
+
+    def _affects_another_group(self, choice: Choice[Algorithm], option: str) -> bool:
+        """Returns whether the key that gives `choice` this option has an effect in any group."""
+
+        def deciding_key(algorithm: Choice[Algorithm]) -> list[str]:
+            return [key for key in algorithm.at(option) if self._findings.is_set(key)][-1:]
+
+        return any(
+            option in type(other.component).model_fields
+            and option not in other.component.overruled
+            and deciding_key(other) == deciding_key(choice)
+            for other in self._algorithms.values()
+        )
 
     def _fits_data(self, choice: Choice[Algorithm]) -> bool:
         """Checks that the algorithm is an offline one exactly if the run has a dataset."""

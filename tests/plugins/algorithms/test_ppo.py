@@ -146,6 +146,17 @@ def test_it_learns_on_one_trunk(action):
     assert final_return(action, "algorithm.share_trunk=true") > 0.85
 
 
+@pytest.mark.parametrize(("section", "is_warned"), [("", False), ("groups.agents.", True)])
+def test_an_option_is_idle_only_if_it_has_no_effect_in_any_group_that_it_reaches(
+    section, is_warned
+):
+    centralised = "algorithm.groups.agents.critic=centralised"
+    report = shapewright.check(
+        "env=simple_tag", centralised, f"algorithm.{section}share_trunk=true"
+    )
+    assert [diagnostic.code for diagnostic in report.diagnostics] == ["S403"] * is_warned
+
+
 @pytest.mark.parametrize(
     ("overrides", "warnings"),
     [
