@@ -102,8 +102,8 @@ class AlgorithmChoices:
         learning, networks = algorithm.component.learning(group), {}
         for name, network in learning.networks.items():
             if network.role == "mixer":
-                is_set = [key for key in algorithm.at("mixer") if self._findings.is_set(key)]
-                networks[name] = network.replace(section=(is_set or algorithm.at("mixer"))[-1])
+                section = self._deciding_key(algorithm, "mixer") or algorithm.at("mixer")[-1]
+                networks[name] = network.replace(section=section)
                 continue
             planner = critic if network.role == "critic" else model
             networks[name] = network.replace(section=self._defining_section(planner))
@@ -128,25 +128,28 @@ class AlgorithmChoices:
         """Warns of an option that a second option disables, unless the second was set later."""
         layer = self._findings.config.layer
         for option, other in choice.component.overruled.items():
-            if self._affects_another_group(choice, option):
+            if self._is_used_by_a_group(option, self._deciding_key(choice, option)):
                 continue
             if max(map(layer, choice.at(option))) >= max(0, *map(layer, choice.at(other))):
                 value = getattr(choice.component, other)
                 message = f"`{option}` has no effect with `{other}: {value}`"
                 self._findings.add(UNUSED(message, *choice.at(option), help="remove it"))
 
-    def _affects_another_group(self, choice: Choice[Algorithm], option: str) -> bool:
-        """Returns whether the key that gives `choice` this option has an effect in any group."""
+    def _is_used_by_a_group(self, option: str, key: str | None) -> bool:
+        """Returns whether some group takes `option` from the config key `key`, and uses it.
 
-        def deciding_key(algorithm: Choice[Algorithm]) -> list[str]:
-            return [key for key in algorithm.at(option) if self._findings.is_set(key)][-1:]
-
+        A shared `algorithm.share_trunk` still matters if only one group's critic is centralised.
+        """
         return any(
-            option in type(other.component).model_fields
-            and option not in other.component.overruled
-            and deciding_key(other) == deciding_key(choice)
-            for other in self._algorithms.values()
+            option in type(choice.component).model_fields
+            and option not in choice.component.overruled
+            and self._deciding_key(choice, option) == key
+            for choice in self._algorithms.values()
         )
+
+    def _deciding_key(self, choice: Choice[Algorithm], option: str) -> str | None:
+        """Returns the most specific config key that sets a group's option, or None if none does."""
+        return next(filter(self._findings.is_set, reversed(choice.at(option))), None)
 
     def _fits_data(self, choice: Choice[Algorithm]) -> bool:
         """Checks that the algorithm is an offline one exactly if the run has a dataset."""
