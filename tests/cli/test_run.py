@@ -28,7 +28,10 @@ def test_a_run_prints_shapes_progress_and_a_summary_and_no_noise():
     assert {"plan.json", "trace.jsonl", "metrics.jsonl", "wandb"} <= {
         p.name for p in folder.iterdir()
     }
-    assert {"frames", "seconds", "collect/fps"} <= set(lines(folder / "metrics.jsonl")[0])
+    _, last = lines(folder / "metrics.jsonl")
+    assert {"frames", "seconds", "collect/fps"} <= set(last)
+    seconds = sum(last[f"time/{part}"] for part in ("env", "policy", "buffer", "update"))
+    assert f" {32 / seconds:,.0f} frames/s" in done.stdout
 
 
 @pytest.mark.trains

@@ -18,6 +18,7 @@ from shapewright.tracking import Comparison, Metrics, Sink
 from shapewright.tracking.scores import FIXED, LAST, RATES, RETURN_WHEN, SAMPLED, TEAM_RETURN
 
 _SHOWN_METRICS = re.compile(r"^((eval|held_out)/)?[^/]+/(return|win_rate|accuracy|action_error)$")
+_TRAINING_TIMES = ("time/env", "time/policy", "time/buffer", "time/update")
 
 
 class TerminalProgress(Sink):
@@ -39,6 +40,7 @@ class TerminalProgress(Sink):
 
     def open(self, plan: Plan, history: Sequence[Metrics] = ()) -> None:
         self._plan = plan.per_process()
+        self._frames = history[-1]["frames"] if history else 0
         if history:
             self._console.print(f"Resuming after {history[-1]['frames']:,} frames.")
         self._task = self._progress.add_task("starting", total=plan.total_frames)
@@ -76,8 +78,10 @@ class TerminalProgress(Sink):
         if data := self._plan.dataset:
             parts = [f"{metrics['updates']:,}/{self._plan.iterations * data.updates:,} updates"]
         parts += [f"{name} {value:.2f}" for name, value in self._latest.items()]
-        if "collect/fps" in metrics:
-            parts.append(f"{metrics['collect/fps']:,.0f} frames/s")
+        seconds = sum(metrics[name] for name in metrics if name in _TRAINING_TIMES)
+        if seconds and not self._plan.dataset:
+            parts.append(f"{(metrics['frames'] - self._frames) / seconds:,.0f} frames/s")
+        self._frames = metrics["frames"]
         self._progress.update(self._task, completed=metrics["frames"], description="  ".join(parts))
         if self._progress.disable:
             self._console.print("  ".join(parts))
