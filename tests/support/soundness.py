@@ -358,7 +358,7 @@ def assert_contains(specs, data):
 
 
 def trimmed(spec, sample):
-    """A sample of slices is only as long as its longest slice."""
+    """A sample of long slices may have lost some of its padding."""
     if spec.names[1:2] != ("time",):
         return spec
     rows, time, *others = spec.batch

@@ -116,6 +116,20 @@ def test_whole_episodes_are_all_as_likely_whatever_their_lengths(layout):
     assert counts.tolist() == pytest.approx([1000] * 3, abs=100)
 
 
+def test_trimming_keeps_every_step_and_gives_few_lengths():
+    def trimmed_length(steps):
+        options = {"sampler": "episode", "slice_len": 50, "batch_size": 100, "trim_slices": True}
+        world = World(1, 1, 50, layout=TEAM_ROWS, **options)
+        world.write([[*[None] * (steps - 1), "terminated"]])
+        sample = world.buffer.sample()
+        assert sample["valid"].sum(1).tolist() == [steps, steps]
+        return sample.shape[1]
+
+    assert {trimmed_length(steps) for steps in range(26, 51)} == {50}
+    assert {trimmed_length(steps) for steps in range(14, 26)} == {25}
+    assert trimmed_length(1) == 1
+
+
 def test_an_episode_that_is_too_long_is_drawn_in_slices_as_often_as_its_steps_ask():
     torch.manual_seed(0)
     world = World(1, 1, 8, layout=AGENT_ROWS, sampler="episode", slice_len=2, batch_size=8000)

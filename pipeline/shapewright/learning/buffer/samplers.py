@@ -57,7 +57,7 @@ class Uniform(RandomSampler):
 class Slices(Uniform):
     """Samples slices of `length` consecutive steps of one episode, padded if it is shorter.
 
-    With `trim`, a sample's time axis is cut to its longest unpadded slice.
+    With `trim`, a sample's time axis is halved for as long as that cuts off only padding.
     """
 
     def __init__(self, length: int, trim: bool = False) -> None:
@@ -106,7 +106,11 @@ class Slices(Uniform):
         if not self._trim:
             return SampledRows(rows, valid)
         longest = max(1, int(valid.any(0).sum()))  # padding comes only at a slice's end
-        return SampledRows(rows[:, :longest], valid[:, :longest])
+        # Halving gives few different lengths, and each length needs its own compiled graph.
+        length = self.length
+        while longest <= (half := (length + 1) // 2) < length:
+            length = half
+        return SampledRows(rows[:, :length], valid[:, :length])
 
     def _slice_count(self, batch_size: int) -> int:
         if batch_size % self.length:

@@ -38,7 +38,7 @@ class ShapeSafeBuffer(ReplayBuffer):
         batch_size: Rows in a sample.
         sampler: `uniform`, `prioritized` (with `alpha` and `beta`), or `slice` or `episode` (with
             `slice_len`).
-        trim_slices: Whether a sample's `time` axis ends with its longest slice.
+        trim_slices: Whether a sample's `time` axis is halved while that cuts off only padding.
         n_step: The maximum number of steps over which a sample's rewards are summed.
         gamma: The discount, for all groups or by group. Samples then have `steps_to_next_obs`.
         teams: The groups that learn from the sum of their agents' rewards, dead agents included.
