@@ -1,12 +1,12 @@
 """Feed-forward IPPO on JaxMARL's `simple_spread` or Overcooked, as in JaxMARL's own baseline.
 
 That script is not in its package, so this is the same loop: an iteration is one compiled program.
-The first argument is the task. For each further argument, it trains that many iterations and
-prints their mean return.
+The first argument is a key of `_TASKS`. For each further argument, it trains that many iterations
+and prints the last one's return, without shaping.
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,11 +14,32 @@ import jax.numpy as jnp
 import jaxmarl
 import optax
 
-_ENVS, _STEPS, _EPOCHS, _MINIBATCHES, _ITERATIONS = 16, 128, 4, 4, 489
-_ID, _LENGTH = {"spread": ("MPE_simple_spread_v3", 25), "overcooked": ("overcooked", 400)}[
-    sys.argv[1]
-]
-_ENV = jaxmarl.make(_ID)
+
+class _Task(NamedTuple):
+    """An Overcooked layout or None, and settings that default to the feed-forward baseline's."""
+
+    layout: str | None
+    iterations: int
+    envs: int = 16
+    steps: int = 128
+    minibatches: int = 4
+    lr: float = 2.5e-4
+    activation: Any = nn.tanh
+
+
+_TASKS = {
+    "spread": _Task(None, 489),
+    "overcooked": _Task("cramped_room", 305, 64, 256, 16, 5e-4, nn.relu),
+    "overcooked_small_batches": _Task("cramped_room", 2441),
+    "asymm_advantages_small_batches": _Task("asymm_advantages", 2441),
+}
+_LAYOUT, _ITERATIONS, _ENVS, _STEPS, _MINIBATCHES, _LR, _ACTIVATION = _TASKS[sys.argv[1]]
+_EPOCHS, _SHAPED_FRAMES, _LENGTH = 4, 2_500_000, 400 if _LAYOUT else 25
+_ENV = (
+    jaxmarl.make("overcooked", layout=jaxmarl.environments.overcooked_layouts[_LAYOUT])
+    if _LAYOUT
+    else jaxmarl.make("MPE_simple_spread_v3")
+)
 _ACTIONS = _ENV.action_space(_ENV.agents[0]).n
 
 
@@ -28,14 +49,14 @@ class _ActorCritic(nn.Module):  # type: ignore[misc]
         def mlp(outputs: int, gain: float) -> Any:
             x = seen.reshape(len(seen), -1)
             for _ in range(2):
-                x = nn.tanh(nn.Dense(64, kernel_init=nn.initializers.orthogonal(2**0.5))(x))
+                x = _ACTIVATION(nn.Dense(64, kernel_init=nn.initializers.orthogonal(2**0.5))(x))
             return nn.Dense(outputs, kernel_init=nn.initializers.orthogonal(gain))(x)
 
         return nn.log_softmax(mlp(_ACTIONS, 0.01)), mlp(1, 1.0)[..., 0]
 
 
 _NETWORK = _ActorCritic()
-_RATE = optax.linear_schedule(2.5e-4, 0, _ITERATIONS * _EPOCHS * _MINIBATCHES)
+_RATE = optax.linear_schedule(_LR, 0, _ITERATIONS * _EPOCHS * _MINIBATCHES)
 _OPTIMISER = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(_RATE, eps=1e-5))
 
 
@@ -66,7 +87,7 @@ def _update(learner: tuple[Any, Any], minibatch: tuple[Any, ...]) -> tuple[Any, 
 
 
 @jax.jit  # type: ignore[untyped-decorator]
-def _iteration(learner: tuple[Any, Any], envs: tuple[Any, Any], key: Any) -> tuple[Any, ...]:
+def _iteration(learner: Any, envs: Any, key: Any, shaping: float) -> tuple[Any, ...]:
     def step(envs: tuple[Any, Any], key: Any) -> tuple[Any, Any]:
         seen, (to_act, to_step) = _rows(envs[0]), jax.random.split(key)
         log_probs, value = _NETWORK.apply(learner[0], seen)
@@ -74,7 +95,9 @@ def _iteration(learner: tuple[Any, Any], envs: tuple[Any, Any], key: Any) -> tup
         sent = dict(zip(_ENV.agents, actions.reshape(-1, _ENVS), strict=True))
         after = jax.vmap(_ENV.step)(jax.random.split(to_step, _ENVS), envs[1], sent)
         row = seen, actions, _taken(log_probs, actions), value
-        return after[:2], (row, _rows(after[2]), _rows(after[3]))
+        reward = _rows(after[2])
+        shaped = reward + shaping * _rows(after[4]["shaped_reward"]) if _LAYOUT else reward
+        return after[:2], (row, reward, shaped, _rows(after[3]))
 
     def gae(later: tuple[Any, Any], now: tuple[Any, ...]) -> tuple[Any, Any]:
         value, reward, done = now
@@ -87,9 +110,10 @@ def _iteration(learner: tuple[Any, Any], envs: tuple[Any, Any], key: Any) -> tup
         return jax.lax.scan(_update, learner, minibatches)
 
     to_collect, to_learn = jax.random.split(key)
-    envs, (rows, rewards, done) = jax.lax.scan(step, envs, jax.random.split(to_collect, _STEPS))
+    keys = jax.random.split(to_collect, _STEPS)
+    envs, (rows, rewards, shaped, done) = jax.lax.scan(step, envs, keys)
     last = _NETWORK.apply(learner[0], _rows(envs[0]))[1]
-    _, advantages = jax.lax.scan(gae, (0 * last, last), (rows[3], rewards, done), reverse=True)
+    _, advantages = jax.lax.scan(gae, (0 * last, last), (rows[3], shaped, done), reverse=True)
     learner, _ = jax.lax.scan(epoch, learner, jax.random.split(to_learn, _EPOCHS))
     return learner, envs, _LENGTH * rewards.mean()
 
@@ -99,10 +123,13 @@ def main() -> None:
     envs = jax.vmap(_ENV.reset)(jax.random.split(key, _ENVS))
     weights = _NETWORK.init(key, _rows(envs[0]))
     learner = weights, _OPTIMISER.init(weights)
+    frames = 0
     for count in sys.argv[2:]:
         for _ in range(int(count)):
             key, own = jax.random.split(key)
-            learner, envs, episode_return = _iteration(learner, envs, own)
+            shaping = max(0.0, 1 - frames / _SHAPED_FRAMES)
+            learner, envs, episode_return = _iteration(learner, envs, own, shaping)
+            frames += _ENVS * _STEPS
         print(f"return {episode_return:.2f}", flush=True)
 
 

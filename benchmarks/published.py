@@ -1,16 +1,21 @@
 """Runs the published studies, stores their curves in `results/`, and compares them with the papers.
 
-The runs are kept in `--out`, so a second call continues where the first has stopped.
+The runs are kept in `--out`, so a second call continues where the first has stopped. It also draws
+all stored curves for docs/published.md.
 """
 
 import json
 from argparse import ArgumentParser
 from contextlib import nullcontext
+from math import ceil
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 from _mpe import old_physics
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 import shapewright
 from shapewright.reporting.files import RunFiles
@@ -19,6 +24,8 @@ from shapewright.reporting.statistics import estimate
 from shapewright.tracking.run_files import METRICS, OUTCOME, PLAN, STUDY
 
 _RESULTS = Path(__file__).parents[1] / "results"
+_FIGURE = Path(__file__).parents[1] / "docs/media/published.png"
+_COLOURS, _COLUMNS = ("#0072b2", "#e69f00", "#009e73"), 4
 _KEPT_METRICS, _KEPT_LINES = ("frames", "seconds", "/return", "/win_rate", "eval/sampled"), 100
 
 
@@ -99,13 +106,17 @@ def _evaluations(run: Run, row: Published) -> dict[float, float]:
     }
 
 
-def _compare(row: Published, results: Path) -> bool:
-    """Prints a row of the results page. Returns whether our score reaches the target."""
-    runs = [
+def _stored_runs(row: Published, results: Path) -> list[Run]:
+    return [
         run
         for run in (find_runs(results / row.study) if (results / row.study).is_dir() else ())
         if run.place and (run.place.pair.task, run.place.pair.method) == (row.task, row.method)
     ]
+
+
+def _compare(row: Published, results: Path) -> bool:
+    """Prints a row of the results page. Returns whether our score reaches the target."""
+    runs = _stored_runs(row, results)
     if not runs:
         print(f"| {row.task} | {row.method} | | {row.score:g} | no stored run | | |")
         return False
@@ -120,6 +131,32 @@ def _compare(row: Published, results: Path) -> bool:
     cells = row.task, row.method, f"{max(means):,.0f}", f"{row.score:g}", ours, len(runs)
     print("|", *(f"{cell} |" for cell in cells), f"{minutes:.0f} |", "" if is_reached else "SHORT")
     return is_reached
+
+
+def _draw() -> None:
+    """Draws each task's evaluations, with the seeds' range, and the published scores as dashes."""
+    panels: dict[tuple[str, str], list[tuple[Published, list[Run]]]] = {}
+    for row in ROWS:
+        if row.frames is None and (runs := _stored_runs(row, _RESULTS)):
+            panels.setdefault((row.study, row.task), []).append((row, runs))
+    height = ceil(len(panels) / _COLUMNS)
+    figure = Figure(figsize=(3 * _COLUMNS, 2.4 * height), layout="constrained")
+    for place, ((study, task), methods) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(height, _COLUMNS, place)
+        for (row, runs), colour in zip(methods, _COLOURS, strict=False):
+            curves = [_evaluations(run, row) for run in runs]
+            frames, scores = list(curves[0]), np.array([[*curve.values()] for curve in curves])
+            axes.plot(frames, scores.mean(0), color=colour, label=row.method)
+            axes.fill_between(frames, scores.min(0), scores.max(0), color=colour, alpha=0.2, lw=0)
+            axes.axhline(row.score, color=colour, linestyle="--", linewidth=1)
+        axes.set_title(f"{study}: {task}", fontsize=9)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(loc="lower right", fontsize=8, frameon=False)
+    figure.supxlabel("frames", fontsize=9)
+    figure.savefig(_FIGURE, dpi=100)
 
 
 if __name__ == "__main__":
@@ -143,4 +180,6 @@ if __name__ == "__main__":
             shapewright.study(f"published/{name}", "logger=none", *overrides, out=out / name)
         _store(out / name, results / name)
     reached = [_compare(row, results) for row in ROWS if row.study in studies]
+    if not args.old_physics:
+        _draw()
     raise SystemExit(not all(reached))

@@ -1,4 +1,4 @@
-# IPPO on Overcooked, with the settings of JaxMARL's baseline.
+# IPPO on Overcooked, with the settings of JaxMARL's convolutional baseline, but with an MLP.
 defaults:
   - override /tuned: null
 study:
@@ -14,7 +14,7 @@ env:
   shaping: {shaped_reward: {until: 2500000}}
   time_limit: null  # as in JaxMARL, the last step has no future. The cooks see when it is near
 algorithm:
-  lr: 2.5e-4
+  lr: 5e-4
   anneal_lr: true
   epochs: 4
   gamma: 0.99
@@ -24,8 +24,8 @@ algorithm:
   entropy_coeff: 0.01
   critic_coeff: 0.25  # JaxMARL's 0.5, since it halves the squared error
   max_grad_norm: 0.5
-model: {hidden: [64, 64], activation: tanh}
-collector: {num_envs: 16, frames_per_batch: 2048, total_frames: 4999168}
-buffer: {batch_size: 512}
-eval: {every: 256000, episodes: 32, sample: true}
-checkpoint: {every: 512000}
+model: {hidden: [64, 64], activation: relu}
+collector: {num_envs: 64, frames_per_batch: 16384, total_frames: 4997120}
+buffer: {batch_size: 1024}
+eval: {every: 262144, episodes: 32, sample: true}
+checkpoint: {every: 524288}
