@@ -136,9 +136,10 @@ class AlgorithmChoices:
                 self._findings.add(UNUSED(message, *choice.at(option), help="remove it"))
 
     def _is_used_by_a_group(self, option: str, key: str | None) -> bool:
-        """Returns whether some group takes `option` from the config key `key`, and uses it.
+        """Returns whether the value at the config key `key` affects any group's algorithm.
 
-        A shared `algorithm.share_trunk` still matters if only one group's critic is centralised.
+        For example, `algorithm.share_trunk` has no effect on a group with a centralised critic,
+        but still applies to the other groups.
         """
         return any(
             option in type(choice.component).model_fields
@@ -148,7 +149,10 @@ class AlgorithmChoices:
         )
 
     def _deciding_key(self, choice: Choice[Algorithm], option: str) -> str | None:
-        """Returns the most specific config key that sets a group's option, or None if none does."""
+        """Returns the config key that gives a group's algorithm its value for `option`.
+
+        A group's own key overrides the one that all groups share. Returns None if neither is set.
+        """
         return next(filter(self._findings.is_set, reversed(choice.at(option))), None)
 
     def _fits_data(self, choice: Choice[Algorithm]) -> bool:
