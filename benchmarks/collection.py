@@ -26,7 +26,8 @@ with runtime_imported():
     from torchrl.envs import DoubleToFloat, ParallelEnv, PettingZooWrapper, SerialEnv
 
     from shapewright.learning.trainer import Trainer
-    from shapewright_plugins.envs.pettingzoo.simulators import ParallelSimulator, simulator
+    from shapewright_plugins.envs.pettingzoo.parallel import ParallelSimulator
+    from shapewright_plugins.envs.pettingzoo.simulators import simulator
 
 _SETTINGS = ("env=kaz agents.archers=1", "env=kaz agents.knights=2", "env=simple_spread")
 _FRAMES, _TURNS = 512, 4
