@@ -22,5 +22,5 @@ algorithm:
 model: {hidden: [128, 128], activation: relu}
 collector: {num_envs: 20, frames_per_batch: 1000, total_frames: 300000}
 buffer: {capacity: 300000, batch_size: 1000}
-eval: {every: 100000, episodes: 200, sample: false}
+eval: {every: 50000, episodes: 2000, sample: false}
 checkpoint: {every: 100000}
