@@ -50,6 +50,7 @@ ROWS = [
     Published("overcooked", "Cramped Room", "IPPO", 240, 230),
     Published("overcooked", "Asymmetric Advantages", "IPPO", 490, 450),
     Published("overcooked", "Coordination Ring", "IPPO", 287, 260),
+    Published("overcooked_cnn", "Coordination Ring", "IPPO", 287, 260),
     Published("smax", "2s3z", "IPPO", 0.97, 0.9),
     Published("foraging_mappo", _COOP, "MAPPO", 1.0, 0.95, 2, is_best=True),
     Published("foraging_mappo", "10x10-3p-3f", "MAPPO", 0.99, 0.94, 3, is_best=True),

@@ -1,31 +1,11 @@
 # IPPO on Overcooked, with the settings of JaxMARL's convolutional baseline, but with an MLP.
-defaults:
-  - override /tuned: null
 study:
   tasks:
-    Cramped Room: {env: overcooked, env.args.layout: cramped_room}
-    Asymmetric Advantages: {env: overcooked, env.args.layout: asymm_advantages}
-    Coordination Ring: {env: overcooked, env.args.layout: coord_ring}
+    Cramped Room: {env.args.layout: cramped_room}
+    Asymmetric Advantages: {env.args.layout: asymm_advantages}
+    Coordination Ring: {env.args.layout: coord_ring}
   methods:
-    IPPO: {algorithm: ippo}
+    IPPO: {experiment: jaxmarl_overcooked_ippo}
   seeds: [0, 1, 2]
 env:
   requires: {jaxmarl: "0.2.0"}
-  shaping: {shaped_reward: {until: 2500000}}
-  time_limit: null  # as in JaxMARL, the last step has no future. The cooks see when it is near
-algorithm:
-  lr: 5e-4
-  anneal_lr: true
-  epochs: 4
-  gamma: 0.99
-  gae_lambda: 0.95
-  clip_epsilon: 0.2
-  value_clip: 0.2
-  entropy_coeff: 0.01
-  critic_coeff: 0.25  # JaxMARL's 0.5, since it halves the squared error
-  max_grad_norm: 0.5
-model: {hidden: [64, 64], activation: relu}
-collector: {num_envs: 64, frames_per_batch: 16384, total_frames: 4997120}
-buffer: {batch_size: 1024}
-eval: {every: 262144, episodes: 32, sample: true}
-checkpoint: {every: 524288}
