@@ -137,3 +137,10 @@ def test_a_task_cannot_take_the_name_of_a_reports_file():
 def test_a_dotted_key_inside_an_overrides_braces_is_nested_as_in_a_file(text):
     plan = checked(clock(), "eval.episodes=1", text).plan
     assert plan.evaluation.tasks["a"].env.source.args["length"] == 7
+
+
+def test_a_file_that_includes_a_study_is_told_so_at_the_study():
+    written({"study": BASE}, "paper.yaml")
+    (problem,) = checked({"defaults": ["paper"], "seed": 1}).diagnostics
+    assert (problem.code, problem.file) == ("S118", "paper.yaml")
+    assert "cannot be included" in problem.message

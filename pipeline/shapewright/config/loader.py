@@ -36,7 +36,7 @@ from shapewright.config.source import (
     opened,
     shipped_configs,
 )
-from shapewright.config.study_entries import STUDY, is_study, selected_entries
+from shapewright.config.study_entries import STUDY, included_study, is_study, selected_entries
 from shapewright.diagnostics import Code, Diagnostic, Fault
 
 UNWANTED_SWEEP = Code(
@@ -204,7 +204,9 @@ class Loader(ConfigLoaderImpl):
                 sets_hydra |= documents[path].values.get("hydra", shipped) != shipped
                 written = written.next_layer()
                 document = documents[path]
-                if path == GIVEN and is_study(document):
+                if not package and is_study(document):
+                    if path != GIVEN:
+                        raise included_study(document)
                     rest = {key: value for key, value in document.values.items() if key != STUDY}
                     document = replace(document, values=rest | ({} if entries else {STUDY: {}}))
                 written.merge(_under_package(document, package))

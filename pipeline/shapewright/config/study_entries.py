@@ -32,6 +32,13 @@ def is_study(document: Document) -> bool:
     return bool({"tasks", "methods"} & section.keys()) or not {"task", "method"} & section.keys()
 
 
+def included_study(document: Document) -> Fault:
+    """Returns the Fault for a study's file that another file lists in its `defaults`."""
+    fix = "move the keys that both files need into a third, and include that one in both"
+    message = "a file with a study cannot be included in another"
+    return Fault(BAD_STUDY(message, help=fix, origin=document.origins.get(STUDY)))
+
+
 def selected_entries(document: Document, overrides: Sequence[Override]) -> list[Document]:
     """Returns the entries that `study.task=` and `study.method=` name, or `[]` if neither does."""
     given = {o.key_or_group: o for o in overrides if o.key_or_group in SELECTORS}
