@@ -29,6 +29,11 @@ for backend in (torch.cuda, torch.mtia, torch.xpu):
 pytest.register_assert_rewrite("experiments", "graphs", "plain_loop", "soundness")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("this machine has no CUDA device")
+
+
 def pytest_collection_finish():
     gc.freeze()  # the test modules and their imports stay to the end
 

@@ -159,6 +159,16 @@ def test_on_a_gpu_the_graphs_are_captured_and_replayed(name, monkeypatch):
         assert_learns_as_eager(run, plan)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", RUNS)
+def test_cuda_graphs_on_a_real_gpu_learn_what_an_eager_run_does(name):
+    run = trained(plan := plan_named(name, "device=cuda"), compile=True)
+    assert not run.warnings
+    assert any(job.startswith("the update") for job in run.compiled)
+    assert (STEP in run.compiled) == bool(plan.collector)
+    assert_learns_as_eager(run, plan, tolerance=1e-3)
+
+
 @pytest.mark.parametrize(
     ("name", "learner"), [("mappo", "changing_code.HasAnUnusedHead"), ("vdn", "null")]
 )
