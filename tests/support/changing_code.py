@@ -193,6 +193,12 @@ class HasAnUnusedHead(Penalised):
         self.unused = nn.Linear(2, 2)
 
 
+class TakesEigenvalues(Penalised):
+    def coefficient(self, outputs):
+        rows = outputs.detach().flatten(0, -2)
+        return torch.linalg.eigvalsh(rows.T @ rows)[-1].tanh()  # which waits for a GPU
+
+
 class ReadsFrames(Penalised):
     def coefficient(self, outputs):
         return self.context.progress.frames / 100

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
+from torch._ops import OpOverloadPacket
 
 from experiments import untimed
 from shapewright.backend.graphs import compiler
@@ -37,6 +38,8 @@ def replaying():
     replays = []
 
     def backend(module, inputs, report):
+        # To choose among overloads, torch reads the arguments, which would end a CUDA capture.
+        assert not [node for node in module.graph.nodes if type(node.target) is OpOverloadPacket]
         return lambda *tensors: replays.append(None) or module.forward(*tensors)
 
     with patch.multiple(compiler, compiled_for_cpu=backend, missing_compiler=lambda: None):

@@ -249,6 +249,7 @@ def pretend_cuda(gpus=1, memory=2**30):
         "is_current_stream_capturing": lambda: False,
         "device_count": lambda: gpus,
         "current_device": lambda: mode.current,
+        "current_stream": lambda: None,
         "device": on,
         "CUDAGraph": PretendGraph,
         "graph": lambda graph, **options: graph,

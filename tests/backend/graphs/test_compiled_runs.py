@@ -7,7 +7,7 @@ import pytest
 
 import pinned
 import shapewright
-from graphs import assert_learns_as_eager, replayed, trained
+from graphs import always_repaid, assert_learns_as_eager, replayed, trained
 from in_each_process import compiled_as_eager
 from launching import in_processes
 from pretend_cuda import PretendGraph, pretend_cuda
@@ -166,6 +166,17 @@ def test_cuda_graphs_on_a_real_gpu_learn_what_an_eager_run_does(name):
     assert not run.warnings
     assert any(job.startswith("the update") for job in run.compiled)
     assert (STEP in run.compiled) == bool(plan.collector)
+    assert_learns_as_eager(run, plan, tolerance=1e-3)
+
+
+@pytest.mark.gpu
+def test_a_run_goes_on_eagerly_after_a_capture_has_failed():
+    plan = plan_named("ippo", "device=cuda", "algorithm.learner=changing_code.TakesEigenvalues")
+    with always_repaid():
+        run = trained(plan, compile="auto")
+    (warning,) = run.warnings
+    assert "CUDA cannot capture it" in warning.message
+    assert STEP in run.compiled
     assert_learns_as_eager(run, plan, tolerance=1e-3)
 
 

@@ -28,10 +28,15 @@ _EMPTY = (aten.empty.memory_format, aten.empty_like.default, aten.new_empty.defa
 _NOISE_LIKE = (aten.rand_like.default, aten.randn_like.default)
 _AS_METHOD = (aten.exponential_.default, aten.normal_.default, aten.uniform_.default)
 _AS_FUNCTION = (*_NOISE_LIKE, aten.empty_strided.default, aten._foreach_lerp_.Scalar)
-_TAKES_SCALARS = (
-    *(aten.add, aten.sub, aten.rsub, aten.mul, aten.div, aten.pow),
-    *(aten.clamp, aten.gt, aten.ge, aten.lt, aten.le),
-)
+_TENSOR_OVERLOADS = {
+    op.overloadpacket: op
+    for op in (
+        *(aten.add.Tensor, aten.sub.Tensor, aten.rsub.Tensor, aten.mul.Tensor, aten.div.Tensor),
+        *(aten.gt.Tensor, aten.ge.Tensor, aten.lt.Tensor, aten.le.Tensor),
+        *(aten.pow.Tensor_Tensor, aten.clamp.Tensor),
+    )
+}
+"""Left to choose an overload itself, torch reads the arguments, which a CUDA capture forbids."""
 _FEWEST_OPERATIONS = 8
 """A shorter part of a graph is not worth compiling, and runs operation by operation."""
 
@@ -190,7 +195,7 @@ def _lift_constants(
                 scalar = graph.call_function(aten.select.int, (as_input(floats), 0, next(indices)))
             node.update_arg(position, scalar)
             parts[scalar] = parts[node]
-        node.target = node.target.overloadpacket  # type: ignore[union-attr]
+        node.target = _TENSOR_OVERLOADS[node.target.overloadpacket]  # type: ignore[union-attr]
     for node in constants:
         graph.erase_node(node)
     return [value for value, _ in inputs.values()]
@@ -207,7 +212,9 @@ def _use_bindings(nodes: Iterable[Node]) -> None:
 
 def _has_float_arguments(node: Node) -> bool:
     """Returns whether an operation has Python floats that float32 tensors can replace."""
-    if getattr(node.target, "overloadpacket", None) not in _TAKES_SCALARS or node.kwargs:
+    operation = getattr(node.target, "overloadpacket", None)
+    has_alpha = len(node.args) > 2 and operation is not aten.clamp
+    if operation not in _TENSOR_OVERLOADS or node.kwargs or has_alpha:
         return False
     numbers = [type(value) for value in node.args if isinstance(value, int | float)]
     is_float32 = all(source.meta["val"].dtype == torch.float32 for source in node.all_input_nodes)
