@@ -4,6 +4,7 @@ from functools import partial
 from unittest.mock import patch
 
 import pytest
+import torch
 
 import pinned
 import shapewright
@@ -13,6 +14,7 @@ from launching import in_processes
 from pretend_cuda import PretendGraph, pretend_cuda
 from shapewright import Fault, registry
 from shapewright.backend.graphs import compiler, guards
+from shapewright.backend.graphs.cuda import CudaGraph
 from shapewright.component import Algorithm
 from soundness import accepted_and_run, same_when_compiled
 
@@ -170,12 +172,28 @@ def test_cuda_graphs_on_a_real_gpu_learn_what_an_eager_run_does(name):
 
 
 @pytest.mark.gpu
-def test_a_run_goes_on_eagerly_after_a_capture_has_failed():
+@pytest.mark.parametrize("name", ["iql", "qmix", "maddpg", "masac", "cql"])
+def test_cuda_graphs_on_a_real_gpu_move_the_target_networks(name):
+    run = trained(plan := plan_named(name, "device=cuda", "algorithm.tau=0.5"), compile=True)
+    assert not run.warnings
+    assert_learns_as_eager(run, plan, tolerance=1e-3)
+
+
+def test_a_cuda_graph_writes_back_a_tensor_whose_version_has_not_changed():
+    with pretend_cuda():
+        target, weight = torch.zeros(2, device="cuda"), torch.ones(2, device="cuda")
+        graph = CudaGraph(lambda x, y: [x.data.lerp_(y, 0.5)], [target, weight], target.device)
+        graph(target, weight)
+        assert target.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.gpu
+def test_a_run_goes_on_eagerly_if_its_update_waits_for_the_gpu():
     plan = plan_named("ippo", "device=cuda", "algorithm.learner=changing_code.TakesEigenvalues")
     with always_repaid():
         run = trained(plan, compile="auto")
     (warning,) = run.warnings
-    assert "CUDA cannot capture it" in warning.message
+    assert "synchronizing" in warning.message
     assert STEP in run.compiled
     assert_learns_as_eager(run, plan, tolerance=1e-3)
 

@@ -1,13 +1,14 @@
 """Replays a part of a graph on a GPU as a CUDA graph, which launches all its kernels at once."""
 
+import warnings
 from collections.abc import Sequence
+from math import inf
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from shapewright.backend.graphs.guards import Obstacle
-from shapewright.backend.graphs.rehearsal import NotCompiledError
+from shapewright.backend.graphs.rehearsal import Effects
 
 
 class CudaGraph:
@@ -16,20 +17,10 @@ class CudaGraph:
     def __init__(self, module: GraphModule, inputs: Sequence[Tensor], device: torch.device) -> None:
         # Inputs on the CPU move too. A schedule's value would otherwise be captured as a constant.
         self._inputs = [tensor.detach().to(device, copy=True) for tensor in inputs]
-        before = [tensor._version for tensor in self._inputs]
-        module(*self._inputs)  # libraries such as cuBLAS cannot start up during a capture
-        self._written = [i for i, tensor in enumerate(self._inputs) if tensor._version > before[i]]
-        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        try:
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                self._outputs = module(*self._inputs)
-        except RuntimeError as error:
-            # torch leaves its stream and its generator set for a capture, where eager code fails.
-            torch.cuda.set_stream(stream)
-            generator = torch.cuda.default_generators[device.index]
-            generator.graphsafe_set_state(generator.clone_state())
-            reason = "CUDA cannot capture it, as happens if an operation waits for the GPU"
-            raise NotCompiledError(Obstacle(reason)) from error
+        self._written = _warm_up(module, self._inputs)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            self._outputs = module(*self._inputs)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         for fixed, tensor in zip(self._inputs, inputs, strict=True):
@@ -38,3 +29,21 @@ class CudaGraph:
         for index in self._written:
             inputs[index].copy_(self._inputs[index])
         return [output.clone() for output in self._outputs]
+
+
+def _warm_up(module: GraphModule, inputs: Sequence[Tensor]) -> list[int]:
+    """Runs a module once, and returns the indices of the inputs that it changes.
+
+    Libraries such as cuBLAS cannot start up during a capture. An operation that waits for the GPU
+    raises here, because a capture that it ended would leave CUDA unusable for eager code too.
+    """
+    effects, mode = Effects(inf), torch.cuda.get_sync_debug_mode()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch calls the mode a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        with effects:
+            module(*inputs)
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+    # A tensor's version would not do, since some fused CUDA kernels leave it as it was.
+    return [index for index, tensor in enumerate(inputs) if effects.has_written(tensor)]

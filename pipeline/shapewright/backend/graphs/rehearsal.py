@@ -94,6 +94,10 @@ class Effects(TorchDispatchMode):
                 results[f"gradient or message {number}"] = tensor
             return results | {"the random generator's state": torch.get_rng_state()}
 
+    def has_written(self, tensor: Tensor) -> bool:
+        """Returns whether the call has changed this older tensor, or any view of it."""
+        return any(_storage(each) == _storage(tensor) for each, _ in self._written.values())
+
     def leaves_gradient(self) -> bool:
         """Returns whether the call has left a `grad` for later, which a graph would not do."""
         written = {_storage(tensor) for tensor, _ in self._written.values()}
