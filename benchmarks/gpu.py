@@ -27,13 +27,13 @@ FAMILIES = {
     "ippo": "algorithm=ippo",
     "mappo with a GRU": "algorithm=mappo model=gru buffer.slice_len=8",
     "happo": "algorithm=happo",
-    "mat": "algorithm=mat",
+    "mat": "algorithm=mat algorithm.lr=1e-3",
     "qmix": f"algorithm=qmix {_REPLAY} buffer.sampler=prioritized",
     "qplex": f"algorithm=qplex {_REPLAY}",
     "pqn": "algorithm=pqn",
     "masac": f"algorithm=masac {_REPLAY}",
     "continuous maddpg": f"algorithm=maddpg {_REPLAY}",
-    "continuous facmac": f"algorithm=facmac algorithm.mixer=vdn {_REPLAY}",
+    "continuous facmac": f"algorithm=facmac algorithm.mixer=vdn {_REPLAY} algorithm.updates=48",
     "crr": f"algorithm=crr {_DATA}",
     "cql": f"algorithm=cql {_DATA}",
 }
@@ -63,7 +63,7 @@ def _speed(result: Result) -> str:
 def _try_family(name: str, iterations: int) -> list[str]:
     """Returns a family's row of the table. Raises an error if two runs disagree."""
     config = _config(is_continuous=name.startswith("continuous"), iterations=iterations)
-    words = [*FAMILIES[name].split(), "algorithm.lr=3e-3", "algorithm.gamma=0.5"]
+    words = ["algorithm.lr=3e-3", "algorithm.gamma=0.5", *FAMILIES[name].split()]
     cpu, eager, compiled = runs = [
         shapewright.run(config, *words, f"device={device}", f"compile={compiles}")
         for device, compiles in (("cpu", "false"), ("cuda", "false"), ("cuda", "true"))
