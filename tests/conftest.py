@@ -5,6 +5,7 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
+from absl.logging import get_absl_handler
 
 import shortcuts  # noqa: F401
 from shapewright import machine, registry
@@ -26,6 +27,8 @@ os.environ["SHAPEWRIGHT_CACHE"] = _CONFIG_HOME.name
 for backend in (torch.cuda, torch.mtia, torch.xpu):
     # `torch.manual_seed` has each record a stack trace, which is long under pytest.
     backend.traceback = SimpleNamespace(format_stack=list)
+# JAX's log handler would close pytest's capture file whenever Hydra sets up logging under `capsys`.
+get_absl_handler().python_handler.close = lambda: None
 pytest.register_assert_rewrite("experiments", "graphs", "plain_loop", "soundness")
 
 

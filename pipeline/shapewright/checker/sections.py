@@ -26,8 +26,8 @@ class TopLevel(Options):
     device: Device = "auto"
     """The networks' device: `cpu`, `cuda`, `cuda:N`, or `auto`, which uses CUDA if available."""
     compile: bool | Literal["auto"] = "auto"
-    """Whether to compile the policy's step and the update. `auto` does if the run is long enough
-    to repay it and the machine can. With `true`, a failure to compile is an error."""
+    """Whether to compile the policy's step and the update. `auto` does on a CPU, if the run is long
+    enough to repay it. With `true`, a failure to compile is an error."""
     code: Literal["copy", "current"] = "copy"
     """Whether a stored run imports its saved `copy` of your modules, or your `current` files."""
     free_variables: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ import torch
 
 import pinned
 import shapewright
-from graphs import always_repaid, assert_learns_as_eager, replayed, trained
+from graphs import assert_learns_as_eager, replayed, trained
 from in_each_process import compiled_as_eager
 from launching import in_processes
 from pretend_cuda import PretendGraph, pretend_cuda
@@ -187,15 +187,18 @@ def test_a_cuda_graph_writes_back_a_tensor_whose_version_has_not_changed():
         assert target.tolist() == [0.5, 0.5]
 
 
+def test_on_a_gpu_auto_compiles_nothing():
+    with pretend_cuda():
+        run = replayed(plan_named("ippo", "device=cuda"), "auto")
+    assert (run.compiled, run.warnings) == ([], [])
+
+
 @pytest.mark.gpu
-def test_a_run_goes_on_eagerly_if_its_update_waits_for_the_gpu():
+def test_an_update_that_waits_for_the_gpu_is_refused_and_leaves_cuda_usable():
     plan = plan_named("ippo", "device=cuda", "algorithm.learner=changing_code.TakesEigenvalues")
-    with always_repaid():
-        run = trained(plan, compile="auto")
-    (warning,) = run.warnings
-    assert "synchronizing" in warning.message
-    assert STEP in run.compiled
-    assert_learns_as_eager(run, plan, tolerance=1e-3)
+    with pytest.raises(Fault, match="synchronizing"):
+        trained(plan, compile=True)
+    assert trained(plan, compile=False).metrics
 
 
 @pytest.mark.parametrize(
