@@ -76,7 +76,8 @@ class Compiler:
         """Starts compiling or, with `compile: auto`, counting the calls of one iteration."""
         self._plan, self._trace, self._device = plan, trace, device
         if self._plan.compile == "auto":
-            self._calls = {} if device.type == "cpu" else None  # docs/compiling.md says why
+            # CUDA graphs are experimental, so they need `compile: true`.
+            self._calls = {} if device.type == "cpu" else None
         elif self._plan.compile:
             self._compiles_all = self._has_backend()
 

@@ -45,5 +45,5 @@ def _warm_up(module: GraphModule, inputs: Sequence[Tensor]) -> list[int]:
             module(*inputs)
     finally:
         torch.cuda.set_sync_debug_mode(mode)
-    # A tensor's version would not do, since some fused CUDA kernels leave it as it was.
+    # The operators' schemas declare every write, whereas a kernel may leave `_version` unchanged.
     return [index for index, tensor in enumerate(inputs) if effects.has_written(tensor)]

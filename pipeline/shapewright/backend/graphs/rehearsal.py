@@ -95,7 +95,7 @@ class Effects(TorchDispatchMode):
             return results | {"the random generator's state": torch.get_rng_state()}
 
     def has_written(self, tensor: Tensor) -> bool:
-        """Returns whether the call has changed this older tensor, or any view of it."""
+        """Returns whether the call has changed `tensor` in place, directly or through a view."""
         return any(_storage(each) == _storage(tensor) for each, _ in self._written.values())
 
     def leaves_gradient(self) -> bool:

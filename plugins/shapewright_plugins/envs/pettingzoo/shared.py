@@ -1,4 +1,4 @@
-"""What the simulators for PettingZoo's two APIs share: spaces, masks, the state and flags."""
+"""Reads spaces, action masks, the global state and done flags from any PettingZoo env."""
 
 import inspect
 from collections.abc import Collection

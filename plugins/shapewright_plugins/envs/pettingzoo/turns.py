@@ -134,7 +134,10 @@ class TurnSimulator(ZooSimulator):
 
 
 class OpenSpielSimulator(TurnSimulator):
-    """An OpenSpiel game through Shimmy 2, with that adapter's rewards and truncation corrected."""
+    """An OpenSpiel game, played through Shimmy 2's PettingZoo wrapper.
+
+    That wrapper repeats rewards and truncates some games early. This class corrects both.
+    """
 
     def __init__(self, source: EnvSource, env: Any, *, is_stock: bool, is_external: bool) -> None:
         super().__init__(source, env, is_stock=is_stock, is_external=is_external)
