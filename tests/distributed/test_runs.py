@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,7 @@ from processes import iterations_of, started, status_of, wait_until
 from shapewright.backend import checkpoints
 from shapewright.backend.rendezvous import store_at
 from shapewright.tracking import JsonlSink
+from shapewright.tracking.run_files import files_under
 
 pytestmark = pytest.mark.trains
 RUN = "hydra.run.dir=run"
@@ -231,20 +233,20 @@ def test_a_restart_under_torchruns_store_goes_on_in_the_same_folder():
     port, file = listener.getsockname()[1], experiment()
     store = store_at("127.0.0.1", port, 60, listener)
     options = {"port": port, "more": {"TORCHELASTIC_USE_AGENT_STORE": True}}
-    frames = []
+    logs, frames = partial(files_under, Path("outputs"), "metrics.jsonl"), []
     for _ in range(2):
         with launched(file, *ENDLESS, **options) as processes:
-            wait_until(lambda: any(Path("outputs").rglob("metrics.jsonl")))
-            (metrics,) = Path("outputs").rglob("metrics.jsonl")
+            wait_until(logs)
+            (metrics,) = logs()
             wait_until(lambda: iterations_of(metrics.parent) > 4 + sum(frames))  # noqa: B023
             processes[1].kill()
             assert status_of(processes[0]) == 1
         frames.append(iterations_of(metrics.parent))
     assert "Resuming after" in printed(0)
-    assert [*Path("outputs").rglob("metrics.jsonl")] == [metrics]
+    assert logs() == [metrics]
     (metrics.parent / ".launch").write_text("another command")
     with launched(file, *ENDLESS, **options):
-        wait_until(lambda: len([*Path("outputs").rglob("metrics.jsonl")]) == 2)
+        wait_until(lambda: len(logs()) == 2)
     assert printed(0).count("Resuming after") == 1
     del store
 

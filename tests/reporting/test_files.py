@@ -26,6 +26,23 @@ def test_a_users_files_are_named_and_nothing_is_written(cli, job):
     assert files() == {"scores.csv": b"mine", "curves.pdf": b"mine"}
 
 
+@pytest.mark.parametrize("listing", ["scandir", "listdir"])
+def test_a_folder_that_is_moved_during_the_search_is_left_out(cli, job, monkeypatch, listing):
+    job(0)
+    Path("runs/trial-7").mkdir()
+    original = getattr(os, listing)
+
+    def after_the_move(path="."):
+        if str(path).endswith("trial-7") and Path(path).is_dir():
+            Path(path).rmdir()
+        return original(path)
+
+    monkeypatch.setattr(os, listing, after_the_move)
+    status, printed = cli("report", "runs")
+    assert (status, "trial-7" in printed) == (0, False)
+    assert "trial-7" not in Path("runs/report.html").read_text()
+
+
 def test_an_edited_file_is_the_users(cli, job):
     job(0)
     assert cli("report", "runs")[0] == 0

@@ -13,6 +13,7 @@ from experiments import ROOT, clock, in_a_new_process, lines, written
 from processes import started, status_of, wait_until
 from shapewright.runs.locking import locked
 from shapewright.sweeps.status import StatusReader, write_job_list
+from shapewright.tracking.run_files import files_under
 
 SERIAL = "hydra/launcher=basic"
 ENV = """
@@ -192,7 +193,7 @@ def test_killed_twice_it_ends_with_every_run_once(cli):
     ]
     for count in (2, 6):
         with started(*words) as process:
-            wait_until(lambda count=count: len(list(Path("out").rglob("outcome.json"))) >= count)
+            wait_until(lambda count=count: len(files_under(Path("out"), "outcome.json")) >= count)
             os.killpg(process.pid, signal.SIGKILL)
             assert status_of(process) == -signal.SIGKILL
     assert cli(*words)[0] == 0

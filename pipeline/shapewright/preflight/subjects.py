@@ -20,6 +20,7 @@ from shapewright.config.source import (
 )
 from shapewright.diagnostics import Fault
 from shapewright.preflight.checking import CheckTarget, compose_and_check
+from shapewright.tracking.run_files import files_under
 
 _CONF, _HYDRA = "conf", "hydra"
 _FOLDERS = (*GROUPS, TUNED)
@@ -52,7 +53,7 @@ def config_files(folder: Path) -> list[Path]:
     """Returns a folder's config files. Skips hidden folders, as Hydra keeps copies in `.hydra`."""
     return sorted(
         path
-        for path in folder.rglob("*")
+        for path in files_under(folder, "*")
         if path.suffix in SUFFIXES
         and path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)

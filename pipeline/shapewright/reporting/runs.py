@@ -112,6 +112,8 @@ def _walk(folder: Path, root: Path, visited: set[Path], studies: StudyFinder) ->
             return
         visited.add(real)
         entries = list(folder.iterdir())
+    except FileNotFoundError:  # a running study has moved it
+        return
     except OSError as error:
         yield Run(name, "damaged", f"the folder cannot be read: {error.strerror}")
         return

@@ -29,6 +29,7 @@ from shapewright.reporting.runs import Run, find_runs, natural
 from shapewright.reporting.settings import plain
 from shapewright.reporting.table import as_csv, as_latex, comparison_csv, curves_csv
 from shapewright.reporting.tasks import tunings_of, with_tasks
+from shapewright.tracking.run_files import files_under
 
 _MOST_MATCHES = 12
 _MATCHES = re.compile(r"matches(-\d+)?\.csv")
@@ -213,7 +214,7 @@ def _matches_in(folder: Path) -> tuple[dict[str, list[Pairing]], list[str]]:
     """Returns the rows of each `matches.csv` under a folder, and a note for each skipped file."""
     matches: dict[str, list[Pairing]] = {}
     unread = []
-    paths = [path for path in folder.rglob("matches*.csv") if _MATCHES.fullmatch(path.name)]
+    paths = [path for path in files_under(folder, "*.csv") if _MATCHES.fullmatch(path.name)]
     for path in sorted(paths, key=lambda path: natural(str(path.with_suffix("")))):
         name = path.relative_to(folder).as_posix()
         if len(matches) == _MOST_MATCHES:

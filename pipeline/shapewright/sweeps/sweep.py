@@ -27,7 +27,7 @@ from shapewright.sweeps.grid import in_free_folders, match_jobs
 from shapewright.sweeps.job_group import JobGroup
 from shapewright.sweeps.status import write_job_list
 from shapewright.sweeps.task import LOG, STOP, Finish, Task, cores_per_job
-from shapewright.tracking.run_files import OUTCOME
+from shapewright.tracking.run_files import OUTCOME, files_under
 from shapewright.usercode.copies import read_copy
 from shapewright.usercode.discovery import Module, find_sources, imported_by
 
@@ -89,8 +89,8 @@ class Sweep(JobGroup):
 
     def jobs(self) -> list[RunFolder]:
         """Returns the folders of the sweep's jobs, leaving out the jobs of nested sweeps."""
-        others = {path.parent for path in self.folder.rglob(SWEEP)} - {self.folder}
-        outcomes = self.folder.rglob(OUTCOME)
+        others = {path.parent for path in files_under(self.folder, SWEEP)} - {self.folder}
+        outcomes = files_under(self.folder, OUTCOME)
         folders = [path.parent for path in outcomes if others.isdisjoint(path.parents)]
         return [RunFolder(path) for path in sorted(folders, key=lambda p: (len(str(p)), p))]
 

@@ -1,5 +1,6 @@
 """Names the standard files of a run's folder, and recognises checkpoints without torch."""
 
+import fnmatch
 import os
 import zipfile
 from contextlib import suppress
@@ -24,6 +25,18 @@ def runs_under(root: Path, *, everything: bool = False) -> list[Path]:
         skipped = (TUNING, SUPERSEDED) if STUDY in files and not everything else ()
         names[:] = [name for name in names if not name.startswith(".") and name not in skipped]
     return sorted(runs, key=lambda path: [(len(part), part) for part in path.parts])
+
+
+def files_under(root: Path, pattern: str) -> list[Path]:
+    """Returns the files below `root` whose names match.
+
+    A running study moves folders, and `Path.rglob` raises if one disappears during the search.
+    """
+    return [
+        Path(folder, name)
+        for folder, _, files in os.walk(root)
+        for name in fnmatch.filter(files, pattern)
+    ]
 
 
 def video_path(run: Path, frames: int) -> Path:
