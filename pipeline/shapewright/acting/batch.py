@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shapewright.backend.tensors import Values, dtype_name, quick_view, torch_dtype
+from shapewright.backend.tensors import Values, dtype_name, quick_view, torch_dtype, zeros
 from shapewright.backend.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import NEXT, under
@@ -49,7 +49,7 @@ class BatchWriter:
             memory[t] = value
 
     def _allocate(self, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> None:
-        self.tensors[key] = torch.zeros(shape, dtype=dtype, device=self._device)
+        self.tensors[key] = zeros(shape, dtype, self._device)
         memory, prefix = quick_view(self.tensors[key]), f"{NEXT}." if under(key, NEXT) else ""
         column = _Column(memory.swapaxes(0, 1), (shape[0], *shape[2:]), memory.dtype)
         self._columns[prefix][key.removeprefix(prefix)] = column

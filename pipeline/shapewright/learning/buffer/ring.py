@@ -6,13 +6,12 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from shapewright import linux, machine
 from shapewright.backend.graphs.calls import is_tracing
-from shapewright.backend.tensors import dtype_name, torch_dtype
+from shapewright.backend.tensors import dtype_name, quick_view, torch_dtype, zeros
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS, WRITE_REFUSED
 from shapewright.diagnostics.wording import in_bytes
@@ -39,10 +38,8 @@ class Allocator(NamedTuple):
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if self.folder:
             return _mapped(self.folder, prod(shape), dtype).view(shape)
-        if self.is_lazy:
-            return torch.from_numpy(np.zeros(shape, dtype))
         try:
-            return torch.zeros(shape, dtype=torch_dtype(dtype), device=self.device)
+            return zeros(shape, torch_dtype(dtype), self.device)
         except torch.OutOfMemoryError:
             free, total = map(in_bytes, torch.cuda.mem_get_info(self.device))
             size = in_bytes(prod(shape) * DTYPES[dtype].bytes)
@@ -266,11 +263,11 @@ class Ring:
         self, step: Mapping[str, Tensor], next_step: Mapping[str, Tensor], shape: tuple[int, ...]
     ) -> Tensor:
         """Returns True where `step` is not done and its next observations start `next_step`."""
-        checks = [step[following(key)] == next_step[key] for key in self.carried]
+        checks = [quick_view(step[following(k)]) == quick_view(next_step[k]) for k in self.carried]
         checks += [~step[_DONE].bool()] if _DONE in step else []
         result = torch.ones(shape, dtype=torch.bool, device=self.device)
         for check in checks:
-            result &= check.unsqueeze(-1).flatten(len(shape)).all(-1)
+            result &= torch.as_tensor(check.all(tuple(range(len(shape), check.ndim))))
         return result
 
     def _join_newest(self, first: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
