@@ -8,7 +8,7 @@ env:
   args: {layout: cramped_room}
   shape_free_args: [max_steps, random_reset]
   # At first, training also pays for filling a pot and for fetching a plate or a soup.
-  shaping: {shaped_reward: {until: 1000000}}
+  shaping: {shaped_reward: {until: 2500000}}
 
 dims:
   row:
