@@ -2,6 +2,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pettingzoo.butterfly.knights_archers_zombies.src import constants
 
@@ -9,6 +10,7 @@ import shapewright
 from acting import rollout_of
 from experiments import ROOT, checked, in_a_new_process, only, plan_of, training, untimed
 from shapewright import Fault
+from shapewright.building import build
 from shapewright.envs.arrays import ArrayVectorEnv
 from shapewright.envs.vector_env import LocalVectorEnv
 from shapewright.learning.trainer import Trainer
@@ -38,6 +40,20 @@ def test_a_twin_gives_what_the_original_does_under_generated_arguments(env):
 def test_one_seed_gives_one_run_with_a_twin_and_without(words):
     twin, original = (shapewright.run(*words, f"env.compiled={each}") for each in ("true", "false"))
     assert untimed(twin.metrics) == untimed(original.metrics)
+
+
+@pytest.mark.trains
+def test_a_groups_agents_need_not_be_neighbours_in_the_env():
+    env = plan_of(None, "env=simple_spread", *SHORT).env
+    actions, steps = np.array([[1, 2, 3], [4, 0, 1]]), []
+    for places in ({"all": [0, 1, 2]}, {"outer": [0, 2], "middle": [1]}):
+        groups = {group: [f"agent_{i}" for i in indices] for group, indices in places.items()}
+        twin = build(env.twin.recipe, source=env.source, groups=groups)
+        twin.reset(np.ones(2, bool), [0, 1])
+        steps.append(twin.step({group: actions[:, indices] for group, indices in places.items()}))
+    for key in ("observation", "reward"):
+        assert steps[1][f"outer.{key}"].any()
+        np.testing.assert_array_equal(steps[1][f"outer.{key}"], steps[0][f"all.{key}"][:, [0, 2]])
 
 
 @pytest.mark.trains

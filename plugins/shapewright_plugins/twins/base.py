@@ -17,6 +17,8 @@ from shapewright_plugins.envs.gymnasium.simulators import simulator as gymnasium
 from shapewright_plugins.envs.pettingzoo.simulators import simulator as pettingzoo_simulator
 
 Array = NDArray[Any]
+_Parts = dict[str, tuple[Array, tuple[Any, ...]]]
+"""By key, an array and the index of the part of it that the key stands for."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -34,8 +36,8 @@ def compiled(function: F) -> F:
 class Twin(ABC):
     """An `ArrayEnv` whose rules work on `[env, agent]` arrays, in the original's order of agents.
 
-    A subclass allocates `observations`, `state` and `actions`. An agent with a narrower
-    observation or action uses the start of its row.
+    A subclass allocates `observations`, `state` and `actions`, and then writes all arrays in place.
+    An agent with a narrower observation or action uses the start of its row.
     """
 
     observations: Array
@@ -51,7 +53,15 @@ class Twin(ABC):
         self.terminated, self.truncated = np.zeros((2, *self.rewards.shape), bool)
         self.allocate(self.settings(source, cast(Any, original).env.unwrapped))
         self._indices = {g: _index([*map(self.agents.index, names)]) for g, names in groups.items()}
-        self._widths = {g: spaces(names[0])["observation"].shape[0] for g, names in groups.items()}
+        observed: _Parts = {"state": (self.state, ())}
+        results: _Parts = {}
+        for group, indices in self._indices.items():
+            width = spaces(groups[group][0])["observation"].shape[0]
+            observed[f"{group}.observation"] = self.observations, np.s_[:, indices, :width]
+            results[f"{group}.reward"] = self.rewards, np.s_[:, indices]
+            results[f"{group}.terminated"] = self.terminated, np.s_[:, indices]
+            results[f"{group}.truncated"] = self.truncated, np.s_[:, indices]
+        self._read_reset, self._read_step = _reader(observed), _reader(observed | results)
 
     def original(self, source: EnvSource) -> Simulator:
         return pettingzoo_simulator(source)
@@ -75,12 +85,12 @@ class Twin(ABC):
         """Applies `actions` in every env, and writes observations, state, rewards and flags."""
 
     def reset(self, reset_mask: Array, seeds: Sequence[int] | None) -> dict[str, Array]:
-        envs = np.flatnonzero(reset_mask)
+        (envs,) = reset_mask.nonzero()
         if seeds is not None:
             for env in envs.tolist():
                 self.seed(env, seeds[env])
         self.restart(envs)
-        return self._obs_and_state()
+        return self._read_reset()
 
     def seed(self, env: int, seed: int) -> None:
         self.generators[env] = np.random.default_rng(seed)
@@ -89,18 +99,7 @@ class Twin(ABC):
         for group, indices in self._indices.items():
             self.actions[:, indices, *map(slice, actions[group].shape[2:])] = actions[group]
         self.advance()
-        result = self._obs_and_state()
-        for group, indices in self._indices.items():
-            result[f"{group}.reward"] = self.rewards[:, indices]
-            result[f"{group}.terminated"] = self.terminated[:, indices]
-            result[f"{group}.truncated"] = self.truncated[:, indices]
-        return result
-
-    def _obs_and_state(self) -> dict[str, Array]:
-        return {"state": self.state} | {
-            f"{group}.observation": self.observations[:, indices, : self._widths[group]]
-            for group, indices in self._indices.items()
-        }
+        return self._read_step()
 
 
 class GymnasiumTwin(Twin):
@@ -125,3 +124,12 @@ def _index(indices: list[int]) -> slice | list[int]:
     """Returns a slice if the indices are consecutive, since slicing makes no copy."""
     first, last = indices[0], indices[-1]
     return slice(first, last + 1) if last - first < len(indices) else indices
+
+
+def _reader(parts: _Parts) -> Callable[[], dict[str, Array]]:
+    """Returns a function that reads each part. Indexing is slow, so views are made only once."""
+    views = {key: array[index] for key, (array, index) in parts.items()}
+    copied = [key for key, (_, index) in parts.items() if list in map(type, index)]
+    if not copied:
+        return views.copy
+    return lambda: views | {key: parts[key][0][parts[key][1]] for key in copied}

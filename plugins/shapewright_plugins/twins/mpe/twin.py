@@ -36,6 +36,7 @@ class _World(Twin):
         self.actions = self.controls if args.continuous_actions else indices
         self.observations = np.zeros((envs, agents, max(widths)), np.float32)
         self._in_state = np.flatnonzero(np.arange(max(widths)) < np.array(widths)[:, None])
+        self.state = np.zeros((envs, len(self._in_state)), np.float32)
 
     @abstractmethod
     def scenario(self, args: SimpleNamespace) -> _Layout:
@@ -68,7 +69,7 @@ class _World(Twin):
 
     def _write_obs_and_state(self) -> None:
         self.observe()
-        self.state = self.observations.reshape(self.envs, -1).take(self._in_state, 1)
+        self.observations.reshape(self.envs, -1).take(self._in_state, 1, self.state)
 
 
 class SpreadTwin(_World):
