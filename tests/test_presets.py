@@ -1,10 +1,14 @@
 """Every env preset, at several values of its arguments, against the live env."""
 
+from itertools import product
+
 import pytest
 import yaml
 
 from experiments import ROOT, checked, run_and_compare
+from shapewright.reporting.runs import find_runs
 
+PUBLISHED = sorted(path.stem for path in (ROOT / "conf/published").iterdir())
 VARIANTS = {
     "kaz": [
         "agents={archers:1,knights:1} env.args={max_zombies:1,max_arrows:1}",
@@ -86,8 +90,19 @@ def test_an_env_preset_holds_no_tuning(preset):
     ]
 
 
+@pytest.mark.parametrize(
+    "study", [name for name in PUBLISHED if (ROOT / "results" / name).exists()]
+)
+def test_a_stored_study_has_the_curves_of_every_seed(study):
+    declared = yaml.safe_load((ROOT / f"conf/published/{study}.yaml").read_bytes())["study"]
+    runs = find_runs(ROOT / "results" / study)
+    stored = [(run.place.pair.task, run.place.pair.method, int(run.seed)) for run in runs]
+    assert sorted(stored) == sorted(product(declared["tasks"], declared["methods"], range(3)))
+    assert all(run.is_finished and run.lines for run in runs)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("study", sorted(path.stem for path in (ROOT / "conf/published").iterdir()))
+@pytest.mark.parametrize("study", PUBLISHED)
 def test_a_published_study_passes_by_its_name_and_pins_the_tested_version(study):
     assert checked(None, f"published/{study}").diagnostics == ()
     requires = yaml.safe_load((ROOT / f"conf/published/{study}.yaml").read_bytes())["env"][

@@ -98,3 +98,18 @@ def test_a_later_step_is_never_broadcast_cast_or_left_out(spoil, found, monkeypa
         with pytest.raises(Fault) as caught:
             run.source.collector.collect()
     assert f"at `collector`, `team.log_prob` is {found}" in only(caught.value).message
+
+
+@pytest.mark.parametrize("keep", [torch.detach, lambda tensor: tensor[1:].numpy()])
+def test_a_batchs_memory_is_reused_only_once_no_view_of_it_is_left(keep):
+    with training(None, *CARTPOLE) as run:
+        collect = run.source.collector.collect
+        key = *run.learners.plan.groups, "observation"
+        tensor = collect()[key]
+        address, view = tensor.data_ptr(), keep(tensor)
+        values = view.tolist()
+        del tensor
+        assert address not in [collect()[key].data_ptr() for _ in range(2)]
+        assert view.tolist() == values
+        del view
+        assert collect()[key].data_ptr() == address

@@ -23,7 +23,7 @@ from experiments import (
 from generator import Generator
 from pretend_cuda import pretend_cuda
 from shapewright import Fault, ShapeSafeBuffer
-from shapewright.acting.batch import BatchWriter
+from shapewright.acting.batch import BatchMemory, BatchWriter
 from shapewright.backend import checkpoints, devices
 from shapewright.backend.tensors import cloned, leaves
 from shapewright.learning.learner import weights_of
@@ -86,7 +86,7 @@ def test_a_step_waits_once_and_an_update_never(words, cuda):
     with training(None, *words.split(), *SMALL.split(), "device=cuda", "eval.episodes=0") as run:
         next(run.train())
         collector, specs = run.source.collector, run.learners.plan.specs("collector")
-        batch = BatchWriter(specs, 4, run.trace, collector.env.device)
+        batch = BatchWriter(BatchMemory(specs), 4, run.trace, collector.env.device)
         collect = partial(collector.rollout.collect, batch, run.source.stopwatch, lambda: None)
         uploads, _, waits = events_of(collect)
         assert (bool(uploads), waits) == (run.source.batch.device != GPU, 4)

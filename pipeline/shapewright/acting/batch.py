@@ -1,5 +1,6 @@
 """Allocates one `[env, time]` batch, and writes steps into it."""
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,18 +20,41 @@ class _Column(NamedTuple):
     dtype: Any
 
 
+class BatchMemory:
+    """Lends out tensors, and reuses the memory of each once nothing refers to it any longer.
+
+    Fresh memory is slow to write, because the system clears each page first.
+    """
+
+    def __init__(self, specs: Specs) -> None:
+        self.specs = specs
+        self._spare: dict[str, np.ndarray] = {}
+
+    def empty(self, key: str) -> torch.Tensor:
+        spec, memory = self.specs[key], self._spare.pop(key, None)
+        memory = np.empty(spec.shape, spec.dtype) if memory is None else memory
+        loan = memory.view()  # it lives as long as the tensor's storage does
+        weakref.finalize(loan, self._spare.__setitem__, key, memory)
+        return torch.from_numpy(loan)
+
+
 class BatchWriter:
     """Allocates a batch from the Plan's specs, and refuses a step of another shape or dtype.
 
     A TorchRL transform may add a key that the Plan lacks. It is allocated when it first appears.
     """
 
-    def __init__(self, specs: Specs, steps: int, trace: Trace, device: torch.device | None) -> None:
+    def __init__(
+        self, memory: BatchMemory, steps: int, trace: Trace, device: torch.device | None
+    ) -> None:
         self.steps, self._trace, self._device = steps, trace, device
         self.tensors: dict[str, torch.Tensor] = {}
         self._columns: dict[str, dict[str, _Column]] = {"": {}, f"{NEXT}.": {}}
-        for key, spec in specs.items():
-            self._allocate(key, spec.shape, torch_dtype(spec.dtype))
+        for key, spec in memory.specs.items():  # every step overwrites each of these
+            if device is None:
+                self._add(key, memory.empty(key))
+            else:
+                self._add(key, zeros(spec.shape, torch_dtype(spec.dtype), device))
         self._planned = {prefix: set(columns) for prefix, columns in self._columns.items()}
 
     def write(self, t: int, values: Values, prefix: str = "") -> None:
@@ -40,7 +64,8 @@ class BatchWriter:
             self._trace.refuse("collector", prefix + min(planned - values.keys()))
         for name, value in values.items():
             if name not in columns:
-                self._allocate(prefix + name, self._over_time(value), torch.as_tensor(value).dtype)
+                layout = self._over_time(value), torch.as_tensor(value).dtype
+                self._add(prefix + name, zeros(*layout, self._device))
             memory, shape, dtype = columns[name]
             value = value if type(value) is np.ndarray else quick_view(value)
             if (value.shape != shape or value.dtype != dtype) and name in planned:
@@ -48,9 +73,9 @@ class BatchWriter:
                 self._trace.refuse("collector", key, self._over_time(value), dtype_name(value))
             memory[t] = value
 
-    def _allocate(self, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> None:
-        self.tensors[key] = zeros(shape, dtype, self._device)
-        memory, prefix = quick_view(self.tensors[key]), f"{NEXT}." if under(key, NEXT) else ""
+    def _add(self, key: str, tensor: torch.Tensor) -> None:
+        self.tensors[key], shape = tensor, tuple(tensor.shape)
+        memory, prefix = quick_view(tensor), f"{NEXT}." if under(key, NEXT) else ""
         column = _Column(memory.swapaxes(0, 1), (shape[0], *shape[2:]), memory.dtype)
         self._columns[prefix][key.removeprefix(prefix)] = column
 

@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDictBase
 
 from shapewright.acting.actor import Actor
-from shapewright.acting.batch import BatchWriter
+from shapewright.acting.batch import BatchMemory, BatchWriter
 from shapewright.acting.chain import TransformChain
 from shapewright.acting.metrics import episode_metrics, gather_episodes
 from shapewright.acting.opponents.players import Assignment
@@ -64,8 +64,8 @@ class Collector:
             self.rollout = Rollout(env, actor, plan, trace, seed, assignment)
             self.rollout.reset(np.ones(plan.envs, bool))
             cleanup.pop_all()
-        self._specs = plan.specs("collector")
-        self._nest = Nesting(self._specs, env.device)
+        self._memory = BatchMemory(plan.specs("collector"))
+        self._nest = Nesting(self._memory.specs, env.device)
 
     def advance_to(self, frames: int) -> None:
         """Sets the curriculum's stage and the shaping weights for a batch after `frames`."""
@@ -91,10 +91,10 @@ class Collector:
         return training_vector_env(plan, self._trace, randomness.rank_seed(seed), self._device)
 
     def collect(self, before_step: Callable[[], None] = do_nothing) -> TensorDictBase:
-        """Steps the envs. Returns a new `[env, time]` batch, which later calls do not reuse."""
+        """Steps the envs. Returns a new `[env, time]` batch, which later calls do not change."""
         started = time.perf_counter()
         with self._stopwatch.measure("env"):
-            writer = BatchWriter(self._specs, self._steps, self._trace, self.env.device)
+            writer = BatchWriter(self._memory, self._steps, self._trace, self.env.device)
             self.rollout.collect(writer, self._stopwatch, before_step)
             batch = self._nest(writer.tensors)
         ended = int(sum_over_processes(batch.get((NEXT, "done")).sum()))  # waits for the slowest

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 
 from shapewright.acting.collector import Collector
 from shapewright.acting.opponents.players import Assignment
@@ -130,6 +130,7 @@ class OnlineSource(BatchSource):
             self.health.observe_step(self.collector.rollout.env_values)
 
         self.collector.advance_to(self._learners.progress.frames)
+        self.batch = TensorDict()  # frees the last batch, whose memory the new one can then use
         self.batch = self.collector.collect(observe_step)
         self._learners.statistics = self.collector.transforms.statistics()
         if self.renormaliser:

@@ -80,7 +80,7 @@ class JaxMarlSimulator(BatchSimulator):
         """Does nothing, since the envs are only arrays."""
 
     def _keys(self) -> NDArray[np.uint32]:
-        return self._rng.integers(2**32, size=(self.envs, 2), dtype=np.uint32)
+        return self._rng.bit_generator.random_raw((self.envs, 1)).view(np.uint32)
 
     def _read(self) -> dict[str, Any]:
         obs: dict[str, Any] = jax.tree.map(np.asarray, _observations(self._view, self.agents))
