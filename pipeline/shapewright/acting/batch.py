@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shapewright.backend.tensors import Values, dtype_name, quick_view, torch_dtype, zeros
+from shapewright.backend.tensors import Values, dtype_name, quick_view, torch_dtype
 from shapewright.backend.trace import Trace
 from shapewright.shapes import Specs
 from shapewright.shapes.keys import NEXT, under
@@ -21,7 +21,7 @@ class _Column(NamedTuple):
 
 
 class BatchMemory:
-    """Lends out tensors, and reuses the memory of each once nothing refers to it any longer.
+    """Allocates a batch's CPU tensors, reusing the memory of a batch that is no longer referenced.
 
     Fresh memory is slow to write, because the system clears each page first.
     """
@@ -54,7 +54,9 @@ class BatchWriter:
             if device is None:
                 self._add(key, memory.empty(key))
             else:
-                self._add(key, zeros(spec.shape, torch_dtype(spec.dtype), device))
+                self._add(
+                    key, torch.zeros(spec.shape, dtype=torch_dtype(spec.dtype), device=device)
+                )
         self._planned = {prefix: set(columns) for prefix, columns in self._columns.items()}
 
     def write(self, t: int, values: Values, prefix: str = "") -> None:
@@ -64,8 +66,8 @@ class BatchWriter:
             self._trace.refuse("collector", prefix + min(planned - values.keys()))
         for name, value in values.items():
             if name not in columns:
-                layout = self._over_time(value), torch.as_tensor(value).dtype
-                self._add(prefix + name, zeros(*layout, self._device))
+                size, kind = self._over_time(value), torch.as_tensor(value).dtype
+                self._add(prefix + name, torch.zeros(size, dtype=kind, device=self._device))
             memory, shape, dtype = columns[name]
             value = value if type(value) is np.ndarray else quick_view(value)
             if (value.shape != shape or value.dtype != dtype) and name in planned:

@@ -55,16 +55,6 @@ def quick_view(values: Any) -> Any:
     return values
 
 
-def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device | None) -> Tensor:
-    """Works like `torch.zeros`. On a CPU, the tensor takes no memory until it is written.
-
-    numpy also asks Linux for huge pages, which makes the first write several times faster.
-    """
-    if device is None or device.type == "cpu":
-        return from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
-    return torch.zeros(shape, dtype=dtype, device=device)
-
-
 def cloned(state: Any) -> Any:
     """Returns nested dicts with copies of their tensors, several times faster than `deepcopy`."""
     if isinstance(state, dict):

@@ -28,7 +28,7 @@ def runs_under(root: Path, *, everything: bool = False) -> list[Path]:
 
 
 def files_under(root: Path, pattern: str) -> list[Path]:
-    """Returns the files below `root` whose names match.
+    """Returns the files below `root` whose names match a glob such as `*.csv`.
 
     A running study moves folders, and `Path.rglob` raises if one disappears during the search.
     """

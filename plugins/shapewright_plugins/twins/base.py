@@ -18,7 +18,7 @@ from shapewright_plugins.envs.pettingzoo.simulators import simulator as pettingz
 
 Array = NDArray[Any]
 _Parts = dict[str, tuple[Array, tuple[Any, ...]]]
-"""By key, an array and the index of the part of it that the key stands for."""
+"""For each key such as `red.reward`, the array of all agents and the index of that group's part."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -127,9 +127,12 @@ def _index(indices: list[int]) -> slice | list[int]:
 
 
 def _reader(parts: _Parts) -> Callable[[], dict[str, Array]]:
-    """Returns a function that reads each part. Indexing is slow, so views are made only once."""
+    """Returns a function that gives a step's current values by key.
+
+    A slice is a view, so it is made only once. A list of agents makes a copy at every call.
+    """
     views = {key: array[index] for key, (array, index) in parts.items()}
-    copied = [key for key, (_, index) in parts.items() if list in map(type, index)]
+    copied = {key: part for key, part in parts.items() if list in map(type, part[1])}
     if not copied:
         return views.copy
-    return lambda: views | {key: parts[key][0][parts[key][1]] for key in copied}
+    return lambda: views | {key: array[index] for key, (array, index) in copied.items()}

@@ -36,7 +36,7 @@ _TENSOR_OVERLOADS = {
         *(aten.pow.Tensor_Tensor, aten.clamp.Tensor),
     )
 }
-"""For each operator that can take a tensor in place of a Python float, the overload that does.
+"""The tensor overload of each operator whose floats, such as a discount, become graph inputs.
 A graph names it, because torch's own search for one reads tensors, which ends a CUDA capture."""
 _FEWEST_OPERATIONS = 8
 """A shorter part of a graph is not worth compiling, and runs operation by operation."""

@@ -6,12 +6,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shapewright import linux, machine
 from shapewright.backend.graphs.calls import is_tracing
-from shapewright.backend.tensors import dtype_name, quick_view, torch_dtype, zeros
+from shapewright.backend.tensors import dtype_name, quick_view, torch_dtype
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import MACHINE_LACKS, WRITE_REFUSED
 from shapewright.diagnostics.wording import in_bytes
@@ -38,8 +39,10 @@ class Allocator(NamedTuple):
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if self.folder:
             return _mapped(self.folder, prod(shape), dtype).view(shape)
+        if self.is_lazy:
+            return torch.from_numpy(np.zeros(shape, dtype))
         try:
-            return zeros(shape, torch_dtype(dtype), self.device)
+            return torch.zeros(shape, dtype=torch_dtype(dtype), device=self.device)
         except torch.OutOfMemoryError:
             free, total = map(in_bytes, torch.cuda.mem_get_info(self.device))
             size = in_bytes(prod(shape) * DTYPES[dtype].bytes)
