@@ -32,6 +32,30 @@ get_absl_handler().python_handler.close = lambda: None
 pytest.register_assert_rewrite("experiments", "graphs", "plain_loop", "soundness")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cases",
+        choices=("all", "first", "rest"),
+        default="all",
+        help="`first` runs only one case of each test that is marked `trains` or `slow`, "
+        "and `rest` runs what that leaves out",
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (wanted := config.getoption("cases")) == "all":
+        return
+    cases, seen = {"first": [], "rest": []}, set()
+    for item in items:
+        function = item.nodeid.partition("[")[0]
+        is_costly = item.get_closest_marker("trains") or item.get_closest_marker("slow")
+        cases["rest" if is_costly and function in seen else "first"].append(item)
+        seen.add(function)
+    items[:] = cases.pop(wanted)
+    config.hook.pytest_deselected(items=cases.popitem()[1])
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("this machine has no CUDA device")
