@@ -9,12 +9,13 @@ from experiments import first_batch, only, written
 from shapewright import Fault
 
 
-def skirmish(target="Skirmish", **args):
+def skirmish(target="Skirmish", time_limit="auto", **args):
     mask, state = {"kind": "binary", "shape": [2]}, {"kind": "continuous", "shape": [4]}
     team = {"observation": {"kind": "continuous", "shape": [2]}, "action_mask": mask}
+    env = {"library": "smac", "target": f"battle_envs.{target}", "args": args}
     return {
         "agents": {"team": 3},
-        "env": {"library": "smac", "target": f"battle_envs.{target}", "args": args},
+        "env": env | {"time_limit": time_limit},
         "specs": {"team": team | {"action": {"kind": "categorical", "n": 2}}, "state": state},
         "collector": {"num_envs": 2, "frames_per_batch": 10, "total_frames": 10},
         "logger": {"mode": "disabled"},
@@ -30,6 +31,9 @@ def skirmish(target="Skirmish", **args):
         (skirmish(wins_at=3), 2, "terminated"),
         (skirmish(wins_at=5), 4, "terminated"),
         (skirmish(wins_at=3, says=True), 2, "truncated"),
+        (skirmish(time_limit=None), 4, "terminated"),
+        (skirmish(time_limit=None, flags_limit=False), 4, "terminated"),
+        (skirmish(time_limit=2), 4, "truncated"),
         (skirmish("Gymnasiumlike"), 4, "truncated"),
         (skirmish("Gymnasiumlike", wins_at=3), 2, "terminated"),
     ],
@@ -40,6 +44,21 @@ def test_the_episode_limit_is_a_truncation_and_a_win_a_termination(config, step,
     for name in ("terminated", "truncated"):
         assert after["team", name][:, step].unique().tolist() == [name == flag]
     assert after["state"][0, step].tolist() == [step + 1] * 4
+
+
+@pytest.mark.trains
+def test_a_game_of_one_step_terminates():
+    after = first_batch(skirmish(limit=1))["next", "team"]
+    assert (after["terminated"].all(), after["truncated"].any()) == (True, False)
+
+
+@pytest.mark.trains
+def test_a_reset_that_takes_a_seed_gets_the_runs():
+    first, again, other = (
+        first_batch(skirmish("Seeded") | {"seed": seed})["team", "observation"]
+        for seed in (1, 1, 2)
+    )
+    assert (first.equal(again), first.equal(other)) == (True, False)
 
 
 @pytest.mark.trains

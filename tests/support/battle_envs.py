@@ -47,6 +47,16 @@ class Gymnasiumlike(Skirmish):
         return self.get_obs(), reward, info["battle_won"], self.t == self.limit, info
 
 
+class Seeded(Skirmish):
+    """Its observations are fixed by the seed, and by nothing that a run could seed otherwise."""
+
+    def reset(self, seed=None):
+        self.t, self.drawn = 0, np.random.default_rng(seed).random((3, 2))
+
+    def get_obs(self):
+        return self.drawn
+
+
 class Stranger:
     def reset(self):
         return 0

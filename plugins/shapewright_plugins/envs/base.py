@@ -1,4 +1,4 @@
-"""The base of the Gymnasium and PettingZoo simulators. It handles the habits in docs/habits.md."""
+"""The base of the simulators of one Python env. It handles the habits in docs/habits.md."""
 
 import inspect
 import random
@@ -25,7 +25,7 @@ _MEANS, _SPREADS = {"mean", "mu", "avg"}, {"var", "variance", "std", "m2", "sigm
 
 
 class PlainSimulator(ExternalEnvSimulator):
-    """A simulator of one Gymnasium or PettingZoo env. A subclass must call `_set_spaces`.
+    """A simulator of one Gymnasium, PettingZoo or PyMARL env. A subclass must call `_set_spaces`.
 
     `is_stock` is True for an env that ships with its library, and so never resets itself.
     `is_external` is True if the user passed in the env object, and steps it in their own loop.

@@ -11,7 +11,7 @@ class Smac(EnvAdapter):
     takes_wrappers = True
     is_plain = True
     lends = True
-    habits = ("reseed", "ignore")
+    habits = ("reseed", "ignore", "time_limit")
 
     def recipe(self) -> Recipe:
         return recipe("shapewright_plugins.envs.smac.simulator.SmacSimulator")

@@ -30,6 +30,8 @@ class SmacSimulator(PlainSimulator):
         env = env if is_external else simulation.make_env(source)
         for method in _METHODS:
             simulation.require_api(env, "PyMARL's interface", method)
+        # The base class wraps `reset`, which hides its signature.
+        self._takes_seed = "seed" in inspect.signature(env.reset).parameters
         super().__init__(source, env, is_stock=False, is_external=is_external)
         sizes = env.get_env_info()
         for name in _SIZES:
@@ -42,7 +44,10 @@ class SmacSimulator(PlainSimulator):
         )
         pair = obs_space, spaces.Discrete(actions)
         self._set_spaces({f"agent_{index}": pair for index in range(agents)})
-        self._takes_seed = "seed" in inspect.signature(env.reset).parameters
+        limit = self.habits.time_limit
+        if limit == "auto":  # a game of one step, such as a matrix game, has no future to cut off
+            limit = self._episode_limit if self._episode_limit != 1 else None
+        self._time_limit = limit or np.inf
 
     def reset(self, seed: int | None) -> TimeStep:
         self._steps = 0
@@ -52,9 +57,10 @@ class SmacSimulator(PlainSimulator):
     def step(self, actions: ByAgent) -> TimeStep:
         self._steps += 1
         result = self.env.step(self.to_env_action(actions))
-        at_limit = self._steps >= (self._episode_limit or np.inf)
+        at_limit = self._steps >= self._time_limit
         reward, is_over, is_truncated, info = _parts(result, at_limit=at_limit)
-        is_truncated = is_truncated or (at_limit and not is_over)
+        if not is_over and self._steps >= (self._episode_limit or np.inf):
+            is_over, is_truncated = True, is_truncated or at_limit
         results = (reward, is_over and not is_truncated, is_truncated, info)
         rewards, terminated, truncated, infos = (dict.fromkeys(self._spaces, r) for r in results)
         obs = self.to_time_step(None, None).obs
@@ -90,7 +96,8 @@ def _parts(result: Any, *, at_limit: bool) -> tuple[Any, bool, bool, Mapping[str
         case (reward, is_over, Mapping() | None as info):
             # PyMARL's envs flag the limit as a termination. Some say in `info` whether it was one.
             info = info or {}
-            is_timeout = info.get("episode_limit", at_limit and not is_set(info.get("battle_won")))
+            is_unwon = at_limit and is_set(is_over) and not is_set(info.get("battle_won"))
+            is_timeout = info.get("episode_limit", is_unwon)
             return reward, is_set(is_over), is_set(is_timeout), info
         case (_, reward, terminated, truncated, Mapping() | None as info):
             is_truncated = is_set(truncated) and not is_set(terminated)
