@@ -23,7 +23,7 @@ _SIGNS = {
     "rware": "rware",
     "sisl": "sisl/",
     "submitit": "submitit",
-    "tensorboard": "tensorboard(?!: false)",
+    "tensorboard": "tensorboard(?!(: |=)false)",
     "vmas": "vmas",
 }
 
@@ -35,6 +35,8 @@ def _files(word: str) -> Iterator[Path]:
 
 
 def extras_for(arguments: Sequence[str]) -> list[str]:
+    if arguments[:1] in (["report"], ["status"]):  # they only read files
+        return []
     texts, seen = list(arguments), set[str]()
     for text in texts:  # which grows, since a file may name further presets
         for word in {text, *re.findall(r"[\w./-]+", text)} - seen:

@@ -31,9 +31,13 @@ stamp() {
 ensure() {
     if ! is_current "$1" "$2${3:-}"; then
         echo "Installing ${3:+the extra $3 }into $1 ..." >&2
-        local python
-        python=$(find_python)
-        "$1/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$1"
+        if [ ! -x "$1/bin/python" ]; then
+            local python
+            python=$(find_python)
+            "$python" -m venv "$1"
+        fi
+        # A venv that uv made has no pip.
+        "$1/bin/python" -m pip --version >/dev/null 2>&1 || "$1/bin/python" -m ensurepip >&2
         "$2" "$1" "${3:-}"
         stamp >"$1/.stamp-$2${3:-}"
     fi

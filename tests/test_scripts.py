@@ -1,7 +1,10 @@
 """The scripts' own logic: which extras a command needs, and the trial of a GPU."""
 
 import runpy
+import subprocess
 import tomllib
+import venv
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +22,8 @@ EXTRAS = runpy.run_path(str(ROOT / "scripts/_extras.py"))
         ("experiment=harl_speaker_happo logger=tensorboard", ["mpe", "tensorboard"]),
         ("study published/foraging_mappo", ["lbf"]),
         ("study mine.yaml", ["optuna", "sisl"]),
+        ("report out --baseline published/overcooked", []),
+        ("env=cartpole logger.tensorboard=false", []),
         ("export out", ["onnx", "rware"]),
     ],
 )
@@ -42,3 +47,13 @@ def test_the_trial_of_a_gpu_passes_on_the_pretend_device(monkeypatch, capsys):
     with pretend_cuda():
         assert runpy.run_path(str(ROOT / "benchmarks/gpu.py"))["main"](["ippo"], 8)
     assert "| ippo | " in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_venv_without_pip_keeps_its_files():
+    venv.create("env", with_pip=False, symlinks=True)
+    written("mine", "env/kept.txt")
+    script = 'root=$0; source "$root/scripts/_venv.sh"; ensure "$PWD/env" true'
+    subprocess.run(["bash", "-ec", script, ROOT], check=True)
+    subprocess.run(["env/bin/python", "-m", "pip", "--version"], check=True)
+    assert Path("env/kept.txt").read_text() == "mine"
