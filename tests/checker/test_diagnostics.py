@@ -436,3 +436,20 @@ def test_a_value_from_the_environment_is_not_quoted(monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     for key in ("seed", "algorithm.type", "agents.archers", "dims.feature", "env.args.obs_method"):
         assert "hunter2" not in str(Fault(only(checked(None, f"{key}=${{oc.env:TOKEN}}"))))
+
+
+@pytest.mark.parametrize(
+    ("words", "replaced"),
+    [
+        ("env=rware env.id=rware:rware-tiny-4ag-v2", "`request_queue_size`"),
+        ("env=lbf env.id=lbforaging:Foraging-10x10-3p-3f-v3 agents.agents=3", "of `max_num_food`"),
+        ("env=frozen_lake env.id=FrozenLake8x8-v1", "of `map_name`"),
+        ("env=frozen_lake env.id=FrozenLake8x8-v1 env.args.map_name=8x8", None),
+        ("env=cartpole env.id=CartPole-v0 env.args.sutton_barto_reward=true", None),
+    ],
+)
+def test_a_new_id_is_refused_beside_a_presets_arguments_which_would_replace_its_own(
+    words, replaced
+):
+    errors = [d for d in checked(None, *words.split()).diagnostics if d.severity == "error"]
+    assert [(d.code, replaced in d.message) for d in errors] == [("S115", True)] * bool(replaced)

@@ -1,6 +1,7 @@
 """Checks the `env` section, and overrides that change the env but not its declared specs."""
 
 from difflib import get_close_matches
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -14,7 +15,9 @@ from shapewright.component.env_adapter import Habits
 from shapewright.component.target import is_dotted_name
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, MISSING, children
+from shapewright.config.source import shipped_configs
 from shapewright.diagnostics import Code, Fault, Size
+from shapewright.diagnostics.wording import listing
 from shapewright.registry import components
 from shapewright.shapes import Axis
 
@@ -23,7 +26,8 @@ UNTIED = Code(
     "an env argument contradicts the declaration",
     "A preset passes `agents.GROUP` to the env and derives its shapes from that count, so set that "
     "key instead of the argument. A new argument whose name is close to a known one counts as a "
-    "typo. If it is not, list it in `env.shape_free_args` or use it in `dims`.",
+    "typo. If it is not, list it in `env.shape_free_args` or use it in `dims`. A Gymnasium "
+    "preset's arguments replace those that an id implies, so set them and not `env.id`.",
 )
 UNACCOUNTED = Code(
     "S116",
@@ -164,6 +168,8 @@ class _Overrides:
 def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis]) -> None:
     config, overrides = findings.config, _Overrides(findings.config, groups)
     _check_arguments(findings, env, overrides)
+    if env.library == "gymnasium" and overrides.is_changed("env.id"):
+        _check_presets_arguments(findings, env)
     for key in ("env.id", "env.target"):
         if overrides.is_changed(key) and not overrides.is_followed(key, "specs", "dims"):
             fix = "declare this env in a file of its own, which starts from `custom`"
@@ -178,6 +184,21 @@ def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis])
         if is_withheld and not overrides.is_followed(key, "env"):
             fix = f"pass the count on in `env.args`, as `${{{key}}}`"
             findings.add(UNACCOUNTED(f"the env is not told of the new `{key}`", key, help=fix))
+
+
+def _check_presets_arguments(findings: Findings, env: EnvSection) -> None:
+    """Refuses a new Gymnasium id beside a preset's arguments, which replace those of the id."""
+    config, presets = findings.config, shipped_configs().resolve()
+
+    def is_the_presets(key: str) -> bool:
+        files = [setting.origin.file for setting in config.history(key)]
+        return all(file and Path(file).resolve().is_relative_to(presets) for file in files)
+
+    kept = [n for n in env.args or () if all(map(is_the_presets, config.sources(f"env.args.{n}")))]
+    if kept and not is_the_presets("env.id"):
+        message = f"the preset's arguments would replace what this id says of {listing(kept)}"
+        fix = "keep the preset's id and change `agents` or `env.args`, or `probe` the new id"
+        findings.add(UNTIED(message, "env.id", help=fix))
 
 
 def _check_arguments(findings: Findings, env: EnvSection, overrides: _Overrides) -> None:
