@@ -12,6 +12,7 @@ import shapewright
 from experiments import ROOT, clock, in_a_new_process, written
 from other_systems import as_on
 from processes import wait_until
+from shapewright import linux
 
 ON_WINDOWS = """
 import shapewright
@@ -75,3 +76,14 @@ def test_dir_and_help_show_the_interface():
 
     assert dir(shapewright) == sorted(shapewright.__all__)
     assert "Checks and trains one config" in pydoc.render_doc(shapewright)
+
+
+def test_the_tightest_limit_of_a_cgroup_and_those_above_it_counts(monkeypatch):
+    monkeypatch.setattr(linux, "_CGROUPS", Path("cgroup"))
+    monkeypatch.setattr(linux, "_OWN_CGROUP", Path(written("0::/slurm/job/step\n", "own")))
+    assert (linux.cgroup_memory(), linux.cgroup_cores()) == (None, None)
+    limits = {"slurm": (900, 800), "slurm/job": (500, 150), "slurm/job/step": ("max", "max")}
+    for group, (memory, quota) in limits.items():
+        written(f"{memory}\n", f"cgroup/{group}/memory.max")
+        written(f"{quota} 100\n", f"cgroup/{group}/cpu.max")
+    assert (linux.cgroup_memory(), linux.cgroup_cores()) == (500, 2)

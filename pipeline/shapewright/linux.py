@@ -5,29 +5,37 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
 from typing import IO
 
 IS_LINUX = sys.platform == "linux"
+_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def container_memory() -> int | None:
-    """Returns the container's memory limit in bytes, if there is one."""
-    for name in ("memory.max", "memory/memory.limit_in_bytes") if IS_LINUX else ():
-        with suppress(ValueError, OSError):
-            return int(Path("/sys/fs/cgroup", name).read_bytes())
-    return None
+def cgroup_memory() -> int | None:
+    """Returns the memory limit of a container or a Slurm job in bytes, if there is one."""
+    limits = [*_cgroup_limits("memory.max"), *_cgroup_limits("memory/memory.limit_in_bytes")]
+    return min((size for (size,) in limits), default=None)
 
 
-def container_cores() -> int | None:
-    """Returns the container's quota of cores, if there is one."""
-    with suppress(ValueError, OSError):
-        if IS_LINUX:
-            quota, period = Path("/sys/fs/cgroup/cpu.max").read_bytes().split()
-            return ceil(int(quota) / int(period))
-    return None
+def cgroup_cores() -> int | None:
+    """Returns the quota of cores of a container or a Slurm job, if there is one."""
+    return min((ceil(quota / period) for quota, period in _cgroup_limits("cpu.max")), default=None)
+
+
+def _cgroup_limits(name: str) -> Iterator[list[int]]:
+    """Yields the numbers in the file `name`, for this process's cgroup and each one above it."""
+    if not IS_LINUX:
+        return
+    own = Path()
+    with suppress(OSError):
+        own = Path(_OWN_CGROUP.read_text().partition("0::/")[2].strip())
+    for group in (own, *own.parents):
+        with suppress(ValueError, OSError):  # the file has the word `max` if there is no limit
+            yield [*map(int, (_CGROUPS / group / name).read_bytes().split())]
 
 
 def allowed_cores() -> list[int]:

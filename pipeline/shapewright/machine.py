@@ -27,16 +27,16 @@ _MANY_MODULES = 200
 
 
 def memory() -> int | None:
-    """Returns the physical memory in bytes, or the container's limit if that is lower."""
+    """Returns the physical memory in bytes, or the cgroup's limit if that is lower."""
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min(filter(None, [*limits, linux.container_memory()]), default=None)
+    return min(filter(None, [*limits, linux.cgroup_memory()]), default=None)
 
 
 def cores() -> int:
     """Returns the lowest core limit among the system, the container, Slurm and `CORES`."""
-    limits = [len(linux.allowed_cores()) or os.cpu_count(), linux.container_cores()]
+    limits = [len(linux.allowed_cores()) or os.cpu_count(), linux.cgroup_cores()]
     for name in (CORES, "SLURM_CPUS_PER_TASK"):
         with suppress(KeyError, ValueError):
             limits.append(int(os.environ[name]))
