@@ -70,16 +70,18 @@ class _Watchdog:
         is_running = self._thread is not None and self._thread.is_alive()
         if _SIGNAL and not is_running and threading.current_thread() is threading.main_thread():
             signal.signal(_SIGNAL, self._interrupt)
-            self._thread = threading.Thread(target=self._watch, name="env watchdog", daemon=True)
+            self._thread = threading.Thread(
+                target=self._watch, args=[_SIGNAL], name="env watchdog", daemon=True
+            )
             self._thread.start()
 
-    def _watch(self) -> None:
-        while _SIGNAL:
+    def _watch(self, number: int) -> None:
+        while True:
             time.sleep(_TICK)
             if call := self.call:
                 call.waited += _TICK
                 if self._should_interrupt(call):
-                    signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+                    signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def _should_interrupt(self, call: Deadline) -> bool:
         is_late = call.waited > call.seconds + _TICK

@@ -173,6 +173,7 @@ def test_probe_writes_a_file_that_trains_with_jax_on_the_cpu_and_cached():
         0,
     )
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert sys.modules["jax"].config.jax_platforms == "cpu"
 
 
 def test_a_wrapper_that_changes_only_step_is_refused():

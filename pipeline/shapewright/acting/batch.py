@@ -50,9 +50,9 @@ class BatchWriter:
         self.steps, self._trace, self._device = steps, trace, device
         self.tensors: dict[str, torch.Tensor] = {}
         self._columns: dict[str, dict[str, _Column]] = {"": {}, f"{NEXT}.": {}}
-        for key, spec in memory.specs.items():  # every step overwrites each of these
+        for key, spec in memory.specs.items():
             if device is None:
-                self._add(key, memory.empty(key))
+                self._add(key, memory.empty(key))  # the steps overwrite all of it
             else:
                 self._add(
                     key, torch.zeros(spec.shape, dtype=torch_dtype(spec.dtype), device=device)

@@ -32,10 +32,16 @@ def with_baselines(configs: Sequence[Config], names: Sequence[Path], root: Path)
             source = f"{label}, {baseline.task}" if namesakes > 1 else label
             is_named = baseline.reference.place or len(baselines) > 1
             method = f"{baseline.method} ({source})" if is_named else source
-            method_number = numbers.setdefault(method, len(numbers))
-            shown = replace(baseline, label=f"{baseline.label} ({label})", is_baseline=True)
-            shown = replace(shown, number=len(added), method_number=method_number)
-            added.append(replace(shown, task=own.task, method=method))
+            shown = replace(
+                baseline,
+                label=f"{baseline.label} ({label})",
+                number=len(added),
+                task=own.task,
+                method=method,
+                method_number=numbers.setdefault(method, len(numbers)),
+                is_baseline=True,
+            )
+            added.append(shown)
     return added
 
 
@@ -44,8 +50,8 @@ def _read(name: Path, label: str, root: Path) -> list[Config]:
     if not (folder and (runs := find_runs(folder))):
         message = plain(f"the baseline `{name}` is not a folder with stored runs")
         raise Fault(FOLDER_UNUSABLE(message, help="name a folder of runs, or `published/NAME`"))
-    inner, outer = sorted((folder.resolve(), root.resolve()), key=lambda path: -len(path.parts))
-    if inner.is_relative_to(outer):
+    theirs, ours = folder.resolve(), root.resolve()
+    if theirs.is_relative_to(ours) or ours.is_relative_to(theirs):
         message = plain(f"the baseline `{name}` shares runs with `{root}`")
         raise Fault(FOLDER_UNUSABLE(message, help="name a folder outside it"))
     return with_tasks(configs_of([replace(run, name=f"{label}/{run.name}") for run in runs]))

@@ -45,7 +45,7 @@ class Twin(ABC):
     actions: Array
 
     def __init__(self, source: EnvSource, groups: Mapping[str, Sequence[str]]) -> None:
-        with closing(self.original(source)) as original:
+        with closing(self.make_original(source)) as original:
             self.agents, spaces = list(original.agents), original.spaces
         self.envs = source.envs
         self.generators = [np.random.default_rng() for _ in range(self.envs)]
@@ -63,7 +63,7 @@ class Twin(ABC):
             results[f"{group}.truncated"] = self.truncated, np.s_[:, indices]
         self._read_reset, self._read_step = _reader(observed), _reader(observed | results)
 
-    def original(self, source: EnvSource) -> Simulator:
+    def make_original(self, source: EnvSource) -> Simulator:
         return pettingzoo_simulator(source)
 
     def settings(self, source: EnvSource, env: Any) -> Any:
@@ -105,7 +105,7 @@ class Twin(ABC):
 class GymnasiumTwin(Twin):
     """The twin of a Gymnasium env, which ends for all agents at once and has no global state."""
 
-    def original(self, source: EnvSource) -> Simulator:
+    def make_original(self, source: EnvSource) -> Simulator:
         original = gymnasium_simulator(source)
         limit, stated = original.likely_time_limit, source.habits.stated_time_limit
         if stated not in (None, limit):

@@ -51,12 +51,14 @@ def _refuse_own_step(env: Any) -> None:
 
 def _configure_jax() -> None:
     """Keeps JAX off the GPU, and caches what it compiles, unless the user has set otherwise."""
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    platforms = os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # by default it takes 75%
     try:
         import jax
     except ModuleNotFoundError as error:
         raise simulation.missing_package("jax", "jaxmarl", "env.library") from error
+    if jax.config.jax_platforms is None:  # the user's script has imported JAX already
+        jax.config.update("jax_platforms", platforms)
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # each result is read at once
     if not jax.config.jax_compilation_cache_dir and (folder := simulation.private_cache("jax")):
         jax.config.update("jax_compilation_cache_dir", str(folder))

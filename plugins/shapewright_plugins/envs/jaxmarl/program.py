@@ -24,7 +24,7 @@ class View(NamedTuple):
     global_state: Any
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """A step's results, with the agents on the last axis. Few arrays cross to numpy faster."""
 
     rewards: Any
@@ -53,7 +53,7 @@ class Program:
             lambda new, old: jnp.where(is_reset, new, old), self._start(key), current
         )
 
-    def _step(self, key: Any, state: Any, actions: Any) -> tuple[Any, View, Outcome]:
+    def _step(self, key: Any, state: Any, actions: Any) -> tuple[Any, View, StepResult]:
         # The env's own `step` would reset it, and lose the final observation.
         obs, state, rewards, dones, info = self.env.step_env(key, state, actions)
         infos = {}
@@ -63,8 +63,8 @@ class Program:
                 infos[name] = _stacked([jnp.nan if value is None else value for value in values])
         is_over = jnp.asarray(dones[_ALL], bool).reshape(())
         are_done = _stacked([dones[agent] for agent in self.agents]).astype(bool) | is_over
-        outcome = Outcome(_stacked([rewards[a] for a in self.agents]), are_done, is_over, infos)
-        return _strongly_typed(state), _strongly_typed(self._view(obs, state)), outcome
+        result = StepResult(_stacked([rewards[a] for a in self.agents]), are_done, is_over, infos)
+        return _strongly_typed(state), _strongly_typed(self._view(obs, state)), result
 
     def _view(self, obs: Mapping[str, Any], state: Any) -> View:
         if not (isinstance(obs, Mapping) and obs.keys() >= set(self.agents)):

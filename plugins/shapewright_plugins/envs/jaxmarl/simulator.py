@@ -23,13 +23,14 @@ class JaxMarlSimulator(BatchSimulator):
 
     def __init__(self, source: EnvSource, program: Program) -> None:
         self.envs, self._program, env = source.envs, program, program.env
+        _, view_shapes = program.shapes
         self._state, self._view = jax.tree.map(
             lambda leaf: np.zeros((self.envs, *leaf.shape), leaf.dtype), program.shapes
         )
         # The observation spaces are left aside, as several of them misstate their shapes.
         self._spaces = {
             agent: AgentSpaces(_space_of(obs), _to_gymnasium(env.action_space(agent)))
-            for agent, obs in _observations(program.shapes[1], program.agents).items()
+            for agent, obs in _observations(view_shapes, program.agents).items()
         }
         limit = source.habits.time_limit
         limit = time_limit_of(env) if limit == "auto" else limit
@@ -56,14 +57,14 @@ class JaxMarlSimulator(BatchSimulator):
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> TimeStep:
         keys, before, actions = self._keys(), self._state, dict(actions)
-        self._state, self._view, outcome = self._program.step(keys, before, actions)
-        rewards, dones, is_over = map(np.asarray, outcome[:3])
+        self._state, self._view, result = self._program.step(keys, before, actions)
+        rewards, dones, is_over = map(np.asarray, (result.rewards, result.dones, result.is_over))
         self._steps += 1
         terminated, at_limit = dones, is_over & (self._steps >= self._time_limit)
         if np.count_nonzero(at_limit):
             ends_regardless = self._dones_without_limit(keys, before, actions)
             terminated = dones & (~at_limit[:, None] | ends_regardless)
-        infos = {name: np.asarray(values) for name, values in outcome.infos.items()}
+        infos = {name: np.asarray(values) for name, values in result.infos.items()}
         by_agent = {a: {k: v[:, i] for k, v in infos.items()} for i, a in enumerate(self.agents)}
         columns = (~dones, rewards, terminated, dones & ~terminated)
         playing, *results = (dict(zip(self.agents, array.T, strict=True)) for array in columns)
@@ -98,7 +99,8 @@ class JaxMarlSimulator(BatchSimulator):
         if not any(map(is_counter, jax.tree.leaves(state))):
             return np.zeros((self.envs, len(self.agents)), bool)
         rewound = jax.tree.map(lambda x: np.full_like(x, -1) if is_counter(x) else x, state)
-        return np.asarray(self._program.step(keys, rewound, actions)[2].dones)
+        *_, result = self._program.step(keys, rewound, actions)
+        return np.asarray(result.dones)
 
 
 def _observations(view: View, agents: Sequence[str]) -> dict[str, dict[str, Any]]:

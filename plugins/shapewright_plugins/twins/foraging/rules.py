@@ -43,7 +43,7 @@ def spawn(
                 lowest, highest = player_levels[order[player]]
                 players[player] = row, column, rng.integers(lowest, highest + 1)
                 break
-    weakest = np.sort(players[:, 2])[:3].sum()
+    three_lowest_levels = np.sort(players[:, 2])[:3].sum()
     order, count = rng.permutation(len(foods)), 0
     foods[:] = 0
     for _ in range(_ATTEMPTS):
@@ -53,7 +53,7 @@ def spawn(
         if _is_near_food(foods[:count], row, column) or _has_player(players, row, column):
             continue
         lowest, highest = food_levels[order[count]]
-        level = highest or weakest
+        level = highest or three_lowest_levels
         if not is_coop:
             level = max(lowest, level - lowered_by)
             level = level if level == lowest else rng.integers(lowest, level + 1)
@@ -157,11 +157,11 @@ def _load(
         index = food_count + player
         if actions[env, player] == _LOAD and _distance(world, env, index, row, column) == 1:
             strength += world[env, index, 2]
-    for player in range(actions.shape[1] if strength else 0):
+    for player in range(actions.shape[1] if strength else 0):  # mostly, nobody loads it
         index = food_count + player
         if actions[env, player] == _LOAD and _distance(world, env, index, row, column) == 1:
             share = world[env, index, 2] * level / (strength * total if total else 1)
-            rewards[env, player] = share if strength >= level else 0.0 - penalty
+            rewards[env, player] = share if strength >= level else 0.0 - penalty  # never -0.0
     if strength >= level:
         world[env, food, 2] = 0
 

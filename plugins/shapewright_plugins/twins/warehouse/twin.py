@@ -20,7 +20,7 @@ class WarehouseTwin(GymnasiumTwin):
         self._shelves = np.zeros((self.envs, height, width), np.int64)
         self._is_requested = np.zeros((self.envs, 1 + np.sum(~self._is_highway)), bool)
         self._steps, self._idle_steps = np.zeros((2, self.envs), np.int64)
-        self._flags = np.zeros(self.envs, bool)
+        self._has_tie, self._has_delivery = np.zeros((2, self.envs), bool)
         self.actions = np.zeros((self.envs, env.n_agents), np.int64)
         self.observations = np.zeros((*self.actions.shape, *env.observation_space[0].shape), "f4")
 
@@ -39,15 +39,15 @@ class WarehouseTwin(GymnasiumTwin):
         self._observe()
 
     def advance(self) -> None:
-        rules.plan_moves(self._robots, self._shelves, self.actions, self._flags)
-        for env in self._flags.nonzero()[0].tolist():
+        rules.plan_moves(self._robots, self._shelves, self.actions, self._has_tie)
+        for env in self._has_tie.nonzero()[0].tolist():
             _break_ties(self._robots[env])
         rules.act(self._robots, self._shelves, self.actions, self._is_highway)
         self.rewards[:] = 0
         self._steps += 1
         self._idle_steps += 1
-        rules.find_deliveries(self._shelves, self._is_requested, self._goals, self._flags)
-        for env in self._flags.nonzero()[0].tolist():
+        rules.find_deliveries(self._shelves, self._is_requested, self._goals, self._has_delivery)
+        for env in self._has_delivery.nonzero()[0].tolist():
             self._deliver(env)
         self._observe()
         is_idle = self._idle_steps >= (self._env.max_inactivity_steps or np.inf)
