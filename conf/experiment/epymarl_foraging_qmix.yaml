@@ -7,6 +7,8 @@ defaults:
   - override /tuned: null
 env:
   args: {sight: 2, force_coop: true}
+  # As in EPyMARL, the last step has no future. Bootstrapping there lets Q-values overshoot for long.
+  time_limit: null
 transforms:
   - {type: agent_id}
 algorithm:
