@@ -176,7 +176,7 @@ def test_the_tutorial_leads_to_a_report_and_shows_a_real_diagnostic(cli):
         assert status == 0, output
     with Path("paper/scores.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["metric"] == "eval/pair/arrived"]
-    assert [row["seeds"] for row in rows] == ["3", "3"]
+    assert {row["method"]: row["seeds"] for row in rows} == {"Talk": "3", "MAPPO": "3"}
     assert all(name in Path("paper/scores.tex").read_text() for name in ("Talk", "MAPPO"))
 
     written(

@@ -44,15 +44,17 @@ _HEAD = (
 def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
     """Returns `scores.csv`: a row per config and metric, or one row if a config has no metric."""
     keys = list(dict.fromkeys(key for config in configs for key in config.settings))
-    rows: list[Sequence[object]] = [["config", *keys, *_COLUMNS]]
+    rows: list[Sequence[object]] = [["config", *keys, *_COLUMNS, "method"]]
     for config in configs:
         named = [config.label, *(config.settings.get(key) for key in keys)]
         results = [(m, r) for m in measures for r in m.results if r.config is config]
         for measure, result in results:
             score = [*(result.score or [None] * 3), len(result.finals), config.left_out]
-            rows.append([*named, measure.task, measure.metric, *score, result.note, result.actions])
+            notes = result.note, result.actions
+            rows.append([*named, measure.task, measure.metric, *score, *notes, config.method])
         if not results:
-            rows.append([*named, *[None] * 5, 0, config.left_out, config.why_unscored, None])
+            notes = config.why_unscored, None
+            rows.append([*named, *[None] * 5, 0, config.left_out, *notes, config.method])
     return csv_text(rows)
 
 

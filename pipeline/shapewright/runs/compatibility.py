@@ -60,7 +60,7 @@ def refuse_differences(stored: Plan, plan: Plan) -> None:
     if differences:
         settings = changes(_settings(stored), _settings(plan))[:6]
         notes = abridged([*dict.fromkeys([*settings, *differences])])
-        fix = "start a new run for that; a resumed one can only be made longer"
+        fix = "start a new run for that; a resumed one cannot change what it learns, or be shorter"
         raise Fault(PLAN_DIFFERS("the run was made with another Plan", notes=notes, help=fix))
 
 
