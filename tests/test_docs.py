@@ -199,6 +199,19 @@ def test_the_commands_of_the_page_on_opponents_run(cli):
     assert "second,first,agents,1" in Path("matches.csv").read_text()
 
 
+@pytest.mark.trains
+@pytest.mark.usefixtures("without_figures")
+def test_a_study_of_ones_own_is_drawn_beside_a_published_one(cli):
+    written(blocks("docs/published.md", "yaml")[0], "mine.yaml")
+    words = shlex.split(blocks("docs/published.md", "console")[1])[2:]
+    brief = ["collector={num_envs:2,frames_per_batch:64,total_frames:64}", "eval.episodes=1"]
+    brief += ["buffer.batch_size=64", "logger=none", "hydra/launcher=basic"]
+    status, output = cli(*words, *brief)
+    assert status == 0, output
+    with Path("mine/scores.csv").open() as file:
+        assert {row["method"] for row in csv.DictReader(file)} == {"Mine", "MAPPO (rware)"}
+
+
 def test_the_readme_shows_a_real_diagnostic(cli):
     _, showing, checking = blocks("README.md", "console")[1].split("$ ")
     written(showing.split("\n", 1)[1], "solo.yaml")

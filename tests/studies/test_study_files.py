@@ -144,3 +144,12 @@ def test_a_file_that_includes_a_study_is_told_so_at_the_study():
     (problem,) = checked({"defaults": ["paper"], "seed": 1}).diagnostics
     assert (problem.code, problem.file) == ("S118", "paper.yaml")
     assert "cannot be included" in problem.message
+
+
+def test_only_a_pair_of_a_study_has_a_config_to_print(cli):
+    status, printed = cli("published/rware", "--cfg", "job")
+    assert (status, "a study, and not one run" in printed) == (1, True)
+    status, printed = cli(
+        "published/rware", "study.task=tiny-4ag", "study.method=MAPPO", "--cfg=job"
+    )
+    assert (status, "request_queue_size: 4" in printed) == (0, True)

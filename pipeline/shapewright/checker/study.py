@@ -12,7 +12,7 @@ from shapewright.component import Options
 from shapewright.config.document import MAX_POINTS, TOO_LARGE
 from shapewright.config.merging import MISSING, leaves
 from shapewright.config.overrides import as_literal, parse
-from shapewright.config.study_entries import BAD_STUDY, STUDY
+from shapewright.config.study_entries import BAD_STUDY, NOT_ONE_RUN, STUDY
 from shapewright.diagnostics import Fault, listing
 from shapewright.shapes.keys import under
 
@@ -80,8 +80,7 @@ class Design:
 def check_study_labels(findings: Findings) -> None:
     """Checks the `study` section of a config that is to be trained as one run."""
     if findings.config.value(STUDY) == {}:
-        fix = "use `shapewright study FILE`, or pick a run with `study.task=NAME study.method=NAME`"
-        findings.add(BAD_STUDY("this file is a study, and not one run", STUDY, help=fix))
+        findings.add(NOT_ONE_RUN)
     elif findings.is_set(STUDY):
         read_options(findings, RunLabels, STUDY)
 

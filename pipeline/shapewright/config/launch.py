@@ -22,6 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from shapewright.config.hydra_errors import CANNOT_COMPOSE
 from shapewright.config.loader import APP, Loader, as_current, hydra_setting
 from shapewright.config.overrides import as_literal, parse
+from shapewright.config.study_entries import NOT_ONE_RUN, STUDY
 from shapewright.diagnostics import Fault
 from shapewright.outputs import write_text
 
@@ -139,6 +140,8 @@ class Launch:
 
     def show(self, flags: Namespace) -> None:
         """Prints what `--cfg`, `--info` or `--shell-completion` asks for."""
+        if flags.cfg in ("job", "all") and self._loader.compose(self._overrides).value(STUDY) == {}:
+            raise Fault(NOT_ONE_RUN)
         with self._hydra() as hydra:
             if flags.cfg:
                 hydra.show_cfg(self._name, self._overrides, flags.cfg, flags.package, flags.resolve)

@@ -22,6 +22,11 @@ SELECTORS = {"study.task": "tasks", "study.method": "methods"}
 """The overrides that select a run of a study, and the sections from which they choose."""
 OWN_KEYS = {"tasks": "range", "methods": "tune"}
 """The key of each section's entries that belongs to the study, and not to a run's config."""
+NOT_ONE_RUN = BAD_STUDY(
+    "this file is a study, and not one run",
+    STUDY,
+    help="use `shapewright study FILE`, or pick a run with `study.task=NAME study.method=NAME`",
+)
 
 
 def is_study(document: Document) -> bool:

@@ -43,7 +43,7 @@ _HEAD = (
 
 def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
     """Returns `scores.csv`: a row per config and metric, or one row if a config has no metric."""
-    keys = list(dict.fromkeys(key for config in configs for key in config.settings))
+    keys = dict.fromkeys(key for config in configs for key in config.settings if key != "method")
     rows: list[Sequence[object]] = [["config", *keys, *_COLUMNS, "method"]]
     for config in configs:
         named = [config.label, *(config.settings.get(key) for key in keys)]
@@ -53,8 +53,8 @@ def as_csv(measures: Sequence[Measure], configs: Sequence[Config]) -> str:
             notes = result.note, result.actions
             rows.append([*named, measure.task, measure.metric, *score, *notes, config.method])
         if not results:
-            notes = config.why_unscored, None
-            rows.append([*named, *[None] * 5, 0, config.left_out, *notes, config.method])
+            unscored = [*[None] * 5, 0, config.left_out, config.why_unscored, None]
+            rows.append([*named, *unscored, config.method])
     return csv_text(rows)
 
 
