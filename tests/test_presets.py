@@ -90,9 +90,7 @@ def test_an_env_preset_holds_no_tuning(preset):
     ]
 
 
-@pytest.mark.parametrize(
-    "study", [name for name in PUBLISHED if (ROOT / "results" / name).exists()]
-)
+@pytest.mark.parametrize("study", PUBLISHED)
 def test_a_stored_study_has_the_curves_of_every_seed(study):
     declared = yaml.safe_load((ROOT / f"conf/published/{study}.yaml").read_bytes())["study"]
     runs = find_runs(ROOT / "results" / study)
