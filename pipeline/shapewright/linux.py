@@ -22,7 +22,7 @@ def cgroup_memory() -> int | None:
 
 
 def cgroup_cores() -> int | None:
-    """Returns the quota of cores of a container or a Slurm job, if there is one."""
+    """Returns how many cores a container or a Slurm job may keep busy, or None without a limit."""
     return min((ceil(quota / period) for quota, period in _cgroup_limits("cpu.max")), default=None)
 
 

@@ -27,7 +27,7 @@ _MANY_MODULES = 200
 
 
 def memory() -> int | None:
-    """Returns the physical memory in bytes, or the cgroup's limit if that is lower."""
+    """Returns the physical memory in bytes, or a container's or Slurm job's limit if lower."""
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

@@ -16,8 +16,7 @@ from shapewright.component.target import is_dotted_name
 from shapewright.config import Config
 from shapewright.config.merging import ALIAS, MISSING, children
 from shapewright.config.source import shipped_configs
-from shapewright.diagnostics import Code, Fault, Size
-from shapewright.diagnostics.wording import listing
+from shapewright.diagnostics import Code, Fault, Size, listing
 from shapewright.registry import components
 from shapewright.shapes import Axis
 
@@ -187,7 +186,11 @@ def _check_changes(findings: Findings, env: EnvSection, groups: dict[str, Axis])
 
 
 def _check_presets_arguments(findings: Findings, env: EnvSection) -> None:
-    """Refuses a new Gymnasium id beside a preset's arguments, which replace those of the id."""
+    """Reports an error if the user changes `env.id` but keeps a preset's `env.args`.
+
+    A Gymnasium id such as `Foraging-10x10-3p-3f-v3` implies arguments. The preset's would override
+    them, and the run would train on another task than the id names.
+    """
     config, presets = findings.config, shipped_configs().resolve()
 
     def is_the_presets(key: str) -> bool:

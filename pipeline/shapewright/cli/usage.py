@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapewright.config.source import PUBLISHED, shipped_configs
+from shapewright.config.source import PUBLISHED, published_studies
 from shapewright.diagnostics.render import printable
 from shapewright.diagnostics.wording import listing, nearest
 from shapewright.preflight.checking import split
@@ -82,8 +82,7 @@ def files_and_overrides(
         if not path.exists():
             hint = "; an override is `key=value`"
             if path.parent == Path(PUBLISHED):
-                studies = sorted((shipped_configs() / PUBLISHED).glob("*.yaml"))
-                hint = f"; the published studies are {listing([file.stem for file in studies])}"
+                hint = f"; the published studies are {listing(published_studies())}"
             elif path.suffix in (".yaml", ".yml"):
                 hint = ""
             elif command := nearest(str(path), _COMMANDS):

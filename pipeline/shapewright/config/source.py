@@ -42,6 +42,11 @@ def shipped_configs() -> Path:
     return installed if (installed / "config.yaml").exists() else installed.parents[2] / "conf"
 
 
+def published_studies() -> list[str]:
+    """Returns the NAME of each study that can be run as `published/NAME`."""
+    return [file.stem for file in sorted((shipped_configs() / PUBLISHED).glob("*.yaml"))]
+
+
 def shipped_study(name: Path) -> Path | None:
     """Returns the file of a study that is named `published/NAME`, or None if there is none."""
     file = shipped_configs() / f"{name}.yaml"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shapewright.config.source import PUBLISHED, shipped_configs, shipped_results
+from shapewright.config.source import PUBLISHED, published_studies, shipped_results
 from shapewright.diagnostics import Fault
 from shapewright.diagnostics.run_codes import FOLDER_UNUSABLE
 from shapewright.diagnostics.wording import abridged
@@ -49,8 +49,7 @@ def _read(name: Path, label: str, root: Path) -> list[Config]:
     folder = name if name.is_dir() else shipped_results(name)
     if not (folder and (runs := find_runs(folder))):
         message = plain(f"the baseline `{name}` is not a folder with stored runs")
-        studies = sorted((shipped_configs() / PUBLISHED).glob("*.yaml"))
-        names = ", ".join(f"`{PUBLISHED}/{file.stem}`" for file in studies)
+        names = ", ".join(f"`{PUBLISHED}/{study}`" for study in published_studies())
         raise Fault(FOLDER_UNUSABLE(message, help=f"name a folder of runs, or one of {names}"))
     theirs, ours = folder.resolve(), root.resolve()
     if theirs.is_relative_to(ours) or ours.is_relative_to(theirs):

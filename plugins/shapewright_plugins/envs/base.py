@@ -144,13 +144,14 @@ class _ResetCounter:
     """Wraps an env's `reset` and counts the calls, to detect an env that resets inside `step`."""
 
     def __init__(self, env: Any, *, is_active: bool) -> None:
-        self.count, self._reset = 0, env.reset
+        self.count = 0
+        self.__wrapped__ = env.reset  # under this name, `inspect.signature` finds its arguments
         if is_active and "reset" not in getattr(env, "__dict__", ["reset"]):
             vars(env)["reset"] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.count += 1
-        return self._reset(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
 
 def import_package(package: str, key: str) -> Any:

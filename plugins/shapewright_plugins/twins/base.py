@@ -18,7 +18,7 @@ from shapewright_plugins.envs.pettingzoo.simulators import simulator as pettingz
 
 Array = NDArray[Any]
 _Parts = dict[str, tuple[Array, tuple[Any, ...]]]
-"""For each key such as `red.reward`, the array of all agents and the index of that group's part."""
+"""Maps a key such as `red.reward` to `(array, index)`, where `array[index]` is the key's value."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 

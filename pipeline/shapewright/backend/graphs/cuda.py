@@ -32,7 +32,7 @@ class CudaGraph:
 
 
 def _warm_up(module: GraphModule, inputs: Sequence[Tensor]) -> list[int]:
-    """Runs a graph before its capture, and returns the indices of the inputs changed in place.
+    """Runs the module once before CUDA records it. Returns the indices of inputs that it mutates.
 
     Libraries such as cuBLAS cannot start up during a capture. An operation that waits for the GPU
     raises here, because a capture that it ended would leave CUDA unusable for eager code too.

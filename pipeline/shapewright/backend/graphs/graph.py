@@ -36,8 +36,10 @@ _TENSOR_OVERLOADS = {
         *(aten.pow.Tensor_Tensor, aten.clamp.Tensor),
     )
 }
-"""The tensor overload of each operator whose floats, such as a discount, become graph inputs.
-A graph names it, because torch's own search for one reads tensors, which ends a CUDA capture."""
+"""For each operator, the variant that takes a tensor in place of a float such as the discount.
+
+With it, a compiled graph can be reused when the float changes. The variants are listed here because
+torch reads tensors when it looks for one, which would abort the capture of a CUDA graph."""
 _FEWEST_OPERATIONS = 8
 """A shorter part of a graph is not worth compiling, and runs operation by operation."""
 

@@ -30,8 +30,6 @@ class SmacSimulator(PlainSimulator):
         env = env if is_external else simulation.make_env(source)
         for method in _METHODS:
             simulation.require_api(env, "PyMARL's interface", method)
-        # The base class wraps `reset`, which hides its signature.
-        self._takes_seed = "seed" in inspect.signature(env.reset).parameters
         super().__init__(source, env, is_stock=False, is_external=is_external)
         sizes = env.get_env_info()
         for name in _SIZES:
@@ -44,6 +42,7 @@ class SmacSimulator(PlainSimulator):
         )
         pair = obs_space, spaces.Discrete(actions)
         self._set_spaces({f"agent_{index}": pair for index in range(agents)})
+        self._takes_seed = "seed" in inspect.signature(env.reset).parameters
         limit = self.habits.time_limit
         if limit == "auto":  # a game of one step, such as a matrix game, has no future to cut off
             limit = self._episode_limit if self._episode_limit != 1 else None
